@@ -1,0 +1,1 @@
+"""Parameter spaces: shapes, mesh files, and the simplex meshes that stand behind them."""

@@ -1,0 +1,91 @@
+"""Conforming refinement of simplex meshes in any dimension, by cutting edges."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.topology import entities
+
+
+def local_edges(dimension: int) -> Array:
+    """The pairs of vertices (edges, 2) of a simplex."""
+    return np.array(list(combinations(range(dimension + 1), 2)))
+
+
+class Edges:
+    """The edges of a mesh. Every refinement returns the finer mesh and the parent of each of its cells."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = mesh
+        self.local = local_edges(mesh.dimension)
+        self.ends, self.of_cell = entities(mesh.cells, self.local.tolist())
+        start, stop = mesh.points[:, self.ends[0]], mesh.points[:, self.ends[1]]
+        self.lengths = np.sqrt(((stop - start) ** 2).sum(axis=0))
+
+    def cut(self, edges: Array, fractions: Array | float = 0.5) -> tuple[Mesh, Array]:
+        """Put a vertex on each of these edges, at that fraction from its first end.
+
+        Every cell is cut across its chosen edges, the longest first. All cells that share a facet see
+        its edges in the same order, so they cut it alike and the mesh stays conforming.
+        """
+        mesh, count = self.mesh, self.mesh.points.shape[1]
+        start, stop = mesh.points[:, self.ends[0, edges]], mesh.points[:, self.ends[1, edges]]
+        order = np.argsort(self.lengths[edges], kind="stable")
+        points = np.hstack([mesh.points, (start + fractions * (stop - start))[:, order]])
+        new_vertex = np.zeros(len(self.lengths), np.int32)
+        new_vertex[edges[order]] = np.arange(count, count + len(edges))
+        cells, parents = split(mesh.cells, new_vertex[self.of_cell])
+        return replace(mesh, points=points, cells=np.sort(cells, axis=0), roots=mesh.roots[parents]), parents
+
+    def bisect(self, chosen: Array) -> tuple[Mesh, Array]:
+        """Halve the edges in a mask, and the longest edge of every cell that is cut, which keeps cells fat."""
+        rank = self.lengths.argsort(kind="stable").argsort()
+        longest = np.take_along_axis(self.of_cell, rank[self.of_cell].argmax(axis=0)[None], axis=0)[0]
+        chosen = chosen.copy()
+        while (missing := longest[chosen[self.of_cell].any(axis=0) & ~chosen[longest]]).size:
+            chosen[missing] = True
+        return self.cut(np.flatnonzero(chosen))
+
+    def halve(self, cells: Array) -> tuple[Mesh, Array]:
+        """Halve the diameter of some cells. Their short edges stay whole."""
+        edges = self.of_cell[:, cells]
+        lengths = self.lengths[edges]
+        chosen = np.zeros(len(self.lengths), bool)
+        chosen[edges[lengths > 0.55 * lengths.max(axis=0)]] = True
+        return self.bisect(chosen)
+
+    def grade(self, vertices: Array, ratio: float) -> tuple[Mesh, Array]:
+        """Add a layer of cells around the vertices in a mask, thinner by `ratio`.
+
+        Where these vertices form a line or a surface, the layer is thin across it only.
+        """
+        first, second = vertices[self.ends]
+        edges = np.flatnonzero(first != second)
+        return self.cut(edges, np.where(first[edges], ratio, 1 - ratio))
+
+
+def split(cells: Array, new_vertices: Array) -> tuple[Array, Array]:
+    """Cut cells at the new vertices (edges, cells) on their edges, highest number first; 0 means none."""
+    local = local_edges(len(cells) - 1)
+    touches = np.array([(local == corner).any(axis=1) for corner in range(len(cells))]).T
+    parents = np.arange(cells.shape[1])
+    cells, pending = cells.copy(), new_vertices.copy()
+    while (todo := np.flatnonzero(pending.any(axis=0))).size:
+        edge = pending[:, todo].argmax(axis=0)
+        vertex, (first, second) = pending[edge, todo], local[edge].T
+        twins, twins_pending = cells[:, todo], pending[:, todo] * ~touches[:, second]
+        twins[second, np.arange(len(todo))] = vertex
+        cells[first, todo] = vertex
+        pending[:, todo] *= ~touches[:, first]
+        cells, pending = np.hstack([cells, twins]), np.hstack([pending, twins_pending])
+        parents = np.concatenate([parents, parents[todo]])
+    order = parents.argsort(kind="stable")  # children stay together, for the memory cache
+    return np.ascontiguousarray(cells[:, order]), parents[order]
+
+
+def refine(mesh: Mesh, cells: Array | None = None) -> Mesh:
+    """The mesh with some cells (a mask or indices; by default all) halved in diameter."""
+    return Edges(mesh).halve(np.arange(mesh.size) if cells is None else cells)[0]

@@ -1,0 +1,66 @@
+"""scikit-fem's simplex meshes, with a faster search for their edges and facets."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import skfem
+
+from femprior.arrays import Array
+
+
+def distinct_columns(columns: Array) -> tuple[Array, Array]:
+    """The distinct columns of an array of node numbers, in order, and the index of each column among them."""
+    key = columns[0].astype(np.int64)
+    base = int(columns.max(initial=0)) + 1
+    for row in columns[1:]:
+        if (int(key.max(initial=0)) + 1) * base >= 2**63:
+            key = np.unique(key, return_inverse=True)[1]
+        key = key * base + row
+    order = key.argsort()
+    key = key[order]
+    new = np.ones(len(key), bool)
+    new[1:] = key[1:] != key[:-1]
+    index = np.empty(len(key), np.int32)
+    index[order] = new.cumsum(dtype=np.int32) - 1
+    return columns.take(order[new], axis=1), index
+
+
+def entities(cells: Array, local: Sequence[Sequence[int]]) -> tuple[Array, Array]:
+    """The distinct sub-simplices `local` of cells with ascending vertices, and each cell's indices to them."""
+    distinct, index = distinct_columns(cells[np.transpose(local)].reshape(len(local[0]), -1))
+    return distinct, index.reshape(len(local), -1)
+
+
+class Topology(skfem.Mesh):
+    """A scikit-fem mesh whose cells list their vertices in ascending order."""
+
+    @staticmethod
+    def build_entities(t: Array, indices: Sequence[Sequence[int]] | None, sort: bool = True) -> tuple:
+        return (None, None) if indices is None else entities(t, indices)
+
+    @cached_property
+    def outer(self) -> Array:
+        """Whether each facet of each cell lies on the boundary, in the shape of `t2f`."""
+        return (np.bincount(self.t2f.ravel()) == 1)[self.t2f]
+
+    def boundary_facets(self) -> Array:
+        return np.sort(self.t2f[self.outer])
+
+
+class _Lines(Topology, skfem.MeshLine1):
+    pass
+
+
+class _Triangles(Topology, skfem.MeshTri1):
+    pass
+
+
+class _Tetrahedra(Topology, skfem.MeshTet1):
+    pass
+
+
+def topology(points: Array, cells: Array) -> Topology:
+    """The scikit-fem mesh of these points and ascending cells."""
+    kind = (_Lines, _Triangles, _Tetrahedra)[len(points) - 1]
+    return kind(np.ascontiguousarray(points), np.ascontiguousarray(cells), sort_t=False, validate=False)

@@ -1,0 +1,1 @@
+"""Finite elements of any order on simplices. This layer knows no statistics."""

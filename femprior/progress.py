@@ -1,0 +1,10 @@
+"""Progress of long computations. The library never prints: it logs, and the command displays the log."""
+
+import logging
+
+logger = logging.getLogger("femprior.progress")
+
+
+def report(message: str, *, done: int | None = None, total: int | None = None) -> None:
+    """Say what is being done and, if the work can be counted, how much of it is done."""
+    logger.info(message, extra={"done": done, "total": total})

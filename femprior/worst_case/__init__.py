@@ -1,0 +1,1 @@
+"""Lower bounds on the worst-case risk over Θ."""
