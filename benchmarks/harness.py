@@ -1,0 +1,48 @@
+"""What the benchmarks share: how a job is declared, and how it is timed.
+
+A module in `features/` lists `JOBS` (a feature at two sizes, the large one ten times the small) and `RACES`
+(femprior against a peer, or against a time limit). `run.py` runs each in a process of its own.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Job:
+    """`prepare(size)` does the untimed set-up for size 1 or 10, and returns the call to time.
+
+    `command(size)` may write files into the working folder, and returns the arguments of `femprior`
+    that do the same job.
+    """
+
+    name: str
+    prepare: Callable[[int], Callable[[], object]]
+    command: Callable[[int], list[str]] | None = None
+
+
+@dataclass(frozen=True)
+class Race:
+    """`ours()` and `theirs()` do the untimed set-up and return the calls to time.
+
+    Each timed call returns a number for the table: its error against the known answer, or its result.
+    `goal` is the speed-up wanted over the peer or, with no peer, the time limit in seconds.
+    """
+
+    name: str
+    ours: Callable[[], Callable[[], float]]
+    goal: float
+    peer: str = ""
+    theirs: Callable[[], Callable[[], float]] | None = None
+    threads: int = 1
+
+
+def best_time(call: Callable[[], object], budget: float = 3.0, most: int = 7) -> tuple[float, object]:
+    """The least wall time of as many calls as fit the budget in seconds, and what the call returned."""
+    times: list[float] = []
+    while len(times) < most and sum(times) < budget:
+        start = time.perf_counter()
+        value = call()
+        times.append(time.perf_counter() - start)
+    return min(times), value
