@@ -1,0 +1,124 @@
+"""The three forms a prior takes in a result: a density on a mesh, a density along a curve, point masses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.errors import InputError
+from femprior.fem.function import Function
+
+Profile = Callable[[Array], Array]
+"""A scalar function that goes with a prior, from points (p, m) inside Θ to values (m,)."""
+
+
+def at_coordinates(profile: Profile, dimension: int, coordinates: tuple[ArrayLike, ...]) -> Array:
+    """The values at one number or array per parameter, in their broadcast shape. NaN gives NaN."""
+    if len(coordinates) != dimension:
+        raise InputError(
+            f"The prior takes {dimension} argument(s), a number or an array for each parameter, "
+            f"but got {len(coordinates)}. To pass a point or an array of shape (p, m), write *points."
+        )
+    try:
+        theta = np.array(np.broadcast_arrays(*coordinates)).astype(float, casting="same_kind", copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The coordinates must be real and broadcast to one shape: {error}") from None
+    finite = np.isfinite(theta).all(axis=0)
+    values = np.where(np.isnan(theta).any(axis=0), np.nan, 0.0)
+    if finite.any():
+        values[finite] = profile(theta.reshape(dimension, -1).compress(finite.ravel(), axis=1))
+    return values[()]
+
+
+@dataclass(frozen=True, eq=False)
+class PointMasses:
+    """A discrete prior. `outline` is a mesh of Θ, on which its profiles are drawn and saved."""
+
+    points: Array  # (p, m)
+    weights: Array  # (m,)
+    outline: Mesh | None = None
+
+    @property
+    def peak(self) -> Array:
+        """The heaviest point."""
+        return self.points[:, self.weights.argmax()]
+
+    def __call__(self, *theta: ArrayLike) -> NoReturn:
+        raise InputError(
+            "This prior consists of point masses, so it has no density. "
+            "Use result.prior.points and result.prior.weights."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MeshPrior:
+    """The density ψ² on a mesh. With `boundary`, the two together have mass 1."""
+
+    psi: Function
+    mode: Array | None = None
+    boundary: PointMasses | None = None
+
+    @property
+    def outline(self) -> Mesh:
+        return self.psi.mesh
+
+    @property
+    def boundary_mass(self) -> float:
+        return 0.0 if self.boundary is None else float(self.boundary.weights.sum())
+
+    @cached_property
+    def peak(self) -> Array:
+        """Where the density is largest, or the heaviest boundary point if most of the mass is there."""
+        if self.mode is not None:
+            return np.asarray(self.mode, float)
+        return self.boundary.peak if self.boundary and self.boundary_mass > 0.5 else self.psi.peak()
+
+    def __call__(self, *theta: ArrayLike) -> Array:
+        """The density at one number or array per parameter; 0 outside Θ."""
+        return at_coordinates(self.psi, self.outline.dimension, theta) ** 2
+
+    def __repr__(self) -> str:
+        return f"<density on {self.outline.size} cells of order {self.psi.order}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve:
+    """A prior that lives on the curve θ(s), sampled at ascending values of s."""
+
+    points: Array  # (p, m)
+    s: Array  # (m,)
+    density: Array  # (m,): per unit of s
+    potential: Array | None  # (m,): n·M
+    psi: Function  # the root of the density, on a mesh in s
+    outline: Mesh | None  # a mesh of Θ, up to three parameters
+    bounds: Array  # (2, p): the box around Θ
+    end_masses: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def boundary_mass(self) -> float:
+        return float(sum(self.end_masses))
+
+    @cached_property
+    def peak(self) -> Array:
+        """Where the density along the curve is largest, or the heavier end if the ends hold most mass."""
+        if self.boundary_mass > 0.5:
+            return self.points[:, 0 if self.end_masses[0] >= self.end_masses[1] else -1]
+        top = self.psi.peak()[0]
+        return np.array([np.interp(top, self.s, row) for row in self.points])
+
+    def __call__(self, *theta: ArrayLike) -> NoReturn:
+        raise InputError(
+            "This prior lives on a curve, so it has no density on the whole parameter space. "
+            "Use result.curve.points and result.curve.density."
+        )
+
+    def __repr__(self) -> str:
+        return f"<density along a curve: points {self.points.shape}, s, density, end_masses>"
+
+
+Distribution = MeshPrior | Curve | PointMasses
