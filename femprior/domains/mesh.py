@@ -74,28 +74,41 @@ class Mesh:
         unit = flat if self.warp is None else self.warp.forward(flat, roots)[0]
         return self.origin[:, None] + self.scale[:, None] * unit
 
+    def chart(self, reference: Array, cells: Array | slice = slice(None)) -> tuple[Array, Array, Array]:
+        """θ (p, q, cells), ∂ξ/∂θ (p, p, q, cells) and |det ∂θ/∂ξ| (q, cells) at reference points ξ.
+
+        The points are the same (p, q) in each cell, or each cell has its own (p, q, cells). Where all
+        these cells are straight, the Jacobians' axis q has length 1.
+        """
+        origin, scale = self.origin[:, None, None], self.scale[:, None, None]
+        corners, weights = self.points.take(self.cells[:, cells], axis=1), barycentric(reference)
+        straight = self.warp is None or not self.curved[cells].any()
+        if straight:
+            corners = origin + scale * corners
+        points = weights.T @ corners if reference.ndim == 2 else np.einsum("vqc,avc->aqc", weights, corners)
+        inverse, determinant = self.affine[0][..., cells], self.affine[1][cells]
+        if self.warp is None or straight:
+            return points, inverse[:, :, None], determinant[None]
+        roots = np.tile(self.roots[cells], points.shape[1])
+        bent, bend = self.warp.forward(points.reshape(len(points), -1), roots)
+        unbend, stretch = invert(bend.reshape(len(points), *points.shape))
+        inverse = np.einsum("abc,bdqc->adqc", inverse * scale[:, 0], unbend) / scale
+        return origin + scale * bent.reshape(points.shape), inverse, determinant * np.abs(stretch)
+
     def at(self, reference: Array, cells: Array | slice = slice(None)) -> Array:
         """θ (p, cells, q) at the points (p, q) of the reference simplex, in each of some cells."""
-        corners, weights = self.corners(cells), barycentric(reference)
-        if self.warp is None:
-            return (self.origin[:, None, None] + self.scale[:, None, None] * corners) @ weights
-        flat = corners @ weights
-        roots = np.repeat(self.roots[cells], flat.shape[2])
-        return self.place(flat.reshape(len(flat), -1), roots).reshape(flat.shape)
+        return self.chart(reference, cells)[0].swapaxes(1, 2)
 
     def geometry(self, reference: Array, cells: Array | slice = slice(None)) -> tuple[Array, Array]:
-        """The inverse Jacobian ∂ξ/∂θ (p, p, cells, q) and |det ∂θ/∂ξ| (cells, q) at reference points ξ.
+        """∂ξ/∂θ (p, p, cells, q) and |det ∂θ/∂ξ| (cells, q): those of `chart`, cell by cell."""
+        _, inverse, determinant = self.chart(reference, cells)
+        return inverse.swapaxes(2, 3), determinant.T
 
-        Where all these cells are straight, the last axis has length 1.
-        """
-        corners = self.corners(cells)
-        jacobian = (corners[:, :, 1:] - corners[:, :, :1]).transpose(0, 2, 1)[..., None]
-        if self.warp is not None and self.curved[cells].any():
-            flat = corners @ barycentric(reference)
-            roots = np.repeat(self.roots[cells], flat.shape[2])
-            bend = self.warp.forward(flat.reshape(len(flat), -1), roots)[1].reshape(len(flat), *flat.shape)
-            jacobian = np.einsum("abcq,bdc->adcq", bend, jacobian[..., 0])
-        inverse, determinant = invert(jacobian * self.scale[:, None, None, None])
+    @cached_property
+    def affine(self) -> tuple[Array, Array]:
+        """∂ξ/∂θ (p, p, cells) and |det ∂θ/∂ξ| (cells,) of the cells before they are warped."""
+        corners = (self.points * self.scale[:, None]).take(self.cells, axis=1)
+        inverse, determinant = invert(corners[:, 1:] - corners[:, :1])
         return inverse, np.abs(determinant)
 
     @cached_property

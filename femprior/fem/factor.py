@@ -1,0 +1,55 @@
+"""Direct solution of symmetric positive definite systems."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from femprior.arrays import Array
+from femprior.fem.assembly import summed
+from femprior.fem.space import Space
+
+
+class Indefinite(ArithmeticError):
+    """The matrix is not positive definite."""
+
+
+class Factor:
+    """Solves with the sum of blocks (cells, b, b) on a space.
+
+    The unknowns inside each cell are eliminated first, in dense batches, and SuperLU factors the rest.
+    With `check`, a matrix that is not positive definite raises `Indefinite`.
+    """
+
+    def __init__(self, space: Space, blocks: Array, *, check: bool = False) -> None:
+        cells, inner = space.mesh.size, space.element.interior_dofs
+        outer = space.element.size - inner
+        self.shared = space.size - cells * inner
+        self.unknowns = np.minimum(space.unknowns[:outer].T, self.shared)
+        interior, coupling = blocks[:, outer:, outer:], blocks[:, outer:, :outer]
+        try:
+            if check:
+                np.linalg.cholesky(interior)
+            self.inverse = np.linalg.inv(interior)
+            self.extension = self.inverse @ coupling
+            schur = blocks[:, :outer, :outer]
+            schur = schur - coupling.swapaxes(1, 2) @ self.extension if inner else schur
+            matrix = summed(schur, self.unknowns.T, self.shared)
+            self.lu = _superlu(matrix) if self.shared else None
+        except (np.linalg.LinAlgError, RuntimeError) as error:
+            raise Indefinite from error
+        if check and self.lu and not (self.lu.U.diagonal() > 0).all():
+            raise Indefinite
+
+    def __call__(self, load: Array) -> Array:
+        inside = load[self.shared :].reshape(len(self.inverse), 1, -1)
+        x = np.zeros(self.shared + 1)
+        if self.lu:
+            passed = np.bincount(self.unknowns.ravel(), (inside @ self.extension).ravel(), len(x))
+            x[:-1] = self.lu.solve(load[: self.shared] - passed[:-1])
+        own = (inside @ self.inverse).ravel() - (self.extension @ x.take(self.unknowns)[:, :, None]).ravel()
+        return np.concatenate([x[:-1], own])
+
+
+def _superlu(matrix: sparse.csr_array) -> "sparse.linalg.SuperLU":
+    """With a symmetric ordering and no pivoting, this is a Cholesky factorisation in all but name."""
+    return splu(matrix.T, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})

@@ -1,0 +1,118 @@
+"""Quadrature points in a batch of cells: what integrands are evaluated on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh, barycentric, invert
+from femprior.fem.element import Rule, lagrange, orthonormal
+
+BATCH = 2**15  # points at a time: their arrays stay in the memory cache
+NUDGE = 1e-10  # a probe sits this far inside its cell, relative to the cell's size, ...
+ROUNDING = 64 * np.finfo(float).eps  # ... and at least this far relative to θ, to be surely on its own side
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Simplices within cells: the cell (m,) of each, and its corners (p, p + 1, m) in reference coordinates."""
+
+    cells: Array
+    corners: Array
+
+    @classmethod
+    def whole(cls, dimension: int, cells: Array) -> "Pieces":
+        corners = np.eye(dimension, dimension + 1, 1)[:, :, None]
+        return cls(cells, np.repeat(corners, len(cells), axis=2))
+
+    @classmethod
+    def join(cls, parts: "list[Pieces]") -> "Pieces":
+        return cls(np.concatenate([p.cells for p in parts]), np.concatenate([p.corners for p in parts], 2))
+
+    def __getitem__(self, which: Array | slice) -> "Pieces":
+        return Pieces(self.cells[which], self.corners[:, :, which])
+
+
+class Samples:
+    """A rule's q points in each of c cells, or pieces of cells. Arrays end in the axes (q, c).
+
+    `theta` (p, q, c) are the points and `volume` their Jacobian determinant. `inverse` (p, p, q, c) is
+    ∂ξ/∂θ for the cell's reference coordinates ξ. On straight cells these two have one row for all q.
+    """
+
+    def __init__(self, mesh: Mesh, rule: Rule, where: Array | slice | Pieces) -> None:
+        self.mesh, self.rule = mesh, rule
+        self.pieces = where if isinstance(where, Pieces) else None
+        self.cells = where.cells if isinstance(where, Pieces) else where
+        self.reference = rule.points if self.pieces is None else barycentric(rule.points).T @ self.pieces.corners
+        self.theta, self.inverse, self.volume = mesh.chart(self.reference, self.cells)
+        own_inverse = self.inverse[:, :, 0]
+        if self.pieces is not None:
+            into_piece, share = invert(self.pieces.corners[:, 1:] - self.pieces.corners[:, :1])
+            self.volume = self.volume * np.abs(share)
+            own_inverse = np.einsum("abc,bdc->adc", into_piece, own_inverse)
+        if rule.probes:
+            blur = ROUNDING * (np.abs(mesh.origin) + mesh.scale) @ np.abs(own_inverse).sum(axis=0)
+            probes = self.theta[:, -rule.probes :]
+            probes += blur.clip(NUDGE, 0.5) * (probes.mean(axis=1, keepdims=True) - probes)
+
+    @property
+    def points(self) -> Array:
+        """θ as a plain list of points (p, q · c)."""
+        return self.theta.reshape(len(self.theta), -1)
+
+    @cached_property
+    def roots(self) -> Array:
+        """The root cell (q · c,) of each of the `points`."""
+        return np.tile(self.mesh.roots[self.cells], self.theta.shape[1])
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.rule.weights[:, None] * self.volume
+
+    def shaped(self, values: Array) -> Array:
+        """Values (..., q · c) at the `points`, as (..., q, c)."""
+        return values.reshape(*values.shape[:-1], *self.theta.shape[1:])
+
+    def value(self, order: int, nodal: Array) -> Array:
+        """The values (..., q, c) of functions with nodal values (..., b, all cells of the mesh)."""
+        if self.pieces is None:
+            return self.rule.table(order)[0] @ nodal[..., self.cells]
+        modes = lagrange(self.mesh.dimension, order).modes @ nodal[..., self.cells]
+        return np.einsum("bqc,...bc->...qc", self._polynomials(order), modes)
+
+    def slope(self, order: int, nodal: Array) -> Array:
+        """Their derivatives (..., p, q, c) by the reference coordinates."""
+        own = nodal[..., None, :, self.cells] if isinstance(self.cells, slice) else None
+        own = nodal.take(self.cells, axis=-1)[..., None, :, :] if own is None else own
+        if self.pieces is None:
+            return self.rule.table(order)[1:] @ own
+        modes = lagrange(self.mesh.dimension, order).derivative_modes @ own
+        return np.einsum("bqc,...bc->...qc", self._polynomials(order), modes)
+
+    def basis(self, order: int) -> Array:
+        """The basis functions and their reference derivatives (1 + p, q, c, b); c has length 1 in whole cells."""
+        if self.pieces is None:
+            return self.rule.table(order)[:, :, None]
+        table = lagrange(self.mesh.dimension, order).tabulate(self.reference.reshape(len(self.theta), -1))
+        return table.reshape(len(table), *self.theta.shape[1:], -1)
+
+    def _polynomials(self, order: int) -> Array:
+        cache = self.__dict__.setdefault("_polynomials_by_order", {})
+        if order not in cache:
+            cache[order] = self.shaped(orthonormal(order, self.reference.reshape(len(self.theta), -1)))
+        return cache[order]
+
+
+def batches(mesh: Mesh, rule: Rule, where: Array | Pieces | None = None) -> Iterator[Samples]:
+    """Samples of some cells or pieces in their order or, by default, of all cells, the straight ones apart."""
+    step = max(1, BATCH // len(rule.weights))
+    if where is None and mesh.curved.any():
+        yield from batches(mesh, rule, np.flatnonzero(~mesh.curved))
+        where = np.flatnonzero(mesh.curved)
+    count = mesh.size if where is None else len(where.cells if isinstance(where, Pieces) else where)
+    for start in range(0, count, step):
+        part = slice(start, start + step)
+        yield Samples(mesh, rule, part if where is None else where[part])

@@ -1,0 +1,49 @@
+"""Continuous piecewise polynomials, and their unknowns."""
+
+from functools import cached_property
+
+import numpy as np
+from skfem.assembly import Dofs
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.fem.element import lagrange
+from femprior.fem.function import Function
+
+
+class Space:
+    """The Lagrange space of some order on a mesh; with `dirichlet`, the part that vanishes on the boundary.
+
+    scikit-fem numbers the degrees of freedom (`dofs`): vertices first, cell interiors last. The `size`
+    unknowns are the `free` ones, in the same order. `unknowns` (b, cells) lists each cell's, with the
+    number `size` standing for any that is held at zero.
+    """
+
+    def __init__(self, mesh: Mesh, order: int, *, dirichlet: bool = True) -> None:
+        self.mesh, self.order, self.element = mesh, order, lagrange(mesh.dimension, order)
+        self.dofs = Dofs(mesh.topology, self.element).element_dofs
+        self.free = np.ones(int(self.dofs.max()) + 1, bool)
+        if dirichlet:
+            facets, cells = mesh.topology.outer.nonzero()
+            self.free[self.dofs[:, cells][self.element.on_facet[:, facets]]] = False
+        self.size = int(np.count_nonzero(self.free))
+        number = np.where(self.free, self.free.cumsum() - 1, self.size)
+        self.unknowns: Array = number.take(self.dofs)
+
+    def gather(self, x: Array) -> Array:
+        """The nodal values (b, cells) of the function with unknowns x."""
+        return np.concatenate([x, [0.0]]).take(self.unknowns)
+
+    def scatter(self, loads: Array) -> Array:
+        """The sum, for each unknown, of the loads (b, cells) on its nodes."""
+        return np.bincount(self.unknowns.ravel(), loads.ravel(), self.size + 1)[:-1]
+
+    def function(self, x: Array) -> Function:
+        return Function(self.mesh, self.order, self.gather(x).T)
+
+    @cached_property
+    def homes(self) -> tuple[Array, Array]:
+        """For each degree of freedom, free or not, its local number in one cell that has it, and that cell."""
+        position = np.empty(len(self.free), np.intp)
+        position[self.dofs.ravel()] = np.arange(self.dofs.size)
+        return np.divmod(position, self.mesh.size)
