@@ -5,6 +5,8 @@ from .domains import interval as interval
 from .domains import read_mesh as read_mesh
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .fields import pointwise as pointwise
+from .problem import Problem as Problem
 from .result import Result as Result
 
 __version__: str

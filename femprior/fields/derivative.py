@@ -1,0 +1,161 @@
+"""The one differentiator, for targets and models alike.
+
+Every point and axis starts with a sixth-order rule at one step, which settles a smooth function in a single
+call. Only what is left goes on: to one-sided rules beside a kink, to shorter steps for a fine feature or a
+singular end, and to longer ones where rounding hides the slope. `scipy.differentiate` only ever shortens
+its step and knows nothing of Θ, so it cannot serve.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.fields.stencils import CENTRAL, Lines, inside, oblique_frames
+
+if TYPE_CHECKING:
+    from femprior.domains.domain import Domain
+
+TOLERANCE = 1e-9  # on the error estimate, a tenth of the accuracy that is promised
+# Steps are in widths of Θ. The first sees features of 1e-4, and loses only five digits to rounding.
+FIRST_STEP = 2.0**-14
+LONGER_STEPS = (2.0**-11, 2.0**-8, 2.0**-6, 2.0**-4, 2.0**-2)
+SHORTER_STEPS = tuple(2.0**-k for k in (*range(17, 62, 3), *range(62, 400, 12)))
+FEWEST_ULPS = 64  # in a step, so that its nodes stay apart
+NOISE = 16  # times the rounding of f: a slope or an error below this is no sign of anything
+# After an estimate this good, a step that is worse by GROWTH has met noise, not a feature.
+TRUSTED, GROWTH = 1e-5, 30
+CHUNK = 2**17  # numbers per call of f: they stay in the cache
+ANY_SIDE = (0, 1, -1)
+
+
+def gradient(
+    f: Callable[[Array], Array], theta: Array, domain: "Domain", value: Array | None = None
+) -> Array:
+    """∂f/∂θ (p, *shape, m) of f: (p, m) → (*shape, m), real or complex, evaluating f only in Θ.
+
+    At a kink the slope is that of one side; where f is not finite it is NaN. Pass `value` if f(theta) is at
+    hand. Rows of theta beyond Θ's p reach f unchanged.
+    """
+    theta = np.asarray(theta, float)
+    p, m = domain.dimension, theta.shape[1]
+    with np.errstate(all="ignore"):
+        value = np.asarray(f(theta) if value is None else value)
+        shape = value.shape[:-1]
+        value = value.reshape(np.prod(shape, dtype=int), m).astype(np.result_type(value, float), copy=False)
+        result = np.empty((p, *value.shape), value.dtype)
+        size = max(CHUNK // (len(CENTRAL) * p * max(p, len(value))), 1)
+        for start in range(0, m, size):
+            part = slice(start, start + size)
+            result[:, :, part] = _gradient(f, domain, theta[:, part], value[:, part])
+    return result.reshape(p, *shape, m)
+
+
+def _gradient(f: Callable[[Array], Array], domain: "Domain", theta: Array, value: Array) -> Array:
+    p, m = domain.dimension, theta.shape[1]
+    width = 2.0 ** np.round(np.log2(domain.bounds[1] - domain.bounds[0]))
+    origin, axis = np.tile(theta, p), np.repeat(np.arange(p), m)
+    direction = np.repeat(np.eye(len(theta), p) * width, m, axis=1)
+    stuck = _cornered(domain, origin, direction).reshape(p, m).any(axis=0)
+    if stuck.any():
+        frames = oblique_frames(domain, theta[:p, stuck], width, FIRST_STEP)
+        direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
+        axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
+    slopes = _Search(Lines(f, domain, origin, direction, axis, np.tile(value, p))).run().reshape(-1, p, m)
+    if stuck.any():
+        slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
+    return slopes.transpose(1, 0, 2) * (1 / width[:, None, None])
+
+
+def _cornered(domain: "Domain", origin: Array, direction: Array) -> Array:
+    """The lines that leave Θ on both sides of their origin."""
+    stuck = np.full(origin.shape[1], not domain.is_box and domain.dimension > 1)
+    for step in (FIRST_STEP, -FIRST_STEP):
+        if stuck.any():
+            stuck[stuck] = ~inside(domain, origin[:, stuck] + step * direction[:, stuck])
+    return stuck
+
+
+class _Search:
+    """The best slope so far of every entry on every line, and the search for a better step."""
+
+    def __init__(self, lines: Lines) -> None:
+        self.lines = lines
+        self.all = np.arange(lines.origin.shape[1])
+        self.slope, self.error, self.floor = lines.quotients(self.all, FIRST_STEP, ANY_SIDE)
+
+    def run(self) -> Array:
+        which = self.drop_constant(self.all[self.unsettled(slice(None)).any(axis=0)])
+        rough = which[
+            (self.unsettled(which) & (self.error[:, which] > NOISE * self.floor[:, which])).any(axis=0)
+        ]
+        self.shorten(rough)
+        self.sidestep(rough)
+        self.lengthen(which)
+        return self.slope
+
+    def unsettled(self, which: Array | slice) -> Array:
+        """The entries that miss the tolerance, except those lost in the rounding of the others."""
+        size, error = np.abs(self.slope[:, which]), self.error[:, which]
+        unsettled = ~(error <= TOLERANCE * size)
+        if len(size) > 1:
+            lost = np.minimum(NOISE * self.floor[:, which].max(axis=0), TOLERANCE * size.max(axis=0))
+            unsettled &= ~(size + error <= lost)
+        return unsettled & np.isfinite(self.lines.value[:, which])
+
+    def drop_constant(self, which: Array) -> Array:
+        """Give slope 0 to the lines on which f only rounds, near and far. Return the others."""
+        flat = _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which])
+        if flat.any():
+            flat[flat] = _is_flat(*self.lines.quotients(which[flat], LONGER_STEPS[-2], ANY_SIDE))
+            self.slope[:, which[flat]] = 0
+        return which[~flat]
+
+    def shorten(self, which: Array) -> None:
+        lines = self.lines
+        axis = lines.axis[which]
+        shortest = FEWEST_ULPS * np.abs(np.spacing(lines.origin[axis, which]) / lines.direction[axis, which])
+        for step in SHORTER_STEPS:
+            which, shortest = which[step >= shortest], shortest[step >= shortest]
+            if not len(which):
+                return
+            slope, error, floor = lines.quotients(which, step, ANY_SIDE)
+            size, best, least = np.abs(slope), np.abs(self.slope[:, which]), self.error[:, which]
+            noisy = (least < TRUSTED * best) & (error > GROWTH * least) & np.isfinite(error)
+            alive = self.unsettled(which) & ~noisy & ~((size == 0) & (error <= floor))  # f may be a staircase
+            sharper = (error < TRUSTED * size) & (
+                error * best < least * size
+            )  # a steep end dwarfs old errors
+            self.accept(which, slope, error, alive & ((error < least) | sharper))
+            going = (alive & self.unsettled(which) & (error > NOISE * floor)).any(axis=0)
+            which, shortest = which[going], shortest[going]
+
+    def sidestep(self, which: Array) -> None:
+        """On a kink or a jump, or too near one for any step, one side is still smooth."""
+        for side in (1, -1):
+            which = which[self.unsettled(which).any(axis=0)]
+            if len(which):
+                slope, error, floor = self.lines.quotients(which, FIRST_STEP, (side,))
+                smooth = error <= np.maximum(TOLERANCE * np.abs(slope), NOISE * floor)
+                better = error * GROWTH < self.error[:, which]
+                self.accept(which, slope, error, self.unsettled(which) & smooth & better)
+
+    def lengthen(self, which: Array) -> None:
+        which = which[self.unsettled(which).any(axis=0)]
+        for step in LONGER_STEPS:
+            if not len(which):
+                return
+            slope, error, _ = self.lines.quotients(which, step, ANY_SIDE)
+            least = self.error[:, which]
+            agrees = ~(np.abs(slope - self.slope[:, which]) > GROWTH * (error + least))
+            self.accept(which, slope, error, (error < least) & agrees)
+            which = which[(self.unsettled(which) & ~(error > GROWTH * least)).any(axis=0)]
+
+    def accept(self, which: Array, slope: Array, error: Array, better: Array) -> None:
+        self.slope[:, which] = np.where(better, slope, self.slope[:, which])
+        self.error[:, which] = np.where(better, error, self.error[:, which])
+
+
+def _is_flat(slope: Array, error: Array, floor: Array) -> Array:
+    return (np.abs(slope) + error <= NOISE * floor).all(axis=0)

@@ -1,0 +1,269 @@
+"""Formulas in strings, such as "[[1 + x^2, 0], [0, 1]]". A formula is data: it can never run code."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from operator import itemgetter
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.fields.operations import FUNCTIONS, INFIX, PREFIX, REDUCTIONS, Operation
+from femprior.fields.program import Program
+from femprior.fields.syntax import COMPARISONS, Node, normal, parse
+
+MOST_OPERATIONS = 50_000  # counting each entry of a list, so that a short text cannot ask for endless work
+MOST_AXES = 4  # a list of matrices needs three
+CONSTANTS = {"pi": np.pi, "π": np.pi}
+# A parameter or mesh data of the same name takes the place of one of these.
+SPARE_CONSTANTS = {"e": np.e, "inf": np.inf, "∞": np.inf}
+LIST_FUNCTIONS = {"diag": "one list, or several numbers", "outer": "two lists"}
+
+DataShapes = Mapping[str, Callable[[], tuple[int, ...]]]
+
+
+class Formula:
+    """A formula in some variables: `Formula("exp(-(data - x)^2)", ("data", "x"))(data, x)`.
+
+    `data` maps further names to calls that give the shape of one value. Those that the formula uses
+    are listed in `.data`, and their values (*shape, m) follow the variables in a call.
+    """
+
+    def __init__(
+        self, text: str, names: Sequence[str], *, what: str = "the field", data: DataShapes | None = None
+    ) -> None:
+        tree = parse(text, what)
+        compiler = _Compiler(tree, names, what, data or {})
+        with np.errstate(all="ignore"):
+            self._slots = compiler.compile(tree)
+        self._program, self._variables, self._what = compiler.program, len(names), what
+        self._program.keep(self._slots.ravel().tolist())
+        self.data = compiler.used
+        self.shape: tuple[int, ...] = self._slots.shape
+        self.constant = None if self._degree() else np.array(self.entries(*[0.0] * self._program.inputs))
+
+    def __call__(self, *variables: Any) -> Array:
+        """The values (*shape, ...) for variables that broadcast against each other."""
+        shape = np.broadcast_shapes(*map(np.shape, variables))
+        values = self._run(variables)
+        entries = [np.broadcast_to(values[slot], shape) for slot in self._slots.flat]
+        return np.reshape(entries, self.shape + shape) if self.shape else entries[0]
+
+    def entries(self, *inputs: Any) -> Any:
+        """The values as nested lists, in which constants stay numbers."""
+        return _nested(self._slots.tolist(), self._run(inputs))
+
+    def slope(self) -> Array | None:
+        """The gradient (*shape, variables) if the formula is real and affine by its structure."""
+        if self._degree() > 1 or self.data or any(isinstance(c, complex) for c in self._program.constants):
+            return None
+        return self(*1j * np.eye(self._variables)).imag  # Im f(i·e) leaves out the offset and its rounding
+
+    def _degree(self) -> int:
+        return max(self._program.degrees[slot] for slot in self._slots.flat)
+
+    def _run(self, inputs: tuple[Any, ...]) -> list[Any]:
+        try:
+            with np.errstate(all="ignore"):
+                return self._program.run(tuple(np.asarray(x, np.result_type(x, float)) for x in inputs))
+        except TypeError as error:
+            raise _needs_real(self._what) from error
+
+
+class Call(NamedTuple):
+    """A call in a formula, with its arguments still as text."""
+
+    name: str
+    arguments: tuple[str, ...]
+    keywords: dict[str, str]
+
+
+def calls(text: str, known: Collection[str], *, what: str) -> list[Call]:
+    """The terms of a sum of calls to `known` names, such as "normal(x, sigma=2) + poisson([x, y])"."""
+    tree = parse(text, what)
+    terms = tree.parts if tree.kind == "chain" and set(tree.text.split()) == {"+"} else (tree,)
+    if any(term.kind != "call" or term.text not in known for term in terms):
+        raise InputError(
+            f"{what} is {text[:60]!r}, but must call one of {', '.join(known)}, or add such calls."
+        )
+    return [
+        Call(
+            term.text,
+            tuple(part.source for part in term.parts if part.kind != "keyword"),
+            {part.text: part.parts[0].source for part in term.parts if part.kind == "keyword"},
+        )
+        for term in terms
+    ]
+
+
+def listed(text: str, *, what: str) -> list[str]:
+    """The entries of a formula that is a list, as text; else the formula itself."""
+    tree = parse(text, what)
+    return [part.source for part in tree.parts] if tree.kind == "list" else [text]
+
+
+def _nested(slots: Any, values: list[Any]) -> Any:
+    return [_nested(slot, values) for slot in slots] if isinstance(slots, list) else values[slots]
+
+
+def _names_in(node: Node) -> Iterator[str]:
+    if node.kind == "name":
+        yield node.text
+    for part in node.parts:
+        yield from _names_in(part)
+
+
+def _needs_real(what: str) -> InputError:
+    return InputError(
+        f"The formula for {what} gives a complex number to a function of real numbers. Take real() or abs()."
+    )
+
+
+class _Compiler:
+    """Turns each node into an array of the program's slots, so that lists cost nothing when it runs."""
+
+    def __init__(self, tree: Node, names: Sequence[str], what: str, data: DataShapes) -> None:
+        self.what, self.work = what, 0
+        self.known = [*names, *data, "pi"]
+        mentioned = set(_names_in(tree))
+        self.used = tuple(name for name in data if normal(name) in mentioned)
+        self.program = Program(len(names) + len(self.used), len(names))
+        self.meanings: dict[str, dict[str, Any]] = {}
+        for slot, name in enumerate(names):
+            self.define(name, f"parameter {slot + 1}", slot)
+        for slot, name in enumerate(self.used, len(names)):
+            self.define(name, f"the mesh's data {name!r}", self.components(slot, data[name]()))
+        for name in mentioned & CONSTANTS.keys():
+            self.define(name, "a constant", self.program.number(CONSTANTS[name]))
+        for name in (mentioned & SPARE_CONSTANTS.keys()) - self.meanings.keys():
+            self.define(name, "a constant", self.program.number(SPARE_CONSTANTS[name]))
+        for slot, (name, letter) in enumerate(zip(names, "xyz", strict=False)):
+            if name in (letter, f"x{slot + 1}"):  # the two default spellings stand for each other
+                for alias in {letter, f"x{slot + 1}"} - self.meanings.keys():
+                    self.define(alias, f"parameter {slot + 1}", slot)
+
+    def define(self, name: str, meaning: str, slots: Any) -> None:
+        self.meanings.setdefault(normal(name), {})[meaning] = np.asarray(slots)
+
+    def components(self, slot: int, shape: tuple[int, ...]) -> Array:
+        slots = [self.program.apply(itemgetter(index), slot) for index in np.ndindex(shape)]
+        return np.reshape(slots, shape)
+
+    def compile(self, node: Node) -> Array:
+        if node.kind == "call":
+            return self.call(node)
+        if node.kind == "keyword":
+            self.fail(f"has the keyword {node.text}=", "Give arguments by position, or compare with ==")
+        parts = [self.compile(part) for part in node.parts]
+        match node.kind:
+            case "number":
+                return self.number(node.text)
+            case "name":
+                return self.name(node.text)
+            case "list":
+                return self.list(parts)
+            case "index":
+                return reduce(self.index, parts)
+            case "prefix":
+                return self.apply(PREFIX[node.text], *parts)
+        return self.chain(node.text.split(), parts)
+
+    def number(self, text: str) -> Array:
+        value = complex(text) if text.endswith("j") else float(text)
+        if not np.isfinite(value):
+            self.fail(f"has the number {text[:30]}, which is too large", "Rescale the problem")
+        return np.asarray(self.program.number(value))
+
+    def name(self, name: str) -> Array:
+        meanings = self.meanings.get(name, {})
+        if len(meanings) > 1:
+            self.fail(f"uses {name!r}, which is both {' and '.join(meanings)}", "Rename one, as with names=")
+        if not meanings and name in FUNCTIONS | REDUCTIONS:
+            self.fail(f"uses the function {name} without brackets", f"Write {name}(...)")
+        if not meanings:
+            known = ", ".join(each if each.isidentifier() else f"`{each}`" for each in self.known)
+            self.fail(f"has the unknown name {name[:60]!r}", f"The known names are {known}")
+        return next(iter(meanings.values()))
+
+    def list(self, entries: Sequence[Array]) -> Array:
+        if len({entry.shape for entry in entries}) > 1:
+            self.fail("has a list whose rows differ in length", "Give every row the same number of entries")
+        if entries[0].ndim >= MOST_AXES:
+            self.fail(f"nests lists too deeply: the limit is {MOST_AXES} levels", "Remove some brackets")
+        self.spend(len(entries) * entries[0].size)
+        return np.array(entries)
+
+    def index(self, entries: Array, slot: Array) -> Array:
+        index = None if slot.ndim else self.program.constants[slot]
+        if not entries.ndim:
+            self.fail("has [ ] after a single number", "Call functions with round brackets; multiply with *")
+        if not isinstance(index, float) or index not in range(len(entries)):
+            self.fail("has an index out of range", f"Give a whole number from 0 to {len(entries) - 1}")
+        return np.asarray(entries[int(index)])
+
+    def chain(self, signs: Sequence[str], parts: Sequence[Array]) -> Array:
+        if signs[0] in COMPARISONS:  # a < b < c is a < b and b < c
+            tests = map(self.apply, (INFIX[sign] for sign in signs), parts, parts[1:])
+            return reduce(partial(self.apply, np.multiply), tests)
+        total = parts[0]
+        for sign, part in zip(signs, parts[1:], strict=True):
+            total = self.apply(INFIX[sign], total, part)
+        return total
+
+    def call(self, node: Node) -> Array:
+        name, known = node.text, FUNCTIONS | REDUCTIONS | LIST_FUNCTIONS
+        if name in self.meanings:
+            self.fail(f"calls {name!r}, which is {next(iter(self.meanings[name]))}", "Multiply with *")
+        if name not in known:
+            self.fail(
+                f"has the unknown function {name[:60]!r}", f"The known ones are {', '.join(sorted(known))}"
+            )
+        parts = [self.compile(part) for part in node.parts]
+        if name in LIST_FUNCTIONS:
+            return self.matrix(name, parts)
+        if name in REDUCTIONS:
+            terms = parts if len(parts) > 1 else parts[0].ravel()
+            return np.asarray(reduce(partial(self.apply, REDUCTIONS[name]), terms))
+        operation, count = FUNCTIONS[name]
+        if len(parts) != count:
+            self.fail(f"gives {name} {len(parts)} argument(s)", f"It takes {count}")
+        return self.apply(operation, *parts)
+
+    def matrix(self, name: str, parts: Sequence[Array]) -> Array:
+        if name == "diag" and not any(part.ndim for part in parts):
+            parts = [self.list(parts)]
+        if [part.ndim for part in parts] != ([1] if name == "diag" else [1, 1]):
+            self.fail(f"gives {name} the wrong arguments", f"It takes {LIST_FUNCTIONS[name]}")
+        self.spend(parts[0].size * parts[-1].size)
+        if name == "diag":
+            return np.where(np.eye(parts[0].size, dtype=bool), parts[0], self.program.number(0))
+        return self.apply(np.multiply, *np.broadcast_arrays(parts[0][:, None], parts[1]))
+
+    def apply(self, operation: Operation, *parts: Array) -> Array:
+        """An operation on numbers, or entry by entry on lists of one shape."""
+        shapes = sorted({part.shape for part in parts} - {()})
+        if len(shapes) > 1:
+            self.fail(f"combines lists of shapes {shapes[0]} and {shapes[1]}", "Give them one shape")
+        entries = np.broadcast(*parts)
+        self.spend(entries.size)
+        try:
+            slots = [self.program.apply(operation, *map(int, entry)) for entry in entries]
+        except TypeError as error:
+            raise _needs_real(self.what) from error
+        except ArithmeticError as error:
+            value, operands = error.args
+            fault = "is not a number (NaN)" if np.isnan(value) else "is infinite or too large"
+            where = " and ".join(f"{operand:.6g}" for operand in operands)
+            self.fail(
+                f"has a constant that {fault}, made from {where}", "Check its powers, roots and divisions"
+            )
+        return np.array(slots).reshape(entries.shape)
+
+    def spend(self, operations: int) -> None:
+        self.work += operations
+        if self.work > MOST_OPERATIONS:
+            self.fail(f"is too long: it takes over {MOST_OPERATIONS:,} operations", "Give a Python function")
+
+    def fail(self, fault: str, remedy: str) -> NoReturn:
+        raise InputError(f"The formula for {self.what} {fault}. {remedy}.") from None

@@ -1,0 +1,130 @@
+"""Difference quotients along lines, with every node inside Θ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from femprior.arrays import Array
+
+if TYPE_CHECKING:
+    from femprior.domains.domain import Domain
+
+# Nodes beside the point itself, in steps. They are short binary fractions, so that θ + node · step is exact,
+# but have no common period, so that neither an oscillation nor rounding can pass for a smooth function.
+CENTRAL = np.array([-4096, -3001, -1481, 1481, 3001, 4096]) / 4096
+FORWARD = np.array([331, 1097, 2039, 3067, 3793, 4096]) / 4096
+STENCILS = {0: CENTRAL, 1: FORWARD, -1: -FORWARD}
+# Directions tried where an axis leaves Θ on both sides: enough for a corner of about a degree.
+BEARINGS = 512
+# A direction is of use only if this much of it is new.
+LEAST_SPREAD = 1e-4
+
+
+@cache
+def weights(side: int) -> tuple[Array, float]:
+    """Three rows that act on the slopes (f(t) − f(0)) / t at the nodes, and the rule's gain on noise.
+
+    The first row gives f′(0). The others give the two highest orthogonal components of the values, which
+    vanish for a smooth function, and are scaled so that noise in f shows in them as it does in f′(0).
+    """
+    nodes = STENCILS[side]
+    derivative = np.linalg.inv(np.vander(nodes, increasing=True))[0]
+    gain = float(np.hypot(np.linalg.norm(derivative / nodes), np.sum(derivative / nodes)))
+    components = np.linalg.qr(np.vander(np.append(nodes, 0), increasing=True))[0][:-1, -2:]
+    return np.vstack([derivative, gain * components.T * nodes]), gain
+
+
+def inside(domain: "Domain", points: Array) -> Array:
+    """Whether points (p, ...) are in Θ, with no allowance for rounding at its bounding box."""
+    flat = points[: domain.dimension].reshape(domain.dimension, -1)
+    low, high = domain.bounds[:, :, None]
+    within = ((flat >= low) & (flat <= high)).all(axis=0)
+    return (within if domain.is_box else within & domain.contains(flat)).reshape(points.shape[1:])
+
+
+@dataclass(frozen=True)
+class Lines:
+    """The functions t ↦ f(origin + t · direction) on L lines, each with e entries."""
+
+    f: Callable[[Array], Array]
+    domain: "Domain"
+    origin: Array  # (p, L)
+    direction: Array  # (p, L)
+    axis: Array  # (L,): along which each line mostly runs
+    value: Array  # (e, L), at t = 0
+
+    def quotients(self, which: Array, step: float, sides: tuple[int, ...]) -> tuple[Array, Array, Array]:
+        """The derivative at t = 0, its error, and the part of that which rounding of f must cause.
+
+        Each is (e, lines). A line takes the first of the `sides` that has room; with none, its error is inf.
+        """
+        shape = (len(self.value), len(which))
+        slope, error, floor = (
+            np.full(shape, np.nan, self.value.dtype),
+            np.full(shape, np.inf),
+            np.zeros(shape),
+        )
+        left = np.arange(len(which))
+        for side in sides:
+            lines, t = which[left], step * STENCILS[side][:, None]
+            nodes = self.origin.take(lines, 1)[:, None] + self.direction.take(lines, 1)[:, None] * t
+            fits = inside(self.domain, nodes).all(axis=0)
+            if fits.all() and len(left) == len(which):
+                return self._differences(lines, nodes, step, side)
+            if fits.any():
+                found = self._differences(lines[fits], nodes[:, :, fits], step, side)
+                slope[:, left[fits]], error[:, left[fits]], floor[:, left[fits]] = found
+            left = left[~fits]
+            if not len(left):
+                break
+        return slope, error, floor
+
+    def _differences(self, lines: Array, nodes: Array, step: float, side: int) -> tuple[Array, Array, Array]:
+        rows, gain = weights(side)
+        start, pace = self.origin[self.axis[lines], lines], self.direction[self.axis[lines], lines]
+        t = (start + pace * (step * STENCILS[side][:, None]) - start) / pace  # as the nodes were rounded
+        centre = self.value.take(lines, 1)
+        slopes = self.f(nodes.reshape(len(nodes), -1)).reshape(len(centre), *t.shape) - centre[:, None]
+        slopes = np.ascontiguousarray(slopes, centre.dtype)
+        reach = np.abs(slopes[:, -1])
+        slopes *= 1 / t
+        combined = (rows @ slopes.view(float)).view(centre.dtype)
+        floor = (np.abs(centre) + reach) * (np.finfo(float).eps / 2 * gain / step)
+        error = np.abs(combined[:, 1]) + np.abs(combined[:, 2]) + floor
+        error[np.isnan(error)] = np.inf
+        return combined[:, 0], error, floor
+
+
+def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) -> Array:
+    """For each point, p independent directions (m, p, p) that lead into Θ, in units of `width`."""
+    p, m = theta.shape
+    towards = (domain.sample(BEARINGS)[:, None] - theta[:, :, None]) / width[:, None, None]
+    around = np.hstack([np.eye(p), -np.eye(p), np.random.default_rng(0).normal(size=(p, 4 * BEARINGS))])
+    bearings = np.concatenate([np.broadcast_to(around[:, None], (p, m, around.shape[1])), towards], axis=2)
+    bearings /= np.linalg.norm(bearings, axis=0)
+    # Far enough that a tangent of a curved edge is plainly outside, where Θ has that much room.
+    frames, missing = np.tile(np.eye(p), (m, 1, 1)), np.arange(m)
+    for reach in (64 * step, step, step / 64):
+        trial = bearings[:, missing]
+        open_ = inside(domain, theta[:, missing, None] + reach * width[:, None, None] * trial)
+        frame, spread = _most_independent(np.where(open_, trial, 0))
+        frames[missing[spread]] = frame[spread]
+        missing = missing[~spread]
+        if not len(missing):
+            break
+    return frames
+
+
+def _most_independent(bearings: Array) -> tuple[Array, Array]:
+    """p of the vectors (p, m, count) by pivoted Gram-Schmidt, as rows (m, p, p), and whether they span."""
+    rest, points, chosen = bearings.copy(), np.arange(bearings.shape[1]), []
+    for _ in bearings:
+        lengths = np.linalg.norm(rest, axis=0)
+        best = lengths.argmax(axis=1)
+        chosen.append(bearings[:, points, best])
+        unit = (rest[:, points, best] / lengths[points, best])[:, :, None]
+        rest -= unit * (unit * rest).sum(axis=0)
+    return np.transpose(chosen, (2, 0, 1)), lengths[points, best] > LEAST_SPREAD

@@ -1,0 +1,103 @@
+"""Θ with a name for each parameter, and the points at which a problem is checked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.fields import Field, as_field
+from femprior.fields.functions import place
+from femprior.fields.stencils import inside
+
+if TYPE_CHECKING:
+    from femprior.domains.domain import Domain
+
+SAMPLES = 128  # enough to catch most slips at once; the solvers check every point that they use
+NUDGE = 2.0**-30  # of Θ's width: off an isolated 0/0, and too little to change any integral
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    domain: "Domain"
+    names: tuple[str, ...]
+
+    @classmethod
+    def named(cls, domain: "Domain", names: Any) -> "Parameters":
+        """Given names come first, then the domain's, then x, y, z, or x1, x2, ... beyond three."""
+        p = domain.dimension
+        if names is None:
+            default = "xyz" if p <= 3 else [f"x{i + 1}" for i in range(p)]
+            return cls(domain, tuple(name or default[i] for i, name in enumerate(domain.names)))
+        given = names.split(",") if isinstance(names, str) else names
+        given = list(given) if isinstance(given, Iterable) else [given]
+        valid = tuple(name.strip() for name in given if isinstance(name, str) and name.strip())
+        if not len(given) == len(set(valid)) == p:
+            raise InputError(f"names is {names!r:.80}. Give {p} different string(s), one for each parameter.")
+        return cls(domain, valid)
+
+    @property
+    def width(self) -> Array:
+        return self.domain.bounds[1] - self.domain.bounds[0]
+
+    @cached_property
+    def samples(self) -> Array:
+        """Interior points. In a box half of them crowd toward the faces, where signs tend to go wrong."""
+        theta = np.array(self.domain.sample(SAMPLES))
+        if self.domain.is_box:
+            low, width = self.domain.bounds[0][:, None], self.width[:, None]
+            theta[:, 1::2] = low + width * np.sin(np.pi / 2 * (theta[:, 1::2] - low) / width) ** 2
+        return theta
+
+    def field(self, spec: Any, what: str) -> Field:
+        return as_field(spec, what=what, names=self.names, domain=self.domain)
+
+    def place(self, point: Any) -> str:
+        return place(self.names, point)
+
+    def beside(self, theta: Array) -> Array:
+        """A point of Θ right next to each of these."""
+        toward = self.samples[:, :1] - theta
+        step = np.copysign(np.maximum(NUDGE * self.width[:, None], np.spacing(np.abs(theta))), toward)
+        moved = theta
+        for trial in (theta - step, theta + step):
+            moved = np.where(inside(self.domain, trial), trial, moved)
+        return moved
+
+    def real(self, values: Array, theta: Array, what: str) -> Array:
+        """Real, finite values (..., m), or an InputError with the place."""
+        faults = {
+            "complex": np.abs(values.imag) > 1e-12 * np.abs(values.real),
+            "not finite": ~np.isfinite(values),
+        }
+        for fault, wrong in faults.items():
+            if wrong.any():
+                index = tuple(np.argwhere(wrong)[0])
+                raise InputError(
+                    f"{what} is {fault} at {self.place(theta[:, index[-1]])} (value {values[index]:.6g}). "
+                    "It must be a real number everywhere inside the domain."
+                )
+        return values.real
+
+    def points(self, coordinates: tuple[Any, ...]) -> tuple[Array, tuple[int, ...]]:
+        """The points (p, m) of one argument per parameter, and the shape to which those broadcast."""
+        try:
+            arrays = np.array(np.broadcast_arrays(*coordinates)).astype(float, casting="same_kind")
+        except (TypeError, ValueError):
+            arrays = np.empty(0)
+        if len(arrays) != len(self.names):
+            raise InputError(
+                f"The point is {coordinates!r:.80}. Give one real number or array for each of "
+                f"{', '.join(self.names)}, as separate arguments."
+            )
+        theta = arrays.reshape(len(arrays), -1)
+        within = np.isfinite(theta).all(axis=0)
+        within[within] = self.domain.contains(theta[:, within])
+        if not within.all():
+            raise InputError(
+                f"{self.place(theta[:, within.argmin()])} is outside the domain. Give a point in it."
+            )
+        return theta, arrays.shape[1:]
