@@ -1,3 +1,5 @@
+from . import bounds as bounds
+from . import models as models
 from .domains import Domain as Domain
 from .domains import ball as ball
 from .domains import box as box

@@ -1,0 +1,195 @@
+"""What every model offers once it is bound to a domain.
+
+Fisher bounds use `fisher` and `require_regular`. Bounds built on the likelihood use overlaps, which work at any
+n, and sets of outcomes, which stand for the sum over the data of all n observations.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.domain import Domain
+from femprior.errors import InputError
+from femprior.fields import Field, as_field
+from femprior.fields.functions import place
+from femprior.models.jumps import find_jump
+from femprior.models.outcomes import Draws, Outcomes, Plan
+
+# A sum, a trace or a sign may be off by this much: the rounding of single precision, or of seven digits.
+ROUNDING = 5e-7
+# A model is checked at this many points when it is bound, and later wherever it is used.
+SAMPLES = 64
+# The numbers in one batch of values: few enough for the memory cache.
+BATCH = 1 << 16
+NOT_REGULAR = (
+    "so no bound built on Fisher information holds. "
+    "Use fp.bounds.weiss_weinstein, fp.bounds.ziv_zakai or fp.minimax, which need no regularity."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The domain and the names of its parameters."""
+
+    domain: Domain
+    names: tuple[str, ...]
+
+    @cached_property
+    def samples(self) -> Array:
+        return self.domain.sample(SAMPLES)
+
+    @cached_property
+    def extent(self) -> Array:
+        return self.domain.bounds[1] - self.domain.bounds[0]
+
+    def field(self, spec: object, what: str, *, real: bool = True) -> Field:
+        field = as_field(spec, what=what, names=self.names, domain=self.domain)
+        values = field(self.samples)
+        if not values.size:
+            raise InputError(f"{what} is empty. Give at least one entry.")
+        if real and np.iscomplexobj(values) and np.abs(values.imag).max() > ROUNDING * np.abs(values).max():
+            raise InputError(f"{what} is complex, but must be real. Take abs(...)**2 or the real part.")
+        return field
+
+    def place(self, point: Array) -> str:
+        return place(self.names, point)
+
+
+class Fault(NamedTuple):
+    """Where (m,) a model is not one, the offending values (m,), and a message with {place} and {value}."""
+
+    where: Array
+    values: Array
+    message: str
+
+
+class BoundModel(ABC):
+    """The distribution of one observation, as a function of θ (p, m) in Θ."""
+
+    size = 1  # how many numbers describe it at one point
+    classical = True  # whether it has a likelihood
+    divisible = False  # whether it has a meaning at every real n
+    overlap_rounding = 0.0  # the absolute error of `log_overlaps`, beyond a relative one of about 1e-9
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.domain = setting, setting.domain
+
+    @abstractmethod
+    def read(self, theta: Array) -> Array:
+        """The numbers (..., m) that fix the distribution, unchecked."""
+
+    def faults(self, values: Array) -> Iterator[Fault]:
+        """The ways in which what `read` gave may fail to be a model."""
+        return iter(())
+
+    def checked(self, theta: Array) -> Array:
+        """What `read` gives, or an InputError where that is no model. NaN and inf are passed on."""
+        values = self.read(theta)
+        with np.errstate(invalid="ignore"):
+            for fault in self.faults(values):
+                self.refuse(fault, theta)
+        return values
+
+    def finite(self, theta: Array) -> Array:
+        """What `checked` gives, or an InputError where that is not finite."""
+        values = self.checked(theta)
+        message = "The model is not finite at {place}. Check its formula there, or shrink the domain."
+        self.refuse(Fault(~all_finite(values), theta[0], message), theta)
+        return values
+
+    def validate(self) -> None:
+        """Check the model inside Θ, and where Θ touches the box around it, since ends are where models fail."""
+        self.finite(self.setting.samples)
+        p, few = self.domain.dimension, self.setting.samples[:, :4]
+        moved = np.where(
+            np.eye(p, dtype=bool)[..., None, None], self.domain.bounds.T[:, None, :, None], few[:, None, None]
+        )
+        rim = np.hstack([moved.reshape(p, -1), self.domain.bounds.T])
+        if (inside := self.domain.contains(rim)).any():
+            self.checked(rim[:, inside])
+
+    def refuse(self, fault: Fault, theta: Array) -> None:
+        if fault.where.any():
+            at = fault.where.argmax()
+            value = f"{fault.values[at]:.8g}"
+            raise InputError(fault.message.format(place=self.setting.place(theta[:, at]), value=value))
+
+    def defined(self, theta: Array) -> Array:
+        """Whether the formulas still give a model at each point, which may lie outside Θ."""
+        try:
+            values = self.read(theta)
+        except (ValueError, ArithmeticError, IndexError):  # as a table or `math.sqrt` does beyond its range
+            return self.domain.contains(theta)
+        with np.errstate(invalid="ignore"):
+            return np.all([all_finite(values), *(~fault.where for fault in self.faults(values))], axis=0)
+
+    def fisher(self, theta: Array) -> Array:
+        """The Fisher information (p, p, m). Where rounding leaves a doubt, it errs upward."""
+        with np.errstate(all="ignore"):
+            return in_batches(self.information, theta, self.size)
+
+    @abstractmethod
+    def information(self, theta: Array) -> Array:
+        """`fisher` on one batch."""
+
+    def signature(self, theta: Array) -> Array:
+        """Numbers (..., m) that jump where, and only where, the distribution does."""
+        return self.read(theta)
+
+    def require_regular(self) -> None:
+        """Refuse a model whose distribution jumps in θ, or whose support has a moving edge."""
+        point = find_jump(lambda theta: in_batches(self.signature, theta, self.size), self.domain)
+        if point is not None:
+            raise InputError(
+                f"The model is not regular: it jumps at {self.setting.place(point)}, {NOT_REGULAR}"
+            )
+
+    @abstractmethod
+    def log_overlaps(self, thetas: Array, powers: Array) -> Array:
+        """log ∫ Π_t p(y|θ_t)^w_t dy (rows, m), over the y that are possible at θ_0.
+
+        `thetas` is (T, p, m). Each row w of `powers` (rows, T) sums to 1, and only w_0 may be negative.
+        """
+
+    def log_fidelity(self, first: Array, second: Array) -> Array:
+        """log ∫ √(p q) dy, which is about −hᵀFh/8 for points a step h apart."""
+        return self.log_overlaps(np.array([first, second]), np.array([[0.5, 0.5]]))[0]
+
+    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+        """2·P_e = ∫ min(p, q) dy between two points after n observations, if it is known exactly."""
+        return None
+
+    @abstractmethod
+    def outcomes(self, plan: Plan) -> Outcomes | None:
+        """A rule for the sum over the data, or None if it needs more outcomes than the plan can afford."""
+
+    @abstractmethod
+    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+        """The data of n observations at each of the points plan.cover[:, chosen]."""
+
+    @abstractmethod
+    def observed(self, data: Any, n: float) -> Outcomes:
+        """The one outcome that the user saw."""
+
+
+def all_finite(values: Array) -> Array:
+    """Whether the values (..., m) at each point are finite."""
+    return np.isfinite(values).all(axis=tuple(range(values.ndim - 1)))
+
+
+def in_batches(f: Callable[[Array], Array], points: Array, size: int) -> Array:
+    """f on points (..., m), a few at a time if each takes `size` numbers."""
+    step = max(BATCH // size, 16)
+    starts = range(0, max(points.shape[-1], 1), step)
+    return np.concatenate([f(points[..., start : start + step]) for start in starts], axis=-1)
+
+
+def gram(slopes: Array) -> Array:
+    """Re Σ_k conj(a_ik) a_jk (p, p, m), from a (p, ..., m)."""
+    slopes = slopes.reshape(len(slopes), -1, slopes.shape[-1])
+    return np.einsum("ikm,jkm->ijm", slopes.conj(), slopes).real

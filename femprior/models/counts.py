@@ -1,0 +1,234 @@
+"""Models whose data are counts: Poisson, Bernoulli and categorical."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.fields.derivative import gradient
+from femprior.models import tallies
+from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, gram
+from femprior.models.faint import NOISE, limits
+from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, product, summary
+
+# Up to this many counts are drawn by inverting their distribution, which is slow; more gain nothing by it.
+INVERTED = 4
+
+
+def deficits(p: Array, powers: Array) -> Array:
+    """Σ_t w_t p_t − Π_t p_t^w_t (rows, ...) for p (T, ...); the product counts as 0 where p_0 = 0.
+
+    It is written in l_t = log(p_t/p_0), so that it keeps its digits when the p_t are close.
+    """
+    shape, p = p.shape[1:], np.maximum(p, 0).reshape(len(p), -1)
+    with np.errstate(all="ignore"):
+        change = (p[1:] - p[0]) / p[0]
+        logs = np.maximum(np.log(p[1:]) - np.log(p[0]), -1e6)
+        close = np.abs(change) < 0.5
+        logs[close] = np.log1p(change[close])
+        exponent = powers[:, 1:] @ logs
+        gain = np.where(exponent.real < 1, p[0] * np.expm1(exponent), np.exp(np.log(p[0]) + exponent) - p[0])
+    return (powers[:, 1:] @ (p[1:] - p[0]) - np.where(p[0] > 0, gain, 0)).reshape(len(powers), *shape)
+
+
+def log_of_rest(deficit: Array) -> Array:
+    """log(1 − deficit), where rounding may take a real deficit just past 1."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return special.log1p(-deficit if np.iscomplexobj(deficit) else -np.minimum(deficit, 1))
+
+
+class Counts(BoundModel):
+    """Counts whose expected values w (K, m) give F = Σ ∇w∇wᵀ/w."""
+
+    def __init__(self, setting: Setting, weights: Callable[[Array], Array]) -> None:
+        super().__init__(setting)
+        self.weights, self.scale = weights, 1.0
+        self.size = len(self.read(setting.samples[:, :1]))
+
+    def read(self, theta: Array) -> Array:
+        return self.weights(theta).real.reshape(-1, theta.shape[1])
+
+    def information(self, theta: Array) -> Array:
+        w = self.checked(theta)
+        slopes = gradient(self.read, theta, self.domain, w)
+        scaled = slopes / np.sqrt(np.where(w <= 0, NOISE * self.scale, w))
+        fisher = gram(scaled)
+        total = np.einsum("i,iim->m", self.setting.extent**2, fisher) / self.scale
+        replaced, limit = limits(
+            lambda near: self.read(near) / self.scale,
+            theta,
+            self.setting,
+            w / self.scale,
+            slopes / self.scale,
+            total,
+        )
+        return gram(scaled * ~replaced) + limit * self.scale if replaced.any() else fisher
+
+    def expected(self, theta: Array) -> Array:
+        return np.maximum(self.finite(theta), 0)
+
+    def deficits(self, thetas: Array, powers: Array) -> Array:
+        return deficits(np.array([self.expected(theta) for theta in thetas]), powers)
+
+
+class Poisson(Counts):
+    divisible = True
+
+    def __init__(self, setting: Setting, rates: object) -> None:
+        super().__init__(setting, setting.field(rates, "rates"))
+        self.scale = float(np.median(np.nan_to_num(np.abs(self.read(setting.samples))).max(axis=0))) or 1.0
+
+    def faults(self, values: Array) -> Iterator[Fault]:
+        least = values.min(axis=0)
+        message = "A Poisson rate is negative at {place} ({value}). Check its formula, or shrink the domain."
+        yield Fault(least < -1e-6 * ROUNDING * self.scale, least, message)
+
+    def log_overlaps(self, thetas: Array, powers: Array) -> Array:
+        """Σ_k (Π λ_t^w_t − Σ w_t λ_t)."""
+        return -self.deficits(thetas, powers).sum(axis=1)
+
+    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+        """The counts up to (b − a)/log(b/a) speak for the lower mean a, the others for b."""
+        if self.size > 1:
+            return None
+        a, b = np.sort([n * self.expected(first)[0], n * self.expected(second)[0]], axis=0)
+        with np.errstate(all="ignore"):
+            k = np.floor(np.nan_to_num((b - a) / np.log1p((b - a) / a)))
+        return special.pdtrc(k, a) + special.pdtr(k, b)
+
+    def outcomes(self, plan: Plan) -> Outcomes | None:
+        cover, n = plan[:2]
+
+        def channel(index: int, means: Array, plan: Plan) -> Outcomes | None:
+            counts, log_weights, exact = tallies.poisson_counts(means.min(), means.max(), plan.level)
+            found = tallies.poisson_outcomes(counts[None], lambda theta: n * self.expected(theta)[[index]])
+            return found._replace(log_weights=log_weights, exact=exact) if len(counts) <= plan.most else None
+
+        makers = [partial(channel, *pair) for pair in enumerate(n * self.expected(cover))]
+        return product(makers, plan, lambda parts: parts[0] if self.size == 1 else np.array(parts))
+
+    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+        from scipy import stats
+
+        cover, n = plan[:2]
+        means = n * self.expected(cover)[:, chosen]
+        few = self.size <= INVERTED
+        counts = stats.poisson.ppf(draws.uniform(self.size), means) if few else draws.generator.poisson(means)
+        return tallies.poisson_outcomes(counts, lambda theta: n * self.expected(theta))
+
+    def observed(self, data: Any, n: float) -> Outcomes:
+        counts = whole(as_data(data, n, self.size, "their total"), np.inf).sum(axis=0)
+        return tallies.poisson_outcomes(counts[:, None], lambda theta: n * self.expected(theta))
+
+
+class Categorical(Counts):
+    """Independent trials, each with the same number of possible results: one trial, unless Bernoulli."""
+
+    trials = 1
+
+    def faults(self, values: Array) -> Iterator[Fault]:
+        least, total = values.min(axis=0), values.sum(axis=0)
+        message = "A probability is negative at {place} ({value}). Check its formula, or shrink the domain."
+        yield Fault(least < -ROUNDING, least, message)
+        message = "The probabilities sum to {value} at {place}, not to 1. List every outcome, and normalise."
+        yield Fault(np.abs(total - 1) > ROUNDING, total, message)
+
+    def by_trial(self, theta: Array) -> Array:
+        """The probabilities (trials, results, m)."""
+        p = self.expected(theta).reshape(self.trials, -1, theta.shape[1])
+        return p / p.sum(axis=1, keepdims=True)
+
+    def log_overlaps(self, thetas: Array, powers: Array) -> Array:
+        """Σ_trials log Σ_k Π p_t^w_t."""
+        lost = deficits(np.array([self.by_trial(theta) for theta in thetas]), powers)
+        return log_of_rest(lost.sum(axis=2)).sum(axis=1)
+
+    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+        """With two results, the counts up to the one where the likelihoods cross speak for the lower p."""
+        if self.trials > 1 or (n > 1 and self.size > 2):
+            return None
+        (p,), (q,) = self.by_trial(first), self.by_trial(second)
+        if n == 1:
+            return np.minimum(p, q).sum(axis=0)
+        a, b = np.sort([p[1], q[1]], axis=0)
+        with np.errstate(all="ignore"):
+            share = 1 / (1 + np.log1p((b - a) / a) / np.log1p((b - a) / (1 - b)))
+        k = np.clip(np.floor(n * np.nan_to_num(share)), 0, n - 1)
+        return special.betainc(k + 1, n - k, a) + special.betainc(n - k, k + 1, 1 - b)
+
+    def summarise(self, counts: Array, n: float) -> Array:
+        """What a test function gets for counts (trials, results, r): the result if n = 1, else the counts."""
+        return counts[0].argmax(axis=0) if n == 1 else counts[0]
+
+    def outcomes(self, plan: Plan) -> Outcomes | None:
+        cover, n = plan[:2]
+
+        def trial(index: int, p: Array, plan: Plan) -> Outcomes | None:
+            return tallies.multinomial(lambda theta: self.by_trial(theta)[index], p, plan)
+
+        makers = [partial(trial, *pair) for pair in enumerate(self.by_trial(cover))]
+        return product(makers, plan, lambda parts: self.summarise(np.array(parts), n))
+
+    def tallied(self, counts: Array, n: float) -> Outcomes:
+        """The outcomes with these counts (trials, results, outcomes)."""
+        flat = counts.reshape(self.size, -1).T.astype(float)
+        found = tallies.multinomial_outcomes(flat, lambda theta: self.by_trial(theta).reshape(self.size, -1))
+        return found._replace(data=lambda rows: self.summarise(counts[..., rows], n))
+
+    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+        from scipy import stats
+
+        cover, n = plan[:2]
+        p = self.by_trial(cover)[..., chosen]
+        if self.size - self.trials > INVERTED:
+            return self.tallied(draws.generator.multinomial(int(n), p.swapaxes(1, 2)).swapaxes(1, 2), n)
+        counts = np.zeros(p.shape)
+        for k in range(p.shape[1]):
+            share = np.minimum(p[:, k] / np.maximum(p[:, k:].sum(axis=1), 1e-300), 1)
+            counts[:, k] = stats.binom.ppf(draws.uniform(self.trials), n - counts.sum(axis=1), share)
+        return self.tallied(counts, n)
+
+    def observed(self, data: Any, n: float) -> Outcomes:
+        """The number of each result, or the count of every category. Counts that sum to n are counts."""
+        given = np.ravel(data)
+        if given.size == self.size and given.dtype.kind in "iuf" and given.sum() == n:
+            counts = whole(given, n)
+        else:
+            results = whole(as_data(data, n, 1), self.size - 1)
+            counts = np.bincount(results.ravel().astype(int), minlength=self.size)
+        return self.tallied(counts[None, :, None], n)
+
+
+class Bernoulli(Categorical):
+    def __init__(self, setting: Setting, p: object) -> None:
+        super().__init__(setting, setting.field(p, "p"))
+        self.trials = self.size // 2
+
+    def read(self, theta: Array) -> Array:
+        p = super().read(theta)
+        return np.stack([1 - p, p], axis=1).reshape(-1, theta.shape[1])
+
+    def faults(self, values: Array) -> Iterator[Fault]:
+        low, high = values[1::2].min(axis=0), values[1::2].max(axis=0)
+        message = "p is {value} at {place}, outside [0, 1]. Check its formula, or shrink the domain."
+        yield Fault((low < -ROUNDING) | (high > 1 + ROUNDING), np.where(low < -ROUNDING, low, high), message)
+
+    def summarise(self, counts: Array, n: float) -> Array:
+        """The number of successes."""
+        return summary(counts[:, 1])(slice(None))
+
+    def observed(self, data: Any, n: float) -> Outcomes:
+        given = as_data(data, n, self.trials, "the number of successes")
+        wins = whole(given, n if len(given) == 1 else 1).sum(axis=0)
+        return self.tallied(np.stack([n - wins, wins], axis=1)[..., None], n)
+
+
+def whole(values: Array, most: float) -> Array:
+    """The user's data, if they are whole numbers from 0 to `most`."""
+    if (bad := (values != np.round(values)) | (values < 0) | (values > most)).any():
+        raise InputError(f"data must be whole numbers from 0 to {most:g} here, but holds {values[bad][0]:g}.")
+    return values

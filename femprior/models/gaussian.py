@@ -1,0 +1,204 @@
+"""Normal models. A complex one is the real one of twice the size, for √2·(Re y, Im y)."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.fields import Field
+from femprior.fields.derivative import gradient
+from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, all_finite, gram
+from femprior.models.outcomes import (
+    REACH,
+    Draws,
+    Outcomes,
+    Plan,
+    as_data,
+    exponential_family,
+    step,
+    summary,
+)
+
+# Directions in which the mean moves by less than this many standard deviations tell nothing.
+NO_SIGNAL = 1e-7
+
+
+class Normal(BoundModel):
+    """What all normal models share. The covariance is kept in B blocks of size b: d of 1, or one of d."""
+
+    def __init__(self, setting: Setting, mean: Field, spread: Field, kind: str) -> None:
+        super().__init__(setting)
+        self.mean_field, self.spread, self.kind = mean, spread, kind
+        self.full = kind == "covariance" and len(spread.shape) == 2
+        self.complex = any(
+            np.iscomplexobj(field(setting.samples)) for field in (mean, spread)[: 1 + self.full]
+        )
+        counts = int(np.prod(mean.shape)), spread.shape[0] if self.full else int(np.prod(spread.shape))
+        self.entries = max(counts)
+        if set(counts) - {1, self.entries} or (self.full and spread.shape != (self.entries,) * 2):
+            raise InputError(
+                f"mean has shape {mean.shape} and {kind} has shape {spread.shape}. For d observations give "
+                "d means, and one sigma, d of them, or a d × d covariance."
+            )
+        self.d = self.size = self.entries * (1 + self.complex)
+
+    def as_real(self, y: Array) -> Array:
+        return np.sqrt(2) * np.concatenate([y.real, y.imag]) if self.complex else y
+
+    def as_given(self, y: Array) -> Array:
+        return (y[: self.entries] + 1j * y[self.entries :]) / np.sqrt(2) if self.complex else y
+
+    def mean(self, theta: Array) -> Array:
+        m = theta.shape[1]
+        return self.as_real(np.broadcast_to(self.mean_field(theta).reshape(-1, m), (self.entries, m)))
+
+    def covariance(self, theta: Array) -> Array:
+        """The blocks (m, B, b, b). A negative sigma gives a negative variance."""
+        given, m = self.spread(theta), theta.shape[1]
+        if self.full:
+            c = np.moveaxis(given, -1, 0)
+            return (np.block([[c.real, -c.imag], [c.imag, c.real]]) if self.complex else c)[:, None]
+        given = np.broadcast_to(given.real.reshape(-1, m), (self.entries, m))
+        variances = given * np.abs(given) if self.kind == "sigma" else given
+        return np.tile(variances.T, 1 + self.complex)[..., None, None]
+
+    def covariance_faults(self, c: Array) -> Iterator[Fault]:
+        size = np.sqrt(np.abs(np.einsum("mkaa->mka", c)))
+        unit = np.nan_to_num(c / size[..., None] / size[..., None, :], posinf=2, neginf=-2)
+        skew = np.abs(unit - unit.swapaxes(2, 3)).max(axis=(1, 2, 3))
+        message = (
+            "covariance is not symmetric (Hermitian) at {place}, by {value}. Check its off-diagonal terms."
+        )
+        yield Fault(skew > ROUNDING, skew, message)
+        if self.full:
+            least = np.linalg.eigvalsh(unit)[:, 0, 0]
+            message = "covariance is not positive definite at {place} (scaled eigenvalue {value}). Check it."
+            yield Fault(least < -ROUNDING, least, message)
+        else:
+            least = c.min(axis=(1, 2, 3))
+            shown = -np.sqrt(np.abs(least)) if self.kind == "sigma" else least
+            yield Fault(
+                least < 0, shown, self.kind + " is negative at {place} ({value}). It must be positive."
+            )
+
+    def require_noise(self, theta: Array) -> None:
+        c = self.covariance(theta)
+        for fault in self.covariance_faults(c):
+            self.refuse(fault, theta)
+        message = f"{self.kind} is singular or not finite at {{place}}. Every observation needs some noise."
+        self.refuse(Fault(~all_finite(whitener(c).T), theta[0], message), theta)
+
+
+class FixedNoise(Normal):
+    """A mean that moves in noise that does not. `read` gives the mean in units of the noise."""
+
+    divisible = True
+
+    def __init__(self, setting: Setting, mean: Field, spread: Field, kind: str) -> None:
+        super().__init__(setting, mean, spread, kind)
+        with np.errstate(all="ignore"):
+            self.require_noise(setting.samples[:, :1])
+        self.whitener = whitener(self.covariance(setting.samples[:, :1]))[0]
+
+    def whiten(self, y: Array) -> Array:
+        return self.whitener[0] @ y if self.full else self.whitener[:, 0] * y
+
+    def read(self, theta: Array) -> Array:
+        return self.whiten(self.mean(theta))
+
+    def information(self, theta: Array) -> Array:
+        """F = ∇μᵀ C⁻¹ ∇μ."""
+        slopes = gradient(self.mean, theta, self.domain)
+        return gram(self.whiten(slopes))
+
+    def log_overlaps(self, thetas: Array, powers: Array) -> Array:
+        """½ |Σ w_t δ_t|² − ½ Σ w_t |δ_t|², with δ_t = μ_t − μ_0."""
+        means = np.array([self.finite(theta) for theta in thetas])
+        products, w = gram(means[1:] - means[0]), powers[:, 1:]
+        pairs = w[:, :, None] * w[:, None] - w[:, :, None] * np.eye(w.shape[1])
+        return np.tensordot(pairs, products) / 2
+
+    def confusion(self, first: Array, second: Array, n: float) -> Array:
+        """2Q(√n·|μ₁ − μ₂|/2)."""
+        return special.erfc(np.sqrt(n / 8 * ((self.finite(first) - self.finite(second)) ** 2).sum(axis=0)))
+
+    def signal(self, plan: Plan) -> tuple[Array, Array, Array]:
+        """A centre of the plan's means, a basis (r, d) of the space in which they differ, and z for each."""
+        means = self.finite(plan.cover)
+        centre = means.mean(axis=1, keepdims=True)
+        if plan.whole:
+            basis = np.eye(self.d)
+        else:
+            basis = np.linalg.svd(np.linalg.qr((means - centre).T, mode="r"), full_matrices=False)[2]
+            reach = np.abs(basis @ (means - centre)).max(axis=1)
+            moves = reach > max(NO_SIGNAL / np.sqrt(plan.n), 1e-13 * np.abs(means).max())
+            basis = basis[moves if moves.any() else [0]]
+        return centre, basis, np.sqrt(plan.n) * basis @ (means - centre)
+
+    def projected(self, z: Array, centre: Array, basis: Array, n: float) -> Outcomes:
+        """The outcomes z = √n·basis·(ȳ − centre), which are normal with unit covariance."""
+
+        def natural(theta: Array) -> tuple[Array, Array]:
+            eta = np.sqrt(n) * basis @ (self.finite(theta) - centre)
+            return eta, (eta**2).sum(axis=0) / 2
+
+        def data(rows: Array) -> Array:
+            y = centre + basis.T @ z[:, rows] / np.sqrt(n)
+            y = np.linalg.solve(self.whitener[0], y) if self.full else y / self.whitener[:, 0]
+            return summary(self.as_given(y))(slice(None))
+
+        log_weights = -((z**2).sum(axis=0) + len(z) * np.log(2 * np.pi)) / 2
+        return Outcomes(log_weights, exponential_family(z.T, natural), data)
+
+    def outcomes(self, plan: Plan) -> Outcomes | None:
+        centre, basis, means = self.signal(plan)
+        z = lattice_near(means, step(plan.level), plan.most)
+        if z is None:
+            return None
+        found = self.projected(z, centre, basis, plan.n)
+        return found._replace(log_weights=found.log_weights + len(z) * np.log(step(plan.level)))
+
+    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+        centre, basis, means = self.signal(plan)
+        z = means[:, chosen] + special.ndtri(draws.uniform(len(basis)))
+        return self.projected(z, centre, basis, plan.n)
+
+    def observed(self, data: Any, n: float) -> Outcomes:
+        y = as_data(data, n, self.entries, "their mean", complex if self.complex else float)
+        centre = self.whiten(self.as_real(y.mean(axis=0)[:, None]))
+        return self.projected(np.zeros((self.d, 1)), centre, np.eye(self.d), n)
+
+
+def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
+    """The points (r, count) of a cubic lattice within REACH of any of these, if there are at most `most`."""
+    from scipy.spatial import KDTree
+
+    r, reach = len(points), int(REACH / spacing) + 1
+    if (1.5 * reach) ** r > most:
+        return None
+    cells = np.round(points / spacing).astype(int)
+    low = cells.min(axis=1, keepdims=True) - reach
+    shape = cells.max(axis=1) + reach + 1 - low[:, 0]
+    if np.prod(shape, dtype=float) > 2.0**62:
+        return None
+    codes = np.unique(np.ravel_multi_index(tuple(cells - low), shape))
+    for axis in range(r):
+        codes = np.unique(codes[:, None] + np.prod(shape[axis + 1 :]) * np.arange(-reach, reach + 1))
+        if len(codes) > 2 * most:
+            return None
+    z = (np.array(np.unravel_index(codes, shape)) + low) * spacing
+    z = z[:, KDTree(points.T).query(z.T, eps=0.05, distance_upper_bound=1.05 * REACH)[0] < np.inf]
+    return z if z.shape[1] <= most else None
+
+
+def whitener(c: Array) -> Array:
+    """Matrices W with WᵀW = C⁻¹ for blocks (..., b, b); not finite where C is singular."""
+    with np.errstate(all="ignore"):
+        size = np.sqrt(np.einsum("...aa->...a", c))[..., None, :]
+        if c.shape[-1] == 1:
+            return 1 / size
+        values, vectors = np.linalg.eigh(np.nan_to_num(c / size / size.swapaxes(-1, -2)))
+        return vectors.swapaxes(-1, -2) / np.sqrt(np.where(values > 1e-15, values, 0))[..., None] / size

@@ -1,0 +1,248 @@
+"""A model given by its probability density for one real number."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.fields.derivative import gradient
+from femprior.models import tallies
+from femprior.models.base import NOT_REGULAR, ROUNDING, BoundModel, Fault, Setting, in_batches
+from femprior.models.counts import deficits, log_of_rest
+from femprior.models.data_axis import DataAxis, quartiles
+from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, log_or_zero, no_summary, summary
+from femprior.models.panels import Integral, Panels, covering, integrate
+
+# The tolerance of the quadrature's error estimate, which is pessimistic by a factor 10 at a kink and 1e6 if smooth.
+TOL = 1e-8
+# A panel with less mass than this is left out. A rare component above it can carry all the information.
+NO_MASS = 1e-22
+# Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if it has a moving
+# jump, and by about 215 if it has a moving edge of finite slope, whose information is infinite.
+REGULAR_RATIO = 236
+
+
+class Density(BoundModel):
+    """`pdf` takes points (1 + p, m) whose first row is the data. `read` gives its mass."""
+
+    size = 64
+
+    def __init__(self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float) -> None:
+        super().__init__(setting)
+        self.pdf, self.axis = pdf, DataAxis(low, high)
+        self.guides = setting.samples[:, :1]
+        found = quartiles(self.search(self.guides))
+        for guides in (setting.samples[:, :1], setting.samples, setting.samples):
+            y = self.axis.data(found)[0]
+            self.axis = self.axis.fitted(found)
+            self.landmarks = np.sort(self.axis.position(y), axis=0)
+            found, self.guides = quartiles(self.mass(guides)), guides
+        self.landmarks = found
+
+    def at(self, y: Array, theta: Array) -> Array:
+        """p(y|θ) for data (q, m) and points (p, m). Overflow in a far tail counts as 0: the mass is checked."""
+        points = np.empty((1 + len(theta), *y.shape))
+        points[0], points[1:] = y, theta[:, None]
+        with np.errstate(all="ignore"):
+            p = np.broadcast_to(np.real(self.pdf(points.reshape(len(points), -1))), y.size).reshape(y.shape)
+        return p if np.isfinite(p).all() else np.nan_to_num(p, posinf=0, neginf=0)
+
+    def along(self, u: Array, theta: Array) -> Array:
+        """The density per unit of u."""
+        y, stretch = self.axis.data(u)
+        return self.at(y, theta) * stretch
+
+    def guess(self, theta: Array) -> Panels:
+        """Panels around the mass at the nearest point where it has been found."""
+        a, b = ((x - self.guides[:, :1]) / self.setting.extent[:, None] for x in (theta, self.guides))
+        low, middle, high = self.landmarks[:, ((b**2).sum(axis=0) - 2 * a.T @ b).argmin(axis=1)]
+        return self.axis.around(middle, 0.6 * (high - low))
+
+    def weigh(self, theta: Array, panels: Panels) -> Integral:
+        """The mass of p, and that of its negative part."""
+
+        def parts(owners: Array, u: Array) -> Array:
+            p = self.along(u, theta[:, owners])
+            return np.array([p, np.maximum(-p, 0)])
+
+        return integrate(parts, panels, theta.shape[1], TOL, floor=TOL**1.5)
+
+    def require_mass(self, mass: Integral, theta: Array) -> None:
+        total, negative = mass.value
+        message = "pdf is negative for some data at {place} (with mass {value}). Check it, and its support."
+        self.refuse(Fault(negative > ROUNDING, -negative, message), theta)
+        message = (
+            "pdf has mass {value} at {place}, not 1. Check its constant factor, and give a support that holds "
+            "all of its mass; a tight one, if the density is a narrow peak far from 0."
+        )
+        self.refuse(Fault(~is_whole(mass), total, message), theta)
+
+    def search(self, theta: Array) -> Integral:
+        """The mass at one point, wherever it lies."""
+        for panels in self.axis.searches(theta):
+            mass = self.weigh(theta, panels)
+            if mass.value[0, 0] > 1 - ROUNDING:
+                break
+        self.require_mass(mass, theta)
+        return mass
+
+    def mass(self, theta: Array) -> Integral:
+        """The mass at each point, on panels that resolve it, or an InputError if it is not 1."""
+        mass = self.weigh(theta, self.guess(theta))
+        if (lost := np.flatnonzero(~is_whole(mass))).size:
+            parts = [mass.panels.select(~np.isin(mass.panels.owners, lost))]
+            for point in lost:
+                found = occupied(self.search(theta[:, [point]]))
+                parts.append(found._replace(owners=found.owners + point))
+            mass = self.weigh(theta, Panels.join(parts))
+        self.require_mass(mass, theta)
+        return mass
+
+    def read(self, theta: Array) -> Array:
+        return self.mass(theta).value[:1]
+
+    def validate(self) -> None:
+        """The search for the mass has done it. On the boundary a density may well degenerate."""
+
+    def defined(self, theta: Array) -> Array:
+        def whole(points: Array) -> Array:
+            return is_whole(self.weigh(points, self.guess(points)))
+
+        return self.domain.contains(theta) | in_batches(whole, theta, self.size)
+
+    def information(self, theta: Array) -> Array:
+        """F = ∫ ∇p∇pᵀ/p dy, with any error beyond the tolerance added."""
+        p, m = theta.shape
+        rows, columns = np.triu_indices(p)
+
+        def terms(owners: Array, u: Array) -> Array:
+            y, stretch = self.axis.data(u)
+            points = np.vstack([theta[:, owners], y])
+            density = self.at(y, points[:p])
+            slopes = gradient(lambda near: self.at(near[p:], near[:p]), points, self.domain, density)
+            slopes = slopes * np.where(density > 1e-290, np.sqrt(stretch / density), 0)
+            return slopes[rows] * slopes[columns]
+
+        floor = TOL**3 / (self.setting.extent[rows] * self.setting.extent[columns])[:, None]
+        found = integrate(terms, occupied(self.mass(theta)), m, TOL, floor=floor, crowd=64)
+        fisher = np.empty((p, p, m))
+        doubt = np.maximum(found.error - 16 * TOL * found.value, 0) * (rows == columns)[:, None]
+        fisher[rows, columns] = fisher[columns, rows] = found.value + doubt
+        return fisher
+
+    def signature(self, theta: Array) -> Array:
+        """Some moments of the distribution, and ∫p², which sees the shape of a narrow one."""
+        middle, width = np.median(self.landmarks), np.ptp(self.landmarks)
+
+        def moments(owners: Array, u: Array) -> Array:
+            p, z = self.along(u, theta[:, owners]), np.arctan((u - middle) / width)
+            return np.array([p * z, p * z**2, p * np.sin(7 * z), p * p * width])
+
+        found = integrate(moments, occupied(self.mass(theta)), theta.shape[1], TOL).value
+        return found + np.array(
+            [[100], [100], [100], [0]]
+        )  # the offset makes the quadrature's noise rounding
+
+    def require_regular(self) -> None:
+        """Over a short step 1 − ∫√(pq) must shrink with the step's square, as the Fisher information says."""
+        theta = self.setting.samples[:, :: len(self.setting.samples.T) // 16]
+        direction = self.setting.extent[:, None] * np.random.default_rng(0).standard_normal(theta.shape)
+        step = 1e-4 * direction
+        inside = self.domain.contains(theta + step)
+        theta, step = theta[:, inside], step[:, inside]
+
+        def distance(step: Array) -> Array:
+            return self.lost(np.array([theta, theta + step]), np.array([[0.5, 0.5]]), 1e-13)[0]
+
+        step = step * np.sqrt(1e-9 / np.clip(distance(step), 1e-9, 1e-3))
+        far, near = distance(step), distance(step / 16)
+        expected = np.einsum("im,ijm,jm->m", step, self.fisher(theta + step / 2), step) / 8
+        edge = (far > 1e-18) & ((far < REGULAR_RATIO * near) | (far > 1.001 * expected))
+        message = "The model is not regular: near {place} its density has an edge that moves with θ, "
+        self.refuse(Fault(edge, far, message + NOT_REGULAR), theta)
+        super().require_regular()
+
+    def lost(self, thetas: Array, powers: Array, tol: float) -> Array:
+        """1 − the overlaps (rows, m), on the panels of θ_0. What lies beyond them overlaps with nothing."""
+        count, rows, complex_powers = len(thetas), len(powers), np.iscomplexobj(powers)
+
+        def terms(owners: Array, u: Array) -> Array:
+            p = np.array([self.along(u, theta[:, owners]) for theta in thetas])
+            lost = deficits(p, powers)
+            return np.concatenate([p, lost.real, lost.imag] if complex_powers else [p, lost])
+
+        panels = self.mass(thetas[0]).panels
+        value, error, *_ = integrate(terms, panels, thetas.shape[-1], tol, floor=1e-24, crowd=64)
+        lost = value[count : count + rows] + (1j * value[count + rows :] if complex_powers else 0)
+        unseen = np.where(value[:count] < 1 - 10 * ROUNDING, 1 - value[:count], 0)
+        singular = powers[:, :1].real < 0  # these may diverge, so their error is counted upward
+        with np.errstate(invalid="ignore"):
+            lost = lost + powers @ unseen - np.where(singular, error[count : count + rows], 0)
+        return np.where(np.isnan(lost), -np.inf, lost)
+
+    def log_overlaps(self, thetas: Array, powers: Array) -> Array:
+        size = self.size * (len(thetas) + len(powers))
+        return log_of_rest(in_batches(lambda batch: self.lost(batch, powers, TOL / 10), thetas, size // 4))
+
+    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+        def least(pairs: Array) -> Array:
+            def terms(owners: Array, u: Array) -> Array:
+                return np.minimum(*(self.along(u, theta[:, owners]) for theta in pairs))[None]
+
+            return integrate(terms, self.mass(pairs[0]).panels, pairs.shape[-1], TOL, floor=TOL).value[0]
+
+        return in_batches(least, np.array([first, second]), self.size) if n == 1 else None
+
+    def discretised(self, plan: Plan) -> tuple[Array, Callable[[Array], Array]]:
+        """Quadrature nodes y (K,) that serve the whole plan, and the probabilities θ -> (K, m) they stand for."""
+        cover = plan.cover[:, :: plan.cover.shape[1] // 512 + 1]
+        owners, low, high = occupied(self.mass(cover), 1e-14)
+        width = np.ptp(self.landmarks, axis=0).min()
+        # Kinks and edges that move are everywhere, so only those of one point are followed all the way.
+        finest = np.clip(np.ptp(self.landmarks) / 128, width / (16 * plan.n), width / 4) * (owners > 0)
+        u, weights = covering(low, high, np.maximum(high - low, finest)).gauss(round(12 * 1.5**plan.level))
+        y, stretch = self.axis.data(u)
+
+        def probabilities(theta: Array) -> Array:
+            p = self.at(np.broadcast_to(y[:, None], (len(y), theta.shape[1])), theta)
+            p = np.maximum(p, 0) * (weights * stretch)[:, None]
+            return p / np.maximum(p.sum(axis=0), 1e-300)
+
+        return y, probabilities
+
+    def outcomes(self, plan: Plan) -> Outcomes | None:
+        y, probabilities = self.discretised(plan)
+        found = tallies.multinomial(probabilities, y, plan)
+        return found and found._replace(data=summary(y[None]) if plan.n == 1 else no_summary, exact=False)
+
+    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+        y, probabilities = self.discretised(plan)
+        counts = draws.generator.multinomial(int(plan.n), probabilities(plan.cover).T[chosen])
+        found = tallies.multinomial_outcomes(counts.astype(float), probabilities)
+        return found._replace(data=summary(y[None, counts.argmax(axis=1)]) if plan.n == 1 else no_summary)
+
+    def observed(self, data: Any, n: float) -> Outcomes:
+        y = as_data(data, n, 1)
+        if ((y < self.axis.low) | (y > self.axis.high)).any():
+            raise InputError(f"data must lie in the support ({self.axis.low:g}, {self.axis.high:g}).")
+
+        def total(theta: Array) -> Array:
+            return log_or_zero(self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)).sum(axis=0)
+
+        def likelihood(theta: Array) -> Callable[[Array], Array]:
+            table = in_batches(total, theta, len(y))[None]
+            return lambda rows: table[rows]
+
+        return Outcomes(np.zeros(1), likelihood, summary(y))
+
+
+def is_whole(mass: Integral) -> Array:
+    return (np.abs(mass.value[0] - 1) <= ROUNDING) & (mass.value[1] <= ROUNDING)
+
+
+def occupied(mass: Integral, least: float = NO_MASS) -> Panels:
+    """The panels that hold any mass."""
+    panels = mass.panels
+    return panels.select(np.abs(mass.series[0, 0]) * (panels.high - panels.low) > least)

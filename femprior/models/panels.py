@@ -1,0 +1,129 @@
+"""Adaptive quadrature of many one-dimensional integrals at once, each on panels of its own.
+
+SciPy's vectorised integrators share one partition among all integrands. Here every integral has its kinks and
+jumps in a different place.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from femprior.arrays import Array
+
+# The end nodes lie this share of a panel inside it: a jump on its edge is not seen, and any other is.
+INSET = 1e-6
+# Fifty halvings use up the digits of a float.
+DEEPEST = 50
+
+
+class Panels(NamedTuple):
+    """Intervals, each with the number of the integral it belongs to."""
+
+    owners: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def between(cls, edges: Array) -> "Panels":
+        """The panels between the edges (integrals, edges), which may be unsorted, repeated or NaN."""
+        edges = np.sort(edges, axis=1)
+        owners, index = np.nonzero(edges[:, 1:] > edges[:, :-1])
+        return cls(owners, edges[owners, index], edges[owners, index + 1])
+
+    @classmethod
+    def join(cls, parts: list["Panels"]) -> "Panels":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def select(self, chosen: Array) -> "Panels":
+        return Panels(self.owners[chosen], self.low[chosen], self.high[chosen])
+
+    def split(self, parts: int = 2) -> "Panels":
+        edges = np.linspace(self.low, self.high, parts + 1, axis=1)
+        return Panels(np.repeat(self.owners, parts), edges[:, :-1].ravel(), edges[:, 1:].ravel())
+
+    def at(self, unit: Array) -> Array:
+        """The points (q, panels) that stand for points (q,) of [0, 1]."""
+        return self.low + unit[:, None] * (self.high - self.low)
+
+    def gauss(self, count: int) -> tuple[Array, Array]:
+        """The nodes and weights of a Gauss rule on every panel, panel by panel."""
+        nodes, weights = legendre.leggauss(count)
+        return self.at((nodes + 1) / 2).T.ravel(), np.outer(self.high - self.low, weights / 2).ravel()
+
+
+class Integral(NamedTuple):
+    value: Array  # (components, integrals)
+    error: Array  # (components, integrals)
+    panels: Panels
+    series: Array  # (components, degree + 1, panels): the Legendre coefficients on each panel
+
+
+@cache
+def lobatto(count: int) -> tuple[Array, Array]:
+    """Lobatto's nodes on [0, 1], and the matrix that takes values there to Legendre coefficients."""
+    inner = legendre.Legendre.basis(count - 1).deriv().roots()
+    nodes = np.concatenate([[2 * INSET - 1], inner, [1 - 2 * INSET]])
+    return (nodes + 1) / 2, np.linalg.inv(legendre.legvander(nodes, count - 1))
+
+
+def roughness(series: Array) -> Array:
+    """How far a function may lie from its Legendre series (..., degree + 1, panels): the last two terms."""
+    return np.abs(series[..., -2:, :]).sum(axis=-2)
+
+
+def integrate(
+    f: Callable[[Array, Array], Array],
+    panels: Panels,
+    count: int,
+    tol: float,
+    *,
+    floor: Array | float = 0.0,
+    nodes: int = 21,
+    crowd: int = 256,
+) -> Integral:
+    """`count` integrals of f(owners (P,), x (nodes, P)) -> (components, nodes, P).
+
+    A panel is halved until its error is below tol·∫|f| + floor in every component. An integral with more
+    than `crowd` unfinished panels is noise, or beyond reach: it is left as it is, with its error.
+    """
+    unit, to_series = lobatto(nodes)
+    kept: list[tuple[Panels, Array]] = []
+    size: Array | float = 0.0
+    for depth in range(DEEPEST + 1):
+        values, width = f(panels.owners, panels.at(unit)), panels.high - panels.low
+        with np.errstate(invalid="ignore", over="ignore"):
+            series, sizes = to_series @ values, to_series[0] @ np.abs(values) * width
+            allowed = tol * (size + by_owner(sizes, panels.owners, count)) + floor
+            rough = (roughness(series) * width > allowed[:, panels.owners]).any(axis=0)
+        rough &= (np.bincount(panels.owners[rough], minlength=count) <= crowd)[panels.owners]
+        rough &= (depth < DEEPEST) & (width > 8 * np.spacing(np.abs(panels.low)))
+        kept.append((panels.select(~rough), series[..., ~rough]))
+        if not rough.any():
+            break
+        size = size + by_owner(sizes[:, ~rough], panels.owners[~rough], count)
+        panels = panels.select(rough).split()
+    panels, series = Panels.join([part for part, _ in kept]), np.concatenate([s for _, s in kept], axis=-1)
+    width = panels.high - panels.low
+    with np.errstate(invalid="ignore", over="ignore"):
+        value, error = (by_owner(v * width, panels.owners, count) for v in (series[:, 0], roughness(series)))
+    return Integral(value, error, panels, series)
+
+
+def by_owner(values: Array, owners: Array, count: int) -> Array:
+    """The sums (components, count) of values (components, panels)."""
+    return np.array([np.bincount(owners, row, count) for row in values], float)
+
+
+def covering(low: Array, high: Array, widths: Array) -> Panels:
+    """Panels over the union of the intervals (low, high), none wider than any interval it meets allows."""
+    starts, stops, x = [], [], low.min()
+    while (ahead := high > x).any():
+        low, high, widths = low[ahead], high[ahead], widths[ahead]
+        x = max(x, low.min())
+        starts.append(x)
+        x = max(np.maximum(low, x + widths).min(), np.nextafter(x, np.inf))
+        stops.append(x := min(x, high.max()))
+    return Panels(np.zeros(len(starts), int), np.array(starts), np.array(stops))

@@ -1,0 +1,236 @@
+"""Quantum states, with a measurement or with the information that bounds every measurement."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import Any, NoReturn
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.fields.derivative import gradient
+from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, all_finite, gram, in_batches
+from femprior.models.counts import Categorical, log_of_rest
+from femprior.models.faint import EMPTY, FAINT, NOISE, limits
+
+# The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
+MOST_COMPARED = 16
+
+
+class State(BoundModel):
+    """A state that may be measured in any way. It has no likelihood."""
+
+    classical = False
+    overlap_rounding = NOISE
+
+    def __init__(self, setting: Setting, field: Any) -> None:
+        super().__init__(setting)
+        self.field, self.size, self.d = field, int(np.prod(field.shape)), field.shape[0]
+
+    @abstractmethod
+    def roots(self, theta: Array) -> Array:
+        """Matrices A (m, d, rank) with ρ = AA†."""
+
+    def log_fidelity(self, first: Array, second: Array) -> Array:
+        """log tr|√ρ √σ|."""
+
+        def fidelity(pairs: Array) -> Array:
+            return trace_norm(self.roots(pairs[0]).conj().mT @ self.roots(pairs[1]))
+
+        return log_of_rest(1 - in_batches(fidelity, np.array([first, second]), self.size))
+
+    def log_overlaps(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            "A quantum state has no likelihood until it is measured. Give fp.models.quantum a measurement, or "
+            "use ziv_zakai, van_trees, gill_levit or bayes_risk, which cover every measurement."
+        )
+
+    outcomes = simulate = observed = log_overlaps
+
+
+class Ket(State):
+    def read(self, theta: Array) -> Array:
+        return self.field(theta).reshape(self.d, -1)
+
+    def faults(self, values: Array) -> Iterator[Fault]:
+        norm = np.sqrt(gram(values[None])[0, 0])
+        yield Fault(
+            np.abs(norm - 1) > ROUNDING, norm, "The ket has norm {value} at {place}, not 1. Normalise it."
+        )
+
+    def information(self, theta: Array) -> Array:
+        """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩.
+
+        The largest entry is kept real, since the phase of a ket may jump while the state does not.
+        """
+        p, psi = len(theta), self.checked(theta)
+
+        def phased(values: Array, pivot: Array) -> Array:
+            return values * np.sign(values[pivot.astype(int), np.arange(len(pivot))]).conj()
+
+        points = np.vstack([theta, np.abs(psi).argmax(axis=0)])
+        psi = phased(psi, points[p])
+        slopes = gradient(lambda near: phased(self.read(near[:p]), near[p]), points, self.domain, psi)
+        return 4 * gram(slopes - psi * (psi.conj() * slopes).sum(axis=1, keepdims=True))
+
+    def signature(self, theta: Array) -> Array:
+        """ρ applied to a fixed vector."""
+        psi = self.read(theta)
+        return psi * (np.exp(1j * np.arange(self.d) ** 2) @ psi.conj())
+
+    def roots(self, theta: Array) -> Array:
+        psi = self.finite(theta)
+        return (psi / np.linalg.norm(psi, axis=0)).T[..., None]
+
+    def expectations(self, operators: Array, values: Array) -> Array:
+        """⟨ψ|M_k|ψ⟩ (K, m) for operators (K, d, d), or (K, d, d, m)."""
+        applied = operators @ values if operators.ndim == 3 else np.einsum("kabm,bm->kam", operators, values)
+        return np.einsum("am,kam->km", values.conj(), applied).real
+
+
+class DensityMatrix(State):
+    def read(self, theta: Array) -> Array:
+        return self.field(theta)
+
+    def faults(self, values: Array) -> Iterator[Fault]:
+        yield from operator_faults(values[None], "The state")
+        trace = np.trace(values).real
+        yield Fault(
+            np.abs(trace - 1) > ROUNDING,
+            trace,
+            "The state has trace {value} at {place}, not 1. Normalise it.",
+        )
+
+    def information(self, theta: Array) -> Array:
+        """F_ij = Σ_ab 2 Re(⟨a|∂_iρ|b⟩⟨b|∂_jρ|a⟩) / (λ_a + λ_b), in the eigenvectors of ρ."""
+        rho = self.checked(theta)
+        values, vectors = np.linalg.eigh(np.moveaxis(np.nan_to_num(rho), -1, 0))
+        slopes = np.moveaxis(gradient(self.read, theta, self.domain, rho), -1, 1)
+        slopes, values = np.moveaxis(vectors.conj().mT @ slopes @ vectors, 1, -1), np.maximum(values.T, 0)
+        sums = values[:, None] + values
+        scaled = slopes * np.sqrt(2 / np.where(sums > NOISE, sums, EMPTY))
+        fisher = gram(scaled)
+        total, faint = np.einsum("i,iim->m", self.setting.extent**2, fisher), (values < FAINT).sum(axis=0)
+        for count in np.unique(faint[faint > 0]):
+            at = np.flatnonzero(faint == count)
+            weight = values[:count, at].sum(axis=0, keepdims=True)
+            slope = np.einsum("iaam->im", slopes[:, :count, :count][..., at]).real[:, None]
+            smallest = partial(self.smallest, count)
+            (replaced,), limit = limits(smallest, theta[:, at], self.setting, weight, slope, total[at])
+            if (at := at[replaced]).size:
+                scaled[:, :count, :count, at] = 0
+                fisher[..., at] = gram(scaled[..., at]) + limit[..., replaced]
+        return np.where(all_finite(rho), fisher, np.nan)
+
+    def smallest(self, count: int, theta: Array) -> Array:
+        """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""
+        return spectrum(np.moveaxis(np.nan_to_num(self.read(theta)), -1, 0))[None, :, :count].sum(axis=2)
+
+    def roots(self, theta: Array) -> Array:
+        values, vectors = np.linalg.eigh(np.moveaxis(self.finite(theta), -1, 0))
+        values = np.where(values > self.d * NOISE, values, 0)
+        roots = vectors * np.sqrt(values / values.sum(axis=1, keepdims=True))[:, None]
+        return roots[..., values.any(axis=0)]
+
+    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+        """1 − ½ tr|ρ^⊗n − σ^⊗n| (Helstrom)."""
+
+        def distance(pairs: Array) -> Array:
+            rho, sigma = (reduce(kron, [np.moveaxis(self.finite(theta), -1, 0)] * int(n)) for theta in pairs)
+            return np.abs(spectrum(rho - sigma)).sum(axis=1) / 2
+
+        if n > 1 and (
+            n * np.log2(self.d) > np.log2(MOST_COMPARED) or self.roots(self.setting.samples).shape[2] == 1
+        ):
+            return None
+        return 1 - in_batches(distance, np.array([first, second]), self.size ** int(n))
+
+    def expectations(self, operators: Array, values: Array) -> Array:
+        """tr(M_k ρ) (K, m) for operators (K, d, d), or (K, d, d, m)."""
+        if operators.ndim == 3:
+            return np.tensordot(operators.mT, values).real
+        return np.einsum("kabm,bam->km", operators, values).real
+
+
+class Measured(Categorical):
+    """Born's rule, p_k = tr(M_k ρ). An element given as a ket stands for its projector."""
+
+    def __init__(self, state: Ket | DensityMatrix, measurement: object) -> None:
+        self.state, self.field = state, state.setting.field(measurement, "measurement", real=False)
+        d, shape = state.d, self.field.shape
+        if shape[1:] not in [(d, d), (d, 1), (d,)]:
+            raise InputError(
+                f"measurement has shape {shape}. Give a list of {d} × {d} matrices, one per outcome."
+            )
+        first = state.setting.samples[:, :1]
+        self.fixed = None
+        if self.field.constant is not None:
+            self.require_povm(first)
+            self.fixed = self.operators(first)[..., 0]
+        super().__init__(state.setting, self.born)
+
+    def operators(self, theta: Array) -> Array:
+        given = self.field(theta)
+        given = given.reshape(len(given), self.state.d, -1, theta.shape[1])
+        return given if given.shape[2] > 1 else given * given.conj().swapaxes(1, 2)
+
+    def born(self, theta: Array) -> Array:
+        operators = self.operators(theta) if self.fixed is None else self.fixed
+        return self.state.expectations(operators, self.state.read(theta))
+
+    def require_povm(self, theta: Array) -> None:
+        operators = self.operators(theta)
+        gap = np.abs(operators.sum(axis=0) - np.eye(self.state.d)[..., None]).max(axis=(0, 1))
+        message = (
+            "measurement does not sum to the identity at {place}: it is off by {value}. List every outcome."
+        )
+        for fault in (
+            *operator_faults(operators, "An element of measurement"),
+            Fault(gap > ROUNDING, gap, message),
+        ):
+            self.state.refuse(fault, theta)
+
+    def checked(self, theta: Array) -> Array:
+        inside = self.domain.contains(
+            theta
+        )  # beyond Θ, all that counts is whether the result is a distribution
+        if inside.any():
+            self.state.checked(theta[:, inside])
+            if self.fixed is None:
+                self.require_povm(theta[:, inside])
+        return super().checked(theta)
+
+    def faults(self, values: Array) -> Iterator[Fault]:
+        return super().faults(values / values.sum(axis=0))
+
+
+def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
+    """How operators (K, d, d, m) fail to be Hermitian and positive."""
+    skew = np.abs(operators - operators.conj().swapaxes(1, 2)).max(axis=(0, 1, 2))
+    yield Fault(
+        skew > ROUNDING, skew, what + " is not Hermitian at {place}, by {value}. Check the conjugates."
+    )
+    least = spectrum(np.moveaxis(np.nan_to_num(operators), -1, 1))[..., 0].min(axis=0)
+    message = " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or shrink the domain."
+    yield Fault(least < -ROUNDING, least, what + message)
+
+
+def spectrum(a: Array) -> Array:
+    """The ascending eigenvalues of Hermitian matrices (..., d, d). For qubits a formula is 20 times quicker."""
+    if a.shape[-1] != 2:
+        return np.linalg.eigvalsh(a)
+    top, bottom = a[..., 0, 0].real, a[..., 1, 1].real
+    radius = np.hypot(top - bottom, 2 * np.abs(a[..., 1, 0]))
+    return np.stack([top + bottom - radius, top + bottom + radius], axis=-1) / 2
+
+
+def trace_norm(a: Array) -> Array:
+    if min(a.shape[1:]) == 1:
+        return np.linalg.norm(a, axis=(1, 2))
+    return np.linalg.svd(a, compute_uv=False).sum(axis=1)
+
+
+def kron(a: Array, b: Array) -> Array:
+    """The tensor products of matrices (m, ·, ·)."""
+    return np.einsum("mab,mcd->macbd", a, b).reshape(len(a), a.shape[1] * b.shape[1], -1)

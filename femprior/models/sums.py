@@ -1,0 +1,62 @@
+"""Independent experiments, observed together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.models.base import BoundModel
+from femprior.models.outcomes import Draws, Outcomes, Plan, combined, product
+
+
+class Sum(BoundModel):
+    """Information and the logarithms of overlaps add. The data are a tuple, with an entry for each part."""
+
+    def __init__(self, parts: Sequence[BoundModel]) -> None:
+        super().__init__(parts[0].setting)
+        self.parts = parts
+        self.size = sum(part.size for part in parts)
+        self.classical = all(part.classical for part in parts)
+        self.divisible = all(part.divisible for part in parts)
+        self.overlap_rounding = sum(part.overlap_rounding for part in parts)
+
+    def read(self, theta: Array) -> Array:
+        return np.vstack([part.checked(theta).reshape(-1, theta.shape[1]) for part in self.parts])
+
+    def defined(self, theta: Array) -> Array:
+        return np.all([part.defined(theta) for part in self.parts], axis=0)
+
+    def information(self, theta: Array) -> Array:
+        return np.sum([part.information(theta) for part in self.parts], axis=0)
+
+    def require_regular(self) -> None:
+        for part in self.parts:
+            part.require_regular()
+
+    def log_overlaps(self, thetas: Array, powers: Array) -> Array:
+        terms = np.array([part.log_overlaps(thetas, powers) for part in self.parts])
+        return np.where(
+            (terms == -np.inf).any(axis=0), -np.inf, np.where(terms == -np.inf, 0, terms).sum(axis=0)
+        )
+
+    def log_fidelity(self, first: Array, second: Array) -> Array:
+        return np.sum([part.log_fidelity(first, second) for part in self.parts], axis=0)
+
+    def outcomes(self, plan: Plan) -> Outcomes | None:
+        return product([part.outcomes for part in self.parts], plan, tuple)
+
+    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+        return side_by_side([part.simulate(plan, chosen, draws) for part in self.parts])
+
+    def observed(self, data: Any, n: float) -> Outcomes:
+        if not np.iterable(data) or len(data) != len(self.parts):
+            raise InputError(
+                f"data must be a tuple with an entry for each of the {len(self.parts)} models in the sum."
+            )
+        return side_by_side([part.observed(own, n) for part, own in zip(self.parts, data, strict=True)])
+
+
+def side_by_side(parts: Sequence[Outcomes]) -> Outcomes:
+    return combined(parts, len(parts[0].log_weights), lambda rows: [rows] * len(parts), tuple)
