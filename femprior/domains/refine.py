@@ -15,6 +15,11 @@ def local_edges(dimension: int) -> Array:
     return np.array(list(combinations(range(dimension + 1), 2)))
 
 
+def long_edges(lengths: Array) -> Array:
+    """Which edges (edges, cells) to halve for a cell of about half the diameter."""
+    return lengths > 0.55 * lengths.max(axis=0)
+
+
 class Edges:
     """The edges of a mesh. Every refinement returns the finer mesh and the parent of each of its cells."""
 
@@ -52,9 +57,8 @@ class Edges:
     def halve(self, cells: Array) -> tuple[Mesh, Array]:
         """Halve the diameter of some cells. Their short edges stay whole."""
         edges = self.of_cell[:, cells]
-        lengths = self.lengths[edges]
         chosen = np.zeros(len(self.lengths), bool)
-        chosen[edges[lengths > 0.55 * lengths.max(axis=0)]] = True
+        chosen[edges[long_edges(self.lengths[edges])]] = True
         return self.bisect(chosen)
 
     def grade(self, vertices: Array, ratio: float) -> tuple[Mesh, Array]:

@@ -41,6 +41,17 @@ class Form:
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns, self.space.size)
 
+    def dense(self) -> Array:
+        own, width = self.space.unknowns.T, self.space.size + 1
+        places = (own[:, :, None] * width + own[:, None]).ravel()
+        return np.bincount(places, self.dense_blocks().ravel(), width**2).reshape(width, width)[:-1, :-1]
+
+    def lowered(self, lower: Space) -> "Form":
+        """The same form on a space of lower order."""
+        values = lower.element.values(self.space.element.nodes)
+        blocks = self.blocks.reshape(*self.blocks.shape[:-2], -1) @ np.kron(values, values)
+        return Form(lower, blocks.reshape(*blocks.shape[:-1], lower.element.size, -1), self.factors)
+
 
 def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
     """The sparse sum of blocks (cells, b, b) on `unknowns` (b, cells), without those numbered `size`.
@@ -50,7 +61,9 @@ def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
     cells, b, _ = blocks.shape
     own = np.ascontiguousarray(unknowns.T, dtype=np.int32)
     starts = np.arange(cells * b + 1, dtype=np.int32)
-    rows = sparse.csr_array((blocks.ravel(), own.repeat(b, axis=0).ravel(), starts * b), (cells * b, size + 1))
+    rows = sparse.csr_array(
+        (blocks.ravel(), own.repeat(b, axis=0).ravel(), starts * b), (cells * b, size + 1)
+    )
     total = sparse.csc_array((np.ones(cells * b), own.ravel(), starts), (size + 1, cells * b)).tocsr() @ rows
     end = total.indptr[size]
     data, columns = total.data[:end], total.indices[:end]

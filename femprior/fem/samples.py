@@ -46,7 +46,9 @@ class Samples:
         self.mesh, self.rule = mesh, rule
         self.pieces = where if isinstance(where, Pieces) else None
         self.cells = where.cells if isinstance(where, Pieces) else where
-        self.reference = rule.points if self.pieces is None else barycentric(rule.points).T @ self.pieces.corners
+        self.reference = (
+            rule.points if self.pieces is None else barycentric(rule.points).T @ self.pieces.corners
+        )
         self.theta, self.inverse, self.volume = mesh.chart(self.reference, self.cells)
         own_inverse = self.inverse[:, :, 0]
         if self.pieces is not None:
@@ -75,6 +77,13 @@ class Samples:
     def shaped(self, values: Array) -> Array:
         """Values (..., q · c) at the `points`, as (..., q, c)."""
         return values.reshape(*values.shape[:-1], *self.theta.shape[1:])
+
+    def finite(self, values: Array) -> Array:
+        """The values (..., q, c), with a probe's replaced by the cell's first where it is not finite."""
+        if self.rule.probes and not np.isfinite(values[..., -self.rule.probes :, :].sum()):
+            inner = np.arange(values.shape[-2])[:, None] < values.shape[-2] - self.rule.probes
+            return np.where(inner | np.isfinite(values), values, values[..., :1, :])
+        return values
 
     def value(self, order: int, nodal: Array) -> Array:
         """The values (..., q, c) of functions with nodal values (..., b, all cells of the mesh)."""

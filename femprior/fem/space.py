@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 from skfem.assembly import Dofs
 
 from femprior.arrays import Array
@@ -47,3 +48,15 @@ class Space:
         position = np.empty(len(self.free), np.intp)
         position[self.dofs.ravel()] = np.arange(self.dofs.size)
         return np.divmod(position, self.mesh.size)
+
+    def embedding(self, lower: "Space") -> sparse.csr_array:
+        """The matrix that writes a function of a lower-order space on this mesh in this space's unknowns."""
+        local, cells = (index[self.free] for index in self.homes)
+        columns = lower.unknowns.T.astype(np.int32, order="C").take(cells, axis=0)
+        values = lower.element.values(self.element.nodes).round(14).take(local, axis=0)
+        held = columns == lower.size
+        values[held], columns[held] = 0, 0
+        starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
+        matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (self.size, lower.size))
+        matrix.eliminate_zeros()
+        return matrix

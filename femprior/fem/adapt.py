@@ -1,0 +1,177 @@
+"""The adaptive loop: solve, estimate, and then raise the order, halve cells, or add layers at corners."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import comb, log10
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import Edges
+from femprior.fem.corners import RATIO, Corners, find_corners, graded
+from femprior.fem.estimate import Estimate
+from femprior.fem.jumps import Coefficient, fitted
+from femprior.progress import report
+
+MAX_ORDER = {1: 16, 2: 12, 3: 8}  # that is chosen; higher ones cost more than refinement
+MAX_ENTRIES = 2 * 10**8  # in all cell matrices together; the solvers then need about 6 GB
+ADAPTIVE_ENTRIES = 4 * 10**7  # refinement stops here, or at a few times the first mesh
+FIRST_ENTRIES = {
+    1: 10**5,
+    2: 10**6,
+    3: 3 * 10**6,
+}  # the first order is lowered until the cell matrices fit this
+MAX_PASSES = 60
+AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a little off still succeeds
+LAYER_ORDER = 4  # below this order halving beats layers
+MAX_NEW_LAYERS, MAX_LAYERS = 10, 18  # the innermost cells stay well above rounding
+SLOW_DECAY = 0.2  # per order: a corner's cell that gains less than this is dominated by the singularity
+THINNEST = 1e-3  # a jump closer to a vertex is left to the quadrature: such thin cells would harm the solvers
+
+
+class Solution(Protocol):
+    """What a pass tells the loop."""
+
+    @property
+    def score(self) -> float:
+        """Higher is better; the best pass is returned if none converges."""
+
+    @property
+    def estimate(self) -> Estimate:
+        """Each cell's error as a share of the tolerance: the loop ends when they sum to at most 1."""
+
+    @property
+    def jumps(self) -> Array:
+        """The cells in which a coefficient was found to jump."""
+
+
+S = TypeVar("S", bound=Solution)
+
+
+def entries(cells: int, dimension: int, order: int) -> int:
+    """The number of entries in all cell matrices, which measures both memory and work."""
+    return cells * comb(order + dimension, dimension) ** 2
+
+
+def first_order(mesh: Mesh, tol: float) -> int:
+    """About the order at which a mesh fitted to the solution meets `tol`, or less on a large mesh."""
+    p, digits = mesh.dimension, -log10(tol)
+    order = min(round({1: 5 + digits, 2: 2 + 0.9 * digits, 3: 1.5 + 0.9 * digits}[p]), MAX_ORDER[p])
+    while order > 2 and entries(mesh.size, p, order) > FIRST_ENTRIES[p]:
+        order -= 1
+    return max(order, 2)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to make a pass's mesh and space.
+
+    The `base` mesh is only ever halved, so its cells stay fat. The `layers` at corners and the cuts along
+    `jumps`, both given per base cell, are laid over it afresh. Corners are those of the operator with the
+    constant `tensor`, and jumps those of `rough`.
+    """
+
+    base: Mesh
+    order: int
+    tensor: Array
+    rough: Coefficient
+    fixed_order: bool
+    layers: Array
+    jumps: Array
+
+    @classmethod
+    def first(cls, mesh: Mesh, order: int, tensor: Array, rough: Coefficient, *, fixed_order: bool) -> "Plan":
+        return cls(
+            mesh, order, tensor, rough, fixed_order, np.zeros(mesh.size, int), np.zeros(mesh.size, bool)
+        )
+
+    @cached_property
+    def corners(self) -> Corners:
+        return find_corners(self.base, self.tensor)
+
+    @cached_property
+    def built(self) -> tuple[Mesh, Array]:
+        """The mesh to solve on, and the base cell of each of its cells."""
+        mesh, parents = self.base, np.arange(self.base.size)
+        if self.layers.any():
+            layers = np.zeros(len(self.corners.exponents), int)
+            np.maximum.at(layers, mesh.cells.ravel(), np.tile(self.layers, len(mesh.cells)))
+            mesh, parents = graded(mesh, self.corners, layers * np.isfinite(self.corners.exponents))
+        if self.jumps.any():
+            mesh, last = fitted(self.rough, mesh, np.flatnonzero(self.jumps[parents]), THINNEST)
+            parents = parents[last]
+        return mesh, parents
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.built[0]
+
+    @cached_property
+    def exponents(self) -> Array:
+        """For each cell of `mesh`, the exponent of the strongest singular corner that it touches."""
+        return self.corners.touching(self.mesh)
+
+    @property
+    def entries(self) -> int:
+        return entries(self.mesh.size, self.mesh.dimension, self.order)
+
+    def improved(self, solution: Solution) -> "Plan":
+        """The plan that is predicted to meet the tolerance, or to come a good step closer."""
+        parents, errors, decay = self.built[1], solution.estimate.errors.copy(), solution.estimate.decay
+        jumps, layers = self.jumps.copy(), self.layers.copy()
+        jumps[parents[solution.jumps]] = True
+        errors[jumps[parents] & ~self.jumps[parents]] = 0  # first see what cutting along the jump achieves
+        layered = np.isfinite(self.exponents) & (decay > SLOW_DECAY) & (layers[parents] < MAX_LAYERS)
+        if self.order >= LAYER_ORDER and errors[layered].sum() > AIM / 2:
+            shrink = errors[layered] / _level(errors[layered], AIM / 2)
+            more = np.log(shrink.clip(1)) / (-2 * self.exponents[layered] * np.log(RATIO))
+            wanted = self.layers[parents[layered]] + np.ceil(more).astype(int).clip(max=MAX_NEW_LAYERS)
+            np.maximum.at(layers, parents[layered], wanted.clip(max=MAX_LAYERS))
+            errors[layered] = 0
+        plan = replace(self, layers=layers, jumps=jumps)
+        if errors.sum() <= AIM:
+            plan.__dict__["corners"] = self.corners
+            return plan
+        marked = errors > max(_level(errors, AIM), 1e-4 * errors.max())
+        growth = 1 + (2**self.base.dimension - 1) * 1.5 * marked.mean()
+        for order in range(self.order + 1, 0 if self.fixed_order else MAX_ORDER[self.base.dimension] + 1):
+            if entries(1, self.base.dimension, order) > 1.5 * growth * entries(
+                1, self.base.dimension, self.order
+            ):
+                break
+            if errors @ decay ** (order - self.order) <= AIM:
+                return replace(plan, order=order)
+        finer, old = Edges(self.base).halve(parents[marked])
+        # Where halving alone would take many passes, the order rises with it.
+        far = self.order < LAYER_ORDER and errors.sum() > 4**self.order and not self.fixed_order
+        return replace(plan, base=finer, order=self.order + far, layers=layers[old], jumps=jumps[old])
+
+
+def _level(errors: Array, total: float) -> float:
+    """The level at which the errors, each cut off there, sum to `total`."""
+    ordered = np.sort(errors)
+    return float(((total - (ordered.cumsum() - ordered)) / np.arange(len(errors), 0, -1)).max())
+
+
+def adapt(plan: Plan, solve: Callable[[Plan], S], limit: int = ADAPTIVE_ENTRIES) -> tuple[S, Plan]:
+    """The first solution that meets the tolerance or, when cell matrices pass `limit` entries, the best."""
+    limit = min(max(limit, 8 * plan.entries), MAX_ENTRIES)
+    best: tuple[S, Plan] | None = None
+    for _ in range(MAX_PASSES):
+        solution = solve(plan)
+        missed = solution.estimate.errors.sum()
+        if missed <= 1:
+            return solution, plan
+        if best is None or solution.score >= best[0].score:
+            best = solution, plan
+        report(
+            f"{plan.mesh.size:,} cells of order {plan.order} miss the tolerance {missed:.2g}-fold; refining"
+        )
+        plan = plan.improved(solution)
+        if plan.entries > limit:
+            break
+    assert best is not None
+    return best

@@ -1,0 +1,85 @@
+"""Corners and edges of the boundary at which solutions are singular, and layers of cells around them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import Edges, local_edges
+from femprior.domains.topology import distinct_columns
+
+RATIO = 0.25  # of one layer's thickness to the next; thinner layers need a higher order than they save
+REGULAR = 0.04  # an exponent this close to a whole number gives too weak a singularity to matter
+# Larger exponents are left to plain refinement: in 3-D, layers along many obtuse edges cost more.
+LARGEST_EXPONENT = {2: 2.0, 3: 0.9}
+
+
+@dataclass(frozen=True)
+class Corners:
+    """Near a corner (2-D) or an edge (3-D) of interior angle ω, a solution grows like r^(π/ω).
+
+    `exponents` holds π/ω for each vertex, infinite where nothing is singular. `hinges` (p − 1, m) lists
+    the vertices of the singular corners or edges.
+    """
+
+    exponents: Array
+    hinges: Array
+
+    def touching(self, mesh: Mesh) -> Array:
+        """The least exponent at a vertex of each cell, of this mesh or a refinement of it."""
+        return np.append(self.exponents, np.inf).take(mesh.cells, mode="clip").min(axis=0)
+
+
+def find_corners(mesh: Mesh, tensor: Array) -> Corners:
+    """The singular corners for the operator −Σ T_ab ∂_a ∂_b, in whose metric angles are measured."""
+    p, exponents = mesh.dimension, np.full(mesh.points.shape[1], np.inf)
+    if p == 1:
+        return Corners(exponents, np.empty((0, 0), int))
+    topology, outer = mesh.topology, np.zeros(len(exponents), bool)
+    outer[topology.facets[:, topology.boundary_facets()]] = True
+    # A hinge is what is left of a cell without one pair of vertices; its angle lies between their facets.
+    pairs = local_edges(p)
+    rest = np.array([[vertex for vertex in range(p + 1) if vertex not in pair] for pair in pairs])
+    pair, cells = outer[mesh.cells][rest].all(axis=1).nonzero()
+    middles = np.eye(p, p + 1, 1)[:, rest].mean(axis=2)
+    inverse = mesh.chart(middles[:, None, pair], cells)[1][:, :, 0]
+    normals = np.concatenate([-inverse.sum(axis=0, keepdims=True), inverse])
+    first, second = (normals[ends, :, np.arange(len(cells))] for ends in pairs[pair].T)
+    aa, ab, bb = (
+        ((a @ tensor) * b).sum(axis=1) for a, b in [(first, first), (first, second), (second, second)]
+    )
+    angles = np.arccos((-ab / np.sqrt(aa * bb)).clip(-1, 1))
+    hinges, index = distinct_columns(mesh.cells[rest[pair].T, cells])
+    power = np.pi / np.maximum(np.bincount(index, angles), 1e-9)
+    # A full turn is either a hinge inside the domain or the tip of a slit.
+    facet_without = np.argsort([p * (p + 1) // 2 - sum(facet) for facet in topology.elem.refdom.facets])
+    on_boundary = np.bincount(index, topology.outer[facet_without[pairs[pair].T], cells].any(axis=0)) > 0
+    singular = on_boundary & (power < LARGEST_EXPONENT[p]) & (np.abs(power - power.round()) > REGULAR)
+    for vertices in hinges[:, singular]:
+        np.minimum.at(exponents, vertices, power[singular])
+    return Corners(exponents, hinges[:, singular])
+
+
+def graded(mesh: Mesh, corners: Corners, layers: Array) -> tuple[Mesh, Array]:
+    """The mesh with so many layers at each singular vertex, and the parent of each cell."""
+    singular, parents = np.isfinite(corners.exponents), np.arange(mesh.size)
+    edges = Edges(mesh)
+    # An edge between two singular vertices can be graded from neither end until it is halved.
+    chords = singular[edges.ends].all(axis=0) & (layers[edges.ends] > 0).any(axis=0)
+    if len(corners.hinges) == 2:
+        key = np.array([len(singular), 1])
+        chords &= ~np.isin(key @ edges.ends, key @ corners.hinges)
+    if chords.any():
+        mesh, parents = edges.cut(np.flatnonzero(chords))
+    singular, layers = (
+        np.append(singular, False),
+        np.append(layers, 0),
+    )  # the last stands for all new vertices
+    for layer in range(layers.max()):
+        edges = edges if edges.mesh is mesh else Edges(mesh)
+        active = layers.take(edges.ends, mode="clip") > layer
+        chosen = np.flatnonzero((active & ~singular.take(edges.ends[::-1], mode="clip")).any(axis=0))
+        mesh, last = edges.cut(chosen, np.where(active[0, chosen], RATIO, 1 - RATIO))
+        parents = parents[last]
+    return mesh, parents

@@ -1,0 +1,94 @@
+"""Raviart-Thomas fields: piecewise polynomials whose normal flux is continuous, and zero on the boundary."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import basix
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh, invert
+from femprior.fem.element import CELLS, lagrange
+from femprior.fem.samples import Samples
+from femprior.fem.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class RaviartThomas:
+    """`nodal` (1 + p, nodes, b) holds each basis field's divergence and components at the Lagrange nodes.
+
+    The basis lists the fluxes through each facet, in scikit-fem's order of facets, and then the interior.
+    """
+
+    nodal: Array
+    facet_dofs: int
+    interior_dofs: int
+
+    @property
+    def size(self) -> int:
+        return self.nodal.shape[2]
+
+
+@cache
+def raviart_thomas(dimension: int, order: int) -> RaviartThomas:
+    """The element whose divergence has degree order − 1."""
+    scalar, cell = lagrange(dimension, order), CELLS[dimension]
+    if dimension == 1:
+        return RaviartThomas(scalar.tabulate(scalar.nodes)[::-1], 1, order - 1)
+    element = basix.create_element(basix.ElementFamily.RT, cell, order, basix.LagrangeVariant.legendre)
+    dofs = dict(zip(map(tuple, basix.topology(cell)[-2]), element.entity_dofs[-2], strict=True))
+    facets, interior = [dofs[tuple(facet)] for facet in scalar.refdom.facets], element.entity_dofs[-1][0]
+    table = element.tabulate(1, np.ascontiguousarray(scalar.nodes.T))[:, :, [*np.ravel(facets), *interior]]
+    nodal = np.concatenate([np.einsum("anba->nb", table[1:])[None], table[0].transpose(2, 0, 1)])
+    return RaviartThomas(nodal, len(facets[0]), len(interior))
+
+
+class FluxSpace(Space):
+    """Fields with no flux through the boundary, nor through the facets of the cells in the mask `closed`.
+
+    The Piola map keeps the flux exact on curved cells too.
+    """
+
+    def __init__(self, mesh: Mesh, order: int, closed: Array | None = None) -> None:
+        self.mesh, self.order = mesh, order
+        self.flux = raviart_thomas(mesh.dimension, order)
+        self.element = self.flux  # type: ignore[assignment]
+        facets, each, inner = mesh.topology.t2f, self.flux.facet_dofs, self.flux.interior_dofs
+        is_open = np.bincount(facets.ravel()) == 2
+        if closed is not None:
+            is_open[facets[:, closed]] = False
+        shared = each * int(is_open.sum())
+        self.size = shared + inner * mesh.size
+        first = each * (is_open.cumsum() - 1)[facets][:, None]
+        on_facets = np.where(is_open[facets][:, None], first + np.arange(each)[:, None], self.size)
+        inside = shared + np.arange(inner * mesh.size).reshape(mesh.size, inner).T
+        self.unknowns = np.vstack([on_facets.reshape(-1, mesh.size), inside])
+
+    def table(self, samples: Samples) -> Array:
+        """The basis fields' reference divergence and components (1 + p, q, b) in whole cells."""
+        return samples.rule.table(self.order)[0] @ self.flux.nodal
+
+    def field(self, x: Array) -> "Flux":
+        """The k fields with unknowns x (size, k)."""
+        own = np.stack([self.gather(column) for column in x.T])
+        return Flux(self.order, self.flux.nodal @ own[:, None])
+
+
+@dataclass(frozen=True, eq=False)
+class Flux:
+    """k fields, by their reference divergence and components (k, 1 + p, nodes, cells) at the nodes."""
+
+    order: int
+    nodal: Array
+
+    def __call__(self, samples: Samples) -> tuple[Array, Array]:
+        """The divergences (k, q, c) and the fields (k, p, q, c)."""
+        reference = samples.value(self.order, self.nodal)
+        scale, matrix = piola(samples)
+        return scale * reference[:, 0], np.einsum("abqc,kbqc->kaqc", matrix, reference[:, 1:])
+
+
+def piola(samples: Samples) -> tuple[Array, Array]:
+    """1/det J (q, c) and J/det J (p, p, q, c): they take a reference divergence and field to those on Θ."""
+    jacobian, scale = invert(samples.inverse)
+    return scale, jacobian * scale

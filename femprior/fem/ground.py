@@ -1,0 +1,45 @@
+"""The ground state of an assembled energy, by whichever eigensolver suits its size."""
+
+from dataclasses import replace
+
+from femprior.arrays import Array
+from femprior.fem.assembly import Form
+from femprior.fem.eigen import DENSE_SIZE, State, arpack, dense
+from femprior.fem.space import Space
+
+# Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and where that gets too big.
+CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
+LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
+MULTIGRID_ORDER = {1: 0, 2: 3, 3: 8}  # above this its smoother is too weak to pay
+STEPS, PATIENT_STEPS = 60, 600  # of LOBPCG, with and without a factorisation to fall back on
+
+
+def shared_unknowns(space: Space) -> int:
+    return space.size - space.mesh.size * space.element.interior_dofs
+
+
+def ground_state(energy: Form, mass: Form, lows: Array, tol: float, solver: str = "auto") -> State:
+    """The lowest state, mostly positive, with its eigenvalue good to the relative `tol`.
+
+    `lows` is the least potential in each cell. The solver "direct" rules out multigrid, for operators
+    that are not elliptic, and "arpack" also rules out the dense solver.
+    """
+    state = _lowest(energy, mass, lows, tol, solver)
+    return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
+
+
+def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str) -> State:
+    space = energy.space
+    p, shared = space.mesh.dimension, shared_unknowns(space)
+    if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
+        return dense(energy, mass)
+    factorable = shared <= LARGEST_FACTOR[p]
+    quicker = shared > CHEAP_FACTOR[p] and space.order <= MULTIGRID_ORDER[p]
+    wanted = quicker if solver == "auto" and factorable else solver != "arpack" and not factorable
+    if wanted and space.free[: space.mesh.points.shape[1]].any():
+        from femprior.fem.multilevel import multilevel  # pyamg is slow to import
+
+        state = multilevel(energy, mass, lows, tol, STEPS if factorable else PATIENT_STEPS)
+        if state.converged or not factorable:
+            return state
+    return arpack(energy, mass, tol)

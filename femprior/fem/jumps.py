@@ -1,0 +1,106 @@
+"""Finding where a coefficient jumps, and cutting cells there."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.refine import Edges, local_edges, refine, split
+from femprior.fem.samples import Pieces
+
+Coefficient = Callable[[Array, Array], Array]
+"""From θ (p, m) and its root cells (m,) to values (m,), which may be infinite or NaN on the boundary."""
+
+SECTIONS = 16  # a search keeps one of so many parts of a segment, ...
+ROUNDS = 11  # ... so often, which ends at 6e-14 of its length
+END = 1e-11  # a jump this close to the end of a segment lies on its vertex
+INSET = 1e-12  # segments are searched this far inside their cell, in case they run along a jump
+NOISE = 1e-7  # a smaller relative step is taken for the noise of numerical derivatives
+SURVEY_CELLS = (128, 4096)  # the least and the most cells searched to tell whether there is any jump
+
+
+def crossings(f: Coefficient, mesh: Mesh, start: Array, stop: Array, roots: Array) -> Array:
+    """The fraction of each flat segment (p, m) at which f jumps; NaN where it does not.
+
+    A jump is a step between neighbouring samples that keeps its size as they close in.
+    """
+    fractions = np.full(len(roots), np.nan)
+    alive, low, width = np.arange(len(roots)), np.full(len(roots), END), 1 - 2 * END
+    previous = np.zeros(len(roots))
+    for _ in range(ROUNDS):
+        if not len(alive):
+            return fractions
+        width /= SECTIONS
+        t = low + width * np.arange(SECTIONS + 1)[:, None]
+        flat = start[:, None, alive] + t * (stop - start)[:, None, alive]
+        own = np.tile(roots[alive], len(t))
+        with np.errstate(all="ignore"):
+            values = f(mesh.place(flat.reshape(len(flat), -1), own), own).reshape(t.shape)
+            steps = values[1:] - values[:-1]
+            steps = np.abs(steps - np.sort(steps, axis=0)[SECTIONS // 2])
+        steps[~np.isfinite(steps)] = 0
+        part, size = steps.argmax(axis=0), steps.max(axis=0)
+        kept = (size > previous / 2) & (size > NOISE * np.abs(values[part, np.arange(len(alive))]))
+        alive, low, previous = alive[kept], (low + width * part)[kept], size[kept]
+    inner = (low > 2 * END) & (low < 1 - 2 * END)
+    fractions[alive[inner]] = low[inner] + width / 2
+    return fractions
+
+
+def edge_crossings(f: Coefficient, mesh: Mesh, pieces: Pieces) -> Array:
+    """The `crossings` (edges, pieces) on each piece's own edges."""
+    corners = flat_corners(mesh, pieces)
+    corners += INSET * (corners.mean(axis=1, keepdims=True) - corners)
+    start, stop = (corners[:, ends].reshape(len(corners), -1) for ends in local_edges(mesh.dimension).T)
+    roots = np.resize(mesh.roots[pieces.cells], start.shape[1])
+    return crossings(f, mesh, start, stop, roots).reshape(-1, len(pieces.cells))
+
+
+def flat_corners(mesh: Mesh, pieces: Pieces) -> Array:
+    """The corners (p, p + 1, m) of pieces, in the mesh's flat coordinates."""
+    return np.einsum("avm,vwm->awm", mesh.points[:, mesh.cells[:, pieces.cells]], barycentric(pieces.corners))
+
+
+def cut_pieces(pieces: Pieces, fractions: Array, ranks: Array | None = None) -> tuple[Pieces, Array]:
+    """Cut pieces where `fractions` (edges, m) of their edges is a number, highest rank first; and the parents."""
+    p, _, m = pieces.corners.shape
+    edge, owner = np.isfinite(fractions).nonzero()
+    if ranks is not None:
+        order = ranks[edge, owner].argsort(kind="stable")
+        edge, owner = edge[order], owner[order]
+    start, stop = (pieces.corners[:, ends, owner] for ends in local_edges(p)[edge].T)
+    points = np.hstack([pieces.corners.reshape(p, -1), start + fractions[edge, owner] * (stop - start)])
+    new_vertices = np.zeros(fractions.shape, np.intp)
+    new_vertices[edge, owner] = (p + 1) * m + np.arange(len(edge))
+    cells, parents = split(np.arange((p + 1) * m).reshape(p + 1, m), new_vertices)
+    return Pieces(pieces.cells[parents], points[:, cells]), parents
+
+
+def fitted(f: Coefficient, mesh: Mesh, cells: Array, thinnest: float) -> tuple[Mesh, Array]:
+    """The mesh with the edges of some cells cut where f jumps, if not within `thinnest` of an end; and the parents."""
+    edges = Edges(mesh)
+    found = edge_crossings(f, mesh, Pieces.whole(mesh.dimension, cells))
+    clear = np.abs(found - 0.5) < 0.5 - thinnest
+    chosen, first = np.unique(edges.of_cell[:, cells][clear], return_index=True)
+    return edges.cut(chosen, found[clear][first])
+
+
+def has_jumps(f: Coefficient, mesh: Mesh) -> bool:
+    """Whether f is seen to jump, inside cells or from one cell to the next."""
+    while mesh.size < SURVEY_CELLS[0]:
+        mesh = refine(mesh)
+    p, topology = mesh.dimension, mesh.topology
+    some = np.arange(0, mesh.size, -(-mesh.size // SURVEY_CELLS[1]))
+    if np.isfinite(edge_crossings(f, mesh, Pieces.whole(p, some))).any():
+        return True
+    # Any point of a facet will do that is unlikely to be special; neighbours list its vertices alike.
+    shares = np.sqrt(np.arange(2, p + 2)) / np.sqrt(np.arange(2, p + 2)).sum()
+    weights = np.full((p + 1, p + 1), NOISE**1.5)
+    weights[topology.elem.refdom.facets, np.arange(p + 1)[:, None]] = shares * (1 - NOISE**1.5)
+    theta = mesh.chart(weights[1:])[0].reshape(p, -1)
+    values, facets = f(theta, np.tile(mesh.roots, p + 1)), topology.t2f.ravel()
+    one_side = np.empty(topology.nfacets)
+    one_side[facets] = values
+    with np.errstate(invalid="ignore"):
+        return bool((np.abs(values - one_side[facets]) > 10 * NOISE * np.median(np.abs(values))).any())

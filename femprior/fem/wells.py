@@ -1,0 +1,94 @@
+"""Refining a mesh where the potential V of −Σ T_ab ∂_a ∂_b + V has wells, before anything is solved.
+
+A coarse mesh can settle in the wrong well, and its error estimate would never know. So every cell that
+could hold the ground state is refined until it could show it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from math import factorial
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import Edges
+from femprior.fem.element import Rule, lattice
+from femprior.fem.samples import Samples, batches
+
+FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}  # spread over Θ; a well that none of them feels is not found
+LEAST_STEPS = 3  # of the lattice in a cell
+# A cell is too coarse where V varies by more than UNEVEN times its stiffness, and the state's height over
+# the bottom is more than DEEP times that. In a quadratic well this leaves cells 2 to 4 widths across.
+UNEVEN, DEEP = 4.0, 0.6
+TAILS = 6.0  # times its height over the bottom, up to which potential the state's tails are followed
+MAX_ROUNDS = 60
+
+Coefficients = Callable[[Samples], tuple[Array, Array]]
+"""V (q, c) at the samples, and the mean (p, p, c) of T in each cell, in reference coordinates."""
+
+
+@dataclass(frozen=True)
+class Relief:
+    """Per cell: the least sampled V, a cautious guess at the least V, V's range, and the stiffness."""
+
+    low: Array
+    bottom: Array
+    spread: Array
+    stiffness: Array
+
+    def hiding(self, energy: float) -> Array:
+        """The cells that could hold a state below this energy that is too narrow for them."""
+        room = np.minimum(energy - self.bottom, self.spread)
+        return room > 2 * UNEVEN * self.stiffness
+
+
+def stiffness(tensor: Array) -> Array:
+    """Σ ∇λᵀ T ∇λ over a cell's barycentric coordinates λ: the energy scale of a state of the cell's size."""
+    return np.trace(tensor) + tensor.sum(axis=(0, 1))
+
+
+def heights(potential: Array, dimension: int) -> Array:
+    """`low`, `bottom` and `spread` from samples (q, c). V may go on falling as it does among the lowest."""
+    low, high = potential.min(axis=0), potential.max(axis=0)
+    rank = min(dimension + 1, len(potential) - 1)
+    nearby = np.partition(potential, rank, axis=0)[rank]
+    return np.array([low, np.maximum(low - 2 * (nearby - low), 0), high - low])
+
+
+@cache
+def _survey_rule(dimension: int, steps: int) -> Rule:
+    points = lattice(dimension, steps)
+    inner = (points > 0).all(axis=0) & (points.sum(axis=0) < 1 - 0.5 / steps)
+    centre = np.full((dimension, 1), 1 / (dimension + 1) + 0.01)
+    points = np.hstack([centre, points[:, inner], points[:, ~inner]])
+    return Rule(
+        points, np.full(points.shape[1], 1 / points.shape[1] / factorial(dimension)), int((~inner).sum())
+    )
+
+
+def follow_wells(mesh: Mesh, coefficients: Coefficients, max_cells: int) -> Mesh:
+    """Halve cells until those near the lowest wells are about as wide as the state there."""
+    p = mesh.dimension
+    steps = round((factorial(p) * FIRST_SAMPLES[p] / mesh.size) ** (1 / p))
+    table, fresh = np.empty((4, mesh.size)), np.arange(mesh.size)
+    for _ in range(MAX_ROUNDS):
+        steps = max(1 << max(steps, 1).bit_length() - 1, LEAST_STEPS)
+        for samples in batches(mesh, _survey_rule(p, steps), fresh):
+            potential, tensor = coefficients(samples)
+            table[:3, samples.cells], table[3, samples.cells] = heights(potential, p), stiffness(tensor)
+        low, bottom, spread, stiff = table
+        # The first term is exact for a quadratic well at a vertex; the second keeps the guess from below.
+        energy = (low + 0.35 * np.sqrt(spread * stiff) + 0.02 * stiff).min()
+        height = energy - low.min()
+        coarse = (bottom < energy + TAILS * height) & (spread > UNEVEN * stiff)
+        coarse &= np.maximum(height, np.minimum(energy - bottom, spread) / 4) > DEEP * stiff
+        if not coarse.any():
+            break
+        finer, parents = Edges(mesh).halve(coarse)
+        if finer.size > max_cells:
+            break
+        mesh, table, steps = finer, table[:, parents], steps // 2
+        fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
+    return mesh
