@@ -1,0 +1,110 @@
+"""The curved cells of a mesh file."""
+
+from functools import cached_property
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.grid import Grid
+from femprior.domains.locate import Finder, into_simplex
+from femprior.domains.mesh import adjugate, barycentric
+from femprior.domains.polynomial import Charts, Piecewise, controls, lattice
+
+MAX_DEGREE = 12  # of the map on a simplex: triangles of order 12, hexahedra of order 6
+NEWTON_STEPS = 60  # five are usual; where a corner is flattened each step only halves the error
+STALLED = 1e-3  # a step this much shorter than the miss has run into the side of the cell
+HULL_MARGIN = 1e-6  # of a cell's box: room for points that rounding put just outside
+
+
+class PolynomialWarp:
+    """x + u(x), where u is a polynomial on each curved root cell and zero on the others.
+
+    `bent` says which roots are curved. For those, `corners` is (p, p + 1, cells) and `shifts` (cells, p, b)
+    holds u on the lattice.
+    """
+
+    def __init__(self, bent: Array, corners: Array, shifts: Array, degree: int) -> None:
+        self.bent, self.slots = bent, bent.cumsum(dtype=np.int32) - 1
+        self.shift = Piecewise(Charts(corners), shifts, degree)
+
+    def curved(self, roots: Array) -> Array:
+        return self.bent[roots]
+
+    def forward(self, flat: Array, roots: Array) -> tuple[Array, Array]:
+        bent = self.bent[roots]
+        if bent.all():
+            return self._forward(flat, self.slots[roots])
+        unit, jacobian = flat.copy(), np.repeat(np.eye(len(flat))[:, :, None], len(roots), axis=2)
+        unit[:, bent], jacobian[:, :, bent] = self._forward(flat[:, bent], self.slots[roots[bent]])
+        return unit, jacobian
+
+    def backward(self, unit: Array, slack: float) -> Array:
+        flat = unit.copy()
+
+        def holds(points: Array, slots: Array) -> Array:
+            low, high = self.hulls[:, :, slots]
+            target = unit[:, points]
+            found = ((target >= low - slack) & (target <= high + slack)).all(axis=0)
+            guess, miss = self._newton(target[:, found], slots[found], slack)
+            found[found] = hit = miss <= 4 * slack
+            flat[:, points[found]] = guess[:, hit]
+            return found
+
+        rest = np.flatnonzero(self._grid.search(unit, holds) < 0)
+        flat[:, rest[self._finder(unit[:, rest])[0] >= 0]] = np.nan  # a curved cell has moved away from here
+        return flat
+
+    def restore(self, unit: Array, roots: Array, slack: float) -> Array:
+        """The flat points for images that are known to lie in these root cells."""
+        flat, bent = unit.copy(), self.bent[roots]
+        flat[:, bent] = self._newton(unit[:, bent], self.slots[roots[bent]], slack)[0]
+        return flat
+
+    @cached_property
+    def hulls(self) -> Array:
+        """The low and high ends (2, p, cells) of a box around each curved cell."""
+        p, degree = self.shift.dimension, self.shift.degree
+        nodes = self.shift.charts.corners.transpose(2, 0, 1) @ barycentric(lattice(p, degree))
+        net = nodes + controls(self.shift.values, p, degree)
+        low, high = net.min(axis=2).T, net.max(axis=2).T
+        return np.array([low - HULL_MARGIN * (high - low), high + HULL_MARGIN * (high - low)])
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid(*self.hulls)
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.shift.charts.corners, 0.0)
+
+    def _forward(self, flat: Array, slots: Array) -> tuple[Array, Array]:
+        shift = self.shift(flat, slots, slopes=True)
+        return flat + shift[:, 0], shift[:, 1:] + np.eye(len(flat))[:, :, None]
+
+    def _into_cells(self, flat: Array, slots: Array) -> Array:
+        charts = self.shift.charts
+        offset = flat.T - charts.start.take(slots, axis=0)
+        reference = np.einsum("mab,mb->am", charts.inverse.take(slots, axis=0), offset)
+        out = np.flatnonzero(barycentric(reference).min(axis=0) < 0)
+        weights = barycentric(into_simplex(reference[:, out]))
+        flat[:, out] = np.einsum("akm,km->am", charts.corners[:, :, slots[out]], weights)
+        return flat
+
+    def _newton(self, unit: Array, slots: Array, slack: float) -> tuple[Array, Array]:
+        """The points of these cells whose images come nearest to `unit`, and by how much they miss."""
+        flat, miss = self._into_cells(unit.copy(), slots), np.zeros(len(slots))
+        todo = np.arange(len(slots))
+        for _ in range(NEWTON_STEPS):
+            old = flat[:, todo]
+            image, jacobian = self._forward(old, slots[todo])
+            residual = unit[:, todo] - image
+            miss[todo] = np.abs(residual).max(axis=0)
+            inverse, determinant = adjugate(jacobian)
+            step = np.einsum("abm,bm->am", inverse, residual) / np.maximum(determinant, slack)
+            new = self._into_cells(old + step, slots[todo])
+            going = (miss[todo] > slack / 4) & (np.abs(new - old).max(axis=0) > STALLED * miss[todo])
+            todo = todo[going]
+            flat[:, todo] = new[:, going]
+            if not todo.size:
+                break
+        return flat, miss

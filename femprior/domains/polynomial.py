@@ -1,0 +1,89 @@
+"""Polynomials on the cells of a straight mesh, in Bernstein's basis."""
+
+from functools import cache
+from itertools import product
+from math import factorial, prod
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import barycentric, invert
+
+BATCH = 2**14  # points evaluated at once: their arrays stay in the memory cache
+
+
+@cache
+def exponents(dimension: int, degree: int) -> Array:
+    """The powers (p + 1, b) of the barycentric weights in each term. At degree 1 they are the identity."""
+    powers = product(range(degree, -1, -1), repeat=dimension + 1)
+    return np.array([term for term in powers if sum(term) == degree]).T
+
+
+def lattice(dimension: int, degree: int) -> Array:
+    """The evenly spaced points (p, b) of the reference simplex whose values fix a polynomial."""
+    return exponents(dimension, degree)[1:] / degree
+
+
+def bernstein(weights: Array, degree: int) -> Array:
+    """The terms degree!/α! · λ^α (b, ...) at barycentric weights λ (p + 1, ...)."""
+    if degree == 1:
+        return weights
+    powers = exponents(len(weights) - 1, degree)
+    table = np.ones((degree + 1, *weights.shape))
+    for power in range(degree):
+        table[power + 1] = table[power] * weights
+    terms = prod(table[row, axis] for axis, row in enumerate(powers))
+    counts = [factorial(degree) / prod(map(factorial, term)) for term in powers.T]
+    return np.einsum("b,b...->b...", counts, terms)
+
+
+def controls(values: Array, dimension: int, degree: int) -> Array:
+    """Bernstein coefficients (..., b) from values (..., b) on the lattice. They enclose the polynomial."""
+    return values @ np.linalg.inv(bernstein(barycentric(lattice(dimension, degree)), degree))
+
+
+class Charts:
+    """The reference coordinates of straight simplices with corners (p, p + 1, cells)."""
+
+    def __init__(self, corners: Array) -> None:
+        self.corners = corners
+        self.start = corners[:, 0].T.copy()
+        self.inverse = invert(corners[:, 1:] - corners[:, :1])[0].transpose(2, 0, 1).copy()
+
+
+class Piecewise:
+    """Polynomials with k components and the values (cells, k, b) on each cell's lattice."""
+
+    def __init__(self, charts: Charts, values: Array, degree: int) -> None:
+        self.charts, self.values, self.degree = charts, values, degree
+        p = self.dimension = len(charts.corners)
+        number = {tuple(term): index for index, term in enumerate(exponents(p, degree).T)}
+        lower = exponents(p, degree - 1).T
+        raised = [[number[tuple(term + step)] for term in lower] for step in np.eye(p + 1, dtype=int)]
+        self.table = controls(values, p, degree)[:, :, raised].reshape(len(values), -1, len(lower))
+
+    def __call__(self, flat: Array, cells: Array, slopes: bool = False) -> Array:
+        """The values (k, 1, m) at points (p, m) in these cells; with `slopes`, also the gradients (k, 1 + p, m)."""
+        out = np.empty((self.values.shape[1], 1 + slopes * self.dimension, len(cells)))
+        # Quadrature asks for equally many points in one cell after another: a cell is then fetched once.
+        run = int(np.gcd.reduce(np.flatnonzero(cells[1:] != cells[:-1]) + 1, initial=len(cells))) or 1
+        step = run * max(1, BATCH // run)
+        for start in range(0, len(cells), step):
+            part = slice(start, start + step)
+            points = flat[:, part].reshape(self.dimension, -1, run).transpose(1, 0, 2)
+            values = self._evaluate(points, cells[part][::run], slopes)
+            out[..., part] = values.transpose(1, 2, 0, 3).reshape(*out.shape[:2], -1)
+        return out
+
+    def _evaluate(self, points: Array, cells: Array, slopes: bool) -> Array:
+        """De Casteljau's last step: with gᵢ = Σ c[α + eᵢ] Bα, f = Σ λᵢgᵢ and ∂f/∂ξᵢ = degree · (gᵢ − g₀)."""
+        inverse = self.charts.inverse.take(cells, axis=0)
+        reference = inverse @ (points - self.charts.start.take(cells, axis=0)[:, :, None])
+        weights = barycentric(reference.transpose(1, 0, 2))
+        g = self.table.take(cells, axis=0) @ bernstein(weights, self.degree - 1).transpose(1, 0, 2)
+        g = g.reshape(len(cells), -1, len(weights), points.shape[2])
+        values = np.einsum("ckiq,icq->ckq", g, weights)[:, :, None]
+        if not slopes:
+            return values
+        gradients = self.degree * inverse.transpose(0, 2, 1)[:, None] @ (g[:, :, 1:] - g[:, :, :1])
+        return np.concatenate([values, gradients], axis=2)
