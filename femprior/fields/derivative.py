@@ -21,12 +21,13 @@ TOLERANCE = 1e-9  # on the error estimate, a tenth of the accuracy that is promi
 # Steps are in widths of Θ. The first sees features of 1e-4, and loses only five digits to rounding.
 FIRST_STEP = 2.0**-14
 LONGER_STEPS = (2.0**-11, 2.0**-8, 2.0**-6, 2.0**-4, 2.0**-2)
-SHORTER_STEPS = tuple(2.0**-k for k in (*range(17, 62, 3), *range(62, 400, 12)))
+SHORTER_STEPS = tuple(2.0**-k for k in (*range(17, 62, 3), *range(62, 200, 12)))
 FEWEST_ULPS = 64  # in a step, so that its nodes stay apart
 NOISE = 16  # times the rounding of f: a slope or an error below this is no sign of anything
 # After an estimate this good, a step that is worse by GROWTH has met noise, not a feature.
 TRUSTED, GROWTH = 1e-5, 30
-CHUNK = 2**17  # numbers per call of f: they stay in the cache
+DOUBT = 4  # by which a shorter step must be better, since its estimate may be low by chance
+CHUNK = 2**16  # numbers per call of f: they stay in the cache
 ANY_SIDE = (0, 1, -1)
 
 
@@ -127,7 +128,7 @@ class _Search:
             sharper = (error < TRUSTED * size) & (
                 error * best < least * size
             )  # a steep end dwarfs old errors
-            self.accept(which, slope, error, alive & ((error < least) | sharper))
+            self.accept(which, slope, error, alive & ((error * DOUBT < least) | sharper))
             going = (alive & self.unsettled(which) & (error > NOISE * floor)).any(axis=0)
             which, shortest = which[going], shortest[going]
 
@@ -142,14 +143,16 @@ class _Search:
                 self.accept(which, slope, error, self.unsettled(which) & smooth & better)
 
     def lengthen(self, which: Array) -> None:
+        """A longer step wins unless it is far worse: its estimate is of lower order than its true error."""
         which = which[self.unsettled(which).any(axis=0)]
         for step in LONGER_STEPS:
             if not len(which):
                 return
             slope, error, _ = self.lines.quotients(which, step, ANY_SIDE)
             least = self.error[:, which]
-            agrees = ~(np.abs(slope - self.slope[:, which]) > GROWTH * (error + least))
-            self.accept(which, slope, error, (error < least) & agrees)
+            agrees = ~(np.abs(slope - self.slope[:, which]) > GROWTH**2 * (error + least))
+            better = self.unsettled(which) & agrees & (error < GROWTH * least)
+            self.accept(which, slope, np.minimum(error, least), better)
             which = which[(self.unsettled(which) & ~(error > GROWTH * least)).any(axis=0)]
 
     def accept(self, which: Array, slope: Array, error: Array, better: Array) -> None:
@@ -158,4 +161,4 @@ class _Search:
 
 
 def _is_flat(slope: Array, error: Array, floor: Array) -> Array:
-    return (np.abs(slope) + error <= NOISE * floor).all(axis=0)
+    return np.all(np.abs(slope) + error <= NOISE * floor, axis=0)

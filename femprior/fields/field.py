@@ -122,7 +122,7 @@ def _data_shape(domain: "Domain", name: str) -> tuple[int, ...]:
 def _evaluated(
     formula: Formula, columns: list[Callable[..., Array]], theta: Array, roots: Array | None
 ) -> Any:
-    return formula.entries(*theta, *(np.asarray(column(theta, roots), float) for column in columns))
+    return formula(*theta, *(np.asarray(column(theta, roots), float) for column in columns))
 
 
 def _listed(parts: list[Field], theta: Array, roots: Array | None) -> list[Array]:

@@ -38,21 +38,29 @@ class Formula:
         with np.errstate(all="ignore"):
             self._slots = compiler.compile(tree)
         self._program, self._variables, self._what = compiler.program, len(names), what
-        self._program.keep(self._slots.ravel().tolist())
+        slots, constants = self._slots.ravel().tolist(), self._program.constants
+        self._program.keep(slots)
+        self._nonzero = [(i, slot) for i, slot in enumerate(slots) if constants[slot] != 0]
         self.data = compiler.used
         self.shape: tuple[int, ...] = self._slots.shape
-        self.constant = None if self._degree() else np.array(self.entries(*[0.0] * self._program.inputs))
+        self.constant = None if self._degree() else np.array(self(*[0.0] * self._program.inputs))
 
-    def __call__(self, *variables: Any) -> Array:
+    def __call__(self, *inputs: Any) -> Array:
         """The values (*shape, ...) for variables that broadcast against each other."""
-        shape = np.broadcast_shapes(*map(np.shape, variables))
-        values = self._run(variables)
-        entries = [np.broadcast_to(values[slot], shape) for slot in self._slots.flat]
-        return np.reshape(entries, self.shape + shape) if self.shape else entries[0]
-
-    def entries(self, *inputs: Any) -> Any:
-        """The values as nested lists, in which constants stay numbers."""
-        return _nested(self._slots.tolist(), self._run(inputs))
+        shape = np.broadcast_shapes(*{np.shape(x) for x in inputs[: self._variables]})
+        try:
+            with np.errstate(all="ignore"):
+                values = self._program.run(tuple(np.asarray(x, np.result_type(x, float)) for x in inputs))
+        except TypeError as error:
+            raise _needs_real(self._what) from error
+        if not self.shape:
+            value = np.asarray(values[self._slots])
+            return value if value.shape == shape else np.broadcast_to(value, shape)
+        kinds = {values[slot].dtype for _, slot in self._nonzero}
+        entries = np.zeros((self._slots.size, *shape), np.result_type(float, *kinds))
+        for i, slot in self._nonzero:
+            entries[i] = values[slot]
+        return entries.reshape(self.shape + shape)
 
     def slope(self) -> Array | None:
         """The gradient (*shape, variables) if the formula is real and affine by its structure."""
@@ -62,13 +70,6 @@ class Formula:
 
     def _degree(self) -> int:
         return max(self._program.degrees[slot] for slot in self._slots.flat)
-
-    def _run(self, inputs: tuple[Any, ...]) -> list[Any]:
-        try:
-            with np.errstate(all="ignore"):
-                return self._program.run(tuple(np.asarray(x, np.result_type(x, float)) for x in inputs))
-        except TypeError as error:
-            raise _needs_real(self._what) from error
 
 
 class Call(NamedTuple):
@@ -101,10 +102,6 @@ def listed(text: str, *, what: str) -> list[str]:
     """The entries of a formula that is a list, as text; else the formula itself."""
     tree = parse(text, what)
     return [part.source for part in tree.parts] if tree.kind == "list" else [text]
-
-
-def _nested(slots: Any, values: list[Any]) -> Any:
-    return [_nested(slot, values) for slot in slots] if isinstance(slots, list) else values[slots]
 
 
 def _names_in(node: Node) -> Iterator[str]:

@@ -8,7 +8,7 @@ from femprior.fields.operations import Operation
 
 # Whole powers up to this are products: NumPy's `power` costs as much as dozens of those.
 LARGEST_UNROLLED = 16
-LINEAR = (np.add, np.subtract, np.negative, np.positive)
+LINEAR: tuple[Operation, ...] = (np.add, np.subtract, np.negative, np.positive)
 # Given real arrays these give real arrays, so they may overwrite an argument that is no longer needed.
 IN_PLACE = (*LINEAR, np.multiply, np.divide, np.square, np.sqrt, np.exp, np.log, np.sin, np.cos)
 
@@ -24,7 +24,7 @@ class Program:
         self.numbers: dict[str, int] = {}
         self.last_use: dict[int, int] = {}
 
-    def number(self, value: complex) -> int:
+    def number(self, value: Any) -> int:
         """The slot of a constant."""
         value = np.complex128(value) if np.iscomplexobj(value) else np.float64(value)
         key = repr(value)

@@ -57,7 +57,7 @@ class Lines:
     value: Array  # (e, L), at t = 0
 
     def quotients(self, which: Array, step: float, sides: tuple[int, ...]) -> tuple[Array, Array, Array]:
-        """The derivative at t = 0, its error, and the part of that which rounding of f must cause.
+        """The derivative at t = 0, its error, and the part of that which no shorter step can lessen.
 
         Each is (e, lines). A line takes the first of the `sides` that has room; with none, its error is inf.
         """
@@ -70,13 +70,15 @@ class Lines:
         left = np.arange(len(which))
         for side in sides:
             lines, t = which[left], step * STENCILS[side][:, None]
-            nodes = self.origin.take(lines, 1)[:, None] + self.direction.take(lines, 1)[:, None] * t
-            fits = inside(self.domain, nodes).all(axis=0)
+            nodes = self.direction.take(lines, 1)[:, None] * t
+            nodes += self.origin.take(lines, 1)[:, None]
+            fits = inside(self.domain, nodes[:, :: len(t) - 1] if self.domain.is_box else nodes).all(axis=0)
             if fits.all() and len(left) == len(which):
                 return self._differences(lines, nodes, step, side)
             if fits.any():
-                found = self._differences(lines[fits], nodes[:, :, fits], step, side)
-                slope[:, left[fits]], error[:, left[fits]], floor[:, left[fits]] = found
+                found = self._differences(lines[fits], nodes.compress(fits, axis=2), step, side)
+                done = left[fits]
+                slope[:, done], error[:, done], floor[:, done] = found
             left = left[~fits]
             if not len(left):
                 break
@@ -85,15 +87,18 @@ class Lines:
     def _differences(self, lines: Array, nodes: Array, step: float, side: int) -> tuple[Array, Array, Array]:
         rows, gain = weights(side)
         start, pace = self.origin[self.axis[lines], lines], self.direction[self.axis[lines], lines]
-        t = (start + pace * (step * STENCILS[side][:, None]) - start) / pace  # as the nodes were rounded
+        t = pace * (step * STENCILS[side][:, None])
+        t += start
+        t -= start  # as the nodes were rounded
         centre = self.value.take(lines, 1)
         slopes = self.f(nodes.reshape(len(nodes), -1)).reshape(len(centre), *t.shape) - centre[:, None]
         slopes = np.ascontiguousarray(slopes, centre.dtype)
         reach = np.abs(slopes[:, -1])
-        slopes *= 1 / t
+        slopes *= np.divide(pace, t, out=t)
         combined = (rows @ slopes.view(float)).view(centre.dtype)
-        floor = (np.abs(centre) + reach) * (np.finfo(float).eps / 2 * gain / step)
-        error = np.abs(combined[:, 1]) + np.abs(combined[:, 2]) + floor
+        rounding = np.finfo(float).eps / 2 * gain / step
+        floor = rounding * np.where(centre == 0, reach, np.abs(centre))
+        error = np.abs(combined[:, 1]) + np.abs(combined[:, 2]) + floor + rounding * reach
         error[np.isnan(error)] = np.inf
         return combined[:, 0], error, floor
 

@@ -48,24 +48,24 @@ def shape_of(value: Any, count: int | None = None) -> tuple[int, ...]:
 
 def stack(value: Any, shape: tuple[int, ...], count: int) -> Array:
     """The array (*shape, count) of a value. What does not vary from point to point is not copied."""
-    leaves = list(_leaves(value, shape, count, ()))
-    whole = leaves[0][1]
-    if leaves[0][0]:
-        length = max(leaf.shape[-1] for _, leaf in leaves) if count else 0
-        whole = np.zeros((*shape, length), np.result_type(*{leaf.dtype for _, leaf in leaves}))
-        for index, leaf in leaves:
-            if leaf.size != 1 or leaf.item() != 0:
-                whole[index] = leaf
+    leaves = dict(_leaves(value, shape, count, ()))
+    whole = leaves.get(())
+    if whole is None:
+        length = count if any(leaf.shape[-1] == count for leaf in leaves.values()) else 1
+        whole = np.zeros((*shape, length), np.result_type(float, *{leaf.dtype for leaf in leaves.values()}))
+        for index, leaf in leaves.items():
+            whole[index] = leaf
     return whole if whole.shape[-1] == count else np.broadcast_to(whole, (*shape, count))
 
 
 def _leaves(
     value: Any, shape: tuple[int, ...], count: int, index: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """The arrays in a value, each with its index and with a last axis of length `count` or 1."""
+    """All but the plain zeros in a value, each with its index and a last axis of length `count` or 1."""
     if shape and is_nested(value) and len(value) == shape[0]:
         for i, entry in enumerate(value):
-            yield from _leaves(entry, shape[1:], count, (*index, i))
+            if len(shape) > 1 or type(entry) not in (int, float) or entry:
+                yield from _leaves(entry, shape[1:], count, (*index, i))
         return
     leaf = numbers(value)
     if leaf.shape not in (shape, (*shape, count)):

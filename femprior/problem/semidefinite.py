@@ -131,12 +131,9 @@ def _plainly_fine(values: Array) -> bool:
     diagonal = values if values.ndim == 1 else np.einsum("iim->im", values)
     if not (diagonal.min() >= 0 and diagonal.max() < np.inf):
         return False
-    if values.ndim == 1:
+    if values.ndim == 1 or np.count_nonzero(values != 0) == np.count_nonzero(diagonal != 0):
         return True
-    rows = range(1, len(values))
-    if not all((values[i, :i] == values[:i, i]).all() for i in rows):
-        return False
-    return not any((values[i, :i] != 0).any() for i in rows) or _positive(values)
+    return all((values[i, :i] == values[:i, i]).all() for i in range(1, len(values))) and _positive(values)
 
 
 def _positive(matrices: Array) -> bool:
