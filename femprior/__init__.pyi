@@ -4,6 +4,7 @@ from .domains import Domain as Domain
 from .domains import ball as ball
 from .domains import box as box
 from .domains import interval as interval
+from .domains import polygon as polygon
 from .domains import read_mesh as read_mesh
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError

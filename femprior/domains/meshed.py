@@ -1,17 +1,24 @@
 """A domain that is known only through its mesh."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import basix
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
+from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data, Domain
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.polynomial import lattice
+
+CHUNK = 2**16  # points of curved cells handled at once
+OUTLINE_POINTS = {1: 1, 2: 64, 3: 16}  # along an edge of a curved cell, to find how far it reaches
 
 
 class Meshed(Domain):
@@ -25,8 +32,17 @@ class Meshed(Domain):
 
     @cached_property
     def bounds(self) -> Array:
-        theta = self.mesh.vertices
-        return np.array([theta.min(axis=1), theta.max(axis=1)])
+        mesh = self.mesh
+        low, high = mesh.vertices.min(axis=1), mesh.vertices.max(axis=1)
+        if isinstance(mesh.warp, PolynomialWarp):
+            hulls = mesh.origin + mesh.scale * mesh.warp.hulls.swapaxes(1, 2)
+            slack = 1e-5 * (high - low)
+            beyond = ((hulls[0] < low - slack) | (hulls[1] > high + slack)).any(axis=1)
+            points = lattice(self.dimension, OUTLINE_POINTS[self.dimension])
+            for cells in _chunks(np.flatnonzero(mesh.curved)[beyond], points):
+                theta = mesh.at(points, cells)
+                low, high = np.minimum(low, theta.min(axis=(1, 2))), np.maximum(high, theta.max(axis=(1, 2)))
+        return np.array([low, high])
 
     @property
     def data(self) -> Mapping[str, Data]:
@@ -55,6 +71,16 @@ class Meshed(Domain):
     def _volumes(self) -> Array:
         return self.mesh.flat_volumes()
 
+    @cached_property
+    def _shares(self) -> tuple[Array, Array]:
+        """The fraction of the flat mesh up to each cell, and the largest cell of each piece."""
+        largest = np.zeros(self.pieces)
+        np.maximum.at(largest, self._piece_of_cell, self._volumes)
+        candidates = np.flatnonzero(self._volumes == largest[self._piece_of_cell])
+        cells, total = np.empty(self.pieces, int), self._volumes.cumsum()
+        cells[self._piece_of_cell[candidates]] = candidates
+        return total / total[-1], cells
+
     def _moments(self) -> tuple[float, Array, Array]:
         mesh, p = self.mesh, self.dimension
         # On a simplex with vertices vᵢ and their sum s, ∫ x xᵀ = volume · (Σ vᵢvᵢᵀ + s sᵀ)/((p + 1)(p + 2)).
@@ -63,6 +89,8 @@ class Meshed(Domain):
         sums = sum(points.take(row, axis=1) for row in mesh.cells)
         shares = sum(np.bincount(row, weights, points.shape[1]) for row in mesh.cells)
         total = (points * shares) @ points.T + (sums * weights) @ sums.T
+        if isinstance(mesh.warp, PolynomialWarp):
+            total += _curved_moments(mesh, mesh.warp.shift.degree)
         mean = total[0, 1:] / total[0, 0]
         covariance = (total[1:, 1:] / total[0, 0] - np.outer(mean, mean)) * np.outer(mesh.scale, mesh.scale)
         return float(total[0, 0] * mesh.scale.prod()), mesh.origin + mesh.scale * mean, covariance
@@ -71,15 +99,32 @@ class Meshed(Domain):
         return self.mesh
 
     def _spread(self, unit: Array) -> Array:
-        mesh, total = self.mesh, self._volumes.cumsum()
-        cells = total.searchsorted(unit[0] * total[-1])
-        starts = np.unique(self._piece_of_cell, return_index=True)[1]
+        mesh, (fractions, largest) = self.mesh, self._shares
+        cells = fractions.searchsorted(unit[0])
         reached = np.unique(self._piece_of_cell[cells], return_index=True)
-        missed = np.delete(starts, reached[0])
+        missed = np.delete(largest, reached[0])
         spare = np.delete(np.arange(len(cells)), reached[1])[::-1][: len(missed)]
         cells[spare] = missed[: len(spare)]
         weights = barycentric(np.diff(np.sort(unit[1:], axis=0), axis=0, prepend=0))
         return mesh.place(np.einsum("amk,km->am", mesh.corners(cells), weights), mesh.roots[cells])
+
+
+def _chunks(cells: Array, points: Array) -> list[Array]:
+    step = 1 + CHUNK // points.shape[1]
+    return [cells[start : start + step] for start in range(0, len(cells), step)]
+
+
+def _curved_moments(mesh: Mesh, degree: int) -> Array:
+    """∫ x xᵀ over the curved cells, for x = (1, warped flat coordinates). The measure is exact."""
+    p = mesh.dimension
+    unit = replace(mesh, origin=np.zeros(p), scale=np.ones(p))
+    cell = (basix.CellType.interval, basix.CellType.triangle, basix.CellType.tetrahedron)[p - 1]
+    points, weights = map(np.asarray, basix.make_quadrature(cell, p * (degree - 1) + 2))
+    total = np.zeros((p + 1, p + 1))
+    for cells in _chunks(np.flatnonzero(mesh.curved), points.T):
+        x = np.vstack([np.ones(len(cells) * len(weights)), unit.at(points.T, cells).reshape(p, -1)])
+        total += (x * (unit.geometry(points.T, cells)[1] * weights).ravel()) @ x.T
+    return total
 
 
 def components(count: int, first: Array, second: Array) -> Array:

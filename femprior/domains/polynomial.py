@@ -64,7 +64,7 @@ class Piecewise:
 
     def __call__(self, flat: Array, cells: Array, slopes: bool = False) -> Array:
         """The values (k, 1, m) at points (p, m) in these cells; with `slopes`, also the gradients (k, 1 + p, m)."""
-        out = np.empty((self.values.shape[1], 1 + slopes * self.dimension, len(cells)))
+        out = np.empty((self.values.shape[1], 1 + slopes * self.dimension, len(cells)), self.values.dtype)
         # Quadrature asks for equally many points in one cell after another: a cell is then fetched once.
         run = int(np.gcd.reduce(np.flatnonzero(cells[1:] != cells[:-1]) + 1, initial=len(cells))) or 1
         step = run * max(1, BATCH // run)

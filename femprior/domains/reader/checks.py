@@ -1,0 +1,170 @@
+"""Refuse a mesh that does not cover a domain exactly once. On such a mesh a bound could be false."""
+
+from dataclasses import replace
+from math import comb
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.curved import PolynomialWarp
+from femprior.domains.locate import SLACK, locate
+from femprior.domains.mesh import Mesh, adjugate, barycentric, invert
+from femprior.domains.polynomial import exponents, lattice
+from femprior.domains.reader.nodes import MEASURES, NEAR, SLANT, Frame
+from femprior.errors import InputError
+
+AGAIN = "Mesh the domain again."
+FLATTEST = 1e-12  # the least height of a cell, against its size
+TOUCHING = 1e-6  # how far outside a boundary facet, against its size, another cell must not be
+PROBES = 2**11  # points on the boundary of a coarse mesh; a fine one gets a few on each facet
+CHUNK = 2**14  # cells handled at once: their arrays stay in the memory cache
+
+
+def check(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
+    """If no cell folds over its neighbour, any overlap shows at the boundary."""
+    sides = _orientations(mesh, nodes) * (1 - 2 * (_opposite(mesh) % 2))[:, None]
+    facets = mesh.topology.t2f.ravel()
+
+    def place(facet: np.intp) -> str:
+        return nodes.place(mesh.points[:, mesh.topology.facets[:, facet]].mean(axis=1))
+
+    shared = np.bincount(facets)
+    if shared.max() > 2:
+        raise InputError(
+            f"The mesh is non-manifold: {shared.max()} cells overlap at one facet, at {place(shared.argmax())}. "
+            f"Remove the extra cell. {AGAIN}".replace(". Mesh", ", or mesh")
+        )
+    lopsided = np.abs(np.bincount(facets, sides.ravel()))
+    if lopsided.max() > 1:
+        raise InputError(f"Cells are folded over each other at {place(lopsided.argmax())}. {AGAIN}")
+    if isinstance(mesh.warp, PolynomialWarp):
+        _check_bends(mesh, nodes, mesh.warp.shift.degree)
+        steps = np.where(shared == 2, _steps(mesh, sides), 0)
+        if steps.max() > 100 * max(nodes.noise, 1e-9):
+            raise InputError(
+                f"Two curved cells disagree on their common side at {place(steps.argmax())}, leaving a gap or "
+                "an overlap. Export all cells at one order, with shared nodes."
+            )
+    _check_boundary(
+        replace(mesh, origin=0 * mesh.origin, scale=0 * mesh.scale + 1),
+        mesh.topology.outer,
+        _opposite(mesh),
+        nodes,
+        allow_gaps,
+    )
+
+
+def _opposite(mesh: Mesh) -> Array:
+    """The vertex opposite each facet of a cell."""
+    return np.array([sum(range(mesh.dimension + 1)) - sum(facet) for facet in mesh.topology.refdom.facets])
+
+
+def _orientations(mesh: Mesh, nodes: Frame) -> Array:
+    signs = np.empty(mesh.size)
+    for start in range(0, mesh.size, CHUNK):
+        corners = mesh.points.take(mesh.cells[:, start : start + CHUNK], axis=1)
+        edges = corners[:, 1:] - corners[:, :1]
+        normals, volumes = adjugate(edges)
+        least = np.maximum(FLATTEST * np.abs(edges).max(axis=(0, 1)), SLACK)
+        empty = np.abs(volumes) <= np.maximum(least * np.abs(normals).max(axis=(0, 1)), least ** len(edges))
+        if empty.any():
+            cause = (
+                "Its coordinates have too few digits (float32): subtract the offset, or export in float64."
+            )
+            raise InputError(
+                f"The cell at {nodes.place(corners[:, :, empty.argmax()].mean(axis=1))} is degenerate, with zero "
+                f"{MEASURES[mesh.dimension]}. {cause if nodes.noise > 1e-5 else 'Remove it, or mesh the domain again.'}"
+            )
+        signs[start : start + CHUNK] = np.sign(volumes)
+    return signs
+
+
+def _check_bends(mesh: Mesh, nodes: Frame, degree: int) -> None:
+    """The Jacobian must stay positive. It may vanish at a corner, as where a quadrilateral rounds a disc."""
+    points, bent = barycentric(lattice(mesh.dimension, degree + 2)), np.flatnonzero(mesh.curved)
+    assert mesh.warp is not None
+    for cells in np.array_split(bent, 1 + len(bent) * points.shape[1] // (8 * CHUNK)):
+        flat = (mesh.corners(cells) @ points).reshape(mesh.dimension, -1)
+        images, jacobians = mesh.warp.forward(flat, cells.repeat(points.shape[1]))
+        stretch = adjugate(jacobians)[1]
+        if stretch.min() < -1e-6:
+            raise InputError(
+                f"The curved cell at {nodes.place(images[:, stretch.argmin()])} is folded over itself. "
+                "Untangle the mesh (`gmsh -optimize_ho`), refine it there, or export it at order 1."
+            )
+
+
+def _steps(mesh: Mesh, sides: Array) -> Array:
+    """How far apart the two cells of each facet put one point of it."""
+    p, bent = mesh.dimension, np.flatnonzero(mesh.curved)
+    assert mesh.warp is not None
+    steps = np.zeros((p, mesh.topology.facets.shape[1]))
+    for row, vertex in enumerate(_opposite(mesh)):
+        flat = mesh.corners(bent) @ np.insert(SLANT[:p] / SLANT[:p].sum(), vertex, 0)
+        shift = (mesh.warp.forward(flat, bent)[0] - flat) * sides[row, bent]
+        np.add.at(steps.T, mesh.topology.t2f[row, bent], shift.T)
+    return np.abs(steps).max(axis=0)
+
+
+def _check_boundary(mesh: Mesh, outer: Array, opposite: Array, nodes: Frame, allow_gaps: bool) -> None:
+    """No point just outside a boundary facet may lie in a cell."""
+    p = mesh.dimension
+    rows, cells = np.nonzero(outer)
+    turned = (opposite[rows] + np.arange(p + 1)[:, None]) % (p + 1)
+    corners = mesh.points[:, mesh.cells[turned, cells]]
+    apex, facet = corners[:, 0, :, None], corners[:, 1:].swapaxes(1, 2)
+    order = max(k for k in range(1, 32) if k == 1 or comb(k + p - 1, p - 1) * len(cells) <= PROBES)
+    spots = facet @ np.hstack([np.full((p, 1), 1 / p), 0.95 * exponents(p - 1, order) / order + 0.05 / p])
+    outward = spots - apex
+    if p > 1:  # a long cell on a short facet must not reach across a notch
+        outward *= np.minimum(1, np.ptp(facet, axis=2).max(axis=0)[:, None] / np.abs(outward).max(axis=0))
+    depths = np.full(spots.shape[2], TOUCHING)
+    depths[0] = TOUCHING if allow_gaps else NEAR
+    spots, outward, owners = spots.reshape(p, -1), outward * depths, cells.repeat(len(depths))
+    probes = mesh.place(spots + outward.reshape(p, -1), owners)
+    nearby = np.arange(mesh.size) if mesh.warp else _nearby(mesh, probes)
+    found = locate(replace(mesh, cells=mesh.cells[:, nearby], roots=nearby), probes)[0]
+    resolved = np.abs(outward).max(axis=0).ravel() > 100 * SLACK
+    hits = np.flatnonzero((found >= 0) & (nearby[found] != owners) & resolved)
+    if hits.size:
+        inward = spots - (NEAR * outward / depths).reshape(p, -1)
+        raise _contact(mesh, nodes, probes[:, hits], inward[:, hits], nearby[found[hits]])
+
+
+def _contact(mesh: Mesh, nodes: Frame, probes: Array, inward: Array, cells: Array) -> InputError:
+    """The fault behind probes that hit these cells: an overlap if the cells reach across the facet."""
+    corners = mesh.points[:, mesh.cells[:, cells]]
+    reference = np.einsum("abm,bm->am", invert(corners[:, 1:] - corners[:, :1])[0], inward - corners[:, 0])
+    across = (barycentric(reference) > 0).all(axis=0)
+    place = nodes.place(probes[:, across.argmax()])
+    if across.any():
+        return InputError(
+            f"Cells overlap at {place}. Fuse the parts (BooleanFragments in gmsh) and mesh again."
+        )
+    return InputError(
+        f"The mesh is non-conforming at {place}: cells touch without sharing nodes (hanging nodes, a seam that "
+        "does not match, or a tiny gap). Fuse the parts (BooleanFragments in gmsh) and mesh again. "
+        "If a gap is meant, use --no-merge or merge=False."
+    )
+
+
+def _nearby(mesh: Mesh, points: Array) -> Array:
+    """The cells that may hold some of these points, judged on a raster with pixels about a cell wide."""
+    p = mesh.dimension
+    side = int(0.9 * (mesh.size / np.prod(range(1, p + 1))) ** (1 / p)) + 1
+    low, span = mesh.points.min(axis=1, keepdims=True), np.ptp(mesh.points, axis=1, keepdims=True)
+    vertices, marks = (
+        np.clip((x - low) / span * side, 0, side - 1).astype(np.int32) for x in (mesh.points, points)
+    )
+    counts = np.zeros((side + 1,) * p, np.int32)
+    counts[tuple(marks + 1)] = 1
+    for axis in range(p):
+        counts = counts.cumsum(axis=axis, dtype=np.int32)
+    sums = [(1, np.int32(0))]  # the corners of each cell's box in the table of sums, with their signs
+    for row in vertices:
+        pixels = row.take(mesh.cells)
+        ends = ((1, pixels.max(axis=0) + 1), (-1, pixels.min(axis=0)))
+        sums = [(sign * factor, index * (side + 1) + end) for sign, index in sums for factor, end in ends]
+    near = sum(sign * counts.take(index) for sign, index in sums) > 0
+    near[0] = True
+    return np.flatnonzero(near)
