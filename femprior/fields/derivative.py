@@ -26,7 +26,7 @@ FEWEST_ULPS = 64  # in a step, so that its nodes stay apart
 NOISE = 16  # times the rounding of f: a slope or an error below this is no sign of anything
 # After an estimate this good, a step that is worse by GROWTH has met noise, not a feature.
 TRUSTED, GROWTH = 1e-5, 30
-DOUBT = 4  # by which a shorter step must be better, since its estimate may be low by chance
+DOUBT = 4  # the factor by which an error estimate may be low by chance
 CHUNK = 2**16  # numbers per call of f: they stay in the cache
 ANY_SIDE = (0, 1, -1)
 
@@ -161,4 +161,4 @@ class _Search:
 
 
 def _is_flat(slope: Array, error: Array, floor: Array) -> Array:
-    return np.all(np.abs(slope) + error <= NOISE * floor, axis=0)
+    return np.all((error <= NOISE * floor) & (np.abs(slope) <= DOUBT * error), axis=0)
