@@ -11,5 +11,6 @@ from .errors import InputError as InputError
 from .fields import pointwise as pointwise
 from .problem import Problem as Problem
 from .result import Result as Result
+from .result import load as load
 
 __version__: str

@@ -1,7 +1,7 @@
 """The three forms a prior takes in a result: a density on a mesh, a density along a curve, point masses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -57,11 +57,15 @@ class PointMasses:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MeshPrior:
-    """The density ψ² on a mesh. With `boundary`, the two together have mass 1."""
+    """The density ψ² on a mesh.
+
+    Mass on the boundary itself sits in a `layer` of very thin cells. It is part of ψ²; `boundary` sums it up.
+    """
 
     psi: Function
     mode: Array | None = None
     boundary: PointMasses | None = None
+    layer: Array | None = None  # a mask of cells
 
     @property
     def outline(self) -> Mesh:
@@ -76,7 +80,7 @@ class MeshPrior:
         """Where the density is largest, or the heaviest boundary point if most of the mass is there."""
         if self.mode is not None:
             return np.asarray(self.mode, float)
-        return self.boundary.peak if self.boundary and self.boundary_mass > 0.5 else self.psi.peak()
+        return self.boundary.peak if self.boundary and self.boundary_mass > 0.5 else inner(self).peak()
 
     def __call__(self, *theta: ArrayLike) -> Array:
         """The density at one number or array per parameter; 0 outside Θ."""
@@ -97,7 +101,8 @@ class Curve:
     psi: Function  # the root of the density, on a mesh in s
     outline: Mesh | None  # a mesh of Θ, up to three parameters
     bounds: Array  # (2, p): the box around Θ
-    end_masses: tuple[float, float] = (0.0, 0.0)
+    end_masses: tuple[float, float] = (0.0, 0.0)  # the part of the density that sits in the layer
+    layer: Array | None = None  # a mask of the very thin cells at the ends
 
     @property
     def boundary_mass(self) -> float:
@@ -108,7 +113,7 @@ class Curve:
         """Where the density along the curve is largest, or the heavier end if the ends hold most mass."""
         if self.boundary_mass > 0.5:
             return self.points[:, 0 if self.end_masses[0] >= self.end_masses[1] else -1]
-        top = self.psi.peak()[0]
+        top = inner(self).peak()[0]
         return np.array([np.interp(top, self.s, row) for row in self.points])
 
     def __call__(self, *theta: ArrayLike) -> NoReturn:
@@ -119,6 +124,13 @@ class Curve:
 
     def __repr__(self) -> str:
         return f"<density along a curve: points {self.points.shape}, s, density, end_masses>"
+
+
+def inner(prior: MeshPrior | Curve) -> Function:
+    """ψ without the layer that stands for mass on the boundary."""
+    if prior.layer is None:
+        return prior.psi
+    return replace(prior.psi, values=prior.psi.values * ~prior.layer[:, None])
 
 
 Distribution = MeshPrior | Curve | PointMasses

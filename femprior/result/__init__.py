@@ -1,6 +1,6 @@
 """What the solvers return."""
 
 from femprior.distributions import Curve, MeshPrior, PointMasses
-from femprior.result.result import Result, Terms
+from femprior.result.result import Result, Terms, load
 
-__all__ = ["Curve", "MeshPrior", "PointMasses", "Result", "Terms"]
+__all__ = ["Curve", "MeshPrior", "PointMasses", "Result", "Terms", "load"]

@@ -4,15 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import sqrt
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import skfem
 from numpy.typing import ArrayLike
 
 from femprior.arrays import Array
-from femprior.distributions import Curve, Distribution, MeshPrior, Profile, at_coordinates
+from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile, at_coordinates
+from femprior.result import files
 from femprior.result.skfem_mesh import skfem_mesh
+from femprior.result.summary import summary
+from femprior.storage.atomic import PathLike
+from femprior.storage.export import export
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Terms(NamedTuple):
@@ -95,3 +103,44 @@ class Result:
     def invariant_prior(self, *theta: ArrayLike) -> Array:
         """ρ = π / √det g, the density per unit of the metric's volume. With no metric it is `prior`."""
         return self.wavefunction(*theta) ** 2
+
+    def to_dict(self) -> dict[str, Any]:
+        """The numbers and names, as Python's own types, under the names of their attributes."""
+        plain: dict[str, Any] = files.plain_attributes(self) | {"rmse": self.rmse, "mode": self.mode.tolist()}
+        if self.terms is not None:
+            plain["terms"] = Terms(*plain["terms"])._asdict()
+        prior = self.distribution
+        if isinstance(prior, PointMasses):
+            plain["prior"] = {"points": prior.points.tolist(), "weights": prior.weights.tolist()}
+        elif prior.boundary_mass:
+            plain["boundary_mass"] = prior.boundary_mass
+        if isinstance(prior, Curve):
+            plain["curve"] = {name: getattr(prior, name).tolist() for name in ("points", "s", "density")}
+        return plain
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the prior on these axes, or in a new figure. Further panels share their place."""
+        from femprior.plotting.canvas import brief
+        from femprior.plotting.prior import draw
+        from femprior.plotting.scene import Scene
+
+        scene = Scene(tuple(map(brief, self.names)), self.profiles, self.energy, self.bound)
+        return draw(self.distribution, scene, ax)
+
+    def save(self, path: PathLike) -> None:
+        """Write a .npz file for `femprior.load`, a mesh file such as .vtu for ParaView, or a .csv table."""
+        if files.require_result_format(Path(path).suffix) == ".npz":
+            files.write(path, files.plain_attributes(self), self.distribution, self.profiles)
+        else:
+            export(path, self.distribution, self.profiles, self.names)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Result of {self.method}", *(f"  {a:<12}{b}" for a, b in summary(self).items())])
+
+
+def load(path: PathLike) -> Result:
+    """The result that `Result.save` wrote to a .npz file. Nothing in the file is run."""
+    arguments = files.read(path)
+    if "terms" in arguments:
+        arguments["terms"] = Terms(*arguments["terms"])
+    return Result(**arguments)

@@ -1,0 +1,147 @@
+"""The commands and their options. The library loads only when one of them runs."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import lazy_loader
+import typer
+from typer import Argument, Option
+
+from femprior import __version__
+from femprior.cli.options import EXPERIMENT, METHOD, Count, Group, Json, NoMerge, Shared, option, with_shared
+
+if TYPE_CHECKING:
+    from femprior.cli import run
+else:
+    run = lazy_loader.load("femprior.cli.run", suppress_warning=True)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog='Try: femprior solve --box 0:2 --fisher "x^2 / 8" -n 1e4 --plot prior.png',
+)
+
+
+class Method(StrEnum):
+    solve = "solve"
+    tighten = "tighten"
+    minimax = "minimax"
+
+
+Via = Annotated[Method, option(METHOD, metavar="solve|tighten|minimax", help="The bound to use at each n.")]
+
+
+def print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"femprior {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def femprior(
+    version: Annotated[
+        bool, Option("--version", callback=print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """The error that no estimator can beat, and the prior that proves it."""
+
+
+@app.command()
+@with_shared
+def solve(
+    shared: Shared,
+    n: Count = 1,
+    order: Annotated[int | None, option(METHOD, metavar="K", help="The order of the elements.")] = None,
+    no_adapt: Annotated[bool, option(METHOD, "--no-adapt", help="Solve on exactly the given mesh.")] = False,
+    solver: Annotated[str, option(METHOD, metavar="auto|arpack", help="The eigensolver.")] = "auto",
+) -> None:
+    """Bound the worst-case error, with the ground-state prior."""
+    run.bound(shared, "solve", n, order=order, adapt=not no_adapt, solver=solver)
+
+
+@app.command()
+@with_shared
+def tighten(shared: Shared, n: Count = 1) -> None:
+    """Find the best prior and field: a higher bound, for more work."""
+    run.bound(shared, "tighten", n)
+
+
+@app.command()
+@with_shared
+def minimax(shared: Shared, n: Count = 1) -> None:
+    """Bracket the true minimax risk of a one-parameter model."""
+    run.bound(shared, "minimax", n)
+
+
+@app.command()
+@with_shared
+def sweep(
+    shared: Shared,
+    n: Annotated[
+        str, option(EXPERIMENT, "-n", metavar="LO:HI:COUNT", help="Log-spaced, or a list: 1,10,50.")
+    ],
+    method: Via = Method.solve,
+    jobs: Annotated[int, option(METHOD, metavar="J", help="The number of processes.")] = 1,
+) -> None:
+    """Follow the bound as the number of observations grows."""
+    run.sweep(shared, method, n, jobs)
+
+
+@app.command()
+@with_shared
+def sample_size(
+    shared: Shared,
+    rmse: Annotated[float, option(EXPERIMENT, metavar="R", help="The worst-case RMSE that is wanted.")],
+    n: Annotated[float, Option("-n", hidden=True)] = 1,
+    method: Via = Method.solve,
+) -> None:
+    """Find the number of observations below which an error is impossible."""
+    run.sample_size(shared, method, n, rmse)
+
+
+@app.command()
+@with_shared
+def compare(
+    shared: Shared,
+    prior: Annotated[
+        str, option(EXPERIMENT, metavar="P", help="A formula (1 is uniform), or a saved .npz result.")
+    ],
+    n: Count = 1,
+) -> None:
+    """List every bound on the Bayes risk of a given prior."""
+    run.compare(shared, n, prior)
+
+
+@app.command()
+def info(
+    mesh: Annotated[Path, Argument(metavar="MESH", help="A mesh file, or a saved .npz result.")],
+    group: Group = None,
+    no_merge: NoMerge = False,
+    json: Json = False,
+) -> None:
+    """Describe a mesh as femprior reads it."""
+    run.info(mesh, group, not no_merge, json)
+
+
+@app.command()
+def plot(
+    result: Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")],
+    output: Annotated[
+        Path | None, Option("-o", "--output", "--plot", metavar="FILE", help="The picture. Default: RUN.png.")
+    ] = None,
+) -> None:
+    """Draw a saved result."""
+    run.plot(result, output or result.parent / f"{result.stem}.png")
+
+
+@app.command()
+def example(
+    name: Annotated[str | None, Argument(metavar="NAME", help="Leave out to list them.")] = None,
+) -> None:
+    """Copy a sample mesh into the working folder."""
+    from femprior.cli.examples import copy_sample, samples
+
+    typer.echo("\n".join(samples()) if name is None else f"Saved {copy_sample(name)}.")

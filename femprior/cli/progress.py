@@ -1,0 +1,73 @@
+"""What the user sees on stderr while a command works: progress and warnings."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from threading import Event, Thread
+
+from femprior.progress import logger
+
+# Seconds before any progress is shown, so that quick runs are silent.
+PATIENCE = 1.0
+# Seconds between frames on a terminal, and between lines in a log.
+FRAME, LINE = 0.1, 2.0
+
+
+class Display(logging.Handler):
+    """Remembers the library's latest report, and shows it from a thread of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.message, self.done, self.total = "working", 0, None
+        self.finished = Event()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.message = record.getMessage()
+        if total := getattr(record, "total", None):  # a count outlives the reports of its single steps
+            self.done, self.total = getattr(record, "done", 0) or 0, total
+
+    def show(self) -> None:
+        if not self.finished.wait(PATIENCE):
+            (self.show_bar if sys.stderr.isatty() else self.show_lines)()
+
+    def show_bar(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        text = progress.TextColumn("{task.description}", markup=False)
+        columns = (progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text)
+        console = Console(stderr=True)
+        with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(self.message, total=self.total)
+            while not self.finished.wait(FRAME):
+                bar.update(task, description=self.message, completed=self.done, total=self.total)
+
+    def show_lines(self) -> None:
+        shown = None
+        while not self.finished.wait(LINE):
+            line = f"[{self.done}/{self.total}] {self.message}" if self.total else self.message
+            if line != shown:
+                print(shown := line, file=sys.stderr)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress, then each warning once. Whatever the user's own code prints goes to stderr too."""
+    display, level = Display(), logger.level
+    thread = Thread(target=display.show, daemon=True)
+    logger.addHandler(display)
+    logger.setLevel(logging.INFO)
+    thread.start()
+    try:
+        with warnings.catch_warnings(record=True) as caught, redirect_stdout(sys.stderr):
+            warnings.simplefilter("default", UserWarning)
+            yield
+    finally:
+        display.finished.set()
+        thread.join()
+        logger.removeHandler(display)
+        logger.setLevel(level)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"Warning: {message}", file=sys.stderr)

@@ -1,0 +1,119 @@
+"""What each command does: read the problem, call the library, save and print."""
+
+import math
+import signal
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import femprior as fp
+from femprior.cli import saving, writing
+from femprior.cli.options import Shared
+from femprior.cli.progress import working
+from femprior.cli.reading import read_counts, read_problem
+from femprior.errors import InputError
+from femprior.storage.table import write_csv
+
+
+def bound(shared: Shared, method: str, n: float, **options: Any) -> None:
+    saving.check_files(shared)
+    with working():
+        result = getattr(fp, method)(read_problem(shared, n), **shared.tolerance, **options)
+        saving.save_files(result, shared.output, shared.plot)
+    if shared.json:
+        return writing.print_json(result.to_dict())
+    writing.print_result(result)
+    return writing.print_saved(shared.output, shared.plot)
+
+
+def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
+    saving.check_files(shared, table=True)
+    n = read_counts(counts)
+    with working(), processes(jobs, len(n)) as executor:
+        problem = read_problem(shared, n[0])
+        study = fp.sweep(problem, n=n, method=getattr(fp, method), executor=executor, **shared.tolerance)
+        saving.save_files(study, shared.output, shared.plot)
+    if shared.json:
+        columns = ("n", "bound", "rmse", "discretization_error", "converged")
+        table = {name: [getattr(result, name) for result in study.results] for name in columns}
+        return writing.print_json(
+            {"method": method, "targets": problem.target_names, **table, "rate": study.rate}
+        )
+    writing.print_sweep(study)
+    return writing.print_saved(shared.output, shared.plot)
+
+
+@contextmanager
+def processes(jobs: int, tasks: int) -> Iterator[Executor | None]:
+    """Local worker processes, or none for one job. They leave Ctrl-C to this process, which ends them."""
+    if jobs < 1:
+        raise InputError(f"--jobs is {jobs}. Give the number of processes, 1 or more.")
+    if jobs == 1:
+        yield None
+        return
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    context = multiprocessing.get_context("spawn")  # a fork would inherit the progress thread's locks
+    with ProcessPoolExecutor(
+        min(jobs, tasks), context, signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    ) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.terminate()
+            raise
+
+
+def sample_size(shared: Shared, method: str, n: float, rmse: float) -> None:
+    """The files hold the result at that n; a .csv file holds the answer alone."""
+    saving.check_files(shared)
+    table = shared.output if shared.output and shared.output.suffix.lower() == ".csv" else None
+    output = None if table else shared.output
+    with working():
+        problem, solver = read_problem(shared, n), getattr(fp, method)
+        n = float(fp.sample_size(problem, rmse=rmse, method=solver, **shared.tolerance))
+        if table:
+            write_csv(table, {"target": [", ".join(problem.target_names)], "rmse": [rmse], "n": [n]})
+        if math.isfinite(n) and (output or shared.plot):
+            saving.save_files(solver(problem.replace(n=n), **shared.tolerance), output, shared.plot)
+        elif output or shared.plot:
+            warnings.warn("No n is enough, so there is no prior to save or to draw.", stacklevel=1)
+    if shared.json:
+        answer = {"n": n, "rmse": rmse, "finite": math.isfinite(n)}
+        return writing.print_json({"method": method, "targets": problem.target_names, **answer})
+    writing.print_sample_size(n, rmse, problem.target_names)
+    return writing.print_saved(table, *((output, shared.plot) if math.isfinite(n) else ()))
+
+
+def compare(shared: Shared, n: float, prior: str) -> None:
+    saving.check_files(shared, table=True)
+    with working():
+        problem = read_problem(shared, n)
+        given = fp.load(prior) if prior.lower().endswith(".npz") else prior
+        comparison = fp.compare(problem, given, **shared.tolerance)
+        saving.save_files(comparison, shared.output, shared.plot)
+    if shared.json:
+        return writing.print_json(comparison.to_dict())
+    print(comparison)
+    return writing.print_saved(shared.output, shared.plot)
+
+
+def info(path: Path, group: str | None, merge: bool, json: bool) -> None:
+    if path.suffix.lower() == ".npz":
+        result = fp.load(path)
+        return writing.print_json(result.to_dict()) if json else writing.print_result(result)
+    with working():
+        facts = fp.read_mesh(path, group=group, merge=merge).info()
+    return (writing.print_json if json else writing.print_info)(facts)
+
+
+def plot(path: Path, picture: Path) -> None:
+    saving.check_picture(picture)
+    with working():
+        saving.save_files(fp.load(path), None, picture)
+    print(f"Saved {picture}.")

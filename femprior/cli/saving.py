@@ -1,0 +1,47 @@
+"""The files that the commands write, and the checks that come before the work."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from femprior.cli.options import Shared
+from femprior.errors import InputError
+from femprior.result.files import require_result_format
+from femprior.storage.atomic import PathLike, require_writable
+
+
+class Answer(Protocol):
+    def plot(self) -> Any: ...
+    def save(self, path: PathLike) -> None: ...
+
+
+def check_files(shared: Shared, *, table: bool = False) -> None:
+    """Find out before the work that a file cannot be written."""
+    if (output := shared.output) is not None:
+        if not table:
+            require_result_format(output.suffix)
+        elif output.suffix.lower() != ".csv":
+            raise InputError(f"This command saves a table, not {output}. End the file's name in .csv.")
+        require_writable(output)
+        if shared.mesh is not None and output.resolve() == shared.mesh.resolve():
+            raise InputError(f"-o would overwrite the mesh {shared.mesh}. Choose another name.")
+    if shared.plot is not None:
+        check_picture(shared.plot)
+
+
+def check_picture(path: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")  # the command opens no window
+    from femprior.plotting.canvas import require_picture_format
+
+    require_picture_format(path)
+    require_writable(path)
+
+
+def save_files(answer: Answer, output: Path | None, picture: Path | None) -> None:
+    if output is not None:
+        answer.save(output)
+    if picture is not None:
+        from femprior.plotting.canvas import save_picture
+
+        save_picture(answer.plot(), picture)

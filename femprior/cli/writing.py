@@ -1,0 +1,107 @@
+"""What the commands print. Bounds are rounded down in text, and exact in JSON."""
+
+import json
+import math
+import shutil
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from femprior.result import Result
+from femprior.result.summary import summary
+from femprior.rounding import rounded_down, rounded_up
+
+if TYPE_CHECKING:
+    from femprior.studies.sweep import Sweep
+
+# Sentences are hard to read in longer lines.
+WIDTH = 100
+
+
+def print_json(value: Mapping[str, Any]) -> None:
+    """Strict JSON has no infinity and no NaN: they become null."""
+    loose = json.dumps(value, default=lambda array: array.tolist())
+    typer.echo(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
+
+
+def print_rows(rows: Mapping[str, str], bold: tuple[str, ...] = ()) -> None:
+    width = max(map(len, rows)) + 2
+    for label, text in rows.items():
+        typer.secho(f"{label:<{width}}{text}", bold=label in bold or None)
+
+
+def print_sentence(text: str) -> None:
+    width = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
+    typer.echo("\n" + textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False))
+
+
+def print_saved(*paths: Path | None) -> None:
+    if any(paths):
+        typer.echo(f"\nSaved {' and '.join(str(path) for path in paths if path)}.")
+
+
+def no_estimator(targets: tuple[str, ...]) -> str:
+    return (
+        f"estimator of {targets[0] if len(targets) == 1 else '(' + ', '.join(targets) + ')'}, biased or not,"
+    )
+
+
+def print_result(result: Result) -> None:
+    print_rows(summary(result), bold=("bound", "rmse"))
+    summed = "" if len(result.targets) == 1 else ", summed over the targets"
+    text = (
+        f"No {no_estimator(result.targets)} has a worst-case mean-square error below "
+        f"{rounded_down(result.bound)}{summed} (RMSE {rounded_down(result.rmse)})."
+    )
+    if result.upper is not None:
+        text += f" One estimator stays below {rounded_up(result.upper)} everywhere."
+    if result.ceiling is not None and math.isfinite(result.ceiling):
+        text += f" No bound of this family can pass {rounded_up(result.ceiling)}."
+    print_sentence(text)
+    if result.hint:
+        print_sentence(result.hint)
+
+
+def print_sweep(sweep: "Sweep") -> None:
+    typer.secho(f"{'n':>12}{'bound':>14}{'rmse':>14}{'error':>10}", bold=True)
+    for result in sweep.results:
+        numbers = f"{result.n:>12.6g}{rounded_down(result.bound):>14}{rounded_down(result.rmse):>14}"
+        typer.echo(
+            f"{numbers}{result.discretization_error:>10.1e}" + "  not converged" * (not result.converged)
+        )
+    text = (
+        f"No {no_estimator(sweep.results[0].targets)} has a worst-case mean-square error below these bounds."
+    )
+    if math.isfinite(sweep.rate):
+        text += f" At the largest n they fall like n^{sweep.rate:.3f}; a regular problem ends at n^-1."
+    print_sentence(text)
+
+
+def print_sample_size(n: float, rmse: float, targets: tuple[str, ...]) -> None:
+    print_rows({"target": ", ".join(targets), "rmse": f"{rmse:.15g}", "n": rounded_down(n)}, bold=("n",))
+    claim = f"no {no_estimator(targets)} reaches a worst-case RMSE of {rmse:.15g}"
+    if n == 0:
+        print_sentence(
+            f"This bound does not rule out a worst-case RMSE of {rmse:.15g}, even with no observations."
+        )
+    elif n == math.inf:
+        print_sentence(f"However many observations there are, {claim}.")
+    else:
+        print_sentence(f"With fewer than {rounded_down(n)} observations, {claim}. It may take more.")
+
+
+def print_info(info: Mapping[str, Any]) -> None:
+    rows = {key.replace("_", " "): _described(value) for key, value in info.items()}
+    rows["bounding box"] = " × ".join(f"[{low:.12g}, {high:.12g}]" for low, high in info["bounding_box"])
+    print_rows(rows)
+
+
+def _described(value: object) -> str:
+    if isinstance(value, Mapping):
+        value = [f"{key}: {_described(entry)}" for key, entry in value.items()]
+    if isinstance(value, list | tuple):
+        return ", ".join(_described(entry).rstrip(".") for entry in value) or "none"
+    return f"{value:.10g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)

@@ -1,0 +1,111 @@
+"""Pictures of a prior on a curve."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
+
+from femprior.arrays import Array
+from femprior.distributions import Curve, inner
+from femprior.domains.mesh import Mesh
+from femprior.plotting.canvas import BLUE, RED, colour_bar, panels
+from femprior.plotting.geometry import midpoints, specks, views
+from femprior.plotting.line import SAMPLES, density_panel, end_masses, span
+from femprior.plotting.maps import Atlas, legend_below
+from femprior.plotting.scene import Scene
+
+ALONG = "position $s$ along the curve"
+# Up to this many parameters get a line each; more get a row each in an image.
+MAX_LINES = 8
+# A potential that spans more than this factor is coloured by its logarithm.
+LOG_RANGE = 30.0
+# The curve is drawn up to this many points wide, where its density is highest.
+CURVE_WIDTH = 7.0
+
+
+def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
+    """Where the curve runs, and the density along it."""
+    ends = curve.s[[0, -1]]
+    window = specks(inner(curve), ends[:, None])[0] if curve.boundary_mass < 0.01 else None
+    low, high = ends if window is None else window[:, 0]
+    s = midpoints(np.array([low, high]), SAMPLES)
+    axs = panels(ax, [4.9, 4.9], [3.9] * (2 if curve.outline and len(curve.points) == 3 else 1))
+    if curve.outline is None or len(curve.points) == 1:
+        parameters(axs[0], curve, scene.names)
+    else:
+        on_domain(axs[:-1], curve, curve.outline, scene)
+    potential = None if curve.potential is None else np.interp(s, curve.s, curve.potential)
+    density_panel(axs[-1], inner(curve), s, potential, scene.energy)
+    span(axs[-1], ALONG, low, high)
+    end_masses(axs[-1], ends, np.array(curve.end_masses))
+    if window is not None:
+        axs[-1].set_title("zoom", fontsize="medium")
+    return axs[0]
+
+
+def points_at(curve: Curve, s: Array) -> Array:
+    return np.array([np.interp(s, curve.s, row) for row in curve.points])
+
+
+def on_domain(axs: Sequence[Axes], curve: Curve, mesh: Mesh, scene: Scene) -> None:
+    """The curve over the potential; for three parameters, its shadows on the slices through its peak."""
+    atlas = Atlas(mesh, scene.names)
+    shown = views(atlas.box, curve.peak)
+    potential = scene.profiles.get("potential")
+    values = atlas.pixels(potential or (lambda theta: np.zeros(theta.shape[1])), shown)
+    greys = ListedColormap(colormaps["Greys"](np.linspace(0.06, 0.7, 256)))
+    norm = potential_scale(values)
+    s = np.linspace(curve.s[0], curve.s[-1], 400)
+    points, density = points_at(curve, s), inner(curve)((s[None, 1:] + s[None, :-1]) / 2) ** 2
+    widths = 1 + (CURVE_WIDTH - 1) * density / max(density.max(), 1 / (s[-1] - s[0]))
+    for ax, view, pixels in zip(axs, shown, values, strict=True):
+        image = atlas.draw(ax, view, pixels, greys, norm)
+        path = points[list(view.axes)].T
+        segments = np.stack([path[:-1], path[1:]], axis=1)
+        ax.add_collection(LineCollection(list(segments), color=BLUE, linewidths=widths, capstyle="round"))
+        ax.annotate("", path[-1], path[-4], arrowprops={"arrowstyle": "-|>", "color": BLUE, "shrinkB": 0})
+        ax.plot(
+            *curve.peak[list(view.axes)], "o", color=RED, markeredgecolor="white", markersize=7, label="peak"
+        )
+    axs[-1].plot([], [], color=BLUE, linewidth=3, label="curve, as wide as its density")
+    legend_below(axs[-1])
+    if potential is not None:
+        colour_bar(axs[len(axs) // 2], image, "potential $nM$")
+
+
+def potential_scale(values: Array) -> Normalize:
+    """Colours from the least potential to nearly the largest, which may be infinite."""
+    if np.isnan(values).all():
+        return Normalize(0, 1)
+    low, high = np.nanquantile(values, [0, 0.98])
+    if high - low <= 1e-9 * abs(high):
+        return Normalize(0, 4 * high or 1)
+    return LogNorm(low, high) if 0 < LOG_RANGE * low < high else Normalize(low, high)
+
+
+def parameters(ax: Axes, curve: Curve, names: Sequence[str]) -> None:
+    """Each parameter along the curve, from the low end of its range to the high end."""
+    s = np.linspace(curve.s[0], curve.s[-1], 400)
+    low, high = curve.bounds[:, :, None]
+    fractions = (points_at(curve, s) - low) / (high - low)
+    name = "place in the parameter's range"
+    if len(names) <= MAX_LINES:
+        styles = ("-", "--", "-.", ":")  # parameters often run on top of each other
+        lines = [ax.plot(s, row, linestyle=styles[i % 4])[0] for i, row in enumerate(fractions)]
+        ax.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
+        ax.set(ylim=(-0.04, 1.04), ylabel=name)
+        ax.set_yticks([0, 0.25, 0.5, 0.75, 1], ["low", "", "middle", "", "high"])
+        span(ax, ALONG, s[0], s[-1])
+        return
+    extent = (s[0], s[-1], len(names) - 0.5, -0.5)
+    image = ax.imshow(
+        fractions, "coolwarm", vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="nearest"
+    )
+    step = len(names) // 21 + 1
+    ax.set_yticks(range(0, len(names), step), names[::step], fontsize="small")
+    span(ax, ALONG, s[0], s[-1])
+    ax.set(xlim=extent[:2], ylabel="parameter")
+    colour_bar(ax, image, name).set_ticks([0, 0.5, 1], labels=["low", "middle", "high"])

@@ -1,0 +1,150 @@
+"""What pictures need from a mesh: outlines, slices, pixels, and the place of a speck."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from femprior.arrays import Array
+from femprior.distributions import Profile
+from femprior.domains.locate import locate
+from femprior.domains.mesh import Mesh
+from femprior.fem.element import lattice
+from femprior.fem.function import Function
+from femprior.storage.lattice import divide
+
+# Below this fraction of its peak a density cannot be told from 0 by eye.
+VISIBLE = 1e-3
+# A prior is a speck if its visible part spans less than this fraction of some parameter's range.
+SPECK = 0.15
+# Past this ratio of its sides a window is stretched to fill its panel, and no longer drawn to scale.
+MAX_ASPECT = 4.0
+# A zoom shows this much of the speck's width again on each side.
+MARGIN = 0.15
+# A speck of more cells than this is measured by their corners; one of fewer, by points inside them.
+FEW_CELLS = 3000
+# About this many flat pieces make the boundary of a curved domain look smooth, by dimension.
+BOUNDARY_PIECES = {2: 2_000, 3: 20_000}
+
+
+def bounding_box(mesh: Mesh) -> Array:
+    """The low and high corners (2, p) of the box around a mesh."""
+    points = mesh.vertices
+    if mesh.warp is not None and mesh.dimension > 1:
+        points = boundary_pieces(mesh).reshape(mesh.dimension, -1)
+    return np.array([points.min(axis=1), points.max(axis=1)])
+
+
+def boundary_pieces(mesh: Mesh) -> Array:
+    """The corners (p, pieces, p) of segments or triangles that follow the boundary, curved or not."""
+    p, outer = mesh.dimension, mesh.topology.outer
+    level = 1 if mesh.warp is None else int(np.ceil((BOUNDARY_PIECES[p] / outer.sum()) ** (1 / (p - 1))))
+    counts, parts = divide(p - 1, level)
+    vertices = np.eye(p, p + 1, 1)
+    pieces = [
+        mesh.at(vertices[:, facet] @ counts / level, np.flatnonzero(cells))[:, :, parts.T].reshape(p, -1, p)
+        for facet, cells in zip(mesh.topology.refdom.facets, outer, strict=True)
+        if cells.any()
+    ]
+    return np.concatenate(pieces, axis=1)
+
+
+def inside_only(profile: Profile, mesh: Mesh, theta: Array) -> Array:
+    """The profile at the points that lie in the mesh, and NaN at the others and where it is infinite."""
+    cells, reference = locate(mesh, theta)
+    inside, values = cells >= 0, np.full(len(cells), np.nan)
+    if isinstance(profile, Function) and profile.mesh is mesh:
+        values[inside] = profile.within(cells[inside], reference[:, inside])
+    elif inside.any():
+        values[inside] = profile(theta[:, inside])
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def midpoints(ends: Array, count: int) -> Array:
+    """The centres of equal parts of a range: never its ends, where a profile may be undefined."""
+    return ends[0] + (ends[1] - ends[0]) * (np.arange(count) + 0.5) / count
+
+
+@dataclass(frozen=True)
+class View:
+    """The rectangle that two axes span in a window (2, p), in the plane through a point (p,)."""
+
+    axes: tuple[int, int]
+    window: Array
+    point: Array
+
+    @property
+    def limits(self) -> Array:
+        """The low and the high end (2, 2) of each of the two axes."""
+        return self.window.T[list(self.axes)]
+
+    @property
+    def normal(self) -> int | None:
+        """The axis that is held fixed, if there is one."""
+        return 3 - sum(self.axes) if len(self.point) == 3 else None
+
+    def embed(self, plane: Array) -> Array:
+        """The points θ (p, m) with these coordinates (2, m) in the plane."""
+        theta = np.repeat(self.point[:, None], plane.shape[1], axis=1)
+        theta[list(self.axes)] = plane
+        return theta
+
+    def grid(self, count: int) -> Array:
+        """The centres θ (p, count²) of a grid of pixels, row by row from below."""
+        return self.embed(np.reshape(np.meshgrid(*(midpoints(ends, count) for ends in self.limits)), (2, -1)))
+
+    def outline(self, pieces: Array) -> Array:
+        """The segments (segments, 2 ends, 2 axes) in which the plane meets the boundary."""
+        if self.normal is None:
+            return pieces.transpose(1, 2, 0)
+        height = pieces[self.normal] - self.point[self.normal]
+        following = np.roll(height, -1, axis=1)
+        piece, corner = np.nonzero((height > 0) != (following > 0))  # two edges of each triangle that is cut
+        fraction = height[piece, corner] / (height[piece, corner] - following[piece, corner])
+        start, stop = (pieces[list(self.axes)][:, piece, end] for end in (corner, (corner + 1) % 3))
+        return (start + fraction * (stop - start)).T.reshape(-1, 2, 2)
+
+
+def views(window: Array, point: Array) -> list[View]:
+    """The plane itself, or the three slices through a point. A point on the window's face is moved inside."""
+    margin = 1e-6 * (window[1] - window[0])
+    point = np.clip(point, window[0] + margin, window[1] - margin)
+    return [View(axes, window, point) for axes in ((0, 1), (0, 2), (1, 2)) if axes[1] < len(point)]
+
+
+def specks(psi: Function, box: Array) -> tuple[Array | None, Array]:
+    """A window (2, p) on the highest part of ψ², if that is a speck, and the peaks (p, m) of all parts."""
+    mesh = psi.mesh
+    heights = np.abs(psi.values).max(axis=1)
+    floor = np.sqrt(VISIBLE) * heights.max()
+    cells = np.flatnonzero(heights >= floor)
+    cells = cells[np.argsort(-heights[cells], kind="stable")]
+    corners = mesh.cells[:, cells]
+    links = (np.ones(corners.size, bool), (corners.ravel(), np.tile(corners[0], len(corners))))
+    part = connected_components(coo_array(links, (mesh.points.shape[1],) * 2), directed=False)[1][corners[0]]
+    tops = cells[np.sort(np.unique(part, return_index=True)[1])]
+    tops = tops[heights[tops] >= 0.3 * heights.max()]
+    peaks = mesh.at(np.full((mesh.dimension, 1), 1 / (mesh.dimension + 1)), tops)[:, :, 0]
+
+    highest = cells[part == part[0]]
+    if len(highest) > FEW_CELLS:
+        points = mesh.at(lattice(mesh.dimension, 1), highest)
+    else:
+        reference = lattice(mesh.dimension, 2 * psi.order + 2)
+        visible = np.abs(psi.values[highest] @ psi.element.values(reference).T) >= floor
+        points = mesh.at(reference, highest)[:, visible]
+    return zoom(points.reshape(mesh.dimension, -1), box), peaks
+
+
+def zoom(points: Array, box: Array) -> Array | None:
+    """A window (2, p) around points (p, m) if they are a speck in the box."""
+    if not points.size:
+        return None
+    low, high = points.min(axis=1), points.max(axis=1)
+    width = high - low
+    if not (width > 0).all() or (width > SPECK * (box[1] - box[0])).all():
+        return None
+    if width.max() <= MAX_ASPECT * width.min():
+        width = width.max()
+    return np.clip((low + high) / 2 + np.outer([-1, 1], width) * (0.5 + MARGIN), *box)

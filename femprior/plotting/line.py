@@ -1,0 +1,134 @@
+"""Pictures over one coordinate: a density above its potential, masses, a bias, a risk."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from femprior.arrays import Array
+from femprior.distributions import MeshPrior, PointMasses, Profile, inner
+from femprior.fem.function import Function
+from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, label_axis, panels
+from femprior.plotting.geometry import bounding_box, inside_only, midpoints, specks
+from femprior.plotting.scene import Scene
+
+SAMPLES = 1500
+# Room above the curves, for the legend.
+HEADROOM = 1.3
+# The potential's axis reaches this many times the energy's height above the floor of the well.
+WELL_HEIGHT = 4.0
+# Masses lighter than this fraction of the heaviest are not drawn.
+LIGHTEST = 1e-4
+
+
+def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
+    """The density of one parameter; beside it a zoom if it is a speck, and the bias if there is one."""
+    box = bounding_box(prior.outline)
+    window = specks(inner(prior), box)[0] if prior.boundary_mass < 0.01 else None
+    windows = [box] if window is None else [box, window]
+    count = len(windows) + bool(scene.biases)
+    axs = panels(ax, [6.0] if count == 1 else [4.6] * count, [3.8])
+    potential = scene.profiles.get("potential")
+    for panel, shown in zip(axs, windows, strict=False):
+        x = np.union1d(*(midpoints(ends[:, 0], SAMPLES) for ends in (shown, windows[-1])))
+        values = None if potential is None else inside_only(potential, prior.outline, x[None])
+        density_panel(panel, inner(prior), x, values, scene.energy, overview=shown is not windows[-1])
+        span(panel, scene.names[0], *shown[:, 0])
+        if prior.boundary is not None:
+            end_masses(panel, prior.boundary.points[0], prior.boundary.weights)
+    if window is not None:
+        axs[1].set_title("zoom", fontsize="medium")
+    if scene.biases:
+        bias_panel(axs[-1], scene, prior, midpoints(box[:, 0], SAMPLES))
+        span(axs[-1], scene.names[0], *box[:, 0])
+    return axs[0]
+
+
+def span(ax: Axes, name: str, low: float, high: float) -> None:
+    margin = 0.02 * (high - low)
+    ax.set_xlim(low - margin, high + margin)
+    label_axis(ax.xaxis, name, low, high)
+
+
+def rise(ax: Axes, name: str, low: float, high: float) -> None:
+    """Let the vertical axis run from low to somewhat above high."""
+    high = low + HEADROOM * (high - low) if high > low else low + (abs(low) or 1)
+    ax.set_ylim(low, high)
+    label_axis(ax.yaxis, name, low, high)
+
+
+def density_panel(
+    ax: Axes, psi: Function, x: Array, potential: Array | None, energy: float | None, overview: bool = False
+) -> None:
+    """ψ² at x, and the potential and energy on a second axis. An overview shows all of the potential."""
+    density = inside_only(psi, psi.mesh, x[None]) ** 2
+    ax.plot(x, density, color=BLUE, label="prior")
+    ax.fill_between(x, density, color=BLUE, alpha=0.2, linewidth=0)
+    rise(ax, "prior density", 0, np.nanmax(density, initial=0))
+    if potential is None or np.isnan(potential).all():
+        return
+    twin = ax.twinx()
+    twin.plot(x, potential, color=GREY, linewidth=1.2, label="potential $nM$")
+    low, high = np.nanmin(potential), float(np.nanquantile(potential, 0.9))
+    if energy is not None:
+        twin.axhline(energy, color=RED, linestyle="--", linewidth=1.2, label=r"energy $E_{\min}$")
+        low = min(low, energy)
+        high = max(
+            high if overview else min(high, low + WELL_HEIGHT * (energy - low)), low + 1.15 * (energy - low)
+        )
+    if high - low <= 1e-12 * abs(high):
+        low = min(low, 0)
+    rise(twin, "potential", low - 0.02 * (high - low) * (low != 0), high)
+    legend(twin, ax, twin)
+
+
+def legend(ax: Axes, *sources: Axes) -> None:
+    handles = [handle for source in sources for handle in source.get_legend_handles_labels()[0]]
+    options = {"fontsize": "small", "columnspacing": 1.0, "handlelength": 1.5, "edgecolor": "none"}
+    ax.legend(handles=handles, loc="upper center", ncols=len(handles), framealpha=0.9, **options)
+
+
+def end_masses(ax: Axes, places: Array, masses: Array) -> None:
+    """Arrows for masses at the ends of a density, each labelled with its weight."""
+    middle = np.mean(ax.get_xlim())
+    for place, mass in zip(places, masses, strict=True):
+        if mass > LIGHTEST:
+            height = 0.12 + 0.6 * mass / max(masses.max(), 0.5)
+            where = ax.get_xaxis_transform()
+            ax.plot(
+                [place] * 2, [0, height], color=RED, marker="^", markevery=[1], linewidth=2, transform=where
+            )
+            side = "left" if place < middle else "right"
+            ax.text(
+                place, height + 0.03, f"mass {mass:.3g}", color=RED, ha=side, size="small", transform=where
+            )
+
+
+def bias_panel(ax: Axes, scene: Scene, prior: MeshPrior, x: Array) -> None:
+    for index, bias in enumerate(scene.biases):
+        values = inside_only(bias, prior.outline, x[None])
+        ax.plot(x, values, color=None if len(scene.biases) > 1 else GREEN, label=f"target {index + 1}")
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    label_axis(ax.yaxis, "bias", *ax.get_ylim())
+    if len(scene.biases) > 1:
+        ax.legend(fontsize="small", frameon=False)
+
+
+def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
+    """Point masses of one parameter, under the risk of their Bayes estimator."""
+    (ax,) = panels(ax, [6.0], [3.8])
+    heavy = prior.weights > LIGHTEST * prior.weights.max()
+    x, weights = prior.points[0, heavy], prior.weights[heavy]
+    ax.vlines(x, 0, weights, color=BLUE, linewidth=1.8 if len(x) < 40 else 0.8)
+    ax.plot(x, weights, "o", color=BLUE, markersize=6 if len(x) < 40 else 2.5, label="prior")
+    risk: Profile | None = scene.profiles.get("risk")
+    mesh = prior.outline or getattr(risk, "mesh", None)
+    low, high = (prior.points.min(), prior.points.max()) if mesh is None else bounding_box(mesh)[:, 0]
+    span(ax, scene.names[0], low, high)
+    rise(ax, "prior mass", 0, weights.max() * (1 if risk is None else 1.3))
+    if risk is not None and mesh is not None:
+        twin, x = ax.twinx(), midpoints(np.array([low, high]), SAMPLES)
+        values = inside_only(risk, mesh, x[None])
+        twin.plot(x, values, color=GREEN, label="risk of its Bayes estimator")
+        twin.axhline(scene.bound, color=RED, linestyle="--", linewidth=1.2, label="bound")
+        rise(twin, "mean-square error", 0, np.nanmax(values, initial=scene.bound))
+        legend(twin, ax, twin)
+    return ax

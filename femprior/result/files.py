@@ -1,0 +1,92 @@
+"""The saved form of a result. docs/results.md describes the format."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from femprior.distributions import Distribution, Profile
+from femprior.errors import InputError
+from femprior.storage.archive import Unpacker, pack
+from femprior.storage.atomic import PathLike
+from femprior.storage.container import Folder, read_arrays, write_arrays
+from femprior.storage.export import MESH_FORMATS
+
+FORMAT = 1
+# The NumPy kind and the shape of each plain attribute.
+REQUIRED: dict[str, tuple[str, tuple[int | None, ...]]] = {
+    "method": ("U", ()),
+    "bound": ("f", ()),
+    "discretization_error": ("f", ()),
+    "converged": ("b", ()),
+    "unknowns": ("i", ()),
+    "solver": ("U", ()),
+    "n": ("f", ()),
+    "names": ("U", (None,)),
+    "targets": ("U", (None,)),
+}
+OPTIONAL: dict[str, tuple[str, tuple[int | None, ...]]] = {
+    "energy": ("f", ()),
+    "terms": ("f", (3,)),
+    "ceiling": ("f", ()),
+    "upper": ("f", ()),
+    "matrix": ("f", (None, None)),
+    "order": ("i", ()),
+    "hint": ("U", ()),
+}
+TYPES = {"U": str, "f": float, "b": bool, "i": int}
+
+
+def require_result_format(suffix: str) -> str:
+    """The extension in lower case, if a result can be saved under it."""
+    known = (".npz", *MESH_FORMATS, ".csv")
+    if suffix.lower() not in known:
+        raise InputError(
+            f"A result cannot be saved as '{suffix}'. End the file's name in .npz to load it again, "
+            f"in .vtu for ParaView, or in one of {', '.join(known[2:])}."
+        )
+    return suffix.lower()
+
+
+def plain_attributes(result: object) -> dict[str, Any]:
+    """The numbers and names of a result that are not None, as Python's own types."""
+    return {
+        name: np.asarray(value, TYPES[kind]).tolist()
+        for name, (kind, _) in (REQUIRED | OPTIONAL).items()
+        if (value := getattr(result, name)) is not None
+    }
+
+
+def write(
+    path: PathLike, plain: Mapping[str, Any], prior: Distribution, profiles: Mapping[str, Profile]
+) -> None:
+    numbers = {name: np.asarray(value) for name, value in {"femprior_format": FORMAT, **plain}.items()}
+    write_arrays(path, numbers | pack(prior, profiles))
+
+
+def read(path: PathLike) -> dict[str, Any]:
+    """The arguments of the result saved in this file."""
+    try:
+        root = Folder(read_arrays(Path(path).expanduser()))
+        version = int(root.take("femprior_format", "i", low=1))
+        if version <= FORMAT:
+            return _arguments(root)
+    except InputError as error:
+        fault = str(error).rstrip(".")
+        raise InputError(f"Cannot load {path}: {fault}. Give a .npz file from result.save or -o.") from None
+    raise InputError(
+        f"{path} has format {version}, and this femprior reads format {FORMAT}. Upgrade femprior."
+    )
+
+
+def _arguments(root: Folder) -> dict[str, Any]:
+    present = REQUIRED | {name: form for name, form in OPTIONAL.items() if name in root}
+    arrays = {name: root.take(name, kind, *shape, finite=False) for name, (kind, shape) in present.items()}
+    for name in ("bound", "n"):
+        root.take(name, "f", low=0)
+    plain = {
+        name: tuple(a.tolist()) if a.ndim == 1 else a if a.ndim else a.item() for name, a in arrays.items()
+    }
+    unpacker = Unpacker(root, len(arrays["names"]))
+    return plain | {"distribution": unpacker.prior(), "profiles": unpacker.profiles()}

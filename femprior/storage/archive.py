@@ -1,0 +1,139 @@
+"""A prior and its profiles as named arrays, and back."""
+
+from collections.abc import Mapping
+from math import comb
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
+from femprior.domains.archive import mesh_from_arrays, mesh_to_arrays
+from femprior.domains.mesh import Mesh
+from femprior.errors import InputError
+from femprior.fem.function import Function
+from femprior.storage.container import Folder, nested
+from femprior.storage.sampling import sampled_profiles
+
+# No solver goes this high; a file that does would only keep `load` busy.
+MAX_ORDER = {1: 64, 2: 32, 3: 16}
+
+
+class Packer:
+    """Collects the arrays of a prior. A mesh that several functions share is kept once."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.meshes: list[Mesh] = []
+
+    def put(self, folder: str, **arrays: object) -> None:
+        """Keep as real numbers those that are not None."""
+        given = {key: np.asarray(value, float) for key, value in arrays.items() if value is not None}
+        self.arrays |= nested(folder, given)
+
+    def mesh(self, name: str, mesh: Mesh | None) -> None:
+        if mesh is None:
+            return
+        if mesh not in self.meshes:
+            self.arrays |= nested(f"meshes/{len(self.meshes)}", mesh_to_arrays(mesh))
+            self.meshes.append(mesh)
+        self.arrays[name] = np.array(self.meshes.index(mesh))
+
+    def function(self, name: str, function: Function) -> None:
+        self.mesh(f"{name}/mesh", function.mesh)
+        self.arrays[f"{name}/order"] = np.array(function.order, int)
+        self.put(name, values=function.values)
+
+    def masses(self, name: str, masses: PointMasses | None) -> None:
+        if masses is not None and masses.weights.size:
+            self.put(name, points=masses.points, weights=masses.weights)
+            self.mesh(f"{name}/outline", masses.outline)
+
+
+def pack(prior: Distribution, profiles: Mapping[str, Profile]) -> dict[str, Array]:
+    packer = Packer()
+    match prior:
+        case MeshPrior():
+            packer.function("density/psi", prior.psi)
+            packer.put("density", mode=prior.peak)
+            packer.masses("density/boundary", prior.boundary)
+        case Curve():
+            packer.function("curve/psi", prior.psi)
+            packer.mesh("curve/outline", prior.outline)
+            packer.put("curve", points=prior.points, s=prior.s, density=prior.density)
+            packer.put("curve", potential=prior.potential, bounds=prior.bounds, end_masses=prior.end_masses)
+        case PointMasses():
+            packer.masses("masses", prior)
+    if not isinstance(prior, PointMasses) and prior.layer is not None:
+        packer.arrays["layer"] = prior.layer
+    for name, function in sampled_profiles(profiles, prior.outline).items():
+        packer.function(f"profiles/{name}", function)
+    return packer.arrays
+
+
+class Unpacker:
+    """Rebuilds the prior of a problem with this many parameters, checking that the arrays fit together."""
+
+    def __init__(self, root: Folder, dimension: int) -> None:
+        self.root, self.dimension = root, dimension
+        self.meshes: dict[int, Mesh] = {}
+
+    def mesh(self, folder: Folder, name: str, dimension: int) -> Mesh:
+        index = int(folder.take(name, "i"))
+        if index not in self.meshes:
+            self.meshes[index] = mesh_from_arrays(self.root.folder(f"meshes/{index}"))
+        if self.meshes[index].dimension != dimension:
+            raise InputError(f"'{folder.path}{name}' should be a mesh of dimension {dimension}")
+        return self.meshes[index]
+
+    def outline(self, folder: Folder) -> Mesh | None:
+        return self.mesh(folder, "outline", self.dimension) if "outline" in folder else None
+
+    def function(self, folder: Folder, dimension: int, finite: bool = True) -> Function:
+        mesh, order = self.mesh(folder, "mesh", dimension), int(folder.take("order", "i", low=1))
+        if order > MAX_ORDER[dimension]:
+            raise InputError(f"'{folder.path}order' is {order}, above the limit of {MAX_ORDER[dimension]}")
+        values = folder.take("values", "f", mesh.size, comb(order + dimension, order), finite=finite)
+        return Function(mesh, order, values)
+
+    def masses(self, folder: Folder) -> PointMasses:
+        weights = folder.take("weights", "f", None, low=0)
+        return PointMasses(
+            folder.take("points", "f", self.dimension, len(weights)), weights, self.outline(folder)
+        )
+
+    def layer(self, psi: Function) -> Array | None:
+        return self.root.take("layer", "b", psi.mesh.size) if "layer" in self.root else None
+
+    def density(self, folder: Folder) -> MeshPrior:
+        psi, boundary = self.function(folder.folder("psi"), self.dimension), folder.folder("boundary")
+        mode = folder.take("mode", "f", self.dimension)
+        return MeshPrior(psi, mode, self.masses(boundary) if boundary else None, self.layer(psi))
+
+    def curve(self, folder: Folder) -> Curve:
+        psi, s = self.function(folder.folder("psi"), 1), folder.take("s", "f", None)
+        bounds = folder.take("bounds", "f", 2, self.dimension)
+        if (np.diff(s) < 0).any() or s[0] == s[-1] or (bounds[0] >= bounds[1]).any():
+            raise InputError("'curve/s' and 'curve/bounds' must ascend")
+        first, last = folder.take("end_masses", "f", 2, low=0).tolist()
+        return Curve(
+            points=folder.take("points", "f", self.dimension, len(s)),
+            s=s,
+            density=folder.take("density", "f", len(s), low=0),
+            potential=folder.take("potential", "f", len(s), finite=False) if "potential" in folder else None,
+            psi=psi,
+            outline=self.outline(folder),
+            bounds=bounds,
+            end_masses=(first, last),
+            layer=self.layer(psi),
+        )
+
+    def prior(self) -> Distribution:
+        for name, read in (("density", self.density), ("curve", self.curve), ("masses", self.masses)):
+            if folder := self.root.folder(name):
+                return read(folder)
+        raise InputError("the prior is missing")
+
+    def profiles(self) -> dict[str, Function]:
+        folder = self.root.folder("profiles")
+        names = dict.fromkeys(key.rpartition("/")[0] for key in folder)
+        return {name: self.function(folder.folder(name), self.dimension, finite=False) for name in names}

@@ -1,0 +1,127 @@
+"""A prior as a mesh file with point data, for ParaView, or as a table."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
+from femprior.domains.mesh import adjugate
+from femprior.errors import InputError
+from femprior.fem.function import Function
+from femprior.storage.atomic import PathLike, atomic
+from femprior.storage.lattice import subdivide
+from femprior.storage.sampling import inset
+from femprior.storage.table import write_csv
+
+# The mesh formats that keep both every kind of cell used here and the data at the points.
+MESH_FORMATS = {".vtu": "vtu", ".vtk": "vtk", ".xdmf": "xdmf", ".xmf": "xdmf", ".msh": "gmsh22"}
+# Viewers interpolate linearly, so each edge is cut into up to this many pieces per order of the element,
+PIECES_PER_ORDER = 8
+# as far as this many small cells allow, but never into fewer pieces than the order.
+CELL_BUDGET = 200_000
+# Profiles may be undefined on the boundary, so they are taken this fraction of a cell inside it.
+JUST_INSIDE = 1e-6
+CELL_TYPES = ("vertex", "line", "triangle", "tetra")
+
+
+class Samples(NamedTuple):
+    points: Array  # (p, m)
+    cells: Array  # (vertices of a cell, cells)
+    data: dict[str, Array]  # each (m,)
+
+
+def export(
+    path: PathLike, prior: Distribution, profiles: Mapping[str, Profile], names: Sequence[str]
+) -> None:
+    """Write the prior in the format that the extension names. Past three, parameters become point data."""
+    points, cells, data = _samples(prior, profiles)
+    taken = {name: f"{name} (parameter)" for name in data}
+    parameters = {taken.get(name, name): row for name, row in zip(names, points, strict=True)}
+    suffix = Path(path).suffix.lower()
+    if suffix == ".csv":
+        write_csv(path, {name: column.tolist() for name, column in (parameters | data).items()})
+        return
+    import meshio
+
+    padded = np.zeros((points.shape[1], 3))
+    padded[:, : len(points)] = points[:3].T
+    data = (parameters if len(points) > 3 else {}) | data
+    mesh = meshio.Mesh(padded, [(CELL_TYPES[len(cells) - 1], cells.T)], point_data=data)
+    # meshio prints its remarks, and the library must not.
+    with atomic(path) as scratch, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        try:
+            mesh.write(scratch, MESH_FORMATS[suffix])
+        except ImportError as error:
+            raise InputError(
+                f"{suffix} files need {error.name}. Install femprior[hdf], or use .vtu."
+            ) from None
+
+
+def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> Samples:
+    if isinstance(prior, MeshPrior):
+        return _on_mesh(prior, profiles)
+    index = np.arange(prior.points.shape[1])
+    if isinstance(prior, PointMasses):
+        return Samples(prior.points, index[None], {"weight": prior.weights})
+    return Samples(prior.points, np.array([index[:-1], index[1:]]), _along(prior))
+
+
+def _along(curve: Curve) -> dict[str, Array]:
+    data = {"s": curve.s, "prior": curve.density}
+    if curve.potential is not None:
+        data["potential"] = curve.potential
+    if curve.boundary_mass:
+        data["boundary_mass"] = np.zeros(len(curve.s))
+        data["boundary_mass"][[0, -1]] = curve.end_masses
+    return data
+
+
+def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> Samples:
+    mesh, order = prior.psi.mesh, prior.psi.order
+    affordable = int((CELL_BUDGET / mesh.size) ** (1 / mesh.dimension))
+    reference, source, cells = subdivide(mesh, max(order, min(PIECES_PER_ORDER * order, affordable)))
+    points = mesh.at(reference).reshape(mesh.dimension, -1)[:, source]
+    psi = prior.psi.at(reference).ravel()[source]
+    data = {"prior": psi**2, "wavefunction": psi}
+    for name, profile in profiles.items():
+        if isinstance(profile, Function) and profile.mesh is mesh:
+            data[name] = profile.at(reference).ravel()[source]
+        else:
+            data[name] = profile(
+                mesh.at(inset(reference, JUST_INSIDE)).reshape(mesh.dimension, -1)[:, source]
+            )
+    if "volume" in data:
+        with np.errstate(all="ignore"):
+            data["wavefunction"] = np.nan_to_num(psi / np.sqrt(np.abs(data["volume"])), posinf=0, neginf=0)
+        data["invariant_prior"] = data["wavefunction"] ** 2
+    if prior.boundary is not None:
+        data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)
+    samples = Samples(points, _oriented(points, cells), data)
+    return _ascending(samples) if mesh.dimension == 1 else samples
+
+
+def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:
+    """The masses, each moved to the nearest of the points."""
+    from scipy.spatial import KDTree
+
+    nearest = KDTree(points.T / scale).query(masses.points.T / scale)[1]
+    return np.bincount(nearest, masses.weights, points.shape[1])
+
+
+def _ascending(line: Samples) -> Samples:
+    """Points on a line in ascending order, so that a table of them can be plotted as it is."""
+    order = line.points[0].argsort()
+    data = {name: values[order] for name, values in line.data.items()}
+    return Samples(line.points[:, order], order.argsort()[line.cells], data)
+
+
+def _oriented(points: Array, cells: Array) -> Array:
+    """The cells with positive volume, which ParaView's integrals need."""
+    flipped = adjugate(points[:, cells[1:]] - points[:, cells[:1]])[1] < 0
+    cells[:2, flipped] = cells[1::-1, flipped]
+    return cells
