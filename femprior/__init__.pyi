@@ -12,5 +12,7 @@ from .fields import pointwise as pointwise
 from .problem import Problem as Problem
 from .result import Result as Result
 from .result import load as load
+from .worst_case.assemble import assemble as assemble
+from .worst_case.solve import solve as solve
 
 __version__: str

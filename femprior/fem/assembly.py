@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dger
 
 from femprior.arrays import Array
 from femprior.fem.element import Rule, quadrature
@@ -37,6 +38,14 @@ class Form:
     def dense_blocks(self) -> Array:
         """The blocks (cells, b, b), written out."""
         return self.blocks if self.factors is None else self.factors[:, None, None] * self.blocks
+
+    def add_to(self, blocks: Array, multiples: Array) -> None:
+        """Add a multiple (cells,) of each cell's block to other blocks, in place."""
+        if self.factors is None:
+            blocks += multiples[:, None, None] * self.blocks
+        else:  # a rank-one update needs no temporary array
+            flat = blocks.reshape(len(blocks), -1).T
+            dger(1.0, self.blocks.ravel(), multiples * self.factors, a=flat, overwrite_a=True)
 
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns, self.space.size)

@@ -35,33 +35,48 @@ def dense(energy: Form, mass: Form) -> State:
 
 
 def arpack(energy: Form, mass: Form, tol: float) -> State:
-    """By shift-invert Lanczos, to a relative residual of `tol`, which tells nearly tied wells apart.
+    """By shift-invert Lanczos, to a relative residual of `tol`, which tells nearly tied wells apart."""
+    values, x, converged = _shifted(energy, mass, tol, np.ones(energy.space.size), 1)
+    return State(x[:, 0], values[0], "arpack", converged)
+
+
+def lowest_values(energy: Form, mass: Form, count: int) -> Array:
+    """The `count` lowest eigenvalues, to rounding."""
+    size = energy.space.size
+    if 2 * count >= size:  # ARPACK needs room beyond the vectors it finds
+        return 1 / eigh(mass.dense(), energy.dense(), eigvals_only=True)[::-1][:count]
+    # A start without symmetry has a part in every state. Spare states let Lanczos find repeated ones.
+    start = np.random.default_rng(0).random(size)
+    return np.sort(_shifted(energy, mass, FINEST, start, min(count + 2 * (count > 1), size - 2))[0])[:count]
+
+
+def _shifted(energy: Form, mass: Form, tol: float, start: Array, count: int) -> tuple[Array, Array, bool]:
+    """The lowest values and vectors, and whether they met `tol`.
 
     The shift starts at 0. Where the eigenvalues crowd it moves up to just under the lowest, and a
     factorisation that stays positive definite proves that it has not passed it.
     """
-    space = energy.space
-    factor, shift, x = Factor(space, energy.blocks), 0.0, np.ones(space.size)
+    factor, shift = Factor(energy.space, energy.blocks), 0.0
     for _ in range(SHIFTS):
         try:
-            above, x = lanczos(factor, mass, x, max(tol, FINEST), RESTARTS)
-            return State(x[:, 0], shift + above[0], "arpack")
+            above, x = lanczos(factor, mass, start, max(tol, FINEST), RESTARTS * count, count)
+            return shift + above, x, True
         except ArpackNoConvergence:
-            above, rough = lanczos(factor, mass, x, ROUGH)
-        x, value, step = rough[:, 0], shift + above[0], 3 * ROUGH
+            above, x = lanczos(factor, mass, start, ROUGH, None, count)
+        start, values, step = x.sum(axis=1), shift + above, 3 * ROUGH
         while step < 1:
             try:
-                closer = value - step * above[0]
-                factor = Factor(space, energy.blocks - closer * mass.dense_blocks(), check=True)
+                closer = values.min() - step * above.min()
+                factor = Factor(energy.space, energy.blocks - closer * mass.dense_blocks(), check=True)
                 shift, tol = closer, min(tol / step, ROUGH)
                 break
             except Indefinite:
                 step *= 4
-    return State(x, value, "arpack", converged=False)
+    return values, x, False
 
 
 def lanczos(
-    solve: Factor, mass: Form, start: Array, tol: float, restarts: int | None = None, count: int = 1
+    solve: Factor, mass: Form, start: Array, tol: float, restarts: int | None, count: int
 ) -> tuple[Array, Array]:
     """The `count` lowest eigenvalues and vectors (size, count) of the factored matrix against the mass."""
     shape = (len(start), len(start))

@@ -18,17 +18,19 @@ def shared_unknowns(space: Space) -> int:
     return space.size - space.mesh.size * space.element.interior_dofs
 
 
-def ground_state(energy: Form, mass: Form, lows: Array, tol: float, solver: str = "auto") -> State:
-    """The lowest state, mostly positive, with its eigenvalue good to the relative `tol`.
+def ground_state(
+    energy: Form, mass: Form, lows: Array, tol: float, solver: str = "auto", vector: bool = False
+) -> State:
+    """The lowest state, mostly positive, with its eigenvalue (or even its `vector`) good to the relative `tol`.
 
     `lows` is the least potential in each cell. The solver "direct" rules out multigrid, for operators
     that are not elliptic, and "arpack" also rules out the dense solver.
     """
-    state = _lowest(energy, mass, lows, tol, solver)
+    state = _lowest(energy, mass, lows, tol, solver, vector)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
-def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str) -> State:
+def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool) -> State:
     space = energy.space
     p, shared = space.mesh.dimension, shared_unknowns(space)
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
@@ -39,7 +41,9 @@ def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str) -> S
     if wanted and space.free[: space.mesh.points.shape[1]].any():
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import
 
-        state = multilevel(energy, mass, lows, tol, STEPS if factorable else PATIENT_STEPS)
+        state = multilevel(
+            energy, mass, lows, tol**2 if vector else tol, STEPS if factorable else PATIENT_STEPS
+        )
         if state.converged or not factorable:
             return state
     return arpack(energy, mass, tol)

@@ -5,7 +5,6 @@ could hold the ground state is refined until it could show it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from math import factorial
 
@@ -29,32 +28,30 @@ Coefficients = Callable[[Samples], tuple[Array, Array]]
 """V (q, c) at the samples, and the mean (p, p, c) of T in each cell, in reference coordinates."""
 
 
-@dataclass(frozen=True)
-class Relief:
-    """Per cell: the least sampled V, a cautious guess at the least V, V's range, and the stiffness."""
-
-    low: Array
-    bottom: Array
-    spread: Array
-    stiffness: Array
-
-    def hiding(self, energy: float) -> Array:
-        """The cells that could hold a state below this energy that is too narrow for them."""
-        room = np.minimum(energy - self.bottom, self.spread)
-        return room > 2 * UNEVEN * self.stiffness
-
-
 def stiffness(tensor: Array) -> Array:
     """Σ ∇λᵀ T ∇λ over a cell's barycentric coordinates λ: the energy scale of a state of the cell's size."""
     return np.trace(tensor) + tensor.sum(axis=(0, 1))
 
 
 def heights(potential: Array, dimension: int) -> Array:
-    """`low`, `bottom` and `spread` from samples (q, c). V may go on falling as it does among the lowest."""
+    """Each cell's least sample of V (q, c), a cautious guess at its least V, and the samples' range.
+
+    V may go on falling as it does among the lowest samples, though not below zero.
+    """
     low, high = potential.min(axis=0), potential.max(axis=0)
     rank = min(dimension + 1, len(potential) - 1)
     nearby = np.partition(potential, rank, axis=0)[rank]
-    return np.array([low, np.maximum(low - 2 * (nearby - low), 0), high - low])
+    return np.array([low, np.maximum(low - 2 * (nearby - low), np.minimum(low, 0)), high - low])
+
+
+def hidden_depth(potential: Array, tensor: Array, energy: float) -> Array:
+    """How far below `energy` a state could lie that is too narrow for its cell; 0 in most cells."""
+    limit, depth = 2 * UNEVEN * stiffness(tensor), np.zeros(potential.shape[1])
+    suspects = np.flatnonzero(energy - min(potential.min(), 0) > limit)
+    _, bottom, spread = heights(potential[:, suspects], len(tensor))
+    room = np.minimum(energy - bottom, spread)
+    depth[suspects] = np.where(room > limit[suspects], energy - bottom, 0)
+    return depth
 
 
 @cache

@@ -1,0 +1,1 @@
+"""The ground state of the D-operator on a mesh of Θ."""

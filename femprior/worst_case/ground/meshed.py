@@ -1,0 +1,132 @@
+"""The ground state on a mesh of Θ: on the given one, or on one that is adapted to a tolerance."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import refine
+from femprior.errors import InputError
+from femprior.fem import adapt
+from femprior.fem.adapt import Plan
+from femprior.fem.element import quadrature
+from femprior.fem.jumps import has_jumps
+from femprior.fem.samples import Samples
+from femprior.fem.space import Space
+from femprior.fem.wells import follow_wells
+from femprior.problem import Problem
+from femprior.result import MeshPrior, Result
+from femprior.worst_case.direction import Direction, information_along
+from femprior.worst_case.ground.operator import Operator
+from femprior.worst_case.ground.state import Pass, solve_on
+from femprior.worst_case.ground.tilt import best_tilt
+
+DEFAULT_ORDER = 2  # on a given mesh
+RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
+COLLAPSING_ORDER = 4  # a state that collapses gains little from more
+COLLAPSING_ENTRIES = 2 * 10**6  # and it must be factored several times, so its refinement stops sooner
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    order: int | None = None
+    adapt: bool = True
+    solver: str = "auto"
+
+
+def operator_of(problem: Problem) -> Operator:
+    """The D-operator for the problem's direction or, by default, for a continuous one."""
+    direction, mesh = Direction(problem), problem.domain.mesh
+    operator = Operator(direction)
+    follows_fisher = problem.direction is None and problem.dimension > 1 and not problem.constant_information
+    if follows_fisher and direction.constant is None and has_jumps(operator.rough, mesh):
+        degree = max(1, min(15, round((2**13 / mesh.size) ** (1 / mesh.dimension))))
+        samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
+        return Operator(direction.freeze(samples.points, samples.roots))
+    return operator
+
+
+def ground_state(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
+    """The ground state's bound. With `best_prior`, or where the default N varies, the best prior's."""
+    operator = operator_of(problem)
+    if best_prior or operator.direction.capped:
+        final = best_tilt(operator, lambda tilted, tol: _solve(tilted, settings, tol), settings.tol)
+    else:
+        final = _solve(operator, settings, settings.tol)
+    return as_result(operator, final, settings)
+
+
+def _solve(operator: Operator, settings: Settings, tol: float) -> Pass:
+    plan = first_plan(operator, settings, tol)
+    if not settings.adapt:
+        return solve_on(operator, plan, tol, settings.solver, last=True)
+    limit = adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
+    return adapt.adapt(plan, partial(solve_on, operator, tol=tol, solver=settings.solver), limit)[0]
+
+
+def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
+    """The given mesh or, to adapt from, one that has found the wells."""
+    mesh, order = operator.problem.domain.mesh, settings.order
+    if settings.adapt:
+        most = adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
+        mesh = follow_wells(mesh, operator.survey, most // adapt.entries(2, mesh.dimension, order or 4))
+        order = order or min(adapt.first_order(mesh, tol), 99 if operator.elliptic else COLLAPSING_ORDER)
+        while order <= mesh.dimension and mesh.size < 10**4 and not _fills(mesh, order):
+            mesh = refine(mesh)
+    order = order or DEFAULT_ORDER
+    require_fit(mesh, order)
+    tensor = operator.tensor if operator.elliptic else np.diag(mesh.scale**2)
+    return Plan.first(mesh, order, tensor, operator.rough, fixed_order=settings.order is not None)
+
+
+def _fills(mesh: Mesh, order: int) -> bool:
+    """Whether every cell has an unknown. In one that has none ψ is zero, and no error would show there."""
+    space = Space(mesh, order)
+    return bool((space.unknowns < space.size).any(axis=0).mean() > 0.9)
+
+
+def require_fit(mesh: Mesh, order: int) -> None:
+    """Refuse a mesh and order whose matrices would not fit into memory."""
+    if (count := adapt.entries(mesh.size, mesh.dimension, order)) > adapt.MAX_ENTRIES:
+        raise InputError(
+            f"{mesh.size:,} cells of order {order} need {count:.2g} matrix entries, past the limit of "
+            f"{adapt.MAX_ENTRIES:.0g}. Use a lower order or a coarser mesh."
+        )
+
+
+def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
+    problem, certificate, tol = operator.problem, final.certificate, settings.tol
+    converged = final.state.converged and certificate.doubt <= tol
+    if settings.adapt or not operator.elliptic:
+        converged &= final.error <= tol
+    if settings.adapt:
+        converged &= final.estimate.errors.sum() <= RESOLVED
+    profiles = {"potential": partial(_potential, operator.direction)}
+    if problem.has_metric:
+        profiles["volume"] = problem.metric_volume
+    return Result(
+        method="solve",
+        bound=certificate.bound,
+        energy=certificate.energy,
+        terms=certificate.terms,
+        discretization_error=float(final.error),
+        converged=bool(converged),
+        unknowns=final.unknowns,
+        order=final.psi.order,
+        solver=final.state.solver,
+        n=problem.n,
+        names=problem.names,
+        targets=problem.target_names,
+        distribution=MeshPrior(final.psi),
+        profiles=profiles,
+    )
+
+
+def _potential(direction: Direction, theta: Array) -> Array:
+    """nM at points (p, m)."""
+    problem = direction.problem
+    with np.errstate(all="ignore"):
+        return problem.n * information_along(problem.information(theta, strict=False), direction(theta))

@@ -1,0 +1,204 @@
+"""The D-operator: H(ψ, φ) = Σ ∫ D_jψ D_jφ + n ∫ M ψ φ, with D_jψ = (div v_j) ψ + 2 v_j·∇ψ."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.fem import assembly
+from femprior.fem.assembly import Form
+from femprior.fem.element import Rule, quadrature
+from femprior.fem.samples import Pieces, Samples, batches
+from femprior.fem.space import Space
+from femprior.problem import Problem
+from femprior.worst_case.direction import Direction, information_along
+
+FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
+INSETS = (
+    1e-9,
+    1e-3,
+)  # where v is not finite at a node, it is taken so far inside the cell; the second if huge
+
+
+@dataclass(frozen=True)
+class Operator:
+    """H for a problem's direction. With a `tilt` τ it is H − τN, whose ground state suits a varying N."""
+
+    direction: Direction
+    tilt: float = 0.0
+
+    @property
+    def problem(self) -> Problem:
+        return self.direction.problem
+
+    @cached_property
+    def tensor(self) -> Array:
+        """A typical 4 Σ v_j v_jᵀ (p, p)."""
+        v = self.direction.constant
+        v = self.direction.sampled if v is None else v[..., None]
+        sizes = ((v / self.problem.domain.mesh.scale[:, None]) ** 2).sum(axis=(0, 1))
+        v = v[..., sizes <= 2 * np.median(sizes)]
+        return 4 * np.einsum("kam,kbm->ab", v, v) / v.shape[2]
+
+    @cached_property
+    def elliptic(self) -> bool:
+        """Whether the fields span all directions. If not, the state collapses onto a curve or a surface."""
+        v = self.direction.constant
+        v = self.direction.sampled if v is None else v[..., None]
+        if len(v) < v.shape[1] or v.shape[1] == 1:
+            return v.shape[1] == 1
+        sizes = np.linalg.svd((v / self.problem.domain.mesh.scale[:, None]).T, compute_uv=False) ** 2
+        return bool((sizes[:, -1] > FLAT * sizes[:, 0]).any())
+
+    def rough(self, theta: Array, roots: Array) -> Array:
+        """A number that jumps wherever F does, or a target."""
+        problem, scale = self.problem, self.problem.domain.mesh.scale
+        mixture = np.vstack([np.diag(scale), scale / np.arange(2, len(scale) + 2)])
+        total = information_along(problem.information(theta, roots, strict=False), mixture)
+        return total if problem.linear_targets is not None else total + self._target_mix(theta, roots)
+
+    def _target_mix(self, theta: Array, roots: Array) -> Array:
+        values = self.problem.target_values(theta, roots)
+        return (1 / np.ptp(self.problem.target_values(self.direction.samples), axis=1).clip(1e-300)) @ values
+
+    def information(self, samples: Samples, v: Array) -> Array:
+        """M (q, c) for v (k, p) or (k, p, q, c)."""
+        problem, v = self.problem, v if v.ndim == 2 else v.reshape(*v.shape[:2], -1)
+        roots = samples.roots if problem.domain.data else None
+        with np.errstate(invalid="ignore", over="ignore"):
+            M = information_along(problem.information(samples.points, roots, strict=False), v)
+        M = samples.finite(samples.shaped(M))
+        if not np.isfinite(M.sum()):
+            bad = np.flatnonzero(~np.isfinite(M))[:1]
+            problem.information(samples.points[:, bad], samples.roots[bad])  # names the fault, if it is F's
+            raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
+        return M
+
+    def potential(self, samples: Samples, v: Array) -> Array:
+        """nM − τN (q, c)."""
+        potential = self.problem.n * self.information(samples, v)
+        if self.tilt:
+            u = samples.shaped(self.problem.target_gradients(samples.points))
+            potential -= self.tilt * np.nan_to_num(np.einsum("ka...,ka...->...", v, u), posinf=0, neginf=0)
+        return potential
+
+    def survey(self, samples: Samples) -> tuple[Array, Array]:
+        """The potential and each cell's tensor, for the search for wells."""
+        v = self.direction.constant
+        if v is None:
+            v = samples.shaped(self.direction(samples.points, samples.roots))
+            v = np.nan_to_num(np.where(np.isfinite(v), v, v[:, :, :1]), posinf=0, neginf=0)
+        return self.potential(samples, v), _mean_tensor(_convection(samples, v)[:, :, :1])
+
+
+def _convection(samples: Samples, v: Array) -> Array:
+    """2 v in reference coordinates (k, p, q, c)."""
+    return np.einsum("sa...,ka...->ks...", samples.inverse, 2 * v)
+
+
+def _mean_tensor(convection: Array) -> Array:
+    return np.einsum("ksqc,ktqc->stc", convection, convection) / convection.shape[2]
+
+
+class Discrete:
+    """The operator on a space.
+
+    A varying v is replaced by its continuous interpolant. That is a field in its own right, whose
+    divergence is known exactly, so the bound holds however far it is from the given one.
+    """
+
+    def __init__(self, operator: Operator, space: Space, rule: Rule | None = None) -> None:
+        self.operator, self.space, self.order = operator, space, space.order
+        self.degree = 2 * space.order + 2
+        self.rule = rule or quadrature(space.mesh.dimension, self.degree)
+        self.constant = operator.direction.constant
+        self.field_order = max(space.order, 2)
+        self.nodal = None if self.constant is not None else self._interpolated()
+
+    @property
+    def exact_stiffness(self) -> bool:
+        """Whether D has constant coefficients in each cell, so that no quadrature enters ∫ (Dψ)²."""
+        return self.constant is not None and not self.space.mesh.curved.any()
+
+    def field(self, samples: Samples) -> Array:
+        """v, as (k, p) or (k, p, q, c)."""
+        return self.constant if self.nodal is None else samples.value(self.field_order, self.nodal)
+
+    def derivative(self, samples: Samples, v: Array) -> Array:
+        """The coefficients (k, 1 + p, q, c) of D_j: div v_j, and then 2 v_j in reference coordinates."""
+        convection = _convection(samples, v)
+        coefficients = np.zeros((len(v), 1 + v.shape[1], *samples.theta.shape[1:]))
+        coefficients[:, 1:] = convection
+        if self.nodal is not None:
+            slopes = samples.slope(self.field_order, self.nodal)
+            coefficients[:, 0] = np.einsum("kas...,sa...->k...", slopes, samples.inverse)
+        return coefficients
+
+    def stiffness(self, samples: Samples, v: Array) -> tuple[Array, Array]:
+        """Σ ∫ D_jφ D_jφ' (c, b, b), and the mean tensor (p, p, c) of its second-order part."""
+        if self.nodal is None and samples.inverse.shape[2] == 1:
+            tensor = _mean_tensor(_convection(samples, v))
+            return assembly.constant_stiffness(self.order, tensor * samples.volume[0]), tensor
+        coefficients = self.derivative(samples, v)
+        return assembly.squares(samples, self.order, coefficients), _mean_tensor(coefficients[:, 1:])
+
+    def _interpolated(self) -> Array:
+        """The nodal values (k, p, b, cells) of v."""
+        mesh, direction = self.space.mesh, self.operator.direction
+        space = self.space if self.field_order == self.order else Space(mesh, self.field_order)
+        local, cells = space.homes
+
+        def inset(which: Array | slice, depth: float) -> Array:
+            nodes = space.element.nodes[:, None, local[which]]
+            theta = mesh.chart(nodes + depth * (1 / (mesh.dimension + 1) - nodes), cells[which])[0][:, 0]
+            return direction(theta, mesh.roots[cells[which]])
+
+        values = np.dstack([inset(slice(start, start + 2**14), 0) for start in range(0, len(cells), 2**14)])
+        if len(bad := np.flatnonzero(~np.isfinite(values).all(axis=(0, 1)))):
+            near, far = (np.nan_to_num(inset(bad, depth), nan=0, posinf=0, neginf=0) for depth in INSETS)
+            values[:, :, bad] = np.where(
+                np.abs(near).max(axis=(0, 1)) > 2 * np.abs(far).max(axis=(0, 1)), far, near
+            )
+        return values.take(space.dofs, axis=2)
+
+
+class Assembled:
+    """H − floor · mass on a space, where the `floor` is the least potential that any quadrature point saw.
+
+    The cells that `pieces` tile are integrated on these. `potential` (q, cells) keeps the plain rule's
+    samples, and `tensor` (p, p, cells) and `volume` (cells,) each cell's means.
+    """
+
+    def __init__(self, discrete: Discrete, pieces: Pieces | None = None) -> None:
+        space, rule, operator = discrete.space, discrete.rule, discrete.operator
+        mesh, b = space.mesh, space.element.size
+        self.potential, self.volume = np.empty((len(rule.weights), mesh.size)), np.empty(mesh.size)
+        self.tensor, blocks = (
+            np.empty((mesh.dimension, mesh.dimension, mesh.size)),
+            np.empty((mesh.size, b, b)),
+        )
+        self.mass = assembly.mass(space, rule)
+        # Each cell's potential is first counted from its own least, so that a large n cancels no digits.
+        self.lows = np.empty(mesh.size)
+        for samples in batches(mesh, rule):
+            cells, v = samples.cells, discrete.field(samples)
+            self.potential[:, cells] = potential = operator.potential(samples, v)
+            self.lows[cells], self.volume[cells] = potential.min(axis=0), samples.volume.mean(axis=0)
+            stiffness, self.tensor[:, :, cells] = discrete.stiffness(samples, v)
+            if pieces is not None:
+                potential = np.where(
+                    np.isin(np.arange(mesh.size)[cells], pieces.cells), self.lows[cells], potential
+                )
+            blocks[cells] = stiffness + assembly.weighted_mass(
+                samples, space.order, potential - self.lows[cells]
+            )
+        self.floor = float(self.lows.min())
+        for samples in batches(mesh, rule, pieces) if pieces is not None else ():
+            potential = operator.potential(samples, discrete.field(samples))
+            self.floor = min(self.floor, potential.min())
+            part = assembly.weighted_mass(samples, space.order, potential - self.lows[samples.cells])
+            np.add.at(blocks, samples.cells, part)
+        self.mass.add_to(blocks, self.lows - self.floor)
+        self.energy = Form(space, blocks)
