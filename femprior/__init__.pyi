@@ -12,6 +12,9 @@ from .fields import pointwise as pointwise
 from .problem import Problem as Problem
 from .result import Result as Result
 from .result import load as load
+from .studies.sample_size import sample_size as sample_size
+from .studies.sweep import Sweep as Sweep
+from .studies.sweep import sweep as sweep
 from .worst_case.assemble import assemble as assemble
 from .worst_case.solve import solve as solve
 

@@ -94,6 +94,7 @@ class _Search:
         self.shorten(rough)
         self.sidestep(rough)
         self.lengthen(which)
+        self.slope[:, which[self.flat(which)]] = 0  # a stationary point, where F must come out singular
         return self.slope
 
     def unsettled(self, which: Array | slice) -> Array:
@@ -105,9 +106,12 @@ class _Search:
             unsettled &= ~(size + error <= lost)
         return unsettled & np.isfinite(self.lines.value[:, which])
 
+    def flat(self, which: Array) -> Array:
+        return _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which])
+
     def drop_constant(self, which: Array) -> Array:
         """Give slope 0 to the lines on which f only rounds, near and far. Return the others."""
-        flat = _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which])
+        flat = self.flat(which)
         if flat.any():
             flat[flat] = _is_flat(*self.lines.quotients(which[flat], LONGER_STEPS[-2], ANY_SIDE))
             self.slope[:, which[flat]] = 0
