@@ -37,11 +37,7 @@ def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
         study = fp.sweep(problem, n=n, method=getattr(fp, method), executor=executor, **shared.tolerance)
         saving.save_files(study, shared.output, shared.plot)
     if shared.json:
-        columns = ("n", "bound", "rmse", "discretization_error", "converged")
-        table = {name: [getattr(result, name) for result in study.results] for name in columns}
-        return writing.print_json(
-            {"method": method, "targets": problem.target_names, **table, "rate": study.rate}
-        )
+        return writing.print_json(study.to_dict())
     writing.print_sweep(study)
     return writing.print_saved(shared.output, shared.plot)
 

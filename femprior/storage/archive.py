@@ -44,7 +44,7 @@ class Packer:
         self.put(name, values=function.values)
 
     def masses(self, name: str, masses: PointMasses | None) -> None:
-        if masses is not None and masses.weights.size:
+        if masses is not None and masses.weights.any():
             self.put(name, points=masses.points, weights=masses.weights)
             self.mesh(f"{name}/outline", masses.outline)
 
@@ -97,6 +97,8 @@ class Unpacker:
 
     def masses(self, folder: Folder) -> PointMasses:
         weights = folder.take("weights", "f", None, low=0)
+        if not weights.any():
+            raise InputError(f"'{folder.path}weights' are all 0")
         return PointMasses(
             folder.take("points", "f", self.dimension, len(weights)), weights, self.outline(folder)
         )

@@ -20,6 +20,8 @@ MAX_EXPANSION = 100
 SMALL_BYTES = 2**24
 # A result has a few dozen arrays.
 MAX_ARRAYS = 2000
+# The square of a larger number overflows.
+MAX_VALUE = 1e153
 # What zipfile and NumPy raise on damaged input.
 DAMAGE = (
     zipfile.BadZipFile,
@@ -100,7 +102,10 @@ class Folder(dict[str, Array]):
                 f"'{self.path}{name}' has type {array.dtype} and shape {array.shape}, "
                 f"but should hold {KINDS[kind]} in the shape {str(shape).replace('None', 'any')}"
             )
-        if kind in "fi" and ((array < low).any() or (finite and not np.isfinite(array).all())):
+        if kind in "fi" and (
+            (array < low).any()
+            or (finite and not -MAX_VALUE < float(array.min()) <= float(array.max()) < MAX_VALUE)
+        ):
             raise InputError(f"'{self.path}{name}' holds an impossible value")
         if kind == "U" and np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4").max() > 0x10FFFF:
             raise InputError(f"'{self.path}{name}' is not text")

@@ -1,0 +1,100 @@
+"""Pictures show the closed forms of made_results.py, in the right place."""
+
+import matplotlib
+import numpy as np
+import pytest
+from made_results import KINDS, bubble, interpolant, on_cube, on_disc, on_points, result_of
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+import femprior as fp
+from femprior.result import MeshPrior
+
+
+def plot(result):
+    """The axes of the result's picture, drawn without pyplot."""
+    figure = Figure(layout="constrained", figsize=(12, 7), dpi=30)
+    ax = figure.add_subplot()
+    assert result.plot(ax) is ax
+    return figure.axes
+
+
+def pixels(ax):
+    """The coordinates and values of the pixels inside the domain."""
+    values, (left, right, low, high) = ax.images[0].get_array(), ax.images[0].get_extent()
+    row, column = np.nonzero(~np.ma.getmaskarray(values))
+    x, y = (column + 0.5) / values.shape[1], (row + 0.5) / values.shape[0]
+    return left + (right - left) * x, low + (high - low) * y, values.compressed()
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("cube", "curve in 3")])
+def test_a_loaded_result_draws_with_labels_and_leaves_matplotlib_as_it_was(kind, tmp_path):
+    KINDS[kind]().save(tmp_path / "a.npz")
+    settings, figures = matplotlib.rcParams.copy(), pyplot.get_fignums()
+    ax = plot(fp.load(tmp_path / "a.npz"))[0]
+    ax.figure.draw_without_rendering()
+    assert ax.has_data() and ax.get_xlabel() and ax.get_ylabel()
+    assert matplotlib.rcParams.copy() == settings and pyplot.get_fignums() == figures
+
+
+def test_line_shows_the_prior_the_potential_and_the_energy():
+    ax, twin = plot(on_cube(1))
+    (x, prior), potential, energy = ax.lines[0].get_data(), *(line.get_ydata() for line in twin.lines)
+    assert prior == pytest.approx(bubble(x) ** 2) and potential == pytest.approx(1 + x**2)
+    assert list(energy) == [3, 3] and twin.get_ylim()[0] < 1 < 3 < twin.get_ylim()[1]
+
+
+def test_map_puts_each_value_in_its_place():
+    psi = interpolant(fp.box((0, 2), (5, 6)), lambda x, y: x * (y - 5) ** 2)
+    x, y, values = pixels(plot(result_of(MeshPrior(psi), 2))[0])
+    assert np.abs(values - (x * (y - 5) ** 2) ** 2).max() < 1e-12
+
+
+def test_disc_has_a_round_outline_and_an_even_rim_and_its_bias():
+    prior, bias = plot(on_disc())
+    outline, rim = prior.collections
+    assert np.linalg.norm(outline.get_segments(), axis=2) == pytest.approx(1)
+    assert np.ptp(rim.get_linewidths()) < 0.05 * max(rim.get_linewidths())
+    x, y, values = pixels(bias)
+    assert np.abs(values - np.hypot(x, y) / 2).max() < 1e-12 and np.hypot(x, y).max() <= 1
+
+
+def test_slices_of_a_ball_pass_through_the_peak_and_are_circles():
+    peak = np.array([0.3, -0.2, 0.5])
+    psi = interpolant(
+        fp.ball((0, 0, 0), 1), lambda *theta: 4 - ((np.transpose(theta) - peak) ** 2).sum(axis=1), 2, 0
+    )
+    axs = plot(result_of(MeshPrior(psi, mode=peak), 3))
+    assert [ax.get_title() for ax in axs] == ["z = 0.5", "y = −0.2", "x = 0.3"]
+    for ax, height in zip(axs, peak[::-1], strict=True):
+        radii = np.linalg.norm(ax.collections[0].get_segments(), axis=2)
+        assert radii == pytest.approx(np.sqrt(1 - height**2), rel=2e-3)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_a_speck_gets_a_zoom_a_few_deviations_wide(p):
+    centre, sigma = [0.637] * p, 1e-5
+
+    def gaussian(*theta):
+        return np.exp(-sum((x - 0.637) ** 2 for x in theta) / (4 * sigma**2))
+
+    psi = interpolant(fp.box(*[(-1, 1)] * p), gaussian, 4, 17, toward=centre)
+    zoom = plot(result_of(MeshPrior(psi), p))[1]
+    low, high = (np.array(zoom.get_xlim()) - 0.637) / sigma
+    assert -6 < low < -3 and 3 < high < 6
+    assert zoom.get_xlabel() == "(x − 0.637) / $10^{-5}$"
+
+
+def test_masses_stand_at_their_points_under_the_risk():
+    ax, twin = plot(on_points())
+    assert ax.lines[0].get_xydata().tolist() == [[-2, 0.3], [0, 0.4], [2, 0.3]]
+    x, risk = twin.lines[0].get_data()
+    assert risk == pytest.approx(1 / 3 - x**2 / 50)
+
+
+def test_names_are_never_typeset_and_free_axes_take_panels():
+    figure = Figure(dpi=30)
+    result = on_cube(1, names=(r"$\broken{$",), profiles={"bias": lambda theta: -theta[0]})
+    result.plot(figure.add_axes((0.5, 0.5, 0.4, 0.4)))
+    figure.draw_without_rendering()  # mathtext would raise
+    assert len(figure.axes) == 2 and all(ax.get_position().x0 >= 0.5 for ax in figure.axes)
