@@ -168,6 +168,10 @@ def test_fault_between_the_samples_is_found_when_it_is_used():
     problem = fp.Problem(LINE, "where(abs(x - 0.31) < 1e-6, -1, 1)")
     with pytest.raises(fp.InputError, match=r"negative at x=0\.31 \(value -1\)"):
         problem.information(np.array([[0.1, 0.31]]))
+    problem = problem.replace(target="log(x) + sqrt(abs(x - 0.31) - 1e-6)")
+    assert problem.target_values(np.zeros((1, 1))) == -np.inf
+    with pytest.raises(fp.InputError, match=r"target is not finite at x=0\.31"):
+        problem.target_values(np.array([[0.1, 0.31]]))
 
 
 @pytest.mark.parametrize("p", [2, 3, 7, 50])

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
 SAMPLES = 128  # enough to catch most slips at once; the solvers check every point that they use
+IMAGINARY = 1e-12  # the imaginary share that rounding may leave in a real field
 NUDGE = 2.0**-30  # of Θ's width: off an isolated 0/0, and too little to change any integral
 
 
@@ -70,7 +71,8 @@ class Parameters:
     def real(self, values: Array, theta: Array, what: str) -> Array:
         """Real, finite values (..., m), or an InputError with the place."""
         faults = {
-            "complex": np.abs(values.imag) > 1e-12 * np.abs(values.real),
+            "complex": np.abs(values.imag)
+            > IMAGINARY * np.abs(values).max(axis=-1, keepdims=True, initial=0),
             "not finite": ~np.isfinite(values),
         }
         for fault, wrong in faults.items():

@@ -47,8 +47,13 @@ class Targets:
         return targets
 
     def values(self, theta: Array, roots: Array | None = None) -> Array:
-        """β (k, m)."""
-        return self.field(theta, roots).real
+        """β (k, m). It may be NaN or infinite at single points, but not on a part of Θ."""
+        values = self.field(theta, roots)
+        if not np.isfinite(values).all():
+            beside = self.parameters.beside(theta[:, ~np.isfinite(values).all(axis=0)])
+            beside = beside[:, self.parameters.domain.contains(beside)]
+            self.parameters.real(self.field(beside), beside, "target")
+        return values.real
 
     def gradients(self, theta: Array) -> Array:
         """∇β (k, p, m)."""
