@@ -203,3 +203,14 @@ def test_unwritable_paths_and_unknown_formats_are_refused(name, tmp_path):
     with pytest.raises(fp.InputError):
         on_points().save(tmp_path / name)
     assert os.listdir(tmp_path) == ["folder.npz"]
+
+
+def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(tmp_path):
+    def potential(theta):
+        return 1 / (1 - theta[0] ** 2) + 50 * (theta[0] > 1 / 3)
+
+    on_cube(1, profiles={"potential": potential}).save(tmp_path / "a.npz")
+    x = np.linspace(-1, 1, 9999)[None, 1:-1]
+    saved = fp.load(tmp_path / "a.npz").profiles["potential"](x)
+    smooth = (abs(x[0]) < 0.9) & (abs(x[0] - 1 / 3) > 0.01)
+    assert saved.min() > 1 - 1e-9 and saved[smooth] == pytest.approx(potential(x)[smooth], rel=1e-6)

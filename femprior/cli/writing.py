@@ -94,14 +94,16 @@ def print_sample_size(n: float, rmse: float, targets: tuple[str, ...]) -> None:
 
 
 def print_info(info: Mapping[str, Any]) -> None:
-    rows = {key.replace("_", " "): _described(value) for key, value in info.items()}
+    rows = {key.replace("_", " "): _described(value) for key, value in info.items() if key != "notes"}
     rows["bounding box"] = " × ".join(f"[{low:.12g}, {high:.12g}]" for low, high in info["bounding_box"])
     print_rows(rows)
+    for note in info["notes"]:
+        print_sentence(note)
 
 
 def _described(value: object) -> str:
     if isinstance(value, Mapping):
         value = [f"{key}: {_described(entry)}" for key, entry in value.items()]
     if isinstance(value, list | tuple):
-        return ", ".join(_described(entry).rstrip(".") for entry in value) or "none"
+        return ", ".join(map(_described, value)) or "none"
     return f"{value:.10g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)

@@ -41,8 +41,6 @@ def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
     density_panel(axs[-1], inner(curve), s, potential, scene.energy)
     span(axs[-1], ALONG, low, high)
     end_masses(axs[-1], ends, np.array(curve.end_masses))
-    if window is not None:
-        axs[-1].set_title("zoom", fontsize="medium")
     return axs[0]
 
 

@@ -11,8 +11,8 @@ from femprior.plotting.geometry import bounding_box, inside_only, midpoints, spe
 from femprior.plotting.scene import Scene
 
 SAMPLES = 1500
-# Room above the curves, for the legend.
-HEADROOM = 1.3
+# Room above the curves.
+HEADROOM = 1.08
 # The potential's axis reaches this many times the energy's height above the floor of the well.
 WELL_HEIGHT = 4.0
 # Masses lighter than this fraction of the heaviest are not drawn.
@@ -27,10 +27,11 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     count = len(windows) + bool(scene.biases)
     axs = panels(ax, [6.0] if count == 1 else [4.6] * count, [3.8])
     potential = scene.profiles.get("potential")
-    for panel, shown in zip(axs, windows, strict=False):
+    roles = [""] if window is None else ["overview", "zoom"]
+    for panel, shown, role in zip(axs, windows, roles, strict=False):
         x = np.union1d(*(midpoints(ends[:, 0], SAMPLES) for ends in (shown, windows[-1])))
         values = None if potential is None else inside_only(potential, prior.outline, x[None])
-        density_panel(panel, inner(prior), x, values, scene.energy, overview=shown is not windows[-1])
+        density_panel(panel, inner(prior), x, values, scene.energy, role)
         span(panel, scene.names[0], *shown[:, 0])
         if prior.boundary is not None:
             end_masses(panel, prior.boundary.points[0], prior.boundary.weights)
@@ -56,9 +57,9 @@ def rise(ax: Axes, name: str, low: float, high: float) -> None:
 
 
 def density_panel(
-    ax: Axes, psi: Function, x: Array, potential: Array | None, energy: float | None, overview: bool = False
+    ax: Axes, psi: Function, x: Array, potential: Array | None, energy: float | None, role: str = ""
 ) -> None:
-    """ψ² at x, and the potential and energy on a second axis. An overview shows all of the potential."""
+    """ψ² at x, and the potential and energy on a second axis. The role is "overview", "zoom" or none."""
     density = inside_only(psi, psi.mesh, x[None]) ** 2
     ax.plot(x, density, color=BLUE, label="prior")
     ax.fill_between(x, density, color=BLUE, alpha=0.2, linewidth=0)
@@ -71,19 +72,25 @@ def density_panel(
     if energy is not None:
         twin.axhline(energy, color=RED, linestyle="--", linewidth=1.2, label=r"energy $E_{\min}$")
         low = min(low, energy)
-        high = max(
-            high if overview else min(high, low + WELL_HEIGHT * (energy - low)), low + 1.15 * (energy - low)
-        )
-    if high - low <= 1e-12 * abs(high):
-        low = min(low, 0)
-    rise(twin, "potential", low - 0.02 * (high - low) * (low != 0), high)
-    legend(twin, ax, twin)
+        if role != "overview":
+            high = min(high, low + WELL_HEIGHT * (energy - low))
+        high = max(high, low + 1.3 * (energy - low))
+    # A floor near 0, or a flat one, is drawn from 0; any other a little above the frame.
+    rise(
+        twin,
+        "potential",
+        0 if low < 0.2 * high or high - low <= 1e-12 * high else low - 0.03 * (high - low),
+        high,
+    )
+    if role != "zoom":
+        legend(twin, ax, twin)
 
 
 def legend(ax: Axes, *sources: Axes) -> None:
+    """One row above the axes, where it covers nothing."""
     handles = [handle for source in sources for handle in source.get_legend_handles_labels()[0]]
-    options = {"fontsize": "small", "columnspacing": 1.0, "handlelength": 1.5, "edgecolor": "none"}
-    ax.legend(handles=handles, loc="upper center", ncols=len(handles), framealpha=0.9, **options)
+    style = {"fontsize": "small", "columnspacing": 1.2, "handlelength": 1.6, "borderaxespad": 0.1}
+    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, **style)
 
 
 def end_masses(ax: Axes, places: Array, masses: Array) -> None:
@@ -123,7 +130,7 @@ def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
     mesh = prior.outline or getattr(risk, "mesh", None)
     low, high = (prior.points.min(), prior.points.max()) if mesh is None else bounding_box(mesh)[:, 0]
     span(ax, scene.names[0], low, high)
-    rise(ax, "prior mass", 0, weights.max() * (1 if risk is None else 1.3))
+    rise(ax, "prior mass", 0, weights.max() * (1 if risk is None else 1.5))
     if risk is not None and mesh is not None:
         twin, x = ax.twinx(), midpoints(np.array([low, high]), SAMPLES)
         values = inside_only(risk, mesh, x[None])

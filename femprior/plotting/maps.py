@@ -60,14 +60,14 @@ class Atlas:
         ax.add_collection(outline, autolim=False)
         margin = 0.04 * np.diff(limits) * (limits == self.box.T[list(view.axes)]) * [-1, 1]
         ax.set(xlim=limits[0] + margin[0], ylim=limits[1] + margin[1], box_aspect=aspect(limits + margin))
-        ax.spines[["top", "right"]].set_visible(not margin.all())
+        ax.spines[["top", "right"]].set_visible(not margin.any())
         sizes = (1 / aspect(limits), aspect(limits))
         for axis, index, (low, high), size in zip(
             (ax.xaxis, ax.yaxis), view.axes, limits, sizes, strict=True
         ):
             label_axis(axis, self.names[index], low, high, ticks=5 if size >= 0.7 else 3)
         if view.normal is not None:
-            place = coordinate(view.point[view.normal], np.ptp(view.window[:, view.normal]))
+            place = coordinate(view.point[view.normal], 10 * np.ptp(view.window[:, view.normal]))
             ax.set_title(f"{self.names[view.normal]} = {place}", fontsize="medium")
         return image
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Profile
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.refine import refine
-from femprior.fem.element import lagrange
+from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
 
 # A profile is sampled on at least this many cells: the prior's mesh is coarse where the prior is small.
@@ -18,6 +18,8 @@ VALUE_BUDGET = 300_000
 MAX_ORDER = 4
 # Samples are drawn in from a cell's faces by this fraction: there a profile may jump or be infinite.
 INSET = 0.02
+# A polynomial that misses further samples by this fraction of their range does not resolve the profile.
+MAX_MISFIT = 0.02
 
 
 def sampled_profiles(profiles: Mapping[str, Profile], mesh: Mesh | None) -> dict[str, Function]:
@@ -39,14 +41,20 @@ def inset(reference: Array, fraction: float) -> Array:
 
 
 def _interpolant(profile: Profile, mesh: Mesh, order: int) -> Function:
-    element = lagrange(mesh.dimension, order)
-    reference = inset(element.nodes, INSET)
-    to_nodes = np.linalg.inv(element.values(reference)).T
-    step = VALUE_BUDGET // len(to_nodes)
-    values = np.empty((mesh.size, len(to_nodes)))
+    """A cell where the polynomial would swing, at a jump or a pole, is linear between its corners' samples."""
+    element, p = lagrange(mesh.dimension, order), mesh.dimension
+    nodes, checks = inset(element.nodes, INSET), quadrature(p, 2).points
+    to_nodes, to_checks = np.linalg.inv(element.values(nodes)).T, element.values(checks).T
+    reference = np.hstack([nodes, checks])
+    step = VALUE_BUDGET // element.size
+    values = np.empty((mesh.size, element.size))
     for start in range(0, mesh.size, step):
         cells = slice(start, start + step)
-        samples = profile(mesh.at(reference, cells).reshape(mesh.dimension, -1))
+        samples = profile(mesh.at(reference, cells).reshape(p, -1)).reshape(-1, reference.shape[1])
         with np.errstate(all="ignore"):
-            values[cells] = samples.reshape(-1, len(to_nodes)) @ to_nodes
+            fitted = samples[:, : element.size] @ to_nodes
+            misfit = np.abs(fitted @ to_checks - samples[:, element.size :]).max(axis=1)
+            swings = ~(misfit <= MAX_MISFIT * np.ptp(samples, axis=1))
+            fitted[swings] = samples[swings, : p + 1] @ barycentric(element.nodes)
+        values[cells] = fitted
     return Function(mesh, order, values)
