@@ -12,10 +12,13 @@ from .fields import pointwise as pointwise
 from .problem import Problem as Problem
 from .result import Result as Result
 from .result import load as load
+from .studies.compare import compare as compare
 from .studies.sample_size import sample_size as sample_size
 from .studies.sweep import Sweep as Sweep
 from .studies.sweep import sweep as sweep
 from .worst_case.assemble import assemble as assemble
+from .worst_case.minimax.bracket import minimax as minimax
 from .worst_case.solve import solve as solve
+from .worst_case.tighten.method import tighten as tighten
 
 __version__: str

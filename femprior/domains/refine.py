@@ -15,9 +15,9 @@ def local_edges(dimension: int) -> Array:
     return np.array(list(combinations(range(dimension + 1), 2)))
 
 
-def long_edges(lengths: Array) -> Array:
-    """Which edges (edges, cells) to halve for a cell of about half the diameter."""
-    return lengths > 0.55 * lengths.max(axis=0)
+def long_edges(lengths: Array, shrink: Array | float = 0.5) -> Array:
+    """Which edges (edges, cells) to halve for a cell's diameter to shrink by about this factor, or by half."""
+    return lengths > np.clip(shrink, 0.55, 0.99) * lengths.max(axis=0)
 
 
 class Edges:
@@ -54,11 +54,11 @@ class Edges:
             chosen[missing] = True
         return self.cut(np.flatnonzero(chosen))
 
-    def halve(self, cells: Array) -> tuple[Mesh, Array]:
-        """Halve the diameter of some cells. Their short edges stay whole."""
+    def halve(self, cells: Array, shrink: Array | float = 0.5) -> tuple[Mesh, Array]:
+        """Halve the diameter of some cells, or only `shrink` each by a factor. Short edges stay whole."""
         edges = self.of_cell[:, cells]
         chosen = np.zeros(len(self.lengths), bool)
-        chosen[edges[long_edges(self.lengths[edges])]] = True
+        chosen[edges[long_edges(self.lengths[edges], shrink)]] = True
         return self.bisect(chosen)
 
     def grade(self, vertices: Array, ratio: float) -> tuple[Mesh, Array]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb, log10
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from femprior.domains.refine import Edges
 from femprior.fem.corners import RATIO, Corners, find_corners, graded
 from femprior.fem.estimate import Estimate
 from femprior.fem.jumps import Coefficient, fitted
+from femprior.fem.space import Space
 from femprior.progress import report
 
 MAX_ORDER = {1: 16, 2: 12, 3: 8}  # that is chosen; higher ones cost more than refinement
@@ -48,7 +49,23 @@ class Solution(Protocol):
         """The cells in which a coefficient was found to jump."""
 
 
+class Improvable(Protocol):
+    """What the loop needs of a plan."""
+
+    @property
+    def mesh(self) -> Mesh: ...
+
+    @property
+    def order(self) -> int: ...
+
+    @property
+    def entries(self) -> int: ...
+
+    def improved(self, solution: Any) -> Self: ...
+
+
 S = TypeVar("S", bound=Solution)
+P = TypeVar("P", bound=Improvable)
 
 
 def entries(cells: int, dimension: int, order: int) -> int:
@@ -56,11 +73,11 @@ def entries(cells: int, dimension: int, order: int) -> int:
     return cells * comb(order + dimension, dimension) ** 2
 
 
-def first_order(mesh: Mesh, tol: float) -> int:
+def first_order(cells: int, p: int, tol: float) -> int:
     """About the order at which a mesh fitted to the solution meets `tol`, or less on a large mesh."""
-    p, digits = mesh.dimension, -log10(tol)
+    digits = -log10(tol)
     order = min(round({1: 5 + digits, 2: 2 + 0.9 * digits, 3: 1.5 + 0.9 * digits}[p]), MAX_ORDER[p])
-    while order > 2 and entries(mesh.size, p, order) > FIRST_ENTRIES[p]:
+    while order > 2 and entries(cells, p, order) > FIRST_ENTRIES[p]:
         order -= 1
     return max(order, 2)
 
@@ -71,7 +88,8 @@ class Plan:
 
     The `base` mesh is only ever halved, so its cells stay fat. The `layers` at corners and the cuts along
     `jumps`, both given per base cell, are laid over it afresh. Corners are those of the operator with the
-    constant `tensor`, and jumps those of `rough`.
+    constant `tensor`, and jumps those of `rough`. Base cells with a finite `barrier`, the potential that
+    keeps the solution out of them, are left out.
     """
 
     base: Mesh
@@ -81,20 +99,20 @@ class Plan:
     fixed_order: bool
     layers: Array
     jumps: Array
+    barrier: Array
 
     @classmethod
     def first(cls, mesh: Mesh, order: int, tensor: Array, rough: Coefficient, *, fixed_order: bool) -> "Plan":
-        return cls(
-            mesh, order, tensor, rough, fixed_order, np.zeros(mesh.size, int), np.zeros(mesh.size, bool)
-        )
+        none = np.zeros(mesh.size, int)
+        return cls(mesh, order, tensor, rough, fixed_order, none, none > 0, np.full(mesh.size, -np.inf))
 
     @cached_property
     def corners(self) -> Corners:
         return find_corners(self.base, self.tensor)
 
     @cached_property
-    def built(self) -> tuple[Mesh, Array]:
-        """The mesh to solve on, and the base cell of each of its cells."""
+    def whole(self) -> tuple[Mesh, Array]:
+        """The mesh of all Θ, and the base cell of each of its cells."""
         mesh, parents = self.base, np.arange(self.base.size)
         if self.layers.any():
             layers = np.zeros(len(self.corners.exponents), int)
@@ -105,9 +123,27 @@ class Plan:
             parents = parents[last]
         return mesh, parents
 
+    @cached_property
+    def kept(self) -> Array:
+        """Which cells of the `whole` mesh are solved on."""
+        return np.isinf(self.barrier)[self.whole[1]]
+
+    @cached_property
+    def built(self) -> tuple[Mesh, Array]:
+        """The mesh to solve on, and the base cell of each of its cells."""
+        mesh, parents = self.whole
+        if self.kept.all():
+            return mesh, parents
+        return replace(mesh, cells=mesh.cells[:, self.kept], roots=mesh.roots[self.kept]), parents[self.kept]
+
     @property
     def mesh(self) -> Mesh:
         return self.built[0]
+
+    @cached_property
+    def space(self) -> Space:
+        """The functions on `mesh` that vanish on its boundary."""
+        return Space(self.mesh, self.order)
 
     @cached_property
     def exponents(self) -> Array:
@@ -120,34 +156,63 @@ class Plan:
 
     def improved(self, solution: Solution) -> "Plan":
         """The plan that is predicted to meet the tolerance, or to come a good step closer."""
-        parents, errors, decay = self.built[1], solution.estimate.errors.copy(), solution.estimate.decay
-        jumps, layers = self.jumps.copy(), self.layers.copy()
+        parents, estimate = self.built[1], solution.estimate
+        if np.isinf(estimate.leaks).any():
+            return replace(self, barrier=np.full(self.base.size, -np.inf))
+        errors, jumps = estimate.errors - estimate.leaks, self.jumps.copy()
         jumps[parents[solution.jumps]] = True
         errors[jumps[parents] & ~self.jumps[parents]] = 0  # first see what cutting along the jump achieves
-        layered = np.isfinite(self.exponents) & (decay > SLOW_DECAY) & (layers[parents] < MAX_LAYERS)
-        if self.order >= LAYER_ORDER and errors[layered].sum() > AIM / 2:
-            shrink = errors[layered] / _level(errors[layered], AIM / 2)
-            more = np.log(shrink.clip(1)) / (-2 * self.exponents[layered] * np.log(RATIO))
-            wanted = self.layers[parents[layered]] + np.ceil(more).astype(int).clip(max=MAX_NEW_LAYERS)
-            np.maximum.at(layers, parents[layered], wanted.clip(max=MAX_LAYERS))
-            errors[layered] = 0
-        plan = replace(self, layers=layers, jumps=jumps)
-        if errors.sum() <= AIM:
-            plan.__dict__["corners"] = self.corners
-            return plan
-        marked = errors > max(_level(errors, AIM), 1e-4 * errors.max())
-        growth = 1 + (2**self.base.dimension - 1) * 1.5 * marked.mean()
-        for order in range(self.order + 1, 0 if self.fixed_order else MAX_ORDER[self.base.dimension] + 1):
-            if entries(1, self.base.dimension, order) > 1.5 * growth * entries(
-                1, self.base.dimension, self.order
-            ):
+        layered = np.isfinite(self.exponents) & (estimate.decay > SLOW_DECAY) & (self.order >= LAYER_ORDER)
+        layered &= self.layers[parents] < MAX_LAYERS
+        layered &= errors[layered].sum() > AIM / 2
+        plan = replace(
+            self, layers=self._layers(errors, layered), jumps=jumps, barrier=self._barrier(estimate)
+        )
+        errors[layered] = 0
+        if errors.sum() > AIM:
+            plan = plan._finer(errors, estimate.decay, parents)
+        if plan.base is self.base:
+            vars(plan)["corners"] = self.corners
+        return plan
+
+    def _layers(self, errors: Array, layered: Array) -> Array:
+        """Each layer at a corner of exponent λ shrinks its cells' error by RATIO^(2λ)."""
+        layers, parents = self.layers.copy(), self.built[1][layered]
+        if layered.any():
+            excess = errors[layered] / _level(errors[layered], AIM / 2)
+            more = np.ceil(np.log(excess.clip(1)) / (-2 * self.exponents[layered] * np.log(RATIO)))
+            wanted = self.layers[parents] + more.clip(max=MAX_NEW_LAYERS).astype(int)
+            np.maximum.at(layers, parents, wanted.clip(max=MAX_LAYERS))
+        return layers
+
+    def _barrier(self, estimate: Estimate) -> Array:
+        """Take in the neighbours of the cells that leak."""
+        if np.sum(estimate.leaks) <= AIM / 4:
+            return self.barrier
+        leaky = self.built[1][estimate.leaks > 0.1 * _level(np.asarray(estimate.leaks), AIM / 4)]
+        return np.where(
+            np.isin(self.base.cells, self.base.cells[:, leaky]).any(axis=0), -np.inf, self.barrier
+        )
+
+    def _finer(self, errors: Array, decay: Array, parents: Array) -> "Plan":
+        """A higher order, if that is predicted to do and to cost less than halving cells."""
+        p, level = self.base.dimension, max(_level(errors, AIM), 1e-4 * errors.max())
+        marked = np.flatnonzero(errors > level)
+        # An error shrinks like h^(2·order) where it decays quickly with the order, else like a low power.
+        shrink = np.where(decay > SLOW_DECAY * 2, 0.5, (level / errors.clip(level)) ** (0.5 / self.order))[
+            marked
+        ]
+        growth = 1 + 2 * (shrink.clip(0.5, 0.8) ** -p - 1).sum() / len(errors)
+        for order in range(self.order + 1, 0 if self.fixed_order else MAX_ORDER[p] + 1):
+            if entries(1, p, order) > 1.5 * growth * entries(1, p, self.order):
                 break
             if errors @ decay ** (order - self.order) <= AIM:
-                return replace(plan, order=order)
-        finer, old = Edges(self.base).halve(parents[marked])
+                return replace(self, order=order)
+        finer, old = Edges(self.base).halve(parents[marked], shrink)
         # Where halving alone would take many passes, the order rises with it.
         far = self.order < LAYER_ORDER and errors.sum() > 4**self.order and not self.fixed_order
-        return replace(plan, base=finer, order=self.order + far, layers=layers[old], jumps=jumps[old])
+        inherited = {name: getattr(self, name)[old] for name in ("layers", "jumps", "barrier")}
+        return replace(self, base=finer, order=self.order + far, **inherited)
 
 
 def _level(errors: Array, total: float) -> float:
@@ -156,11 +221,13 @@ def _level(errors: Array, total: float) -> float:
     return float(((total - (ordered.cumsum() - ordered)) / np.arange(len(errors), 0, -1)).max())
 
 
-def adapt(plan: Plan, solve: Callable[[Plan], S], limit: int = ADAPTIVE_ENTRIES) -> tuple[S, Plan]:
+def adapt(
+    plan: P, solve: Callable[[P], S], limit: int = ADAPTIVE_ENTRIES, passes: int = MAX_PASSES
+) -> tuple[S, P]:
     """The first solution that meets the tolerance or, when cell matrices pass `limit` entries, the best."""
     limit = min(max(limit, 8 * plan.entries), MAX_ENTRIES)
-    best: tuple[S, Plan] | None = None
-    for _ in range(MAX_PASSES):
+    best: tuple[S, P] | None = None
+    for _ in range(passes):
         solution = solve(plan)
         missed = solution.estimate.errors.sum()
         if missed <= 1:

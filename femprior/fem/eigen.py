@@ -1,5 +1,6 @@
 """The lowest eigenvalue of H x = E M x, for positive definite H, by a factorisation and ARPACK."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +20,17 @@ FINEST = 1e-13  # the least residual that rounding allows
 
 @dataclass(frozen=True)
 class State:
-    """An eigenvector with xᵀMx = 1, its eigenvalue, and whether the solver met its tolerance."""
+    """An eigenvector with xᵀMx = 1, its eigenvalue, and whether the solver met its tolerance.
+
+    The solver's approximate `inverse` and the `earlier` vectors, latest first, help with a similar problem.
+    """
 
     x: Array
     value: float
     solver: str
     converged: bool = True
+    inverse: Callable[[Array], Array] | None = None
+    earlier: tuple[Array, ...] = ()
 
 
 def dense(energy: Form, mass: Form) -> State:
@@ -36,8 +42,9 @@ def dense(energy: Form, mass: Form) -> State:
 
 def arpack(energy: Form, mass: Form, tol: float) -> State:
     """By shift-invert Lanczos, to a relative residual of `tol`, which tells nearly tied wells apart."""
-    values, x, converged = _shifted(energy, mass, tol, np.ones(energy.space.size), 1)
-    return State(x[:, 0], values[0], "arpack", converged)
+    factor = Factor(energy.space, energy.blocks)
+    values, x, converged = _shifted(energy, mass, factor, tol, np.ones(energy.space.size), 1)
+    return State(x[:, 0], values[0], "arpack", converged, factor)
 
 
 def lowest_values(energy: Form, mass: Form, count: int) -> Array:
@@ -47,16 +54,19 @@ def lowest_values(energy: Form, mass: Form, count: int) -> Array:
         return 1 / eigh(mass.dense(), energy.dense(), eigvals_only=True)[::-1][:count]
     # A start without symmetry has a part in every state. Spare states let Lanczos find repeated ones.
     start = np.random.default_rng(0).random(size)
-    return np.sort(_shifted(energy, mass, FINEST, start, min(count + 2 * (count > 1), size - 2))[0])[:count]
+    factor, sought = Factor(energy.space, energy.blocks), min(count + 2 * (count > 1), size - 2)
+    return np.sort(_shifted(energy, mass, factor, FINEST, start, max(sought, count))[0])[:count]
 
 
-def _shifted(energy: Form, mass: Form, tol: float, start: Array, count: int) -> tuple[Array, Array, bool]:
+def _shifted(
+    energy: Form, mass: Form, factor: Factor, tol: float, start: Array, count: int
+) -> tuple[Array, Array, bool]:
     """The lowest values and vectors, and whether they met `tol`.
 
     The shift starts at 0. Where the eigenvalues crowd it moves up to just under the lowest, and a
     factorisation that stays positive definite proves that it has not passed it.
     """
-    factor, shift = Factor(energy.space, energy.blocks), 0.0
+    shift = 0.0
     for _ in range(SHIFTS):
         try:
             above, x = lanczos(factor, mass, start, max(tol, FINEST), RESTARTS * count, count)

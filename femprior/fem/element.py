@@ -68,6 +68,11 @@ class Lagrange(skfem.ElementH1):
         )
         return (table[0] * weights) @ table[1:].transpose(0, 2, 1) @ self.modes
 
+    @cached_property
+    def nodal_slopes(self) -> Array:
+        """The derivatives of the basis functions (p, nodes, b) at the nodes."""
+        return self.tabulate(self.nodes)[1:]
+
     def lbasis(self, X: Array, i: int) -> tuple[Array, Array]:
         table = self.tabulate(X.reshape(len(X), -1))[:, :, i].reshape(-1, *X.shape[1:])
         return table[0], table[1:]
@@ -99,7 +104,9 @@ class Rule:
     def table(self, order: int) -> Array:
         """The Lagrange basis of that order and its derivatives (1 + p, q, b) at the points."""
         if order not in self._tables:
-            self._tables[order] = lagrange(len(self.points), order).tabulate(self.points)
+            table = lagrange(len(self.points), order).tabulate(self.points)
+            table[np.abs(table) < 1e-14] = 0  # exactly, for a coefficient that is infinite on the boundary
+            self._tables[order] = table
         return self._tables[order]
 
 

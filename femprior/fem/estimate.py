@@ -16,10 +16,14 @@ SLOWEST_DECAY = 0.6  # beyond this the tail is no geometric series, and the sum 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Each cell's error, and the factor by which one more order would shrink it."""
+    """Each cell's error, and the factor by which one more order would shrink it.
+
+    `leaks` is the part of the errors that comes from leaving out the cells beyond.
+    """
 
     errors: Array
     decay: Array
+    leaks: Array | float = 0.0
 
 
 @cache

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from femprior.arrays import Array
 from femprior.fem.assembly import Form
 from femprior.fem.eigen import DENSE_SIZE, State, arpack, dense
+from femprior.fem.lobpcg import lobpcg
 from femprior.fem.space import Space
 
 # Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and where that gets too big.
@@ -12,6 +15,9 @@ CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
 LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
 MULTIGRID_ORDER = {1: 0, 2: 3, 3: 8}  # above this its smoother is too weak to pay
 STEPS, PATIENT_STEPS = 60, 600  # of LOBPCG, with and without a factorisation to fall back on
+WARM_STEPS = 6  # more would cost as much as starting afresh
+EXTRAPOLATION = ([1], [2, -1], [3, -3, 1], [4, -6, 4, -1])  # from so many evenly spaced states to the next
+ABSENT = 1e-3  # of its peak, the state in a cell that it does not occupy
 
 
 def shared_unknowns(space: Space) -> int:
@@ -28,6 +34,23 @@ def ground_state(
     """
     state = _lowest(energy, mass, lows, tol, solver, vector)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
+
+
+def continued(energy: Form, mass: Form, lows: Array, tol: float, previous: State) -> State | None:
+    """The lowest state by a few steps from that of a similar problem on the same space, if that is safe.
+
+    It is not if the state is absent from a cell whose potential is below its energy: another well may
+    have taken over there, which these steps would never notice.
+    """
+    if previous.inverse is None:
+        return None
+    history = (previous.x, *previous.earlier)[: len(EXTRAPOLATION)]
+    start = np.dot(EXTRAPOLATION[len(history) - 1], history)[None]
+    x, value, converged = lobpcg(energy.__matmul__, mass.__matmul__, previous.inverse, start, tol, WARM_STEPS)
+    x *= np.sign(x @ previous.x)
+    if not converged or (energy.space.gather(x)[:, lows < value].max(axis=0) < ABSENT * x.max()).any():
+        return None
+    return State(x, value, "lobpcg", True, previous.inverse, history)
 
 
 def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool) -> State:

@@ -32,7 +32,7 @@ DEPTHS = 0.25 ** np.arange(
     2, 16
 )  # probes in a piece close in on its edges: a curved jump leaves slivers there
 MAX_ROUNDS = 48  # of halving; by then pieces are as small as rounding
-MAX_POINTS = 2 * 10**7  # sampled in pieces, about ten seconds' work
+MAX_POINTS = 10**7  # sampled in pieces: some seconds of work
 SMALL_PIECE_DEGREE = 4  # enough for many small pieces, on which the density is nearly constant, ...
 MANY_PIECES = 2000  # ... from so many on
 
@@ -59,6 +59,9 @@ class _Audit:
     fit: Array  # (modes, q): least squares on the rules' points
     polynomials: Array  # (q, modes)
 
+    def misfit(self, values: Array) -> Array:
+        return values - self.polynomials @ (self.fit @ values)
+
 
 @cache
 def _audit(dimension: int, degree: int, slivers: bool) -> _Audit:
@@ -81,11 +84,16 @@ def _audit(dimension: int, degree: int, slivers: bool) -> _Audit:
     sums[:, len(plain.weights) : len(inner)] = fine.weights
     sums[1, : len(plain.weights)] = -plain.weights
     fit_degree = degree // 2 + 1
-    while comb(fit_degree + dimension, dimension) > 0.7 * len(inner):
+    while comb(fit_degree + dimension, dimension) > 0.75 * len(inner):
         fit_degree -= 1
     polynomials, root = orthonormal(fit_degree, rule.points).T, np.sqrt(inner)
     fit = np.linalg.pinv(polynomials[: len(inner)] * root[:, None]) * root
     return _Audit(rule, sums, np.pad(fit, ((0, 0), (0, len(shares)))), polynomials)
+
+
+def misfit(samples: Samples, degree: int, values: Array) -> Array:
+    """What is left of values (q, c) on whole cells, at the samples of `integrate`, after a polynomial fit."""
+    return _audit(samples.mesh.dimension, degree, False).misfit(values)
 
 
 def _measure(samples: Samples, audit: _Audit, integrand: Integrand) -> Array:
@@ -99,9 +107,9 @@ def _measure(samples: Samples, audit: _Audit, integrand: Integrand) -> Array:
         if coefficient is not None:
             size = np.abs(density, out=density)
             varying = coefficient - coefficient[0]
-            misfit = varying - audit.polynomials @ (audit.fit @ varying)
-            misfit, variation = (audit.rule.weights @ (np.abs(a, out=a) * size) for a in (misfit, varying))
-            out[2, index] += misfit * np.minimum(1, misfit / (ROUGH_MISFIT * variation + 1e-300))
+            parts = audit.misfit(varying), varying
+            left, variation = (audit.rule.weights @ (np.abs(part, out=part) * size) for part in parts)
+            out[2, index] += left * np.minimum(1, left / (ROUGH_MISFIT * variation + 1e-300))
     return out
 
 
@@ -167,7 +175,7 @@ class _Subdivision:
         start, stop = (corners[:, ends] for ends in local_edges(mesh.dimension).T)
         lengths = np.sqrt(((stop - start) ** 2).sum(axis=0))
         new = cut_pieces(old, np.where(long_edges(lengths) & self.searched[chosen], 0.5, np.nan), lengths)[0]
-        fractions = edge_crossings(self.rough, mesh, new)
+        fractions = edge_crossings(self.rough, mesh, new, kinks=True)
         parts, parents = cut_pieces(new, fractions)
         small = len(parents) > MANY_PIECES and self.searched[chosen].all()
         audit = _audit(mesh.dimension, min(self.degree, SMALL_PIECE_DEGREE) if small else self.degree, True)

@@ -1,4 +1,4 @@
-"""Finding where a coefficient jumps, and cutting cells there."""
+"""Finding where a coefficient jumps or has a kink, and cutting cells there."""
 
 from collections.abc import Callable
 
@@ -12,49 +12,51 @@ from femprior.fem.samples import Pieces
 Coefficient = Callable[[Array, Array], Array]
 """From θ (p, m) and its root cells (m,) to values (m,), which may be infinite or NaN on the boundary."""
 
-SECTIONS = 16  # a search keeps one of so many parts of a segment, ...
-ROUNDS = 11  # ... so often, which ends at 6e-14 of its length
-END = 1e-11  # a jump this close to the end of a segment lies on its vertex
+SECTIONS = 16  # a search keeps two of so many parts of a segment, ...
+ROUNDS = 15  # ... so often, which ends at 3e-14 of its length
+# In each round a second difference keeps all its size at a jump, 1/16 or more at a kink, and else 1/64.
+JUMP, KINK = 1 / 2, 1 / 32
+KINK_ROUNDS = 3  # a kink sinks into the noise in the end, but must first be seen so often
+END = 1e-11  # a break this close to the end of a segment lies on its vertex
 INSET = 1e-12  # segments are searched this far inside their cell, in case they run along a jump
 NOISE = 1e-7  # a smaller relative step is taken for the noise of numerical derivatives
 SURVEY_CELLS = (128, 4096)  # the least and the most cells searched to tell whether there is any jump
 
 
-def crossings(f: Coefficient, mesh: Mesh, start: Array, stop: Array, roots: Array) -> Array:
-    """The fraction of each flat segment (p, m) at which f jumps; NaN where it does not.
-
-    A jump is a step between neighbouring samples that keeps its size as they close in.
-    """
-    fractions = np.full(len(roots), np.nan)
+def crossings(
+    f: Coefficient, mesh: Mesh, start: Array, stop: Array, roots: Array, kinks: bool = False
+) -> Array:
+    """The fraction of each flat segment (p, m) at which f jumps or, with `kinks`, bends sharply; else NaN."""
+    fractions, previous = np.full(len(roots), np.nan), np.zeros(len(roots))
     alive, low, width = np.arange(len(roots)), np.full(len(roots), END), 1 - 2 * END
-    previous = np.zeros(len(roots))
-    for _ in range(ROUNDS):
+    for done in range(1, ROUNDS + 1):
         if not len(alive):
-            return fractions
-        width /= SECTIONS
-        t = low + width * np.arange(SECTIONS + 1)[:, None]
+            break
+        t = low + width / SECTIONS * np.arange(SECTIONS + 1)[:, None]
         flat = start[:, None, alive] + t * (stop - start)[:, None, alive]
         own = np.tile(roots[alive], len(t))
         with np.errstate(all="ignore"):
             values = f(mesh.place(flat.reshape(len(flat), -1), own), own).reshape(t.shape)
-            steps = values[1:] - values[:-1]
-            steps = np.abs(steps - np.sort(steps, axis=0)[SECTIONS // 2])
-        steps[~np.isfinite(steps)] = 0
-        part, size = steps.argmax(axis=0), steps.max(axis=0)
-        kept = (size > previous / 2) & (size > NOISE * np.abs(values[part, np.arange(len(alive))]))
-        alive, low, previous = alive[kept], (low + width * part)[kept], size[kept]
-    inner = (low > 2 * END) & (low < 1 - 2 * END)
-    fractions[alive[inner]] = low[inner] + width / 2
+            bends = np.abs(values[2:] - 2 * values[1:-1] + values[:-2])
+        bends[~np.isfinite(bends)] = 0
+        part, size = bends.argmax(axis=0), bends.max(axis=0)
+        low, width = low + width / SECTIONS * part, width * 2 / SECTIONS
+        sharp = size > previous * (KINK if kinks else JUMP)
+        clear = size > NOISE * np.abs(values[part, np.arange(len(alive))])
+        found = sharp & (clear if done == ROUNDS else ~clear & (kinks and done > KINK_ROUNDS))
+        found &= np.minimum(low, 1 - low - width) > END + width
+        fractions[alive[found]] = low[found] + width / 2
+        alive, low, previous = alive[sharp & clear], low[sharp & clear], size[sharp & clear]
     return fractions
 
 
-def edge_crossings(f: Coefficient, mesh: Mesh, pieces: Pieces) -> Array:
+def edge_crossings(f: Coefficient, mesh: Mesh, pieces: Pieces, kinks: bool = False) -> Array:
     """The `crossings` (edges, pieces) on each piece's own edges."""
     corners = flat_corners(mesh, pieces)
     corners += INSET * (corners.mean(axis=1, keepdims=True) - corners)
     start, stop = (corners[:, ends].reshape(len(corners), -1) for ends in local_edges(mesh.dimension).T)
     roots = np.resize(mesh.roots[pieces.cells], start.shape[1])
-    return crossings(f, mesh, start, stop, roots).reshape(-1, len(pieces.cells))
+    return crossings(f, mesh, start, stop, roots, kinks).reshape(-1, len(pieces.cells))
 
 
 def flat_corners(mesh: Mesh, pieces: Pieces) -> Array:
@@ -78,9 +80,9 @@ def cut_pieces(pieces: Pieces, fractions: Array, ranks: Array | None = None) -> 
 
 
 def fitted(f: Coefficient, mesh: Mesh, cells: Array, thinnest: float) -> tuple[Mesh, Array]:
-    """The mesh with the edges of some cells cut where f jumps, if not within `thinnest` of an end; and the parents."""
+    """Cut the edges of some cells at f's jumps and kinks, unless within `thinnest` of an end; and the parents."""
     edges = Edges(mesh)
-    found = edge_crossings(f, mesh, Pieces.whole(mesh.dimension, cells))
+    found = edge_crossings(f, mesh, Pieces.whole(mesh.dimension, cells), kinks=True)
     clear = np.abs(found - 0.5) < 0.5 - thinnest
     chosen, first = np.unique(edges.of_cell[:, cells][clear], return_index=True)
     return edges.cut(chosen, found[clear][first])

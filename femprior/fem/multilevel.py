@@ -1,6 +1,5 @@
 """The ground state on meshes too large to factor: LOBPCG, preconditioned by multigrid."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,15 +10,13 @@ from scipy.sparse.csgraph import connected_components
 from femprior.arrays import Array
 from femprior.fem.assembly import Form
 from femprior.fem.eigen import State
+from femprior.fem.lobpcg import Operator, lobpcg
 from femprior.fem.space import Space
 
 COARSEST = 100  # unknowns at which the multigrid hierarchy ends with a dense inverse
 START_TOL = 1e-4  # the linear-element state is only a start
 OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between two wells
 MAX_WELLS = 8  # followed at once
-INDEPENDENT = 1e-13  # search directions whose Gram eigenvalue is smaller are dropped
-
-Operator = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -56,43 +53,6 @@ def algebraic_multigrid(matrix: sparse.csr_array) -> Operator:
     return cycle
 
 
-def lobpcg(
-    energy: Operator, mass: Operator, precondition: Operator, start: Array, tol: float, steps: int
-) -> tuple[Array, float, bool]:
-    """The lowest vector and value from the start vectors (m, size), and whether `tol` was met.
-
-    For the residual r, rᵀ·precondition(r) estimates the eigenvalue's error, and serves as the stopping rule.
-    """
-    m = len(start)
-    # Rows: the iterates, their last steps, and the preconditioned residuals; plain, times H and times M.
-    plain, by_energy, by_mass = basis = np.zeros((3, 3 * m, start.shape[1]))
-    fresh = start
-    for _ in range(steps):
-        for row, vector in enumerate(fresh, 2 * m):
-            plain[row], by_energy[row], by_mass[row] = vector, energy(vector), mass(vector)
-        values, mix = _ritz(plain @ by_energy.T, plain @ by_mass.T, m)
-        step = mix * (np.arange(3 * m) >= m) * (fresh is not start)
-        for rows in basis:
-            rows[: 2 * m] = np.vstack([mix, step]) @ rows
-        residuals = by_energy[:m] - values[:, None] * by_mass[:m]
-        fresh = np.array([precondition(residual) for residual in residuals])
-        errors = np.einsum("ij,ij->i", residuals, fresh)
-        # A higher state needs only enough accuracy to be sure that it stays higher.
-        if (errors <= tol * values[0] + 0.01 * (values - values[0])).all():
-            return plain[0].copy(), values[0], True
-    return plain[0].copy(), values[0], False
-
-
-def _ritz(energy: Array, mass: Array, count: int) -> tuple[Array, Array]:
-    """The lowest values and vectors (count, k) of a small pencil whose basis may be dependent."""
-    norms = np.sqrt(np.where(mass.diagonal() > 0, mass.diagonal(), np.inf))
-    sizes, axes = np.linalg.eigh(mass / norms / norms[:, None])
-    kept = sizes > INDEPENDENT
-    basis = axes[:, kept] / np.sqrt(sizes[kept]) / norms[:, None]
-    values, vectors = np.linalg.eigh(basis.T @ energy @ basis)
-    return values[:count], (basis @ vectors[:, :count]).T
-
-
 def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell."""
     space = energy.space
@@ -107,7 +67,7 @@ def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) ->
         prolong, matrix = space.embedding(linear), energy.matrix()
         cycle, start = Level(matrix, prolong, cycle), np.array([prolong @ vector for vector in start])
     x, value, converged = lobpcg(matrix.dot, mass.__matmul__, cycle, start, tol, steps)
-    return State(x, value, "lobpcg", converged)
+    return State(x, value, "lobpcg", converged, cycle)
 
 
 def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -> Array:

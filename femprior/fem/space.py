@@ -23,7 +23,8 @@ class Space:
     def __init__(self, mesh: Mesh, order: int, *, dirichlet: bool = True) -> None:
         self.mesh, self.order, self.element = mesh, order, lagrange(mesh.dimension, order)
         self.dofs = Dofs(mesh.topology, self.element).element_dofs
-        self.free = np.ones(int(self.dofs.max()) + 1, bool)
+        self.free = np.zeros(max(int(self.dofs.max()) + 1, mesh.points.shape[1]), bool)
+        self.free[self.dofs] = True  # a part of a mesh leaves vertices unused
         if dirichlet:
             facets, cells = mesh.topology.outer.nonzero()
             self.free[self.dofs[:, cells][self.element.on_facet[:, facets]]] = False
@@ -45,7 +46,7 @@ class Space:
     @cached_property
     def homes(self) -> tuple[Array, Array]:
         """For each degree of freedom, free or not, its local number in one cell that has it, and that cell."""
-        position = np.empty(len(self.free), np.intp)
+        position = np.zeros(len(self.free), np.intp)
         position[self.dofs.ravel()] = np.arange(self.dofs.size)
         return np.divmod(position, self.mesh.size)
 

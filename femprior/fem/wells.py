@@ -20,9 +20,11 @@ FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}  # spread over Θ; a well that none
 LEAST_STEPS = 3  # of the lattice in a cell
 # A cell is too coarse where V varies by more than UNEVEN times its stiffness, and the state's height over
 # the bottom is more than DEEP times that. In a quadratic well this leaves cells 2 to 4 widths across.
-UNEVEN, DEEP = 4.0, 0.6
+UNEVEN, DEEP = 10.0, 3.0
+HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 TAILS = 6.0  # times its height over the bottom, up to which potential the state's tails are followed
-MAX_ROUNDS = 60
+MARGIN = 3.0  # cells are left out where the density is predicted to be below tol by this many e-folds
+MAX_ROUNDS = 120
 
 Coefficients = Callable[[Samples], tuple[Array, Array]]
 """V (q, c) at the samples, and the mean (p, p, c) of T in each cell, in reference coordinates."""
@@ -46,7 +48,7 @@ def heights(potential: Array, dimension: int) -> Array:
 
 def hidden_depth(potential: Array, tensor: Array, energy: float) -> Array:
     """How far below `energy` a state could lie that is too narrow for its cell; 0 in most cells."""
-    limit, depth = 2 * UNEVEN * stiffness(tensor), np.zeros(potential.shape[1])
+    limit, depth = HIDDEN * stiffness(tensor), np.zeros(potential.shape[1])
     suspects = np.flatnonzero(energy - min(potential.min(), 0) > limit)
     _, bottom, spread = heights(potential[:, suspects], len(tensor))
     room = np.minimum(energy - bottom, spread)
@@ -65,27 +67,35 @@ def _survey_rule(dimension: int, steps: int) -> Rule:
     )
 
 
-def follow_wells(mesh: Mesh, coefficients: Coefficients, max_cells: int) -> Mesh:
-    """Halve cells until those near the lowest wells are about as wide as the state there."""
+def follow_wells(mesh: Mesh, coefficients: Coefficients, tol: float, max_cells: int) -> tuple[Mesh, Array]:
+    """Halve cells until those near the lowest wells are about as wide as the state there.
+
+    It also returns each cell's barrier: −inf where the state may reach to within `tol`, else the least V.
+    """
     p = mesh.dimension
     steps = round((factorial(p) * FIRST_SAMPLES[p] / mesh.size) ** (1 / p))
     table, fresh = np.empty((4, mesh.size)), np.arange(mesh.size)
-    for _ in range(MAX_ROUNDS):
+    for rounds_left in reversed(range(MAX_ROUNDS)):
         steps = max(1 << max(steps, 1).bit_length() - 1, LEAST_STEPS)
         for samples in batches(mesh, _survey_rule(p, steps), fresh):
             potential, tensor = coefficients(samples)
             table[:3, samples.cells], table[3, samples.cells] = heights(potential, p), stiffness(tensor)
         low, bottom, spread, stiff = table
-        # The first term is exact for a quadratic well at a vertex; the second keeps the guess from below.
+        # The root is exact for a quadratic well at a vertex; the last term keeps the guess from below.
         energy = (low + 0.35 * np.sqrt(spread * stiff) + 0.02 * stiff).min()
         height = energy - low.min()
-        coarse = (bottom < energy + TAILS * height) & (spread > UNEVEN * stiff)
-        coarse &= np.maximum(height, np.minimum(energy - bottom, spread) / 4) > DEEP * stiff
-        if not coarse.any():
+        depth = np.maximum(height, np.minimum(energy - bottom, spread) / 4)
+        shrink = np.maximum(
+            (UNEVEN * stiff / (spread + 1e-300)) ** 0.25, (DEEP * stiff / (depth + 1e-300)) ** 0.5
+        )
+        coarse = np.flatnonzero((bottom < energy + TAILS / p * height) & (shrink < 1))
+        if not len(coarse) or not rounds_left:
             break
-        finer, parents = Edges(mesh).halve(coarse)
+        finer, parents = Edges(mesh).halve(coarse, shrink[coarse])
         if finer.size > max_cells:
             break
         mesh, table, steps = finer, table[:, parents], steps // 2
         fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
-    return mesh
+    # In a round quadratic well the density falls like exp(−p V / height).
+    reached = bottom < energy + (MARGIN - np.log(tol)) / p * height
+    return mesh, np.where(reached | (mesh.size == 1), -np.inf, bottom)

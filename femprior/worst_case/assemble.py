@@ -9,6 +9,7 @@ import skfem
 from scipy import sparse
 
 from femprior.arrays import Array
+from femprior.bounds.checks import require_problem
 from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.assembly import Form
@@ -20,7 +21,7 @@ from femprior.problem import Problem
 from femprior.result.skfem_mesh import skfem_mesh
 from femprior.worst_case.ground.meshed import operator_of, require_fit
 from femprior.worst_case.ground.operator import Assembled, Discrete
-from femprior.worst_case.solve import checked_order, require_problem
+from femprior.worst_case.solve import checked_order
 
 
 @dataclass(frozen=True, eq=False)

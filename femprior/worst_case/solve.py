@@ -1,15 +1,17 @@
 """`solve`: the ground-state prior and its bound."""
 
-import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Integral
+from typing import Any
 
-from femprior.errors import ConvergenceWarning, InputError
+from femprior.bounds.checks import checked_tol, require_problem, warned
+from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.ground.meshed import Settings, ground_state
+from femprior.worst_case.ground.series import ground_states
 
-FINEST_TOL = 1e-12  # rounding takes over below this
 MAX_ORDER = {1: 30, 2: 20, 3: 10}  # that a user may ask for
 LOOSE = 0.15  # where P is this share of the energy, `tighten` has been seen to gain a third or more
 
@@ -29,11 +31,25 @@ def solve(
         adapt: if false, solve on exactly the given mesh; `tol` then governs the eigensolver and quadrature.
         solver: "auto", or "arpack" to force ARPACK at any size.
     """
+    settings = _checked(problem, tol, order, adapt, solver)
+    return warned(_advised(problem, unwarned(problem, settings)), tol)
+
+
+def solve_run(problem: Problem, ns: Sequence[float], **options: Any) -> Iterator[Result]:
+    """`solve` with these options for each n, reusing meshes and factorisations between neighbours."""
+    settings = _checked(problem, **{**(solve.__kwdefaults__ or {}), **options})
+    problem.require_regular()
+    on_mesh = problem.dimension == 1 or (problem.dimension <= 3 and len(problem.target_names) > 1)
+    alone = (unwarned(problem.replace(n=n), settings) for n in ns)
+    for result in ground_states(problem, ns, settings) if on_mesh else alone:
+        yield warned(_advised(problem, result), settings.tol)
+
+
+def _checked(problem: Problem, tol: float, order: int | None, adapt: bool, solver: str) -> Settings:
     require_problem(problem)
     if solver not in ("auto", "arpack"):
         raise InputError(f'solver is {solver!r:.40}. Give "auto" or "arpack".')
-    order = None if order is None else checked_order(problem, order)
-    return warned(_advised(problem, unwarned(problem, Settings(checked_tol(tol), order, adapt, solver))), tol)
+    return Settings(checked_tol(tol), None if order is None else checked_order(problem, order), adapt, solver)
 
 
 def unwarned(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
@@ -47,34 +63,11 @@ def unwarned(problem: Problem, settings: Settings, *, best_prior: bool = False) 
     return ground_state(problem, settings, best_prior=best_prior)
 
 
-def require_problem(problem: object) -> None:
-    if not isinstance(problem, Problem):
-        raise InputError(f"The problem is {problem!r:.60}. Make one with fp.Problem(domain, fisher).")
-
-
-def checked_tol(tol: object) -> float:
-    if not isinstance(tol, Real) or not FINEST_TOL <= float(tol) < 1:
-        raise InputError(f"tol is {tol!r:.40}. It is relative: give a number from {FINEST_TOL:g} to below 1.")
-    return float(tol)
-
-
 def checked_order(problem: Problem, order: object) -> int:
     most = MAX_ORDER[min(problem.dimension, 3)]
     if not isinstance(order, Integral) or not 1 <= int(order) <= most:
         raise InputError(f"order is {order!r:.40}. Give a whole number from 1 to {most}, or leave it out.")
     return int(order)
-
-
-def warned(result: Result, tol: float) -> Result:
-    """The result, with a warning at the caller's caller if it has not converged."""
-    if not result.converged:
-        warnings.warn(
-            f"{result.method} did not reach tol={tol:g}: its estimated error is "
-            f"{result.discretization_error:.2g}. The bound is valid, but may be weaker by that much.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
-    return result
 
 
 def _advised(problem: Problem, result: Result) -> Result:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.fem.integrate import Term, integrate
+from femprior.fem.integrate import Term, integrate, misfit
 from femprior.fem.samples import Pieces, Samples
 from femprior.result import Terms
 from femprior.worst_case.ground.operator import Discrete
@@ -18,6 +18,7 @@ class Certificate:
     """`doubt` is the share of the bound given up for quadrature error.
 
     `drift` is how far the assembly's rule misjudged nM, cell by cell; `pieces` are where it did.
+    `residuals` (cells,) is ∫ r² for the part r of nMψ that no polynomial follows, as at a jump in F.
     """
 
     terms: Terms
@@ -26,6 +27,7 @@ class Certificate:
     drift: float
     pieces: Pieces | None
     jumps: Array
+    residuals: Array
 
     @property
     def bound(self) -> float:
@@ -41,11 +43,16 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
     problem, slope = operator.problem, operator.problem.linear_targets
     plain = discrete.exact_stiffness and slope is not None  # then only M needs quadrature
     level = None if slope is not None else _target_level(discrete, psi)
+    residuals = np.empty(mesh.size)
 
     def integrand(samples: Samples) -> list[Term]:
         v, value = discrete.field(samples), samples.value(order, psi)
         prior = value * value
-        terms: list[Term] = [(operator.information(samples, v), prior)]
+        M = operator.information(samples, v)
+        if samples.pieces is None:
+            left = misfit(samples, discrete.degree, (M - M[0]) * value) * (value != 0)
+            residuals[samples.cells] = problem.n**2 * np.einsum("qc,qc,qc->c", left, left, samples.weights)
+        terms: list[Term] = [(M, prior)]
         if plain:
             return terms
         D = discrete.derivative(samples, v)
@@ -86,7 +93,7 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
     energy = problem.n * terms.M + terms.P
     doubt = 1 - terms.N**2 / energy / (N**2 / mass / (problem.n * max(M, 0) + P)) if terms.N else 1.0
     return Certificate(
-        terms, energy, doubt, problem.n * integrals.drift[0], integrals.pieces, integrals.jumps
+        terms, energy, doubt, problem.n * integrals.drift[0], integrals.pieces, integrals.jumps, residuals
     )
 
 

@@ -1,14 +1,18 @@
 """How far a discrete ground state's energy is from the converged one, cell by cell."""
 
+from math import factorial
+
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.fem.adapt import Plan
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.wells import hidden_depth, stiffness
 from femprior.worst_case.ground.operator import Assembled, Discrete
 
 STRONG = 0.9  # corners of a smaller exponent are singular whatever the spectrum of their cells says
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
+NEXT_MODES = 6.0  # their stiffness, in units of the cell's times order²
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 
@@ -16,7 +20,7 @@ class Spectra:
     """The energy of a state (nodal values `psi`, mass 1) in each cell, by polynomial degree."""
 
     def __init__(self, discrete: Discrete, assembled: Assembled, psi: Array, energy: float) -> None:
-        self.discrete, self.assembled, self.energy = discrete, assembled, energy
+        self.discrete, self.assembled, self.psi, self.energy = discrete, assembled, psi, energy
         element, weights = discrete.space.element, discrete.rule.weights
         self.kinetic = slope_spectrum(element, psi, assembled.tensor * assembled.volume)
         self.mass = value_spectrum(element, psi) * assembled.volume
@@ -35,6 +39,37 @@ class Spectra:
             errors, decay = errors + field.errors, np.where(field.errors > errors, field.decay, decay)
         hidden = hidden_depth(assembled.potential, assembled.tensor, self.energy)
         return Estimate(np.maximum(errors, hidden), np.where(hidden > errors, 1, decay))
+
+    def with_residuals(self, estimate: Estimate, residuals: Array) -> Estimate:
+        """A residual r in a cell lets the energy fall by ∫ r² over the stiffness of the next modes.
+
+        This sees a jump near a cell's boundary, which leaves no trace in the spectrum.
+        """
+        more = residuals / (
+            NEXT_MODES * stiffness(self.assembled.tensor) * self.discrete.order**2 + self.height
+        )
+        return Estimate(estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay))
+
+    def leaks(self, plan: Plan) -> Array:
+        """What it costs to hold ψ at zero beyond the plan's cells: its kinetic energy density there, times
+        the depth to which it would have reached. It is infinite where the cells left out are no barrier."""
+        space, assembled = self.discrete.space, self.assembled
+        mesh, p = space.mesh, space.mesh.dimension
+        if plan.kept.all():
+            return np.zeros(mesh.size)
+        wall = plan.barrier[np.isfinite(plan.barrier)].min() - self.energy
+        if wall <= 0:
+            return np.full(mesh.size, np.inf)
+        beyond = np.zeros(mesh.points.shape[1], bool)
+        beyond[plan.whole[0].cells[:, ~plan.kept]] = True
+        facets, cells = (
+            mesh.topology.outer & beyond[mesh.cells][space.element.refdom.facets].all(axis=1)
+        ).nonzero()
+        slopes, tensor = space.element.nodal_slopes @ self.psi[:, cells], assembled.tensor[:, :, cells]
+        nodes = space.element.on_facet[:, facets]
+        density = np.einsum("abc,anc,bnc,nc->c", tensor, slopes, slopes, nodes / nodes.sum(axis=0))
+        layer = assembled.volume[cells] / factorial(p - 1) * np.sqrt(stiffness(tensor) / (2 * p * wall))
+        return np.bincount(cells, density * layer, mesh.size)
 
     def _field_estimate(self, nodal: Array, stiff: Array) -> Estimate:
         """The effect of interpolating v, which is of first order, and of second order in its divergence."""

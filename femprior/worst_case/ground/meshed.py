@@ -1,11 +1,12 @@
 """The ground state on a mesh of Θ: on the given one, or on one that is adapted to a tolerance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.bounds.direction import Direction, information_along
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.errors import InputError
@@ -18,7 +19,6 @@ from femprior.fem.space import Space
 from femprior.fem.wells import follow_wells
 from femprior.problem import Problem
 from femprior.result import MeshPrior, Result
-from femprior.worst_case.direction import Direction, information_along
 from femprior.worst_case.ground.operator import Operator
 from femprior.worst_case.ground.state import Pass, solve_on
 from femprior.worst_case.ground.tilt import best_tilt
@@ -53,33 +53,49 @@ def ground_state(problem: Problem, settings: Settings, *, best_prior: bool = Fal
     """The ground state's bound. With `best_prior`, or where the default N varies, the best prior's."""
     operator = operator_of(problem)
     if best_prior or operator.direction.capped:
-        final = best_tilt(operator, lambda tilted, tol: _solve(tilted, settings, tol), settings.tol)
+        final = best_tilt(operator, partial(solve_from, settings), settings.tol)
     else:
-        final = _solve(operator, settings, settings.tol)
+        final = solve_from(settings, operator, settings.tol)
     return as_result(operator, final, settings)
 
 
-def _solve(operator: Operator, settings: Settings, tol: float) -> Pass:
-    plan = first_plan(operator, settings, tol)
+def solve_from(
+    settings: Settings,
+    operator: Operator,
+    tol: float,
+    plan: Plan | None = None,
+    passes: int = adapt.MAX_PASSES,
+) -> Pass:
+    """The last pass of the adaptive loop from this plan, or from a fresh one."""
+    plan = plan or first_plan(operator, settings, tol)
     if not settings.adapt:
         return solve_on(operator, plan, tol, settings.solver, last=True)
-    limit = adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
-    return adapt.adapt(plan, partial(solve_on, operator, tol=tol, solver=settings.solver), limit)[0]
+    one_pass = partial(solve_on, operator, tol=tol, solver=settings.solver)
+    return adapt.adapt(plan, one_pass, _limit(operator), passes)[0]
+
+
+def _limit(operator: Operator) -> int:
+    return adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
 
 
 def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
     """The given mesh or, to adapt from, one that has found the wells."""
     mesh, order = operator.problem.domain.mesh, settings.order
+    p, barrier = mesh.dimension, np.full(mesh.size, -np.inf)
     if settings.adapt:
-        most = adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
-        mesh = follow_wells(mesh, operator.survey, most // adapt.entries(2, mesh.dimension, order or 4))
-        order = order or min(adapt.first_order(mesh, tol), 99 if operator.elliptic else COLLAPSING_ORDER)
-        while order <= mesh.dimension and mesh.size < 10**4 and not _fills(mesh, order):
+        lowest = order or adapt.first_order(mesh.size, p, tol)
+        while lowest <= p and mesh.size < 10**4 and not _fills(mesh, lowest):
             mesh = refine(mesh)
+        mesh, barrier = follow_wells(
+            mesh, operator.survey, tol, _limit(operator) // adapt.entries(1, p, order or 4)
+        )
+        chosen = adapt.first_order(np.count_nonzero(np.isinf(barrier)), p, tol)
+        order = order or (chosen if operator.elliptic else min(chosen, COLLAPSING_ORDER))
     order = order or DEFAULT_ORDER
     require_fit(mesh, order)
     tensor = operator.tensor if operator.elliptic else np.diag(mesh.scale**2)
-    return Plan.first(mesh, order, tensor, operator.rough, fixed_order=settings.order is not None)
+    plan = Plan.first(mesh, order, tensor, operator.rough, fixed_order=settings.order is not None)
+    return replace(plan, barrier=barrier)
 
 
 def _fills(mesh: Mesh, order: int) -> bool:
@@ -114,8 +130,8 @@ def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
         terms=certificate.terms,
         discretization_error=float(final.error),
         converged=bool(converged),
-        unknowns=final.unknowns,
-        order=final.psi.order,
+        unknowns=len(final.state.x),
+        order=final.plan.order,
         solver=final.state.solver,
         n=problem.n,
         names=problem.names,

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.bounds.direction import Direction, information_along
 from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.assembly import Form
@@ -13,9 +14,9 @@ from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import Pieces, Samples, batches
 from femprior.fem.space import Space
 from femprior.problem import Problem
-from femprior.worst_case.direction import Direction, information_along
 
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
+DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
 INSETS = (
     1e-9,
     1e-3,
@@ -36,17 +37,15 @@ class Operator:
     @cached_property
     def tensor(self) -> Array:
         """A typical 4 Σ v_j v_jᵀ (p, p)."""
-        v = self.direction.constant
-        v = self.direction.sampled if v is None else v[..., None]
+        v = self.direction.sampled
         sizes = ((v / self.problem.domain.mesh.scale[:, None]) ** 2).sum(axis=(0, 1))
-        v = v[..., sizes <= 2 * np.median(sizes)]
+        v = v[..., sizes <= 2 * np.median(sizes[sizes > 0])] if len(sizes) > 1 else v
         return 4 * np.einsum("kam,kbm->ab", v, v) / v.shape[2]
 
     @cached_property
     def elliptic(self) -> bool:
         """Whether the fields span all directions. If not, the state collapses onto a curve or a surface."""
-        v = self.direction.constant
-        v = self.direction.sampled if v is None else v[..., None]
+        v = self.direction.sampled
         if len(v) < v.shape[1] or v.shape[1] == 1:
             return v.shape[1] == 1
         sizes = np.linalg.svd((v / self.problem.domain.mesh.scale[:, None]).T, compute_uv=False) ** 2
@@ -200,5 +199,6 @@ class Assembled:
             self.floor = min(self.floor, potential.min())
             part = assembly.weighted_mass(samples, space.order, potential - self.lows[samples.cells])
             np.add.at(blocks, samples.cells, part)
+        self.floor -= DEFINITE * np.sum(operator.tensor.diagonal() / mesh.scale**2)
         self.mass.add_to(blocks, self.lows - self.floor)
         self.energy = Form(space, blocks)

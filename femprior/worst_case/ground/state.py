@@ -1,6 +1,6 @@
 """One pass: the ground state on one space, its certified bound and its error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from femprior.fem.adapt import Plan
 from femprior.fem.eigen import State
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
-from femprior.fem.ground import ground_state
+from femprior.fem.ground import continued, ground_state
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
 from femprior.worst_case.ground.certify import Certificate, certify
@@ -28,12 +28,26 @@ SLOW_SAFETY = 2.0  # a collapsing state's error falls at least like 1/order: dou
 class Pass:
     """`error` is the bound's, relative; `estimate` is in shares of the tolerance, as the adaptive loop wants."""
 
-    psi: Function
-    unknowns: int
+    plan: Plan
+    nodal: Array
     state: State
     certificate: Certificate
     estimate: Estimate
     error: float
+
+    @property
+    def psi(self) -> Function:
+        """The state on all of Θ."""
+        mesh, kept = self.plan.whole[0], self.plan.kept
+        if kept.all():
+            return Function(mesh, self.plan.order, self.nodal.T)
+        values = np.zeros((mesh.size, len(self.nodal)))
+        values[kept] = self.nodal.T
+        return Function(mesh, self.plan.order, values)
+
+    def judged_by(self, factor: float) -> "Pass":
+        """The same pass, for a tolerance so many times larger."""
+        return replace(self, estimate=Estimate(self.estimate.errors / factor, self.estimate.decay))
 
     @property
     def score(self) -> float:
@@ -47,7 +61,14 @@ class Pass:
 class _Eigenpair:
     """The lowest state of the assembled operator."""
 
-    def __init__(self, discrete: Discrete, tol: float, solver: str, pieces: Pieces | None = None) -> None:
+    def __init__(
+        self,
+        discrete: Discrete,
+        tol: float,
+        solver: str,
+        pieces: Pieces | None = None,
+        start: State | None = None,
+    ) -> None:
         operator, self.space = discrete.operator, discrete.space
         if not self.space.size:
             raise InputError(
@@ -61,19 +82,24 @@ class _Eigenpair:
             discrete.constant is not None and operator.problem.linear_targets is not None
         )
         lows = assembled.lows - assembled.floor
-        self.state = ground_state(
-            assembled.energy, assembled.mass, lows, EIGEN_SHARE * tol, solver, not steady
-        )
+        forms, tol = (assembled.energy, assembled.mass, lows), EIGEN_SHARE * tol
+        warm = start and solver == "auto" and continued(*forms, 0.3 * tol if steady else tol**2, start)
+        self.state = warm or ground_state(*forms, tol, solver, not steady)
         self.psi, self.energy = self.space.gather(self.state.x), assembled.floor + self.state.value
         del assembled.energy
         self.spectra = Spectra(discrete, assembled, self.psi, self.energy)
 
 
-def solve_on(operator: Operator, plan: Plan, tol: float, solver: str, *, last: bool = False) -> Pass:
-    """The pass on a plan's mesh. Unless it is the `last`, integrals are only as exact as the mesh deserves."""
-    discrete, pieces = Discrete(operator, Space(plan.mesh, plan.order)), None
+def solve_on(
+    operator: Operator, plan: Plan, tol: float, solver: str, *, last: bool = False, start: State | None = None
+) -> Pass:
+    """The pass on a plan's mesh. Unless it is the `last`, integrals are only as exact as the mesh deserves.
+
+    `start` is the state of a similar operator on the same plan.
+    """
+    discrete, pieces = Discrete(operator, plan.space), None
     for _ in range(1 + REASSEMBLIES):
-        pair = _Eigenpair(discrete, tol, solver, pieces)
+        pair = _Eigenpair(discrete, tol, solver, pieces, start)
         estimate, excess = _estimate(pair, plan, tol, solver), pair.state.value
         coarseness = 0 if last else min(estimate.errors.sum() / excess, 0.01)
         kinetic = pair.spectra.kinetic.sum()
@@ -87,9 +113,12 @@ def solve_on(operator: Operator, plan: Plan, tol: float, solver: str, *, last: b
             break
         pieces = certificate.pieces
     allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(tol * energy, max(tol * excess, VISIBLE * energy))
-    error = min((estimate.errors.sum() + misplaced) / energy + certificate.doubt, 1.0)
-    shares = Estimate(estimate.errors / allowed, estimate.decay)
-    return Pass(pair.space.function(pair.state.x), pair.space.size, pair.state, certificate, shares, error)
+    if operator.elliptic:
+        estimate = pair.spectra.with_residuals(estimate, certificate.residuals)
+    leaks = pair.spectra.leaks(plan)
+    error = min((estimate.errors.sum() + leaks.sum() + misplaced) / energy + certificate.doubt, 1.0)
+    shares = Estimate((estimate.errors + leaks) / allowed, estimate.decay, leaks / allowed)
+    return Pass(plan, pair.psi, pair.state, certificate, shares, error)
 
 
 def _estimate(pair: _Eigenpair, plan: Plan, tol: float, solver: str) -> Estimate:

@@ -10,24 +10,28 @@ from dataclasses import replace
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.worst_case.direction import information_along, prior_information
+from femprior.bounds.direction import information_along, prior_information
 from femprior.worst_case.ground.operator import Operator
 from femprior.worst_case.ground.state import Pass
 
-SCAN_TOL = 1e-3
+SCAN_TOL, SCAN_PASSES = 1e-3, 3  # too small a tilt lets the state sink into a zero of v, without end
+SAME_MESH = 0.02  # a tilt that moves by less keeps the mesh
 SCAN_STEP = 1.6  # between the tilts that are tried
 RIVAL = 0.2  # places whose guessed bound reaches this share of the best guess get their tilts tried
 CONFINEMENT = (1, 4, 16)  # guesses at P, in units of that of a prior as wide as Θ
 MOST_TRIALS, MOST_STEPS = 12, 25
 
 
-def best_tilt(operator: Operator, solve: Callable[[Operator, float], Pass], tol: float) -> Pass:
-    """The best of the passes `solve(tilted operator, tolerance)`."""
-    trials = {tilt: solve(replace(operator, tilt=tilt), max(tol, SCAN_TOL)) for tilt in _candidates(operator)}
-    tilt = _implied(max(trials.values(), key=lambda trial: trial.score))
-    passes, previous = [], None
+def best_tilt(operator: Operator, solve: Callable[..., Pass], tol: float) -> Pass:
+    """The best of the passes `solve(tilted operator, tolerance, plan to start from, most passes)`."""
+    rough = max(tol, SCAN_TOL)
+    trials = [solve(replace(operator, tilt=tilt), rough, None, SCAN_PASSES) for tilt in _candidates(operator)]
+    tilt = _implied(max(trials, key=lambda trial: trial.score))
+    passes: list[Pass] = []
+    previous = None
     for _ in range(MOST_STEPS):
-        passes.append(solve(replace(operator, tilt=tilt), tol))
+        near = previous is not None and abs(tilt / previous[0] - 1) < SAME_MESH
+        passes.append(solve(replace(operator, tilt=tilt), tol, passes[-1].plan if near else None))
         miss = _implied(passes[-1]) - tilt
         # The plain step τ ← 2H/N always gains; the secant lengthens it where it creeps.
         slope = -1 if previous is None or previous[0] == tilt else (miss - previous[1]) / (tilt - previous[0])
