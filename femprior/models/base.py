@@ -164,6 +164,13 @@ class BoundModel(ABC):
         """2·P_e = ∫ min(p, q) dy between two points after n observations, if it is known exactly."""
         return None
 
+    def roots(self, theta: Array) -> Array:
+        """For a quantum state, matrices A (m, d, rank) with ρ = AA†."""
+        raise InputError(
+            "The best measurement is not known for a sum of quantum states and classical data. Give every "
+            "state a measurement, or use ziv_zakai, van_trees or gill_levit."
+        )
+
     @abstractmethod
     def outcomes(self, plan: Plan) -> Outcomes | None:
         """A rule for the sum over the data, or None if it needs more outcomes than the plan can afford."""

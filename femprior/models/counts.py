@@ -104,9 +104,9 @@ class Poisson(Counts):
         cover, n = plan[:2]
 
         def channel(index: int, means: Array, plan: Plan) -> Outcomes | None:
-            counts, log_weights, exact = tallies.poisson_counts(means.min(), means.max(), plan.level)
+            counts, log_weights = tallies.poisson_counts(means.min(), means.max(), plan.level)
             found = tallies.poisson_outcomes(counts[None], lambda theta: n * self.expected(theta)[[index]])
-            return found._replace(log_weights=log_weights, exact=exact) if len(counts) <= plan.most else None
+            return found._replace(log_weights=log_weights) if len(counts) <= plan.most else None
 
         makers = [partial(channel, *pair) for pair in enumerate(n * self.expected(cover))]
         return product(makers, plan, lambda parts: parts[0] if self.size == 1 else np.array(parts))

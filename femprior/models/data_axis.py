@@ -9,8 +9,8 @@ from scipy import special
 from femprior.arrays import Array
 from femprior.models.panels import Integral, Panels
 
-# The first panels end this many widths from the middle of the mass. Beyond 3 the steps are for heavy tails.
-EDGES = np.array([-200, -24, -7, -3.2, -1.5, 0, 1.5, 3.2, 7, 24, 200])
+# The first panels end this many widths from the middle of the mass. Beyond 7 the steps are for heavy tails.
+EDGES = np.array([-np.inf, -100, -16, -6.5, -2.8, 0, 2.8, 6.5, 16, 100, np.inf])
 # How far u runs toward an infinite end (data of 1e60 scales), and toward a finite one (the smallest float).
 FAR, NEAR = 140.0, 700.0
 

@@ -110,7 +110,7 @@ class Density(BoundModel):
         def whole(points: Array) -> Array:
             return is_whole(self.weigh(points, self.guess(points)))
 
-        return self.domain.contains(theta) | in_batches(whole, theta, self.size)
+        return in_batches(whole, theta, self.size)
 
     def information(self, theta: Array) -> Array:
         """F = ∫ ∇p∇pᵀ/p dy, with any error beyond the tolerance added."""
@@ -183,8 +183,8 @@ class Density(BoundModel):
         return np.where(np.isnan(lost), -np.inf, lost)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
-        size = self.size * (len(thetas) + len(powers))
-        return log_of_rest(in_batches(lambda batch: self.lost(batch, powers, TOL / 10), thetas, size // 4))
+        size, tol = self.size * (len(thetas) + len(powers)), 1e-6 if np.iscomplexobj(powers) else TOL / 10
+        return log_of_rest(in_batches(lambda batch: self.lost(batch, powers, tol), thetas, size // 4))
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         def least(pairs: Array) -> Array:
@@ -215,7 +215,7 @@ class Density(BoundModel):
     def outcomes(self, plan: Plan) -> Outcomes | None:
         y, probabilities = self.discretised(plan)
         found = tallies.multinomial(probabilities, y, plan)
-        return found and found._replace(data=summary(y[None]) if plan.n == 1 else no_summary, exact=False)
+        return found and found._replace(data=summary(y[None]) if plan.n == 1 else no_summary)
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
         y, probabilities = self.discretised(plan)

@@ -24,7 +24,6 @@ class Outcomes(NamedTuple):
     log_weights: Array
     likelihood: Callable[[Array], Table]
     data: Callable[[Array], Any]  # from the numbers of outcomes to what a user's test function receives
-    exact: bool = False  # whether these are all the outcomes, so that no finer rule exists
 
 
 class Plan(NamedTuple):
@@ -60,7 +59,7 @@ def combined(parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any]
         return data([part.data(own) for part, own in zip(parts, pick(rows), strict=True)])
 
     weights = sum(part.log_weights[own] for part, own in zip(parts, pick(np.arange(count)), strict=True))
-    return Outcomes(weights, likelihood, gathered, all(part.exact for part in parts))
+    return Outcomes(weights, likelihood, gathered)
 
 
 def product(
@@ -124,7 +123,8 @@ class Draws:
         from scipy.stats import qmc
 
         self.count, self.generator = count, np.random.default_rng(seed)
-        self.unused = qmc.Sobol(self.DIMENSIONS, rng=self.generator).random(count).T + 2.0**-31
+        points = qmc.Sobol(self.DIMENSIONS, rng=self.generator).random(count) + 2.0**-31
+        self.unused = points[points[:, 0].argsort()].T  # in the order of θ, so that neighbours are alike
 
     def uniform(self, rows: int) -> Array:
         """The next dimensions (rows, count), strictly between 0 and 1."""

@@ -1,6 +1,5 @@
 """Quantum states, with a measurement or with the information that bounds every measurement."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any, NoReturn
@@ -16,6 +15,10 @@ from femprior.models.faint import EMPTY, FAINT, NOISE, limits
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
 MOST_COMPARED = 16
+NO_LIKELIHOOD = (
+    "A quantum state has no likelihood until it is measured. Give fp.models.quantum a measurement, or use "
+    "ziv_zakai, van_trees, gill_levit or bayes_risk, which cover every measurement."
+)
 
 
 class State(BoundModel):
@@ -28,10 +31,6 @@ class State(BoundModel):
         super().__init__(setting)
         self.field, self.size, self.d = field, int(np.prod(field.shape)), field.shape[0]
 
-    @abstractmethod
-    def roots(self, theta: Array) -> Array:
-        """Matrices A (m, d, rank) with ρ = AA†."""
-
     def log_fidelity(self, first: Array, second: Array) -> Array:
         """log tr|√ρ √σ|."""
 
@@ -41,10 +40,7 @@ class State(BoundModel):
         return log_of_rest(1 - in_batches(fidelity, np.array([first, second]), self.size))
 
     def log_overlaps(self, *_: Any, **__: Any) -> NoReturn:
-        raise InputError(
-            "A quantum state has no likelihood until it is measured. Give fp.models.quantum a measurement, or "
-            "use ziv_zakai, van_trees, gill_levit or bayes_risk, which cover every measurement."
-        )
+        raise InputError(NO_LIKELIHOOD)
 
     outcomes = simulate = observed = log_overlaps
 

@@ -1,6 +1,7 @@
 """Independent experiments, observed together."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.models.base import BoundModel
 from femprior.models.outcomes import Draws, Outcomes, Plan, combined, product
+from femprior.models.states import kron
 
 
 class Sum(BoundModel):
@@ -43,6 +45,9 @@ class Sum(BoundModel):
 
     def log_fidelity(self, first: Array, second: Array) -> Array:
         return np.sum([part.log_fidelity(first, second) for part in self.parts], axis=0)
+
+    def roots(self, theta: Array) -> Array:
+        return reduce(kron, [part.roots(theta) for part in self.parts])
 
     def outcomes(self, plan: Plan) -> Outcomes | None:
         return product([part.outcomes for part in self.parts], plan, tuple)

@@ -29,10 +29,10 @@ def likely_range(low: float, high: float) -> tuple[int, int]:
     return int(least), int(guesses[special.kl_div(guesses, high) < REACH**2 / 2].max()) + 2
 
 
-def poisson_counts(low: float, high: float, level: int) -> tuple[Array, Array, bool]:
-    """Counts k for means from low to high, the logarithms of weight/k!, and whether all are listed."""
+def poisson_counts(low: float, high: float, level: int) -> tuple[Array, Array]:
+    """Counts k for means from low to high, and the logarithms of weight/k!."""
     first, last = likely_range(low, high)
-    if exact := last - first <= LISTED:
+    if last - first <= LISTED:
         k = np.arange(first, last + 1.0)
         weights = np.ones(len(k))
     else:
@@ -40,7 +40,7 @@ def poisson_counts(low: float, high: float, level: int) -> tuple[Array, Array, b
         small = np.arange(first, LAST_WHOLE + 1.0)
         k = np.concatenate([small, u**2 / 4])
         weights = np.concatenate([1 - lattice_share(small), lattice_share(u**2 / 4) * u / 2 * step(level)])
-    return k, log_or_zero(weights) - special.gammaln(k + 1), exact
+    return k, log_or_zero(weights) - special.gammaln(k + 1)
 
 
 def binomial_counts(n: int, low: float, high: float, level: int) -> tuple[Array, Array]:
@@ -81,15 +81,15 @@ def multinomial(p: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcome
     size, n, most = len(seen), int(plan.n), plan.most
     if size == 2:
         k, weights = binomial_counts(n, seen[1].min(), seen[1].max(), plan.level)
-        counts, exact = np.column_stack([n - k, k]), bool((weights == 1).all())
+        counts = np.column_stack([n - k, k])
         log_weights = log_or_zero(weights) - np.log1p(n) - special.betaln(k + 1, n - k + 1)
     elif comb(n + size - 1, n) <= most:
-        counts, exact = compositions(n, size), True
+        counts = compositions(n, size)
         factorials = sparse.csr_array((special.gammaln(counts.data + 1), counts.indices, counts.indptr))
         log_weights = special.gammaln(n + 1) - factorials.sum(axis=1)
     else:
         return None
-    found = multinomial_outcomes(counts, p)._replace(log_weights=log_weights, exact=exact)
+    found = multinomial_outcomes(counts, p)._replace(log_weights=log_weights)
     return found if len(log_weights) <= most else None
 
 

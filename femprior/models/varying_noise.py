@@ -9,7 +9,7 @@ from scipy import special
 from femprior.arrays import Array
 from femprior.fields import Field
 from femprior.fields.derivative import gradient
-from femprior.models.base import Fault, Setting, gram
+from femprior.models.base import Fault, Setting, all_finite, gram
 from femprior.models.gaussian import Normal, whitener
 from femprior.models.outcomes import (
     REACH,
@@ -47,6 +47,13 @@ class VaryingNoise(Normal):
 
     def faults(self, values: Array) -> Iterator[Fault]:
         return self.covariance_faults(self.unpack(values)[1])
+
+    def defined(self, theta: Array) -> Array:
+        """Without noise there is no density, though the information may be infinite on Θ's boundary."""
+        defined = super().defined(theta)
+        if defined.any():
+            defined[defined] = all_finite(whitener(self.covariance(theta[:, defined])).T)
+        return defined
 
     def information(self, theta: Array) -> Array:
         """F_ij = ∂_iμᵀ C⁻¹ ∂_jμ + ½ tr(C⁻¹ ∂_iC C⁻¹ ∂_jC)."""

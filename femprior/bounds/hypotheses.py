@@ -1,0 +1,109 @@
+"""The Ziv-Zakai bound: estimating is at least as hard as telling two values apart."""
+
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from femprior.arrays import Array
+from femprior.bounds.answers import Bound
+from femprior.bounds.case import Case, distance
+from femprior.bounds.confusion import by_fidelity, confusion
+from femprior.bounds.monotone import Monotone
+from femprior.bounds.shifts import SCANNED, best_shifts
+from femprior.errors import InputError
+from femprior.models.panels import Integral, Panels, integrate, roughness
+from femprior.problem import Problem
+
+# The tolerances and the nodes per panel, where the error probability is exact and where it is only bounded.
+EXACT, BOUNDED = (2e-8, 21), (1e-4, 11)
+# The most edges that the prior gives to an integral over θ. A feature that they miss only weakens the bound.
+MOST_EDGES = 24
+# Points per panel at which valleys are filled.
+FILLING = 512
+
+
+def ziv_zakai(problem: Problem, prior: Any) -> Bound:
+    """½ ∫ h · V{∫ min(π(θ), π(θ+h)) · 2P_e(θ, θ+h) dθ} dh, where Vf(h) is the largest f(t) for t ≥ h.
+
+    It is for one parameter and monotone targets, at any n. For a quantum state without a measurement it
+    covers every measurement.
+    """
+    if isinstance(problem, Problem) and problem.model is not None and problem.dimension > 1:
+        raise InputError(
+            f"ziv_zakai is for one parameter, and this problem has {problem.dimension}. "
+            "Use weiss_weinstein, van_trees or gill_levit."
+        )
+    case = Case.of(problem, prior, "ziv_zakai")
+    parts = [_one_target(case, Monotone(case, j)) for j in range(len(problem.target_names))]
+    value, error = map(float, np.sum(parts, axis=0))
+    error += case.prior.error * value
+    case.warn_of(error, bound := max(value - error, 0.0))
+    return Bound(method=case.method, targets=problem.target_names, bound=bound, error=error)
+
+
+def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
+    """The bound and its error, with the target itself as the parameter."""
+    marks, middle = target.marks, case.spread(1)
+    marks = marks[np.unique(np.linspace(0, len(marks) - 1, MOST_EDGES).astype(int))]
+    exact = not case.n or case.model.confusion(middle, middle, case.n) is not None or not case.model.classical
+    tol, nodes = EXACT if exact else BOUNDED
+    if case.model.size > 32 and case.model.classical:
+        tol = max(tol, 1e-6)
+
+    def inner(h: Array, floor: Array) -> Integral:
+        def integrand(owners: Array, b: Array) -> Array:
+            (first, p), (second, q) = target(b.ravel()), target((b + h[owners]).ravel())
+            values = np.minimum(p, q)
+            if (held := values > 0).any():
+                values[held] *= confusion(case.model, case.n, first[:, held], second[:, held])
+            return values.reshape(1, *b.shape)
+
+        edges = np.hstack([np.tile(marks, (len(h), 1)), marks - h[:, None]]).clip(marks[0], marks[-1] - h[:, None])
+        return integrate(integrand, Panels.between(edges), len(h), 0, floor=floor, nodes=nodes, crowd=32)
+
+    def outer(owners: Array, h: Array) -> Array:
+        """h·G(h), G(h) and h times G's error."""
+        flat = h.ravel()
+        g, error = (part.reshape(h.shape) for part in inner(flat, tol * (scale / (scale + flat))[None] ** 2)[:2])
+        return np.array([h * g, g, h * error])
+
+    scale, edges = _outer_edges(case, target)
+    floor = np.array([[tol * scale**2 / 10], [np.inf], [np.inf]])
+    found = integrate(outer, Panels.between(edges[None]), 1, tol, floor=floor, nodes=nodes, crowd=64)
+    return (found.value[0, 0] + _filling(found)) / 2, (found.error[0, 0] + abs(found.value[2, 0])) / 2
+
+
+def _outer_edges(case: Case, target: Monotone) -> tuple[float, Array]:
+    """The target's resolution, and edges in h that grow from it and close in on distant look-alikes."""
+    theta, span = case.spread(32), np.ptp(target.marks)
+    stretch = np.ptp(target.forward(theta)) / np.ptp(theta)
+    scale = min(stretch * case.resolutions[0], span)
+    steps = scale * 3.0 ** np.arange(1, np.log(span / scale) / np.log(3))
+    lumps = np.clip(min(span, 2 * stretch * case.widths[0]) / scale // 24, 1, 8)
+    edges = [[0, span], steps, np.arange(lumps) / lumps * min(span, 2 * stretch * case.widths[0])]
+
+    def gain(shifts: Array, n: float) -> Array:
+        start, stop = np.tile(theta, len(shifts)), (theta + shifts).reshape(1, -1)
+        share = np.minimum(case.prior(stop) / case.prior(start), 1)
+        apart = distance(case.model, n, start, np.where(share > 0, stop, start))
+        return shifts[:, 0] ** 2 * (share * by_fidelity(-(apart**2) / 8)).reshape(len(shifts), -1).mean(axis=1)
+
+    if case.widths[0] > SCANNED[1] / 4 * case.resolutions[0]:
+        peaks = best_shifts(gain, case)
+        far = np.abs(peaks[gain(peaks, case.n) > case.resolutions[0] ** 2, 0])
+        edges += [stretch * peak + np.array([-9, 0, 9]) * scale for peak in far[far > 9 * case.resolutions[0]]]
+    return scale, np.concatenate(edges).clip(0, span)
+
+
+def _filling(found: Integral) -> float:
+    """∫ h·(VG − G) dh, from G's series on each panel. Heights are lowered by their errors before they fill."""
+    order = np.argsort(found.panels.low)
+    panels, series, unit = found.panels.select(order), found.series[..., order], np.linspace(0, 1, FILLING + 1)
+    h, basis = panels.at(unit).T, legendre.legvander(2 * unit - 1, series.shape[1] - 1)
+    g = (basis @ series[1]).T
+    doubt = roughness(series[1]) + np.abs(series[2]).sum(axis=0) / panels.high
+    filled = np.maximum.accumulate((g - doubt[:, None]).ravel()[::-1])[::-1].reshape(g.shape)
+    gained = h * np.maximum(filled - g, 0)
+    fine, coarse = (np.trapezoid(gained[:, ::step], h[:, ::step]).sum() for step in (1, 2))
+    return max(fine - abs(fine - coarse), 0)
