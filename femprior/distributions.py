@@ -1,6 +1,6 @@
 """The three forms a prior takes in a result: a density on a mesh, a density along a curve, point masses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NoReturn
@@ -103,10 +103,17 @@ class Curve:
     bounds: Array  # (2, p): the box around Θ
     end_masses: tuple[float, float] = (0.0, 0.0)  # the part of the density that sits in the layer
     layer: Array | None = None  # a mask of the very thin cells at the ends
+    bias: Array | None = None  # (m,): the profile of that name at the points
 
     @property
     def boundary_mass(self) -> float:
         return float(sum(self.end_masses))
+
+    def with_bias(self, profiles: Mapping[str, Profile]) -> "Curve":
+        """The curve with `bias` filled in, if there is one."""
+        if self.bias is not None or "bias" not in profiles:
+            return self
+        return replace(self, bias=profiles["bias"](self.points))
 
     @cached_property
     def peak(self) -> Array:

@@ -1,9 +1,11 @@
 """Pictures show the closed forms of made_results.py, in the right place."""
 
+from dataclasses import replace
+
 import matplotlib
 import numpy as np
 import pytest
-from made_results import KINDS, bubble, interpolant, on_cube, on_disc, on_points, result_of
+from made_results import KINDS, bubble, interpolant, on_cube, on_curve, on_disc, on_points, result_of
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
@@ -98,3 +100,10 @@ def test_names_are_never_typeset_and_free_axes_take_panels():
     result.plot(figure.add_axes((0.5, 0.5, 0.4, 0.4)))
     figure.draw_without_rendering()  # mathtext would raise
     assert len(figure.axes) == 2 and all(ax.get_position().x0 >= 0.5 for ax in figure.axes)
+
+
+def test_the_bias_along_a_curve_without_a_mesh_comes_back_from_a_file(tmp_path):
+    replace(on_curve(5), profiles={"bias": lambda theta: theta[2] - theta[0]}).save(tmp_path / "a.npz")
+    (ax,) = (ax for ax in plot(fp.load(tmp_path / "a.npz")) if ax.get_ylabel() == "bias")
+    s, bias = ax.lines[0].get_data()
+    assert bias == pytest.approx(0.3 - s)

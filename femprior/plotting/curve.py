@@ -13,7 +13,7 @@ from femprior.distributions import Curve, inner
 from femprior.domains.mesh import Mesh
 from femprior.plotting.canvas import BLUE, RED, colour_bar, panels
 from femprior.plotting.geometry import midpoints, specks, views
-from femprior.plotting.line import SAMPLES, density_panel, end_masses, span
+from femprior.plotting.line import SAMPLES, bias_panel, density_panel, end_masses, span
 from femprior.plotting.maps import Atlas, legend_below
 from femprior.plotting.scene import Scene
 
@@ -27,20 +27,26 @@ CURVE_WIDTH = 7.0
 
 
 def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
-    """Where the curve runs, and the density along it."""
-    ends = curve.s[[0, -1]]
-    window = specks(inner(curve), ends[:, None])[0] if curve.boundary_mass < 0.01 else None
-    low, high = ends if window is None else window[:, 0]
-    s = midpoints(np.array([low, high]), SAMPLES)
-    axs = panels(ax, [4.9, 4.9], [3.9] * (2 if curve.outline and len(curve.points) == 3 else 1))
+    """Where the curve runs, the density along it, and the bias along it if there is one."""
+    ends, bias = curve.s[[0, -1]], curve.with_bias(scene.profiles).bias
+    window = specks(curve, ends[:, None])[0]
+    shown = ends if window is None else window[:, 0]
+    maps = 3 if curve.outline and len(curve.points) == 3 else 1
+    count = maps + 1 + (bias is not None)
+    columns = 2 if count in (2, 4) else 3
+    axs = panels(ax, [4.8] * columns, [3.9] * (1 + (maps > 1)), count)
     if curve.outline is None or len(curve.points) == 1:
         parameters(axs[0], curve, scene.names)
     else:
-        on_domain(axs[:-1], curve, curve.outline, scene)
+        on_domain(axs[:maps], curve, curve.outline, scene)
+    s = midpoints(shown, SAMPLES)
     potential = None if curve.potential is None else np.interp(s, curve.s, curve.potential)
-    density_panel(axs[-1], inner(curve), s, potential, scene.energy)
-    span(axs[-1], ALONG, low, high)
-    end_masses(axs[-1], ends, np.array(curve.end_masses))
+    density_panel(axs[maps], curve, s, potential, scene.energy)
+    if bias is not None:
+        bias_panel(axs[-1], s, [np.interp(s, curve.s, bias)])
+    for panel in axs[maps:]:
+        span(panel, ALONG, *shown)
+    end_masses(axs[maps], ends, np.array(curve.end_masses))
     return axs[0]
 
 

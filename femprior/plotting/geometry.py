@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
-from femprior.distributions import Profile
+from femprior.distributions import Curve, MeshPrior, Profile, inner
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.fem.element import lattice
@@ -16,6 +16,12 @@ from femprior.storage.lattice import divide
 
 # Below this fraction of its peak a density cannot be told from 0 by eye.
 VISIBLE = 1e-3
+# Even beside a tall spike, a zoom shows this much of the mass.
+SHOWN_MASS = 0.99
+# Beside mass on the boundary, a scale ends at this multiple of the highest density away from it.
+RIM_FACTOR = 1.5
+# A separate peak is marked if it reaches this fraction of the highest.
+RIVAL = 0.1
 # A prior is a speck if its visible part spans less than this fraction of some parameter's range.
 SPECK = 0.15
 # Past this ratio of its sides a window is stretched to fill its panel, and no longer drawn to scale.
@@ -113,28 +119,46 @@ def views(window: Array, point: Array) -> list[View]:
     return [View(axes, window, point) for axes in ((0, 1), (0, 2), (1, 2)) if axes[1] < len(point)]
 
 
-def specks(psi: Function, box: Array) -> tuple[Array | None, Array]:
-    """A window (2, p) on the highest part of ψ², if that is a speck, and the peaks (p, m) of all parts."""
-    mesh = psi.mesh
-    heights = np.abs(psi.values).max(axis=1)
-    floor = np.sqrt(VISIBLE) * heights.max()
-    cells = np.flatnonzero(heights >= floor)
-    cells = cells[np.argsort(-heights[cells], kind="stable")]
+def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
+    """A window (2, p) on the highest part of the density, if that is a speck, and all parts' peaks (p, m)."""
+    psi = inner(prior)
+    mesh, heights = psi.mesh, np.abs(psi.values).max(axis=1)
+    cells = np.argsort(-heights, kind="stable")
+    mass = ((psi.values**2).mean(axis=1) * mesh.flat_volumes())[cells].cumsum()
+    floor = min(np.sqrt(VISIBLE) * heights.max(), heights[cells[mass.searchsorted(SHOWN_MASS * mass[-1])]])
+    cells = cells[heights[cells] >= floor]
+    part = touching(mesh, cells)
+    tops = cells[np.sort(np.unique(part, return_index=True)[1])]
+    tops = tops[heights[tops] ** 2 >= RIVAL * heights.max() ** 2]
+    # Beside a layer, the highest part may be a mere spike.
+    points = above(psi, cells[part == part[0]] if prior.layer is None else cells, floor)
+    return zoom(points, box) if prior.boundary_mass < SHOWN_MASS else None, middles(mesh, tops)
+
+
+def touching(mesh: Mesh, cells: Array) -> Array:
+    """A label for each of some cells, equal for those that a chain of them joins."""
     corners = mesh.cells[:, cells]
     links = (np.ones(corners.size, bool), (corners.ravel(), np.tile(corners[0], len(corners))))
-    part = connected_components(coo_array(links, (mesh.points.shape[1],) * 2), directed=False)[1][corners[0]]
-    tops = cells[np.sort(np.unique(part, return_index=True)[1])]
-    tops = tops[heights[tops] >= 0.3 * heights.max()]
-    peaks = mesh.at(np.full((mesh.dimension, 1), 1 / (mesh.dimension + 1)), tops)[:, :, 0]
+    return connected_components(coo_array(links, (mesh.points.shape[1],) * 2), directed=False)[1][corners[0]]
 
-    highest = cells[part == part[0]]
-    if len(highest) > FEW_CELLS:
-        points = mesh.at(lattice(mesh.dimension, 1), highest)
-    else:
-        reference = lattice(mesh.dimension, 2 * psi.order + 2)
-        visible = np.abs(psi.values[highest] @ psi.element.values(reference).T) >= floor
-        points = mesh.at(reference, highest)[:, visible]
-    return zoom(points.reshape(mesh.dimension, -1), box), peaks
+
+def middles(mesh: Mesh, cells: Array | slice = slice(None)) -> Array:
+    return mesh.at(np.full((mesh.dimension, 1), 1 / (mesh.dimension + 1)), cells)[:, :, 0]
+
+
+def above(psi: Function, cells: Array, floor: float) -> Array:
+    """Points (p, m) that span the part of these cells where |ψ| passes the floor."""
+    mesh = psi.mesh
+    if len(cells) > FEW_CELLS:
+        return mesh.vertices[:, mesh.cells[:, cells].ravel()]
+    reference = lattice(mesh.dimension, 2 * psi.order + 2)
+    return mesh.at(reference, cells)[:, np.abs(psi.values[cells] @ psi.element.values(reference).T) >= floor]
+
+
+def below_rim(density: Array, share: float) -> float:
+    """The top of the scale for a density that soars beside the boundary, in this share of the samples."""
+    values = density[np.isfinite(density)]
+    return min(values.max(), RIM_FACTOR * np.quantile(values, 1 - share)) if values.size else 0.0
 
 
 def zoom(points: Array, box: Array) -> Array | None:

@@ -1,13 +1,15 @@
 """Pictures over one coordinate: a density above its potential, masses, a bias, a risk."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from femprior.arrays import Array
-from femprior.distributions import MeshPrior, PointMasses, Profile, inner
-from femprior.fem.function import Function
+from femprior.distributions import Curve, MeshPrior, PointMasses, Profile, inner
 from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, label_axis, panels
-from femprior.plotting.geometry import bounding_box, inside_only, midpoints, specks
+from femprior.plotting.geometry import below_rim, bounding_box, inside_only, midpoints, specks
 from femprior.plotting.scene import Scene
 
 SAMPLES = 1500
@@ -15,6 +17,8 @@ SAMPLES = 1500
 HEADROOM = 1.08
 # The potential's axis reaches this many times the energy's height above the floor of the well.
 WELL_HEIGHT = 4.0
+# The share of the samples that may belong to the spikes beside mass at the ends.
+RIM_SHARE = 0.015
 # Masses lighter than this fraction of the heaviest are not drawn.
 LIGHTEST = 1e-4
 
@@ -22,7 +26,7 @@ LIGHTEST = 1e-4
 def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     """The density of one parameter; beside it a zoom if it is a speck, and the bias if there is one."""
     box = bounding_box(prior.outline)
-    window = specks(inner(prior), box)[0] if prior.boundary_mass < 0.01 else None
+    window = specks(prior, box)[0]
     windows = [box] if window is None else [box, window]
     count = len(windows) + bool(scene.biases)
     axs = panels(ax, [6.0] if count == 1 else [4.6] * count, [3.8])
@@ -31,15 +35,16 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     for panel, shown, role in zip(axs, windows, roles, strict=False):
         x = np.union1d(*(midpoints(ends[:, 0], SAMPLES) for ends in (shown, windows[-1])))
         values = None if potential is None else inside_only(potential, prior.outline, x[None])
-        density_panel(panel, inner(prior), x, values, scene.energy, role)
+        density_panel(panel, prior, x, values, scene.energy, role)
         span(panel, scene.names[0], *shown[:, 0])
         if prior.boundary is not None:
             end_masses(panel, prior.boundary.points[0], prior.boundary.weights)
     if window is not None:
         axs[1].set_title("zoom", fontsize="medium")
     if scene.biases:
-        bias_panel(axs[-1], scene, prior, midpoints(box[:, 0], SAMPLES))
-        span(axs[-1], scene.names[0], *box[:, 0])
+        x = midpoints(windows[-1][:, 0], SAMPLES)
+        bias_panel(axs[-1], x, [inside_only(bias, prior.outline, x[None]) for bias in scene.biases])
+        span(axs[-1], scene.names[0], *windows[-1][:, 0])
     return axs[0]
 
 
@@ -57,13 +62,19 @@ def rise(ax: Axes, name: str, low: float, high: float) -> None:
 
 
 def density_panel(
-    ax: Axes, psi: Function, x: Array, potential: Array | None, energy: float | None, role: str = ""
+    ax: Axes,
+    prior: MeshPrior | Curve,
+    x: Array,
+    potential: Array | None,
+    energy: float | None,
+    role: str = "",
 ) -> None:
     """ψ² at x, and the potential and energy on a second axis. The role is "overview", "zoom" or none."""
+    psi = inner(prior)
     density = inside_only(psi, psi.mesh, x[None]) ** 2
     ax.plot(x, density, color=BLUE, label="prior")
     ax.fill_between(x, density, color=BLUE, alpha=0.2, linewidth=0)
-    rise(ax, "prior density", 0, np.nanmax(density, initial=0))
+    rise(ax, "prior density", 0, below_rim(density, RIM_SHARE * (prior.layer is not None)))
     if potential is None or np.isnan(potential).all():
         return
     twin = ax.twinx()
@@ -94,29 +105,33 @@ def legend(ax: Axes, *sources: Axes) -> None:
 
 
 def end_masses(ax: Axes, places: Array, masses: Array) -> None:
-    """Arrows for masses at the ends of a density, each labelled with its weight."""
-    middle = np.mean(ax.get_xlim())
+    """Arrows for the masses at the ends of a density that are in view, each labelled with its weight."""
+    (low, high), where = ax.get_xlim(), ax.get_xaxis_transform()
     for place, mass in zip(places, masses, strict=True):
-        if mass > LIGHTEST:
-            height = 0.12 + 0.6 * mass / max(masses.max(), 0.5)
-            where = ax.get_xaxis_transform()
+        if mass > LIGHTEST and low <= place <= high:
+            height, left = 0.4 + 0.5 * mass / max(masses.max(), 0.5), place < (low + high) / 2
             ax.plot(
                 [place] * 2, [0, height], color=RED, marker="^", markevery=[1], linewidth=2, transform=where
             )
-            side = "left" if place < middle else "right"
-            ax.text(
-                place, height + 0.03, f"mass {mass:.3g}", color=RED, ha=side, size="small", transform=where
-            )
+            box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}
+            style: dict[str, Any] = {
+                "color": RED,
+                "size": "small",
+                "ha": "left" if left else "right",
+                "va": "center",
+                "bbox": box,
+            }
+            shift = (7 if left else -7, 0)
+            ax.annotate(f"mass {mass:.3g}", (place, height), shift, where, "offset points", **style)
 
 
-def bias_panel(ax: Axes, scene: Scene, prior: MeshPrior, x: Array) -> None:
-    for index, bias in enumerate(scene.biases):
-        values = inside_only(bias, prior.outline, x[None])
-        ax.plot(x, values, color=None if len(scene.biases) > 1 else GREEN, label=f"target {index + 1}")
+def bias_panel(ax: Axes, x: Array, biases: Sequence[Array]) -> None:
+    for index, values in enumerate(biases):
+        ax.plot(x, values, color=None if len(biases) > 1 else GREEN, label=f"target {index + 1}")
     ax.axhline(0, color=GREY, linewidth=0.6)
     label_axis(ax.yaxis, "bias", *ax.get_ylim())
-    if len(scene.biases) > 1:
-        ax.legend(fontsize="small", frameon=False)
+    if len(biases) > 1:
+        legend(ax, ax)
 
 
 def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:

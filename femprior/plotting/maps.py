@@ -8,18 +8,20 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
-from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.distributions import MeshPrior, PointMasses, Profile, inner
+from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.plotting.canvas import RED, colour_bar, coordinate, label_axis, panels
 from femprior.plotting.geometry import (
     MAX_ASPECT,
     View,
+    below_rim,
     boundary_pieces,
     bounding_box,
     inside_only,
+    middles,
     specks,
     views,
 )
@@ -28,8 +30,12 @@ from femprior.plotting.scene import Scene
 DENSITY_COLOURS = "YlGnBu"
 # Pixels along each side of a map, by dimension: the outline then covers their steps in print.
 PIXELS = {2: 450, 3: 260}
-# Mass on the boundary is averaged over this fraction of the domain's size,
-SMOOTHING = 0.05
+# The share of a map's pixels that may belong to the rim beside mass on the boundary.
+RIM_SHARE = 0.05
+# Mass on the boundary is shown if it is more than this,
+NOTABLE_MASS = 1e-3
+# averaged over a fraction of the view between these two,
+SMOOTHING = (0.04, 0.2)
 # and drawn as a line up to this many points wide.
 BOUNDARY_WIDTH = 6.0
 
@@ -81,49 +87,54 @@ def aspect(limits: Array) -> float:
 def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     """The prior, then a zoom if it is a speck, then the bias: side by side, or as rows of three slices."""
     atlas = Atlas(prior.outline, scene.names)
-    window, peaks = specks(inner(prior), atlas.box)
+    window, peaks = specks(prior, atlas.box)
+    masses = prior.boundary if prior.boundary_mass > NOTABLE_MASS else None
     # A slice through a peak on the boundary could miss the domain.
-    on_boundary = prior.boundary_mass > 0.01
-    window, centre = (None, deep_point(atlas)) if on_boundary else (window, prior.peak)
+    centre = deep_point(atlas) if masses and window is None else prior.peak
     whole = views(atlas.box, centre)
     close = [] if window is None else views(window, centre)
-    rows = 1 + bool(close) + bool(scene.biases)
-    if len(whole) == 1:
-        width = 5.6 if rows == 1 else 4.6
-        height = np.clip((width - 1.6) * aspect(whole[0].limits), 3.0 if close else 1.5, 4.6) + 0.9
-        axs = panels(ax, [width] * rows, [height])
-    else:
-        axs = panels(ax, [3.5] * 3, [3.4] * rows)
+    axs = map_panels(ax, whole, 1 + bool(close) + bool(scene.biases))
 
     density = atlas.pixels(inner(prior), whole + close) ** 2
-    norm = Normalize(0, density_ceiling(density, prior, atlas))
+    top = colour_top(density[-len(whole) :], atlas.box) if masses else np.nanmax(density, initial=0) or 1
     for panel, view, pixels in zip(axs, whole + close, density, strict=False):
-        image = atlas.draw(panel, view, pixels, DENSITY_COLOURS, norm)
-    colour_bar(axs[len(density) - 1], image, "prior density")
+        image = atlas.draw(panel, view, pixels, DENSITY_COLOURS, Normalize(0, top))
+    colour_bar(axs[len(density) - 1], image, "prior density", "max" if (density > top).any() else "neither")
     for panel, view, zoomed in zip(axs, whole, close, strict=False):
         mark_speck(panel, view, zoomed, np.column_stack([centre, peaks[:, 1:]]))
     if len(close) == 1:
         axs[1].set_title("zoom", fontsize="medium")
-    if prior.boundary is not None and prior.boundary_mass > 1e-3:
-        boundary_mass(axs, whole, atlas, prior.boundary)
+    if masses:
+        boundary_mass(axs[len(close) :], close or whole, atlas.pieces, masses)
     if scene.biases:
-        bias_maps(axs[len(density) :], whole, atlas, scene)
+        bias_maps(axs[len(density) :], close or whole, atlas, scene)
     return axs[0]
+
+
+def map_panels(ax: Axes | None, shown: Sequence[View], count: int) -> list[Axes]:
+    """Room for this many maps of each view."""
+    if len(shown) > 1:
+        return panels(ax, [3.5] * len(shown), [3.4] * count)
+    width = 5.6 if count == 1 else 4.6
+    height = np.clip((width - 1.6) * aspect(shown[0].limits), 1.5 if count == 1 else 3.0, 4.6)
+    return panels(ax, [width] * count, [height + 0.9])
 
 
 def deep_point(atlas: Atlas) -> Array:
     """The centre of the domain's box or, if that lies outside, the middle of the cell nearest to it."""
     mesh, centre = atlas.mesh, atlas.box.mean(axis=0)
-    if np.isfinite(inside_only(lambda theta: theta[0], mesh, centre[:, None])).all():
+    if locate(mesh, centre[:, None])[0] >= 0:
         return centre
-    middles = mesh.at(np.full((mesh.dimension, 1), 1 / (mesh.dimension + 1)))[:, :, 0]
-    return middles[:, np.linalg.norm((middles.T - centre) / mesh.scale, axis=1).argmin()]
+    points = middles(mesh)
+    return points[:, np.linalg.norm((points.T - centre) / mesh.scale, axis=1).argmin()]
 
 
-def density_ceiling(density: Array, prior: MeshPrior, atlas: Atlas) -> float:
-    """The top of the colour scale. A density that holds next to no mass is not blown up to fill it."""
-    uniform = 1 / np.prod(np.ptp(atlas.box, axis=0))
-    return max(np.nanmax(density, initial=0), 0.1 * uniform)
+def colour_top(density: Array, box: Array) -> float:
+    """The top of the colour scale beside mass on the boundary, where the density rises without limit.
+
+    It leaves out that rim, and does not blow up a density that holds next to no mass.
+    """
+    return max(below_rim(density, RIM_SHARE), 0.2 / np.prod(np.ptp(box, axis=0)))
 
 
 def mark_speck(ax: Axes, view: View, zoomed: View, peaks: Array) -> None:
@@ -139,23 +150,24 @@ def mark_speck(ax: Axes, view: View, zoomed: View, peaks: Array) -> None:
     ax.plot(x, y, ".", color="#081d58", markersize=4)
 
 
-def boundary_mass(axs: Sequence[Axes], shown: Sequence[View], atlas: Atlas, masses: PointMasses) -> None:
-    """Thicken the outline in proportion to the mass near it."""
-    size = np.ptp(atlas.box, axis=0)
-    tree = KDTree(masses.points.T / size)
-    lines, amounts = [], []
-    for view in shown:
-        segments = short_segments(view.outline(atlas.pieces), size[list(view.axes)] * SMOOTHING / 8)
-        middles = KDTree(view.embed(segments.mean(axis=1).T).T / size)
-        near = middles.sparse_distance_matrix(tree, 3 * SMOOTHING, output_type="ndarray")
-        weights = masses.weights[near["j"]] * np.exp(-0.5 * (near["v"] / SMOOTHING) ** 2)
-        lines.append(segments)
-        amounts.append(np.bincount(near["i"], weights, len(segments)))
-    most = np.concatenate(amounts).max(initial=0) or 1
-    for ax, segments, amount in zip(axs, lines, amounts, strict=False):
-        widths = BOUNDARY_WIDTH * amount / most
+def boundary_mass(axs: Sequence[Axes], shown: Sequence[View], pieces: Array, masses: PointMasses) -> None:
+    """Thicken the outline in proportion to the mass near it, smoothed over the gaps between the masses."""
+    from scipy.spatial import KDTree
+
+    size = np.ptp(shown[0].window, axis=0)
+    tree, lines = KDTree(masses.points.T / size), [short_segments(view, pieces) for view in shown]
+    places = (
+        np.hstack([view.embed(line.mean(axis=1).T) for view, line in zip(shown, lines, strict=True)]).T / size
+    )
+    reach = np.clip(1.5 * tree.query(places)[0].max(initial=0), *SMOOTHING)
+    near = KDTree(places).sparse_distance_matrix(tree, 3 * reach, output_type="ndarray")
+    amounts = np.bincount(
+        near["i"], masses.weights[near["j"]] * np.exp(-0.5 * (near["v"] / reach) ** 2), len(places)
+    )
+    widths = np.split(BOUNDARY_WIDTH * amounts / (amounts.max(initial=0) or 1), np.cumsum([*map(len, lines)]))
+    for ax, line, width in zip(axs, lines, widths, strict=False):
         ax.add_collection(
-            LineCollection(list(segments), color=RED, linewidths=widths, capstyle="round", zorder=1.5)
+            LineCollection(list(line), color=RED, linewidths=width, capstyle="round", zorder=1.5)
         )
     axs[0].plot([], [], color=RED, linewidth=4, label=f"mass on the boundary: {masses.weights.sum():.3g}")
     legend_below(axs[0])
@@ -173,14 +185,17 @@ def legend_below(ax: Axes) -> None:
     )
 
 
-def short_segments(segments: Array, longest: Array) -> Array:
-    """The segments (m, 2, 2), cut into equal parts that span at most `longest` (2,) along the axes."""
-    start, step = segments[:, 0], segments[:, 1] - segments[:, 0]
-    parts = np.ceil(np.abs(step / longest).max(axis=1, initial=0)).astype(int)
-    owner = np.repeat(np.arange(len(parts)), parts)
-    rank = np.arange(len(owner)) - (parts.cumsum() - parts)[owner]
-    fractions = (rank[:, None] + [0, 1]) / parts[owner, None]
-    return start[owner, None] + fractions[:, :, None] * step[owner, None]
+def short_segments(view: View, pieces: Array) -> Array:
+    """The outline (m, 2, 2) within the view, cut into parts that are short against the view."""
+    import shapely
+
+    low, size = view.limits[:, 0], np.ptp(view.limits, axis=1)
+    lines = shapely.clip_by_rect(
+        shapely.linestrings((view.outline(pieces) - low) / size), -0.05, -0.05, 1.05, 1.05
+    )
+    lines = lines[shapely.length(lines) > 0]
+    points, line = shapely.get_coordinates(shapely.segmentize(lines, 0.01), return_index=True)
+    return low + size * np.stack([points[:-1], points[1:]], axis=1)[line[:-1] == line[1:]]
 
 
 def bias_maps(axs: Sequence[Axes], shown: Sequence[View], atlas: Atlas, scene: Scene) -> None:
@@ -191,7 +206,7 @@ def bias_maps(axs: Sequence[Axes], shown: Sequence[View], atlas: Atlas, scene: S
     for ax, view, pixels in zip(axs, shown, values, strict=True):
         image = atlas.draw(ax, view, pixels, colours, norm)
         if count == atlas.mesh.dimension:
-            theta = view.grid(11)
+            theta = view.grid(10)
             u, v = (np.ma.masked_invalid(inside_only(scene.biases[i], atlas.mesh, theta)) for i in view.axes)
-            ax.quiver(*theta[list(view.axes)], u, v, angles="xy", pivot="middle", scale=13 * top, width=0.006)
+            ax.quiver(*theta[list(view.axes)], u, v, angles="xy", scale=12 * top, width=0.006)
     colour_bar(axs[-1], image, "bias" if count == 1 else "length of the bias")

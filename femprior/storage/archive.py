@@ -61,6 +61,7 @@ def pack(prior: Distribution, profiles: Mapping[str, Profile]) -> dict[str, Arra
             packer.mesh("curve/outline", prior.outline)
             packer.put("curve", points=prior.points, s=prior.s, density=prior.density)
             packer.put("curve", potential=prior.potential, bounds=prior.bounds, end_masses=prior.end_masses)
+            packer.put("curve", bias=prior.with_bias(profiles).bias)
         case PointMasses():
             packer.masses("masses", prior)
     if not isinstance(prior, PointMasses) and prior.layer is not None:
@@ -117,16 +118,20 @@ class Unpacker:
         if (np.diff(s) < 0).any() or s[0] == s[-1] or (bounds[0] >= bounds[1]).any():
             raise InputError("'curve/s' and 'curve/bounds' must ascend")
         first, last = folder.take("end_masses", "f", 2, low=0).tolist()
+        along = {
+            key: folder.take(key, "f", len(s), finite=False) for key in ("potential", "bias") if key in folder
+        }
         return Curve(
             points=folder.take("points", "f", self.dimension, len(s)),
             s=s,
             density=folder.take("density", "f", len(s), low=0),
-            potential=folder.take("potential", "f", len(s), finite=False) if "potential" in folder else None,
+            potential=along.get("potential"),
             psi=psi,
             outline=self.outline(folder),
             bounds=bounds,
             end_masses=(first, last),
             layer=self.layer(psi),
+            bias=along.get("bias"),
         )
 
     def prior(self) -> Distribution:

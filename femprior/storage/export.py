@@ -68,13 +68,12 @@ def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> Samples:
     index = np.arange(prior.points.shape[1])
     if isinstance(prior, PointMasses):
         return Samples(prior.points, index[None], {"weight": prior.weights})
-    return Samples(prior.points, np.array([index[:-1], index[1:]]), _along(prior))
+    return Samples(prior.points, np.array([index[:-1], index[1:]]), _along(prior.with_bias(profiles)))
 
 
 def _along(curve: Curve) -> dict[str, Array]:
-    data = {"s": curve.s, "prior": curve.density}
-    if curve.potential is not None:
-        data["potential"] = curve.potential
+    known = {"s": curve.s, "prior": curve.density, "potential": curve.potential, "bias": curve.bias}
+    data = {name: values for name, values in known.items() if values is not None}
     if curve.boundary_mass:
         data["boundary_mass"] = np.zeros(len(curve.s))
         data["boundary_mass"][[0, -1]] = curve.end_masses

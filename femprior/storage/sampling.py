@@ -41,7 +41,7 @@ def inset(reference: Array, fraction: float) -> Array:
 
 
 def _interpolant(profile: Profile, mesh: Mesh, order: int) -> Function:
-    """A cell where the polynomial would swing, at a jump or a pole, is linear between its corners' samples."""
+    """Where the polynomial would swing, at a jump or a pole, a cell is linear between its corners."""
     element, p = lagrange(mesh.dimension, order), mesh.dimension
     nodes, checks = inset(element.nodes, INSET), quadrature(p, 2).points
     to_nodes, to_checks = np.linalg.inv(element.values(nodes)).T, element.values(checks).T
