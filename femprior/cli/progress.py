@@ -35,11 +35,16 @@ class Display(logging.Handler):
     def show_bar(self) -> None:
         from rich import progress
         from rich.console import Console
+        from rich.table import Column
 
-        text = progress.TextColumn("{task.description}", markup=False)
+        text = progress.TextColumn(
+            "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+        )
         columns = (progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text)
         console = Console(stderr=True)
-        with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        with progress.Progress(
+            *columns, console=console, expand=True, transient=True, redirect_stdout=False
+        ) as bar:
             task = bar.add_task(self.message, total=self.total)
             while not self.finished.wait(FRAME):
                 bar.update(task, description=self.message, completed=self.done, total=self.total)

@@ -1,11 +1,7 @@
 """What each command does: read the problem, call the library, save and print."""
 
 import math
-import signal
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import Executor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +10,7 @@ from femprior.cli import saving, writing
 from femprior.cli.options import Shared
 from femprior.cli.progress import working
 from femprior.cli.reading import read_counts, read_problem
-from femprior.errors import InputError
+from femprior.cli.workers import processes
 from femprior.storage.table import write_csv
 
 
@@ -40,29 +36,6 @@ def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
         return writing.print_json(study.to_dict())
     writing.print_sweep(study)
     return writing.print_saved(shared.output, shared.plot)
-
-
-@contextmanager
-def processes(jobs: int, tasks: int) -> Iterator[Executor | None]:
-    """Local worker processes, or none for one job. They leave Ctrl-C to this process, which ends them."""
-    if jobs < 1:
-        raise InputError(f"--jobs is {jobs}. Give the number of processes, 1 or more.")
-    if jobs == 1:
-        yield None
-        return
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
-
-    context = multiprocessing.get_context("spawn")  # a fork would inherit the progress thread's locks
-    with ProcessPoolExecutor(
-        min(jobs, tasks), context, signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    ) as pool:
-        try:
-            yield pool
-        except BaseException:
-            for worker in multiprocessing.active_children():
-                worker.terminate()
-            raise
 
 
 def sample_size(shared: Shared, method: str, n: float, rmse: float) -> None:

@@ -1,0 +1,34 @@
+"""The local processes behind --jobs."""
+
+import multiprocessing
+import signal
+import sys
+from collections.abc import Iterator
+from concurrent import futures
+from contextlib import contextmanager
+
+from femprior.errors import InputError
+
+
+@contextmanager
+def processes(jobs: int, tasks: int) -> Iterator[futures.Executor | None]:
+    """A pool of workers, or none for one job. An error or Ctrl-C ends them at once."""
+    if jobs < 1:
+        raise InputError(f"--jobs is {jobs}. Give the number of processes, 1 or more.")
+    if jobs == 1:
+        yield None
+        return
+    context = multiprocessing.get_context("spawn")  # a fork would inherit the progress thread's locks
+    with futures.ProcessPoolExecutor(min(jobs, tasks), context, initializer=step_back) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.terminate()
+            raise
+
+
+def step_back() -> None:
+    """A worker leaves Ctrl-C and stdout to the command."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.stdout = sys.stderr
