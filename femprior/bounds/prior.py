@@ -1,5 +1,6 @@
 """A user's prior as a checked, normalised density on Θ, with a mesh that has found its features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -7,25 +8,26 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.density import Density, as_density
-from femprior.domains.locate import locate, rounding
+from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.errors import InputError
-from femprior.fem.breaks import Scalar, fit_breaks
+from femprior.fem.breaks import fit_breaks
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
+from femprior.fem.jumps import Coefficient
+from femprior.fem.walls import too_small
 from femprior.problem import Problem
 
 # By dimension: the order of the polynomials, how closely they follow the density (in total mass), and the
 # number of cells past which the search stops. Quadrature on the mesh is far more accurate than they are.
 ORDER = {1: 11, 2: 7, 3: 5}
 MISFIT = {1: 1e-9, 2: 1e-5, 3: 3e-3}
-MOST_CELLS = {1: 4000, 2: 6000, 3: 6000}
+MOST_CELLS = {1: 4000, 2: 1500, 3: 4000}
 ROUNDS = 120  # enough to halve a cell down to rounding at two places in turn
 SCOUTS = 2**15  # points that look for peaks between the nodes; 32 times as many if they see nothing
 SURPRISE = 100  # a scout that finds this many times a cell's misfit has seen what the cell has not
 INSET = 1e-9  # nodes lie this far inside their cell, so that a jump along a facet belongs to neither side
-SMALLEST = 256  # times the rounding of θ: the narrowest cell whose quadrature points are distinct
 WORST_ERROR = 0.02  # a mass more uncertain than this is not that of a usable density
 
 
@@ -60,6 +62,19 @@ class Prior:
         keep = weights.ravel() > 0
         return theta.compress(keep, axis=1), weights.ravel()[keep]
 
+    def mean_and_deviation(self, f: Callable[[Array, None], Array]) -> tuple[Array, Array]:
+        """The means and standard deviations (k,) of a function with values (k, m), by a low rule."""
+        theta, weights = self.low_rule
+        values = f(theta, None)
+        mean = values @ weights
+        return mean, np.sqrt((values - mean[:, None]) ** 2 @ weights)
+
+    @cached_property
+    def low_rule(self) -> tuple[Array, Array]:
+        """A cheap rule with weights that sum to 1, for the sizes of things."""
+        theta, weights = self.rule(ORDER[self.mesh.dimension] + 1)
+        return theta, weights / weights.sum()
+
     @cached_property
     def psi(self) -> Function:
         """√π as a polynomial on each cell."""
@@ -68,6 +83,8 @@ class Prior:
 
 def as_prior(problem: Problem, prior: object) -> Prior:
     """The prior that a field, a frozen `scipy.stats` distribution or a result describes on Θ."""
+    if isinstance(prior, Prior):
+        return prior
     density = as_density(problem, prior)
     mesh = _survey(density)
     degree = 2 * ORDER[mesh.dimension] + 1
@@ -78,7 +95,7 @@ def as_prior(problem: Problem, prior: object) -> Prior:
             "prior is 0 at every point tried in the parameter space. If it is a very narrow peak, shrink the "
             "domain around it, or give it as a scipy.stats distribution."
         )
-    doubt += np.where(_too_small(mesh), fine, 0)
+    doubt += np.where(too_small(mesh), fine, 0)
     if not doubt.sum() < WORST_ERROR * mass:
         place = problem.place(mesh.at(quadrature(mesh.dimension, 1).points)[:, doubt.argmax(), 0])
         raise InputError(
@@ -88,7 +105,7 @@ def as_prior(problem: Problem, prior: object) -> Prior:
     return Prior(density, mesh, mass, float(doubt.sum() / mass))
 
 
-def evaluate(mesh: Mesh, f: Scalar, reference: Array) -> Array:
+def evaluate(mesh: Mesh, f: Coefficient, reference: Array) -> Array:
     """The values (*shape, cells, q) of f at the same reference points (p, q) in every cell."""
     theta = mesh.at(reference)
     values = f(theta.reshape(len(theta), -1), np.repeat(mesh.roots, theta.shape[2]))
@@ -103,21 +120,17 @@ def inner_nodes(dimension: int, order: int) -> tuple[Array, Array]:
     return nodes, np.linalg.inv(element.values(nodes)).T
 
 
-def interpolate(mesh: Mesh, order: int, f: Scalar) -> Function:
+def interpolate(mesh: Mesh, order: int, f: Coefficient) -> Function:
     """The interpolant of f on each cell by itself: it is continuous where f is, and may jump at facets."""
     nodes, to_nodal = inner_nodes(mesh.dimension, order)
     return Function(mesh, order, evaluate(mesh, f, nodes) @ to_nodal)
 
 
-def _weigh(mesh: Mesh, f: Scalar, degree: int) -> tuple[Array, Array]:
+def _weigh(mesh: Mesh, f: Coefficient, degree: int) -> tuple[Array, Array]:
     """The points (p, cells · q) of a rule, and their terms (cells, q) in the integral of f."""
     reference, weights = quadrature(mesh.dimension, degree)
     terms = evaluate(mesh, f, reference) * weights * mesh.geometry(reference)[1]
     return mesh.at(reference).reshape(mesh.dimension, -1), terms
-
-
-def _too_small(mesh: Mesh) -> Array:
-    return np.ptp(mesh.corners(), axis=2).max(axis=0) < SMALLEST * rounding(mesh)
 
 
 def _survey(density: Density) -> Mesh:
@@ -131,17 +144,17 @@ def _survey(density: Density) -> Mesh:
             cells, surprise = _surprise(follower, volumes, *watched)
             np.maximum.at(misfit, cells, surprise)
         suspects = np.flatnonzero(np.maximum(misfit, rough) > allowed / mesh.size)
-        if mesh.size > most:
-            break
         if not fitted and suspects.size:
             before, mesh = mesh, fit_breaks(mesh, lambda *at: np.sqrt(density(*at, False)), suspects)
             if fitted := mesh is not before:
                 continue
-        misfit[_too_small(mesh)], fitted = 0, False
+        if mesh.size > most:
+            break
+        misfit[too_small(mesh)], fitted = 0, False
         if misfit.sum() <= allowed:
             cells, surprise = _surprise(follower, volumes, *scouts)
             seen = surprise > np.maximum(misfit[cells], allowed)
-            if not (seen := seen & ~_too_small(mesh)[cells]).any():
+            if not (seen := seen & ~too_small(mesh)[cells]).any():
                 break
             watched = scouts[0][:, seen], scouts[1][seen]
             np.maximum.at(misfit, cells, surprise)

@@ -21,9 +21,13 @@ STALLED = 1e-3  # a shorter step means that rounding has taken over
 Step = Callable[[Array], tuple[Array, Array]]  # the aim for the multipliers -> the steps in x and in (t, z)
 
 
-def least_sum(rows: Rows, load: Array, tol: float) -> Array:
-    """The x with load·x = 1 that minimises Σ |z| over the points, where z = rows @ x."""
-    x = rows.least_squares(load / np.abs(load).max())
+def least_sum(rows: Rows, load: Array, shares: Array, tol: float) -> Array:
+    """The x with load·x = 1 that minimises Σ |z| over the points, where z = rows @ x.
+
+    Where several x do equally well, |z| is spread over each cell's points by their `shares` (q,).
+    """
+    shares = np.tile(shares / shares.mean(), (len(rows.local), 1))
+    x = rows.least_squares(load / np.abs(load).max(), 1 / shares)
     x /= np.vdot(load, x)
     z = _columns(rows @ x)
     unit = _norm(z).mean()
@@ -45,7 +49,12 @@ def least_sum(rows: Rows, load: Array, tol: float) -> Array:
 
         return step
 
-    return unit * _follow(x, np.vstack([_norm(z) + 1, z]), 1.0, linearise, np.sum, tol)[0]
+    return (
+        unit
+        * _follow(x, np.vstack([_norm(z) + shares.ravel(), z]), 1.0, shares.ravel(), linearise, np.sum, tol)[
+            0
+        ]
+    )
 
 
 def least_peak(rows: Rows, offset: Array, tol: float) -> tuple[Array, Array]:
@@ -73,7 +82,7 @@ def least_peak(rows: Rows, offset: Array, tol: float) -> tuple[Array, Array]:
         return step
 
     start = np.vstack([np.full(z.shape[1], 1.2), z / unit])
-    best, duals = _follow(x / unit, start, 1 / z.shape[1], linearise, np.max, tol)
+    best, duals = _follow(x / unit, start, 1 / z.shape[1], 1.0, linearise, np.max, tol)
     return unit * best, duals[0].reshape(offset.shape[:2])
 
 
@@ -106,21 +115,22 @@ class Scaling:
 def _follow(
     x: Array,
     cones: Array,
-    share: float,
+    first: float,
+    shares: Array | float,
     linearise: Callable[[Scaling], Step],
     objective: Callable[[Array], float],
     tol: float,
 ) -> tuple[Array, Array]:
     """Follow the central path until the duality gap is below tol; return the best x and the multipliers."""
     duals = np.zeros_like(cones)
-    duals[0] = share
+    duals[0] = first
     best, least = x, objective(_norm(cones[1:]))
     for _ in range(ITERATIONS):
         if np.vdot(cones, duals) < tol * least:
             break
         try:
             with np.errstate(invalid="raise", divide="raise", over="raise", under="ignore"):
-                length, dx, change, dual_change = _mehrotra(cones, duals, linearise)
+                length, dx, change, dual_change = _mehrotra(cones, duals, shares, linearise)
         except (Indefinite, FloatingPointError):
             break
         if not length > STALLED:
@@ -132,7 +142,7 @@ def _follow(
 
 
 def _mehrotra(
-    cones: Array, duals: Array, linearise: Callable[[Scaling], Step]
+    cones: Array, duals: Array, shares: Array | float, linearise: Callable[[Scaling], Step]
 ) -> tuple[float, Array, Array, Array]:
     """The length of a predictor-corrector step, and its changes to x, the cones and the multipliers."""
     scaling = Scaling.between(cones, duals)
@@ -141,7 +151,7 @@ def _mehrotra(
     dual_guess = -v - guess
     centring = (1 - min(1, _reach(v, guess), _reach(v, dual_guess))) ** 2
     target = -(guess[0] * dual_guess + dual_guess[0] * guess)
-    target[0] = centring * np.vdot(v, v) / v.shape[1] - _dot(guess, dual_guess)
+    target[0] = shares * centring * np.vdot(v, v) / v.shape[1] - _dot(guess, dual_guess)
     aim = _divide(target, v)
     dx, change = step(scaling.inverse(aim))
     scaled = scaling.inverse(change)

@@ -9,24 +9,36 @@ from femprior.fem.factor import Factor
 from femprior.fem.space import Space
 
 RIDGE = 1e-14  # added to the diagonal, relatively: it outweighs rounding where the operator has a kernel
+INNER_RIDGE = 1e-9  # the same for the columns inside a cell, before they are squared
 
 
 class Rows:
     """The map from unknowns x (size, k) to values z (cells, q, r, k), with r rows at each of q points.
 
     `coefficients` (r, s, q, cells) combine the s parts of the basis `table` (s, q, b) or (s, q, cells, b),
-    such as a value and its derivatives.
+    such as a value and its derivatives. The unknowns inside each cell are changed so that their columns are
+    orthonormal, and orthogonal to the rest; `original` changes them back. Otherwise a thin cell or a point
+    of great weight would drown the other rows in rounding, once the operator is squared.
     """
 
     def __init__(self, space: Space, coefficients: Array, table: Array) -> None:
-        self.space = space
+        self.space, self.outer = space, space.element.size - space.element.interior_dofs
         table = table.swapaxes(0, 1) if table.ndim == 3 else table.transpose(2, 1, 0, 3)
-        self.local = np.ascontiguousarray(coefficients.transpose(3, 2, 0, 1)) @ table  # (cells, q, r, b)
-        self.flat = self.local.reshape(len(self.local), -1, table.shape[-1])
+        local = np.ascontiguousarray(coefficients.transpose(3, 2, 0, 1)) @ table
+        self.flat = local.reshape(len(local), -1, table.shape[-1])
+        self.local = local  # (cells, q, r, b), the same memory
+        self.inside, self.ridge = _orthonormalise(self.flat, self.outer)
+
+    def original(self, x: Array) -> Array:
+        """The space's own unknowns for x."""
+        inside = (self.inside @ self._gather(x)).reshape(-1, x.shape[1])
+        return np.vstack([x[: len(x) - len(inside)], inside])
+
+    def _gather(self, x: Array) -> Array:
+        return np.vstack([x, np.zeros(x.shape[1])]).take(self.space.unknowns.T, axis=0)
 
     def __matmul__(self, x: Array) -> Array:
-        own = np.vstack([x, np.zeros(x.shape[1])]).take(self.space.unknowns.T, axis=0)
-        return (self.flat @ own).reshape(*self.local.shape[:3], -1)
+        return (self.flat @ self._gather(x)).reshape(*self.local.shape[:3], -1)
 
     def adjoint(self, z: Array) -> Array:
         """The transposed map."""
@@ -35,10 +47,10 @@ class Rows:
 
     def gram(self, weights: Array | None = None) -> Array:
         """The cell matrices (cells, b, b) of Σ w |z|² for one function, with weights w (cells, q)."""
-        flat = self.flat
-        if weights is not None:
-            flat = (self.local * np.sqrt(weights)[:, :, None, None]).reshape(flat.shape)
-        return flat.swapaxes(1, 2) @ flat
+        if weights is None:
+            return self.flat.swapaxes(1, 2) @ self.flat + self.ridge
+        flat = (self.local * np.sqrt(weights)[:, :, None, None]).reshape(self.flat.shape)
+        return flat.swapaxes(1, 2) @ flat + weights.min(axis=1)[:, None, None] * self.ridge
 
     def least_squares(self, load: Array, weights: Array | None = None) -> Array:
         """The x that minimises Σ w |z|² − 2 load·x, with one factorisation for all k functions."""
@@ -51,13 +63,27 @@ class Rows:
         k, space = vectors.shape[-1], self.space
         along = (self.local.swapaxes(2, 3) @ vectors).reshape(cells, q, b * k)
         blocks = (along.swapaxes(1, 2) * factors[:, None]) @ along
-        gram = _with_ridge(self.gram(weights))
+        gram = self.gram(weights)
         for j in range(k):
             blocks[:, j::k, j::k] += gram
         unknowns = (space.unknowns[:, None] * k + np.arange(k)[:, None]).reshape(b * k, cells)
         element = SimpleNamespace(size=b * k, interior_dofs=space.element.interior_dofs * k)
         copies = SimpleNamespace(mesh=space.mesh, element=element, size=space.size * k, unknowns=unknowns)
         return Factor(copies, _with_ridge(blocks))  # type: ignore[arg-type]
+
+
+def _orthonormalise(flat: Array, outer: int) -> tuple[Array, Array]:
+    """Change the columns (cells, rows, b) in place. Return the map to the old inner unknowns, and their ridge."""
+    inner = flat[:, :, outer:]
+    sizes = np.linalg.norm(inner, axis=1)
+    sizes = np.where(sizes > 0, INNER_RIDGE * sizes, 1)[:, :, None]
+    upper = np.linalg.qr(np.hstack([inner, sizes * np.eye(inner.shape[2])]), mode="r")
+    inverse = np.linalg.inv(upper)
+    inner[:] = inner @ inverse
+    overlap = inner.swapaxes(1, 2) @ flat[:, :, :outer]
+    flat[:, :, :outer] -= inner @ overlap
+    inside = np.dstack([-inverse @ overlap, inverse])
+    return inside, (sizes * inside).swapaxes(1, 2) @ (sizes * inside)
 
 
 def _with_ridge(blocks: Array) -> Array:

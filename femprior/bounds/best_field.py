@@ -1,0 +1,152 @@
+"""The best field for a given prior: one symmetric positive definite solve in H(div).
+
+    B = max over σ of 2N − ∫ s²/π
+
+If ψ = √π is continuous, σ = ψ² w with w a Raviart-Thomas field, and nothing is divided by π. Otherwise σ
+itself is that field, and it is 0 on every cell in which π may vanish.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.moments import TINY, Moments, moments
+from femprior.bounds.prior import INSET, Prior, evaluate, interpolate
+from femprior.bounds.setting import Setting
+from femprior.domains.mesh import Mesh
+from femprior.fem.adapt import adapt, entries
+from femprior.fem.element import lagrange, quadrature
+from femprior.fem.estimate import Estimate
+from femprior.fem.flux import Flux, FluxSpace
+from femprior.fem.function import Function
+from femprior.fem.samples import Samples
+from femprior.fem.space import Space
+from femprior.fem.walls import WallPlan
+
+ORDER = {1: 12, 2: 7, 3: 4}  # of the flux
+FINER = 2  # the order of ψ is so much higher
+FIRST_ENTRIES = 10**7  # the order is lowered on a mesh so large that it would pass this; see `entries`
+LIMIT = {1: 10**6, 2: 2 * 10**7, 3: 3 * 10**7}  # entries at which refinement stops
+LARGE = 20_000  # cells, beyond which the order may fall to 2
+SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
+FASTEST = 0.05  # the next change is trusted to be no smaller a share of the last one
+EVEN = 0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
+LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
+MARGIN = 1e-6  # so near to a facet, a zero is the edge of the prior, which the facet is fitted to
+CRUDE = 10  # a prior with jumps gets this much less work: along a curved one, high orders gain nothing
+NEGLIGIBLE = 1e-30  # of the largest density: a cell that holds less is left out
+SHUT_OUT = 4  # closing a cell costs about this many times its mass
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """√π on a mesh: the prior's own, or a continuous interpolant `psi` of it."""
+
+    prior: Prior
+    psi: Function
+    floor: Array | None  # (cells,): what the prior's own ψ stays above; None for the interpolant
+    closed: Array  # (cells,): where σ is 0
+
+    @classmethod
+    def on(cls, mesh: Mesh, order: int, prior: Prior, continuous: bool) -> "Weight":
+        psi = interpolate(mesh, order, prior.root)
+        highest = np.abs(psi.values).max(axis=1)
+        closed = highest**2 <= NEGLIGIBLE * highest.max() ** 2
+        if not continuous:
+            floor = _floor(mesh, order, prior) * ~closed
+            return cls(prior, psi, floor, floor == 0)
+        space = Space(mesh, order, dirichlet=False)
+        count = space.scatter(np.ones(space.unknowns.shape))
+        return cls(prior, space.function(space.scatter(psi.values.T) / count), None, closed)
+
+    def __call__(self, samples: Samples) -> tuple[Array, Array, Array | None]:
+        """ψ, and the factors of D = a div w + g·w and V = a w for the Raviart-Thomas field w: a and g."""
+        is_open = ~self.closed[samples.cells]
+        if self.floor is not None:
+            psi = np.maximum(
+                samples.shaped(self.prior.root(samples.points, samples.roots)), self.floor[samples.cells]
+            )
+            return psi, is_open / np.where(is_open, psi, 1), None
+        psi, slope = (at(self.psi.order, self.psi.values.T) for at in (samples.value, samples.slope))
+        return psi, is_open * psi, 2 * is_open * np.einsum("abqc,aqc->bqc", samples.inverse, slope)
+
+    def fields(self, flux: Flux, samples: Samples) -> tuple[Array, Array, Array]:
+        psi, scale, drift = self(samples)
+        divergence, field = flux(samples)
+        along = 0 if drift is None else np.einsum("kaqc,aqc->kqc", field, drift)
+        return psi, scale * divergence + along, scale * field
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    weight: Weight
+    flux: Flux
+    unknowns: int
+    misfit: float  # ∫|ψ² − π|
+    estimate: Estimate
+    jumps: Array
+
+    @property
+    def score(self) -> float:
+        return -self.estimate.errors.sum()
+
+
+def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> tuple[Moments, Pass, float]:
+    """The moments of the best fields, the last pass, and its relative distance from the converged bound."""
+    p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
+    share = 1 if continuous or p == 1 else CRUDE
+    while (
+        order > 3 - (prior.mesh.size > LARGE)
+        and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES / share
+    ):
+        order -= 1
+    plan = WallPlan(prior.mesh, order, setting.rough, copies=p)
+    last, plan = adapt(plan, partial(_solve, setting, prior, continuous, 0.7 * tol), LIMIT[p] // share)
+    fields = partial(last.weight.fields, last.flux)
+    error = -last.score * 0.7 * tol
+    found = moments(setting, plan.mesh, _degree(plan), fields, max(tol, error) / 16, rough=not continuous)
+    return found, last, error
+
+
+def _degree(plan: WallPlan) -> int:
+    return 2 * plan.order + {1: 12, 2: 6, 3: 3}[plan.mesh.dimension]
+
+
+def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: WallPlan) -> Pass:
+    """Solve at the plan's order and two lower ones; the energies of the changes foretell each cell's error."""
+    mesh, order = plan.mesh, plan.order
+    weight = Weight.on(mesh, order + FINER, prior, continuous)
+    samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
+    (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
+    values, lag = [], 1 + (order > 5)
+    for own_order in (max(order - 2 * lag, 1), order - lag, order):
+        space = FluxSpace(mesh, own_order, weight.closed)
+        rows = setting.rows(space, samples, scale * root, None if drift is None else drift * root)
+        x = rows.least_squares(setting.load(rows, samples, psi * root))
+        values.append(rows @ x)
+    before, change = (np.diff(values, axis=0) ** 2).sum(axis=(2, 3, 4)) / ((values[-1] ** 2).sum() + TINY)
+    change *= np.clip(2 * change / np.maximum(before, change + TINY), FASTEST, 1)
+    density = samples.shaped(prior.inside(samples.points, samples.roots))
+    misfit, mass = ((a * samples.weights).sum(axis=0) for a in (np.abs(psi**2 - density), density))
+    errors = SAFETY * change + misfit + SHUT_OUT * mass * weight.closed
+    estimate = Estimate(errors / tol, np.ones(mesh.size))
+    return Pass(
+        weight, space.field(rows.original(x)), x.size, float(misfit.sum()), estimate, np.empty(0, int)
+    )
+
+
+def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
+    """A value that ψ stays above in each cell, or 0 where π may have a zero.
+
+    There ∫σ²/π can be infinite while a rule returns a number.
+    """
+    p = mesh.dimension
+    element, between = lagrange(p, order), quadrature(p, 2 * order).points
+    nodes = element.nodes + (MARGIN if p > 1 else INSET) * (1 / (p + 1) - element.nodes)
+    at_nodes, elsewhere = (evaluate(mesh, prior.root, points) for points in (nodes, between))
+    least = np.minimum(at_nodes.min(axis=1), elsewhere.min(axis=1))
+    guess = Function(mesh, order, np.log(at_nodes + TINY)).at(between)
+    follows = np.abs(guess - np.log(elsewhere + TINY)).max(axis=1) < LOG_MISFIT
+    return EVEN * least * (follows | (least > EVEN * np.median(elsewhere, axis=1)))

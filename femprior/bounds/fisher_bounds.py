@@ -1,0 +1,147 @@
+"""The bounds of van Trees and of Gill and Levit, which need only the Fisher information."""
+
+from typing import Any
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.best_field import best_field
+from femprior.bounds.checks import checked_tol, require_problem, warned
+from femprior.bounds.direction import Direction
+from femprior.bounds.given_field import given_fields
+from femprior.bounds.leaks import Leaks, find_leaks
+from femprior.bounds.moments import Moments
+from femprior.bounds.prior import Prior, as_prior
+from femprior.bounds.setting import Setting
+from femprior.errors import InputError
+from femprior.fem.function import Function
+from femprior.problem import Problem
+from femprior.result import MeshPrior, Result, Terms
+
+TOL = {1: 1e-6, 2: 1e-6, 3: 1e-4}  # the default, by dimension
+NOTICED = 0.25  # of tol: a larger leak is refused, and a smaller one is counted against the bound
+PLACE = 1e-8  # of the domain's width: faults are read so close to a facet that a 0 is blurred by less
+PLAIN = 1e-5  # of the faults above this size the first is named, since a jump also looks steep
+CONTINUOUS = 1e-7  # a prior whose jumps could change a bound by less than this counts as continuous
+
+
+def van_trees(problem: Problem, prior: Any, *, tol: float | None = None) -> Result:
+    """The van Trees bound on the Bayes risk: the trace of `.matrix` = U (n<F> + J)⁻¹ Uᵀ.
+
+    Here U = <∇β> and J = ∫ ∇π ∇πᵀ/π. The prior is a field, a frozen `scipy.stats` distribution or a result;
+    it must be continuous and vanish on the boundary. The problem's `direction` plays no part.
+    `tol` is relative: by default 1e-6, or 1e-4 with three parameters.
+    """
+    setting, density, tol = _prepare(problem, prior, tol)
+    axes, leaks = _along_axes(density)
+    faults = (
+        "does not vanish on the boundary",
+        "jumps",
+        "vanishes so steeply that its information J is infinite",
+    )
+    leak = _refuse(problem, leaks, tol, "prior", faults, "van_trees does not hold for it: use gill_levit.")
+    found, psi, error = given_fields(setting, density, _uncoupled(setting, density, axes), tol)
+    result = _result("van_trees", problem, found.combined(), psi, psi.values.size, leak + error, 0, tol)
+    return warned(result, tol)
+
+
+def gill_levit(problem: Problem, prior: Any, *, tol: float | None = None) -> Result:
+    """The Gill-Levit bound <N>²/(n<M> + <P>) on the Bayes risk, with the problem's `direction` or the best field.
+
+    The prior is a field, a frozen `scipy.stats` distribution or a result. With the best field it may jump,
+    and need not vanish on the boundary. `tol` is relative: by default 1e-6, or 1e-4 with three parameters.
+    """
+    setting, density, tol = _prepare(problem, prior, tol)
+    if problem.direction is None:
+        continuous = _along_axes(density)[1].jump.size < CONTINUOUS
+        found, last, error = best_field(setting, density, continuous, tol)
+        psi = last.weight.psi
+        psi = Function(psi.mesh, psi.order, psi.values / np.sqrt(found.mass))
+        result = _result("gill_levit", problem, found, psi, last.unknowns, last.misfit, error, tol)
+    else:
+        direction, (theta, weights) = Direction(problem), density.low_rule
+        gains = np.nan_to_num(direction(theta, None) * problem.target_gradients(theta), posinf=0, neginf=0)
+        gain = float(np.abs(gains.sum(axis=(0, 1))) @ weights) or 1
+        leaks = find_leaks(density, direction, problem.target_values, gain)
+        faults = "crosses the boundary", "jumps", "vanishes so steeply that <P> is infinite"
+        remedy = (
+            "Leave direction out, and the best field is found for any prior; or give a direction that has "
+            "no component across that place, or a prior that vanishes smoothly there."
+        )
+        leak = _refuse(problem, leaks, tol, "The flux of prior × direction", faults, remedy)
+        found, psi, error = given_fields(setting, density, direction, tol)
+        result = _result("gill_levit", problem, found, psi, psi.values.size, leak + error, 0, tol)
+    return warned(result, tol)
+
+
+def _prepare(problem: Problem, prior: Any, tol: float | None) -> tuple[Setting, Prior, float]:
+    require_problem(problem)
+    tol = None if tol is None else checked_tol(tol)
+    problem.require_regular()
+    density = as_prior(problem, prior)
+    centre = density.mean_and_deviation(problem.target_values)[0]
+    return Setting(problem, np.nan_to_num(centre), density.root), density, tol or TOL[problem.dimension]
+
+
+def _along_axes(prior: Prior) -> tuple[Array, Leaks]:
+    """Constant fields (p, p), one standard deviation along each axis, and their leaks."""
+    deviation = prior.mean_and_deviation(lambda theta, _: theta)[1]
+    axes = np.diag(deviation)
+
+    def direction(theta: Array, roots: Array) -> Array:
+        return np.broadcast_to(axes[:, :, None], (*axes.shape, theta.shape[1]))
+
+    return axes, find_leaks(prior, direction, lambda theta, _: theta / deviation[:, None], len(axes))
+
+
+def _uncoupled(setting: Setting, prior: Prior, axes: Array) -> Array:
+    """Constant fields in which n<F> + J is near the identity, so that inverting it magnifies no error."""
+    theta, weights = prior.low_rule
+    information = setting.problem.n * setting.problem.information(theta) @ weights
+    information = information * np.eye(len(axes)) if information.ndim == 0 else information
+    sizes, mixes = np.linalg.eigh(axes @ information @ axes)
+    return (mixes / np.sqrt(1 + sizes.clip(0))).T @ axes
+
+
+def _refuse(
+    problem: Problem, leaks: Leaks, tol: float, what: str, faults: tuple[str, ...], remedy: str
+) -> float:
+    """Raise for a fault that tol would notice; return what the smaller leaks could change the bound by."""
+    found = zip((leaks.boundary, leaks.jump, leaks.steep), faults, strict=True)
+    fault, text = max(found, key=lambda pair: min(pair[0].size, max(tol, PLAIN)))
+    if not fault.size <= NOTICED * tol:
+        blur = PLACE * np.ptp(problem.domain.bounds, axis=0)
+        place = problem.place(np.where(np.abs(fault.place) < blur, 0, fault.place))
+        raise InputError(f"{what} {text} at {place} (relative effect {fault.size:.2g}). {remedy}")
+    return leaks.boundary.size + leaks.jump.size
+
+
+def _result(
+    method: str,
+    problem: Problem,
+    found: Moments,
+    psi: Function,
+    unknowns: int,
+    doubt: float,
+    weak: float,
+    tol: float,
+) -> Result:
+    """`doubt` is an error that may flatter, and is taken off the bound; `weak` is one that cannot."""
+    bound, matrix, quadrature_error = found.paired()
+    safe = max(0.0, 1 - doubt - quadrature_error)
+    error = min(max(doubt, weak) + quadrature_error, 1)
+    return Result(
+        method=method,
+        bound=safe * bound,
+        matrix=safe * matrix if len(matrix) > 1 else None,
+        discretization_error=error,
+        converged=error <= tol,
+        unknowns=unknowns,
+        solver="splu" if weak else "quadrature",
+        n=problem.n,
+        names=problem.names,
+        targets=problem.target_names,
+        distribution=MeshPrior(psi),
+        terms=Terms(np.trace(found.N), np.trace(found.M) / (problem.n or 1), np.trace(found.P)),
+        order=psi.order,
+    )

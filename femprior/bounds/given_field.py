@@ -1,0 +1,118 @@
+"""The Gill-Levit bound for given fields. √π and v are differentiated through their interpolants."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.leaks import Vectors
+from femprior.bounds.moments import TINY, Moments, moments
+from femprior.bounds.prior import Prior, evaluate, inner_nodes
+from femprior.bounds.setting import Setting
+from femprior.domains.mesh import Mesh
+from femprior.errors import InputError
+from femprior.fem.adapt import adapt, entries
+from femprior.fem.element import quadrature
+from femprior.fem.estimate import Estimate
+from femprior.fem.function import Function
+from femprior.fem.samples import Samples, batches
+from femprior.fem.walls import WallPlan
+
+ORDER = {1: 14, 2: 10, 3: 7}  # nothing is solved, so high orders are cheap
+FIRST_ENTRIES = 2 * 10**8  # the order is lowered on a mesh so large that it would pass this; see `entries`
+LIMIT = {1: 10**6, 2: 5 * 10**7, 3: 10**8}  # entries at which refinement stops
+SAFETY = 24  # on the difference between two orders, which understates the error at a singularity
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolants:
+    """The nodal values of ψ (b, cells) and of the fields (m, p, b, cells), or constant fields (m, p)."""
+
+    order: int
+    psi: Array
+    field: Array
+
+    @classmethod
+    def on(cls, mesh: Mesh, order: int, prior: Prior, direction: Vectors | Array) -> "Interpolants":
+        nodes, to_nodal = inner_nodes(mesh.dimension, order)
+        psi = (evaluate(mesh, prior.root, nodes) @ to_nodal).T
+        if not callable(direction):
+            return cls(order, psi, direction)
+        field = np.nan_to_num(evaluate(mesh, direction, nodes), posinf=0, neginf=0)
+        return cls(order, psi, (field @ to_nodal).swapaxes(2, 3))
+
+    def __call__(self, samples: Samples) -> tuple[Array, Array, Array]:
+        """ψ, D = ψ div v + 2 v·∇ψ and V = ψ v."""
+        psi = samples.value(self.order, self.psi)
+        slope = np.einsum("abqc,aqc->bqc", samples.inverse, samples.slope(self.order, self.psi))
+        field, divergence = self.field[..., None, None], 0.0
+        if self.field.ndim > 2:
+            field = samples.value(self.order, self.field)
+            divergence = np.einsum("abqc,mbaqc->mqc", samples.inverse, samples.slope(self.order, self.field))
+        return psi, psi * divergence + 2 * np.einsum("mbqc,bqc->mqc", field, slope), psi * field
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    interpolants: Interpolants
+    estimate: Estimate
+    jumps: Array
+
+    @property
+    def score(self) -> float:
+        return -self.estimate.errors.sum()
+
+
+def given_fields(
+    setting: Setting, prior: Prior, direction: Vectors | Array, tol: float
+) -> tuple[Moments, Function, float]:
+    """The moments of the fields, the ψ that they belong to, and the relative error of the interpolation."""
+    p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
+    while order > 3 and entries(prior.mesh.size, p, order) > FIRST_ENTRIES:
+        order -= 1
+    plan = WallPlan(prior.mesh, order, setting.rough)
+    last, plan = adapt(plan, partial(_interpolate, setting, prior, direction, tol / 2), LIMIT[p])
+    error = -last.score * tol / 2
+    found = moments(setting, plan.mesh, 2 * order, last.interpolants, max(tol, error) / 8, rough=False)
+    psi = Function(plan.mesh, order, last.interpolants.psi.T / np.sqrt(found.mass))
+    return found, psi, error
+
+
+def _interpolate(
+    setting: Setting, prior: Prior, direction: Vectors | Array, tol: float, plan: WallPlan
+) -> Pass:
+    """Interpolants, and each cell's error: their misfit, and the change in D from a lower order."""
+    mesh, order = plan.mesh, plan.order
+    fine, coarse = (Interpolants.on(mesh, k, prior, direction) for k in (order, order - 1 - (order > 7)))
+    sums = np.zeros((5, mesh.size))
+    for samples in batches(
+        mesh, quadrature(mesh.dimension, min(2 * order, 15 if mesh.dimension == 3 else 99))
+    ):
+        psi, divergence, field = fine(samples)
+        misfit = np.abs(psi**2 - samples.shaped(prior.inside(samples.points, samples.roots)))
+        wrong, size = 0.0, np.abs(psi * field).sum(axis=0)
+        if callable(direction):
+            true = samples.shaped(_finite(setting, direction, samples))
+            wrong = np.abs(psi * (field - psi * true)).sum(axis=0)
+        widths = np.ptp(setting.problem.domain.bounds, axis=0)[:, None, None]
+        change = ((divergence - coarse(samples)[1]) ** 2).sum(axis=0)
+        parts = [
+            misfit,
+            (wrong / widths).sum(axis=0) + 0 * psi,
+            (size / widths).sum(axis=0),
+            change,
+            (divergence**2).sum(axis=0),
+        ]
+        sums[:, samples.cells] = (np.array(parts) * samples.weights).sum(axis=1)
+    misfit, wrong, size, change, kinetic = sums
+    errors = misfit + 2 * wrong / (size.sum() + TINY) + SAFETY * change / (kinetic.sum() + TINY)
+    return Pass(fine, Estimate(errors / tol, np.ones(mesh.size)), np.empty(0, int))
+
+
+def _finite(setting: Setting, direction: Vectors, samples: Samples) -> Array:
+    values = direction(samples.points, samples.roots)
+    if not (finite := np.isfinite(values).all(axis=(0, 1))).all():
+        place = setting.problem.place(samples.points[:, finite.argmin()])
+        raise InputError(f"direction is not finite at {place}. Leave it out, and the best field is found.")
+    return values

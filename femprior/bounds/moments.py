@@ -1,0 +1,102 @@
+"""The integrals in the Gill-Levit bound, with their quadrature error counted against it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.setting import Setting
+from femprior.domains.mesh import Mesh
+from femprior.fem.integrate import Term, integrate
+from femprior.fem.samples import Samples
+
+Fields = Callable[[Samples], tuple[Array, Array, Array]]
+"""ψ (q, c), D (m, q, c) and V (m, p, q, c): the prior is ∝ ψ², and field a has the flux ψ V_a, of divergence ψ D_a."""
+
+TINY = np.finfo(float).tiny
+CANCELLED = 1e-4  # an N this far below the size of its integrand is only asked for absolute accuracy
+
+
+@dataclass(frozen=True)
+class Moments:
+    """N_ja = <v_a·∇β_j>, M_ab = n<v_aᵀF v_b> and P_ab = ∫ div(π v_a) div(π v_b)/π, for m fields."""
+
+    N: Array  # (k, m)
+    M: Array  # (m, m)
+    P: Array  # (m, m)
+    mass: float  # ∫ψ²
+    errors: tuple[Array, Array, float]  # of N, of M + P, and of the mass relatively
+
+    def paired(self) -> tuple[float, Array, float]:
+        """With field j for target j: the bound B = N²/(M + P), the error matrix, and B's relative error.
+
+        The matrix t (N + Nᵀ) − t² (M + P) is a bound for any t; the best t gives it the trace B.
+        """
+        numerator, energy = np.trace(self.N), self.M + self.P
+        if not (numerator and np.trace(energy) > 0):
+            return 0.0, np.zeros_like(energy), 0.0
+        t = numerator / np.trace(energy)
+        error = 2 * np.trace(self.errors[0]) / abs(numerator) + np.trace(self.errors[1]) / np.trace(energy)
+        return float(t * numerator), t * (self.N + self.N.T) - t**2 * energy, float(error + self.errors[2])
+
+    def combined(self) -> "Moments":
+        """The moments of the best combination of the fields for each target, whose matrix is N (M + P)⁻¹ Nᵀ."""
+        mix = np.linalg.solve(self.M + self.P, self.N.T)
+        size = np.abs(mix)
+        errors = self.errors[0] @ size, size.T @ self.errors[1] @ size, self.errors[2]
+        return Moments(self.N @ mix, mix.T @ self.M @ mix, mix.T @ self.P @ mix, self.mass, errors)
+
+
+def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: float, rough: bool) -> Moments:
+    """The moments to a relative error of about tol. If `rough`, ψ may jump inside a cell."""
+    k, count = len(setting.centre), []
+
+    def integrand(samples: Samples) -> list[Term]:
+        psi, divergence, field = fields(samples)
+        count[:] = [len(field)]
+        return _terms(setting, samples, psi, divergence, field, rough)
+
+    def split(values: Array) -> tuple[Array, Array, Array, float, float]:
+        m = count[0]
+        pairs = np.zeros((2, m, m))
+        first, second = np.triu_indices(m)
+        pairs[:, first, second] = pairs[:, second, first] = values[2 + k * m :].reshape(2, -1)
+        return values[2 : 2 + k * m].reshape(k, m), pairs[0], pairs[1], values[0], values[1]
+
+    def allowance(values: Array) -> Array:
+        numerators, potential, kinetic, mass, spread = split(values)
+        size = np.sqrt(np.abs(np.diag(potential + kinetic)))
+        size = np.maximum(size, CANCELLED * size.max())
+        gain = np.abs(numerators / (size + TINY)).max()
+        gain = max(gain, CANCELLED * np.sqrt(spread * np.trace(kinetic)) / (size.max() + TINY))
+        pairs = np.outer(size, size)[np.triu_indices(len(size))]
+        return tol * np.concatenate([[mass, np.inf], np.tile(gain * size, k) / 2, pairs, pairs]) + TINY
+
+    found = integrate(mesh, degree, integrand, allowance, setting.rough)
+    (numerators, potential, kinetic, mass, _), errors = split(found.values), split(found.errors)
+    doubt = errors[0] / mass, (errors[1] + errors[2]) / mass, errors[3] / mass
+    return Moments(numerators / mass, potential / mass, kinetic / mass, mass, doubt)
+
+
+def _terms(
+    setting: Setting, samples: Samples, psi: Array, divergence: Array, field: Array, rough: bool
+) -> list[Term]:
+    """The integrands of the mass, of Σ (β − centre)², of N, and of the upper triangles of M and P."""
+    problem, information, targets = setting.problem, setting.information(samples), setting.targets(samples)
+    size = information if information.ndim == 2 else np.trace(information)
+    shaped = (
+        field if information.ndim == 2 else np.einsum("abqc,mbqc->maqc", information / (size + TINY), field)
+    )
+    density, pairs = psi**2, list(zip(*np.triu_indices(len(field)), strict=True))
+    smooth = problem.linear_targets is not None
+    terms: list[Term] = [(density, np.ones_like(psi)) if rough else (None, density)]
+    terms.append((None, density * (targets**2).sum(axis=0)))
+    terms += [(None, -beta * psi * d) if smooth else (beta, -psi * d) for beta in targets for d in divergence]
+    # The audit wants the factor that may jump by itself: F, and 1/π unless π is a polynomial on each cell.
+    scale = np.where(density > TINY**0.5, density, 1) if rough else 1.0
+    plain = problem.constant_information and not rough
+    products = [(field[a] * shaped[b]).sum(axis=0) for a, b in pairs]
+    terms += [(None, size * product) if plain else (size / scale, scale * product) for product in products]
+    products = [divergence[a] * divergence[b] for a, b in pairs]
+    return terms + [(1 / scale if rough else None, scale * product) for product in products]  # type: ignore[misc]

@@ -1,0 +1,107 @@
+"""The largest value of a function on each cell of a mesh."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.locate import rounding
+from femprior.domains.mesh import Mesh, barycentric
+from femprior.fem.element import lagrange, orthonormal
+
+INSET = 1e-10  # points keep this far inside their cell, so that they are on its side of a jump
+STARTS = 256  # the best points of the whole mesh to climb from, beside the best of each cell
+MOST_CELLS = 4096  # of a larger mesh, the cells with the largest values are climbed
+WINDOW = {1: 17, 2: 5, 3: 3}  # points along each axis of the window, which shrinks to their spacing
+FINEST = {1: 1e-8, 2: 1e-4, 3: 4e-3}  # the last window's half-width in the cell; a top is flat to its square
+FLAT = 4  # with `few`, cells whose values lie within this factor of each other are not climbed
+
+
+class Points:
+    """q points in each of c cells, at reference coordinates (p, q, c), or (p, q) if they are the same."""
+
+    def __init__(self, mesh: Mesh, cells: Array, reference: Array) -> None:
+        p = mesh.dimension
+        self.mesh, self.cells, self.reference = mesh, cells, reference
+        theta, self.inverse, _ = mesh.chart(reference, cells)
+        middle = mesh.chart(np.full((p, 1), 1 / (p + 1)), cells)[0]
+        blur = rounding(mesh) * mesh.scale @ np.abs(self.inverse[:, :, 0]).sum(axis=0)
+        self.theta = theta + blur.clip(INSET, 0.5) * (middle - theta)
+
+    @cached_property
+    def at(self) -> tuple[Array, Array]:
+        """θ (p, q · c) and the root cells: the arguments of a field."""
+        return self.theta.reshape(len(self.theta), -1), np.tile(
+            self.mesh.roots[self.cells], self.theta.shape[1]
+        )
+
+    @property
+    def each(self) -> Array:
+        """The reference coordinates (p, q, c)."""
+        return np.broadcast_to(np.atleast_3d(self.reference), self.theta.shape)
+
+    def shaped(self, values: Array) -> Array:
+        return values.reshape(*values.shape[:-1], *self.theta.shape[1:])
+
+    def extended(self, reference: Array) -> "Points":
+        """These points and some more, (p, q) or (p, q, c)."""
+        more = np.broadcast_to(np.atleast_3d(reference), (*reference.shape[:2], len(self.cells)))
+        return Points(self.mesh, self.cells, np.concatenate([self.each, more], axis=1))
+
+    def basis(self, order: int) -> Array:
+        """The Lagrange basis and its reference derivatives (1 + p, q, c, b)."""
+        table = lagrange(len(self.theta), order).tabulate(self.each.reshape(len(self.theta), -1))
+        return table.reshape(len(table), *self.theta.shape[1:], -1)
+
+    def jet(self, order: int, nodal: Array) -> Array:
+        """Values and reference derivatives (k, 1 + p, q, c) from nodal values (k, b, all cells)."""
+        element, own = lagrange(len(self.theta), order), nodal[:, None, :, self.cells]
+        modes = np.concatenate([element.modes[None], element.derivative_modes]) @ own
+        polynomials = self.shaped(orthonormal(order, self.each.reshape(len(self.theta), -1)))
+        jets = polynomials.T @ modes.reshape(-1, *modes.shape[2:]).T  # (c, q, k · (1 + p))
+        return jets.T.reshape(*modes.shape[:2], *self.theta.shape[1:])
+
+
+def everywhere(mesh: Mesh, reference: Array) -> Points:
+    """The same points (p, q) in every cell."""
+    return Points(mesh, np.arange(mesh.size), reference)
+
+
+def climb(f: Callable[[Points], Array], grid: Points, few: bool = False) -> tuple[Array, Array]:
+    """The largest value (cells,) of f in each cell and its place (p, 1, cells), from a grid on all cells.
+
+    Windows of points close in on a top from the grid's best. With `few`, only sharp tops of a positive f.
+    """
+    mesh, p, values = grid.mesh, grid.mesh.dimension, f(grid)
+    q, count = values.shape
+    best = values.argmax(axis=0) * count + np.arange(count)
+    tops, places = values.ravel()[best], grid.each.reshape(p, -1)[:, best]
+    ranked = np.argsort(-tops, kind="stable")[:MOST_CELLS]
+    if few:
+        starts = best[ranked[tops[ranked] > FLAT * values.min(axis=0)[ranked]]]
+    else:
+        starts = np.union1d(best[ranked], np.argsort(-values.ravel(), kind="stable")[:STARTS])
+    if starts.size:
+        cells = starts % count
+        heights, ends = _ascend(f, mesh, cells, grid.each.reshape(p, -1)[:, starts], 2 * q ** (-1 / p))
+        np.maximum.at(tops, cells, heights)
+        highest = heights >= tops[cells]
+        places[:, cells[highest]] = ends[:, highest]
+    return tops, places[:, None]
+
+
+def _ascend(
+    f: Callable[[Points], Array], mesh: Mesh, cells: Array, reference: Array, width: float
+) -> tuple[Array, Array]:
+    """The heights (m,) and places (p, m) reached from one point in each of these cells."""
+    p, side = mesh.dimension, WINDOW[mesh.dimension]
+    window = (2 * np.indices((side,) * p).reshape(p, -1, 1) / (side - 1)) - 1
+    while True:
+        weights = barycentric(reference[:, None] + width * window).clip(0)
+        trial = weights[1:] / weights.sum(axis=0)
+        values = f(Points(mesh, cells, trial))
+        reference = trial[:, values.argmax(axis=0), np.arange(len(cells))]
+        if width < FINEST[p]:
+            return values.max(axis=0), reference
+        width *= min(0.5, 2 / (side - 1))

@@ -1,0 +1,156 @@
+"""The best bound on a mesh, from below by fluxes and from above by a ceiling.
+
+For given fluxes σ the best prior is π ∝ s, and then B = N² / (∫s)². So the best σ has the least sum of norms.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.moments import TINY, Moments, moments
+from femprior.bounds.setting import Setting
+from femprior.domains.mesh import Mesh, barycentric
+from femprior.fem.adapt import adapt, entries
+from femprior.fem.breaks import fit_breaks
+from femprior.fem.climb import Points
+from femprior.fem.cone import least_sum
+from femprior.fem.element import Rule, lagrange, lattice, orthonormal, quadrature
+from femprior.fem.estimate import Estimate
+from femprior.fem.flux import Flux, FluxSpace
+from femprior.fem.function import Function
+from femprior.fem.samples import Samples
+from femprior.fem.space import Space
+from femprior.fem.walls import WallPlan, on_boundary
+from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
+
+ORDER = {1: 7, 2: 3, 3: 2}  # of the fluxes; the means are one order higher
+FIRST_ENTRIES = 2 * 10**6  # the order is lowered on a mesh so large that it would pass this; see `entries`
+LIMIT = {1: 10**5, 2: 3 * 10**6, 3: 4 * 10**6}  # entries at which refinement stops
+SKIN = 0.05  # times tol: the relative thickness of the cells that hold the mass on the boundary
+THINNEST = 1e-9  # a thinner skin would be lost in rounding
+LEAST_SHARE, LEAST_LEVEL = 0.5, 0.003  # ψ stays above these shares of √s and of its largest value in the cell
+
+
+@dataclass(frozen=True, eq=False)
+class Bracket:
+    """An actual prior ψ² and fluxes, their bound, and the ceiling."""
+
+    plan: WallPlan
+    psi: Function
+    flux: Flux
+    moments: Moments
+    unknowns: int
+    ceiling: Ceiling
+    estimate: Estimate
+    jumps: Array
+
+    @property
+    def bound(self) -> float:
+        value, _, error = self.moments.paired()
+        return value * max(0, 1 - error)
+
+    @property
+    def score(self) -> float:
+        return self.bound
+
+    @property
+    def layer(self) -> Array:
+        """The mask of the cells in the skin."""
+        return on_boundary(self.psi.mesh)[self.psi.mesh.cells].any(axis=0)
+
+
+def bracket(setting: Setting, mesh: Mesh, tol: float, known: float = 0, effort: float = 1) -> Bracket:
+    """Refine until the ceiling is within tol of the bound, or of a bound that is `known` already."""
+    p, k, order = mesh.dimension, len(setting.centre), ORDER[mesh.dimension]
+    while order > 1 and k * k * entries(mesh.size, p, order) > FIRST_ENTRIES / (100 if p == 1 else 1):
+        order -= 1
+    mesh = fit_breaks(mesh, setting.rough, np.arange(mesh.size)) if order > 1 else mesh
+    layers = 2 if p == 1 else 0
+    plan = WallPlan(mesh, order, setting.rough, layers, max(SKIN * tol, THINNEST), copies=k * k)
+    ceilings: list[Ceiling] = []
+    best = adapt(plan, partial(_solve, setting, tol, known, ceilings), round(effort * LIMIT[p]))[0]
+    return replace(best, ceiling=min(ceilings, key=lambda ceiling: ceiling.value))
+
+
+def _solve(setting: Setting, tol: float, known: float, ceilings: list[Ceiling], plan: WallPlan) -> Bracket:
+    mesh, order = plan.mesh, plan.order
+    space, degree = FluxSpace(mesh, order), 2 * order + (5 if mesh.dimension == 1 else 1)
+    samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
+    rows = setting.rows(space, samples, samples.weights)
+    load = setting.load(rows, samples, 1)
+    x = least_sum(rows, load, samples.rule.weights, tol / 10)
+    psi = _root(setting, space.field(rows.original(x)), samples)
+    # ψ² is not quite s, so the fluxes are made the best ones for it.
+    x = rows.least_squares(load, 1 / (samples.weights * samples.value(order, psi.values.T) ** 2).T)
+    flux = space.field(rows.original(x))
+    found = moments(setting, mesh, degree + 2, partial(_fields, flux, psi), tol / 20, rough=False)
+    psi = replace(psi, values=psi.values / np.sqrt(found.mass))
+    means = Space(plan.graded[0], order + 1, dirichlet=False)
+    ceilings.append(lowest_ceiling(setting.problem, means, setting.centre, tol / 3))
+    result = Bracket(plan, psi, flux, found, x.size, ceilings[-1], None, np.empty(0, int))  # type: ignore[arg-type]
+    gap = min(ceiling.value for ceiling in ceilings) / max(result.bound, known, TINY) - 1
+    shares = _blame(setting, result, degree + 2)
+    return replace(result, estimate=Estimate(min(gap, 1e9) / tol * shares, np.ones(len(shares))))
+
+
+def _norm(setting: Setting, flux: Flux, samples: Samples) -> Array:
+    """s (q, c)."""
+    (divergence, field), information = flux(samples), setting.information(samples)
+    if information.ndim == 2:
+        potential = information * (field**2).sum(axis=(0, 1))
+    else:
+        potential = np.einsum("abqc,kaqc,kbqc->qc", information, field, field)
+    return np.sqrt(potential.clip(0) + (divergence**2).sum(axis=0))
+
+
+def _root(setting: Setting, flux: Flux, samples: Samples) -> Function:
+    """ψ: the projection of √s onto polynomials, lifted where it would come near 0 and so block the flux."""
+    mesh, order, rule = samples.mesh, flux.order, samples.rule
+    element, root = lagrange(mesh.dimension, order), np.sqrt(_norm(setting, flux, samples))
+    nodal = orthonormal(order, element.nodes).T @ (orthonormal(order, rule.points) * rule.weights) @ root
+    short = (LEAST_SHARE * root - rule.table(order)[0] @ nodal).max(axis=0)
+    lowest = (element.values(lattice(mesh.dimension, 4 * order)) @ nodal).min(axis=0)
+    level = LEAST_LEVEL * root.max(axis=0) + 1e-30 * root.max()
+    return Function(mesh, order, (nodal + np.maximum(short, level - lowest).clip(0)).T)
+
+
+def _fields(flux: Flux, psi: Function, samples: Samples) -> tuple[Array, Array, Array]:
+    root, (divergence, field) = samples.value(psi.order, psi.values.T), flux(samples)
+    return root, divergence / root, field / root
+
+
+def _blame(setting: Setting, found: Bracket, degree: int) -> Array:
+    """Each graded cell's share in the gap between the bound and the ceiling.
+
+    With t² the largest r at the sample points, t·s − Σ (σ·∇c + b div σ) is nowhere negative and integrates
+    to t∫s − N. To that come the misfit of the prior, and the places where r passes t² between the points.
+    """
+    (mesh, parents), graded, ceiling = found.plan.skinned, found.plan.graded[0], found.ceiling
+    rule = quadrature(mesh.dimension, degree)
+    samples = Samples(mesh, rule, slice(None))
+    s, (divergence, field) = _norm(setting, found.flux, samples), found.flux(samples)
+    total = (s * samples.weights).sum()
+    bias, slope = ceiling.means.parts(_in_parents(mesh, rule, graded, parents))
+    slack = s - ((field * slope).sum(axis=(0, 1)) + (bias * divergence).sum(axis=0)) / np.sqrt(ceiling.level)
+    density = samples.value(found.psi.order, found.psi.values.T) ** 2
+    local = 2 * np.abs(slack) / total + (s / total - density) ** 2 / density
+    gaps, mass = (np.bincount(parents, (a * samples.weights).sum(axis=0)) for a in (local, density))
+    # Where the ceiling is held up by cells in which the prior has no mass, the fault is theirs.
+    unexplained = (ceiling.pressure - 2 * mass).clip(0)
+    shares = gaps + gaps.sum() * unexplained / max(1 - unexplained.sum(), 0.1)
+    excess = ceiling.overshoot / ceiling.level
+    shares += excess**2 * excess.max() / ((excess**2).sum() + TINY)
+    return shares / shares.sum()
+
+
+def _in_parents(mesh: Mesh, rule: Rule, coarse: Mesh, parents: Array) -> Points:
+    """The rule's points in the cells of a mesh, as points of the coarser mesh that it refines."""
+    flat = (
+        barycentric(rule.points).T @ mesh.points[:, mesh.cells]
+        - coarse.points[:, None, coarse.cells[0, parents]]
+    )
+    return Points(
+        coarse, parents, np.einsum("abc,b,bqc->aqc", coarse.affine[0][..., parents], coarse.scale, flat)
+    )

@@ -1,0 +1,193 @@
+"""`tighten`: the best bound of the Gill-Levit family."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.checks import checked_tol, require_problem, warned
+from femprior.bounds.setting import Setting
+from femprior.distributions import Curve, MeshPrior, PointMasses, Profile
+from femprior.domains import interval
+from femprior.domains.domain import MAX_MESHED
+from femprior.domains.locate import locate
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import refine
+from femprior.fem.element import quadrature
+from femprior.fem.walls import too_small
+from femprior.problem import Problem
+from femprior.result import Result, Terms
+from femprior.worst_case.ground.meshed import Settings
+from femprior.worst_case.solve import unwarned
+from femprior.worst_case.tighten.bracket import Bracket, bracket
+from femprior.worst_case.tighten.path import best_path, cell_masses, route
+
+SOLVE_TOL = 1e-4  # `solve`'s own default: the result is never below what that gives
+ROUGH_TOL = (
+    1e-2  # of a ground state that only shows where the prior lies, and of a ceiling that is loose anyway
+)
+CLEAR_GAIN = 1.1  # a bound so many times the rough ground state's is surely above the exact one's
+HEAVIEST = {1: 0.2, 2: 0.25, 3: 0.3}  # the share of the ground state that one cell of the first mesh may hold
+SIDE_EFFORT = 0.1  # the share of the usual work for a mesh that only gives the ceiling
+
+Top = tuple[float, dict[str, Profile]]  # a ceiling, and the biases that prove it
+
+
+def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
+    """The highest lower bound of the Gill-Levit family: the best prior and the best field together.
+
+    If the problem fixes `direction`, only the prior is chosen. `.ceiling` is a number that no prior and
+    field on Θ can pass; it is infinite where none is known. The bound is never below that of `solve`, and
+    is valid whether or not it has converged.
+
+    Args:
+        problem: what is estimated, from what, and over which parameter space.
+        tol: the relative accuracy of `bound`.
+    """
+    require_problem(problem)
+    tol = checked_tol(tol)
+    fine = Settings(min(tol, SOLVE_TOL))
+    if problem.direction is not None:
+        ground = unwarned(problem, fine)
+        best = max(unwarned(problem, fine, best_prior=True), ground, key=lambda result: result.bound)
+        ceiling, biases = _side_ceiling(_setting(problem, best), best, tol, best.bound)[0]
+        converged = best.discretization_error <= tol
+        return warned(_finished(best, ceiling, {**best.profiles, **biases}, converged=converged), tol)
+    ground = unwarned(problem, fine if problem.dimension == 1 else Settings(ROUGH_TOL))
+    setting = _setting(problem, ground)
+    on_curve = problem.dimension > 1 and len(problem.target_names) == 1
+    best, (ceiling, biases) = (_on_curve if on_curve else _on_mesh)(setting, ground, tol)
+    if problem.dimension > 1 and best.bound < CLEAR_GAIN * ground.bound:
+        ground = max(unwarned(problem, fine), ground, key=lambda result: result.bound)
+    error = best.discretization_error
+    best = max(best, ground, key=lambda result: result.bound)
+    error = min(error, max(1 - best.bound / ceiling, 0)) if ceiling else 0
+    return warned(_finished(best, ceiling, biases, discretization_error=error, converged=error <= tol), tol)
+
+
+def _finished(result: Result, ceiling: float, profiles: dict[str, Profile], **changes: float) -> Result:
+    return replace(
+        result, method="tighten", ceiling=ceiling, energy=None, hint=None, profiles=profiles, **changes
+    )  # type: ignore[arg-type]
+
+
+def _setting(problem: Problem, ground: Result) -> Setting:
+    points, masses = _masses(ground)
+    return Setting(problem, np.nan_to_num(problem.target_values(points)) @ masses)
+
+
+def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
+    found = bracket(setting, _first_mesh(setting.problem, ground), tol)
+    return _result(ground, found, _mesh_prior(found), 1.0), _top(found)
+
+
+def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
+    """The best of the curves that start from the ground state's and from the flux on a mesh."""
+    problem, paths = setting.problem, []
+    if ground.curve is not None:
+        held = np.flatnonzero(ground.curve.density > 1e-8 * ground.curve.density.max())
+        paths.append(best_path(setting, ground.curve.points[:, max(held[0] - 1, 0) : held[-1] + 2], tol))
+    known = max([path.best.bound for path in paths if path] + [ground.bound])
+    top, meshed = _side_ceiling(setting, ground, tol, known)
+    results = [ground]
+    if meshed is not None:
+        if top[0] > known * (1 + tol):
+            paths.append(best_path(setting, route(problem, meshed), tol))
+        results.append(_result(ground, meshed, _mesh_prior(meshed), 1.0))
+    results = [replace(result, discretization_error=1.0) for result in results]
+    curves = [_result(ground, path.best, path.curve(), path.error) for path in paths if path]
+    best = max(results + curves, key=lambda result: result.bound)
+    # A curve that falls just short of the best tells as well how much is left to gain.
+    errors = [c.discretization_error for c in curves if c.bound > best.bound * (1 - tol)]
+    return replace(best, discretization_error=min([best.discretization_error, *errors])), top
+
+
+def _side_ceiling(setting: Setting, ground: Result, tol: float, known: float) -> tuple[Top, Bracket | None]:
+    """The ceiling for a bound that was found otherwise, and the solution on a mesh if one was needed."""
+    problem = setting.problem
+    top = _ceiling_by_target(problem, tol)
+    if problem.dimension > MAX_MESHED or top[0] <= known * (1 + tol):
+        return top, None
+    tol = tol if problem.dimension == 1 else max(tol, ROUGH_TOL)
+    found = bracket(setting, _first_mesh(problem, ground), tol, known, SIDE_EFFORT)
+    return min(top, _top(found), key=lambda top: top[0]), found
+
+
+def _ceiling_by_target(problem: Problem, tol: float) -> Top:
+    """A ceiling from means that depend on one affine target alone, which needs no mesh.
+
+    It is that of a problem in the target, over its range and with the least information that Θ has about it:
+    1/C if F is constant, and otherwise 0, since no search could be sure of more.
+    """
+    slope, domain = problem.linear_targets, problem.domain
+    if slope is None or len(slope) > 1 or problem.dimension == 1:
+        return np.inf, {}
+    middle = domain.bounds.mean(axis=0)
+    inside = domain.sample(1)
+    half = float(np.abs(slope[0]) @ np.ptp(domain.bounds, axis=0)) / 2
+    constant = problem.constant_information and problem.n > 0
+    fisher = 1 / problem.cramer_rao(*inside[:, 0]) if constant else 0
+    reduced = Problem(interval(-half, half), fisher)
+    found = bracket(Setting(reduced, np.zeros(1)), refine(reduced.domain.mesh), tol / 2)
+    bias = found.ceiling.means.profiles()["bias"]
+    return found.ceiling.value, {"bias": partial(_through_target, bias, slope, middle, half)}
+
+
+def _through_target(bias: Profile, slope: Array, middle: Array, half: float, theta: Array) -> Array:
+    return bias((slope @ (theta - middle[:, None])).clip(-half, half))
+
+
+def _top(found: Bracket) -> Top:
+    return found.ceiling.value, found.ceiling.means.profiles()
+
+
+def _masses(result: Result) -> tuple[Array, Array]:
+    """Points (p, m) inside Θ and masses (m,) that stand for a result's prior."""
+    prior = result.distribution
+    if isinstance(prior, Curve):
+        points, masses = prior.points, prior.density * np.gradient(prior.s)
+    else:
+        assert isinstance(prior, MeshPrior)
+        mesh = prior.psi.mesh
+        reference, weights = quadrature(mesh.dimension, 2 * prior.psi.order)
+        points = mesh.at(reference).reshape(mesh.dimension, -1)
+        masses = (prior.psi.at(reference) ** 2 * weights * mesh.geometry(reference)[1]).ravel()
+    held = masses > 1e-6 * masses.max()
+    return points[:, held], masses[held] / masses[held].sum()
+
+
+def _first_mesh(problem: Problem, ground: Result) -> Mesh:
+    """The domain's mesh, halved until the ground state is spread over several cells."""
+    mesh, (points, masses) = problem.domain.mesh, _masses(ground)
+    heaviest = max(HEAVIEST[mesh.dimension], 2 * masses.max())
+    while True:
+        held = np.bincount(locate(mesh, points)[0] + 1, masses, mesh.size + 1)[1:]
+        if not (heavy := (held > heaviest) & ~too_small(mesh)).any():
+            return mesh
+        mesh = refine(mesh, heavy)
+
+
+def _mesh_prior(found: Bracket) -> MeshPrior:
+    mesh, layer = found.psi.mesh, found.layer
+    centres = mesh.at(quadrature(mesh.dimension, 1).points, np.flatnonzero(layer))[:, :, 0]
+    return MeshPrior(found.psi, boundary=PointMasses(centres, cell_masses(found.psi)[layer]), layer=layer)
+
+
+def _result(ground: Result, found: Bracket, prior: MeshPrior | Curve, error: float) -> Result:
+    """The result for a solution, with the fields scaled to have <N> = k."""
+    gain, potential, kinetic = (
+        float(np.trace(a)) for a in (found.moments.N, found.moments.M, found.moments.P)
+    )
+    scale = len(ground.targets) / (gain or 1)
+    return replace(
+        ground,
+        bound=found.bound,
+        discretization_error=error,
+        unknowns=found.unknowns,
+        solver="interior point",
+        distribution=prior,
+        terms=Terms(gain * scale, potential * scale**2 / (ground.n or 1), kinetic * scale**2),
+        order=found.flux.order,
+        matrix=None,
+    )
