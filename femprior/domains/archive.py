@@ -88,4 +88,6 @@ def _require(sound: object, name: str) -> None:
 
 
 def _damaged(name: str) -> InputError:
-    return InputError(f"The saved mesh is damaged: its {name!r} is missing or invalid. Save the result again.")
+    return InputError(
+        f"The saved mesh is damaged: its {name!r} is missing or invalid. Save the result again."
+    )

@@ -194,8 +194,9 @@ class Product(Domain):
         return field(theta[: self.base.dimension], None if roots is None else roots % self.base.mesh.size)
 
     def _moments(self) -> tuple[float, Array, Array]:
-        measures, centroids, covariances = zip(self.base.moments, self.box.moments, strict=True)
-        return measures[0] * measures[1], np.concatenate(centroids), block_diag(*covariances)
+        base, box = self.base, self.box
+        covariance = block_diag(base.covariance, box.covariance)
+        return base.measure * box.measure, np.append(base.centroid, box.centroid), covariance
 
     def _mesh(self) -> Mesh:
         return extrude(self.base.mesh, self.box.ranges)

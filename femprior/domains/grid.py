@@ -1,57 +1,70 @@
 """A search structure for many small boxes."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from femprior.arrays import Array
 
-BATCH = 2**14  # tests made at once: their arrays stay in the memory cache
-LEAST_BINS = 2**10  # cheap to build, and leaves a coarse mesh few candidates in each
-QUANTILE_SAMPLE = 2**14  # boxes that decide where the grid lines go
+BATCH = 2**16  # pairs of a point and a box handled at once: their arrays stay in the memory cache
+LEAST_BINS = 2**10  # times p²: cheap to build, and leaves a coarse mesh few candidates in each
+QUANTILE_SAMPLE = 2**14  # points in the boxes, which decide where the grid lines go
+TICKS = 16  # along each side of a bin
 
 
 class Grid:
-    """Boxes (p, boxes) sorted into bins. The grid lines are quantiles, so they follow a graded mesh."""
+    """Boxes (p, boxes) sorted into bins. The grid lines are quantiles, so they follow a graded mesh.
+
+    A position is counted in ticks. Its p counts are packed into one integer, each below a guard bit, so that
+    one subtraction compares them all: the guard survives where the first count is not the smaller.
+    """
 
     def __init__(self, low: Array, high: Array) -> None:
         p, count = low.shape
-        bins = max(count / p**2, LEAST_BINS * p**2)
-        lines = int(bins ** (1 / p))
-        every = 1 + 2 * (count // QUANTILE_SAMPLE // 2)
-        marks = np.sort(np.hstack([(2 * low[:, ::every] + high[:, ::every]) / 3, high[:, ::every]]), axis=1)
-        places = np.linspace(0, marks.shape[1] - 1, lines + 1)
-        self.lines = [np.unique(np.interp(places, np.arange(len(row)), row))[:-1] for row in marks]
+        self.side = int(max(count / p**2, LEAST_BINS * p**2) ** (1 / p))
+        steps = np.arange(min(QUANTILE_SAMPLE, 16 * count))
+        sample = (steps * np.sqrt(3) % 1 * count).astype(int)  # a fixed stride could hit one part only
+        marks = np.sort(low[:, sample] + (high[:, sample] - low[:, sample]) * (steps * np.sqrt(2) % 1))
+        places = np.linspace(0, marks.shape[1] - 1, self.side * TICKS - 1)
+        self.ticks = [np.interp(places, np.arange(len(row)), row) for row in marks]
+        self.units = 2 ** (62 // p * np.arange(p))
+        self.guards = self.units.sum() << (62 // p - 1)
+        first, last = self._count(low, "left"), self._count(high, "right")
+        self.low, self.high = self.units @ first, self.units @ last + self.guards
         boxes, keys = np.arange(count, dtype=np.int32), np.zeros(count, np.int32)
-        for line, start, stop in zip(self.lines, low, high, strict=True):
-            first, last = line.searchsorted(start).astype(np.int32), line.searchsorted(stop).astype(np.int32)
-            spans = (last - first + 1)[boxes]
-            keys = runs(keys * np.int32(len(line) + 1) + first[boxes], spans)
-            boxes = boxes.repeat(spans)
-        shape = (int(np.prod([len(line) + 1 for line in self.lines])), count)
-        table = coo_array((np.ones(len(keys), bool), (keys, boxes)), shape=shape).tocsr()
+        for start, stop in zip(first // TICKS, last // TICKS, strict=True):
+            spans = (stop - start + 1)[boxes]
+            keys, boxes = runs(keys * self.side + start[boxes], spans), boxes.repeat(spans)
+        table = coo_array((np.ones(len(keys), bool), (keys, boxes)), shape=(self.side**p, count)).tocsr()
         self.starts, self.boxes = table.indptr, table.indices
 
+    def _count(self, points: Array, side: Literal["left", "right"] = "left") -> Array:
+        return np.array(
+            [ticks.searchsorted(row, side) for ticks, row in zip(self.ticks, points, strict=True)], np.int32
+        )
+
     def search(self, points: Array, test: Callable[[Array, Array], Array]) -> Array:
-        """For each point (p, m), a box near it that passes `test(point numbers, box numbers)`, or −1."""
-        keys = np.zeros(points.shape[1], np.intp)
-        for line, row in zip(self.lines, points, strict=True):
-            keys = keys * (len(line) + 1) + line.searchsorted(row)
-        found = np.full(len(keys), -1)
-        at, stop = self.starts[keys], self.starts[keys + 1]
-        order = np.flatnonzero((at < stop) & np.isfinite(points).all(axis=0))
-        if len(self.boxes) > 16 * BATCH:
+        """For each point (p, m), the first box about it that passes `test(points, boxes)`, or −1."""
+        ticks = self._count(points)
+        keys, packed = (
+            np.ravel_multi_index(tuple(ticks // TICKS), (self.side,) * len(ticks)),
+            self.units @ ticks,
+        )
+        order = np.flatnonzero(np.isfinite(points).all(axis=0))
+        if len(self.boxes) > 4 * BATCH:
             order = order[keys[order].argsort()]  # neighbours in turn, for the memory cache
-        for start in range(0, len(order), BATCH):
-            todo = order[start : start + BATCH]
-            while todo.size:
-                counts = np.minimum(stop[todo] - at[todo], max(1, BATCH // 4 // todo.size))
-                asked, boxes = todo.repeat(counts), self.boxes[runs(at[todo], counts)]
-                passed = np.flatnonzero(test(asked, boxes))[::-1]  # the first to pass is written last
-                found[asked[passed]] = boxes[passed]
-                at[todo] += counts
-                todo = todo[(found[todo] < 0) & (at[todo] < stop[todo])]
+        counts = self.starts[keys + 1] - self.starts[keys]
+        found = np.full(len(keys), -1)
+        for batch in np.split(order, np.flatnonzero(np.diff(counts[order].cumsum() // BATCH)) + 1):
+            boxes = self.boxes.take(runs(self.starts[keys[batch]], counts[batch]))
+            at = packed[batch].repeat(counts[batch])
+            guards = (at + self.guards - self.low.take(boxes)) & (self.high.take(boxes) - at) & self.guards
+            inside = np.flatnonzero(guards == self.guards)[::-1]  # so that the first to pass is written last
+            asked, boxes = batch.repeat(counts[batch])[inside], boxes[inside]
+            passed = test(asked, boxes)
+            found[asked[passed]] = boxes[passed]
         return found
 
 

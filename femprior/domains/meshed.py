@@ -86,7 +86,7 @@ class Meshed(Domain):
         # On a simplex with vertices vᵢ and their sum s, ∫ x xᵀ = volume · (Σ vᵢvᵢᵀ + s sᵀ)/((p + 1)(p + 2)).
         points = np.vstack([np.ones(mesh.points.shape[1]), mesh.points])
         weights = np.where(mesh.curved, 0, self._volumes) / ((p + 1) * (p + 2))
-        sums = sum(points.take(row, axis=1) for row in mesh.cells)
+        sums = points.take(mesh.cells, axis=1).sum(axis=1)
         shares = sum(np.bincount(row, weights, points.shape[1]) for row in mesh.cells)
         total = (points * shares) @ points.T + (sums * weights) @ sums.T
         if isinstance(mesh.warp, PolynomialWarp):

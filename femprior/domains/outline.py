@@ -15,7 +15,7 @@ from femprior.domains.meshed import Meshed
 from femprior.domains.refine import Edges
 from femprior.errors import InputError
 
-MAX_VERTICES = 20_000
+MAX_VERTICES = 10_000
 LEAST_ANGLE = np.radians(20)  # bisection reaches this with few cells, and high order does not mind it
 ROUNDS = 200  # of bisection. It stops at a mesh that is merely less good, as it does at
 GROWTH = (2000, 8)  # so many cells, plus so many for each vertex
@@ -29,9 +29,7 @@ def polygon(vertices: ArrayLike, holes: Sequence[ArrayLike] = ()) -> Domain:
         raise InputError(f"holes is {holes!r:.80}. Give a list of outlines, each a list of (x, y) pairs.")
     rings = [_ring(vertices, "The outline"), *(_ring(hole, f"Hole {k}") for k, hole in enumerate(holes, 1))]
     if (count := sum(map(len, rings))) > MAX_VERTICES:
-        raise InputError(
-            f"The polygon has {count:,} vertices, past the limit of {MAX_VERTICES:,}. Simplify it."
-        )
+        raise InputError(f"The polygon has {count:,} vertices; the limit is {MAX_VERTICES:,}. Simplify it.")
     require_extent(np.array([rings[0].min(axis=0), rings[0].max(axis=0)]), "The outline")
     frame = Mesh.from_cells(rings[0].T, np.empty((3, 0), int))
     outer, *inner = ((ring - frame.origin) / frame.scale for ring in rings)
@@ -40,8 +38,8 @@ def polygon(vertices: ArrayLike, holes: Sequence[ArrayLike] = ()) -> Domain:
         fault, x, y = re.split(r"\[| (?=\S+\])|\]", shapely.is_valid_reason(region))[:3]
         x, y = frame.origin + frame.scale * [float(x), float(y)]
         raise InputError(
-            f"The polygon is not valid: {fault.lower()} at ({x:.8g}, {y:.8g}). List each outline's vertices in "
-            "order, so that it does not cross itself, and keep holes inside the polygon and apart."
+            f"The polygon is not valid: {fault.lower()} at ({x:.8g}, {y:.8g}). List the vertices in "
+            "order, so that no outline crosses itself, and keep holes inside the polygon and apart."
         )
     triangles = shapely.get_coordinates(shapely.constrained_delaunay_triangles(region)).reshape(-1, 4, 2)
     points, cells = np.unique(triangles[:, :3].reshape(-1, 2), axis=0, return_inverse=True)

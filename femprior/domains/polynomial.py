@@ -2,14 +2,14 @@
 
 from functools import cache
 from itertools import product
-from math import factorial, prod
+from math import comb, factorial, prod
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import barycentric, invert
 
-BATCH = 2**14  # points evaluated at once: their arrays stay in the memory cache
+BATCH = 2**12  # points evaluated at once: their arrays stay in the memory cache
 
 
 @cache
@@ -24,22 +24,32 @@ def lattice(dimension: int, degree: int) -> Array:
     return exponents(dimension, degree)[1:] / degree
 
 
-def bernstein(weights: Array, degree: int) -> Array:
-    """The terms degree!/α! · λ^α (b, ...) at barycentric weights λ (p + 1, ...)."""
-    if degree == 1:
-        return weights
-    powers = exponents(len(weights) - 1, degree)
-    table = np.ones((degree + 1, *weights.shape))
-    for power in range(degree):
-        table[power + 1] = table[power] * weights
-    terms = prod(table[row, axis] for axis, row in enumerate(powers))
-    counts = [factorial(degree) / prod(map(factorial, term)) for term in powers.T]
-    return np.einsum("b,b...->b...", counts, terms)
+def monomials(weights: Array, degree: int) -> Array:
+    """The terms λ^α (b, ...) at barycentric weights λ (p + 1, ...), in the order of `exponents`."""
+    if degree < 2:
+        return weights if degree else np.ones((1, *weights.shape[1:]))
+    lower, p = monomials(weights, degree - 1), len(weights) - 1
+    terms, start = np.empty((comb(degree + p, p), *weights.shape[1:])), 0
+    for axis, weight in enumerate(weights):
+        count = comb(degree - 1 + p - axis, p - axis)  # the last lower terms, which lack the earlier weights
+        np.multiply(lower[-count:], weight, out=terms[start : start + count])
+        start += count
+    return terms
+
+
+def multinomials(dimension: int, degree: int) -> Array:
+    """The factors degree!/α! (b,) that make the monomials Bernstein's polynomials Bα."""
+    return np.array(
+        [factorial(degree) / prod(map(factorial, term)) for term in exponents(dimension, degree).T]
+    )
 
 
 def controls(values: Array, dimension: int, degree: int) -> Array:
     """Bernstein coefficients (..., b) from values (..., b) on the lattice. They enclose the polynomial."""
-    return values @ np.linalg.inv(bernstein(barycentric(lattice(dimension, degree)), degree))
+    basis = multinomials(dimension, degree)[:, None] * monomials(
+        barycentric(lattice(dimension, degree)), degree
+    )
+    return (values.reshape(-1, len(basis)) @ np.linalg.inv(basis)).reshape(values.shape)
 
 
 class Charts:
@@ -60,10 +70,11 @@ class Piecewise:
         number = {tuple(term): index for index, term in enumerate(exponents(p, degree).T)}
         lower = exponents(p, degree - 1).T
         raised = [[number[tuple(term + step)] for term in lower] for step in np.eye(p + 1, dtype=int)]
-        self.table = controls(values, p, degree)[:, :, raised].reshape(len(values), -1, len(lower))
+        table = controls(values, p, degree).take(raised, axis=2) * multinomials(p, degree - 1)
+        self.table = table.reshape(len(values), -1, len(lower))
 
     def __call__(self, flat: Array, cells: Array, slopes: bool = False) -> Array:
-        """The values (k, 1, m) at points (p, m) in these cells; with `slopes`, also the gradients (k, 1 + p, m)."""
+        """The values (k, 1, m) at points (p, m) in these cells; with `slopes`, gradients too (k, 1 + p, m)."""
         out = np.empty((self.values.shape[1], 1 + slopes * self.dimension, len(cells)), self.values.dtype)
         # Quadrature asks for equally many points in one cell after another: a cell is then fetched once.
         run = int(np.gcd.reduce(np.flatnonzero(cells[1:] != cells[:-1]) + 1, initial=len(cells))) or 1
@@ -80,7 +91,7 @@ class Piecewise:
         inverse = self.charts.inverse.take(cells, axis=0)
         reference = inverse @ (points - self.charts.start.take(cells, axis=0)[:, :, None])
         weights = barycentric(reference.transpose(1, 0, 2))
-        g = self.table.take(cells, axis=0) @ bernstein(weights, self.degree - 1).transpose(1, 0, 2)
+        g = self.table.take(cells, axis=0) @ monomials(weights, self.degree - 1).transpose(1, 0, 2)
         g = g.reshape(len(cells), -1, len(weights), points.shape[2])
         values = np.einsum("ckiq,icq->ckq", g, weights)[:, :, None]
         if not slopes:

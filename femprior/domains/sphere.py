@@ -6,7 +6,7 @@ from itertools import product
 from math import lgamma, log, pi
 
 import numpy as np
-from scipy.special import ndtri
+import scipy  # loads its subpackages on first use
 
 from femprior.arrays import Array
 from femprior.domains.domain import ROUNDING, Box, Domain, real_array, require_extent
@@ -66,7 +66,7 @@ class Ball(Domain):
         return Mesh(points, cells, self.center, np.full(p, self.radius), roots, BallWarp())
 
     def _spread(self, unit: Array) -> Array:
-        normal = ndtri(unit[1:])
+        normal = scipy.special.ndtri(unit[1:])
         distance = self.radius * unit[0] ** (1 / self.dimension)
         return self.center[:, None] + distance * normal / np.linalg.norm(normal, axis=0)
 

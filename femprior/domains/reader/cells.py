@@ -40,6 +40,11 @@ class Shape:
         return self.size == self.dimension + 1
 
     @property
+    def simplices(self) -> int:
+        """How many simplices a cell is usually cut into."""
+        return 6 if self.name == "hexahedron" else self.size - self.dimension
+
+    @property
     def edges(self) -> list[tuple[int, ...]]:
         if self.is_simplex:
             return list(combinations(range(self.size), 2))
@@ -90,9 +95,6 @@ class Block:
     @property
     def is_linear(self) -> bool:
         return len(self.nodes) == self.shape.size
-
-    def only(self, cells: Array) -> "Block":
-        return Block(self.shape, self.nodes[:, cells], self.numbers[cells])
 
 
 def _terms(shape: Shape, order: int, complete: bool) -> Array:
@@ -165,5 +167,5 @@ def _recognise(shape: Shape, nodes: int) -> tuple[int, Array]:
             if (powers := _terms(shape, order, complete)).shape[1] == nodes:
                 return order, powers
     raise InputError(
-        f"Cells of type {shape.name} with {nodes} nodes are not supported. Export the mesh at order 1, 2 or 3."
+        f"Cells of type {shape.name} with {nodes} nodes are not supported. Export the mesh at order 2."
     )

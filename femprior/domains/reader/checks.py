@@ -1,7 +1,7 @@
 """Refuse a mesh that does not cover a domain exactly once. On such a mesh a bound could be false."""
 
 from dataclasses import replace
-from math import comb
+from math import comb, factorial
 
 import numpy as np
 
@@ -10,13 +10,16 @@ from femprior.domains.curved import PolynomialWarp
 from femprior.domains.locate import SLACK, locate
 from femprior.domains.mesh import Mesh, adjugate, barycentric, invert
 from femprior.domains.polynomial import exponents, lattice
-from femprior.domains.reader.nodes import MEASURES, NEAR, SLANT, Frame
+from femprior.domains.reader.nodes import MEASURES, NEAR, SAME, SLANT, Frame
 from femprior.errors import InputError
 
-AGAIN = "Mesh the domain again."
+REMOVE = "Remove the cell at fault, or mesh the domain again."
+DIGITS = "The coordinates have too few digits (float32?): subtract their offset, or export in float64."
 FLATTEST = 1e-12  # the least height of a cell, against its size
 TOUCHING = 1e-6  # how far outside a boundary facet, against its size, another cell must not be
+STEP = 1e-7  # between neighbours' curved sides, in flat coordinates: more than rounding explains
 PROBES = 2**11  # points on the boundary of a coarse mesh; a fine one gets a few on each facet
+INSET = 0.05  # keeps them off the corners of their facet
 CHUNK = 2**14  # cells handled at once: their arrays stay in the memory cache
 
 
@@ -31,27 +34,23 @@ def check(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
     shared = np.bincount(facets)
     if shared.max() > 2:
         raise InputError(
-            f"The mesh is non-manifold: {shared.max()} cells overlap at one facet, at {place(shared.argmax())}. "
-            f"Remove the extra cell. {AGAIN}".replace(". Mesh", ", or mesh")
+            f"The mesh is non-manifold: {shared.max()} cells share a facet at {place(shared.argmax())}. "
+            + REMOVE
         )
     lopsided = np.abs(np.bincount(facets, sides.ravel()))
     if lopsided.max() > 1:
-        raise InputError(f"Cells are folded over each other at {place(lopsided.argmax())}. {AGAIN}")
+        raise InputError(
+            f"Cells are folded over each other at {place(lopsided.argmax())}. Mesh the domain again."
+        )
     if isinstance(mesh.warp, PolynomialWarp):
-        _check_bends(mesh, nodes, mesh.warp.shift.degree)
-        steps = np.where(shared == 2, _steps(mesh, sides), 0)
-        if steps.max() > 100 * max(nodes.noise, 1e-9):
+        _check_bends(mesh, mesh.warp, nodes)
+        steps = np.where(shared == 2, _steps(mesh, mesh.warp, sides), 0)
+        if steps.max() > max(100 * nodes.noise, STEP):
             raise InputError(
-                f"Two curved cells disagree on their common side at {place(steps.argmax())}, leaving a gap or "
-                "an overlap. Export all cells at one order, with shared nodes."
+                f"Two curved cells disagree on their common side at {place(steps.argmax())}, leaving a gap "
+                "or an overlap. Export all cells at one order, with shared nodes."
             )
-    _check_boundary(
-        replace(mesh, origin=0 * mesh.origin, scale=0 * mesh.scale + 1),
-        mesh.topology.outer,
-        _opposite(mesh),
-        nodes,
-        allow_gaps,
-    )
+    _check_boundary(mesh, nodes, allow_gaps)
 
 
 def _opposite(mesh: Mesh) -> Array:
@@ -68,67 +67,72 @@ def _orientations(mesh: Mesh, nodes: Frame) -> Array:
         least = np.maximum(FLATTEST * np.abs(edges).max(axis=(0, 1)), SLACK)
         empty = np.abs(volumes) <= np.maximum(least * np.abs(normals).max(axis=(0, 1)), least ** len(edges))
         if empty.any():
-            cause = (
-                "Its coordinates have too few digits (float32): subtract the offset, or export in float64."
-            )
+            place = nodes.place(corners[:, :, empty.argmax()].mean(axis=1))
             raise InputError(
-                f"The cell at {nodes.place(corners[:, :, empty.argmax()].mean(axis=1))} is degenerate, with zero "
-                f"{MEASURES[mesh.dimension]}. {cause if nodes.noise > 1e-5 else 'Remove it, or mesh the domain again.'}"
+                f"The cell at {place} is degenerate, with zero {MEASURES[len(edges)]}. "
+                + (DIGITS if nodes.noise > SAME else REMOVE)
             )
         signs[start : start + CHUNK] = np.sign(volumes)
     return signs
 
 
-def _check_bends(mesh: Mesh, nodes: Frame, degree: int) -> None:
+def _check_bends(mesh: Mesh, warp: PolynomialWarp, nodes: Frame) -> None:
     """The Jacobian must stay positive. It may vanish at a corner, as where a quadrilateral rounds a disc."""
-    points, bent = barycentric(lattice(mesh.dimension, degree + 2)), np.flatnonzero(mesh.curved)
-    assert mesh.warp is not None
+    points, bent = barycentric(lattice(mesh.dimension, warp.shift.degree + 2)), np.flatnonzero(mesh.curved)
     for cells in np.array_split(bent, 1 + len(bent) * points.shape[1] // (8 * CHUNK)):
         flat = (mesh.corners(cells) @ points).reshape(mesh.dimension, -1)
-        images, jacobians = mesh.warp.forward(flat, cells.repeat(points.shape[1]))
+        images, jacobians = warp.forward(flat, cells.repeat(points.shape[1]))
         stretch = adjugate(jacobians)[1]
-        if stretch.min() < -1e-6:
+        if stretch.min() < -TOUCHING:
             raise InputError(
                 f"The curved cell at {nodes.place(images[:, stretch.argmin()])} is folded over itself. "
                 "Untangle the mesh (`gmsh -optimize_ho`), refine it there, or export it at order 1."
             )
 
 
-def _steps(mesh: Mesh, sides: Array) -> Array:
+def _steps(mesh: Mesh, warp: PolynomialWarp, sides: Array) -> Array:
     """How far apart the two cells of each facet put one point of it."""
     p, bent = mesh.dimension, np.flatnonzero(mesh.curved)
-    assert mesh.warp is not None
     steps = np.zeros((p, mesh.topology.facets.shape[1]))
     for row, vertex in enumerate(_opposite(mesh)):
         flat = mesh.corners(bent) @ np.insert(SLANT[:p] / SLANT[:p].sum(), vertex, 0)
-        shift = (mesh.warp.forward(flat, bent)[0] - flat) * sides[row, bent]
+        shift = (warp.forward(flat, bent)[0] - flat) * sides[row, bent]
         np.add.at(steps.T, mesh.topology.t2f[row, bent], shift.T)
     return np.abs(steps).max(axis=0)
 
 
-def _check_boundary(mesh: Mesh, outer: Array, opposite: Array, nodes: Frame, allow_gaps: bool) -> None:
+def _check_boundary(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
     """No point just outside a boundary facet may lie in a cell."""
     p = mesh.dimension
-    rows, cells = np.nonzero(outer)
-    turned = (opposite[rows] + np.arange(p + 1)[:, None]) % (p + 1)
+    spots, outward, cells = _boundary_spots(mesh)
+    depths = np.full(spots.shape[2], TOUCHING)
+    depths[0] = TOUCHING if allow_gaps else NEAR  # only from its centre: a sharp notch is no gap
+    steps, owners = (outward * depths).reshape(p, -1), cells.repeat(len(depths))
+    unit = replace(mesh, origin=np.zeros(p), scale=np.ones(p))
+    probes = unit.place(spots.reshape(p, -1) + steps, owners)
+    nearby = np.arange(mesh.size) if mesh.warp else _nearby(mesh, probes)
+    found = locate(replace(unit, cells=mesh.cells[:, nearby], roots=nearby), probes)[0]
+    resolved = np.abs(steps).max(axis=0) > 100 * SLACK
+    if (hits := np.flatnonzero((found >= 0) & (nearby[found] != owners) & resolved)).size:
+        inward = (spots - NEAR * outward).reshape(p, -1)
+        raise _contact(mesh, nodes, probes[:, hits], inward[:, hits], nearby[found[hits]])
+
+
+def _boundary_spots(mesh: Mesh) -> tuple[Array, Array, Array]:
+    """Points (p, facets, spots) on the boundary facets, centre first; ways out from them; their cells."""
+    p = mesh.dimension
+    rows, cells = np.nonzero(mesh.topology.outer)
+    turned = (_opposite(mesh)[rows] + np.arange(p + 1)[:, None]) % (p + 1)
     corners = mesh.points[:, mesh.cells[turned, cells]]
     apex, facet = corners[:, 0, :, None], corners[:, 1:].swapaxes(1, 2)
     order = max(k for k in range(1, 32) if k == 1 or comb(k + p - 1, p - 1) * len(cells) <= PROBES)
-    spots = facet @ np.hstack([np.full((p, 1), 1 / p), 0.95 * exponents(p - 1, order) / order + 0.05 / p])
+    spots = facet @ np.hstack(
+        [np.full((p, 1), 1 / p), (1 - INSET) * exponents(p - 1, order) / order + INSET / p]
+    )
     outward = spots - apex
     if p > 1:  # a long cell on a short facet must not reach across a notch
         outward *= np.minimum(1, np.ptp(facet, axis=2).max(axis=0)[:, None] / np.abs(outward).max(axis=0))
-    depths = np.full(spots.shape[2], TOUCHING)
-    depths[0] = TOUCHING if allow_gaps else NEAR
-    spots, outward, owners = spots.reshape(p, -1), outward * depths, cells.repeat(len(depths))
-    probes = mesh.place(spots + outward.reshape(p, -1), owners)
-    nearby = np.arange(mesh.size) if mesh.warp else _nearby(mesh, probes)
-    found = locate(replace(mesh, cells=mesh.cells[:, nearby], roots=nearby), probes)[0]
-    resolved = np.abs(outward).max(axis=0).ravel() > 100 * SLACK
-    hits = np.flatnonzero((found >= 0) & (nearby[found] != owners) & resolved)
-    if hits.size:
-        inward = spots - (NEAR * outward / depths).reshape(p, -1)
-        raise _contact(mesh, nodes, probes[:, hits], inward[:, hits], nearby[found[hits]])
+    return spots, outward, cells
 
 
 def _contact(mesh: Mesh, nodes: Frame, probes: Array, inward: Array, cells: Array) -> InputError:
@@ -142,8 +146,8 @@ def _contact(mesh: Mesh, nodes: Frame, probes: Array, inward: Array, cells: Arra
             f"Cells overlap at {place}. Fuse the parts (BooleanFragments in gmsh) and mesh again."
         )
     return InputError(
-        f"The mesh is non-conforming at {place}: cells touch without sharing nodes (hanging nodes, a seam that "
-        "does not match, or a tiny gap). Fuse the parts (BooleanFragments in gmsh) and mesh again. "
+        f"The mesh is non-conforming at {place}: cells touch without sharing nodes (hanging nodes, a seam "
+        "that does not match, or a tiny gap). Fuse the parts (BooleanFragments in gmsh) and mesh again. "
         "If a gap is meant, use --no-merge or merge=False."
     )
 
@@ -151,7 +155,7 @@ def _contact(mesh: Mesh, nodes: Frame, probes: Array, inward: Array, cells: Arra
 def _nearby(mesh: Mesh, points: Array) -> Array:
     """The cells that may hold some of these points, judged on a raster with pixels about a cell wide."""
     p = mesh.dimension
-    side = int(0.9 * (mesh.size / np.prod(range(1, p + 1))) ** (1 / p)) + 1
+    side = int((mesh.size / factorial(p)) ** (1 / p)) + 1
     low, span = mesh.points.min(axis=1, keepdims=True), np.ptp(mesh.points, axis=1, keepdims=True)
     vertices, marks = (
         np.clip((x - low) / span * side, 0, side - 1).astype(np.int32) for x in (mesh.points, points)
@@ -165,6 +169,6 @@ def _nearby(mesh: Mesh, points: Array) -> Array:
         pixels = row.take(mesh.cells)
         ends = ((1, pixels.max(axis=0) + 1), (-1, pixels.min(axis=0)))
         sums = [(sign * factor, index * (side + 1) + end) for sign, index in sums for factor, end in ends]
-    near = sum(sign * counts.take(index) for sign, index in sums) > 0
+    near: Array = np.sum([sign * counts.take(index) for sign, index in sums], axis=0) > 0
     near[0] = True
     return np.flatnonzero(near)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,13 +112,14 @@ def _block(name: str, nodes: Array, numbers: Array) -> Block:
 def from_meshio(pieces: Sequence[meshio.Mesh]) -> Contents:
     """The pieces of a file, side by side."""
     pieces = [piece for piece in pieces if piece.cells] or [meshio.Mesh(np.empty((0, 3)), [])]
-    tables, groups, aliases = [], defaultdict(list), {}
+    tables, groups = [], defaultdict(list)
+    aliases: dict[str, str] = {}
     nodes = cells = 0
     for piece in pieces:
         tables += [(block.type, block.data + nodes if nodes else block.data) for block in piece.cells]
         for name, number, members in _groups(piece):
             groups[name].append(cells + members)
-            aliases[number] = name
+            aliases |= {number: name} if number else {}
         nodes, cells = nodes + len(piece.points), cells + sum(map(len, piece.cells))
     return Contents(
         np.concatenate([piece.points for piece in pieces]),
@@ -131,9 +133,7 @@ def from_meshio(pieces: Sequence[meshio.Mesh]) -> Contents:
 
 
 def _dimensions(mesh: meshio.Mesh) -> Array:
-    return np.repeat([block.dim for block in mesh.cells], [len(block) for block in mesh.cells]).astype(
-        np.int8
-    )
+    return np.array([block.dim for block in mesh.cells], np.int8).repeat([len(block) for block in mesh.cells])
 
 
 def _data(pieces: list[dict[str, list]], count: int) -> dict[str, Array]:
@@ -142,53 +142,50 @@ def _data(pieces: list[dict[str, list]], count: int) -> dict[str, Array]:
     for name in pieces[0]:
         arrays = [np.asarray(array) for piece in pieces for array in piece.get(name, [])]
         usable = all(array.ndim and array.dtype.kind in "biufc" for array in arrays)
-        if usable and not re.fullmatch(NOT_DATA, name) and sum(map(len, arrays)) == count > 0:
-            if len({array.shape[1:] for array in arrays}) == 1:
-                data[name] = np.concatenate(arrays)
+        whole = usable and sum(map(len, arrays)) == count and len({array.shape[1:] for array in arrays}) == 1
+        if whole and not re.fullmatch(NOT_DATA, name) and any(array.size for array in arrays):
+            data[name] = np.concatenate(arrays)
     return data
 
 
 def _groups(mesh: meshio.Mesh) -> list[tuple[str, str, Array]]:
-    """The name, the number and the cells of each group. A number means its group of the highest dimension."""
+    """The name, the number and the cells of each group, those of the highest dimension last."""
     dimensions = _dimensions(mesh)
-    starts = np.cumsum([0, *map(len, mesh.cells)])
-    sets: dict[Any, Array] = _tagged(mesh, dimensions)
-    for key, members in mesh.cell_sets.items():
-        if ":" not in key:
-            rows = [
-                start + np.asarray(part, int)
-                for start, part in zip(starts, members, strict=False)
-                if part is not None
-            ]
-            sets[key] = np.concatenate([np.empty(0, int), *rows])
-    for key, marks in mesh.cell_data.items():
-        if key.startswith("skfem:s:"):
-            sets[key.removeprefix("skfem:s:")] = np.flatnonzero(np.concatenate(marks))
     names = {tuple(np.ravel(value)[:2].tolist()): [name] for name, value in mesh.field_data.items()}
     families = getattr(mesh, "cell_tags", {})  # MED's names for each tag
     groups = []
-    for key, members in sets.items():
+    for key, members in (_tagged(mesh, dimensions) | _sets(mesh)).items():
         if isinstance(key, str):
-            groups.append((key.split("\t")[0], "", members)) if members.size and key[0] != ":" else None
+            groups.append((key, "", members))
         elif (labels := names.get(key, families.get(key[0]))) or key[1] == dimensions.max():
             groups += [(label, str(key[0]), members) for label in labels or [str(key[0])]]
-    return sorted(groups, key=lambda group: dimensions[group[2][0]])
+    return sorted((group for group in groups if group[2].size), key=lambda group: dimensions[group[2][0]])
 
 
-def _tagged(mesh: meshio.Mesh, dimensions: Array) -> dict[tuple[int, int], Array]:
+def _sets(mesh: meshio.Mesh) -> dict[Any, Array]:
+    """The cells of each set, which is known by a name or by (tag, dimension)."""
+    starts, sets = np.cumsum([0, *map(len, mesh.cells)]), {}
+    for key, parts in mesh.cell_sets.items():
+        with suppress(IndexError, TypeError, ValueError):  # meshio garbles some sets
+            rows = [
+                np.arange(starts[block], starts[block + 1])[np.asarray(part, int).ravel()]
+                for block, part in enumerate(parts)
+                if part is not None and not str(key).startswith("gmsh:")
+            ]
+            sets[key] = np.concatenate(rows)
+    for key, marks in mesh.cell_data.items():
+        if key.startswith("skfem:s:"):
+            sets[key.removeprefix("skfem:s:")] = np.flatnonzero(np.concatenate(marks))
+    return sets
+
+
+def _tagged(mesh: meshio.Mesh, dimensions: Array) -> dict[Any, Array]:
     """The cells with each (tag, dimension)."""
-    key = next((key for key in mesh.cell_data if re.fullmatch(GROUP_TAGS, key)), None)
-    tags = (
-        np.concatenate([np.ravel(part) for part in mesh.cell_data[key]])
-        if key and mesh.cells
-        else np.empty(0)
-    )
-    if (
-        tags.shape != dimensions.shape
-        or tags.dtype.kind not in "iuf"
-        or not tags.any()
-        or (tags != tags.round()).any()
-    ):
+    parts: list = next((parts for key, parts in mesh.cell_data.items() if re.fullmatch(GROUP_TAGS, key)), [])
+    tags = np.concatenate([np.empty(0, int), *map(np.ravel, parts)])
+    if tags.shape != dimensions.shape or tags.dtype.kind not in "iuf" or not tags.any():
+        return {}
+    if not np.isfinite(tags).all() or (tags % 1).any():
         return {}
     keys = 4 * tags.astype(np.int64) + dimensions
     order = keys.argsort(kind="stable")
@@ -200,11 +197,7 @@ def from_skfem(mesh: skfem.Mesh) -> Contents:
     """Subdomains become groups."""
     reference = mesh.elem.refdom.p
     shape = next(shape for shape in SHAPES.values() if shape.corners.shape == reference.shape)
-    nodes = (
-        mesh.t
-        if len(mesh.elem.doflocs) == shape.size and mesh.t.max() + 1 >= mesh.p.shape[1]
-        else mesh.dofs.element_dofs
-    )
+    nodes = mesh.t if len(mesh.elem.doflocs) == mesh.elem.nodal_dofs * shape.size else mesh.dofs.element_dofs
     corners = [np.abs(reference.T - corner).sum(axis=1).argmin() for corner in shape.corners.T]
     nodes = nodes[[*corners, *range(shape.size, len(nodes))]]
     dimensions = np.full(nodes.shape[1], shape.dimension, np.int8)

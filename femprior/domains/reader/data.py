@@ -3,7 +3,7 @@
 import keyword
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -66,13 +66,15 @@ class PointData:
     @cached_property
     def _interpolant(self) -> tuple[Piecewise, Array]:
         rows, lift = self.values.reshape(-1, self.values.shape[-1]), self.carrier.lift
-        return Piecewise(self.carrier.charts, lift(rows), lift.degree), ~(rows.real < 0).any(axis=1)
+        return Piecewise(self.carrier.charts, lift(rows), lift.degree), np.flatnonzero(
+            ~(rows.real < 0).any(axis=1)
+        )
 
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
         flat, cells = self.carrier.find(theta, roots)
         interpolant, never_negative = self._interpolant
         values = interpolant(flat, cells)[:, 0]
-        for row in np.flatnonzero(never_negative):  # a polynomial through such values can dip below zero
+        for row in never_negative:  # a polynomial through such values can dip below zero
             np.maximum(values[row].real, 0, out=values[row].real)
         if roots is None:
             values[:, cells < 0] = np.nan
@@ -107,6 +109,10 @@ def named_data(contents: Contents, carrier: Carrier, numbers: Array) -> dict[str
             labels = kinds if len(set(kinds)) == len(kinds) else range(len(kinds))
             choices = {f"{name}_{label}": field for label, (_, field) in zip(labels, fields, strict=True)}
             data = choices | data | {name: Ambiguous(name, list(choices))}
+    for name, field in list(data.items()):
+        if isinstance(field, PointData | CellData) and field.values.ndim == 2:  # formulas have no indices
+            for index, row in enumerate(field.values):
+                data.setdefault(f"{name}_{index}", replace(field, values=row))
     return data
 
 

@@ -1,5 +1,6 @@
 """Run meshio's readers so that they cannot hang, print or exit, and word their failures."""
 
+import gc
 import io
 import re
 import warnings
@@ -13,6 +14,7 @@ import meshio
 from meshio._helpers import reader_map
 
 from femprior.domains.reader import repairs
+from femprior.domains.reader.contents import Contents, from_meshio
 from femprior.domains.reader.limits import MAX_BYTES, require_within
 from femprior.errors import InputError
 
@@ -27,10 +29,15 @@ SIGNATURES = {
 LOSSES = "not closed by|cannot handle|could not parse"  # after these warnings meshio returns part of a mesh
 
 # The readers that take an open file, and whether it is text. The others do not loop at the end of a file.
-STREAMED = dict.fromkeys(["gmsh", "vtk", "ansys", "ply", "mdpa"], False) | dict.fromkeys(
+STREAMED = dict.fromkeys(["gmsh", "vtk", "ansys", "ply", "mdpa", "meshb"], False) | dict.fromkeys(
     ["abaqus", "avsucd", "medit", "nastran", "netgen", "obj", "off", "permas", "su2", "tecplot"], True
 )
-READERS = reader_map | {"gmsh": repairs.read_gmsh, "vtk": meshio.vtk._main.read_buffer}
+READERS = reader_map | {
+    "abaqus": repairs.read_abaqus,
+    "gmsh": repairs.read_gmsh,
+    "meshb": meshio.medit._medit.read_binary_buffer,
+    "vtk": meshio.vtk._main.read_buffer,
+}
 
 _console = Lock()  # redirection is global, so two threads must not interleave theirs
 
@@ -48,20 +55,20 @@ class _Finite(io.FileIO):
         return count
 
 
-def load(path: Path) -> list[meshio.Mesh]:
-    """The pieces of a mesh file."""
+def load(path: Path) -> Contents:
+    """What a mesh file holds."""
     try:
         content = _content(path)
         kind = _format(path, content)
         repairs.extend_tables()
-        with _silence(), TemporaryDirectory() as scratch:
+        with _silence(), _no_collection(), TemporaryDirectory() as scratch:
             meshes = []
             for piece in repairs.prepare(kind, content, path):
                 copy = Path(scratch, path.name.lower())
                 if piece is not content:
                     copy.write_bytes(piece)
                 meshes.append(_read(kind, path if piece is content else copy))
-            return meshes
+            return from_meshio(meshes)
     except InputError:
         raise
     except ImportError as error:
@@ -76,8 +83,8 @@ def load(path: Path) -> list[meshio.Mesh]:
     except Exception as error:  # on a damaged file meshio raises anything at all
         detail = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":.")[:160]
         raise InputError(
-            f"The file is truncated or damaged, or a variant of its format that meshio cannot read ({detail}). "
-            + EXPORT
+            f"The file is truncated or damaged, or a variant of its format that meshio cannot read "
+            f"({detail}). {EXPORT}"
         ) from error
 
 
@@ -117,12 +124,22 @@ def _format(path: Path, content: bytes) -> str:
 
 
 def _read(kind: str, path: Path) -> meshio.Mesh:
-    if kind not in STREAMED and kind != "meshb":
+    if kind not in STREAMED:
         return READERS[kind](str(path))
     with io.BufferedReader(_Finite(path)) as file:
-        if kind == "meshb":
-            return meshio.medit._medit.read_binary_buffer(file)
         return READERS[kind](io.TextIOWrapper(file, "utf-8", "replace") if STREAMED[kind] else file)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Parsing text makes millions of small lists, which the garbage collector would visit again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @contextmanager

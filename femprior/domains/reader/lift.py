@@ -7,7 +7,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import barycentric
 from femprior.domains.polynomial import lattice
 from femprior.domains.reader.cells import Block, Element
 from femprior.domains.reader.nodes import Frame
@@ -46,6 +46,20 @@ class Lift:
                 parts[-1][members] = (known @ weights).swapaxes(0, 1)
         return np.concatenate(parts)
 
+    def warp(self, nodes: Frame, points: Array, cells: Array) -> PolynomialWarp | None:
+        """The map from the straight simplices onto the file's cells, unless it is the identity."""
+        if self.degree == 1:
+            return None
+        shifts = self(nodes.flat, less_linear=True)
+        shifts *= np.abs(shifts).max(axis=1, keepdims=True) > _tolerance(nodes)
+        bent = np.abs(shifts).max(axis=(1, 2)) > 0
+        with np.errstate(divide="ignore", invalid="ignore"):  # cells of no size are refused later
+            return (
+                PolynomialWarp(bent, points[:, cells[:, bent]], shifts[bent], self.degree)
+                if bent.any()
+                else None
+            )
+
 
 def _alike(local: Array) -> Iterator[tuple[Array, Array]]:
     """Each distinct column, and where it occurs."""
@@ -53,32 +67,25 @@ def _alike(local: Array) -> Iterator[tuple[Array, Array]]:
     yield from zip(patterns.T, np.split(index.argsort(), np.bincount(index).cumsum()[:-1]), strict=True)
 
 
-def bend(
-    mesh: Mesh, pieces: list[Pieces], nodes: Frame, merged: Array, has_data: bool
-) -> tuple[Lift, PolynomialWarp | None]:
-    """How to interpolate on this mesh, and its warp if it has one.
+def shape_functions(blocks: list[Block], nodes: Frame, merged: Array, has_data: bool) -> list[Element | None]:
+    """The element of each block, or None for all where straight simplices will do.
 
-    Straight simplices fill the same domain unless an edge is bent or a face on the boundary is twisted.
-    Data at nodes between the corners need the cells' own maps in any case.
+    They fill the same domain unless an edge is bent or a face on the boundary is twisted. Data at nodes
+    between the corners need the elements in any case.
     """
-    tolerance = float(np.clip(nodes.noise, *STRAIGHT))
-    blocks = [part.block for part in pieces]
     elements = [None if block.shape.name == "polygon" else Element(block, nodes.flat) for block in blocks]
-    higher = [
-        (block, element)
+    bent = any(
+        has_data or _bulge(block, element, nodes.flat) > _tolerance(nodes)
         for block, element in zip(blocks, elements, strict=True)
         if element and not block.is_linear
-    ]
-    bent = any(has_data or _bulge(block, element, nodes.flat) > tolerance for block, element in higher)
-    if not bent and not _twisted(blocks, nodes.flat, merged, tolerance):
-        return Lift(pieces, [None] * len(pieces)), None
-    lift = Lift(pieces, elements)
-    shifts = lift(nodes.flat, less_linear=True)
-    shifts *= np.abs(shifts).max(axis=1, keepdims=True) > tolerance
-    curved = shifts.any(axis=(1, 2))
-    if not curved.any():
-        return lift, None
-    return lift, PolynomialWarp(curved, mesh.points[:, mesh.cells[:, curved]], shifts[curved], lift.degree)
+    )
+    return (
+        elements if bent or _twisted(blocks, nodes.flat, merged, _tolerance(nodes)) else [None] * len(blocks)
+    )
+
+
+def _tolerance(nodes: Frame) -> float:
+    return float(np.clip(nodes.noise, *STRAIGHT))
 
 
 def _bulge(block: Block, element: Element, flat: Array) -> float:

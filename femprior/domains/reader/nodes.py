@@ -11,6 +11,7 @@ from femprior.domains.meshed import components
 from femprior.domains.reader.cells import Block
 from femprior.errors import InputError
 
+MEASURES = {1: "length", 2: "area", 3: "volume"}
 THIN = 1e-5  # an axis this much shorter than the others is constant: dropping it changes lengths by 1e-10
 SAME = 1e-5  # nodes this close, against their shortest edge, are one node written to six digits
 NEAR = 1e-3  # and beyond this they never are, however coarse the file's numbers
@@ -44,10 +45,9 @@ def frame(points: Array, used: Array, dimension: int) -> Frame:
     theta = np.array(points[:, :3].T, float, order="C")  # OBJ files put colours in further columns
     theta[:, ~used] = theta[:, used.argmax(), None]
     if not np.isfinite(theta).all():
-        node = np.isfinite(theta).all(axis=0)[used].argmin()
-        node = np.flatnonzero(used)[node]
+        node = (used & ~np.isfinite(theta).all(axis=0)).argmax()
         raise InputError(
-            f"Node {node} has a non-finite coordinate: {theta[:, node].tolist()}. Mend it or export the mesh again."
+            f"Node {node} has a non-finite coordinate: {theta[:, node].tolist()}. Export the mesh again."
         )
     bounds = np.array([theta.min(axis=1), theta.max(axis=1)])
     noise = float(precision) * np.abs(bounds).max(axis=0)
@@ -65,9 +65,6 @@ def frame(points: Array, used: Array, dimension: int) -> Frame:
     return Frame(unit.points, unit.origin, unit.scale, axes, float((noise[axes] / unit.scale).max()))
 
 
-MEASURES = {1: "length", 2: "area", 3: "volume"}
-
-
 def _not_flat(theta: Array, dimension: int) -> InputError:
     spread = np.linalg.svd(theta - theta.mean(axis=1, keepdims=True), compute_uv=False)
     if len(spread) <= dimension or spread[dimension] <= 10 * THIN * spread[dimension - 1]:
@@ -78,7 +75,7 @@ def _not_flat(theta: Array, dimension: int) -> InputError:
         )
     if dimension == 1:
         return InputError(
-            "The mesh has only lines, and they form a curve or a truss, not a domain: no 2D cells were saved. "
+            "The mesh has only lines, which form a curve or a truss, not a domain: no 2D cells were saved. "
             "Mesh the surface; in gmsh, put it in a physical group too, or set Mesh.SaveAll = 1."
         )
     return InputError(
@@ -100,7 +97,7 @@ def coincident(nodes: Frame, blocks: list[Block]) -> Array:
     shortest = np.full(count, np.inf)
     for block in blocks:
         for first, second in (block.corners[list(edge)] for edge in block.shape.edges):
-            lengths = sum((row.take(first) - row.take(second)) ** 2 for row in flat)
+            lengths = ((flat.take(first, axis=1) - flat.take(second, axis=1)) ** 2).sum(axis=0)
             lengths[lengths == 0] = 4  # a collapsed edge says nothing of the size of its cell
             np.minimum.at(shortest, first, lengths)
             np.minimum.at(shortest, second, lengths)

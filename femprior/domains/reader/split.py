@@ -7,7 +7,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import adjugate
 from femprior.domains.reader.cells import Block, Shape
-from femprior.domains.reader.nodes import Frame
+from femprior.domains.reader.nodes import Frame, slant_order
 from femprior.errors import InputError
 
 SLIVER = 0.02  # a piece this much smaller than its cell's average is worth another way of cutting
@@ -25,46 +25,49 @@ class Pieces:
     cells: Array
 
 
-def split(block: Block, nodes: Frame, ranks: Array) -> Pieces:
-    """Join each cell's lowest corner to the faces opposite, each cut from its own lowest corner.
+def split_all(blocks: list[Block], nodes: Frame, merged: Array) -> list[Pieces]:
+    """Corners are ranked by position, not by number, so that the numbering of a file does not matter."""
+    ranks = merged
+    if not all(block.shape.is_simplex for block in blocks):
+        ranks = slant_order(nodes.flat)[0].argsort().astype(np.int32)[merged]
+    return [_split(block, nodes, ranks) for block in blocks]
 
-    `ranks` orders the nodes, and is equal for coincident ones. Where this gives a sliver or a piece that is
-    inside out, a flat cell is cut by Delaunay's rule, and a solid one from its centre.
-    """
+
+def _split(block: Block, nodes: Frame, ranks: Array) -> Pieces:
+    """Join each cell's lowest corner to the faces opposite, each cut from its own lowest corner."""
     shape, count = block.shape, block.nodes.shape[1]
     if shape.is_simplex:
-        return Pieces(
-            block, np.arange(shape.size, dtype=np.int16)[:, None].repeat(count, axis=1), np.arange(count)
-        )
+        local = np.arange(shape.size, dtype=np.int16)[:, None].repeat(count, axis=1)
+        return Pieces(block, local, np.arange(count))
     rank, corners = ranks[block.corners], nodes.flat[:, block.corners]
     local, cells = _cones(shape, rank, rank.argmin(axis=0))
-    poor = _quality(corners, local, cells) < SLIVER
-    if poor.any():
-        rank, corners = rank[:, poor], corners[:, :, poor]
-        if shape.dimension == 2:
-            other, others = _delaunay(corners)
-        else:
-            other, others = _cones(shape, rank, np.full(poor.sum(), shape.size))
-            corners = np.concatenate([corners, corners.mean(axis=1, keepdims=True)], axis=1)
-        before, after = (
-            _quality(nodes.flat[:, block.corners], local, cells)[poor],
-            _quality(corners, other, others),
-        )
-        if (np.maximum(before, after) <= 0).any():
-            centre = corners[:, :, np.maximum(before, after).argmin()].mean(axis=1)
-            raise InputError(
-                f"The {shape.name} cell at {nodes.place(centre)} is self-crossing, folded or has no size. "
-                "List its corners in order around it, or mesh the domain again."
-            )
-        better = after > before
-        redone = np.flatnonzero(poor)
-        kept, added = ~np.isin(cells, redone[better]), better[others]
+    quality = _quality(corners, local, cells)
+    if (poor := np.flatnonzero(quality < SLIVER)).size:
+        other, parents, second = _second_try(shape, rank[:, poor], corners[:, :, poor])
+        better = second > quality[poor]
+        quality[poor[better]] = second[better]
+        kept, added = ~np.isin(cells, poor[better]), better[parents]
         local, cells = (
             np.hstack([local[:, kept], other[:, added]]),
-            np.append(cells[kept], redone[others[added]]),
+            np.append(cells[kept], poor[parents[added]]),
+        )
+    if quality.min() <= 0:
+        raise InputError(
+            f"The {shape.name} cell at {nodes.place(corners[:, :, quality.argmin()].mean(axis=1))} is "
+            "self-crossing, folded or has no size. List its corners in order, or mesh the domain again."
         )
     order = cells.argsort(kind="stable")
     return Pieces(block, local[:, order], cells[order])
+
+
+def _second_try(shape: Shape, rank: Array, corners: Array) -> tuple[Array, Array, Array]:
+    """Cut flat cells by Delaunay's rule and solid ones from their centres. Their faces are cut as before."""
+    if shape.dimension == 2:
+        local, cells = _delaunay(corners)
+    else:
+        local, cells = _cones(shape, rank, np.full(rank.shape[1], shape.size))
+        corners = np.concatenate([corners, corners.mean(axis=1, keepdims=True)], axis=1)
+    return local, cells, _quality(corners, local, cells)
 
 
 def _cones(shape: Shape, rank: Array, apex: Array) -> tuple[Array, Array]:
