@@ -16,7 +16,7 @@ from femprior.worst_case.solve import solve
 
 MOST_STEPS = 80  # solves; five or so is usual
 LARGEST = 1e150  # of n: products with F must not overflow
-LONGEST_STEP = 1e6  # factor in n: a solve stays near enough to the last to start from it
+LONGEST_STEP = 1e6  # factor in n: while the bound is level, its slope says little about the root
 # A bound that falls no faster than n^-FLAT has levelled off. What is left of its fall is at most PATIENCE
 # times that exponent, since near a zero of order m it fades like n^(-1/(m + 2)).
 FLAT, PATIENCE = 1e-3, 50
@@ -31,7 +31,7 @@ def sample_size(problem: Problem, *, rmse: float, method: Method = solve, **opti
     computed at the returned n and is at least rmse² there, so the answer errs on the low side only.
     `options`, such as `tol`, are for the method.
     """
-    series = Series(problem, method, options)
+    series = Series.of(problem, method, options)
     if not isinstance(rmse, Real) or not 0 <= float(rmse) < inf:
         raise InputError(
             f"rmse is {rmse!s:.60}. Give one finite number, not negative, in the target's units."
@@ -50,7 +50,7 @@ def _search(series: Series, goal: float) -> tuple[float, bool]:
     low = result = previous = series.at(0)
     if not goal or low.bound < goal:
         return (0.0 if goal else inf), low.converged
-    tol, model = series.options.get("tol", series.defaults.get("tol")), series.problem.model
+    tol, model = series.tol, series.problem.model
     margin = min(tol if isinstance(tol, float) else inf, LOOSEST) / 4
     whole = low.method == "minimax" and model is not None and not model.divisible
     high = inf
@@ -66,7 +66,7 @@ def _search(series: Series, goal: float) -> tuple[float, bool]:
             n = low.n * LONGEST_STEP if high == inf else sqrt(low.n * high) or high / 4
         n = max(floor(n), low.n + 1) if whole else n
         progress.report(f"trying n = {n:.6g}")
-        previous, result = result, series.at(n, result)
+        previous, result = result, series.at(n)
         low, high = (result, high) if result.bound >= goal else (low, result.n)
     return low.n, False
 

@@ -1,53 +1,57 @@
-"""One problem at a series of n, each solve starting from the one before."""
+"""One problem at a series of n."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
-from femprior.worst_case.solve import require_problem
+from femprior.worst_case.solve import require_problem, solve, solve_run
 
 Method = Callable[..., Result]
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A problem, a method such as `solve`, and that method's keyword arguments."""
+    """A problem, and a method such as `solve` with its keyword arguments."""
 
     problem: Problem
-    method: Method
-    options: dict[str, Any]
+    method: partial[Result]
 
-    def __post_init__(self) -> None:
-        require_problem(self.problem)
-        if not callable(self.method):
-            raise InputError(
-                f"method is {self.method!r:.60}. Give a function, such as fp.solve or fp.tighten."
-            )
+    @classmethod
+    def of(cls, problem: Problem, method: Method, options: dict[str, Any]) -> "Series":
+        require_problem(problem)
+        if not callable(method):
+            raise InputError(f"method is {method!r:.60}. Give a function, such as fp.solve or fp.tighten.")
         try:
-            inspect.signature(self.method).bind(self.problem, **self.options)
+            inspect.signature(method).bind(problem, **options)
         except TypeError as error:
-            raise InputError(f"The method cannot be called with these options: it {error}.") from None
+            raise InputError(f"The method cannot be called with these options: {error}.") from None
+        return cls(problem, partial(method, **options))  # a partial of a partial is flattened
 
-    @cached_property
-    def defaults(self) -> dict[str, Any]:
-        return {name: each.default for name, each in inspect.signature(self.method).parameters.items()}
+    @property
+    def tol(self) -> Any:
+        """The tolerance that was given, or else the method's own; None if it has none."""
+        parameter = inspect.signature(self.method).parameters.get("tol")
+        return None if parameter is None else parameter.default
 
     @property
     def warm(self) -> bool:
-        """Whether the method can start from an earlier result."""
-        return "start" in self.defaults
+        """Whether neighbouring n share work."""
+        return self.method.func is solve
 
-    def at(self, n: float, previous: Result | None = None) -> Result:
-        start = {"start": previous} if self.warm and previous is not None else {}
-        return self.method(self.problem.replace(n=n), **self.options | start)
+    def at(self, n: float) -> Result:
+        return self.method(self.problem.replace(n=n))
+
+    def run(self, values: Sequence[float]) -> Iterator[Result]:
+        """The results for ascending n."""
+        return solve_run(self.problem, values, **self.method.keywords) if self.warm else map(self.at, values)
 
 
 def elasticity(result: Result) -> float | None:
     """−d log B / d log n = nM / (nM + P), for the result's own prior and field."""
-    terms = getattr(result, "terms", None)
+    terms = result.terms
     return None if terms is None else result.n * terms.M / (result.n * terms.M + terms.P)

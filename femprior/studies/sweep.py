@@ -117,7 +117,7 @@ def sweep(
         executor: any `concurrent.futures.Executor`, to which runs of neighbouring n are handed.
         options: for the method, such as `tol`, which every value then meets.
     """
-    series = Series(problem, method, options)
+    series = Series.of(problem, method, options)
     given = _counts(problem, n)
     if executor is not None and not hasattr(executor, "submit"):
         raise InputError(f"executor is {executor!r:.60}. Give one such as ProcessPoolExecutor(4).")
@@ -126,7 +126,7 @@ def sweep(
     progress.report("sweeping", done=0, total=len(values))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # one warning stands for all, wherever they ran
-        for result in _run(series, values) if executor is None else _distribute(series, values, executor):
+        for result in series.run(values) if executor is None else _distribute(series, values, executor):
             found.append(result)
             progress.report(f"n = {result.n:.4g}", done=len(found), total=len(values))
     if missed := [result.n for result in found if not result.converged]:
@@ -147,13 +147,6 @@ def _counts(problem: Problem, n: Any) -> list[float]:
     return counts
 
 
-def _run(series: Series, values: list[float]) -> Iterator[Result]:
-    result = None
-    for value in values:
-        result = series.at(value, result)
-        yield result
-
-
 def _distribute(series: Series, values: list[float], executor: Executor) -> Iterator[Result]:
     """Only the first n of a run starts cold, so √count runs share the work widely and waste little."""
     length = ceil(sqrt(len(values))) if series.warm else 1
@@ -168,7 +161,7 @@ def _distribute(series: Series, values: list[float], executor: Executor) -> Iter
 
 
 def _task(parcel: "_Parcel", values: list[float]) -> "_Parcel":
-    return _Parcel(list(_run(parcel.contents, values)))
+    return _Parcel(list(parcel.contents.run(values)))
 
 
 @dataclass(frozen=True, eq=False)
