@@ -112,6 +112,22 @@ def test_boundary_points_are_differentiated_from_inside(case):
     assert gradient(f, theta, domain) == pytest.approx(wave[:, None] * cos(wave @ theta), abs=1e-8)
 
 
+@pytest.mark.parametrize("depth", [None, (0, 1)])
+def test_points_around_a_thin_slot_never_reach_into_it(depth):
+    slot = [(0.3, 0.2), (0.3002, 0.2), (0.7002, 0.8), (0.7, 0.8)]
+    domain = fp.polygon([(0, 0), (1, 0), (1, 1), (0, 1)], [slot])
+    domain = domain * fp.box(depth) if depth else domain
+    theta = domain.sample(3000)
+    theta[0, :1000] = 0.3 + (theta[1, :1000] - 0.2) / 1.5 - np.geomspace(1e-7, 0.02, 1000)
+    theta = theta[:, domain.contains(theta)]
+
+    def f(points):
+        assert domain.contains(points).all()
+        return 1e4 + sin(points[0])  # the offset calls for long steps
+
+    assert gradient(f, theta, domain)[0] == pytest.approx(cos(theta[0]), abs=1e-6)  # f keeps 12 digits
+
+
 def test_extra_rows_are_carried_along():
     theta = np.array([UNIT, 5 + UNIT[::-1]])
     found = gradient(lambda t: t[1] * exp(t[0]), theta, fp.interval(0, 1))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.fields.clearance import is_clear
 from femprior.fields.stencils import CENTRAL, Lines, inside, oblique_frames
 
 if TYPE_CHECKING:
@@ -58,20 +59,23 @@ def _gradient(f: Callable[[Array], Array], domain: "Domain", theta: Array, value
     width = 2.0 ** np.round(np.log2(domain.bounds[1] - domain.bounds[0]))
     origin, axis = np.tile(theta, p), np.repeat(np.arange(p), m)
     direction = np.repeat(np.eye(len(theta), p) * width, m, axis=1)
-    stuck = _cornered(domain, origin, direction).reshape(p, m).any(axis=0)
+    clear = np.tile(is_clear(domain, theta[:p]), p)
+    stuck = _cornered(domain, origin, direction, clear).reshape(p, m).any(axis=0)
     if stuck.any():
         frames = oblique_frames(domain, theta[:p, stuck], width, FIRST_STEP)
         direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
         axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
-    slopes = _Search(Lines(f, domain, origin, direction, axis, np.tile(value, p))).run().reshape(-1, p, m)
+    slopes = (
+        _Search(Lines(f, domain, origin, direction, axis, np.tile(value, p), clear)).run().reshape(-1, p, m)
+    )
     if stuck.any():
         slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
     return slopes.transpose(1, 0, 2) * (1 / width[:, None, None])
 
 
-def _cornered(domain: "Domain", origin: Array, direction: Array) -> Array:
+def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -> Array:
     """The lines that leave Θ on both sides of their origin."""
-    stuck = np.full(origin.shape[1], not domain.is_box and domain.dimension > 1)
+    stuck = ~clear & (not domain.is_box and domain.dimension > 1)
     for step in (FIRST_STEP, -FIRST_STEP):
         if stuck.any():
             stuck[stuck] = ~inside(domain, origin[:, stuck] + step * direction[:, stuck])

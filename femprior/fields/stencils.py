@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.fields.clearance import CLEARANCE
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -55,6 +56,7 @@ class Lines:
     direction: Array  # (p, L)
     axis: Array  # (L,): along which each line mostly runs
     value: Array  # (e, L), at t = 0
+    clear: Array  # (L,): whether the origin is far from the boundary
 
     def quotients(self, which: Array, step: float, sides: tuple[int, ...]) -> tuple[Array, Array, Array]:
         """The derivative at t = 0, its error, and the part of that which no shorter step can lessen.
@@ -72,7 +74,9 @@ class Lines:
             lines, t = which[left], step * STENCILS[side][:, None]
             nodes = self.direction.take(lines, 1)[:, None] * t
             nodes += self.origin.take(lines, 1)[:, None]
-            fits = inside(self.domain, nodes[:, :: len(t) - 1] if self.domain.is_box else nodes).all(axis=0)
+            fits = self.clear[lines] & (2 * step <= CLEARANCE)  # directions are rounded to powers of two
+            if not fits.all():
+                fits[~fits] = inside(self.domain, nodes.compress(~fits, axis=2)).all(axis=0)
             if fits.all() and len(left) == len(which):
                 return self._differences(lines, nodes, step, side)
             if fits.any():
