@@ -141,6 +141,16 @@ def test_sample_size_by_minimax_is_the_last_whole_n_that_fails():
     assert fp.sample_size(problem, rmse=0.118, method=fp.minimax) == 10  # RMSE = 1/(2 + 2√n) at n = 10.48
 
 
+def test_sample_size_keeps_what_minimax_proved_before_its_limit():
+    def limited(problem):
+        if problem.n > 5:
+            raise fp.InputError("n is too large")
+        return replace(fp.solve(problem), method="minimax", terms=None)
+
+    with pytest.warns(fp.ConvergenceWarning, match="impossible below n = 1,"):
+        assert fp.sample_size(NORMAL_MEAN, rmse=0.01, method=limited) == 1
+
+
 def test_problems_and_results_survive_cloudpickle():
     model = fp.models.normal(lambda x, y: [x, x * y], "1 + y^2") + fp.models.poisson(fp.pointwise(max))
     problem = fp.Problem(fp.ball((2, 5), 1), model=model, target=["x", lambda x, y: y**2], metric="fisher")

@@ -66,7 +66,12 @@ def _search(series: Series, goal: float) -> tuple[float, bool]:
             n = low.n * LONGEST_STEP if high == inf else sqrt(low.n * high) or high / 4
         n = max(floor(n), low.n + 1) if whole else n
         progress.report(f"trying n = {n:.6g}")
-        previous, result = result, series.at(n)
+        try:
+            previous, result = result, series.at(n)
+        except InputError:
+            if low.method != "minimax" or not low.n:
+                raise
+            break  # it has a largest n, and what it has shown so far still holds
         low, high = (result, high) if result.bound >= goal else (low, result.n)
     return low.n, False
 
@@ -80,7 +85,7 @@ def _estimate(result: Result, previous: Result, goal: float) -> float:
     linear = result.n * (1 + (excess - 1) / power)
     if 1 / 2 < excess < 2:
         return min(linear, result.n * LONGEST_STEP)
-    longest = log(LONGEST_STEP)
+    longest = log(LONGEST_STEP) / (3 if terms is None else 1)  # a secant is a poorer guide
     return result.n * exp(min(max(log(excess) / power, -longest), max(longest, log(excess))))
 
 
