@@ -10,7 +10,6 @@ from femprior.cli import saving, writing
 from femprior.cli.options import Shared
 from femprior.cli.progress import working
 from femprior.cli.reading import read_counts, read_problem
-from femprior.cli.workers import processes
 from femprior.storage.table import write_csv
 
 
@@ -26,6 +25,8 @@ def bound(shared: Shared, method: str, n: float, **options: Any) -> None:
 
 
 def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
+    from femprior.cli.workers import processes  # multiprocessing is slow to load
+
     saving.check_files(shared, table=True)
     n = read_counts(counts)
     with working(), processes(jobs, len(n)) as executor:

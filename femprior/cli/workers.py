@@ -6,8 +6,18 @@ import sys
 from collections.abc import Iterator
 from concurrent import futures
 from contextlib import contextmanager
+from typing import Any
 
 from femprior.errors import InputError
+
+
+class Pool(futures.ProcessPoolExecutor):
+    """Its tasks end with its workers. Python 3.11 prints a traceback if one was cancelled before that."""
+
+    def submit(self, *task: Any, **keywords: Any) -> futures.Future:
+        future = super().submit(*task, **keywords)
+        future.cancel = lambda: False  # type: ignore[method-assign]
+        return future
 
 
 @contextmanager
@@ -19,7 +29,7 @@ def processes(jobs: int, tasks: int) -> Iterator[futures.Executor | None]:
         yield None
         return
     context = multiprocessing.get_context("spawn")  # a fork would inherit the progress thread's locks
-    with futures.ProcessPoolExecutor(min(jobs, tasks), context, initializer=step_back) as pool:
+    with Pool(min(jobs, tasks), context, initializer=step_back) as pool:
         try:
             yield pool
         except BaseException:
