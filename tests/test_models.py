@@ -214,7 +214,7 @@ def test_rounding_noise_is_accepted():
 )
 def test_a_moving_edge_or_a_jump_is_not_regular(model):
     problem = fp.Problem(fp.interval(1, 2), model=model)
-    with pytest.raises(fp.InputError, match="not regular.*weiss_weinstein"):
+    with pytest.raises(fp.InputError, match=r"not regular.*weiss_weinstein"):
         problem.require_regular()
 
 

@@ -1,31 +1,28 @@
 """A problem with a model and a prior: what all the likelihood bounds start from."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.bounds.checks import require_problem
 from femprior.bounds.prior import Prior, as_prior
-from femprior.errors import ConvergenceWarning, InputError
+from femprior.errors import InputError
 from femprior.models import BoundModel
 from femprior.problem import Problem
 
-# A relative error of quadrature above this is worth a warning.
-NOTABLE_ERROR = 0.02
 # Added to the diagonal of a second moment scaled to 1. It outweighs rounding, so nothing is explained twice.
 RIDGE = 1e-13
 
 
 def model_of(problem: Problem, method: str) -> BoundModel:
     """The problem's model, if n observations of it make sense."""
-    if not isinstance(problem, Problem):
-        raise InputError(f"{method} takes an fp.Problem first, not {problem!r:.60}.")
+    require_problem(problem)
     if problem.model is None:
         raise InputError(
-            f"{method} needs a model: it uses the likelihood, and this problem has only a Fisher information. "
-            "Give Problem(model=fp.models...), or use van_trees, gill_levit, solve or tighten."
+            f"{method} needs a model: it uses the likelihood, and this problem has only a Fisher "
+            "information. Give Problem(model=...), or use van_trees, gill_levit, solve or tighten."
         )
     if problem.n % 1 and not problem.model.divisible:
         raise InputError(
@@ -45,15 +42,27 @@ class Case:
     @classmethod
     def of(cls, problem: Problem, prior: object, method: str) -> "Case":
         model = model_of(problem, method)
-        return cls(problem, model, prior if isinstance(prior, Prior) else as_prior(problem, prior), method)
+        return cls(problem, model, as_prior(problem, prior), method)
 
     @property
     def n(self) -> float:
         return self.problem.n
 
+    @cached_property
+    def rough(self) -> "Case":
+        """The same, for searches: its overlaps are quicker and less exact."""
+        return replace(self, model=self.model.roughly())
+
+    @cached_property
+    def rounding(self) -> float:
+        """What the rounding of θ may do to a figure, relatively."""
+        return float((np.spacing(np.abs(self.problem.domain.bounds).max(axis=0)) / self.resolutions).sum())
+
     def spread(self, count: int) -> Array:
         """Points (p, count) distributed like the prior, evenly and the same on every call."""
-        mesh = self.prior.mesh
+        mesh, even = self.prior.mesh, self.problem.domain.sample(max(count, 64))
+        if np.allclose(self.prior(even) * self.problem.domain.measure, 1, atol=0.01):
+            return even[:, :count]
         per_cell = (4 * count / mesh.size) ** (1 / mesh.dimension)
         theta, weights = self.prior.rule(int(np.clip(2 * per_cell, 5, 41)))
         return theta[:, np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum())]
@@ -66,20 +75,16 @@ class Case:
     @cached_property
     def resolutions(self) -> Array:
         """The step (p,) along each axis that n observations just resolve, about 1/√(nF); at most `widths`."""
-        theta, found = self.spread(16), []
-        for step in np.diag(self.widths):
-            for _ in range(4):  # each try is exact if the distance is proportional to the step
-                inside = self.problem.domain.contains(theta + step[:, None] / 64)
-                start = theta[:, inside] if inside.any() else theta
-                stop = start + inside.any() * step[:, None] / 64
-                step = step / np.clip(64 * np.median(distance(self.model, self.n, start, stop)), 1, 1e4)
-            found.append(step.max())
+        shares, contains, found = 2.0 ** np.arange(-44, 1), self.problem.domain.contains, []
+        start = np.tile(self.spread(9), len(shares))
+        for axis, width in zip(np.eye(len(start)), self.widths, strict=True):
+            step = np.outer(axis, width * shares.repeat(9))
+            stop = np.where(contains(start + step), start + step, start - step)
+            stop = np.where(contains(stop), stop, start)
+            apart = np.median(distance(self.model.roughly(), self.n, start, stop).reshape(-1, 9), axis=1)
+            first = (apart > 1).argmax()
+            found.append(width * shares[first] / min(apart[first], 2) if apart[first] > 1 else width)
         return np.array(found)
-
-    def warn_of(self, error: float, figure: float) -> None:
-        if error > NOTABLE_ERROR * (figure + error) and error > 1e-9 * self.variance:
-            message = f"{self.method}: the quadrature did not settle, and may be off by {error:.2g} in {figure:.3g}."
-            warnings.warn(message + " A bound has had that taken off.", ConvergenceWarning, stacklevel=4)
 
     @cached_property
     def variance(self) -> float:
@@ -93,7 +98,7 @@ def distance(model: BoundModel, n: float, first: Array, second: Array) -> Array:
 
 
 def explained(v: Array, w: Array) -> Array:
-    """V W⁻¹ Vᵀ (..., k, k) for V (..., k, J) and W (..., J, J). A test of no variance, or of infinite, adds 0."""
+    """V W⁻¹ Vᵀ (..., k, k) for V (..., k, J) and W (..., J, J). A test of variance 0 or ∞ adds nothing."""
     size = np.einsum("...jj->...j", w)
     usable = (size > 1e-290) & np.isfinite(size) & np.isfinite(v).all(axis=-2)
     scale = usable / np.sqrt(np.where(usable, size, 1))

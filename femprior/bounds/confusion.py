@@ -6,8 +6,8 @@ from femprior.arrays import Array
 from femprior.models import BoundModel
 from femprior.models.base import in_batches
 
-# The minorant below repeats in the log-likelihood ratio with this period, which costs 2·exp(−PERIOD/2), and has
-# this many frequencies, which brings the Ziv-Zakai bound within about 0.5% of its exact value.
+# The minorant below repeats in the log-likelihood ratio with this period, which costs 2·exp(−PERIOD/2), and
+# has this many frequencies, which brings the Ziv-Zakai bound within about 0.5% of its exact value.
 PERIOD, FREQUENCIES = 24.0, 48
 
 
@@ -20,7 +20,9 @@ def confusion(model: BoundModel, n: float, first: Array, second: Array) -> Array
     least = by_fidelity(log_fidelity)
     if model.classical and (near := log_fidelity > -PERIOD / 2).any():
         pairs = np.array([first, second])[..., near]
-        spectral = in_batches(lambda batch: by_spectrum(model, n, batch), pairs, model.size * FREQUENCIES // 4)
+        spectral = in_batches(
+            lambda batch: by_spectrum(model, n, batch), pairs, model.size * FREQUENCIES // 4
+        )
         least[near] = np.fmax(least[near], spectral)
     return least
 

@@ -1,7 +1,7 @@
 """The four inequalities of Weinstein's "Inequalities for the Bayes Risk", and their test functions φ.
 
-With e = β − E[β|y], each is a matrix V W⁻¹ Vᵀ (the paper's Appendix A), for V = E[eφᵀ] and W a covariance or a
-second moment of φ.
+With e = β − E[β|y], each is a matrix V W⁻¹ Vᵀ (the paper's Appendix A), for V = E[eφᵀ] and W a covariance or
+a second moment of φ.
 """
 
 from collections.abc import Callable
@@ -66,7 +66,9 @@ class Ratios:
                 with np.errstate(invalid="ignore"):
                     logs = table(block.rows)[:, block.columns] - block.log_likelihood + factor[block.columns]
                 exponent = np.minimum(power * logs + block.log_root, LARGEST_EXPONENT)
-                return np.exp(np.where((block.log_likelihood > LOG_ZERO / 2) & (logs == logs), exponent, -np.inf))
+                return np.exp(
+                    np.where((block.log_likelihood > LOG_ZERO / 2) & (logs == logs), exponent, -np.inf)
+                )
 
             return values
 
@@ -93,13 +95,16 @@ class OwnTest:
                     given = self.function(data, *theta)
                 phi = stack(given, shape_of(given, len(row)), len(row)).reshape(-1, len(row))
             except (ShapeError, TypeError, ValueError, IndexError) as error:
+                names = ", ".join(joint.case.problem.names)
                 raise InputError(
-                    f"test failed ({error}). It is called as test(data, {', '.join(joint.case.problem.names)}) "
-                    "with arrays whose last axes have one length, and returns one such array or a list of them."
+                    f"test failed ({error}). It is called as test(data, {names}) with arrays whose last axes "
+                    "have one length, and returns one such array or a list of them."
                 ) from error
             if np.iscomplexobj(phi) or not np.isfinite(phi[:, block.root[row, column] > 1e-12]).all():
                 place = joint.case.problem.place(theta[:, np.isfinite(phi).all(axis=0).argmin()])
-                raise InputError(f"test is not real and finite at {place}. Let it be 0 where it is undefined.")
+                raise InputError(
+                    f"test is not real and finite at {place}. Let it be 0 where it is undefined."
+                )
             out = np.zeros((len(block.rows), len(phi), len(block.columns)))
             out[row, :, column] = (np.nan_to_num(phi, posinf=0, neginf=0) * block.root[row, column]).T
             return out
@@ -126,7 +131,8 @@ class Inequality:
         return self.test.cover(theta)
 
     def sums(self, joint: Joint) -> list[Array]:
-        test, totals = self.test.on(joint), []
+        test = self.test.on(joint)
+        totals: list[Array] = []
         for block in joint.blocks():
             terms = (given_data if self.given == "data" else moments)(block, test(block))
             totals = totals or [np.zeros((len(joint.weights), *term.shape[1:])) for term in terms]

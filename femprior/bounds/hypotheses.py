@@ -12,11 +12,12 @@ from femprior.bounds.confusion import by_fidelity, confusion
 from femprior.bounds.monotone import Monotone
 from femprior.bounds.shifts import SCANNED, best_shifts
 from femprior.errors import InputError
-from femprior.models.panels import Integral, Panels, integrate, roughness
+from femprior.models.panels import Integral, Panels, integrate, roughness, second_opinion
 from femprior.problem import Problem
 
-# The tolerances and the nodes per panel, where the error probability is exact and where it is only bounded.
-EXACT, BOUNDED = (2e-8, 21), (1e-4, 11)
+# The tolerances to choose from, and the points that one integral over θ may take. The last one also serves
+# where the error probability is only bounded.
+TOLERANCES, MOST_WORK = (2e-8, 1e-6, 2e-5, 2e-4), 2000
 # The most edges that the prior gives to an integral over θ. A feature that they miss only weakens the bound.
 MOST_EDGES = 24
 # Points per panel at which valleys are filled.
@@ -37,41 +38,69 @@ def ziv_zakai(problem: Problem, prior: Any) -> Bound:
     case = Case.of(problem, prior, "ziv_zakai")
     parts = [_one_target(case, Monotone(case, j)) for j in range(len(problem.target_names))]
     value, error = map(float, np.sum(parts, axis=0))
-    error += case.prior.error * value
-    case.warn_of(error, bound := max(value - error, 0.0))
+    error += (case.prior.error + case.rounding) * value
+    bound = max(value - error, 0.0)
     return Bound(method=case.method, targets=problem.target_names, bound=bound, error=error)
 
 
 def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
     """The bound and its error, with the target itself as the parameter."""
-    marks, middle = target.marks, case.spread(1)
-    marks = marks[np.unique(np.linspace(0, len(marks) - 1, MOST_EDGES).astype(int))]
-    exact = not case.n or case.model.confusion(middle, middle, case.n) is not None or not case.model.classical
-    tol, nodes = EXACT if exact else BOUNDED
-    if case.model.size > 32 and case.model.classical:
-        tol = max(tol, 1e-6)
+    middle = case.spread(1)
+    exact = not case.n or not case.model.classical or case.model.confusion(middle, middle, case.n) is not None
+    integrals = _Integrals(case if exact else case.rough, target)
+    tol = integrals.affordable(TOLERANCES if exact else TOLERANCES[-1:])
+    nodes = 21 if tol == TOLERANCES[0] else 13
+    value, error = integrals.bound(tol, nodes)
+    if exact and error > 1e-5 * value:
+        error = second_opinion(value, integrals.bound(tol, nodes - 1)[0], error)
+    return value, error
 
-    def inner(h: Array, floor: Array) -> Integral:
+
+class _Integrals:
+    """G(h) = ∫ min(π(b), π(b + h)) · 2P_e db, and the integral over h."""
+
+    def __init__(self, case: Case, target: Monotone) -> None:
+        self.case, self.target, self.work = case, target, 0
+        self.marks = target.marks[np.unique(np.linspace(0, len(target.marks) - 1, MOST_EDGES).astype(int))]
+        self.scale, self.edges = _outer_edges(case, target)
+
+    def inner(self, h: Array, tol: float, nodes: int) -> Integral:
         def integrand(owners: Array, b: Array) -> Array:
-            (first, p), (second, q) = target(b.ravel()), target((b + h[owners]).ravel())
+            (first, p), (second, q) = self.target(b.ravel()), self.target((b + h[owners]).ravel())
             values = np.minimum(p, q)
             if (held := values > 0).any():
-                values[held] *= confusion(case.model, case.n, first[:, held], second[:, held])
+                values[held] *= confusion(self.case.model, self.case.n, first[:, held], second[:, held])
+            self.work += b.size
             return values.reshape(1, *b.shape)
 
-        edges = np.hstack([np.tile(marks, (len(h), 1)), marks - h[:, None]]).clip(marks[0], marks[-1] - h[:, None])
-        return integrate(integrand, Panels.between(edges), len(h), 0, floor=floor, nodes=nodes, crowd=32)
+        marks, floor = self.marks, tol * (self.scale / (self.scale + h[None])) ** 2
+        edges = np.hstack([np.tile(marks, (len(h), 1)), marks - h[:, None]]).clip(
+            marks[0], marks[-1] - h[:, None]
+        )
+        return integrate(
+            integrand, Panels.between(edges), len(h), tol / 4, floor=floor / 4, nodes=nodes, crowd=32
+        )
 
-    def outer(owners: Array, h: Array) -> Array:
-        """h·G(h), G(h) and h times G's error."""
-        flat = h.ravel()
-        g, error = (part.reshape(h.shape) for part in inner(flat, tol * (scale / (scale + flat))[None] ** 2)[:2])
-        return np.array([h * g, g, h * error])
+    def affordable(self, tolerances: tuple[float, ...]) -> float:
+        """The first tolerance within reach. Counts give the integrand a kink for every value of their sum."""
+        for tol in tolerances[:-1]:
+            self.work = 0
+            self.inner(min(self.scale, np.ptp(self.marks) / 2) * np.array([0.1, 0.7]), tol, 21)
+            if self.work / 2 <= MOST_WORK:
+                return tol
+        return tolerances[-1]
 
-    scale, edges = _outer_edges(case, target)
-    floor = np.array([[tol * scale**2 / 10], [np.inf], [np.inf]])
-    found = integrate(outer, Panels.between(edges[None]), 1, tol, floor=floor, nodes=nodes, crowd=64)
-    return (found.value[0, 0] + _filling(found)) / 2, (found.error[0, 0] + abs(found.value[2, 0])) / 2
+    def bound(self, tol: float, nodes: int) -> tuple[Any, Any]:
+        def integrand(owners: Array, h: Array) -> Array:
+            """h·G(h), G(h) and h times G's error."""
+            g, error = (part.reshape(h.shape) for part in self.inner(h.ravel(), tol, nodes)[:2])
+            return np.array([h * g, g, h * error])
+
+        floor = np.array([[tol * self.scale**2 / 10], [np.inf], [np.inf]])
+        found = integrate(
+            integrand, Panels.between(self.edges[None]), 1, tol, floor=floor, nodes=nodes, crowd=32
+        )
+        return (found.value[0, 0] + _filling(found)) / 2, (found.error[0, 0] + abs(found.value[2, 0])) / 2
 
 
 def _outer_edges(case: Case, target: Monotone) -> tuple[float, Array]:
@@ -86,20 +115,28 @@ def _outer_edges(case: Case, target: Monotone) -> tuple[float, Array]:
     def gain(shifts: Array, n: float) -> Array:
         start, stop = np.tile(theta, len(shifts)), (theta + shifts).reshape(1, -1)
         share = np.minimum(case.prior(stop) / case.prior(start), 1)
-        apart = distance(case.model, n, start, np.where(share > 0, stop, start))
-        return shifts[:, 0] ** 2 * (share * by_fidelity(-(apart**2) / 8)).reshape(len(shifts), -1).mean(axis=1)
+        apart = distance(case.rough.model, n, start, np.where(share > 0, stop, start))
+        return shifts[:, 0] ** 2 * (share * by_fidelity(-(apart**2) / 8)).reshape(len(shifts), -1).mean(
+            axis=1
+        )
 
     if case.widths[0] > SCANNED[1] / 4 * case.resolutions[0]:
         peaks = best_shifts(gain, case)
         far = np.abs(peaks[gain(peaks, case.n) > case.resolutions[0] ** 2, 0])
-        edges += [stretch * peak + np.array([-9, 0, 9]) * scale for peak in far[far > 9 * case.resolutions[0]]]
+        edges += [
+            stretch * peak + np.array([-9, 0, 9]) * scale for peak in far[far > 9 * case.resolutions[0]]
+        ]
     return scale, np.concatenate(edges).clip(0, span)
 
 
 def _filling(found: Integral) -> float:
-    """∫ h·(VG − G) dh, from G's series on each panel. Heights are lowered by their errors before they fill."""
+    """∫ h·(VG − G) dh, from G's series on each panel. Heights fill only after losing their errors."""
     order = np.argsort(found.panels.low)
-    panels, series, unit = found.panels.select(order), found.series[..., order], np.linspace(0, 1, FILLING + 1)
+    panels, series, unit = (
+        found.panels.select(order),
+        found.series[..., order],
+        np.linspace(0, 1, FILLING + 1),
+    )
     h, basis = panels.at(unit).T, legendre.legvander(2 * unit - 1, series.shape[1] - 1)
     g = (basis @ series[1]).T
     doubt = roughness(series[1]) + np.abs(series[2]).sum(axis=0) / panels.high

@@ -26,13 +26,19 @@ MULTIPLES = (1, 1e-3, 0.4, 2, 0.1, 0.7, 1.4, 3, 0.02, 5, 10)
 
 
 def weiss_weinstein(
-    problem: Problem, prior: Any, *, h: Any = None, s: Any = None, data: Any = None, test_points: int | None = None
+    problem: Problem,
+    prior: Any,
+    *,
+    h: Any = None,
+    s: Any = None,
+    data: Any = None,
+    test_points: int | None = None,
 ) -> Any:
     """E²[βφ]/E[φ²] for φ = (p(y,θ+h)/p(y,θ))^s − (p(y,θ−h)/p(y,θ))^(1−s), at any n.
 
-    Whichever of `h` and `s` is not given is optimised. A list of shifts, or a number of `test_points` to search
-    for (by default one per parameter), gives the multi-test-point bound. With `data` the answer bounds the
-    posterior variance instead, and is `.conditional_bound`.
+    Whichever of `h` and `s` is not given is optimised. A list of shifts, or a number of `test_points` to
+    search for (by default one per parameter), gives the multi-test-point bound. With `data` the answer bounds
+    the posterior variance instead, and is `.conditional_bound`.
     """
     case = Case.of(problem, prior, "weiss_weinstein")
     return _answer(case, None if data is None else "data", "joint", h, s, data, test_points)
@@ -59,9 +65,13 @@ def weinstein(
     if not (given is None or (isinstance(given, str) and given in ("data", "parameter"))):
         raise InputError(f'given is {given!r:.40}. Choose None, "data" or "parameter".')
     if not (callable(test) or (isinstance(test, str) and test in ("likelihood", "joint"))):
-        raise InputError(f'test is {test!r:.40}. Choose "likelihood", "joint" or a function of (data, *theta).')
+        raise InputError(
+            f'test is {test!r:.40}. Choose "likelihood", "joint" or a function of (data, *theta).'
+        )
     if data is not None and given != "data":
-        raise InputError(f'data is given, but given is {given!r}. For a bound at these data, add given="data".')
+        raise InputError(
+            f'data is given, but given is {given!r}. For a bound at these data, add given="data".'
+        )
     if callable(test) and any(option is not None for option in (h, s, test_points)):
         raise InputError("h, s and test_points belong to the built-in tests. Leave them out with your own.")
     return _answer(Case.of(problem, prior, "weinstein"), given, test, h, s, data, test_points)
@@ -76,37 +86,44 @@ def _answer(case: Case, given: str | None, test: Any, h: Any, s: Any, data: Any,
     seen = None if data is None else case.model.observed(data, case.n)
     mesh = resolved(case, joint.MOST_CELLS, seen=seen and joint.log_likelihood(seen))
     details: dict[str, Any] = {"method": case.method, "targets": case.problem.target_names}
+    meshes = [mesh]
     if callable(test):
         form = Inequality(OwnTest(test), given)
     else:
         shifts = _Search(case, mesh, given, test == "joint", seen).best(h, s, count)
         form, details = Inequality(Ratios(case, shifts, test == "joint"), given), details | shifts.shown()
-        mesh = cut_for(mesh, case, shifts.h, graded=True)
+        if test == "joint" or mesh.dimension == 1:
+            meshes.insert(0, cut_for(mesh, case, shifts.h, graded=True))
     if seen is None:
-        figure = joint.averaged(case, mesh, form)
+        figure = joint.averaged(case, form, *meshes)
     else:
-        sums = (form.sums(joint.given_data(case, mesh, seen, level)) for level in joint.levels(mesh))
+        sums = (form.sums(joint.given_data(case, meshes[0], seen, level)) for level in joint.levels(mesh))
         figure = joint.converged(map(form.matrix, sums))  # type: ignore[assignment]
     value = float(np.trace(figure.matrix))
     if figure.standard_error is not None:
         details |= {"matrix": figure.matrix, "error": figure.error, "standard_error": figure.standard_error}
         return Value(value=value, sampled=True, **details)
-    bound = max(value - figure.error, 0.0)
-    case.warn_of(figure.error, bound)
+    bound = max(value * (1 - case.rounding) - figure.error, 0.0)
     details |= {"matrix": figure.matrix * (bound and bound / value), "error": figure.error}
-    return Bound(bound=bound, **details) if seen is None else ConditionalBound(conditional_bound=bound, **details)
+    return (
+        Bound(bound=bound, **details)
+        if seen is None
+        else ConditionalBound(conditional_bound=bound, **details)
+    )
 
 
 class _Search:
     """The search for h and s on the coarsest rule, from multiples of the Weiss-Weinstein shifts."""
 
-    def __init__(self, case: Case, mesh: Mesh, given: str | None, is_joint: bool, seen: Outcomes | None) -> None:
+    def __init__(
+        self, case: Case, mesh: Mesh, given: str | None, is_joint: bool, seen: Outcomes | None
+    ) -> None:
         self.case, self.mesh, self.given, self.is_joint, self.seen = case, mesh, given, is_joint, seen
         self.pairs, self.sampling = 1.0, False
 
     def value(self, h: Array, s: Array) -> float:
         case, form = self.case, Inequality(Ratios(self.case, Shifts(h, s), self.is_joint), self.given)
-        mesh = cut_for(self.mesh, case, h, graded=False) if self.is_joint or len(h.T) == 1 else self.mesh
+        mesh = cut_for(self.mesh, case, h, graded=False) if len(h.T) <= 1 + self.is_joint else self.mesh
         if not h.any(axis=1).all():
             return 0.0
         if self.seen is not None:
@@ -115,8 +132,12 @@ class _Search:
             found = None if self.sampling else joint.by_quadrature(case, mesh, form, 0, TRIAL_PAIRS)
         if found is None:
             self.sampling, nodes = True, rule(case, mesh, 0)
-            found = joint.by_sampling(case, nodes, form, 2 ** int(np.log2(np.clip(TRIAL_PAIRS / 4 / len(nodes[1]), 128, 1024))), 0)
-        self.pairs = form.cost * len(found.weights) * (len(found.outcomes.log_weights) + case.model.size * 16) + 1e5
+            found = joint.by_sampling(
+                case, nodes, form, 2 ** int(np.log2(np.clip(TRIAL_PAIRS / 4 / len(nodes[1]), 128, 1024))), 0
+            )
+        self.pairs = (
+            form.cost * len(found.weights) * (len(found.outcomes.log_weights) + case.model.size * 16) + 1e5
+        )
         return float(np.trace(form.matrix(form.sums(found))))
 
     def values(self, h: Array, s: Array) -> Array:
@@ -124,15 +145,24 @@ class _Search:
 
     def best(self, h: Array | None, s: Array | None, count: int) -> Shifts:
         free = (h is None, s is None)
-        start = WeissWeinstein(self.case).roughly_best(s, count) if h is None else Shifts(h, np.full(count, 0.5) if s is None else s)
+        start = (
+            WeissWeinstein(self.case).roughly_best(s, count)
+            if h is None
+            else Shifts(h, np.full(count, 0.5) if s is None else s)
+        )
         if not any(free):
             return start
         self.value(*start)
+        if self.sampling and self.is_joint:  # too few samples to improve on the overlaps
+            return start
         affordable = int(SEARCH_PAIRS / self.pairs)
         if free[0]:
             sizes = np.abs(start.h / self.case.resolutions).max(axis=1, keepdims=True)
             signs = (1,) if (start.s == 0.5).all() else (1, -1)
-            trials = [start.h, *(sign * multiple * start.h / sizes for multiple in MULTIPLES for sign in signs)]
-            trials = np.array(trials[: max(affordable // 2, 4)])
-            start = Shifts(trials[self.values(trials, start.s).argmax()], start.s)
+            trials = [
+                start.h,
+                *(sign * multiple * start.h / sizes for multiple in MULTIPLES for sign in signs),
+            ]
+            tried = np.array(trials[: max(affordable // 2, 4)])
+            start = Shifts(tried[self.values(tried, start.s).argmax()], start.s)
         return polished(self.values, start, self.case, free, max(affordable // 2, 0 if free[0] else 8))

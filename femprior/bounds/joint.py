@@ -1,11 +1,11 @@
 """Sums over the joint distribution of θ and the data, by quadrature or by quasi-Monte Carlo.
 
-A rule makes that distribution a finite one, for which Cauchy and Schwarz's inequality holds exactly. So whatever
-the test function, no form of it can pass the Bayes risk that the same rule gives.
+A rule makes that distribution a finite one, for which Cauchy and Schwarz's inequality holds exactly. So
+whatever the test function, no form of it can pass the Bayes risk that the same rule gives.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,7 +25,7 @@ TOL = 1e-7
 # The error of the finer level is taken as this many times their difference, for those that converge slowly.
 SAFETY = 2.0
 # Independent scramblings, for the standard error, and the most and the fewest samples in each.
-REPLICATES, MOST_SAMPLES, FEWEST_SAMPLES = 16, 2048, 64
+REPLICATES, MOST_SAMPLES, FEWEST_SAMPLES = 16, 2048, 16
 # A point whose posterior is below exp(−REMOTE) of the largest, 15 standard deviations off, is skipped.
 REMOTE = 112
 BLOCK = 1 << 16  # pairs at a time
@@ -66,18 +66,35 @@ class Joint:
             root = np.exp(log_root)
             total = np.einsum("rc,rc->r", root, root)
             root /= np.sqrt(total)[:, None]
-            marginal = np.full(len(rows), 1 / count) if self.drawn else total * np.exp(top + self.outcomes.log_weights[rows])
+            marginal = (
+                np.full(len(rows), 1 / count)
+                if self.drawn
+                else total * np.exp(top + self.outcomes.log_weights[rows])
+            )
             near = beta[:, columns]
             error = (near - ((root * root) @ near.T)[..., None]) * root[:, None]
             if len(rows):
-                yield Block(rows, columns, marginal, logs[:, columns], log_root - np.log(total)[:, None] / 2, root, error)
+                yield Block(
+                    rows,
+                    columns,
+                    marginal,
+                    logs[:, columns],
+                    log_root - np.log(total)[:, None] / 2,
+                    root,
+                    error,
+                )
 
 
 class Form(Protocol):
     """A matrix (k, k) that follows from sums over the joint distribution."""
 
-    cost: int  # of a pair, against that of the Bayes risk
-    whole: bool  # whether it looks at the data themselves
+    @property
+    def cost(self) -> int:
+        """The work for a pair of an outcome and a point, against that of the Bayes risk."""
+
+    @property
+    def whole(self) -> bool:
+        """Whether it looks at the data themselves."""
 
     def cover(self, theta: Array) -> Array:
         """The points at which it needs the likelihood."""
@@ -100,7 +117,9 @@ def by_quadrature(case: Case, mesh: Mesh, form: Form, level: int, pairs: float =
     """The joint rule of a level, if it has at most so many pairs."""
     theta, weights = rule(case, mesh, level)
     most = int(min(pairs / form.cost / len(weights), MOST_OUTCOMES))
-    outcomes = case.model.outcomes(Plan(form.cover(theta), case.n, level, most, form.whole)) if case.n else NO_DATA
+    outcomes = (
+        case.model.outcomes(Plan(form.cover(theta), case.n, level, most, form.whole)) if case.n else NO_DATA
+    )
     return outcomes and Joint(case, theta, weights, outcomes, drawn=False)
 
 
@@ -128,36 +147,51 @@ def levels(mesh: Mesh) -> range:
     return range(len(DEGREES[mesh.dimension]))
 
 
-def averaged(case: Case, mesh: Mesh, form: Form) -> Figure:
-    """The form over all the data: by quadrature if two levels can be afforded, else by sampling."""
+def averaged(case: Case, form: Form, *meshes: Mesh) -> Figure:
+    """The form over all data: by quadrature on the first mesh that affords two levels, or by sampling."""
 
-    def matrices() -> Iterator[Array]:
+    def matrices(mesh: Mesh, second: Joint) -> Iterator[Array]:
         for level in levels(mesh):
             report(f"Summing over the data, level {level + 1}")
-            joint = second if level == 1 else by_quadrature(case, mesh, form, level, MOST_PAIRS / (1 + (level > 1) * 3))
+            joint = (
+                second
+                if level == 1
+                else by_quadrature(case, mesh, form, level, MOST_PAIRS / (4 if level > 1 else 1))
+            )
             if joint is None:
                 return
             yield form.matrix(form.sums(joint))
 
-    second = by_quadrature(case, mesh, form, 1)
-    return (second and converged(matrices())) or sampled(case, mesh, form)
+    for mesh in meshes:
+        if (second := by_quadrature(case, mesh, form, 1)) and (figure := converged(matrices(mesh, second))):
+            return figure
+    return sampled(case, meshes[-1], form)
 
 
 def sampled(case: Case, mesh: Mesh, form: Form) -> Figure:
-    """The estimate from scrambled Sobol' points, with the jackknife's standard error over the scramblings."""
-    nodes = rule(case, mesh, 1)
+    """The estimate from scrambled Sobol' points, with the jackknife's standard error over the scramblings.
+
+    The error of the rule in θ, seen by summing the same samples on another, is part of the standard error.
+    """
+    level = 2 if mesh.dimension > 1 and mesh.size < 100 else 1 if mesh.size < 2000 else 0
+    nodes = rule(case, mesh, level)
     affordable = MOST_PAIRS / 2 / REPLICATES / form.cost / len(nodes[1]) / (1 + case.model.size / 200)
     count, parts = 2 ** int(np.log2(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))), []
     for seed in range(REPLICATES):
         report("Sampling the data", done=seed, total=REPLICATES)
-        parts.append(form.sums(by_sampling(case, nodes, form, count, seed)))
-    totals = [sum(terms) for terms in zip(*parts, strict=True)]
+        parts.append(form.sums(drawn := by_sampling(case, nodes, form, count, seed)))
+    theta, weights = rule(case, mesh, abs(level - 1))
+    other = form.sums(replace(drawn, theta=theta, weights=weights))
+    error = abs(float(np.trace(form.matrix(other) - form.matrix(parts[-1]))))
+    totals = [np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]
 
     def without(part: list[Array]) -> float:
         return np.trace(form.matrix([(a - b) / (REPLICATES - 1) for a, b in zip(totals, part, strict=True)]))
 
     spread = float(np.std([without(part) for part in parts]) * np.sqrt(REPLICATES - 1))
-    return Figure(form.matrix([total / REPLICATES for total in totals]), 0.0, spread)
+    return Figure(
+        form.matrix([total / REPLICATES for total in totals]), error, float(np.hypot(spread, error))
+    )
 
 
 def given_data(case: Case, mesh: Mesh, outcomes: Outcomes, level: int) -> Joint:

@@ -19,7 +19,9 @@ class Monotone:
     def __init__(self, case: Case, index: int) -> None:
         self.case, self.index, self.sign = case, index, 1.0
         mesh, linear = case.prior.mesh, case.problem.linear_targets
-        cells = np.sort(mesh.vertices[0, mesh.cells[:, weigh(case, mesh, 9)[1].sum(axis=1) > NEGLIGIBLE]], axis=0)
+        cells = np.sort(
+            mesh.vertices[0, mesh.cells[:, weigh(case, mesh, 9)[1].sum(axis=1) > NEGLIGIBLE]], axis=0
+        )
         self.slope = None if linear is None else abs(float(linear[index, 0]))
         if self.slope is not None:
             self.marks = self.slope * np.unique(cells)
@@ -52,8 +54,14 @@ class Monotone:
         upper = np.clip(np.searchsorted(self.table, b), 1, len(self.table) - 1)
         theta, high, density = self.theta[upper - 1], self.theta[upper], np.zeros(len(b))
         held = np.flatnonzero(self.case.problem.domain.contains((theta + high)[None] / 2))
-        root = find_root(lambda x, b: self.forward(x.reshape(1, -1)).reshape(x.shape) - b, (theta[held], high[held]), args=(b[held],))
-        found = root.success & (np.abs(root.f_x) <= 1e-9 * np.ptp(self.table) + 8 * np.abs(np.spacing(b[held])))
+        root = find_root(
+            lambda x, b: self.forward(x.reshape(1, -1)).reshape(x.shape) - b,
+            (theta[held], high[held]),
+            args=(b[held],),
+        )
+        found = root.success & (
+            np.abs(root.f_x) <= 1e-9 * np.ptp(self.table) + 8 * np.abs(np.spacing(b[held]))
+        )
         if (held := held[found]).size:
             theta[held] = root.x[found]
             slope = np.abs(self.case.problem.target_gradients(theta[None, held])[self.index, 0])

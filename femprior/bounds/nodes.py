@@ -14,9 +14,9 @@ from femprior.errors import InputError
 from femprior.fem.breaks import fit_breaks
 from femprior.fem.element import quadrature
 
-# By dimension: the longest edge in standard errors, and the degree of the rule at each level.
-LONGEST = {1: 4.0, 2: 4.0, 3: 4.0}
-DEGREES = {1: (15, 21, 31, 47, 71, 107), 2: (6, 9, 13, 18, 25), 3: (3, 5, 7, 10, 14)}
+# The longest edge in standard errors and, by dimension, the degree of the rule at each level.
+LONGEST = 4.0
+DEGREES = {1: (15, 21, 31, 47, 71, 107), 2: (6, 9, 13, 18, 25), 3: (4, 6, 8, 11, 14)}
 # A cell that holds less of the prior, or of the posterior, is left out.
 NEGLIGIBLE = 1e-15
 # Cells toward a point where the likelihood may vanish like a root shrink by this factor, so many times.
@@ -33,7 +33,7 @@ def lengths(case: Case, edges: Edges, chosen: Array) -> Array:
         flat = np.hstack([start + fraction * (stop - start) for fraction in fractions])
         return mesh.place(flat, np.tile(roots[chosen], len(fractions)))
 
-    steps = distance(case.model, case.n, at([0.01, 0.1, 0.45, 0.8]), at([0.99, 0.1625, 0.5125, 0.8625]))
+    steps = distance(case.rough.model, case.n, at([0.01, 0.1, 0.45, 0.8]), at([0.99, 0.1625, 0.5125, 0.8625]))
     steps = steps.reshape(4, -1)
     return np.maximum(steps[0], 16 * steps[1:].mean(axis=0))
 
@@ -42,19 +42,20 @@ def weigh(case: Case, mesh: Mesh, degree: int) -> tuple[Array, Array]:
     """Nodes (p, cells, q) and their prior probabilities (cells, q)."""
     reference, weights = quadrature(mesh.dimension, degree)
     theta = mesh.at(reference)
-    density = case.prior.inside(theta.reshape(len(theta), -1), np.repeat(mesh.roots, len(weights)), strict=False)
+    density = case.prior.inside(
+        theta.reshape(len(theta), -1), np.repeat(mesh.roots, len(weights)), strict=False
+    )
     return theta, density.reshape(mesh.size, -1) * weights * mesh.geometry(reference)[1]
 
 
 def resolved(
-    case: Case, most: int, longest: float | None = None, seen: Callable[[Array], Array] | None = None
+    case: Case, most: int, longest: float = LONGEST, seen: Callable[[Array], Array] | None = None
 ) -> Mesh:
     """The prior's mesh, refined until no edge spans more than `longest` standard errors.
 
     With the log-likelihood of the data that were `seen`, only where the posterior may lie.
     """
     mesh, p = case.prior.mesh, case.problem.dimension
-    longest = longest or LONGEST[p]
     if p == 1 and case.n:
         mesh = fitted(case, mesh)
     unknown = np.ones(mesh.size, bool)
@@ -62,8 +63,8 @@ def resolved(
         if mesh.size > most:
             raise InputError(
                 f"{case.method} sums over θ, and at n = {case.n:g} the likelihood is too narrow for the "
-                f"{most} cells that it allows. Use weiss_weinstein, ziv_zakai, van_trees, gill_levit or solve, "
-                "which take any n."
+                f"{most} cells that it allows. Use weiss_weinstein, ziv_zakai, van_trees, gill_levit or "
+                "solve, which take any n."
             )
         edges, (theta, weights) = Edges(mesh), weigh(case, mesh, 3)
         unknown &= weights.sum(axis=1) > (0 if seen else NEGLIGIBLE)
@@ -122,7 +123,9 @@ def cut_for(mesh: Mesh, case: Case, h: Array, graded: bool) -> Mesh:
         if np.divide(*case.prior(near)[::-1]) > 1e-7:
             edges = Edges(mesh)
             start, stop = mesh.vertices[axis, edges.ends] - place
-            crossing = np.flatnonzero((start * stop < 0) & (np.minimum(abs(start), abs(stop)) > 1e-9 * abs(stop - start)))
+            crossing = np.flatnonzero(
+                (start * stop < 0) & (np.minimum(abs(start), abs(stop)) > 1e-9 * abs(stop - start))
+            )
             mesh = edges.cut(crossing, (start / np.where(start == stop, 1, start - stop))[crossing])[0]
     return mesh
 
@@ -139,7 +142,7 @@ def with_vertices(mesh: Mesh, places: Array) -> Mesh:
 
 
 def rule(case: Case, mesh: Mesh, level: int, least: float = NEGLIGIBLE) -> tuple[Array, Array]:
-    """Points (p, m) and prior probabilities (m,) that sum to 1, from the cells that hold more than `least`."""
+    """Points (p, m) and prior probabilities (m,) that sum to 1, from the cells with more than `least`."""
     theta, weights = weigh(case, mesh, DEGREES[mesh.dimension][level])
     kept = (weights > 0) & (weights.sum(axis=1, keepdims=True) > least)
     return theta[:, kept], weights[kept] / weights[kept].sum()

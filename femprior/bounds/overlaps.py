@@ -1,6 +1,6 @@
 """The Weiss-Weinstein bound, which needs only overlaps of the likelihood and so works at any n."""
 
-from functools import cached_property
+from functools import cache, partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -12,12 +12,13 @@ from femprior.bounds.case import Case, explained
 from femprior.bounds.iterated import Iterated
 from femprior.bounds.shifts import Shifts, best_shifts, polished
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
+from femprior.models.panels import second_opinion
 from femprior.progress import report
 
-# By dimension: the nodes of a panel and the tolerance of its error estimate, for the reported bound.
-NODES, TOL = {1: 21, 2: 13, 3: 9}, {1: 1e-9, 2: 1e-7, 3: 1e-4}
-# The points that stand for the prior while shifts are compared in several dimensions.
-SKETCH = 256
+# By dimension: the tolerance of a panel's error estimate.
+TOL = {1: 1e-9, 2: 1e-7, 3: 1e-3}
+# The points that stand for the prior while shifts are compared in several dimensions, and then adjusted.
+SKETCH, CLOSER_SKETCH = 256, 2048
 # The last climb may evaluate this many numbers of the model: a few tenths of a second.
 POLISH_WORK = 3e6
 # Rounding in a sum of exponentials, and the relative error of a model's overlaps.
@@ -60,7 +61,9 @@ class Moments:
             if self.n:
                 overlaps = self.n * self.case.model.log_overlaps(points, self.powers)
                 logs += np.where(logs > LOG_ZERO * 1e-9, overlaps, 0)
-            terms = priors[0] * np.exp(np.minimum(logs, LARGEST_EXPONENT - np.log(priors[0] * self.case.widths.prod())))
+            terms = priors[0] * np.exp(
+                np.minimum(logs, LARGEST_EXPONENT - np.log(priors[0] * self.case.widths.prod()))
+            )
             beta = np.array([self.case.problem.target_values(at) for at in points[: self.count + 1]])
             gains = np.where(terms[: self.count, None] > 0, beta[1:] - beta[0], 0) * terms[: self.count, None]
             out[: self.sizes[1], held] = np.vstack([*gains.swapaxes(0, 1), self.to_w @ terms[self.count :]])
@@ -76,7 +79,9 @@ class Moments:
         v, w, masses = self.unpack(rough)
         size = np.sqrt(np.abs(np.einsum("cjj->cj", w)))
         best = np.max(np.abs(v) / np.maximum(size, 1e-8)[:, None], axis=(1, 2), keepdims=True)
-        v = np.maximum(tol * best, 1e-12 * np.sqrt(self.case.variance / max(self.n, 1))) * (size[:, None] + 0 * v)
+        v = np.maximum(tol * best, 1e-12 * np.sqrt(self.case.variance / max(self.n, 1))) * (
+            size[:, None] + 0 * v
+        )
         w = tol * size[:, None] * size[..., None] + ROUNDING
         return np.hstack([v.reshape(len(v), -1), w.reshape(len(w), -1), 0 * masses + max(tol, 1e-2)]).T
 
@@ -89,20 +94,31 @@ def offsets_of(h: Array) -> Array:
 class WeissWeinstein:
     def __init__(self, case: Case) -> None:
         self.case, self.integrate, self.p = case, Iterated(case.prior), case.problem.dimension
+        self.spread = cache(case.spread)
 
-    def integrals(self, moments: Moments, h: Array, tol: float, nodes: int, most: int | None) -> tuple[Array, Array]:
+    def integrals(self, moments: Moments, h: Array, tol: float, most: int) -> tuple[Array, Array]:
+        """The integrals and their errors; the final ones, unless `most` limits the edges from the prior."""
         offsets = offsets_of(h)
 
         def run(floor: Array, nodes: int) -> tuple[Array, Array]:
-            return self.integrate(lambda theta, which: moments(theta, offsets[which]), offsets, floor, nodes, most)
+            return self.integrate(
+                lambda theta, which: moments(theta, offsets[which]), offsets, floor, nodes, most
+            )
 
-        rough = run(np.full((moments.sizes[-1], len(h)), np.inf), min(nodes, 7))[0]
-        return run(moments.floors(rough, tol), nodes)
+        nodes = self.integrate.nodes(offsets)
+        rough = run(np.full((moments.sizes[-1], len(h)), np.inf), min(nodes - 2, 7))
+        if tol == np.inf:
+            return rough
+        floors = moments.floors(rough[0], tol)
+        values, errors = run(floors, nodes)
+        if self.p > 1 and not most:
+            errors = second_opinion(values, run(floors, nodes - 1)[0], errors)
+        return values, errors
 
     def matrices(self, h: Array, s: Array, quick: bool = False) -> tuple[Array, Array]:
         """V W⁻¹ Vᵀ (C, k, k) for shifts (C, J, p), less what the errors could add, and its plain trace."""
         moments, case = Moments(self.case, s, self.case.n), self.case
-        values, errors = self.integrals(moments, h, TOL[self.p] * (10 if quick else 1), NODES[self.p], 12 * quick)
+        values, errors = self.integrals(moments, h, TOL[self.p] * (10 if quick else 1), 12 * quick)
         (v, w, masses), (v_error, w_error, mass_error) = moments.unpack(values), moments.unpack(errors)
         plain = np.einsum("ckk->c", explained(v, w))
         unseen = np.maximum(np.abs(masses - 1) - mass_error - 2 * case.prior.error - 1e-13, 0).max(axis=1)
@@ -116,27 +132,23 @@ class WeissWeinstein:
         share = 1 - largest_loss / np.maximum(np.einsum("ckk->c", matrix), 1e-300)
         return matrix * (np.maximum(share, 0) / (1 + case.prior.error))[:, None, None], plain
 
-    @cached_property
-    def sketch_points(self) -> Array:
-        return self.case.spread(SKETCH)
-
-    def sketch(self, h: Array, s: Array, n: float) -> Array:
+    def sketch(self, h: Array, s: Array, n: float, count: int = SKETCH) -> Array:
         """The bound (C,) roughly, to compare shifts (C, J, p).
 
         In several dimensions the points are drawn from the mixture of the shifted priors, which keeps every
         term bounded. They cannot see a strip that holds less than one of them, so W is raised by that.
         """
-        moments = Moments(self.case, s, n)
+        moments = Moments(self.case.rough, s, n)
         if self.p == 1:
-            v, w, _ = moments.unpack(self.integrals(moments, h, 1e-2, 9, 8)[0])
+            v, w, _ = moments.unpack(self.integrals(moments, h, np.inf, 8)[0])
             return np.einsum("ckk->c", explained(v, w + 1e-8 * np.eye(len(s))))
         found = []
-        for offsets in np.array_split(offsets_of(h), len(h) // 32 + 1):
-            theta = self.sketch_points.T - offsets[:, np.arange(SKETCH) % offsets.shape[1]]
-            values = moments(theta.reshape(-1, self.p).T, np.repeat(offsets, SKETCH, axis=0))
+        for offsets in np.array_split(offsets_of(h), len(h) * count // 8192 + 1):
+            theta = self.spread(count).T - offsets[:, np.arange(count) % offsets.shape[1]]
+            values = moments(theta.reshape(-1, self.p).T, np.repeat(offsets, count, axis=0))
             values /= np.maximum(values[moments.sizes[1] :].mean(axis=0), 1e-300)
-            v, w, _ = moments.unpack(values.reshape(len(values), -1, SKETCH).mean(axis=2))
-            found.append(np.einsum("ckk->c", explained(v, w + 2 / SKETCH * np.eye(len(s)))))
+            v, w, _ = moments.unpack(values.reshape(len(values), -1, count).mean(axis=2))
+            found.append(np.einsum("ckk->c", explained(v, w + 2 / count * np.eye(len(s)))))
         return np.concatenate(found)
 
     def roughly_best(self, s: Array | None, count: int) -> Shifts:
@@ -155,7 +167,9 @@ class WeissWeinstein:
     def best(self, h: Array | None, s: Array | None, count: int) -> Shifts:
         """The shifts and exponents, with whichever is None optimised."""
         free = (h is None, s is None)
-        start = self.roughly_best(s, count) if h is None else Shifts(h, np.full(count, 0.5) if s is None else s)
+        start = (
+            self.roughly_best(s, count) if h is None else Shifts(h, np.full(count, 0.5) if s is None else s)
+        )
         if not any(free):
             return start
 
@@ -163,10 +177,16 @@ class WeissWeinstein:
             return np.einsum("ckk->c", self.matrices(h, s, quick=True)[0])
 
         if self.p > 1 and free[0]:
-            start = polished(lambda h, s: self.sketch(h, s, self.case.n), start, self.case, free, 300)
+            closer = partial(self.sketch, n=self.case.n, count=CLOSER_SKETCH)
+            start = polished(closer, start, self.case, (True, False), 2400 // (self.case.model.size + 8))
+            sizes = np.abs(start.h / self.case.resolutions)  # what is nearly along an axis is best exactly so
+            start = start._replace(h=start.h * (sizes > 0.08 * sizes.max(axis=1, keepdims=True)))
         before, value = self.integrate.work, bound(start.h[None], start.s)[0]
-        affordable = int(POLISH_WORK / ((self.integrate.work - before) * (self.case.model.size + 8) * count / 8))
-        for _ in range(min(6, affordable + 1) * free[0]):  # the best shifts are often as small as they can be
+        affordable = int(
+            POLISH_WORK / ((self.integrate.work - before) * (self.case.model.size + 8) * count / 8)
+        )
+        small = np.abs(start.h / self.case.resolutions).max() < 1
+        for _ in range(min(6, affordable + 2) * (free[0] and small)):  # the best are often as small as can be
             if (smaller := bound(start.h[None] / 5, start.s)[0]) <= value:
                 break
             start, value = Shifts(start.h / 5, start.s), smaller
@@ -176,12 +196,12 @@ class WeissWeinstein:
         shifts = self.best(h, s, count)
         (matrix,), (plain,) = self.matrices(shifts.h[None], shifts.s)
         bound = float(np.trace(matrix))
-        self.case.warn_of(error := max(float(plain) - bound, 0), bound)
+        error = max(float(plain) - bound, 0.0)
         details: dict[str, Any] = {"method": self.case.method, "targets": self.case.problem.target_names}
         return Bound(bound=bound, matrix=matrix, error=error, **details, **shifts.shown())
 
 
 def worst_loss(v: Array, w: Array, v_error: Array) -> Array:
-    """The most that errors in V can take from tr V W⁻¹ Vᵀ: 2 Σ |V W⁻¹| · errors, since the trace is convex."""
+    """The most that errors in V can take from tr V W⁻¹ Vᵀ: 2 Σ |V W⁻¹| · errors, as the trace is convex."""
     inverse = explained(np.broadcast_to(np.eye(w.shape[-1]), w.shape), w)
     return 2 * (np.abs(v @ inverse) * v_error).sum(axis=(1, 2))

@@ -1,5 +1,6 @@
 """The Bayes risk itself, and the average Cramér-Rao bound. Neither is offered as a bound."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,16 @@ from femprior.arrays import Array
 from femprior.bounds import joint
 from femprior.bounds.answers import Value
 from femprior.bounds.case import Case
+from femprior.bounds.checks import require_problem
 from femprior.bounds.iterated import Iterated
 from femprior.bounds.nodes import resolved, rule
 from femprior.bounds.personick import personick_risk, require_one_target
-from femprior.bounds.prior import Prior, as_prior
+from femprior.bounds.prior import as_prior
+from femprior.errors import ConvergenceWarning
 from femprior.problem import Problem
 
+# A relative error of the Bayes risk above this is worth a warning.
+NOTABLE_ERROR = 0.02
 # An integral whose error estimate stays above this share of it, however finely it is split, diverges.
 DIVERGENT = {1: 1e-3, 2: 0.05, 3: 0.3}
 
@@ -41,13 +46,17 @@ def bayes_risk(problem: Problem, prior: Any) -> Value:
     """
     case = Case.of(problem, prior, "bayes_risk")
     if case.model.classical:
-        figure: Any = joint.averaged(case, resolved(case, joint.MOST_CELLS), PosteriorCovariance())
+        figure: Any = joint.averaged(case, PosteriorCovariance(), resolved(case, joint.MOST_CELLS))
     else:
         require_one_target(case)
         mesh = resolved(case, joint.MOST_CELLS)
-        figure = joint.converged(personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh))))
+        figure = joint.converged(
+            personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh)))
+        )
     value = float(np.trace(figure.matrix))
-    case.warn_of(figure.error, value)
+    if figure.error > NOTABLE_ERROR * value:
+        message = f"bayes_risk did not settle: its value {value:.3g} may be off by {figure.error:.2g}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return Value(
         method=case.method,
         targets=problem.target_names,
@@ -64,7 +73,8 @@ def expected_cramer_rao(problem: Problem, prior: Any) -> Value:
 
     The Bayes risk tends to it as n grows, but at finite n it is no bound: it may lie far above.
     """
-    density, p = prior if isinstance(prior, Prior) else as_prior(problem, prior), problem.dimension
+    require_problem(problem)
+    density, p = as_prior(problem, prior), problem.dimension
 
     def integrand(theta: Array, which: Array) -> Array:
         values = density(theta)
@@ -75,7 +85,7 @@ def expected_cramer_rao(problem: Problem, prior: Any) -> Value:
     integrate, still = Iterated(density), np.zeros((1, 1, p))
     with np.errstate(invalid="ignore"):
         rough = np.abs(integrate(integrand, still, np.full((1, 1), np.inf), 6)[0])
-        found = integrate(integrand, still, rough * 1e-10 * 1e3 ** (p - 1), 24 - 5 * p + p % 2)
+        found = integrate(integrand, still, rough * 1e-10 * 1e3 ** (p - 1), integrate.nodes(still) // 2 * 2)
     value, error = (float(part[0, 0]) for part in found)
     if not error <= DIVERGENT[p] * value:
         value, error = np.inf, 0.0

@@ -33,8 +33,10 @@ def given_shifts(h: Any, s: Any, p: int, test_points: Any) -> tuple[Array | None
     """The user's h (J, p) and s (J,), either of which may be left to be optimised, and J."""
     if h is not None:
         h = real_array(h, "h", "0.5" if p == 1 else str([0.5] * p))
-        if not h.size or h.ndim > 2 or h.shape[-1:] != (p,) and (p > 1 or h.ndim > 1):
-            raise InputError(f"h has shape {h.shape}. Give a shift of {p} number(s), or a list of such shifts.")
+        if not h.size or h.ndim > 2 or (h.shape[-1:] != (p,) and (p > 1 or h.ndim > 1)):
+            raise InputError(
+                f"h has shape {h.shape}. Give a shift of {p} number(s), or a list of such shifts."
+            )
         h = h.reshape(-1, p)
         if not h.any(axis=1).all():
             raise InputError("h is 0, which makes the test function 0. Give a small shift, or leave h out.")
@@ -42,7 +44,7 @@ def given_shifts(h: Any, s: Any, p: int, test_points: Any) -> tuple[Array | None
         raise InputError(f"s is {s.squeeze()}, but must lie strictly between 0 and 1.")
     counts = {len(given) for given in (h, s if s is not None and len(s) != 1 else None) if given is not None}
     if test_points is not None:
-        counts.add(test_points if isinstance(test_points, int | np.integer) else 0)
+        counts.add(int(test_points) if isinstance(test_points, int | np.integer) else 0)
     if len(counts) > 1:
         raise InputError("h, s and test_points disagree on the number of test points. Give one s per shift.")
     count = counts.pop() if counts else p
@@ -51,7 +53,9 @@ def given_shifts(h: Any, s: Any, p: int, test_points: Any) -> tuple[Array | None
     return h, None if s is None else np.broadcast_to(s, count), count
 
 
-def climb(f: Callable[[Array], Array], starts: Array, steps: Array, rounds: int, tol: float) -> tuple[Array, Array]:
+def climb(
+    f: Callable[[Array], Array], starts: Array, steps: Array, rounds: int, tol: float
+) -> tuple[Array, Array]:
     """Compass search from all starts (K, D) at once, for the largest f((C, D)) -> (C,). A step of 0 holds.
 
     It needs no derivative, so it copes with the kinks where a shifted support meets an edge.
@@ -81,7 +85,9 @@ def best_shifts(f: Callable[[Array, float], Array], case: Case, signed: bool = F
     p, widths = case.problem.dimension, case.widths
     reach = np.minimum(2 * widths, np.ptp(case.problem.domain.bounds, axis=0))
     sharpness = max((reach / case.resolutions).max() / SCANNED[p], 1)
-    grid = reach * (2 * quasi_random(p, int(np.clip((reach / case.resolutions).prod() * 2, 24 * p, 400))).T - 1)
+    grid = reach * (
+        2 * quasi_random(p, int(np.clip((reach / case.resolutions).prod() * 2, 24 * p, 400))).T - 1
+    )
     spacing = reach / len(grid) ** (1 / p)
     rays = np.vstack([np.eye(p), grid[: 4 * (p - 1)] / reach, -np.eye(p)[: p * signed]])
     if not signed:  # h and −h are the same test
@@ -92,7 +98,9 @@ def best_shifts(f: Callable[[Array, float], Array], case: Case, signed: bool = F
         near = (2.0 ** np.arange(-5, 4)[:, None, None] * rays * sizes).reshape(-1, p)
         candidates = np.vstack([kept, near])
         kept = distinct_best(candidates, f(candidates, n), sizes)
-        steps = np.minimum(np.abs(kept / sizes).max(axis=1, keepdims=True) / 2 * sizes, np.minimum(spacing, sizes))
+        steps = np.minimum(
+            np.abs(kept / sizes).max(axis=1, keepdims=True) / 2 * sizes, np.minimum(spacing, sizes)
+        )
         kept, values = climb(lambda shifts, n=n: f(shifts, n), kept, steps, 8, 1e-2)  # type: ignore[misc]
         if sharpness == 1:
             return kept[np.argsort(-values)]
@@ -102,7 +110,8 @@ def best_shifts(f: Callable[[Array, float], Array], case: Case, signed: bool = F
 
 def distinct_best(candidates: Array, values: Array, sizes: Array) -> Array:
     """The best candidates that lie more than a resolution apart."""
-    chosen, left = [], np.argsort(-values, kind="stable")
+    chosen: list[int] = []
+    left = np.argsort(-values, kind="stable")
     while left.size and len(chosen) < BEAM:
         chosen.append(left[0])
         left = left[np.abs((candidates[left] - candidates[left[0]]) / sizes).max(axis=1) > 1]
@@ -112,7 +121,7 @@ def distinct_best(candidates: Array, values: Array, sizes: Array) -> Array:
 def polished(
     f: Callable[[Array, Array], Array], start: Shifts, case: Case, free: tuple[bool, bool], evaluations: int
 ) -> Shifts:
-    """The shifts and the common s, as far as each is `free`, that climb f(h (C, J, p), s (J,)) from `start`."""
+    """Climb f(h (C, J, p), s (J,)) from `start`, in the shifts and in a common s, where each is `free`."""
     count, p = start.h.shape
 
     def unpacked(z: Array) -> Array:
@@ -125,7 +134,7 @@ def polished(
 
     sizes = np.minimum(np.abs(start.h / case.resolutions).max(axis=1, keepdims=True), 1) * case.resolutions
     steps = np.append(0.3 * sizes * free[0], 0.13 * free[1])
-    rounds = min(evaluations // max(2 * np.count_nonzero(steps), 1), 80)
+    rounds = min(evaluations // max(2 * int(np.count_nonzero(steps)), 1), 80)
     if not rounds:
         return start
     (z,), _ = climb(unpacked, np.append(start.h, 0)[None], steps, rounds, 1e-8)

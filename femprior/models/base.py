@@ -1,7 +1,7 @@
 """What every model offers once it is bound to a domain.
 
-Fisher bounds use `fisher` and `require_regular`. Bounds built on the likelihood use overlaps, which work at any
-n, and sets of outcomes, which stand for the sum over the data of all n observations.
+Fisher bounds use `fisher` and `require_regular`. Bounds built on the likelihood use overlaps, which work at
+any n, and sets of outcomes, which stand for the sum over the data of all n observations.
 """
 
 from abc import ABC, abstractmethod
@@ -71,7 +71,7 @@ class Fault(NamedTuple):
 class BoundModel(ABC):
     """The distribution of one observation, as a function of θ (p, m) in Θ."""
 
-    size = 1  # how many numbers describe it at one point
+    size = 1  # how many numbers describe it at one point: a measure of its cost
     classical = True  # whether it has a likelihood
     divisible = False  # whether it has a meaning at every real n
     overlap_rounding = 0.0  # the absolute error of `log_overlaps`, beyond a relative one of about 1e-9
@@ -103,7 +103,7 @@ class BoundModel(ABC):
         return values
 
     def validate(self) -> None:
-        """Check the model inside Θ, and where Θ touches the box around it, since ends are where models fail."""
+        """Check the model inside Θ, and where Θ touches the box around it: models fail at the ends."""
         self.finite(self.setting.samples)
         p, few = self.domain.dimension, self.setting.samples[:, :4]
         moved = np.where(
@@ -160,6 +160,10 @@ class BoundModel(ABC):
         """log ∫ √(p q) dy, which is about −hᵀFh/8 for points a step h apart."""
         return self.log_overlaps(np.array([first, second]), np.array([[0.5, 0.5]]))[0]
 
+    def roughly(self) -> "BoundModel":
+        """The same model with quicker overlaps, good to about 1e-4."""
+        return self
+
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """2·P_e = ∫ min(p, q) dy between two points after n observations, if it is known exactly."""
         return None
@@ -186,12 +190,12 @@ class BoundModel(ABC):
 
 def all_finite(values: Array) -> Array:
     """Whether the values (..., m) at each point are finite."""
-    return np.isfinite(values).all(axis=tuple(range(values.ndim - 1)))
+    return np.asarray(np.isfinite(values).all(axis=tuple(range(values.ndim - 1))))
 
 
 def in_batches(f: Callable[[Array], Array], points: Array, size: int) -> Array:
     """f on points (..., m), a few at a time if each takes `size` numbers."""
-    step = max(BATCH // size, 16)
+    step = max(BATCH // max(size, 1), 16)
     starts = range(0, max(points.shape[-1], 1), step)
     return np.concatenate([f(points[..., start : start + step]) for start in starts], axis=-1)
 

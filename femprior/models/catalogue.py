@@ -14,8 +14,9 @@ from femprior.fields.formula import Formula, listed
 from femprior.fields.functions import Vectorised
 from femprior.models.base import BoundModel, Setting
 from femprior.models.counts import Bernoulli, Categorical, Poisson
-from femprior.models.general import Density
+from femprior.models.data_axis import DataAxis
 from femprior.models.gaussian import FixedNoise
+from femprior.models.general import Density
 from femprior.models.states import DensityMatrix, Ket, Measured
 from femprior.models.sums import Sum
 from femprior.models.varying_noise import VaryingNoise
@@ -73,11 +74,11 @@ def categorical(probabilities: Any) -> Model:
 
 
 def density(pdf: Any, support: Any) -> Model:
-    """One real number with density `pdf(data, *theta)` on `support=(low, high)`, whose ends may be infinite."""
+    """One real number with density `pdf(data, *theta)` on `support=(low, high)`; an end may be infinite."""
     ends = listed(_as_list(support), what="support") if isinstance(support, str) else support
-    if not np.iterable(ends) or len(ends := list(ends)) != 2:
+    if not np.iterable(ends) or len(list(ends)) != 2:
         raise InputError(f"support is {support!r:.60}. Give its two ends, like (0, np.inf).")
-    return Model((("density", partial(_density, pdf, ends)),))
+    return Model((("density", partial(_density, pdf, list(ends))),))
 
 
 def quantum(state: Any, measurement: Any = None) -> Model:
@@ -118,7 +119,7 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
     names = ("data", *setting.names)
     if callable(spec):
         pdf: Callable[[Array], Any] = Vectorised(spec, "pdf", names)
-        data = np.linspace(*np.clip([-2, 3], low, high), 2 + setting.samples.shape[1])[1:-1]
+        data = DataAxis(low, high, scale=1).data(np.linspace(-2, 2, setting.samples.shape[1]))[0]
         shape = Vectorised(spec, "pdf", names).checked_shape(np.vstack([data, setting.samples]))
     else:
         formula = Formula(str(spec), names, what="pdf")
@@ -126,7 +127,7 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
     if shape:
         raise InputError(f"pdf has shape {shape}. Give one number for each value of the data.")
     moving = any(end.constant is None for end in limits)
-    return Density(setting, partial(_cut, pdf, *limits) if moving else pdf, low, high)
+    return Density(setting, partial(_cut, pdf, limits[0], limits[1]) if moving else pdf, low, high)
 
 
 def _as_list(text: str) -> str:

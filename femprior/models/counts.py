@@ -13,10 +13,12 @@ from femprior.fields.derivative import gradient
 from femprior.models import tallies
 from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, gram
 from femprior.models.faint import NOISE, limits
-from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, product, summary
+from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
 
 # Up to this many counts are drawn by inverting their distribution, which is slow; more gain nothing by it.
 INVERTED = 4
+# A smaller weight counts as 0, so that ratios stay finite.
+TINY = 1e-280
 
 
 def deficits(p: Array, powers: Array) -> Array:
@@ -26,13 +28,12 @@ def deficits(p: Array, powers: Array) -> Array:
     """
     shape, p = p.shape[1:], np.maximum(p, 0).reshape(len(p), -1)
     with np.errstate(all="ignore"):
-        change = (p[1:] - p[0]) / p[0]
-        logs = np.maximum(np.log(p[1:]) - np.log(p[0]), -1e6)
-        close = np.abs(change) < 0.5
-        logs[close] = np.log1p(change[close])
-        exponent = powers[:, 1:] @ logs
-        gain = np.where(exponent.real < 1, p[0] * np.expm1(exponent), np.exp(np.log(p[0]) + exponent) - p[0])
-    return (powers[:, 1:] @ (p[1:] - p[0]) - np.where(p[0] > 0, gain, 0)).reshape(len(powers), *shape)
+        lost, possible = powers[:, 1:] @ (p[1:] - p[0]), np.flatnonzero(p[0] > TINY)
+        first, others = p[0, possible], p[1:, possible]
+        ratios = others / first
+        logs = np.where(ratios > 0.5, np.log1p((others - first) / first), np.maximum(np.log(ratios), -1e6))
+        lost[:, possible] -= first * np.expm1(powers[:, 1:] @ logs)
+    return lost.reshape(len(powers), *shape)
 
 
 def log_of_rest(deficit: Array) -> Array:
@@ -109,7 +110,7 @@ class Poisson(Counts):
             return found._replace(log_weights=log_weights) if len(counts) <= plan.most else None
 
         makers = [partial(channel, *pair) for pair in enumerate(n * self.expected(cover))]
-        return product(makers, plan, lambda parts: parts[0] if self.size == 1 else np.array(parts))
+        return product(makers, plan, lambda parts: plain(np.array(parts)))
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
         from scipy import stats
@@ -219,7 +220,7 @@ class Bernoulli(Categorical):
 
     def summarise(self, counts: Array, n: float) -> Array:
         """The number of successes."""
-        return summary(counts[:, 1])(slice(None))
+        return plain(counts[:, 1])
 
     def observed(self, data: Any, n: float) -> Outcomes:
         given = as_data(data, n, self.trials, "the number of successes")

@@ -65,7 +65,7 @@ class DataAxis:
         return Panels.between(np.clip(middle[:, None] + width[:, None] * EDGES, *self.limits))
 
     def searches(self, theta: Array) -> Iterator[Panels]:
-        """Ever finer panels over the whole axis, and closing in on the parameters, which often mark the mass."""
+        """Ever finer panels over the whole axis, closing in on the parameters, which often mark the mass."""
         whole = np.arange(self.limits[0], self.limits[1] + 1)
         whole = whole[(np.abs(whole) <= FAR) | (whole % 20 == 0)]
         factors = 1 + np.outer([-1, 1], 8.0 ** -np.arange(14)).ravel()

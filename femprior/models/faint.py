@@ -45,7 +45,7 @@ def limits(
         agrees = (size * (w + NOISE) >= steepness) & (size * (w - NOISE) <= steepness)
         replaced[entry[agrees], point[agrees]] = True
         limit = limit[..., agrees] / (extent * extent.T)[..., None]
-        np.add.at(sums, (slice(None), slice(None), point[agrees]), limit)
+        np.add.at(sums.T, point[agrees], limit.T)
     return replaced, sums
 
 

@@ -18,8 +18,8 @@ from femprior.models.outcomes import (
     Plan,
     as_data,
     exponential_family,
+    plain,
     step,
-    summary,
 )
 
 # Directions in which the mean moves by less than this many standard deviations tell nothing.
@@ -148,7 +148,7 @@ class FixedNoise(Normal):
         def data(rows: Array) -> Array:
             y = centre + basis.T @ z[:, rows] / np.sqrt(n)
             y = np.linalg.solve(self.whitener[0], y) if self.full else y / self.whitener[:, 0]
-            return summary(self.as_given(y))(slice(None))
+            return plain(self.as_given(y))
 
         log_weights = -((z**2).sum(axis=0) + len(z) * np.log(2 * np.pi)) / 2
         return Outcomes(log_weights, exponential_family(z.T, natural), data)

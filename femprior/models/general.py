@@ -1,6 +1,7 @@
 """A model given by its probability density for one real number."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from femprior.models.data_axis import DataAxis, quartiles
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, log_or_zero, no_summary, summary
 from femprior.models.panels import Integral, Panels, covering, integrate
 
-# The tolerance of the quadrature's error estimate, which is pessimistic by a factor 10 at a kink and 1e6 if smooth.
-TOL = 1e-8
+# The tolerance of the quadrature's error estimate, which is pessimistic by a factor 10 at a kink and 1e6
+# where smooth; and the tolerance in searches.
+TOL, ROUGH_TOL = 1e-8, 1e-3
 # A panel with less mass than this is left out. A rare component above it can carry all the information.
 NO_MASS = 1e-22
 # Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if it has a moving
@@ -27,7 +29,8 @@ REGULAR_RATIO = 236
 class Density(BoundModel):
     """`pdf` takes points (1 + p, m) whose first row is the data. `read` gives its mass."""
 
-    size = 64
+    size = 256
+    overlap_tol = TOL / 10
 
     def __init__(self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float) -> None:
         super().__init__(setting)
@@ -42,7 +45,7 @@ class Density(BoundModel):
         self.landmarks = found
 
     def at(self, y: Array, theta: Array) -> Array:
-        """p(y|θ) for data (q, m) and points (p, m). Overflow in a far tail counts as 0: the mass is checked."""
+        """p(y|θ) for data (q, m) and points (p, m). Overflow in a far tail is 0: the mass is checked."""
         points = np.empty((1 + len(theta), *y.shape))
         points[0], points[1:] = y, theta[:, None]
         with np.errstate(all="ignore"):
@@ -74,8 +77,8 @@ class Density(BoundModel):
         message = "pdf is negative for some data at {place} (with mass {value}). Check it, and its support."
         self.refuse(Fault(negative > ROUNDING, -negative, message), theta)
         message = (
-            "pdf has mass {value} at {place}, not 1. Check its constant factor, and give a support that holds "
-            "all of its mass; a tight one, if the density is a narrow peak far from 0."
+            "pdf has mass {value} at {place}, not 1. Check its constant factor, and give a support that "
+            "holds all of its mass; a tight one, if the density is a narrow peak far from 0."
         )
         self.refuse(Fault(~is_whole(mass), total, message), theta)
 
@@ -164,39 +167,65 @@ class Density(BoundModel):
         self.refuse(Fault(edge, far, message + NOT_REGULAR), theta)
         super().require_regular()
 
+    def over_mass(self, f: Callable, theta: Array, tol: float, floor: Array | float) -> tuple[Array, Array]:
+        """Integrals and their errors wherever p(y|θ) has mass. That density is f's first component."""
+        nodes = 21 if tol < ROUGH_TOL else 13
+        found = integrate(f, self.guess(theta), theta.shape[1], tol, floor=floor, nodes=nodes, crowd=64)
+        if (np.abs(found.value[0] - 1) > max(ROUNDING, 3 * tol)).any():
+            found = integrate(
+                f, self.mass(theta).panels, theta.shape[1], tol, floor=floor, nodes=nodes, crowd=64
+            )
+        return found.value, found.error
+
+    def roughly(self) -> BoundModel:
+        rough = copy(self)
+        rough.overlap_tol = ROUGH_TOL
+        return rough
+
     def lost(self, thetas: Array, powers: Array, tol: float) -> Array:
-        """1 − the overlaps (rows, m), on the panels of θ_0. What lies beyond them overlaps with nothing."""
+        """1 − the overlaps (rows, m), on the panels of θ_0. What lies beyond them overlaps with nothing.
+
+        A row may vanish but for rounding, so all are integrated on top of a distance that sets their scale.
+        """
         count, rows, complex_powers = len(thetas), len(powers), np.iscomplexobj(powers)
 
         def terms(owners: Array, u: Array) -> Array:
-            p = np.array([self.along(u, theta[:, owners]) for theta in thetas])
-            lost = deficits(p, powers)
-            return np.concatenate([p, lost.real, lost.imag] if complex_powers else [p, lost])
+            y, stretch = self.axis.data(u)
+            p = np.array([self.at(y, theta[:, owners]) for theta in thetas]) * stretch
+            lost, apart = (
+                deficits(p, powers),
+                ((p[1:] - p[0]) ** 2 / (np.abs(p[1:] + p[0]) + 1e-300)).sum(0) / 8,
+            )
+            return np.concatenate(
+                [p, [apart], lost.real + apart, lost.imag + apart if complex_powers else p[:0]]
+            )
 
-        panels = self.mass(thetas[0]).panels
-        value, error, *_ = integrate(terms, panels, thetas.shape[-1], tol, floor=1e-24, crowd=64)
-        lost = value[count : count + rows] + (1j * value[count + rows :] if complex_powers else 0)
-        unseen = np.where(value[:count] < 1 - 10 * ROUNDING, 1 - value[:count], 0)
+        value, error = self.over_mass(terms, thetas[0], tol, 1e-24)
+        unseen = np.where(value[:count] < 1 - 10 * max(ROUNDING, tol), 1 - value[:count], 0)
         singular = powers[:, :1].real < 0  # these may diverge, so their error is counted upward
         with np.errstate(invalid="ignore"):
-            lost = lost + powers @ unseen - np.where(singular, error[count : count + rows], 0)
+            lost = value[count + 1 :] - value[count]
+            lost = lost[:rows] + 1j * lost[rows:] if complex_powers else lost
+            lost = lost + powers @ unseen - np.where(singular, error[count + 1 :][:rows], 0)
         return np.where(np.isnan(lost), -np.inf, lost)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
-        size, tol = self.size * (len(thetas) + len(powers)), 1e-6 if np.iscomplexobj(powers) else TOL / 10
-        return log_of_rest(in_batches(lambda batch: self.lost(batch, powers, tol), thetas, size // 4))
+        size, tol = self.size * (len(thetas) + len(powers)), self.overlap_tol
+        return log_of_rest(in_batches(lambda batch: self.lost(batch, powers, tol), thetas, size // 16))
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         def least(pairs: Array) -> Array:
             def terms(owners: Array, u: Array) -> Array:
-                return np.minimum(*(self.along(u, theta[:, owners]) for theta in pairs))[None]
+                p, q = (self.along(u, theta[:, owners]) for theta in pairs)
+                return np.array([p, np.minimum(p, q)])
 
-            return integrate(terms, self.mass(pairs[0]).panels, pairs.shape[-1], TOL, floor=TOL).value[0]
+            value, error = self.over_mass(terms, pairs[0], TOL / 10, TOL / 10)
+            return value[1] - error[1]
 
         return in_batches(least, np.array([first, second]), self.size) if n == 1 else None
 
     def discretised(self, plan: Plan) -> tuple[Array, Callable[[Array], Array]]:
-        """Quadrature nodes y (K,) that serve the whole plan, and the probabilities θ -> (K, m) they stand for."""
+        """Quadrature nodes y (K,) that serve the whole plan, and their probabilities θ -> (K, m)."""
         cover = plan.cover[:, :: plan.cover.shape[1] // 512 + 1]
         owners, low, high = occupied(self.mass(cover), 1e-14)
         width = np.ptp(self.landmarks, axis=0).min()

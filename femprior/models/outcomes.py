@@ -1,6 +1,7 @@
 """Finite sets of outcomes that stand for all the data of n observations, by their sufficient statistics."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -53,13 +54,13 @@ def combined(parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any]
 
     def likelihood(theta: Array) -> Table:
         tables = [part.likelihood(theta) for part in parts]
-        return lambda rows: sum(table(own) for table, own in zip(tables, pick(rows), strict=True))
+        return lambda rows: reduce(np.add, (t(own) for t, own in zip(tables, pick(rows), strict=True)))
 
     def gathered(rows: Array) -> Any:
         return data([part.data(own) for part, own in zip(parts, pick(rows), strict=True)])
 
-    weights = sum(part.log_weights[own] for part, own in zip(parts, pick(np.arange(count)), strict=True))
-    return Outcomes(weights, likelihood, gathered)
+    weights = (part.log_weights[own] for part, own in zip(parts, pick(np.arange(count)), strict=True))
+    return Outcomes(reduce(np.add, weights), likelihood, gathered)
 
 
 def product(
@@ -77,9 +78,14 @@ def product(
     return combined(parts, prod(sizes), lambda rows: rows // strides[:, None] % sizes[:, None], data)
 
 
+def plain(values: Array) -> Array:
+    """Data (d, outcomes) as a test function receives them: a single number comes without its axis."""
+    return values[0] if len(values) == 1 else values
+
+
 def summary(values: Array) -> Callable[[Array], Array]:
-    """`Outcomes.data` for values (d, outcomes): a single number is handed over without its axis."""
-    return lambda rows: values[0, rows] if len(values) == 1 else values[:, rows]
+    """`Outcomes.data` for values (d, outcomes)."""
+    return lambda rows: plain(values[:, rows])
 
 
 def no_summary(rows: Array) -> Array:
@@ -92,7 +98,7 @@ def no_summary(rows: Array) -> Array:
 def as_data(data: Any, n: float, entries: int, what: str = "", kind: type = float) -> Array:
     """The user's data as (observations, entries): all n, or one row if `what` names a summary of them."""
     try:
-        values = np.asarray(data).astype(kind, casting="same_kind")
+        values: Array = np.asarray(data).astype(kind, casting="same_kind")
     except (TypeError, ValueError):
         values = np.array(np.nan)
     if not np.isfinite(values).all() or values.size not in (n * entries, entries if what else -1):
@@ -110,8 +116,8 @@ def log_or_zero(values: Array) -> Array:
 
 
 def step(level: int) -> float:
-    """The spacing of data in standard deviations. On a normal curve, 0.75 already errs by only 1e-15."""
-    return 0.75 / 1.5**level
+    """The spacing of data in standard deviations. On a normal curve, 0.9 already errs by only 1e-10."""
+    return 0.9 / 1.3**level
 
 
 class Draws:

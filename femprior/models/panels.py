@@ -83,33 +83,56 @@ def integrate(
     floor: Array | float = 0.0,
     nodes: int = 21,
     crowd: int = 256,
+    deepest: int = DEEPEST,
 ) -> Integral:
     """`count` integrals of f(owners (P,), x (nodes, P)) -> (components, nodes, P).
 
-    A panel is halved until its error is below tol·∫|f| + floor in every component. An integral with more
+    A panel is divided until its error is below tol·∫|f| + floor in every component. An integral with more
     than `crowd` unfinished panels is noise, or beyond reach: it is left as it is, with its error.
     """
     unit, to_series = lobatto(nodes)
     kept: list[tuple[Panels, Array]] = []
     size: Array | float = 0.0
-    for depth in range(DEEPEST + 1):
+    for depth in range(deepest + 1):
         values, width = f(panels.owners, panels.at(unit)), panels.high - panels.low
         with np.errstate(invalid="ignore", over="ignore"):
             series, sizes = to_series @ values, to_series[0] @ np.abs(values) * width
             allowed = tol * (size + by_owner(sizes, panels.owners, count)) + floor
-            rough = (roughness(series) * width > allowed[:, panels.owners]).any(axis=0)
+            excess = np.nan_to_num(roughness(series) * width / (allowed[:, panels.owners] + 1e-300))
+        rough = excess.max(axis=0) > 1
         rough &= (np.bincount(panels.owners[rough], minlength=count) <= crowd)[panels.owners]
-        rough &= (depth < DEEPEST) & (width > 8 * np.spacing(np.abs(panels.low)))
+        rough &= (depth < deepest) & (width > 8 * np.spacing(np.abs(panels.low)))
         kept.append((panels.select(~rough), series[..., ~rough]))
         if not rough.any():
             break
         size = size + by_owner(sizes[:, ~rough], panels.owners[~rough], count)
-        panels = panels.select(rough).split()
+        panels = divided(panels.select(rough), unit, values[excess[:, rough].argmax(axis=0), :, rough])
     panels, series = Panels.join([part for part, _ in kept]), np.concatenate([s for _, s in kept], axis=-1)
     width = panels.high - panels.low
     with np.errstate(invalid="ignore", over="ignore"):
         value, error = (by_owner(v * width, panels.owners, count) for v in (series[:, 0], roughness(series)))
     return Integral(value, error, panels, series)
+
+
+def divided(panels: Panels, unit: Array, values: Array) -> Panels:
+    """The panels halved, or cut around a step between values (panels, nodes) that outweighs the rest."""
+    steps = np.abs(np.diff(values, axis=1))
+    gap, margin = steps.argmax(axis=1), len(unit) // 6
+    cuts = unit[np.clip([gap, gap + 1], margin, len(unit) - 1 - margin)]  # near an end, one cut
+    cuts = panels.low + np.where(steps.max(axis=1) > 0.7 * steps.sum(axis=1), cuts, 0.5) * (
+        panels.high - panels.low
+    )
+    parts = Panels.between(np.vstack([panels.low, cuts, panels.high]).T)
+    return parts._replace(owners=panels.owners[parts.owners])
+
+
+def second_opinion(first: Array, second: Array, error: Array) -> Array:
+    """The error of `first`, given the same integral by another rule.
+
+    Across many kinks the panels' own estimates add up to far more than the errors do, which mostly cancel.
+    The two rules may agree by chance, so a share of those estimates always stays.
+    """
+    return np.minimum(error, 3 * np.abs(first - second) + error / 100)
 
 
 def by_owner(values: Array, owners: Array, count: int) -> Array:

@@ -188,9 +188,7 @@ class Measured(Categorical):
             self.state.refuse(fault, theta)
 
     def checked(self, theta: Array) -> Array:
-        inside = self.domain.contains(
-            theta
-        )  # beyond Θ, all that counts is whether the result is a distribution
+        inside = self.domain.contains(theta)  # beyond Θ, it is enough that the probabilities are valid
         if inside.any():
             self.state.checked(theta[:, inside])
             if self.fixed is None:
@@ -213,7 +211,7 @@ def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
 
 
 def spectrum(a: Array) -> Array:
-    """The ascending eigenvalues of Hermitian matrices (..., d, d). For qubits a formula is 20 times quicker."""
+    """The ascending eigenvalues of Hermitian matrices (..., d, d). For qubits a formula is far quicker."""
     if a.shape[-1] != 2:
         return np.linalg.eigvalsh(a)
     top, bottom = a[..., 0, 0].real, a[..., 1, 1].real

@@ -46,6 +46,9 @@ class Sum(BoundModel):
     def log_fidelity(self, first: Array, second: Array) -> Array:
         return np.sum([part.log_fidelity(first, second) for part in self.parts], axis=0)
 
+    def roughly(self) -> BoundModel:
+        return Sum([part.roughly() for part in self.parts])
+
     def roots(self, theta: Array) -> Array:
         return reduce(kron, [part.roots(theta) for part in self.parts])
 
@@ -56,7 +59,7 @@ class Sum(BoundModel):
         return side_by_side([part.simulate(plan, chosen, draws) for part in self.parts])
 
     def observed(self, data: Any, n: float) -> Outcomes:
-        if not np.iterable(data) or len(data) != len(self.parts):
+        if not np.iterable(data) or len(list(data)) != len(self.parts):
             raise InputError(
                 f"data must be a tuple with an entry for each of the {len(self.parts)} models in the sum."
             )

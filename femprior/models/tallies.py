@@ -44,13 +44,14 @@ def poisson_counts(low: float, high: float, level: int) -> tuple[Array, Array]:
 
 
 def binomial_counts(n: int, low: float, high: float, level: int) -> tuple[Array, Array]:
-    """Counts k of n for probabilities from low to high, and their weights. The lattice is even in asin √(k/n)."""
+    """Counts k of n for probabilities from low to high, and weights. The lattice is even in asin √(k/n)."""
     first = max(likely_range(n * low, 0)[0], n - likely_range(0, n * (1 - low))[1])
     last = min(n - likely_range(n * (1 - high), 0)[0], likely_range(0, n * high)[1])
     if last - first <= LISTED:
         return np.arange(max(first, 0), min(last, n) + 1.0), np.ones(min(last, n) + 1 - max(first, 0))
     spacing = step(level) / (2 * np.sqrt(n))
-    angles = np.arange(*np.arcsin(np.sqrt(np.clip([first, last], 1, n - 1) / n)), spacing)
+    start, stop = np.arcsin(np.sqrt(np.clip([first, last], 1, n - 1) / n))
+    angles = np.arange(start, stop, spacing)
     ends = np.concatenate([np.arange(LAST_WHOLE + 1.0), n - np.arange(LAST_WHOLE + 1.0)])
     k = np.concatenate([ends, n * np.sin(angles) ** 2])
     share = lattice_share(k) * lattice_share(n - k)

@@ -113,7 +113,8 @@ class VaryingNoise(Normal):
             log_weights.append(np.log(weights * np.sqrt(n / (2 * np.pi))) + log_weight)
             if (most := most - len(y)) < 0:
                 return None
-        found = self.summed(*(np.concatenate(part).reshape(-1, 1, 1, 1) for part in (means, scatters)), n)
+        mean, spread = (np.concatenate(part).reshape(-1, 1, 1, 1) for part in (means, scatters))
+        found = self.summed(mean, spread, n)
         return found._replace(log_weights=np.concatenate(log_weights))
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:

@@ -12,7 +12,9 @@ from femprior.rounding import rounded_down
 OFF_SCALE = 1.5
 
 
-def draw(rows: Sequence[tuple[str, str, float, float | None]], targets: Sequence[str], ax: Axes | None) -> Axes:
+def draw(
+    rows: Sequence[tuple[str, str, float, float | None]], targets: Sequence[str], ax: Axes | None
+) -> Axes:
     """Rows of a method, its kind, its mean-square error and a standard error, drawn as roots."""
     bars = [(name, kind, np.sqrt(mse)) for name, kind, mse, _ in rows if name != "bayes_risk"]
     ax = axes(ax, (7.5, 1.4 + 0.32 * len(bars)))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from femprior import bounds
+from femprior.bounds.checks import checked_tol, require_problem
 from femprior.bounds.prior import as_prior
 from femprior.errors import InputError
 from femprior.problem import Problem
@@ -17,7 +18,6 @@ from femprior.progress import report
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import write_csv
-from femprior.tolerance import checked_tol
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +55,9 @@ class Comparison:
     @property
     def bounds(self) -> dict[str, float]:
         """The true lower bounds on the Bayes risk, the best first."""
-        found = {name: float(result.bound) for name, result in self.results.items() if hasattr(result, "bound")}
+        found = {
+            name: float(result.bound) for name, result in self.results.items() if hasattr(result, "bound")
+        }
         return dict(sorted(found.items(), key=lambda item: -item[1]))
 
     @property
@@ -93,7 +95,7 @@ class Comparison:
         """Write the table as a CSV file."""
         if Path(path).suffix.lower() != ".csv":
             raise InputError(f"A comparison is saved as a table, not as {str(path)!r}. End the name in .csv.")
-        rows = [(*row, np.sqrt(row.mse), None) for row in self.rows]
+        rows: list[tuple] = [(*row, np.sqrt(row.mse), None) for row in self.rows]
         rows += [(name, "not run", None, None, None, reason) for name, reason in self.skipped.items()]
         write_csv(path, dict(zip((*Row._fields, "rmse", "reason"), zip(*rows, strict=True), strict=True)))
 
@@ -113,7 +115,11 @@ class Comparison:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [f"Bayes risk of {', '.join(self.targets)}, n = {self.n:g}"]
         for row in cells:
-            lines.append("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>>><", widths, strict=True)).rstrip())
+            lines.append(
+                "  ".join(
+                    f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>>><", widths, strict=True)
+                ).rstrip()
+            )
         for reason in dict.fromkeys(self.skipped.values()):
             names = "; ".join(name for name, own in self.skipped.items() if own == reason)
             lines.append(fill(f"Not run: {names}. {reason}", 100, subsequent_indent="  "))
@@ -125,8 +131,7 @@ def compare(problem: Problem, prior: Any, *, tol: float | None = None) -> Compar
 
     `tol` goes to van_trees and gill_levit.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"problem is {problem!r:.60}. Give an fp.Problem first, and then the prior.")
+    require_problem(problem)
     tol, density = tol if tol is None else checked_tol(tol), as_prior(problem, prior)
     methods: dict[str, Callable[..., Any]] = {
         "bayes_risk": bounds.bayes_risk,

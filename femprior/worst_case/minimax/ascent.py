@@ -1,4 +1,4 @@
-"""The least favourable prior on a grid: the Bayes risk is concave in the weights, so Newton's method finds it."""
+"""The least favourable prior on a grid: the Bayes risk is concave in the weights, so Newton finds it."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ SHRINK, MARGIN = 0.15, 0.99
 def least_favourable(reply: Callable[[Array], tuple[Array, Array]], count: int, tol: float) -> Array:
     """Weights w (count,) whose Bayes risk w·R is within `tol` of the largest risk R on the grid.
 
-    `reply(w)` gives R and G, with Hessian −GᵀG. A primal-dual interior-point method follows R + z = λ, w·z = μ.
+    `reply(w)` gives R and G, with Hessian −GᵀG. A primal-dual barrier method follows R + z = λ, w·z = μ.
     """
     weights = np.full(count, 1 / count)
     risks, factor = reply(weights)
@@ -49,7 +49,9 @@ def newton_step(factor: Array, weights: Array, slack: Array, slope: Array) -> Ar
     scaled[np.abs(scaled) < 1e-30 * np.abs(scaled).max()] = 0  # spares the slow subnormal numbers
     matrix = scaled.T @ scaled
     matrix[np.diag_indices_from(matrix)] += slack + 1e-14 * np.trace(matrix)
-    free, even = root * cho_solve(cho_factor(matrix, check_finite=False), np.column_stack([root * slope, root])).T
+    free, even = (
+        root * cho_solve(cho_factor(matrix, check_finite=False), np.column_stack([root * slope, root])).T
+    )
     return free - even * free.sum() / even.sum()
 
 

@@ -1,10 +1,13 @@
 """`fp.minimax`: the prior is sought on a grid, and the largest risk of its estimator over all of Θ."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.polynomial import legendre
 
 from femprior.arrays import Array
 from femprior.bounds.case import Case, model_of
+from femprior.bounds.checks import checked_tol, warned
 from femprior.bounds.nodes import resolved, with_vertices
 from femprior.bounds.personick import require_one_target
 from femprior.domains.mesh import Mesh
@@ -14,16 +17,15 @@ from femprior.models.panels import Panels, integrate, lobatto, roughness
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.result import PointMasses, Result
-from femprior.tolerance import checked_tol, warn_missed
 from femprior.worst_case.minimax.ascent import least_favourable
 from femprior.worst_case.minimax.games import Classical, Quantum, Risk
 
 # Grid points are at most this many standard errors apart, and this share of Θ; there are at most so many.
 SPACING, FEWEST, MOST_POINTS = 0.8, 32, 2000
 # Rounds of adding the peaks of the risk to the grid, and the finest rule for the data.
-ROUNDS, LAST_LEVEL = 8, 5
+ROUNDS, LAST_LEVEL = 8, 6
 # The risk is interpolated from this many nodes on each cell, and the interpolant is read at this many.
-NODES, READINGS = 9, 65
+NODES, READINGS = 9, 257
 # Grid points keep this share of a cell from its ends where the model may jump or degenerate there.
 INSET = 1e-9
 
@@ -56,9 +58,10 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
         doubt = 2 * np.abs(risks - games[0].reply(weights)[0]) + 1e-12 * risks
         peaks, heights = _peaks(risk, mesh, tol)
         lower, upper = max(weights @ (risks - doubt), 0), max(heights.max(), risks.max()) + doubt.max()
-        if best is None or upper - lower < best[1] - best[0]:
+        before = best[1] - best[0] if best else np.inf
+        if upper - lower < before:
             best = lower, upper, grid, weights, risk
-        if upper - lower <= tol * lower:
+        if upper - lower <= tol * lower or (upper - lower > 0.8 * before and grid.size > 4 * FEWEST):
             break
         level += doubt.max() > tol * lower / 4 and level < LAST_LEVEL
         grid = np.unique(np.append(grid, peaks[heights > risks.max() + tol * lower / 8]))[None]
@@ -67,27 +70,25 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
             f"minimax sums over all the data, and at n = {problem.n:g} this model has too many outcomes. "
             "Use tighten or solve for the worst case, or ziv_zakai or weiss_weinstein with any prior."
         )
-    result = _result(problem, mesh, tol, *best)
-    if not result.converged:
-        warn_missed("minimax", result.discretization_error, tol)
-    return result
+    return warned(_result(problem, mesh, tol, *best), tol)
 
 
 def _cells(case: Case) -> Mesh:
     mesh = resolved(case, MOST_POINTS, SPACING)
-    even = np.linspace(*case.problem.domain.bounds[:, 0], FEWEST + 1)
+    low, high = case.problem.domain.bounds[:, 0]
+    even = np.linspace(low, high, FEWEST + 1)
     apart = np.abs(even[:, None] - mesh.vertices[0]).min(axis=1) > (even[1] - even[0]) / 3
     return with_vertices(mesh, even[apart])
 
 
 def _grid(case: Case, mesh: Mesh) -> Array:
-    """The ends (1, m) of the cells; or points just inside them, at an end of Θ where the model is undefined."""
+    """The ends (1, m) of the cells; or points just inside them, where the model is undefined there."""
     ends, inner = mesh.vertices[:, mesh.cells.ravel()], mesh.at(np.array([[INSET, 1 - INSET]]))[0].T.ravel()
     grid = np.unique(np.where(case.model.defined(ends), ends, inner))[None]
     if not (finite := np.isfinite(case.problem.target_values(grid)).all(axis=0)).all():
         raise InputError(
-            f"The target is not finite at {case.problem.place(grid[:, finite.argmin()])}, so no estimator has a "
-            "largest risk that minimax could find. Keep the domain away from that point."
+            f"The target is not finite at {case.problem.place(grid[:, finite.argmin()])}, so no estimator "
+            "has a largest risk that minimax could find. Keep the domain away from that point."
         )
     return grid
 
@@ -96,7 +97,7 @@ def _game(case: Case, grid: Array, level: int) -> Classical | Quantum | None:
     return Classical.at(case, grid, level) if case.model.classical else Quantum(case, grid)
 
 
-def _thinned(reply: Risk, weights: Array, tol: float) -> Array:
+def _thinned(reply: Callable[[Array], tuple[Array, Array]], weights: Array, tol: float) -> Array:
     """The weights without the dust that the barrier leaves, unless the estimator needs it."""
     largest = reply(weights)[0].max()
     for share in (1e-3, 1e-5):
@@ -116,7 +117,13 @@ def _peaks(risk: Risk, mesh: Mesh, tol: float) -> tuple[Array, Array]:
     low, high = np.sort(mesh.vertices[0, mesh.cells], axis=0)
     cells = Panels(np.arange(mesh.size), low, high)
     found = integrate(
-        lambda _, x: risk(x.reshape(1, -1)).reshape(1, *x.shape), cells, mesh.size, tol / 1000, nodes=NODES, crowd=8
+        lambda _, x: risk(x.reshape(1, -1)).reshape(1, *x.shape),
+        cells,
+        mesh.size,
+        tol / 100,
+        nodes=NODES,
+        crowd=8,
+        deepest=4,
     )
     order = np.argsort(found.panels.low)
     series, unit = found.series[0][:, order], np.linspace(0, 1, READINGS)
@@ -129,7 +136,14 @@ def _peaks(risk: Risk, mesh: Mesh, tol: float) -> tuple[Array, Array]:
 
 
 def _result(
-    problem: Problem, mesh: Mesh, tol: float, lower: float, upper: float, grid: Array, weights: Array, risk: Risk
+    problem: Problem,
+    mesh: Mesh,
+    tol: float,
+    lower: float,
+    upper: float,
+    grid: Array,
+    weights: Array,
+    risk: Risk,
 ) -> Result:
     width = float((upper - lower) / lower) if lower else np.inf
     centres = mesh.at(np.array([[0.5]]))[0, :, 0].repeat(4)

@@ -38,7 +38,7 @@ class Classical:
         return np.exp(logs, out=np.zeros(logs.shape), where=logs > -300)  # spares the slow subnormal numbers
 
     def estimator(self, weights: Array) -> tuple[Array, Array]:
-        """δ (k, outcomes), and p(y). An outcome that the prior rules out is answered with the prior's mean."""
+        """δ (k, outcomes), and p(y). An outcome that the prior rules out gets the prior's mean."""
         marginal, mean = self.chances @ weights + 1e-300, self.beta @ weights
         return mean[:, None] + ((self.beta - mean[:, None]) * weights) @ self.chances.T / marginal, marginal
 
@@ -67,7 +67,9 @@ class Quantum:
         self.centre = self.beta.mean()
         self.beta = self.beta - self.centre
         if len(self.roots) * self.roots.shape[1] ** 2 > MOST_PAIRS:
-            raise InputError("minimax needs too many points θ for a state of this size. Use solve or tighten.")
+            raise InputError(
+                "minimax needs too many points θ for a state of this size. Use solve or tighten."
+            )
 
     def reply(self, weights: Array) -> tuple[Array, Array]:
         observable, vectors, inverse = best_observable(self.roots, weights, self.beta)

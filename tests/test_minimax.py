@@ -1,0 +1,127 @@
+"""The minimax bracket and the comparison of all bounds, against exact risks and brute force."""
+
+import csv
+import json
+
+import cloudpickle
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy import special, stats
+
+import femprior as fp
+from femprior.models import bernoulli, normal, poisson, quantum
+
+
+def on(low, high, model, n=1, **options):
+    return fp.Problem(fp.interval(low, high), model=model, n=n, **options)
+
+
+@pytest.mark.parametrize(
+    ("problem", "exact", "rounding"),
+    [
+        (on(-0.5, 0.5, normal("x")), 0.198986, 5e-7),
+        (on(-1, 1, normal("x")), 0.449600, 5e-7),
+        (on(0, 1, bernoulli("x"), 10), 1 / (4 * (1 + 10**0.5) ** 2), 0),
+        (on(0, 1, bernoulli("x"), 10_000), 1 / (4 * 101**2), 0),
+        (on(0, 1, quantum("[[x, 0], [0, 1 - x]]"), 4), 1 / 36, 0),
+        (on(-1, 1, normal("x^2"), 10), 1, 0),  # the sign cannot be known
+        (on(-1, 3, normal("x"), 0), 4, 0),
+    ],
+)
+def test_bracket_holds_the_known_minimax_risk(problem, exact, rounding):
+    result = fp.minimax(problem, tol=1e-4)
+    assert result.bound - rounding <= exact <= result.upper + rounding
+    assert result.upper <= result.bound * (1 + 1e-4)
+
+
+def test_both_ends_belong_to_the_returned_prior_by_brute_force():
+    result = cloudpickle.loads(cloudpickle.dumps(fp.minimax(on(0, 4, poisson("x + (x > 1.3)"), 2))))
+    points, weights, k = result.prior.points[0], result.prior.weights, np.arange(70)[:, None]
+
+    def chances(x):
+        return stats.poisson.pmf(k, 2 * (x + (x > 1.3)))
+
+    estimate = (chances(points) @ (weights * points) / (chances(points) @ weights))[:, None]
+
+    def risk(x):
+        return (chances(x) * (estimate - x) ** 2).sum(axis=0)
+
+    assert result.bound <= weights @ risk(points) <= result.bound * (1 + 1e-8)
+    assert (
+        result.upper * (1 - 1e-4)
+        < risk(np.append(np.linspace(0, 4, 9001), 1.3 + 1e-12)).max()
+        <= result.upper
+    )
+
+
+def test_a_narrow_interval_has_two_equal_masses_as_casella_and_strawderman_found():
+    prior = fp.minimax(on(-1, 1, normal("x"))).prior
+    assert prior.points[0] == pytest.approx([-1, 1])
+    assert prior.weights == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_worst_case_bound_passes_the_upper_end(seed):
+    a, b, n = np.random.default_rng(seed).uniform([0.5, 0.5, 1], [3, 3, 40])
+    model = [
+        normal(lambda x: np.sin(a * x) + x / b),
+        poisson(lambda x: a + np.cos(b * x) / 2 + x / 9),
+        bernoulli(lambda x: special.expit(a * x + x**2 / b)),
+    ][seed % 3]
+    problem = on(0, 2, model, round(n), target=["x", "x + x^2"][seed % 2])
+    upper = fp.minimax(problem).upper
+    assert fp.solve(problem).bound <= upper
+    assert fp.tighten(problem).bound <= upper
+    assert fp.bounds.bayes_risk(problem, 1).value <= upper
+
+
+@pytest.mark.parametrize(
+    ("problem", "words"),
+    [
+        (fp.Problem(fp.interval(0, 1), 1), "needs a model"),
+        (fp.Problem(fp.box((0, 1), (0, 1)), model=normal("x*y"), target="x"), "one parameter"),
+        (on(0, 1, normal("x"), 1e9), "too narrow.*solve"),
+        (on(0, 9, normal("sin(x * [1, 2, 3, 4, 5, 6])")), "too many outcomes"),
+        (on(0, 1, normal("x"), target="log(x)"), "not finite at x=0"),
+    ],
+)
+def test_minimax_refuses_what_is_past_its_limits(problem, words):
+    with pytest.raises(fp.InputError, match=words):
+        fp.minimax(problem)
+
+
+def test_compare_sees_the_threshold_effect_in_the_computed_frequency_example():
+    tone = normal(lambda f: np.sqrt(0.1) * np.exp(2j * np.pi * f * np.arange(32)[:, None] / 1000))
+    comparison = fp.compare(on(-250, 250, tone), 1)
+    assert comparison.best == "ziv_zakai"
+    assert np.sqrt(comparison.bound) == pytest.approx(40.37, abs=0.005)
+    assert np.sqrt(comparison.risk) == pytest.approx(102.8, rel=0.01)
+    assert comparison["weiss_weinstein"].rmse > 28.95
+    assert comparison["expected_cramer_rao"].rmse == pytest.approx(3.49, abs=0.005)
+    assert "expected_cramer_rao" not in comparison.bounds
+    assert comparison.rows[0].kind == "estimate"
+    assert "boundary" in comparison.skipped["van_trees"]
+
+
+def test_compare_tabulates_saves_and_draws_the_normal_closed_form(tmp_path):
+    comparison = fp.compare(on(-9, 9, normal(lambda a: a), names=["$a"]), stats.norm())
+    assert comparison.risk == pytest.approx(0.5)
+    assert len(comparison.bounds) == 9
+    assert all(0.24 < bound <= 0.5 for bound in comparison.bounds.values())
+    assert json.loads(json.dumps(comparison.to_dict()))["rows"][-1]["kind"] == "not a bound"
+    comparison.save(tmp_path / "all.csv")
+    rows = list(csv.DictReader((tmp_path / "all.csv").read_text().splitlines()))
+    assert [row["method"] for row in rows] == [
+        line.split("  ")[0] for line in str(comparison).splitlines()[2:]
+    ]
+    ax = comparison.plot(Figure().subplots())
+    assert len(ax.patches) == 10
+    assert ax.get_xlabel().endswith(r"\$a")
+
+
+def test_compare_says_that_the_likelihood_bounds_need_a_model():
+    comparison = fp.compare(fp.Problem(fp.interval(0, 1), 1), "sin(pi*x)^2")
+    assert comparison["van_trees"].bound == pytest.approx(1 / (1 + 4 * np.pi**2))
+    assert comparison.risk is None
+    assert "needs a model" in comparison.skipped["ziv_zakai"]
