@@ -214,3 +214,4 @@ def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(t
     saved = fp.load(tmp_path / "a.npz").profiles["potential"](x)
     smooth = (abs(x[0]) < 0.9) & (abs(x[0] - 1 / 3) > 0.01)
     assert saved.min() > 1 - 1e-9 and saved[smooth] == pytest.approx(potential(x)[smooth], rel=1e-6)
+    assert saved[:50] == pytest.approx(potential(x)[:50], rel=0.02)  # beside the pole

@@ -23,7 +23,7 @@ RIM_FACTOR = 1.5
 # A separate peak is marked if it reaches this fraction of the highest.
 RIVAL = 0.1
 # A prior is a speck if its visible part spans less than this fraction of some parameter's range.
-SPECK = 0.15
+SPECK = 0.1
 # Past this ratio of its sides a window is stretched to fill its panel, and no longer drawn to scale.
 MAX_ASPECT = 4.0
 # A zoom shows this much of the speck's width again on each side.

@@ -20,7 +20,7 @@ WELL_HEIGHT = 4.0
 # The share of the samples that may belong to the spikes beside mass at the ends.
 RIM_SHARE = 0.015
 # Masses lighter than this fraction of the heaviest are not drawn.
-LIGHTEST = 1e-4
+LIGHTEST = 5e-3
 
 
 def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
@@ -108,7 +108,7 @@ def end_masses(ax: Axes, places: Array, masses: Array) -> None:
     """Arrows for the masses at the ends of a density that are in view, each labelled with its weight."""
     (low, high), where = ax.get_xlim(), ax.get_xaxis_transform()
     for place, mass in zip(places, masses, strict=True):
-        if mass > LIGHTEST and low <= place <= high:
+        if mass > LIGHTEST * masses.max() and low <= place <= high:
             height, left = 0.4 + 0.5 * mass / max(masses.max(), 0.5), place < (low + high) / 2
             ax.plot(
                 [place] * 2, [0, height], color=RED, marker="^", markevery=[1], linewidth=2, transform=where

@@ -20,6 +20,10 @@ MAX_ORDER = 4
 INSET = 0.02
 # A polynomial that misses further samples by this fraction of their range does not resolve the profile.
 MAX_MISFIT = 0.02
+# A relative misfit below this is the noise of numerical derivatives.
+NOISE = 1e-6
+# Cells that do not resolve it are halved up to this often, as long as the file stays small.
+HALVINGS, MOST_CELLS = 12, 2000
 
 
 def sampled_profiles(profiles: Mapping[str, Profile], mesh: Mesh | None) -> dict[str, Function]:
@@ -32,7 +36,7 @@ def sampled_profiles(profiles: Mapping[str, Profile], mesh: Mesh | None) -> dict
     order = MAX_ORDER
     while order > 1 and mesh.size * lagrange(mesh.dimension, order).nodes.shape[1] > VALUE_BUDGET:
         order -= 1
-    return {name: kept.get(name) or _interpolant(f, mesh, order) for name, f in profiles.items()}
+    return {name: kept.get(name) or _refined(f, mesh, order) for name, f in profiles.items()}
 
 
 def inset(reference: Array, fraction: float) -> Array:
@@ -40,21 +44,32 @@ def inset(reference: Array, fraction: float) -> Array:
     return (1 - fraction) * reference + fraction / (len(reference) + 1)
 
 
-def _interpolant(profile: Profile, mesh: Mesh, order: int) -> Function:
-    """Where the polynomial would swing, at a jump or a pole, a cell is linear between its corners."""
+def _refined(profile: Profile, mesh: Mesh, order: int) -> Function:
+    """The interpolant, on smaller cells around the profile's jumps and poles."""
+    function, swings = _interpolant(profile, mesh, order)
+    for _ in range(HALVINGS):
+        if not swings.any() or function.mesh.size + swings.sum() * 2**mesh.dimension > MOST_CELLS:
+            break
+        function, swings = _interpolant(profile, refine(function.mesh, swings), order)
+    return function
+
+
+def _interpolant(profile: Profile, mesh: Mesh, order: int) -> tuple[Function, Array]:
+    """The interpolant, and the cells where it would swing. Those are linear between their corners."""
     element, p = lagrange(mesh.dimension, order), mesh.dimension
     nodes, checks = inset(element.nodes, INSET), quadrature(p, 2).points
     to_nodes, to_checks = np.linalg.inv(element.values(nodes)).T, element.values(checks).T
     reference = np.hstack([nodes, checks])
     step = VALUE_BUDGET // element.size
-    values = np.empty((mesh.size, element.size))
+    values, swings = np.empty((mesh.size, element.size)), np.empty(mesh.size, bool)
     for start in range(0, mesh.size, step):
         cells = slice(start, start + step)
         samples = profile(mesh.at(reference, cells).reshape(p, -1)).reshape(-1, reference.shape[1])
         with np.errstate(all="ignore"):
             fitted = samples[:, : element.size] @ to_nodes
             misfit = np.abs(fitted @ to_checks - samples[:, element.size :]).max(axis=1)
-            swings = ~(misfit <= MAX_MISFIT * np.ptp(samples, axis=1))
-            fitted[swings] = samples[swings, : p + 1] @ barycentric(element.nodes)
+            allowed = MAX_MISFIT * np.ptp(samples, axis=1) + NOISE * np.abs(samples[:, 0])
+            swings[cells] = bad = ~(misfit <= allowed)
+            fitted[bad] = samples[bad, : p + 1] @ barycentric(element.nodes)
         values[cells] = fitted
-    return Function(mesh, order, values)
+    return Function(mesh, order, values), swings
