@@ -74,7 +74,7 @@ class Piecewise:
         self.table = table.reshape(len(values), -1, len(lower))
 
     def __call__(self, flat: Array, cells: Array, slopes: bool = False) -> Array:
-        """The values (k, 1, m) at points (p, m) in these cells; with `slopes`, gradients too (k, 1 + p, m)."""
+        """Values (k, 1, m) at points (p, m) in these cells; with `slopes`, gradients too (k, 1 + p, m)."""
         out = np.empty((self.values.shape[1], 1 + slopes * self.dimension, len(cells)), self.values.dtype)
         # Quadrature asks for equally many points in one cell after another: a cell is then fetched once.
         run = int(np.gcd.reduce(np.flatnonzero(cells[1:] != cells[:-1]) + 1, initial=len(cells))) or 1

@@ -55,7 +55,8 @@ def read_mesh(source: Any, *, group: str | int | None = None, merge: bool = True
     try:
         return clean(load(path), group, merge)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error.__cause__
+        where = path if group is None else f"{path}, group {group!r}"
+        raise InputError(f"{where}: {error}") from error.__cause__
 
 
 def clean(contents: Contents, group: str | int | None, merge: bool) -> Domain:

@@ -19,7 +19,7 @@ from femprior.domains.reader.limits import MAX_BYTES, require_within
 from femprior.errors import InputError
 
 EXPORT = "Export the mesh again, as gmsh .msh (version 4.1 or 2.2) or as .vtu."
-GEOMETRY = {".geo", ".step", ".stp", ".iges", ".igs", ".brep", ".dxf", ".dwg", ".svg", ".poly"}
+GEOMETRY = {".geo", ".step", ".stp", ".iges", ".igs", ".brep", ".dxf", ".dwg", ".svg", ".poly", ".wkt"}
 SIGNATURES = {
     rb"\s*\Z": "The file is empty. " + EXPORT,
     rb"version https://git-lfs": "The file is a Git LFS pointer, not a mesh. Fetch it with `git lfs pull`.",
@@ -68,7 +68,9 @@ def load(path: Path) -> Contents:
                 if piece is not content:
                     copy.write_bytes(piece)
                 meshes.append(_read(kind, path if piece is content else copy))
-            return from_meshio(meshes)
+            contents = from_meshio(meshes)
+            repairs.require_whole(kind, content, len(contents.dimensions))
+            return contents
     except InputError:
         raise
     except ImportError as error:

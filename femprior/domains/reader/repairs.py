@@ -48,6 +48,8 @@ ANNOUNCED = {  # counts for which meshio would set memory aside, however short t
     "vtk": rb"\n(?:POINTS|CELLS) (\d+)",
     "vtu": rb'NumberOf(?:Points|Cells)="\s*(\d+)',
 }
+CELL_COUNTS = {"ply": rb"element face (\d+)", "vtk": rb"\nCELL_TYPES (\d+)"}
+LAST_WORDS = {"stl": "endsolid", "permas": "$fin"}
 ABAQUS_PLANAR = {3: "S3", 4: "S4", 6: "CPE6", 8: "S8R", 9: "S9R5"}
 ABAQUS_FAMILIES = {  # meshio knows few names of each family; the number is the count of nodes
     rb"(?:CPS|CPEG?|CG?AX|DC2D|DCAX|AC2D|M3D|R3D|DS|S)(\d+)": ABAQUS_PLANAR,
@@ -88,6 +90,14 @@ def prepare(kind: str, content: bytes, path: Path) -> Iterator[bytes]:
         yield _without_bare_families(content) if kind == "med" else content
 
 
+def require_whole(kind: str, content: bytes, cells: int) -> None:
+    """From some truncated files meshio returns the cells that are left."""
+    if kind in CELL_COUNTS and (match := re.search(CELL_COUNTS[kind], content)) and cells < int(match[1]):
+        raise EOFError(f"it has {cells} of its {int(match[1])} cells")
+    if kind in LAST_WORDS and content.isascii() and LAST_WORDS[kind].encode() not in content[-300:].lower():
+        raise EOFError(f"it lacks its closing {LAST_WORDS[kind]}")
+
+
 def _refuse_traps(kind: str, content: bytes, path: Path) -> None:
     """Refuse what meshio would misread silently, or hang on."""
     for match in re.finditer(ANNOUNCED[kind], content) if kind in ANNOUNCED else ():
@@ -95,8 +105,6 @@ def _refuse_traps(kind: str, content: bytes, path: Path) -> None:
     if kind == "vtk" and (grid := re.search(rb"DIMENSIONS +(\d+) +(\d+) +(\d+)", content)):
         sides = [int(side) - 1 for side in grid.groups() if int(side) > 1]
         require_within(prod(sides) * prod(range(1, len(sides) + 1)), MAX_CELLS, "simplices")
-    if kind == "stl" and content.isascii() and b"endsolid" not in content[-300:].lower():
-        raise EOFError("no endsolid")
     if kind == "tetgen":
         for suffix in (".node", ".ele"):
             if not re.search(rb"(?m)^[ \t]*\d", path.with_suffix(suffix).read_bytes()):
@@ -185,8 +193,10 @@ def read_gmsh(file: IO[bytes]) -> meshio.Mesh:
             for dimension, tag, name in re.findall(rb'(\d)\s+(\d+)\s+"(.*)"', content[start:stop]):
                 mesh.field_data[name.decode(errors="replace")] = np.array([int(tag), int(dimension)])
         elif section == b"Entities" and b"$PartitionedEntities" not in content:
-            physical = reader._read_entities(file, *options)
-            _add_groups(mesh, physical[0] if reader is _gmsh41 else physical)
+            new = reader is _gmsh41
+            _add_groups(
+                mesh, reader._read_entities(file, text, size)[0] if new else reader._read_entities(file, text)
+            )
         elif section == b"Nodes" and b"$_NodeData" in content:
             node_tags = reader._read_nodes(file, *options)[1] + (reader is _gmsh41)
         elif section == b"Elements" and b"$_ElementData" in content:
