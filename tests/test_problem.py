@@ -94,6 +94,12 @@ def test_function_that_broadcasts_wrongly_is_sent_to_pointwise(function):
         fp.Problem(SQUARE, function)
 
 
+def test_minimum_over_a_batch_is_caught_when_it_first_meets_a_narrow_well():
+    problem = fp.Problem(LINE, lambda x: np.min([1 + 0 * x, 1e12 * (x - 0.31) ** 2]), n=np.float32(3))
+    with pytest.raises(fp.InputError, match=r"fp\.pointwise"):
+        problem.information(np.array([[0.1, 0.31]]))
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -96,11 +96,13 @@ def _from_formula(text: str, what: str, names: tuple[str, ...], domain: "Domain"
 def _from_function(
     function: Callable[..., Any], what: str, names: tuple[str, ...], domain: "Domain"
 ) -> Field:
-    vectorised = Vectorised(function, what, names)
+    vectorised, theta = Vectorised(function, what, names), domain.sample(PROBES)
     with np.errstate(all="ignore"):
-        shape = vectorised.checked_shape(domain.sample(PROBES))
+        shape = vectorised.checked_shape(theta)
+        first = stack(vectorised(theta[:, :2]), shape, 2)
+    evaluate = vectorised if first.strides[-1] else partial(vectorised.unvarying, first[..., :1])
     name = getattr(function.function if isinstance(function, pointwise) else function, "__name__", "")
-    return Field(vectorised, shape, what, name if name.isidentifier() else what)
+    return Field(evaluate, shape, what, name if name.isidentifier() else what)
 
 
 def _from_parts(parts: list[Field], what: str) -> Field:

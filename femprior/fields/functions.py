@@ -96,6 +96,20 @@ class Vectorised:
             )
         return shape
 
+    def unvarying(self, first: Array, theta: Array, roots: Array | None = None) -> Array:
+        """The values of a function that gave one value, `first`, for a whole batch. It may not change."""
+        values = stack(self(theta), first.shape[:-1], theta.shape[1])
+        if values.size > first.size and not values.strides[-1] and not _same(values[..., :1], first):
+            raise InputError(
+                f"{self.what} gives one value for a whole batch of points, and it depends on the batch, as "
+                f"near {place(self.names, theta[:, 0])}. So it mixes points. {REMEDY}"
+            )
+        return values
+
+
+def _same(a: Array, b: Array) -> bool:
+    return np.array_equal(a, b, equal_nan=True)
+
 
 def place(names: tuple[str, ...], point: Any) -> str:
     """A point for a message, such as "x=0.31, y=0.5"."""

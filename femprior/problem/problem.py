@@ -209,7 +209,7 @@ def _require_one_source(fisher: Any, model: Any) -> None:
 
 
 def _count(n: Any) -> float:
-    value = n.item() if isinstance(n, np.ndarray) and n.ndim == 0 else n
+    value = n.item() if isinstance(n, np.ndarray | np.generic) and n.ndim == 0 else n
     if not isinstance(value, Real) or not 0 <= value <= float(np.finfo(float).max):  # type: ignore[operator]
         raise InputError(
             f"n is {n!s:.60}, but the number of observations must be one finite number, not negative. "
