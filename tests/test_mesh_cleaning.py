@@ -77,6 +77,7 @@ def test_twisted_faces_on_the_boundary_are_saddles(kind):
     x, y, z = theta = np.random.default_rng(3).uniform(0, [[1], [1], [2]], (3, 3000))
     assert domain.measure == pytest.approx(1.25, rel=1e-12)
     assert (domain.contains(theta) == (z <= 1 + x * y)).all()
+    assert not domain.mesh.curved.all()
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -14,6 +14,10 @@ def linear(x):
     return 1 + x[0] + 2 * x[-1]
 
 
+def twisted_dome(x):
+    return made.dome(np.vstack([x[:-1], x[-1] * (1 + x[:-1].prod(axis=0) / 4)]))
+
+
 def tabulated(kind, function, move=None):
     mesh = made.mesh(kind, move=move)
     mesh.point_data["f"] = function(mesh.points.T[: made.cube(kind, 1)[0].shape[1]])
@@ -22,7 +26,7 @@ def tabulated(kind, function, move=None):
 
 @pytest.mark.parametrize("kind", made.LINEAR + made.QUADRATIC)
 def test_linear_point_data_are_exact_on_any_cell_with_or_without_roots(kind):
-    domain = fp.read_mesh(tabulated(kind, linear, made.dome))
+    domain = fp.read_mesh(tabulated(kind, linear, twisted_dome))
     mesh, p = refine(domain.mesh), domain.dimension
     theta = mesh.at(np.full((p, 2), [0.1, 0.3])).reshape(p, -1)
     assert domain.data["f"](theta, mesh.roots.repeat(2)) == pytest.approx(linear(theta), abs=1e-11)

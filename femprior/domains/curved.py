@@ -14,6 +14,13 @@ MAX_DEGREE = 12  # of the map on a simplex: triangles of order 12, hexahedra of 
 NEWTON_STEPS = 60  # five are usual; where a corner is flattened each step only halves the error
 STALLED = 1e-3  # a step this much shorter than the miss has run into the side of the cell
 HULL_MARGIN = 1e-6  # of a cell's box: room for points that rounding put just outside
+CHUNK = 2**16  # points of curved cells handled at once
+
+
+def batches(cells: Array, points: int) -> list[Array]:
+    """The cells in groups that are small enough to take so many points in each cell."""
+    step = 1 + CHUNK // points
+    return [cells[start : start + step] for start in range(0, len(cells), step)]
 
 
 class PolynomialWarp:
@@ -59,6 +66,18 @@ class PolynomialWarp:
         flat, bent = unit.copy(), self.bent[roots]
         flat[:, bent] = self._newton(unit[:, bent], self.slots[roots[bent]], slack)[0]
         return flat
+
+    @cached_property
+    def tightest(self) -> tuple[float, Array]:
+        """The least Jacobian determinant on a lattice in every curved cell, and the image of its point."""
+        p, corners = self.shift.dimension, self.shift.charts.corners.swapaxes(1, 2)
+        points, found = barycentric(lattice(p, self.shift.degree + 2)), []
+        for slots in batches(np.arange(corners.shape[1]), points.shape[1]):
+            flat = (corners[:, slots] @ points).reshape(p, -1)
+            images, jacobians = self._forward(flat, slots.repeat(points.shape[1]))
+            stretch = adjugate(jacobians)[1]
+            found.append((float(stretch.min()), images[:, stretch.argmin()].copy()))
+        return min(found, key=lambda pair: pair[0])
 
     @cached_property
     def hulls(self) -> Array:

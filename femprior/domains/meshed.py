@@ -11,13 +11,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
-from femprior.domains.curved import PolynomialWarp
+from femprior.domains.curved import PolynomialWarp, batches
 from femprior.domains.domain import Data, Domain
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.polynomial import lattice
 
-CHUNK = 2**16  # points of curved cells handled at once
 OUTLINE_POINTS = {1: 1, 2: 64, 3: 16}  # along an edge of a curved cell, to find how far it reaches
 
 
@@ -39,7 +38,7 @@ class Meshed(Domain):
             slack = 1e-5 * (high - low)
             beyond = ((hulls[0] < low - slack) | (hulls[1] > high + slack)).any(axis=1)
             points = lattice(self.dimension, OUTLINE_POINTS[self.dimension])
-            for cells in _chunks(np.flatnonzero(mesh.curved)[beyond], points):
+            for cells in batches(np.flatnonzero(mesh.curved)[beyond], points.shape[1]):
                 theta = mesh.at(points, cells)
                 low, high = np.minimum(low, theta.min(axis=(1, 2))), np.maximum(high, theta.max(axis=(1, 2)))
         return np.array([low, high])
@@ -109,11 +108,6 @@ class Meshed(Domain):
         return mesh.place(np.einsum("amk,km->am", mesh.corners(cells), weights), mesh.roots[cells])
 
 
-def _chunks(cells: Array, points: Array) -> list[Array]:
-    step = 1 + CHUNK // points.shape[1]
-    return [cells[start : start + step] for start in range(0, len(cells), step)]
-
-
 def _curved_moments(mesh: Mesh, degree: int) -> Array:
     """∫ x xᵀ over the curved cells, for x = (1, warped flat coordinates). The measure is exact."""
     p = mesh.dimension
@@ -121,7 +115,7 @@ def _curved_moments(mesh: Mesh, degree: int) -> Array:
     cell = (basix.CellType.interval, basix.CellType.triangle, basix.CellType.tetrahedron)[p - 1]
     points, weights = map(np.asarray, basix.make_quadrature(cell, p * (degree - 1) + 2))
     total = np.zeros((p + 1, p + 1))
-    for cells in _chunks(np.flatnonzero(mesh.curved), points.T):
+    for cells in batches(np.flatnonzero(mesh.curved), len(points)):
         x = np.vstack([np.ones(len(cells) * len(weights)), unit.at(points.T, cells).reshape(p, -1)])
         total += (x * (unit.geometry(points.T, cells)[1] * weights).ravel()) @ x.T
     return total

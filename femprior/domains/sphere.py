@@ -13,12 +13,15 @@ from femprior.domains.domain import ROUNDING, Box, Domain, real_array, require_e
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 
+NEWTON_STEPS = 4  # from a start within 10% these reach rounding
+
 
 @dataclass(frozen=True, eq=False)
 class BallWarp:
-    """The map y = x/√(1 − q(x)), q(x) = |x|₁² − |x|₂², from the cross-polytope onto the unit ball.
+    """The map y = x/√(1 − (2 − r) q), r = |x|₁, q = r² − |x|₂², from the cross-polytope onto the ball.
 
-    It is analytic on each orthant. Bit p − 1 − i of a root's number says whether xᵢ is negative there.
+    It is analytic on each orthant, and the factor 2 − r keeps its poles well away from the sphere.
+    Bit p − 1 − i of a root's number says whether xᵢ is negative there.
     """
 
     def curved(self, roots: Array) -> Array:
@@ -27,14 +30,22 @@ class BallWarp:
     def forward(self, flat: Array, roots: Array) -> tuple[Array, Array]:
         p = len(flat)
         signs = 1 - 2 * (roots >> np.arange(p)[::-1, None] & 1)
-        norm = (signs * flat).sum(axis=0)
-        stretch = 1 / np.sqrt(1 - norm**2 + (flat**2).sum(axis=0))
-        jacobian = flat[:, None] * ((signs * norm - flat) * stretch**3)
+        r = (signs * flat).sum(axis=0)
+        q = r**2 - (flat**2).sum(axis=0)
+        stretch = 1 / np.sqrt(1 - (2 - r) * q)
+        jacobian = flat[:, None] * (((2 - r) * (signs * r - flat) - signs * q / 2) * stretch**3)
         jacobian[np.diag_indices(p)] += stretch
         return flat * stretch, jacobian
 
     def backward(self, unit: Array, slack: float) -> Array:
-        return unit / np.sqrt(1 + np.abs(unit).sum(axis=0) ** 2 - (unit**2).sum(axis=0))
+        """x = s y, where s² (1 + (2 − s r) q) = 1 with the r and q of y. Outside the ball s is constant."""
+        inside = unit / np.maximum(np.linalg.norm(unit, axis=0), 1)
+        r = np.abs(inside).sum(axis=0)
+        q = r**2 - (inside**2).sum(axis=0)
+        s = 1 / np.sqrt(1 + q)  # exact on the sphere
+        for _ in range(NEWTON_STEPS):
+            s -= (s * (1 + (2 - s * r) * q) - 1 / s) / (2 + (4 - 3 * s * r) * q)
+        return s * unit
 
 
 class Ball(Domain):

@@ -9,7 +9,7 @@ from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.locate import SLACK, locate
 from femprior.domains.mesh import Mesh, adjugate, barycentric, invert
-from femprior.domains.polynomial import exponents, lattice
+from femprior.domains.polynomial import exponents
 from femprior.domains.reader.nodes import MEASURES, NEAR, SAME, SLANT, Frame
 from femprior.errors import InputError
 
@@ -43,7 +43,12 @@ def check(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
             f"Cells are folded over each other at {place(lopsided.argmax())}. Mesh the domain again."
         )
     if isinstance(mesh.warp, PolynomialWarp):
-        _check_bends(mesh, mesh.warp, nodes)
+        stretch, point = mesh.warp.tightest
+        if stretch < -TOUCHING:  # it may vanish at a corner, as where one quadrilateral rounds a disc
+            raise InputError(
+                f"The curved cell at {nodes.place(point)} is folded over itself. "
+                "Untangle the mesh (`gmsh -optimize_ho`), refine it there, or export it at order 1."
+            )
         steps = np.where(shared == 2, _steps(mesh, mesh.warp, sides), 0)
         if steps.max() > max(100 * nodes.noise, STEP):
             raise InputError(
@@ -74,20 +79,6 @@ def _orientations(mesh: Mesh, nodes: Frame) -> Array:
             )
         signs[start : start + CHUNK] = np.sign(volumes)
     return signs
-
-
-def _check_bends(mesh: Mesh, warp: PolynomialWarp, nodes: Frame) -> None:
-    """The Jacobian must stay positive. It may vanish at a corner, as where a quadrilateral rounds a disc."""
-    points, bent = barycentric(lattice(mesh.dimension, warp.shift.degree + 2)), np.flatnonzero(mesh.curved)
-    for cells in np.array_split(bent, 1 + len(bent) * points.shape[1] // (8 * CHUNK)):
-        flat = (mesh.corners(cells) @ points).reshape(mesh.dimension, -1)
-        images, jacobians = warp.forward(flat, cells.repeat(points.shape[1]))
-        stretch = adjugate(jacobians)[1]
-        if stretch.min() < -TOUCHING:
-            raise InputError(
-                f"The curved cell at {nodes.place(images[:, stretch.argmin()])} is folded over itself. "
-                "Untangle the mesh (`gmsh -optimize_ho`), refine it there, or export it at order 1."
-            )
 
 
 def _steps(mesh: Mesh, warp: PolynomialWarp, sides: Array) -> Array:

@@ -20,7 +20,7 @@ from femprior.domains.reader.checks import check
 from femprior.domains.reader.contents import Contents, from_meshio, from_skfem
 from femprior.domains.reader.data import Carrier, named_data
 from femprior.domains.reader.files import load
-from femprior.domains.reader.lift import Lift, shape_functions
+from femprior.domains.reader.lift import Lift, bend, shape_functions
 from femprior.domains.reader.limits import MAX_CELLS, require_within
 from femprior.domains.reader.nodes import Frame, coincident, frame
 from femprior.domains.reader.split import Pieces, split_all
@@ -139,7 +139,6 @@ def _join(
     simplices, used = np.ascontiguousarray(np.hstack(cells)), np.zeros(points.shape[1], bool)
     used[simplices] = True
     points, simplices = points.compress(used, axis=1), (used.cumsum(dtype=np.int32) - 1)[simplices]
-    roots, lift = np.arange(simplices.shape[1], dtype=np.int32), Lift(ordered, elements)
-    return Mesh(
-        points, simplices, nodes.origin, nodes.scale, roots, lift.warp(nodes, points, simplices)
-    ), lift
+    mesh = Mesh(points, simplices, nodes.origin, nodes.scale, np.arange(simplices.shape[1], dtype=np.int32))
+    with np.errstate(divide="ignore", invalid="ignore"):  # cells of no size are refused later
+        return bend(mesh, Lift(ordered, elements), nodes)

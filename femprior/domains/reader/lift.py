@@ -1,64 +1,93 @@
 """Carry what is known at a file's nodes over to the simplices: the curved shape, and point data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
-from femprior.domains.mesh import barycentric
-from femprior.domains.polynomial import lattice
+from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.polynomial import exponents, lattice
 from femprior.domains.reader.cells import Block, Element
 from femprior.domains.reader.nodes import Frame
 from femprior.domains.reader.split import Pieces
 from femprior.domains.topology import distinct_columns
 
 STRAIGHT = (1e-11, 1e-6)  # a bend within the file's rounding is none; that rounding counts as within these
+SQUEEZED = 0.2  # a Jacobian this small slows the solver down more than curved cells do
 
 
 @dataclass(frozen=True, eq=False)
 class Lift:
-    """Interpolation on the simplices: by the cells' own shape functions, or else linear on each simplex."""
+    """Interpolation on the simplices: linear, plus what the cells' own shape functions add to that.
+
+    `active` (simplices, 1, b) says at which points of the lattice that addition counts.
+    """
 
     pieces: list[Pieces]
     elements: list[Element | None]
+    active: Array | bool = True
 
     @property
     def degree(self) -> int:
         return max(1 if element is None else element.degree for element in self.elements)
 
-    def __call__(self, values: Array, less_linear: bool = False) -> Array:
-        """Values (k, nodes) on the lattice of each simplex (simplices, k, b), or their nonlinear part."""
+    def __call__(self, values: Array) -> Array:
+        """Values (k, nodes) on the lattice of each simplex, as (simplices, k, b)."""
+        linear = self._part(values, addition=False)
+        return linear if self.degree == 1 else linear + self.addition(values)
+
+    def addition(self, values: Array) -> Array:
+        return self._part(values, addition=True) * self.active
+
+    def _part(self, values: Array, addition: bool) -> Array:
         points = barycentric(lattice(self.pieces[0].block.shape.dimension, self.degree))
         parts = []
         for pieces, element in zip(self.pieces, self.elements, strict=True):
             nodes, size = pieces.block.nodes, pieces.block.shape.size
             vertices = np.hstack([np.eye(size), np.full((size, 1), 1 / size)])
-            parts.append(np.empty((len(pieces.cells), len(values), points.shape[1]), values.dtype))
-            for local, members in _alike(pieces.local):
-                linear = vertices[:, local] @ points
-                weights = (
-                    linear.copy() if element is None else element.weights(element.shape.corners @ linear)
-                )
-                weights[:size] -= less_linear * linear
+            parts.append(np.zeros((len(pieces.cells), len(values), points.shape[1]), values.dtype))
+            for local, members in _alike(pieces.local) if element or not addition else ():
+                weights = linear = vertices[:, local] @ points
+                if element and addition:
+                    weights = element.weights(element.shape.corners @ linear)
+                    weights[:size] -= linear
                 known = values.take(nodes[: len(weights), pieces.cells[members]].T, axis=1)
                 parts[-1][members] = (known @ weights).swapaxes(0, 1)
         return np.concatenate(parts)
 
-    def warp(self, nodes: Frame, points: Array, cells: Array) -> PolynomialWarp | None:
-        """The map from the straight simplices onto the file's cells, unless it is the identity."""
-        if self.degree == 1:
-            return None
-        shifts = self(nodes.flat, less_linear=True)
-        shifts *= np.abs(shifts).max(axis=1, keepdims=True) > _tolerance(nodes)
-        bent = np.abs(shifts).max(axis=(1, 2)) > 0
-        with np.errstate(divide="ignore", invalid="ignore"):  # cells of no size are refused later
-            return (
-                PolynomialWarp(bent, points[:, cells[:, bent]], shifts[bent], self.degree)
-                if bent.any()
-                else None
-            )
+
+def bend(mesh: Mesh, lift: Lift, nodes: Frame) -> tuple[Mesh, Lift]:
+    """The mesh with the warp that takes its simplices onto the file's cells, and the lift that matches it.
+
+    Curved cells cost more to solve on. So where only twisted faces ask for them, the inner edges stay
+    straight, unless that would squeeze a cell.
+    """
+    if lift.degree == 1:
+        return mesh, lift
+    if all(part.block.is_linear for part in lift.pieces):
+        outer = replace(lift, active=_on_outer_edges(mesh))
+        if (warp := _warp(mesh, outer, nodes)) is None or warp.tightest[0] > SQUEEZED:
+            return replace(mesh, warp=warp), outer
+    return replace(mesh, warp=_warp(mesh, lift, nodes)), lift
+
+
+def _warp(mesh: Mesh, lift: Lift, nodes: Frame) -> PolynomialWarp | None:
+    shifts = lift.addition(nodes.flat)
+    shifts *= np.abs(shifts).max(axis=1, keepdims=True) > _tolerance(nodes)
+    bent = np.abs(shifts).max(axis=(1, 2)) > 0
+    if not bent.any():
+        return None
+    return PolynomialWarp(bent, mesh.points[:, mesh.cells[:, bent]], shifts[bent], lift.degree)
+
+
+def _on_outer_edges(mesh: Mesh) -> Array:
+    """Which points (tetrahedra, 1, b) of the quadratic lattice lie on an edge of the boundary."""
+    count, facets = np.int64(mesh.points.shape[1]), mesh.topology.facets[:, mesh.topology.boundary_facets()]
+    ends = np.array([np.repeat(range(4), powers) for powers in exponents(3, 2).T]).T
+    keys = mesh.cells[ends[0]] * count + mesh.cells[ends[1]]
+    return np.isin(keys.T, facets[[0, 0, 1]] * count + facets[[1, 2, 2]])[:, None]
 
 
 def _alike(local: Array) -> Iterator[tuple[Array, Array]]:
