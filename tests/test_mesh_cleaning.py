@@ -218,6 +218,10 @@ FAULTS = [
         meshio.Mesh(made.cube("hexahedron")[0], [("hexahedron", np.sort(made.cube("hexahedron")[1]))]),
         "self-cross",
     ),
+    (
+        meshio.Mesh(np.float32(made.cube("triangle", 4)[0] + (5e5, 5e6)), made.mesh("triangle", 4).cells),
+        "float32",
+    ),
     (torn(), "disagree"),
     (plane(np.eye(3, 2), (1, 2, 3)), "out of range"),
     (plane(np.eye(3, 2), (0, 1, -1)), "out of range"),

@@ -46,6 +46,7 @@ ANNOUNCED = {  # counts for which meshio would set memory aside, however short t
     "gmsh": rb"\$(?:Nodes|Elements)\s+(?:\d+ (\d+) \d+ )?(\d+)[ \t\r]*\n",
     "ply": rb"element \w+ (\d+)",
     "vtk": rb"\n(?:POINTS|CELLS) (\d+)",
+    "xdmf": rb'Dimensions="(\d+)',
     "vtu": rb'NumberOf(?:Points|Cells)="\s*(\d+)',
 }
 CELL_COUNTS = {"ply": rb"element face (\d+)", "vtk": rb"\nCELL_TYPES (\d+)"}
