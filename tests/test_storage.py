@@ -4,12 +4,14 @@ import io
 import os
 import zipfile
 from contextlib import suppress
+from pathlib import Path
 
 import meshio
 import numpy as np
 import pytest
 import skfem
 from made_results import KINDS, bubble, on_cube, on_curve, on_disc, on_points
+from scipy import special
 
 import femprior as fp
 from femprior.storage.atomic import atomic, require_writable
@@ -215,3 +217,14 @@ def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(t
     smooth = (abs(x[0]) < 0.9) & (abs(x[0] - 1 / 3) > 0.01)
     assert saved.min() > 1 - 1e-9 and saved[smooth] == pytest.approx(potential(x)[smooth], rel=1e-6)
     assert saved[:50] == pytest.approx(potential(x)[:50], rel=0.02)  # beside the pole
+
+
+def test_a_file_of_format_1_still_holds_the_bessel_state_of_the_disc():
+    """Saved from solve on the unit disc around (1, 2) with F = 0. Never write this file again."""
+    result, root = fp.load(Path(__file__).parent / "data" / "format1.npz"), special.jn_zeros(0, 1)[0]
+    assert 1 - 1e-4 < result.bound * root**2 <= 1 and result.names == ("a", "b")
+    radius, angle = np.random.default_rng(4).uniform(0, [[1], [2 * np.pi]], (2, 200))
+    exact = special.j0(root * radius) ** 2 / (np.pi * special.j1(root) ** 2)
+    assert result.prior(1 + radius * np.cos(angle), 2 + radius * np.sin(angle)) == pytest.approx(
+        exact, abs=5e-3
+    )

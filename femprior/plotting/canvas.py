@@ -95,7 +95,8 @@ def coordinate(value: float, width: float) -> str:
 
 def colour_bar(ax: Axes, image: ScalarMappable, name: str, extend: str = "neither") -> Colorbar:
     """A colour bar as high as the axes, on their right."""
-    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.045, 1)), extend=extend)
+    width = 0.045 * max(ax.get_box_aspect() or 1, 0.6)
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1 + width, 0, width, 1)), extend=extend)
     if isinstance(image.norm, LogNorm):
         bar.set_label(name)
     else:

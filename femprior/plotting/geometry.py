@@ -120,7 +120,7 @@ def views(window: Array, point: Array) -> list[View]:
 
 
 def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
-    """A window (2, p) on the highest part of the density, if that is a speck, and all parts' peaks (p, m)."""
+    """A window (2, p) on the highest part of the density, if that is a speck, and the other peaks (p, m)."""
     psi = inner(prior)
     mesh, heights = psi.mesh, np.abs(psi.values).max(axis=1)
     cells = np.argsort(-heights, kind="stable")
@@ -128,11 +128,14 @@ def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
     floor = min(np.sqrt(VISIBLE) * heights.max(), heights[cells[mass.searchsorted(SHOWN_MASS * mass[-1])]])
     cells = cells[heights[cells] >= floor]
     part = touching(mesh, cells)
-    tops = cells[np.sort(np.unique(part, return_index=True)[1])]
-    tops = tops[heights[tops] ** 2 >= RIVAL * heights.max() ** 2]
+    tops = np.unique(part, return_index=True)[1]
+    tops = tops[heights[cells[tops]] ** 2 >= RIVAL * heights.max() ** 2]
+    nodes = np.abs(psi.values[cells[tops]]).argmax(axis=1)
+    peaks = mesh.at(psi.element.nodes, cells[tops])[:, np.arange(len(tops)), nodes]
+    main = np.linalg.norm((peaks.T - psi.peak()) / mesh.scale, axis=1).argmin()
     # Beside a layer, the highest part may be a mere spike.
-    points = above(psi, cells[part == part[0]] if prior.layer is None else cells, floor)
-    return zoom(points, box) if prior.boundary_mass < SHOWN_MASS else None, middles(mesh, tops)
+    points = above(psi, cells[part == part[tops[main]]] if prior.layer is None else cells, floor)
+    return zoom(points, box) if prior.boundary_mass < SHOWN_MASS else None, np.delete(peaks, main, axis=1)
 
 
 def touching(mesh: Mesh, cells: Array) -> Array:
@@ -140,10 +143,6 @@ def touching(mesh: Mesh, cells: Array) -> Array:
     corners = mesh.cells[:, cells]
     links = (np.ones(corners.size, bool), (corners.ravel(), np.tile(corners[0], len(corners))))
     return connected_components(coo_array(links, (mesh.points.shape[1],) * 2), directed=False)[1][corners[0]]
-
-
-def middles(mesh: Mesh, cells: Array | slice = slice(None)) -> Array:
-    return mesh.at(np.full((mesh.dimension, 1), 1 / (mesh.dimension + 1)), cells)[:, :, 0]
 
 
 def above(psi: Function, cells: Array, floor: float) -> Array:

@@ -21,7 +21,6 @@ from femprior.plotting.geometry import (
     boundary_pieces,
     bounding_box,
     inside_only,
-    middles,
     specks,
     views,
 )
@@ -87,7 +86,7 @@ def aspect(limits: Array) -> float:
 def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     """The prior, then a zoom if it is a speck, then the bias: side by side, or as rows of three slices."""
     atlas = Atlas(prior.outline, scene.names)
-    window, peaks = specks(prior, atlas.box)
+    window, rivals = specks(prior, atlas.box)
     masses = prior.boundary if prior.boundary_mass > NOTABLE_MASS else None
     # A slice through a peak on the boundary could miss the domain.
     centre = deep_point(atlas) if masses and window is None else prior.peak
@@ -101,7 +100,7 @@ def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
         image = atlas.draw(panel, view, pixels, DENSITY_COLOURS, Normalize(0, top))
     colour_bar(axs[len(density) - 1], image, "prior density", "max" if (density > top).any() else "neither")
     for panel, view, zoomed in zip(axs, whole, close, strict=False):
-        mark_speck(panel, view, zoomed, np.column_stack([centre, peaks[:, 1:]]))
+        mark_speck(panel, view, zoomed, np.column_stack([centre, rivals]))
     if len(close) == 1:
         axs[1].set_title("zoom", fontsize="medium")
     if masses:
@@ -125,7 +124,7 @@ def deep_point(atlas: Atlas) -> Array:
     mesh, centre = atlas.mesh, atlas.box.mean(axis=0)
     if locate(mesh, centre[:, None])[0] >= 0:
         return centre
-    points = middles(mesh)
+    points = mesh.at(np.full((mesh.dimension, 1), 1 / (mesh.dimension + 1)))[:, :, 0]
     return points[:, np.linalg.norm((points.T - centre) / mesh.scale, axis=1).argmin()]
 
 
