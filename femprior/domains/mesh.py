@@ -1,6 +1,6 @@
 """The simplex mesh on which everything is computed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import factorial
 from typing import Protocol
@@ -64,6 +64,10 @@ class Mesh:
     def curved(self) -> Array:
         """Whether each cell is curved."""
         return np.zeros(self.size, bool) if self.warp is None else self.warp.curved(self.roots)
+
+    def part(self, cells: Array) -> "Mesh":
+        """Some of the cells. All vertices stay, with their numbers."""
+        return replace(self, cells=np.ascontiguousarray(self.cells[:, cells]), roots=self.roots[cells])
 
     def corners(self, cells: Array | slice = slice(None)) -> Array:
         """The flat vertices (p, cells, p + 1) of some cells."""

@@ -134,7 +134,7 @@ class Plan:
         mesh, parents = self.whole
         if self.kept.all():
             return mesh, parents
-        return replace(mesh, cells=mesh.cells[:, self.kept], roots=mesh.roots[self.kept]), parents[self.kept]
+        return mesh.part(self.kept), parents[self.kept]
 
     @property
     def mesh(self) -> Mesh:

@@ -33,8 +33,11 @@ DEPTHS = 0.25 ** np.arange(
 )  # probes in a piece close in on its edges: a curved jump leaves slivers there
 MAX_ROUNDS = 48  # of halving; by then pieces are as small as rounding
 MAX_POINTS = 10**7  # sampled in pieces: some seconds of work
-SMALL_PIECE_DEGREE = 4  # enough for many small pieces, on which the density is nearly constant, ...
-MANY_PIECES = 2000  # ... from so many on
+SMALL_PIECE, SMALL_PIECE_DEGREE = (
+    1.0,
+    5,
+)  # pieces below this size, in cells per degree, get a cheaper rule, ...
+MANY_PIECES = 200  # ... if there are so many that it pays
 
 
 @dataclass(frozen=True)
@@ -177,17 +180,24 @@ class _Subdivision:
         new = cut_pieces(old, np.where(long_edges(lengths) & self.searched[chosen], 0.5, np.nan), lengths)[0]
         fractions = edge_crossings(self.rough, mesh, new, kinks=True)
         parts, parents = cut_pieces(new, fractions)
-        small = len(parents) > MANY_PIECES and self.searched[chosen].all()
-        audit = _audit(mesh.dimension, min(self.degree, SMALL_PIECE_DEGREE) if small else self.degree, True)
-        each = [_measure(samples, audit, self.integrand) for samples in batches(mesh, audit.rule, parts)]
+        each = np.empty((*self.measured.shape[:2], len(parents)))
+        # On a small piece the density is nearly a polynomial of low degree.
+        size = np.ptp(new.corners, axis=1).max(axis=0)[parents]
+        small = (size * self.degree < SMALL_PIECE) & (len(parents) > MANY_PIECES)
+        for which, degree in [(small, min(self.degree, SMALL_PIECE_DEGREE)), (~small, self.degree)]:
+            if which.any():
+                audit = _audit(mesh.dimension, degree, True)
+                measured = [
+                    _measure(batch, audit, self.integrand)
+                    for batch in batches(mesh, audit.rule, parts[which])
+                ]
+                each[:, :, which] = np.dstack(measured)
+                self.points += np.count_nonzero(which) * len(audit.rule.weights)
         starts = np.searchsorted(parents, np.arange(len(new.cells)))
         kept = np.ones(len(self.searched), bool)
         kept[chosen] = False
         self.pieces = Pieces.join([self.pieces[kept], new])
-        self.measured = np.dstack(
-            [self.measured[:, :, kept], np.add.reduceat(np.dstack(each), starts, axis=2)]
-        )
+        self.measured = np.dstack([self.measured[:, :, kept], np.add.reduceat(each, starts, axis=2)])
         self.fractions = np.hstack([self.fractions[:, kept], fractions])
         self.searched = np.concatenate([self.searched[kept], np.ones(len(new.cells), bool)])
-        self.points += len(parents) * len(audit.rule.weights)
         report(f"checking the integrals on {len(self.searched):,} pieces")

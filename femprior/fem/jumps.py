@@ -7,7 +7,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.refine import Edges, local_edges, refine, split
-from femprior.fem.samples import Pieces
+from femprior.fem.samples import ROUNDING, Pieces
 
 Coefficient = Callable[[Array, Array], Array]
 """From θ (p, m) and its root cells (m,) to values (m,), which may be infinite or NaN on the boundary."""
@@ -29,6 +29,10 @@ def crossings(
     """The fraction of each flat segment (p, m) at which f jumps or, with `kinks`, bends sharply; else NaN."""
     fractions, previous = np.full(len(roots), np.nan), np.zeros(len(roots))
     alive, low, width = np.arange(len(roots)), np.full(len(roots), END), 1 - 2 * END
+    # Closer to an end than this, a singularity on the boundary shows as noise, and noise as a jump.
+    margin = 2 * END + ROUNDING * (1 + np.abs(mesh.origin / mesh.scale).max()) / np.abs(stop - start).max(
+        axis=0
+    )
     for done in range(1, ROUNDS + 1):
         if not len(alive):
             break
@@ -44,7 +48,7 @@ def crossings(
         sharp = size > previous * (KINK if kinks else JUMP)
         clear = size > NOISE * np.abs(values[part, np.arange(len(alive))])
         found = sharp & (clear if done == ROUNDS else ~clear & (kinks and done > KINK_ROUNDS))
-        found &= np.minimum(low, 1 - low - width) > END + width
+        found &= np.minimum(low, 1 - low - width) > margin[alive] + width
         fractions[alive[found]] = low[found] + width / 2
         alive, low, previous = alive[sharp & clear], low[sharp & clear], size[sharp & clear]
     return fractions

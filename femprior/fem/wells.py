@@ -22,8 +22,10 @@ LEAST_STEPS = 3  # of the lattice in a cell
 # the bottom is more than DEEP times that. In a quadratic well this leaves cells 2 to 4 widths across.
 UNEVEN, DEEP = 10.0, 3.0
 HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
+LESSER = 0.7  # at a peak lower than this, a state counts the errors of that well less than half
 TAILS = 6.0  # times its height over the bottom, up to which potential the state's tails are followed
 MARGIN = 3.0  # cells are left out where the density is predicted to be below tol by this many e-folds
+FLAT = 1e-13  # of the potential: lesser heights are its rounding
 MAX_ROUNDS = 120
 
 Coefficients = Callable[[Samples], tuple[Array, Array]]
@@ -46,14 +48,25 @@ def heights(potential: Array, dimension: int) -> Array:
     return np.array([low, np.maximum(low - 2 * (nearby - low), np.minimum(low, 0)), high - low])
 
 
-def hidden_depth(potential: Array, tensor: Array, energy: float) -> Array:
-    """How far below `energy` a state could lie that is too narrow for its cell; 0 in most cells."""
-    limit, depth = HIDDEN * stiffness(tensor), np.zeros(potential.shape[1])
-    suspects = np.flatnonzero(energy - min(potential.min(), 0) > limit)
-    _, bottom, spread = heights(potential[:, suspects], len(tensor))
+def hidden_depth(potential: Array, lows: Array, tensor: Array, energy: float) -> Array:
+    """How far below `energy` a state could lie that is too narrow for its cell; 0 in most cells.
+
+    `lows` is one more sample of the `potential` (q, cells) in each cell.
+    """
+    limit, depth = HIDDEN * stiffness(tensor), np.zeros(len(lows))
+    suspects = np.flatnonzero(energy - min(lows.min(), 0) > limit)
+    _, bottom, spread = heights(np.vstack([potential[:, suspects], lows[suspects]]), len(tensor))
     room = np.minimum(energy - bottom, spread)
     depth[suspects] = np.where(room > limit[suspects], energy - bottom, 0)
     return depth
+
+
+def lesser_peaks(mesh: Mesh, sizes: Array) -> Array:
+    """Which cells hold a local maximum of a state's size (cells,) that is well below the greatest."""
+    around = np.zeros(mesh.points.shape[1])
+    for vertices in mesh.cells:
+        np.maximum.at(around, vertices, sizes)
+    return (sizes >= around.take(mesh.cells).max(axis=0)) & (sizes < LESSER * sizes.max())
 
 
 @cache
@@ -81,13 +94,13 @@ def follow_wells(mesh: Mesh, coefficients: Coefficients, tol: float, max_cells: 
             potential, tensor = coefficients(samples)
             table[:3, samples.cells], table[3, samples.cells] = heights(potential, p), stiffness(tensor)
         low, bottom, spread, stiff = table
+        spread = np.maximum(spread - FLAT * np.abs(low), 0)
         # The root is exact for a quadratic well at a vertex; the last term keeps the guess from below.
         energy = (low + 0.35 * np.sqrt(spread * stiff) + 0.02 * stiff).min()
-        height = energy - low.min()
+        height = max(energy - low.min(), FLAT * energy)
         depth = np.maximum(height, np.minimum(energy - bottom, spread) / 4)
-        shrink = np.maximum(
-            (UNEVEN * stiff / (spread + 1e-300)) ** 0.25, (DEEP * stiff / (depth + 1e-300)) ** 0.5
-        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shrink = np.maximum((UNEVEN * stiff / spread) ** 0.25, (DEEP * stiff / depth) ** 0.5)
         coarse = np.flatnonzero((bottom < energy + TAILS / p * height) & (shrink < 1))
         if not len(coarse) or not rounds_left:
             break
@@ -97,5 +110,5 @@ def follow_wells(mesh: Mesh, coefficients: Coefficients, tol: float, max_cells: 
         mesh, table, steps = finer, table[:, parents], steps // 2
         fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
     # In a round quadratic well the density falls like exp(−p V / height).
-    reached = bottom < energy + (MARGIN - np.log(tol)) / p * height
-    return mesh, np.where(reached | (mesh.size == 1), -np.inf, bottom)
+    reached = bottom <= energy + (MARGIN - np.log(tol)) / p * height
+    return mesh, np.where(reached, -np.inf, bottom)

@@ -18,7 +18,8 @@ class Certificate:
     """`doubt` is the share of the bound given up for quadrature error.
 
     `drift` is how far the assembly's rule misjudged nM, cell by cell; `pieces` are where it did.
-    `residuals` (cells,) is ∫ r² for the part r of nMψ that no polynomial follows, as at a jump in F.
+    `residuals` (cells,) is ∫ r² for the part r of nMψ that no polynomial follows, as at a jump in F,
+    and `lows` the least nM seen in each cell.
     """
 
     terms: Terms
@@ -28,6 +29,7 @@ class Certificate:
     pieces: Pieces | None
     jumps: Array
     residuals: Array
+    lows: Array
 
     @property
     def bound(self) -> float:
@@ -43,7 +45,7 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
     problem, slope = operator.problem, operator.problem.linear_targets
     plain = discrete.exact_stiffness and slope is not None  # then only M needs quadrature
     level = None if slope is not None else _target_level(discrete, psi)
-    residuals = np.empty(mesh.size)
+    residuals, lows = np.empty((2, mesh.size))
 
     def integrand(samples: Samples) -> list[Term]:
         v, value = discrete.field(samples), samples.value(order, psi)
@@ -52,6 +54,7 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
         if samples.pieces is None:
             left = misfit(samples, discrete.degree, (M - M[0]) * value) * (value != 0)
             residuals[samples.cells] = problem.n**2 * np.einsum("qc,qc,qc->c", left, left, samples.weights)
+            lows[samples.cells] = problem.n * M.min(axis=0)
         terms: list[Term] = [(M, prior)]
         if plain:
             return terms
@@ -93,7 +96,14 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
     energy = problem.n * terms.M + terms.P
     doubt = 1 - terms.N**2 / energy / (N**2 / mass / (problem.n * max(M, 0) + P)) if terms.N else 1.0
     return Certificate(
-        terms, energy, doubt, problem.n * integrals.drift[0], integrals.pieces, integrals.jumps, residuals
+        terms,
+        energy,
+        doubt,
+        problem.n * integrals.drift[0],
+        integrals.pieces,
+        integrals.jumps,
+        residuals,
+        lows,
     )
 
 

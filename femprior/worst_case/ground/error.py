@@ -8,11 +8,12 @@ from femprior.arrays import Array
 from femprior.fem.adapt import Plan
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.wells import hidden_depth, stiffness
+from femprior.worst_case.ground.certify import Certificate
 from femprior.worst_case.ground.operator import Assembled, Discrete
 
 STRONG = 0.9  # corners of a smaller exponent are singular whatever the spectrum of their cells says
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
-NEXT_MODES = 6.0  # their stiffness, in units of the cell's times order²
+NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 
@@ -30,24 +31,28 @@ class Spectra:
     def estimate(self, exponents: Array) -> Estimate:
         """The error in the energy, given the exponent of the corner that each cell touches."""
         assembled, order = self.assembled, self.discrete.order
-        own, stiff = tail(self.total, exponents < STRONG), stiffness(assembled.tensor)
+        space, stiff = self.discrete.space, stiffness(assembled.tensor)
+        outer = (space.unknowns[: len(space.mesh.cells)] == space.size).any(axis=0)
+        own = tail(self.total, exponents < STRONG, outer)
         # A cell too coarse for the layer in which ψ dies away shuts ψ out, and so shows less than it costs.
         wall = np.where(own.decay > STALLED, np.maximum(2 * np.sqrt(self.height / stiff) / order**2, 1), 1)
         errors, decay = own.errors * wall, own.decay
         if self.discrete.nodal is not None:
             field = self._field_estimate(self.discrete.nodal, stiff)
             errors, decay = errors + field.errors, np.where(field.errors > errors, field.decay, decay)
-        hidden = hidden_depth(assembled.potential, assembled.tensor, self.energy)
-        return Estimate(np.maximum(errors, hidden), np.where(hidden > errors, 1, decay))
+        return Estimate(errors, decay)
 
-    def with_residuals(self, estimate: Estimate, residuals: Array) -> Estimate:
-        """A residual r in a cell lets the energy fall by ∫ r² over the stiffness of the next modes.
+    def with_unseen(self, estimate: Estimate, certificate: Certificate) -> Estimate:
+        """Add what leaves no trace in the spectrum: a jump near a cell's boundary, or a well too narrow for it.
 
-        This sees a jump near a cell's boundary, which leaves no trace in the spectrum.
+        A residual r in a cell lets the energy fall by ∫ r² over the stiffness of the next modes.
         """
-        more = residuals / (
-            NEXT_MODES * stiffness(self.assembled.tensor) * self.discrete.order**2 + self.height
-        )
+        assembled, operator = self.assembled, self.discrete.operator
+        lows = assembled.lows if operator.tilt else certificate.lows
+        more = hidden_depth(assembled.potential, lows, assembled.tensor, self.energy)
+        if operator.elliptic:
+            next_modes = NEXT_MODES * stiffness(assembled.tensor) * self.discrete.order**2
+            more += certificate.residuals / (next_modes + self.height)
         return Estimate(estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay))
 
     def leaks(self, plan: Plan) -> Array:
@@ -69,7 +74,7 @@ class Spectra:
         nodes = space.element.on_facet[:, facets]
         density = np.einsum("abc,anc,bnc,nc->c", tensor, slopes, slopes, nodes / nodes.sum(axis=0))
         layer = assembled.volume[cells] / factorial(p - 1) * np.sqrt(stiffness(tensor) / (2 * p * wall))
-        return np.bincount(cells, density * layer, mesh.size)
+        return np.bincount(cells, 2 * density * layer, mesh.size)
 
     def _field_estimate(self, nodal: Array, stiff: Array) -> Estimate:
         """The effect of interpolating v, which is of first order, and of second order in its divergence."""

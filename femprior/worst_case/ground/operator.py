@@ -70,9 +70,11 @@ class Operator:
             M = information_along(problem.information(samples.points, roots, strict=False), v)
         M = samples.finite(samples.shaped(M))
         if not np.isfinite(M.sum()):
-            bad = np.flatnonzero(~np.isfinite(M))[:1]
-            problem.information(samples.points[:, bad], samples.roots[bad])  # names the fault, if it is F's
-            raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
+            # This names the fault, unless rounding has put the points on the boundary, where ψ is zero.
+            bad = np.flatnonzero(~np.isfinite(M))
+            if np.isfinite(problem.information(samples.points[:, bad], samples.roots[bad])).all():
+                raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
+            M = np.where(np.isfinite(M), M, M[np.isfinite(M)].max(initial=0))
         return M
 
     def potential(self, samples: Samples, v: Array) -> Array:

@@ -1,5 +1,6 @@
 """One pass: the ground state on one space, its certified bound and its error."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from femprior.fem.function import Function
 from femprior.fem.ground import continued, ground_state
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
+from femprior.fem.wells import LESSER, lesser_peaks
 from femprior.worst_case.ground.certify import Certificate, certify
 from femprior.worst_case.ground.error import Spectra
 from femprior.worst_case.ground.operator import Assembled, Discrete, Operator
@@ -21,6 +23,9 @@ from femprior.worst_case.ground.operator import Assembled, Discrete, Operator
 EIGEN_SHARE, QUADRATURE_SHARE = 0.1, 0.15
 VISIBLE = 1e-11  # the prior is resolved on the energy above the potential's floor, down to this share of all
 REASSEMBLIES = 2  # with the pieces that the check of the quadrature needed
+RIVALS = 4  # other wells that are examined, lowest first, ...
+CLEAR_LEAD = 0.1  # ... until one is higher by this share of the energy above the floor
+NOISE = 1e-3  # of its peak: a state below this may be the eigensolver's noise
 SLOW_SAFETY = 2.0  # a collapsing state's error falls at least like 1/order: doubling the order halves it
 
 
@@ -58,6 +63,13 @@ class Pass:
         return self.certificate.jumps
 
 
+@dataclass(frozen=True)
+class _Goal:
+    tol: float
+    solver: str
+    last: bool
+
+
 class _Eigenpair:
     """The lowest state of the assembled operator."""
 
@@ -83,11 +95,35 @@ class _Eigenpair:
         )
         lows = assembled.lows - assembled.floor
         forms, tol = (assembled.energy, assembled.mass, lows), EIGEN_SHARE * tol
-        warm = start and solver == "auto" and continued(*forms, 0.3 * tol if steady else tol**2, start)
+        warm = start and solver == "auto" and continued(*forms, tol if steady else tol**2, start)
         self.state = warm or ground_state(*forms, tol, solver, not steady)
         self.psi, self.energy = self.space.gather(self.state.x), assembled.floor + self.state.value
         del assembled.energy
         self.spectra = Spectra(discrete, assembled, self.psi, self.energy)
+
+
+class _Examined:
+    """The lowest state on a space, its certificate, and its energy's error: by cell, and from `misplaced` V."""
+
+    def __init__(self, discrete: Discrete, exponents: Array, goal: _Goal, start: State | None = None) -> None:
+        operator, tol, pieces = discrete.operator, goal.tol, None
+        for _ in range(1 + REASSEMBLIES):
+            # What an iteration leaves undone lies in the highest degrees, and would pass for the mesh's error.
+            self.pair = pair = _Eigenpair(
+                discrete, tol if goal.last else tol / 10, goal.solver, pieces, start
+            )
+            estimate, excess = _estimate(pair, exponents, goal), pair.state.value
+            deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
+            kinetic = pair.spectra.kinetic.sum()
+            self.certificate = certificate = certify(discrete, pair.psi, kinetic, QUADRATURE_SHARE * deserved)
+            self.energy = certificate.energy - operator.tilt * certificate.terms.N
+            drift = certificate.drift if pieces is None else abs(self.energy - pair.energy)
+            # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
+            self.misplaced = drift * min(drift / excess, 1) if operator.elliptic else drift
+            if certificate.pieces is None or self.misplaced <= EIGEN_SHARE * deserved * excess:
+                break
+            pieces = certificate.pieces
+        self.estimate = pair.spectra.with_unseen(estimate, certificate)
 
 
 def solve_on(
@@ -97,42 +133,58 @@ def solve_on(
 
     `start` is the state of a similar operator on the same plan.
     """
-    discrete, pieces = Discrete(operator, plan.space), None
-    for _ in range(1 + REASSEMBLIES):
-        pair = _Eigenpair(discrete, tol, solver, pieces, start)
-        estimate, excess = _estimate(pair, plan, tol, solver), pair.state.value
-        coarseness = 0 if last else min(estimate.errors.sum() / excess, 0.01)
-        kinetic = pair.spectra.kinetic.sum()
-        certificate = certify(discrete, pair.psi, kinetic, QUADRATURE_SHARE * max(tol, coarseness))
-        energy, drift = certificate.energy, certificate.drift
-        if pieces is not None:
-            drift = abs(energy - operator.tilt * certificate.terms.N - pair.energy)
-        # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
-        misplaced = drift * min(drift / excess, 1) if operator.elliptic else drift
-        if certificate.pieces is None or misplaced <= EIGEN_SHARE * max(tol, coarseness) * excess:
-            break
-        pieces = certificate.pieces
-    allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(tol * energy, max(tol * excess, VISIBLE * energy))
-    if operator.elliptic:
-        estimate = pair.spectra.with_residuals(estimate, certificate.residuals)
-    leaks = pair.spectra.leaks(plan)
-    error = min((estimate.errors.sum() + leaks.sum() + misplaced) / energy + certificate.doubt, 1.0)
-    shares = Estimate((estimate.errors + leaks) / allowed, estimate.decay, leaks / allowed)
-    return Pass(plan, pair.psi, pair.state, certificate, shares, error)
+    goal = _Goal(tol, solver, last)
+    own = _Examined(Discrete(operator, plan.space), plan.exponents, goal, start)
+    pair, certificate, decay = own.pair, own.certificate, own.estimate.decay
+    energy, leaks = certificate.energy, pair.spectra.leaks(plan)
+    allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(
+        tol * energy, max(tol * pair.state.value, VISIBLE * energy)
+    )
+    errors = own.estimate.errors + leaks
+    if operator.elliptic and (last or errors.sum() <= allowed):
+        for cells, rival in _rivals(own, plan, goal):
+            decay[cells] = np.where(rival.errors > errors[cells], rival.decay, decay[cells])
+            errors[cells] += rival.errors
+    error = min((errors.sum() + own.misplaced) / energy + certificate.doubt, 1.0)
+    return Pass(
+        plan, pair.psi, pair.state, certificate, Estimate(errors / allowed, decay, leaks / allowed), error
+    )
 
 
-def _estimate(pair: _Eigenpair, plan: Plan, tol: float, solver: str) -> Estimate:
+def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Estimate]]:
+    """Other wells that would be lower if their cells were finer, and by how much.
+
+    The state is too small there to show their errors, so each is solved by itself.
+    """
+    sizes, operator = np.abs(own.pair.psi).max(axis=0), own.pair.spectra.discrete.operator
+    peaks = lesser_peaks(plan.mesh, sizes) & (own.pair.spectra.assembled.lows < own.energy)
+    region = sizes <= min(2 * sizes[peaks].max(initial=0) + NOISE * sizes.max(), LESSER * sizes.max())
+    for _ in range(RIVALS):
+        cells = np.flatnonzero(region)
+        if not peaks[cells].any() or not (space := Space(plan.mesh.part(cells), plan.order)).size:
+            return
+        rival = _Examined(Discrete(operator, space), plan.exponents[cells], replace(goal, last=False))
+        errors = rival.estimate.errors
+        if (deficit := own.energy - rival.energy + errors.sum()) > 0:
+            yield cells, Estimate(errors * (deficit / errors.sum()), rival.estimate.decay)
+        if -deficit > CLEAR_LEAD * own.pair.state.value:
+            return
+        taken = np.abs(rival.pair.psi).max(axis=0)
+        region[cells[taken > 0.05 * taken.max()]] = False
+
+
+def _estimate(pair: _Eigenpair, exponents: Array, goal: _Goal) -> Estimate:
     """The energy's error. Where the state's own spectrum cannot tell, another order on the same mesh does."""
-    operator, mesh, order = pair.spectra.discrete.operator, plan.mesh, plan.order
+    operator, mesh, order = pair.spectra.discrete.operator, pair.space.mesh, pair.space.order
     if operator.elliptic and order > 1:
-        return pair.spectra.estimate(plan.exponents)
+        return pair.spectra.estimate(exponents)
     space = Space(mesh, order // 2 if order > 1 else 2)
     if not space.size:
         return Estimate(np.full(mesh.size, pair.state.value / mesh.size), np.ones(mesh.size))
-    other = _Eigenpair(Discrete(operator, space), max(tol, 1e-6), solver)
+    other = _Eigenpair(Discrete(operator, space), max(goal.tol, 1e-6), goal.solver)
     gap = abs(other.energy - pair.energy)
     if operator.elliptic:
-        shares, rest = other.spectra.total[-1], other.spectra.estimate(plan.exponents).errors
+        shares, rest = other.spectra.total[-1], other.spectra.estimate(exponents).errors
         return Estimate(gap * shares / (shares.sum() + 1e-300) + rest, np.ones(mesh.size))
     shares = pair.spectra.mass.sum(axis=0)
     return Estimate(SLOW_SAFETY * (1 + (order == 1)) * gap * shares / shares.sum(), np.ones(mesh.size))
