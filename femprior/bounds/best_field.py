@@ -28,14 +28,14 @@ from femprior.fem.walls import WallPlan
 ORDER = {1: 12, 2: 7, 3: 4}  # of the flux
 FINER = 2  # the order of ψ is so much higher
 FIRST_ENTRIES = 10**7  # the order is lowered on a mesh so large that it would pass this; see `entries`
-LIMIT = {1: 10**6, 2: 2 * 10**7, 3: 3 * 10**7}  # entries at which refinement stops
+MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
 SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
 FASTEST = 0.05  # the next change is trusted to be no smaller a share of the last one
 EVEN = 0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
 LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
 MARGIN = 1e-6  # so near to a facet, a zero is the edge of the prior, which the facet is fitted to
-CRUDE = 10  # a prior with jumps gets this much less work: along a curved one, high orders gain nothing
+CRUDE = 10  # a prior with jumps gets a lower order: along a curved one, high orders gain nothing
 NEGLIGIBLE = 1e-30  # of the largest density: a cell that holds less is left out
 SHUT_OUT = 4  # closing a cell costs about this many times its mass
 
@@ -102,8 +102,8 @@ def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> 
         and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES / share
     ):
         order -= 1
-    plan = WallPlan(prior.mesh, order, setting.rough, copies=p)
-    last, plan = adapt(plan, partial(_solve, setting, prior, continuous, 0.7 * tol), LIMIT[p] // share)
+    plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
+    last, plan = adapt(plan, partial(_solve, setting, prior, continuous, 0.7 * tol))
     fields = partial(last.weight.fields, last.flux)
     error = -last.score * 0.7 * tol
     found = moments(setting, plan.mesh, _degree(plan), fields, max(tol, error) / 16, rough=not continuous)

@@ -19,6 +19,7 @@ from femprior.problem import Problem
 from femprior.result import MeshPrior, Result, Terms
 
 TOL = {1: 1e-6, 2: 1e-6, 3: 1e-4}  # the default, by dimension
+LARGEST = {1: 10**6, 2: 250_000, 3: 50_000}  # cells, past which a factorisation takes minutes
 NOTICED = 0.25  # of tol: a larger leak is refused, and a smaller one is counted against the bound
 PLACE = 1e-8  # of the domain's width: faults are read so close to a facet that a 0 is blurred by less
 PLAIN = 1e-5  # of the faults above this size the first is named, since a jump also looks steep
@@ -78,6 +79,11 @@ def _prepare(problem: Problem, prior: Any, tol: float | None) -> tuple[Setting, 
     require_problem(problem)
     tol = None if tol is None else checked_tol(tol)
     problem.require_regular()
+    if (mesh := problem.domain.mesh).size > LARGEST[mesh.dimension]:
+        raise InputError(
+            f"The mesh has {mesh.size:,} cells, and this bound takes up to {LARGEST[mesh.dimension]:,} in "
+            f"{mesh.dimension} dimension(s). Give a coarser mesh of the same domain: it is refined as needed."
+        )
     density = as_prior(problem, prior)
     centre = density.mean_and_deviation(problem.target_values)[0]
     return Setting(problem, np.nan_to_num(centre), density.root), density, tol or TOL[problem.dimension]

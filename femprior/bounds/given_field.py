@@ -21,7 +21,7 @@ from femprior.fem.walls import WallPlan
 
 ORDER = {1: 14, 2: 10, 3: 7}  # nothing is solved, so high orders are cheap
 FIRST_ENTRIES = 2 * 10**8  # the order is lowered on a mesh so large that it would pass this; see `entries`
-LIMIT = {1: 10**6, 2: 5 * 10**7, 3: 10**8}  # entries at which refinement stops
+MOST_CELLS = {1: 5000, 2: 15_000, 3: 10_000}  # at which refinement stops
 SAFETY = 24  # on the difference between two orders, which understates the error at a singularity
 
 
@@ -71,8 +71,8 @@ def given_fields(
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
     while order > 3 and entries(prior.mesh.size, p, order) > FIRST_ENTRIES:
         order -= 1
-    plan = WallPlan(prior.mesh, order, setting.rough)
-    last, plan = adapt(plan, partial(_interpolate, setting, prior, direction, tol / 2), LIMIT[p])
+    plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
+    last, plan = adapt(plan, partial(_interpolate, setting, prior, direction, tol / 2))
     error = -last.score * tol / 2
     found = moments(setting, plan.mesh, 2 * order, last.interpolants, max(tol, error) / 8, rough=False)
     psi = Function(plan.mesh, order, last.interpolants.psi.T / np.sqrt(found.mass))

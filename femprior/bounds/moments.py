@@ -40,6 +40,12 @@ class Moments:
         error = 2 * np.trace(self.errors[0]) / abs(numerator) + np.trace(self.errors[1]) / np.trace(energy)
         return float(t * numerator), t * (self.N + self.N.T) - t**2 * energy, float(error + self.errors[2])
 
+    @property
+    def bound(self) -> float:
+        """The paired B, less its error."""
+        value, _, error = self.paired()
+        return value * max(0, 1 - error)
+
     def combined(self) -> "Moments":
         """The moments of the best combination of the fields for each target, whose matrix is N (M + P)⁻¹ Nᵀ."""
         mix = np.linalg.solve(self.M + self.P, self.N.T)

@@ -9,14 +9,17 @@ from femprior.arrays import Array
 from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
-from femprior.fem.adapt import Solution, entries
+from femprior.fem.adapt import MAX_ENTRIES, Solution
 from femprior.fem.breaks import fit_breaks
 from femprior.fem.jumps import Coefficient
 
 RATIO = 0.2  # of one layer's thickness to the next
 MOST_LAYERS = 12
 HELPED = 0.7  # new layers that leave more than this share of the error are followed by halving
-BULK = 0.9  # the cells that are halved hold this share of the error
+CLINGING = 0.6  # the share of the error in the cells at the boundary from which layers are tried
+BULK = {1: 0.95, 2: 0.9, 3: 0.7}  # the cells that are halved hold this share of the error
+HOPELESS = 0.3  # refinement ends if cells that can be halved hold less of the error, ...
+LEAST_GROWTH = 1.3  # ... or if the mesh has no room to grow by this factor
 SMALLEST = 256  # times the rounding of θ: the narrowest cell whose quadrature points are distinct
 
 
@@ -24,16 +27,16 @@ SMALLEST = 256  # times the rounding of θ: the narrowest cell whose quadrature 
 class WallPlan:
     """A `base` mesh, with `layers` graded toward the boundary and then, if `skin` > 0, one that much thinner.
 
-    Cells in error get vertices on the jumps and kinks of `rough`, or are halved. `copies` says how many
-    times the work of one Lagrange function a pass takes.
+    Cells in error get vertices on the jumps and kinks of `rough`, or are halved, while the mesh has no more
+    than `most` cells.
     """
 
     base: Mesh
     order: int
     rough: Coefficient
+    most: int
     layers: int = 0
     skin: float = 0.0
-    copies: float = 1
     missed: float = np.inf  # the error before the last layers were added
     fitted: bool = False  # whether the last change put vertices on breaks
 
@@ -60,27 +63,41 @@ class WallPlan:
 
     @property
     def entries(self) -> int:
-        return round(self.copies * entries(self.mesh.size, self.mesh.dimension, self.order))
+        """Nothing within the plan's own limit, and past it more than the loop allows."""
+        return 0 if self.mesh.size <= self.most else MAX_ENTRIES + 1
 
     def improved(self, solution: Solution) -> "WallPlan":
-        """The next plan, from the errors of the cells of the graded mesh."""
+        """The next plan, from the errors of the cells of the graded mesh; a smaller step if need be."""
         (mesh, parents), errors = self.graded, solution.estimate.errors
         total, at_wall = errors.sum(), on_boundary(mesh)[mesh.cells].any(axis=0)
-        by_cell = np.bincount(parents, errors, self.base.size) * ~too_small(self.base)
-        ranked = np.sort(by_cell)[::-1]
-        least = ranked[np.searchsorted(ranked.cumsum(), BULK * ranked.sum())]
-        marked = np.flatnonzero(by_cell >= 0.99 * least)  # cells alike by symmetry go together
+        by_cell = np.bincount(parents, errors * ~too_small(mesh), self.base.size)
+        if by_cell.sum() < HOPELESS * total or self.mesh.size * LEAST_GROWTH > self.most:
+            return replace(self, most=0)
+        marked = _bulk(by_cell, BULK[mesh.dimension])
         if not self.fitted and (fit := fit_breaks(self.base, self.rough, marked)) is not self.base:
             return replace(self, base=fit, fitted=True)
-        # Layers pay where the error clings to the boundary, and lies along much of it.
-        clings = errors[at_wall].sum() > total * max(0.6, 1.2 * at_wall.mean())
-        if clings and total < HELPED * self.missed and self.layers < MOST_LAYERS and mesh.dimension > 1:
-            return replace(self, layers=self.layers + 1, missed=total, fitted=False)
+        # Layers pay where the error clings to the boundary, and as long as they help.
+        clings = errors[at_wall].sum() > total * max(CLINGING, 1.2 * at_wall.mean())
+        layers = min(self.layers + clings, MOST_LAYERS)
+        if mesh.dimension > 1:
+            layered = replace(self, layers=layers, missed=total, fitted=False)
+            if layers > self.layers and total < HELPED * self.missed and not layered.entries:
+                return layered
+            layers = self.layers
         edges = Edges(self.base)
-        finer = edges.halve(marked)[0]
-        if clings and mesh.dimension == 1:
-            return replace(self, base=finer, layers=min(self.layers + 1, MOST_LAYERS), fitted=False)
-        return replace(self, base=finer, missed=np.inf, fitted=False)
+        for share in BULK[mesh.dimension] * 0.7 ** np.arange(4):
+            plan = replace(
+                self, base=edges.halve(_bulk(by_cell, share))[0], layers=layers, missed=np.inf, fitted=False
+            )
+            if not plan.entries:
+                break
+        return plan
+
+
+def _bulk(errors: Array, share: float) -> Array:
+    """The fewest cells that hold this share of the error, and those alike to them by symmetry."""
+    ranked = np.sort(errors)[::-1]
+    return np.flatnonzero(errors >= 0.99 * ranked[np.searchsorted(ranked.cumsum(), share * ranked.sum())])
 
 
 def on_boundary(mesh: Mesh) -> Array:

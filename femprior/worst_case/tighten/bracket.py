@@ -12,7 +12,7 @@ from femprior.arrays import Array
 from femprior.bounds.moments import TINY, Moments, moments
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.fem.adapt import adapt, entries
+from femprior.fem.adapt import adapt
 from femprior.fem.breaks import fit_breaks
 from femprior.fem.climb import Points
 from femprior.fem.cone import least_sum
@@ -25,12 +25,18 @@ from femprior.fem.space import Space
 from femprior.fem.walls import WallPlan, on_boundary
 from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
 
-ORDER = {1: 7, 2: 3, 3: 2}  # of the fluxes; the means are one order higher
-FIRST_ENTRIES = 2 * 10**6  # the order is lowered on a mesh so large that it would pass this; see `entries`
-LIMIT = {1: 10**5, 2: 3 * 10**6, 3: 4 * 10**6}  # entries at which refinement stops
+ORDER = {1: 7, 2: 3, 3: 2}  # of the fluxes
+LOWER_ORDER = {
+    1: (24, 48, 96),
+    2: (4000, 16_000),
+    3: (2000,),
+}  # first meshes past these sizes lose an order each
+LARGEST = {1: 10**6, 2: 300_000, 3: 45_000}  # cells times targets, past which a factorisation takes minutes
+MOST_CELLS = {1: 1500, 2: 6000, 3: 2500}  # at which refinement stops, with at most p targets
 SKIN = 0.05  # times tol: the relative thickness of the cells that hold the mass on the boundary
 THINNEST = 1e-9  # a thinner skin would be lost in rounding
-LEAST_SHARE, LEAST_LEVEL = 0.5, 0.003  # ψ stays above these shares of √s and of its largest value in the cell
+LEAST_SHARE = 0.5  # ψ stays above this share of √s, ...
+LEAST_LEVEL = 0.7  # ... and above this times √tol of its largest value in the cell, which costs about tol/10
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +54,7 @@ class Bracket:
 
     @property
     def bound(self) -> float:
-        value, _, error = self.moments.paired()
-        return value * max(0, 1 - error)
+        return self.moments.bound
 
     @property
     def score(self) -> float:
@@ -63,15 +68,28 @@ class Bracket:
 
 def bracket(setting: Setting, mesh: Mesh, tol: float, known: float = 0, effort: float = 1) -> Bracket:
     """Refine until the ceiling is within tol of the bound, or of a bound that is `known` already."""
-    p, k, order = mesh.dimension, len(setting.centre), ORDER[mesh.dimension]
-    while order > 1 and k * k * entries(mesh.size, p, order) > FIRST_ENTRIES / (100 if p == 1 else 1):
-        order -= 1
-    mesh = fit_breaks(mesh, setting.rough, np.arange(mesh.size)) if order > 1 else mesh
-    layers = 2 if p == 1 else 0
-    plan = WallPlan(mesh, order, setting.rough, layers, max(SKIN * tol, THINNEST), copies=k * k)
+    p, k = mesh.dimension, len(setting.centre)
+    most = round(effort * MOST_CELLS[p] * min(p / k, 1) ** 2)
+    plan = WallPlan(mesh, ORDER[p], setting.rough, most, 2 if p == 1 else 0, max(SKIN * tol, THINNEST))
+    order = ORDER[p] - int(np.searchsorted(LOWER_ORDER[p], plan.mesh.size * max(k / p, 1)))
+    if plan.mesh.size < most:
+        plan = replace(plan, base=fit_breaks(mesh, setting.rough, np.arange(mesh.size)))
+    plan = replace(plan, order=order)
     ceilings: list[Ceiling] = []
-    best = adapt(plan, partial(_solve, setting, tol, known, ceilings), round(effort * LIMIT[p]))[0]
+    best = adapt(plan, partial(_solve, setting, tol, known, ceilings))[0]
     return replace(best, ceiling=min(ceilings, key=lambda ceiling: ceiling.value))
+
+
+def within_reach(mesh: Mesh, targets: int) -> bool:
+    """Whether the mesh, with its skin, is small enough for `bracket`."""
+    return (mesh.size + mesh.dimension * mesh.topology.outer.sum()) * targets <= LARGEST[mesh.dimension]
+
+
+def _means_order(plan: WallPlan) -> int:
+    """One above the fluxes'. In three dimensions few cells make the means cheap beside them, and many dear."""
+    if plan.mesh.dimension < 3:
+        return plan.order + 1
+    return 4 if plan.order > 1 else 2 if plan.base.size < 2 * LOWER_ORDER[3][0] else 1
 
 
 def _solve(setting: Setting, tol: float, known: float, ceilings: list[Ceiling], plan: WallPlan) -> Bracket:
@@ -79,16 +97,14 @@ def _solve(setting: Setting, tol: float, known: float, ceilings: list[Ceiling], 
     space, degree = FluxSpace(mesh, order), 2 * order + (5 if mesh.dimension == 1 else 1)
     samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
     rows = setting.rows(space, samples, samples.weights)
-    load = setting.load(rows, samples, 1)
-    x = least_sum(rows, load, samples.rule.weights, tol / 10)
-    psi = _root(setting, space.field(rows.original(x)), samples)
-    # ψ² is not quite s, so the fluxes are made the best ones for it.
-    x = rows.least_squares(load, 1 / (samples.weights * samples.value(order, psi.values.T) ** 2).T)
+    x = least_sum(rows, setting.load(rows, samples, 1), samples.rule.weights, tol / 10)
     flux = space.field(rows.original(x))
+    psi = _root(setting, flux, samples, tol)
     found = moments(setting, mesh, degree + 2, partial(_fields, flux, psi), tol / 20, rough=False)
     psi = replace(psi, values=psi.values / np.sqrt(found.mass))
-    means = Space(plan.graded[0], order + 1, dirichlet=False)
-    ceilings.append(lowest_ceiling(setting.problem, means, setting.centre, tol / 3))
+    means = Space(plan.graded[0], _means_order(plan), dirichlet=False)
+    enough = max(found.bound, known) * (1 + tol)
+    ceilings.append(lowest_ceiling(setting.problem, means, setting.centre, tol / 3, enough))
     result = Bracket(plan, psi, flux, found, x.size, ceilings[-1], None, np.empty(0, int))  # type: ignore[arg-type]
     gap = min(ceiling.value for ceiling in ceilings) / max(result.bound, known, TINY) - 1
     shares = _blame(setting, result, degree + 2)
@@ -105,14 +121,14 @@ def _norm(setting: Setting, flux: Flux, samples: Samples) -> Array:
     return np.sqrt(potential.clip(0) + (divergence**2).sum(axis=0))
 
 
-def _root(setting: Setting, flux: Flux, samples: Samples) -> Function:
+def _root(setting: Setting, flux: Flux, samples: Samples, tol: float) -> Function:
     """ψ: the projection of √s onto polynomials, lifted where it would come near 0 and so block the flux."""
     mesh, order, rule = samples.mesh, flux.order, samples.rule
     element, root = lagrange(mesh.dimension, order), np.sqrt(_norm(setting, flux, samples))
     nodal = orthonormal(order, element.nodes).T @ (orthonormal(order, rule.points) * rule.weights) @ root
     short = (LEAST_SHARE * root - rule.table(order)[0] @ nodal).max(axis=0)
     lowest = (element.values(lattice(mesh.dimension, 4 * order)) @ nodal).min(axis=0)
-    level = LEAST_LEVEL * root.max(axis=0) + 1e-30 * root.max()
+    level = LEAST_LEVEL * np.sqrt(tol) * root.max(axis=0) + 1e-30 * root.max()
     return Function(mesh, order, (nodal + np.maximum(short, level - lowest).clip(0)).T)
 
 

@@ -10,6 +10,7 @@ is raised by a slack, and the ceiling by what that slack could hide.
 
 from dataclasses import dataclass
 from functools import partial
+from math import factorial
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from femprior.problem import Problem
 # line of flux, and those are taken to be at most so many widths long; in one dimension that is certain.
 LONGEST_PATH = {1: 1, 2: 4, 3: 4}
 LEAST_SLACK = 1e-6  # below this its square is lost to rounding
+DENSITY = {1: 4, 2: 2, 3: 2}  # sample points along an edge, per order
+LEAST_POINTS = {1: 4096, 2: 16384, 3: 32768}  # among which the supremum is sought, on however few cells
 EXCHANGES = 3  # solves on one mesh, each with the last one's worst points added
 
 
@@ -94,27 +97,31 @@ class Ceiling:
     overshoot: Array  # (cells,): by how much r passes that between the sample points
 
 
-def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float) -> Ceiling:
-    """The means of this space whose largest r is least, to about tol."""
+def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, enough: float) -> Ceiling:
+    """The means of this space whose largest r is least, to about tol, if it could be as low as `enough`."""
     mesh, p = space.mesh, problem.dimension
     slack = max(tol / LONGEST_PATH[p], LEAST_SLACK)
-    steps = space.order + 2 if p > 1 else 4 * space.order
+    steps = DENSITY[p] * space.order - (p == 3)
     points = everywhere(mesh, _crowded(lattice(p, steps)))
     trials = [Means(problem, space, np.zeros(0), anchor, centre, slack) for anchor in (0, 1)]
     trials = trials if problem.linear_targets is not None else trials[:1]
     start = min(trials, key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max())
     weakness, weakest = climb(partial(_weakness, problem, slack), points, few=True)
     hidden = LONGEST_PATH[p] * slack * min(slack * np.sqrt(weakness.max()), 1)
+    checks = max(
+        steps + space.order - (p == 3), round((factorial(p) * LEAST_POINTS[p] / mesh.size) ** (1 / p))
+    )
     best = None
     for _ in range(EXCHANGES):
         points = points.extended(weakest)
         means, pressure = _level(start, points, tol)
         level = means.risk(points).max()
-        tops, weakest = climb(means.risk, points.extended(lattice(p, 2 * steps - 1)))
+        tops, weakest = climb(means.risk, points.extended(lattice(p, checks)))
         value = float(tops.max()) * (1 + hidden / 2) ** 2
         if best is None or value < best.value:
             best = Ceiling(value, level, means, pressure, (tops - level).clip(0))
-        if tops.max() < level * (1 + tol):
+        # Another solve pays only if most of what is wrong lies between the points.
+        if value <= enough or tops.max() < level * max(1 + tol / 4, level / enough):
             break
     assert best is not None
     return best

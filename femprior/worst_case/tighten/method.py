@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import checked_tol, require_problem, warned
+from femprior.bounds.moments import TINY
 from femprior.bounds.setting import Setting
 from femprior.distributions import Curve, MeshPrior, PointMasses, Profile
 from femprior.domains import interval
@@ -15,12 +17,14 @@ from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.fem.element import quadrature
+from femprior.fem.space import Space
 from femprior.fem.walls import too_small
 from femprior.problem import Problem
 from femprior.result import Result, Terms
 from femprior.worst_case.ground.meshed import Settings
 from femprior.worst_case.solve import unwarned
-from femprior.worst_case.tighten.bracket import Bracket, bracket
+from femprior.worst_case.tighten.bracket import Bracket, bracket, within_reach
+from femprior.worst_case.tighten.ceiling import lowest_ceiling
 from femprior.worst_case.tighten.path import best_path, cell_masses, route
 
 SOLVE_TOL = 1e-4  # `solve`'s own default: the result is never below what that gives
@@ -28,8 +32,10 @@ ROUGH_TOL = (
     1e-2  # of a ground state that only shows where the prior lies, and of a ceiling that is loose anyway
 )
 CLEAR_GAIN = 1.1  # a bound so many times the rough ground state's is surely above the exact one's
-HEAVIEST = {1: 0.2, 2: 0.25, 3: 0.3}  # the share of the ground state that one cell of the first mesh may hold
-SIDE_EFFORT = 0.1  # the share of the usual work for a mesh that only gives the ceiling
+HEAVIEST = 0.3  # the share of the ground state that one cell of the first mesh may hold
+NOTABLE, HUDDLED = 0.01, 0.2  # nor may a cell hold this share with so little of a uniform mass's variance
+NEARLY_BEST = 2  # times tol: with a smaller share of P in its energy, the ground state may be good enough
+SIDE_EFFORT = 0.25  # the share of the usual work for a mesh that only gives the ceiling
 
 Top = tuple[float, dict[str, Profile]]  # a ceiling, and the biases that prove it
 
@@ -60,16 +66,19 @@ def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
     best, (ceiling, biases) = (_on_curve if on_curve else _on_mesh)(setting, ground, tol)
     if problem.dimension > 1 and best.bound < CLEAR_GAIN * ground.bound:
         ground = max(unwarned(problem, fine), ground, key=lambda result: result.bound)
-    error = best.discretization_error
+    error = best.discretization_error if on_curve else 1
     best = max(best, ground, key=lambda result: result.bound)
-    error = min(error, max(1 - best.bound / ceiling, 0)) if ceiling else 0
+    if ceiling >= best.bound > 0:
+        error = min(error, 1 - best.bound / ceiling)
     return warned(_finished(best, ceiling, biases, discretization_error=error, converged=error <= tol), tol)
 
 
-def _finished(result: Result, ceiling: float, profiles: dict[str, Profile], **changes: float) -> Result:
+def _finished(result: Result, ceiling: float, profiles: dict[str, Profile], **changes: Any) -> Result:
+    """A ceiling below the bound has missed a feature of F that the bound saw, so it is dropped."""
+    ceiling = ceiling if ceiling >= result.bound else np.inf
     return replace(
         result, method="tighten", ceiling=ceiling, energy=None, hint=None, profiles=profiles, **changes
-    )  # type: ignore[arg-type]
+    )
 
 
 def _setting(problem: Problem, ground: Result) -> Setting:
@@ -78,7 +87,15 @@ def _setting(problem: Problem, ground: Result) -> Setting:
 
 
 def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
-    found = bracket(setting, _first_mesh(setting.problem, ground), tol)
+    problem, enough = setting.problem, ground.bound * (1 + tol)
+    if not within_reach(problem.domain.mesh, len(setting.centre)):
+        return ground, (np.inf, {})
+    mesh = _first_mesh(problem, ground)
+    if ground.terms and ground.energy and NEARLY_BEST * tol * ground.energy > ground.terms.P:
+        ceiling = lowest_ceiling(problem, Space(mesh, 2, dirichlet=False), setting.centre, tol / 3, enough)
+        if ceiling.value <= enough:
+            return ground, (ceiling.value, ceiling.means.profiles())
+    found = bracket(setting, mesh, tol, ground.bound)
     return _result(ground, found, _mesh_prior(found), 1.0), _top(found)
 
 
@@ -108,6 +125,8 @@ def _side_ceiling(setting: Setting, ground: Result, tol: float, known: float) ->
     problem = setting.problem
     top = _ceiling_by_target(problem, tol)
     if problem.dimension > MAX_MESHED or top[0] <= known * (1 + tol):
+        return top, None
+    if not within_reach(problem.domain.mesh, round(len(setting.centre) / SIDE_EFFORT)):
         return top, None
     tol = tol if problem.dimension == 1 else max(tol, ROUGH_TOL)
     found = bracket(setting, _first_mesh(problem, ground), tol, known, SIDE_EFFORT)
@@ -160,12 +179,18 @@ def _masses(result: Result) -> tuple[Array, Array]:
 def _first_mesh(problem: Problem, ground: Result) -> Mesh:
     """The domain's mesh, halved until the ground state is spread over several cells."""
     mesh, (points, masses) = problem.domain.mesh, _masses(ground)
-    heaviest = max(HEAVIEST[mesh.dimension], 2 * masses.max())
+    p = mesh.dimension
     while True:
-        held = np.bincount(locate(mesh, points)[0] + 1, masses, mesh.size + 1)[1:]
-        if not (heavy := (held > heaviest) & ~too_small(mesh)).any():
+        cells, reference = locate(mesh, points)
+        held, *sums = (
+            np.bincount(cells + 1, masses * a, mesh.size + 1)[1:] for a in (1, *reference, *reference**2)
+        )
+        variance = sum(sums[p:]) - sum(np.square(sums[:p])) / np.maximum(held, TINY)
+        huddled = (variance < HUDDLED * p**2 / ((p + 1) ** 2 * (p + 2)) * held) & (held > NOTABLE)
+        coarse = (huddled | (held > HEAVIEST)) & (held > 2 * masses.max()) & ~too_small(mesh)
+        if not coarse.any():
             return mesh
-        mesh = refine(mesh, heavy)
+        mesh = refine(mesh, coarse)
 
 
 def _mesh_prior(found: Bracket) -> MeshPrior:

@@ -25,6 +25,7 @@ from femprior.worst_case.tighten.reshape import reshaped
 
 SEGMENTS = (12, 24, 24, 48, 48, 96, 96, 192, 192)  # of the polyline, round by round
 EMPTY = 1e-5  # the ends of a curve are dropped where the flux is below this share of its peak
+LEVEL = 1e-7  # a change in the target below this share of its range is none
 SAMPLES = 9  # per cell, in the curve that is returned
 TAILS = 0.05  # a route through a mesh prior joins its two tails of this mass
 
@@ -94,7 +95,8 @@ def best_path(setting: Setting, start: Array, tol: float) -> Path | None:
     for done, segments in enumerate(SEGMENTS):
         report("reshaping the curve", done=done, total=len(SEGMENTS))
         nodes, flux = best.resampled(segments)
-        trial = _on_polyline(setting, fence, reshaped(problem, fence, fence(nodes), flux, tol), tol)
+        nodes = _prolonged(problem, reshaped(problem, fence, fence(nodes), flux, tol))
+        trial = _on_polyline(setting, fence, fence(nodes), tol)
         gains.append(0 if trial is None else max(trial.best.bound / best.best.bound - 1, 0))
         best = trial if trial is not None and gains[-1] else best
         if done >= 2 and sum(gains[-2:]) < tol / 2:
@@ -131,13 +133,35 @@ def cell_masses(psi: Function) -> Array:
     return (psi.at(rule.points) ** 2 * psi.mesh.geometry(rule.points)[1]) @ rule.weights
 
 
+def _rising(problem: Problem, nodes: Array) -> Array:
+    """The part of a polyline from its least target to its greatest: going beyond these gains nothing."""
+    targets = problem.target_values(nodes)[0]
+    if targets.argmin() > targets.argmax():
+        nodes, targets = nodes[:, ::-1], targets[::-1]
+    level = LEVEL * np.ptp(targets)
+    stop = (targets >= targets.max() - level).argmax() + 1
+    return nodes[:, np.flatnonzero(targets[:stop] <= targets[:stop].min() + level)[-1] : stop]
+
+
+def _prolonged(problem: Problem, nodes: Array) -> Array:
+    """The polyline with both ends carried straight on while they stay in Θ: a faint flux hardly pulls at them."""
+    ends = [
+        nodes[:, [end]] + (nodes[:, [end]] - nodes[:, [inner]]) * np.arange(1, 2 + len(nodes.T) // 8)
+        for end, inner in ((0, 1), (-1, -2))
+    ]
+    before, after = (end[:, np.logical_and.accumulate(problem.domain.contains(end))] for end in ends)
+    return np.hstack([before[:, ::-1], nodes, after])
+
+
 def _on_polyline(setting: Setting, fence: Fence, nodes: Array, tol: float) -> Path | None:
     """The best prior on the polyline through these nodes, once it is led around what is not Θ."""
     along = fence.distances(nodes)
-    nodes = fence.around(nodes[:, np.diff(along, prepend=-np.inf) > EMPTY * along[-1]])
-    along = fence.distances(nodes)
-    if not np.ptp(setting.problem.target_values(nodes)) > 0:
+    nodes = _rising(
+        setting.problem, fence.around(nodes[:, np.diff(along, prepend=-np.inf) > EMPTY * along[-1]])
+    )
+    if nodes.shape[1] < 2:
         return None
+    along = fence.distances(nodes)
     distinct = np.diff(along, prepend=-np.inf) > 1e-12 * along[-1]
     line = Polyline(setting.problem, nodes[:, distinct], along[distinct] / along[distinct][-1])
     problem = Problem(interval(0, 1), line.fisher, n=setting.problem.n, target=line.target)

@@ -22,6 +22,8 @@ STRETCH = (
     2.5  # a segment so many times longer than the mean is held back, lest it leap a hole or a ridge of F
 )
 TENSION = 0.1  # how strongly
+BETWEEN = np.array([0.25, 0.5, 0.75])  # where a segment is tested for leaving Θ
+WALL = 20  # how strongly it is pushed back, per node
 
 
 def reshaped(problem: Problem, fence: Fence, nodes: Array, flux: Array, tol: float) -> Array:
@@ -68,14 +70,27 @@ def _loss(
     if not gain > 0:
         return 1e3, np.zeros(x.size)
     tension, pull = _tension(chords / fence.widths)
+    trespass, push = _trespass(fence, trials[:, 0])
     weight = mean**2 / (2 * norms * cost)
     pull = pull / fence.widths + weight * (before + after)[:, 0]
     # The loss, linearised in each node's place, target and F, at the node and at its p shifted copies.
-    local = np.einsum("am,atm->tm", -np.diff(pull, prepend=0, append=0), trials - trials[:, :1])
+    local = np.einsum("am,atm->tm", push - np.diff(pull, prepend=0, append=0), trials - trials[:, :1])
     local += np.diff(mean, prepend=0, append=0) / gain * (targets - targets[0])
     local[:, 1:] += weight / 2 * (ends[0] - ends[0, 0])
     local[:, :-1] += weight / 2 * (ends[1] - ends[1, 0])
-    return np.log(cost / gain) + tension, (local[1:] / steps * unit).ravel()
+    return np.log(cost / gain) + tension + trespass, (local[1:] / steps * unit).ravel()
+
+
+def _trespass(fence: Fence, nodes: Array) -> tuple[float, Array]:
+    """The penalty on segments that leave Θ between their nodes, and its gradient by the nodes."""
+    if fence.outline is None:
+        return 0.0, np.zeros(nodes.shape)
+    points = (nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * BETWEEN).reshape(len(nodes), -1)
+    depth = ((points - fence(points)) / fence.widths).reshape(len(nodes), -1, len(BETWEEN))
+    stiffness, push = WALL * nodes.shape[1], np.zeros(nodes.shape)
+    push[:, :-1] += depth @ (1 - BETWEEN)
+    push[:, 1:] += depth @ BETWEEN
+    return stiffness * (depth**2).sum(), 2 * stiffness * push / fence.widths
 
 
 def _tension(chords: Array) -> tuple[float, Array]:
