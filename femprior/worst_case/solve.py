@@ -60,6 +60,10 @@ def unwarned(problem: Problem, settings: Settings, *, best_prior: bool = False) 
             f"{len(problem.target_names)} targets at once need a mesh, and meshes stop at 3 parameters; here "
             f'there are {problem.dimension}. Take one target at a time, such as target="{problem.names[0]}".'
         )
+    if problem.dimension > 1 and len(problem.target_names) == 1 and settings.adapt:
+        from femprior.worst_case.curve.hardest import hardest_curve  # scipy.spatial is slow to import
+
+        return hardest_curve(problem, settings, best_prior=best_prior)
     return ground_state(problem, settings, best_prior=best_prior)
 
 

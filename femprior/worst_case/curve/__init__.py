@@ -1,0 +1,1 @@
+"""One target among several parameters: the integral curve of v on which estimation is hardest."""

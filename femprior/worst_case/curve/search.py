@@ -1,0 +1,114 @@
+"""The search for the hardest curve: a survey of Θ, and then local searches from its best distinct curves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.progress import report
+from femprior.worst_case.curve.cloud import Climb, Steps, cloud
+from femprior.worst_case.curve.flow import Flow
+from femprior.worst_case.curve.paths import Paths
+from femprior.worst_case.curve.rank import Candidate, Ranked, rank, rank_seeds
+from femprior.worst_case.curve.seeds import first_seeds
+from femprior.worst_case.curve.trace import trace
+
+SURVEY_ACCURACY = 1e-3
+GOAL, ACCURACY = 0.1, 0.02  # shares of the tolerance: for the local search, and for the bounds it compares
+FINEST = 1e-13  # accuracy that rounding allows
+STARTS = 4
+APART = 0.08  # in widths of Θ: curves that pass closer than this lead to the same maximum
+OPTIMISM = 4  # a search is dropped if so many times its hope would not bring it level with the best
+HORIZON = 2  # times the extent of the prior, up to which rival curves are traced
+
+
+@dataclass(frozen=True)
+class Found:
+    """The hardest curve, the relative error of the search, and whether the best prior is meant."""
+
+    path: Paths
+    error: float
+    tilted: bool
+
+
+def search(flow: Flow, tol: float, tilted: bool) -> Found:
+    """Where a ground state would have N = 0, or does not exist, curves are `tilted` whatever is asked."""
+    seeds, accuracy = first_seeds(flow), max(ACCURACY * min(tol, 0.01), FINEST)
+    traced = trace(flow, seeds, SURVEY_ACCURACY)
+    tilted = tilted or flow.direction.capped or bool(traced.endless.any()) or _reverses(flow)
+    survey = rank(flow, seeds, traced, tilted, SURVEY_ACCURACY)
+    starts = _distinct(flow, survey)
+    ranked = rank_seeds(flow, np.hstack([start.seed for start in starts]), tilted, accuracy)
+    climbs = [Climb(Candidate(ranked, index)) for index in np.flatnonzero(ranked.bound > 0)]
+    _run(
+        flow,
+        {index: _refine(flow, climb, GOAL * tol) for index, climb in enumerate(climbs)},
+        climbs,
+        tilted,
+        accuracy,
+    )
+    best = max((climb.best for climb in climbs), key=lambda candidate: candidate.bound)
+    hope = max(climb.best.bound * (1 + climb.hope) for climb in climbs) / best.bound - 1
+    whole = trace(flow, best.seed, accuracy)
+    error = hope + best.among.error[best.index] + best.among.traced.error[best.index]
+    return Found(whole.paths, min(float(error), 1.0), tilted)
+
+
+def _refine(flow: Flow, climb: Climb, goal: float) -> Steps:
+    yield from cloud(flow, climb, APART / 2, goal, flow.problem.dimension)
+
+
+def _reverses(flow: Flow) -> bool:
+    """Whether N takes both signs."""
+    samples = flow.direction.samples
+    N = flow.progress(samples, flow.velocity(samples))
+    return bool((N > 0).any() and (N < 0).any())
+
+
+def _distinct(flow: Flow, survey: Ranked) -> list[Candidate]:
+    """The best curves of the survey whose summits lie away from all better curves."""
+    order = np.argsort(-survey.bound, kind="stable")[: np.count_nonzero(survey.bound > 0)]
+    if not len(order):
+        raise InputError(
+            f"No curve along the direction moves the target {flow.problem.target_names[0]} inside the domain "
+            "with a finite Fisher information. Give another direction, or leave it out."
+        )
+    paths, width = survey.traced.paths, flow.region.width
+    summits = paths.at(survey.peak[order], order)[0] / width
+    free, starts = np.ones(len(order), bool), []
+    for place, index in enumerate(order[: len(order) // 2 + 1]):
+        if free[place]:
+            starts.append(Candidate(survey, index))
+        if len(starts) == STARTS:
+            break
+        points = paths.at(np.linspace(*survey.support[:, index], 32), index)[0] / width
+        distances = (summits**2).sum(axis=0) - 2 * points.T @ summits + (points**2).sum(axis=0)[:, None]
+        free &= distances.min(axis=0) > APART**2
+    return starts
+
+
+def _run(flow: Flow, searches: dict[int, Steps], climbs: list[Climb], tilted: bool, accuracy: float) -> None:
+    """Advance the searches together, so that they share each call of the model."""
+    answers: dict = dict.fromkeys(searches)
+    while True:
+        asked: dict[int, Array] = {}
+        top = max(climb.best.bound for climb in climbs)
+        for index, answer in answers.items():
+            try:
+                seeds = searches[index].send(answer)
+            except StopIteration:
+                continue
+            if climbs[index].best.bound * (1 + OPTIMISM * climbs[index].hope) >= top:
+                asked[index] = seeds
+        if not asked:
+            return
+        report(f"refining {len(asked)} curve(s); the best bound so far is {top:.6g}")
+        sizes, seeds = [part.shape[1] for part in asked.values()], np.hstack(list(asked.values()))
+        horizon = np.repeat([HORIZON * climbs[index].best.extent for index in asked], sizes)
+        curves = np.full(len(horizon), None)
+        if len(inside := np.flatnonzero(flow.region.contains(seeds))):
+            ranked = rank_seeds(flow, seeds[:, inside], tilted, accuracy, horizon[inside])
+            for index in np.flatnonzero(ranked.bound > 0):
+                curves[inside[index]] = Candidate(ranked, index)
+        answers = dict(zip(asked, map(list, np.split(curves, np.cumsum(sizes)[:-1])), strict=True))
