@@ -211,3 +211,11 @@ def test_ctrl_c_leaves_no_traceback_and_no_file(tmp_path):
         child.send_signal(signal.SIGINT)
         assert b"Traceback" not in child.stderr.read() and child.wait() == 130
     assert os.listdir(tmp_path) == ["slow.py"]
+
+
+def test_the_hardest_curve_of_a_blind_nuisance_is_the_diagonal_also_after_loading(answer, run):
+    problem = ("--box", "-1:1", "--box", "-1:1", "--fisher", "[[1, 0], [0, 0]]", "--target", "x")
+    found = answer("solve", *problem, "--direction", "1,1", "-o", "run.npz")
+    x, y = found["curve"]["points"]
+    assert found["bound"] == pytest.approx(NORMAL_MEAN, rel=1e-4) and x == pytest.approx(y, abs=1e-3)
+    assert answer("info", "run.npz") == found and "lies on a curve" in run("info", "run.npz")[0]
