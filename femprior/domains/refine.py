@@ -45,21 +45,23 @@ class Edges:
         cells, parents = split(mesh.cells, new_vertex[self.of_cell])
         return replace(mesh, points=points, cells=np.sort(cells, axis=0), roots=mesh.roots[parents]), parents
 
-    def bisect(self, chosen: Array) -> tuple[Mesh, Array]:
-        """Halve the edges in a mask, and the longest edge of every cell that is cut, which keeps cells fat."""
+    def bisect(self, chosen: Array, fat: Array | bool = True) -> tuple[Mesh, Array]:
+        """Halve the edges in a mask, and the longest edge of every cell that is cut and must stay `fat`."""
         rank = self.lengths.argsort(kind="stable").argsort()
         longest = np.take_along_axis(self.of_cell, rank[self.of_cell].argmax(axis=0)[None], axis=0)[0]
         chosen = chosen.copy()
-        while (missing := longest[chosen[self.of_cell].any(axis=0) & ~chosen[longest]]).size:
+        while (missing := longest[chosen[self.of_cell].any(axis=0) & ~chosen[longest] & fat]).size:
             chosen[missing] = True
         return self.cut(np.flatnonzero(chosen))
 
-    def halve(self, cells: Array, shrink: Array | float = 0.5) -> tuple[Mesh, Array]:
+    def halve(
+        self, cells: Array, shrink: Array | float = 0.5, fat: Array | bool = True
+    ) -> tuple[Mesh, Array]:
         """Halve the diameter of some cells, or only `shrink` each by a factor. Short edges stay whole."""
         edges = self.of_cell[:, cells]
         chosen = np.zeros(len(self.lengths), bool)
         chosen[edges[long_edges(self.lengths[edges], shrink)]] = True
-        return self.bisect(chosen)
+        return self.bisect(chosen, fat)
 
     def grade(self, vertices: Array, ratio: float) -> tuple[Mesh, Array]:
         """Add a layer of cells around the vertices in a mask, thinner by `ratio`.

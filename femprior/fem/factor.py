@@ -34,7 +34,7 @@ class Factor:
             schur = blocks[:, :outer, :outer]
             schur = schur - coupling.swapaxes(1, 2) @ self.extension if inner else schur
             matrix = summed(schur, self.unknowns.T, self.shared)
-            self.lu = _superlu(matrix) if self.shared else None
+            self.lu = superlu(matrix) if self.shared else None
         except (np.linalg.LinAlgError, RuntimeError) as error:
             raise Indefinite from error
         if check and self.lu and not (self.lu.U.diagonal() > 0).all():
@@ -50,6 +50,6 @@ class Factor:
         return np.concatenate([x[:-1], own])
 
 
-def _superlu(matrix: sparse.csr_array) -> "sparse.linalg.SuperLU":
+def superlu(matrix: sparse.csr_array) -> "sparse.linalg.SuperLU":
     """With a symmetric ordering and no pivoting, this is a Cholesky factorisation in all but name."""
     return splu(matrix.T, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})

@@ -21,24 +21,28 @@ def lobpcg(
 
     For the residual r, rᵀ·precondition(r) estimates the eigenvalue's error, and serves as the stopping rule.
     """
-    m = len(start)
+    m, rows = len(start), np.arange(3 * len(start))
     # Rows: the iterates, their last steps, and the preconditioned residuals; plain, times H and times M.
-    plain, by_energy, by_mass = basis = np.zeros((3, 3 * m, start.shape[1]))
-    fresh = start
-    for _ in range(steps):
+    basis, spare = np.zeros((2, 3, 3 * m, start.shape[1]))
+    grams, fresh = np.zeros((2, 3 * m, 3 * m)), list(start)
+    for step in range(steps):
         for row, vector in enumerate(fresh, 2 * m):
-            plain[row], by_energy[row], by_mass[row] = vector, energy(vector), mass(vector)
-        values, mix = _ritz(plain @ by_energy.T, plain @ by_mass.T, m)
-        step = mix * (np.arange(3 * m) >= m) * (fresh is not start)
-        for rows in basis:
-            rows[: 2 * m] = np.vstack([mix, step]) @ rows
-        residuals = by_energy[:m] - values[:, None] * by_mass[:m]
-        fresh = np.array([precondition(residual) for residual in residuals])
-        errors = np.einsum("ij,ij->i", residuals, fresh)
+            basis[0, row], basis[1, row], basis[2, row] = vector, energy(vector), mass(vector)
+        for row, vector in enumerate(fresh, 2 * m):
+            grams[:, row] = grams[:, :, row] = basis[1:] @ vector
+        values, mix = _ritz(grams[0], grams[1], m)
+        mix = np.vstack([mix, mix * (rows >= m) * (step > 0)])
+        grams[:, : 2 * m, : 2 * m] = mix @ grams @ mix.T
+        np.matmul(mix, basis, out=spare[:, : 2 * m])
+        basis, spare = spare, basis
+        residuals = basis[1, :m] - values[:, None] * basis[2, :m]
+        fresh = [precondition(residual) for residual in residuals]
+        errors = np.array([residual @ vector for residual, vector in zip(residuals, fresh, strict=True)])
         # A higher state needs only enough accuracy to be sure that it stays higher.
-        if (errors <= tol * values[0] + 0.01 * (values - values[0])).all():
-            return plain[0].copy(), values[0], True
-    return plain[0].copy(), values[0], False
+        if converged := bool((errors <= tol * values[0] + 0.01 * (values - values[0])).all()):
+            break
+    x = basis[0, 0]
+    return x / np.sqrt(x @ basis[2, 0]), values[0], converged
 
 
 def _ritz(energy: Array, mass: Array, count: int) -> tuple[Array, Array]:

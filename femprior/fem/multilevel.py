@@ -1,7 +1,5 @@
 """The ground state on meshes too large to factor: LOBPCG, preconditioned by multigrid."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from pyamg import amg_core, ruge_stuben_solver
 from scipy import sparse
@@ -10,46 +8,39 @@ from scipy.sparse.csgraph import connected_components
 from femprior.arrays import Array
 from femprior.fem.assembly import Form
 from femprior.fem.eigen import State
+from femprior.fem.factor import superlu
 from femprior.fem.lobpcg import Operator, lobpcg
 from femprior.fem.space import Space
 
-COARSEST = 100  # unknowns at which the multigrid hierarchy ends with a dense inverse
+COARSEST = 3000  # unknowns at which the multigrid hierarchy ends with a factorisation
 START_TOL = 1e-4  # the linear-element state is only a start
 OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between two wells
 MAX_WELLS = 8  # followed at once
 
 
-@dataclass(frozen=True)
-class Level:
-    """One V-cycle, as an approximate inverse: a Gauss-Seidel sweep on either side of a coarse correction."""
+def v_cycle(a: sparse.csr_array, prolong: sparse.csr_array, coarse: Operator) -> Operator:
+    """An approximate inverse of a: a Gauss-Seidel sweep on either side of a coarse correction."""
+    restrict = prolong.T
 
-    matrix: sparse.csr_array
-    prolong: sparse.csr_array
-    coarse: Operator
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "restrict", self.prolong.T)
-
-    def __call__(self, load: Array) -> Array:
-        a, x = self.matrix, np.zeros_like(load)
+    def cycle(load: Array) -> Array:
+        x = np.zeros_like(load)
         amg_core.gauss_seidel(a.indptr, a.indices, a.data, x, load, len(x) - 1, -1, -1)
-        x += self.prolong @ self.coarse(self.restrict @ (load - a @ x))  # type: ignore[attr-defined]
+        x += prolong @ coarse(restrict @ (load - a @ x))
         amg_core.gauss_seidel(a.indptr, a.indices, a.data, x, load, 0, len(x), 1)
         return x
+
+    return cycle
 
 
 def algebraic_multigrid(matrix: sparse.csr_array) -> Operator:
     """A V-cycle on pyamg's Ruge-Stüben hierarchy."""
-    hierarchy = ruge_stuben_solver(
-        matrix,
-        strength=("classical", {"theta": 0.25, "norm": "min"}),
-        interpolation="direct",
-        max_coarse=COARSEST,
-        coarse_solver="splu",
-    )
-    cycle: Operator = lambda load: hierarchy.coarse_solver(hierarchy.levels[-1].A, load)  # noqa: E731
-    for level in reversed(hierarchy.levels[:-1]):
-        cycle = Level(level.A, level.P, cycle)
+    strength = "classical", {"theta": 0.25, "norm": "min"}
+    *levels, coarsest = ruge_stuben_solver(
+        matrix, strength, interpolation="direct", max_coarse=COARSEST
+    ).levels
+    cycle = superlu(coarsest.A).solve
+    for level in reversed(levels):
+        cycle = v_cycle(level.A, level.P, cycle)
     return cycle
 
 
@@ -65,7 +56,7 @@ def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) ->
     matrix = coarse_energy
     if space.order > 1:
         prolong, matrix = space.embedding(linear), energy.matrix()
-        cycle, start = Level(matrix, prolong, cycle), np.array([prolong @ vector for vector in start])
+        cycle, start = v_cycle(matrix, prolong, cycle), np.array([prolong @ vector for vector in start])
     x, value, converged = lobpcg(matrix.dot, mass.__matmul__, cycle, start, tol, steps)
     return State(x, value, "lobpcg", converged, cycle)
 

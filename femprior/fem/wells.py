@@ -102,13 +102,13 @@ def follow_wells(mesh: Mesh, coefficients: Coefficients, tol: float, max_cells: 
         with np.errstate(divide="ignore", invalid="ignore"):
             shrink = np.maximum((UNEVEN * stiff / spread) ** 0.25, (DEEP * stiff / depth) ** 0.5)
         coarse = np.flatnonzero((bottom < energy + TAILS / p * height) & (shrink < 1))
+        # In a round quadratic well the density falls like exp(−p V / height).
+        reach = (MARGIN - np.log(tol)) / p * height
         if not len(coarse) or not rounds_left:
             break
-        finer, parents = Edges(mesh).halve(coarse, shrink[coarse])
+        finer, parents = Edges(mesh).halve(coarse, shrink[coarse], bottom <= energy + 2 * reach)
         if finer.size > max_cells:
             break
         mesh, table, steps = finer, table[:, parents], steps // 2
         fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
-    # In a round quadratic well the density falls like exp(−p V / height).
-    reached = bottom <= energy + (MARGIN - np.log(tol)) / p * height
-    return mesh, np.where(reached, -np.inf, bottom)
+    return mesh, np.where(bottom <= energy + reach, -np.inf, bottom)

@@ -17,6 +17,7 @@ from femprior.problem import Problem
 
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
 DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
+FINE = 250  # cells across: then V is nearly linear in each, and a rule of one degree less will do
 INSETS = (
     1e-9,
     1e-3,
@@ -70,11 +71,13 @@ class Operator:
             M = information_along(problem.information(samples.points, roots, strict=False), v)
         M = samples.finite(samples.shaped(M))
         if not np.isfinite(M.sum()):
-            # This names the fault, unless rounding has put the points on the boundary, where ψ is zero.
-            bad = np.flatnonzero(~np.isfinite(M))
-            if np.isfinite(problem.information(samples.points[:, bad], samples.roots[bad])).all():
+            # The strict call names the fault, or steps aside from a single point such as sin(x)/x at 0.
+            bad, M = np.flatnonzero(~np.isfinite(M)), M.copy()
+            F = problem.information(samples.points[:, bad], samples.roots[bad])
+            with np.errstate(over="ignore"):
+                M.flat[bad] = information_along(F, v if v.ndim == 2 else v[..., bad])
+            if not np.isfinite(M).all():
                 raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
-            M = np.where(np.isfinite(M), M, M[np.isfinite(M)].max(initial=0))
         return M
 
     def potential(self, samples: Samples, v: Array) -> Array:
@@ -112,7 +115,7 @@ class Discrete:
 
     def __init__(self, operator: Operator, space: Space, rule: Rule | None = None) -> None:
         self.operator, self.space, self.order = operator, space, space.order
-        self.degree = 2 * space.order + 2
+        self.degree = 2 * space.order + (2 if space.mesh.size < FINE**space.mesh.dimension else 1)
         self.rule = rule or quadrature(space.mesh.dimension, self.degree)
         self.constant = operator.direction.constant
         self.field_order = max(space.order, 2)

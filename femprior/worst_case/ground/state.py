@@ -105,14 +105,16 @@ class _Eigenpair:
 class _Examined:
     """The lowest state on a space, its certificate, and its energy's error: by cell, and from `misplaced` V."""
 
-    def __init__(self, discrete: Discrete, exponents: Array, goal: _Goal, start: State | None = None) -> None:
+    def __init__(
+        self, discrete: Discrete, plan: Plan, cells: Array | slice, goal: _Goal, start: State | None = None
+    ) -> None:
         operator, tol, pieces = discrete.operator, goal.tol, None
         for _ in range(1 + REASSEMBLIES):
             # What an iteration leaves undone lies in the highest degrees, and would pass for the mesh's error.
             self.pair = pair = _Eigenpair(
                 discrete, tol if goal.last else tol / 10, goal.solver, pieces, start
             )
-            estimate, excess = _estimate(pair, exponents, goal), pair.state.value
+            estimate, excess = _estimate(pair, plan.exponents[cells], goal), pair.state.value
             deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
             kinetic = pair.spectra.kinetic.sum()
             self.certificate = certificate = certify(discrete, pair.psi, kinetic, QUADRATURE_SHARE * deserved)
@@ -123,7 +125,8 @@ class _Examined:
             if certificate.pieces is None or self.misplaced <= EIGEN_SHARE * deserved * excess:
                 break
             pieces = certificate.pieces
-        self.estimate = pair.spectra.with_unseen(estimate, certificate)
+        estimate, leaks = pair.spectra.with_unseen(estimate, certificate), pair.spectra.leaks(plan)
+        self.errors, self.decay, self.leaks = estimate.errors + leaks, estimate.decay, leaks
 
 
 def solve_on(
@@ -134,17 +137,17 @@ def solve_on(
     `start` is the state of a similar operator on the same plan.
     """
     goal = _Goal(tol, solver, last)
-    own = _Examined(Discrete(operator, plan.space), plan.exponents, goal, start)
-    pair, certificate, decay = own.pair, own.certificate, own.estimate.decay
-    energy, leaks = certificate.energy, pair.spectra.leaks(plan)
+    own = _Examined(Discrete(operator, plan.space), plan, slice(None), goal, start)
+    pair, certificate, energy = own.pair, own.certificate, own.certificate.energy
+    errors, decay, leaks = own.errors, own.decay, own.leaks
     allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(
         tol * energy, max(tol * pair.state.value, VISIBLE * energy)
     )
-    errors = own.estimate.errors + leaks
     if operator.elliptic and (last or errors.sum() <= allowed):
         for cells, rival in _rivals(own, plan, goal):
             decay[cells] = np.where(rival.errors > errors[cells], rival.decay, decay[cells])
             errors[cells] += rival.errors
+            leaks[cells] += rival.leaks
     error = min((errors.sum() + own.misplaced) / energy + certificate.doubt, 1.0)
     return Pass(
         plan, pair.psi, pair.state, certificate, Estimate(errors / allowed, decay, leaks / allowed), error
@@ -163,10 +166,11 @@ def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Es
         cells = np.flatnonzero(region)
         if not peaks[cells].any() or not (space := Space(plan.mesh.part(cells), plan.order)).size:
             return
-        rival = _Examined(Discrete(operator, space), plan.exponents[cells], replace(goal, last=False))
-        errors = rival.estimate.errors
-        if (deficit := own.energy - rival.energy + errors.sum()) > 0:
-            yield cells, Estimate(errors * (deficit / errors.sum()), rival.estimate.decay)
+        rival = _Examined(Discrete(operator, space), plan, cells, replace(goal, last=False))
+        total = rival.errors.sum()
+        if (deficit := own.energy - rival.energy + total) > 0:
+            share = deficit / total if np.isfinite(total) else 1
+            yield cells, Estimate(share * rival.errors, rival.decay, share * rival.leaks)
         if -deficit > CLEAR_LEAD * own.pair.state.value:
             return
         taken = np.abs(rival.pair.psi).max(axis=0)
