@@ -1,10 +1,10 @@
-"""What the benchmarks share: how a job is declared, and how it is timed.
+"""What the benchmarks share: how a job is declared.
 
 A module in `features/` lists `JOBS` (a feature at two sizes, the large one ten times the small) and `RACES`
-(femprior against a peer, or against a time limit). `run.py` runs each in a process of its own.
+(femprior against a peer, or against a time limit). `run.py` runs each in a process of its own, in a
+scratch folder, and repeats the set-up before every timed call, so that no cache flatters it.
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -36,13 +36,3 @@ class Race:
     peer: str = ""
     theirs: Callable[[], Callable[[], float]] | None = None
     threads: int = 1
-
-
-def best_time(call: Callable[[], object], budget: float = 3.0, most: int = 7) -> tuple[float, object]:
-    """The least wall time of as many calls as fit the budget in seconds, and what the call returned."""
-    times: list[float] = []
-    while len(times) < most and sum(times) < budget:
-        start = time.perf_counter()
-        value = call()
-        times.append(time.perf_counter() - start)
-    return min(times), value
