@@ -7,12 +7,22 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Stating a problem:
+  - Home: index.md
+  - Start:
+      - tutorial.md
+      - choosing.md
+      - theory.md
+      - guarantees.md
+  - Reference:
       - problems.md
       - meshes.md
-  - Reference:
+      - models.md
       - sweeps.md
       - results.md
       - cli.md
+      - api.md
   - Evidence:
+      - validation.md
       - performance.md
+  - Development:
+      - architecture.md
