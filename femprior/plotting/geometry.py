@@ -10,6 +10,7 @@ from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, Profile, inner
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
+from femprior.errors import InputError
 from femprior.fem.element import lattice
 from femprior.fem.function import Function
 from femprior.storage.lattice import divide
@@ -39,6 +40,10 @@ def bounding_box(mesh: Mesh) -> Array:
     points = mesh.vertices
     if mesh.warp is not None and mesh.dimension > 1:
         points = boundary_pieces(mesh).reshape(mesh.dimension, -1)
+    if not np.isfinite(points).all():
+        raise InputError(
+            "The result's mesh does not fit its curved boundary: its file is damaged. Save it again."
+        )
     return np.array([points.min(axis=1), points.max(axis=1)])
 
 
