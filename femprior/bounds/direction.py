@@ -45,6 +45,14 @@ class Direction:
     problem: Problem
     frozen: Array | None = None
 
+    def at(self, n: float) -> "Direction":
+        """The direction at another n, with what does not depend on n carried over."""
+        other = Direction(self.problem.replace(n=n))
+        vars(other).update(
+            samples=self.samples, capped=self.capped, _prior_information=self._prior_information
+        )
+        return other
+
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
         """It may be infinite or NaN at single points, as where F is infinite."""
         problem, given = self.problem, self.problem.direction

@@ -1,6 +1,7 @@
 """The adaptive loop: solve, estimate, and then raise the order, halve cells, or add layers at corners."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb, log10
@@ -153,6 +154,12 @@ class Plan:
     @property
     def entries(self) -> int:
         return entries(self.mesh.size, self.mesh.dimension, self.order)
+
+    def raised(self, factor: float) -> "Plan":
+        """The same mesh and space, for a potential so many times higher."""
+        other = copy(self)
+        vars(other)["barrier"] = self.barrier * factor
+        return other
 
     def improved(self, solution: Solution) -> "Plan":
         """The plan that is predicted to meet the tolerance, or to come a good step closer."""

@@ -3,6 +3,7 @@
 Cell matrices are products of coefficients with tables of the basis, for a whole batch of cells at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -34,6 +35,20 @@ class Form:
         if self.factors is None:
             return self.space.scatter((self.blocks @ nodal.T[:, :, None])[:, :, 0].T)
         return self.space.scatter(self.blocks @ nodal * self.factors)
+
+    def root(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        """Products with R and with Rᵀ, where this positive definite form is RᵀR and R acts cell by cell."""
+        space, lower = self.space, np.linalg.cholesky(self.blocks)
+        if self.factors is None:
+            return (
+                lambda x: (space.gather(x).T[:, None] @ lower).ravel(),
+                lambda y: space.scatter((lower @ y.reshape(len(lower), -1, 1))[:, :, 0].T),
+            )
+        roots = np.sqrt(self.factors)
+        return (
+            lambda x: (lower.T @ space.gather(x) * roots).ravel(),
+            lambda y: space.scatter(lower @ (y.reshape(len(lower), -1) * roots)),
+        )
 
     def dense_blocks(self) -> Array:
         """The blocks (cells, b, b), written out."""

@@ -9,7 +9,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, local_edges
 from femprior.domains.topology import distinct_columns
 
-RATIO = 0.25  # of one layer's thickness to the next; thinner layers need a higher order than they save
+RATIO = 0.3  # of one layer's thickness to the next; thinner layers need a higher order than they save
 REGULAR = 0.04  # an exponent this close to a whole number gives too weak a singularity to matter
 # Larger exponents are left to plain refinement: in 3-D, layers along many obtuse edges cost more.
 LARGEST_EXPONENT = {2: 2.0, 3: 0.9}

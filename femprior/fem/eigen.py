@@ -88,20 +88,17 @@ def _shifted(
 def lanczos(
     solve: Factor, mass: Form, start: Array, tol: float, restarts: int | None, count: int
 ) -> tuple[Array, Array]:
-    """The `count` lowest eigenvalues and vectors (size, count) of the factored matrix against the mass."""
-    shape = (len(start), len(start))
-    inverse = LinearOperator(shape, solve, dtype=float)
-    weight = LinearOperator(shape, mass.__matmul__, dtype=float)
-    steps = 2 * count + 2 + round(-1.3 * np.log10(tol))  # a well-separated state gains 0.75 digits a step
-    return eigsh(
-        inverse,  # in shift-invert mode only its shape is used
-        count,
-        weight,
-        sigma=0,
-        OPinv=inverse,
-        v0=start,
-        ncv=min(steps, len(start)),
-        tol=tol,
-        maxiter=restarts,
-        rng=0,
+    """The `count` lowest eigenvalues and vectors (size, count) of the factored matrix H against the mass.
+
+    With M = RᵀR, ARPACK finds the largest eigenvalues of R H⁻¹ Rᵀ. That is its shift-invert mode, without
+    the three products with M that it would ask for at each step.
+    """
+    root, transposed = mass.root()
+    first = root(start)
+    operator = LinearOperator((len(first), len(first)), lambda y: root(solve(transposed(y))), dtype=float)
+    steps = 2 * count + 2 + round(-1.1 * np.log10(tol))  # a well-separated state gains almost a digit a step
+    inverses, vectors = eigsh(
+        operator, count, which="LA", v0=first, ncv=min(steps, len(start)), tol=tol, maxiter=restarts, rng=0
     )
+    x = np.array([solve(transposed(y)) for y in vectors.T])
+    return 1 / inverses, x.T / [np.linalg.norm(root(vector)) for vector in x]

@@ -15,6 +15,7 @@ CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
 LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
 MULTIGRID_ORDER = {1: 0, 2: 3, 3: 8}  # above this its smoother is too weak to pay
 STEPS, PATIENT_STEPS = 60, 600  # of LOBPCG, with and without a factorisation to fall back on
+RESIDUAL = 10  # times the eigenvalue's tolerance: its error is the residual's square, unless wells are tied
 WARM_STEPS = 6  # more would cost as much as starting afresh
 EXTRAPOLATION = ([1], [2, -1], [3, -3, 1], [4, -6, 4, -1])  # from so many evenly spaced states to the next
 ABSENT = 1e-3  # of its peak, the state in a cell that it does not occupy
@@ -69,4 +70,4 @@ def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vect
         )
         if state.converged or not factorable:
             return state
-    return arpack(energy, mass, tol)
+    return arpack(energy, mass, RESIDUAL * tol)

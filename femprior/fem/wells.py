@@ -20,11 +20,11 @@ FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}  # spread over Θ; a well that none
 LEAST_STEPS = 3  # of the lattice in a cell
 # A cell is too coarse where V varies by more than UNEVEN times its stiffness, and the state's height over
 # the bottom is more than DEEP times that. In a quadratic well this leaves cells 2 to 4 widths across.
-UNEVEN, DEEP = 10.0, 3.0
+UNEVEN, DEEP = 5.0, 2.2
 HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 LESSER = 0.7  # at a peak lower than this, a state counts the errors of that well less than half
-TAILS = 6.0  # times its height over the bottom, up to which potential the state's tails are followed
-MARGIN = 3.0  # cells are left out where the density is predicted to be below tol by this many e-folds
+TAILS = 4.0  # times its height over the bottom, up to which potential the state's tails are followed
+MARGIN = 2.0  # cells are left out where the density is predicted to be below tol by this many e-folds
 FLAT = 1e-13  # of the potential: lesser heights are its rounding
 MAX_ROUNDS = 120
 
@@ -96,7 +96,7 @@ def follow_wells(mesh: Mesh, coefficients: Coefficients, tol: float, max_cells: 
         low, bottom, spread, stiff = table
         spread = np.maximum(spread - FLAT * np.abs(low), 0)
         # The root is exact for a quadratic well at a vertex; the last term keeps the guess from below.
-        energy = (low + 0.35 * np.sqrt(spread * stiff) + 0.02 * stiff).min()
+        energy = (low + 0.7 * np.sqrt(spread * stiff) + 0.02 * stiff).min()
         height = max(energy - low.min(), FLAT * energy)
         depth = np.maximum(height, np.minimum(energy - bottom, spread) / 4)
         with np.errstate(divide="ignore", invalid="ignore"):

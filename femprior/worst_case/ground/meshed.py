@@ -1,7 +1,7 @@
 """The ground state on a mesh of Θ: on the given one, or on one that is adapted to a tolerance."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from femprior.domains.refine import refine
 from femprior.errors import InputError
 from femprior.fem import adapt
 from femprior.fem.adapt import Plan
-from femprior.fem.element import quadrature
+from femprior.fem.element import lattice
 from femprior.fem.jumps import has_jumps
-from femprior.fem.samples import Samples
 from femprior.fem.space import Space
 from femprior.fem.wells import follow_wells
 from femprior.problem import Problem
@@ -24,6 +23,7 @@ from femprior.worst_case.ground.state import Pass, solve_on
 from femprior.worst_case.ground.tilt import best_tilt
 
 DEFAULT_ORDER = 2  # on a given mesh
+FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
 RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
 COLLAPSING_ORDER = 4  # a state that collapses gains little from more
 COLLAPSING_ENTRIES = 2 * 10**6  # and it must be factored several times, so its refinement stops sooner
@@ -37,16 +37,31 @@ class Settings:
     solver: str = "auto"
 
 
+class Operators:
+    """The D-operator at any n, for the problem's direction or, by default, for a continuous one."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.direction = problem, Direction(problem)
+
+    def at(self, n: float) -> Operator:
+        problem, direction = self.problem, self.direction.at(n)
+        follows_fisher = (
+            problem.direction is None and problem.dimension > 1 and not problem.constant_information
+        )
+        if follows_fisher and direction.constant is None and self._jumps:
+            mesh = problem.domain.mesh
+            steps = max(2, round((FROZEN_SAMPLES / mesh.size) ** (1 / mesh.dimension)))
+            theta = mesh.chart(0.01 / (mesh.dimension + 1) + 0.99 * lattice(mesh.dimension, steps))[0]
+            direction = direction.freeze(theta.reshape(len(theta), -1), np.tile(mesh.roots, theta.shape[1]))
+        return Operator(direction)
+
+    @cached_property
+    def _jumps(self) -> bool:
+        return has_jumps(Operator(self.direction).rough, self.problem.domain.mesh)
+
+
 def operator_of(problem: Problem) -> Operator:
-    """The D-operator for the problem's direction or, by default, for a continuous one."""
-    direction, mesh = Direction(problem), problem.domain.mesh
-    operator = Operator(direction)
-    follows_fisher = problem.direction is None and problem.dimension > 1 and not problem.constant_information
-    if follows_fisher and direction.constant is None and has_jumps(operator.rough, mesh):
-        degree = max(1, min(15, round((2**13 / mesh.size) ** (1 / mesh.dimension))))
-        samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
-        return Operator(direction.freeze(samples.points, samples.roots))
-    return operator
+    return Operators(problem).at(problem.n)
 
 
 def ground_state(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:

@@ -2,34 +2,42 @@
 
 from collections.abc import Iterator, Sequence
 
+from femprior.fem.adapt import Plan
+from femprior.fem.eigen import State
 from femprior.problem import Problem
 from femprior.result import Result
-from femprior.worst_case.ground.meshed import Settings, as_result, ground_state, operator_of, solve_from
-from femprior.worst_case.ground.state import Pass, solve_on
+from femprior.worst_case.ground.meshed import Operators, Settings, as_result, ground_state, solve_from
+from femprior.worst_case.ground.state import solve_on
 
-RESERVE = 0.1  # a new mesh is made for this share of the tolerance, so that it lasts for several values
 NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
+RESERVE = 0.06  # a mesh is refined for this share of the tolerance, so that it lasts for several values
+OVERGROWN = 3  # a mesh whose matrices have grown so much since it was made is made afresh
 
 
 def ground_states(problem: Problem, ns: Sequence[float], settings: Settings) -> Iterator[Result]:
-    """Every result passes the same checks as one solved alone; where it fails them, a new mesh is made."""
-    previous: Pass | None = None
-    tol = settings.tol
-    for index, n in enumerate(ns):
-        variant = problem.replace(n=n)
-        operator = operator_of(variant)
-        if operator.direction.capped:
-            yield ground_state(variant, settings)
+    """Every result passes the same checks as one solved alone."""
+    operators, tol = Operators(problem), settings.tol
+    plan: Plan | None = None
+    state: State | None = None
+    before, most = 0.0, 0
+    for n, following in zip(ns, [*ns[1:], -1.0], strict=False):
+        operator = operators.at(n)
+        if operator.direction.capped or not operator.elliptic:
+            yield ground_state(operator.problem, settings)
             continue
-        if previous is not None:
-            last = not settings.adapt
-            previous = solve_on(
-                operator, previous.plan, tol, settings.solver, last=last, start=previous.state
-            )
-        lasting = index + 1 < len(ns) and n / NEIGHBOURS <= ns[index + 1] <= n * NEIGHBOURS
-        if previous is None or (settings.adapt and previous.estimate.errors.sum() > 1):
-            reserve = RESERVE if lasting and settings.adapt and operator.elliptic and tol > 1e-10 else 1
-            previous = solve_from(settings, operator, reserve * tol).judged_by(1 / reserve)
-        result = as_result(operator, previous, settings)
-        previous = previous if lasting else None
-        yield result
+        if plan is None:
+            final = solve_from(settings, operator, tol)
+            most = OVERGROWN * final.plan.entries
+        else:
+            final = solve_on(operator, plan, tol, settings.solver, last=not settings.adapt, start=state)
+            if settings.adapt and final.estimate.errors.sum() > 1:
+                final = solve_from(settings, operator, tol, plan.improved(final.judged_by(RESERVE)))
+        yield as_result(operator, final, settings)
+        used = float(final.estimate.errors.sum())
+        growth = used / before if final.plan is plan and before else 1.5
+        plan, state, before = final.plan, final.state, used
+        if not n / NEIGHBOURS <= following <= n * NEIGHBOURS:
+            plan = None
+        elif settings.adapt and used * growth > 0.9:  # refine before a pass is wasted
+            plan, state, before = plan.improved(final.judged_by(RESERVE)), None, 0.0
+        plan = plan.raised(following / n) if plan and n and plan.entries <= most else None

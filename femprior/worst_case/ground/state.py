@@ -51,8 +51,11 @@ class Pass:
         return Function(mesh, self.plan.order, values)
 
     def judged_by(self, factor: float) -> "Pass":
-        """The same pass, for a tolerance so many times larger."""
-        return replace(self, estimate=Estimate(self.estimate.errors / factor, self.estimate.decay))
+        """The same pass, for a tolerance so many times its own."""
+        estimate = self.estimate
+        return replace(
+            self, estimate=Estimate(estimate.errors / factor, estimate.decay, estimate.leaks / factor)
+        )
 
     @property
     def score(self) -> float:
@@ -112,7 +115,7 @@ class _Examined:
         for _ in range(1 + REASSEMBLIES):
             # What an iteration leaves undone lies in the highest degrees, and would pass for the mesh's error.
             self.pair = pair = _Eigenpair(
-                discrete, tol if goal.last else tol / 10, goal.solver, pieces, start
+                discrete, tol / (1 if goal.last else 10), goal.solver, pieces, start
             )
             estimate, excess = _estimate(pair, plan.exponents[cells], goal), pair.state.value
             deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
