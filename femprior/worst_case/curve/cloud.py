@@ -20,6 +20,8 @@ SEEDS, ELITE = 12, 1.5  # for each direction and one more: the seeds of a round,
 WIDENING = 1.3  # of the elite's spread, against a collapse before the top is reached
 MEMORY = 0.05  # share of the last cloud's covariance that is kept, so that no direction is lost at once
 MOST_ROUNDS = 80
+TIE = 1e-13  # a relative gain that is only rounding
+POLLED, SCALES = 4, (3e-2, 1e-3, 3e-5)  # random directions at each of these distances, in widths of Θ
 SMALLEST = 1e-14  # cloud, in widths of Θ
 
 
@@ -31,7 +33,9 @@ class Climb:
     hope: float = np.inf
 
     def offer(self, candidates: list[Candidate]) -> None:
-        self.best = max([self.best, *candidates], key=lambda candidate: candidate.bound)
+        for candidate in candidates:
+            if candidate.bound > (1 + TIE) * self.best.bound:
+                self.best = candidate
 
 
 Steps = Generator[Array, list[Candidate | None], None]
@@ -70,3 +74,11 @@ def cloud(flow: Flow, climb: Climb, radius: float, goal: float, axes: int) -> St
             climb.hope = 0  # no curve passes near this one
         if climb.hope <= goal or np.abs(root).max() < SMALLEST:
             return
+
+
+def poll(flow: Flow, climb: Climb) -> Steps:
+    """Try a few seeds around the summit, in case a gradient has missed a saddle or a jump."""
+    region, origin = flow.region, climb.best.summit[0]
+    moves = (2 * quasi_random(len(origin), POLLED * len(SCALES)) - 1) * np.repeat(SCALES, POLLED)
+    curves = yield region.clipped(origin + region.width * np.hstack([moves, -moves]))
+    climb.offer([curve for curve in curves if curve])

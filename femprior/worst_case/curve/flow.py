@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.worst_case.curve.region import Region
 from femprior.bounds.direction import Direction, information_along
+from femprior.worst_case.curve.region import Region
 
 ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
 NOISE = 1e-9  # a component of v this small beside the largest is dropped, so that curves stay on a face

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from femprior.bounds.direction import Direction
 from femprior.domains.domain import MAX_MESHED
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.search import search
 from femprior.worst_case.curve.submodel import Submodel
-from femprior.bounds.direction import Direction
 from femprior.worst_case.ground.meshed import Settings, ground_state, operator_of
 
 FINAL_SHARE = 0.5  # of the tolerance, for the solve on the curve; the search has the rest

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from femprior.arrays import Array
 from femprior.domains.grid import runs
@@ -16,6 +17,7 @@ MOST_ROUNDS, MOST_CELLS = 24, 200  # of refinement; on one curve
 NARROWEST = 1e-9  # cell, relative to its curve
 FAR = 100  # a cell with so many times its share of the error is cut in four, not in two
 SUPPORT = 1e-10  # of the peak density: where the prior ends for the search
+OUTLINE = 256  # points that stand for a curve when distances are measured
 HUGE = 1e100  # stands for a potential that is not finite
 
 _POWERS = np.vander(RULE.points[0, 1:-1] - 0.5, increasing=True)
@@ -68,6 +70,11 @@ class Candidate:
         """The point and the tangent (p, 1) where the prior peaks."""
         return self.among.traced.paths.at(self.among.peak[[self.index]], self.index)
 
+    def distances(self, points: Array, width: Array) -> Array:
+        """How far points (p, m) are from the prior's support, in these widths (p, 1)."""
+        s = np.linspace(*self.among.support[:, self.index], OUTLINE)
+        return cdist((points / width).T, (self.among.traced.paths.at(s, self.index)[0] / width).T).min(axis=1)
+
     @property
     def extent(self) -> float:
         """The length in s of the prior's support."""
@@ -95,6 +102,7 @@ def rank(flow: Flow, seeds: Array, traced: Traced, tilted: bool, accuracy: float
         s = low + (high - low) * cells.points
         peak[curves] = cells.at_top(states.density, s)
         faint = states.density < -SUPPORT * cells.least(-states.density)[cells.index]
+        faint[[0, -1]] = faint[[1, -2]]  # ψ is zero at a curve's end, even if the prior reaches it
         first[curves], last[curves] = (
             sign * cells.least(np.where(faint, np.inf, sign * s)) for sign in (1, -1)
         )

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.domains.domain import Domain
-from femprior.domains.locate import invertible, rounding
+from femprior.domains.locate import invertible, locate, rounding
 from femprior.domains.mesh import Mesh, barycentric, invert
 from femprior.domains.meshed import Meshed
 from femprior.worst_case.curve.paths import Paths
@@ -55,7 +55,7 @@ class Facets:
         local, cells = mesh.topology.outer.nonzero()
         on = np.array(mesh.topology.refdom.facets)[local].T
         order = np.vstack([sum(range(mesh.dimension + 1)) - on.sum(axis=0), on])  # the inner vertex first
-        self.vertices = mesh.cells[order[1:], cells]
+        self.vertices, self.roots = mesh.cells[order[1:], cells], mesh.roots[cells]
         corners = mesh.points[:, mesh.cells[order, cells]]
         self.apex, self.inverse = corners[:, 0], invert(corners[:, 1:] - corners[:, :1])[0]
         centres = corners[:, 1:].mean(axis=1)
@@ -89,7 +89,8 @@ class Facets:
         """Whether the Bézier polygons (d, k, m) of pieces, or their chords, pass outward through a facet.
 
         To touch a corner is not to cross, but to pass through a vertex of a slit is. So a polygon is moved
-        a little either way, and crosses if both copies do. Its sides overhang, so that they leave no gaps.
+        a little either way, and passes if one copy is inside and does not cross. Its sides overhang, so
+        that they leave no gaps.
         """
         if self.mesh.warp is None:
             flat = self.flat(controls)
@@ -118,6 +119,10 @@ class Facets:
             a, b = self.weights(start - along + moved, facets), self.weights(stop + along + moved, facets)
             through = (a[0] >= 0) & (b[0] < 0) & (a[0] * b[1:] - b[0] * a[1:] >= 0).all(axis=0)
             copy[pieces[through.any(axis=0)]] = True
+        if len(once := np.flatnonzero(crossed.sum(axis=0) == 1)):
+            other = np.where(crossed[0, once], -1, 1) * shift[:, 0] * self.mesh.scale[:, None]
+            middle = (_bernstein(controls.shape[1] - 1, 3) @ controls[..., once])[:, 1]
+            crossed[:, once] = locate(self.mesh, middle + other)[0] < 0
         return crossed.all(axis=0) | lost
 
 

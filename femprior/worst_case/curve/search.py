@@ -7,7 +7,8 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.progress import report
-from femprior.worst_case.curve.cloud import Climb, Steps, cloud
+from femprior.worst_case.curve.cloud import Climb, Steps, cloud, poll
+from femprior.worst_case.curve.descent import descent
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.paths import Paths
 from femprior.worst_case.curve.rank import Candidate, Ranked, rank, rank_seeds
@@ -17,8 +18,11 @@ from femprior.worst_case.curve.trace import trace
 SURVEY_ACCURACY = 1e-3
 GOAL, ACCURACY = 0.1, 0.02  # shares of the tolerance: for the local search, and for the bounds it compares
 FINEST = 1e-13  # accuracy that rounding allows
-STARTS = 4
+STARTS = 6
+CYCLES = 4  # of descent, each followed by a search that needs no gradient
+CLOUD_PARAMETERS = 6  # up to which a cloud can search all directions
 APART = 0.08  # in widths of Θ: curves that pass closer than this lead to the same maximum
+JOINED = 0.005  # and a search ends if it comes this close to a better one
 OPTIMISM = 4  # a search is dropped if so many times its hope would not bring it level with the best
 HORIZON = 2  # times the extent of the prior, up to which rival curves are traced
 
@@ -43,7 +47,7 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     climbs = [Climb(Candidate(ranked, index)) for index in np.flatnonzero(ranked.bound > 0)]
     _run(
         flow,
-        {index: _refine(flow, climb, GOAL * tol) for index, climb in enumerate(climbs)},
+        {index: _refine(flow, climb, GOAL * tol, tilted) for index, climb in enumerate(climbs)},
         climbs,
         tilted,
         accuracy,
@@ -55,8 +59,23 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     return Found(whole.paths, min(float(error), 1.0), tilted)
 
 
-def _refine(flow: Flow, climb: Climb, goal: float) -> Steps:
-    yield from cloud(flow, climb, APART / 2, goal, flow.problem.dimension)
+def _refine(flow: Flow, climb: Climb, goal: float, tilted: bool) -> Steps:
+    """With one direction across the curves a cloud is quickest. With more, it takes over if descent is stuck."""
+    p = flow.problem.dimension
+    if p == 2:
+        yield from cloud(flow, climb, APART / 2, goal, p)
+        return
+    for _ in range(CYCLES):
+        yield from descent(flow, climb, goal, tilted)
+        reached = climb.best.bound
+        if climb.hope <= goal:
+            yield from poll(flow, climb)
+        elif p <= CLOUD_PARAMETERS or flow.region.meshed:
+            axes = p if p <= CLOUD_PARAMETERS else flow.region.meshed
+            yield from cloud(flow, climb, min(climb.hope, APART / 8), goal, axes)
+        if (gain := climb.best.bound / reached - 1) <= goal:
+            return
+        climb.hope = max(climb.hope, gain)
 
 
 def _reverses(flow: Flow) -> bool:
@@ -68,23 +87,19 @@ def _reverses(flow: Flow) -> bool:
 
 def _distinct(flow: Flow, survey: Ranked) -> list[Candidate]:
     """The best curves of the survey whose summits lie away from all better curves."""
-    order = np.argsort(-survey.bound, kind="stable")[: np.count_nonzero(survey.bound > 0)]
+    order = np.argsort(-(survey.bound / (survey.bound.max() + 1e-300)).round(11), kind="stable")
+    order = order[survey.bound[order] > 0]
     if not len(order):
         raise InputError(
             f"No curve along the direction moves the target {flow.problem.target_names[0]} inside the domain "
             "with a finite Fisher information. Give another direction, or leave it out."
         )
-    paths, width = survey.traced.paths, flow.region.width
-    summits = paths.at(survey.peak[order], order)[0] / width
-    free, starts = np.ones(len(order), bool), []
-    for place, index in enumerate(order[: len(order) // 2 + 1]):
-        if free[place]:
-            starts.append(Candidate(survey, index))
-        if len(starts) == STARTS:
-            break
-        points = paths.at(np.linspace(*survey.support[:, index], 32), index)[0] / width
-        distances = (summits**2).sum(axis=0) - 2 * points.T @ summits + (points**2).sum(axis=0)[:, None]
-        free &= distances.min(axis=0) > APART**2
+    order = order[: len(order) // 2 + 1]
+    summits, starts = survey.traced.paths.at(survey.peak[order], order)[0], list[Candidate]()
+    while len(order) and len(starts) < STARTS:
+        starts.append(Candidate(survey, order[0]))
+        free = starts[-1].distances(summits, flow.region.width) > APART
+        order, summits = order[1:][free[1:]], summits[:, 1:][:, free[1:]]
     return starts
 
 
@@ -99,7 +114,9 @@ def _run(flow: Flow, searches: dict[int, Steps], climbs: list[Climb], tilted: bo
                 seeds = searches[index].send(answer)
             except StopIteration:
                 continue
-            if climbs[index].best.bound * (1 + OPTIMISM * climbs[index].hope) >= top:
+            if _has_joined(flow, climbs[index], climbs):
+                climbs[index].hope = 0
+            elif climbs[index].best.bound * (1 + OPTIMISM * climbs[index].hope) >= top:
                 asked[index] = seeds
         if not asked:
             return
@@ -112,3 +129,9 @@ def _run(flow: Flow, searches: dict[int, Steps], climbs: list[Climb], tilted: bo
             for index in np.flatnonzero(ranked.bound > 0):
                 curves[inside[index]] = Candidate(ranked, index)
         answers = dict(zip(asked, map(list, np.split(curves, np.cumsum(sizes)[:-1])), strict=True))
+
+
+def _has_joined(flow: Flow, climb: Climb, climbs: list[Climb]) -> bool:
+    """Whether a search has come upon the curve of a better one."""
+    better = [other.best for other in climbs if other.best.bound > climb.best.bound and other.hope > 0]
+    return any(curve.distances(climb.best.summit[0], flow.region.width)[0] < JOINED for curve in better)

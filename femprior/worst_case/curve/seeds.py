@@ -4,11 +4,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from femprior.arrays import Array
+from femprior.bounds.direction import prior_information
 from femprior.domains.domain import quasi_random
 from femprior.worst_case.curve.flow import Flow
-from femprior.bounds.direction import prior_information
 
-SAMPLES = 8192  # of Θ; a well that none of them feels is not found
+SAMPLES, FEW = 8192, 2048  # of Θ, up to three parameters and beyond; a well that none feels is not found
 SAMPLED_ENTRIES = 2**21  # of F, which limit the samples when there are many parameters
 NEIGHBOURS = 8  # a sample that beats so many marks a well
 WELL_POINTS = 512  # in each step of the descent into the wells, which limits how many are followed
@@ -29,7 +29,8 @@ def promise(flow: Flow, theta: Array, strict: bool = False) -> Array:
 def first_seeds(flow: Flow) -> Array:
     """Points (p, m) of Θ. Of curves that tie the earlier one wins, so the centre comes first."""
     region, domain = flow.region, flow.problem.domain
-    samples = domain.sample(int(np.clip(SAMPLED_ENTRIES // domain.dimension**2, 4 * SPREAD, SAMPLES)))
+    most = SAMPLES if domain.dimension <= 3 else FEW
+    samples = domain.sample(int(np.clip(SAMPLED_ENTRIES // domain.dimension**2, 4 * SPREAD, most)))
     values = promise(flow, samples, strict=True)
     order = np.argsort(-values, kind="stable")
     wells, homes = _wells(flow, samples[:, order], values[order])

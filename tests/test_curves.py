@@ -1,0 +1,267 @@
+"""One target among several parameters."""
+
+import warnings
+
+import cloudpickle
+import numpy as np
+import pytest
+import shapely
+import skfem
+from scipy.linalg import eigh_tridiagonal
+
+import femprior as fp
+from femprior.worst_case.curve.descent import quadratic_step
+from femprior.worst_case.curve.region import Region
+from femprior.worst_case.ground.meshed import Settings
+from femprior.worst_case.solve import unwarned
+
+SQUARE, DISC = fp.box((-1, 1), (-1, 1)), fp.ball((0, 0), 1)
+L_SHAPE = [(-1, -1), (0, -1), (0, 0), (1, 0), (1, 1), (-1, 1)]
+OUTER = [(-2, -2), (2, -2), (2, 2), (-2, 2)]
+WELL = 120.6121533478  # −4ψ'' + 100 (1 + x²) ψ on (−1, 1), by a spectral method
+COUPLED = "[[2 + x*y, sin(x + y)], [sin(x + y), 1.5 + y]]"
+TOL = 1e-6
+
+
+def free(length, potential=0.0):
+    """The closed form for a constant potential."""
+    return potential + 4 * np.pi**2 / length**2
+
+
+def assert_reaches(problem, energy, tol=TOL):
+    """From the safe side, with an honest error estimate, on a curve inside Θ."""
+    result = fp.solve(problem, tol=tol)
+    excess = result.energy / energy - 1
+    assert result.converged
+    assert -1e-11 <= excess <= min(tol, 3 * result.discretization_error + 1e-10)
+    assert problem.domain.contains(result.curve.points).all()
+    return result
+
+
+@pytest.mark.parametrize(
+    ("domain", "fisher", "direction", "n", "energy"),
+    [
+        (SQUARE, "diag(1 + x^2 + (y - 0.3)^2, 1)", (1, 0), 100, WELL),
+        (SQUARE, "diag(2 + x^2 + y, 1)", (1, 0), 100, WELL),
+        (SQUARE, "diag(1 + x^2 + (y - 0.3*x^2 - 0.2)^2, 0)", "[1, 0.6*x]", 100, WELL),
+        (SQUARE, "diag(1, 0)", (1, 1), 1, free(2, 1)),
+        (DISC, 1, (1, 0), 1, free(2, 1)),
+        (SQUARE, "diag(4, 0)", None, 1, free(2, 4)),
+        (SQUARE, "diag(4, 0)", None, 0, free(2)),
+        # A harmonic well, 500 times narrower than Θ, beats a wide one.
+        (
+            SQUARE,
+            "diag(min(1 + x^2 + y^2, 0.5 + 2500*((x - 0.637)^2 + (y + 0.41)^2)), 1)",
+            None,
+            1e10,
+            5.01e9,
+        ),
+        # A step in the potential: the root of one transcendental equation.
+        (fp.box((0, 1), (0, 1)), "diag(where(x < 1/3, 0, 1) + (y - 0.4)^2, 1)", None, 400, 199.910898264),
+        # The line along the edge that ends in the re-entrant corner, and the one that touches that corner.
+        (fp.polygon(L_SHAPE), "diag(2 + y, 0)", (1, 0), 1, free(2, 2)),
+        (fp.polygon(L_SHAPE), "diag(1, 0)", (1, 1), 1, free(2, 1)),
+        # An oblique edge.
+        (fp.polygon([(0, 0), (3, 1), (0, 1)]), "diag(1, 0)", (1, 1 / 3), 1, free(3, 1)),
+        # A wall far thinner than any sampling of the curve would notice.
+        (
+            fp.polygon(OUTER, [[(0.3, -1), (0.300001, -1), (0.300001, 1), (0.3, 1)]]),
+            "diag(y^2, 0)",
+            (1, 0),
+            1,
+            free(4, 1),
+        ),
+        (fp.box(*[(-1, 1)] * 3), "diag(1, 0, 0)", (1, 1, 1), 1, free(2, 1)),
+        (fp.ball((0, 0, 0), 1), 1, (1, 0.3, 0.2), 1, 1.13 * free(2, 1)),
+        (
+            fp.polygon(L_SHAPE) * fp.interval(0, 1),
+            "diag(2 + y + (z - 0.2)^2, 0, 0)",
+            (1, 0, 0),
+            1,
+            free(2, 2),
+        ),
+    ],
+)
+def test_energy_matches_known_values(domain, fisher, direction, n, energy):
+    assert_reaches(fp.Problem(domain, fisher, n=n, target="x", direction=direction), energy)
+
+
+def test_twenty_parameters_match_the_spectral_value():
+    nuisances = " + ".join(f"(x{i} - 0.3)^2" for i in range(2, 21))
+    problem = fp.Problem(
+        fp.box(*[(-1, 1)] * 20), f"diag(1 + x1^2 + {nuisances}{', 1' * 19})", n=100, target="x1"
+    )
+    result = assert_reaches(problem, WELL)
+    assert result.mode[1:] == pytest.approx(0.3, abs=1e-3)
+    with pytest.raises(fp.InputError, match="one target at a time"):
+        fp.solve(problem.replace(target=["x1", "x2"]))
+
+
+def test_the_main_diagonal_of_a_cube_meets_all_its_walls_at_once():
+    cube = fp.box(*[(k, k + 2) for k in range(8)])
+    assert_reaches(fp.Problem(cube, 1, target="x1", direction=[1] * 8), free(2, 8))
+
+
+def test_coupled_nuisances_find_the_bottom_of_a_quadratic_form():
+    rng = np.random.default_rng(3)
+    mixing, centre = rng.normal(size=(7, 7)), rng.uniform(-0.8, 0.8, (7, 1))
+
+    def fisher(x, *rest):
+        return 1 + x**2 + ((mixing @ (np.array(rest) - centre)) ** 2).sum(axis=0)
+
+    assert_reaches(fp.Problem(fp.box(*[(-1, 1)] * 8), fisher, n=100, target="x1"), WELL)
+
+
+def test_a_curve_that_leaves_and_returns_is_cut_to_its_longest_stretch():
+    # The parabolas y = c − x² fit into the strip from x = −1 to 1 at most; higher ones give two short stretches.
+    strip = fp.box((-2, 2), (0, 1))
+    assert_reaches(fp.Problem(strip, "diag(1, 0)", target="x", direction="[1, -2*x]"), free(2, 1))
+
+
+def test_a_slit_stops_curves():
+    grid = skfem.MeshTri.init_tensor(np.linspace(-1, 1, 5), np.linspace(-1, 1, 5))
+    right = grid.p[0, grid.t].mean(axis=0) > 0.5
+    apart = skfem.MeshTri(np.hstack([grid.p, grid.p]), grid.t + right * grid.p.shape[1]).remove_unused_nodes()
+    assert_reaches(fp.Problem(fp.read_mesh(apart, merge=False), "diag(1, 0)", target="x"), free(1.5, 1))
+
+
+def test_an_angle_on_a_ring_runs_once_around_the_rim():
+    angles = np.linspace(0, 2 * np.pi, 8, endpoint=False)
+    domain = fp.polygon(OUTER, [0.5 * np.transpose([np.cos(angles), np.sin(angles)])])
+    fisher = "(1 + (sqrt(x^2 + y^2) - 1.5)^2) / (x^2 + y^2)"
+    problem = fp.Problem(domain, fisher, n=10, target="arctan2(y, x)", direction="[-y, x]")
+    assert_reaches(problem, free(2 * np.pi, 10), 1e-4)
+
+
+def test_closed_curves_on_a_curved_boundary_match_the_rim_as_an_interval():
+    result = fp.solve(fp.Problem(DISC, 1, n=10, target="x", direction="[-y, x]"))
+    rim = fp.tighten(fp.Problem(fp.interval(-1.5, 4.6), 1, n=10, target="cos(x)", direction=1), tol=1e-5)
+    assert result.bound == pytest.approx(rim.bound, rel=2e-4)
+    assert np.hypot(*result.curve.points) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_zero_of_the_field_matches_the_problem_without_the_nuisance():
+    result = fp.solve(fp.Problem(SQUARE, 1, n=10, target="x", direction="[x, -y]"))
+    alone = fp.tighten(
+        fp.Problem(fp.interval(-16, 0), "exp(2*x)", n=10, target="exp(x)", direction=1), tol=1e-5
+    )
+    assert result.bound == pytest.approx(alone.bound, rel=2e-4)
+
+
+def test_varying_n_gives_the_one_parameter_reference_values():
+    problem = fp.Problem(fp.box((0, 3), (0, 1)), "diag(1 + x^2, 1)", n=50, target="x", direction="natural")
+    assert fp.solve(problem, tol=TOL).bound == pytest.approx(0.00218452702965, rel=TOL)
+    assert unwarned(problem, Settings(TOL), best_prior=True).bound == pytest.approx(0.01042825, rel=2e-6)
+
+
+def test_curves_are_ranked_by_bound_not_by_energy():
+    # The field's length cancels from the bound, which is best at y = 0.5, while the energy is least at y = −1.
+    problem = fp.Problem(SQUARE, "1 + (y - 0.5)^2", target="x", direction="[2 + y, 0]")
+    assert 1 - TOL <= fp.solve(problem, tol=TOL).bound * free(2, 1) <= 1
+
+
+def test_an_unknown_noise_level_is_worst_at_its_largest():
+    model = fp.models.normal("x", "y")
+    assert_reaches(fp.Problem(fp.box((-1, 1), (0.5, 2)), model=model, n=30, target="x"), free(2, 30 / 4))
+
+
+def scanned_energy(information, slope, n):
+    """The least energy among many lines y = c + slope · x in the square, by finite differences."""
+    energies = []
+    for offset in np.linspace(-1, 1, 81):
+        ends = np.clip(np.sort([(-1 - offset) / slope, (1 - offset) / slope]), -1, 1)
+        x, h = np.linspace(*ends, 402, retstep=True)
+        V = n * information(x[1:-1], offset + slope * x[1:-1]) * (1 + slope**2)
+        energies.append(eigh_tridiagonal(8 / h**2 + V, np.full(399, -4 / h**2), True, "i", (0, 0))[0])
+    return min(energies)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_smooth_problems_beat_the_mesh_and_a_scan_of_lines(seed):
+    rng = np.random.default_rng(seed)
+    waves, slope, n = rng.normal(0, 3, (4, 3)), rng.uniform(-1, 1), 10 ** rng.uniform(0, 3)
+
+    def information(x, y):
+        return np.exp(sum(np.sin(a * x + b * y + c) for a, b, c in waves) / 2)
+
+    problem = fp.Problem(SQUARE, information, n=n, target="x", direction=(1, slope))
+    energy = fp.solve(problem, tol=TOL).energy
+    grid = skfem.MeshTri.init_tensor(*[np.linspace(-1, 1, 13)] * 2)
+    with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
+        assert energy <= fp.solve(problem.replace(domain=grid), adapt=False).energy
+    assert 0.98 <= energy / scanned_energy(information, slope, n) <= 1 + 1e-4
+
+
+def test_a_nonlinear_change_of_parameters_leaves_the_bound_unchanged():
+    def fisher(x, y):
+        return np.array([[2 + x * y, np.sin(x + y)], [np.sin(x + y), 1.5 + y]])
+
+    def moved_fisher(a, b):  # x = log a, y = sinh b
+        slopes = np.array([1 / a, np.cosh(b)])
+        return fisher(np.log(a), np.sinh(b)) * slopes * slopes[:, None]
+
+    plain = fp.Problem(SQUARE, fisher, n=30, target="x", direction="[1, 0.3 + 0.4*x*y]")
+    box = fp.box(a=(1 / np.e, np.e), b=(-np.arcsinh(1), np.arcsinh(1)))
+    moved = fp.Problem(
+        box, moved_fisher, n=30, target="log(a)", direction="[a, (0.3 + 0.4*log(a)*sinh(b)) / cosh(b)]"
+    )
+    assert fp.solve(moved, tol=TOL).bound == pytest.approx(fp.solve(plain, tol=TOL).bound, rel=TOL)
+
+
+@pytest.mark.parametrize("scale", [1e9, 1e-9])
+def test_rescaling_a_nuisance_leaves_the_default_bound_unchanged(scale):
+    y = f"(y / {scale})"
+    fisher = f"[[2 + x*{y}, sin(x + {y}) / {scale}], [sin(x + {y}) / {scale}, (1.5 + {y}) / {scale}^2]]"
+    scaled = fp.Problem(fp.box((-1, 1), (-scale, scale)), fisher, n=30, target="x")
+    plain = fp.Problem(SQUARE, COUPLED, n=30, target="x")
+    assert fp.solve(scaled, tol=TOL).bound == pytest.approx(fp.solve(plain, tol=TOL).bound, rel=TOL)
+
+
+def test_the_model_is_called_rarely_and_only_inside_the_polygon():
+    outline, calls = shapely.Polygon(L_SHAPE).buffer(1e-12), []
+
+    def fisher(x, y):
+        calls.append(np.all(shapely.contains_xy(outline, x, y)))
+        return [[2 + x * y, np.sin(x + y)], [np.sin(x + y), 2 + y]]
+
+    result = fp.solve(fp.Problem(fp.polygon(L_SHAPE), fisher, n=30, target="x"))
+    assert all(calls) and len(calls) < 500
+    assert outline.covers(shapely.LineString(result.curve.points.T))
+
+
+def test_the_listed_curve_is_a_prior_with_the_reported_terms(tmp_path):
+    problem = fp.Problem(SQUARE, COUPLED, n=30, target="x")
+    result = fp.solve(problem)
+    curve = result.curve
+    tangent = np.gradient(curve.points, curve.s, axis=1)
+    M = np.einsum("am,abm,bm->m", tangent, problem.fisher(*curve.points), tangent)
+    assert np.trapezoid(curve.density, curve.s) == pytest.approx(1, rel=1e-4)
+    assert np.trapezoid(M * curve.density, curve.s) == pytest.approx(result.terms.M, rel=1e-3)
+    result.save(tmp_path / "curve.npz")
+    for copy in (fp.load(tmp_path / "curve.npz"), cloudpickle.loads(cloudpickle.dumps(result))):
+        assert copy.bound == result.bound and np.array_equal(copy.curve.points, curve.points)
+
+
+def test_order_and_solver_reach_the_solve_on_the_curve():
+    result = fp.solve(fp.Problem(SQUARE, "diag(4, 0)", target="x"), order=3, solver="arpack")
+    assert (result.order, result.solver) == (3, "arpack")
+    assert 1 <= result.energy / free(2, 4) <= 1 + 1e-4
+
+
+def test_segments_lie_in_a_polygon_when_shapely_says_so():
+    holes = [[(-1, -1), (1, -0.9), (-1, -0.8)], [(0, 0), (1, 1), (0, 1e-4)]]
+    start, stop = np.random.default_rng(0).uniform(-2.1, 2.1, (2, 2, 500))
+    expected = shapely.covers(
+        shapely.Polygon(OUTER, holes), shapely.linestrings(np.stack([start.T, stop.T], 1))
+    )
+    assert np.array_equal(Region(fp.polygon(OUTER, holes)).holds_segments(start, stop), expected)
+
+
+def test_quadratic_steps_meet_the_karush_kuhn_tucker_conditions():
+    rng = np.random.default_rng(1)
+    for _ in range(20):
+        root, rows = rng.normal(size=(2, 12, 5))
+        gradient, limits = 10 * rng.normal(size=5), rng.random(12)
+        step, forces = quadratic_step(root.T @ root, gradient, rows, limits)
+        assert root.T @ root @ step + gradient + forces @ rows == pytest.approx(0, abs=1e-9)
+        assert np.minimum(forces, limits - rows @ step) == pytest.approx(0, abs=1e-9)
