@@ -110,6 +110,25 @@ def test_information_grows_like_one_over_x_beside_a_change_of_rank():
     assert fisher(quantum("[[1 - x, 0], [0, x]]"), (0, 1), x) == pytest.approx(1 / x + 1 / (1 - x), rel=1e-9)
 
 
+def test_a_steep_stretch_of_a_density_is_not_lost_between_the_nodes_of_its_table():
+    model = density(lambda y, x: gauss(y - x - np.tanh((x - 0.3137) / 1e-5) / 100), LINE)
+    x = 0.3137 + np.array([-0.1, -2e-5, 0, 1e-4])
+    exact = (1 + 1e3 * (1 - np.tanh((x - 0.3137) / 1e-5) ** 2)) ** 2
+    assert fisher(model, (0, 1), x) == pytest.approx(exact, rel=1e-8)
+
+
+def test_a_sinc_squared_tail_errs_above_its_closed_form():
+    assert (
+        1 <= fisher(density(lambda y, x: np.sinc(y - x) ** 2, LINE), (0, 1), 0.3) * 3 / (4 * np.pi**2) < 1.01
+    )
+
+
+def test_faint_modes_add_no_noise_to_the_closed_form_of_a_coherent_state():
+    k = np.arange(16)[:, None]
+    counted = quantum(lambda x: np.exp(-(x**2) / 2) * x**k / np.sqrt(special.factorial(k)), np.eye(16))
+    assert fisher(counted, (0, 1), [0, 1e-9, 1e-4, 0.5]) == pytest.approx(4, rel=1e-8)
+
+
 def test_direct_imaging_matches_the_computed_values_and_its_limit():
     model = density(lambda y, x: (gauss(y - x / 2) + gauss(y + x / 2)) / 2, LINE)
     assert fisher(model, (0, 4), [0.5, 1, 2]) == pytest.approx([0.02788185, 0.08581599, 0.18347792], abs=6e-9)

@@ -1,7 +1,7 @@
 """Models whose data are counts: Poisson, Bernoulli and categorical."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,15 @@ from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models import tallies
 from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, gram
-from femprior.models.faint import NOISE, limits
+from femprior.models.faint import EMPTY, Weights, probe
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
 
 # Up to this many counts are drawn by inverting their distribution, which is slow; more gain nothing by it.
 INVERTED = 4
-# A smaller weight counts as 0, so that ratios stay finite.
+# In overlaps a smaller weight counts as 0, so that ratios stay finite.
 TINY = 1e-280
+# The differentiator does not resolve a slope below this share of the largest.
+LOST = 2e-9
 
 
 def deficits(p: Array, powers: Array) -> Array:
@@ -53,27 +55,26 @@ class Counts(BoundModel):
     def read(self, theta: Array) -> Array:
         return self.weights(theta).real.reshape(-1, theta.shape[1])
 
+    @cached_property
+    def faint(self) -> Weights:
+        return Weights(self.relative, self.setting, probe(self.relative(self.setting.samples)))
+
+    def relative(self, theta: Array) -> Array:
+        return self.read(theta) / self.scale
+
     def information(self, theta: Array) -> Array:
-        w = self.checked(theta)
-        slopes = gradient(self.read, theta, self.domain, w)
-        scaled = slopes / np.sqrt(np.where(w <= 0, NOISE * self.scale, w))
-        fisher = gram(scaled)
-        total = np.einsum("i,iim->m", self.setting.extent**2, fisher) / self.scale
-        replaced, limit = limits(
-            lambda near: self.read(near) / self.scale,
-            theta,
-            self.setting,
-            w / self.scale,
-            slopes / self.scale,
-            total,
-        )
-        return gram(scaled * ~replaced) + limit * self.scale if replaced.any() else fisher
+        """An empty weight whose slope is lost in the rounding of the others must not blow that slope up."""
+        w = self.checked(theta) / self.scale
+        slopes = gradient(self.relative, theta, self.domain, w)
+        steepness, floored = np.einsum("i,ikm,ikm->km", self.setting.extent**2, slopes, slopes), w <= 0
+        lost = floored | ((w < EMPTY) & (steepness < LOST**2 * steepness.max(axis=0)))
+        total = (steepness / np.where(lost, EMPTY, w)).sum(axis=0)
+        floored |= lost & (steepness > 1e-10 * total * w)
+        replaced, limit = self.faint.limits(theta, w, slopes, total, floored)
+        return self.scale * (gram(slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))) + limit)
 
     def expected(self, theta: Array) -> Array:
         return np.maximum(self.finite(theta), 0)
-
-    def deficits(self, thetas: Array, powers: Array) -> Array:
-        return deficits(np.array([self.expected(theta) for theta in thetas]), powers)
 
 
 class Poisson(Counts):
@@ -90,7 +91,7 @@ class Poisson(Counts):
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """Σ_k (Π λ_t^w_t − Σ w_t λ_t)."""
-        return -self.deficits(thetas, powers).sum(axis=1)
+        return -deficits(np.array([self.expected(theta) for theta in thetas]), powers).sum(axis=1)
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """The counts up to (b − a)/log(b/a) speak for the lower mean a, the others for b."""

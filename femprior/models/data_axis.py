@@ -58,18 +58,20 @@ class DataAxis:
     def fitted(self, quantiles: Array) -> "DataAxis":
         """The axis that is nearly linear across the positions u of typical data."""
         y = self.data(quantiles)[0]
-        return replace(self, centre=float(np.median(y)), scale=float(4 * np.ptp(y)))
+        centre, scale = float(np.median(y)), float(4 * np.ptp(y))
+        return replace(self, centre=centre * (abs(centre) > scale), scale=scale)  # 0 keeps small data exact
 
-    def around(self, middle: Array, width: Array) -> Panels:
-        """Panels for masses with these middles and widths (m,) in u."""
-        return Panels.between(np.clip(middle[:, None] + width[:, None] * EDGES, *self.limits))
+    def around(self, middle: Array, width: Array, further: Array) -> Panels:
+        """Panels for masses with these middles and widths (m,) in u, and with further edges for all."""
+        edges = np.hstack([middle[:, None] + width[:, None] * EDGES, np.tile(further, (len(middle), 1))])
+        return Panels.between(np.clip(edges, *self.limits))
 
     def searches(self, theta: Array) -> Iterator[Panels]:
-        """Ever finer panels over the whole axis, closing in on the parameters, which often mark the mass."""
+        """Ever finer panels over the whole axis, closing in on 0 and θ, which often mark the mass."""
         whole = np.arange(self.limits[0], self.limits[1] + 1)
-        whole = whole[(np.abs(whole) <= FAR) | (whole % 20 == 0)]
-        factors = 1 + np.outer([-1, 1], 8.0 ** -np.arange(14)).ravel()
-        near = self.position(theta.T[:, :, None] * factors).reshape(theta.shape[1], -1)
+        steps = np.outer([-1, 1], 8.0 ** -np.arange(18)).ravel()
+        whole = np.append(whole[(np.abs(whole) <= FAR) | (whole % 20 == 0)], steps)
+        near = self.position(theta.T[:, :, None] * (1 + steps)).reshape(theta.shape[1], -1)
         panels = Panels.between(np.hstack([np.tile(whole, (len(near), 1)), np.clip(near, *self.limits)]))
         return (panels.split(parts) for parts in (1, 16, 256))
 

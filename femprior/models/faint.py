@@ -6,11 +6,13 @@ Bures metric"). It takes the quotient's place wherever rounding cannot tell the 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.derivative import gradient
+from femprior.fields.stencils import inside
 from femprior.models.base import Setting
 
 # The absolute rounding error of a weight of size 1.
@@ -19,65 +21,93 @@ NOISE = 1e-15
 EMPTY = 100 * NOISE
 # Above this, that error is below 1e-8 of the weight.
 FAINT = 1e-7
-# The share of Θ's extent over which a weight must rise, for it to be near a zero rather than in a tail.
-PROBE = 7e-4
+# A weight that is near a zero rather than in a tail rises over a step that would raise a parabola by this.
+RISE = 5e-7
+# A weight is free of noise if its slope predicts a change by this share of it, to within this share again.
+NUDGE = 1e-4
 
 
-def limits(
-    weights: Callable[[Array], Array], theta: Array, setting: Setting, w: Array, slopes: Array, total: Array
-) -> tuple[Array, Array]:
-    """Which terms (K, m) to replace by their limits, and the sum (p, p, m) of those limits.
-
-    `weights` gives w (K, m) on a scale of 1, and `slopes` (p, K, m) is its gradient. `total` (K, m) is the
-    whole information on the scale of each term, summed over the axes with Θ's extent as unit.
-    """
-    p, extent = len(theta), setting.extent[:, None]
-    w = np.maximum(w, 0)
-    steepness = np.einsum("i,ikm,ikm->km", setting.extent**2, slopes, slopes)
-    suspect = (w < FAINT) & ((w < NOISE) | (steepness * NOISE > 1e-10 * total * w**2))
-    points = suspect.any(axis=0)
-    suspect[:, points] &= rising(weights, theta[:, points], setting, w[:, points])
-    replaced, sums = np.zeros(w.shape, bool), np.zeros((p, p, w.shape[1]))
-    entry, point = np.nonzero(suspect)
-    if len(entry):
-        limit = 2 * curvature(weights, theta[:, point], entry, slopes[:, entry, point] * extent, setting)
-        size, w, steepness = np.einsum("iim->m", limit), w[suspect], steepness[suspect]
-        agrees = (size * (w + NOISE) >= steepness) & (size * (w - NOISE) <= steepness)
-        replaced[entry[agrees], point[agrees]] = True
-        limit = limit[..., agrees] / (extent * extent.T)[..., None]
-        np.add.at(sums.T, point[agrees], limit.T)
-    return replaced, sums
+def probe(values: Array) -> float:
+    """That step as a share of Θ, from values (..., m) of size 1 across Θ: longer if they hardly change."""
+    change = np.nan_to_num(np.abs(values - values[..., :1])).max()
+    return float(np.sqrt(RISE / np.clip(change, 6 * RISE, 1)))
 
 
-def rising(weights: Callable[[Array], Array], theta: Array, setting: Setting, w: Array) -> Array:
-    """Whether each weight (K, m) is several times larger a short step away, to either side."""
-    step = PROBE * setting.extent * np.cos(np.arange(len(theta)))  # along no axis or diagonal
-    rises = np.zeros(w.shape, bool)
-    for probe in (theta + step[:, None], theta - step[:, None]):
-        if probe.size and (inside := setting.domain.contains(probe)).any():
-            rises[:, inside] |= weights(probe[:, inside]) > 4 * w[:, inside] + EMPTY
-    return rises
+@dataclass(frozen=True)
+class Weights:
+    """Weights (K, m) on a scale of 1, as a function of θ."""
 
+    read: Callable[[Array], Array]
+    setting: Setting
+    probe: float
 
-def curvature(
-    weights: Callable[[Array], Array], theta: Array, entry: Array, slope: Array, setting: Setting
-) -> Array:
-    """The Hessians (p, p, m) of one weight per point, in units of Θ's extent, without negative parts.
+    def limits(
+        self, theta: Array, w: Array, slopes: Array, total: Array, floored: Array
+    ) -> tuple[Array, Array]:
+        """Which terms (K, m) to replace by their limits, and the sum (p, p, m) of those limits.
 
-    They are taken a third of the way to the zero, where they match the quotient to second order.
-    """
-    p, extent, domain = len(theta), setting.extent[:, None], setting.domain
+        `slopes` (p, K, m) is the gradient of w. `total` (m,) is the whole information, summed over the axes
+        with Θ's extent as unit. The `floored` terms had something else than w as their denominator.
+        """
+        p, extent = len(theta), self.setting.extent[:, None]
+        w, steepness = np.maximum(w, 0), np.einsum("i,ikm,ikm->km", extent[:, 0] ** 2, slopes, slopes)
+        suspect = (w < FAINT) & ((w < NOISE) | floored | (steepness * NOISE > 1e-10 * total * w**2))
+        at = suspect.any(axis=0)
+        suspect[:, at] &= self.rising(theta[:, at], w[:, at])
+        if (doubtful := suspect & ~floored).any():
+            entry, at = np.nonzero(doubtful)
+            suspect[doubtful] = self.noisy(np.vstack([theta[:, at], entry]), w[doubtful], slopes[:, doubtful])
+        replaced, sums = np.zeros(w.shape, bool), np.zeros((p, p, w.shape[1]))
+        entry, at = np.nonzero(suspect)
+        if len(entry):
+            limit = 2 * self.curvature(np.vstack([theta[:, at], entry]), slopes[:, suspect] * extent)
+            size, w, steepness = np.einsum("iim->m", limit), w[suspect], steepness[suspect]
+            replaced[suspect] = agrees = (size * (w + NOISE) >= steepness) & (size * (w - NOISE) <= steepness)
+            np.add.at(sums.T, at[agrees], (limit[..., agrees] / (extent * extent.T)[..., None]).T)
+        return replaced, sums
 
-    def one(points: Array) -> Array:
-        return weights(points[:p])[points[p].astype(int), np.arange(points.shape[1])]
+    def one(self, points: Array) -> Array:
+        """One weight at each point, whose last row says which."""
+        return self.read(points[:-1])[points[-1].astype(int), np.arange(points.shape[1])]
 
-    def hessian(points: Array) -> Array:
-        second = gradient(lambda near: gradient(one, near, domain), np.vstack([points, entry]), domain)
-        return np.nan_to_num((second + second.swapaxes(0, 1)) / 2 * (extent * extent.T)[..., None])
+    def moved(self, points: Array, step: Array) -> Array:
+        """The points after a step (p, m) in units of Θ's extent, where that stays in Θ."""
+        moved = np.vstack([points[:-1] + self.setting.extent[:, None] * np.nan_to_num(step), points[-1]])
+        return np.where(inside(self.setting.domain, moved), moved, points)
 
-    first = hessian(theta)
-    moved = theta - extent * np.nan_to_num(np.einsum("ijm,jm->im", first, slope) / (first**2).sum((0, 1))) / 3
-    near = (np.abs(moved - theta) < PROBE * extent).all(axis=0)
-    moved = np.where(near, moved, theta)
-    values, vectors = np.linalg.eigh(hessian(np.where(domain.contains(moved), moved, theta)).T)
-    return np.einsum("mia,ma,mja->ijm", vectors, np.maximum(values, 0), vectors)
+    def rising(self, theta: Array, w: Array) -> Array:
+        """Whether each weight (K, m) is several times larger a short step away, to either side."""
+        step = self.probe * self.setting.extent * np.cos(np.arange(len(theta)))  # along no axis or diagonal
+        rises = np.zeros(w.shape, bool)
+        for near in (theta + step[:, None], theta - step[:, None]):
+            if near.size and (held := inside(self.setting.domain, near)).any():
+                rises[:, held] |= self.read(near[:, held]) > 4 * w[:, held] + EMPTY
+        return rises
+
+    def noisy(self, points: Array, w: Array, slope: Array) -> Array:
+        """Whether rounding shows in the weights (m,), as it does in 1 − cos x but not in x²."""
+        scaled = slope * self.setting.extent[:, None]
+        ahead, behind = (
+            self.moved(points, sign * NUDGE * w * scaled / (scaled**2).sum(0)) for sign in (1, -1)
+        )
+        predicted = ((ahead - behind)[:-1] * slope).sum(axis=0)
+        return ~(np.abs(self.one(ahead) - self.one(behind) - predicted) < NUDGE / 10 * predicted)
+
+    def curvature(self, points: Array, slope: Array) -> Array:
+        """The Hessians (p, p, m) in units of Θ's extent, without their negative parts.
+
+        They are taken a third of the way to the zero, where they match the quotient to second order.
+        """
+        extent, domain = self.setting.extent[:, None], self.setting.domain
+
+        def hessian(points: Array) -> Array:
+            second = gradient(lambda near: gradient(self.one, near, domain), points, domain)
+            return np.nan_to_num((second + second.swapaxes(0, 1)) / 2 * (extent * extent.T)[..., None])
+
+        found = hessian(points)
+        to_zero = -np.einsum("ijm,jm->im", found, slope) / (found**2).sum(axis=(0, 1))
+        distance = np.abs(to_zero).max(axis=0)
+        if (off := (distance > 1e-10) & (distance < self.probe)).any():
+            found[..., off] = hessian(self.moved(points[:, off], to_zero[:, off] / 3))
+        values, vectors = np.linalg.eigh(found.T)
+        return np.einsum("mia,ma,mja->ijm", vectors, np.maximum(values, 0), vectors)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,17 @@ from femprior.models.counts import deficits, log_of_rest
 from femprior.models.data_axis import DataAxis, quartiles
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, log_or_zero, no_summary, summary
 from femprior.models.panels import Integral, Panels, covering, integrate
+from femprior.models.table import Table
 
 # The tolerance of the quadrature's error estimate, which is pessimistic by a factor 10 at a kink and 1e6
 # where smooth; and the tolerance in searches.
 TOL, ROUGH_TOL = 1e-8, 1e-3
 # A panel with less mass than this is left out. A rare component above it can carry all the information.
 NO_MASS = 1e-22
+# The search for jumps keeps this share of Θ from its ends, where a density may shrink to a point.
+MARGIN = 1e-6
+# What a search finds is merged into about this many panels.
+FEW_PANELS = 24
 # Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if it has a moving
 # jump, and by about 215 if it has a moving edge of finite slope, whose information is infinite.
 REGULAR_RATIO = 236
@@ -35,7 +41,7 @@ class Density(BoundModel):
     def __init__(self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float) -> None:
         super().__init__(setting)
         self.pdf, self.axis = pdf, DataAxis(low, high)
-        self.guides = setting.samples[:, :1]
+        self.guides, self.further = setting.samples[:, :1], np.empty(0)
         found = quartiles(self.search(self.guides))
         for guides in (setting.samples[:, :1], setting.samples, setting.samples):
             y = self.axis.data(found)[0]
@@ -43,6 +49,9 @@ class Density(BoundModel):
             self.landmarks = np.sort(self.axis.position(y), axis=0)
             found, self.guides = quartiles(self.mass(guides)), guides
         self.landmarks = found
+        if not (whole := self.defined(setting.samples)).all():  # a distant peak, which may stay where it is
+            peaks = occupied(self.mass(setting.samples[:, [whole.argmin()]]))
+            self.further = np.unique([peaks.low, peaks.high])
 
     def at(self, y: Array, theta: Array) -> Array:
         """p(y|θ) for data (q, m) and points (p, m). Overflow in a far tail is 0: the mass is checked."""
@@ -61,7 +70,7 @@ class Density(BoundModel):
         """Panels around the mass at the nearest point where it has been found."""
         a, b = ((x - self.guides[:, :1]) / self.setting.extent[:, None] for x in (theta, self.guides))
         low, middle, high = self.landmarks[:, ((b**2).sum(axis=0) - 2 * a.T @ b).argmin(axis=1)]
-        return self.axis.around(middle, 0.6 * (high - low))
+        return self.axis.around(middle, 0.6 * (high - low), self.further)
 
     def weigh(self, theta: Array, panels: Panels) -> Integral:
         """The mass of p, and that of its negative part."""
@@ -86,22 +95,33 @@ class Density(BoundModel):
         """The mass at one point, wherever it lies."""
         for panels in self.axis.searches(theta):
             mass = self.weigh(theta, panels)
-            if mass.value[0, 0] > 1 - ROUNDING:
+            if mass.value[0, 0] > 1 or is_whole(mass)[0]:
                 break
         self.require_mass(mass, theta)
-        return mass
+        _, low, high = occupied(mass)  # a fine search leaves far more panels than the peaks need
+        edges = np.concatenate([np.setxor1d(low, high), np.sort(low)[:: len(low) // FEW_PANELS + 1]])
+        fewer = self.weigh(theta, Panels.between(edges[None]))
+        return fewer if is_whole(fewer)[0] else mass
 
     def mass(self, theta: Array) -> Integral:
-        """The mass at each point, on panels that resolve it, or an InputError if it is not 1."""
+        """The mass at each point, on panels that resolve it, or an InputError if it is not 1.
+
+        Where the first guess misses some, one point is searched, and its panels are tried at the others.
+        """
         mass = self.weigh(theta, self.guess(theta))
-        if (lost := np.flatnonzero(~is_whole(mass))).size:
-            parts = [mass.panels.select(~np.isin(mass.panels.owners, lost))]
-            for point in lost:
-                found = occupied(self.search(theta[:, [point]]))
-                parts.append(found._replace(owners=found.owners + point))
-            mass = self.weigh(theta, Panels.join(parts))
-        self.require_mass(mass, theta)
-        return mass
+        whole, parts = is_whole(mass), []
+        if whole.all():
+            return mass
+        points = np.arange(theta.shape[1])
+        while True:
+            done = mass.panels.select(whole[mass.panels.owners])
+            parts.append(done._replace(owners=points[done.owners]))
+            if not (points := points[~whole]).size:
+                return self.weigh(theta, Panels.join(parts))
+            found = occupied(self.search(theta[:, points[:1]]))
+            edges = np.concatenate([found.low, found.high, self.axis.limits])
+            mass = self.weigh(theta[:, points], Panels.between(np.tile(edges, (len(points), 1))))
+            whole = is_whole(mass) | (points == points[0])
 
     def read(self, theta: Array) -> Array:
         return self.mass(theta).value[:1]
@@ -114,6 +134,17 @@ class Density(BoundModel):
             return is_whole(self.weigh(points, self.guess(points)))
 
         return in_batches(whole, theta, self.size)
+
+    def fisher(self, theta: Array) -> Array:
+        """Every value costs a quadrature, so on a box of one or two parameters they come from a table."""
+        if not self.domain.is_box or self.domain.dimension > 2:
+            return super().fisher(theta)
+        with np.errstate(all="ignore"):
+            return in_batches(self.table, theta, 1)
+
+    @cached_property
+    def table(self) -> Table:
+        return Table(partial(BoundModel.fisher, self), self.moments, self.domain.bounds)
 
     def information(self, theta: Array) -> Array:
         """F = ∫ ∇p∇pᵀ/p dy, with any error beyond the tolerance added."""
@@ -135,18 +166,24 @@ class Density(BoundModel):
         fisher[rows, columns] = fisher[columns, rows] = found.value + doubt
         return fisher
 
-    def signature(self, theta: Array) -> Array:
+    def moments(self, theta: Array) -> Array:
         """Some moments of the distribution, and ∫p², which sees the shape of a narrow one."""
         middle, width = np.median(self.landmarks), np.ptp(self.landmarks)
 
-        def moments(owners: Array, u: Array) -> Array:
-            p, z = self.along(u, theta[:, owners]), np.arctan((u - middle) / width)
-            return np.array([p * z, p * z**2, p * np.sin(7 * z), p * p * width])
+        def terms(owners: Array, u: Array) -> Array:
+            p, z = self.along(u, theta[:, owners]), (u - middle) / width
+            near = p * np.exp(-(z**2))
+            return np.array([near * (2 + z), near, near * (2 + np.sin(7 * z)), near * p * width])
 
-        found = integrate(moments, occupied(self.mass(theta)), theta.shape[1], TOL).value
-        return found + np.array(
-            [[100], [100], [100], [0]]
-        )  # the offset makes the quadrature's noise rounding
+        return integrate(terms, occupied(self.mass(theta)), theta.shape[1], TOL).value
+
+    def signature(self, theta: Array) -> Array:
+        """The moments, with an offset that makes their quadrature's noise pass for rounding."""
+        low, high = self.domain.bounds[..., None] + MARGIN * np.outer([1, -1], self.setting.extent)[..., None]
+        found = self.moments(
+            np.where(self.domain.contains(theta.clip(low, high)), theta.clip(low, high), theta)
+        )
+        return found + np.array([[100], [100], [100], [0]])
 
     def require_regular(self) -> None:
         """Over a short step 1 − ∫√(pq) must shrink with the step's square, as the Fisher information says."""
@@ -161,7 +198,7 @@ class Density(BoundModel):
 
         step = step * np.sqrt(1e-9 / np.clip(distance(step), 1e-9, 1e-3))
         far, near = distance(step), distance(step / 16)
-        expected = np.einsum("im,ijm,jm->m", step, self.fisher(theta + step / 2), step) / 8
+        expected = np.einsum("im,ijm,jm->m", step, super().fisher(theta + step / 2), step) / 8
         edge = (far > 1e-18) & ((far < REGULAR_RATIO * near) | (far > 1.001 * expected))
         message = "The model is not regular: near {place} its density has an edge that moves with θ, "
         self.refuse(Fault(edge, far, message + NOT_REGULAR), theta)
@@ -171,7 +208,7 @@ class Density(BoundModel):
         """Integrals and their errors wherever p(y|θ) has mass. That density is f's first component."""
         nodes = 21 if tol < ROUGH_TOL else 13
         found = integrate(f, self.guess(theta), theta.shape[1], tol, floor=floor, nodes=nodes, crowd=64)
-        if (np.abs(found.value[0] - 1) > max(ROUNDING, 3 * tol)).any():
+        if (np.abs(found.value[0] - 1) > ROUNDING + 3 * found.error[0]).any():
             found = integrate(
                 f, self.mass(theta).panels, theta.shape[1], tol, floor=floor, nodes=nodes, crowd=64
             )
@@ -201,7 +238,7 @@ class Density(BoundModel):
             )
 
         value, error = self.over_mass(terms, thetas[0], tol, 1e-24)
-        unseen = np.where(value[:count] < 1 - 10 * max(ROUNDING, tol), 1 - value[:count], 0)
+        unseen = np.where(value[:count] < 1 - 10 * (ROUNDING + error[:count]), 1 - value[:count], 0)
         singular = powers[:, :1].real < 0  # these may diverge, so their error is counted upward
         with np.errstate(invalid="ignore"):
             lost = value[count + 1 :] - value[count]
@@ -268,7 +305,9 @@ class Density(BoundModel):
 
 
 def is_whole(mass: Integral) -> Array:
-    return (np.abs(mass.value[0] - 1) <= ROUNDING) & (mass.value[1] <= ROUNDING)
+    """Whether the mass is 1, as far as the quadrature can tell: it cannot follow a sinc² tail to its end."""
+    allowed = ROUNDING + np.minimum(mass.error[0], ROUGH_TOL)
+    return (np.abs(mass.value[0] - 1) <= allowed) & (mass.value[1] <= ROUNDING)
 
 
 def occupied(mass: Integral, least: float = NO_MASS) -> Panels:

@@ -6,6 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.domain import Domain
+from femprior.fields.stencils import inside
 from femprior.models.panels import Panels, lobatto, roughness
 
 # Lines through Θ per parameter beyond the first, and at most. A patch that none of them meets is not seen.
@@ -36,10 +37,10 @@ def find_jump(f: Callable[[Array], Array], domain: Domain) -> Array | None:
     def values(panels: Panels) -> Array:
         """f in units of its spread, NaN outside Θ."""
         theta = points(panels).reshape(len(start), -1)
-        inside = domain.contains(theta)
+        held = inside(domain, theta)
         out = np.full((len(typical), theta.shape[1]), np.nan, typical.dtype)
-        if inside.any():
-            out[:, inside] = f(theta[:, inside]).reshape(len(typical), -1)
+        if held.any():
+            out[:, held] = f(theta[:, held]).reshape(len(typical), -1)
         return out.reshape(len(typical), NODES, -1) / spread
 
     panels = Panels.between(np.tile([0.0, 1.0], (start.shape[1], 1))).split(5)

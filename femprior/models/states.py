@@ -1,7 +1,7 @@
 """Quantum states, with a measurement or with the information that bounds every measurement."""
 
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, all_finite, gram, in_batches
 from femprior.models.counts import Categorical, log_of_rest
-from femprior.models.faint import EMPTY, FAINT, NOISE, limits
+from femprior.models.faint import EMPTY, FAINT, NOISE, Weights, probe
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
 MOST_COMPARED = 16
@@ -112,12 +112,18 @@ class DensityMatrix(State):
             at = np.flatnonzero(faint == count)
             weight = values[:count, at].sum(axis=0, keepdims=True)
             slope = np.einsum("iaam->im", slopes[:, :count, :count][..., at]).real[:, None]
-            smallest = partial(self.smallest, count)
-            (replaced,), limit = limits(smallest, theta[:, at], self.setting, weight, slope, total[at])
+            smallest = Weights(partial(self.smallest, count), self.setting, self.probe)
+            (replaced,), limit = smallest.limits(
+                theta[:, at], weight, slope, total[at], weight < count * NOISE
+            )
             if (at := at[replaced]).size:
                 scaled[:, :count, :count, at] = 0
                 fisher[..., at] = gram(scaled[..., at]) + limit[..., replaced]
         return np.where(all_finite(rho), fisher, np.nan)
+
+    @cached_property
+    def probe(self) -> float:
+        return probe(self.read(self.setting.samples))
 
     def smallest(self, count: int, theta: Array) -> Array:
         """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""

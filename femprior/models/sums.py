@@ -31,7 +31,9 @@ class Sum(BoundModel):
         return np.all([part.defined(theta) for part in self.parts], axis=0)
 
     def information(self, theta: Array) -> Array:
-        return np.sum([part.information(theta) for part in self.parts], axis=0)
+        return np.sum([part.fisher(theta) for part in self.parts], axis=0)
+
+    fisher = information  # each part chooses its own batches
 
     def require_regular(self) -> None:
         for part in self.parts:
