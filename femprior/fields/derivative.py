@@ -13,7 +13,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.clearance import is_clear
-from femprior.fields.stencils import CENTRAL, Lines, inside, oblique_frames
+from femprior.fields.stencils import Lines, inside, oblique_frames
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -28,17 +28,23 @@ NOISE = 16  # times the rounding of f: a slope or an error below this is no sign
 # After an estimate this good, a step that is worse by GROWTH has met noise, not a feature.
 TRUSTED, GROWTH = 1e-5, 30
 DOUBT = 4  # the factor by which an error estimate may be low by chance
-CHUNK = 2**16  # numbers per call of f: they stay in the cache
+BLOCK = 2**17  # slopes searched together, so that the few that need more steps share their calls
 ANY_SIDE = (0, 1, -1)
 
 
 def gradient(
-    f: Callable[[Array], Array], theta: Array, domain: "Domain", value: Array | None = None
+    f: Callable[[Array], Array],
+    theta: Array,
+    domain: "Domain",
+    value: Array | None = None,
+    *,
+    enough: float = 0,
 ) -> Array:
     """∂f/∂θ (p, *shape, m) of f: (p, m) → (*shape, m), real or complex, evaluating f only in Θ.
 
     At a kink the slope is that of one side; where f is not finite it is NaN. Pass `value` if f(theta) is at
-    hand. Rows of theta beyond Θ's p reach f unchanged.
+    hand. Rows of theta beyond Θ's p reach f unchanged. A slope is accurate relative to itself, or until its
+    error would change f by less than `enough` across Θ.
     """
     theta = np.asarray(theta, float)
     p, m = domain.dimension, theta.shape[1]
@@ -47,14 +53,16 @@ def gradient(
         shape = value.shape[:-1]
         value = value.reshape(np.prod(shape, dtype=int), m).astype(np.result_type(value, float), copy=False)
         result = np.empty((p, *value.shape), value.dtype)
-        size = max(CHUNK // (len(CENTRAL) * p * max(p, len(value))), 1)
+        size = max(BLOCK // (p * max(p, len(value))), 1)
         for start in range(0, m, size):
             part = slice(start, start + size)
-            result[:, :, part] = _gradient(f, domain, theta[:, part], value[:, part])
+            result[:, :, part] = _gradient(f, domain, theta[:, part], value[:, part], enough)
     return result.reshape(p, *shape, m)
 
 
-def _gradient(f: Callable[[Array], Array], domain: "Domain", theta: Array, value: Array) -> Array:
+def _gradient(
+    f: Callable[[Array], Array], domain: "Domain", theta: Array, value: Array, enough: float
+) -> Array:
     p, m = domain.dimension, theta.shape[1]
     width = 2.0 ** np.round(np.log2(domain.bounds[1] - domain.bounds[0]))
     origin, axis = np.tile(theta, p), np.repeat(np.arange(p), m)
@@ -65,9 +73,8 @@ def _gradient(f: Callable[[Array], Array], domain: "Domain", theta: Array, value
         frames = oblique_frames(domain, theta[:p, stuck], width, FIRST_STEP)
         direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
         axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
-    slopes = (
-        _Search(Lines(f, domain, origin, direction, axis, np.tile(value, p), clear)).run().reshape(-1, p, m)
-    )
+    lines = Lines(f, domain, origin, direction, axis, np.tile(value, p), clear)
+    slopes = _Search(lines, enough).run().reshape(-1, p, m)
     if stuck.any():
         slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
     return slopes.transpose(1, 0, 2) * (1 / width[:, None, None])
@@ -85,8 +92,8 @@ def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -
 class _Search:
     """The best slope so far of every entry on every line, and the search for a better step."""
 
-    def __init__(self, lines: Lines) -> None:
-        self.lines = lines
+    def __init__(self, lines: Lines, enough: float) -> None:
+        self.lines, self.enough = lines, enough
         self.all = np.arange(lines.origin.shape[1])
         self.slope, self.error, self.floor = lines.quotients(self.all, FIRST_STEP, ANY_SIDE)
 
@@ -98,24 +105,22 @@ class _Search:
         self.shorten(rough)
         self.sidestep(rough)
         self.lengthen(which)
-        self.slope[:, which[self.flat(which)]] = 0  # a stationary point, where F must come out singular
+        stationary = _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which].max(axis=0))
+        self.slope[:, which[stationary]] = 0  # so that F comes out singular
         return self.slope
 
     def unsettled(self, which: Array | slice) -> Array:
         """The entries that miss the tolerance, except those lost in the rounding of the others."""
         size, error = np.abs(self.slope[:, which]), self.error[:, which]
-        unsettled = ~(error <= TOLERANCE * size)
+        unsettled = ~(error <= TOLERANCE * size + self.enough)
         if len(size) > 1:
             lost = np.minimum(NOISE * self.floor[:, which].max(axis=0), TOLERANCE * size.max(axis=0))
             unsettled &= ~(size + error <= lost)
         return unsettled & np.isfinite(self.lines.value[:, which])
 
-    def flat(self, which: Array) -> Array:
-        return _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which])
-
     def drop_constant(self, which: Array) -> Array:
         """Give slope 0 to the lines on which f only rounds, near and far. Return the others."""
-        flat = self.flat(which)
+        flat = _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which])
         if flat.any():
             flat[flat] = _is_flat(*self.lines.quotients(which[flat], LONGER_STEPS[-2], ANY_SIDE))
             self.slope[:, which[flat]] = 0

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 CENTRAL = np.array([-4096, -3001, -1481, 1481, 3001, 4096]) / 4096
 FORWARD = np.array([331, 1097, 2039, 3067, 3793, 4096]) / 4096
 STENCILS = {0: CENTRAL, 1: FORWARD, -1: -FORWARD}
+CHUNK = 2**16  # numbers per call of f: they stay in the cache
 # Directions tried where an axis leaves Θ on both sides: enough for a corner of about a degree.
 BEARINGS = 512
 # A direction is of use only if this much of it is new.
@@ -63,6 +64,11 @@ class Lines:
 
         Each is (e, lines). A line takes the first of the `sides` that has room; with none, its error is inf.
         """
+        size = max(CHUNK // (len(CENTRAL) * max(len(self.origin), len(self.value))), 1)
+        if len(which) > size:
+            parts = [self.quotients(which[i : i + size], step, sides) for i in range(0, len(which), size)]
+            slope, error, floor = map(np.hstack, zip(*parts, strict=True))
+            return slope, error, floor
         shape = (len(self.value), len(which))
         slope, error, floor = (
             np.full(shape, np.nan, self.value.dtype),
