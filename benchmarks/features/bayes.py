@@ -13,8 +13,8 @@ from femprior.bounds import bayes_risk, expected_cramer_rao, weinstein, weiss_we
 from femprior.models import bernoulli, density, normal, poisson, quantum
 
 QUBIT_ZIV_ZAKAI = 0.0284733477
-# The coarsest grid, in steps of 50, on which QZZB is within 1e-6 of that value, relatively.
-THEIR_POINTS = 301
+# The coarsest grid of odd size on which QZZB is within 1e-6 of that value, relatively.
+THEIR_POINTS = 101
 UNIT, DISC = fp.interval(0, 1), fp.ball((0, 0), 1)
 
 

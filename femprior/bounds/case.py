@@ -58,13 +58,19 @@ class Case:
         """What the rounding of θ may do to a figure, relatively."""
         return float((np.spacing(np.abs(self.problem.domain.bounds).max(axis=0)) / self.resolutions).sum())
 
+    @cached_property
+    def uniform(self) -> bool:
+        density = self.prior.inside(self.problem.domain.sample(256), strict=False)
+        return bool(np.abs(density * self.problem.domain.measure - 1).max() < 0.01)
+
     def spread(self, count: int) -> Array:
         """Points (p, count) distributed like the prior, evenly and the same on every call."""
-        mesh, even = self.prior.mesh, self.problem.domain.sample(max(count, 64))
-        if np.allclose(self.prior(even) * self.problem.domain.measure, 1, atol=0.01):
-            return even[:, :count]
-        per_cell = (4 * count / mesh.size) ** (1 / mesh.dimension)
-        theta, weights = self.prior.rule(int(np.clip(2 * per_cell, 5, 41)))
+        if self.uniform:
+            return self.problem.domain.sample(count)
+        theta, weights = self.prior.low_rule
+        if len(weights) < 2 * count:
+            per_cell = (4 * count / self.prior.mesh.size) ** (1 / len(theta))
+            theta, weights = self.prior.rule(int(min(2 * per_cell, 41)))
         return theta[:, np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum())]
 
     @cached_property
@@ -75,15 +81,15 @@ class Case:
     @cached_property
     def resolutions(self) -> Array:
         """The step (p,) along each axis that n observations just resolve, about 1/√(nF); at most `widths`."""
-        shares, contains, found = 2.0 ** np.arange(-44, 1), self.problem.domain.contains, []
-        start = np.tile(self.spread(9), len(shares))
+        shares, contains, found = 4.0 ** np.arange(-22, 1), self.problem.domain.contains, []
+        start = np.tile(self.spread(5), len(shares))
         for axis, width in zip(np.eye(len(start)), self.widths, strict=True):
-            step = np.outer(axis, width * shares.repeat(9))
+            step = np.outer(axis, width * shares.repeat(5))
             stop = np.where(contains(start + step), start + step, start - step)
             stop = np.where(contains(stop), stop, start)
-            apart = np.median(distance(self.model.roughly(), self.n, start, stop).reshape(-1, 9), axis=1)
+            apart = np.median(distance(self.model.roughly(), self.n, start, stop).reshape(-1, 5), axis=1)
             first = (apart > 1).argmax()
-            found.append(width * shares[first] / min(apart[first], 2) if apart[first] > 1 else width)
+            found.append(width * shares[first] / min(apart[first], 4) if apart[first] > 1 else width)
         return np.array(found)
 
     @cached_property

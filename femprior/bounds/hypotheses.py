@@ -20,6 +20,10 @@ from femprior.problem import Problem
 TOLERANCES, MOST_WORK = (2e-8, 1e-6, 2e-5, 2e-4), 2000
 # The most edges that the prior gives to an integral over θ. A feature that they miss only weakens the bound.
 MOST_EDGES = 24
+# The cells of a prior without breaks that share a panel at first.
+SMOOTH_CELLS = 4
+# The prior's tails are left out where they could add only this share of the tolerance.
+NEGLIGIBLE = 1e-3
 # Points per panel at which valleys are filled.
 FILLING = 512
 
@@ -45,8 +49,8 @@ def ziv_zakai(problem: Problem, prior: Any) -> Bound:
 
 def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
     """The bound and its error, with the target itself as the parameter."""
-    middle = case.spread(1)
-    exact = not case.n or not case.model.classical or case.model.confusion(middle, middle, case.n) is not None
+    model, point = case.model, case.model.setting.samples[:, :1]
+    exact = not case.n or not model.classical or model.confusion(point, point, case.n) is not None
     integrals = _Integrals(case if exact else case.rough, target)
     tol = integrals.affordable(TOLERANCES if exact else TOLERANCES[-1:])
     nodes = 21 if tol == TOLERANCES[0] else 13
@@ -61,15 +65,19 @@ class _Integrals:
 
     def __init__(self, case: Case, target: Monotone) -> None:
         self.case, self.target, self.work = case, target, 0
-        self.marks = target.marks[np.unique(np.linspace(0, len(target.marks) - 1, MOST_EDGES).astype(int))]
+        cells = len(target.marks) - 1
+        panels = min(cells if case.prior.broken else cells // SMOOTH_CELLS + 1, MOST_EDGES)
+        self.marks = target.marks[np.linspace(0, cells, panels + 1).round().astype(int)]
         self.scale, self.edges = _outer_edges(case, target)
 
     def inner(self, h: Array, tol: float, nodes: int) -> Integral:
         def integrand(owners: Array, b: Array) -> Array:
-            (first, p), (second, q) = self.target(b.ravel()), self.target((b + h[owners]).ravel())
-            values = np.minimum(p, q)
+            theta, priors = self.target(np.append(b, b + h[owners]))
+            values = priors.reshape(2, -1).min(axis=0)
+            values[values < NEGLIGIBLE * tol * self.scale**2 / np.ptp(self.marks) ** 3] = 0
             if (held := values > 0).any():
-                values[held] *= confusion(self.case.model, self.case.n, first[:, held], second[:, held])
+                first, second = theta.reshape(2, 1, -1).compress(held, axis=2)
+                values[held] *= confusion(self.case.model, self.case.n, first, second)
             self.work += b.size
             return values.reshape(1, *b.shape)
 

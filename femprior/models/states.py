@@ -127,7 +127,7 @@ class DensityMatrix(State):
 
     def smallest(self, count: int, theta: Array) -> Array:
         """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""
-        return spectrum(np.moveaxis(np.nan_to_num(self.read(theta)), -1, 0))[None, :, :count].sum(axis=2)
+        return spectrum(np.moveaxis(self.read(theta), -1, 0))[None, :, :count].sum(axis=2)
 
     def roots(self, theta: Array) -> Array:
         values, vectors = np.linalg.eigh(np.moveaxis(self.finite(theta), -1, 0))
@@ -207,11 +207,12 @@ class Measured(Categorical):
 
 def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
     """How operators (K, d, d, m) fail to be Hermitian and positive."""
-    skew = np.abs(operators - operators.conj().swapaxes(1, 2)).max(axis=(0, 1, 2))
+    rows, columns = np.triu_indices(operators.shape[1])
+    skew = np.abs(operators[:, rows, columns] - operators[:, columns, rows].conj()).max(axis=(0, 1))
     yield Fault(
         skew > ROUNDING, skew, what + " is not Hermitian at {place}, by {value}. Check the conjugates."
     )
-    least = spectrum(np.moveaxis(np.nan_to_num(operators), -1, 1))[..., 0].min(axis=0)
+    least = spectrum(np.moveaxis(operators, -1, 1))[..., 0].min(axis=0)
     message = " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or shrink the domain."
     yield Fault(least < -ROUNDING, least, what + message)
 
@@ -219,9 +220,9 @@ def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
 def spectrum(a: Array) -> Array:
     """The ascending eigenvalues of Hermitian matrices (..., d, d). For qubits a formula is far quicker."""
     if a.shape[-1] != 2:
-        return np.linalg.eigvalsh(a)
+        return np.linalg.eigvalsh(np.nan_to_num(a))
     top, bottom = a[..., 0, 0].real, a[..., 1, 1].real
-    radius = np.hypot(top - bottom, 2 * np.abs(a[..., 1, 0]))
+    radius = np.sqrt((top - bottom) ** 2 + 4 * (a[..., 1, 0].real ** 2 + a[..., 1, 0].imag ** 2))
     return np.stack([top + bottom - radius, top + bottom + radius], axis=-1) / 2
 
 
