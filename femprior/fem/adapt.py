@@ -12,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
-from femprior.fem.corners import RATIO, Corners, find_corners, graded
+from femprior.fem.corners import RATIO, STRONG, Corners, find_corners, graded
 from femprior.fem.estimate import Estimate
 from femprior.fem.jumps import Coefficient, fitted
 from femprior.fem.space import Space
@@ -169,7 +169,8 @@ class Plan:
         errors, jumps = estimate.errors - estimate.leaks, self.jumps.copy()
         jumps[parents[solution.jumps]] = True
         errors[jumps[parents] & ~self.jumps[parents]] = 0  # first see what cutting along the jump achieves
-        layered = np.isfinite(self.exponents) & (estimate.decay > SLOW_DECAY) & (self.order >= LAYER_ORDER)
+        layered = (self.exponents < STRONG) | (np.isfinite(self.exponents) & (estimate.decay > SLOW_DECAY))
+        layered &= self.order >= LAYER_ORDER
         layered &= self.layers[parents] < MAX_LAYERS
         layered &= errors[layered].sum() > AIM / 2
         plan = replace(
@@ -186,7 +187,8 @@ class Plan:
         """Each layer at a corner of exponent λ shrinks its cells' error by RATIO^(2λ)."""
         layers, parents = self.layers.copy(), self.built[1][layered]
         if layered.any():
-            excess = errors[layered] / _level(errors[layered], AIM / 2)
+            own = errors[layered]
+            excess = np.minimum(own / _level(own, AIM / 2), own.sum() / AIM)
             more = np.ceil(np.log(excess.clip(1)) / (-2 * self.exponents[layered] * np.log(RATIO)))
             wanted = self.layers[parents] + more.clip(max=MAX_NEW_LAYERS).astype(int)
             np.maximum.at(layers, parents, wanted.clip(max=MAX_LAYERS))

@@ -10,9 +10,10 @@ from femprior.domains.refine import Edges, local_edges
 from femprior.domains.topology import distinct_columns
 
 RATIO = 0.3  # of one layer's thickness to the next; thinner layers need a higher order than they save
+STRONG = 0.9  # corners of a smaller exponent are singular whatever the solution looks like so far
 REGULAR = 0.04  # an exponent this close to a whole number gives too weak a singularity to matter
 # Larger exponents are left to plain refinement: in 3-D, layers along many obtuse edges cost more.
-LARGEST_EXPONENT = {2: 2.0, 3: 0.9}
+LARGEST_EXPONENT = {2: 2.0, 3: STRONG}
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,19 @@ from math import factorial
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.mesh import adjugate
 from femprior.fem.adapt import Plan
+from femprior.fem.corners import STRONG
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.wells import hidden_depth, stiffness
 from femprior.worst_case.ground.certify import Certificate
 from femprior.worst_case.ground.operator import Assembled, Discrete
 
-STRONG = 0.9  # corners of a smaller exponent are singular whatever the spectrum of their cells says
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
 NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
+SLENDER = (
+    10  # a cell so many times stiffer than a round one of its volume has its error counted up to 4 times
+)
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 
@@ -26,17 +30,21 @@ class Spectra:
         self.kinetic = slope_spectrum(element, psi, assembled.tensor * assembled.volume)
         self.mass = value_spectrum(element, psi) * assembled.volume
         self.height = weights / weights.sum() @ np.abs(assembled.potential - energy)
+        self.stiffness = np.maximum(stiffness(assembled.tensor), 1e-100 * abs(energy))
         self.total = self.kinetic + self.height * self.mass[1:]
 
     def estimate(self, exponents: Array) -> Estimate:
         """The error in the energy, given the exponent of the corner that each cell touches."""
         assembled, order = self.assembled, self.discrete.order
-        space, stiff = self.discrete.space, stiffness(assembled.tensor)
+        space, stiff = self.discrete.space, self.stiffness
         outer = (space.unknowns[: len(space.mesh.cells)] == space.size).any(axis=0)
         own = tail(self.total, exponents < STRONG, outer)
         # A cell too coarse for the layer in which ψ dies away shuts ψ out, and so shows less than it costs.
         wall = np.where(own.decay > STALLED, np.maximum(2 * np.sqrt(self.height / stiff) / order**2, 1), 1)
-        errors, decay = own.errors * wall, own.decay
+        # In a slender cell the elements can lock, with as little to show for it.
+        p = space.mesh.dimension
+        roundness = np.abs(adjugate(assembled.tensor / stiff)[1]) ** (1 / p) * 2 * p
+        errors, decay = own.errors * wall / np.clip(SLENDER * roundness, 0.25, 1), own.decay
         if self.discrete.nodal is not None:
             field = self._field_estimate(self.discrete.nodal, stiff)
             errors, decay = errors + field.errors, np.where(field.errors > errors, field.decay, decay)
@@ -51,8 +59,9 @@ class Spectra:
         lows = assembled.lows if operator.tilt else certificate.lows
         more = hidden_depth(assembled.potential, lows, assembled.tensor, self.energy)
         if operator.elliptic:
-            next_modes = NEXT_MODES * stiffness(assembled.tensor) * self.discrete.order**2
+            next_modes = NEXT_MODES * self.stiffness * self.discrete.order**2
             more += certificate.residuals / (next_modes + self.height)
+        more[certificate.jumps] += estimate.errors[certificate.jumps]  # their spectra decay only slowly
         return Estimate(estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay))
 
     def leaks(self, plan: Plan) -> Array:

@@ -24,6 +24,7 @@ from femprior.worst_case.ground.tilt import best_tilt
 
 DEFAULT_ORDER = 2  # on a given mesh
 FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
+WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
 RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
 COLLAPSING_ORDER = 4  # a state that collapses gains little from more
 COLLAPSING_ENTRIES = 2 * 10**6  # and it must be factored several times, so its refinement stops sooner
@@ -104,7 +105,8 @@ def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
         mesh, barrier = follow_wells(
             mesh, operator.survey, tol, _limit(operator) // adapt.entries(1, p, order or 4)
         )
-        chosen = adapt.first_order(np.count_nonzero(np.isinf(barrier)), p, tol)
+        # Cells made for the wells are no finer than the order needs, so they count for less.
+        chosen = min(lowest, adapt.first_order(np.count_nonzero(np.isinf(barrier)) // WELL_CELLS, p, tol))
         order = order or (chosen if operator.elliptic else min(chosen, COLLAPSING_ORDER))
     order = order or DEFAULT_ORDER
     require_fit(mesh, order)
