@@ -13,11 +13,15 @@ nav:
       - choosing.md
       - theory.md
       - guarantees.md
-  - Reference:
+  - Stating a problem:
       - problems.md
       - meshes.md
       - models.md
+  - Methods:
+      - curves.md
+      - bayes-risk.md
       - sweeps.md
+  - Reference:
       - results.md
       - cli.md
       - api.md

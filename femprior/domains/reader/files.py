@@ -75,7 +75,7 @@ def load(path: Path) -> Contents:
         raise
     except ImportError as error:
         raise InputError(
-            f"This format needs {error.name}. Install the hdf extra: pip install 'femprior[hdf]'."
+            f"This format needs {error.name}. Install femprior[hdf]: in the clone, pip install '.[hdf]'."
         ) from None
     except FileNotFoundError as error:
         name = error.filename or re.sub(r".*name = '(.*?)'.*", r"\1", str(error))
