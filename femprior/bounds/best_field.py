@@ -115,7 +115,7 @@ def _degree(plan: WallPlan) -> int:
 
 
 def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: WallPlan) -> Pass:
-    """Solve at the plan's order and two lower ones; the energies of the changes foretell each cell's error."""
+    """Solve at the plan's order and two lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order
     weight = Weight.on(mesh, order + FINER, prior, continuous)
     samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))

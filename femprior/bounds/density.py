@@ -72,8 +72,8 @@ def as_density(problem: Problem, prior: Any) -> Density:
         formula, hints = partial(_product, factors, [len(block) for block in blocks]), np.vstack(blocks)
         if len(hints) != problem.dimension:
             raise InputError(
-                f"prior is a distribution of {len(hints)} variable(s), and the problem has {problem.dimension} "
-                "parameter(s). Give a multivariate one, or a list with one for each parameter."
+                f"prior is a distribution of {len(hints)} variable(s), and the problem has "
+                f"{problem.dimension} parameter(s). Give a multivariate one, or a list with one for each."
             )
     else:
         formula = as_field(prior, what="prior", names=problem.names, domain=problem.domain)

@@ -1,5 +1,6 @@
 """The bounds of van Trees and of Gill and Levit, which need only the Fisher information."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,12 +43,12 @@ def van_trees(problem: Problem, prior: Any, *, tol: float | None = None) -> Resu
     )
     leak = _refuse(problem, leaks, tol, "prior", faults, "van_trees does not hold for it: use gill_levit.")
     found, psi, error = given_fields(setting, density, _uncoupled(setting, density, axes), tol)
-    result = _result("van_trees", problem, found.combined(), psi, psi.values.size, leak + error, 0, tol)
+    result = _result("van_trees", problem, found.combined(), psi, leak + error, 0, tol)
     return warned(result, tol)
 
 
 def gill_levit(problem: Problem, prior: Any, *, tol: float | None = None) -> Result:
-    """The Gill-Levit bound <N>²/(n<M> + <P>) on the Bayes risk, with the problem's `direction` or the best field.
+    """The Gill-Levit bound on the Bayes risk, with the problem's `direction` or else the best field.
 
     The prior is a field, a frozen `scipy.stats` distribution or a result. With the best field it may jump,
     and need not vanish on the boundary. `tol` is relative: by default 1e-6, or 1e-4 with three parameters.
@@ -58,12 +59,13 @@ def gill_levit(problem: Problem, prior: Any, *, tol: float | None = None) -> Res
         found, last, error = best_field(setting, density, continuous, tol)
         psi = last.weight.psi
         psi = Function(psi.mesh, psi.order, psi.values / np.sqrt(found.mass))
-        result = _result("gill_levit", problem, found, psi, last.unknowns, last.misfit, error, tol)
+        result = _result("gill_levit", problem, found, psi, last.misfit, error, tol)
+        result = replace(result, unknowns=last.unknowns, order=last.flux.order, solver="splu")
     else:
         direction, (theta, weights) = Direction(problem), density.low_rule
         gains = np.nan_to_num(direction(theta, None) * problem.target_gradients(theta), posinf=0, neginf=0)
         gain = float(np.abs(gains.sum(axis=(0, 1))) @ weights) or 1
-        leaks = find_leaks(density, direction, problem.target_values, gain)
+        leaks = find_leaks(density, direction, problem.target_values, gain, varying=True)
         faults = "crosses the boundary", "jumps", "vanishes so steeply that <P> is infinite"
         remedy = (
             "Leave direction out, and the best field is found for any prior; or give a direction that has "
@@ -71,7 +73,7 @@ def gill_levit(problem: Problem, prior: Any, *, tol: float | None = None) -> Res
         )
         leak = _refuse(problem, leaks, tol, "The flux of prior × direction", faults, remedy)
         found, psi, error = given_fields(setting, density, direction, tol)
-        result = _result("gill_levit", problem, found, psi, psi.values.size, leak + error, 0, tol)
+        result = _result("gill_levit", problem, found, psi, leak + error, 0, tol)
     return warned(result, tol)
 
 
@@ -97,7 +99,9 @@ def _along_axes(prior: Prior) -> tuple[Array, Leaks]:
     def direction(theta: Array, roots: Array) -> Array:
         return np.broadcast_to(axes[:, :, None], (*axes.shape, theta.shape[1]))
 
-    return axes, find_leaks(prior, direction, lambda theta, _: theta / deviation[:, None], len(axes))
+    return axes, find_leaks(
+        prior, direction, lambda theta, _: theta / deviation[:, None], len(axes), varying=False
+    )
 
 
 def _uncoupled(setting: Setting, prior: Prior, axes: Array) -> Array:
@@ -127,7 +131,6 @@ def _result(
     problem: Problem,
     found: Moments,
     psi: Function,
-    unknowns: int,
     doubt: float,
     weak: float,
     tol: float,
@@ -142,8 +145,8 @@ def _result(
         matrix=safe * matrix if len(matrix) > 1 else None,
         discretization_error=error,
         converged=error <= tol,
-        unknowns=unknowns,
-        solver="splu" if weak else "quadrature",
+        unknowns=psi.values.size,
+        solver="quadrature",
         n=problem.n,
         names=problem.names,
         targets=problem.target_names,

@@ -22,6 +22,7 @@ from femprior.fem.walls import WallPlan
 ORDER = {1: 14, 2: 10, 3: 7}  # nothing is solved, so high orders are cheap
 FIRST_ENTRIES = 2 * 10**8  # the order is lowered on a mesh so large that it would pass this; see `entries`
 MOST_CELLS = {1: 5000, 2: 15_000, 3: 10_000}  # at which refinement stops
+MISPLACED = 3e-8  # a vertex misses its kink a little, which no node sees; it changes <P> by up to this
 SAFETY = 24  # on the difference between two orders, which understates the error at a singularity
 
 
@@ -73,7 +74,7 @@ def given_fields(
         order -= 1
     plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
     last, plan = adapt(plan, partial(_interpolate, setting, prior, direction, tol / 2))
-    error = -last.score * tol / 2
+    error = -last.score * tol / 2 + MISPLACED * prior.broken
     found = moments(setting, plan.mesh, 2 * order, last.interpolants, max(tol, error) / 8, rough=False)
     psi = Function(plan.mesh, order, last.interpolants.psi.T / np.sqrt(found.mass))
     return found, psi, error
@@ -86,12 +87,11 @@ def _interpolate(
     mesh, order = plan.mesh, plan.order
     fine, coarse = (Interpolants.on(mesh, k, prior, direction) for k in (order, order - 1 - (order > 7)))
     sums = np.zeros((5, mesh.size))
-    for samples in batches(
-        mesh, quadrature(mesh.dimension, min(2 * order, 15 if mesh.dimension == 3 else 99))
-    ):
+    for samples in batches(mesh, quadrature(mesh.dimension, 2 * order)):
         psi, divergence, field = fine(samples)
         misfit = np.abs(psi**2 - samples.shaped(prior.inside(samples.points, samples.roots)))
-        wrong, size = 0.0, np.abs(psi * field).sum(axis=0)
+        size = np.abs(psi * field).sum(axis=0)
+        wrong = np.zeros(size.shape)
         if callable(direction):
             true = samples.shaped(_finite(setting, direction, samples))
             wrong = np.abs(psi * (field - psi * true)).sum(axis=0)
@@ -99,7 +99,7 @@ def _interpolate(
         change = ((divergence - coarse(samples)[1]) ** 2).sum(axis=0)
         parts = [
             misfit,
-            (wrong / widths).sum(axis=0) + 0 * psi,
+            (wrong / widths).sum(axis=0),
             (size / widths).sum(axis=0),
             change,
             (divergence**2).sum(axis=0),

@@ -1,7 +1,7 @@
 """Whether given fluxes σ = π v meet the conditions of the Gill-Levit bound: no jump, no leak, finite <P>."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from femprior.arrays import Array
 from femprior.bounds.prior import Prior
 from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.fem.element import quadrature
-from femprior.fem.jumps import crossings
+from femprior.fem.breaks import fit_breaks
+from femprior.fem.element import Rule, quadrature
+from femprior.fem.jumps import Coefficient, crossings
 
 Vectors = Callable[[Array, Any], Array]  # (theta (p, m), roots (m,)) -> (k, p, m) or (k, m)
 
@@ -37,19 +38,28 @@ class Leaks:
     steep: Fault  # a divergent <P>
 
 
-def find_leaks(prior: Prior, direction: Vectors, targets: Vectors, gain: float) -> Leaks:
+def find_leaks(prior: Prior, direction: Vectors, targets: Vectors, gain: float, varying: bool) -> Leaks:
     """The faults of the fluxes π v_j, judged on the facets of the prior's mesh, where <N> is `gain`.
 
     A flux that is lost at θ changes N by the bias there times itself. That bias is taken to be the distance
-    of β(θ) from its mean, plus its standard deviation.
+    of β(θ) from its mean, plus its standard deviation. If v is `varying`, its own jumps are sought too.
     """
     mean, deviation = prior.mean_and_deviation(targets)
+    widths = np.ptp(prior.density.problem.domain.bounds, axis=0)
+
+    def rough(theta: Array, roots: Array) -> Array:
+        field = np.nan_to_num(direction(theta, roots), posinf=0, neginf=0)
+        mix = np.sqrt(2 + np.arange(field[..., 0].size)).reshape(field.shape[:2]) / widths
+        return prior.root(theta, roots) * np.tensordot(mix, field)
+
+    if varying:
+        prior = replace(prior, mesh=fit_breaks(prior.mesh, rough, np.arange(prior.mesh.size)))
     surface = _Facets(prior.mesh, SURFACE)
     facets, outer = prior.mesh.topology.t2f, prior.mesh.topology.outer
     below = _Facets(prior.mesh, 2 * surface.depth)
     flux = 2 * surface.flux(prior, direction) * surface.volume - below.flux(prior, direction) * below.volume
     lost = np.zeros((*flux.shape[:2], facets.max() + 1))
-    np.add.at(lost, (..., facets), flux)
+    np.add.at(lost.T, facets.T, flux.T)
 
     def effect(where: _Facets, lost: Array) -> Array:
         distance = np.nan_to_num(where.evaluate(targets) - mean[:, None, None, None], posinf=0, neginf=0)
@@ -58,7 +68,7 @@ def find_leaks(prior: Prior, direction: Vectors, targets: Vectors, gain: float) 
 
     change = effect(surface, lost[..., facets])
     jumps = change * ~outer / 2
-    if prior.mesh.dimension > 1 and (depths := _hidden_jumps(prior)).any():
+    if prior.mesh.dimension > 1 and (depths := _hidden_jumps(prior.mesh, rough)).any():
         near, far = (_Facets(prior.mesh, np.maximum(depths * side, SURFACE), 1) for side in (0.999, 1.001))
         jumps += effect(near, (far.flux(prior, direction) - near.flux(prior, direction)) * near.volume) * (
             depths > 0
@@ -69,18 +79,19 @@ def find_leaks(prior: Prior, direction: Vectors, targets: Vectors, gain: float) 
 
 
 class _Facets:
-    """The points of a rule on every facet of every cell, at some depth inside it. Axes end in (q, facet, cell)."""
+    """A rule's points at some depth below every facet of every cell. Axes end in (q, facet, cell)."""
 
     def __init__(self, mesh: Mesh, depth: float | Array, degree: int = DEGREE) -> None:
         p = mesh.dimension
-        points, self.weights = quadrature(p - 1, degree) if p > 1 else (np.zeros((0, 1)), np.ones(1))
+        rule = quadrature(p - 1, degree) if p > 1 else Rule(np.zeros((0, 1)), np.ones(1))
+        points, self.weights = rule.points, rule.weights
         corners = np.array(mesh.topology.elem.refdom.facets)
         opposite = p * (p + 1) // 2 - corners.sum(axis=1)
         slopes = np.abs(barycentric(mesh.affine[0]) - np.eye(p + 1, 1)[:, :, None])[opposite]
         self.depth = np.clip(
             4 * rounding(mesh) * np.einsum("fac,a->fc", slopes, mesh.scale), depth, np.maximum(depth, 0.1)
         )
-        weights = np.zeros((p + 1, len(self.weights), p + 1, mesh.size))
+        weights: Array = np.zeros((p + 1, len(self.weights), p + 1, mesh.size))
         for facet, vertices in enumerate(corners):
             weights[vertices, :, facet] = barycentric(points)[:, :, None] * (1 - self.depth[facet])
             weights[opposite[facet], :, facet] = self.depth[facet]
@@ -108,14 +119,17 @@ class _Facets:
         )
 
 
-def _hidden_jumps(prior: Prior) -> Array:
-    """The depth (facet, cell) below the middle of each facet at which π jumps, or 0: a curve leaves its chords."""
-    mesh, p = prior.mesh, prior.mesh.dimension
+def _hidden_jumps(mesh: Mesh, rough: Coefficient) -> Array:
+    """The depth (facet, cell) below the middle of each facet at which `rough` jumps, or 0.
+
+    A curved jump is not seen on the facets, which are only its chords.
+    """
+    p = mesh.dimension
     corners = mesh.points[:, mesh.cells]
     middles = corners[:, np.array(mesh.topology.elem.refdom.facets)].mean(axis=2)
     tips = corners.sum(axis=1, keepdims=True) - p * middles
     start, stop = middles.reshape(p, -1), (middles + REACH * (tips - middles)).reshape(p, -1)
-    found = REACH * np.nan_to_num(crossings(prior.root, mesh, start, stop, np.tile(mesh.roots, p + 1)))
+    found = REACH * np.nan_to_num(crossings(rough, mesh, start, stop, np.tile(mesh.roots, p + 1)))
     return np.where(found > 10 * SURFACE, found, 0).reshape(p + 1, -1)
 
 

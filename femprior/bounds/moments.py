@@ -12,7 +12,7 @@ from femprior.fem.integrate import Term, integrate
 from femprior.fem.samples import Samples
 
 Fields = Callable[[Samples], tuple[Array, Array, Array]]
-"""ψ (q, c), D (m, q, c) and V (m, p, q, c): the prior is ∝ ψ², and field a has the flux ψ V_a, of divergence ψ D_a."""
+"""ψ (q, c), D (m, q, c) and V (m, p, q, c), for the prior ∝ ψ² and fluxes ψ V of divergence ψ D."""
 
 TINY = np.finfo(float).tiny
 CANCELLED = 1e-4  # an N this far below the size of its integrand is only asked for absolute accuracy
@@ -47,7 +47,7 @@ class Moments:
         return value * max(0, 1 - error)
 
     def combined(self) -> "Moments":
-        """The moments of the best combination of the fields for each target, whose matrix is N (M + P)⁻¹ Nᵀ."""
+        """The moments of each target's best combination of the fields; their matrix is N (M + P)⁻¹ Nᵀ."""
         mix = np.linalg.solve(self.M + self.P, self.N.T)
         size = np.abs(mix)
         errors = self.errors[0] @ size, size.T @ self.errors[1] @ size, self.errors[2]
@@ -56,7 +56,8 @@ class Moments:
 
 def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: float, rough: bool) -> Moments:
     """The moments to a relative error of about tol. If `rough`, ψ may jump inside a cell."""
-    k, count = len(setting.centre), []
+    k = len(setting.centre)
+    count: list[int] = []  # of the fields, known once they have been called
 
     def integrand(samples: Samples) -> list[Term]:
         psi, divergence, field = fields(samples)

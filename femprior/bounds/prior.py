@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Prior:
     mesh: Mesh
     mass: float  # of `density`
     error: float
+    broken: bool  # whether vertices had to be put on jumps or kinks
 
     def __call__(self, theta: Array) -> Array:
         """π (m,) at any points (p, m); 0 outside Θ."""
@@ -86,7 +87,7 @@ def as_prior(problem: Problem, prior: object) -> Prior:
     if isinstance(prior, Prior):
         return prior
     density = as_density(problem, prior)
-    mesh = _survey(density)
+    mesh, broken = _survey(density)
     degree = 2 * ORDER[mesh.dimension] + 1
     rough, fine = (_weigh(mesh, density, d)[1].sum(axis=1) for d in (degree, degree + 4))
     mass, doubt = float(fine.sum()), np.abs(fine - rough)
@@ -102,7 +103,7 @@ def as_prior(problem: Problem, prior: object) -> Prior:
             f"prior cannot be normalised: its integral does not settle near {place}. Give a density with a "
             "finite integral, or change the parameter so that it is less singular."
         )
-    return Prior(density, mesh, mass, float(doubt.sum() / mass))
+    return Prior(density, mesh, mass, float(doubt.sum() / mass), broken)
 
 
 def evaluate(mesh: Mesh, f: Coefficient, reference: Array) -> Array:
@@ -133,10 +134,15 @@ def _weigh(mesh: Mesh, f: Coefficient, degree: int) -> tuple[Array, Array]:
     return mesh.at(reference).reshape(mesh.dimension, -1), terms
 
 
-def _survey(density: Density) -> Mesh:
-    """Refine until polynomials follow the density, and put vertices on the jumps and kinks of its root."""
+def _survey(density: Density) -> tuple[Mesh, bool]:
+    """Refine until polynomials follow the density, with vertices on its breaks; and whether it has any."""
     mesh, p = density.mesh, density.mesh.dimension
     most, scouts, watched, fitted = MOST_CELLS[p] + mesh.size, _scouts(density), None, False
+    broken = False
+
+    def root(theta: Array, roots: Array) -> Array:
+        return np.sqrt(density(theta, roots, False))
+
     for _ in range(ROUNDS):
         follower, misfit, rough, volumes, mass = _misfit(density, mesh)
         allowed = MISFIT[p] * mass
@@ -144,10 +150,9 @@ def _survey(density: Density) -> Mesh:
             cells, surprise = _surprise(follower, volumes, *watched)
             np.maximum.at(misfit, cells, surprise)
         suspects = np.flatnonzero(np.maximum(misfit, rough) > allowed / mesh.size)
-        if not fitted and suspects.size:
-            before, mesh = mesh, fit_breaks(mesh, lambda *at: np.sqrt(density(*at, False)), suspects)
-            if fitted := mesh is not before:
-                continue
+        if not fitted and suspects.size and (finer := fit_breaks(mesh, root, suspects)) is not mesh:
+            mesh, fitted, broken = finer, True, True
+            continue
         if mesh.size > most:
             break
         misfit[too_small(mesh)], fitted = 0, False
@@ -159,7 +164,7 @@ def _survey(density: Density) -> Mesh:
             watched = scouts[0][:, seen], scouts[1][seen]
             np.maximum.at(misfit, cells, surprise)
         mesh = refine(mesh, misfit > max(allowed / mesh.size, misfit.max() / SURPRISE))
-    return mesh
+    return mesh, broken
 
 
 def _misfit(density: Density, mesh: Mesh) -> tuple[Function, Array, Array, Array, float]:
@@ -168,7 +173,7 @@ def _misfit(density: Density, mesh: Mesh) -> tuple[Function, Array, Array, Array
     reference, weights = quadrature(mesh.dimension, 2 * order + 1)
     weights = weights * mesh.geometry(reference)[1]
     values = evaluate(mesh, density, reference)
-    follower = interpolate(mesh, order, lambda *at: density(*at, False))
+    follower = interpolate(mesh, order, partial(density, strict=False))
     root = Function(mesh, order, np.sqrt(follower.values.clip(0)))
     misfit, rough = (
         (np.abs(values - guess) * weights).sum(axis=1)

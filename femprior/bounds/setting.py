@@ -55,7 +55,7 @@ class Setting:
         return self._scales @ self._parts(theta, roots)
 
     def rows(self, space: FluxSpace, samples: Samples, scale: Array, drift: Array | None = None) -> Rows:
-        """The operator with |z| = scale · s. A `drift` (p, q, c) adds drift·σ to its first row, scale · div σ."""
+        """The operator with |z| = scale · s. Its first row is scale · div σ + drift·σ."""
         p, (to_divergence, to_field) = self.problem.dimension, piola(samples)
         root = cholesky(self.information(samples), np.zeros((p, 1, 1)))
         coefficients = np.zeros((1 + p, 1 + p, *samples.theta.shape[1:]))

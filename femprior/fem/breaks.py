@@ -9,6 +9,6 @@ NEAR_END = {1: 1e-7, 2: 1e-4, 3: 1e-4}
 
 
 def fit_breaks(mesh: Mesh, f: Coefficient, cells: Array) -> Mesh:
-    """The mesh with a vertex wherever a jump or kink of f crosses an edge of these cells; the same if none does."""
+    """The mesh with a vertex wherever a break of f crosses an edge of these cells; itself if none does."""
     finer = fitted(f, mesh, cells, NEAR_END[mesh.dimension])[0]
     return finer if finer.size > mesh.size else mesh

@@ -38,7 +38,8 @@ def raviart_thomas(dimension: int, order: int) -> RaviartThomas:
     element = basix.create_element(basix.ElementFamily.RT, cell, order, basix.LagrangeVariant.legendre)
     dofs = dict(zip(map(tuple, basix.topology(cell)[-2]), element.entity_dofs[-2], strict=True))
     facets, interior = [dofs[tuple(facet)] for facet in scalar.refdom.facets], element.entity_dofs[-1][0]
-    table = element.tabulate(1, np.ascontiguousarray(scalar.nodes.T))[:, :, [*np.ravel(facets), *interior]]
+    table = np.asarray(element.tabulate(1, np.ascontiguousarray(scalar.nodes.T)))
+    table = table[:, :, [*np.ravel(facets), *interior]]
     nodal = np.concatenate([np.einsum("anba->nb", table[1:])[None], table[0].transpose(2, 0, 1)])
     return RaviartThomas(nodal, len(facets[0]), len(interior))
 

@@ -73,7 +73,7 @@ class Rows:
 
 
 def _orthonormalise(flat: Array, outer: int) -> tuple[Array, Array]:
-    """Change the columns (cells, rows, b) in place. Return the map to the old inner unknowns, and their ridge."""
+    """Change the columns (cells, rows, b) in place; return the map to the old inner unknowns, and a ridge."""
     inner = flat[:, :, outer:]
     sizes = np.linalg.norm(inner, axis=1)
     sizes = np.where(sizes > 0, INNER_RIDGE * sizes, 1)[:, :, None]

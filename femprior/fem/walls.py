@@ -132,6 +132,6 @@ def _with_interior(mesh: Mesh) -> tuple[Mesh, Array]:
             inner[edges.of_cell[np.isin(edges.local, facet).all(axis=1)][:, outer]] = False
         chords = np.unique(edges.of_cell[:, stuck])
         chords = chords[inner[chords]]
-        mesh, last = edges.cut(chords) if chords.size else edges.halve(stuck)
+        mesh, last = edges.cut(chords) if chords.size else edges.halve(np.flatnonzero(stuck))
         parents = parents[last]
     return mesh, parents

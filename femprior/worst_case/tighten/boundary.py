@@ -38,7 +38,7 @@ class Fence:
         return theta
 
     def around(self, nodes: Array) -> Array:
-        """A polyline (p, m) inside Θ, from one whose nodes are: with detours, or else its longest sound part."""
+        """A polyline (p, m) inside Θ from one whose nodes are: with detours, or its longest sound part."""
         if (outline := self.outline) is None:
             return nodes
         for attempt in range(DETOURS):
@@ -71,7 +71,7 @@ class Outline:
     def __init__(self, domain: Domain) -> None:
         mesh = domain.mesh
         while mesh.curved.any() and mesh.topology.outer.sum() < CURVED_FACETS:
-            mesh = refine(mesh, mesh.topology.outer.any(axis=0))
+            mesh = refine(mesh, mesh.topology.outer.nonzero()[1])
         self.domain, self.mesh, self.d = domain, mesh, mesh.dimension
         self.widths = np.ptp(domain.bounds, axis=0)[:, None]
         local, self.cells = mesh.topology.outer.nonzero()
@@ -98,7 +98,7 @@ class Outline:
         return mesh.place(flat, mesh.roots[self.cells[facet]]), corner
 
     def strays(self, nodes: Array) -> tuple[Array, Array]:
-        """The segments of a polyline that leave the domain, and for each a fraction at which it is outside."""
+        """The segments of a polyline that leave the domain, and a fraction at which each is outside."""
         start, stop = (ends / self.widths for ends in (nodes[:, :-1], nodes[:, 1:]))
         low, high = np.minimum(start, stop)[:, :, None], np.maximum(start, stop)[:, :, None]
         boxes = self.corners.min(axis=1)[:, None], self.corners.max(axis=1)[:, None]
@@ -121,7 +121,7 @@ class Outline:
 
 
 def _foot(offsets: Array, face: list[int]) -> Array:
-    """The weights of the vertices (..., vertex, axis) at the point nearest to 0 on the span of a face, clipped."""
+    """The weights of the vertices (..., vertex, axis) at a point of a face: its nearest to 0, if inside."""
     sides = offsets[:, :, face[1:]] - offsets[:, :, face[:1]]
     along = np.linalg.solve(sides @ sides.swapaxes(2, 3), -sides @ offsets[:, :, face[0], :, None])[..., 0]
     weights = np.zeros(offsets.shape[:3])

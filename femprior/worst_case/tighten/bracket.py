@@ -63,7 +63,7 @@ class Bracket:
     @property
     def layer(self) -> Array:
         """The mask of the cells in the skin."""
-        return on_boundary(self.psi.mesh)[self.psi.mesh.cells].any(axis=0)
+        return np.asarray(on_boundary(self.psi.mesh)[self.psi.mesh.cells].any(axis=0))
 
 
 def bracket(setting: Setting, mesh: Mesh, tol: float, known: float = 0, effort: float = 1) -> Bracket:
@@ -86,7 +86,7 @@ def within_reach(mesh: Mesh, targets: int) -> bool:
 
 
 def _means_order(plan: WallPlan) -> int:
-    """One above the fluxes'. In three dimensions few cells make the means cheap beside them, and many dear."""
+    """One above the fluxes', but in three dimensions higher on few cells and lower on many."""
     if plan.mesh.dimension < 3:
         return plan.order + 1
     return 4 if plan.order > 1 else 2 if plan.base.size < 2 * LOWER_ORDER[3][0] else 1

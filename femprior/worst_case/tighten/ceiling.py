@@ -46,7 +46,7 @@ class Means:
     slack: float
 
     def operator(self, points: Points) -> tuple[Array, Array]:
-        """Coefficients (1 + p, 1 + p, q, c) and an offset (1 + p, k, q, c) that give a vector of length √r."""
+        """Coefficients (1 + p, 1 + p, q, c) and an offset (1 + p, k, q, c) of a vector of length √r."""
         p, shape = self.problem.dimension, points.theta.shape[1:]
         whiten = whitener(self.problem, points, self.slack)
         coefficients = np.zeros((1 + p, 1 + p, *shape))
@@ -54,7 +54,7 @@ class Means:
         coefficients[1:, 1:] = np.einsum("abqc,dbqc->adqc", whiten, points.inverse)
         offset = np.zeros((1 + p, len(self.centre), *shape))
         if self.anchor:
-            offset[1:] = np.einsum("abqc,kb->akqc", whiten, self.problem.linear_targets)
+            offset[1:] = np.einsum("abqc,kb->akqc", whiten, np.asarray(self.problem.linear_targets))
         else:
             offset[0] = self.centre[:, None, None] - points.shaped(self.problem.target_values(*points.at))
         return coefficients, offset
@@ -131,7 +131,7 @@ def whitener(problem: Problem, points: Points, slack: float) -> Array:
     """The inverse (p, p, q, c) of the Cholesky factor of nF + (slack/width)²."""
     p, widths = problem.dimension, np.ptp(problem.domain.bounds, axis=0)
     information = problem.information(*points.at, strict=False)
-    finite = np.isfinite(information).reshape(-1, information.shape[-1]).all(axis=0)
+    finite = np.isfinite(information.reshape(-1, information.shape[-1]).sum(axis=0))
     information = points.shaped(problem.n * np.where(finite, information, 0))
     lower = cholesky(information, (slack / widths[:, None, None]) ** 2)
     inverse = np.zeros((p, p, *points.theta.shape[1:]))

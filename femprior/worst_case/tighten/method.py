@@ -179,14 +179,14 @@ def _masses(result: Result) -> tuple[Array, Array]:
 def _first_mesh(problem: Problem, ground: Result) -> Mesh:
     """The domain's mesh, halved until the ground state is spread over several cells."""
     mesh, (points, masses) = problem.domain.mesh, _masses(ground)
-    p = mesh.dimension
+    p, notable = mesh.dimension, NOTABLE if ground.curve is None else HEAVIEST / 2
     while True:
         cells, reference = locate(mesh, points)
         held, *sums = (
             np.bincount(cells + 1, masses * a, mesh.size + 1)[1:] for a in (1, *reference, *reference**2)
         )
         variance = sum(sums[p:]) - sum(np.square(sums[:p])) / np.maximum(held, TINY)
-        huddled = (variance < HUDDLED * p**2 / ((p + 1) ** 2 * (p + 2)) * held) & (held > NOTABLE)
+        huddled = (variance < HUDDLED * p**2 / ((p + 1) ** 2 * (p + 2)) * held) & (held > notable)
         coarse = (huddled | (held > HEAVIEST)) & (held > 2 * masses.max()) & ~too_small(mesh)
         if not coarse.any():
             return mesh
