@@ -19,6 +19,7 @@ nav:
       - models.md
   - Methods:
       - curves.md
+      - tighten.md
       - bayes-risk.md
       - sweeps.md
   - Reference:
