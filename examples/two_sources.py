@@ -1,7 +1,7 @@
 """How well can the distance between two point sources be known, if their brightnesses are unknown too?
 
-The positions are ordered, left < right, so they range over a triangle. With one target the worst prior lies on
-a curve, which shows the scenes that the camera confuses.
+The positions are ordered, left < right, so they range over a triangle. With one target the worst prior lies
+on a curve, which shows the scenes that the camera confuses.
 """
 
 import matplotlib.pyplot as plt

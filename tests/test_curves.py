@@ -8,6 +8,8 @@ import pytest
 import shapely
 import skfem
 from scipy.linalg import eigh_tridiagonal
+from scipy.optimize import brentq, minimize_scalar
+from scipy.special import airy
 
 import femprior as fp
 from femprior.worst_case.curve.descent import quadratic_step
@@ -112,8 +114,35 @@ def test_coupled_nuisances_find_the_bottom_of_a_quadratic_form():
     assert_reaches(fp.Problem(fp.box(*[(-1, 1)] * 8), fisher, n=100, target="x1"), WELL)
 
 
+def test_nuisances_are_refined_while_the_curve_rests_on_a_re_entrant_corner():
+    def fisher(x, y, *rest):
+        offsets = np.array(rest) - 0.3 * x
+        return np.exp(y) * (1 + (offsets**2).sum(axis=0))
+
+    # Along y = 0 the mean of (θ − 0.3x)² is least at θ = 0, which leaves 1 + 0.45x² for five nuisances.
+    domain = fp.polygon(L_SHAPE) * fp.box(*[(-0.5, 1)] * 5)
+    alone = fp.solve(fp.Problem(fp.interval(-1, 1), "1 + 0.45*x^2", n=3), tol=1e-11)
+    assert_reaches(fp.Problem(domain, fisher, n=3, target="x1", direction=np.eye(7)[0]), alone.energy)
+
+
+def test_a_curve_across_a_corner_at_large_n_matches_airy_functions():
+    # The line from (−1, −1 + 0.7ℓ) to (−1 + ℓ, −1) has M = 1 + 1.4ℓ − 0.4s. The least energy is over ℓ.
+    n, scale = 1e10, 1e9 ** (1 / 3)
+
+    def energy(length):
+        def mismatch(level):
+            (a, _, b, _), (c, _, d, _) = airy(-level), airy(scale * length - level)
+            return a * d - b * c
+
+        box = (np.pi / (scale * length)) ** 2
+        return n * (1 + length) + 4 * scale**2 * brentq(mismatch, box, box + scale * length)
+
+    least = minimize_scalar(energy, bounds=(1e-3, 3e-3), options={"xatol": 1e-9}).fun
+    assert_reaches(fp.Problem(SQUARE, "diag(4 + x + 2*y, 0)", n=n, target="x", direction=(1, -0.7)), least)
+
+
 def test_a_curve_that_leaves_and_returns_is_cut_to_its_longest_stretch():
-    # The parabolas y = c − x² fit into the strip from x = −1 to 1 at most; higher ones give two short stretches.
+    # The parabolas y = c − x² span x = −1 to 1 at most; higher ones give two short stretches.
     strip = fp.box((-2, 2), (0, 1))
     assert_reaches(fp.Problem(strip, "diag(1, 0)", target="x", direction="[1, -2*x]"), free(2, 1))
 
@@ -155,7 +184,7 @@ def test_varying_n_gives_the_one_parameter_reference_values():
 
 
 def test_curves_are_ranked_by_bound_not_by_energy():
-    # The field's length cancels from the bound, which is best at y = 0.5, while the energy is least at y = −1.
+    # The field's length cancels from the bound, which is best at y = 0.5; the energy is least at y = −1.
     problem = fp.Problem(SQUARE, "1 + (y - 0.5)^2", target="x", direction="[2 + y, 0]")
     assert 1 - TOL <= fp.solve(problem, tol=TOL).bound * free(2, 1) <= 1
 

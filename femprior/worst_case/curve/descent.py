@@ -47,7 +47,7 @@ class _Model:
     def __init__(self, flow: Flow, variation: Variation) -> None:
         self.variation, self.gradient, size = variation, variation.gradient, len(variation.gradient)
         ends = np.where(variation.walled, variation.path.ends[:, 0], variation.support)
-        self.s = np.linspace(*ends, POINTS)
+        self.s = np.linspace(ends[0], ends[1], POINTS)
         self.point, self.normal, gaps = walls(flow.region, variation.path.at(self.s)[0])
         # A move of the seed along the curve changes nothing, so it is ruled out.
         along = np.append(variation.path.at(np.zeros(1))[1] / flow.region.width, [0, 0])
@@ -92,11 +92,16 @@ def descent(flow: Flow, climb: Climb, goal: float, tilted: bool) -> Steps:
             step = model.step(hessian)[0]
         predicted = -float(model.gradient @ step)
         if CAUTION * predicted <= goal:
-            climb.hope = max(CAUTION * predicted, 0)
+            climb.hope = goal
             return
         trials = [np.outer(step, LENGTHS)]
         if (model.limits - model.rows @ step < step @ step)[model.inner].any():
             trials += [np.outer(model.step(hessian, bend * (step @ step))[0], [1, 0.3]) for bend in BENDS]
+        if region.facets is not None and region.facets.hollow.any():
+            # The walls do not foresee a re-entrant corner. The box axes can still gain while the others wait.
+            pinned = np.diag(hessian.diagonal().max() / SOFTEST * (np.arange(len(step)) < region.meshed))
+            trials.append(np.outer(model.step(hessian + pinned)[0], [1, 0.3]))
+            trials[-1][: region.meshed] = 0
         curves = yield region.clipped(curve.seed + region.width * np.hstack(trials)[:-2])
         climb.offer([trial for trial in curves if trial])
         gain = climb.best.bound / curve.bound - 1

@@ -72,7 +72,7 @@ class Candidate:
 
     def distances(self, points: Array, width: Array) -> Array:
         """How far points (p, m) are from the prior's support, in these widths (p, 1)."""
-        s = np.linspace(*self.among.support[:, self.index], OUTLINE)
+        s = self.among.support[0, self.index] + np.linspace(0, self.extent, OUTLINE)
         return cdist((points / width).T, (self.among.traced.paths.at(s, self.index)[0] / width).T).min(axis=1)
 
     @property

@@ -22,6 +22,7 @@ PARTS = 8  # into which a doubtful piece is divided
 LEVELS = 15  # of division: down to rounding
 MOST_DOUBTFUL = 1024  # pieces of a curve that hugs a curved boundary; beyond that it counts as leaving
 SHIFT, OVERHANG = 16, 2048  # in units of rounding: see `Facets.crossed`
+HULL_TESTS = 10**7  # of a vertex against a facet, up to which it pays to find the convex hull
 CURVED_DEGREE = 3  # at least, of a piece's image in the flat coordinates of a curved mesh
 
 Barrier = Callable[[Array, Array], Array]
@@ -37,7 +38,7 @@ def _bernstein(degree: int, points: int) -> Array:
 
 @cache
 def _division(degree: int) -> Array:
-    """The matrices (PARTS, degree + 1, degree + 1) that give the Bézier points of a piece's parts (blossoms)."""
+    """The matrices (PARTS, degree + 1, degree + 1) that give the Bézier points of a piece's parts."""
     matrices = np.empty((PARTS, degree + 1, degree + 1))
     for part, row in np.ndindex(PARTS, degree + 1):
         weights = np.ones(1)
@@ -58,8 +59,8 @@ class Facets:
         self.vertices, self.roots = mesh.cells[order[1:], cells], mesh.roots[cells]
         corners = mesh.points[:, mesh.cells[order, cells]]
         self.apex, self.inverse = corners[:, 0], invert(corners[:, 1:] - corners[:, :1])[0]
-        centres = corners[:, 1:].mean(axis=1)
-        radii = np.linalg.norm(corners[:, 1:] - centres[:, None], axis=0).max(axis=0)
+        self.centres = centres = corners[:, 1:].mean(axis=1)
+        self.radii = radii = np.linalg.norm(corners[:, 1:] - centres[:, None], axis=0).max(axis=0)
         sizes = np.ceil(np.log2(radii + self.slack) / 2)  # facets of like size share a tree
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
         self.trees = [(group, KDTree(centres[:, group].T), radii[group].max()) for group in groups]
@@ -72,7 +73,7 @@ class Facets:
         return unit.reshape(theta.shape)
 
     def weights(self, flat: Array, facets: Array) -> Array:
-        """Barycentric coordinates (d + 1, k, m) of points (d, k, m); the first is the depth below the facet."""
+        """Barycentric coordinates (d + 1, k, m) of points (d, k, m); the first is the depth inside."""
         offsets = flat - self.apex[:, None, facets]
         return barycentric(np.einsum("abm,bkm->akm", self.inverse[..., facets], offsets))
 
@@ -84,6 +85,29 @@ class Facets:
             for group, tree, size in self.trees
         ]
         return np.hstack([pairs["i"] for _, pairs in found]), np.hstack([g[pairs["j"]] for g, pairs in found])
+
+    @cached_property
+    def hollow(self) -> Array:
+        """Whether each facet may hide the mesh from itself: it is curved, or not on the convex hull."""
+        points = self.mesh.points[:, np.unique(self.vertices)]
+        if self.mesh.warp is not None or points.shape[1] * len(self.roots) > HULL_TESTS:
+            return np.ones(len(self.roots), bool)
+        outward = self.inverse.sum(axis=0)
+        heights = (outward.T @ points).max(axis=1) - (outward * self.apex).sum(axis=0)
+        return heights > 1 + SHIFT * self.slack * np.abs(outward).sum(axis=0)
+
+    def _touching(self, flat: Array) -> tuple[Array, Array]:
+        """The pairs of a polygon (d, k, m) and a facet that no simple test keeps apart."""
+        centres, margin = flat.mean(axis=1), 2 * OVERHANG * self.slack
+        radii = np.linalg.norm(flat - centres[:, None], axis=0).max(axis=0) + margin
+        pieces, facets = self.near(centres, radii.max())
+        close = np.linalg.norm(centres[:, pieces] - self.centres[:, facets], axis=0)
+        close = self.hollow[facets] & (close <= radii[pieces] + self.radii[facets])
+        pieces, facets = pieces[close], facets[close]
+        weights = self.weights(flat[..., pieces], facets)
+        blur = margin * np.abs(self.inverse).sum(axis=(0, 1))[facets]
+        meets = (weights[0].min(axis=0) < blur) & (weights.max(axis=1) > -blur).all(axis=0)
+        return pieces[meets], facets[meets]
 
     def crossed(self, controls: Array) -> Array:
         """Whether the Bézier polygons (d, k, m) of pieces, or their chords, pass outward through a facet.
@@ -98,14 +122,9 @@ class Facets:
             degree = max(controls.shape[1] - 1, CURVED_DEGREE)
             flat = self.flat(_bernstein(controls.shape[1] - 1, degree + 1) @ controls)
             flat = flat[:, :1] + np.linalg.inv(_bernstein(degree, degree + 1)) @ (flat - flat[:, :1])
-        lost = ~np.isfinite(flat).all(axis=(0, 1))
+        lost = ~np.isfinite(flat.sum(axis=(0, 1)))
         flat[..., lost] = 0
-        centres, margin = flat.mean(axis=1), 2 * OVERHANG * self.slack
-        pieces, facets = self.near(centres, np.linalg.norm(flat - centres[:, None], axis=0).max() + margin)
-        depth = self.weights(flat[..., pieces], facets)[0]
-        blur = margin * np.abs(self.inverse[..., facets]).sum(axis=(0, 1))
-        straddles = (depth.min(axis=0) < blur) & (depth.max(axis=0) > -blur)
-        pieces, facets = pieces[straddles], facets[straddles]
+        pieces, facets = self._touching(flat)
         last = flat.shape[1] - 1
         start, stop = (
             flat[:, [*range(last), 0]][..., pieces],
@@ -123,7 +142,7 @@ class Facets:
             other = np.where(crossed[0, once], -1, 1) * shift[:, 0] * self.mesh.scale[:, None]
             middle = (_bernstein(controls.shape[1] - 1, 3) @ controls[..., once])[:, 1]
             crossed[:, once] = locate(self.mesh, middle + other)[0] < 0
-        return crossed.all(axis=0) | lost
+        return crossed[0] & crossed[1] | lost
 
 
 class Region:
@@ -191,7 +210,7 @@ class Region:
 
     def _blocked(self, controls: Array, barrier: Barrier | None) -> Array:
         blocked = np.zeros(controls.shape[2], bool)
-        if self.facets is not None:
+        if self.facets is not None and self.facets.hollow.any():
             blocked |= self.facets.crossed(controls[: self.meshed])
         if barrier is not None:
             blocked |= barrier(self.clipped(controls[:, 0]), self.clipped(controls[:, -1]))

@@ -13,6 +13,7 @@ from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.paths import Paths
 from femprior.worst_case.curve.rank import Candidate, Ranked, rank, rank_seeds
 from femprior.worst_case.curve.seeds import first_seeds
+from femprior.worst_case.curve.states import States
 from femprior.worst_case.curve.trace import trace
 
 SURVEY_ACCURACY = 1e-3
@@ -44,7 +45,7 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     survey = rank(flow, seeds, traced, tilted, SURVEY_ACCURACY)
     starts = _distinct(flow, survey)
     ranked = rank_seeds(flow, np.hstack([start.seed for start in starts]), tilted, accuracy)
-    climbs = [Climb(Candidate(ranked, index)) for index in np.flatnonzero(ranked.bound > 0)]
+    climbs = [Climb(Candidate(ranked, int(index))) for index in np.flatnonzero(ranked.bound > 0)]
     _run(
         flow,
         {index: _refine(flow, climb, GOAL * tol, tilted) for index, climb in enumerate(climbs)},
@@ -55,12 +56,12 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     best = max((climb.best for climb in climbs), key=lambda candidate: candidate.bound)
     hope = max(climb.best.bound * (1 + climb.hope) for climb in climbs) / best.bound - 1
     whole = trace(flow, best.seed, accuracy)
-    error = hope + best.among.error[best.index] + best.among.traced.error[best.index]
+    error = hope + accuracy + best.among.error[best.index] + _tracing_error(flow, best, tilted)
     return Found(whole.paths, min(float(error), 1.0), tilted)
 
 
 def _refine(flow: Flow, climb: Climb, goal: float, tilted: bool) -> Steps:
-    """With one direction across the curves a cloud is quickest. With more, it takes over if descent is stuck."""
+    """With two parameters a cloud is quickest. With more, it takes over where descent is stuck."""
     p = flow.problem.dimension
     if p == 2:
         yield from cloud(flow, climb, APART / 2, goal, p)
@@ -127,7 +128,7 @@ def _run(flow: Flow, searches: dict[int, Steps], climbs: list[Climb], tilted: bo
         if len(inside := np.flatnonzero(flow.region.contains(seeds))):
             ranked = rank_seeds(flow, seeds[:, inside], tilted, accuracy, horizon[inside])
             for index in np.flatnonzero(ranked.bound > 0):
-                curves[inside[index]] = Candidate(ranked, index)
+                curves[inside[index]] = Candidate(ranked, int(index))
         answers = dict(zip(asked, map(list, np.split(curves, np.cumsum(sizes)[:-1])), strict=True))
 
 
@@ -135,3 +136,20 @@ def _has_joined(flow: Flow, climb: Climb, climbs: list[Climb]) -> bool:
     """Whether a search has come upon the curve of a better one."""
     better = [other.best for other in climbs if other.best.bound > climb.best.bound and other.hope > 0]
     return any(curve.distances(climb.best.summit[0], flow.region.width)[0] < JOINED for curve in better)
+
+
+def _tracing_error(flow: Flow, curve: Candidate, tilted: bool) -> float:
+    """How far the bound moves if v stands for the curve's own tangent, and what an abandoned end may cost."""
+    cells, (low, high) = curve.cells, curve.path.ends[:, 0]
+    states = States(cells, tilted, FINEST)
+    theta, tangent = curve.path.at((low + (high - low) * cells.points).ravel())
+    v = flow.velocity(theta)
+    with np.errstate(all="ignore"):
+        V = flow.problem.n * flow.information(theta, v) * (high - low) ** 2
+        change = (V - cells.V.ravel()) / states.energy - 2 * flow.progress(theta, v - tangent) * (
+            high - low
+        ) / states.N
+    change = np.where(np.isfinite(change), change, 0).reshape(cells.V.shape)
+    reached = np.isclose(curve.among.support[:, curve.index], [low, high], rtol=1e-6, atol=0)
+    cut_short = (reached & curve.among.traced.abandoned[:, curve.index]).any()
+    return float((np.abs(states.mean(change)) + cut_short * states.P / states.energy)[0])

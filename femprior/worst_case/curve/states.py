@@ -36,7 +36,7 @@ class Cells:
     V: Array
     N: Array
 
-    def __getitem__(self, which: Array) -> "Cells":
+    def __getitem__(self, which: Array | slice) -> "Cells":
         return Cells(*(part[..., which] for part in self.parts))
 
     @property
@@ -156,7 +156,7 @@ class States:
         return x, np.sqrt(np.maximum(1 - (overlap / norm) ** 2, 0)) / norm
 
     def errors(self) -> Array:
-        """What each cell may cost the bound, relatively: through ψ, through quadrature, or by hiding a well."""
+        """What each cell may cost the bound, relatively: through ψ, quadrature, or a hidden well."""
         cells, potential = self.cells, self.potential
         level, energy = (self.energy - self.tilt * self.N)[cells.index], self.energy[cells.index]
         height, stiff = RULE.weights @ np.abs(potential - level), 8 / cells.width**2

@@ -27,20 +27,22 @@ PROBES = np.arange(1, 33)[:, None] / 32  # along a step that leaves Θ, to find 
 OVERSHOOT = 1.1  # the last piece is extended by this factor, to reach the boundary
 STALLED = 1e-6  # of its greatest speed: a curve this slow has met a zero of v
 TURNS = 2  # of β along half a curve; one that closes on itself has then come round
-PATIENCE, MOST_CALLS = 100, 1000  # after every so many calls a rough v is followed ten times less closely
+CALLS_PER_DIGIT = 60  # of the accuracy; then a curve is given up, and ends where it is
+PATIENCE = 0.7  # share of the calls after which a rough v is followed less and less closely
+ROUGHEST = 0.01  # accuracy
 
 
 @dataclass(frozen=True)
 class Traced:
     """Curves inside Θ, with s = 0 at their seeds.
 
-    An `endless` one closes on itself or runs into a zero of v. `error` is the mean relative distance of a
-    curve's tangent from v, and 1 for a curve that was given up.
+    An `endless` one closes on itself or runs into a zero of v. `abandoned` (2, m) marks the ends at which
+    v was too rough to follow any further.
     """
 
     paths: Paths
     endless: Array
-    error: Array
+    abandoned: Array
 
 
 def trace(flow: Flow, seeds: Array, accuracy: float, horizon: Array | float = np.inf) -> Traced:
@@ -53,9 +55,8 @@ def trace(flow: Flow, seeds: Array, accuracy: float, horizon: Array | float = np
     shares = flow.region.shares(paths, accuracy / 10, barrier)
     cut = np.zeros(2 * count, bool)
     cut[(paths.owner + count * (paths.step > 0))[shares < 1]] = True
-    error = halves.error.reshape(2, -1).sum(axis=0) / (np.abs(halves.s).reshape(2, -1).sum(axis=0) + 1e-300)
-    endless, abandoned = ((flag & ~cut).reshape(2, -1).any(axis=0) for flag in (halves.endless, halves.going))
-    return Traced(paths.shortened(shares), endless, np.where(abandoned, 1, error))
+    endless, abandoned = ((flag & ~cut).reshape(2, -1) for flag in (halves.endless, halves.going))
+    return Traced(paths.shortened(shares), endless.any(axis=0), abandoned)
 
 
 class _Halves:
@@ -69,7 +70,7 @@ class _Halves:
         self.going = np.isfinite(self.crossing) & (self.crossing != 0)
         self.step, self.tangent = FIRST_STEP * self.crossing, np.zeros((len(v), TERMS, 2 * self.count))
         self.tangent[:, 0] = v
-        self.s, self.error, self.trend, self.turns = np.zeros((4, 2 * self.count))
+        self.s, self.trend, self.turns = np.zeros((3, 2 * self.count))
         self.change, self.endless = np.full(2 * self.count, np.inf), np.zeros(2 * self.count, bool)
         self.level = np.tile(flow.target(seeds), 2)
         self.pieces = [self._piece(np.empty(0, int))]
@@ -81,13 +82,14 @@ class _Halves:
         return self._paths()
 
     def followed(self) -> Paths:
-        for call in range(MOST_CALLS):
+        calls = round(-CALLS_PER_DIGIT * np.log10(self.accuracy))
+        for haste in np.linspace(-PATIENCE, 1 - PATIENCE, calls).clip(0) / (1 - PATIENCE):
             if not self.going.any():
                 break
             which, nodes = self._nodes_inside(np.flatnonzero(self.going))
             if len(which):
                 v = self.flow.velocity(nodes.reshape(len(nodes), -1)).reshape(nodes.shape)
-                self._iterate(which, v, min(self.accuracy * 10.0 ** (call // PATIENCE), 0.01))
+                self._iterate(which, v, self.accuracy * (ROUGHEST / self.accuracy) ** haste)
             least = np.maximum(self.accuracy / 100 * np.abs(self.s), 1e-14 * np.abs(self.crossing))
             self.going &= np.abs(self.step) > least
         return self._paths()
@@ -118,7 +120,7 @@ class _Halves:
     def _nodes_inside(self, which: Array) -> tuple[Array, Array]:
         """Shorten the steps that leave Θ. Return those that do not, and their nodes."""
         nodes = self._along(which, NODES[:, None])
-        inside = self.flow.region.contains(nodes).all(axis=0)
+        inside = np.asarray(self.flow.region.contains(nodes).all(axis=0))
         if len(out := which[~inside]):
             passed = self.flow.region.contains(self._along(out, PROBES)).cumprod(axis=0).sum(axis=0)
             self._stretch(out, np.where(passed == len(PROBES), 0.5, np.maximum(passed, 0.1) / len(PROBES)))
@@ -146,7 +148,6 @@ class _Halves:
         self.tangent[:, 1:, which[wild & ~(change < 1)]] = 0
         self._stretch(which[short], np.where(wild, 0.3, room.clip(0.2, 0.7))[short])
         if done.any():
-            self.error[which[done]] += (np.maximum(tail, change * gain) * np.abs(self.step[which]))[done]
             self._accept(which[done], np.minimum(room, np.where(gain > 0.2, 1.5, 4))[done])
 
     def _accept(self, which: Array, growth: Array) -> None:

@@ -19,7 +19,7 @@ NUDGE = 1e-3  # of P: the change in the potential by which the state's response 
 
 
 class Variation:
-    """`gradient` (p + 2,) is that of −log B, and `motion` (m, p, p + 2) that of the curve at the nodes `s`."""
+    """`gradient` (p + 2,) is that of −log B, and `motion` (m, p, p + 2) that of the curve at `s` (m,)."""
 
     def __init__(self, flow: Flow, curve: Candidate, tilted: bool) -> None:
         self.flow, self.path, self.support = flow, curve.path, curve.among.support[:, curve.index]
