@@ -76,6 +76,13 @@ class Direction:
             share = steepness / (steepness + CAP**2 * self._typical_steepness)
             return v * np.where(total > 0, len(u) * share / total, 0)
 
+    @property
+    def follows_fisher(self) -> bool:
+        """Whether the field is made from a varying F."""
+        problem = self.problem
+        default = problem.direction is None and problem.dimension > 1 and self.frozen is None
+        return (default or problem.direction == "natural") and not problem.constant_information
+
     @cached_property
     def samples(self) -> Array:
         return self.problem.domain.sample(SAMPLES)

@@ -56,6 +56,11 @@ class Mesh:
         return self.cells.shape[1]
 
     @cached_property
+    def rounding(self) -> float:
+        """A flat distance at which two points are surely told apart in θ."""
+        return float(64 * np.finfo(float).eps * (1 + np.abs(self.origin / self.scale).max()))
+
+    @cached_property
     def topology(self) -> Topology:
         """The scikit-fem mesh in flat coordinates, for its edges and facets."""
         return topology(self.points, self.cells)

@@ -9,6 +9,8 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.topology import entities
 
+SHORTEST = 100  # times the rounding of the coordinates: shorter edges are not halved
+
 
 def local_edges(dimension: int) -> Array:
     """The pairs of vertices (edges, 2) of a simplex."""
@@ -61,7 +63,7 @@ class Edges:
         edges = self.of_cell[:, cells]
         chosen = np.zeros(len(self.lengths), bool)
         chosen[edges[long_edges(self.lengths[edges], shrink)]] = True
-        return self.bisect(chosen, fat)
+        return self.bisect(chosen & (self.lengths > SHORTEST * self.mesh.rounding), fat)
 
     def grade(self, vertices: Array, ratio: float) -> tuple[Mesh, Array]:
         """Add a layer of cells around the vertices in a mask, thinner by `ratio`.

@@ -14,6 +14,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.fem.corners import RATIO, STRONG, Corners, find_corners, graded
 from femprior.fem.estimate import Estimate
+from femprior.fem.factor import Indefinite
 from femprior.fem.jumps import Coefficient, fitted
 from femprior.fem.space import Space
 from femprior.progress import report
@@ -27,6 +28,7 @@ FIRST_ENTRIES = {
     3: 3 * 10**6,
 }  # the first order is lowered until the cell matrices fit this
 MAX_PASSES = 60
+PATIENCE = 3  # passes over which progress is judged
 AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a little off still succeeds
 LAYER_ORDER = 4  # below this order halving beats layers
 MAX_NEW_LAYERS, MAX_LAYERS = 10, 18  # the innermost cells stay well above rounding
@@ -230,14 +232,28 @@ def _level(errors: Array, total: float) -> float:
     return float(((total - (ordered.cumsum() - ordered)) / np.arange(len(errors), 0, -1)).max())
 
 
+def _hopeless(history: list[tuple[int, float]], limit: int) -> bool:
+    """Whether the last passes, (entries, miss) each, could refine nothing or gained far too little."""
+    if len(history) <= PATIENCE:
+        return False
+    (before, missed_before), (now, missed) = history[-PATIENCE - 1], history[-1]
+    return now == before or (now > limit / 20 and missed > max(10, missed_before / 2))
+
+
 def adapt(
     plan: P, solve: Callable[[P], S], limit: int = ADAPTIVE_ENTRIES, passes: int = MAX_PASSES
 ) -> tuple[S, P]:
     """The first solution that meets the tolerance or, when cell matrices pass `limit` entries, the best."""
     limit = min(max(limit, 8 * plan.entries), MAX_ENTRIES)
     best: tuple[S, P] | None = None
+    history: list[tuple[int, float]] = []
     for _ in range(passes):
-        solution = solve(plan)
+        try:
+            solution = solve(plan)
+        except Indefinite:  # rounding has won, as where v spans dozens of decades
+            if best is None:
+                raise
+            break
         missed = solution.estimate.errors.sum()
         if missed <= 1:
             return solution, plan
@@ -246,8 +262,9 @@ def adapt(
         report(
             f"{plan.mesh.size:,} cells of order {plan.order} miss the tolerance {missed:.2g}-fold; refining"
         )
+        history.append((plan.entries, missed))
         plan = plan.improved(solution)
-        if plan.entries > limit:
+        if plan.entries > limit or _hopeless(history, limit):
             break
     assert best is not None
     return best

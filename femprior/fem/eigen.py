@@ -36,7 +36,12 @@ class State:
 def dense(energy: Form, mass: Form) -> State:
     """By LAPACK. It solves the inverse problem, whose top eigenvalue is accurate on any graded mesh."""
     size = energy.space.size
-    inverse, x = eigh(mass.dense(), energy.dense(), subset_by_index=(size - 1, size - 1), check_finite=False)
+    try:
+        inverse, x = eigh(
+            mass.dense(), energy.dense(), subset_by_index=(size - 1, size - 1), check_finite=False
+        )
+    except np.linalg.LinAlgError as error:
+        raise Indefinite from error
     return State(x[:, 0] / np.sqrt(inverse[0]), 1 / inverse[0], "dense")
 
 

@@ -66,7 +66,11 @@ def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vect
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import
 
         state = multilevel(
-            energy, mass, lows, tol**2 if vector else tol, STEPS if factorable else PATIENT_STEPS
+            energy,
+            mass,
+            lows,
+            (RESIDUAL * tol) ** 2 if vector else tol,
+            STEPS if factorable else PATIENT_STEPS,
         )
         if state.converged or not factorable:
             return state

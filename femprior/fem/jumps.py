@@ -7,7 +7,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.refine import Edges, local_edges, refine, split
-from femprior.fem.samples import ROUNDING, Pieces
+from femprior.fem.samples import Pieces
 
 Coefficient = Callable[[Array, Array], Array]
 """From θ (p, m) and its root cells (m,) to values (m,), which may be infinite or NaN on the boundary."""
@@ -30,9 +30,7 @@ def crossings(
     fractions, previous = np.full(len(roots), np.nan), np.zeros(len(roots))
     alive, low, width = np.arange(len(roots)), np.full(len(roots), END), 1 - 2 * END
     # Closer to an end than this, a singularity on the boundary shows as noise, and noise as a jump.
-    margin = 2 * END + ROUNDING * (1 + np.abs(mesh.origin / mesh.scale).max()) / np.abs(stop - start).max(
-        axis=0
-    )
+    margin = 2 * END + mesh.rounding / np.abs(stop - start).max(axis=0)
     for done in range(1, ROUNDS + 1):
         if not len(alive):
             break
@@ -57,7 +55,8 @@ def crossings(
 def edge_crossings(f: Coefficient, mesh: Mesh, pieces: Pieces, kinks: bool = False) -> Array:
     """The `crossings` (edges, pieces) on each piece's own edges."""
     corners = flat_corners(mesh, pieces)
-    corners += INSET * (corners.mean(axis=1, keepdims=True) - corners)
+    blur = mesh.rounding / 4 / np.ptp(corners, axis=1).max(axis=0)
+    corners += blur.clip(INSET, 0.1) * (corners.mean(axis=1, keepdims=True) - corners)
     start, stop = (corners[:, ends].reshape(len(corners), -1) for ends in local_edges(mesh.dimension).T)
     roots = np.resize(mesh.roots[pieces.cells], start.shape[1])
     return crossings(f, mesh, start, stop, roots, kinks).reshape(-1, len(pieces.cells))

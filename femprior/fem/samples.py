@@ -11,8 +11,9 @@ from femprior.domains.mesh import Mesh, barycentric, invert
 from femprior.fem.element import Rule, lagrange, orthonormal
 
 BATCH = 2**15  # points at a time: their arrays stay in the memory cache
-NUDGE = 1e-10  # a probe sits this far inside its cell, relative to the cell's size, ...
-ROUNDING = 64 * np.finfo(float).eps  # ... and at least this far relative to θ, to be surely on its own side
+NUDGE = (
+    1e-10  # a probe sits this far inside its cell, relative to the cell's size, or more if rounding needs it
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Samples:
             self.volume = self.volume * np.abs(share)
             own_inverse = np.einsum("abc,bdc->adc", into_piece, own_inverse)
         if rule.probes:
-            blur = ROUNDING * (np.abs(mesh.origin) + mesh.scale) @ np.abs(own_inverse).sum(axis=0)
+            blur = mesh.rounding * mesh.scale @ np.abs(own_inverse).sum(axis=0)
             probes = self.theta[:, -rule.probes :]
             probes += blur.clip(NUDGE, 0.5) * (probes.mean(axis=1, keepdims=True) - probes)
 

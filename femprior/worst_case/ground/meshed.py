@@ -26,8 +26,9 @@ DEFAULT_ORDER = 2  # on a given mesh
 FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
 WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
 RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
-COLLAPSING_ORDER = 4  # a state that collapses gains little from more
-COLLAPSING_ENTRIES = 2 * 10**6  # and it must be factored several times, so its refinement stops sooner
+COLLAPSING_ENTRIES = (
+    5 * 10**6
+)  # a state that collapses must be factored several times, so its refinement stops sooner
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,12 @@ class Operators:
 
     def at(self, n: float) -> Operator:
         problem, direction = self.problem, self.direction.at(n)
-        follows_fisher = (
-            problem.direction is None and problem.dimension > 1 and not problem.constant_information
-        )
-        if follows_fisher and direction.constant is None and self._jumps:
+        if (
+            problem.direction is None
+            and direction.follows_fisher
+            and direction.constant is None
+            and self._jumps
+        ):
             mesh = problem.domain.mesh
             steps = max(2, round((FROZEN_SAMPLES / mesh.size) ** (1 / mesh.dimension)))
             theta = mesh.chart(0.01 / (mesh.dimension + 1) + 0.99 * lattice(mesh.dimension, steps))[0]
@@ -106,8 +109,9 @@ def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
             mesh, operator.survey, tol, _limit(operator) // adapt.entries(1, p, order or 4)
         )
         # Cells made for the wells are no finer than the order needs, so they count for less.
-        chosen = min(lowest, adapt.first_order(np.count_nonzero(np.isinf(barrier)) // WELL_CELLS, p, tol))
-        order = order or (chosen if operator.elliptic else min(chosen, COLLAPSING_ORDER))
+        counted = np.count_nonzero(np.isinf(barrier)) // (WELL_CELLS if operator.elliptic else 1)
+        chosen = min(lowest, adapt.first_order(counted, p, tol))
+        order = order or chosen
     order = order or DEFAULT_ORDER
     require_fit(mesh, order)
     tensor = operator.tensor if operator.elliptic else np.diag(mesh.scale**2)

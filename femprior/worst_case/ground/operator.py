@@ -11,17 +11,15 @@ from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.assembly import Form
 from femprior.fem.element import Rule, quadrature
-from femprior.fem.samples import Pieces, Samples, batches
+from femprior.fem.samples import BATCH, Pieces, Samples, batches
 from femprior.fem.space import Space
 from femprior.problem import Problem
 
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
 DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
 FINE = 250  # cells across: then V is nearly linear in each, and a rule of one degree less will do
-INSETS = (
-    1e-9,
-    1e-3,
-)  # where v is not finite at a node, it is taken so far inside the cell; the second if huge
+# Where v cannot be had at a node, it is extrapolated from two depths in the cell or, if unbounded, taken deeper.
+INSETS = (1e-5, 2e-5, 1e-2)
 
 
 @dataclass(frozen=True)
@@ -154,17 +152,24 @@ class Discrete:
         space = self.space if self.field_order == self.order else Space(mesh, self.field_order)
         local, cells = space.homes
 
-        def inset(which: Array | slice, depth: float) -> Array:
-            nodes = space.element.nodes[:, None, local[which]]
-            theta = mesh.chart(nodes + depth * (1 / (mesh.dimension + 1) - nodes), cells[which])[0][:, 0]
-            return direction(theta, mesh.roots[cells[which]])
+        def inset(which: Array, depth: float) -> Array:
+            parts = []
+            for part in np.array_split(which, 1 + len(which) // BATCH):
+                nodes = space.element.nodes[:, None, local[part]]
+                theta = mesh.chart(nodes + depth * (1 / (mesh.dimension + 1) - nodes), cells[part])[0][:, 0]
+                parts.append(direction(theta, mesh.roots[cells[part]]))
+            return np.dstack(parts)
 
-        values = np.dstack([inset(slice(start, start + 2**14), 0) for start in range(0, len(cells), 2**14)])
-        if len(bad := np.flatnonzero(~np.isfinite(values).all(axis=(0, 1)))):
-            near, far = (np.nan_to_num(inset(bad, depth), nan=0, posinf=0, neginf=0) for depth in INSETS)
-            values[:, :, bad] = np.where(
-                np.abs(near).max(axis=(0, 1)) > 2 * np.abs(far).max(axis=(0, 1)), far, near
-            )
+        # F may be infinite on the boundary, and anything at all a rounding error beyond it.
+        used = np.bincount(space.dofs.ravel(), minlength=len(cells)) > 0
+        plain = np.flatnonzero(space.free if direction.follows_fisher else used)
+        values = np.full((*direction.sampled.shape[:2], len(cells)), np.nan)
+        if len(plain):
+            values[:, :, plain] = inset(plain, 0)
+        if len(rest := np.flatnonzero(used & ~np.isfinite(values).all(axis=(0, 1)))):
+            near, next_, far = (np.nan_to_num(inset(rest, depth), posinf=0, neginf=0) for depth in INSETS)
+            unbounded = np.abs(near).max(axis=(0, 1)) > 1.1 * np.abs(next_).max(axis=(0, 1))
+            values[:, :, rest] = np.where(unbounded, far, 2 * near - next_)
         return values.take(space.dofs, axis=2)
 
 

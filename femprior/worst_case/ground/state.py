@@ -26,7 +26,8 @@ REASSEMBLIES = 2  # with the pieces that the check of the quadrature needed
 RIVALS = 4  # other wells that are examined, lowest first, ...
 CLEAR_LEAD = 0.1  # ... until one is higher by this share of the energy above the floor
 NOISE = 1e-3  # of its peak: a state below this may be the eigensolver's noise
-SLOW_SAFETY = 2.0  # a collapsing state's error falls at least like 1/order: doubling the order halves it
+SLOW_SAFETY = 1.5  # on a collapsing state's error, which is taken to fall like 1/order
+CORE = 0.1  # the share of the cells, those with most of that state, that are blamed for it
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,7 @@ def _estimate(pair: _Eigenpair, exponents: Array, goal: _Goal) -> Estimate:
     operator, mesh, order = pair.spectra.discrete.operator, pair.space.mesh, pair.space.order
     if operator.elliptic and order > 1:
         return pair.spectra.estimate(exponents)
-    space = Space(mesh, order // 2 if order > 1 else 2)
+    space = Space(mesh, order - 1 if order > 1 else 2)
     if not space.size:
         return Estimate(np.full(mesh.size, pair.state.value / mesh.size), np.ones(mesh.size))
     other = _Eigenpair(Discrete(operator, space), max(goal.tol, 1e-6), goal.solver)
@@ -194,4 +195,5 @@ def _estimate(pair: _Eigenpair, exponents: Array, goal: _Goal) -> Estimate:
         shares, rest = other.spectra.total[-1], other.spectra.estimate(exponents).errors
         return Estimate(gap * shares / (shares.sum() + 1e-300) + rest, np.ones(mesh.size))
     shares = pair.spectra.mass.sum(axis=0)
-    return Estimate(SLOW_SAFETY * (1 + (order == 1)) * gap * shares / shares.sum(), np.ones(mesh.size))
+    shares *= shares >= np.quantile(shares, 1 - CORE)
+    return Estimate(SLOW_SAFETY * max(order, 2) * gap * shares / shares.sum(), np.ones(mesh.size))
