@@ -132,7 +132,7 @@ class Direction:
 
     @cached_property
     def capped(self) -> bool:
-        """Whether this is the default field and ∇β has a zero, where that would be infinite. Then N varies."""
+        """Whether this is the default field and ∇β has a zero, where it would be infinite. N then varies."""
         problem = self.problem
         if problem.direction is not None or problem.linear_targets is not None:
             return False

@@ -18,7 +18,7 @@ def local_edges(dimension: int) -> Array:
 
 
 def long_edges(lengths: Array, shrink: Array | float = 0.5) -> Array:
-    """Which edges (edges, cells) to halve for a cell's diameter to shrink by about this factor, or by half."""
+    """Which edges (edges, cells) to halve for a cell's diameter to shrink by about this factor."""
     return lengths > np.clip(shrink, 0.55, 0.99) * lengths.max(axis=0)
 
 

@@ -27,7 +27,7 @@ def distinct_columns(columns: Array) -> tuple[Array, Array]:
 
 
 def entities(cells: Array, local: Sequence[Sequence[int]]) -> tuple[Array, Array]:
-    """The distinct sub-simplices `local` of cells with ascending vertices, and each cell's indices to them."""
+    """The distinct sub-simplices `local` of cells with ascending vertices, and each cell's among them."""
     distinct, index = distinct_columns(cells[np.transpose(local)].reshape(len(local[0]), -1))
     return distinct, index.reshape(len(local), -1)
 

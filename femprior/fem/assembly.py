@@ -131,7 +131,7 @@ def constant_stiffness(order: int, tensor: Array) -> Array:
 
 
 def squares(samples: Samples, order: int, operators: Array) -> Array:
-    """Σ_r ∫ L_r φ_i L_r φ_j (cells, b, b), where L_r = a_0 + Σ a_s ∂/∂ξ_s has the coefficients (r, 1 + p, q, c)."""
+    """Σ_r ∫ L_r φ_i L_r φ_j (cells, b, b) for L_r = a_0 + Σ a_s ∂/∂ξ_s, with a (r, 1 + p, q, cells)."""
     basis = samples.basis(order)
     r, s, q, c = operators.shape
     b = basis.shape[-1]

@@ -39,11 +39,11 @@ class Lagrange(skfem.ElementH1):
         self.edge_dofs = order - 1 if edges else 0
         self.facet_dofs = comb(order - 1, dimension - 1) if facets else 0
         self.dofnames = ["u"] * (1 + self.edge_dofs + self.facet_dofs + self.interior_dofs)
-        self.doflocs = element.points[permutation]
+        self.doflocs = np.asarray(element.points)[permutation]
         self.nodes: Array = np.ascontiguousarray(self.doflocs.T)
         self.size = len(permutation)
         # Column i holds basis function i in orthonormal polynomials, which are listed by degree.
-        self.modes: Array = np.ascontiguousarray(element.coefficient_matrix[permutation].T)
+        self.modes: Array = np.asarray(element.coefficient_matrix)[permutation].T.copy()
         owners = [set(vertices) for vertices in layout for _ in dofs[tuple(vertices)]]
         self.on_facet = np.array([[owner <= set(facet) for facet in self.refdom.facets] for owner in owners])
 
@@ -86,7 +86,8 @@ def lagrange(dimension: int, order: int) -> Lagrange:
 def orthonormal(degree: int, reference: Array) -> Array:
     """The polynomials (modes, q) that are orthonormal on the reference simplex, listed by degree."""
     points = np.ascontiguousarray(reference.T, dtype=float)
-    return basix.tabulate_polynomials(basix.PolynomialType.legendre, CELLS[len(reference)], degree, points)
+    kind = basix.PolynomialType.legendre
+    return np.asarray(basix.tabulate_polynomials(kind, CELLS[len(reference)], degree, points))
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ def _by_degree(dimension: int, order: int) -> Array:
 
 
 def value_spectrum(element: Lagrange, nodal: Array) -> Array:
-    """∫ f² dξ on the reference simplex by degree, (..., order + 1, cells), from nodal values (..., b, cells)."""
+    """∫ f² dξ by degree, (..., order + 1, cells), from nodal values (..., b, cells)."""
     return _by_degree(element.dimension, element.order) @ (element.modes @ nodal) ** 2
 
 

@@ -10,7 +10,7 @@ from femprior.fem.eigen import DENSE_SIZE, State, arpack, dense
 from femprior.fem.lobpcg import lobpcg
 from femprior.fem.space import Space
 
-# Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and where that gets too big.
+# Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and its limit.
 CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
 LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
 MULTIGRID_ORDER = {1: 0, 2: 3, 3: 8}  # above this its smoother is too weak to pay
@@ -28,7 +28,7 @@ def shared_unknowns(space: Space) -> int:
 def ground_state(
     energy: Form, mass: Form, lows: Array, tol: float, solver: str = "auto", vector: bool = False
 ) -> State:
-    """The lowest state, mostly positive, with its eigenvalue (or even its `vector`) good to the relative `tol`.
+    """The lowest state, mostly positive, with its eigenvalue (or its `vector`) good to the relative `tol`.
 
     `lows` is the least potential in each cell. The solver "direct" rules out multigrid, for operators
     that are not elliptic, and "arpack" also rules out the dense solver.

@@ -192,7 +192,7 @@ class _Subdivision:
                     for batch in batches(mesh, audit.rule, parts[which])
                 ]
                 each[:, :, which] = np.dstack(measured)
-                self.points += np.count_nonzero(which) * len(audit.rule.weights)
+                self.points += int(which.sum()) * len(audit.rule.weights)
         starts = np.searchsorted(parents, np.arange(len(new.cells)))
         kept = np.ones(len(self.searched), bool)
         kept[chosen] = False

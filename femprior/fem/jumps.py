@@ -68,7 +68,7 @@ def flat_corners(mesh: Mesh, pieces: Pieces) -> Array:
 
 
 def cut_pieces(pieces: Pieces, fractions: Array, ranks: Array | None = None) -> tuple[Pieces, Array]:
-    """Cut pieces where `fractions` (edges, m) of their edges is a number, highest rank first; and the parents."""
+    """Pieces cut at the `fractions` (edges, m) that are numbers, highest rank first; and their parents."""
     p, _, m = pieces.corners.shape
     edge, owner = np.isfinite(fractions).nonzero()
     if ranks is not None:
@@ -83,7 +83,7 @@ def cut_pieces(pieces: Pieces, fractions: Array, ranks: Array | None = None) -> 
 
 
 def fitted(f: Coefficient, mesh: Mesh, cells: Array, thinnest: float) -> tuple[Mesh, Array]:
-    """Cut the edges of some cells at f's jumps and kinks, unless within `thinnest` of an end; and the parents."""
+    """Cut some cells' edges at f's jumps and kinks, unless within `thinnest` of an end; and the parents."""
     edges = Edges(mesh)
     found = edge_crossings(f, mesh, Pieces.whole(mesh.dimension, cells), kinks=True)
     clear = np.abs(found - 0.5) < 0.5 - thinnest

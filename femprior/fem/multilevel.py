@@ -62,7 +62,7 @@ def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) ->
 
 
 def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -> Array:
-    """Start vectors (wells, size): one vector would stall between nearly tied wells, or stay in the wrong one.
+    """Start vectors (wells, size): a single one would stall between tied wells, or stay in the wrong one.
 
     A well is a connected region where the state x is large, or whose cells are `allowed` at its energy.
     """

@@ -18,7 +18,7 @@ NUDGE = (
 
 @dataclass(frozen=True)
 class Pieces:
-    """Simplices within cells: the cell (m,) of each, and its corners (p, p + 1, m) in reference coordinates."""
+    """Simplices within cells: each one's cell (m,), and its corners (p, p + 1, m) in reference coordinates."""
 
     cells: Array
     corners: Array
@@ -45,6 +45,7 @@ class Samples:
 
     def __init__(self, mesh: Mesh, rule: Rule, where: Array | slice | Pieces) -> None:
         self.mesh, self.rule = mesh, rule
+        self._by_order: dict[int, Array] = {}
         self.pieces = where if isinstance(where, Pieces) else None
         self.cells = where.cells if isinstance(where, Pieces) else where
         self.reference = (
@@ -95,29 +96,28 @@ class Samples:
 
     def slope(self, order: int, nodal: Array) -> Array:
         """Their derivatives (..., p, q, c) by the reference coordinates."""
-        own = nodal[..., None, :, self.cells] if isinstance(self.cells, slice) else None
-        own = nodal.take(self.cells, axis=-1)[..., None, :, :] if own is None else own
+        own = nodal[..., self.cells][..., None, :, :]
         if self.pieces is None:
             return self.rule.table(order)[1:] @ own
         modes = lagrange(self.mesh.dimension, order).derivative_modes @ own
         return np.einsum("bqc,...bc->...qc", self._polynomials(order), modes)
 
     def basis(self, order: int) -> Array:
-        """The basis functions and their reference derivatives (1 + p, q, c, b); c has length 1 in whole cells."""
+        """The basis and its reference derivatives (1 + p, q, c, b); c has length 1 in whole cells."""
         if self.pieces is None:
             return self.rule.table(order)[:, :, None]
         table = lagrange(self.mesh.dimension, order).tabulate(self.reference.reshape(len(self.theta), -1))
         return table.reshape(len(table), *self.theta.shape[1:], -1)
 
     def _polynomials(self, order: int) -> Array:
-        cache = self.__dict__.setdefault("_polynomials_by_order", {})
-        if order not in cache:
-            cache[order] = self.shaped(orthonormal(order, self.reference.reshape(len(self.theta), -1)))
-        return cache[order]
+        if order not in self._by_order:
+            flat = self.reference.reshape(len(self.theta), -1)
+            self._by_order[order] = self.shaped(orthonormal(order, flat))
+        return self._by_order[order]
 
 
 def batches(mesh: Mesh, rule: Rule, where: Array | Pieces | None = None) -> Iterator[Samples]:
-    """Samples of some cells or pieces in their order or, by default, of all cells, the straight ones apart."""
+    """Samples of some cells or pieces in their order or, by default, of all cells, curved ones last."""
     step = max(1, BATCH // len(rule.weights))
     if where is None and mesh.curved.any():
         yield from batches(mesh, rule, np.flatnonzero(~mesh.curved))

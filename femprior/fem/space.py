@@ -45,13 +45,13 @@ class Space:
 
     @cached_property
     def homes(self) -> tuple[Array, Array]:
-        """For each degree of freedom, free or not, its local number in one cell that has it, and that cell."""
+        """For each degree of freedom, its local number in one cell that has it, and that cell."""
         position = np.zeros(len(self.free), np.intp)
         position[self.dofs.ravel()] = np.arange(self.dofs.size)
         return np.divmod(position, self.mesh.size)
 
     def embedding(self, lower: "Space") -> sparse.csr_array:
-        """The matrix that writes a function of a lower-order space on this mesh in this space's unknowns."""
+        """The matrix that takes a function from a lower-order space on this mesh to this one."""
         local, cells = (index[self.free] for index in self.homes)
         columns = lower.unknowns.T.astype(np.int32, order="C").take(cells, axis=0)
         values = lower.element.values(self.element.nodes).round(14).take(local, axis=0)

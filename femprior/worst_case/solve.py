@@ -76,7 +76,7 @@ def checked_order(problem: Problem, order: object) -> int:
 
 def _advised(problem: Problem, result: Result) -> Result:
     assert result.terms is not None and result.energy is not None
-    if result.terms.P < LOOSE * result.energy and problem.direction != "natural":
+    if LOOSE * result.energy > result.terms.P and problem.direction != "natural":
         return result
     free = "" if problem.direction is None else ", with no direction given,"
     return replace(result, hint=f"tighten{free} is likely to give a much higher bound here.")

@@ -37,13 +37,15 @@ class Certificate:
 
 
 def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certificate:
-    """For ψ's nodal values (b, cells), of mass about 1. `kinetic` is P, used if the stiffness is exact.
+    """For ψ's nodal values (b, cells), of mass about 1. `kinetic` is P, used where D is constant in each cell.
 
     For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β.
     """
     operator, order, mesh = discrete.operator, discrete.order, discrete.space.mesh
     problem, slope = operator.problem, operator.problem.linear_targets
-    plain = discrete.exact_stiffness and slope is not None  # then only M needs quadrature
+    plain = None  # P, the mass and N, if they need no quadrature
+    if discrete.constant is not None and slope is not None and not mesh.curved.any():
+        plain = kinetic, 1.0, np.vdot(slope, discrete.constant)
     level = None if slope is not None else _target_level(discrete, psi)
     residuals, lows = np.empty((2, mesh.size))
 
@@ -69,9 +71,7 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
     def totals(values: Array, errors: bool = False) -> Array:
         """M, P, the mass and N."""
         if plain:
-            return np.array(
-                [values[0], *((0, 0, 0) if errors else (kinetic, 1, np.vdot(slope, discrete.constant)))]
-            )
+            return np.array([values[0], *((0, 0, 0) if errors else plain)])
         return np.array([*values[:3], values[3:].sum()])
 
     def allowance(values: Array) -> Array:

@@ -51,7 +51,7 @@ class Spectra:
         return Estimate(errors, decay)
 
     def with_unseen(self, estimate: Estimate, certificate: Certificate) -> Estimate:
-        """Add what leaves no trace in the spectrum: a jump near a cell's boundary, or a well too narrow for it.
+        """Add what leaves no trace in the spectrum: a jump near a cell's boundary, or too narrow a well.
 
         A residual r in a cell lets the energy fall by ∫ r² over the stiffness of the next modes.
         """

@@ -7,6 +7,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.direction import Direction, information_along
+from femprior.distributions import Profile
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.errors import InputError
@@ -109,7 +110,7 @@ def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
             mesh, operator.survey, tol, _limit(operator) // adapt.entries(1, p, order or 4)
         )
         # Cells made for the wells are no finer than the order needs, so they count for less.
-        counted = np.count_nonzero(np.isinf(barrier)) // (WELL_CELLS if operator.elliptic else 1)
+        counted = int(np.isinf(barrier).sum()) // (WELL_CELLS if operator.elliptic else 1)
         chosen = min(lowest, adapt.first_order(counted, p, tol))
         order = order or chosen
     order = order or DEFAULT_ORDER
@@ -141,7 +142,7 @@ def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
         converged &= final.error <= tol
     if settings.adapt:
         converged &= final.estimate.errors.sum() <= RESOLVED
-    profiles = {"potential": partial(_potential, operator.direction)}
+    profiles: dict[str, Profile] = {"potential": partial(_potential, operator.direction)}
     if problem.has_metric:
         profiles["volume"] = problem.metric_volume
     return Result(

@@ -18,7 +18,7 @@ from femprior.problem import Problem
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
 DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
 FINE = 250  # cells across: then V is nearly linear in each, and a rule of one degree less will do
-# Where v cannot be had at a node, it is extrapolated from two depths in the cell or, if unbounded, taken deeper.
+# Where v cannot be had at a node, it is extrapolated from two depths or, if unbounded, taken at the third.
 INSETS = (1e-5, 2e-5, 1e-2)
 
 
@@ -119,14 +119,11 @@ class Discrete:
         self.field_order = max(space.order, 2)
         self.nodal = None if self.constant is not None else self._interpolated()
 
-    @property
-    def exact_stiffness(self) -> bool:
-        """Whether D has constant coefficients in each cell, so that no quadrature enters ∫ (Dψ)²."""
-        return self.constant is not None and not self.space.mesh.curved.any()
-
     def field(self, samples: Samples) -> Array:
         """v, as (k, p) or (k, p, q, c)."""
-        return self.constant if self.nodal is None else samples.value(self.field_order, self.nodal)
+        if self.nodal is None:
+            return self.operator.direction.sampled[..., 0]
+        return samples.value(self.field_order, self.nodal)
 
     def derivative(self, samples: Samples, v: Array) -> Array:
         """The coefficients (k, 1 + p, q, c) of D_j: div v_j, and then 2 v_j in reference coordinates."""
@@ -208,7 +205,7 @@ class Assembled:
             potential = operator.potential(samples, discrete.field(samples))
             self.floor = min(self.floor, potential.min())
             part = assembly.weighted_mass(samples, space.order, potential - self.lows[samples.cells])
-            np.add.at(blocks, samples.cells, part)
+            np.add.at(blocks, np.asarray(samples.cells), part)
         self.floor -= DEFINITE * np.sum(operator.tensor.diagonal() / mesh.scale**2)
         self.mass.add_to(blocks, self.lows - self.floor)
         self.energy = Form(space, blocks)

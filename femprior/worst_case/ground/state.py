@@ -32,7 +32,7 @@ CORE = 0.1  # the share of the cells, those with most of that state, that are bl
 
 @dataclass(frozen=True)
 class Pass:
-    """`error` is the bound's, relative; `estimate` is in shares of the tolerance, as the adaptive loop wants."""
+    """`error` is the bound's, relative; `estimate` is in shares of the tolerance, for the adaptive loop."""
 
     plan: Plan
     nodal: Array
@@ -107,14 +107,14 @@ class _Eigenpair:
 
 
 class _Examined:
-    """The lowest state on a space, its certificate, and its energy's error: by cell, and from `misplaced` V."""
+    """The lowest state on a space, its certificate, and its energy's error by cell and from `misplaced` V."""
 
     def __init__(
         self, discrete: Discrete, plan: Plan, cells: Array | slice, goal: _Goal, start: State | None = None
     ) -> None:
         operator, tol, pieces = discrete.operator, goal.tol, None
         for _ in range(1 + REASSEMBLIES):
-            # What an iteration leaves undone lies in the highest degrees, and would pass for the mesh's error.
+            # What an iteration leaves lies in the highest degrees, and would pass for the mesh's error.
             self.pair = pair = _Eigenpair(
                 discrete, tol / (1 if goal.last else 10), goal.solver, pieces, start
             )
