@@ -147,6 +147,12 @@ def test_conditional_weiss_weinstein_matches_the_normal_posterior(n, y):
     assert below(exact, found.conditional_bound, rounding=0)
 
 
+def test_an_optimised_s_never_loses_to_one_half_where_other_values_diverge():
+    problem = on(0, 1.5, quantum("[cos(x), sin(x)]", np.eye(2)), 6)
+    free, half = (weiss_weinstein(problem, 1, s=s, data=[2, 4]).conditional_bound for s in (None, 0.5))
+    assert free >= half > 0.03
+
+
 def test_given_the_parameter_the_bound_tends_to_the_expected_cramer_rao_value():
     gaps = []
     for n in (100, 1000, 10_000):

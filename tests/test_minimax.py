@@ -55,6 +55,12 @@ def test_both_ends_belong_to_the_returned_prior_by_brute_force():
     )
 
 
+def test_a_narrow_blind_spot_is_inside_the_bracket():
+    """Near 0.7 the data look like those at −1, so no estimator is within 0.85 of both."""
+    result = fp.minimax(on(-1, 1, normal("x - 1.7 * exp(-((x - 0.7013)/3e-4)^2)"), 100))
+    assert result.bound >= 0.85**2
+
+
 def test_a_narrow_interval_has_two_equal_masses_as_casella_and_strawderman_found():
     prior = fp.minimax(on(-1, 1, normal("x"))).prior
     assert prior.points[0] == pytest.approx([-1, 1])

@@ -21,6 +21,9 @@ from femprior.problem import Problem
 
 # The pairs that a search over h and s may visit, about half a second; and the most in one trial.
 SEARCH_PAIRS, TRIAL_PAIRS = 3e7, 4e6
+# Away from s = ½, E[φ²] can diverge where the search's coarse rule does not see it. A relative error above
+# this shows that, and s = ½ is tried too.
+UNSETTLED = 1e-3
 # Multiples of the Weiss-Weinstein shifts to try, the likeliest first.
 MULTIPLES = (1, 1e-3, 0.4, 2, 0.1, 0.7, 1.4, 3, 0.02, 5, 10)
 
@@ -85,26 +88,35 @@ def _answer(case: Case, given: str | None, test: Any, h: Any, s: Any, data: Any,
         return WeissWeinstein(case).bound(h, s, count)
     seen = None if data is None else case.model.observed(data, case.n)
     mesh = resolved(case, joint.MOST_CELLS, seen=seen and joint.log_likelihood(seen))
-    details: dict[str, Any] = {"method": case.method, "targets": case.problem.target_names}
-    meshes = [mesh]
     if callable(test):
-        form = Inequality(OwnTest(test), given)
-    else:
+        return _evaluated(case, Inequality(OwnTest(test), given), [mesh], seen, {})
+
+    def searched(s: Array | None) -> Any:
         shifts = _Search(case, mesh, given, test == "joint", seen).best(h, s, count)
-        form, details = Inequality(Ratios(case, shifts, test == "joint"), given), details | shifts.shown()
-        if test == "joint" or mesh.dimension == 1:
-            meshes.insert(0, cut_for(mesh, case, shifts.h, graded=True))
+        cut = [cut_for(mesh, case, shifts.h, graded=True)] if test == "joint" or mesh.dimension == 1 else []
+        form = Inequality(Ratios(case, shifts, test == "joint"), given)
+        return _evaluated(case, form, [*cut, mesh], seen, shifts.shown())
+
+    found = searched(s)
+    if s is None and found.s != 0.5 and found.error > UNSETTLED * np.trace(found.matrix):
+        return max(found, searched(np.full(count, 0.5)), key=lambda answer: np.trace(answer.matrix))
+    return found
+
+
+def _evaluated(case: Case, form: Inequality, meshes: list[Mesh], seen: Outcomes | None, shifts: dict) -> Any:
     if seen is None:
-        figure = joint.averaged(case, form, *meshes)
+        figure: Any = joint.averaged(case, form, *meshes)
     else:
-        sums = (form.sums(joint.given_data(case, meshes[0], seen, level)) for level in joint.levels(mesh))
-        figure = joint.converged(map(form.matrix, sums))  # type: ignore[assignment]
+        rules = (joint.given_data(case, meshes[0], seen, level) for level in joint.levels(meshes[0]))
+        figure = joint.converged(form.matrix(form.sums(found)) for found in rules)
     value = float(np.trace(figure.matrix))
+    details = {"method": case.method, "targets": case.problem.target_names, "error": figure.error, **shifts}
     if figure.standard_error is not None:
-        details |= {"matrix": figure.matrix, "error": figure.error, "standard_error": figure.standard_error}
-        return Value(value=value, sampled=True, **details)
+        return Value(
+            value=value, matrix=figure.matrix, standard_error=figure.standard_error, sampled=True, **details
+        )
     bound = max(value * (1 - case.rounding) - figure.error, 0.0)
-    details |= {"matrix": figure.matrix * (bound and bound / value), "error": figure.error}
+    details["matrix"] = figure.matrix * (bound and bound / value)
     return (
         Bound(bound=bound, **details)
         if seen is None

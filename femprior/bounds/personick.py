@@ -42,6 +42,8 @@ def copies(case: Case, theta: Array) -> Array:
 
 def pure_copies(kets: Array, n: float) -> Array:
     """The same for kets (m, d), in a basis of their span: a pivoted Cholesky factor of ⟨ψ_i|ψ_j⟩^n."""
+    if len(kets) > MOST_PURE:
+        raise InputError(f"bayes_risk needs over {MOST_PURE} points θ for pure states at n = {n:g}. {OTHERS}")
     factor, order, rank, _ = lapack.zpstrf((kets.conj() @ kets.T) ** n, tol=2e-15 * max(n, 10))
     return np.triu(factor[:rank]).T[np.argsort(order)][..., None]
 
@@ -67,8 +69,11 @@ def personick_risk(case: Case, rules: Iterator[tuple[Array, Array]]) -> Iterator
     for level, (theta, weights) in enumerate(rules):
         kets, beta = case.model.roots(theta), case.problem.target_values(theta)[0]
         try:
-            pure = kets.shape[2] == 1 and case.n > 1 and len(weights) <= MOST_PURE
-            roots = pure_copies(kets[..., 0], case.n) if pure else copies(case, theta)
+            roots = (
+                pure_copies(kets[..., 0], case.n)
+                if kets.shape[2] == 1 and case.n > 1
+                else copies(case, theta)
+            )
         except InputError:
             if level < 2:
                 raise

@@ -129,10 +129,11 @@ class VaryingNoise(Normal):
         return self.summed(mu + times(root, noise) / np.sqrt(n), times(factor, factor.mT), n)
 
     def observed(self, data: Any, n: float) -> Outcomes:
-        y = self.as_real(as_data(data, n, self.entries, kind=complex if self.complex else float).T).T
-        y = y.reshape(len(y), *self.blocks, 1)
+        given = as_data(data, n, self.entries, kind=complex if self.complex else float)
+        y = self.as_real(given.T).T.reshape(len(given), *self.blocks, 1)
         mean = y.mean(axis=0, keepdims=True)
-        return self.summed(mean, ((y - mean) * (y - mean).mT).sum(axis=0, keepdims=True), n)
+        found = self.summed(mean, ((y - mean) * (y - mean).mT).sum(axis=0, keepdims=True), n)
+        return found._replace(data=summary(given.reshape(-1, 1)))
 
 
 def scatter_rule(variances: Array, n: float, level: int) -> Iterator[tuple[float, float, Array]]:

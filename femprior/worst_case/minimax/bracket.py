@@ -26,6 +26,8 @@ SPACING, FEWEST, MOST_POINTS = 0.8, 32, 2000
 ROUNDS, LAST_LEVEL = 8, 6
 # The risk is interpolated from this many nodes on each cell, and the interpolant is read at this many.
 NODES, READINGS = 9, 257
+# Points that look for a narrow peak of the risk between the nodes, and the most pairs with an outcome.
+SCOUTS, SCOUT_WORK = 8192, 4_000_000
 # Grid points keep this share of a cell from its ends where the model may jump or degenerate there.
 INSET = 1e-9
 
@@ -55,8 +57,9 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
         weights = _thinned(games[0].reply, least_favourable(games[0].reply, grid.size, tol / 100), tol)
         risk = games[1].risk(weights)
         risks = risk(grid)
-        doubt = 2 * np.abs(risks - games[0].reply(weights)[0]) + 1e-12 * risks
-        peaks, heights = _peaks(risk, mesh, tol)
+        coarse, factor = games[0].reply(weights)
+        doubt = 2 * np.abs(risks - coarse) + 1e-12 * risks
+        mesh, peaks, heights = _scouted(risk, mesh, problem, tol, min(SCOUTS, SCOUT_WORK // len(factor)))
         lower, upper = max(weights @ (risks - doubt), 0), max(heights.max(), risks.max()) + doubt.max()
         before = best[1] - best[0] if best else np.inf
         if upper - lower < before:
@@ -106,6 +109,19 @@ def _thinned(reply: Callable[[Array], tuple[Array, Array]], weights: Array, tol:
         if risks.max() - kept @ risks <= tol / 10 * largest:
             return kept
     return weights
+
+
+def _scouted(risk: Risk, mesh: Mesh, problem: Problem, tol: float, count: int) -> tuple[Mesh, Array, Array]:
+    """The peaks of the risk, on a mesh that has cells of their own for any that only scouts could see."""
+    peaks, heights = _peaks(risk, mesh, tol)
+    scouts = problem.domain.sample(count)
+    if (higher := scouts[0, risk(scouts) > heights.max()]).size:
+        spacing = problem.domain.measure / count
+        mesh = with_vertices(
+            mesh, np.add.outer(higher[:: len(higher) // 16 + 1], spacing * np.arange(-2, 3)).ravel()
+        )
+        peaks, heights = _peaks(risk, mesh, tol)
+    return mesh, peaks, heights
 
 
 def _peaks(risk: Risk, mesh: Mesh, tol: float) -> tuple[Array, Array]:
