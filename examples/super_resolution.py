@@ -11,13 +11,15 @@ from scipy.special import factorial
 import femprior as fp
 
 BLUR = 100.0  # nm, the standard deviation of the point-spread function
-ORDERS = np.arange(8)[:, None]  # of the modes that are counted
+PITCH = 50.0  # nm
+PIXELS = PITCH * np.arange(-14, 15)[:, None]
+ORDERS = np.arange(6)[:, None]  # of the modes that are counted
 
 
-def image(position, separation, centroid=0.0):
-    """The density of a photon's position on the camera."""
-    spots = [np.exp(-(((position - centroid + side * separation) / BLUR) ** 2) / 2) for side in (-0.5, 0.5)]
-    return sum(spots) / (2 * np.sqrt(2 * np.pi) * BLUR)
+def image(separation, centroid=0.0):
+    """A photon's chance of each pixel of the camera, sampled at its centre."""
+    spots = [np.exp(-(((PIXELS - centroid + side * separation) / BLUR) ** 2) / 2) for side in (-0.5, 0.5)]
+    return PITCH * sum(spots) / (2 * np.sqrt(2 * np.pi) * BLUR)
 
 
 def modes(separation, centroid=0.0):
@@ -26,7 +28,7 @@ def modes(separation, centroid=0.0):
     return sum(np.exp(-(offset**2)) * (offset**2) ** ORDERS for offset in offsets) / (2 * factorial(ORDERS))
 
 
-models = {"camera": fp.models.density(image, (-np.inf, np.inf)), "SPADE": fp.models.poisson(modes)}
+models = {"camera": fp.models.poisson(image), "SPADE": fp.models.poisson(modes)}
 photons = np.geomspace(1, 1e6, 13)
 known = fp.box(separation=(0, 400))  # nm
 unknown = known * fp.box(centroid=(-5, 5))
