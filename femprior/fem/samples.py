@@ -18,7 +18,7 @@ NUDGE = (
 
 @dataclass(frozen=True)
 class Pieces:
-    """Simplices within cells: each one's cell (m,), and its corners (p, p + 1, m) in reference coordinates."""
+    """Simplices within cells: the cells (m,), and the corners (p, p + 1, m) in reference coordinates."""
 
     cells: Array
     corners: Array

@@ -24,6 +24,7 @@ class Certificate:
 
     terms: Terms
     energy: float
+    mass: float
     doubt: float
     drift: float
     pieces: Pieces | None
@@ -36,8 +37,8 @@ class Certificate:
         return self.terms.N**2 / self.energy
 
 
-def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certificate:
-    """For ψ's nodal values (b, cells), of mass about 1. `kinetic` is P, used where D is constant in each cell.
+def certify(discrete: Discrete, psi: Array, exact: tuple[float, float], tol: float) -> Certificate:
+    """For ψ's nodal values (b, cells). `exact` is its P and its mass, if D is constant in each cell.
 
     For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β.
     """
@@ -45,7 +46,7 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
     problem, slope = operator.problem, operator.problem.linear_targets
     plain = None  # P, the mass and N, if they need no quadrature
     if discrete.constant is not None and slope is not None and not mesh.curved.any():
-        plain = kinetic, 1.0, np.vdot(slope, discrete.constant)
+        plain = *exact, np.vdot(slope, discrete.constant) * exact[1]
     level = None if slope is not None else _target_level(discrete, psi)
     residuals, lows = np.empty((2, mesh.size))
 
@@ -98,6 +99,7 @@ def certify(discrete: Discrete, psi: Array, kinetic: float, tol: float) -> Certi
     return Certificate(
         terms,
         energy,
+        mass,
         doubt,
         problem.n * integrals.drift[0],
         integrals.pieces,

@@ -26,6 +26,7 @@ from femprior.worst_case.ground.tilt import best_tilt
 DEFAULT_ORDER = 2  # on a given mesh
 FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
 WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
+CHEAP_ENTRIES = 3 * 10**5  # a solve of some hundredths of a second
 RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
 COLLAPSING_ENTRIES = (
     5 * 10**6
@@ -89,9 +90,19 @@ def solve_from(
     """The last pass of the adaptive loop from this plan, or from a fresh one."""
     plan = plan or first_plan(operator, settings, tol)
     if not settings.adapt:
-        return solve_on(operator, plan, tol, settings.solver, last=True)
+        return _on_given_mesh(operator, plan, tol, settings.solver)
     one_pass = partial(solve_on, operator, tol=tol, solver=settings.solver)
     return adapt.adapt(plan, one_pass, _limit(operator), passes)[0]
+
+
+def _on_given_mesh(operator: Operator, plan: Plan, tol: float, solver: str) -> Pass:
+    """A coarse mesh's own estimate is very cautious, but there a higher order is cheap and tells better."""
+    own, higher = solve_on(operator, plan, tol, solver, last=True), replace(plan, order=plan.order + 2)
+    if not operator.elliptic or higher.entries > CHEAP_ENTRIES or own.error < tol:
+        return own
+    other = solve_on(operator, higher, max(tol, 1e-5 * own.error), "auto", last=True)
+    distance = abs(other.score - own.score) / max(other.score, own.score, 1e-300)
+    return replace(own, error=min(own.error, distance + other.error) if distance < own.error else distance)
 
 
 def _limit(operator: Operator) -> int:

@@ -120,8 +120,8 @@ class _Examined:
             )
             estimate, excess = _estimate(pair, plan.exponents[cells], goal), pair.state.value
             deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
-            kinetic = pair.spectra.kinetic.sum()
-            self.certificate = certificate = certify(discrete, pair.psi, kinetic, QUADRATURE_SHARE * deserved)
+            exact = pair.spectra.kinetic.sum(), pair.spectra.mass.sum()
+            self.certificate = certificate = certify(discrete, pair.psi, exact, QUADRATURE_SHARE * deserved)
             self.energy = certificate.energy - operator.tilt * certificate.terms.N
             drift = certificate.drift if pieces is None else abs(self.energy - pair.energy)
             # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
@@ -154,7 +154,12 @@ def solve_on(
             leaks[cells] += rival.leaks
     error = min((errors.sum() + own.misplaced) / energy + certificate.doubt, 1.0)
     return Pass(
-        plan, pair.psi, pair.state, certificate, Estimate(errors / allowed, decay, leaks / allowed), error
+        plan,
+        pair.psi / np.sqrt(certificate.mass),
+        pair.state,
+        certificate,
+        Estimate(errors / allowed, decay, leaks / allowed),
+        error,
     )
 
 
