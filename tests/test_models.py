@@ -118,9 +118,8 @@ def test_a_steep_stretch_of_a_density_is_not_lost_between_the_nodes_of_its_table
 
 
 def test_a_sinc_squared_tail_errs_above_its_closed_form():
-    assert (
-        1 <= fisher(density(lambda y, x: np.sinc(y - x) ** 2, LINE), (0, 1), 0.3) * 3 / (4 * np.pi**2) < 1.01
-    )
+    model = density(lambda y, x: np.sinc(y - x) ** 2, LINE).bind(fp.interval(0, 1), ("x",))
+    assert 1 <= model.information(np.array([[0.3]])).item() * 3 / (4 * np.pi**2) < 1.01
 
 
 def test_faint_modes_add_no_noise_to_the_closed_form_of_a_coherent_state():
@@ -235,6 +234,13 @@ def test_a_moving_edge_or_a_jump_is_not_regular(model):
     problem = fp.Problem(fp.interval(1, 2), model=model)
     with pytest.raises(fp.InputError, match=r"not regular.*weiss_weinstein"):
         problem.require_regular()
+
+
+def test_information_that_rounding_hides_gives_no_bound():
+    with pytest.raises(fp.InputError, match="rounding hides"):
+        fp.solve(fp.Problem(fp.interval(0, 1e-6), model=bernoulli("cos(x/2)^2"), n=1e15))
+    exact = fp.Problem(fp.interval(0, 1e-6), model=bernoulli("sin(x/2)^2"), n=1e15)
+    assert fp.solve(exact).bound == pytest.approx(1 / (1e15 + 4e12 * np.pi**2), rel=1e-4)
 
 
 def test_a_jump_around_a_patch_is_found_and_a_gap_in_the_domain_is_none():

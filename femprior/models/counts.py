@@ -12,7 +12,7 @@ from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models import tallies
 from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, gram
-from femprior.models.faint import EMPTY, Weights, probe
+from femprior.models.faint import EMPTY, NOISE, Weights, probe
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
 
 # Up to this many counts are drawn by inverting their distribution, which is slow; more gain nothing by it.
@@ -21,6 +21,8 @@ INVERTED = 4
 TINY = 1e-280
 # The differentiator does not resolve a slope below this share of the largest.
 LOST = 2e-9
+# Weights that change by less than this across Θ keep only a few digits of that change, unless they are small.
+BARELY = 1e-9
 
 
 def deficits(p: Array, powers: Array) -> Array:
@@ -72,6 +74,23 @@ class Counts(BoundModel):
         floored |= lost & (steepness > 1e-10 * total * w)
         replaced, limit = self.faint.limits(theta, w, slopes, total, floored)
         return self.scale * (gram(slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))) + limit)
+
+    def require_regular(self) -> None:
+        """A probability that stays tiny, and was computed by cancellation, has lost its slope to rounding."""
+        super().require_regular()
+        theta = self.setting.samples
+        w = self.relative(theta)
+        change = np.ptp(w, axis=1)
+        entry = (change * (w.max(axis=1) < BARELY)).argmax()
+        if change[entry] > NOISE and change.max() < BARELY and w[entry].max() < BARELY:
+            points = np.vstack([theta, np.full(theta.shape[1], entry)])
+            with np.errstate(all="ignore"):
+                noisy = self.faint.noisy(points, w[entry], gradient(self.faint.one, points, self.domain))
+            message = (
+                "The model changes so little that rounding hides its information near {place}. Write the "
+                "small probability itself, such as sin(x)^2 for 1 - cos(x)^2, or widen the domain."
+            )
+            self.refuse(Fault(noisy & (noisy.mean() > 0.5), w[entry], message), theta)
 
     def expected(self, theta: Array) -> Array:
         return np.maximum(self.finite(theta), 0)

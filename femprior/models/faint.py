@@ -99,10 +99,14 @@ class Weights:
         They are taken a third of the way to the zero, where they match the quotient to second order.
         """
         extent, domain = self.setting.extent[:, None], self.setting.domain
+        enough = EMPTY * RISE / self.probe**2  # against how much the weights change across Θ
+
+        def slopes(points: Array) -> Array:
+            return extent * gradient(self.one, points, domain, enough=enough)
 
         def hessian(points: Array) -> Array:
-            second = gradient(lambda near: gradient(self.one, near, domain), points, domain)
-            return np.nan_to_num((second + second.swapaxes(0, 1)) / 2 * (extent * extent.T)[..., None])
+            second = extent[..., None] * gradient(slopes, points, domain, enough=100 * enough)
+            return np.nan_to_num((second + second.swapaxes(0, 1)) / 2)
 
         found = hessian(points)
         to_zero = -np.einsum("ijm,jm->im", found, slope) / (found**2).sum(axis=(0, 1))
