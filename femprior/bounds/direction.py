@@ -21,7 +21,7 @@ VANISHING = 1e-3  # |∇β|² has a zero if it falls by this factor while a sear
 def prior_information(problem: Problem) -> Array:
     """G = (π²/3) Cov(Θ)⁻¹, the information of a cosine-squared prior as large as Θ."""
     covariance = problem.domain.covariance
-    spread = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+    spread = np.sqrt(covariance.diagonal()) * np.sqrt(covariance.diagonal())[:, None]
     return np.pi**2 / 3 * np.linalg.inv(covariance / spread) / spread
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh
-from femprior.fem.integrate import Term, integrate
+from femprior.fem.audit import Term
+from femprior.fem.integrate import integrate
 from femprior.fem.samples import Samples
 
 Fields = Callable[[Samples], tuple[Array, Array, Array]]

@@ -127,6 +127,11 @@ class Mesh:
         roots[self.cells] = self.roots
         return self.place(self.points, roots)
 
+    @cached_property
+    def widths(self) -> Array:
+        """The largest extent of each cell along a flat axis."""
+        return np.ptp(self.points.take(self.cells, axis=1), axis=1).max(axis=0)
+
     def flat_volumes(self) -> Array:
         """The measure of each cell in flat coordinates."""
         corners = self.corners()

@@ -27,6 +27,7 @@ FIRST_ENTRIES = {
     2: 10**6,
     3: 3 * 10**6,
 }  # the first order is lowered until the cell matrices fit this
+CELL_ENTRIES = 36  # a cell's other arrays weigh as much as so many entries
 MAX_PASSES = 60
 PATIENCE = 3  # passes over which progress is judged
 AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a little off still succeeds
@@ -73,7 +74,7 @@ P = TypeVar("P", bound=Improvable)
 
 def entries(cells: int, dimension: int, order: int) -> int:
     """The number of entries in all cell matrices, which measures both memory and work."""
-    return cells * comb(order + dimension, dimension) ** 2
+    return cells * max(comb(order + dimension, dimension) ** 2, CELL_ENTRIES)
 
 
 def first_order(cells: int, p: int, tol: float) -> int:

@@ -1,43 +1,27 @@
 """Integrals that come with a safe estimate of their error, also where a coefficient jumps inside a cell.
 
-Every cell is sampled by two rules, and by probes just inside its vertices and edges, where no rule has
-points. Its error is taken from the rules' disagreement and from how badly a polynomial fits the
-coefficient, since two rules can agree at a jump by chance. Cells with too much error are divided into
-pieces, and the pieces are cut along the jumps, which makes the integral exact for a flat jump.
+Cells whose audit shows too much error are divided into pieces, and the pieces are cut along jumps and
+kinks, which makes the integral exact where these are flat.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from math import comb
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import local_edges, long_edges
-from femprior.fem.element import Rule, orthonormal, quadrature
+from femprior.domains.topology import distinct_columns
+from femprior.fem.audit import Integrand, audit, lattice_steps, measure
 from femprior.fem.jumps import Coefficient, cut_pieces, edge_crossings, flat_corners
-from femprior.fem.samples import Pieces, Samples, batches
+from femprior.fem.samples import Pieces, batches
 from femprior.progress import report
 
-Term = tuple[Array | None, Array]
-"""An integrand as a product: a coefficient that may be rough, or None, and a smooth density; both (q, c)."""
-Integrand = Callable[[Samples], Sequence[Term]]
-
-ROUGH_MISFIT = (
-    0.03  # a misfit of this share of the coefficient's variation counts in full, a smaller one less
-)
-DEPTHS = 0.25 ** np.arange(
-    2, 16
-)  # probes in a piece close in on its edges: a curved jump leaves slivers there
 MAX_ROUNDS = 48  # of halving; by then pieces are as small as rounding
 MAX_POINTS = 10**7  # sampled in pieces: some seconds of work
-SMALL_PIECE, SMALL_PIECE_DEGREE = (
-    1.0,
-    5,
-)  # pieces below this size, in cells per degree, get a cheaper rule, ...
-MANY_PIECES = 200  # ... if there are so many that it pays
+# Pieces narrower than this, in cells per degree, get a cheaper rule if there are so many that it pays.
+SMALL_PIECE, SMALL_PIECE_DEGREE, MANY_PIECES = 1.0, 5, 200
 
 
 @dataclass(frozen=True)
@@ -55,67 +39,6 @@ class Integrals:
     jumps: Array
 
 
-@dataclass(frozen=True)
-class _Audit:
-    rule: Rule  # all points, with weights that spread a misfit over the cell
-    sums: Array  # (2, q): the weights of the finer rule, and their difference from the plain rule's
-    fit: Array  # (modes, q): least squares on the rules' points
-    polynomials: Array  # (q, modes)
-
-    def misfit(self, values: Array) -> Array:
-        return values - self.polynomials @ (self.fit @ values)
-
-
-@cache
-def _audit(dimension: int, degree: int, slivers: bool) -> _Audit:
-    plain = quadrature(dimension, degree)
-    fine = quadrature(dimension, degree + 1)
-    if len(fine.weights) == len(plain.weights):
-        fine = quadrature(dimension, degree + 2)
-    vertices = np.eye(dimension, dimension + 1, 1)
-    middles = vertices[:, local_edges(dimension)].mean(axis=2)
-    points, inner = np.hstack([plain.points, fine.points]), np.concatenate([plain.weights, fine.weights]) / 2
-    volume = plain.weights.sum()
-    probes, shares = vertices, np.full(dimension + 1, volume / len(inner))
-    if dimension > 1:
-        depths, widths = (DEPTHS, 3 * DEPTHS) if slivers else (np.zeros(1), np.ones(1) / len(inner))
-        layers = middles[:, :, None] + depths * (1 / (dimension + 1) - middles[:, :, None])
-        probes = np.hstack([layers.reshape(dimension, -1), vertices])
-        shares = np.concatenate([np.tile(widths * volume, middles.shape[1]), shares])
-    rule = Rule(np.hstack([points, probes]), np.concatenate([inner, shares]), len(shares))
-    sums = np.zeros((2, len(rule.weights)))
-    sums[:, len(plain.weights) : len(inner)] = fine.weights
-    sums[1, : len(plain.weights)] = -plain.weights
-    fit_degree = degree // 2 + 1
-    while comb(fit_degree + dimension, dimension) > 0.75 * len(inner):
-        fit_degree -= 1
-    polynomials, root = orthonormal(fit_degree, rule.points).T, np.sqrt(inner)
-    fit = np.linalg.pinv(polynomials[: len(inner)] * root[:, None]) * root
-    return _Audit(rule, sums, np.pad(fit, ((0, 0), (0, len(shares)))), polynomials)
-
-
-def misfit(samples: Samples, degree: int, values: Array) -> Array:
-    """What is left of values (q, c) on whole cells, at the samples of `integrate`, after a polynomial fit."""
-    return _audit(samples.mesh.dimension, degree, False).misfit(values)
-
-
-def _measure(samples: Samples, audit: _Audit, integrand: Integrand) -> Array:
-    """Each term's integral, its change from the plain rule, and its error: (3, terms, c)."""
-    terms = integrand(samples)
-    out = np.empty((3, len(terms), samples.theta.shape[2]))
-    for index, (coefficient, density) in enumerate(terms):
-        density = density * samples.volume
-        out[:2, index] = audit.sums @ (density if coefficient is None else coefficient * density)
-        out[2, index] = 2 * np.abs(out[1, index])
-        if coefficient is not None:
-            size = np.abs(density, out=density)
-            varying = coefficient - coefficient[0]
-            parts = audit.misfit(varying), varying
-            left, variation = (audit.rule.weights @ (np.abs(part, out=part) * size) for part in parts)
-            out[2, index] += left * np.minimum(1, left / (ROUGH_MISFIT * variation + 1e-300))
-    return out
-
-
 def integrate(
     mesh: Mesh,
     degree: int,
@@ -128,11 +51,14 @@ def integrate(
     `rough` is a function that jumps wherever a coefficient does. A coefficient must be finite at all
     samples; `Samples.finite` repairs the probes, which rounding can put on a singular boundary.
     """
-    audit, first = _audit(mesh.dimension, degree, False), None
-    for samples in batches(mesh, audit.rule):
-        measured = _measure(samples, audit, integrand)
-        first = np.empty((*measured.shape[:2], mesh.size)) if first is None else first
-        first[:, :, samples.cells] = measured
+    steps = lattice_steps(mesh.dimension, mesh.widths, degree)
+    first = None
+    for count in np.unique(steps) if steps.any() else [0]:
+        cells = np.flatnonzero(steps == count) if steps.any() else None
+        for samples in batches(mesh, audit(mesh.dimension, degree, int(count), False), cells):
+            measured = measure(samples, integrand)
+            first = np.empty((*measured.shape[:2], mesh.size)) if first is None else first
+            first[:, :, samples.cells] = measured
     assert first is not None
     values, errors = first[0].sum(axis=1), first[2].sum(axis=1)
     if (errors / allowance(values)).sum() <= 1:
@@ -158,7 +84,8 @@ class _Subdivision:
         for _ in range(MAX_ROUNDS):
             load = (1 / allowance(self.measured[0].sum(axis=1))) @ self.measured[2]
             history.append(load.sum())
-            stalled = len(history) > 6 and history[-1] > 0.7 * history[-6]  # noise, which no division cures
+            # Noise, which no division cures, soon shows in the work; a spike takes many rounds but little.
+            stalled = len(history) > 6 and history[-1] > 0.7 * history[-6] and self.points > MAX_POINTS / 20
             if history[-1] <= 1 or stalled or self.points > MAX_POINTS:
                 break
             order = np.argsort(load, kind="stable")
@@ -180,19 +107,7 @@ class _Subdivision:
         new = cut_pieces(old, np.where(long_edges(lengths) & self.searched[chosen], 0.5, np.nan), lengths)[0]
         fractions = edge_crossings(self.rough, mesh, new, kinks=True)
         parts, parents = cut_pieces(new, fractions)
-        each = np.empty((*self.measured.shape[:2], len(parents)))
-        # On a small piece the density is nearly a polynomial of low degree.
-        size = np.ptp(new.corners, axis=1).max(axis=0)[parents]
-        small = (size * self.degree < SMALL_PIECE) & (len(parents) > MANY_PIECES)
-        for which, degree in [(small, min(self.degree, SMALL_PIECE_DEGREE)), (~small, self.degree)]:
-            if which.any():
-                audit = _audit(mesh.dimension, degree, True)
-                measured = [
-                    _measure(batch, audit, self.integrand)
-                    for batch in batches(mesh, audit.rule, parts[which])
-                ]
-                each[:, :, which] = np.dstack(measured)
-                self.points += int(which.sum()) * len(audit.rule.weights)
+        each = self.measure(parts, np.ptp(new.corners, axis=1).max(axis=0)[parents])
         starts = np.searchsorted(parents, np.arange(len(new.cells)))
         kept = np.ones(len(self.searched), bool)
         kept[chosen] = False
@@ -201,3 +116,20 @@ class _Subdivision:
         self.fractions = np.hstack([self.fractions[:, kept], fractions])
         self.searched = np.concatenate([self.searched[kept], np.ones(len(new.cells), bool)])
         report(f"checking the integrals on {len(self.searched):,} pieces")
+
+    def measure(self, parts: Pieces, sizes: Array) -> Array:
+        """The audit (3, terms, parts) of parts that are `sizes` times as wide as their cells."""
+        mesh, p = self.mesh, self.mesh.dimension
+        small = (sizes * self.degree < SMALL_PIECE) & (len(sizes) > MANY_PIECES)
+        degrees = np.where(small, min(self.degree, SMALL_PIECE_DEGREE), self.degree)
+        kinds = np.array(
+            [degrees, lattice_steps(p, 2 * sizes.clip(max=0.5) * mesh.widths[parts.cells], self.degree)]
+        )
+        each = np.empty((*self.measured.shape[:2], len(sizes)))
+        for degree, steps in distinct_columns(kinds)[0].T.tolist():
+            which, rule = (kinds.T == (degree, steps)).all(axis=1), audit(p, degree, steps, True)
+            each[:, :, which] = np.dstack(
+                [measure(batch, self.integrand) for batch in batches(mesh, rule, parts[which])]
+            )
+            self.points += int(which.sum()) * len(rule.weights)
+        return each

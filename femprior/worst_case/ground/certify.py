@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.fem.integrate import Term, integrate, misfit
+from femprior.fem.audit import Term, misfit
+from femprior.fem.integrate import integrate
 from femprior.fem.samples import Pieces, Samples
 from femprior.result import Terms
 from femprior.worst_case.ground.operator import Discrete
@@ -55,7 +56,7 @@ def certify(discrete: Discrete, psi: Array, exact: tuple[float, float], tol: flo
         prior = value * value
         M = operator.information(samples, v)
         if samples.pieces is None:
-            left = misfit(samples, discrete.degree, (M - M[0]) * value) * (value != 0)
+            left = misfit(samples, (M - M[0]) * value) * (value != 0)
             residuals[samples.cells] = problem.n**2 * np.einsum("qc,qc,qc->c", left, left, samples.weights)
             lows[samples.cells] = problem.n * M.min(axis=0)
         terms: list[Term] = [(M, prior)]

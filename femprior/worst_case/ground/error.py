@@ -61,6 +61,11 @@ class Spectra:
         if operator.elliptic:
             next_modes = NEXT_MODES * self.stiffness * self.discrete.order**2
             more += certificate.residuals / (next_modes + self.height)
+        # A wall inside a cell can shut ψ out of the cell's low part too.
+        steepness = self.height / (self.stiffness * self.discrete.order**4)
+        share = assembled.volume / assembled.volume[lows < self.energy].sum(initial=assembled.volume.min())
+        locked = np.minimum(self.total[-1] * steepness, 4 * self.kinetic.sum() * share)
+        more += np.where((lows < self.energy) & (steepness > 10), locked, 0)
         more[certificate.jumps] += estimate.errors[certificate.jumps]  # their spectra decay only slowly
         return Estimate(estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay))
 

@@ -13,9 +13,11 @@ from femprior.fem.assembly import Form
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import BATCH, Pieces, Samples, batches
 from femprior.fem.space import Space
+from femprior.fem.wells import stiffness as cell_stiffness
 from femprior.problem import Problem
 
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
+STEEPEST = 1e11  # times a cell's stiffness: a higher wall in it shuts ψ out no better, and rounding would win
 DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
 FINE = 250  # cells across: then V is nearly linear in each, and a rule of one degree less will do
 # Where v cannot be had at a node, it is extrapolated from two depths or, if unbounded, taken at the third.
@@ -193,19 +195,20 @@ class Assembled:
             self.potential[:, cells] = potential = operator.potential(samples, v)
             self.lows[cells], self.volume[cells] = potential.min(axis=0), samples.volume.mean(axis=0)
             stiffness, self.tensor[:, :, cells] = discrete.stiffness(samples, v)
+            potential = self._tamed(potential, cells)
             if pieces is not None:
-                potential = np.where(
-                    np.isin(np.arange(mesh.size)[cells], pieces.cells), self.lows[cells], potential
-                )
-            blocks[cells] = stiffness + assembly.weighted_mass(
-                samples, space.order, potential - self.lows[cells]
-            )
+                potential = np.where(np.isin(np.arange(mesh.size)[cells], pieces.cells), 0, potential)
+            blocks[cells] = stiffness + assembly.weighted_mass(samples, space.order, potential)
         self.floor = float(self.lows.min())
         for samples in batches(mesh, rule, pieces) if pieces is not None else ():
             potential = operator.potential(samples, discrete.field(samples))
             self.floor = min(self.floor, potential.min())
-            part = assembly.weighted_mass(samples, space.order, potential - self.lows[samples.cells])
+            part = assembly.weighted_mass(samples, space.order, self._tamed(potential, samples.cells))
             np.add.at(blocks, np.asarray(samples.cells), part)
         self.floor -= DEFINITE * np.sum(operator.tensor.diagonal() / mesh.scale**2)
         self.mass.add_to(blocks, self.lows - self.floor)
         self.energy = Form(space, blocks)
+
+    def _tamed(self, potential: Array, cells: Array | slice) -> Array:
+        """The potential above each cell's least. The bound is computed from the true one."""
+        return np.minimum(potential - self.lows[cells], STEEPEST * cell_stiffness(self.tensor[:, :, cells]))
