@@ -177,6 +177,23 @@ def test_a_zero_of_the_field_matches_the_problem_without_the_nuisance():
     assert result.bound == pytest.approx(alone.bound, rel=2e-4)
 
 
+def test_a_target_with_a_flat_point_gives_the_bound_without_the_nuisances():
+    problem = fp.Problem(fp.box(*[(-1, 1)] * 3), "1 + (y - 0.2)^2 + z", n=10, target="x^2")
+    alone = fp.solve(fp.Problem(fp.interval(-1, 1), 0, target="x^2"))
+    assert fp.solve(problem).bound == pytest.approx(alone.bound, rel=0.02)  # their fields are capped alike
+
+
+def test_three_parameters_with_varying_n_are_invariant_under_a_change_of_one():
+    fisher = "[[1 + x^2 + ({y} - 0.4)^2, 0, 0], [0, 1, 0], [0, 0, 1]]"
+    bounds = [
+        fp.solve(
+            fp.Problem(fp.box((0, 3), ends, (0, 1)), fisher.format(y=y), target="x", direction="natural")
+        ).bound
+        for y, ends in (("y", (0, 1)), ("log(y)", (1, np.e)))
+    ]
+    assert bounds[0] == pytest.approx(bounds[1], rel=1e-4)
+
+
 def test_varying_n_gives_the_one_parameter_reference_values():
     problem = fp.Problem(fp.box((0, 3), (0, 1)), "diag(1 + x^2, 1)", n=50, target="x", direction="natural")
     assert fp.solve(problem, tol=TOL).bound == pytest.approx(0.00218452702965, rel=TOL)

@@ -26,6 +26,7 @@ SLOW = 0.5  # an iteration that gains less than this factor needs a shorter step
 PROBES = np.arange(1, 33)[:, None] / 32  # along a step that leaves Θ, to find where
 OVERSHOOT = 1.1  # the last piece is extended by this factor, to reach the boundary
 STALLED = 1e-6  # of its greatest speed: a curve this slow has met a zero of v
+REST = 4  # it then stays there for so many times the s it took, since the prior's tail may reach that far
 TURNS = 2  # of β along half a curve; one that closes on itself has then come round
 CALLS_PER_DIGIT = 60  # of the accuracy; then a curve is given up, and ends where it is
 PATIENCE = 0.7  # share of the calls after which a rough v is followed less and less closely
@@ -170,5 +171,9 @@ class _Halves:
         self.turns[which] += trend * self.trend[which] < 0
         self.level[which], self.trend[which] = level, trend
         self.fastest[which] = np.maximum(self.fastest[which], speed)
-        self.endless[which] = (speed < STALLED * self.fastest[which]) | (self.turns[which] >= TURNS)
+        stalled = speed < STALLED * self.fastest[which]
+        self.endless[which] = stalled | (self.turns[which] >= TURNS)
+        if len(resting := which[stalled]):
+            self.step[resting], self.tangent[..., resting] = REST * self.s[resting], 0
+            self.pieces.append(self._piece(resting))
         self.going[which] = ~self.endless[which] & (np.abs(self.s[which]) < self.horizon[which])
