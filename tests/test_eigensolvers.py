@@ -1,0 +1,103 @@
+"""The paths to the lowest state: dense, ARPACK and multigrid; their limits; and that runs repeat."""
+
+import random
+
+import numpy as np
+import pytest
+from known_states import assert_meets, rough_cube, spectral_energy
+
+import femprior as fp
+
+WELL = "(x - 0.4)^2 + 2*(y - 0.7)^2"
+
+
+@pytest.mark.parametrize(("dimension", "side", "order"), [(2, 60, 2), (2, 100, 1), (3, 10, 2)])
+def test_multigrid_agrees_with_forced_arpack(dimension, side, order):
+    problem = fp.Problem(rough_cube(dimension, side), WELL, n=300, direction="gradient")
+    auto, forced = (
+        fp.solve(problem, order=order, adapt=False, tol=1e-9, solver=s) for s in ("auto", "arpack")
+    )
+    assert (auto.solver, forced.solver) == ("lobpcg", "arpack")
+    assert auto.bound == pytest.approx(forced.bound, rel=1e-9)
+    theta = problem.domain.sample(50)
+    assert auto.wavefunction(*theta) == pytest.approx(forced.wavefunction(*theta), abs=1e-3)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+def test_arpack_can_be_forced_on_a_tiny_problem(tol):
+    result = fp.solve(fp.Problem(fp.interval(-1, 1), 1), tol=tol, solver="arpack")
+    assert result.solver == "arpack"
+    assert_meets(result, 1 / (1 + np.pi**2), tol)
+
+
+@pytest.mark.parametrize("lift", [2e-6, -2e-6])
+def test_multigrid_tells_nearly_tied_wells_apart_as_arpack_does(lift):
+    wells = f"min((x - 0.25)^2 + (y - 0.3)^2, {lift} + (x - 0.75)^2 + (y - 0.7)^2) + 1"
+    problem = fp.Problem(rough_cube(2, 60), wells, n=1e5, direction="gradient")
+    result = fp.solve(problem, adapt=False, tol=1e-9)
+    forced = fp.solve(problem, adapt=False, tol=1e-9, solver="arpack")
+    assert result.solver == "lobpcg"
+    assert result.bound == pytest.approx(forced.bound, rel=1e-9)
+    assert result.mode == pytest.approx(forced.mode, abs=1e-2)
+
+
+@pytest.mark.parametrize("dimension", [1, 2])
+@pytest.mark.parametrize("lead", [1e-3, -1e-3])
+def test_adapting_finds_the_lower_of_two_nearly_tied_oscillators(dimension, lead):
+    """A narrow well at −0.53, and a wide one at 0.41 that is raised to within `lead` of its energy."""
+    n, centres = 1e8, (-0.53, 0.41)
+
+    def fisher(*theta):
+        narrow, wide = (sum((x - centre) ** 2 for x in theta) for centre in centres)
+        return np.minimum(25 * narrow, wide + (8 + 10 * lead) * dimension / np.sqrt(n)) / dimension
+
+    result = fp.solve(fp.Problem(fp.box(*[(-1, 1)] * dimension), fisher, n=n, direction="gradient"), tol=1e-6)
+    assert_meets(result, dimension / (10 * np.sqrt(n) * min(1, 1 + lead)), 1e-6)
+    assert result.mode == pytest.approx([centres[lead < 0]] * dimension, abs=1e-3)
+
+
+def test_a_crowded_spectrum_along_a_valley_matches_a_spectral_method():
+    problem = fp.Problem(fp.box((-1, 1), (-1, 1)), "(1 + 1e4*x^2 + 1e-3*y^2)/2", n=1e4, direction="gradient")
+    energy = 1e4 + 2e4 + spectral_energy(lambda y: 10 * y**2, -1, 1)
+    assert_meets(fp.solve(problem, tol=1e-6), 4 / energy, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dimension", "side", "options"),
+    [(1, 2, {}), (2, 2, {"solver": "arpack"}), (3, 2, {"tol": 1e-2}), (2, 60, {"adapt": False})],
+)
+def test_runs_repeat_exactly_and_leave_global_random_state_alone(dimension, side, options):
+    def run(seed):
+        np.random.seed(seed)  # noqa: NPY002
+        random.seed(seed)
+        result = fp.solve(fp.Problem(rough_cube(dimension, side), "1 + (x - 0.3)^2", n=50), **options)
+        assert np.random.random() == np.random.RandomState(seed).random()  # noqa: NPY002
+        assert random.random() == random.Random(seed).random()
+        return result.to_dict(), result.prior.psi.values.tobytes()
+
+    assert run(1) == run(2)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        *(({"tol": tol}, "tol") for tol in (0, -1, np.nan, "small")),
+        *(({"order": order}, "order") for order in (0, 2.5, 100)),
+        ({"solver": "lapack"}, "arpack"),
+        ({"order": 1, "adapt": False}, "boundary"),
+    ],
+)
+def test_bad_options_are_refused_by_name(options, words):
+    with pytest.raises(fp.InputError, match=words):
+        fp.solve(fp.Problem(rough_cube(2, 1), 1), **options)
+
+
+def test_problems_past_the_limits_are_refused_with_a_remedy():
+    large = fp.Problem(rough_cube(3, 10), 1)
+    for call in (lambda: fp.solve(large, order=10, adapt=False), lambda: fp.assemble(large, order=10)):
+        with pytest.raises(fp.InputError, match="lower order"):
+            call()
+    with pytest.raises(fp.InputError, match="one target at a time"):
+        fp.solve(fp.Problem(fp.box(*[(0, 1)] * 4), 1))
+    with pytest.raises(fp.InputError, match="Problem"):
+        fp.solve(fp.interval(0, 1))

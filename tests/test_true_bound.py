@@ -1,0 +1,151 @@
+"""Every bound of `solve` is a true bound, on any mesh, and it says how far it is from converged."""
+
+import numpy as np
+import pytest
+from known_states import ROUNDING, rough_cube, round_step_energy, solve_anyway, spectral_energy, step_energy
+
+import femprior as fp
+
+PI2 = np.pi**2
+
+
+def coarse_case(seed):
+    """A generator, and a dimension, cells along an axis and order that leave at least one unknown."""
+    random, p = np.random.default_rng(seed), 1 + seed % 3
+    return random, p, int(random.integers(2, (9, 6, 4)[p - 1])), int(random.integers(1, (7, 5, 3)[p - 1]))
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_a_coarse_mesh_never_passes_the_spectral_bound(seed):
+    random, p, side, order = coarse_case(seed)
+    n, (centre, waves) = 10 ** random.uniform(0, 4), random.uniform(0, (1, 30 / p**2))
+
+    def along(x):
+        return (x - centre) ** 2 + np.sin(waves * x) ** 2
+
+    problem = fp.Problem(
+        rough_cube(p, side, seed), lambda *x: sum(map(along, x)) / p, n=n, direction="gradient"
+    )
+    exact = p / spectral_energy(lambda x: n * along(x), 0, 1)
+    assert 0 < solve_anyway(problem, order=order, adapt=False, tol=1e-3).bound <= exact * (1 + ROUNDING)
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_a_flat_jump_inside_cells_never_passes_the_exact_bound(seed):
+    random, p, side, order = coarse_case(seed)
+    place, n = random.uniform(0.1, 0.9), 10 ** random.uniform(0, 3.5)
+    problem = fp.Problem(rough_cube(p, side, seed), f"(x > {place})/{p}", n=n, direction="gradient")
+    exact = p**2 / (step_energy(place, n) + 4 * PI2 * (p - 1))
+    assert 0 < solve_anyway(problem, order=order, adapt=False, tol=1e-3).bound <= exact * (1 + ROUNDING)
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_curved_jump_inside_cells_never_passes_the_bessel_bound(seed):
+    random, p = np.random.default_rng(seed), 2 + (seed > 5)
+    radius, n, order = (
+        random.uniform(0.3, 0.9),
+        10 ** random.uniform(0, 3),
+        int(random.integers(2, 14 - 3 * p)),
+    )
+    ball = fp.ball([0] * p, 1)
+    problem = fp.Problem(ball, lambda *x: (sum(np.square(x)) > radius**2) / p, n=n, direction="gradient")
+    exact = p**2 / round_step_energy(p, radius, n)
+    assert (
+        0
+        < solve_anyway(problem, order=order, adapt=False, tol={2: 1e-3, 3: 0.1}[p]).bound
+        <= exact * (1 + ROUNDING)
+    )
+
+
+def brute_force(result, fisher, direction, gradients, points):
+    """The mass, N, M and P of the returned prior: Gauss-Legendre on each cell, and central differences."""
+    p, corners = len(result.names), result.mesh.p[:, result.mesh.t]
+    nodes, weights = np.polynomial.legendre.leggauss(points)
+    cube = np.indices((points,) * p).reshape(p, -1)
+    s = (nodes[cube] + 1) / 2
+    left = np.cumprod(np.vstack([np.ones(s.shape[1]), 1 - s[:-1]]), axis=0)  # Duffy's map onto the simplex
+    edges = corners[:, 1:] - corners[:, :1]
+    theta = (corners[:, 0, :, None] + np.einsum("abc,bq->acq", edges, s * left)).reshape(p, -1)
+    weight = np.outer(np.abs(np.linalg.det(edges.T)), (weights[cube] / 2 * left).prod(axis=0)).ravel()
+
+    def slope(f, axis):
+        step = 1e-7 * np.eye(p)[:, [axis]]
+        return (np.array(f(*(theta + step))) - np.array(f(*(theta - step)))) / 2e-7
+
+    psi, v = result.wavefunction(*theta), np.array(direction(*theta))
+    D = sum(slope(direction, a)[:, a] * psi + 2 * v[:, a] * slope(result.wavefunction, a) for a in range(p))
+    N, M = (v * gradients(*theta)).sum(axis=(0, 1)), fisher(*theta) * (v**2).sum(axis=(0, 1))
+    return np.array([psi**2, N * psi**2, M * psi**2, (D**2).sum(axis=0)]) @ weight
+
+
+@pytest.mark.parametrize(("p", "adapt"), [(1, False), (2, False), (3, False), (1, True), (2, True)])
+def test_the_bound_is_a_brute_force_quadrature_of_the_returned_prior(p, adapt):
+    """The direction is quadratic, so that the field which is used is the one given."""
+
+    def fisher(*x):
+        return np.exp(np.sin(4 * x[0]) - x[-1])
+
+    def direction(*x):
+        return [[(i == j) * (1 + x[j] ** 2) + 0.3 * x[i] * x[j - 1] for i in range(p)] for j in range(p)]
+
+    def gradients(*x):
+        return np.eye(p)[:, :, None] * np.exp(x)
+
+    targets = [f"exp({name})" for name in "xyz"[:p]]
+    problem = fp.Problem(rough_cube(p, 2), fisher, n=40, target=targets, direction=direction)
+    result = fp.solve(problem, adapt=adapt, order=None if adapt else 3, tol=1e-6)
+    mass, N, M, P = brute_force(result, fisher, direction, gradients, points=result.order + 7)
+    assert (mass, *result.terms) == pytest.approx((1, N, M, P), rel=1e-6)
+    assert -1e-8 <= 1 - result.bound / (N**2 / (40 * M + P)) <= 1e-6  # the differences are good to 1e-8
+
+
+@pytest.mark.parametrize("place", [0.013, 0.31, 0.4999, 0.77])
+@pytest.mark.parametrize("tol", [1e-2, 1e-7])
+def test_a_jump_is_counted_against_the_prior_as_exact_integration_would(place, tol):
+    result = solve_anyway(fp.Problem(fp.interval(0, 1), f"x > {place}", n=300), order=3, adapt=False, tol=tol)
+    ends, (nodes, weights) = np.unique([place, max(place, 0.5), 1]), np.polynomial.legendre.leggauss(4)
+    halves = np.diff(ends)[:, None] / 2
+    M = (result.prior(ends[:-1, None] + halves * (nodes + 1)) * halves * weights).sum()
+    assert -1e-12 <= 300 * (result.terms.M - M) / result.energy <= tol
+
+
+@pytest.mark.parametrize(("side", "order"), [(3, 2), (8, 1), (8, 2), (4, 4)])
+def test_a_given_mesh_is_kept_and_its_error_estimated(side, order):
+    domain = rough_cube(2, side)
+    result = fp.solve(
+        fp.Problem(domain, "(x^2 + y^2)/2", n=200, direction="gradient"), order=order, adapt=False
+    )
+    error = 1 - result.bound * spectral_energy(lambda x: 200 * x**2, 0, 1) / 2
+    assert (result.mesh.nelements, result.unknowns) == (2 * side**2, (order * side - 1) ** 2)
+    assert 0 < error <= 3 * result.discretization_error
+
+
+@pytest.mark.parametrize("n", [0, 100, 1e6, 1e10])
+@pytest.mark.parametrize("along_y", ["(y - 0.3)^2", "1 + y"])
+def test_one_target_on_a_given_mesh_admits_its_distance_from_the_hardest_line(along_y, n):
+    fisher = f"[[1 + x^2 + {along_y}, 0], [0, 1]]"
+    problem = fp.Problem(rough_cube(2, 8, low=-1), fisher, n=n, target="x", direction=(1, 0))
+    result = solve_anyway(problem, adapt=False)
+    energy = n + (spectral_energy(lambda x: n * x**2, -1, 1) if n < 1e4 else 2 * np.sqrt(n))
+    error = 1 - result.bound * energy
+    assert -ROUNDING <= error <= 3 * result.discretization_error
+    assert error <= 1e-4 or not result.converged
+    discrete = fp.assemble(problem).eigenvalues(1)[0]
+    assert result.energy == pytest.approx(discrete, rel=1e-4)
+
+
+@pytest.mark.parametrize(("along_z", "tol"), [("(z - 0.3)^2", 1e-2), ("1 + z", 3e-2)])
+def test_two_targets_of_three_admit_their_distance_from_the_hardest_plane(along_z, tol):
+    fisher, cube = f"(1 + x^2 + y^2 + {along_z})/2", fp.box(*[(-1, 1)] * 3)
+    result = solve_anyway(fp.Problem(cube, fisher, n=10, target=["x", "y"], direction="gradient"), tol=tol)
+    error = 1 - result.bound * (10 + 2 * spectral_energy(lambda x: 10 * x**2, -1, 1)) / 4
+    assert -ROUNDING <= error <= 3 * result.discretization_error
+    assert error <= tol or not result.converged
+
+
+def test_a_tolerance_out_of_reach_warns_and_still_gives_a_true_bound():
+    """Near 1e9 floats are 1e-7 apart, too coarse for a well of width 1e-4."""
+    with pytest.warns(fp.ConvergenceWarning):
+        result = fp.solve(fp.Problem(fp.interval(1e9, 1e9 + 1), "(x - 1e9 - 0.25)^2", n=1e16), tol=1e-10)
+    assert not result.converged
+    assert 0.9 < result.bound * 2e8 <= 1  # the oscillator has E = 2√n
