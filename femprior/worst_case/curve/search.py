@@ -19,6 +19,7 @@ from femprior.worst_case.curve.trace import trace
 SURVEY_ACCURACY = 1e-3
 GOAL, ACCURACY = 0.1, 0.02  # shares of the tolerance: for the local search, and for the bounds it compares
 FINEST = 1e-13  # accuracy that rounding allows
+TIED_DIGITS = 10
 STARTS = 6
 CYCLES = 4  # of descent, each followed by a search that needs no gradient
 CLOUD_PARAMETERS = 6  # up to which a cloud can search all directions
@@ -45,7 +46,8 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     survey = rank(flow, seeds, traced, tilted, SURVEY_ACCURACY)
     starts = _distinct(flow, survey)
     ranked = rank_seeds(flow, np.hstack([start.seed for start in starts]), tilted, accuracy)
-    climbs = [Climb(Candidate(ranked, int(index))) for index in np.flatnonzero(ranked.bound > 0)]
+    unlike = np.sort(np.unique(_levels(ranked), return_index=True)[1])  # a symmetry's copies need one search
+    climbs = [Climb(Candidate(ranked, int(index))) for index in unlike if ranked.bound[index] > 0]
     _run(
         flow,
         {index: _refine(flow, climb, GOAL * tol, tilted) for index, climb in enumerate(climbs)},
@@ -86,9 +88,14 @@ def _reverses(flow: Flow) -> bool:
     return bool((N > 0).any() and (N < 0).any())
 
 
+def _levels(ranked: Ranked) -> Array:
+    """The bounds relative to the best, so rounded that equal ones tie."""
+    return (ranked.bound / (ranked.bound.max() + 1e-300)).round(TIED_DIGITS)
+
+
 def _distinct(flow: Flow, survey: Ranked) -> list[Candidate]:
     """The best curves of the survey whose summits lie away from all better curves."""
-    order = np.argsort(-(survey.bound / (survey.bound.max() + 1e-300)).round(11), kind="stable")
+    order = np.argsort(-_levels(survey), kind="stable")
     order = order[survey.bound[order] > 0]
     if not len(order):
         raise InputError(
