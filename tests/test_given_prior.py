@@ -59,7 +59,7 @@ def test_best_field_on_the_ball_gives_ben_haim_and_eldars_value():
     just_below(gill_levit(fp.Problem(fp.ball((0, 0, 0), 1), 1), 1, tol=3e-3), 0.4885478819, 1e-3)
 
 
-@pytest.mark.parametrize("a", [0.7, 1, 1.5, 2, 3])
+@pytest.mark.parametrize("a", [0.5, 0.7, 1, 1.5, 2, 3])
 def test_best_field_is_the_bayes_risk_of_a_binomial_with_a_beta_prior(a):
     problem = fp.Problem(fp.interval(0, 1), "1/(x*(1 - x))", n=10)
     just_below(gill_levit(problem, stats.beta(a, a)), a / (2 * (2 * a + 1) * (2 * a + 10)))
@@ -180,6 +180,7 @@ def test_a_flux_through_the_boundary_or_a_jump_is_refused_with_the_remedy():
         ("sqrt(x)", "nan"),
         (0, "0 at every point"),
         ("1/abs(x)", "cannot be normalised"),
+        ("1/(1 + x)", "cannot be normalised"),
         ([1, 2], "shape"),
         ("1j", "complex"),
         (stats.poisson(2), "no density"),

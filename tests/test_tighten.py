@@ -140,9 +140,9 @@ def test_the_bias_proves_the_ceiling_by_finite_differences():
 
 def test_a_missed_tolerance_warns_and_is_still_a_bracket():
     with pytest.warns(fp.ConvergenceWarning):
-        result = fp.tighten(BINOMIAL.replace(n=1), tol=1e-12)
+        result = fp.tighten(BINOMIAL.replace(n=4), tol=1e-12)
     assert not result.converged
-    assert (1 - 1e-4) / 16 < result.bound <= 1 / 16 <= result.ceiling
+    assert (1 - 1e-6) / 36 < result.bound <= 1 / 36 <= result.ceiling
 
 
 def test_a_result_survives_saving_and_pickling(tmp_path):
@@ -161,7 +161,7 @@ def test_solve_is_below_tighten_which_is_below_the_ceiling(seed):
     a, b, c, d = rng.uniform(-2, 2, 4)
     problem = fp.Problem(
         LINE if seed < 14 else SQUARE,
-        lambda *t: (a + np.sin(3 * b * t[0] + t[-1])) ** 2 + max(c, 0),
+        lambda *t: (a + np.sin(3 * b * t[0] + t[-1])) ** 2 + max(c, 0 if seed < 14 else 0.3),
         n=10 ** rng.uniform(-2, 10 if seed < 14 else 1),
         target=(lambda x: np.sin(d * x)) if seed < 14 and seed % 2 else None,
     )

@@ -52,13 +52,14 @@ def our_qubit():
 
 
 def their_qubit():
-    """OBB on the coarsest of the grids tried that reaches 1e-7, with vectorised states and exact derivatives."""
+    """OBB on the coarsest grid found to reach 1e-7, with vectorised states and exact derivatives."""
     bound = load("OBB")
 
     def run(points):
         x = np.linspace(-np.pi / 2, np.pi / 2, points)
         density = np.exp(-(x**2) / (2 * 0.2**2)) / (0.2 * np.sqrt(2 * np.pi))
-        states = (list(bloch(x, order).transpose(2, 0, 1)) for order in range(3))
+        state, *slopes = (bloch(x, order).transpose(2, 0, 1) for order in range(3))
+        states = list(state), *([[matrix] for matrix in slope] for slope in slopes)
         return abs(bound(x, density, -x / 0.2**2 * density, *states) / QUBIT_BOUND - 1)
 
     grids = np.geomspace(20, 20_000, 31).astype(int)

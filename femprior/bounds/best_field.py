@@ -16,14 +16,15 @@ from femprior.bounds.moments import TINY, Moments, moments
 from femprior.bounds.prior import INSET, Prior, evaluate, interpolate
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh
-from femprior.fem.adapt import adapt, entries
+from femprior.fem.adapt import entries
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
+from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
-from femprior.fem.walls import WallPlan
+from femprior.fem.walls import WallPlan, too_small
 
 ORDER = {1: 12, 2: 7, 3: 4}  # of the flux
 FINER = 2  # the order of ψ is so much higher
@@ -103,7 +104,7 @@ def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> 
     ):
         order -= 1
     plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
-    last, plan = adapt(plan, partial(_solve, setting, prior, continuous, 0.7 * tol))
+    last, plan = plan.run(partial(_solve, setting, prior, continuous, 0.7 * tol))
     fields = partial(last.weight.fields, last.flux)
     error = -last.score * 0.7 * tol
     found = moments(setting, plan.mesh, _degree(plan), fields, max(tol, error) / 16, rough=not continuous)
@@ -120,10 +121,11 @@ def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: W
     weight = Weight.on(mesh, order + FINER, prior, continuous)
     samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
     (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
+    operator = setting.operator(samples, scale * root, None if drift is None else drift * root)
     values, lag = [], 1 + (order > 5)
     for own_order in (max(order - 2 * lag, 1), order - lag, order):
         space = FluxSpace(mesh, own_order, weight.closed)
-        rows = setting.rows(space, samples, scale * root, None if drift is None else drift * root)
+        rows = Rows(space, operator, space.table(samples))
         x = rows.least_squares(setting.load(rows, samples, psi * root))
         values.append(rows @ x)
     before, change = (np.diff(values, axis=0) ** 2).sum(axis=(2, 3, 4)) / ((values[-1] ** 2).sum() + TINY)
@@ -146,7 +148,10 @@ def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
     element, between = lagrange(p, order), quadrature(p, 2 * order).points
     nodes = element.nodes + (MARGIN if p > 1 else INSET) * (1 / (p + 1) - element.nodes)
     at_nodes, elsewhere = (evaluate(mesh, prior.root, points) for points in (nodes, between))
-    least = np.minimum(at_nodes.min(axis=1), elsewhere.min(axis=1))
+    least = elsewhere.min(axis=1)
+    # At a pole of π the cells are so small that a node may fall on it, and read 0.
+    pole = too_small(mesh) & (least**2 * prior.density.problem.domain.measure > 1)
+    least = np.where(pole, least, np.minimum(at_nodes.min(axis=1), least))
     guess = Function(mesh, order, np.log(at_nodes + TINY)).at(between)
     follows = np.abs(guess - np.log(elsewhere + TINY)).max(axis=1) < LOG_MISFIT
     return EVEN * least * (follows | (least > EVEN * np.median(elsewhere, axis=1)))

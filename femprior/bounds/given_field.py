@@ -12,7 +12,7 @@ from femprior.bounds.prior import Prior, evaluate, inner_nodes
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.fem.adapt import adapt, entries
+from femprior.fem.adapt import entries
 from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
@@ -73,7 +73,7 @@ def given_fields(
     while order > 3 and entries(prior.mesh.size, p, order) > FIRST_ENTRIES:
         order -= 1
     plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
-    last, plan = adapt(plan, partial(_interpolate, setting, prior, direction, tol / 2))
+    last, plan = plan.run(partial(_interpolate, setting, prior, direction, tol / 2))
     error = -last.score * tol / 2 + MISPLACED * prior.broken
     found = moments(setting, plan.mesh, 2 * order, last.interpolants, max(tol, error) / 8, rough=False)
     psi = Function(plan.mesh, order, last.interpolants.psi.T / np.sqrt(found.mass))

@@ -10,7 +10,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.fem.flux import FluxSpace, piola
+from femprior.fem.flux import piola
 from femprior.fem.jumps import Coefficient
 from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
@@ -54,8 +54,8 @@ class Setting:
         """A scalar (m,) that jumps or kinks wherever F, a target or the prior does, and where F vanishes."""
         return self._scales @ self._parts(theta, roots)
 
-    def rows(self, space: FluxSpace, samples: Samples, scale: Array, drift: Array | None = None) -> Rows:
-        """The operator with |z| = scale · s. Its first row is scale · div σ + drift·σ."""
+    def operator(self, samples: Samples, scale: Array, drift: Array | None = None) -> Array:
+        """The coefficients of `Rows` with |z| = scale · s. The first row is scale · div σ + drift·σ."""
         p, (to_divergence, to_field) = self.problem.dimension, piola(samples)
         root = cholesky(self.information(samples), np.zeros((p, 1, 1)))
         coefficients = np.zeros((1 + p, 1 + p, *samples.theta.shape[1:]))
@@ -63,7 +63,7 @@ class Setting:
         coefficients[1:, 1:] = np.einsum("baqc,bdqc->adqc", root, to_field) * scale
         if drift is not None:
             coefficients[0, 1:] = np.einsum("bqc,bdqc->dqc", drift, to_field)
-        return Rows(space, coefficients, space.table(samples))
+        return coefficients
 
     def load(self, rows: Rows, samples: Samples, factor: Array | float) -> Array:
         """The load (size, k) with N = load·x, where `factor` times the first row is w · div σ."""

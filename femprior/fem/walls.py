@@ -1,15 +1,15 @@
 """A plan for the adaptive loop that suits fluxes: their layers lie along the whole boundary."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import Edges
-from femprior.fem.adapt import MAX_ENTRIES, Solution
+from femprior.domains.refine import SHORTEST, Edges
+from femprior.fem.adapt import MAX_ENTRIES, S, Solution, adapt
 from femprior.fem.breaks import fit_breaks
 from femprior.fem.jumps import Coefficient
 
@@ -20,7 +20,6 @@ CLINGING = 0.6  # the share of the error in the cells at the boundary from which
 BULK = {1: 0.95, 2: 0.9, 3: 0.7}  # the cells that are halved hold this share of the error
 HOPELESS = 0.3  # refinement ends if cells that can be halved hold less of the error, ...
 LEAST_GROWTH = 1.3  # ... or if the mesh has no room to grow by this factor
-SMALLEST = 256  # times the rounding of θ: the narrowest cell whose quadrature points are distinct
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,16 @@ class WallPlan:
 
     @property
     def entries(self) -> int:
-        """Nothing within the plan's own limit, and past it more than the loop allows."""
-        return 0 if self.mesh.size <= self.most else MAX_ENTRIES + 1
+        """The work, on a scale on which `most` cells are all that the loop allows."""
+        return MAX_ENTRIES * self.mesh.size**2 // max(self.most, 1) ** 2 + (not self.most)
+
+    @property
+    def fits(self) -> bool:
+        return self.mesh.size <= self.most
+
+    def run(self, solve: Callable[["WallPlan"], S]) -> tuple[S, "WallPlan"]:
+        """The adaptive loop from this plan: its best solution, and the plan of that."""
+        return adapt(self, solve, MAX_ENTRIES)
 
     def improved(self, solution: Solution) -> "WallPlan":
         """The next plan, from the errors of the cells of the graded mesh; a smaller step if need be."""
@@ -81,7 +88,7 @@ class WallPlan:
         layers = min(self.layers + clings, MOST_LAYERS)
         if mesh.dimension > 1:
             layered = replace(self, layers=layers, missed=total, fitted=False)
-            if layers > self.layers and total < HELPED * self.missed and not layered.entries:
+            if layers > self.layers and total < HELPED * self.missed and layered.fits:
                 return layered
             layers = self.layers
         edges = Edges(self.base)
@@ -89,7 +96,7 @@ class WallPlan:
             plan = replace(
                 self, base=edges.halve(_bulk(by_cell, share))[0], layers=layers, missed=np.inf, fitted=False
             )
-            if not plan.entries:
+            if plan.fits:
                 break
         return plan
 
@@ -109,14 +116,14 @@ def on_boundary(mesh: Mesh) -> Array:
 
 def too_small(mesh: Mesh) -> Array:
     """The cells that rounding forbids to halve."""
-    return np.ptp(mesh.corners(), axis=2).max(axis=0) < SMALLEST * rounding(mesh)
+    return np.ptp(mesh.corners(), axis=2).max(axis=0) <= SHORTEST * mesh.rounding
 
 
 def _layered(mesh: Mesh, ratio: float) -> tuple[Mesh, Array]:
     """The mesh with one more layer along the boundary, as thin as rounding allows, and the parents."""
     edges, outer = Edges(mesh), on_boundary(mesh)
     first, second = outer[edges.ends]
-    room = SMALLEST * rounding(mesh) / edges.lengths
+    room = SHORTEST * mesh.rounding / 2 / edges.lengths
     chosen = np.flatnonzero((first != second) & (room < 0.5))
     fractions = np.maximum(ratio, room[chosen])
     return edges.cut(chosen, np.where(first[chosen], fractions, 1 - fractions))

@@ -12,7 +12,6 @@ from femprior.arrays import Array
 from femprior.bounds.moments import TINY, Moments, moments
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.fem.adapt import adapt
 from femprior.fem.breaks import fit_breaks
 from femprior.fem.climb import Points
 from femprior.fem.cone import least_sum
@@ -20,6 +19,7 @@ from femprior.fem.element import Rule, lagrange, lattice, orthonormal, quadratur
 from femprior.fem.estimate import Estimate
 from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
+from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
 from femprior.fem.walls import WallPlan, on_boundary
@@ -34,7 +34,7 @@ LOWER_ORDER = {
 LARGEST = {1: 10**6, 2: 300_000, 3: 45_000}  # cells times targets, past which a factorisation takes minutes
 MOST_CELLS = {1: 1500, 2: 6000, 3: 2500}  # at which refinement stops, with at most p targets
 SKIN = 0.05  # times tol: the relative thickness of the cells that hold the mass on the boundary
-THINNEST = 1e-9  # a thinner skin would be lost in rounding
+FINEST = 2e-8  # tol: the skin would be lost in rounding below this
 LEAST_SHARE = 0.5  # ψ stays above this share of √s, ...
 LEAST_LEVEL = 0.7  # ... and above this times √tol of its largest value in the cell, which costs about tol/10
 
@@ -68,15 +68,15 @@ class Bracket:
 
 def bracket(setting: Setting, mesh: Mesh, tol: float, known: float = 0, effort: float = 1) -> Bracket:
     """Refine until the ceiling is within tol of the bound, or of a bound that is `known` already."""
-    p, k = mesh.dimension, len(setting.centre)
+    p, k, tol = mesh.dimension, len(setting.centre), max(tol, FINEST)
     most = round(effort * MOST_CELLS[p] * min(p / k, 1) ** 2)
-    plan = WallPlan(mesh, ORDER[p], setting.rough, most, 2 if p == 1 else 0, max(SKIN * tol, THINNEST))
+    plan = WallPlan(mesh, ORDER[p], setting.rough, most, 2 if p == 1 else 0, SKIN * tol)
     order = ORDER[p] - int(np.searchsorted(LOWER_ORDER[p], plan.mesh.size * max(k / p, 1)))
     if plan.mesh.size < most:
         plan = replace(plan, base=fit_breaks(mesh, setting.rough, np.arange(mesh.size)))
     plan = replace(plan, order=order)
     ceilings: list[Ceiling] = []
-    best = adapt(plan, partial(_solve, setting, tol, known, ceilings))[0]
+    best = plan.run(partial(_solve, setting, tol, known, ceilings))[0]
     return replace(best, ceiling=min(ceilings, key=lambda ceiling: ceiling.value))
 
 
@@ -96,10 +96,13 @@ def _solve(setting: Setting, tol: float, known: float, ceilings: list[Ceiling], 
     mesh, order = plan.mesh, plan.order
     space, degree = FluxSpace(mesh, order), 2 * order + (5 if mesh.dimension == 1 else 1)
     samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
-    rows = setting.rows(space, samples, samples.weights)
-    x = least_sum(rows, setting.load(rows, samples, 1), samples.rule.weights, tol / 10)
+    rows = Rows(space, setting.operator(samples, samples.weights), space.table(samples))
+    load = setting.load(rows, samples, 1)
+    x = least_sum(rows, load, samples.rule.weights, tol / 10)
+    psi = _root(setting, space.field(rows.original(x)), samples, tol)
+    # ψ² is not quite s, so the fluxes are made the best ones for it.
+    x = rows.least_squares(load, 1 / (samples.weights * samples.value(order, psi.values.T) ** 2).T)
     flux = space.field(rows.original(x))
-    psi = _root(setting, flux, samples, tol)
     found = moments(setting, mesh, degree + 2, partial(_fields, flux, psi), tol / 20, rough=False)
     psi = replace(psi, values=psi.values / np.sqrt(found.mass))
     means = Space(plan.graded[0], _means_order(plan), dirichlet=False)

@@ -31,6 +31,9 @@ LONGEST_PATH = {1: 1, 2: 4, 3: 4}
 LEAST_SLACK = 1e-6  # below this its square is lost to rounding
 DENSITY = {1: 4, 2: 2, 3: 2}  # sample points along an edge, per order
 LEAST_POINTS = {1: 4096, 2: 16384, 3: 32768}  # among which the supremum is sought, on however few cells
+POLE = 2  # r so many times its level between the points has a pole there, ...
+BLIND = 1e-3  # ... in the cells where the slack is this share of F or more
+MARGIN = 1e-9  # for the rim of each cell, which the search keeps clear of
 EXCHANGES = 3  # solves on one mesh, each with the last one's worst points added
 
 
@@ -45,10 +48,10 @@ class Means:
     centre: Array  # (k,): taken off β, so that no digits are lost
     slack: float
 
-    def operator(self, points: Points) -> tuple[Array, Array]:
+    def operator(self, points: Points, whiten: Array | None = None) -> tuple[Array, Array]:
         """Coefficients (1 + p, 1 + p, q, c) and an offset (1 + p, k, q, c) of a vector of length √r."""
         p, shape = self.problem.dimension, points.theta.shape[1:]
-        whiten = whitener(self.problem, points, self.slack)
+        whiten = whitener(self.problem, points, self.slack) if whiten is None else whiten
         coefficients = np.zeros((1 + p, 1 + p, *shape))
         coefficients[0, 0] = 1
         coefficients[1:, 1:] = np.einsum("abqc,dbqc->adqc", whiten, points.inverse)
@@ -111,18 +114,22 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
     checks = max(
         steps + space.order - (p == 3), round((factorial(p) * LEAST_POINTS[p] / mesh.size) ** (1 / p))
     )
-    best = None
-    for _ in range(EXCHANGES):
+    best, blind, zeros = None, np.zeros(mesh.size, bool), Points(mesh, points.cells, weakest)
+    for attempt in range(EXCHANGES):
         points = points.extended(weakest)
-        means, pressure = _level(start, points, tol)
+        whiten = np.where(blind, whitener(problem, zeros, slack), whitener(problem, points, slack))
+        means, pressure = _level(start, points, whiten, tol)
         level = means.risk(points).max()
         tops, weakest = climb(means.risk, points.extended(lattice(p, checks)))
-        value = float(tops.max()) * (1 + hidden / 2) ** 2
+        value = float(tops.max()) * (1 + hidden / 2) ** 2 * (1 + MARGIN)
         if best is None or value < best.value:
             best = Ceiling(value, level, means, pressure, (tops - level).clip(0))
         # Another solve pays only if most of what is wrong lies between the points.
         if value <= enough or tops.max() < level * max(1 + tol / 4, level / enough):
             break
+        # No polynomial is flat along a curve of zeros of F, unless it is flat on the whole cell.
+        if attempt and p > 1 and tops.max() > POLE * level:
+            blind = weakness * slack**2 > BLIND
     assert best is not None
     return best
 
@@ -141,10 +148,10 @@ def whitener(problem: Problem, points: Points, slack: float) -> Array:
     return inverse * points.shaped(finite)  # a point where F is infinite or undefined constrains nothing
 
 
-def _level(start: Means, points: Points, tol: float) -> tuple[Means, Array]:
+def _level(start: Means, points: Points, whiten: Array, tol: float) -> tuple[Means, Array]:
     """The means with the least largest r at these points, and each cell's share in it."""
     space = start.space
-    coefficients, offset = start.operator(points)
+    coefficients, offset = start.operator(points, whiten)
     rows = Rows(space, coefficients, points.basis(space.order))
     x, shares = least_peak(rows, offset.transpose(3, 2, 0, 1), tol / 4)
     nodal = np.stack([space.gather(column) for column in rows.original(x).T])
