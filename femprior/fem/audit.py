@@ -23,7 +23,7 @@ Integrand = Callable[[Samples], Sequence[Term]]
 
 ROUGH_MISFIT = 0.03  # a misfit of this share of the coefficient's variation counts in full, a lesser one less
 DEPTHS = 0.25 ** np.arange(2, 16)  # of probes near a piece's edges, where a curved jump leaves slivers
-RESOLUTION = {1: 1024, 2: 32, 3: 8}  # lattice steps per flat unit, which is about half of Θ's width
+RESOLUTION = {1: 1024, 2: 64, 3: 16}  # lattice steps per flat unit, which is about half of Θ's width
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +36,7 @@ class Audit(Rule):
 
 
 def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
-    """For cells of these flat widths: a power of two, so that halves see what the whole saw, or 0 for none."""
+    """For cells of these flat widths: a power of two, so that halves see what the whole saw; 0 for none."""
     steps = 2 ** np.ceil(np.log2((widths * RESOLUTION[dimension]).clip(1)) - 0.1).astype(int)
     return np.where(steps > degree // 2 + 2, steps, 0)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import local_edges, long_edges
+from femprior.domains.refine import SHORTEST, local_edges, long_edges
 from femprior.domains.topology import distinct_columns
 from femprior.fem.audit import Integrand, audit, lattice_steps, measure
 from femprior.fem.jumps import Coefficient, cut_pieces, edge_crossings, flat_corners
@@ -104,7 +104,8 @@ class _Subdivision:
         corners = flat_corners(mesh, old)
         start, stop = (corners[:, ends] for ends in local_edges(mesh.dimension).T)
         lengths = np.sqrt(((stop - start) ** 2).sum(axis=0))
-        new = cut_pieces(old, np.where(long_edges(lengths) & self.searched[chosen], 0.5, np.nan), lengths)[0]
+        halved = long_edges(lengths) & (lengths > SHORTEST * mesh.rounding) & self.searched[chosen]
+        new = cut_pieces(old, np.where(halved, 0.5, np.nan), lengths)[0]
         fractions = edge_crossings(self.rough, mesh, new, kinks=True)
         parts, parents = cut_pieces(new, fractions)
         each = self.measure(parts, np.ptp(new.corners, axis=1).max(axis=0)[parents])
@@ -127,7 +128,7 @@ class _Subdivision:
         )
         each = np.empty((*self.measured.shape[:2], len(sizes)))
         for degree, steps in distinct_columns(kinds)[0].T.tolist():
-            which, rule = (kinds.T == (degree, steps)).all(axis=1), audit(p, degree, steps, True)
+            which, rule = ((degree, steps) == kinds.T).all(axis=1), audit(p, degree, steps, True)
             each[:, :, which] = np.dstack(
                 [measure(batch, self.integrand) for batch in batches(mesh, rule, parts[which])]
             )

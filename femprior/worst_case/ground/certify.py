@@ -9,7 +9,7 @@ from femprior.fem.audit import Term, misfit
 from femprior.fem.integrate import integrate
 from femprior.fem.samples import Pieces, Samples
 from femprior.result import Terms
-from femprior.worst_case.ground.operator import Discrete
+from femprior.worst_case.ground.operator import HUGE, Discrete
 
 ROUNDING = 2e-13  # relative allowance for rounding in the basis and the sums
 
@@ -56,8 +56,8 @@ def certify(discrete: Discrete, psi: Array, exact: tuple[float, float], tol: flo
         prior = value * value
         M = operator.information(samples, v)
         if samples.pieces is None:
-            left = misfit(samples, (M - M[0]) * value) * (value != 0)
-            residuals[samples.cells] = problem.n**2 * np.einsum("qc,qc,qc->c", left, left, samples.weights)
+            left = (problem.n * misfit(samples, (M - M[0]) * value)).clip(-HUGE, HUGE) * (value != 0)
+            residuals[samples.cells] = np.einsum("qc,qc,qc->c", left, left, samples.weights)
             lows[samples.cells] = problem.n * M.min(axis=0)
         terms: list[Term] = [(M, prior)]
         if plain:

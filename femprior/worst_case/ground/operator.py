@@ -17,6 +17,7 @@ from femprior.fem.wells import stiffness as cell_stiffness
 from femprior.problem import Problem
 
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
+HUGE = 1e120  # the largest energy, whose square must not overflow
 STEEPEST = 1e11  # times a cell's stiffness: a higher wall in it shuts ψ out no better, and rounding would win
 DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
 FINE = 250  # cells across: then V is nearly linear in each, and a rule of one degree less will do
@@ -200,6 +201,11 @@ class Assembled:
                 potential = np.where(np.isin(np.arange(mesh.size)[cells], pieces.cells), 0, potential)
             blocks[cells] = stiffness + assembly.weighted_mass(samples, space.order, potential)
         self.floor = float(self.lows.min())
+        if self.floor > HUGE:
+            raise InputError(
+                f"n times the information is at least {self.floor:.3g}, past the limit of {HUGE:g}. "
+                "Lower n, or measure the parameters in smaller units."
+            )
         for samples in batches(mesh, rule, pieces) if pieces is not None else ():
             potential = operator.potential(samples, discrete.field(samples))
             self.floor = min(self.floor, potential.min())
