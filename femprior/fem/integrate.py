@@ -45,13 +45,15 @@ def integrate(
     integrand: Integrand,
     allowance: Callable[[Array], Array],
     rough: Coefficient,
+    dense: bool = True,
 ) -> Integrals:
     """Integrate until Σ error / allowance(values) ≤ 1 over the terms, or the work limit is reached.
 
     `rough` is a function that jumps wherever a coefficient does. A coefficient must be finite at all
     samples; `Samples.finite` repairs the probes, which rounding can put on a singular boundary.
+    Large cells go without their lattice only where `dense` is false.
     """
-    steps = lattice_steps(mesh.dimension, mesh.widths, degree)
+    steps = lattice_steps(mesh.dimension, mesh.widths, degree) * dense
     first = None
     for count in np.unique(steps) if steps.any() else [0]:
         cells = np.flatnonzero(steps == count) if steps.any() else None

@@ -38,10 +38,13 @@ class Certificate:
         return self.terms.N**2 / self.energy
 
 
-def certify(discrete: Discrete, psi: Array, exact: tuple[float, float], tol: float) -> Certificate:
+def certify(
+    discrete: Discrete, psi: Array, exact: tuple[float, float], tol: float, carried: float | None
+) -> Certificate:
     """For ψ's nodal values (b, cells). `exact` is its P and its mass, if D is constant in each cell.
 
-    For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β.
+    For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β. `carried` is the relative doubt
+    that a dense look at F on this mesh has left; it is counted against the bound in place of another look.
     """
     operator, order, mesh = discrete.operator, discrete.order, discrete.space.mesh
     problem, slope = operator.problem, operator.problem.linear_targets
@@ -87,9 +90,9 @@ def certify(discrete: Discrete, psi: Array, exact: tuple[float, float], tol: flo
         ]
         return tol * np.array(scales[: len(values)])
 
-    integrals = integrate(mesh, discrete.degree, integrand, allowance, operator.rough)
+    integrals = integrate(mesh, discrete.degree, integrand, allowance, operator.rough, carried is None)
     (M, P, mass, N), errors = totals(integrals.values), totals(integrals.errors, errors=True)
-    least, most = max(mass - errors[2], 0) / (1 + ROUNDING), mass + errors[2]
+    least, most = max(mass - errors[2], 0) / (1 + ROUNDING + (carried or 0)), mass + errors[2]
     terms = Terms(
         N=float(np.sign(N) * max(abs(N) - errors[3], 0) / most),
         M=float((max(M, 0) + errors[0]) / least),

@@ -1,43 +1,76 @@
 """Ground states for a run of neighbouring n, each on the mesh and from the state of the one before."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from femprior.fem.adapt import Plan
 from femprior.fem.eigen import State
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.ground.meshed import Operators, Settings, as_result, ground_state, solve_from
-from femprior.worst_case.ground.state import solve_on
+from femprior.worst_case.ground.operator import Operator
+from femprior.worst_case.ground.state import Pass, solve_on
 
 NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
 RESERVE = 0.06  # a mesh is refined for this share of the tolerance, so that it lasts for several values
 OVERGROWN = 3  # a mesh whose matrices have grown so much since it was made is made afresh
+LOOK_LASTS = 10.0  # a dense look at F serves until n has changed by this factor; its doubt counts as often
+NEGLIGIBLE = 0.003  # of the tolerance: a look that left more doubt is repeated
 
 
 def ground_states(problem: Problem, ns: Sequence[float], settings: Settings) -> Iterator[Result]:
-    """Every result passes the same checks as one solved alone."""
-    operators, tol = Operators(problem), settings.tol
-    plan: Plan | None = None
-    state: State | None = None
-    before, most = 0.0, 0
+    """Every result is certified and estimated like one solved alone."""
+    operators, run = Operators(problem), _Run(settings)
     for n, following in zip(ns, [*ns[1:], -1.0], strict=False):
         operator = operators.at(n)
         if operator.direction.capped or not operator.elliptic:
             yield ground_state(operator.problem, settings)
             continue
-        if plan is None:
-            final = solve_from(settings, operator, tol)
-            most = OVERGROWN * final.plan.entries
-        else:
-            final = solve_on(operator, plan, tol, settings.solver, last=not settings.adapt, start=state)
-            if settings.adapt and final.estimate.errors.sum() > 1:
-                final = solve_from(settings, operator, tol, plan.improved(final.judged_by(RESERVE)))
+        final = run.solve(operator)
         yield as_result(operator, final, settings)
+        run.advance(final, following / n if n else -1)
+
+
+class _Run:
+    """What one n hands to the next."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.plan: Plan | None = None
+        self.state: State | None = None
+        self.used = 0.0  # the share of the tolerance that the last pass on this plan used
+        self.most_entries = 0
+        self.looked_at, self.doubt = 0.0, 1.0  # the n of the last dense look, and the doubt that it left
+
+    def solve(self, operator: Operator) -> Pass:
+        settings, tol, n, carried = self.settings, self.settings.tol, operator.problem.n, None
+        if self.plan is None:
+            final = solve_from(settings, operator, tol)
+            self.most_entries = OVERGROWN * final.plan.entries
+        else:
+            recent = n / LOOK_LASTS <= self.looked_at <= n * LOOK_LASTS
+            if self.state is not None and recent and self.doubt < NEGLIGIBLE * tol:
+                carried = LOOK_LASTS * self.doubt
+            options: dict[str, Any] = {"last": not settings.adapt, "start": self.state, "carried": carried}
+            final = solve_on(operator, self.plan, tol, settings.solver, **options)
+            if settings.adapt and final.estimate.errors.sum() > 1:
+                final, carried = solve_from(settings, operator, tol, self._lasting(final)), None
+        if carried is None:
+            plain = final.certificate.pieces is None
+            self.looked_at, self.doubt = n, final.certificate.doubt if plain else 1.0
+        return final
+
+    def advance(self, final: Pass, factor: float) -> None:
+        """Prepare for an n so many times larger, refining now if a pass on this mesh would be wasted."""
         used = float(final.estimate.errors.sum())
-        growth = used / before if final.plan is plan and before else 1.5
-        plan, state, before = final.plan, final.state, used
-        if not n / NEIGHBOURS <= following <= n * NEIGHBOURS:
-            plan = None
-        elif settings.adapt and used * growth > 0.9:  # refine before a pass is wasted
-            plan, state, before = plan.improved(final.judged_by(RESERVE)), None, 0.0
-        plan = plan.raised(following / n) if plan and n and plan.entries <= most else None
+        growth = used / self.used if final.plan is self.plan and self.used else 1.5
+        plan, self.state, self.used = final.plan, final.state, used
+        if near := 1 / NEIGHBOURS <= factor <= NEIGHBOURS:
+            if self.settings.adapt and used * growth > 0.9:
+                plan, self.state, self.used = self._lasting(final), None, 0.0
+            near = plan.entries <= self.most_entries
+        self.plan = plan.raised(factor) if near else None
+
+    @staticmethod
+    def _lasting(final: Pass) -> Plan:
+        return final.plan.improved(final.judged_by(RESERVE))

@@ -72,6 +72,7 @@ class _Goal:
     tol: float
     solver: str
     last: bool
+    carried: float | None
 
 
 class _Eigenpair:
@@ -121,7 +122,9 @@ class _Examined:
             estimate, excess = _estimate(pair, plan.exponents[cells], goal), pair.state.value
             deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
             exact = pair.spectra.kinetic.sum(), pair.spectra.mass.sum()
-            self.certificate = certificate = certify(discrete, pair.psi, exact, QUADRATURE_SHARE * deserved)
+            self.certificate = certificate = certify(
+                discrete, pair.psi, exact, QUADRATURE_SHARE * deserved, goal.carried
+            )
             self.energy = certificate.energy - operator.tilt * certificate.terms.N
             drift = certificate.drift if pieces is None else abs(self.energy - pair.energy)
             # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
@@ -134,13 +137,20 @@ class _Examined:
 
 
 def solve_on(
-    operator: Operator, plan: Plan, tol: float, solver: str, *, last: bool = False, start: State | None = None
+    operator: Operator,
+    plan: Plan,
+    tol: float,
+    solver: str,
+    *,
+    last: bool = False,
+    start: State | None = None,
+    carried: float | None = None,
 ) -> Pass:
     """The pass on a plan's mesh. Unless it is the `last`, integrals are only as exact as the mesh deserves.
 
-    `start` is the state of a similar operator on the same plan.
+    `start` is the state of a similar operator on the same plan, and `carried` its doubt (see `certify`).
     """
-    goal = _Goal(tol, solver, last)
+    goal = _Goal(tol, solver, last, carried)
     own = _Examined(Discrete(operator, plan.space), plan, slice(None), goal, start)
     pair, certificate, energy = own.pair, own.certificate, own.certificate.energy
     errors, decay, leaks = own.errors, own.decay, own.leaks
@@ -175,7 +185,7 @@ def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Es
         cells = np.flatnonzero(region)
         if not peaks[cells].any() or not (space := Space(plan.mesh.part(cells), plan.order)).size:
             return
-        rival = _Examined(Discrete(operator, space), plan, cells, replace(goal, last=False))
+        rival = _Examined(Discrete(operator, space), plan, cells, replace(goal, last=False, carried=None))
         total = rival.errors.sum()
         if (deficit := own.energy - rival.energy + total) > 0:
             share = deficit / total if np.isfinite(total) else 1
