@@ -130,7 +130,7 @@ class _Subdivision:
         )
         each = np.empty((*self.measured.shape[:2], len(sizes)))
         for degree, steps in distinct_columns(kinds)[0].T.tolist():
-            which, rule = ((degree, steps) == kinds.T).all(axis=1), audit(p, degree, steps, True)
+            which, rule = np.equal(kinds.T, (degree, steps)).all(axis=1), audit(p, degree, steps, True)
             each[:, :, which] = np.dstack(
                 [measure(batch, self.integrand) for batch in batches(mesh, rule, parts[which])]
             )
