@@ -88,7 +88,7 @@ def forms(space: ng.H1, n: float, bonus: int = 0, fields: Fields = None) -> list
             slope = sum(entry * divergence.Diff(x) for entry, x in zip(v, axes, strict=True))
             potential -= divergence * divergence + 2 * slope
         V = ng.CF(tuple(2 * entry for v in rows for entry in v), dims=(len(rows), len(axes)))
-        H += ((V.trans * V).Compile() * grad(u)) * grad(w) * dx
+        H += ((V.trans * V).Compile() * grad(u)) * grad(w) * dx(bonus_intorder=2 * (space.globalorder > 1))
     if n or fields:
         H += potential.Compile() * u * w * dx(bonus_intorder=bonus)
     return [H, ng.BilinearForm(u * w * dx, symmetric=True)]
@@ -131,9 +131,9 @@ class TwoLevel(ng.BaseMatrix):
         return self.matrix.CreateColVector()
 
 
-def on_given(grid: Grid, n: float, fields: Fields = None, amg: bool = False) -> Callable[[], float]:
-    """Quadratic elements, from the linear ground state. The coarse solver is Cholesky, or `amg`."""
-    mesh = converted(grid)
+def on_given(grid: Grid, n: float, fields: Fields = None) -> Callable[[], float]:
+    """Quadratic elements, from the linear ground state. The coarse solver is Cholesky, or AMG in 3-D."""
+    mesh, amg = converted(grid), grid[0].shape[1] == 3
 
     def energy() -> float:
         rough, psi = (
@@ -159,7 +159,7 @@ def direct(mesh: ng.Mesh, order: int, n: float, tol: float) -> tuple[float, ng.G
 
 
 def adaptive(grid: Grid, order: int, n: float, exact: float, tol: float) -> Callable[[], float]:
-    """Refinement by the Zienkiewicz-Zhu estimator, until E is within `tol` of `exact`."""
+    """Refinement of triangles by the Zienkiewicz-Zhu estimator, until E is within `tol` of `exact`."""
     mesh = converted(grid)
 
     def energy() -> float:
@@ -172,10 +172,7 @@ def adaptive(grid: Grid, order: int, n: float, exact: float, tol: float) -> Call
             flux.Set(grad(psi))
             gap = grad(psi) - flux
             indicators = ng.Integrate(gap * gap, mesh, order=2 * order, element_wise=True).NumPy()
-            if mesh.dim == 3:
-                mesh.ngmesh.Elements2D().NumPy()["refine"] = False
-            cells = mesh.ngmesh.Elements3D() if mesh.dim == 3 else mesh.ngmesh.Elements2D()
-            cells.NumPy()["refine"] = indicators > MARKED * indicators.max()
+            mesh.ngmesh.Elements2D().NumPy()["refine"] = indicators > MARKED * indicators.max()
             mesh.Refine()
 
     return tasked(energy)
