@@ -1,5 +1,7 @@
 """The ground state on meshes too large to factor: LOBPCG, preconditioned by multigrid."""
 
+from functools import partial
+
 import numpy as np
 from pyamg import amg_core, ruge_stuben_solver
 from scipy import sparse
@@ -18,14 +20,17 @@ OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between 
 MAX_WELLS = 8  # followed at once
 
 
-def v_cycle(a: sparse.csr_array, prolong: sparse.csr_array, coarse: Operator) -> Operator:
-    """An approximate inverse of a: a Gauss-Seidel sweep on either side of a coarse correction."""
+def v_cycle(a: sparse.csr_array, prolong: sparse.csr_array, seen: Operator, coarse: Operator) -> Operator:
+    """An approximate inverse of a: a Gauss-Seidel sweep on either side of a coarse correction.
+
+    `seen(x)` is prolongᵀ a x, the product as the coarse level sees it.
+    """
     restrict = prolong.T
 
     def cycle(load: Array) -> Array:
         x = np.zeros_like(load)
         amg_core.gauss_seidel(a.indptr, a.indices, a.data, x, load, len(x) - 1, -1, -1)
-        x += prolong @ coarse(restrict @ (load - a @ x))
+        x += prolong @ coarse(restrict @ load - seen(x))
         amg_core.gauss_seidel(a.indptr, a.indices, a.data, x, load, 0, len(x), 1)
         return x
 
@@ -40,23 +45,27 @@ def algebraic_multigrid(matrix: sparse.csr_array) -> Operator:
     ).levels
     cycle = superlu(coarsest.A).solve
     for level in reversed(levels):
-        cycle = v_cycle(level.A, level.P, cycle)
+        cycle = v_cycle(level.A, level.P, partial(_restricted, level.R, level.A), cycle)
     return cycle
+
+
+def _restricted(restrict: sparse.csr_array, a: sparse.csr_array, x: Array) -> Array:
+    return restrict @ (a @ x)
 
 
 def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell."""
     space = energy.space
-    linear = space if space.order == 1 else Space(space.mesh, 1)
-    coarse_energy, coarse_mass = energy.lowered(linear).matrix(), mass.lowered(linear)
-    cycle = algebraic_multigrid(coarse_energy)
-    ones = np.ones((1, linear.size))
-    x, value, _ = lobpcg(coarse_energy.dot, coarse_mass.__matmul__, cycle, ones, START_TOL, steps)
-    start = _by_well(linear, coarse_energy, np.abs(x), lows < value)
-    matrix = coarse_energy
-    if space.order > 1:
-        prolong, matrix = space.embedding(linear), energy.matrix()
-        cycle, start = v_cycle(matrix, prolong, cycle), np.array([prolong @ vector for vector in start])
+    linear, matrix = Space(space.mesh, 1), energy.matrix()
+    prolong = space.embedding(linear)
+    seen = prolong.T.tocsr() @ matrix
+    coarse, coarse_mass = seen @ prolong, mass.lowered(linear)
+    cycle = algebraic_multigrid(coarse)
+    x, value, _ = lobpcg(
+        coarse.dot, coarse_mass.__matmul__, cycle, np.ones((1, linear.size)), START_TOL, steps
+    )
+    start = np.array([prolong @ vector for vector in _by_well(linear, coarse, np.abs(x), lows < value)])
+    cycle = v_cycle(matrix, prolong, seen.dot, cycle)
     x, value, converged = lobpcg(matrix.dot, mass.__matmul__, cycle, start, tol, steps)
     return State(x, value, "lobpcg", converged, cycle)
 
