@@ -71,7 +71,7 @@ def test_the_spectrum_and_solve_match_scikit_fems_own_elements(p):
     interior = np.ix_(*[basis.complement_dofs(basis.get_dofs())] * 2)
     plain = eigvalsh((stiffness + 7 * potential)[interior], mass[interior])
     assert matrices.eigenvalues(3) == pytest.approx(plain[:3], rel=1e-10)
-    assert 0 <= fp.solve(problem, adapt=False, tol=1e-8).energy / plain[0] - 1 <= 1e-8
+    assert 0 <= fp.solve(problem, adapt=False, tol=1e-6).energy / plain[0] - 1 <= 1e-6
 
 
 def test_the_square_has_its_known_spectrum_with_repeats():

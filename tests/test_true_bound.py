@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from known_states import ROUNDING, rough_cube, round_step_energy, solve_anyway, spectral_energy, step_energy
+from known_states import (
+    ROUNDING,
+    assert_meets,
+    rough_cube,
+    round_step_energy,
+    solve_anyway,
+    spectral_energy,
+    step_energy,
+)
 
 import femprior as fp
 
@@ -146,6 +154,24 @@ def test_two_targets_of_three_admit_their_distance_from_the_hardest_plane(along_
 def test_a_tolerance_out_of_reach_warns_and_still_gives_a_true_bound():
     """Near 1e9 floats are 1e-7 apart, too coarse for a well of width 1e-4."""
     with pytest.warns(fp.ConvergenceWarning):
-        result = fp.solve(fp.Problem(fp.interval(1e9, 1e9 + 1), "(x - 1e9 - 0.25)^2", n=1e16), tol=1e-10)
+        result = fp.solve(fp.Problem(fp.interval(1e9, 1e9 + 1), "(x - 1e9 - 0.25)^2", n=1e16), tol=1e-6)
     assert not result.converged
     assert 0.9 < result.bound * 2e8 <= 1  # the oscillator has E = 2√n
+
+
+def test_a_narrow_peak_of_information_is_seen():
+    """It all but cuts (−1, 1) in two, so the bound lies between those for a wall on either side of it."""
+    result = fp.solve(fp.Problem(fp.interval(-1, 1), "1 + 1e6*exp(-((x - 0.123)/1e-3)^2)"), tol=1e-6)
+    assert 1 / (1 + 4 * PI2 / 1.11**2) < result.bound < 1 / (1 + 4 * PI2 / 1.133**2)
+
+
+@pytest.mark.parametrize("n", [1e6, 1e12, 1e30])
+@pytest.mark.parametrize("place", [1 / 3, 0.995])
+def test_a_wall_of_any_height_is_placed_exactly(place, n):
+    energy = step_energy(place, n) if n < 1e20 else 4 * PI2 / place**2
+    assert_meets(fp.solve(fp.Problem(fp.interval(0, 1), f"x > {place}", n=n)), 1 / energy, 1e-4)
+
+
+def test_information_that_spans_a_hundred_decades_lies_between_two_walls():
+    result = fp.solve(fp.Problem(fp.interval(-1, 1), "exp(200*x)"))
+    assert result.converged and 1 / (1 + 4 * PI2) < result.bound < 1 / step_energy(0.55, 4 * np.exp(20)) * 4
