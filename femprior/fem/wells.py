@@ -48,16 +48,17 @@ def heights(potential: Array, dimension: int) -> Array:
     return np.array([low, np.maximum(low - 2 * (nearby - low), np.minimum(low, 0)), high - low])
 
 
-def hidden_depth(potential: Array, lows: Array, tensor: Array, energy: float) -> Array:
+def hidden_depth(
+    potential: Callable[[Array], Array], lows: Array, stiff: Array, energy: float, p: int
+) -> Array:
     """How far below `energy` a state could lie that is too narrow for its cell; 0 in most cells.
 
-    `lows` is one more sample of the `potential` (q, cells) in each cell.
+    `potential(cells)` gives samples (q, cells) of V, and `lows` one more in each cell.
     """
-    limit, depth = HIDDEN * stiffness(tensor), np.zeros(len(lows))
-    suspects = np.flatnonzero(energy - min(lows.min(), 0) > limit)
-    _, bottom, spread = heights(np.vstack([potential[:, suspects], lows[suspects]]), len(tensor))
-    room = np.minimum(energy - bottom, spread)
-    depth[suspects] = np.where(room > limit[suspects], energy - bottom, 0)
+    limit, depth = HIDDEN * stiff, np.zeros(len(lows))
+    if len(suspects := np.flatnonzero(energy - min(lows.min(), 0) > limit)):
+        _, bottom, spread = heights(np.vstack([potential(suspects), lows[suspects]]), p)
+        depth[suspects] = np.where(np.minimum(energy - bottom, spread) > limit[suspects], energy - bottom, 0)
     return depth
 
 

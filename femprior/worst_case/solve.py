@@ -9,6 +9,7 @@ from femprior.bounds.checks import checked_tol, require_problem, warned
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
+from femprior.threads import single_threaded
 from femprior.worst_case.ground.meshed import Settings, ground_state
 from femprior.worst_case.ground.series import ground_states
 
@@ -52,6 +53,7 @@ def _checked(problem: Problem, tol: float, order: int | None, adapt: bool, solve
     return Settings(checked_tol(tol), None if order is None else checked_order(problem, order), adapt, solver)
 
 
+@single_threaded
 def unwarned(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
     """`solve` for checked settings. With `best_prior`, the prior that maximises the bound for this field."""
     problem.require_regular()

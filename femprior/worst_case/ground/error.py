@@ -9,6 +9,7 @@ from femprior.domains.mesh import adjugate
 from femprior.fem.adapt import Plan
 from femprior.fem.corners import STRONG
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
+from femprior.fem.samples import batches
 from femprior.fem.wells import hidden_depth, stiffness
 from femprior.worst_case.ground.certify import Certificate
 from femprior.worst_case.ground.operator import Assembled, Discrete
@@ -26,10 +27,10 @@ class Spectra:
 
     def __init__(self, discrete: Discrete, assembled: Assembled, psi: Array, energy: float) -> None:
         self.discrete, self.assembled, self.psi, self.energy = discrete, assembled, psi, energy
-        element, weights = discrete.space.element, discrete.rule.weights
+        element = discrete.space.element
         self.kinetic = slope_spectrum(element, psi, assembled.tensor * assembled.volume)
         self.mass = value_spectrum(element, psi) * assembled.volume
-        self.height = weights / weights.sum() @ np.abs(assembled.potential - energy)
+        self.height = np.maximum(np.abs(assembled.means - energy), (assembled.means - assembled.lows) / 2)
         self.stiffness = np.maximum(stiffness(assembled.tensor), 1e-100 * abs(energy))
         self.total = self.kinetic + self.height * self.mass[1:]
 
@@ -57,7 +58,7 @@ class Spectra:
         """
         assembled, operator = self.assembled, self.discrete.operator
         lows = assembled.lows if operator.tilt else certificate.lows
-        more = hidden_depth(assembled.potential, lows, assembled.tensor, self.energy)
+        more = hidden_depth(self._potential, lows, self.stiffness, self.energy, len(assembled.tensor))
         if operator.elliptic:
             next_modes = NEXT_MODES * self.stiffness * self.discrete.order**2
             more += certificate.residuals / (next_modes + self.height)
@@ -68,6 +69,12 @@ class Spectra:
         more += np.where((lows < self.energy) & (steepness > 10), locked, 0)
         more[certificate.jumps] += estimate.errors[certificate.jumps]  # their spectra decay only slowly
         return Estimate(estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay))
+
+    def _potential(self, cells: Array) -> Array:
+        """The potential (q, cells) at the quadrature points of some cells."""
+        discrete = self.discrete
+        parts = batches(discrete.space.mesh, discrete.rule, cells)
+        return np.hstack([discrete.operator.potential(part, discrete.field(part)) for part in parts])
 
     def leaks(self, plan: Plan) -> Array:
         """What it costs to hold ψ at zero beyond the plan's cells: its kinetic energy density there, times

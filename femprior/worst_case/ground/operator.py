@@ -176,30 +176,26 @@ class Discrete:
 class Assembled:
     """H − floor · mass on a space, where the `floor` is the least potential that any quadrature point saw.
 
-    The cells that `pieces` tile are integrated on these. `potential` (q, cells) keeps the plain rule's
-    samples, and `tensor` (p, p, cells) and `volume` (cells,) each cell's means.
+    The cells that `pieces` tile are integrated on these. Each cell's least and mean potential are kept in
+    `lows` and `means`, and its mean `tensor` (p, p, cells) and `volume` factor.
     """
 
     def __init__(self, discrete: Discrete, pieces: Pieces | None = None) -> None:
         space, rule, operator = discrete.space, discrete.rule, discrete.operator
-        mesh, b = space.mesh, space.element.size
-        self.potential, self.volume = np.empty((len(rule.weights), mesh.size)), np.empty(mesh.size)
-        self.tensor, blocks = (
-            np.empty((mesh.dimension, mesh.dimension, mesh.size)),
-            np.empty((mesh.size, b, b)),
-        )
-        self.mass = assembly.mass(space, rule)
-        # Each cell's potential is first counted from its own least, so that a large n cancels no digits.
-        self.lows = np.empty(mesh.size)
+        mesh, b, divided = space.mesh, space.element.size, np.zeros(space.mesh.size, bool)
+        self.lows, self.means, self.volume = np.empty((3, mesh.size))
+        self.tensor = np.empty((mesh.dimension, mesh.dimension, mesh.size))
+        self.mass, blocks = assembly.mass(space, rule), np.empty((mesh.size, b, b))
+        divided[[] if pieces is None else pieces.cells] = True
         for samples in batches(mesh, rule):
             cells, v = samples.cells, discrete.field(samples)
-            self.potential[:, cells] = potential = operator.potential(samples, v)
-            self.lows[cells], self.volume[cells] = potential.min(axis=0), samples.volume.mean(axis=0)
+            potential = operator.potential(samples, v)
+            self.lows[cells] = potential.min(axis=0)
+            self.means[cells] = rule.weights / rule.weights.sum() @ potential
+            self.volume[cells] = samples.volume.mean(axis=0)
             stiffness, self.tensor[:, :, cells] = discrete.stiffness(samples, v)
-            potential = self._tamed(potential, cells)
-            if pieces is not None:
-                potential = np.where(np.isin(np.arange(mesh.size)[cells], pieces.cells), 0, potential)
-            blocks[cells] = stiffness + assembly.weighted_mass(samples, space.order, potential)
+            above = self._above_low(potential, cells) * ~divided[cells]
+            blocks[cells] = stiffness + assembly.weighted_mass(samples, space.order, above)
         self.floor = float(self.lows.min())
         if self.floor > HUGE:
             raise InputError(
@@ -209,12 +205,12 @@ class Assembled:
         for samples in batches(mesh, rule, pieces) if pieces is not None else ():
             potential = operator.potential(samples, discrete.field(samples))
             self.floor = min(self.floor, potential.min())
-            part = assembly.weighted_mass(samples, space.order, self._tamed(potential, samples.cells))
+            part = assembly.weighted_mass(samples, space.order, self._above_low(potential, samples.cells))
             np.add.at(blocks, np.asarray(samples.cells), part)
         self.floor -= DEFINITE * np.sum(operator.tensor.diagonal() / mesh.scale**2)
         self.mass.add_to(blocks, self.lows - self.floor)
         self.energy = Form(space, blocks)
 
-    def _tamed(self, potential: Array, cells: Array | slice) -> Array:
-        """The potential above each cell's least. The bound is computed from the true one."""
+    def _above_low(self, potential: Array, cells: Array | slice) -> Array:
+        """The potential above each cell's least, so that a large n cancels no digits; walls are cut off."""
         return np.minimum(potential - self.lows[cells], STEEPEST * cell_stiffness(self.tensor[:, :, cells]))

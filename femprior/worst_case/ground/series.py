@@ -7,6 +7,7 @@ from femprior.fem.adapt import Plan
 from femprior.fem.eigen import State
 from femprior.problem import Problem
 from femprior.result import Result
+from femprior.threads import single_threaded
 from femprior.worst_case.ground.meshed import Operators, Settings, as_result, ground_state, solve_from
 from femprior.worst_case.ground.operator import Operator
 from femprior.worst_case.ground.state import Pass, solve_on
@@ -24,7 +25,7 @@ def ground_states(problem: Problem, ns: Sequence[float], settings: Settings) -> 
     for n, following in zip(ns, [*ns[1:], -1.0], strict=False):
         operator = operators.at(n)
         if operator.direction.capped or not operator.elliptic:
-            yield ground_state(operator.problem, settings)
+            yield single_threaded(ground_state)(operator.problem, settings)
             continue
         final = run.solve(operator)
         yield as_result(operator, final, settings)
@@ -42,6 +43,7 @@ class _Run:
         self.most_entries = 0
         self.looked_at, self.doubt = 0.0, 1.0  # the n of the last dense look, and the doubt that it left
 
+    @single_threaded
     def solve(self, operator: Operator) -> Pass:
         settings, tol, n, carried = self.settings, self.settings.tol, operator.problem.n, None
         if self.plan is None:
