@@ -16,7 +16,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-BUDGET, MOST = 1.0, 15  # seconds, set-up included, and calls after which repeating stops
+BUDGET, MOST = 0.5, 15  # seconds, set-up included, and calls after which repeating stops
 LONG = 5.0  # seconds of a call, beside which the imports that it sets off do not matter
 
 
