@@ -74,8 +74,11 @@ def test_a_fixed_direction_gives_the_computed_best_prior_and_the_free_ceiling(pr
     assert result.ceiling == pytest.approx(free.ceiling, rel=2e-4)
 
 
-def test_the_disc_gives_its_computed_value():
-    brackets(fp.tighten(fp.Problem(DISC, 1)), 0.5141, 1e-2, 1e-4)
+def test_the_disc_gives_its_computed_value_and_the_best_field_for_its_prior_no_less():
+    problem = fp.Problem(DISC, 1)
+    result = fp.tighten(problem)
+    brackets(result, 0.5141, 1e-2, 1e-4)
+    assert result.bound * (1 - 1e-4) <= fp.bounds.gill_levit(problem, result, tol=1e-4).bound <= 0.51415
 
 
 def test_the_ball_gives_two_thirds_with_its_mass_on_the_sphere():

@@ -28,7 +28,7 @@ from femprior.fem.walls import WallPlan, too_small
 
 ORDER = {1: 12, 2: 7, 3: 4}  # of the flux
 FINER = 2  # the order of ψ is so much higher
-FIRST_ENTRIES = 10**7  # the order is lowered on a mesh so large that it would pass this; see `entries`
+FIRST_ENTRIES = {1: 10**7, 2: 25 * 10**5, 3: 10**7}  # the order is lowered on a mesh that would pass this
 MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
 SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
@@ -36,7 +36,7 @@ FASTEST = 0.05  # the next change is trusted to be no smaller a share of the las
 EVEN = 0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
 LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
 MARGIN = 1e-6  # so near to a facet, a zero is the edge of the prior, which the facet is fitted to
-CRUDE = 10  # a prior with jumps gets a lower order: along a curved one, high orders gain nothing
+CRUDE = 3  # a prior with jumps gets a lower order: along a curved one, high orders gain nothing
 NEGLIGIBLE = 1e-30  # of the largest density: a cell that holds less is left out
 SHUT_OUT = 4  # closing a cell costs about this many times its mass
 
@@ -100,14 +100,14 @@ def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> 
     share = 1 if continuous or p == 1 else CRUDE
     while (
         order > 3 - (prior.mesh.size > LARGE)
-        and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES / share
+        and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES[p] / share
     ):
         order -= 1
     plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
     last, plan = plan.run(partial(_solve, setting, prior, continuous, 0.7 * tol))
     fields = partial(last.weight.fields, last.flux)
-    error = -last.score * 0.7 * tol
-    found = moments(setting, plan.mesh, _degree(plan), fields, max(tol, error) / 16, rough=not continuous)
+    error, rough = -last.score * 0.7 * tol, not (continuous or prior.density.resolved)
+    found = moments(setting, plan.mesh, _degree(plan), fields, max(tol, error) / 16, rough)
     return found, last, error
 
 
@@ -154,4 +154,5 @@ def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
     least = np.where(pole, least, np.minimum(at_nodes.min(axis=1), least))
     guess = Function(mesh, order, np.log(at_nodes + TINY)).at(between)
     follows = np.abs(guess - np.log(elsewhere + TINY)).max(axis=1) < LOG_MISFIT
-    return EVEN * least * (follows | (least > EVEN * np.median(elsewhere, axis=1)))
+    even = EVEN**3 if prior.density.resolved else EVEN  # a polynomial hides less between the points
+    return EVEN * least * (follows | (least > even * np.median(elsewhere, axis=1)))

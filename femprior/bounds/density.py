@@ -31,6 +31,11 @@ class Density:
     hints: Array  # (p, m), inside Θ
     size: float  # of its largest values, roughly
 
+    @property
+    def resolved(self) -> bool:
+        """Whether this is a result's density, a polynomial on each cell of `mesh`."""
+        return self.mesh is not self.problem.domain.mesh
+
     def __call__(self, theta: Array, roots: Array | None = None, strict: bool = True) -> Array:
         """The values (m,) at points of Θ. Unless `strict`, an infinite or undefined value counts as 0."""
         values = self.formula(theta, roots)

@@ -88,7 +88,7 @@ def as_prior(problem: Problem, prior: object) -> Prior:
     if isinstance(prior, Prior):
         return prior
     density = as_density(problem, prior)
-    mesh, broken = _survey(density)
+    mesh, broken = (density.mesh, False) if density.resolved else _survey(density)
     degree = 2 * ORDER[mesh.dimension] + 1
     rough, fine = (_weigh(mesh, density, d)[1].sum(axis=1) for d in (degree, degree + 4))
     mass, doubt = float(fine.sum()), np.abs(fine - rough)
