@@ -34,7 +34,8 @@ AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a lit
 LAYER_ORDER = 4  # below this order halving beats layers
 MAX_NEW_LAYERS, MAX_LAYERS = 10, 18  # the innermost cells stay well above rounding
 SLOW_DECAY = 0.2  # per order: a corner's cell that gains less than this is dominated by the singularity
-THINNEST = 1e-3  # a jump closer to a vertex is left to the quadrature: such thin cells would harm the solvers
+# A jump closer to a vertex is left to the quadrature: such thin cells would harm the solvers.
+THINNEST = {1: 1e-7, 2: 1e-4, 3: 1e-3}
 
 
 class Solution(Protocol):
@@ -123,7 +124,9 @@ class Plan:
             np.maximum.at(layers, mesh.cells.ravel(), np.tile(self.layers, len(mesh.cells)))
             mesh, parents = graded(mesh, self.corners, layers * np.isfinite(self.corners.exponents))
         if self.jumps.any():
-            mesh, last = fitted(self.rough, mesh, np.flatnonzero(self.jumps[parents]), THINNEST)
+            mesh, last = fitted(
+                self.rough, mesh, np.flatnonzero(self.jumps[parents]), THINNEST[mesh.dimension]
+            )
             parents = parents[last]
         return mesh, parents
 

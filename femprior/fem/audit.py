@@ -13,6 +13,7 @@ from math import comb
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.domain import quasi_random
 from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lattice, orthonormal, quadrature
 from femprior.fem.samples import Samples
@@ -21,8 +22,11 @@ Term = tuple[Array | None, Array]
 """An integrand as a product: a coefficient that may be rough, or None, and a smooth density; both (q, c)."""
 Integrand = Callable[[Samples], Sequence[Term]]
 
-ROUGH_MISFIT = 0.03  # a misfit of this share of the coefficient's variation counts in full, a lesser one less
-DEPTHS = 0.25 ** np.arange(2, 16)  # of probes near a piece's edges, where a curved jump leaves slivers
+# A fit of low degree leaves a misfit even where the rules are exact. There, one below this share of the
+# coefficient's variation counts less, in proportion; at a high degree, only one below its square.
+LOW_FIT, ROUGH_MISFIT = 5, 1e-3
+DEPTHS = 0.25 ** np.arange(2, 16)  # of probes near a piece's edges, where slivers and skins lie
+SKIN = 0.1  # of the cell's mean density, about that at the first sample off the boundary
 RESOLUTION = {1: 1024, 2: 64, 3: 16}  # lattice steps per flat unit, which is about half of Θ's width
 
 
@@ -33,11 +37,14 @@ class Audit(Rule):
     sums: Array  # (2, q): the weights of the finer rule, and their difference from the plain rule's
     fit: Array  # (modes, q): least squares on the rules' points
     polynomials: Array  # (q, modes)
+    forgiven: float
 
 
 def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
     """For cells of these flat widths: a power of two, so that halves see what the whole saw; 0 for none."""
-    steps = 2 ** np.ceil(np.log2((widths * RESOLUTION[dimension]).clip(1)) - 0.1).astype(int)
+    steps = 2 ** np.ceil(
+        np.log2((widths * RESOLUTION[dimension]).clip(1, 2 * RESOLUTION[dimension])) - 0.1
+    ).astype(int)
     return np.where(steps > degree // 2 + 2, steps, 0)
 
 
@@ -58,22 +65,25 @@ def audit(dimension: int, degree: int, steps: int, slivers: bool) -> Audit:
     polynomials, root = orthonormal(fit_degree, points).T, np.sqrt(inner)
     fit = np.pad(np.linalg.pinv(polynomials[: len(inner)] * root[:, None]) * root, ((0, 0), (0, len(shares))))
     weights = np.concatenate([inner, shares * inner.sum()])
-    return Audit(points, weights, len(shares), sums=sums, fit=fit, polynomials=polynomials)
+    forgiven = ROUGH_MISFIT if fit_degree <= LOW_FIT else ROUGH_MISFIT**2
+    return Audit(points, weights, len(shares), sums=sums, fit=fit, polynomials=polynomials, forgiven=forgiven)
 
 
 def _probes(dimension: int, steps: int, slivers: bool, share: float) -> tuple[Array, Array]:
     """The points besides the rules', and the share of the cell that each stands for."""
     points = lattice(dimension, steps or min(dimension, 2))
+    if dimension > 1:  # a thin slab along the lattice passes between its points, but not between these
+        scattered = np.sort(quasi_random(dimension, points.shape[1] // 4 * bool(steps)), axis=0)
+        points = np.hstack([points, np.diff(scattered, axis=0, prepend=0)])
     shares = np.full(points.shape[1], min(share, 1 / points.shape[1]))
-    if not slivers or dimension == 1:
+    if not slivers:
         return points, shares
-    middles = np.eye(dimension, dimension + 1, 1)[:, local_edges(dimension)].mean(axis=2)[:, :, None]
-    layers = (middles + DEPTHS * (1 / (dimension + 1) - middles)).reshape(dimension, -1)
+    vertices = np.eye(dimension, dimension + 1, 1)
+    rims = (vertices if dimension == 1 else vertices[:, local_edges(dimension)].mean(axis=2))[:, :, None]
+    layers = (rims + DEPTHS * (1 / (dimension + 1) - rims)).reshape(dimension, -1)
     # A probe on an edge would count a sliver as thick as its share, however thin that is.
     kept = ((points > 0).all(axis=0) & (points.sum(axis=0) < 1 - 1e-9)) | (points % 1 == 0).all(axis=0)
-    return np.hstack([layers, points[:, kept]]), np.append(
-        np.tile(3 * DEPTHS, middles.shape[1]), shares[kept]
-    )
+    return np.hstack([layers, points[:, kept]]), np.append(np.tile(3 * DEPTHS, rims.shape[1]), shares[kept])
 
 
 def misfit(samples: Samples, values: Array) -> Array:
@@ -93,7 +103,9 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
         out[2, index] = 2 * np.abs(out[1, index])
         if coefficient is not None:
             size, varying = np.abs(density, out=density), coefficient - coefficient[0]
+            if samples.pieces is None:  # where the density vanishes, a skin beside the probe may still count
+                size += (size == 0) * (SKIN * rule.sums[0] @ size)
             parts = misfit(samples, varying), varying
             left, variation = (rule.weights @ (np.abs(part, out=part) * size) for part in parts)
-            out[2, index] += left * np.minimum(1, left / (ROUGH_MISFIT * variation + 1e-300))
+            out[2, index] += left * np.minimum(1, left / (rule.forgiven * variation + 1e-300))
     return out

@@ -14,6 +14,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, local_edges, long_edges
 from femprior.domains.topology import distinct_columns
 from femprior.fem.audit import Integrand, audit, lattice_steps, measure
+from femprior.fem.element import COMPACT_RULES
 from femprior.fem.jumps import Coefficient, cut_pieces, edge_crossings, flat_corners
 from femprior.fem.samples import Pieces, batches
 from femprior.progress import report
@@ -30,6 +31,7 @@ class Integrals:
 
     `drift` (terms,) sums over the cells how far the plain rule of the given degree is from the final value.
     `pieces` tile the cells that had to be divided; `jumps` are those among them in which a jump was found.
+    `unsettled` is a point θ (p,) where the integral was still growing when the pieces reached rounding.
     """
 
     values: Array
@@ -37,6 +39,7 @@ class Integrals:
     drift: Array
     pieces: Pieces | None
     jumps: Array
+    unsettled: Array | None = None
 
 
 def integrate(
@@ -45,15 +48,15 @@ def integrate(
     integrand: Integrand,
     allowance: Callable[[Array], Array],
     rough: Coefficient,
-    dense: bool = True,
+    closeness: Array | float = 1.0,
 ) -> Integrals:
     """Integrate until Σ error / allowance(values) ≤ 1 over the terms, or the work limit is reached.
 
     `rough` is a function that jumps wherever a coefficient does. A coefficient must be finite at all
     samples; `Samples.finite` repairs the probes, which rounding can put on a singular boundary.
-    Large cells go without their lattice only where `dense` is false.
+    `closeness` scales how finely each cell is searched for narrow features.
     """
-    steps = lattice_steps(mesh.dimension, mesh.widths, degree) * dense
+    steps = lattice_steps(mesh.dimension, mesh.widths * closeness, degree)
     first = None
     for count in np.unique(steps) if steps.any() else [0]:
         cells = np.flatnonzero(steps == count) if steps.any() else None
@@ -80,6 +83,8 @@ class _Subdivision:
         self.fractions = np.full((len(local_edges(mesh.dimension)), mesh.size), np.nan)
         self.searched = np.zeros(mesh.size, bool)
         self.points = 0
+        # On a smooth integrand a higher degree does more than halving, as long as there is a compact rule.
+        self.higher = max(degree, min(degree + 4, COMPACT_RULES[mesh.dimension] - 1))
 
     def run(self, allowance: Callable[[Array], Array]) -> Integrals:
         history: list[float] = []
@@ -98,7 +103,17 @@ class _Subdivision:
         drift = np.abs(final - self.plain).sum(axis=1)
         pieces = cut_pieces(self.pieces[self.searched], self.fractions[:, self.searched])[0]
         jumps = np.unique(cells[np.isfinite(self.fractions).any(axis=0)])
-        return Integrals(final.sum(axis=1), self.measured[2].sum(axis=1), drift, pieces, jumps)
+        return Integrals(
+            final.sum(axis=1), self.measured[2].sum(axis=1), drift, pieces, jumps, self.unsettled(allowance)
+        )
+
+    def unsettled(self, allowance: Callable[[Array], Array]) -> Array | None:
+        load = (1 / allowance(self.measured[0].sum(axis=1))) @ self.measured[2]
+        worst = self.pieces[load.argmax(keepdims=True)]
+        corners = flat_corners(self.mesh, worst)
+        if load.max() < 0.1 or np.ptp(corners, axis=1).max() > 4 * SHORTEST * self.mesh.rounding:
+            return None
+        return self.mesh.place(corners.mean(axis=1), self.mesh.roots[worst.cells])[:, 0]
 
     def divide(self, chosen: Array) -> None:
         """Look for jumps in these pieces or, where that has been done, in their halves."""
@@ -124,7 +139,7 @@ class _Subdivision:
         """The audit (3, terms, parts) of parts that are `sizes` times as wide as their cells."""
         mesh, p = self.mesh, self.mesh.dimension
         small = (sizes * self.degree < SMALL_PIECE) & (len(sizes) > MANY_PIECES)
-        degrees = np.where(small, min(self.degree, SMALL_PIECE_DEGREE), self.degree)
+        degrees = np.where(small, min(self.degree, SMALL_PIECE_DEGREE), self.higher)
         kinds = np.array(
             [degrees, lattice_steps(p, 2 * sizes.clip(max=0.5) * mesh.widths[parts.cells], self.degree)]
         )

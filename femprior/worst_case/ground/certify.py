@@ -11,6 +11,7 @@ from femprior.fem.samples import Pieces, Samples
 from femprior.result import Terms
 from femprior.worst_case.ground.operator import HUGE, Discrete
 
+CLOSER = {1: 4, 2: 4, 3: 2}
 ROUNDING = 2e-13  # relative allowance for rounding in the basis and the sums
 
 
@@ -20,7 +21,7 @@ class Certificate:
 
     `drift` is how far the assembly's rule misjudged nM, cell by cell; `pieces` are where it did.
     `residuals` (cells,) is ∫ r² for the part r of nMψ that no polynomial follows, as at a jump in F,
-    and `lows` the least nM seen in each cell.
+    and `lows` the least nM seen in each cell. At `unsettled`, if anywhere, M seems not to be integrable.
     """
 
     terms: Terms
@@ -32,6 +33,7 @@ class Certificate:
     jumps: Array
     residuals: Array
     lows: Array
+    unsettled: Array | None
 
     @property
     def bound(self) -> float:
@@ -39,12 +41,18 @@ class Certificate:
 
 
 def certify(
-    discrete: Discrete, psi: Array, exact: tuple[float, float], tol: float, carried: float | None
+    discrete: Discrete,
+    psi: Array,
+    exact: tuple[float, float],
+    tol: float,
+    carried: float | None,
+    suspect: Array,
 ) -> Certificate:
     """For ψ's nodal values (b, cells). `exact` is its P and its mass, if D is constant in each cell.
 
     For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β. `carried` is the relative doubt
     that a dense look at F on this mesh has left; it is counted against the bound in place of another look.
+    In `suspect` cells a jump has been seen before, and they are searched more closely, so as not to lose it.
     """
     operator, order, mesh = discrete.operator, discrete.order, discrete.space.mesh
     problem, slope = operator.problem, operator.problem.linear_targets
@@ -90,7 +98,8 @@ def certify(
         ]
         return tol * np.array(scales[: len(values)])
 
-    integrals = integrate(mesh, discrete.degree, integrand, allowance, operator.rough, carried is None)
+    closeness = np.where(suspect, CLOSER[mesh.dimension], float(carried is None))
+    integrals = integrate(mesh, discrete.degree, integrand, allowance, operator.rough, closeness)
     (M, P, mass, N), errors = totals(integrals.values), totals(integrals.errors, errors=True)
     least, most = max(mass - errors[2], 0) / (1 + ROUNDING + (carried or 0)), mass + errors[2]
     terms = Terms(
@@ -110,6 +119,7 @@ def certify(
         integrals.jumps,
         residuals,
         lows,
+        integrals.unsettled,
     )
 
 

@@ -19,6 +19,7 @@ NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
 SLENDER = (
     10  # a cell so many times stiffer than a round one of its volume has its error counted up to 4 times
 )
+LEAK_SAFETY = 4.0  # a coarse last cell shows too little of the slope at its far side
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 
@@ -95,7 +96,7 @@ class Spectra:
         nodes = space.element.on_facet[:, facets]
         density = np.einsum("abc,anc,bnc,nc->c", tensor, slopes, slopes, nodes / nodes.sum(axis=0))
         layer = assembled.volume[cells] / factorial(p - 1) * np.sqrt(stiffness(tensor) / (2 * p * wall))
-        return np.bincount(cells, 2 * density * layer, mesh.size)
+        return np.bincount(cells, LEAK_SAFETY * density * layer, mesh.size)
 
     def _field_estimate(self, nodal: Array, stiff: Array) -> Estimate:
         """The effect of interpolating v, which is of first order, and of second order in its divergence."""

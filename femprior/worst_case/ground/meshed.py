@@ -27,6 +27,7 @@ DEFAULT_ORDER = 2  # on a given mesh
 FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
 WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
 CHEAP_ENTRIES = 3 * 10**5  # a solve of some hundredths of a second
+DIVERGENT = 1e-5  # a doubt that remains at the scale of rounding; |θ|^(−1/2) leaves less
 RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
 COLLAPSING_ENTRIES = (
     5 * 10**6
@@ -148,6 +149,7 @@ def require_fit(mesh: Mesh, order: int) -> None:
 
 def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
     problem, certificate, tol = operator.problem, final.certificate, settings.tol
+    _require_integrable(problem, final)
     converged = final.state.converged and certificate.doubt <= tol
     if settings.adapt or not operator.elliptic:
         converged &= final.error <= tol
@@ -172,6 +174,18 @@ def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
         distribution=MeshPrior(final.psi),
         profiles=profiles,
     )
+
+
+def _require_integrable(problem: Problem, final: Pass) -> None:
+    """No sum of samples bounds an integral that diverges, so there would be no proof."""
+    point = final.certificate.unsettled
+    if point is None or final.certificate.doubt < DIVERGENT:
+        return
+    if abs(final.psi(point[:, None])[0]) > DIVERGENT**0.5 * np.abs(final.nodal).max():
+        raise InputError(
+            f"fisher is infinite at {problem.place(point)}, inside the domain, and cannot be integrated "
+            "there. Let the domain end at that point, or change to parameters in which it is finite."
+        )
 
 
 def _potential(direction: Direction, theta: Array) -> Array:

@@ -113,6 +113,7 @@ class _Examined:
     def __init__(
         self, discrete: Discrete, plan: Plan, cells: Array | slice, goal: _Goal, start: State | None = None
     ) -> None:
+        suspect = plan.jumps[plan.built[1][cells]]
         operator, tol, pieces = discrete.operator, goal.tol, None
         for _ in range(1 + REASSEMBLIES):
             # What an iteration leaves lies in the highest degrees, and would pass for the mesh's error.
@@ -123,7 +124,7 @@ class _Examined:
             deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
             exact = pair.spectra.kinetic.sum(), pair.spectra.mass.sum()
             self.certificate = certificate = certify(
-                discrete, pair.psi, exact, QUADRATURE_SHARE * deserved, goal.carried
+                discrete, pair.psi, exact, QUADRATURE_SHARE * deserved, goal.carried, suspect
             )
             self.energy = certificate.energy - operator.tilt * certificate.terms.N
             drift = certificate.drift if pieces is None else abs(self.energy - pair.energy)

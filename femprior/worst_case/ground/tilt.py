@@ -58,6 +58,8 @@ def _candidates(operator: Operator) -> Array:
         P = information_along(np.repeat(prior_information(problem)[..., None], len(N), axis=2), v)
         H = problem.n * information_along(problem.information(theta), v) + np.outer(CONFINEMENT, P)
         guesses, tilts = np.nan_to_num(N**2 / H), 2 * H / N
+    if not guesses.any():
+        return np.zeros(1)
     guesses /= guesses.max(axis=1, keepdims=True)
     tilts = tilts.ravel()[np.argsort(-guesses.ravel(), kind="stable")[: np.count_nonzero(guesses >= RIVAL)]]
     bins = np.sign(tilts) * (1e4 + np.round(np.log(np.abs(tilts)) / np.log(SCAN_STEP)))
