@@ -18,7 +18,7 @@ from femprior.result import MeshPrior, Result
 
 ROUNDING = 1e-12  # a negative value this small, against the largest, is a zero that was rounded
 GLANCE = 256  # points that tell the size of the density
-DRAWS = 64  # points drawn from a distribution, to show where its mass lies
+DRAWS = 256  # points drawn from a distribution, to show where its mass lies
 
 
 @dataclass(frozen=True, eq=False)

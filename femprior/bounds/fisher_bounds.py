@@ -18,6 +18,7 @@ from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.problem import Problem
 from femprior.result import MeshPrior, Result, Terms
+from femprior.threads import single_threaded
 
 TOL = {1: 1e-6, 2: 1e-6, 3: 1e-4}  # the default, by dimension
 LARGEST = {1: 10**6, 2: 250_000, 3: 50_000}  # cells, past which a factorisation takes minutes
@@ -34,17 +35,8 @@ def van_trees(problem: Problem, prior: Any, *, tol: float | None = None) -> Resu
     it must be continuous and vanish on the boundary. The problem's `direction` plays no part.
     `tol` is relative: by default 1e-6, or 1e-4 with three parameters.
     """
-    setting, density, tol = _prepare(problem, prior, tol)
-    axes, leaks = _along_axes(density)
-    faults = (
-        "does not vanish on the boundary",
-        "jumps",
-        "vanishes so steeply that its information J is infinite",
-    )
-    leak = _refuse(problem, leaks, tol, "prior", faults, "van_trees does not hold for it: use gill_levit.")
-    found, psi, error = given_fields(setting, density, _uncoupled(setting, density, axes), tol)
-    result = _result("van_trees", problem, found.combined(), psi, leak + error, 0, tol)
-    return warned(result, tol)
+    tol = _tolerance(problem, tol)
+    return warned(_constant_fields(problem, prior, tol), tol)
 
 
 def gill_levit(problem: Problem, prior: Any, *, tol: float | None = None) -> Result:
@@ -53,33 +45,58 @@ def gill_levit(problem: Problem, prior: Any, *, tol: float | None = None) -> Res
     The prior is a field, a frozen `scipy.stats` distribution or a result. With the best field it may jump,
     and need not vanish on the boundary. `tol` is relative: by default 1e-6, or 1e-4 with three parameters.
     """
-    setting, density, tol = _prepare(problem, prior, tol)
-    if problem.direction is None:
-        continuous = _along_axes(density)[1].jump.size < CONTINUOUS
-        found, last, error = best_field(setting, density, continuous, tol)
-        psi = last.weight.psi
-        psi = Function(psi.mesh, psi.order, psi.values / np.sqrt(found.mass))
-        result = _result("gill_levit", problem, found, psi, last.misfit, error, tol)
-        result = replace(result, unknowns=last.unknowns, order=last.flux.order, solver="splu")
-    else:
-        direction, (theta, weights) = Direction(problem), density.low_rule
-        gains = np.nan_to_num(direction(theta, None) * problem.target_gradients(theta), posinf=0, neginf=0)
-        gain = float(np.abs(gains.sum(axis=(0, 1))) @ weights) or 1
-        leaks = find_leaks(density, direction, problem.target_values, gain, varying=True)
-        faults = "crosses the boundary", "jumps", "vanishes so steeply that <P> is infinite"
-        remedy = (
-            "Leave direction out, and the best field is found for any prior; or give a direction that has "
-            "no component across that place, or a prior that vanishes smoothly there."
-        )
-        leak = _refuse(problem, leaks, tol, "The flux of prior × direction", faults, remedy)
-        found, psi, error = given_fields(setting, density, direction, tol)
-        result = _result("gill_levit", problem, found, psi, leak + error, 0, tol)
-    return warned(result, tol)
+    tol = _tolerance(problem, tol)
+    return warned((_best_fields if problem.direction is None else _own_fields)(problem, prior, tol), tol)
 
 
-def _prepare(problem: Problem, prior: Any, tol: float | None) -> tuple[Setting, Prior, float]:
+@single_threaded
+def _constant_fields(problem: Problem, prior: Any, tol: float) -> Result:
+    setting, density = _prepare(problem, prior)
+    axes, leaks = _along_axes(density)
+    faults = (
+        "does not vanish on the boundary",
+        "jumps",
+        "vanishes so steeply that its information J is infinite",
+    )
+    leak = _refuse(problem, leaks, tol, "prior", faults, "van_trees does not hold for it: use gill_levit.")
+    found, psi, error = given_fields(setting, density, _uncoupled(setting, density, axes), tol)
+    return _result("van_trees", problem, found.combined(), psi, leak + error, 0, tol)
+
+
+@single_threaded
+def _best_fields(problem: Problem, prior: Any, tol: float) -> Result:
+    setting, density = _prepare(problem, prior)
+    continuous = _along_axes(density)[1].jump.size < CONTINUOUS
+    found, last, error = best_field(setting, density, continuous, tol)
+    psi = last.weight.psi
+    psi = Function(psi.mesh, psi.order, psi.values / np.sqrt(found.mass))
+    result = _result("gill_levit", problem, found, psi, last.misfit, error, tol)
+    return replace(result, unknowns=last.unknowns, order=last.flux.order, solver="splu")
+
+
+@single_threaded
+def _own_fields(problem: Problem, prior: Any, tol: float) -> Result:
+    setting, density = _prepare(problem, prior)
+    direction, (theta, weights) = Direction(problem), density.low_rule
+    gains = np.nan_to_num(direction(theta, None) * problem.target_gradients(theta), posinf=0, neginf=0)
+    gain = float(np.abs(gains.sum(axis=(0, 1))) @ weights) or 1
+    leaks = find_leaks(density, direction, problem.target_values, gain, varying=True)
+    faults = "crosses the boundary", "jumps", "vanishes so steeply that <P> is infinite"
+    remedy = (
+        "Leave direction out, and the best field is found for any prior; or give a direction that has "
+        "no component across that place, or a prior that vanishes smoothly there."
+    )
+    leak = _refuse(problem, leaks, tol, "The flux of prior × direction", faults, remedy)
+    found, psi, error = given_fields(setting, density, direction, tol)
+    return _result("gill_levit", problem, found, psi, leak + error, 0, tol)
+
+
+def _tolerance(problem: Problem, tol: float | None) -> float:
     require_problem(problem)
-    tol = None if tol is None else checked_tol(tol)
+    return TOL[min(problem.dimension, 3)] if tol is None else checked_tol(tol)
+
+
+def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
     problem.require_regular()
     if (mesh := problem.domain.mesh).size > LARGEST[mesh.dimension]:
         raise InputError(
@@ -88,7 +105,7 @@ def _prepare(problem: Problem, prior: Any, tol: float | None) -> tuple[Setting, 
         )
     density = as_prior(problem, prior)
     centre = density.mean_and_deviation(problem.target_values)[0]
-    return Setting(problem, np.nan_to_num(centre), density.root), density, tol or TOL[problem.dimension]
+    return Setting(problem, np.nan_to_num(centre), density.root), density
 
 
 def _along_axes(prior: Prior) -> tuple[Array, Leaks]:

@@ -26,6 +26,7 @@ MISFIT = {1: 1e-9, 2: 1e-5, 3: 3e-3}
 MOST_CELLS = {1: 4000, 2: 1500, 3: 4000}
 ROUNDS = 120  # enough to halve a cell down to rounding at two places in turn
 SCOUTS = {1: 2**13, 2: 2**15, 3: 2**15}  # points that look for peaks between the nodes
+HINTED = 8  # times fewer are enough for a prior that points out its own mass
 LAST_SCOUTS = 2**20  # if those see nothing
 SURPRISE = 100  # a scout that finds this many times a cell's misfit has seen what the cell has not
 INSET = 1e-9  # nodes lie this far inside their cell, so that a jump along a facet belongs to neither side
@@ -185,7 +186,7 @@ def _misfit(density: Density, mesh: Mesh) -> tuple[Function, Array, Array, Array
 
 def _scouts(density: Density) -> tuple[Array, Array]:
     """Points spread over Θ, and those that the prior itself points out, with the density there."""
-    for count in (SCOUTS[density.mesh.dimension], LAST_SCOUTS):
+    for count in (SCOUTS[density.mesh.dimension] // (HINTED if density.hints.size else 1), LAST_SCOUTS):
         theta = np.hstack([density.problem.domain.sample(count), density.hints])
         if (values := density(theta, None, False)).any():
             break

@@ -21,6 +21,7 @@ from femprior.fem.space import Space
 from femprior.fem.walls import too_small
 from femprior.problem import Problem
 from femprior.result import Result, Terms
+from femprior.threads import single_threaded
 from femprior.worst_case.ground.meshed import Settings
 from femprior.worst_case.solve import unwarned
 from femprior.worst_case.tighten.bracket import Bracket, bracket, within_reach
@@ -53,13 +54,21 @@ def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
     """
     require_problem(problem)
     tol = checked_tol(tol)
+    return warned((_best_pair if problem.direction is None else _best_prior)(problem, tol), tol)
+
+
+@single_threaded
+def _best_prior(problem: Problem, tol: float) -> Result:
     fine = Settings(min(tol, SOLVE_TOL))
-    if problem.direction is not None:
-        ground = unwarned(problem, fine)
-        best = max(unwarned(problem, fine, best_prior=True), ground, key=lambda result: result.bound)
-        ceiling, biases = _side_ceiling(_setting(problem, best), best, tol, best.bound)[0]
-        converged = best.discretization_error <= tol
-        return warned(_finished(best, ceiling, {**best.profiles, **biases}, converged=converged), tol)
+    ground = unwarned(problem, fine)
+    best = max(unwarned(problem, fine, best_prior=True), ground, key=lambda result: result.bound)
+    ceiling, biases = _side_ceiling(_setting(problem, best), best, tol, best.bound)[0]
+    return _finished(best, ceiling, {**best.profiles, **biases}, converged=best.discretization_error <= tol)
+
+
+@single_threaded
+def _best_pair(problem: Problem, tol: float) -> Result:
+    fine = Settings(min(tol, SOLVE_TOL))
     ground = unwarned(problem, fine if problem.dimension == 1 else Settings(ROUGH_TOL))
     setting = _setting(problem, ground)
     on_curve = problem.dimension > 1 and len(problem.target_names) == 1
@@ -70,7 +79,7 @@ def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
     best = max(best, ground, key=lambda result: result.bound)
     if ceiling >= best.bound > 0:
         error = min(error, 1 - best.bound / ceiling)
-    return warned(_finished(best, ceiling, biases, discretization_error=error, converged=error <= tol), tol)
+    return _finished(best, ceiling, biases, discretization_error=error, converged=error <= tol)
 
 
 def _finished(result: Result, ceiling: float, profiles: dict[str, Profile], **changes: Any) -> Result:
