@@ -175,3 +175,40 @@ def test_a_wall_of_any_height_is_placed_exactly(place, n):
 def test_information_that_spans_a_hundred_decades_lies_between_two_walls():
     result = fp.solve(fp.Problem(fp.interval(-1, 1), "exp(200*x)"))
     assert result.converged and 1 / (1 + 4 * PI2) < result.bound < 1 / step_energy(0.55, 4 * np.exp(20)) * 4
+
+
+def test_a_thin_slab_is_not_lost_between_passes():
+    """Oracle: the slab is nearly a wall, so the state lives in the rectangle on its wider side."""
+    problem = fp.Problem(fp.box((-1, 1), (-1, 1)), "abs(x - 0.23) < 0.002", n=1e8, direction="gradient")
+    walled = np.pi**2 + 4 * np.pi**2 / 1.228**2
+    assert fp.solve(problem, tol=3e-2).energy == pytest.approx(walled, rel=4e-2)
+
+
+def test_a_skin_on_the_boundary_counts():
+    """Oracle: a well whose wall of height V lets ψ in to the depth 2/√V."""
+    result = fp.solve(fp.Problem(fp.interval(0, 1), "x < 1e-5", n=1e16), tol=1e-8)
+    exact = (1 - 1e-5 + 2e-8) ** 2 / (4 * np.pi**2)
+    assert exact * (1 - 1e-8) < result.bound <= exact
+
+
+def test_a_kink_beside_a_vertex_matches_airy():
+    """Oracle: V = n|x| has E = 4^(1/3) n^(2/3) |a₁'|. The kink lies where only a probe sees it."""
+    n, kink = 3.4e9, -71 / 512 + 3e-5
+    result = fp.solve(fp.Problem(fp.interval(-1, 1), f"0.8 + abs(x - {kink})", n=n), tol=1e-6)
+    error = 1 - (0.8 * n + 4 ** (1 / 3) * n ** (2 / 3) * 1.018792971647471) / result.energy
+    assert 0 <= error <= 3 * result.discretization_error
+
+
+def test_information_that_cannot_be_integrated_is_refused():
+    """Oracle: ∫ ψ²/|x − 0.3| diverges unless ψ(0.3) = 0, so no sum of samples proves a bound."""
+    with pytest.raises(fp.InputError, match=r"infinite at x=0\.3"):
+        fp.solve(fp.Problem(fp.interval(0, 1), "1/abs(x - 0.3)", n=1e-3))
+
+
+def test_the_lowest_of_several_valleys_is_found():
+    """Oracle: the problem separates, so its energy is the sum of two one-dimensional ones."""
+    across, along, n = "1 + sin(23.657*y + 0.562) + 0.1*y^2", "where(x < 0.631, 0.344, 1.344)", 7.1e4
+    parts = [fp.Problem(fp.interval(-1, 1), f, n=n, names=[a]) for f, a in [(across, "y"), (along, "x")]]
+    whole = fp.Problem(fp.box((-1, 1), (-1, 1)), f"({across} + {along})/2", n=n, direction="gradient")
+    exact = sum(fp.solve(part, tol=1e-9).energy for part in parts)
+    assert exact * (1 - 1e-9) < fp.solve(whole, tol=1e-3).energy < exact * (1 + 1e-3)

@@ -11,7 +11,7 @@ from femprior.fem.samples import Pieces, Samples
 from femprior.result import Terms
 from femprior.worst_case.ground.operator import HUGE, Discrete
 
-CLOSER = {1: 4, 2: 4, 3: 2}
+CLOSER = {1: 4, 2: 4, 3: 2}  # by dimension, how much more finely a suspect cell is searched
 ROUNDING = 2e-13  # relative allowance for rounding in the basis and the sums
 
 
@@ -52,7 +52,7 @@ def certify(
 
     For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β. `carried` is the relative doubt
     that a dense look at F on this mesh has left; it is counted against the bound in place of another look.
-    In `suspect` cells a jump has been seen before, and they are searched more closely, so as not to lose it.
+    `suspect` cells have shown a jump before, and are searched more closely so as not to lose it.
     """
     operator, order, mesh = discrete.operator, discrete.order, discrete.space.mesh
     problem, slope = operator.problem, operator.problem.linear_targets

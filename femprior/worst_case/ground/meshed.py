@@ -149,7 +149,7 @@ def require_fit(mesh: Mesh, order: int) -> None:
 
 def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
     problem, certificate, tol = operator.problem, final.certificate, settings.tol
-    _require_integrable(problem, final)
+    _require_integrable(operator, final)
     converged = final.state.converged and certificate.doubt <= tol
     if settings.adapt or not operator.elliptic:
         converged &= final.error <= tol
@@ -176,12 +176,15 @@ def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
     )
 
 
-def _require_integrable(problem: Problem, final: Pass) -> None:
+def _require_integrable(operator: Operator, final: Pass) -> None:
     """No sum of samples bounds an integral that diverges, so there would be no proof."""
-    point = final.certificate.unsettled
+    problem, point = operator.problem, final.certificate.unsettled
     if point is None or final.certificate.doubt < DIVERGENT:
         return
-    if abs(final.psi(point[:, None])[0]) > DIVERGENT**0.5 * np.abs(final.nodal).max():
+    moderate = (
+        _potential(operator.direction, point[:, None])[0] * DIVERGENT <= problem.n * final.certificate.terms.M
+    )
+    if not moderate and abs(final.psi(point[:, None])[0]) > DIVERGENT**0.5 * np.abs(final.nodal).max():
         raise InputError(
             f"fisher is infinite at {problem.place(point)}, inside the domain, and cannot be integrated "
             "there. Let the domain end at that point, or change to parameters in which it is finite."
