@@ -14,6 +14,7 @@ from femprior.bounds.shifts import SCANNED, best_shifts
 from femprior.errors import InputError
 from femprior.models.panels import Integral, Panels, integrate, roughness, second_opinion
 from femprior.problem import Problem
+from femprior.threads import single_threaded
 
 # The tolerances to choose from, and the points that one integral over θ may take. The last one also serves
 # where the error probability is only bounded.
@@ -28,6 +29,7 @@ NEGLIGIBLE = 1e-3
 FILLING = 512
 
 
+@single_threaded
 def ziv_zakai(problem: Problem, prior: Any) -> Bound:
     """½ ∫ h · V{∫ min(π(θ), π(θ+h)) · 2P_e(θ, θ+h) dθ} dh, where Vf(h) is the largest f(t) for t ≥ h.
 

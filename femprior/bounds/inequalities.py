@@ -18,6 +18,7 @@ from femprior.errors import InputError
 from femprior.models.outcomes import Outcomes
 from femprior.models.states import NO_LIKELIHOOD
 from femprior.problem import Problem
+from femprior.threads import single_threaded
 
 # The pairs that a search over h and s may visit, about half a second; and the most in one trial.
 SEARCH_PAIRS, TRIAL_PAIRS = 3e7, 4e6
@@ -80,6 +81,7 @@ def weinstein(
     return _answer(Case.of(problem, prior, "weinstein"), given, test, h, s, data, test_points)
 
 
+@single_threaded
 def _answer(case: Case, given: str | None, test: Any, h: Any, s: Any, data: Any, test_points: Any) -> Any:
     h, s, count = given_shifts(h, s, case.problem.dimension, test_points)
     if not case.model.classical:

@@ -16,6 +16,7 @@ from femprior.bounds.personick import personick_risk, require_one_target
 from femprior.bounds.prior import as_prior
 from femprior.errors import ConvergenceWarning
 from femprior.problem import Problem
+from femprior.threads import single_threaded
 
 # A relative error of the Bayes risk above this is worth a warning.
 NOTABLE_ERROR = 0.02
@@ -45,14 +46,7 @@ def bayes_risk(problem: Problem, prior: Any) -> Value:
     Where the data have too many dimensions for quadrature it is `sampled`, and has a `.standard_error`.
     """
     case = Case.of(problem, prior, "bayes_risk")
-    if case.model.classical:
-        figure: Any = joint.averaged(case, PosteriorCovariance(), resolved(case, joint.MOST_CELLS))
-    else:
-        require_one_target(case)
-        mesh = resolved(case, joint.MOST_CELLS)
-        figure = joint.converged(
-            personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh)))
-        )
+    figure = _risk(case)
     value = float(np.trace(figure.matrix))
     if figure.error > NOTABLE_ERROR * value:
         message = f"bayes_risk did not settle: its value {value:.3g} may be off by {figure.error:.2g}."
@@ -68,6 +62,16 @@ def bayes_risk(problem: Problem, prior: Any) -> Value:
     )
 
 
+@single_threaded
+def _risk(case: Case) -> Any:
+    if case.model.classical:
+        return joint.averaged(case, PosteriorCovariance(), resolved(case, joint.MOST_CELLS))
+    require_one_target(case)
+    mesh = resolved(case, joint.MOST_CELLS)
+    return joint.converged(personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh))))
+
+
+@single_threaded
 def expected_cramer_rao(problem: Problem, prior: Any) -> Value:
     """The prior's average of ∇βᵀ(nF)⁻¹∇β, as `.value`; infinite if that diverges.
 

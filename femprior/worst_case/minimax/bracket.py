@@ -17,6 +17,7 @@ from femprior.models.panels import Panels, integrate, lobatto, roughness
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.result import PointMasses, Result
+from femprior.threads import single_threaded
 from femprior.worst_case.minimax.ascent import least_favourable
 from femprior.worst_case.minimax.games import Classical, Quantum, Risk
 
@@ -39,13 +40,19 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
     largest risk of its Bayes estimator over all of Θ. For a quantum state without a measurement both are over
     every measurement. `tol` is the relative width of the bracket.
     """
-    tol, model = checked_tol(tol), model_of(problem, "minimax")
+    tol = checked_tol(tol)
+    model_of(problem, "minimax")
     if problem.dimension > 1:
         raise InputError(
             f"minimax is for one parameter, and this problem has {problem.dimension}. Use tighten or solve."
         )
+    return warned(_bracket(problem, tol), tol)
+
+
+@single_threaded
+def _bracket(problem: Problem, tol: float) -> Result:
     case = Case.of(problem, 1, "minimax")
-    if not model.classical:
+    if not case.model.classical:
         require_one_target(case)
     mesh = _cells(case)
     grid, level, best = _grid(case, mesh), 0, None
@@ -73,7 +80,7 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
             f"minimax sums over all the data, and at n = {problem.n:g} this model has too many outcomes. "
             "Use tighten or solve for the worst case, or ziv_zakai or weiss_weinstein with any prior."
         )
-    return warned(_result(problem, mesh, tol, *best), tol)
+    return _result(problem, mesh, tol, *best)
 
 
 def _cells(case: Case) -> Mesh:
