@@ -64,7 +64,7 @@ class Integral(NamedTuple):
 @cache
 def lobatto(count: int) -> tuple[Array, Array]:
     """Lobatto's nodes on [0, 1], and the matrix that takes values there to Legendre coefficients."""
-    inner = legendre.Legendre.basis(count - 1).deriv().roots()
+    inner = legendre.Legendre.basis(count - 1).deriv().roots().real  # newer NumPy types the roots as complex
     nodes = np.concatenate([[2 * INSET - 1], inner, [1 - 2 * INSET]])
     return (nodes + 1) / 2, np.linalg.inv(legendre.legvander(nodes, count - 1))
 
