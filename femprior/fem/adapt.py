@@ -33,6 +33,8 @@ PATIENCE = 3  # passes over which progress is judged
 AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a little off still succeeds
 LAYER_ORDER = 4  # below this order halving beats layers
 MAX_NEW_LAYERS, MAX_LAYERS = 10, 18  # the innermost cells stay well above rounding
+FEW_CORNER_CELLS = 24  # with more, the solution is likely to be far from most corners
+CORNER_ERROR = 8.0  # times (1 − λ)² (h / order²)^(2λ): a little over the relative error at an exposed corner
 SLOW_DECAY = 0.2  # per order: a corner's cell that gains less than this is dominated by the singularity
 # A jump closer to a vertex is left to the quadrature: such thin cells would harm the solvers.
 THINNEST = {1: 1e-7, 2: 1e-4, 3: 1e-3}
@@ -160,6 +162,18 @@ class Plan:
     @property
     def entries(self) -> int:
         return entries(self.mesh.size, self.mesh.dimension, self.order)
+
+    def foreseeing(self, tol: float) -> "Plan":
+        """With the layers that a few strong corners in a plane usually need, which spares a pass."""
+        cells = self.built[1][self.exponents < STRONG]
+        if self.base.dimension != 2 or self.order < LAYER_ORDER or not 0 < len(cells) <= FEW_CORNER_CELLS:
+            return self
+        power, layers = self.exponents[self.exponents < STRONG], self.layers.copy()
+        error = CORNER_ERROR * (1 - power) ** 2 * (self.base.widths[cells] / self.order**2) ** (2 * power)
+        layers[cells] = np.ceil(np.log(error / tol) / (-2 * power * np.log(RATIO))).clip(0, MAX_LAYERS)
+        plan = replace(self, layers=layers)
+        vars(plan)["corners"] = self.corners
+        return plan
 
     def raised(self, factor: float) -> "Plan":
         """The same mesh and space, for a potential so many times higher."""

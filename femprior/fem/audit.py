@@ -22,9 +22,9 @@ Term = tuple[Array | None, Array]
 """An integrand as a product: a coefficient that may be rough, or None, and a smooth density; both (q, c)."""
 Integrand = Callable[[Samples], Sequence[Term]]
 
-# A fit of low degree leaves a misfit even where the rules are exact. There, one below this share of the
-# coefficient's variation counts less, in proportion; at a high degree, only one below its square.
-LOW_FIT, ROUGH_MISFIT = 5, 1e-3
+# A smooth coefficient leaves a misfit even where the rules are exact. So one below this share of its
+# variation counts less, in proportion, unless it stands out at a probe by this factor over the rest.
+ROUGH_MISFIT, OUTLIER = 1e-3, 50
 DEPTHS = 0.25 ** np.arange(2, 16)  # of probes near a piece's edges, where slivers and skins lie
 SKIN = 0.1  # of the cell's mean density, about that at the first sample off the boundary
 RESOLUTION = {1: 1024, 2: 64, 3: 16}  # lattice steps per flat unit, which is about half of Θ's width
@@ -37,7 +37,6 @@ class Audit(Rule):
     sums: Array  # (2, q): the weights of the finer rule, and their difference from the plain rule's
     fit: Array  # (modes, q): least squares on the rules' points
     polynomials: Array  # (q, modes)
-    forgiven: float
 
 
 def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
@@ -65,8 +64,7 @@ def audit(dimension: int, degree: int, steps: int, slivers: bool) -> Audit:
     polynomials, root = orthonormal(fit_degree, points).T, np.sqrt(inner)
     fit = np.pad(np.linalg.pinv(polynomials[: len(inner)] * root[:, None]) * root, ((0, 0), (0, len(shares))))
     weights = np.concatenate([inner, shares * inner.sum()])
-    forgiven = ROUGH_MISFIT if fit_degree <= LOW_FIT else ROUGH_MISFIT**2
-    return Audit(points, weights, len(shares), sums=sums, fit=fit, polynomials=polynomials, forgiven=forgiven)
+    return Audit(points, weights, len(shares), sums=sums, fit=fit, polynomials=polynomials)
 
 
 def _probes(dimension: int, steps: int, slivers: bool, share: float) -> tuple[Array, Array]:
@@ -105,7 +103,11 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
             size, varying = np.abs(density, out=density), coefficient - coefficient[0]
             if samples.pieces is None:  # where the density vanishes, a skin beside the probe may still count
                 size += (size == 0) * (SKIN * rule.sums[0] @ size)
-            parts = misfit(samples, varying), varying
-            left, variation = (rule.weights @ (np.abs(part, out=part) * size) for part in parts)
-            out[2, index] += left * np.minimum(1, left / (rule.forgiven * variation + 1e-300))
+            left = np.abs(misfit(samples, varying))
+            total, variation = rule.weights @ (left * size), rule.weights @ (np.abs(varying) * size)
+            probes, usual = slice(-rule.probes, None), rule.sums[0] / rule.sums[0].sum() @ left
+            outliers = rule.weights[probes] @ ((left[probes] - OUTLIER * usual).clip(0) * size[probes])
+            out[2, index] += np.maximum(
+                total * np.minimum(1, total / (ROUGH_MISFIT * variation + 1e-300)), outliers
+            )
     return out

@@ -129,7 +129,8 @@ def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
     require_fit(mesh, order)
     tensor = operator.tensor if operator.elliptic else np.diag(mesh.scale**2)
     plan = Plan.first(mesh, order, tensor, operator.rough, fixed_order=settings.order is not None)
-    return replace(plan, barrier=barrier)
+    plan = replace(plan, barrier=barrier)
+    return plan.foreseeing(tol) if settings.adapt and operator.elliptic else plan
 
 
 def _fills(mesh: Mesh, order: int) -> bool:
