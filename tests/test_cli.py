@@ -162,7 +162,11 @@ def test_bad_input_exits_with_2_and_names_the_fault(arguments, words, run):
     assert out == "" and words in err and sorted(os.listdir()) == ["broken.py", "empty.py"]
 
 
-def test_progress_keeps_the_count_through_the_reports_of_single_steps(capsys, caplog):
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_keeps_its_count_and_shows_only_on_a_terminal(capsys, caplog, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")  # rich would draw in both cases
+    monkeypatch.setenv("TERM", "xterm")
     display = progress.Display()
     with caplog.at_level("INFO"):
         report("sweeping", done=2, total=5)
@@ -170,8 +174,9 @@ def test_progress_keeps_the_count_through_the_reports_of_single_steps(capsys, ca
     for record in caplog.records:
         display.emit(record)
     display.finished = Mock(wait=Mock(side_effect=[False, False, True]))  # two ticks, then the end
-    display.show_lines()
-    assert capsys.readouterr() == ("", "[2/5] one step\n")
+    display.show()
+    out, err = capsys.readouterr()
+    assert out == "" and (("40%" in err and "one step" in err) if terminal else err == "")
 
 
 def modules_after(*arguments):

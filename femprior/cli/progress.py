@@ -11,8 +11,8 @@ from femprior.progress import logger
 
 # Seconds before any progress is shown, so that quick runs are silent.
 PATIENCE = 1.0
-# Seconds between frames on a terminal, and between lines in a log.
-FRAME, LINE = 0.1, 2.0
+# Seconds between frames.
+FRAME = 0.1
 
 
 class Display(logging.Handler):
@@ -29,8 +29,9 @@ class Display(logging.Handler):
             self.done, self.total = getattr(record, "done", 0) or 0, total
 
     def show(self) -> None:
-        if not self.finished.wait(PATIENCE):
-            (self.show_bar if sys.stderr.isatty() else self.show_lines)()
+        """Only on a terminal, so that a script sees no stray output."""
+        if sys.stderr.isatty() and not self.finished.wait(PATIENCE):
+            self.show_bar()
 
     def show_bar(self) -> None:
         from rich import progress
@@ -48,13 +49,6 @@ class Display(logging.Handler):
             task = bar.add_task(self.message, total=self.total)
             while not self.finished.wait(FRAME):
                 bar.update(task, description=self.message, completed=self.done, total=self.total)
-
-    def show_lines(self) -> None:
-        shown = None
-        while not self.finished.wait(LINE):
-            line = f"[{self.done}/{self.total}] {self.message}" if self.total else self.message
-            if line != shown:
-                print(shown := line, file=sys.stderr)
 
 
 @contextmanager
