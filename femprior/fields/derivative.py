@@ -30,6 +30,7 @@ TRUSTED, GROWTH = 1e-5, 30
 DOUBT = 4  # the factor by which an error estimate may be low by chance
 BLOCK = 2**17  # slopes searched together, so that the few that need more steps share their calls
 ANY_SIDE = (0, 1, -1)
+ASIDE = 2.0**-30  # in widths of Θ: so far from a kink, all axes take their slope from the same side of it
 
 
 def gradient(
@@ -42,9 +43,9 @@ def gradient(
 ) -> Array:
     """∂f/∂θ (p, *shape, m) of f: (p, m) → (*shape, m), real or complex, evaluating f only in Θ.
 
-    At a kink the slope is that of one side; where f is not finite it is NaN. Pass `value` if f(theta) is at
-    hand. Rows of theta beyond Θ's p reach f unchanged. A slope is accurate relative to itself, or until its
-    error would change f by less than `enough` across Θ.
+    At a kink the gradient is that of one side; where f is not finite it is NaN. Pass `value` if f(theta) is
+    at hand. Rows of theta beyond Θ's p reach f unchanged. A slope is accurate relative to itself, or until
+    its error would change f by less than `enough` across Θ.
     """
     theta = np.asarray(theta, float)
     p, m = domain.dimension, theta.shape[1]
@@ -61,7 +62,12 @@ def gradient(
 
 
 def _gradient(
-    f: Callable[[Array], Array], domain: "Domain", theta: Array, value: Array, enough: float
+    f: Callable[[Array], Array],
+    domain: "Domain",
+    theta: Array,
+    value: Array,
+    enough: float,
+    moved: bool = False,
 ) -> Array:
     p, m = domain.dimension, theta.shape[1]
     width = 2.0 ** np.round(np.log2(domain.bounds[1] - domain.bounds[0]))
@@ -74,10 +80,26 @@ def _gradient(
         direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
         axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
     lines = Lines(f, domain, origin, direction, axis, np.tile(value, p), clear)
-    slopes = _Search(lines, enough).run().reshape(-1, p, m)
+    search = _Search(lines, enough)
+    slopes = search.run().reshape(-1, p, m)
     if stuck.any():
         slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
-    return slopes.transpose(1, 0, 2) * (1 / width[:, None, None])
+    slopes = slopes.transpose(1, 0, 2) * (1 / width[:, None, None])
+    # Slopes from different sides are no gradient: on the diagonal, min(x, y) would seem to be constant.
+    if p > 1 and not moved and len(kinks := np.flatnonzero(search.kinked.reshape(p, m).any(axis=0))):
+        beside = _beside(domain, theta[:, kinks], width)
+        slopes[..., kinks] = _gradient(f, domain, beside, f(beside).reshape(len(value), -1), enough, True)
+    return slopes
+
+
+def _beside(domain: "Domain", theta: Array, width: Array) -> Array:
+    """Points of Θ next to these, in a direction that no natural kink follows."""
+    p, beside = len(width), theta.copy()
+    size = np.maximum(ASIDE * width[:, None], FEWEST_ULPS**2 * np.abs(np.spacing(theta[:p])))
+    move = np.copysign(size * np.exp(np.arange(p) / p)[:, None], domain.centroid[:, None] - theta[:p])
+    for trial in (theta[:p] - move, theta[:p] + move):
+        beside[:p] = np.where(inside(domain, trial), trial, beside[:p])
+    return beside
 
 
 def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -> Array:
@@ -95,6 +117,7 @@ class _Search:
     def __init__(self, lines: Lines, enough: float) -> None:
         self.lines, self.enough = lines, enough
         self.all = np.arange(lines.origin.shape[1])
+        self.kinked = np.zeros(len(self.all), bool)  # whether the two sides of a line differ
         self.slope, self.error, self.floor = lines.quotients(self.all, FIRST_STEP, ANY_SIDE)
 
     def run(self) -> Array:
@@ -147,13 +170,17 @@ class _Search:
 
     def sidestep(self, which: Array) -> None:
         """On a kink or a jump, or too near one for any step, one side is still smooth."""
+        if not len(which := which[self.unsettled(which).any(axis=0)]):
+            return
+        found = []
         for side in (1, -1):
-            which = which[self.unsettled(which).any(axis=0)]
-            if len(which):
-                slope, error, floor = self.lines.quotients(which, FIRST_STEP, (side,))
-                smooth = error <= np.maximum(TOLERANCE * np.abs(slope), NOISE * floor)
-                better = error * GROWTH < self.error[:, which]
-                self.accept(which, slope, error, self.unsettled(which) & smooth & better)
+            slope, error, floor = self.lines.quotients(which, FIRST_STEP, (side,))
+            smooth = error <= np.maximum(TOLERANCE * np.abs(slope), NOISE * floor)
+            better = error * GROWTH < self.error[:, which]
+            self.accept(which, slope, error, self.unsettled(which) & smooth & better)
+            found.append((slope, np.where(smooth, error, np.inf)))
+        (right, right_error), (left, left_error) = found
+        self.kinked[which] = (np.abs(right - left) > GROWTH**2 * (right_error + left_error)).any(axis=0)
 
     def lengthen(self, which: Array) -> None:
         """A longer step wins unless it is far worse: its estimate is of lower order than its true error."""
