@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import shapely
 import skfem
+from scipy.integrate import solve_ivp
 from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import airy
@@ -152,6 +153,54 @@ def test_a_slit_stops_curves():
     right = grid.p[0, grid.t].mean(axis=0) > 0.5
     apart = skfem.MeshTri(np.hstack([grid.p, grid.p]), grid.t + right * grid.p.shape[1]).remove_unused_nodes()
     assert_reaches(fp.Problem(fp.read_mesh(apart, merge=False), "diag(1, 0)", target="x"), free(1.5, 1))
+
+
+def test_a_curve_that_touches_the_boundary_does_not_slip_past_the_end_of_a_slit():
+    # The parabola through (0, −1) would be twice as long as any real curve.
+    left, right = (skfem.MeshTri.init_tensor(np.array(x), np.array([-1.0, 1])) for x in ([-1.0, 0], [0.0, 1]))
+    cut = fp.read_mesh(
+        skfem.MeshTri(np.hstack([left.p, right.p]), np.hstack([left.t, right.t + 4])), merge=False
+    )
+    assert_reaches(fp.Problem(cut, "diag(1, 0)", target="x", direction="[1, 0.2*x]"), free(1, 1))
+
+
+def test_a_curve_along_a_kink_of_the_model_stays_under_the_risk_of_the_plain_estimator():
+    # With the two readings a and b, 2a + |b| estimates x + y, with a mean-square error of at most 9/n.
+    model = fp.models.normal("[min(x, y), x - y]")
+    result = fp.solve(fp.Problem(SQUARE, model=model, n=1e4, target="x + y", direction=(0.5, 0.5)))
+    assert result.bound <= 9e-4
+    assert result.bound == pytest.approx(1 / free(4, 1e4 / 4), rel=1e-4)
+
+
+def sorted_modes(s, c):
+    """F of the first two excited modes, for sources at c ± s/2, to leading order."""
+    first, second = c**2 + s**2 / 4, c**4 + 1.5 * c**2 * s**2 + s**4 / 16
+    a, b = np.array([s / 2, 2 * c]), np.array([3 * c**2 * s + s**3 / 4, 4 * c**3 + 3 * c * s**2])
+    return a * a[:, None] / first + 1e-3 * b * b[:, None] / second
+
+
+def test_a_stiff_default_field_matches_radau_and_finite_differences():
+    # The curve from the corner turns sharply into the line c = 0, where F is singular.
+    n, G = 100, np.pi**2 / 3 * 12 / np.array([16, 2]) ** 2
+    problem = fp.Problem(fp.box(s=(0, 16), c=(-1, 1)), lambda s, c: sorted_modes(s, c), n=n, target="s")
+    result = fp.solve(problem)
+
+    def slope(s, c):
+        F = n * sorted_modes(s, c)
+        return -F[0, 1] / (F[1, 1] + G[1])
+
+    s, h = np.linspace(0, 4, 100_001, retstep=True)
+    c = solve_ivp(lambda s, c: [slope(s, c[0])], (0, 4), [1], "Radau", s, rtol=1e-9, atol=1e-12).y[0]
+    v = np.array([1 + 0 * s, slope(s, c)])
+    V = n * np.einsum("am,abm,bm->m", v, sorted_modes(s, c), v)[1:-1]
+    energy = eigh_tridiagonal(V + 8 / h**2, np.full(len(V) - 1, -4 / h**2), True, "i", (0, 0))[0]
+    assert result.converged and result.energy == pytest.approx(energy, rel=1e-4)
+
+
+def test_a_jump_in_fisher_elsewhere_leaves_the_default_field_as_it_is():
+    # The jump lies beyond y = 0.9. The default curves y = x²/4 + c have M = 1, but for terms in 1/n.
+    problem = fp.Problem(SQUARE, "[[1 + x^2/4, -x/2], [-x/2, where(y > 0.9, 3, 1)]]", n=1e4, target="x")
+    assert fp.solve(problem).energy == pytest.approx(free(2, 1e4), rel=1e-5)
 
 
 def test_an_angle_on_a_ring_runs_once_around_the_rim():

@@ -12,6 +12,7 @@ from femprior.worst_case.curve.region import Region
 ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
 NOISE = 1e-9  # a component of v this small beside the largest is dropped, so that curves stay on a face
 CANCELLATION = 4 * np.finfo(float).eps  # what rounding may take from vᵀFv, relative to its terms
+STEP = 2.0**-22  # of difference quotients, in widths of Θ. A search needs few digits, and F may be costly.
 LEAP = 0.05  # of the target's range: a change this large between two close points is a jump
 
 
@@ -57,6 +58,20 @@ class Flow:
         """Whether β may jump between points, as an angle does. N would be wrong there, so curves stop."""
         with np.errstate(invalid="ignore"):
             return ~(np.abs(self.target(stop) - self.target(start)) <= LEAP * self._target_range)
+
+    def linearised(
+        self, f: Callable[[Array], Array], points: Array, some: Array | slice = slice(None)
+    ) -> tuple[Array, Array]:
+        """f at points, and at some m of them its slopes (m, k, p) per width of Θ, taken from inside Θ."""
+        region, theta, (p, count) = self.region, points[:, some], points.shape
+        moves = (STEP * region.width * np.eye(p))[:, :, None]
+        signs = np.where(region.contains(theta[:, None] + moves), 1, -1)
+        signs *= region.contains(theta[:, None] + signs * moves)
+        beside = (theta[:, None] + signs * moves).reshape(p, -1)
+        with np.errstate(invalid="ignore"):
+            values, moved = np.hsplit(f(np.hstack([points, beside])), [count])
+            slopes = (moved.reshape(len(moved), p, -1) - values[:, None, some]) * signs / STEP
+        return values, np.where(np.isfinite(slopes), slopes, 0).transpose(2, 0, 1)
 
     @cached_property
     def _target_range(self) -> float:

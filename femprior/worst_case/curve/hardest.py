@@ -16,7 +16,18 @@ FINAL_SHARE = 0.5  # of the tolerance, for the solve on the curve; the search ha
 
 def hardest_curve(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
     """The certified bound of the integral curve of v on which it is largest."""
-    flow = Flow(operator_of(problem).direction if problem.dimension <= MAX_MESHED else Direction(problem))
+    result = _along(Flow(Direction(problem)), settings, best_prior)
+    if result.converged or problem.dimension > MAX_MESHED:
+        return result
+    # Where F jumps, the default v may point at the jump from both sides, and its curves end there.
+    continuous = operator_of(problem).direction
+    if continuous.frozen is None:
+        return result
+    other = _along(Flow(continuous), settings, best_prior)
+    return other if other.bound >= (1 - settings.tol) * result.bound else result
+
+
+def _along(flow: Flow, settings: Settings, best_prior: bool) -> Result:
     found = search(flow, settings.tol, best_prior)
     submodel = Submodel(flow, found.path)
     final = replace(settings, tol=FINAL_SHARE * settings.tol)

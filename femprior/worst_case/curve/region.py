@@ -113,8 +113,8 @@ class Facets:
         """Whether the Bézier polygons (d, k, m) of pieces, or their chords, pass outward through a facet.
 
         To touch a corner is not to cross, but to pass through a vertex of a slit is. So a polygon is moved
-        a little either way, and passes if one copy is inside and does not cross. Its sides overhang, so
-        that they leave no gaps.
+        a little either way, and passes if one copy does not cross, and is inside where the other does. Its
+        sides overhang, so that they leave no gaps.
         """
         if self.mesh.warp is None:
             flat = self.flat(controls)
@@ -133,15 +133,17 @@ class Facets:
         along = stop - start
         along *= OVERHANG * self.slack / (np.abs(along).max(axis=0) + 1e-300)
         shift = SHIFT * self.slack * np.sqrt([1, 0.3, 0.7])[: len(flat), None, None]
-        crossed = np.zeros((2, len(lost)), bool)
+        crossed, other = np.zeros((2, len(lost)), bool), np.zeros((len(flat), len(lost)))
         for copy, moved in zip(crossed, (shift, -shift), strict=True):
             a, b = self.weights(start - along + moved, facets), self.weights(stop + along + moved, facets)
-            through = (a[0] >= 0) & (b[0] < 0) & (a[0] * b[1:] - b[0] * a[1:] >= 0).all(axis=0)
-            copy[pieces[through.any(axis=0)]] = True
+            side, pair = ((a[0] >= 0) & (b[0] < 0) & (a[0] * b[1:] - b[0] * a[1:] >= 0).all(axis=0)).nonzero()
+            copy[pieces[pair]] = True
+            share = a[0, side, pair] / (a[0] - b[0])[side, pair]
+            meeting = (start - along)[:, side, pair] + share * (stop - start + 2 * along)[:, side, pair]
+            other[:, pieces[pair]] = self.mesh.place(meeting, self.roots[facets[pair]])
+            other[:, pieces[pair]] -= moved[:, 0] * self.mesh.scale[:, None]
         if len(once := np.flatnonzero(crossed.sum(axis=0) == 1)):
-            other = np.where(crossed[0, once], -1, 1) * shift[:, 0] * self.mesh.scale[:, None]
-            middle = (_bernstein(controls.shape[1] - 1, 3) @ controls[..., once])[:, 1]
-            crossed[:, once] = locate(self.mesh, middle + other)[0] < 0
+            crossed[:, once] = locate(self.mesh, other[:, once])[0] < 0
         return crossed[0] & crossed[1] | lost
 
 

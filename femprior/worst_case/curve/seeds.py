@@ -13,6 +13,7 @@ SAMPLED_ENTRIES = 2**21  # of F, which limit the samples when there are many par
 NEIGHBOURS = 8  # a sample that beats so many marks a well
 WELL_POINTS = 512  # in each step of the descent into the wells, which limits how many are followed
 DESCENTS = 40
+LEVEL = 1e-4  # relative differences in a well, and steps against a wall, at which its descent ends
 SPREAD, PROMISING, CORNERS = 96, 32, 128  # seeds all over Θ, at the best samples, and at boundary vertices
 INSETS = (0.0, 1e-6, 1e-4, 1e-2, 0.1)  # from a well toward the inside: the curve through a corner is short
 
@@ -104,7 +105,8 @@ def _climb(flow: Flow, points: Array, heights: Array, radii: Array) -> tuple[Arr
         points[:, going[gained]] = trials[:, best, np.arange(len(going))][:, gained]
         heights[going] = np.maximum(values.max(axis=0), height)
         steps[:, going] *= np.where(np.maximum(up, down) > 0, np.abs(move).clip(0.5, 2), 0.25)
-        going = going[np.abs(np.vstack([up, down])).max(axis=0) > 1e-4 * height]
+        walled = (values[: 2 * p] == 0) & ((step / region.width).max(axis=0) < LEVEL)  # at the boundary
+        going = going[(np.abs(np.vstack([up, down])) * ~walled).max(axis=0) > LEVEL * height]
         if not len(going):
             break
     return points, heights

@@ -13,7 +13,6 @@ from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.rank import Candidate
 from femprior.worst_case.curve.states import States
 
-STEP = 2.0**-22  # of difference quotients, in widths of Θ. A search needs few digits, and F may be costly.
 ACCURACY = 1e-12  # of the states
 NUDGE = 1e-3  # of P: the change in the potential by which the state's response is measured
 
@@ -32,7 +31,7 @@ class Variation:
         self.energy = float(states.energy[0] / length**2)
         self.walled = np.array([used[0, 0], used[-1, -1]])  # whether the prior reaches each end
         theta, tangent = self.path.at(self.s)
-        slopes = self._slopes(flow.region.clipped(theta))
+        slopes = flow.linearised(self._values, flow.region.clipped(theta))[1]
         self.motion = self._motion(slopes[:, :-2], tangent)
         stretch = np.append(np.zeros(len(theta)), [-1, 1])
         dV, dN = np.einsum("mka,mab->kmb", slopes[:, -2:], self.motion)
@@ -54,18 +53,6 @@ class Variation:
         if flow.problem.direction is not None or flow.direction.capped:
             N = flow.progress(theta, v)
         return np.vstack([v / flow.region.width, flow.problem.n * flow.information(theta, v), N])
-
-    def _slopes(self, theta: Array) -> Array:
-        """The derivatives (m, p + 2, p) of `_values`, from whichever side lies in Θ."""
-        region, (p, m) = self.flow.region, theta.shape
-        moves = (STEP * region.width * np.eye(p))[:, :, None]
-        signs = np.where(region.contains(theta[:, None] + moves), 1, -1)
-        signs *= region.contains(theta[:, None] + signs * moves)
-        points = np.hstack([theta[:, None], theta[:, None] + signs * moves])
-        with np.errstate(invalid="ignore"):
-            values = self._values(points.reshape(p, -1)).reshape(p + 2, p + 1, m)
-            slopes = (values[:, 1:] - values[:, :1]) * signs / STEP
-        return np.where(np.isfinite(slopes), slopes, 0).transpose(2, 0, 1)
 
     def _motion(self, jacobians: Array, tangent: Array) -> Array:
         """From dJ/ds = (∂v/∂θ) J, with J the identity at the seed."""
