@@ -16,7 +16,7 @@ from femprior.arrays import Array
 from femprior.domains.domain import quasi_random
 from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lattice, orthonormal, quadrature
-from femprior.fem.samples import Samples
+from femprior.fem.samples import NUDGE, Samples
 
 Term = tuple[Array | None, Array]
 """An integrand as a product: a coefficient that may be rough, or None, and a smooth density; both (q, c)."""
@@ -106,7 +106,8 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
             left = np.abs(misfit(samples, varying))
             total, variation = rule.weights @ (left * size), rule.weights @ (np.abs(varying) * size)
             probes, usual = slice(-rule.probes, None), rule.sums[0] / rule.sums[0].sum() @ left
-            outliers = rule.weights[probes] @ ((left[probes] - OUTLIER * usual).clip(0) * size[probes])
+            usual = OUTLIER * usual + 100 * NUDGE * np.abs(varying[probes]).mean(axis=0)  # probes are moved
+            outliers = rule.weights[probes] @ ((left[probes] - usual).clip(0) * size[probes])
             out[2, index] += np.maximum(
                 total * np.minimum(1, total / (ROUGH_MISFIT * variation + 1e-300)), outliers
             )

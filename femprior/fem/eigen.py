@@ -31,6 +31,7 @@ class State:
     converged: bool = True
     inverse: Callable[[Array], Array] | None = None
     earlier: tuple[Array, ...] = ()
+    error: float = 0.0  # of the value; that of a factorisation's solvers is negligible
 
 
 def dense(energy: Form, mass: Form) -> State:

@@ -47,11 +47,13 @@ def continued(energy: Form, mass: Form, lows: Array, tol: float, previous: State
         return None
     history = (previous.x, *previous.earlier)[: len(EXTRAPOLATION)]
     start = np.dot(EXTRAPOLATION[len(history) - 1], history)[None]
-    x, value, converged = lobpcg(energy.__matmul__, mass.__matmul__, previous.inverse, start, tol, WARM_STEPS)
+    x, value, error, converged = lobpcg(
+        energy.__matmul__, mass.__matmul__, previous.inverse, start, tol, WARM_STEPS
+    )
     x *= np.sign(x @ previous.x)
     if not converged or (energy.space.gather(x)[:, lows < value].max(axis=0) < ABSENT * x.max()).any():
         return None
-    return State(x, value, "lobpcg", True, previous.inverse, history)
+    return State(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
 def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool) -> State:

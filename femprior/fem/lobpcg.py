@@ -9,6 +9,7 @@ import numpy as np
 
 from femprior.arrays import Array
 
+CAUTION = 10  # rᵀ·precondition(r) falls short of the error where the next eigenvalue is close
 INDEPENDENT = 1e-13  # search directions whose Gram eigenvalue is smaller are dropped
 
 Operator = Callable[[Array], Array]
@@ -16,8 +17,8 @@ Operator = Callable[[Array], Array]
 
 def lobpcg(
     energy: Operator, mass: Operator, precondition: Operator, start: Array, tol: float, steps: int
-) -> tuple[Array, float, bool]:
-    """The lowest vector and value from the start vectors (m, size), and whether `tol` was met.
+) -> tuple[Array, float, float, bool]:
+    """The lowest vector and value from the start vectors (m, size), the value's error, and whether `tol` was met.
 
     For the residual r, rᵀ·precondition(r) estimates the eigenvalue's error, and serves as the stopping rule.
     """
@@ -42,7 +43,7 @@ def lobpcg(
         if converged := bool((errors <= tol * values[0] + 0.01 * (values - values[0])).all()):
             break
     x = basis[0, 0]
-    return x / np.sqrt(x @ basis[2, 0]), values[0], converged
+    return x / np.sqrt(x @ basis[2, 0]), values[0], CAUTION * abs(errors[0]), converged
 
 
 def _ritz(energy: Array, mass: Array, count: int) -> tuple[Array, Array]:

@@ -61,13 +61,13 @@ def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) ->
     seen = prolong.T.tocsr() @ matrix
     coarse, coarse_mass = seen @ prolong, mass.lowered(linear)
     cycle = algebraic_multigrid(coarse)
-    x, value, _ = lobpcg(
+    x, value, *_ = lobpcg(
         coarse.dot, coarse_mass.__matmul__, cycle, np.ones((1, linear.size)), START_TOL, steps
     )
     start = np.array([prolong @ vector for vector in _by_well(linear, coarse, np.abs(x), lows < value)])
     cycle = v_cycle(matrix, prolong, seen.dot, cycle)
-    x, value, converged = lobpcg(matrix.dot, mass.__matmul__, cycle, start, tol, steps)
-    return State(x, value, "lobpcg", converged, cycle)
+    x, value, error, converged = lobpcg(matrix.dot, mass.__matmul__, cycle, start, tol, steps)
+    return State(x, value, "lobpcg", converged, cycle, error=error)
 
 
 def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -> Array:

@@ -163,7 +163,7 @@ def solve_on(
             decay[cells] = np.where(rival.errors > errors[cells], rival.decay, decay[cells])
             errors[cells] += rival.errors
             leaks[cells] += rival.leaks
-    error = min((errors.sum() + own.misplaced) / energy + certificate.doubt, 1.0)
+    error = min((errors.sum() + own.misplaced + pair.state.error) / energy + certificate.doubt, 1.0)
     return Pass(
         plan,
         pair.psi / np.sqrt(certificate.mass),
