@@ -179,6 +179,15 @@ def test_progress_keeps_its_count_and_shows_only_on_a_terminal(capsys, caplog, m
     assert out == "" and (("40%" in err and "one step" in err) if terminal else err == "")
 
 
+def test_json_is_alone_on_stdout_when_the_model_runs_a_program(tmp_path):
+    model = tmp_path / "noisy.py"
+    model.write_text("import os, femprior\nos.system('echo noise')\nmodel = femprior.models.normal('x')\n")
+    arguments = ["solve", "--box", "0:1", "--model", f"{model}:model", "--json"]
+    done = subprocess.run([sys.executable, "-m", "femprior", *arguments], capture_output=True, text=True)
+    assert json.loads(done.stdout)["energy"] == pytest.approx(1 + 4 * np.pi**2)  # a box's ground state
+    assert done.stderr == "noise\n"
+
+
 def modules_after(*arguments):
     code = (
         "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import femprior.cli as c; c.main()"

@@ -124,7 +124,7 @@ def test_minimum_over_a_batch_is_caught_when_it_first_meets_a_narrow_well():
         ({"fisher": None}, "exactly one"),
         ({"model": fp.models.normal("x")}, "exactly one"),
         ({"fisher": None, "model": "x"}, "fp.models"),
-        ({"fisher": None, "model": fp.models.normal("x")}, "needs a target"),
+        ({"fisher": None, "model": fp.models.normal("x")}, "needs a target.*--target x"),
         *[({"n": n}, "observations") for n in (-1, np.inf, np.nan, 1j, "3", [1, 2], None, 10**400)],
         ({"target": 3}, "constant"),
         ({"target": "x - x"}, "constant"),

@@ -1,6 +1,8 @@
 """What the user sees on stderr while a command works: progress and warnings."""
 
+import ctypes
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -52,6 +54,22 @@ class Display(logging.Handler):
 
 
 @contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Also for compiled code and child processes, which write to the descriptor itself."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+@contextmanager
 def working() -> Iterator[None]:
     """Show progress, then each warning once. Whatever the user's own code prints goes to stderr too."""
     display, level = Display(), logger.level
@@ -60,7 +78,7 @@ def working() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     thread.start()
     try:
-        with warnings.catch_warnings(record=True) as caught, redirect_stdout(sys.stderr):
+        with warnings.catch_warnings(record=True) as caught, _stdout_to_stderr():
             warnings.simplefilter("default", UserWarning)
             yield
     finally:

@@ -70,7 +70,8 @@ class Problem:
         if model is not None and target is None and self.dimension > 1:
             raise InputError(
                 f"A model with several parameters ({', '.join(self.names)}) needs a target, since some are "
-                f'usually nuisances. Give target="{self.names[0]}", a list of targets, or target="all".'
+                f'usually nuisances. Give target="{self.names[0]}", a list of targets, or target="all" '
+                f"(on the command line, --target {self.names[0]})."
             )
         state["model"] = None if model is None else model.bind(self.domain, self.names)
         if self.model is None:

@@ -115,7 +115,7 @@ class _Halves:
         """Whether something else than the boundary has stopped these curves."""
         region, p = self.flow.region, len(self.point)
         around = INLAND * region.width * np.hstack([np.eye(p), -np.eye(p)])
-        return region.contains(self.point[:, None, which] + around[..., None]).all(axis=0)
+        return np.asarray(region.contains(self.point[:, None, which] + around[..., None]).all(axis=0))
 
     def _piece(self, which: Array) -> tuple[Array, ...]:
         return (
