@@ -197,6 +197,13 @@ def test_a_stiff_default_field_matches_radau_and_finite_differences():
     assert result.converged and result.energy == pytest.approx(energy, rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::femprior.ConvergenceWarning")
+def test_a_curve_that_attracts_all_others_gives_the_spectral_value():
+    field = "[1, -1e6 * (y - 0.5*sin(3*x))]"
+    result = fp.solve(fp.Problem(SQUARE, "diag(1 + x^2, 0)", n=100, target="x", direction=field))
+    assert 0 <= result.energy / WELL - 1 + 1e-11 <= 1e-4
+
+
 def test_a_jump_in_fisher_elsewhere_leaves_the_default_field_as_it_is():
     # The jump lies beyond y = 0.9. The default curves y = x²/4 + c have M = 1, but for terms in 1/n.
     problem = fp.Problem(SQUARE, "[[1 + x^2/4, -x/2], [-x/2, where(y > 0.9, 3, 1)]]", n=1e4, target="x")

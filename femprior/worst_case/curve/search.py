@@ -17,6 +17,7 @@ from femprior.worst_case.curve.states import States
 from femprior.worst_case.curve.trace import trace
 
 SURVEY_ACCURACY = 1e-3
+LOST = 10 * SURVEY_ACCURACY  # of its bound: a curve that loses more when traced again is another curve
 GOAL, ACCURACY = 0.1, 0.02  # shares of the tolerance: for the local search, and for the bounds it compares
 FINEST = 1e-13  # accuracy that rounding allows
 TIED_DIGITS = 10
@@ -45,7 +46,7 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     tilted = tilted or flow.direction.capped or bool(traced.endless.any()) or _reverses(flow)
     survey = rank(flow, seeds, traced, tilted, SURVEY_ACCURACY)
     starts = _distinct(flow, survey)
-    ranked = rank_seeds(flow, np.hstack([start.seed for start in starts]), tilted, accuracy)
+    ranked = _retraced(flow, starts, tilted, accuracy)
     unlike = np.sort(np.unique(_levels(ranked), return_index=True)[1])  # a symmetry's copies need one search
     climbs = [Climb(Candidate(ranked, int(index))) for index in unlike if ranked.bound[index] > 0]
     _run(
@@ -60,6 +61,20 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     whole = trace(flow, best.seed, accuracy)
     error = hope + accuracy + best.among.error[best.index] + _tracing_error(flow, best, tilted)
     return Found(whole.paths, min(float(error), 1.0), tilted)
+
+
+def _retraced(flow: Flow, starts: list[Candidate], tilted: bool, accuracy: float) -> Ranked:
+    """The survey's curves again, accurately. One that attracts others is only found again from its end."""
+    seeds = np.hstack([start.seed for start in starts])
+    ranked = rank_seeds(flow, seeds, tilted, accuracy)
+    lost = [
+        start.path.at(start.path.ends[:, 0])[0]
+        for start, bound in zip(starts, ranked.bound, strict=True)
+        if bound < (1 - LOST - start.among.error[start.index]) * start.bound
+    ]
+    return (
+        rank_seeds(flow, flow.region.clipped(np.hstack([seeds, *lost])), tilted, accuracy) if lost else ranked
+    )
 
 
 def _refine(flow: Flow, climb: Climb, goal: float, tilted: bool) -> Steps:
