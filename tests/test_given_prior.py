@@ -3,7 +3,7 @@
 import cloudpickle
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, linalg, stats
 
 import femprior as fp
 from femprior.bounds import gill_levit, van_trees
@@ -231,3 +231,26 @@ def test_gill_levit_is_invariant_under_a_change_of_parameters():
     fisher = "[[(1 + log(x)*y) / x^2, 0], [0, 1 + log(x)*y]]"
     mapped = fp.Problem(fp.box((1, np.e), (0, 1)), fisher, n=5, target=["log(x)", "y"])
     assert gill_levit(mapped, "(1 + log(x)) / x").bound == pytest.approx(plain.bound, rel=2e-6)
+
+
+def test_the_best_field_finds_a_narrow_spike_in_the_information():
+    # Oracle: for a uniform prior, σ solves −σ″ + Fσ = 1 with zero ends, and B = ∫σ; by finite differences.
+    x, step = np.linspace(0, 1, 200_001, retstep=True)
+    bands = np.array([0 * x - 1, 2 + step**2 * (1 + 1e4 * np.exp(-(((x - 0.47) / 1e-3) ** 2)))])[:, 1:-1]
+    exact = step**3 * linalg.solveh_banded(bands, np.ones(len(x) - 2)).sum()
+    problem = fp.Problem(fp.interval(0, 1), "1 + 1e4*exp(-((x - 0.47)/1e-3)^2)")
+    just_below(gill_levit(problem, 1), exact, rounding=1e-6)
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_no_flux_passes_a_pole_of_the_information(power):
+    # Oracle: with hardly any data, the variance within each side of the pole; and <F> is infinite.
+    problem = fp.Problem(fp.interval(0, 1), f"1/abs(x - 0.3)^{power}", n=1e-6)
+    just_below(gill_levit(problem, 1), (0.3**3 + 0.7**3) / 12, tol=2e-6)
+    with pytest.warns(fp.ConvergenceWarning):
+        assert van_trees(problem, "sin(pi*x)^2").bound == 0
+
+
+def test_a_thin_skin_of_information_at_the_boundary_is_counted():
+    # Oracle: the data reveal θ in the skin and nothing elsewhere, which leaves the variance of the rest.
+    just_below(gill_levit(fp.Problem(fp.interval(0, 1), "x < 1e-5", n=1e20), 1), (1 - 1e-5) ** 3 / 12)

@@ -6,15 +6,16 @@ If ψ = √π is continuous, σ = ψ² w with w a Raviart-Thomas field, and noth
 itself is that field, and it is 0 on every cell in which π may vanish.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.moments import TINY, Moments, moments
+from femprior.bounds.moments import TINY, Moments, around, moments
 from femprior.bounds.prior import INSET, Prior, evaluate, interpolate
 from femprior.bounds.setting import Setting
+from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.fem.adapt import entries
 from femprior.fem.element import lagrange, quadrature
@@ -31,6 +32,7 @@ FINER = 2  # the order of ψ is so much higher
 FIRST_ENTRIES = {1: 10**7, 2: 25 * 10**5, 3: 10**7}  # the order is lowered on a mesh that would pass this
 MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
+AIM = 0.7  # the share of tol for the field; the rest is for the quadrature
 SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
 FASTEST = 0.05  # the next change is trusted to be no smaller a share of the last one
 EVEN = 0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
@@ -38,6 +40,7 @@ LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
 MARGIN = 1e-6  # so near to a facet, a zero is the edge of the prior, which the facet is fitted to
 CRUDE = 3  # a prior with jumps gets a lower order: along a curved one, high orders gain nothing
 NEGLIGIBLE = 1e-30  # of the largest density: a cell that holds less is left out
+MOST_POLES = 8  # of F in an interval; each takes a fresh start
 SHUT_OUT = 4  # closing a cell costs about this many times its mass
 
 
@@ -51,10 +54,12 @@ class Weight:
     closed: Array  # (cells,): where σ is 0
 
     @classmethod
-    def on(cls, mesh: Mesh, order: int, prior: Prior, continuous: bool) -> "Weight":
+    def on(cls, mesh: Mesh, order: int, prior: Prior, continuous: bool, poles: list[Array]) -> "Weight":
         psi = interpolate(mesh, order, prior.root)
         highest = np.abs(psi.values).max(axis=1)
         closed = highest**2 <= NEGLIGIBLE * highest.max() ** 2
+        for pole in poles:  # no flux can pass a pole of F
+            closed[locate(mesh, np.column_stack([pole, around(mesh, pole)]))[0]] = True
         if not continuous:
             floor = _floor(mesh, order, prior) * ~closed
             return cls(prior, psi, floor, floor == 0)
@@ -86,8 +91,10 @@ class Pass:
     flux: Flux
     unknowns: int
     misfit: float  # ∫|ψ² − π|
+    value: float  # the bound by the plain rule, unchecked
     estimate: Estimate
     jumps: Array
+    checked: Moments | None = None
 
     @property
     def score(self) -> float:
@@ -104,21 +111,44 @@ def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> 
     ):
         order -= 1
     plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
-    last, plan = plan.run(partial(_solve, setting, prior, continuous, 0.7 * tol))
-    fields = partial(last.weight.fields, last.flux)
-    error, rough = -last.score * 0.7 * tol, not (continuous or prior.density.resolved)
-    found = moments(setting, plan.mesh, _degree(plan), fields, max(tol, error) / 16, rough)
-    return found, last, error
+    aim, rough = AIM * tol, not (continuous or prior.density.resolved)
+    poles: list[Array] = []
+
+    def solve(plan: WallPlan) -> Pass:
+        found = _solve(setting, prior, continuous, poles, aim, plan)
+        return _checked(setting, plan, found, aim, rough) if found.score >= -1 else found
+
+    while True:
+        last, final = plan.run(solve)
+        last = last if last.checked else _checked(setting, final, last, aim, rough)
+        assert last.checked is not None
+        if last.checked.pole is None or p > 1 or len(poles) == MOST_POLES:
+            return last.checked, last, -last.score * aim
+        poles.append(last.checked.pole)
+
+
+def _checked(setting: Setting, plan: WallPlan, found: Pass, tol: float, rough: bool) -> Pass:
+    """The pass with its moments. A field that was blind to a narrow feature of F or β is not yet the best."""
+    fields, errors = partial(found.weight.fields, found.flux), found.estimate.errors
+    checked = moments(setting, plan.mesh, _degree(plan), fields, max(1, -found.score) * tol / 11, rough)
+    bound, _, doubt = checked.paired()
+    bound *= checked.mass
+    blind = max(abs(bound - found.value) / max(bound, found.value, TINY) - doubt, 0)
+    if blind > tol * max(1, -found.score) and checked.divided.size:
+        errors = errors + blind / tol * np.bincount(checked.divided, None, len(errors)) / checked.divided.size
+    return replace(found, estimate=Estimate(errors, found.estimate.decay), checked=checked)
 
 
 def _degree(plan: WallPlan) -> int:
     return 2 * plan.order + {1: 12, 2: 6, 3: 3}[plan.mesh.dimension]
 
 
-def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: WallPlan) -> Pass:
+def _solve(
+    setting: Setting, prior: Prior, continuous: bool, poles: list[Array], tol: float, plan: WallPlan
+) -> Pass:
     """Solve at the plan's order and two lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order
-    weight = Weight.on(mesh, order + FINER, prior, continuous)
+    weight = Weight.on(mesh, order + FINER, prior, continuous, poles)
     samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
     (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
     operator = setting.operator(samples, scale * root, None if drift is None else drift * root)
@@ -128,15 +158,15 @@ def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: W
         rows = Rows(space, operator, space.table(samples))
         x = rows.least_squares(setting.load(rows, samples, psi * root))
         values.append(rows @ x)
-    before, change = (np.diff(values, axis=0) ** 2).sum(axis=(2, 3, 4)) / ((values[-1] ** 2).sum() + TINY)
+    value = float((values[-1] ** 2).sum())
+    before, change = (np.diff(values, axis=0) ** 2).sum(axis=(2, 3, 4)) / (value + TINY)
     change *= np.clip(2 * change / np.maximum(before, change + TINY), FASTEST, 1)
     density = samples.shaped(prior.inside(samples.points, samples.roots))
     misfit, mass = ((a * samples.weights).sum(axis=0) for a in (np.abs(psi**2 - density), density))
     errors = SAFETY * change + misfit + SHUT_OUT * mass * weight.closed
     estimate = Estimate(errors / tol, np.ones(mesh.size))
-    return Pass(
-        weight, space.field(rows.original(x)), x.size, float(misfit.sum()), estimate, np.empty(0, int)
-    )
+    flux = space.field(rows.original(x))
+    return Pass(weight, flux, x.size, float(misfit.sum()), value, estimate, np.empty(0, int))
 
 
 def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:

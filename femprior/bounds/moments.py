@@ -1,13 +1,14 @@
 """The integrals in the Gill-Levit bound, with their quadrature error counted against it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh
+from femprior.domains.refine import SHORTEST
 from femprior.fem.audit import Term
 from femprior.fem.integrate import integrate
 from femprior.fem.samples import Samples
@@ -17,6 +18,9 @@ Fields = Callable[[Samples], tuple[Array, Array, Array]]
 
 TINY = np.finfo(float).tiny
 CANCELLED = 1e-4  # an N this far below the size of its integrand is only asked for absolute accuracy
+CLEAR = 64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
+FARTHER, FALLING = 1000, 0.5  # distance · F must fall to this share on coming so many times nearer
+VANISHED = 1e-24  # of its largest value in the cell: the square of a field that is 0 but for rounding
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Moments:
     P: Array  # (m, m)
     mass: float  # ∫ψ²
     errors: tuple[Array, Array, float]  # of N, of M + P, and of the mass relatively
+    divided: Array  # the cell of each piece that the quadrature needed
+    pole: Array | None  # a point (p,) at which M diverges; then nothing is proved
 
     def paired(self) -> tuple[float, Array, float]:
         """With field j for target j: the bound B = N²/(M + P), the error matrix, and B's relative error.
@@ -35,6 +41,8 @@ class Moments:
         The matrix t (N + Nᵀ) − t² (M + P) is a bound for any t; the best t gives it the trace B.
         """
         numerator, energy = np.trace(self.N), self.M + self.P
+        if self.pole is not None:
+            return 0.0, np.zeros_like(energy), 1.0
         if not (numerator and np.trace(energy) > 0):
             return 0.0, np.zeros_like(energy), 0.0
         t = numerator / np.trace(energy)
@@ -52,7 +60,7 @@ class Moments:
         mix = np.linalg.solve(self.M + self.P, self.N.T)
         size = np.abs(mix)
         errors = self.errors[0] @ size, size.T @ self.errors[1] @ size, self.errors[2]
-        return Moments(self.N @ mix, mix.T @ self.M @ mix, mix.T @ self.P @ mix, self.mass, errors)
+        return replace(self, N=self.N @ mix, M=mix.T @ self.M @ mix, P=mix.T @ self.P @ mix, errors=errors)
 
 
 def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: float, rough: bool) -> Moments:
@@ -84,7 +92,26 @@ def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: floa
     found = integrate(mesh, degree, integrand, allowance, setting.rough)
     (numerators, potential, kinetic, mass, _), errors = split(found.values), split(found.errors)
     doubt = errors[0] / mass, (errors[1] + errors[2]) / mass, errors[3] / mass
-    return Moments(numerators / mass, potential / mass, kinetic / mass, mass, doubt)
+    divided = np.empty(0, int) if found.pieces is None else found.pieces.cells
+    pole = (
+        found.unsettled if found.unsettled is not None and _is_pole(setting, mesh, found.unsettled) else None
+    )
+    return Moments(numerators / mass, potential / mass, kinetic / mass, mass, doubt, divided, pole)
+
+
+def around(mesh: Mesh, point: Array, times: float = 1) -> Array:
+    """Points (p, 2p) along each axis, so many times as far from a point as the quadrature can come to it."""
+    steps = np.diag(times * CLEAR * SHORTEST * mesh.rounding * mesh.scale)
+    return point[:, None] + np.hstack([steps, -steps])
+
+
+def _is_pole(setting: Setting, mesh: Mesh, point: Array) -> bool:
+    """Whether F grows about like 1/distance, or faster, toward a point inside Θ."""
+    problem, near, far = setting.problem, around(mesh, point), around(mesh, point, FARTHER)
+    if not (problem.n and problem.domain.contains(far).all()):
+        return False
+    high, low = (np.abs(problem.information(theta, strict=False)).max() for theta in (near, far))
+    return not high <= FALLING * FARTHER * low
 
 
 def _terms(
@@ -105,6 +132,8 @@ def _terms(
     scale = np.where(density > TINY**0.5, density, 1) if rough else 1.0
     plain = problem.constant_information and not rough
     products = [(field[a] * shaped[b]).sum(axis=0) for a, b in pairs]
+    # The audit looks for a skin of F only beside an exact zero.
+    products = [x * (np.abs(x) > VANISHED * np.abs(x).max(axis=0)) for x in products]
     terms += [(None, size * product) if plain else (size / scale, scale * product) for product in products]
     products = [divergence[a] * divergence[b] for a, b in pairs]
     return terms + [(1 / scale if rough else None, scale * product) for product in products]  # type: ignore[misc]
