@@ -1,5 +1,6 @@
 """The best bound of the family, van Trees and Gill-Levit: time limits, growth, and QuanEstimation's OBB."""
 
+from bisect import bisect_left
 from functools import partial
 
 import numpy as np
@@ -39,7 +40,7 @@ def bloch(x, derivative=0):
         np.sin(x + shift),
         growth * np.sin(2 * x + shift),
     ]
-    return np.einsum("aij,am->ijm", PAULI, vector) / 2
+    return (PAULI.reshape(4, 4).T / 2 @ vector).reshape(2, 2, -1)
 
 
 def our_qubit():
@@ -52,7 +53,7 @@ def our_qubit():
 
 
 def their_qubit():
-    """OBB on the coarsest grid found to reach 1e-7, with vectorised states and exact derivatives."""
+    """OBB on the coarsest grid that reaches 1e-7, with vectorised states and exact derivatives."""
     bound = load("OBB")
 
     def run(points):
@@ -62,8 +63,8 @@ def their_qubit():
         states = list(state), *([[matrix] for matrix in slope] for slope in slopes)
         return abs(bound(x, density, -x / 0.2**2 * density, *states) / QUBIT_BOUND - 1)
 
-    grids = np.geomspace(20, 20_000, 31).astype(int)
-    return partial(run, next(points for points in grids if run(points) < 1e-7))
+    grids = range(20, 1000)
+    return partial(run, grids[bisect_left(grids, True, key=lambda points: run(points) < 1e-7)])
 
 
 def meshed_square(size):

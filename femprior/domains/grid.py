@@ -68,6 +68,18 @@ class Grid:
         return found
 
 
+class Row:
+    """The same search among intervals (1, boxes) that do not overlap, but for their slack: a bisection."""
+
+    def __init__(self, low: Array, high: Array) -> None:
+        self.boxes = high[0].argsort()
+        self.borders = (high[0, self.boxes[:-1]] + low[0, self.boxes[1:]]) / 2
+
+    def search(self, points: Array, test: Callable[[Array, Array], Array]) -> Array:
+        boxes = self.boxes[self.borders.searchsorted(points[0])]
+        return np.where(test(np.arange(len(boxes)), boxes), boxes, -1)
+
+
 def runs(starts: Array, counts: Array) -> Array:
     """The ranges start, start + 1, ... of these lengths, one after another."""
     ends = counts.cumsum(dtype=starts.dtype)

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.grid import Grid
+from femprior.domains.grid import Grid, Row
 from femprior.domains.mesh import Mesh, Warp, invert
 
 SLACK = 16 * np.finfo(float).eps  # the rounding in a point's distance from a facet, at coordinates of size 1
@@ -27,7 +27,7 @@ class Finder:
 
     def __init__(self, corners: Array, slack: float) -> None:
         p = len(corners)
-        self.grid = Grid(corners.min(axis=1) - slack, corners.max(axis=1) + slack)
+        self.grid = (Row if p == 1 else Grid)(corners.min(axis=1) - slack, corners.max(axis=1) + slack)
         inverse = invert(corners[:, 1:] - corners[:, :1])[0]
         slopes = np.concatenate([inverse.sum(axis=0, keepdims=True), inverse])
         margins = slack * np.abs(slopes).sum(axis=1)  # how far each barycentric weight may fall below 0

@@ -101,9 +101,9 @@ class DensityMatrix(State):
     def information(self, theta: Array) -> Array:
         """F_ij = Σ_ab 2 Re(⟨a|∂_iρ|b⟩⟨b|∂_jρ|a⟩) / (λ_a + λ_b), in the eigenvectors of ρ."""
         rho = self.checked(theta)
-        values, vectors = np.linalg.eigh(np.moveaxis(np.nan_to_num(rho), -1, 0))
-        slopes = np.moveaxis(gradient(self.read, theta, self.domain, rho), -1, 1)
-        slopes, values = np.moveaxis(vectors.conj().mT @ slopes @ vectors, 1, -1), np.maximum(values.T, 0)
+        finite = all_finite(rho)
+        values, slopes = in_eigenbasis(np.where(finite, rho, 0), gradient(self.read, theta, self.domain, rho))
+        values = np.maximum(values, 0)
         sums = values[:, None] + values
         scaled = slopes * np.sqrt(2 / np.where(sums > NOISE, sums, EMPTY))
         fisher = gram(scaled)
@@ -119,7 +119,7 @@ class DensityMatrix(State):
             if (at := at[replaced]).size:
                 scaled[:, :count, :count, at] = 0
                 fisher[..., at] = gram(scaled[..., at]) + limit[..., replaced]
-        return np.where(all_finite(rho), fisher, np.nan)
+        return np.where(finite, fisher, np.nan)
 
     @cached_property
     def probe(self) -> float:
@@ -224,6 +224,25 @@ def spectrum(a: Array) -> Array:
     top, bottom = a[..., 0, 0].real, a[..., 1, 1].real
     radius = np.sqrt((top - bottom) ** 2 + 4 * (a[..., 1, 0].real ** 2 + a[..., 1, 0].imag ** 2))
     return np.stack([top + bottom - radius, top + bottom + radius], axis=-1) / 2
+
+
+def in_eigenbasis(rho: Array, operators: Array) -> tuple[Array, Array]:
+    """The ascending eigenvalues (d, m) of states (d, d, m), and operators (k, d, d, m) in their eigenvectors.
+
+    For qubits one rotation is far quicker. Their small eigenvalue comes from the determinant, which keeps
+    its digits in a nearly diagonal state.
+    """
+    if len(rho) != 2:
+        values, vectors = np.linalg.eigh(np.moveaxis(rho, -1, 0))
+        return values.T, np.moveaxis(vectors.conj().mT @ np.moveaxis(operators, -1, 1) @ vectors, 1, -1)
+    top, bottom, off = rho[0, 0].real, rho[1, 1].real, rho[1, 0]
+    coupling, half = off.real**2 + off.imag**2, np.abs(top - bottom) / 2
+    radius = np.sqrt(half**2 + coupling)
+    large, side = (top + bottom) / 2 + radius, np.where(radius > 0, half + radius, 1)
+    up, down = np.where(top >= bottom, [side, off], [off.conj(), side]) / np.sqrt(side**2 + coupling)
+    vectors = np.array([[-down.conj(), up], [up.conj(), down]])
+    turned = np.einsum("cam,kcbm->kabm", vectors.conj(), np.einsum("kcdm,dbm->kcbm", operators, vectors))
+    return np.array([(top * bottom - coupling) / np.where(large > 0, large, 1), large]), turned
 
 
 def trace_norm(a: Array) -> Array:
