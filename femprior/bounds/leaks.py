@@ -10,9 +10,9 @@ from femprior.arrays import Array
 from femprior.bounds.prior import Prior
 from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.fem.breaks import fit_breaks
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.jumps import Coefficient, crossings
+from femprior.fem.walls import fit_breaks
 
 Vectors = Callable[[Array, Any], Array]  # (theta (p, m), roots (m,)) -> (k, p, m) or (k, m)
 

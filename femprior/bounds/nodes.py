@@ -11,8 +11,8 @@ from femprior.bounds.case import Case, distance
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.errors import InputError
-from femprior.fem.breaks import fit_breaks
 from femprior.fem.element import quadrature
+from femprior.fem.walls import fit_breaks
 
 # The longest edge in standard errors and, by dimension, the degree of the rule at each level.
 LONGEST = 4.0

@@ -12,11 +12,10 @@ from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.errors import InputError
-from femprior.fem.breaks import fit_breaks
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
 from femprior.fem.jumps import Coefficient
-from femprior.fem.walls import too_small
+from femprior.fem.walls import fit_breaks, too_small
 from femprior.problem import Problem
 
 # By dimension: the order of the polynomials, how closely they follow the density (in total mass), and the

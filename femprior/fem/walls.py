@@ -10,8 +10,7 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, Edges
 from femprior.fem.adapt import MAX_ENTRIES, S, Solution, adapt
-from femprior.fem.breaks import fit_breaks
-from femprior.fem.jumps import Coefficient
+from femprior.fem.jumps import Coefficient, fitted
 
 RATIO = 0.2  # of one layer's thickness to the next
 MOST_LAYERS = 12
@@ -20,6 +19,8 @@ CLINGING = 0.6  # the share of the error in the cells at the boundary from which
 BULK = {1: 0.95, 2: 0.9, 3: 0.7}  # the cells that are halved hold this share of the error
 HOPELESS = 0.3  # refinement ends if cells that can be halved hold less of the error, ...
 LEAST_GROWTH = 1.3  # ... or if the mesh has no room to grow by this factor
+# A break this near to the end of an edge is left at its vertex: a sliver of a cell would harm the solvers.
+NEAR_END = {1: 1e-7, 2: 1e-4, 3: 1e-4}
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,12 @@ class WallPlan:
             if plan.fits:
                 break
         return plan
+
+
+def fit_breaks(mesh: Mesh, f: Coefficient, cells: Array) -> Mesh:
+    """The mesh with a vertex wherever a break of f crosses an edge of these cells; itself if none does."""
+    finer = fitted(f, mesh, cells, NEAR_END[mesh.dimension])[0]
+    return finer if finer.size > mesh.size else mesh
 
 
 def _bulk(errors: Array, share: float) -> Array:

@@ -12,7 +12,6 @@ from femprior.arrays import Array
 from femprior.bounds.moments import TINY, Moments, moments
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.fem.breaks import fit_breaks
 from femprior.fem.climb import Points
 from femprior.fem.cone import least_sum
 from femprior.fem.element import Rule, lagrange, lattice, orthonormal, quadrature
@@ -22,7 +21,7 @@ from femprior.fem.function import Function
 from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
-from femprior.fem.walls import WallPlan, on_boundary
+from femprior.fem.walls import WallPlan, fit_breaks, on_boundary
 from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
 
 ORDER = {1: 7, 2: 3, 3: 2}  # of the fluxes
