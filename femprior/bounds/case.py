@@ -7,6 +7,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import require_problem
+from femprior.bounds.cliffs import Cliffs, find_cliffs
 from femprior.bounds.prior import Prior, as_prior
 from femprior.errors import InputError
 from femprior.models import BoundModel
@@ -14,6 +15,10 @@ from femprior.problem import Problem
 
 # Added to the diagonal of a second moment scaled to 1. It outweighs rounding, so nothing is explained twice.
 RIDGE = 1e-13
+# Cliffs are sought on p² times this many stretches. For p > 1 each spans about this share of the prior.
+STRETCHES, STRETCH = 96, 1 / 8
+# Rounding hides a distance below this after one observation, and a target's change below this share of it.
+LEAST_DISTANCE, LEAST_CHANGE = 1e-7, 1e-13
 
 
 def model_of(problem: Problem, method: str) -> BoundModel:
@@ -91,6 +96,30 @@ class Case:
             first = (apart > 1).argmax()
             found.append(width * shares[first] / min(apart[first], 4) if apart[first] > 1 else width)
         return np.array(found)
+
+    @cached_property
+    def cliffs(self) -> Cliffs:
+        """Where the model or a target changes abruptly, among the θ that the prior holds likely."""
+
+        def change(first: Array, second: Array) -> Array:
+            rows = [np.hypot(distance(self.model, min(self.n, 1), first, second), LEAST_DISTANCE)]
+            if self.problem.linear_targets is None:
+                a, b = (self.problem.target_values(theta) for theta in (first, second))
+                rows += list(np.abs(a - b) + LEAST_CHANGE * np.abs(a))
+            return np.array(rows)
+
+        domain = self.problem.domain
+        if domain.dimension > 1:
+            start = self.spread(STRETCHES * domain.dimension**2)
+            step = STRETCH * self.widths[:, None] * np.random.default_rng(0).standard_normal(start.shape)
+            return find_cliffs(change, domain, start, start + step)
+        theta, weights = self.prior.low_rule
+        likely, ends = np.unique(theta[0, weights > 1e-12]), np.unique(self.prior.mesh.vertices[0])
+        low, high = ends[ends <= likely[0]][-1], ends[ends >= likely[-1]][0]
+        inset = 1e-9 * (high - low) + 4 * np.spacing(max(abs(low), abs(high)))  # a model may fail at an end
+        knots = np.concatenate([[low + inset], likely[1:-1], [high - inset / 3]])
+        edges = np.interp(np.linspace(0, len(knots) - 1, STRETCHES + 2), np.arange(len(knots)), knots)[None]
+        return find_cliffs(change, domain, edges[:, :-1], edges[:, 1:])
 
     @cached_property
     def variance(self) -> float:

@@ -54,7 +54,9 @@ def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
     model, point = case.model, case.model.setting.samples[:, :1]
     exact = not case.n or not model.classical or model.confusion(point, point, case.n) is not None
     integrals = _Integrals(case if exact else case.rough, target)
-    tol = integrals.affordable(TOLERANCES if exact else TOLERANCES[-1:])
+    # One copy of a state that changes slowly across the prior is always within reach.
+    easy = not model.classical and case.n == 1 and case.widths[0] <= 2 * case.resolutions[0]
+    tol = integrals.affordable(TOLERANCES[:1] if easy else TOLERANCES if exact else TOLERANCES[-1:])
     nodes = 21 if tol == TOLERANCES[0] else 13
     value, error = integrals.bound(tol, nodes)
     if exact and error > 1e-5 * value:
@@ -69,7 +71,9 @@ class _Integrals:
         self.case, self.target, self.work = case, target, 0
         cells = len(target.marks) - 1
         panels = min(cells if case.prior.broken else cells // SMOOTH_CELLS + 1, MOST_EDGES)
-        self.marks = target.marks[np.linspace(0, cells, panels + 1).round().astype(int)]
+        marks = target.marks[np.linspace(0, cells, panels + 1).round().astype(int)]
+        cliffs = target.forward(case.cliffs.points) if case.cliffs.points.size else marks
+        self.marks = np.union1d(marks, np.clip(cliffs, marks[0], marks[-1]))
         self.scale, self.edges = _outer_edges(case, target)
 
     def inner(self, h: Array, tol: float, nodes: int) -> Integral:

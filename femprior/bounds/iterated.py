@@ -21,8 +21,9 @@ CROWD, DEEPEST, NODES = {1: 256, 2: 24, 3: 4}, {1: 48, 2: 16, 3: 1}, {1: 10_000,
 
 
 class Iterated:
-    def __init__(self, prior: Prior) -> None:
-        self.support = Support(prior)
+    def __init__(self, prior: Prior, cliffs: Array | tuple[()] = ()) -> None:
+        """With one parameter, the integrand may also jump where θ + h meets one of the `cliffs`."""
+        self.support, self.cliffs = Support(prior), cliffs
         self.p, self.bounds = self.support.p, self.support.domain.bounds
         self.work = 0  # the number of points evaluated so far
 
@@ -39,6 +40,7 @@ class Iterated:
         (jumps, outline), along = self.support.marks[axis], offsets[:, :, axis]
         if 0 < most < len(jumps):
             jumps = jumps[np.linspace(0, len(jumps) - 1, most).astype(int)]
+        jumps = np.append(jumps, self.cliffs)
         reach = self.bounds[:, axis] + np.abs(along).max(axis=1, keepdims=True) * [-1, 1]
         edges = [reach, np.tile(outline, (len(along), 1)), *(jumps - along.T[..., None])]
         if axis == 0 and self.support.has_ends:

@@ -13,6 +13,7 @@ from femprior.domains.refine import Edges
 from femprior.errors import InputError
 from femprior.fem.element import quadrature
 from femprior.fem.walls import fit_breaks
+from femprior.models.panels import Panels, integrate
 
 # The longest edge in standard errors and, by dimension, the degree of the rule at each level.
 LONGEST = 4.0
@@ -21,6 +22,10 @@ DEGREES = {1: (15, 21, 31, 47, 71, 107), 2: (6, 9, 13, 18, 25), 3: (4, 6, 8, 11,
 NEGLIGIBLE = 1e-15
 # Cells toward a point where the likelihood may vanish like a root shrink by this factor, so many times.
 GRADING, LAYERS = 6.0, 6
+# The share of a target's prior variance that one cell may leave in doubt.
+TARGET_TOL = 1e-8
+# Such a cell spans at least this many floats, so that no node is rounded onto a pole at its end.
+FLOATS = 2**14
 
 
 def lengths(case: Case, edges: Edges, chosen: Array) -> Array:
@@ -58,6 +63,8 @@ def resolved(
     mesh, p = case.prior.mesh, case.problem.dimension
     if p == 1 and case.n:
         mesh = fitted(case, mesh)
+    if p == 1 and case.problem.linear_targets is None:
+        mesh = following_targets(case, with_vertices(mesh, case.cliffs.points[0]))
     unknown = np.ones(mesh.size, bool)
     while case.n and unknown.any():
         if mesh.size > most:
@@ -88,6 +95,21 @@ def fitted(case: Case, mesh: Mesh) -> Mesh:
         return np.array([1, 0.6]) @ np.exp(both).reshape(2, -1)
 
     return fit_breaks(mesh, likeness, np.flatnonzero(weigh(case, mesh, 3)[1].sum(axis=1) > 1e-6)[:64])
+
+
+def following_targets(case: Case, mesh: Mesh) -> Mesh:
+    """A mesh of intervals split until the prior variance of each target settles, as that of log θ near 0."""
+    mean = case.prior.mean_and_deviation(case.problem.target_values)[0][:, None]
+
+    def squares(owners: Array, x: Array) -> Array:
+        theta = x.reshape(1, -1)
+        terms = case.prior(theta) * (case.problem.target_values(theta) - mean) ** 2
+        return np.nan_to_num(terms, posinf=0).reshape(-1, *x.shape)
+
+    cells = Panels(np.zeros(mesh.size, int), *np.sort(mesh.vertices[0, mesh.cells], axis=0))
+    panels = integrate(squares, cells, 1, TARGET_TOL, crowd=64, deepest=30).panels
+    wide = panels.select(panels.high - panels.low > FLOATS * np.spacing(np.abs(mesh.vertices).max()))
+    return with_vertices(mesh, np.setdiff1d([wide.low, wide.high], [cells.low, cells.high]))
 
 
 def posterior_lengths(edges: Edges, length: Array, theta: Array, weights: Array, seen: Callable) -> Array:

@@ -25,6 +25,10 @@ POLISH_WORK = 3e6
 ROUNDING, OVERLAP_ERROR = 2e-15, 1e-9
 # A term this large makes its test point useless.
 LARGEST_EXPONENT = 200
+# The points that look for the strips along cliffs that have no edges, and how many a strip may slip through.
+LOOKOUTS, SLIPPED = 1 << 15, 8
+# Their doubt is so large that in several dimensions a finer quadrature than this is not worth its cost.
+SAMPLED_TOL = 3e-3
 
 
 class Moments:
@@ -93,7 +97,8 @@ def offsets_of(h: Array) -> Array:
 
 class WeissWeinstein:
     def __init__(self, case: Case) -> None:
-        self.case, self.integrate, self.p = case, Iterated(case.prior), case.problem.dimension
+        self.case, self.p = case, case.problem.dimension
+        self.integrate = Iterated(case.prior, case.cliffs.points[0] if self.p == 1 else ())
         self.spread = cache(case.spread)
 
     def integrals(self, moments: Moments, h: Array, tol: float, most: int) -> tuple[Array, Array]:
@@ -118,9 +123,13 @@ class WeissWeinstein:
     def matrices(self, h: Array, s: Array, quick: bool = False) -> tuple[Array, Array]:
         """V W⁻¹ Vᵀ (C, k, k) for shifts (C, J, p), less what the errors could add, and its plain trace."""
         moments, case = Moments(self.case, s, self.case.n), self.case
-        values, errors = self.integrals(moments, h, TOL[self.p] * (10 if quick else 1), 12 * quick)
+        tol = TOL[self.p] * (10 if quick else 1) if case.cliffs.complete or self.p == 1 else SAMPLED_TOL
+        values, errors = self.integrals(moments, h, tol, 12 * quick)
         (v, w, masses), (v_error, w_error, mass_error) = moments.unpack(values), moments.unpack(errors)
         plain = np.einsum("ckk->c", explained(v, w))
+        if not case.cliffs.complete:
+            v_gap, w_gap = self.overlooked(moments, h, v, w)
+            v_error, w_error = v_error + v_gap, w_error + w_gap
         unseen = np.maximum(np.abs(masses - 1) - mass_error - 2 * case.prior.error - 1e-13, 0).max(axis=1)
         size = np.sqrt(np.maximum(np.einsum("cjj->cj", w), 1e-300))
         doubt = (w_error / size[:, None]).sum(axis=2) * size + 2 * unseen[:, None] + OVERLAP_ERROR * size**2
@@ -132,24 +141,34 @@ class WeissWeinstein:
         share = 1 - largest_loss / np.maximum(np.einsum("ckk->c", matrix), 1e-300)
         return matrix * (np.maximum(share, 0) / (1 + case.prior.error))[:, None, None], plain
 
-    def sketch(self, h: Array, s: Array, n: float, count: int = SKETCH) -> Array:
-        """The bound (C,) roughly, to compare shifts (C, J, p).
-
-        In several dimensions the points are drawn from the mixture of the shifted priors, which keeps every
-        term bounded. They cannot see a strip that holds less than one of them, so W is raised by that.
-        """
-        moments = Moments(self.case.rough, s, n)
-        if self.p == 1:
-            v, w, _ = moments.unpack(self.integrals(moments, h, np.inf, 8)[0])
-            return np.einsum("ckk->c", explained(v, w + 1e-8 * np.eye(len(s))))
-        found = []
-        for offsets in np.array_split(offsets_of(h), len(h) * count // 8192 + 1):
+    def sampled(self, moments: Moments, h: Array, count: int) -> tuple[Array, Array]:
+        """V and W by sampling the mixture of the shifted priors, which keeps every term bounded."""
+        means = []
+        for offsets in np.array_split(offsets_of(h), min(len(h) * count // 8192 + 1, len(h))):
             theta = self.spread(count).T - offsets[:, np.arange(count) % offsets.shape[1]]
             values = moments(theta.reshape(-1, self.p).T, np.repeat(offsets, count, axis=0))
             values /= np.maximum(values[moments.sizes[1] :].mean(axis=0), 1e-300)
-            v, w, _ = moments.unpack(values.reshape(len(values), -1, count).mean(axis=2))
-            found.append(np.einsum("ckk->c", explained(v, w + 2 / count * np.eye(len(s)))))
-        return np.concatenate(found)
+            means.append(values.reshape(len(values), -1, count).mean(axis=2))
+        return moments.unpack(np.hstack(means))[:2]
+
+    def overlooked(self, moments: Moments, h: Array, v: Array, w: Array) -> tuple[Array, Array]:
+        """What the quadrature may have missed of V and W along cliffs: sampling has no blind spots."""
+        seen_v, seen_w = self.sampled(moments, h, LOOKOUTS)
+        chance = SLIPPED / LOOKOUTS + np.sqrt(SLIPPED / LOOKOUTS * np.abs(seen_w))
+        return np.abs(seen_v - v), np.abs(seen_w - w) + chance * np.eye(w.shape[-1])
+
+    def sketch(self, h: Array, s: Array, n: float, count: int = SKETCH) -> Array:
+        """The bound (C,) roughly, to compare shifts (C, J, p).
+
+        In several dimensions it is sampled. The points cannot see a strip that holds less than one of them,
+        so W is raised by that.
+        """
+        moments = Moments(self.case.rough, s, n)
+        if self.p == 1 and self.case.cliffs.complete:
+            v, w, _ = moments.unpack(self.integrals(moments, h, np.inf, 8)[0])
+            return np.einsum("ckk->c", explained(v, w + 1e-8 * np.eye(len(s))))
+        v, w = self.sampled(moments, h, count)
+        return np.einsum("ckk->c", explained(v, w + 2 / count * np.eye(len(s))))
 
     def roughly_best(self, s: Array | None, count: int) -> Shifts:
         """Test points chosen one at a time, each by a global search beside those before it."""
@@ -176,11 +195,14 @@ class WeissWeinstein:
         def bound(h: Array, s: Array) -> Array:
             return np.einsum("ckk->c", self.matrices(h, s, quick=True)[0])
 
-        if self.p > 1 and free[0]:
+        sampled = not self.case.cliffs.complete
+        if (self.p > 1 or sampled) and free[0]:
             closer = partial(self.sketch, n=self.case.n, count=CLOSER_SKETCH)
             start = polished(closer, start, self.case, (True, False), 2400 // (self.case.model.size + 8))
             sizes = np.abs(start.h / self.case.resolutions)  # what is nearly along an axis is best exactly so
             start = start._replace(h=start.h * (sizes > 0.08 * sizes.max(axis=1, keepdims=True)))
+        if sampled:  # the quadrature is too blind to guide a search
+            return start
         before, value = self.integrate.work, bound(start.h[None], start.s)[0]
         affordable = int(
             POLISH_WORK / ((self.integrate.work - before) * (self.case.model.size + 8) * count / 8)
@@ -195,7 +217,12 @@ class WeissWeinstein:
     def bound(self, h: Array | None, s: Array | None, count: int) -> Bound:
         shifts = self.best(h, s, count)
         (matrix,), (plain,) = self.matrices(shifts.h[None], shifts.s)
-        bound = float(np.trace(matrix))
+        bound, half = float(np.trace(matrix)), np.full(count, 0.5)
+        # Away from s = ½, W can diverge at a point that the search's coarse rule does not reach.
+        moved = s is None and shifts.s[0] != 0.5
+        lost = moved and bound < self.sketch(shifts.h[None], half, self.case.n)[0] / 2
+        if lost and (even := self.bound(h, half, count)).bound > bound:
+            return even
         error = max(float(plain) - bound, 0.0)
         details: dict[str, Any] = {"method": self.case.method, "targets": self.case.problem.target_names}
         return Bound(bound=bound, matrix=matrix, error=error, **details, **shifts.shown())

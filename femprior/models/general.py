@@ -133,7 +133,8 @@ class Density(BoundModel):
         def whole(points: Array) -> Array:
             return is_whole(self.weigh(points, self.guess(points)))
 
-        return in_batches(whole, theta, self.size)
+        with np.errstate(all="ignore"):  # outside Θ the formula may grow without limit
+            return in_batches(whole, theta, self.size)
 
     def fisher(self, theta: Array) -> Array:
         """Every value costs a quadrature, so on a box of one or two parameters they come from a table."""

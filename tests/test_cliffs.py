@@ -1,0 +1,62 @@
+"""Likelihood bounds where the model or the target jumps, against Bayes risks in closed form."""
+
+import warnings
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import femprior as fp
+from femprior.bounds import bayes_risk, weinstein, weiss_weinstein, ziv_zakai
+from femprior.models import bernoulli, density, normal, poisson
+
+UNIT = fp.interval(0, 1)
+
+
+@pytest.mark.parametrize("steps", [5, 40, 300])
+def test_a_quantiser_leaves_the_variance_of_one_step(steps):
+    problem, risk = fp.Problem(UNIT, model=normal(f"floor({steps}*x)", 0.01)), 1 / (12 * steps**2)
+    assert 0.2 < weiss_weinstein(problem, 1).bound / risk <= 1
+    assert 0.5 < ziv_zakai(problem, 1).bound / risk <= 1
+
+
+@pytest.mark.parametrize("h", [1e-2, 1e-4, 1e-7])
+def test_a_short_shift_across_steps_gives_the_closed_form(h):
+    # V = h(1 − 5h). W gets h from each of the 2 strips at the ends, and 2h from each of the 8 beside a step.
+    problem = fp.Problem(UNIT, model=normal("floor(5*x)", 0.01))
+    assert 0.999 < weiss_weinstein(problem, 1, h=h, s=0.5).bound / (h * (1 - 5 * h) ** 2 / 18) <= 1
+
+
+@pytest.mark.parametrize("h", [[0.05, 0], [1e-3, 0], [1e-6, 0]])
+def test_steps_in_two_parameters_stay_below_that_closed_form(h):
+    problem = fp.Problem(UNIT * UNIT, model=normal("[floor(5*x), y]", 0.01), target="x")
+    assert weiss_weinstein(problem, 1, h=h, s=0.5).bound <= h[0] * (1 - 5 * h[0]) ** 2 / 18
+
+
+def test_ziv_zakai_is_exact_for_a_noiseless_threshold():
+    problem = fp.Problem(UNIT, model=bernoulli("1.0*(x > 0.3)"), n=2)
+    assert 1 - 1e-6 < ziv_zakai(problem, 1).bound * 12 / (0.3**3 + 0.7**3) <= 1
+
+
+def test_the_risk_of_a_target_that_jumps_is_its_variance_without_data():
+    problem = fp.Problem(UNIT, model=bernoulli("x"), n=0, target="1.0*(x > 0.37)")
+    assert bayes_risk(problem, 1).value == pytest.approx(0.37 * 0.63, rel=1e-8)
+
+
+def test_the_risk_of_a_target_with_a_pole_is_that_of_the_beta_posterior():
+    # var log θ = ψ′(k + 1) − ψ′(5) after k successes in 3, and each k is equally likely.
+    problem = fp.Problem(UNIT, model=bernoulli("x"), n=3, target="log(x)")
+    assert bayes_risk(problem, 1).value == pytest.approx(25 / 48, rel=1e-6)
+
+
+def test_the_search_for_s_never_ends_far_below_one_half():
+    problem, prior = fp.Problem(fp.interval(0, 60), model=poisson("x"), n=3), stats.gamma(0.7)
+    conjugate_risk = 0.7 / 4
+    assert conjugate_risk / 2 < weiss_weinstein(problem, prior).bound < conjugate_risk
+
+
+def test_a_density_that_explodes_outside_the_domain_gives_no_warning():
+    problem = fp.Problem(fp.interval(1e-3, 60), model=density("x*exp(-x*data)", (0, np.inf)))
+    with warnings.catch_warnings(action="error"):
+        found = weinstein(problem, stats.gamma(4), given="data", h=1, s=0.5)
+    assert 0 < found.bound < 10 / 3  # the conjugate posterior's mean variance
