@@ -143,7 +143,7 @@ class BoundModel(ABC):
 
     def require_regular(self) -> None:
         """Refuse a model whose distribution jumps in θ, or whose support has a moving edge."""
-        point = find_jump(lambda theta: in_batches(self.signature, theta, self.size), self.domain)
+        point = find_jump(lambda theta: in_batches(self.signature, theta, self.size), self.domain, self.size)
         if point is not None:
             raise InputError(
                 f"The model is not regular: it jumps at {self.setting.place(point)}, {NOT_REGULAR}"

@@ -11,6 +11,8 @@ from femprior.models.panels import Panels, lobatto, roughness
 
 # Lines through Θ per parameter beyond the first, and at most. A patch that none of them meets is not seen.
 LINES, MOST_LINES = 24, 96
+# The first stretches on all the lines together, or for a costly model fewer; but 5 on each line at least.
+STRETCHES = 1024
 # The roughest stretches that are followed. A kink or a wiggle soon drops behind a jump.
 BEAM = 48
 # A step below this share of a value's range is taken for noise.
@@ -20,7 +22,7 @@ KEPT_HEIGHT = 0.8
 NODES = 13
 
 
-def find_jump(f: Callable[[Array], Array], domain: Domain) -> Array | None:
+def find_jump(f: Callable[[Array], Array], domain: Domain, cost: int) -> Array | None:
     """A point where f (p, m) -> (..., m) jumps, found by zooming in on its roughest stretches of lines."""
     start, along = lines(domain)
     unit, to_series = lobatto(NODES)
@@ -43,7 +45,8 @@ def find_jump(f: Callable[[Array], Array], domain: Domain) -> Array | None:
             out[:, held] = f(theta[:, held]).reshape(len(typical), -1)
         return out.reshape(len(typical), NODES, -1) / spread
 
-    panels = Panels.between(np.tile([0.0, 1.0], (start.shape[1], 1))).split(5)
+    count = start.shape[1]
+    panels = Panels.between(np.tile([0.0, 1.0], (count, 1))).split(max(STRETCHES // (count * cost), 5))
     with np.errstate(all="ignore"):
         while True:
             seen = bridged(values(panels))

@@ -1,0 +1,37 @@
+"""Models and singular information through `solve`, against closed forms and computed reference values."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import femprior as fp
+from femprior.models import density, normal
+
+TWO_SOURCES = "(exp(-(data - x/2)^2 / 2) + exp(-(data + x/2)^2 / 2)) / sqrt(8*pi)"
+
+
+@pytest.mark.parametrize(("n", "energy"), [(100, 15.669499634), (1e4, 204.98661878), (1e6, 2113.8603581)])
+def test_direct_imaging_reaches_its_computed_energy_from_above(n, energy):
+    problem = fp.Problem(fp.interval(0, 4), model=density(TWO_SOURCES, (-np.inf, np.inf)), n=n)
+    assert 1 - 1e-4 <= fp.solve(problem).bound * energy <= 1 + 1e-10
+
+
+def test_a_nuisance_without_information_leaves_the_closed_form_and_no_warning():
+    with warnings.catch_warnings(action="error"):
+        result = fp.solve(fp.Problem(fp.box((-1, 1), (0, 3)), [[4, 0], [0, 0]], target="x", n=5))
+    assert 1 - 1e-4 <= result.bound * (20 + np.pi**2) <= 1 + 1e-12
+
+
+def test_ranging_with_nodes_on_the_anchors_gives_the_closed_form_of_a_constant_trace():
+    ranges = normal("[hypot(x, y), hypot(x - 1, y - 1), hypot(x - 2, y)]", 0.1)
+    problem = fp.Problem(fp.box((0, 2), (0, 2)), model=ranges, target="all", direction="gradient")
+    assert (problem.domain.mesh.vertices == 1).all(axis=0).any()
+    assert np.trace(problem.fisher([0.3, 1, 1], [0.4, 1 + 1e-9, 1])) == pytest.approx(300, rel=1e-8)
+    assert 1 - 1e-4 <= fp.solve(problem).bound * (300 + 2 * np.pi**2) / 4 <= 1 + 1e-9
+
+
+def test_solve_refuses_the_shifted_exponential_whose_edge_moves():
+    model = density("where(data > x, exp(x - data), 0)", (-np.inf, np.inf))
+    with pytest.raises(fp.InputError, match="not regular"):
+        fp.solve(fp.Problem(fp.interval(0, 1), model=model, n=100))
