@@ -38,6 +38,15 @@ def test_ziv_zakai_is_exact_for_a_noiseless_threshold():
     assert 1 - 1e-6 < ziv_zakai(problem, 1).bound * 12 / (0.3**3 + 0.7**3) <= 1
 
 
+def test_a_narrow_window_takes_its_share_from_the_variance():
+    # The data tell only whether θ is in the window, so the risk is the variance less that between the parts.
+    problem = fp.Problem(UNIT, model=normal("50*(abs(x - 0.9321) < 0.002)"))
+    risk = 1 / 12 - 0.004 * 0.4321**2 / 0.996
+    assert bayes_risk(problem, 1).value == pytest.approx(risk, rel=1e-7)
+    assert 0.9 < ziv_zakai(problem, 1).bound / risk <= 1
+    assert 0.9 < weinstein(problem, 1, given="parameter", test="joint").bound / risk <= 1
+
+
 def test_the_risk_of_a_target_that_jumps_is_its_variance_without_data():
     problem = fp.Problem(UNIT, model=bernoulli("x"), n=0, target="1.0*(x > 0.37)")
     assert bayes_risk(problem, 1).value == pytest.approx(0.37 * 0.63, rel=1e-8)

@@ -17,6 +17,8 @@ from femprior.problem import Problem
 RIDGE = 1e-13
 # Cliffs are sought on p² times this many stretches. For p > 1 each spans about this share of the prior.
 STRETCHES, STRETCH = 96, 1 / 8
+# The most points, and numbers of the model, at which a stretch is searched for a spike. States cost too much.
+LOOKS = 48, 256
 # Rounding hides a distance below this after one observation, and a target's change below this share of it.
 LEAST_DISTANCE, LEAST_CHANGE = 1e-7, 1e-13
 
@@ -108,18 +110,19 @@ class Case:
                 rows += list(np.abs(a - b) + LEAST_CHANGE * np.abs(a))
             return np.array(rows)
 
-        domain = self.problem.domain
+        domain, size = self.problem.domain, self.model.size
+        looks = int(np.clip(LOOKS[1] // size, 1, LOOKS[0])) if self.model.classical else 1
         if domain.dimension > 1:
             start = self.spread(STRETCHES * domain.dimension**2)
             step = STRETCH * self.widths[:, None] * np.random.default_rng(0).standard_normal(start.shape)
-            return find_cliffs(change, domain, start, start + step)
+            return find_cliffs(change, domain, start, start + step, looks)
         theta, weights = self.prior.low_rule
         likely, ends = np.unique(theta[0, weights > 1e-12]), np.unique(self.prior.mesh.vertices[0])
         low, high = ends[ends <= likely[0]][-1], ends[ends >= likely[-1]][0]
         inset = 1e-9 * (high - low) + 4 * np.spacing(max(abs(low), abs(high)))  # a model may fail at an end
         knots = np.concatenate([[low + inset], likely[1:-1], [high - inset / 3]])
         edges = np.interp(np.linspace(0, len(knots) - 1, STRETCHES + 2), np.arange(len(knots)), knots)[None]
-        return find_cliffs(change, domain, edges[:, :-1], edges[:, 1:])
+        return find_cliffs(change, domain, edges[:, :-1], edges[:, 1:], looks)
 
     @cached_property
     def variance(self) -> float:

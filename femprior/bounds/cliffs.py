@@ -21,36 +21,40 @@ PARTS, FLOATS = 8, 256
 # The most cliffs that are followed.
 MOST_CLIFFS = 128
 
+Change = Callable[[Array, Array], Array]  # distances (k, m) between two sets of points (p, m) of Θ
+
 
 class Cliffs(NamedTuple):
     points: Array  # (p, m)
     complete: bool  # whether they are all there are, which is known only in one dimension or if there is none
 
 
-def find_cliffs(change: Callable[[Array, Array], Array], domain: Domain, start: Array, stop: Array) -> Cliffs:
-    """The cliffs on stretches (p, m), by zooming in. `change` gives distances (k, m) between points of Θ."""
+def find_cliffs(change: Change, domain: Domain, start: Array, stop: Array, looks: int) -> Cliffs:
+    """The cliffs on stretches (p, m), each read at `looks` points beyond its start, by zooming in."""
     finest = FLOATS * np.spacing(np.abs(domain.bounds).max(axis=0))[:, None]
     found, few = [], True
-    steep = _steep(change, domain, start, stop)
+    steep = _steep(change, domain, start, stop, looks)
     while steep.any():
         start, stop = start[:, steep][:, :MOST_CLIFFS], stop[:, steep][:, :MOST_CLIFFS]
         middle, wide = (start + stop) / 2, (np.abs(stop - start) > finest).any(axis=0)
         cuts = np.linspace(start, stop, PARTS + 1, axis=2)
         start, stop = cuts[..., :-1].reshape(len(cuts), -1), cuts[..., 1:].reshape(len(cuts), -1)
-        steep = _steep(change, domain, start, stop) & wide.repeat(PARTS)
+        steep = _steep(change, domain, start, stop, looks) & wide.repeat(PARTS)
         few &= steep.sum() <= MOST_CLIFFS
         found.append(middle[:, ~steep.reshape(-1, PARTS).any(axis=1)])
-    points = np.hstack([start[:, :0], *found[1:]])  # what one split smooths out, any quadrature sees
+    # In several dimensions a cliff costs accuracy, so what one split smooths out is left to the quadrature.
+    points = np.hstack([start[:, :0], *found[len(start) > 1 :]])
     return Cliffs(points[:, :MOST_CLIFFS], few and points.size <= MOST_CLIFFS * (len(points) == 1))
 
 
-def _steep(change: Callable[[Array, Array], Array], domain: Domain, start: Array, stop: Array) -> Array:
+def _steep(change: Change, domain: Domain, start: Array, stop: Array, looks: int) -> Array:
     """Whether each stretch holds a cliff. One that leaves Θ holds none."""
-    shares = np.array([[0, SHORT, 1 - 2 * SHORT], [1, 2 * SHORT, 1 - SHORT]])[..., None]
+    along = np.arange(1, looks + 1) / looks
+    shares = np.array([[SHORT, 1 - 2 * SHORT, *0 * along], [2 * SHORT, 1 - SHORT, *along]])[..., None]
     pairs = start[:, None, None] * (1 - shares) + stop[:, None, None] * shares
-    steep = np.array(domain.contains(pairs.reshape(len(start), -1)).reshape(6, -1).all(axis=0))
+    steep = np.array(domain.contains(pairs.reshape(len(start), -1)).reshape(shares.size, -1).all(axis=0))
     if steep.any():
         first, second = pairs[..., steep].swapaxes(0, 1).reshape(2, len(start), -1)
-        whole, *ends = change(first, second).reshape(-1, 3, steep.sum()).swapaxes(0, 1)
-        steep[steep] = (whole * SHORT > STEEP * np.maximum(*ends)).any(axis=0)
+        found = change(first, second).reshape(-1, looks + 2, steep.sum())
+        steep[steep] = (found[:, 2:].max(axis=1) * SHORT > STEEP * found[:, :2].max(axis=1)).any(axis=0)
     return steep

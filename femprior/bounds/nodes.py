@@ -61,10 +61,12 @@ def resolved(
     With the log-likelihood of the data that were `seen`, only where the posterior may lie.
     """
     mesh, p = case.prior.mesh, case.problem.dimension
+    if p == 1 and case.cliffs.points.size:
+        mesh = with_vertices(mesh, case.cliffs.points[0])
     if p == 1 and case.n:
         mesh = fitted(case, mesh)
     if p == 1 and case.problem.linear_targets is None:
-        mesh = following_targets(case, with_vertices(mesh, case.cliffs.points[0]))
+        mesh = following_targets(case, mesh)
     unknown = np.ones(mesh.size, bool)
     while case.n and unknown.any():
         if mesh.size > most:
