@@ -47,6 +47,17 @@ def test_a_narrow_window_takes_its_share_from_the_variance():
     assert 0.9 < weinstein(problem, 1, given="parameter", test="joint").bound / risk <= 1
 
 
+@pytest.mark.parametrize("width", [1e-3, 3e-3])
+def test_the_risk_with_a_narrow_bump_matches_a_brute_force_sum(width):
+    def mean(x):
+        return x + 3 * np.exp(-(((x - 0.9137) / width) ** 2))
+
+    x, y = (np.arange(20_000) + 0.5) / 20_000, np.arange(-4, 8, 0.1)
+    joint = stats.norm.pdf(y[:, None], mean(x), 0.5) * 0.1 / len(x)
+    risk = (joint * (x - (joint @ x / joint.sum(axis=1))[:, None]) ** 2).sum()
+    assert bayes_risk(fp.Problem(UNIT, model=normal(mean, 0.5)), 1).value == pytest.approx(risk, rel=1e-6)
+
+
 def test_the_risk_of_a_target_that_jumps_is_its_variance_without_data():
     problem = fp.Problem(UNIT, model=bernoulli("x"), n=0, target="1.0*(x > 0.37)")
     assert bayes_risk(problem, 1).value == pytest.approx(0.37 * 0.63, rel=1e-8)

@@ -22,6 +22,8 @@ DEGREES = {1: (15, 21, 31, 47, 71, 107), 2: (6, 9, 13, 18, 25), 3: (4, 6, 8, 11,
 NEGLIGIBLE = 1e-15
 # Cells toward a point where the likelihood may vanish like a root shrink by this factor, so many times.
 GRADING, LAYERS = 6.0, 6
+# A model of at most so many numbers is searched for bumps on this many panels, to this tolerance.
+CHEAP, BUMP_PANELS, BUMP_TOL = 64, 48, 1e-5
 # The share of a target's prior variance that one cell may leave in doubt.
 TARGET_TOL = 1e-8
 # Such a cell spans at least this many floats, so that no node is rounded onto a pole at its end.
@@ -89,14 +91,27 @@ def resolved(
 
 
 def fitted(case: Case, mesh: Mesh) -> Mesh:
-    """The mesh with vertices on the model's jumps and kinks."""
+    """The mesh with vertices on the model's jumps and kinks, and around its narrow bumps."""
     marks = case.spread(2)
 
-    def likeness(theta: Array, roots: Array) -> Array:
+    def likeness(theta: Array, roots: Array | None = None) -> Array:
         both = case.model.log_fidelity(np.tile(theta, 2), np.repeat(marks, theta.shape[1], axis=1))
         return np.array([1, 0.6]) @ np.exp(both).reshape(2, -1)
 
-    return fit_breaks(mesh, likeness, np.flatnonzero(weigh(case, mesh, 3)[1].sum(axis=1) > 1e-6)[:64])
+    def likely(mesh: Mesh) -> Array:
+        return np.flatnonzero(weigh(case, mesh, 3)[1].sum(axis=1) > 1e-6)[:64]
+
+    mesh = fit_breaks(mesh, likeness, likely(mesh))
+    if case.model.size > CHEAP or not (cells := likely(mesh)).size:
+        return mesh
+    ends = np.sort(mesh.vertices[0, mesh.cells[:, cells]], axis=0)
+    first = Panels(np.zeros(cells.size, int), *ends).split(BUMP_PANELS // cells.size + 1)
+    found = integrate(
+        lambda _, x: likeness(x.reshape(1, -1)).reshape(1, *x.shape), first, 1, BUMP_TOL, crowd=8, deepest=8
+    ).panels
+    split = ~(np.isin(found.low, first.low) & np.isin(found.high, first.high))
+    near = np.isin([found.low, found.high], [found.low[split], found.high[split]]).any(axis=0)  # their tails
+    return with_vertices(mesh, np.setdiff1d([found.low[near], found.high[near]], mesh.vertices[0]))
 
 
 def following_targets(case: Case, mesh: Mesh) -> Mesh:
