@@ -130,6 +130,8 @@ class DensityMatrix(State):
         return spectrum(np.moveaxis(self.read(theta), -1, 0))[None, :, :count].sum(axis=2)
 
     def roots(self, theta: Array) -> Array:
+        if self.d == 2:
+            return qubit_roots(self.finite(theta))
         values, vectors = np.linalg.eigh(np.moveaxis(self.finite(theta), -1, 0))
         values = np.where(values > self.d * NOISE, values, 0)
         roots = vectors * np.sqrt(values / values.sum(axis=1, keepdims=True))[:, None]
@@ -207,7 +209,7 @@ class Measured(Categorical):
 
 def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
     """How operators (K, d, d, m) fail to be Hermitian and positive."""
-    rows, columns = np.triu_indices(operators.shape[1])
+    rows, columns = np.nonzero(np.tri(operators.shape[1], dtype=bool))
     skew = np.abs(operators[:, rows, columns] - operators[:, columns, rows].conj()).max(axis=(0, 1))
     yield Fault(
         skew > ROUNDING, skew, what + " is not Hermitian at {place}, by {value}. Check the conjugates."
@@ -243,6 +245,17 @@ def in_eigenbasis(rho: Array, operators: Array) -> tuple[Array, Array]:
     vectors = np.array([[-down.conj(), up], [up.conj(), down]])
     turned = np.einsum("cam,kcbm->kabm", vectors.conj(), np.einsum("kcdm,dbm->kcbm", operators, vectors))
     return np.array([(top * bottom - coupling) / np.where(large > 0, large, 1), large]), turned
+
+
+def qubit_roots(rho: Array) -> Array:
+    """Matrices A (m, 2, rank) with AA† = ρ (2, 2, m), by Cholesky's step from the larger diagonal entry."""
+    top, bottom = rho[0, 0].real, rho[1, 1].real
+    upper, pivot = top >= bottom, np.maximum(top, bottom)
+    first = np.where(upper, rho[:, 0], rho[:, 1]) / np.sqrt(pivot)
+    rest = (top * bottom - np.abs(rho[1, 0]) ** 2) / pivot
+    rest = np.sqrt(np.where(rest > 4 * NOISE, rest, 0))
+    roots = np.array([first, rest * [~upper, upper]] if rest.any() else [first]).T
+    return roots / np.linalg.norm(roots, axis=(1, 2), keepdims=True)
 
 
 def trace_norm(a: Array) -> Array:
