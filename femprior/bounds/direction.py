@@ -15,6 +15,7 @@ SAMPLES = 256  # points of Θ on which a field is judged as a whole
 SAME = 1e-13  # a field that varies by less than this is constant but for rounding
 RIDGE = 1e-15  # of a matrix's own diagonal, added so that rounding cannot make it indefinite
 CAP = 0.6  # where ∇β has a zero, the default field is capped below this share of its typical size
+FLAT = 1e-4  # of the largest |∇β|²: flatter places, such as the tails of a bump, are not typical
 VANISHING = 1e-3  # |∇β|² has a zero if it falls by this factor while a search closes in on its minimum
 
 
@@ -173,7 +174,7 @@ class Direction:
     @cached_property
     def _typical_steepness(self) -> float:
         steepness = self._steepness(self.problem.target_gradients(self.samples))
-        return float(np.median(steepness[steepness > 0])) if steepness.any() else 1.0
+        return float(np.median(steepness[steepness > FLAT * steepness.max()])) if steepness.any() else 1.0
 
     def _solved(self, F: Array, u: Array, n: float, prior: float) -> Array:
         """(nF + prior · G)⁻¹ u_j, with each parameter in units of its spread."""

@@ -43,6 +43,8 @@ def dense(energy: Form, mass: Form) -> State:
         )
     except np.linalg.LinAlgError as error:
         raise Indefinite from error
+    if not (len(inverse) and inverse[0] > 0):
+        raise Indefinite
     return State(x[:, 0] / np.sqrt(inverse[0]), 1 / inverse[0], "dense")
 
 

@@ -20,6 +20,7 @@ KINK_ROUNDS = 3  # a kink sinks into the noise in the end, but must first be see
 END = 1e-11  # a break this close to the end of a segment lies on its vertex
 INSET = 1e-12  # segments are searched this far inside their cell, in case they run along a jump
 NOISE = 1e-7  # a smaller relative step is taken for the noise of numerical derivatives
+ASIDE = 1e-3  # a survey keeps so far from edges, where single odd points such as beacons tend to lie
 SURVEY_CELLS = (128, 4096)  # the least and the most cells searched to tell whether there is any jump
 
 
@@ -97,7 +98,8 @@ def has_jumps(f: Coefficient, mesh: Mesh) -> bool:
         mesh = refine(mesh)
     p, topology = mesh.dimension, mesh.topology
     some = np.arange(0, mesh.size, -(-mesh.size // SURVEY_CELLS[1]))
-    if np.isfinite(edge_crossings(f, mesh, Pieces.whole(p, some))).any():
+    inner = Pieces(some, ASIDE / (p + 1) + (1 - ASIDE) * Pieces.whole(p, some).corners)
+    if np.isfinite(edge_crossings(f, mesh, inner)).any():
         return True
     # Any point of a facet will do that is unlikely to be special; neighbours list its vertices alike.
     shares = np.sqrt(np.arange(2, p + 2)) / np.sqrt(np.arange(2, p + 2)).sum()

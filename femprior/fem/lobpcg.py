@@ -18,7 +18,7 @@ Operator = Callable[[Array], Array]
 def lobpcg(
     energy: Operator, mass: Operator, precondition: Operator, start: Array, tol: float, steps: int
 ) -> tuple[Array, float, float, bool]:
-    """The lowest vector and value from the start vectors (m, size), the value's error, and whether `tol` was met.
+    """From start vectors (m, size): the lowest vector and value, the value's error, and if it met `tol`.
 
     For the residual r, rᵀ·precondition(r) estimates the eigenvalue's error, and serves as the stopping rule.
     """

@@ -50,8 +50,8 @@ def certify(
 ) -> Certificate:
     """For ψ's nodal values (b, cells). `exact` is its P and its mass, if D is constant in each cell.
 
-    For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β. `carried` is the relative doubt
-    that a dense look at F on this mesh has left; it is counted against the bound in place of another look.
+    For a nonlinear target N = −Σ ∫ β_j ψ D_jψ, which needs no derivative of β.
+    `carried` is the relative doubt that a dense look at F on this mesh has left, and replaces another look.
     `suspect` cells have shown a jump before, and are searched more closely so as not to lose it.
     """
     operator, order, mesh = discrete.operator, discrete.order, discrete.space.mesh

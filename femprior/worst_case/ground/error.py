@@ -32,7 +32,8 @@ class Spectra:
         self.kinetic = slope_spectrum(element, psi, assembled.tensor * assembled.volume)
         self.mass = value_spectrum(element, psi) * assembled.volume
         self.height = np.maximum(np.abs(assembled.means - energy), (assembled.means - assembled.lows) / 2)
-        self.stiffness = np.maximum(stiffness(assembled.tensor), 1e-100 * abs(energy))
+        self.stiffness = stiffness(assembled.tensor)
+        self.stiffness += 1e-60 * self.stiffness.max() + 1e-300  # v may vanish on a whole cell
         self.total = self.kinetic + self.height * self.mass[1:]
 
     def estimate(self, exponents: Array) -> Estimate:

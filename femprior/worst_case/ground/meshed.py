@@ -14,6 +14,7 @@ from femprior.errors import InputError
 from femprior.fem import adapt
 from femprior.fem.adapt import Plan
 from femprior.fem.element import lattice
+from femprior.fem.factor import Indefinite
 from femprior.fem.jumps import has_jumps
 from femprior.fem.space import Space
 from femprior.fem.wells import follow_wells
@@ -74,10 +75,16 @@ def operator_of(problem: Problem) -> Operator:
 def ground_state(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
     """The ground state's bound. With `best_prior`, or where the default N varies, the best prior's."""
     operator = operator_of(problem)
-    if best_prior or operator.direction.capped:
-        final = best_tilt(operator, partial(solve_from, settings), settings.tol)
-    else:
-        final = solve_from(settings, operator, settings.tol)
+    try:
+        if best_prior or operator.direction.capped:
+            final = best_tilt(operator, partial(solve_from, settings), settings.tol)
+        else:
+            final = solve_from(settings, operator, settings.tol)
+    except Indefinite:
+        raise InputError(
+            "The direction, which by default follows the target's gradient, varies over more decades than "
+            "floating point can hold. Shrink the domain to where the target changes, or give a direction."
+        ) from None
     return as_result(operator, final, settings)
 
 

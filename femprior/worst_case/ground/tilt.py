@@ -19,6 +19,7 @@ SAME_MESH = 0.02  # a tilt that moves by less keeps the mesh
 SCAN_STEP = 1.6  # between the tilts that are tried
 RIVAL = 0.2  # places whose guessed bound reaches this share of the best guess get their tilts tried
 CONFINEMENT = (1, 4, 16)  # guesses at P, in units of that of a prior as wide as Θ
+HOPELESS = 0.1  # with so large an error on the mesh, refining the tilt is no use
 MOST_TRIALS, MOST_STEPS = 12, 25
 
 
@@ -39,9 +40,11 @@ def best_tilt(operator: Operator, solve: Callable[..., Pass], tol: float) -> Pas
         remaining = abs(step * miss) / tilt**2 if tilt else 0
         if remaining <= 0.01 * tol and (previous is not None or remaining <= 1e-4 * tol):
             break
+        if previous is not None and passes[-1].error > HOPELESS:
+            break
         previous, tilt = (tilt, miss), tilt + float(np.clip(step, -abs(tilt) / 2, abs(tilt)))
     best = max(passes, key=lambda trial: trial.score)
-    return replace(best, error=best.error + remaining)
+    return replace(best, error=min(best.error + remaining, 1.0))
 
 
 def _implied(trial: Pass) -> float:
