@@ -34,6 +34,7 @@ AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a lit
 LAYER_ORDER = 4  # below this order halving beats layers
 MAX_NEW_LAYERS, MAX_LAYERS = 10, 18  # the innermost cells stay well above rounding
 FEW_CORNER_CELLS = 24  # with more, the solution is likely to be far from most corners
+WIDE = 0.75  # in flat units: a cell that spans much of Θ
 CORNER_ERROR = 8.0  # times (1 − λ)² (h / order²)^(2λ): a little over the relative error at an exposed corner
 SLOW_DECAY = 0.2  # per order: a corner's cell that gains less than this is dominated by the singularity
 # A jump closer to a vertex is left to the quadrature: such thin cells would harm the solvers.
@@ -168,6 +169,8 @@ class Plan:
         cells = self.built[1][self.exponents < STRONG]
         if self.base.dimension != 2 or self.order < LAYER_ORDER or not 0 < len(cells) <= FEW_CORNER_CELLS:
             return self
+        if self.base.widths[cells].max() > WIDE:  # layers cut from such cells have poor angles
+            return self._halved(cells, 0.5).foreseeing(tol)
         power, layers = self.exponents[self.exponents < STRONG], self.layers.copy()
         error = CORNER_ERROR * (1 - power) ** 2 * (self.base.widths[cells] / self.order**2) ** (2 * power)
         layers[cells] = np.ceil(np.log(error / tol) / (-2 * power * np.log(RATIO))).clip(0, MAX_LAYERS)
@@ -237,11 +240,15 @@ class Plan:
                 break
             if errors @ decay ** (order - self.order) <= AIM:
                 return replace(self, order=order)
-        finer, old = Edges(self.base).halve(parents[marked], shrink)
         # Where halving alone would take many passes, the order rises with it.
         far = self.order < LAYER_ORDER and errors.sum() > 4**self.order and not self.fixed_order
-        inherited = {name: getattr(self, name)[old] for name in ("layers", "jumps", "barrier")}
-        return replace(self, base=finer, order=self.order + far, **inherited)
+        return replace(self._halved(parents[marked], shrink), order=self.order + far)
+
+    def _halved(self, cells: Array, shrink: Array | float) -> "Plan":
+        finer, old = Edges(self.base).halve(cells, shrink)
+        return replace(
+            self, base=finer, layers=self.layers[old], jumps=self.jumps[old], barrier=self.barrier[old]
+        )
 
 
 def _level(errors: Array, total: float) -> float:

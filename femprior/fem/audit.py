@@ -35,7 +35,7 @@ class Audit(Rule):
     """All the points, with weights that spread a misfit over the cell."""
 
     sums: Array  # (2, q): the weights of the finer rule, and their difference from the plain rule's
-    fit: Array  # (modes, q): least squares on the rules' points
+    fit: Array  # (modes, q − probes): least squares on the rules' points
     polynomials: Array  # (q, modes)
 
 
@@ -62,7 +62,7 @@ def audit(dimension: int, degree: int, steps: int, slivers: bool) -> Audit:
     while comb(fit_degree + dimension, dimension) > 0.75 * len(inner):
         fit_degree -= 1
     polynomials, root = orthonormal(fit_degree, points).T, np.sqrt(inner)
-    fit = np.pad(np.linalg.pinv(polynomials[: len(inner)] * root[:, None]) * root, ((0, 0), (0, len(shares))))
+    fit = np.linalg.pinv(polynomials[: len(inner)] * root[:, None]) * root
     weights = np.concatenate([inner, shares * inner.sum()])
     return Audit(points, weights, len(shares), sums=sums, fit=fit, polynomials=polynomials)
 
@@ -87,7 +87,8 @@ def _probes(dimension: int, steps: int, slivers: bool, share: float) -> tuple[Ar
 def misfit(samples: Samples, values: Array) -> Array:
     """What is left of values (q, c) at the samples of an audit, after a polynomial fit in each cell."""
     assert isinstance(samples.rule, Audit)
-    return values - samples.rule.polynomials @ (samples.rule.fit @ values)
+    rule = samples.rule
+    return values - rule.polynomials @ (rule.fit @ values[: -rule.probes]) if values.any() else values
 
 
 def measure(samples: Samples, integrand: Integrand) -> Array:

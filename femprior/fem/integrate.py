@@ -19,6 +19,7 @@ from femprior.fem.jumps import Coefficient, cut_pieces, edge_crossings, flat_cor
 from femprior.fem.samples import Pieces, batches
 from femprior.progress import report
 
+TINY = 1e-280  # an allowance below this could overflow a quotient
 MAX_ROUNDS = 48  # of halving; by then pieces are as small as rounding
 MAX_POINTS = 10**7  # sampled in pieces: some seconds of work
 # Pieces narrower than this, in cells per degree, get a cheaper rule if there are so many that it pays.
@@ -66,7 +67,7 @@ def integrate(
             first[:, :, samples.cells] = measured
     assert first is not None
     values, errors = first[0].sum(axis=1), first[2].sum(axis=1)
-    if (errors / allowance(values)).sum() <= 1:
+    if (errors / np.maximum(allowance(values), TINY)).sum() <= 1:
         return Integrals(values, errors, np.abs(first[1]).sum(axis=1), None, np.empty(0, int))
     return _Subdivision(mesh, degree, integrand, rough, first).run(allowance)
 
@@ -89,7 +90,7 @@ class _Subdivision:
     def run(self, allowance: Callable[[Array], Array]) -> Integrals:
         history: list[float] = []
         for _ in range(MAX_ROUNDS):
-            load = (1 / allowance(self.measured[0].sum(axis=1))) @ self.measured[2]
+            load = self.load(allowance)
             history.append(load.sum())
             # Noise, which no division cures, soon shows in the work; a spike takes many rounds but little.
             stalled = len(history) > 6 and history[-1] > 0.7 * history[-6] and self.points > MAX_POINTS / 20
@@ -107,8 +108,12 @@ class _Subdivision:
             final.sum(axis=1), self.measured[2].sum(axis=1), drift, pieces, jumps, self.unsettled(allowance)
         )
 
+    def load(self, allowance: Callable[[Array], Array]) -> Array:
+        """The share of the allowance that each piece's errors take."""
+        return 1 / np.maximum(allowance(self.measured[0].sum(axis=1)), TINY) @ self.measured[2]
+
     def unsettled(self, allowance: Callable[[Array], Array]) -> Array | None:
-        load = (1 / allowance(self.measured[0].sum(axis=1))) @ self.measured[2]
+        load = self.load(allowance)
         worst = self.pieces[load.argmax(keepdims=True)]
         corners = flat_corners(self.mesh, worst)
         if load.max() < 0.1 or np.ptp(corners, axis=1).max() > 4 * SHORTEST * self.mesh.rounding:

@@ -10,6 +10,7 @@ import numpy as np
 from femprior.arrays import Array
 
 CAUTION = 10  # rᵀ·precondition(r) falls short of the error where the next eigenvalue is close
+STRIP = 4096  # unknowns updated at a time, in place and within the memory cache
 INDEPENDENT = 1e-13  # search directions whose Gram eigenvalue is smaller are dropped
 
 Operator = Callable[[Array], Array]
@@ -24,7 +25,7 @@ def lobpcg(
     """
     m, rows = len(start), np.arange(3 * len(start))
     # Rows: the iterates, their last steps, and the preconditioned residuals; plain, times H and times M.
-    basis, spare = np.zeros((2, 3, 3 * m, start.shape[1]))
+    basis = np.zeros((3, 3 * m, start.shape[1]))
     grams, fresh = np.zeros((2, 3 * m, 3 * m)), list(start)
     for step in range(steps):
         for row, vector in enumerate(fresh, 2 * m):
@@ -34,8 +35,9 @@ def lobpcg(
         values, mix = _ritz(grams[0], grams[1], m)
         mix = np.vstack([mix, mix * (rows >= m) * (step > 0)])
         grams[:, : 2 * m, : 2 * m] = mix @ grams @ mix.T
-        np.matmul(mix, basis, out=spare[:, : 2 * m])
-        basis, spare = spare, basis
+        for first in range(0, basis.shape[2], STRIP):
+            strip = basis[:, :, first : first + STRIP]
+            strip[:, : 2 * m] = mix @ strip
         residuals = basis[1, :m] - values[:, None] * basis[2, :m]
         fresh = [precondition(residual) for residual in residuals]
         errors = np.array([residual @ vector for residual, vector in zip(residuals, fresh, strict=True)])

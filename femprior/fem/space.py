@@ -1,7 +1,5 @@
 """Continuous piecewise polynomials, and their unknowns."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 from skfem.assembly import Dofs
@@ -43,7 +41,7 @@ class Space:
     def function(self, x: Array) -> Function:
         return Function(self.mesh, self.order, self.gather(x).T)
 
-    @cached_property
+    @property
     def homes(self) -> tuple[Array, Array]:
         """For each degree of freedom, its local number in one cell that has it, and that cell."""
         position = np.zeros(len(self.free), np.intp)
