@@ -16,7 +16,7 @@ from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import Samples, batches
 from femprior.fem.space import Space
 
-SMALL_TABLE = 2**18  # entries up to which a table of all products of two basis functions is kept
+SMALL_TABLE = 2**19  # entries up to which a table of all products of two basis functions is kept
 
 
 @dataclass(frozen=True)
