@@ -114,7 +114,7 @@ class _Subdivision:
 
     def unsettled(self, allowance: Callable[[Array], Array]) -> Array | None:
         load = self.load(allowance)
-        worst = self.pieces[load.argmax(keepdims=True)]
+        worst = self.pieces[load.argmax(axis=0, keepdims=True)]
         corners = flat_corners(self.mesh, worst)
         if load.max() < 0.1 or np.ptp(corners, axis=1).max() > 4 * SHORTEST * self.mesh.rounding:
             return None

@@ -15,4 +15,9 @@ def draw(prior: Distribution, scene: Scene, ax: Axes | None) -> Axes:
         return draw_curve(prior, scene, ax)
     if isinstance(prior, PointMasses):
         return draw_masses(prior, scene, ax)
-    return (draw_line if prior.outline.dimension == 1 else draw_map)(prior, scene, ax)
+    if prior.outline.dimension == 1:
+        return draw_line(prior, scene, ax)
+    first = draw_map(prior, scene, ax)
+    if ax is None and (figure := first.get_figure(root=True)) and (engine := figure.get_layout_engine()):
+        engine.execute(figure)  # panels of fixed aspect need one more pass, or their labels are cut off
+    return first
