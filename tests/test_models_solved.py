@@ -35,3 +35,14 @@ def test_solve_refuses_the_shifted_exponential_whose_edge_moves():
     model = density("where(data > x, exp(x - data), 0)", (-np.inf, np.inf))
     with pytest.raises(fp.InputError, match="not regular"):
         fp.solve(fp.Problem(fp.interval(0, 1), model=model, n=100))
+
+
+def test_an_edge_that_moves_in_a_hundredth_of_the_range_is_refused():
+    """Oracle: exp(e − y) on y > e is not regular wherever its edge e moves."""
+
+    def pdf(y, x):
+        edge = np.clip(x, 0.4, 0.41)
+        return np.where(y > edge, np.exp(np.minimum(edge - y, 0)), 0)
+
+    with pytest.raises(fp.InputError, match="not regular"):
+        fp.solve(fp.Problem(fp.interval(0, 1), model=fp.models.density(pdf, (-np.inf, np.inf))))

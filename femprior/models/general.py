@@ -30,6 +30,7 @@ FEW_PANELS = 24
 # Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if it has a moving
 # jump, and by about 215 if it has a moving edge of finite slope, whose information is infinite.
 REGULAR_RATIO = 236
+EDGE_POINTS = 256  # of Θ, at which a density is checked for a moving edge
 
 
 class Density(BoundModel):
@@ -188,7 +189,7 @@ class Density(BoundModel):
 
     def require_regular(self) -> None:
         """Over a short step 1 − ∫√(pq) must shrink with the step's square, as the Fisher information says."""
-        theta = self.setting.samples[:, :: len(self.setting.samples.T) // 16]
+        theta = self.domain.sample(EDGE_POINTS)
         direction = self.setting.extent[:, None] * np.random.default_rng(0).standard_normal(theta.shape)
         step = 1e-4 * direction
         inside = self.domain.contains(theta + step)
