@@ -65,13 +65,15 @@ class Edges:
         chosen[edges[long_edges(self.lengths[edges], shrink)]] = True
         return self.bisect(chosen & (self.lengths > SHORTEST * self.mesh.rounding), fat)
 
-    def grade(self, vertices: Array, ratio: float) -> tuple[Mesh, Array]:
+    def grade(self, vertices: Array, ratio: float, spared: Array | None = None) -> tuple[Mesh, Array]:
         """Add a layer of cells around the vertices in a mask, thinner by `ratio`.
 
-        Where these vertices form a line or a surface, the layer is thin across it only.
+        Where these vertices form a line or a surface, the layer is thin across it only. Edges between two
+        `spared` vertices stay whole.
         """
         first, second = vertices[self.ends]
-        edges = np.flatnonzero(first != second)
+        whole = False if spared is None else spared[self.ends].all(axis=0)
+        edges = np.flatnonzero((first != second) & np.logical_not(whole))
         return self.cut(edges, np.where(first[edges], ratio, 1 - ratio))
 
 

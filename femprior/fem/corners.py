@@ -73,14 +73,9 @@ def graded(mesh: Mesh, corners: Corners, layers: Array) -> tuple[Mesh, Array]:
         chords &= ~np.isin(key @ edges.ends, key @ corners.hinges)
     if chords.any():
         mesh, parents = edges.cut(np.flatnonzero(chords))
-    singular, layers = (
-        np.append(singular, False),
-        np.append(layers, 0),
-    )  # the last stands for all new vertices
     for layer in range(layers.max()):
         edges = edges if edges.mesh is mesh else Edges(mesh)
-        active = layers.take(edges.ends, mode="clip") > layer
-        chosen = np.flatnonzero((active & ~singular.take(edges.ends[::-1], mode="clip")).any(axis=0))
-        mesh, last = edges.cut(chosen, np.where(active[0, chosen], RATIO, 1 - RATIO))
+        new = 0, mesh.points.shape[1] - len(layers)
+        mesh, last = edges.grade(np.pad(layers > layer, new), RATIO, spared=np.pad(singular, new))
         parents = parents[last]
     return mesh, parents

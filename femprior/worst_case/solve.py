@@ -39,8 +39,8 @@ def solve(
 def solve_run(problem: Problem, ns: Sequence[float], **options: Any) -> Iterator[Result]:
     """`solve` with these options for each n, reusing meshes and factorisations between neighbours."""
     settings = _checked(problem, **{**(solve.__kwdefaults__ or {}), **options})
-    problem.require_regular()
-    on_mesh = problem.dimension == 1 or (problem.dimension <= 3 and len(problem.target_names) > 1)
+    _require_solvable(problem)
+    on_mesh = problem.dimension == 1 or len(problem.target_names) > 1
     alone = (unwarned(problem.replace(n=n), settings) for n in ns)
     for result in ground_states(problem, ns, settings) if on_mesh else alone:
         yield warned(_advised(problem, result), settings.tol)
@@ -56,17 +56,21 @@ def _checked(problem: Problem, tol: float, order: int | None, adapt: bool, solve
 @single_threaded
 def unwarned(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
     """`solve` for checked settings. With `best_prior`, the prior that maximises the bound for this field."""
+    _require_solvable(problem)
+    if problem.dimension > 1 and len(problem.target_names) == 1 and settings.adapt:
+        from femprior.worst_case.curve.hardest import hardest_curve  # scipy.spatial is slow to import
+
+        return hardest_curve(problem, settings, best_prior=best_prior)
+    return ground_state(problem, settings, best_prior=best_prior)
+
+
+def _require_solvable(problem: Problem) -> None:
     problem.require_regular()
     if problem.dimension > 3 and len(problem.target_names) > 1:
         raise InputError(
             f"{len(problem.target_names)} targets at once need a mesh, and meshes stop at 3 parameters; here "
             f'there are {problem.dimension}. Take one target at a time, such as target="{problem.names[0]}".'
         )
-    if problem.dimension > 1 and len(problem.target_names) == 1 and settings.adapt:
-        from femprior.worst_case.curve.hardest import hardest_curve  # scipy.spatial is slow to import
-
-        return hardest_curve(problem, settings, best_prior=best_prior)
-    return ground_state(problem, settings, best_prior=best_prior)
 
 
 def checked_order(problem: Problem, order: object) -> int:

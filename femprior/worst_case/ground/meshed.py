@@ -141,7 +141,7 @@ def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
 
 
 def _fills(mesh: Mesh, order: int) -> bool:
-    """Whether every cell has an unknown. In one that has none ψ is zero, and no error would show there."""
+    """Whether nearly all cells have an unknown. In one without, ψ is zero and no error would show."""
     space = Space(mesh, order)
     return bool((space.unknowns < space.size).any(axis=0).mean() > 0.9)
 
