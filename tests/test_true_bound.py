@@ -199,10 +199,13 @@ def test_a_kink_beside_a_vertex_matches_airy():
     assert 0 <= error <= 3 * result.discretization_error
 
 
-def test_information_that_cannot_be_integrated_is_refused():
+@pytest.mark.parametrize(
+    ("p", "n", "tol"), [(1, 1e-3, 1e-4), (1, 1e-3, 1e-2), (1, 1e-6, 1e-4), (2, 1e-6, 1e-4)]
+)
+def test_information_that_cannot_be_integrated_is_refused(p, n, tol):
     """Oracle: ∫ ψ²/|x − 0.3| diverges unless ψ(0.3) = 0, so no sum of samples proves a bound."""
     with pytest.raises(fp.InputError, match=r"infinite at x=0\.3"):
-        fp.solve(fp.Problem(fp.interval(0, 1), "1/abs(x - 0.3)", n=1e-3))
+        fp.solve(fp.Problem(fp.box(*[(0, 1)] * p), "1/abs(x - 0.3)", n=n), tol=tol)
 
 
 def test_the_lowest_of_several_valleys_is_found():

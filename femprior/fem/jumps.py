@@ -21,6 +21,7 @@ END = 1e-11  # a break this close to the end of a segment lies on its vertex
 INSET = 1e-12  # segments are searched this far inside their cell, in case they run along a jump
 NOISE = 1e-7  # a smaller relative step is taken for the noise of numerical derivatives
 ASIDE = 1e-3  # a survey keeps so far from edges, where single odd points such as beacons tend to lie
+POLE_STEPS = (1e-10, 1e-8)  # shares of an edge, at which f times the distance to a break is compared
 SURVEY_CELLS = (128, 4096)  # the least and the most cells searched to tell whether there is any jump
 
 
@@ -111,3 +112,26 @@ def has_jumps(f: Coefficient, mesh: Mesh) -> bool:
     one_side[facets] = values
     with np.errstate(invalid="ignore"):
         return bool((np.abs(values - one_side[facets]) > 10 * NOISE * np.median(np.abs(values))).any())
+
+
+def poles(f: Coefficient, mesh: Mesh, cells: Array) -> Array:
+    """Points θ (p, m) within these cells at which f grows like 1/distance or faster, and has no integral."""
+    p = mesh.dimension
+    # A point pole on an edge can be integrated in two or three dimensions, so the search keeps off edges.
+    aside = ASIDE * (p > 1)
+    inner = Pieces(cells, aside / (p + 1) + (1 - aside) * Pieces.whole(p, cells).corners)
+    fractions = edge_crossings(f, mesh, inner, kinks=True)
+    edge, owner = np.isfinite(fractions).nonzero()
+    if not len(edge):
+        return np.empty((p, 0))
+    corners, roots = flat_corners(mesh, inner), mesh.roots[cells[owner]]
+    start, stop = (corners[:, ends, owner] for ends in local_edges(p)[edge].T)
+
+    def beside(step: float) -> Array:
+        return mesh.place(start + (fractions[edge, owner] + step).clip(END, 1 - END) * (stop - start), roots)
+
+    with np.errstate(all="ignore"):
+        near, far = (
+            step * np.maximum(f(beside(step), roots), f(beside(-step), roots)) for step in POLE_STEPS
+        )
+    return beside(0)[:, near > 0.8 * np.abs(far)]

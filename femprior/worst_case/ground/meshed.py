@@ -15,7 +15,7 @@ from femprior.fem import adapt
 from femprior.fem.adapt import Plan
 from femprior.fem.element import lattice
 from femprior.fem.factor import Indefinite
-from femprior.fem.jumps import has_jumps
+from femprior.fem.jumps import has_jumps, poles
 from femprior.fem.space import Space
 from femprior.fem.wells import follow_wells
 from femprior.problem import Problem
@@ -29,6 +29,7 @@ FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
 WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
 CHEAP_ENTRIES = 3 * 10**5  # a solve of some hundredths of a second
 DIVERGENT = 1e-5  # a doubt that remains at the scale of rounding; |θ|^(−1/2) leaves less
+UNEVEN, POLE_CELLS = 1e-4, 64  # of the mean potential, a misfit that may be a pole; cells searched
 RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
 COLLAPSING_ENTRIES = (
     5 * 10**6
@@ -185,14 +186,21 @@ def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
 
 
 def _require_integrable(operator: Operator, final: Pass) -> None:
-    """No sum of samples bounds an integral that diverges, so there would be no proof."""
-    problem, point = operator.problem, final.certificate.unsettled
-    if point is None or final.certificate.doubt < DIVERGENT:
-        return
-    moderate = (
-        _potential(operator.direction, point[:, None])[0] * DIVERGENT <= problem.n * final.certificate.terms.M
-    )
-    if not moderate and abs(final.psi(point[:, None])[0]) > DIVERGENT**0.5 * np.abs(final.nodal).max():
+    """No sum of samples bounds an integral that diverges, so there would be no proof.
+
+    A pole too faint for the quadrature to follow is sought in the cells where M is least like a polynomial.
+    """
+    problem, certificate = operator.problem, final.certificate
+    mean, point = problem.n * certificate.terms.M, certificate.unsettled
+    suspects = [point] if point is not None and certificate.doubt >= DIVERGENT else []
+    if len(uneven := np.flatnonzero(np.sqrt(certificate.residuals) > UNEVEN * mean)):
+        worst = uneven[np.argsort(certificate.residuals[uneven])[-POLE_CELLS:]]
+        suspects.extend(poles(operator.rough, final.plan.mesh, worst).T)
+    for point in suspects:
+        if _potential(operator.direction, point[:, None])[0] * DIVERGENT <= mean:
+            continue
+        if abs(final.psi(point[:, None])[0]) <= DIVERGENT**0.5 * np.abs(final.nodal).max():
+            continue
         raise InputError(
             f"fisher is infinite at {problem.place(point)}, inside the domain, and cannot be integrated "
             "there. Let the domain end at that point, or change to parameters in which it is finite."
