@@ -161,6 +161,11 @@ class Region:
         """None for boxes and balls, which are convex."""
         return Facets(self.base.mesh) if isinstance(self.base, Meshed) else None
 
+    @cached_property
+    def grain(self) -> Array:
+        """The extent (p, 1) of a piece below which dividing it settles no doubt: its sides overhang more."""
+        return self.width * (0 if self.facets is None else OVERHANG * self.facets.slack / 2)
+
     def contains(self, theta: Array) -> Array:
         """For points (p, ...)."""
         return self.domain.contains(theta.reshape(len(theta), -1)).reshape(theta.shape[1:])
@@ -204,7 +209,8 @@ class Region:
             if len(rest := np.flatnonzero(relevant & ~doubtful)):
                 doubtful[rest] = self._blocked(controls[..., rest], barrier)
             crowded = np.bincount(own[doubtful], minlength=len(reach))[own] > MOST_DOUBTFUL
-            final = doubtful & (crowded | (length < precision * begin) | (level == LEVELS - 1))
+            tiny = (np.ptp(offsets, axis=1) <= self.grain).all(axis=0)
+            final = doubtful & (crowded | tiny | (length < precision * begin) | (level == LEVELS - 1))
             np.minimum.at(reach, own[final], begin[final])
             keep = doubtful & (begin < reach[own])
             piece, offsets, begin, length = piece[keep], offsets[..., keep], begin[keep], length[keep]
