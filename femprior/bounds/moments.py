@@ -89,7 +89,8 @@ def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: floa
         pairs = np.outer(size, size)[np.triu_indices(len(size))]
         return tol * np.concatenate([[mass, np.inf], np.tile(gain * size, k) / 2, pairs, pairs]) + TINY
 
-    found = integrate(mesh, degree, integrand, allowance, setting.rough)
+    closeness = 1.0 if rough else setting.problem.closeness
+    found = integrate(mesh, degree, integrand, allowance, setting.rough, closeness)
     (numerators, potential, kinetic, mass, _), errors = split(found.values), split(found.errors)
     doubt = errors[0] / mass, (errors[1] + errors[2]) / mass, errors[3] / mass
     divided = np.empty(0, int) if found.pieces is None else found.pieces.cells

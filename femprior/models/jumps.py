@@ -20,13 +20,15 @@ SMALLEST_JUMP = 1e-6
 # A jump keeps its height as a stretch shrinks 256-fold; even the cusp |x|^0.1 keeps only 0.57 of it.
 KEPT_HEIGHT = 0.8
 NODES = 13
+# Stretches reach this share beyond their ends, so that no jump falls between two.
+OVERLAP = 0.001
 
 
 def find_jump(f: Callable[[Array], Array], domain: Domain, cost: int) -> Array | None:
     """A point where f (p, m) -> (..., m) jumps, found by zooming in on its roughest stretches of lines."""
     start, along = lines(domain)
     unit, to_series = lobatto(NODES)
-    unit = 1.002 * unit - 0.001  # neighbours overlap, so that no jump falls between them
+    unit = (1 + 2 * OVERLAP) * unit - OVERLAP
     finest = 256 * max(np.spacing(np.abs(domain.bounds).max(axis=0)) / np.ptp(domain.bounds, axis=0))
     typical = f(domain.sample(64))
     typical = np.nan_to_num(typical.reshape(-1, typical.shape[-1]), posinf=0, neginf=0)
@@ -46,7 +48,9 @@ def find_jump(f: Callable[[Array], Array], domain: Domain, cost: int) -> Array |
         return out.reshape(len(typical), NODES, -1) / spread
 
     count = start.shape[1]
-    panels = Panels.between(np.tile([0.0, 1.0], (count, 1))).split(max(STRETCHES // (count * cost), 5))
+    parts = max(STRETCHES // (count * cost), 5)
+    inset = OVERLAP / parts  # a node beyond the end of its line would look like a kink
+    panels = Panels.between(np.tile([inset, 1 - inset], (count, 1))).split(parts)
     with np.errstate(all="ignore"):
         while True:
             seen = bridged(values(panels))

@@ -1,7 +1,7 @@
 """Independent experiments, observed together."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,10 @@ class Sum(BoundModel):
         return np.sum([part.fisher(theta) for part in self.parts], axis=0)
 
     fisher = information  # each part chooses its own batches
+
+    @cached_property
+    def smooth(self) -> bool:
+        return all(part.smooth for part in self.parts)
 
     def require_regular(self) -> None:
         for part in self.parts:

@@ -127,6 +127,11 @@ class Problem:
     def constant_information(self) -> bool:
         return self._information.constant is not None
 
+    @property
+    def closeness(self) -> float:
+        """How closely to search F and the targets for narrow features: 1, or less if they have none."""
+        return 1.0 if self.model is None or self.linear_targets is None else self.model.closeness
+
     def require_regular(self) -> None:
         """Refuse a model for which Fisher information bounds nothing, such as one with a moving edge."""
         if self.model is not None and "regular" not in self._passed:

@@ -98,7 +98,7 @@ def certify(
         ]
         return tol * np.array(scales[: len(values)])
 
-    closeness = np.where(suspect, CLOSER[mesh.dimension], float(carried is None))
+    closeness = np.where(suspect, CLOSER[mesh.dimension], problem.closeness * (carried is None))
     integrals = integrate(mesh, discrete.degree, integrand, allowance, operator.rough, closeness)
     (M, P, mass, N), errors = totals(integrals.values), totals(integrals.errors, errors=True)
     least, most = max(mass - errors[2], 0) / (1 + ROUNDING + (carried or 0)), mass + errors[2]
