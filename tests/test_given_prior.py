@@ -111,6 +111,13 @@ def test_van_trees_gives_the_closed_form_in_awkward_cases(problem, prior, exact)
     just_below(van_trees(problem, prior), exact)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_van_trees_stays_below_the_closed_form_wherever_a_kink_lies(seed):
+    """A Laplace prior of scale b has the information 1/b²."""
+    place, scale = np.random.default_rng(seed).uniform([-0.3, 0.001], [0.3, 0.02])
+    just_below(van_trees(NORMAL_MEAN, stats.laplace(place, scale)), 1 / (1 + scale**-2))
+
+
 def test_van_trees_is_zero_when_the_mean_gradient_is():
     assert van_trees(NORMAL_MEAN.replace(target="x^2"), "cos(pi*x/2)^2").bound < 1e-20
 

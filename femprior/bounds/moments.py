@@ -18,6 +18,7 @@ Fields = Callable[[Samples], tuple[Array, Array, Array]]
 
 TINY = np.finfo(float).tiny
 CANCELLED = 1e-4  # an N this far below the size of its integrand is only asked for absolute accuracy
+ROUNDING = 1e-14  # and one this far below it is 0
 CLEAR = 64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
 FARTHER, FALLING = 1000, 0.5  # distance · F must fall to this share on coming so many times nearer
 VANISHED = 1e-24  # of its largest value in the cell: the square of a field that is 0 but for rounding
@@ -91,7 +92,8 @@ def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: floa
 
     closeness = 1.0 if rough else setting.problem.closeness
     found = integrate(mesh, degree, integrand, allowance, setting.rough, closeness)
-    (numerators, potential, kinetic, mass, _), errors = split(found.values), split(found.errors)
+    (numerators, potential, kinetic, mass, spread), errors = split(found.values), split(found.errors)
+    numerators = numerators * (np.abs(numerators) > ROUNDING * np.sqrt(spread * np.diag(kinetic)))
     doubt = errors[0] / mass, (errors[1] + errors[2]) / mass, errors[3] / mass
     divided = np.empty(0, int) if found.pieces is None else found.pieces.cells
     pole = (

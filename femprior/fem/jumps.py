@@ -49,9 +49,17 @@ def crossings(
         clear = size > NOISE * np.abs(values[part, np.arange(len(alive))])
         found = sharp & (clear if done == ROUNDS else ~clear & (kinks and done > KINK_ROUNDS))
         found &= np.minimum(low, 1 - low - width) > margin[alive] + width
-        fractions[alive[found]] = low[found] + width / 2
+        if found.any():
+            fractions[alive[found]] = _centre(t[1:-1, found], bends[:, found], part[found])
         alive, low, previous = alive[sharp & clear], low[sharp & clear], size[sharp & clear]
     return fractions
+
+
+def _centre(t: Array, bends: Array, part: Array) -> Array:
+    """The centre of mass of the second differences (points, m) around the largest: exactly a kink's place."""
+    near = bends * (np.abs(np.arange(len(t))[:, None] - part) <= 1)
+    near /= near.max(axis=0)
+    return t[0] + (near * (t - t[0])).sum(axis=0) / near.sum(axis=0)
 
 
 def edge_crossings(f: Coefficient, mesh: Mesh, pieces: Pieces, kinks: bool = False) -> Array:
