@@ -13,11 +13,12 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.moments import TINY, Moments, around, moments
-from femprior.bounds.prior import INSET, Prior, evaluate, interpolate
+from femprior.bounds.prior import Prior
 from femprior.bounds.setting import Setting
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.fem.adapt import entries
+from femprior.fem.cellwise import INSET, interpolate, read
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.flux import Flux, FluxSpace
@@ -28,7 +29,7 @@ from femprior.fem.space import Space
 from femprior.fem.walls import WallPlan, too_small
 
 ORDER = {1: 12, 2: 7, 3: 4}  # of the flux
-FINER = 2  # the order of ψ is so much higher
+FINER = {1: 3, 2: 2, 3: 2}  # the order of ψ is so much higher
 FIRST_ENTRIES = {1: 10**7, 2: 25 * 10**5, 3: 10**7}  # the order is lowered on a mesh that would pass this
 MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
@@ -148,7 +149,7 @@ def _solve(
 ) -> Pass:
     """Solve at the plan's order and two lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order
-    weight = Weight.on(mesh, order + FINER, prior, continuous, poles)
+    weight = Weight.on(mesh, order + FINER[mesh.dimension], prior, continuous, poles)
     samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
     (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
     operator = setting.operator(samples, scale * root, None if drift is None else drift * root)
@@ -177,7 +178,7 @@ def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
     p = mesh.dimension
     element, between = lagrange(p, order), quadrature(p, 2 * order).points
     nodes = element.nodes + (MARGIN if p > 1 else INSET) * (1 / (p + 1) - element.nodes)
-    at_nodes, elsewhere = (evaluate(mesh, prior.root, points) for points in (nodes, between))
+    at_nodes, elsewhere = (read(mesh, prior.root, points)[1] for points in (nodes, between))
     least = elsewhere.min(axis=1)
     # At a pole of π the cells are so small that a node may fall on it, and read 0.
     pole = too_small(mesh) & (least**2 * prior.density.problem.domain.measure > 1)

@@ -8,11 +8,12 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.leaks import Vectors
 from femprior.bounds.moments import TINY, Moments, moments
-from femprior.bounds.prior import Prior, evaluate, inner_nodes
+from femprior.bounds.prior import Prior
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.adapt import entries
+from femprior.fem.cellwise import nodal_values
 from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
@@ -36,12 +37,11 @@ class Interpolants:
 
     @classmethod
     def on(cls, mesh: Mesh, order: int, prior: Prior, direction: Vectors | Array) -> "Interpolants":
-        nodes, to_nodal = inner_nodes(mesh.dimension, order)
-        psi = (evaluate(mesh, prior.root, nodes) @ to_nodal).T
+        psi = nodal_values(mesh, order, prior.root).T
         if not callable(direction):
             return cls(order, psi, direction)
-        field = np.nan_to_num(evaluate(mesh, direction, nodes), posinf=0, neginf=0)
-        return cls(order, psi, (field @ to_nodal).swapaxes(2, 3))
+        field = nodal_values(mesh, order, lambda *at: np.nan_to_num(direction(*at), posinf=0, neginf=0))
+        return cls(order, psi, field.swapaxes(2, 3))
 
     def __call__(self, samples: Samples) -> tuple[Array, Array, Array]:
         """ψ, D = ψ div v + 2 v·∇ψ and V = ψ v."""

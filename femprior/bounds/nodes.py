@@ -1,7 +1,7 @@
 """Quadrature in θ that resolves the likelihood of n observations as well as the prior."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.case import Case, distance
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import Edges
+from femprior.domains.refine import Edges, with_vertices
 from femprior.errors import InputError
-from femprior.fem.element import quadrature
+from femprior.fem import cellwise
 from femprior.fem.walls import fit_breaks
 from femprior.models.panels import Panels, integrate
 
@@ -47,12 +47,7 @@ def lengths(case: Case, edges: Edges, chosen: Array) -> Array:
 
 def weigh(case: Case, mesh: Mesh, degree: int) -> tuple[Array, Array]:
     """Nodes (p, cells, q) and their prior probabilities (cells, q)."""
-    reference, weights = quadrature(mesh.dimension, degree)
-    theta = mesh.at(reference)
-    density = case.prior.inside(
-        theta.reshape(len(theta), -1), np.repeat(mesh.roots, len(weights)), strict=False
-    )
-    return theta, density.reshape(mesh.size, -1) * weights * mesh.geometry(reference)[1]
+    return cellwise.weigh(mesh, partial(case.prior.inside, strict=False), degree)
 
 
 def resolved(
@@ -167,17 +162,6 @@ def cut_for(mesh: Mesh, case: Case, h: Array, graded: bool) -> Mesh:
             )
             mesh = edges.cut(crossing, (start / np.where(start == stop, 1, start - stop))[crossing])[0]
     return mesh
-
-
-def with_vertices(mesh: Mesh, places: Array) -> Mesh:
-    """A straight mesh of intervals with further vertices at those of these places that lie in it."""
-    low, high = np.sort(mesh.points[0, mesh.cells], axis=0)
-    order = np.argsort(low)
-    points = np.unique(np.append([low, high], (places - mesh.origin[0]) / mesh.scale[0]))
-    parents = order[np.maximum(np.searchsorted(low[order], points[:-1], side="right") - 1, 0)]
-    kept = np.flatnonzero((points[:-1] >= low[parents]) & (points[1:] <= high[parents]))
-    cells = np.array([kept, kept + 1], np.int32)
-    return replace(mesh, points=points[None], cells=cells, roots=mesh.roots[parents[kept]])
 
 
 def rule(case: Case, mesh: Mesh, level: int, least: float = NEGLIGIBLE) -> tuple[Array, Array]:

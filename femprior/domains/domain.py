@@ -210,7 +210,13 @@ def quasi_random(dimension: int, count: int) -> Array:
     """Richtmyer's points frac(k √prime) in the open unit cube, as (dimension, count)."""
     candidates = range(2, 8 + dimension * (2 + dimension.bit_length()))  # the d-th prime is about d ln d
     primes = [k for k in candidates if all(k % j for j in range(2, isqrt(k) + 1))]
-    return np.sqrt(primes[:dimension])[:, None] * np.arange(1, count + 1) % 1
+    multiples = np.sqrt(primes[:dimension])[:, None] * np.arange(1, count + 1)
+    return multiples - np.floor(multiples)
+
+
+def simplex_points(dimension: int, count: int) -> Array:
+    """Such points in the reference simplex."""
+    return np.diff(np.sort(quasi_random(dimension, count), axis=0), axis=0, prepend=0)
 
 
 def real_array(value: object, what: str, example: str) -> Array:

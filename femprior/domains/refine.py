@@ -99,3 +99,17 @@ def split(cells: Array, new_vertices: Array) -> tuple[Array, Array]:
 def refine(mesh: Mesh, cells: Array | None = None) -> Mesh:
     """The mesh with some cells (a mask or indices; by default all) halved in diameter."""
     return Edges(mesh).halve(np.arange(mesh.size) if cells is None else cells)[0]
+
+
+def with_vertices(mesh: Mesh, places: Array) -> Mesh:
+    """A straight mesh of intervals with further vertices at those of these places that lie in it."""
+    old, (low, high) = mesh.points[0], np.sort(mesh.points[0, mesh.cells], axis=0)
+    points = np.concatenate([old, np.ravel(places - mesh.origin[0]) / mesh.scale[0]])
+    (rising, numbers), order = np.unique(points, return_index=True), low.argsort()
+    parents = order[np.maximum(low[order].searchsorted(rising[:-1], side="right") - 1, 0)]
+    kept = np.flatnonzero((rising[:-1] >= low[parents]) & (rising[1:] <= high[parents]))
+    new = numbers >= len(old)
+    numbers[new] = len(old) + np.arange(new.sum())
+    cells = np.sort(numbers[[kept, kept + 1]], axis=0).astype(np.int32)
+    points = np.concatenate([old, rising[new]])[None]
+    return replace(mesh, points=points, cells=cells, roots=mesh.roots[parents[kept]])

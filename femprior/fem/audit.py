@@ -13,7 +13,7 @@ from math import comb
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.domain import quasi_random
+from femprior.domains.domain import simplex_points
 from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lattice, orthonormal, quadrature
 from femprior.fem.samples import NUDGE, Samples
@@ -71,8 +71,7 @@ def _probes(dimension: int, steps: int, slivers: bool, share: float) -> tuple[Ar
     """The points besides the rules', and the share of the cell that each stands for."""
     points = lattice(dimension, steps or min(dimension, 2))
     if dimension > 1:  # a thin slab along the lattice passes between its points, but not between these
-        scattered = np.sort(quasi_random(dimension, points.shape[1] // 4 * bool(steps)), axis=0)
-        points = np.hstack([points, np.diff(scattered, axis=0, prepend=0)])
+        points = np.hstack([points, simplex_points(dimension, points.shape[1] // 4 * bool(steps))])
     shares = np.full(points.shape[1], min(share, 1 / points.shape[1]))
     if not slivers:
         return points, shares

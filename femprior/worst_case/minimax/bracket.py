@@ -8,9 +8,10 @@ from numpy.polynomial import legendre
 from femprior.arrays import Array
 from femprior.bounds.case import Case, model_of
 from femprior.bounds.checks import checked_tol, warned
-from femprior.bounds.nodes import resolved, with_vertices
+from femprior.bounds.nodes import resolved
 from femprior.bounds.personick import require_one_target
 from femprior.domains.mesh import Mesh
+from femprior.domains.refine import with_vertices
 from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.models.panels import Panels, integrate, lobatto, roughness

@@ -1,0 +1,107 @@
+"""The search for a mesh on which polynomials follow a prior's density."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.density import Density
+from femprior.domains.domain import simplex_points
+from femprior.domains.locate import locate
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import refine, with_vertices
+from femprior.fem.cellwise import interpolate, read
+from femprior.fem.element import lagrange, quadrature
+from femprior.fem.walls import fit_breaks, too_small
+
+# By dimension: the order of the polynomials, how closely they follow the density (in total mass), and the
+# number of cells past which the search stops. Quadrature on the mesh is far more accurate than they are.
+ORDER = {1: 15, 2: 7, 3: 5}
+MISFIT = {1: 1e-9, 2: 1e-5, 3: 3e-3}
+MOST_CELLS = {1: 4000, 2: 1500, 3: 4000}
+FIRST_CELLS = 8  # on an interval: they cost no more than two, and resolve a bell that dies away inside it
+ROUNDS = 120  # enough to halve a cell down to rounding at two places in turn
+SCOUTS = {1: 2**13, 2: 2**15, 3: 2**15}  # points that look for peaks between the nodes
+HINTED = 8  # times fewer are enough for a prior that points out its own mass
+LAST_SCOUTS = 2**20  # if those see nothing
+SURPRISE = 100  # a scout that finds this many times a cell's misfit has seen what the cell has not
+
+
+class _Fit:
+    """The interpolant π_h; and on each cell ∫|π − π_h|, ∫|π − (√π)_h²|, the volume and the mass."""
+
+    def __init__(self, density: Density, mesh: Mesh) -> None:
+        order = ORDER[mesh.dimension]
+        rule = quadrature(mesh.dimension, 2 * order + 1)
+        _, values, volume = read(mesh, density, rule.points)
+        weights, basis = rule.weights * volume, rule.table(order)[0].T
+        self.density, self.follower = density, interpolate(mesh, order, partial(density, strict=False))
+        nodal = self.follower.values
+        guesses = nodal @ basis, (np.sqrt(np.maximum(nodal, 0)) @ basis) ** 2
+        self.misfit, self.rough = (np.abs(values - guesses) * weights).sum(axis=2)
+        self.volumes, self.mass = weights.sum(axis=1), float((values * weights).sum())
+        self.allowed = MISFIT[mesh.dimension] * self.mass
+
+    def notice(self, theta: Array) -> Array:
+        """Raise each cell's misfit to what these points suggest. Return those that saw something new."""
+        if not theta.size:
+            return theta
+        mesh = self.follower.mesh
+        cells, reference = locate(mesh, theta)
+        missed = np.abs(self.density(theta, None, False) - self.follower.within(cells, reference))
+        missed *= self.volumes[cells] / SURPRISE * ((cells >= 0) & ~too_small(mesh)[cells])
+        new = missed > np.maximum(self.misfit[cells], self.allowed)
+        np.maximum.at(self.misfit, cells[new], missed[new])
+        return theta[:, new]
+
+    def scouted(self) -> Array:
+        """The points that the prior points out, and those among many others where π_h misses it."""
+        density, mesh = self.density, self.follower.mesh
+        p, found = mesh.dimension, [density.hints]
+        shares = SCOUTS[p] / (HINTED if density.hints.size else 1) * self.volumes / self.volumes.sum()
+        levels = np.log2(np.maximum(shares, 1)).round()
+        for level in set(levels[levels > 2].tolist()):
+            cells, (reference, basis) = np.flatnonzero(levels == level), _scouts(p, 2 ** int(level))
+            theta, values, _ = read(mesh, partial(density, strict=False), reference, cells)
+            missed = np.abs(values - self.follower.values[cells] @ basis)
+            found.append(theta[:, missed > SURPRISE * self.allowed / self.volumes[cells, None]])
+        theta = np.hstack(found)
+        if not (self.mass or density(theta, None, False).any()):
+            theta = density.problem.domain.sample(LAST_SCOUTS)
+            return theta[:, density(theta, None, False) > 0]
+        return theta
+
+
+@cache
+def _scouts(dimension: int, count: int) -> tuple[Array, Array]:
+    """Points (p, count) spread over the reference simplex, and the basis (b, count) there."""
+    reference = simplex_points(dimension, count)
+    return reference, lagrange(dimension, ORDER[dimension]).values(reference).T.copy()
+
+
+def survey(density: Density) -> tuple[Mesh, bool]:
+    """Refine until polynomials follow the density, with vertices on its breaks; and whether it has any."""
+    mesh = density.mesh
+    if mesh.dimension == 1 and (parts := FIRST_CELLS // mesh.size) > 1:
+        mesh = with_vertices(mesh, mesh.at(np.arange(1, parts)[None] / parts))
+    most, watched = MOST_CELLS[mesh.dimension] + mesh.size, density.hints[:, :0]
+    fitted = broken = False
+
+    def root(theta: Array, roots: Array) -> Array:
+        return np.sqrt(density(theta, roots, False))
+
+    for _ in range(ROUNDS):
+        fit = _Fit(density, mesh)
+        fit.notice(watched)
+        misfit, each = fit.misfit, fit.allowed / mesh.size
+        suspects = np.flatnonzero(np.maximum(misfit, fit.rough) > each)
+        if not fitted and suspects.size and (finer := fit_breaks(mesh, root, suspects)) is not mesh:
+            mesh, fitted, broken = finer, True, True
+            continue
+        if mesh.size > most:
+            break
+        misfit[too_small(mesh)], fitted = 0, False
+        if misfit.sum() <= fit.allowed and not (watched := fit.notice(fit.scouted())).size:
+            break
+        mesh = refine(mesh, misfit > max(each, misfit.max() / SURPRISE))
+    return mesh, broken
