@@ -6,14 +6,14 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.grid import Grid
-from femprior.domains.locate import Finder, into_simplex
-from femprior.domains.mesh import adjugate, barycentric
-from femprior.domains.polynomial import Charts, Piecewise, controls, lattice
+from femprior.domains.locate import Charts, Finder, into_simplex
+from femprior.domains.mesh import adjugate, barycentric, unmoved
+from femprior.domains.polynomial import Piecewise, controls, lattice
 
 MAX_DEGREE = 12  # of the map on a simplex: triangles of order 12, hexahedra of order 6
 NEWTON_STEPS = 60  # five are usual; where a corner is flattened each step only halves the error
 STALLED = 1e-3  # a step this much shorter than the miss has run into the side of the cell
-HULL_MARGIN = 1e-6  # of a cell's box: room for points that rounding put just outside
+HULL_MARGIN = 1e-6  # of a cell's size: room for points that rounding put just outside
 CHUNK = 2**16  # points of curved cells handled at once
 
 
@@ -41,24 +41,25 @@ class PolynomialWarp:
         bent = self.bent[roots]
         if bent.all():
             return self._forward(flat, self.slots[roots])
-        unit, jacobian = flat.copy(), np.repeat(np.eye(len(flat))[:, :, None], len(roots), axis=2)
-        unit[:, bent], jacobian[:, :, bent] = self._forward(flat[:, bent], self.slots[roots[bent]])
+        unit, jacobian = unmoved(flat)
+        unit[..., bent], jacobian[..., bent] = self._forward(flat[..., bent], self.slots[roots[bent]])
         return unit, jacobian
 
     def backward(self, unit: Array, slack: float) -> Array:
         flat = unit.copy()
 
         def holds(points: Array, slots: Array) -> Array:
-            low, high = self.hulls[:, :, slots]
-            target = unit[:, points]
-            found = ((target >= low - slack) & (target <= high + slack)).all(axis=0)
+            target, floors = unit.take(points, axis=1), self._floors.take(slots, axis=0).T
+            found = (self.shift.charts.weights(target, slots) >= floors[0] - 4 * slack * floors[1]).all(
+                axis=0
+            )
             guess, miss = self._newton(target[:, found], slots[found], slack)
             found[found] = hit = miss <= 4 * slack
             flat[:, points[found]] = guess[:, hit]
             return found
 
-        rest = np.flatnonzero(self._grid.search(unit, holds) < 0)
-        flat[:, rest[self._finder(unit[:, rest])[0] >= 0]] = np.nan  # a curved cell has moved away from here
+        if len(rest := np.flatnonzero(self._grid.search(unit, holds) < 0)):
+            flat[:, rest[self._finder(unit[:, rest]) >= 0]] = np.nan  # a curved cell has moved away from here
         return flat
 
     def restore(self, unit: Array, roots: Array, slack: float) -> Array:
@@ -70,23 +71,33 @@ class PolynomialWarp:
     @cached_property
     def tightest(self) -> tuple[float, Array]:
         """The least Jacobian determinant on a lattice in every curved cell, and the image of its point."""
-        p, corners = self.shift.dimension, self.shift.charts.corners.swapaxes(1, 2)
-        points, found = barycentric(lattice(p, self.shift.degree + 2)), []
-        for slots in batches(np.arange(corners.shape[1]), points.shape[1]):
-            flat = (corners[:, slots] @ points).reshape(p, -1)
-            images, jacobians = self._forward(flat, slots.repeat(points.shape[1]))
+        p, corners = self.shift.dimension, self.shift.charts.corners
+        points, found = barycentric(lattice(p, self.shift.degree + 2)).T, []
+        for slots in batches(np.arange(corners.shape[2]), len(points)):
+            images, jacobians = self._forward(points @ corners[..., slots], slots)
             stretch = adjugate(jacobians)[1]
-            found.append((float(stretch.min()), images[:, stretch.argmin()].copy()))
+            found.append((float(stretch.min()), images.reshape(p, -1)[:, stretch.argmin()].copy()))
         return min(found, key=lambda pair: pair[0])
 
     @cached_property
     def hulls(self) -> Array:
         """The low and high ends (2, p, cells) of a box around each curved cell."""
-        p, degree = self.shift.dimension, self.shift.degree
-        nodes = self.shift.charts.corners.transpose(2, 0, 1) @ barycentric(lattice(p, degree))
-        net = nodes + controls(self.shift.values, p, degree)
-        low, high = net.min(axis=2).T, net.max(axis=2).T
+        net = self._net()
+        low, high = net.min(axis=1), net.max(axis=1)
         return np.array([low - HULL_MARGIN * (high - low), high + HULL_MARGIN * (high - low)])
+
+    def _net(self) -> Array:
+        """The Bézier points (p, b, cells), whose convex hull holds each curved cell."""
+        p, degree = self.shift.dimension, self.shift.degree
+        nodes = barycentric(lattice(p, degree)).T @ self.shift.charts.corners
+        return nodes + controls(self.shift.values, p, degree).transpose(1, 2, 0)
+
+    @cached_property
+    def _floors(self) -> Array:
+        """(cells, p + 1, 2): the least barycentric weights of each curved cell, and their slopes."""
+        charts = self.shift.charts
+        least = barycentric(charts(self._net(), np.arange(len(charts.table)))[0]).min(axis=1)
+        return np.dstack([least.T - HULL_MARGIN, charts.margins(1.0)])
 
     @cached_property
     def _grid(self) -> Grid:
@@ -98,15 +109,16 @@ class PolynomialWarp:
 
     def _forward(self, flat: Array, slots: Array) -> tuple[Array, Array]:
         shift = self.shift(flat, slots, slopes=True)
-        return flat + shift[:, 0], shift[:, 1:] + np.eye(len(flat))[:, :, None]
+        for axis, row in enumerate(shift):
+            row[0] += flat[axis]
+            row[1 + axis] += 1
+        return shift[:, 0], shift[:, 1:]
 
     def _into_cells(self, flat: Array, slots: Array) -> Array:
-        charts = self.shift.charts
-        offset = flat.T - charts.start.take(slots, axis=0)
-        reference = np.einsum("mab,mb->am", charts.inverse.take(slots, axis=0), offset)
-        out = np.flatnonzero(barycentric(reference).min(axis=0) < 0)
-        weights = barycentric(into_simplex(reference[:, out]))
-        flat[:, out] = np.einsum("akm,km->am", charts.corners[:, :, slots[out]], weights)
+        weights = self.shift.charts.weights(flat, slots)
+        if len(out := np.flatnonzero(weights.min(axis=0) < 0)):
+            weights = barycentric(into_simplex(weights[1:, out]))
+            flat[:, out] = np.einsum("akm,km->am", self.shift.charts.corners[:, :, slots[out]], weights)
         return flat
 
     def _newton(self, unit: Array, slots: Array, slack: float) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.locate import Invertible, invertible
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import Mesh, unmoved
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class ProductWarp:
 
     def forward(self, flat: Array, roots: Array) -> tuple[Array, Array]:
         p = self.dimension
-        unit, jacobian = flat.copy(), np.repeat(np.eye(len(flat))[:, :, None], flat.shape[1], axis=2)
+        unit, jacobian = unmoved(flat)
         unit[:p], jacobian[:p, :p] = self.base.forward(flat[:p], roots % self.size)
         return unit, jacobian
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.grid import Grid, Row
-from femprior.domains.mesh import Mesh, Warp, invert
+from femprior.domains.mesh import Mesh, Warp, barycentric, invert
 
 SLACK = 16 * np.finfo(float).eps  # the rounding in a point's distance from a facet, at coordinates of size 1
+BATCH = 2**15  # points located at once: their arrays stay in the memory cache
 
 
 class Invertible(Warp, Protocol):
@@ -22,29 +23,45 @@ def invertible(warp: Warp) -> Invertible:
     return cast(Invertible, warp)
 
 
+class Charts:
+    """The reference coordinates ξ of straight simplices with corners (p, p + 1, cells)."""
+
+    def __init__(self, corners: Array) -> None:
+        self.corners, inverse = corners, invert(corners[:, 1:] - corners[:, :1])[0]
+        self.table = np.concatenate([corners[None, :, 0], inverse]).transpose(2, 0, 1).copy()
+
+    def __call__(self, flat: Array, cells: Array) -> tuple[Array, Array]:
+        """ξ (p, q, m) of points (p, q, m) in the cells (m,), and its derivatives (p, p, m)."""
+        rows = self.table.take(cells, axis=0).transpose(1, 2, 0).copy()
+        return np.einsum("abm,bqm->aqm", rows[1:], flat - rows[0, :, None]), rows[1:]
+
+    def weights(self, flat: Array, cells: Array) -> Array:
+        """The barycentric weights (p + 1, m) of points (p, m)."""
+        return barycentric(self(flat[:, None], cells)[0][:, 0])
+
+    def margins(self, distance: float) -> Array:
+        """How far each barycentric weight (cells, p + 1) may fall below 0 within a distance of its cell."""
+        inverse = self.table[:, 1:].transpose(1, 2, 0)
+        slopes = np.concatenate([inverse.sum(axis=0, keepdims=True), inverse])
+        return (distance * np.abs(slopes).sum(axis=1)).T.copy()
+
+
 class Finder:
     """A search among straight simplices with corners (p, p + 1, cells), to within a distance `slack`."""
 
     def __init__(self, corners: Array, slack: float) -> None:
-        p = len(corners)
-        self.grid = (Row if p == 1 else Grid)(corners.min(axis=1) - slack, corners.max(axis=1) + slack)
-        inverse = invert(corners[:, 1:] - corners[:, :1])[0]
-        slopes = np.concatenate([inverse.sum(axis=0, keepdims=True), inverse])
-        margins = slack * np.abs(slopes).sum(axis=1)  # how far each barycentric weight may fall below 0
-        self.table = np.vstack([corners[:, 0], inverse.reshape(p * p, -1), margins]).T.copy()
+        low, high = corners.min(axis=1) - slack, corners.max(axis=1) + slack
+        self.grid, self.charts = (Row if len(corners) == 1 else Grid)(low, high), Charts(corners)
+        self.least = -self.charts.margins(slack)
 
-    def _reference(self, flat: Array, cells: Array) -> tuple[Array, Array]:
-        p, rows = len(flat), self.table.take(cells, axis=0).T
-        offset = flat - rows[:p]
-        return np.einsum("abm,bm->am", rows[p : -p - 1].reshape(p, p, -1), offset), rows[-p - 1 :]
+    def __call__(self, flat: Array) -> Array:
+        """The cell (m,) that holds each point (p, m), or −1."""
 
-    def __call__(self, flat: Array) -> tuple[Array, Array]:
         def holds(points: Array, cells: Array) -> Array:
-            reference, margins = self._reference(flat.take(points, axis=1), cells)
-            return (reference >= -margins[1:]).all(axis=0) & (reference.sum(axis=0) <= 1 + margins[0])
+            weights = self.charts.weights(flat.take(points, axis=1), cells)
+            return np.asarray((weights >= self.least.take(cells, axis=0).T).all(axis=0))
 
-        cells = self.grid.search(flat, holds)
-        return cells, into_simplex(self._reference(np.where(cells < 0, 0, flat), cells)[0])
+        return self.grid.search(flat, holds)
 
 
 def into_simplex(reference: Array) -> Array:
@@ -61,8 +78,8 @@ def rounding(mesh: Mesh) -> float:
 _finders: WeakKeyDictionary[Mesh, Finder] = WeakKeyDictionary()
 
 
-def locate(mesh: Mesh, theta: Array) -> tuple[Array, Array]:
-    """The cell (m,) that holds each point (p, m), or −1, and the point's reference coordinates (p, m)."""
+def _found(mesh: Mesh, theta: Array) -> tuple[Array, Array]:
+    """The cell (m,) that holds each point (p, m), or −1, and the flat points."""
     slack = rounding(mesh)
     if mesh not in _finders:
         _finders[mesh] = Finder(mesh.points.take(mesh.cells, axis=1), slack)
@@ -70,4 +87,20 @@ def locate(mesh: Mesh, theta: Array) -> tuple[Array, Array]:
         flat = (theta - mesh.origin[:, None]) / mesh.scale[:, None]
         if mesh.warp is not None:
             flat = invertible(mesh.warp).backward(flat, slack)
-        return _finders[mesh](flat)
+        return _finders[mesh](flat), flat
+
+
+def cell_of(mesh: Mesh, theta: Array) -> Array:
+    """The cell (m,) that holds each point (p, m), or −1."""
+    return _found(mesh, theta)[0]
+
+
+def locate(mesh: Mesh, theta: Array) -> tuple[Array, Array]:
+    """The cell (m,) that holds each point (p, m), or −1, and the point's reference coordinates (p, m)."""
+    cells, reference = np.empty(theta.shape[1], int), np.empty(theta.shape)
+    for start in range(0, len(cells), BATCH):
+        part = slice(start, start + BATCH)
+        cells[part], flat = _found(mesh, theta[:, part])
+        weights = _finders[mesh].charts.weights(np.where(cells[part] < 0, 0, flat), cells[part])
+        reference[:, part] = into_simplex(weights[1:])
+    return cells, reference

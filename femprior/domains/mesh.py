@@ -18,7 +18,7 @@ class Warp(Protocol):
         """Whether each root cell is bent at all. On the others the map is the identity."""
 
     def forward(self, flat: Array, roots: Array) -> tuple[Array, Array]:
-        """The images (p, m) of points (p, m) in the root cells (m,), and the Jacobians (p, p, m)."""
+        """The images of points (p, ..., m) in the root cells (m,), and the Jacobians (p, p, ..., m)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +98,10 @@ class Mesh:
         inverse, determinant = self.affine[0][..., cells], self.affine[1][cells]
         if self.warp is None or straight:
             return points, inverse[:, :, None], determinant[None]
-        roots = np.tile(self.roots[cells], points.shape[1])
-        bent, bend = self.warp.forward(points.reshape(len(points), -1), roots)
-        unbend, stretch = invert(bend.reshape(len(points), *points.shape))
-        inverse = np.einsum("abc,bdqc->adqc", inverse * scale[:, 0], unbend) / scale
-        return origin + scale * bent.reshape(points.shape), inverse, determinant * np.abs(stretch)
+        bent, bend = self.warp.forward(points, self.roots[cells])
+        unbend, stretch = invert(bend)
+        inverse = np.einsum("abc,bdqc->adqc", np.multiply(inverse, scale[:, 0], order="C"), unbend) / scale
+        return origin + scale * bent, inverse, determinant * np.abs(stretch)
 
     def at(self, reference: Array, cells: Array | slice = slice(None)) -> Array:
         """θ (p, cells, q) at the points (p, q) of the reference simplex, in each of some cells."""
@@ -142,6 +141,11 @@ class Mesh:
 def barycentric(reference: Array) -> Array:
     """The weights (p + 1, ...) of the vertices at points (p, ...) of the reference simplex."""
     return np.concatenate([1 - reference.sum(axis=0, keepdims=True), reference])
+
+
+def unmoved(flat: Array) -> tuple[Array, Array]:
+    """What `Warp.forward` gives for the identity, as new arrays."""
+    return flat.copy(), np.multiply.outer(np.eye(len(flat)), np.ones(flat.shape[1:]))
 
 
 def adjugate(a: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp, batches
 from femprior.domains.domain import Data, Domain
-from femprior.domains.locate import locate
+from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.polynomial import lattice
 
@@ -52,7 +52,7 @@ class Meshed(Domain):
         return int(self._piece_of_cell.max()) + 1
 
     def contains(self, theta: Array) -> Array:
-        return locate(self.mesh, theta)[0] >= 0
+        return cell_of(self.mesh, theta) >= 0
 
     def info(self) -> dict[str, Any]:
         return super().info() | self._origin
@@ -116,8 +116,9 @@ def _curved_moments(mesh: Mesh, degree: int) -> Array:
     points, weights = map(np.asarray, basix.make_quadrature(cell, p * (degree - 1) + 2))
     total = np.zeros((p + 1, p + 1))
     for cells in batches(np.flatnonzero(mesh.curved), len(points)):
-        x = np.vstack([np.ones(len(cells) * len(weights)), unit.at(points.T, cells).reshape(p, -1)])
-        total += (x * (unit.geometry(points.T, cells)[1] * weights).ravel()) @ x.T
+        theta, _, volume = unit.chart(points.T, cells)
+        x = np.vstack([np.ones(volume.size), theta.reshape(p, -1)])
+        total += (x * (weights[:, None] * volume).ravel()) @ x.T
     return total
 
 

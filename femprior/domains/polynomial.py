@@ -7,9 +7,10 @@ from math import comb, factorial, prod
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import barycentric, invert
+from femprior.domains.locate import Charts
+from femprior.domains.mesh import barycentric
 
-BATCH = 2**12  # points evaluated at once: their arrays stay in the memory cache
+BATCH = 2**13  # points evaluated at once: their arrays stay in the memory cache
 
 
 @cache
@@ -52,15 +53,6 @@ def controls(values: Array, dimension: int, degree: int) -> Array:
     return (values.reshape(-1, len(basis)) @ np.linalg.inv(basis)).reshape(values.shape)
 
 
-class Charts:
-    """The reference coordinates of straight simplices with corners (p, p + 1, cells)."""
-
-    def __init__(self, corners: Array) -> None:
-        self.corners = corners
-        self.start = corners[:, 0].T.copy()
-        self.inverse = invert(corners[:, 1:] - corners[:, :1])[0].transpose(2, 0, 1).copy()
-
-
 class Piecewise:
     """Polynomials with k components and the values (cells, k, b) on each cell's lattice."""
 
@@ -74,27 +66,21 @@ class Piecewise:
         self.table = table.reshape(len(values), -1, len(lower))
 
     def __call__(self, flat: Array, cells: Array, slopes: bool = False) -> Array:
-        """Values (k, 1, m) at points (p, m) in these cells; with `slopes`, gradients too (k, 1 + p, m)."""
-        out = np.empty((self.values.shape[1], 1 + slopes * self.dimension, len(cells)), self.values.dtype)
-        # Quadrature asks for equally many points in one cell after another: a cell is then fetched once.
-        run = int(np.gcd.reduce(np.flatnonzero(cells[1:] != cells[:-1]) + 1, initial=len(cells))) or 1
-        step = run * max(1, BATCH // run)
-        for start in range(0, len(cells), step):
-            part = slice(start, start + step)
-            points = flat[:, part].reshape(self.dimension, -1, run).transpose(1, 0, 2)
-            values = self._evaluate(points, cells[part][::run], slopes)
-            out[..., part] = values.transpose(1, 2, 0, 3).reshape(*out.shape[:2], -1)
-        return out
+        """Values (k, 1, ..., m) at points (p, ..., m) in the cells (m,); with `slopes`, (k, 1 + p, ..., m).
 
-    def _evaluate(self, points: Array, cells: Array, slopes: bool) -> Array:
-        """De Casteljau's last step: with gᵢ = Σ c[α + eᵢ] Bα, f = Σ λᵢgᵢ and ∂f/∂ξᵢ = degree · (gᵢ − g₀)."""
-        inverse = self.charts.inverse.take(cells, axis=0)
-        reference = inverse @ (points - self.charts.start.take(cells, axis=0)[:, :, None])
-        weights = barycentric(reference.transpose(1, 0, 2))
-        g = self.table.take(cells, axis=0) @ monomials(weights, self.degree - 1).transpose(1, 0, 2)
-        g = g.reshape(len(cells), -1, len(weights), points.shape[2])
-        values = np.einsum("ckiq,icq->ckq", g, weights)[:, :, None]
-        if not slopes:
-            return values
-        gradients = self.degree * inverse.transpose(0, 2, 1)[:, None] @ (g[:, :, 1:] - g[:, :, :1])
-        return np.concatenate([values, gradients], axis=2)
+        By de Casteljau's last step: with gᵢ = Σ c[α + eᵢ] Bα, f = Σ λᵢgᵢ and ∂f/∂ξᵢ = degree · (gᵢ − g₀).
+        """
+        (p, *inner, count), k = flat.shape, self.values.shape[1]
+        q = prod(inner)
+        points, step = flat.reshape(p, q, count), 1 + BATCH // q
+        out = np.empty((k, 1 + slopes * p, q, count), self.values.dtype)
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            reference, inverse = self.charts(points[..., part], cells[part])
+            weights = barycentric(reference)
+            g = self.table.take(cells[part], axis=0) @ monomials(weights, self.degree - 1).transpose(2, 0, 1)
+            g = g.transpose(1, 2, 0).copy().reshape(k, *weights.shape)
+            out[:, 0, :, part] = np.einsum("kiqc,iqc->kqc", g, weights)
+            if slopes:
+                out[:, 1:, :, part] = np.einsum("kiqc,iac->kaqc", g[:, 1:] - g[:, :1], self.degree * inverse)
+        return out.reshape(*out.shape[:2], *inner, count)

@@ -29,12 +29,13 @@ class BallWarp:
 
     def forward(self, flat: Array, roots: Array) -> tuple[Array, Array]:
         p = len(flat)
-        signs = 1 - 2 * (roots >> np.arange(p)[::-1, None] & 1)
+        signs = 1.0 - 2 * (roots >> np.arange(p)[::-1].reshape(p, *[1] * (flat.ndim - 1)) & 1)
         r = (signs * flat).sum(axis=0)
         q = r**2 - (flat**2).sum(axis=0)
         stretch = 1 / np.sqrt(1 - (2 - r) * q)
-        jacobian = flat[:, None] * (((2 - r) * (signs * r - flat) - signs * q / 2) * stretch**3)
-        jacobian[np.diag_indices(p)] += stretch
+        jacobian = flat[:, None] * (((2 - r) * (signs * r - flat) - signs * q / 2) * (stretch * stretch**2))
+        for axis in range(p):
+            jacobian[axis, axis] += stretch
         return flat * stretch, jacobian
 
     def backward(self, unit: Array, slack: float) -> Array:

@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from femprior.arrays import Array
 from femprior.distributions import MeshPrior, PointMasses, Profile, inner
-from femprior.domains.locate import locate
+from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.plotting.canvas import RED, colour_bar, coordinate, label_axis, panels
 from femprior.plotting.geometry import (
@@ -122,7 +122,7 @@ def map_panels(ax: Axes | None, shown: Sequence[View], count: int) -> list[Axes]
 def deep_point(atlas: Atlas) -> Array:
     """The centre of the domain's box or, if that lies outside, the middle of the cell nearest to it."""
     mesh, centre = atlas.mesh, atlas.box.mean(axis=0)
-    if locate(mesh, centre[:, None])[0] >= 0:
+    if cell_of(mesh, centre[:, None]) >= 0:
         return centre
     points = mesh.at(np.full((mesh.dimension, 1), 1 / (mesh.dimension + 1)))[:, :, 0]
     return points[:, np.linalg.norm((points.T - centre) / mesh.scale, axis=1).argmin()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
-from femprior.domains.locate import SLACK, locate
+from femprior.domains.locate import SLACK, cell_of
 from femprior.domains.mesh import Mesh, adjugate, barycentric, invert
 from femprior.domains.polynomial import exponents
 from femprior.domains.reader.nodes import MEASURES, NEAR, SAME, SLANT, Frame
@@ -102,7 +102,7 @@ def _check_boundary(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
     unit = replace(mesh, origin=np.zeros(p), scale=np.ones(p))
     probes = unit.place(spots.reshape(p, -1) + steps, owners)
     nearby = np.arange(mesh.size) if mesh.warp else _nearby(mesh, probes)
-    found = locate(replace(unit, cells=mesh.cells[:, nearby], roots=nearby), probes)[0]
+    found = cell_of(replace(unit, cells=mesh.cells[:, nearby], roots=nearby), probes)
     resolved = np.abs(steps).max(axis=0) > 100 * SLACK
     if (hits := np.flatnonzero((found >= 0) & (nearby[found] != owners) & resolved)).size:
         inward = (spots - NEAR * outward).reshape(p, -1)

@@ -11,9 +11,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data
-from femprior.domains.locate import locate, rounding
+from femprior.domains.locate import Charts, cell_of, locate, rounding
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.domains.polynomial import Charts, Piecewise
+from femprior.domains.polynomial import Piecewise
 from femprior.domains.reader.contents import Contents
 from femprior.domains.reader.lift import Lift
 from femprior.errors import InputError
@@ -52,7 +52,7 @@ class CellData:
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
         if roots is not None:
             return self.values.take(roots, axis=-1)
-        cells = locate(self.mesh, theta)[0]
+        cells = cell_of(self.mesh, theta)
         return np.where(cells < 0, np.nan, self.values.take(cells, axis=-1))
 
 
@@ -66,9 +66,8 @@ class PointData:
     @cached_property
     def _interpolant(self) -> tuple[Piecewise, Array]:
         rows, lift = self.values.reshape(-1, self.values.shape[-1]), self.carrier.lift
-        return Piecewise(self.carrier.charts, lift(rows), lift.degree), np.flatnonzero(
-            ~(rows.real < 0).any(axis=1)
-        )
+        never_negative = np.flatnonzero(~(rows.real < 0).any(axis=1))
+        return Piecewise(self.carrier.charts, lift(rows), lift.degree), never_negative
 
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
         flat, cells = self.carrier.find(theta, roots)

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.domains.domain import Domain
-from femprior.domains.locate import invertible, locate, rounding
+from femprior.domains.locate import cell_of, invertible, rounding
 from femprior.domains.mesh import Mesh, barycentric, invert
 from femprior.domains.meshed import Meshed
 from femprior.worst_case.curve.paths import Paths
@@ -143,7 +143,7 @@ class Facets:
             other[:, pieces[pair]] = self.mesh.place(meeting, self.roots[facets[pair]])
             other[:, pieces[pair]] -= moved[:, 0] * self.mesh.scale[:, None]
         if len(once := np.flatnonzero(crossed.sum(axis=0) == 1)):
-            crossed[:, once] = locate(self.mesh, other[:, once])[0] < 0
+            crossed[:, once] = cell_of(self.mesh, other[:, once]) < 0
         return crossed[0] & crossed[1] | lost
 
 
