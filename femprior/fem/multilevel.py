@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-from pyamg import amg_core, ruge_stuben_solver
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -12,62 +11,43 @@ from femprior.fem.assembly import Form
 from femprior.fem.eigen import State
 from femprior.fem.factor import superlu
 from femprior.fem.lobpcg import Operator, lobpcg
+from femprior.fem.multigrid import Halves, Level, coarsened, v_cycle
 from femprior.fem.space import Space
 
-COARSEST = 3000  # unknowns at which the multigrid hierarchy ends with a factorisation
+# The coarsest level is shifted by this share of the linear-element energy, which damps the next few states
+# faster. Above that order the energy sought lies too far below it.
+SHIFT, SHIFTED_ORDER = 0.85, 2
 START_TOL = 1e-4  # the linear-element state is only a start
 OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between two wells
 MAX_WELLS = 8  # followed at once
 
 
-def v_cycle(a: sparse.csr_array, prolong: sparse.csr_array, seen: Operator, coarse: Operator) -> Operator:
-    """An approximate inverse of a: a Gauss-Seidel sweep on either side of a coarse correction.
-
-    `seen(x)` is prolongᵀ a x, the product as the coarse level sees it.
-    """
-    restrict = prolong.T
-
-    def cycle(load: Array) -> Array:
-        x = np.zeros_like(load)
-        amg_core.gauss_seidel(a.indptr, a.indices, a.data, x, load, len(x) - 1, -1, -1)
-        x += prolong @ coarse(restrict @ load - seen(x))
-        amg_core.gauss_seidel(a.indptr, a.indices, a.data, x, load, 0, len(x), 1)
-        return x
-
-    return cycle
-
-
-def algebraic_multigrid(matrix: sparse.csr_array) -> Operator:
-    """A V-cycle on pyamg's Ruge-Stüben hierarchy."""
-    strength = "classical", {"theta": 0.25, "norm": "min"}
-    *levels, coarsest = ruge_stuben_solver(
-        matrix, strength, interpolation="direct", max_coarse=COARSEST
-    ).levels
-    cycle = superlu(coarsest.A).solve
-    for level in reversed(levels):
-        cycle = v_cycle(level.A, level.P, partial(_restricted, level.R, level.A), cycle)
-    return cycle
-
-
-def _restricted(restrict: sparse.csr_array, a: sparse.csr_array, x: Array) -> Array:
-    return restrict @ (a @ x)
-
-
 def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell."""
     space = energy.space
-    linear, matrix = Space(space.mesh, 1), energy.matrix()
-    prolong = space.embedding(linear)
-    seen = prolong.T.tocsr() @ matrix
-    coarse, coarse_mass = seen @ prolong, mass.lowered(linear)
-    cycle = algebraic_multigrid(coarse)
-    x, value, *_ = lobpcg(
-        coarse.dot, coarse_mass.__matmul__, cycle, np.ones((1, linear.size)), START_TOL, steps
-    )
-    start = np.array([prolong @ vector for vector in _by_well(linear, coarse, np.abs(x), lows < value)])
-    cycle = v_cycle(matrix, prolong, seen.dot, cycle)
-    x, value, error, converged = lobpcg(matrix.dot, mass.__matmul__, cycle, start, tol, steps)
+    linear = space if space.order == 1 else Space(space.mesh, 1)
+    matrix, lumped = Halves(energy.lowered(linear).triangle()), mass.lowered(linear) @ np.ones(linear.size)
+    levels, coarsest = coarsened(matrix)
+    inverse = superlu(coarsest).solve
+    cycle = partial(v_cycle, levels, inverse)
+    x, value, *_ = lobpcg(matrix.__matmul__, lumped.__mul__, cycle, cycle(lumped)[None], START_TOL, steps)
+    start = _by_well(linear, matrix.lower, np.abs(x), lows < value)
+    if space.order <= SHIFTED_ORDER:
+        inverse = _shifted(coarsest, levels, SHIFT * value * lumped) or inverse
+    if linear is not space:
+        matrix, prolong = Halves(energy.triangle()), space.embedding(linear)
+        levels, start = [Level(matrix, prolong), *levels], np.array([prolong @ well for well in start])
+    cycle = partial(v_cycle, levels, inverse)
+    x, value, error, converged = lobpcg(matrix.__matmul__, mass.__matmul__, cycle, start, tol, steps)
     return State(x, value, "lobpcg", converged, cycle, error=error)
+
+
+def _shifted(coarsest: sparse.csr_array, levels: list[Level], shift: Array) -> Operator | None:
+    """The coarsest level's inverse once the first has lost this diagonal, if it stays positive definite."""
+    for level in levels:
+        shift = level.prolong.T @ shift
+    factors = superlu(coarsest - sparse.diags_array(shift))
+    return factors.solve if (factors.U.diagonal() > 0).all() else None
 
 
 def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -> Array:
@@ -78,7 +58,7 @@ def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -
     inside = np.append(x > OCCUPIED * x.max(), False)
     inside[linear.unknowns[:, allowed]] = True
     members = np.flatnonzero(inside[:-1])
-    count, labels = connected_components(graph[members][:, members], connection="strong")
+    count, labels = connected_components(graph[members][:, members], directed=False)
     if count == 1:
         return x[None]
     wells = np.argsort(-np.bincount(labels, x[members] ** 2), kind="stable")[:MAX_WELLS]

@@ -36,7 +36,9 @@ class Space:
 
     def scatter(self, loads: Array) -> Array:
         """The sum, for each unknown, of the loads (b, cells) on its nodes."""
-        return np.bincount(self.unknowns.ravel(), loads.ravel(), self.size + 1)[:-1]
+        total = np.zeros(self.size + 1)
+        np.add.at(total, self.unknowns.ravel(), loads.ravel())
+        return total[:-1]
 
     def function(self, x: Array) -> Function:
         return Function(self.mesh, self.order, self.gather(x).T)
