@@ -6,7 +6,11 @@ from scipy.sparse.linalg import splu
 
 from femprior.arrays import Array
 from femprior.fem.assembly import summed
+from femprior.fem.fronts import Fronts
 from femprior.fem.space import Space
+
+# Dense fronts overtake SuperLU from so many unknowns on a cell's boundary, and so many times those in all.
+WIDE_CELL, LARGE_SYSTEM = 6, 30_000
 
 
 class Indefinite(ArithmeticError):
@@ -16,7 +20,7 @@ class Indefinite(ArithmeticError):
 class Factor:
     """Solves with the sum of blocks (cells, b, b) on a space.
 
-    The unknowns inside each cell are eliminated first, in dense batches, and SuperLU factors the rest.
+    The unknowns inside each cell are eliminated first, in dense batches, and then the rest is factored.
     With `check`, a matrix that is not positive definite raises `Indefinite`.
     """
 
@@ -33,12 +37,22 @@ class Factor:
             self.extension = self.inverse @ coupling
             schur = blocks[:, :outer, :outer]
             schur = schur - coupling.swapaxes(1, 2) @ self.extension if inner else schur
-            matrix = summed(schur, self.unknowns.T, self.shared)
-            self.lu = superlu(matrix) if self.shared else None
+            self.lu = self._factored(space, schur, check) if self.shared else None
         except (np.linalg.LinAlgError, RuntimeError) as error:
             raise Indefinite from error
-        if check and self.lu and not (self.lu.U.diagonal() > 0).all():
+
+    def _factored(self, space: Space, schur: Array, check: bool) -> "Fronts | sparse.linalg.SuperLU":
+        outer = schur.shape[1]
+        if space.mesh.dimension > 1 and outer >= WIDE_CELL and outer * self.shared >= LARGE_SYSTEM:
+            try:
+                return Fronts(space.mesh, schur, self.unknowns, self.shared)
+            except np.linalg.LinAlgError:  # SuperLU can go on past a pivot that rounding has made negative
+                if check:
+                    raise
+        lu = superlu(summed(schur, self.unknowns.T, self.shared))
+        if check and not (lu.U.diagonal() > 0).all():
             raise Indefinite
+        return lu
 
     def __call__(self, load: Array) -> Array:
         inside = load[self.shared :].reshape(len(self.inverse), 1, -1)

@@ -14,6 +14,7 @@ from femprior.fem.space import Space
 CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
 LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
 MULTIGRID_ORDER = {1: 0, 2: 3, 3: 8}  # above this its smoother is too weak to pay
+DEARER = 3  # in 3-D each order above 4 weakens the smoother, and a factorisation pays so many times as far
 STEPS, PATIENT_STEPS = 60, 600  # of LOBPCG, with and without a factorisation to fall back on
 RESIDUAL = 10  # times the eigenvalue's tolerance: its error is the residual's square, unless wells are tied
 WARM_STEPS = 6  # more would cost as much as starting afresh
@@ -62,7 +63,8 @@ def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vect
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
         return dense(energy, mass)
     factorable = shared <= LARGEST_FACTOR[p]
-    quicker = shared > CHEAP_FACTOR[p] and space.order <= MULTIGRID_ORDER[p]
+    cheap = CHEAP_FACTOR[p] * DEARER ** max(space.order - 4, 0)
+    quicker = shared > cheap and space.order <= MULTIGRID_ORDER[p]
     wanted = quicker if solver == "auto" and factorable else solver != "arpack" and not factorable
     if wanted and space.free[: space.mesh.points.shape[1]].any():
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import

@@ -1,0 +1,34 @@
+"""The multifrontal factorisation, against LAPACK on the whole matrix."""
+
+import numpy as np
+import pytest
+from known_states import rough_cube
+
+from femprior.fem import fronts
+from femprior.fem.assembly import Form, mass
+from femprior.fem.factor import Factor, Indefinite
+from femprior.fem.space import Space
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_fronts_solve_as_numpy_does_on_scattered_cells(seed, monkeypatch):
+    """Some groups are then empty or disconnected, and some cells have no unknown."""
+    random, dimension = np.random.default_rng(seed), 2 + seed % 2
+    monkeypatch.setattr(fronts, "LEAF", [5, 5, 100, 100, 300, 300, 10**6, 10**6][seed])
+    monkeypatch.setattr(fronts, "STRIP", 500)
+    mesh = rough_cube(dimension, 15 - 4 * dimension, seed).mesh
+    space = Space(mesh.part(random.random(mesh.size) < 0.8), 2 + seed % 3)
+    roots = random.normal(size=(space.mesh.size, space.element.size, 2 * space.element.size))
+    blocks, load = roots @ roots.swapaxes(1, 2), random.normal(size=space.size)
+    solved = fronts.Fronts(space.mesh, blocks, space.unknowns.T, space.size).solve(load)
+    assert solved == pytest.approx(np.linalg.solve(Form(space, blocks).dense(), load), abs=1e-12)
+
+
+def test_an_indefinite_matrix_is_noticed_if_asked_and_else_solved_as_numpy_does():
+    space = Space(rough_cube(3, 3).mesh, 4)
+    blocks = mass(space).dense_blocks()
+    blocks[:, range(4), range(4)] -= 1
+    with pytest.raises(Indefinite):
+        Factor(space, blocks, check=True)
+    load = np.ones(space.size)
+    assert Factor(space, blocks)(load) == pytest.approx(np.linalg.solve(Form(space, blocks).dense(), load))
