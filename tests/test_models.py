@@ -269,3 +269,32 @@ def test_a_qubits_eigenbasis_agrees_with_lapack():
     values, (turned,) = in_eigenbasis(rho, rho[None])
     assert pytest.approx(np.linalg.eigvalsh(states), rel=1e-9, abs=0) == values.T
     assert turned == pytest.approx(np.eye(2)[..., None] * values, abs=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("model", "exact"),
+    [
+        (fp.models.normal("[sin(3*x), x^2]", 0.5), lambda x: 36 * np.cos(3 * x) ** 2 + 16 * x**2),
+        (fp.models.normal("x", "1 + x"), lambda x: 3 / (1 + x) ** 2),
+        (fp.models.poisson("(x - 0.4)^2"), lambda x: 4 + 0 * x),
+        (fp.models.poisson("exp(-30*x)"), lambda x: 900 * np.exp(-30 * x)),
+        (fp.models.bernoulli("sin(2*x)^2"), lambda x: 16 + 0 * x),
+        (fp.models.quantum("[cos(x), exp(2j*x)*sin(x)]"), lambda x: 4 + 4 * np.sin(2 * x) ** 2),
+        (fp.models.quantum("[[2, exp(5j*x)], [exp(-5j*x), 2]]/4"), lambda x: 6.25 + 0 * x),
+        (fp.models.normal("1e4 + x^3"), lambda x: 9 * x**4),
+    ],
+)
+def test_the_information_of_a_polynomial_model_is_its_closed_form_at_many_points_at_once(model, exact):
+    x = np.random.default_rng(0).uniform(0.05, 0.95, 500)
+    found = fp.Problem(fp.interval(0, 1), model=model).fisher(x)[0, 0]
+    assert found == pytest.approx(exact(x), rel=1e-7, abs=0)
+
+
+def test_a_feature_between_all_witnesses_still_counts_at_points_that_lie_on_it():
+    """Oracle: the derivative by hand."""
+    problem = fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + 1e-6*exp(-((x - 0.3137)/1e-6)^2)"))
+    z = np.linspace(-2, 2, 100)
+    assert problem.model.polynomial
+    assert problem.fisher(0.3137 + 1e-6 * z)[0, 0] == pytest.approx(
+        (1 - 2 * z * np.exp(-(z**2))) ** 2, rel=1e-6
+    )

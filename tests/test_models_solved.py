@@ -63,5 +63,5 @@ def test_a_narrow_faint_bump_in_a_model_is_counted_as_in_its_information(centre)
 def test_a_wave_with_whole_periods_between_even_samples_does_not_pass_for_a_polynomial(periods):
     """Oracle: a polynomial of degree d has at most d zeros."""
     wave = fp.models.normal(f"x + 1e-6*sin(2*pi*{periods}*x)")
-    assert not fp.Problem(fp.interval(0, 1), model=wave).model.smooth
-    assert fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + x^5")).model.smooth
+    assert not fp.Problem(fp.interval(0, 1), model=wave).model.polynomial
+    assert fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + x^5")).model.polynomial

@@ -35,6 +35,7 @@ MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
 AIM = 0.7  # the share of tol for the field; the rest is for the quadrature
 SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
+PLAINLY = 0.5  # of tol: after so small a change, a third order need not show how fast the changes fall
 FASTEST = 0.05  # the next change is trusted to be no smaller a share of the last one
 EVEN = 0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
 LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
@@ -147,27 +148,31 @@ def _degree(plan: WallPlan) -> int:
 def _solve(
     setting: Setting, prior: Prior, continuous: bool, poles: list[Array], tol: float, plan: WallPlan
 ) -> Pass:
-    """Solve at the plan's order and two lower ones; the changes' energies foretell each cell's error."""
+    """Solve at the plan's order and at lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order
     weight = Weight.on(mesh, order + FINER[mesh.dimension], prior, continuous, poles)
     samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
     (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
     operator = setting.operator(samples, scale * root, None if drift is None else drift * root)
-    values, lag = [], 1 + (order > 5)
-    for own_order in (max(order - 2 * lag, 1), order - lag, order):
+
+    def best(own_order: int) -> tuple[Array, Flux, int]:
         space = FluxSpace(mesh, own_order, weight.closed)
         rows = Rows(space, operator, space.table(samples))
         x = rows.least_squares(setting.load(rows, samples, psi * root))
-        values.append(rows @ x)
-    value = float((values[-1] ** 2).sum())
-    before, change = (np.diff(values, axis=0) ** 2).sum(axis=(2, 3, 4)) / (value + TINY)
-    change *= np.clip(2 * change / np.maximum(before, change + TINY), FASTEST, 1)
+        return rows @ x, space.field(rows.original(x)), x.size
+
+    lag = 1 + (order > 5)
+    lower, (values, flux, unknowns) = best(order - lag)[0], best(order)
+    value = float((values**2).sum())
+    change = ((values - lower) ** 2).sum(axis=(1, 2, 3)) / (value + TINY)
+    if SAFETY * change.sum() > PLAINLY * tol:
+        before = ((lower - best(max(order - 2 * lag, 1))[0]) ** 2).sum(axis=(1, 2, 3)) / (value + TINY)
+        change *= np.clip(2 * change / np.maximum(before, change + TINY), FASTEST, 1)
     density = samples.shaped(prior.inside(samples.points, samples.roots))
     misfit, mass = ((a * samples.weights).sum(axis=0) for a in (np.abs(psi**2 - density), density))
     errors = SAFETY * change + misfit + SHUT_OUT * mass * weight.closed
     estimate = Estimate(errors / tol, np.ones(mesh.size))
-    flux = space.field(rows.original(x))
-    return Pass(weight, flux, x.size, float(misfit.sum()), value, estimate, np.empty(0, int))
+    return Pass(weight, flux, unknowns, float(misfit.sum()), value, estimate, np.empty(0, int))
 
 
 def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:

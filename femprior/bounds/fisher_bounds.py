@@ -16,6 +16,7 @@ from femprior.bounds.prior import Prior, as_prior
 from femprior.bounds.setting import Setting
 from femprior.errors import InputError
 from femprior.fem.function import Function
+from femprior.fem.walls import too_small
 from femprior.problem import Problem
 from femprior.result import MeshPrior, Result, Terms
 from femprior.threads import single_threaded
@@ -66,7 +67,7 @@ def _constant_fields(problem: Problem, prior: Any, tol: float) -> Result:
 @single_threaded
 def _best_fields(problem: Problem, prior: Any, tol: float) -> Result:
     setting, density = _prepare(problem, prior)
-    continuous = _along_axes(density)[1].jump.size < CONTINUOUS
+    continuous = _is_continuous(density)
     found, last, error = best_field(setting, density, continuous, tol)
     psi = last.weight.psi
     psi = Function(psi.mesh, psi.order, psi.values / np.sqrt(found.mass))
@@ -106,6 +107,11 @@ def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
     density = as_prior(problem, prior)
     centre = density.mean_and_deviation(problem.target_values)[0]
     return Setting(problem, np.nan_to_num(centre), density.root), density
+
+
+def _is_continuous(prior: Prior) -> bool:
+    """Only a pole makes the survey halve cells down to rounding."""
+    return not too_small(prior.mesh).any() and (prior.smooth or _along_axes(prior)[1].jump.size < CONTINUOUS)
 
 
 def _along_axes(prior: Prior) -> tuple[Array, Leaks]:

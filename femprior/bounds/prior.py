@@ -28,6 +28,7 @@ class Prior:
     mass: float  # of `density`
     error: float
     broken: bool  # whether vertices had to be put on jumps or kinks
+    smooth: bool  # whether it has neither, apart from poles
 
     def __call__(self, theta: Array) -> Array:
         """π (m,) at any points (p, m); 0 outside Θ."""
@@ -69,7 +70,7 @@ def as_prior(problem: Problem, prior: object) -> Prior:
     if isinstance(prior, Prior):
         return prior
     density = as_density(problem, prior)
-    mesh, broken = (density.mesh, False) if density.resolved else survey(density)
+    mesh, broken, smooth = (density.mesh, False, False) if density.resolved else survey(density)
     degree = 2 * ORDER[mesh.dimension] + 1
     rough, fine = (weigh(mesh, density, d)[1].sum(axis=1) for d in (degree, degree + 4))
     mass, doubt = float(fine.sum()), np.abs(fine - rough)
@@ -85,4 +86,4 @@ def as_prior(problem: Problem, prior: object) -> Prior:
             f"prior cannot be normalised: its integral does not settle near {place}. Give a density with a "
             "finite integral, or change the parameter so that it is less singular."
         )
-    return Prior(density, mesh, mass, float(doubt.sum() / mass), broken)
+    return Prior(density, mesh, mass, float(doubt.sum() / mass), broken, smooth)

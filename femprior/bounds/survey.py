@@ -12,6 +12,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine, with_vertices
 from femprior.fem.cellwise import interpolate, read
 from femprior.fem.element import lagrange, quadrature
+from femprior.fem.space import Space
 from femprior.fem.walls import fit_breaks, too_small
 
 # By dimension: the order of the polynomials, how closely they follow the density (in total mass), and the
@@ -24,6 +25,7 @@ ROUNDS = 120  # enough to halve a cell down to rounding at two places in turn
 SCOUTS = {1: 2**13, 2: 2**15, 3: 2**15}  # points that look for peaks between the nodes
 HINTED = 8  # times fewer are enough for a prior that points out its own mass
 LAST_SCOUTS = 2**20  # if those see nothing
+SEAMLESS = 1e-9  # of the mass: a step or a misfit that is too small to count as a jump
 SURPRISE = 100  # a scout that finds this many times a cell's misfit has seen what the cell has not
 
 
@@ -41,6 +43,15 @@ class _Fit:
         self.misfit, self.rough = (np.abs(values - guesses) * weights).sum(axis=2)
         self.volumes, self.mass = weights.sum(axis=1), float((values * weights).sum())
         self.allowed = MISFIT[mesh.dimension] * self.mass
+
+    def is_continuous(self) -> bool:
+        """Whether π_h follows π too closely to hide a jump, and cells agree on the nodes that they share."""
+        mesh, nodal = self.follower.mesh, self.follower.values.T
+        dofs = Space(mesh, self.follower.order, dirichlet=False).dofs
+        one_side = np.empty(dofs.max() + 1)
+        one_side[dofs] = nodal
+        steps = np.abs(nodal - one_side[dofs]).max(axis=0)
+        return bool(self.misfit.sum() + steps @ self.volumes <= SEAMLESS * self.mass)
 
     def notice(self, theta: Array) -> Array:
         """Raise each cell's misfit to what these points suggest. Return those that saw something new."""
@@ -79,8 +90,11 @@ def _scouts(dimension: int, count: int) -> tuple[Array, Array]:
     return reference, lagrange(dimension, ORDER[dimension]).values(reference).T.copy()
 
 
-def survey(density: Density) -> tuple[Mesh, bool]:
-    """Refine until polynomials follow the density, with vertices on its breaks; and whether it has any."""
+def survey(density: Density) -> tuple[Mesh, bool, bool]:
+    """Refine until polynomials follow the density, with vertices on its breaks.
+
+    Also tell whether it has any, and whether it is known to be continuous.
+    """
     mesh = density.mesh
     if mesh.dimension == 1 and (parts := FIRST_CELLS // mesh.size) > 1:
         mesh = with_vertices(mesh, mesh.at(np.arange(1, parts)[None] / parts))
@@ -102,6 +116,6 @@ def survey(density: Density) -> tuple[Mesh, bool]:
             break
         misfit[too_small(mesh)], fitted = 0, False
         if misfit.sum() <= fit.allowed and not (watched := fit.notice(fit.scouted())).size:
-            break
+            return mesh, broken, not broken and fit.is_continuous()
         mesh = refine(mesh, misfit > max(each, misfit.max() / SURPRISE))
-    return mesh, broken
+    return mesh, broken, False

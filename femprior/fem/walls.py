@@ -123,7 +123,7 @@ def on_boundary(mesh: Mesh) -> Array:
 
 def too_small(mesh: Mesh) -> Array:
     """The cells that rounding forbids to halve."""
-    return np.ptp(mesh.corners(), axis=2).max(axis=0) <= SHORTEST * mesh.rounding
+    return mesh.widths <= SHORTEST * mesh.rounding
 
 
 def _layered(mesh: Mesh, ratio: float) -> tuple[Mesh, Array]:

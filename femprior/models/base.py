@@ -7,7 +7,7 @@ any n, and sets of outcomes, which stand for the sum over the data of all n obse
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from femprior.fields import Field, as_field
 from femprior.fields.functions import place
 from femprior.models.jumps import find_jump
 from femprior.models.outcomes import Draws, Outcomes, Plan
-from femprior.models.smoothness import CLOSENESS, is_polynomial
 
 # A sum, a trace or a sign may be off by this much: the rounding of single precision, or of seven digits.
 ROUNDING = 5e-7
@@ -142,23 +141,13 @@ class BoundModel(ABC):
         """Numbers (..., m) that jump where, and only where, the distribution does."""
         return self.read(theta)
 
-    @cached_property
-    def smooth(self) -> bool:
-        """Whether the model is known to have no jump and no narrow feature."""
-        if self.domain.dimension > 1 or not self.domain.is_box:
-            return False
-        with np.errstate(all="ignore"):
-            return is_polynomial(partial(in_batches, self.checked, size=self.size), *self.domain.bounds[:, 0])
-
     @property
     def closeness(self) -> float:
         """How closely to search the information for narrow features, from 0 to 1."""
-        return CLOSENESS if self.smooth else 1.0
+        return 1.0
 
     def require_regular(self) -> None:
         """Refuse a model whose distribution jumps in θ, or whose support has a moving edge."""
-        if self.smooth:
-            return
         point = find_jump(lambda theta: in_batches(self.signature, theta, self.size), self.domain, self.size)
         if point is not None:
             raise InputError(

@@ -11,7 +11,8 @@ from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models import tallies
-from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, gram
+from femprior.models.base import ROUNDING, Fault, Setting, gram
+from femprior.models.explicit import Explicit
 from femprior.models.faint import EMPTY, NOISE, Weights, probe
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
 
@@ -46,7 +47,7 @@ def log_of_rest(deficit: Array) -> Array:
         return special.log1p(-deficit if np.iscomplexobj(deficit) else -np.minimum(deficit, 1))
 
 
-class Counts(BoundModel):
+class Counts(Explicit):
     """Counts whose expected values w (K, m) give F = Σ ∇w∇wᵀ/w."""
 
     def __init__(self, setting: Setting, weights: Callable[[Array], Array]) -> None:
@@ -64,10 +65,9 @@ class Counts(BoundModel):
     def relative(self, theta: Array) -> Array:
         return self.read(theta) / self.scale
 
-    def information(self, theta: Array) -> Array:
+    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """An empty weight whose slope is lost in the rounding of the others must not blow that slope up."""
-        w = self.checked(theta) / self.scale
-        slopes = gradient(self.relative, theta, self.domain, w)
+        w, slopes = values / self.scale, slopes / self.scale
         steepness, floored = np.einsum("i,ikm,ikm->km", self.setting.extent**2, slopes, slopes), w <= 0
         lost = floored | ((w < EMPTY) & (steepness < LOST**2 * steepness.max(axis=0)))
         total = (steepness / np.where(lost, EMPTY, w)).sum(axis=0)

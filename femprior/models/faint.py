@@ -78,11 +78,11 @@ class Weights:
     def rising(self, theta: Array, w: Array) -> Array:
         """Whether each weight (K, m) is several times larger a short step away, to either side."""
         step = self.probe * self.setting.extent * np.cos(np.arange(len(theta)))  # along no axis or diagonal
-        rises = np.zeros(w.shape, bool)
-        for near in (theta + step[:, None], theta - step[:, None]):
-            if near.size and (held := inside(self.setting.domain, near)).any():
-                rises[:, held] |= self.read(near[:, held]) > 4 * w[:, held] + EMPTY
-        return rises
+        near = np.concatenate([theta + step[:, None], theta - step[:, None]], axis=1)
+        held, values = inside(self.setting.domain, near), np.zeros((len(w), near.shape[1]))
+        if held.any():
+            values[:, held] = self.read(near[:, held])
+        return (values.reshape(len(w), 2, -1) > 4 * w[:, None] + EMPTY).any(axis=1)
 
     def noisy(self, points: Array, w: Array, slope: Array) -> Array:
         """Whether rounding shows in the weights (m,), as it does in 1 − cos x but not in x²."""

@@ -9,8 +9,8 @@ from scipy import special
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.fields.derivative import gradient
-from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, all_finite, gram
+from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram
+from femprior.models.explicit import Explicit
 from femprior.models.outcomes import (
     REACH,
     Draws,
@@ -26,7 +26,7 @@ from femprior.models.outcomes import (
 NO_SIGNAL = 1e-7
 
 
-class Normal(BoundModel):
+class Normal(Explicit):
     """What all normal models share. The covariance is kept in B blocks of size b: d of 1, or one of d."""
 
     def __init__(self, setting: Setting, mean: Field, spread: Field, kind: str) -> None:
@@ -109,10 +109,9 @@ class FixedNoise(Normal):
     def read(self, theta: Array) -> Array:
         return self.whiten(self.mean(theta))
 
-    def information(self, theta: Array) -> Array:
+    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F = ∇μᵀ C⁻¹ ∇μ."""
-        slopes = gradient(self.mean, theta, self.domain)
-        return gram(self.whiten(slopes))
+        return gram(slopes)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """½ |Σ w_t δ_t|² − ½ Σ w_t |δ_t|², with δ_t = μ_t − μ_0."""

@@ -37,7 +37,6 @@ class Density(BoundModel):
     """`pdf` takes points (1 + p, m) whose first row is the data. `read` gives its mass."""
 
     size = 256
-    smooth = False  # its mass tells nothing of that
     overlap_tol = TOL / 10
 
     def __init__(self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float) -> None:

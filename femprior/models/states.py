@@ -9,8 +9,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields.derivative import gradient
-from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, all_finite, gram, in_batches
+from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram, in_batches
 from femprior.models.counts import Categorical, log_of_rest
+from femprior.models.explicit import Explicit
 from femprior.models.faint import EMPTY, FAINT, NOISE, Weights, probe
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
@@ -21,7 +22,7 @@ NO_LIKELIHOOD = (
 )
 
 
-class State(BoundModel):
+class State(Explicit):
     """A state that may be measured in any way. It has no likelihood."""
 
     classical = False
@@ -55,20 +56,23 @@ class Ket(State):
             np.abs(norm - 1) > ROUNDING, norm, "The ket has norm {value} at {place}, not 1. Normalise it."
         )
 
-    def information(self, theta: Array) -> Array:
-        """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩.
+    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
+        """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩."""
+        return 4 * gram(slopes - values * (values.conj() * slopes).sum(axis=1, keepdims=True))
 
-        The largest entry is kept real, since the phase of a ket may jump while the state does not.
-        """
-        p, psi = len(theta), self.checked(theta)
+    def slopes(self, theta: Array, values: Array) -> Array:
+        """With the phase of the largest entry held, since a ket's phase may jump while the state does not."""
 
-        def phased(values: Array, pivot: Array) -> Array:
-            return values * np.sign(values[pivot.astype(int), np.arange(len(pivot))]).conj()
+        def phase(psi: Array, pivot: Array) -> Array:
+            return np.sign(psi[pivot.astype(int), np.arange(len(pivot))])
 
-        points = np.vstack([theta, np.abs(psi).argmax(axis=0)])
-        psi = phased(psi, points[p])
-        slopes = gradient(lambda near: phased(self.read(near[:p]), near[p]), points, self.domain, psi)
-        return 4 * gram(slopes - psi * (psi.conj() * slopes).sum(axis=1, keepdims=True))
+        def turned(points: Array) -> Array:
+            psi = self.read(points[:-1])
+            return psi * phase(psi, points[-1]).conj()
+
+        points = np.vstack([theta, np.abs(values).argmax(axis=0)])
+        own = phase(values, points[-1])
+        return own * gradient(turned, points, self.domain, values * own.conj())
 
     def signature(self, theta: Array) -> Array:
         """ρ applied to a fixed vector."""
@@ -98,11 +102,10 @@ class DensityMatrix(State):
             "The state has trace {value} at {place}, not 1. Normalise it.",
         )
 
-    def information(self, theta: Array) -> Array:
+    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F_ij = Σ_ab 2 Re(⟨a|∂_iρ|b⟩⟨b|∂_jρ|a⟩) / (λ_a + λ_b), in the eigenvectors of ρ."""
-        rho = self.checked(theta)
-        finite = all_finite(rho)
-        values, slopes = in_eigenbasis(np.where(finite, rho, 0), gradient(self.read, theta, self.domain, rho))
+        finite = all_finite(values)
+        values, slopes = in_eigenbasis(np.where(finite, values, 0), slopes)
         values = np.maximum(values, 0)
         sums = values[:, None] + values
         scaled = slopes * np.sqrt(2 / np.where(sums > NOISE, sums, EMPTY))

@@ -1,7 +1,7 @@
 """Independent experiments, observed together."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,9 @@ class Sum(BoundModel):
 
     fisher = information  # each part chooses its own batches
 
-    @cached_property
-    def smooth(self) -> bool:
-        return all(part.smooth for part in self.parts)
+    @property
+    def closeness(self) -> float:
+        return max(part.closeness for part in self.parts)
 
     def require_regular(self) -> None:
         for part in self.parts:

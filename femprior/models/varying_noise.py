@@ -8,7 +8,6 @@ from scipy import special
 
 from femprior.arrays import Array
 from femprior.fields import Field
-from femprior.fields.derivative import gradient
 from femprior.models.base import Fault, Setting, all_finite, gram
 from femprior.models.gaussian import Normal, whitener
 from femprior.models.outcomes import (
@@ -55,10 +54,10 @@ class VaryingNoise(Normal):
             defined[defined] = all_finite(whitener(self.covariance(theta[:, defined])).T)
         return defined
 
-    def information(self, theta: Array) -> Array:
+    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F_ij = ∂_iμᵀ C⁻¹ ∂_jμ + ½ tr(C⁻¹ ∂_iC C⁻¹ ∂_jC)."""
-        w = whitener(self.unpack(self.checked(theta))[1])
-        shift, stretch = self.unpack(gradient(self.read, theta, self.domain))
+        w = whitener(self.unpack(values)[1])
+        shift, stretch = self.unpack(slopes)
         shift, stretch = times(w, shift), times(times(w, stretch), w.mT)
         return gram(np.moveaxis(shift, 1, -1)) + gram(np.moveaxis(stretch, 1, -1)) / 2
 
