@@ -65,14 +65,13 @@ def _with_cells(mesh: Mesh, cells: Array) -> Mesh:
 
 def _angles(mesh: Mesh) -> Array:
     """The angle (3, cells) opposite each edge. In the order of `Edges`, edge k faces vertex 2 − k."""
-    x, y = mesh.points[:, mesh.cells[::-1]]
-    corners = x + 1j * y
+    corners = (mesh.points[0] + 1j * mesh.points[1]).take(mesh.cells[::-1])
     return np.abs(np.angle((corners[[1, 2, 0]] - corners) * (corners[[2, 0, 1]] - corners).conj()))
 
 
 def _improve(mesh: Mesh, most: int) -> Mesh:
     """Rivara's method: from each thin cell follow the longest edges, halve the last, and restore Delaunay."""
-    edges, angles = _delaunay(mesh)
+    edges, angles = _delaunay(mesh, mesh.cells)
     heights = 2 * edges.mesh.flat_volumes() / edges.lengths[edges.of_cell].max(axis=0)
     detail = np.full(mesh.points.shape[1], np.inf)  # the size of the outline's features near each vertex
     np.minimum.at(detail, edges.mesh.cells.ravel(), np.tile(heights, 3))
@@ -84,7 +83,8 @@ def _improve(mesh: Mesh, most: int) -> Mesh:
             break
         halved = _last_longest(edges, thin)
         detail = np.append(detail, detail[edges.ends[:, halved]].mean(axis=0))
-        edges, angles = _delaunay(edges.cut(halved)[0])
+        finer = edges.cut(halved)[0]
+        edges, angles = _delaunay(finer, finer.cells[:, finer.cells[2] >= mesh.points.shape[1]])
     return _with_cells(edges.mesh, edges.mesh.cells)
 
 
@@ -106,20 +106,29 @@ def _in_sharp_corner(mesh: Mesh, angles: Array) -> Array:
     return opening[vertices[angles.argmin(axis=0), np.arange(mesh.size)]] < 2 * LEAST_ANGLE
 
 
-def _delaunay(mesh: Mesh) -> tuple[Edges, Array]:
-    """Flip inner edges whose opposite angles sum to more than π (Lawson), the worst first."""
+def _delaunay(mesh: Mesh, suspect: Array) -> tuple[Edges, Array]:
+    """Flip inner edges whose opposite angles sum to more than π (Lawson), the worst first.
+
+    Only edges between the `suspect` vertices can do so.
+    """
+    cells = mesh.cells.copy()
     while True:
-        edges, angles = Edges(mesh), _angles(mesh)
-        excess = np.bincount(edges.of_cell.ravel(), angles.ravel()) - np.pi
-        worst = edges.of_cell[excess[edges.of_cell].argmax(axis=0), np.arange(mesh.size)]
-        flipped = (excess > 1e-6) & (np.bincount(worst, minlength=len(excess)) == 2)
-        if not flipped.any():
-            return edges, angles
-        pairs = np.flatnonzero(flipped[worst])
+        marked = np.zeros(mesh.points.shape[1], np.int8)
+        marked[suspect] = 1
+        near = np.flatnonzero(marked.take(cells).sum(axis=0, dtype=np.int8) > 1)
+        part = _with_cells(mesh, cells[:, near])
+        edges = Edges(part)
+        excess = np.bincount(edges.of_cell.ravel(), _angles(part).ravel()) - np.pi
+        worst = edges.of_cell[excess[edges.of_cell].argmax(axis=0), np.arange(part.size)]
+        faulty = excess > 1e-6
+        pairs = np.flatnonzero((faulty & (np.bincount(worst, minlength=len(excess)) == 2))[worst])
+        if not len(pairs):
+            break
         pairs = pairs[worst[pairs].argsort(kind="stable")].reshape(-1, 2).T
         ends = edges.ends[:, worst[pairs[0]]]
-        tips = mesh.cells[:, pairs].sum(axis=0) - ends.sum(axis=0)
-        cells = mesh.cells.copy()
+        tips = part.cells[:, pairs].sum(axis=0) - ends.sum(axis=0)
         for side in (0, 1):
-            cells[:, pairs[side]] = np.vstack([tips, ends[side]])
-        mesh = _with_cells(mesh, cells)
+            cells[:, near[pairs[side]]] = np.vstack([tips, ends[side]])
+        suspect = np.append(tips, edges.ends[:, faulty])
+    mesh = _with_cells(mesh, cells)
+    return Edges(mesh), _angles(mesh)
