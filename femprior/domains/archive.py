@@ -10,7 +10,7 @@ from femprior.domains.curved import MAX_DEGREE, PolynomialWarp
 from femprior.domains.domain import MAX_COORDINATE, MAX_MESHED
 from femprior.domains.extrude import ProductWarp
 from femprior.domains.locate import Invertible
-from femprior.domains.mesh import Mesh, adjugate
+from femprior.domains.mesh import Mesh, adjugate, signed_volumes
 from femprior.domains.sphere import BallWarp
 from femprior.errors import InputError
 
@@ -38,7 +38,7 @@ def mesh_from_arrays(arrays: Mapping[str, Array]) -> Mesh:
     p, count = points.shape
     _require(p <= MAX_MESHED, "points")
     cells = _field(arrays, "cells", np.int32, (p + 1, None), 0, count - 1)
-    _require((cells[1:] > cells[:-1]).all() and _solid(points[:, cells]), "cells")
+    _require((cells[1:] > cells[:-1]).all() and signed_volumes(points, cells).all(), "cells")
     origin = _field(arrays, "origin", float, (p,), -MAX_COORDINATE, MAX_COORDINATE)
     scale = _field(arrays, "scale", float, (p,), 0.1 / MAX_COORDINATE, 10 * MAX_COORDINATE)
     roots = _field(arrays, "roots", np.int32, cells.shape[1:], 0, 2**31 - 1)
@@ -62,7 +62,7 @@ def _warp(arrays: Mapping[str, Array], points: Array, roots: Array) -> Invertibl
     degree = int(_field(arrays, "degree", np.int32, (), 1, MAX_DEGREE))
     corners = _field(arrays, "corners", float, (p, p + 1, bent.sum()), -REACH, REACH)
     shifts = _field(arrays, "shifts", float, (bent.sum(), p, comb(degree + p, p)), -REACH, REACH)
-    _require(roots.max() < len(bent) and _solid(corners), "corners")
+    _require(roots.max() < len(bent) and adjugate(corners[:, 1:] - corners[:, :1])[1].all(), "corners")
     return PolynomialWarp(bent, corners, shifts, degree)
 
 
@@ -75,11 +75,7 @@ def _field(
     _require(array.dtype.kind == np.dtype(kind).kind and array.ndim == len(shape) and array.size > 0, name)
     _require(all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)), name)
     _require(low <= array.min().item() and array.max().item() <= high, name)
-    return array.astype(kind, order="C")
-
-
-def _solid(corners: Array) -> bool:
-    return bool(adjugate(corners[:, 1:] - corners[:, :1])[1].all())
+    return array.astype(kind, order="C", copy=False)
 
 
 def _require(sound: object, name: str) -> None:

@@ -133,9 +133,13 @@ class Mesh:
 
     def flat_volumes(self) -> Array:
         """The measure of each cell in flat coordinates."""
-        corners = self.corners()
-        edges = (corners[:, :, 1:] - corners[:, :, :1]).transpose(0, 2, 1)
-        return np.abs(adjugate(edges)[1]) / factorial(self.dimension)
+        return np.abs(signed_volumes(self.points, self.cells))
+
+
+def signed_volumes(points: Array, cells: Array) -> Array:
+    """The measures of simplices (p + 1, cells) among points (p, vertices), with their orientations' signs."""
+    parts = (points.take(part, axis=1) for part in np.array_split(cells, 1 + cells.size // 2**16, axis=1))
+    return np.hstack([adjugate(part[:, 1:] - part[:, :1])[1] for part in parts]) / factorial(len(points))
 
 
 def barycentric(reference: Array) -> Array:

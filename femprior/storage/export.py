@@ -10,7 +10,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
-from femprior.domains.mesh import adjugate
+from femprior.domains.curved import batches
+from femprior.domains.mesh import Mesh, barycentric, signed_volumes
 from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.storage.atomic import PathLike, atomic
@@ -24,6 +25,8 @@ MESH_FORMATS = {".vtu": "vtu", ".vtk": "vtk", ".xdmf": "xdmf", ".xmf": "xdmf", "
 PIECES_PER_ORDER = 8
 # as far as this many small cells allow, but never into fewer pieces than the order.
 CELL_BUDGET = 200_000
+# Compression takes twice as long as all the rest, so a .vtu file of more small cells goes without.
+MOST_COMPRESSED = 1_000_000
 # Profiles may be undefined on the boundary, so they are taken this fraction of a cell inside it.
 JUST_INSIDE = 1e-6
 CELL_TYPES = ("vertex", "line", "triangle", "tetra")
@@ -52,10 +55,11 @@ def export(
     padded[:, : len(points)] = points[:3].T
     data = (parameters if len(points) > 3 else {}) | data
     mesh = meshio.Mesh(padded, [(CELL_TYPES[len(cells) - 1], cells.T)], point_data=data)
+    options = {"compression": None} if suffix == ".vtu" and cells.shape[1] > MOST_COMPRESSED else {}
     # meshio prints its remarks, and the library must not.
     with atomic(path) as scratch, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         try:
-            mesh.write(scratch, MESH_FORMATS[suffix])
+            mesh.write(scratch, MESH_FORMATS[suffix], **options)
         except ImportError as error:
             raise InputError(
                 f"{suffix} files need {error.name}. Install femprior[hdf], or use .vtu."
@@ -84,16 +88,14 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> Samples:
     mesh, order = prior.psi.mesh, prior.psi.order
     affordable = int((CELL_BUDGET / mesh.size) ** (1 / mesh.dimension))
     reference, source, cells = subdivide(mesh, max(order, min(PIECES_PER_ORDER * order, affordable)))
-    points = mesh.at(reference).reshape(mesh.dimension, -1)[:, source]
+    points = _placed(mesh, reference, source)
     psi = prior.psi.at(reference).ravel()[source]
     data = {"prior": psi**2, "wavefunction": psi}
     for name, profile in profiles.items():
         if isinstance(profile, Function) and profile.mesh is mesh:
             data[name] = profile.at(reference).ravel()[source]
         else:
-            data[name] = profile(
-                mesh.at(inset(reference, JUST_INSIDE)).reshape(mesh.dimension, -1)[:, source]
-            )
+            data[name] = profile(_placed(mesh, inset(reference, JUST_INSIDE), source))
     if "volume" in data:
         with np.errstate(all="ignore"):
             data["wavefunction"] = np.nan_to_num(psi / np.sqrt(np.abs(data["volume"])), posinf=0, neginf=0)
@@ -102,6 +104,16 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> Samples:
         data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)
     samples = Samples(points, _oriented(points, cells), data)
     return _ascending(samples) if mesh.dimension == 1 else samples
+
+
+def _placed(mesh: Mesh, reference: Array, source: Array) -> Array:
+    """θ (p, m) at those of all cells' reference points (p, q) that `subdivide` has kept."""
+    weights, parts = barycentric(reference), []
+    for part in batches(source, 1):
+        cells, points = np.divmod(part, weights.shape[1])
+        corners = mesh.points.take(mesh.cells.take(cells, axis=1), axis=1)
+        parts.append(mesh.place((corners * weights.take(points, axis=1)).sum(axis=1), mesh.roots[cells]))
+    return np.hstack(parts)
 
 
 def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:
@@ -121,6 +133,6 @@ def _ascending(line: Samples) -> Samples:
 
 def _oriented(points: Array, cells: Array) -> Array:
     """The cells with positive volume, which ParaView's integrals need."""
-    flipped = adjugate(points[:, cells[1:]] - points[:, cells[:1]])[1] < 0
+    flipped = signed_volumes(points, cells) < 0
     cells[:2, flipped] = cells[1::-1, flipped]
     return cells
