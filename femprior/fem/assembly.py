@@ -78,9 +78,7 @@ class Form:
         return sparse.csr_array((total.data, total.indices, total.indptr), (space.size, space.size))
 
     def dense(self) -> Array:
-        own, width = self.space.unknowns.T, self.space.size + 1
-        places = (own[:, :, None] * width + own[:, None]).ravel()
-        return np.bincount(places, self.dense_blocks().ravel(), width**2).reshape(width, width)[:-1, :-1]
+        return summed_densely(self.dense_blocks(), self.space.unknowns.T, self.space.size)
 
     def lowered(self, lower: Space) -> "Form":
         """The same form on a space of no higher order."""
@@ -89,6 +87,13 @@ class Form:
         values = lower.element.values(self.space.element.nodes)
         blocks = self.blocks.reshape(*self.blocks.shape[:-2], -1) @ np.kron(values, values)
         return Form(lower, blocks.reshape(*blocks.shape[:-1], lower.element.size, -1), self.factors)
+
+
+def summed_densely(blocks: Array, unknowns: Array, size: int) -> Array:
+    """The dense sum of blocks (cells, b, b) on `unknowns` (cells, b), without those numbered `size`."""
+    width = size + 1
+    places = (unknowns[:, :, None] * width + unknowns[:, None]).ravel()
+    return np.bincount(places, blocks.ravel(), width**2).reshape(width, width)[:-1, :-1]
 
 
 def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:

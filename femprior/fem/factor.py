@@ -2,15 +2,17 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dpotrs
 from scipy.sparse.linalg import splu
 
 from femprior.arrays import Array
-from femprior.fem.assembly import summed
+from femprior.fem.assembly import summed, summed_densely
 from femprior.fem.fronts import Fronts
 from femprior.fem.space import Space
 
 # Dense fronts overtake SuperLU from so many unknowns on a cell's boundary, and so many times those in all.
 WIDE_CELL, LARGE_SYSTEM = 6, 30_000
+TINY_SYSTEM = 150  # unknowns, up to which one dense matrix is quickest
 
 
 class Indefinite(ArithmeticError):
@@ -41,14 +43,16 @@ class Factor:
         except (np.linalg.LinAlgError, RuntimeError) as error:
             raise Indefinite from error
 
-    def _factored(self, space: Space, schur: Array, check: bool) -> "Fronts | sparse.linalg.SuperLU":
+    def _factored(self, space: Space, schur: Array, check: bool) -> "_Dense | Fronts | sparse.linalg.SuperLU":
         outer = schur.shape[1]
-        if space.mesh.dimension > 1 and outer >= WIDE_CELL and outer * self.shared >= LARGE_SYSTEM:
-            try:
+        try:
+            if self.shared <= TINY_SYSTEM:
+                return _Dense(summed_densely(schur, self.unknowns, self.shared))
+            if space.mesh.dimension > 1 and outer >= WIDE_CELL and outer * self.shared >= LARGE_SYSTEM:
                 return Fronts(space.mesh, schur, self.unknowns, self.shared)
-            except np.linalg.LinAlgError:  # SuperLU can go on past a pivot that rounding has made negative
-                if check:
-                    raise
+        except np.linalg.LinAlgError:  # SuperLU can go on past a pivot that rounding has made negative
+            if check:
+                raise
         lu = superlu(summed(schur, self.unknowns.T, self.shared))
         if check and not (lu.U.diagonal() > 0).all():
             raise Indefinite
@@ -62,6 +66,14 @@ class Factor:
             x[:-1] = self.lu.solve(load[: self.shared] - passed[:-1])
         own = (inside @ self.inverse).ravel() - (self.extension @ x.take(self.unknowns)[:, :, None]).ravel()
         return np.concatenate([x[:-1], own])
+
+
+class _Dense:
+    def __init__(self, matrix: Array) -> None:
+        self.upper = np.linalg.cholesky(matrix).T
+
+    def solve(self, load: Array) -> Array:
+        return dpotrs(self.upper, load)[0]
 
 
 def superlu(matrix: sparse.csr_array) -> "sparse.linalg.SuperLU":

@@ -11,6 +11,7 @@ from scipy.linalg.lapack import dpotrf
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
+from femprior.fem.assembly import summed_densely
 
 LEAF = 700  # rows of cell matrices in a group that is cut no further
 MOST_CUTS = 15  # so that groups are numbered in 16 bits, which NumPy sorts fastest
@@ -88,8 +89,7 @@ class Fronts:
 
     def _assembled(self, own: slice, rows: Array, blocks: Array) -> tuple[Array, Array]:
         rest, at, width = self._places(own, rows)
-        front = np.bincount((at[:, :, None] * width + at[:, None]).ravel(), blocks.ravel(), width**2)
-        return front.reshape(width, width).T[:-1, :-1], rest
+        return summed_densely(blocks, at, width - 1).T, rest
 
     def _merged(self, own: slice, *halves: tuple[Array, Array]) -> tuple[Array, Array]:
         """The sum of two updates, (unknowns, matrix) each. Only lower triangles count."""
