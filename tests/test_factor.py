@@ -20,7 +20,7 @@ def test_fronts_solve_as_numpy_does_on_scattered_cells(seed, monkeypatch):
     space = Space(mesh.part(random.random(mesh.size) < 0.8), 2 + seed % 3)
     roots = random.normal(size=(space.mesh.size, space.element.size, 2 * space.element.size))
     blocks, load = roots @ roots.swapaxes(1, 2), random.normal(size=space.size)
-    solved = fronts.Fronts(space.mesh, blocks, space.unknowns.T, space.size).solve(load)
+    solved = fronts.Fronts(space.mesh, blocks.__getitem__, space.unknowns.T, space.size).solve(load)
     assert solved == pytest.approx(np.linalg.solve(Form(space, blocks).dense(), load), abs=1e-12)
 
 

@@ -65,16 +65,17 @@ class Edges:
         chosen[edges[long_edges(self.lengths[edges], shrink)]] = True
         return self.bisect(chosen & (self.lengths > SHORTEST * self.mesh.rounding), fat)
 
-    def grade(self, vertices: Array, ratio: float, spared: Array | None = None) -> tuple[Mesh, Array]:
-        """Add a layer of cells around the vertices in a mask, thinner by `ratio`.
+    def grade(self, vertices: Array, ratio: float, among: Array | bool = True) -> tuple[Mesh, Array]:
+        """Add a layer of cells around the vertices in a mask, thinner by `ratio` as far as rounding allows.
 
-        Where these vertices form a line or a surface, the layer is thin across it only. Edges between two
-        `spared` vertices stay whole.
+        Where these vertices form a line or a surface, the layer is thin across it only. Only the edges
+        in the mask `among` are cut.
         """
         first, second = vertices[self.ends]
-        whole = False if spared is None else spared[self.ends].all(axis=0)
-        edges = np.flatnonzero((first != second) & np.logical_not(whole))
-        return self.cut(edges, np.where(first[edges], ratio, 1 - ratio))
+        room = SHORTEST * self.mesh.rounding / 2 / self.lengths
+        edges = np.flatnonzero((first != second) & (room < 0.5) & among)
+        fractions = np.maximum(ratio, room[edges])
+        return self.cut(edges, np.where(first[edges], fractions, 1 - fractions))
 
 
 def split(cells: Array, new_vertices: Array) -> tuple[Array, Array]:

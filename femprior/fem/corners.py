@@ -76,6 +76,7 @@ def graded(mesh: Mesh, corners: Corners, layers: Array) -> tuple[Mesh, Array]:
     for layer in range(layers.max()):
         edges = edges if edges.mesh is mesh else Edges(mesh)
         new = 0, mesh.points.shape[1] - len(layers)
-        mesh, last = edges.grade(np.pad(layers > layer, new), RATIO, spared=np.pad(singular, new))
+        along = np.pad(singular, new)[edges.ends].all(axis=0)
+        mesh, last = edges.grade(np.pad(layers > layer, new), RATIO, ~along)
         parents = parents[last]
     return mesh, parents

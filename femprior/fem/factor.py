@@ -7,7 +7,7 @@ from scipy.sparse.linalg import splu
 
 from femprior.arrays import Array
 from femprior.fem.assembly import summed, summed_densely
-from femprior.fem.fronts import Fronts
+from femprior.fem.fronts import Blocks, Fronts
 from femprior.fem.space import Space
 
 # Dense fronts overtake SuperLU from so many unknowns on a cell's boundary, and so many times those in all.
@@ -32,28 +32,33 @@ class Factor:
         self.shared = space.size - cells * inner
         self.unknowns = np.minimum(space.unknowns[:outer].T, self.shared)
         interior, coupling = blocks[:, outer:, outer:], blocks[:, outer:, :outer]
+
+        def schur(cells: Array | slice) -> Array:
+            own = blocks[cells, :outer, :outer]
+            return own - coupling[cells].swapaxes(1, 2) @ self.extension[cells] if inner else own
+
         try:
             if check:
                 np.linalg.cholesky(interior)
             self.inverse = np.linalg.inv(interior)
             self.extension = self.inverse @ coupling
-            schur = blocks[:, :outer, :outer]
-            schur = schur - coupling.swapaxes(1, 2) @ self.extension if inner else schur
             self.lu = self._factored(space, schur, check) if self.shared else None
         except (np.linalg.LinAlgError, RuntimeError) as error:
             raise Indefinite from error
 
-    def _factored(self, space: Space, schur: Array, check: bool) -> "_Dense | Fronts | sparse.linalg.SuperLU":
-        outer = schur.shape[1]
+    def _factored(
+        self, space: Space, schur: Blocks, check: bool
+    ) -> "_Dense | Fronts | sparse.linalg.SuperLU":
+        outer, every = self.unknowns.shape[1], slice(None)
         try:
             if self.shared <= TINY_SYSTEM:
-                return _Dense(summed_densely(schur, self.unknowns, self.shared))
+                return _Dense(summed_densely(schur(every), self.unknowns, self.shared))
             if space.mesh.dimension > 1 and outer >= WIDE_CELL and outer * self.shared >= LARGE_SYSTEM:
                 return Fronts(space.mesh, schur, self.unknowns, self.shared)
         except np.linalg.LinAlgError:  # SuperLU can go on past a pivot that rounding has made negative
             if check:
                 raise
-        lu = superlu(summed(schur, self.unknowns.T, self.shared))
+        lu = superlu(summed(schur(every), self.unknowns.T, self.shared))
         if check and not (lu.U.diagonal() > 0).all():
             raise Indefinite
         return lu

@@ -3,6 +3,7 @@
 All its arithmetic is on dense matrices, which on tetrahedra is several times as fast as SuperLU.
 """
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -17,6 +18,9 @@ LEAF = 700  # rows of cell matrices in a group that is cut no further
 MOST_CUTS = 15  # so that groups are numbered in 16 bits, which NumPy sorts fastest
 IMBALANCE = 0.2  # of a group's cells, by which its two parts may differ
 STRIP = 2**15  # entries added to a front at a time: their places stay in the memory cache
+
+Blocks = Callable[[Array | slice], Array]
+"""The matrices (cells, b, b) of some cells. Made a few at a time, they never leave the memory cache."""
 
 
 def dissection(mesh: Mesh, depth: int) -> Array:
@@ -50,13 +54,13 @@ def dissection(mesh: Mesh, depth: int) -> Array:
 
 
 class Fronts:
-    """Solves with the sum of blocks (cells, b, b) on `unknowns` (cells, b), without those numbered `size`.
+    """Solves with the sum of blocks on `unknowns` (cells, b), without those numbered `size`.
 
     An unknown is eliminated in the smallest group that holds all its cells. A matrix that is not positive
     definite raises `LinAlgError`.
     """
 
-    def __init__(self, mesh: Mesh, blocks: Array, unknowns: Array, size: int) -> None:
+    def __init__(self, mesh: Mesh, blocks: Blocks, unknowns: Array, size: int) -> None:
         depth = min((unknowns.size // LEAF).bit_length(), MOST_CUTS)
         groups = dissection(mesh, depth)
         keys = _keys(groups, unknowns, size)
@@ -73,7 +77,7 @@ class Fronts:
                 if height:
                     front, rest = self._merged(own, updates.pop(), updates.pop())
                 else:
-                    front, rest = self._assembled(own, self.numbers[unknowns[cells]], blocks[cells])
+                    front, rest = self._assembled(own, self.numbers[unknowns[cells]], blocks(cells))
                 updates.append((rest, self._eliminated(front, own, rest)))
 
     def _places(self, own: slice, rows: Array) -> tuple[Array, Array, int]:
