@@ -149,6 +149,8 @@ def weighted_mass(samples: Samples, order: int, coefficient: Array) -> Array:
     """∫ c φ_i φ_j (cells, b, b), for c (q, cells) at the samples."""
     values = samples.basis(order)[0]
     q, _, b = values.shape
+    if not coefficient.any():
+        return np.zeros((coefficient.shape[1], b, b))
     if samples.pieces is None and q * b * b <= SMALL_TABLE:
         return ((coefficient * samples.volume).T @ _products(samples.rule, order)).reshape(-1, b, b)
     values = values.swapaxes(0, 1)

@@ -10,7 +10,7 @@ from femprior.bounds.direction import Direction, information_along
 from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.assembly import Form
-from femprior.fem.element import Rule, quadrature
+from femprior.fem.element import COMPACT_RULES, Rule, quadrature
 from femprior.fem.samples import BATCH, Pieces, Samples, batches
 from femprior.fem.space import Space
 from femprior.fem.wells import stiffness as cell_stiffness
@@ -117,7 +117,8 @@ class Discrete:
     def __init__(self, operator: Operator, space: Space, rule: Rule | None = None) -> None:
         self.operator, self.space, self.order = operator, space, space.order
         self.degree = 2 * space.order + (2 if space.mesh.size < FINE**space.mesh.dimension else 1)
-        self.rule = rule or quadrature(space.mesh.dimension, self.degree)
+        lean = self.degree - 1 == COMPACT_RULES[space.mesh.dimension]  # a degree less, far fewer points
+        self.rule = rule or quadrature(space.mesh.dimension, self.degree - lean)
         self.constant = operator.direction.constant
         self.field_order = max(space.order, 2)
         self.nodal = None if self.constant is not None else self._interpolated()
