@@ -27,14 +27,14 @@ def shared_unknowns(space: Space) -> int:
 
 
 def ground_state(
-    energy: Form, mass: Form, lows: Array, tol: float, solver: str = "auto", vector: bool = False
+    energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool, ceiling: float
 ) -> State:
     """The lowest state, mostly positive, with its eigenvalue (or its `vector`) good to the relative `tol`.
 
     `lows` is the least potential in each cell. The solver "direct" rules out multigrid, for operators
-    that are not elliptic, and "arpack" also rules out the dense solver.
+    that are not elliptic, and "arpack" also rules out the dense solver. A state above `ceiling` may be rough.
     """
-    state = _lowest(energy, mass, lows, tol, solver, vector)
+    state = _lowest(energy, mass, lows, tol, solver, vector, ceiling)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
@@ -57,7 +57,9 @@ def continued(energy: Form, mass: Form, lows: Array, tol: float, previous: State
     return State(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
-def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool) -> State:
+def _lowest(
+    energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool, ceiling: float
+) -> State:
     space = energy.space
     p, shared = space.mesh.dimension, shared_unknowns(space)
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
@@ -69,13 +71,8 @@ def _lowest(energy: Form, mass: Form, lows: Array, tol: float, solver: str, vect
     if wanted and space.free[: space.mesh.points.shape[1]].any():
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import
 
-        state = multilevel(
-            energy,
-            mass,
-            lows,
-            (RESIDUAL * tol) ** 2 if vector else tol,
-            STEPS if factorable else PATIENT_STEPS,
-        )
+        steps = STEPS if factorable else PATIENT_STEPS
+        state = multilevel(energy, mass, lows, (RESIDUAL * tol) ** 2 if vector else tol, steps, ceiling)
         if state.converged or not factorable:
             return state
     return arpack(energy, mass, RESIDUAL * tol)

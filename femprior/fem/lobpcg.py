@@ -10,6 +10,7 @@ import numpy as np
 from femprior.arrays import Array
 
 CAUTION = 10  # rᵀ·precondition(r) falls short of the error where the next eigenvalue is close
+SURE = 0.01  # of its distance above another value, the error allowed to a state that is not sought
 STRIP = 4096  # unknowns updated at a time, in place and within the memory cache
 INDEPENDENT = 1e-13  # search directions whose Gram eigenvalue is smaller are dropped
 
@@ -17,11 +18,18 @@ Operator = Callable[[Array], Array]
 
 
 def lobpcg(
-    energy: Operator, mass: Operator, precondition: Operator, start: Array, tol: float, steps: int
+    energy: Operator,
+    mass: Operator,
+    precondition: Operator,
+    start: Array,
+    tol: float,
+    steps: int,
+    ceiling: float = np.inf,
 ) -> tuple[Array, float, float, bool]:
     """From start vectors (m, size): the lowest vector and value, the value's error, and if it met `tol`.
 
     For the residual r, rᵀ·precondition(r) estimates the eigenvalue's error, and serves as the stopping rule.
+    A state above the lowest, or above the `ceiling`, needs only enough accuracy to be sure that it stays so.
     """
     m, rows = len(start), np.arange(3 * len(start))
     # Rows: the iterates, their last steps, and the preconditioned residuals; plain, times H and times M.
@@ -41,8 +49,9 @@ def lobpcg(
         residuals = basis[1, :m] - values[:, None] * basis[2, :m]
         fresh = [precondition(residual) for residual in residuals]
         errors = np.array([residual @ vector for residual, vector in zip(residuals, fresh, strict=True)])
-        # A higher state needs only enough accuracy to be sure that it stays higher.
-        if converged := bool((errors <= tol * values[0] + 0.01 * (values - values[0])).all()):
+        # A start of lower order has no high degrees yet, and would show no error of the mesh.
+        leads = values - (min(values[0], ceiling) if step else values[0])
+        if converged := bool((errors <= tol * values[0] + SURE * leads).all()):
             break
     x = basis[0, 0]
     return x / np.sqrt(x @ basis[2, 0]), values[0], CAUTION * abs(errors[0]), converged

@@ -14,15 +14,15 @@ from femprior.fem.lobpcg import Operator, lobpcg
 from femprior.fem.multigrid import Halves, Level, coarsened, v_cycle
 from femprior.fem.space import Space
 
-# The coarsest level is shifted by this share of the linear-element energy, which damps the next few states
-# faster. Above that order the energy sought lies too far below it.
-SHIFT, SHIFTED_ORDER = 0.85, 2
+# The coarsest level is shifted by so many times the linear-element energy, which damps the next few states
+# faster. Above this order, linear elements follow the ground state too badly for that.
+SHIFT, SHIFTED_ORDER = 2.0, 2
 START_TOL = 1e-4  # the linear-element state is only a start
 OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between two wells
 MAX_WELLS = 8  # followed at once
 
 
-def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) -> State:
+def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int, ceiling: float) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell."""
     space = energy.space
     linear = space if space.order == 1 else Space(space.mesh, 1)
@@ -33,21 +33,21 @@ def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int) ->
     x, value, *_ = lobpcg(matrix.__matmul__, lumped.__mul__, cycle, cycle(lumped)[None], START_TOL, steps)
     start = _by_well(linear, matrix.lower, np.abs(x), lows < value)
     if space.order <= SHIFTED_ORDER:
-        inverse = _shifted(coarsest, levels, SHIFT * value * lumped) or inverse
+        for level in levels:
+            lumped = level.prolong.T @ lumped
+        inverse = partial(_shifted, inverse, SHIFT * value * lumped)
     if linear is not space:
         matrix, prolong = Halves(energy.triangle()), space.embedding(linear)
         levels, start = [Level(matrix, prolong), *levels], np.array([prolong @ well for well in start])
     cycle = partial(v_cycle, levels, inverse)
-    x, value, error, converged = lobpcg(matrix.__matmul__, mass.__matmul__, cycle, start, tol, steps)
+    x, value, error, converged = lobpcg(matrix.__matmul__, mass.__matmul__, cycle, start, tol, steps, ceiling)
     return State(x, value, "lobpcg", converged, cycle, error=error)
 
 
-def _shifted(coarsest: sparse.csr_array, levels: list[Level], shift: Array) -> Operator | None:
-    """The coarsest level's inverse once the first has lost this diagonal, if it stays positive definite."""
-    for level in levels:
-        shift = level.prolong.T @ shift
-    factors = superlu(coarsest - sparse.diags_array(shift))
-    return factors.solve if (factors.U.diagonal() > 0).all() else None
+def _shifted(inverse: Operator, shift: Array, load: Array) -> Array:
+    """The first two terms of (H − shift)⁻¹ load. Unlike the whole series, they are always definite."""
+    x = inverse(load)
+    return x + inverse(shift * x)
 
 
 def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -> Array:

@@ -25,6 +25,7 @@ VISIBLE = 1e-11  # the prior is resolved on the energy above the potential's flo
 REASSEMBLIES = 2  # with the pieces that the check of the quadrature needed
 RIVALS = 4  # other wells that are examined, lowest first, ...
 CLEAR_LEAD = 0.1  # ... until one is higher by this share of the energy above the floor
+ROUGH_LEAD = 0.03  # beyond this share, no stalled iteration could have hidden a tie
 NOISE = 1e-3  # of its peak: a state below this may be the eigensolver's noise
 SLOW_SAFETY = 1.5  # on a collapsing state's error, which is taken to fall like 1/order
 CORE = 0.1  # the share of the cells, those with most of that state, that are blamed for it
@@ -73,6 +74,7 @@ class _Goal:
     solver: str
     last: bool
     carried: float | None
+    ceiling: float = np.inf  # a state of higher energy need only be found roughly
 
 
 class _Eigenpair:
@@ -82,7 +84,7 @@ class _Eigenpair:
         self,
         discrete: Discrete,
         tol: float,
-        solver: str,
+        goal: _Goal,
         pieces: Pieces | None = None,
         start: State | None = None,
     ) -> None:
@@ -93,7 +95,7 @@ class _Eigenpair:
                 "vanishes. Raise the order, or let femprior refine the mesh (adapt=True)."
             )
         assembled = Assembled(discrete, pieces)
-        solver = "direct" if solver == "auto" and not operator.elliptic else solver
+        solver = "direct" if goal.solver == "auto" and not operator.elliptic else goal.solver
         # Where N varies, the bound feels the state's error at first order.
         steady = operator.problem.direction is None or (
             discrete.constant is not None and operator.problem.linear_targets is not None
@@ -101,7 +103,7 @@ class _Eigenpair:
         lows = assembled.lows - assembled.floor
         forms, tol = (assembled.energy, assembled.mass, lows), EIGEN_SHARE * tol
         warm = start and solver == "auto" and continued(*forms, tol if steady else tol**2, start)
-        self.state = warm or ground_state(*forms, tol, solver, not steady)
+        self.state = warm or ground_state(*forms, tol, solver, not steady, goal.ceiling - assembled.floor)
         self.psi, self.energy = self.space.gather(self.state.x), assembled.floor + self.state.value
         del assembled.energy
         self.spectra = Spectra(discrete, assembled, self.psi, self.energy)
@@ -117,9 +119,7 @@ class _Examined:
         operator, tol, pieces = discrete.operator, goal.tol, None
         for _ in range(1 + REASSEMBLIES):
             # What an iteration leaves lies in the highest degrees, and would pass for the mesh's error.
-            self.pair = pair = _Eigenpair(
-                discrete, tol / (1 if goal.last else 10), goal.solver, pieces, start
-            )
+            self.pair = pair = _Eigenpair(discrete, tol / (1 if goal.last else 10), goal, pieces, start)
             estimate, excess = _estimate(pair, plan.exponents[cells], goal), pair.state.value
             deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
             exact = pair.spectra.kinetic.sum(), pair.spectra.mass.sum()
@@ -182,11 +182,12 @@ def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Es
     sizes, operator = np.abs(own.pair.psi).max(axis=0), own.pair.spectra.discrete.operator
     peaks = lesser_peaks(plan.mesh, sizes) & (own.pair.spectra.assembled.lows < own.energy)
     region = sizes <= min(2 * sizes[peaks].max(initial=0) + NOISE * sizes.max(), LESSER * sizes.max())
+    goal = replace(goal, last=False, carried=None, ceiling=own.energy + ROUGH_LEAD * own.pair.state.value)
     for _ in range(RIVALS):
         cells = np.flatnonzero(region)
         if not peaks[cells].any() or not (space := Space(plan.mesh.part(cells), plan.order)).size:
             return
-        rival = _Examined(Discrete(operator, space), plan, cells, replace(goal, last=False, carried=None))
+        rival = _Examined(Discrete(operator, space), plan, cells, goal)
         total = rival.errors.sum()
         if (deficit := own.energy - rival.energy + total) > 0:
             share = deficit / total if np.isfinite(total) else 1
@@ -205,7 +206,7 @@ def _estimate(pair: _Eigenpair, exponents: Array, goal: _Goal) -> Estimate:
     space = Space(mesh, order - 1 if order > 1 else 2)
     if not space.size:
         return Estimate(np.full(mesh.size, pair.state.value / mesh.size), np.ones(mesh.size))
-    other = _Eigenpair(Discrete(operator, space), max(goal.tol, 1e-6), goal.solver)
+    other = _Eigenpair(Discrete(operator, space), max(goal.tol, 1e-6), replace(goal, ceiling=np.inf))
     gap = abs(other.energy - pair.energy)
     if operator.elliptic:
         shares, rest = other.spectra.total[-1], other.spectra.estimate(exponents).errors
