@@ -111,6 +111,16 @@ def test_sweep_follows_the_closed_form(jobs, answer):
     assert np.loadtxt("sweep.csv", delimiter=",", skiprows=1, usecols=1).tolist() == found["bound"]
 
 
+def test_a_worker_that_exits_gives_one_line_and_no_file(run):
+    Path("fatal.py").write_text(
+        "import multiprocessing, os, femprior\n"
+        "model = femprior.models.normal(lambda x: os._exit(3) if multiprocessing.parent_process() else x)\n"
+    )
+    arguments = "sweep --box 0:1 --model fatal.py:model -n 1,2,3,4 --jobs 2 -o sweep.csv"
+    out, err = run(*arguments.split(), status=2)
+    assert out == "" and re.fullmatch("Error: A worker .*\n", err) and os.listdir() == ["fatal.py"]
+
+
 def test_sample_size_inverts_the_closed_form(answer, run):
     assert answer("sample-size", *LINE, "--rmse", "0.1")["n"] == pytest.approx(100 - np.pi**2, rel=1e-3)
     assert "fewer than 90.1" in run("sample-size", *LINE, "--rmse", "0.1")[0]

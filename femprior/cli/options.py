@@ -63,9 +63,7 @@ class Shared:
         str | None,
         option(METHOD, metavar="G", help='The metric of the invariant prior: a formula or "fisher".'),
     ] = None
-    tol: Annotated[float | None, option(METHOD, metavar="T", help="The relative tolerance on the bound.")] = (
-        None
-    )
+    tol: Annotated[float | None, option(METHOD, metavar="T", help="The bound's relative tolerance.")] = None
     json: Json = False
     output: Annotated[
         Path | None,

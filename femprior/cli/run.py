@@ -10,6 +10,7 @@ from femprior.cli import saving, writing
 from femprior.cli.options import Shared
 from femprior.cli.progress import working
 from femprior.cli.reading import read_counts, read_problem
+from femprior.cli.writing import show
 from femprior.storage.table import write_csv
 
 
@@ -18,10 +19,7 @@ def bound(shared: Shared, method: str, n: float, **options: Any) -> None:
     with working():
         result = getattr(fp, method)(read_problem(shared, n), **shared.tolerance, **options)
         saving.save_files(result, shared.output, shared.plot)
-    if shared.json:
-        return writing.print_json(result.to_dict())
-    writing.print_result(result)
-    return writing.print_saved(shared.output, shared.plot)
+    show(result, writing.print_result, shared.json, shared.output, shared.plot)
 
 
 def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
@@ -33,10 +31,7 @@ def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
         problem = read_problem(shared, n[0])
         study = fp.sweep(problem, n=n, method=getattr(fp, method), executor=executor, **shared.tolerance)
         saving.save_files(study, shared.output, shared.plot)
-    if shared.json:
-        return writing.print_json(study.to_dict())
-    writing.print_sweep(study)
-    return writing.print_saved(shared.output, shared.plot)
+    show(study, writing.print_sweep, shared.json, shared.output, shared.plot)
 
 
 def sample_size(shared: Shared, method: str, n: float, rmse: float) -> None:
@@ -67,16 +62,12 @@ def compare(shared: Shared, n: float, prior: str) -> None:
         given = fp.load(prior) if prior.lower().endswith(".npz") else prior
         comparison = fp.compare(problem, given, **shared.tolerance)
         saving.save_files(comparison, shared.output, shared.plot)
-    if shared.json:
-        return writing.print_json(comparison.to_dict())
-    print(comparison)
-    return writing.print_saved(shared.output, shared.plot)
+    show(comparison, print, shared.json, shared.output, shared.plot)
 
 
 def info(path: Path, group: str | None, merge: bool, json: bool) -> None:
     if path.suffix.lower() == ".npz":
-        result = fp.load(path)
-        return writing.print_json(result.to_dict()) if json else writing.print_result(result)
+        return show(fp.load(path), writing.print_result, json)
     with working():
         facts = fp.read_mesh(path, group=group, merge=merge).info()
     return (writing.print_json if json else writing.print_info)(facts)

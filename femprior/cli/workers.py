@@ -32,6 +32,11 @@ def processes(jobs: int, tasks: int) -> Iterator[futures.Executor | None]:
     with Pool(min(jobs, tasks), context, initializer=step_back) as pool:
         try:
             yield pool
+        except futures.BrokenExecutor:
+            raise InputError(
+                "A worker of --jobs ended abruptly, as when memory runs out or the model's code crashes. "
+                "Run with fewer jobs."
+            ) from None
         except BaseException:
             for worker in multiprocessing.active_children():
                 worker.terminate()

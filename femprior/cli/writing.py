@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,15 @@ if TYPE_CHECKING:
 
 # Sentences are hard to read in longer lines.
 WIDTH = 100
+
+
+def show(answer: Any, in_words: Callable[[Any], None], as_json: bool, *saved: Path | None) -> None:
+    """Print an answer as JSON alone, or in words and with the names of the files that hold it."""
+    if as_json:
+        print_json(answer.to_dict())
+    else:
+        in_words(answer)
+        print_saved(*saved)
 
 
 def print_json(value: Mapping[str, Any]) -> None:
