@@ -13,6 +13,8 @@ from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.function import Function
 
+SLIVER = 2e-3  # a cell with less than this share of the volume around each of its vertices is one
+
 Profile = Callable[[Array], Array]
 """A scalar function that goes with a prior, from points (p, m) inside Θ to values (m,)."""
 
@@ -120,8 +122,11 @@ class Curve:
         """Where the density along the curve is largest, or the heavier end if the ends hold most mass."""
         if self.boundary_mass > 0.5:
             return self.points[:, 0 if self.end_masses[0] >= self.end_masses[1] else -1]
-        top = inner(self).peak()[0]
-        return np.array([np.interp(top, self.s, row) for row in self.points])
+        return self.at(inner(self).peak())[:, 0]
+
+    def at(self, s: Array) -> Array:
+        """θ (p, m) at s (m,), on straight lines between the points."""
+        return np.array([np.interp(s, self.s, row) for row in self.points])
 
     def __call__(self, *theta: ArrayLike) -> NoReturn:
         raise InputError(
@@ -134,10 +139,22 @@ class Curve:
 
 
 def inner(prior: MeshPrior | Curve) -> Function:
-    """ψ without the layer that stands for mass on the boundary."""
+    """ψ without the layer that stands for mass on the boundary.
+
+    Cutting that layer leaves slivers that reach inward. ψ is erratic in them, since they hold next to no
+    mass, so there it takes the level of the cells around.
+    """
     if prior.layer is None:
         return prior.psi
-    return replace(prior.psi, values=prior.psi.values * ~prior.layer[:, None])
+    mesh, values = prior.psi.mesh, prior.psi.values * ~prior.layer[:, None]
+    volumes = mesh.flat_volumes() * ~prior.layer
+    around, amounts = (
+        np.bincount(mesh.cells.ravel(), np.tile(weights, len(mesh.cells)))[mesh.cells]
+        for weights in (volumes, volumes * values.mean(axis=1))
+    )
+    slivers = (volumes < SLIVER * around.min(axis=0)) & ~prior.layer
+    values[slivers] = (amounts[:, slivers] / around[:, slivers]).mean(axis=0)[:, None]
+    return replace(prior.psi, values=values)
 
 
 Distribution = MeshPrior | Curve | PointMasses

@@ -107,3 +107,8 @@ def test_the_bias_along_a_curve_without_a_mesh_comes_back_from_a_file(tmp_path):
     (ax,) = (ax for ax in plot(fp.load(tmp_path / "a.npz")) if ax.get_ylabel() == "bias")
     s, bias = ax.lines[0].get_data()
     assert bias == pytest.approx(0.3 - s)
+
+
+@pytest.mark.parametrize("domain", [fp.ball((0, 0), 1), fp.box((-1, 1), (-1, 1))])
+def test_the_best_prior_peaks_at_the_centre_of_symmetry_and_not_in_a_sliver(domain):
+    assert fp.tighten(fp.Problem(domain, 1, n=10), tol=0.02).mode == pytest.approx([0, 0], abs=0.1)

@@ -50,10 +50,6 @@ def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
     return axs[0]
 
 
-def points_at(curve: Curve, s: Array) -> Array:
-    return np.array([np.interp(s, curve.s, row) for row in curve.points])
-
-
 def on_domain(axs: Sequence[Axes], curve: Curve, mesh: Mesh, scene: Scene) -> None:
     """The curve over the potential; for three parameters, its shadows on the slices through its peak."""
     atlas = Atlas(mesh, scene.names)
@@ -63,7 +59,7 @@ def on_domain(axs: Sequence[Axes], curve: Curve, mesh: Mesh, scene: Scene) -> No
     greys = ListedColormap(colormaps["Greys"](np.linspace(0.06, 0.7, 256)))
     norm = potential_scale(values)
     s = np.linspace(curve.s[0], curve.s[-1], 400)
-    points, density = points_at(curve, s), inner(curve)((s[None, 1:] + s[None, :-1]) / 2) ** 2
+    points, density = curve.at(s), inner(curve)((s[None, 1:] + s[None, :-1]) / 2) ** 2
     widths = 1 + (CURVE_WIDTH - 1) * density / max(density.max(), 1 / (s[-1] - s[0]))
     for ax, view, pixels in zip(axs, shown, values, strict=True):
         image = atlas.draw(ax, view, pixels, greys, norm)
@@ -94,7 +90,7 @@ def parameters(ax: Axes, curve: Curve, names: Sequence[str]) -> None:
     """Each parameter along the curve, from the low end of its range to the high end."""
     s = np.linspace(curve.s[0], curve.s[-1], 400)
     low, high = curve.bounds[:, :, None]
-    fractions = (points_at(curve, s) - low) / (high - low)
+    fractions = (curve.at(s) - low) / (high - low)
     name = "place in the parameter's range"
     if len(names) <= MAX_LINES:
         styles = ("-", "--", "-.", ":")  # parameters often run on top of each other

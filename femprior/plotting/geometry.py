@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, Profile, inner
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
+from femprior.domains.meshed import components
 from femprior.errors import InputError
 from femprior.fem.element import lattice
 from femprior.fem.function import Function
@@ -146,8 +145,7 @@ def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
 def touching(mesh: Mesh, cells: Array) -> Array:
     """A label for each of some cells, equal for those that a chain of them joins."""
     corners = mesh.cells[:, cells]
-    links = (np.ones(corners.size, bool), (corners.ravel(), np.tile(corners[0], len(corners))))
-    return connected_components(coo_array(links, (mesh.points.shape[1],) * 2), directed=False)[1][corners[0]]
+    return components(mesh.points.shape[1], corners.ravel(), np.tile(corners[0], len(corners)))[corners[0]]
 
 
 def above(psi: Function, cells: Array, floor: float) -> Array:

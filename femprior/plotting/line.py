@@ -1,7 +1,6 @@
 """Pictures over one coordinate: a density above its potential, masses, a bias, a risk."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -114,15 +113,10 @@ def end_masses(ax: Axes, places: Array, masses: Array) -> None:
                 [place] * 2, [0, height], color=RED, marker="^", markevery=[1], linewidth=2, transform=where
             )
             box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}
-            style: dict[str, Any] = {
-                "color": RED,
-                "size": "small",
-                "ha": "left" if left else "right",
-                "va": "center",
-                "bbox": box,
-            }
-            shift = (7 if left else -7, 0)
-            ax.annotate(f"mass {mass:.3g}", (place, height), shift, where, "offset points", **style)
+            label = ax.annotate(
+                f"mass {mass:.3g}", (place, height), (7 if left else -7, 0), where, "offset points", bbox=box
+            )
+            label.set(color=RED, size="small", ha="left" if left else "right", va="center")
 
 
 def bias_panel(ax: Axes, x: Array, biases: Sequence[Array]) -> None:
