@@ -10,6 +10,7 @@ import shapely
 
 import femprior as fp
 from femprior.domains.archive import mesh_from_arrays, mesh_to_arrays
+from femprior.domains.grid import Ruler
 from femprior.domains.locate import locate
 from femprior.domains.mesh import barycentric
 from femprior.domains.refine import Edges, refine
@@ -199,3 +200,11 @@ def test_bad_shapes_are_refused_with_their_cause(build, message):
 )
 def test_the_samples_have_the_measures_of_their_shapes(name, measure, error):
     assert fp.read_mesh(SAMPLES / f"{name}.msh").measure == pytest.approx(measure, rel=error + 1e-12)
+
+
+def test_a_ruler_counts_like_searchsorted():
+    rng = np.random.default_rng(0)
+    for ticks in (rng.normal(size=500), rng.normal(size=500) ** 9, np.ones(5), rng.integers(9, size=50) / 7):
+        ticks = np.sort(ticks)
+        x = np.hstack([rng.normal(size=5000), *np.nextafter(ticks, [[-np.inf], [np.inf]]), ticks, np.inf])
+        assert (Ruler(ticks)(x) == ticks.searchsorted(x)).all()

@@ -122,6 +122,18 @@ def _curved_moments(mesh: Mesh, degree: int) -> Array:
     return total
 
 
+def opposite_vertices(mesh: Mesh) -> Array:
+    """The vertex of a cell that lies opposite each of its facets."""
+    return sum(range(mesh.dimension + 1)) - np.sum(mesh.topology.refdom.facets, axis=1)
+
+
+def outer_facets(mesh: Mesh) -> tuple[Array, Array]:
+    """The cell (f,) of each boundary facet, and its vertices (p + 1, f), the one off the facet first."""
+    local, cells = mesh.topology.outer.nonzero()
+    order = np.column_stack([opposite_vertices(mesh), mesh.topology.refdom.facets])
+    return cells, mesh.cells[order[local].T, cells]
+
+
 def components(count: int, first: Array, second: Array) -> Array:
     """The connected component of each of `count` things, given the pairs that are joined."""
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))

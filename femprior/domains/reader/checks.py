@@ -7,8 +7,9 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
-from femprior.domains.locate import SLACK, cell_of
-from femprior.domains.mesh import Mesh, adjugate, barycentric, invert
+from femprior.domains.locate import SLACK, Charts, cell_of
+from femprior.domains.mesh import Mesh, adjugate
+from femprior.domains.meshed import opposite_vertices, outer_facets
 from femprior.domains.polynomial import exponents
 from femprior.domains.reader.nodes import MEASURES, NEAR, SAME, SLANT, Frame
 from femprior.errors import InputError
@@ -25,7 +26,7 @@ CHUNK = 2**14  # cells handled at once: their arrays stay in the memory cache
 
 def check(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
     """If no cell folds over its neighbour, any overlap shows at the boundary."""
-    sides = _orientations(mesh, nodes) * (1 - 2 * (_opposite(mesh) % 2))[:, None]
+    sides = _orientations(mesh, nodes) * (1 - 2 * (opposite_vertices(mesh) % 2))[:, None]
     facets = mesh.topology.t2f.ravel()
 
     def place(facet: np.intp) -> str:
@@ -58,11 +59,6 @@ def check(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
     _check_boundary(mesh, nodes, allow_gaps)
 
 
-def _opposite(mesh: Mesh) -> Array:
-    """The vertex opposite each facet of a cell."""
-    return np.array([sum(range(mesh.dimension + 1)) - sum(facet) for facet in mesh.topology.refdom.facets])
-
-
 def _orientations(mesh: Mesh, nodes: Frame) -> Array:
     signs = np.empty(mesh.size)
     for start in range(0, mesh.size, CHUNK):
@@ -85,7 +81,7 @@ def _steps(mesh: Mesh, warp: PolynomialWarp, sides: Array) -> Array:
     """How far apart the two cells of each facet put one point of it."""
     p, bent = mesh.dimension, np.flatnonzero(mesh.curved)
     steps = np.zeros((p, mesh.topology.facets.shape[1]))
-    for row, vertex in enumerate(_opposite(mesh)):
+    for row, vertex in enumerate(opposite_vertices(mesh)):
         flat = mesh.corners(bent) @ np.insert(SLANT[:p] / SLANT[:p].sum(), vertex, 0)
         shift = (warp.forward(flat, bent)[0] - flat) * sides[row, bent]
         np.add.at(steps.T, mesh.topology.t2f[row, bent], shift.T)
@@ -112,9 +108,8 @@ def _check_boundary(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
 def _boundary_spots(mesh: Mesh) -> tuple[Array, Array, Array]:
     """Points (p, facets, spots) on the boundary facets, centre first; ways out from them; their cells."""
     p = mesh.dimension
-    rows, cells = np.nonzero(mesh.topology.outer)
-    turned = (_opposite(mesh)[rows] + np.arange(p + 1)[:, None]) % (p + 1)
-    corners = mesh.points[:, mesh.cells[turned, cells]]
+    cells, vertices = outer_facets(mesh)
+    corners = mesh.points[:, vertices]
     apex, facet = corners[:, 0, :, None], corners[:, 1:].swapaxes(1, 2)
     order = max(k for k in range(1, 32) if k == 1 or comb(k + p - 1, p - 1) * len(cells) <= PROBES)
     spots = facet @ np.hstack(
@@ -128,9 +123,8 @@ def _boundary_spots(mesh: Mesh) -> tuple[Array, Array, Array]:
 
 def _contact(mesh: Mesh, nodes: Frame, probes: Array, inward: Array, cells: Array) -> InputError:
     """The fault behind probes that hit these cells: an overlap if the cells reach across the facet."""
-    corners = mesh.points[:, mesh.cells[:, cells]]
-    reference = np.einsum("abm,bm->am", invert(corners[:, 1:] - corners[:, :1])[0], inward - corners[:, 0])
-    across = (barycentric(reference) > 0).all(axis=0)
+    charts = Charts(mesh.points[:, mesh.cells[:, cells]])
+    across = (charts.weights(inward, np.arange(len(cells))) > 0).all(axis=0)
     place = nodes.place(probes[:, across.argmax()])
     if across.any():
         return InputError(

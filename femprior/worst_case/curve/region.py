@@ -13,9 +13,9 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.domains.domain import Domain
-from femprior.domains.locate import cell_of, invertible, rounding
-from femprior.domains.mesh import Mesh, barycentric, invert
-from femprior.domains.meshed import Meshed
+from femprior.domains.locate import Charts, cell_of, invertible, rounding
+from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.meshed import Meshed, outer_facets
 from femprior.worst_case.curve.paths import Paths
 
 PARTS = 8  # into which a doubtful piece is divided
@@ -53,12 +53,10 @@ class Facets:
 
     def __init__(self, mesh: Mesh) -> None:
         self.mesh, self.slack = mesh, rounding(mesh)
-        local, cells = mesh.topology.outer.nonzero()
-        on = np.array(mesh.topology.refdom.facets)[local].T
-        order = np.vstack([sum(range(mesh.dimension + 1)) - on.sum(axis=0), on])  # the inner vertex first
-        self.vertices, self.roots = mesh.cells[order[1:], cells], mesh.roots[cells]
-        corners = mesh.points[:, mesh.cells[order, cells]]
-        self.apex, self.inverse = corners[:, 0], invert(corners[:, 1:] - corners[:, :1])[0]
+        cells, vertices = outer_facets(mesh)
+        self.vertices, self.roots, corners = vertices[1:], mesh.roots[cells], mesh.points[:, vertices]
+        self.charts = Charts(corners)
+        self.outward = self.charts.table[:, 1:].sum(axis=1).T  # the slope of the height above each facet
         self.centres = centres = corners[:, 1:].mean(axis=1)
         self.radii = radii = np.linalg.norm(corners[:, 1:] - centres[:, None], axis=0).max(axis=0)
         sizes = np.ceil(np.log2(radii + self.slack) / 2)  # facets of like size share a tree
@@ -74,8 +72,7 @@ class Facets:
 
     def weights(self, flat: Array, facets: Array) -> Array:
         """Barycentric coordinates (d + 1, k, m) of points (d, k, m); the first is the depth inside."""
-        offsets = flat - self.apex[:, None, facets]
-        return barycentric(np.einsum("abm,bkm->akm", self.inverse[..., facets], offsets))
+        return barycentric(self.charts(flat, facets)[0])
 
     def near(self, centres: Array, radius: float) -> tuple[Array, Array]:
         """Pairs of a point (d, m) and a facet, among them all within the radius."""
@@ -92,9 +89,10 @@ class Facets:
         points = self.mesh.points[:, np.unique(self.vertices)]
         if self.mesh.warp is not None or points.shape[1] * len(self.roots) > HULL_TESTS:
             return np.ones(len(self.roots), bool)
-        outward = self.inverse.sum(axis=0)
-        heights = (outward.T @ points).max(axis=1) - (outward * self.apex).sum(axis=0)
-        return heights > 1 + SHIFT * self.slack * np.abs(outward).sum(axis=0)
+        heights = (self.outward.T @ points).max(axis=1) - (self.outward * self.charts.corners[:, 0]).sum(
+            axis=0
+        )
+        return heights > 1 + SHIFT * self.slack * np.abs(self.outward).sum(axis=0)
 
     def _touching(self, flat: Array) -> tuple[Array, Array]:
         """The pairs of a polygon (d, k, m) and a facet that no simple test keeps apart."""
@@ -105,7 +103,7 @@ class Facets:
         close = self.hollow[facets] & (close <= radii[pieces] + self.radii[facets])
         pieces, facets = pieces[close], facets[close]
         weights = self.weights(flat[..., pieces], facets)
-        blur = margin * np.abs(self.inverse).sum(axis=(0, 1))[facets]
+        blur = margin * np.abs(self.charts.table[facets, 1:]).sum(axis=(1, 2))
         meets = (weights[0].min(axis=0) < blur) & (weights.max(axis=1) > -blur).all(axis=0)
         return pieces[meets], facets[meets]
 

@@ -49,13 +49,8 @@ def search(flow: Flow, tol: float, tilted: bool) -> Found:
     ranked = _retraced(flow, starts, tilted, accuracy)
     unlike = np.sort(np.unique(_levels(ranked), return_index=True)[1])  # a symmetry's copies need one search
     climbs = [Climb(Candidate(ranked, int(index))) for index in unlike if ranked.bound[index] > 0]
-    _run(
-        flow,
-        {index: _refine(flow, climb, GOAL * tol, tilted) for index, climb in enumerate(climbs)},
-        climbs,
-        tilted,
-        accuracy,
-    )
+    searches = [_refine(flow, climb, GOAL * tol, tilted) for climb in climbs]
+    _run(flow, searches, climbs, tilted, accuracy)
     best = max((climb.best for climb in climbs), key=lambda candidate: candidate.bound)
     hope = max(climb.best.bound * (1 + climb.hope) for climb in climbs) / best.bound - 1
     whole = trace(flow, best.seed, accuracy)
@@ -126,9 +121,9 @@ def _distinct(flow: Flow, survey: Ranked) -> list[Candidate]:
     return starts
 
 
-def _run(flow: Flow, searches: dict[int, Steps], climbs: list[Climb], tilted: bool, accuracy: float) -> None:
+def _run(flow: Flow, searches: list[Steps], climbs: list[Climb], tilted: bool, accuracy: float) -> None:
     """Advance the searches together, so that they share each call of the model."""
-    answers: dict = dict.fromkeys(searches)
+    answers: dict = dict.fromkeys(range(len(searches)))
     while True:
         asked: dict[int, Array] = {}
         top = max(climb.best.bound for climb in climbs)
@@ -168,9 +163,8 @@ def _tracing_error(flow: Flow, curve: Candidate, tilted: bool) -> float:
     v = flow.velocity(theta)
     with np.errstate(all="ignore"):
         V = flow.problem.n * flow.information(theta, v) * (high - low) ** 2
-        change = (V - cells.V.ravel()) / states.energy - 2 * flow.progress(theta, v - tangent) * (
-            high - low
-        ) / states.N
+        drift = flow.progress(theta, v - tangent) * (high - low)
+        change = (V - cells.V.ravel()) / states.energy - 2 * drift / states.N
     change = np.where(np.isfinite(change), change, 0).reshape(cells.V.shape)
     reached = np.isclose(curve.among.support[:, curve.index], [low, high], rtol=1e-6, atol=0)
     cut_short = (reached & curve.among.traced.abandoned[:, curve.index]).any()

@@ -16,9 +16,7 @@ from femprior.result import Result
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.paths import Paths
 
-SHORTEST = (
-    1e-5  # of the curve: a shorter piece gets no cell of its own, and is left to the checked quadrature
-)
+SHORTEST = 1e-5  # of the curve: a shorter piece gets no cell, and is left to the checked quadrature
 POINTS = 200  # at least, that a result lists along the curve, and as many again by the prior's mass
 
 

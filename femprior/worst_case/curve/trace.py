@@ -18,13 +18,9 @@ from femprior.worst_case.curve.paths import Paths, displacement, horner, stretch
 TERMS = 7  # of a piece's tangent
 NODES = np.sort(quadrature(1, 2 * TERMS - 1).points[0])
 FIT = np.linalg.inv(np.vander(NODES, increasing=True))
-INTEGRAL = (
-    np.vander(NODES, TERMS + 1, increasing=True)[:, 1:] / np.arange(1, TERMS + 1)
-) @ FIT  # to each node
-LINEARISED = [
-    1,
-    TERMS - 2,
-]  # the nodes at which Newton's iteration takes Jacobians; it interpolates the others
+# From the tangents at the nodes to the displacements there.
+INTEGRAL = (np.vander(NODES, TERMS + 1, increasing=True)[:, 1:] / np.arange(1, TERMS + 1)) @ FIT
+LINEARISED = [1, TERMS - 2]  # the nodes at which Newton's iteration takes Jacobians; it interpolates the rest
 BETWEEN = np.vander(NODES, 2) @ np.linalg.inv(np.vander(NODES[LINEARISED]))
 # The Taylor coefficients at t = 1, which predict the next piece. Higher ones would only amplify noise.
 ONWARD = np.array([[comb(k, j) * (j < 5) for k in range(TERMS)] for j in range(TERMS)])

@@ -52,12 +52,11 @@ def _on_facets(facets: Facets, theta: Array) -> tuple[Array, Array, Array]:
     """The same for the facets nearest to each point."""
     mesh, flat = facets.mesh, np.nan_to_num(facets.flat(theta))
     own, which = facets.near(flat, NEAR)
-    outward = facets.inverse[..., which].sum(axis=0)
+    outward = facets.outward[:, which]
     depth = facets.weights(flat[:, None, own], which)[0, 0]
-    weights = facets.weights((flat[:, own] + outward * depth / (outward**2).sum(axis=0))[:, None], which)[
-        1:, 0
-    ]
-    weights = weights.clip(0) / weights.clip(0).sum(axis=0)
+    below = flat[:, own] + outward * depth / (outward**2).sum(axis=0)
+    weights = facets.weights(below[:, None], which)[1:, 0].clip(0)
+    weights /= weights.sum(axis=0)
     feet = (mesh.points[:, facets.vertices[:, which]] * weights).sum(axis=1)
     order = np.lexsort((np.linalg.norm(feet - flat[:, own], axis=0), own))
     order = order[np.arange(len(order)) - own[order].searchsorted(own[order]) < MOST_FACETS]
