@@ -295,6 +295,5 @@ def test_a_feature_between_all_witnesses_still_counts_at_points_that_lie_on_it()
     problem = fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + 1e-6*exp(-((x - 0.3137)/1e-6)^2)"))
     z = np.linspace(-2, 2, 100)
     assert problem.model.polynomial
-    assert problem.fisher(0.3137 + 1e-6 * z)[0, 0] == pytest.approx(
-        (1 - 2 * z * np.exp(-(z**2))) ** 2, rel=1e-6
-    )
+    exact = (1 - 2 * z * np.exp(-(z**2))) ** 2
+    assert problem.fisher(0.3137 + 1e-6 * z)[0, 0] == pytest.approx(exact, rel=1e-6)

@@ -35,7 +35,7 @@ MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
 AIM = 0.7  # the share of tol for the field; the rest is for the quadrature
 SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
-PLAINLY = 0.5  # of tol: after so small a change, a third order need not show how fast the changes fall
+PLAINLY = 0.1  # of tol: with so little energy in its highest degrees, a flux needs no check by lower orders
 FASTEST = 0.05  # the next change is trusted to be no smaller a share of the last one
 EVEN = 0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
 LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
@@ -133,7 +133,7 @@ def _checked(setting: Setting, plan: WallPlan, found: Pass, tol: float, rough: b
     """The pass with its moments. A field that was blind to a narrow feature of F or β is not yet the best."""
     fields, errors = partial(found.weight.fields, found.flux), found.estimate.errors
     checked = moments(setting, plan.mesh, _degree(plan), fields, max(1, -found.score) * tol / 11, rough)
-    bound, _, doubt = checked.paired()
+    bound, _, doubt = checked.paired
     bound *= checked.mass
     blind = max(abs(bound - found.value) / max(bound, found.value, TINY) - doubt, 0)
     if blind > tol * max(1, -found.score) and checked.divided.size:
@@ -161,12 +161,13 @@ def _solve(
         x = rows.least_squares(setting.load(rows, samples, psi * root))
         return rows @ x, space.field(rows.original(x)), x.size
 
-    lag = 1 + (order > 5)
-    lower, (values, flux, unknowns) = best(order - lag)[0], best(order)
+    lag, (values, flux, unknowns) = 1 + (order > 5), best(order)
     value = float((values**2).sum())
-    change = ((values - lower) ** 2).sum(axis=(1, 2, 3)) / (value + TINY)
+    highest = np.einsum("rsqc,ksqc->cqrk", operator, samples.value(order, flux.beyond(order - lag)))
+    change = (highest**2).sum(axis=(1, 2, 3)) / (value + TINY)
     if SAFETY * change.sum() > PLAINLY * tol:
-        before = ((lower - best(max(order - 2 * lag, 1))[0]) ** 2).sum(axis=(1, 2, 3)) / (value + TINY)
+        lower = [best(max(order - steps * lag, 1))[0] for steps in (2, 1)]
+        before, change = (np.diff([*lower, values], axis=0) ** 2).sum(axis=(2, 3, 4)) / (value + TINY)
         change *= np.clip(2 * change / np.maximum(before, change + TINY), FASTEST, 1)
     density = samples.shaped(prior.inside(samples.points, samples.roots))
     misfit, mass = ((a * samples.weights).sum(axis=0) for a in (np.abs(psi**2 - density), density))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,12 @@ class Density:
     formula: Callable[[Array, Array | None], Array]
     mesh: Mesh
     hints: Array  # (p, m), inside Θ
-    size: float  # of its largest values, roughly
+
+    @cached_property
+    def size(self) -> float:
+        """That of its largest values, roughly."""
+        glance = self.formula(self.problem.domain.sample(GLANCE), None)
+        return float(glance[np.isfinite(glance)].max(initial=0))
 
     @property
     def resolved(self) -> bool:
@@ -39,6 +44,8 @@ class Density:
     def __call__(self, theta: Array, roots: Array | None = None, strict: bool = True) -> Array:
         """The values (m,) at points of Θ. Unless `strict`, an infinite or undefined value counts as 0."""
         values = self.formula(theta, roots)
+        if values.dtype.kind == "c":
+            raise InputError("prior is complex. Give a real density, such as abs(amplitude)^2.")
         if values.min(initial=0) >= 0 and values.max(initial=0) < np.inf:
             return values
         finite = np.isfinite(values)
@@ -84,11 +91,7 @@ def as_density(problem: Problem, prior: Any) -> Density:
         formula = as_field(prior, what="prior", names=problem.names, domain=problem.domain)
         if formula.shape != ():
             raise InputError(f"prior has shape {formula.shape}. Give one number at each point: the density.")
-    hints = hints[:, problem.domain.contains(hints)]
-    glance = formula(problem.domain.sample(GLANCE), None)
-    if np.iscomplexobj(glance):
-        raise InputError("prior is complex. Give a real density, such as abs(amplitude)^2.")
-    return Density(problem, formula, mesh, hints, float(glance[np.isfinite(glance)].max(initial=0)))
+    return Density(problem, formula, mesh, hints[:, problem.domain.contains(hints)] if hints.size else hints)
 
 
 def _squared(prior: MeshPrior, theta: Array, roots: Array | None) -> Array:

@@ -106,7 +106,7 @@ def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
         )
     density = as_prior(problem, prior)
     centre = density.mean_and_deviation(problem.target_values)[0]
-    return Setting(problem, np.nan_to_num(centre), density.root), density
+    return Setting(problem, np.where(np.isfinite(centre), centre, 0), density.root), density
 
 
 def _is_continuous(prior: Prior) -> bool:
@@ -159,7 +159,7 @@ def _result(
     tol: float,
 ) -> Result:
     """`doubt` is an error that may flatter, and is taken off the bound; `weak` is one that cannot."""
-    bound, matrix, quadrature_error = found.paired()
+    bound, matrix, quadrature_error = found.paired
     safe = max(0.0, 1 - doubt - quadrature_error)
     error = min(max(doubt, weak) + quadrature_error, 1)
     return Result(

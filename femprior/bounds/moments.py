@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, upper_triangle
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST
@@ -36,6 +37,7 @@ class Moments:
     divided: Array  # the cell of each piece that the quadrature needed
     pole: Array | None  # a point (p,) at which M diverges; then nothing is proved
 
+    @cached_property
     def paired(self) -> tuple[float, Array, float]:
         """With field j for target j: the bound B = N²/(M + P), the error matrix, and B's relative error.
 
@@ -53,7 +55,7 @@ class Moments:
     @property
     def bound(self) -> float:
         """The paired B, less its error."""
-        value, _, error = self.paired()
+        value, _, error = self.paired
         return value * max(0, 1 - error)
 
     def combined(self) -> "Moments":
@@ -77,7 +79,7 @@ def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: floa
     def split(values: Array) -> tuple[Array, Array, Array, float, float]:
         m = count[0]
         pairs = np.zeros((2, m, m))
-        first, second = np.triu_indices(m)
+        first, second = upper_triangle(m)
         pairs[:, first, second] = pairs[:, second, first] = values[2 + k * m :].reshape(2, -1)
         return values[2 : 2 + k * m].reshape(k, m), pairs[0], pairs[1], values[0], values[1]
 
@@ -87,7 +89,7 @@ def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: floa
         size = np.maximum(size, CANCELLED * size.max())
         gain = np.abs(numerators / (size + TINY)).max()
         gain = max(gain, CANCELLED * np.sqrt(spread * np.trace(kinetic)) / (size.max() + TINY))
-        pairs = np.outer(size, size)[np.triu_indices(len(size))]
+        pairs = np.outer(size, size)[upper_triangle(len(size))]
         return tol * np.concatenate([[mass, np.inf], np.tile(gain * size, k) / 2, pairs, pairs]) + TINY
 
     closeness = 1.0 if rough else setting.problem.closeness
@@ -126,7 +128,7 @@ def _terms(
     shaped = (
         field if information.ndim == 2 else np.einsum("abqc,mbqc->maqc", information / (size + TINY), field)
     )
-    density, pairs = psi**2, list(zip(*np.triu_indices(len(field)), strict=True))
+    density, pairs = psi**2, list(zip(*upper_triangle(len(field)), strict=True))
     smooth = problem.linear_targets is not None
     terms: list[Term] = [(density, np.ones_like(psi)) if rough else (None, density)]
     terms.append((None, density * (targets**2).sum(axis=0)))

@@ -28,7 +28,7 @@ class Prior:
     mass: float  # of `density`
     error: float
     broken: bool  # whether vertices had to be put on jumps or kinks
-    smooth: bool  # whether it has neither, apart from poles
+    smooth: bool  # whether it is known to have neither, apart from poles
 
     def __call__(self, theta: Array) -> Array:
         """π (m,) at any points (p, m); 0 outside Θ."""

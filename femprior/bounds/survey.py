@@ -12,7 +12,6 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine, with_vertices
 from femprior.fem.cellwise import interpolate, read
 from femprior.fem.element import lagrange, quadrature
-from femprior.fem.space import Space
 from femprior.fem.walls import fit_breaks, too_small
 
 # By dimension: the order of the polynomials, how closely they follow the density (in total mass), and the
@@ -45,12 +44,13 @@ class _Fit:
         self.allowed = MISFIT[mesh.dimension] * self.mass
 
     def is_continuous(self) -> bool:
-        """Whether π_h follows π too closely to hide a jump, and cells agree on the nodes that they share."""
-        mesh, nodal = self.follower.mesh, self.follower.values.T
-        dofs = Space(mesh, self.follower.order, dirichlet=False).dofs
-        one_side = np.empty(dofs.max() + 1)
-        one_side[dofs] = nodal
-        steps = np.abs(nodal - one_side[dofs]).max(axis=0)
+        """On an interval: whether π_h follows π too closely to hide a jump, and has none at a vertex."""
+        mesh, ends = self.follower.mesh, self.follower.values[:, :2].T
+        if mesh.dimension > 1:
+            return False
+        one_side = np.empty(mesh.points.shape[1])
+        one_side[mesh.cells] = ends
+        steps = np.abs(ends - one_side[mesh.cells]).max(axis=0)
         return bool(self.misfit.sum() + steps @ self.volumes <= SEAMLESS * self.mass)
 
     def notice(self, theta: Array) -> Array:

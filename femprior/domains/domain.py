@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from math import isqrt
 from typing import Any
 
@@ -208,10 +208,15 @@ class Product(Domain):
 
 def quasi_random(dimension: int, count: int) -> Array:
     """Richtmyer's points frac(k √prime) in the open unit cube, as (dimension, count)."""
-    candidates = range(2, 8 + dimension * (2 + dimension.bit_length()))  # the d-th prime is about d ln d
-    primes = [k for k in candidates if all(k % j for j in range(2, isqrt(k) + 1))]
-    multiples = np.sqrt(primes[:dimension])[:, None] * np.arange(1, count + 1)
+    multiples = _roots_of_primes(dimension) * np.arange(1, count + 1)
     return multiples - np.floor(multiples)
+
+
+@cache
+def _roots_of_primes(count: int) -> Array:
+    candidates = range(2, 8 + count * (2 + count.bit_length()))  # the d-th prime is about d ln d
+    primes = [k for k in candidates if all(k % j for j in range(2, isqrt(k) + 1))]
+    return np.sqrt(primes[:count])[:, None]
 
 
 def simplex_points(dimension: int, count: int) -> Array:

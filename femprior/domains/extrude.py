@@ -41,9 +41,12 @@ def extrude(base: Mesh | None, ranges: Array) -> Mesh:
     points, cells = base.points, base.cells
     for low, high in ends.points:
         count = points.shape[1]
-        points = np.vstack([np.tile(points, 3), np.repeat([(low + high) / 2, low, high], count)])
+        heights = np.array([[(low + high) / 2, low, high]]).repeat(count, axis=1)
+        points = np.concatenate([np.concatenate([points] * 3, axis=1), heights])
         stairs = [(step, layer) for layer in (count, 2 * count) for step in range(len(cells))]
-        cells = np.hstack([np.vstack([cells[: step + 1], cells[step:] + layer]) for step, layer in stairs])
+        cells = np.hstack(
+            [np.concatenate([cells[: step + 1], cells[step:] + layer]) for step, layer in stairs]
+        )
     warp = None if base.warp is None else ProductWarp(invertible(base.warp), base.dimension, base.size)
     origin, scale = np.append(base.origin, ends.origin), np.append(base.scale, ends.scale)
     return Mesh(points, cells, origin, scale, np.arange(cells.shape[1], dtype=np.int32), warp)

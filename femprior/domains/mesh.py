@@ -89,22 +89,26 @@ class Mesh:
         The points are the same (p, q) in each cell, or each cell has its own (p, q, cells). Where all
         these cells are straight, the Jacobians' axis q has length 1.
         """
-        origin, scale = self.origin[:, None, None], self.scale[:, None, None]
-        corners, weights = self.points.take(self.cells[:, cells], axis=1), barycentric(reference)
-        straight = self.warp is None or not self.curved[cells].any()
-        if straight:
-            corners = origin + scale * corners
+        straight, weights = self.warp is None or not self.curved[cells].any(), barycentric(reference)
+        corners = (self._unwarped if straight else self.points).take(self.cells[:, cells], axis=1)
         points = weights.T @ corners if reference.ndim == 2 else np.einsum("vqc,avc->aqc", weights, corners)
         inverse, determinant = self.affine[0][..., cells], self.affine[1][cells]
         if self.warp is None or straight:
             return points, inverse[:, :, None], determinant[None]
+        origin, scale = self.origin[:, None, None], self.scale[:, None, None]
         bent, bend = self.warp.forward(points, self.roots[cells])
         unbend, stretch = invert(bend)
         inverse = np.einsum("abc,bdqc->adqc", np.multiply(inverse, scale[:, 0], order="C"), unbend) / scale
         return origin + scale * bent, inverse, determinant * np.abs(stretch)
 
+    @cached_property
+    def _unwarped(self) -> Array:
+        return self.origin[:, None] + self.scale[:, None] * self.points
+
     def at(self, reference: Array, cells: Array | slice = slice(None)) -> Array:
         """θ (p, cells, q) at the points (p, q) of the reference simplex, in each of some cells."""
+        if self.warp is None:
+            return self._unwarped.take(self.cells[:, cells].T, axis=1) @ barycentric(reference)
         return self.chart(reference, cells)[0].swapaxes(1, 2)
 
     def geometry(self, reference: Array, cells: Array | slice = slice(None)) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from math import comb
 
 import basix
 import numpy as np
@@ -87,6 +88,17 @@ class Flux:
         reference = samples.value(self.order, self.nodal)
         scale, matrix = piola(samples)
         return scale * reference[:, 0], np.einsum("abqc,kbqc->kaqc", matrix, reference[:, 1:])
+
+    def beyond(self, order: int) -> Array:
+        """The part of `nodal` whose degree is too high for the space of that order, cell by cell."""
+        return _high_degrees(self.nodal.shape[1] - 1, self.order, order) @ self.nodal
+
+
+@cache
+def _high_degrees(dimension: int, order: int, least: int) -> Array:
+    """The projection of nodal values onto the orthogonal polynomials of at least that degree."""
+    modes, first = lagrange(dimension, order).modes, comb(least - 1 + dimension, dimension)
+    return np.linalg.inv(modes)[:, first:] @ modes[first:]
 
 
 def piola(samples: Samples) -> tuple[Array, Array]:

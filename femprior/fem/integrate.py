@@ -59,8 +59,8 @@ def integrate(
     """
     steps = lattice_steps(mesh.dimension, mesh.widths * closeness, degree)
     first = None
-    for count in np.unique(steps) if steps.any() else [0]:
-        cells = np.flatnonzero(steps == count) if steps.any() else None
+    for count in (counts := np.flatnonzero(np.bincount(steps))):
+        cells = np.flatnonzero(steps == count) if len(counts) > 1 else None
         for samples in batches(mesh, audit(mesh.dimension, degree, int(count), False), cells):
             measured = measure(samples, integrand)
             first = np.empty((*measured.shape[:2], mesh.size)) if first is None else first

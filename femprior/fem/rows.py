@@ -32,10 +32,10 @@ class Rows:
     def original(self, x: Array) -> Array:
         """The space's own unknowns for x."""
         inside = (self.inside @ self._gather(x)).reshape(-1, x.shape[1])
-        return np.vstack([x[: len(x) - len(inside)], inside])
+        return np.concatenate([x[: len(x) - len(inside)], inside])
 
     def _gather(self, x: Array) -> Array:
-        return np.vstack([x, np.zeros(x.shape[1])]).take(self.space.unknowns.T, axis=0)
+        return np.concatenate([x, np.zeros((1, x.shape[1]))]).take(self.space.unknowns.T, axis=0)
 
     def __matmul__(self, x: Array) -> Array:
         return (self.flat @ self._gather(x)).reshape(*self.local.shape[:3], -1)
@@ -75,15 +75,16 @@ class Rows:
 def _orthonormalise(flat: Array, outer: int) -> tuple[Array, Array]:
     """Change the columns (cells, rows, b) in place; return the map to the old inner unknowns, and a ridge."""
     inner = flat[:, :, outer:]
-    sizes = np.linalg.norm(inner, axis=1)
+    sizes = np.sqrt(np.einsum("crb,crb->cb", inner, inner))
     sizes = np.where(sizes > 0, INNER_RIDGE * sizes, 1)[:, :, None]
-    upper = np.linalg.qr(np.hstack([inner, sizes * np.eye(inner.shape[2])]), mode="r")
+    upper = np.linalg.qr(np.concatenate([inner, sizes * np.eye(inner.shape[2])], axis=1), mode="r")
     inverse = np.linalg.inv(upper)
     inner[:] = inner @ inverse
     overlap = inner.swapaxes(1, 2) @ flat[:, :, :outer]
     flat[:, :, :outer] -= inner @ overlap
-    inside = np.dstack([-inverse @ overlap, inverse])
-    return inside, (sizes * inside).swapaxes(1, 2) @ (sizes * inside)
+    inside = np.concatenate([-inverse @ overlap, inverse], axis=2)
+    ridge = sizes * inside
+    return inside, ridge.swapaxes(1, 2) @ ridge
 
 
 def _with_ridge(blocks: Array) -> Array:

@@ -70,7 +70,7 @@ class Samples:
     @cached_property
     def roots(self) -> Array:
         """The root cell (q · c,) of each of the `points`."""
-        return np.tile(self.mesh.roots[self.cells], self.theta.shape[1])
+        return self.mesh.roots[self.cells][None].repeat(self.theta.shape[1], axis=0).ravel()
 
     @cached_property
     def weights(self) -> Array:

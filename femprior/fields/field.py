@@ -31,12 +31,10 @@ class Field:
     constant: Array | None = None
     slope: Array | None = None  # the gradient (*shape, p), if the field is certain to be affine
 
+    @np.errstate(all="ignore")
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
         """The values (*shape, m) at points (p, m). Do not write to them; NaN and inf are passed on."""
-        value: Any = self.constant
-        if self.evaluate is not None:
-            with np.errstate(all="ignore"):
-                value = self.evaluate(theta, roots)
+        value = self.constant if self.evaluate is None else self.evaluate(theta, roots)
         try:
             return stack(value, self.shape, theta.shape[1])
         except ShapeError as error:
@@ -98,11 +96,10 @@ def _from_function(
 ) -> Field:
     vectorised, theta = Vectorised(function, what, names), domain.sample(PROBES)
     with np.errstate(all="ignore"):
-        shape = vectorised.checked_shape(theta)
-        first = stack(vectorised(theta[:, :2]), shape, 2)
+        first = vectorised.checked(theta)
     evaluate = vectorised if first.strides[-1] else partial(vectorised.unvarying, first[..., :1])
     name = getattr(function.function if isinstance(function, pointwise) else function, "__name__", "")
-    return Field(evaluate, shape, what, name if name.isidentifier() else what)
+    return Field(evaluate, first.shape[:-1], what, name if name.isidentifier() else what)
 
 
 def _from_parts(parts: list[Field], what: str) -> Field:

@@ -12,7 +12,6 @@ from femprior.fields.values import ShapeError, shape_of, stack
 
 # Vector and scalar code paths round differently; a broadcasting mistake is far larger.
 AGREEMENT = 1e-6
-SINGLE_POINTS = 3
 REMEDY = (
     "It is called with one 1-D array per parameter, and returns nested lists of numbers and such arrays, "
     "or one array with the points along its last axis. Wrap a function of floats in fp.pointwise(f)."
@@ -63,7 +62,7 @@ class Vectorised:
 
     def __call__(self, theta: Array, roots: Array | None = None) -> Any:
         try:
-            return self.function(*np.array(theta, float))  # a copy, which the function may overwrite
+            return self.function(*theta.astype(float))  # a copy, which the function may overwrite
         except (InputError, MemoryError):
             raise
         except Exception as error:
@@ -73,19 +72,18 @@ class Vectorised:
                 f"f({', '.join(self.names)}). {remedy}".strip()
             ) from error
 
-    def checked_shape(self, theta: Array) -> tuple[int, ...]:
-        """The shape of one value, once a batch of points has given what single points give."""
-        count = theta.shape[1]
-        value = self(theta)
-        chosen = np.linspace(0, count - 1, SINGLE_POINTS).astype(int)
+    def checked(self, theta: Array) -> Array:
+        """The values (*shape, m) at a batch of points, if they are those that single points give."""
+        count, value = theta.shape[1], self(theta)
+        chosen = [0, count // 2, count - 1]
         try:
             shape = shape_of(value, count)
             batch = stack(value, shape, count)
-            singles = np.concatenate([stack(self(theta[:, [i]]), shape, 1) for i in chosen], axis=-1)
+            singles = np.concatenate([stack(self(theta[:, i : i + 1]), shape, 1) for i in chosen], axis=-1)
         except ShapeError as error:
             raise InputError(f"The value of {self.what} {error}. {REMEDY}") from None
         size = np.abs(batch).max(where=np.isfinite(batch), initial=0)
-        expected = batch[..., chosen]
+        expected = batch.take(chosen, axis=-1)
         close = np.abs(singles - expected) <= AGREEMENT * (np.abs(expected) + AGREEMENT * size)
         wrong = ~close & (np.isfinite(singles) | np.isfinite(expected))
         if wrong.any():
@@ -94,7 +92,7 @@ class Vectorised:
                 f"{self.what} gives {singles[index]:.6g} at {place(self.names, theta[:, chosen[index[-1]]])} "
                 f"alone but {expected[index]:.6g} in a batch, so it mixes points or is random. {REMEDY}"
             )
-        return shape
+        return batch
 
     def unvarying(self, first: Array, theta: Array, roots: Array | None = None) -> Array:
         """The values of a function that gave one value, `first`, for a whole batch. It may not change."""

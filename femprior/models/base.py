@@ -49,10 +49,9 @@ class Setting:
 
     def field(self, spec: object, what: str, *, real: bool = True) -> Field:
         field = as_field(spec, what=what, names=self.names, domain=self.domain)
-        values = field(self.samples)
-        if not values.size:
+        if 0 in field.shape:
             raise InputError(f"{what} is empty. Give at least one entry.")
-        if real and np.iscomplexobj(values) and np.abs(values.imag).max() > ROUNDING * np.abs(values).max():
+        if real and np.abs((values := field(self.samples)).imag).max() > ROUNDING * np.abs(values).max():
             raise InputError(f"{what} is complex, but must be real. Take abs(...)**2 or the real part.")
         return field
 
@@ -76,6 +75,8 @@ class BoundModel(ABC):
     divisible = False  # whether it has a meaning at every real n
     overlap_rounding = 0.0  # the absolute error of `log_overlaps`, beyond a relative one of about 1e-9
 
+    typical: Array  # what `read` gives at the setting's samples, once `validate` has passed it
+
     def __init__(self, setting: Setting) -> None:
         self.setting, self.domain = setting, setting.domain
 
@@ -97,21 +98,21 @@ class BoundModel(ABC):
 
     def finite(self, theta: Array) -> Array:
         """What `checked` gives, or an InputError where that is not finite."""
-        values = self.checked(theta)
+        return self._if_finite(self.checked(theta), theta)
+
+    def _if_finite(self, values: Array, theta: Array) -> Array:
         message = "The model is not finite at {place}. Check its formula there, or shrink the domain."
         self.refuse(Fault(~all_finite(values), theta[0], message), theta)
         return values
 
     def validate(self) -> None:
         """Check the model inside Θ, and where Θ touches the box around it: models fail at the ends."""
-        self.finite(self.setting.samples)
-        p, few = self.domain.dimension, self.setting.samples[:, :4]
-        moved = np.where(
-            np.eye(p, dtype=bool)[..., None, None], self.domain.bounds.T[:, None, :, None], few[:, None, None]
-        )
-        rim = np.hstack([moved.reshape(p, -1), self.domain.bounds.T])
-        if (inside := self.domain.contains(rim)).any():
-            self.checked(rim[:, inside])
+        samples, ends = self.setting.samples, self.domain.bounds.T
+        p, axes = len(ends), np.eye(len(ends), dtype=bool)[..., None, None]
+        moved = np.where(axes, ends[:, None, :, None], samples[:, None, None, :4])
+        rim = np.concatenate([moved.reshape(p, -1), ends], axis=1)
+        values = self.checked(np.concatenate([samples, rim[:, self.domain.contains(rim)]], axis=1))
+        self.typical = self._if_finite(values[..., :SAMPLES], samples)
 
     def refuse(self, fault: Fault, theta: Array) -> None:
         if fault.where.any():

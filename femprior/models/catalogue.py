@@ -120,7 +120,7 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
     if callable(spec):
         pdf: Callable[[Array], Any] = Vectorised(spec, "pdf", names)
         data = DataAxis(low, high, scale=1).data(np.linspace(-2, 2, setting.samples.shape[1]))[0]
-        shape = Vectorised(spec, "pdf", names).checked_shape(np.vstack([data, setting.samples]))
+        shape = Vectorised(spec, "pdf", names).checked(np.vstack([data, setting.samples])).shape[:-1]
     else:
         formula = Formula(str(spec), names, what="pdf")
         pdf, shape = partial(_unpacked, formula), formula.shape

@@ -60,7 +60,7 @@ class Counts(Explicit):
 
     @cached_property
     def faint(self) -> Weights:
-        return Weights(self.relative, self.setting, probe(self.relative(self.setting.samples)))
+        return Weights(self.relative, self.setting, probe(self.typical / self.scale))
 
     def relative(self, theta: Array) -> Array:
         return self.read(theta) / self.scale

@@ -29,8 +29,8 @@ NUDGE = 1e-4
 
 def probe(values: Array) -> float:
     """That step as a share of Θ, from values (..., m) of size 1 across Θ: longer if they hardly change."""
-    change = np.nan_to_num(np.abs(values - values[..., :1])).max()
-    return float(np.sqrt(RISE / np.clip(change, 6 * RISE, 1)))
+    change = float(np.abs(values - values[..., :1]).max())
+    return (RISE / min(max(change, 6 * RISE), 1)) ** 0.5
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, upper_triangle
 from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models import tallies
@@ -151,7 +151,7 @@ class Density(BoundModel):
     def information(self, theta: Array) -> Array:
         """F = ∫ ∇p∇pᵀ/p dy, with any error beyond the tolerance added."""
         p, m = theta.shape
-        rows, columns = np.triu_indices(p)
+        rows, columns = upper_triangle(p)
 
         def terms(owners: Array, u: Array) -> Array:
             y, stretch = self.axis.data(u)

@@ -1,12 +1,12 @@
 """Quantum states, with a measurement or with the information that bounds every measurement."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any, NoReturn
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, upper_triangle
 from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram, in_batches
@@ -95,7 +95,7 @@ class DensityMatrix(State):
 
     def faults(self, values: Array) -> Iterator[Fault]:
         yield from operator_faults(values[None], "The state")
-        trace = np.trace(values).real
+        trace = values.real.trace()
         yield Fault(
             np.abs(trace - 1) > ROUNDING,
             trace,
@@ -111,11 +111,11 @@ class DensityMatrix(State):
         scaled = slopes * np.sqrt(2 / np.where(sums > NOISE, sums, EMPTY))
         fisher = gram(scaled)
         total, faint = np.einsum("i,iim->m", self.setting.extent**2, fisher), (values < FAINT).sum(axis=0)
-        for count in np.unique(faint[faint > 0]):
+        for count in set(faint.tolist()) - {0}:
             at = np.flatnonzero(faint == count)
             weight = values[:count, at].sum(axis=0, keepdims=True)
             slope = np.einsum("iaam->im", slopes[:, :count, :count][..., at]).real[:, None]
-            smallest = Weights(partial(self.smallest, count), self.setting, self.probe)
+            smallest = Weights(partial(self.smallest, count), self.setting, probe(self.typical))
             (replaced,), limit = smallest.limits(
                 theta[:, at], weight, slope, total[at], weight < count * NOISE
             )
@@ -124,13 +124,9 @@ class DensityMatrix(State):
                 fisher[..., at] = gram(scaled[..., at]) + limit[..., replaced]
         return np.where(finite, fisher, np.nan)
 
-    @cached_property
-    def probe(self) -> float:
-        return probe(self.read(self.setting.samples))
-
     def smallest(self, count: int, theta: Array) -> Array:
         """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""
-        return spectrum(np.moveaxis(self.read(theta), -1, 0))[None, :, :count].sum(axis=2)
+        return spectrum(self.read(theta).transpose(2, 0, 1))[None, :, :count].sum(axis=2)
 
     def roots(self, theta: Array) -> Array:
         if self.d == 2:
@@ -212,12 +208,12 @@ class Measured(Categorical):
 
 def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
     """How operators (K, d, d, m) fail to be Hermitian and positive."""
-    rows, columns = np.nonzero(np.tri(operators.shape[1], dtype=bool))
+    rows, columns = upper_triangle(operators.shape[1])
     skew = np.abs(operators[:, rows, columns] - operators[:, columns, rows].conj()).max(axis=(0, 1))
     yield Fault(
         skew > ROUNDING, skew, what + " is not Hermitian at {place}, by {value}. Check the conjugates."
     )
-    least = spectrum(np.moveaxis(operators, -1, 1))[..., 0].min(axis=0)
+    least = spectrum(operators.transpose(0, 3, 1, 2))[..., 0].min(axis=0)
     message = " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or shrink the domain."
     yield Fault(least < -ROUNDING, least, what + message)
 
@@ -228,7 +224,8 @@ def spectrum(a: Array) -> Array:
         return np.linalg.eigvalsh(np.nan_to_num(a))
     top, bottom = a[..., 0, 0].real, a[..., 1, 1].real
     radius = np.sqrt((top - bottom) ** 2 + 4 * (a[..., 1, 0].real ** 2 + a[..., 1, 0].imag ** 2))
-    return np.stack([top + bottom - radius, top + bottom + radius], axis=-1) / 2
+    values = np.array([top + bottom - radius, top + bottom + radius]) / 2
+    return values.transpose(*range(1, values.ndim), 0)
 
 
 def in_eigenbasis(rho: Array, operators: Array) -> tuple[Array, Array]:
