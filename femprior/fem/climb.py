@@ -19,11 +19,15 @@ FLAT = 4  # with `few`, cells whose values lie within this factor of each other 
 
 
 class Points:
-    """q points in each of c cells, at reference coordinates (p, q, c), or (p, q) if they are the same."""
+    """q points in each of c cells, at reference coordinates (p, q, c), or (p, q) if they are the same.
 
-    def __init__(self, mesh: Mesh, cells: Array, reference: Array) -> None:
+    The first `shared` points are the same in any case.
+    """
+
+    def __init__(self, mesh: Mesh, cells: Array, reference: Array, shared: int = 0) -> None:
         p = mesh.dimension
         self.mesh, self.cells, self.reference = mesh, cells, reference
+        self.shared = reference.shape[1] if reference.ndim == 2 else shared
         theta, self.inverse, _ = mesh.chart(reference, cells)
         middle = mesh.chart(np.full((p, 1), 1 / (p + 1)), cells)[0]
         blur = rounding(mesh) * mesh.scale @ np.abs(self.inverse[:, :, 0]).sum(axis=0)
@@ -47,20 +51,39 @@ class Points:
     def extended(self, reference: Array) -> "Points":
         """These points and some more, (p, q) or (p, q, c)."""
         more = np.broadcast_to(np.atleast_3d(reference), (*reference.shape[:2], len(self.cells)))
-        return Points(self.mesh, self.cells, np.concatenate([self.each, more], axis=1))
+        return Points(self.mesh, self.cells, np.concatenate([self.each, more], axis=1), self.shared)
 
     def basis(self, order: int) -> Array:
         """The Lagrange basis and its reference derivatives (1 + p, q, c, b)."""
-        table = lagrange(len(self.theta), order).tabulate(self.each.reshape(len(self.theta), -1))
-        return table.reshape(len(table), *self.theta.shape[1:], -1)
+        element, (p, q, c) = lagrange(len(self.theta), order), self.theta.shape
+        table = np.empty((1 + p, q, c, element.size))
+        for part, reference in self._parts():
+            table[:, part] = element.tabulate(reference.reshape(p, -1)).reshape(
+                1 + p, *reference.shape[1:], -1
+            )
+        return table
 
     def jet(self, order: int, nodal: Array) -> Array:
         """Values and reference derivatives (k, 1 + p, q, c) from nodal values (k, b, all cells)."""
         element, own = lagrange(len(self.theta), order), nodal[:, None, :, self.cells]
         modes = np.concatenate([element.modes[None], element.derivative_modes]) @ own
-        polynomials = self.shaped(orthonormal(order, self.each.reshape(len(self.theta), -1)))
-        jets = polynomials.T @ modes.reshape(-1, *modes.shape[2:]).T  # (c, q, k · (1 + p))
-        return jets.T.reshape(*modes.shape[:2], *self.theta.shape[1:])
+        jets = np.empty((*modes.shape[:2], *self.theta.shape[1:]))
+        for part, reference in self._parts():
+            table = orthonormal(order, reference.reshape(len(reference), -1)).reshape(
+                -1, *reference.shape[1:]
+            )
+            if table.shape[2] == 1:
+                jets[:, :, part] = table[:, :, 0].T @ modes
+            else:
+                each = table.T @ modes.reshape(-1, *modes.shape[2:]).T  # (c, q, k · (1 + p))
+                jets[:, :, part] = each.T.reshape(*modes.shape[:2], *table.shape[1:])
+        return jets
+
+    def _parts(self) -> list[tuple[slice, Array]]:
+        """The shared points (p, q, 1), which need tabulating only once, and the others (p, q, c)."""
+        first, rest = slice(self.shared), slice(self.shared, None)
+        parts = [(first, self.each[:, first, :1]), (rest, self.each[:, rest])]
+        return [part for part in parts if part[1].size]
 
 
 def everywhere(mesh: Mesh, reference: Array) -> Points:

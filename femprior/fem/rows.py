@@ -58,11 +58,13 @@ class Rows:
         return np.stack([factor(column) for column in np.ascontiguousarray(load.T)], axis=1)
 
     def coupled(self, weights: Array, factors: Array, vectors: Array) -> Factor:
-        """The factors of Σ w |z|² + f (v·z)², for x.ravel(). The vectors v have the shape of z."""
+        """The factors of Σ w |z|² + f (v·z)², for x.ravel(). The v are shaped like z; all f have one sign."""
         cells, q, _, b = self.local.shape
         k, space = vectors.shape[-1], self.space
-        along = (self.local.swapaxes(2, 3) @ vectors).reshape(cells, q, b * k)
-        blocks = (along.swapaxes(1, 2) * factors[:, None]) @ along
+        scaled = vectors * np.sqrt(np.abs(factors))[:, :, None, None]
+        along = (self.local.swapaxes(2, 3) @ scaled).reshape(cells, q, b * k)
+        blocks = along.swapaxes(1, 2) @ along  # NumPy sees the symmetry, and does half the work
+        blocks *= np.sign(factors.sum())
         gram = self.gram(weights)
         for j in range(k):
             blocks[:, j::k, j::k] += gram

@@ -25,7 +25,7 @@ NEAR_END = {1: 1e-7, 2: 1e-4, 3: 1e-4}
 
 @dataclass(frozen=True)
 class WallPlan:
-    """A `base` mesh, with `layers` graded toward the boundary and then, if `skin` > 0, one that much thinner.
+    """A `base` mesh, with `layers` graded toward the boundary and room for a `skin`, if a subclass adds that.
 
     Cells in error get vertices on the jumps and kinks of `rough`, or are halved, while the mesh has no more
     than `most` cells.
@@ -47,19 +47,13 @@ class WallPlan:
         if self.layers or self.skin:
             mesh, parents = _with_interior(mesh)
         for _ in range(self.layers):
-            mesh, last = _layered(mesh, RATIO)
+            mesh, last = layered(mesh, RATIO, on_boundary(mesh))
             parents = parents[last]
         return mesh, parents
 
-    @cached_property
-    def skinned(self) -> tuple[Mesh, Array]:
-        """The mesh to solve on, and the cell of the graded mesh that holds each cell."""
-        mesh = self.graded[0]
-        return _layered(mesh, self.skin) if self.skin else (mesh, np.arange(mesh.size))
-
     @property
     def mesh(self) -> Mesh:
-        return self.skinned[0]
+        return self.graded[0]
 
     @property
     def entries(self) -> int:
@@ -88,9 +82,9 @@ class WallPlan:
         clings = errors[at_wall].sum() > total * max(CLINGING, 1.2 * at_wall.mean())
         layers = min(self.layers + clings, MOST_LAYERS)
         if mesh.dimension > 1:
-            layered = replace(self, layers=layers, missed=total, fitted=False)
-            if layers > self.layers and total < HELPED * self.missed and layered.fits:
-                return layered
+            deeper = replace(self, layers=layers, missed=total, fitted=False)
+            if layers > self.layers and total < HELPED * self.missed and deeper.fits:
+                return deeper
             layers = self.layers
         edges = Edges(self.base)
         for share in BULK[mesh.dimension] * 0.7 ** np.arange(4):
@@ -126,12 +120,15 @@ def too_small(mesh: Mesh) -> Array:
     return mesh.widths <= SHORTEST * mesh.rounding
 
 
-def _layered(mesh: Mesh, ratio: float) -> tuple[Mesh, Array]:
-    """The mesh with one more layer along the boundary, as thin as rounding allows, and the parents."""
-    edges, outer = Edges(mesh), on_boundary(mesh)
+def layered(mesh: Mesh, ratio: float, outer: Array, among: Array | None = None) -> tuple[Mesh, Array]:
+    """The mesh with a layer around the `outer` vertices, as thin as rounding allows, and the parents.
+
+    With `among`, only edges between those vertices are cut.
+    """
+    edges = Edges(mesh)
     first, second = outer[edges.ends]
     room = SHORTEST * mesh.rounding / 2 / edges.lengths
-    chosen = np.flatnonzero((first != second) & (room < 0.5))
+    chosen = np.flatnonzero((first != second) & (room < 0.5) & (among is None or among[edges.ends].all(0)))
     fractions = np.maximum(ratio, room[chosen])
     return edges.cut(chosen, np.where(first[chosen], fractions, 1 - fractions))
 

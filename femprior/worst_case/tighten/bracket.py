@@ -4,7 +4,7 @@ For given fluxes σ the best prior is π ∝ s, and then B = N² / (∫s)². So 
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -14,42 +14,36 @@ from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.fem.climb import Points
 from femprior.fem.cone import least_sum
-from femprior.fem.element import Rule, lagrange, lattice, orthonormal, quadrature
+from femprior.fem.element import Rule, lagrange, lattice, quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
 from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
-from femprior.fem.walls import WallPlan, fit_breaks, on_boundary
+from femprior.fem.walls import on_boundary
 from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
+from femprior.worst_case.tighten.plan import Plan
 
-ORDER = {1: 7, 2: 3, 3: 2}  # of the fluxes
-LOWER_ORDER = {
-    1: (24, 48, 96),
-    2: (4000, 16_000),
-    3: (2000,),
-}  # first meshes past these sizes lose an order each
-LARGEST = {1: 10**6, 2: 300_000, 3: 45_000}  # cells times targets, past which a factorisation takes minutes
-MOST_CELLS = {1: 1500, 2: 6000, 3: 2500}  # at which refinement stops, with at most p targets
-SKIN = 0.05  # times tol: the relative thickness of the cells that hold the mass on the boundary
 FINEST = 2e-8  # tol: the skin would be lost in rounding below this
-LEAST_SHARE = 0.5  # ψ stays above this share of √s, ...
-LEAST_LEVEL = 0.7  # ... and above this times √tol of its largest value in the cell, which costs about tol/10
+LEAST_LEVEL = 0.3  # times tol: the prior stays above this share of its largest value in each cell
+RIM = 0.02  # the weight of the points that hold ψ near a cell's boundary, and their distance from it
+NEWTON_STEPS = 30  # for ψ; 4 to 8 are usual
+MET = Estimate(np.zeros(1), np.ones(1))  # of a pass that meets the tolerance
 
 
 @dataclass(frozen=True, eq=False)
 class Bracket:
     """An actual prior ψ² and fluxes, their bound, and the ceiling."""
 
-    plan: WallPlan
+    plan: Plan
     psi: Function
     flux: Flux
     moments: Moments
     unknowns: int
     ceiling: Ceiling
-    estimate: Estimate
-    jumps: Array
+    estimate: Estimate = MET
+    jumps = np.empty(0, int)  # for the adaptive loop; the plan finds them itself
 
     @property
     def bound(self) -> float:
@@ -64,51 +58,46 @@ class Bracket:
         """The mask of the cells in the skin."""
         return np.asarray(on_boundary(self.psi.mesh)[self.psi.mesh.cells].any(axis=0))
 
+    @cached_property
+    def masses(self) -> Array:
+        """∫ψ² on each cell."""
+        rule = quadrature(self.psi.mesh.dimension, 2 * self.psi.order + 1)
+        return (self.psi.at(rule.points) ** 2 * self.psi.mesh.geometry(rule.points)[1]) @ rule.weights
+
+    @property
+    def boundary_mass(self) -> float:
+        return float(self.masses[self.layer].sum())
+
 
 def bracket(setting: Setting, mesh: Mesh, tol: float, known: float = 0, effort: float = 1) -> Bracket:
     """Refine until the ceiling is within tol of the bound, or of a bound that is `known` already."""
-    p, k, tol = mesh.dimension, len(setting.centre), max(tol, FINEST)
-    most = round(effort * MOST_CELLS[p] * min(p / k, 1) ** 2)
-    plan = WallPlan(mesh, ORDER[p], setting.rough, most, 2 if p == 1 else 0, SKIN * tol)
-    order = ORDER[p] - int(np.searchsorted(LOWER_ORDER[p], plan.mesh.size * max(k / p, 1)))
-    if plan.mesh.size < most:
-        plan = replace(plan, base=fit_breaks(mesh, setting.rough, np.arange(mesh.size)))
-    plan = replace(plan, order=order)
+    tol = max(tol, FINEST)
     ceilings: list[Ceiling] = []
-    best = plan.run(partial(_solve, setting, tol, known, ceilings))[0]
+    best = Plan.first(setting, mesh, tol, effort).run(partial(_solve, setting, tol, known, ceilings))[0]
     return replace(best, ceiling=min(ceilings, key=lambda ceiling: ceiling.value))
 
 
-def within_reach(mesh: Mesh, targets: int) -> bool:
-    """Whether the mesh, with its skin, is small enough for `bracket`."""
-    return (mesh.size + mesh.dimension * mesh.topology.outer.sum()) * targets <= LARGEST[mesh.dimension]
-
-
-def _means_order(plan: WallPlan) -> int:
-    """One above the fluxes', but in three dimensions higher on few cells and lower on many."""
-    if plan.mesh.dimension < 3:
-        return plan.order + 1
-    return 4 if plan.order > 1 else 2 if plan.base.size < 2 * LOWER_ORDER[3][0] else 1
-
-
-def _solve(setting: Setting, tol: float, known: float, ceilings: list[Ceiling], plan: WallPlan) -> Bracket:
+def _solve(setting: Setting, tol: float, known: float, ceilings: list[Ceiling], plan: Plan) -> Bracket:
     mesh, order = plan.mesh, plan.order
     space, degree = FluxSpace(mesh, order), 2 * order + (5 if mesh.dimension == 1 else 1)
     samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
     rows = Rows(space, setting.operator(samples, samples.weights), space.table(samples))
     load = setting.load(rows, samples, 1)
     x = least_sum(rows, load, samples.rule.weights, tol / 10)
-    psi = _root(setting, space.field(rows.original(x)), samples, tol)
+    psi = _root(setting, space.field(rows.original(x)), mesh, tol)
     # ψ² is not quite s, so the fluxes are made the best ones for it.
     x = rows.least_squares(load, 1 / (samples.weights * samples.value(order, psi.values.T) ** 2).T)
     flux = space.field(rows.original(x))
     found = moments(setting, mesh, degree + 2, partial(_fields, flux, psi), tol / 20, rough=False)
     psi = replace(psi, values=psi.values / np.sqrt(found.mass))
-    means = Space(plan.graded[0], _means_order(plan), dirichlet=False)
+    means = Space(plan.graded[0], plan.means_order, dirichlet=False)
     enough = max(found.bound, known) * (1 + tol)
-    ceilings.append(lowest_ceiling(setting.problem, means, setting.centre, tol / 3, enough))
-    result = Bracket(plan, psi, flux, found, x.size, ceilings[-1], None, np.empty(0, int))  # type: ignore[arg-type]
-    gap = min(ceiling.value for ceiling in ceilings) / max(result.bound, known, TINY) - 1
+    if not any(ceiling.value <= enough for ceiling in ceilings):
+        ceilings.append(lowest_ceiling(setting.problem, means, setting.centre, tol / 3, enough))
+    result = Bracket(plan, psi, flux, found, x.size, ceilings[-1])
+    if (top := min(ceiling.value for ceiling in ceilings)) <= enough:
+        return result
+    gap = top / max(result.bound, known, TINY) - 1
     shares = _blame(setting, result, degree + 2)
     return replace(result, estimate=Estimate(min(gap, 1e9) / tol * shares, np.ones(len(shares))))
 
@@ -123,15 +112,38 @@ def _norm(setting: Setting, flux: Flux, samples: Samples) -> Array:
     return np.sqrt(potential.clip(0) + (divergence**2).sum(axis=0))
 
 
-def _root(setting: Setting, flux: Flux, samples: Samples, tol: float) -> Function:
-    """ψ: the projection of √s onto polynomials, lifted where it would come near 0 and so block the flux."""
-    mesh, order, rule = samples.mesh, flux.order, samples.rule
-    element, root = lagrange(mesh.dimension, order), np.sqrt(_norm(setting, flux, samples))
-    nodal = orthonormal(order, element.nodes).T @ (orthonormal(order, rule.points) * rule.weights) @ root
-    short = (LEAST_SHARE * root - rule.table(order)[0] @ nodal).max(axis=0)
-    lowest = (element.values(lattice(mesh.dimension, 4 * order)) @ nodal).min(axis=0)
-    level = LEAST_LEVEL * np.sqrt(tol) * root.max(axis=0) + 1e-30 * root.max()
-    return Function(mesh, order, (nodal + np.maximum(short, level - lowest).clip(0)).T)
+def _root(setting: Setting, flux: Flux, mesh: Mesh, tol: float) -> Function:
+    """ψ ≈ √s: on each cell the positive polynomial with the least ∫ ψ² + s²/ψ², by Newton's method."""
+    order, rule = flux.order, _rimmed(mesh.dimension, flux.order)
+    s, table = _norm(setting, flux, Samples(mesh, rule, slice(None))).T, rule.table(order)[0]
+    size = s.max(axis=1, keepdims=True) + 1e-60 * s.max()
+    squares, pairs = (s / size) ** 2 + (LEAST_LEVEL * tol) ** 2, table[:, :, None] * table[:, None]
+    nodal = np.average(squares, 1, rule.weights)[:, None] ** 0.25 * np.ones(table.shape[1])
+    for _ in range(NEWTON_STEPS):
+        psi = nodal @ table.T
+        ratio = squares / (psi * psi) ** 2
+        slope = ((1 - ratio) * psi * rule.weights) @ table
+        step = np.linalg.solve(np.tensordot((1 + 3 * ratio) * rule.weights, pairs, 1), slope[..., None])[
+            ..., 0
+        ]
+        nodal -= step / (2 * (step @ table.T / psi).max(axis=1, keepdims=True)).clip(1)
+        if (step * slope).sum(axis=1).max() < tol / 100 * rule.weights.sum():
+            break
+    # Between the points, ψ is kept from 0, where it would block the flux.
+    lowest = (nodal @ lagrange(mesh.dimension, order).values(lattice(mesh.dimension, 4 * order)).T).min(
+        axis=1
+    )
+    return Function(
+        mesh, order, (nodal + (np.sqrt(LEAST_LEVEL * tol) / 2 - lowest).clip(0)[:, None]) * np.sqrt(size)
+    )
+
+
+@cache
+def _rimmed(dimension: int, order: int) -> Rule:
+    """A fine rule, with some light points near the cell's boundary, where a polynomial would swing freely."""
+    (points, weights), rim = quadrature(dimension, 2 * order + 4), lagrange(dimension, 2 * order + 1).nodes
+    light = np.full(rim.shape[1], RIM * weights.sum() / rim.shape[1])
+    return Rule(np.hstack([points, rim + RIM / order * (points[:, :1] - rim)]), np.append(weights, light))
 
 
 def _fields(flux: Flux, psi: Function, samples: Samples) -> tuple[Array, Array, Array]:

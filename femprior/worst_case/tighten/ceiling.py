@@ -19,7 +19,7 @@ from femprior.bounds.setting import cholesky
 from femprior.distributions import Profile
 from femprior.fem.climb import Points, climb, everywhere
 from femprior.fem.cone import least_peak
-from femprior.fem.element import lattice
+from femprior.fem.element import lagrange, lattice
 from femprior.fem.function import Function
 from femprior.fem.rows import Rows
 from femprior.fem.space import Space
@@ -104,28 +104,29 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
     """The means of this space whose largest r is least, to about tol, if it could be as low as `enough`."""
     mesh, p = space.mesh, problem.dimension
     slack = max(tol / LONGEST_PATH[p], LEAST_SLACK)
-    steps = DENSITY[p] * space.order - (p == 3)
-    points = everywhere(mesh, _crowded(lattice(p, steps)))
+    steps = DENSITY[p] * space.order + (p > 1)
+    points = everywhere(mesh, lagrange(p, steps).nodes)
     trials = [Means(problem, space, np.zeros(0), anchor, centre, slack) for anchor in (0, 1)]
     trials = trials if problem.linear_targets is not None else trials[:1]
     start = min(trials, key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max())
     weakness, weakest = climb(partial(_weakness, problem, slack), points, few=True)
     hidden = LONGEST_PATH[p] * slack * min(slack * np.sqrt(weakness.max()), 1)
-    checks = max(
-        steps + space.order - (p == 3), round((factorial(p) * LEAST_POINTS[p] / mesh.size) ** (1 / p))
-    )
+    checks = max(steps + space.order - 1, round((factorial(p) * LEAST_POINTS[p] / mesh.size) ** (1 / p)))
     best, blind, zeros = None, np.zeros(mesh.size, bool), Points(mesh, points.cells, weakest)
     for attempt in range(EXCHANGES):
         points = points.extended(weakest)
         whiten = np.where(blind, whitener(problem, zeros, slack), whitener(problem, points, slack))
         means, pressure = _level(start, points, whiten, tol)
         level = means.risk(points).max()
-        tops, weakest = climb(means.risk, points.extended(lattice(p, checks)))
+        tops, weakest = climb(
+            means.risk, everywhere(mesh, lattice(p, checks)).extended(points.each[:, points.shared :])
+        )
         value = float(tops.max()) * (1 + hidden / 2) ** 2 * (1 + MARGIN)
         if best is None or value < best.value:
             best = Ceiling(value, level, means, pressure, (tops - level).clip(0))
-        # Another solve pays only if most of what is wrong lies between the points.
-        if value <= enough or tops.max() < level * max(1 + tol / 4, level / enough):
+        # Another solve halves what lies between the points. It pays if that is enough, or the main fault.
+        between, miss = tops.max() - level, value - enough
+        if miss <= 0 or between < min(2 * miss, miss / 2 + 2 * tol * level):
             break
         # No polynomial is flat along a curve of zeros of F, unless it is flat on the whole cell.
         if attempt and p > 1 and tops.max() > POLE * level:
@@ -161,12 +162,6 @@ def _level(start: Means, points: Points, whiten: Array, tol: float) -> tuple[Mea
 def _weakness(problem: Problem, slack: float, points: Points) -> Array:
     widths = np.ptp(problem.domain.bounds, axis=0)
     return ((whitener(problem, points, slack) / widths[:, None, None]) ** 2).sum(axis=(0, 1))
-
-
-def _crowded(grid: Array) -> Array:
-    """A lattice moved toward the cell's boundary, like Chebyshev's points: polynomials swing most there."""
-    weights = np.sin(np.pi / 2 * np.vstack([1 - grid.sum(axis=0), grid])) ** 2
-    return weights[1:] / weights.sum(axis=0)
 
 
 def _bias(problem: Problem, mean: Function, target: int, centre: float, theta: Array) -> Array:

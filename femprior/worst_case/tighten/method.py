@@ -24,9 +24,10 @@ from femprior.result import Result, Terms
 from femprior.threads import single_threaded
 from femprior.worst_case.ground.meshed import Settings
 from femprior.worst_case.solve import unwarned
-from femprior.worst_case.tighten.bracket import Bracket, bracket, within_reach
+from femprior.worst_case.tighten.bracket import Bracket, bracket
 from femprior.worst_case.tighten.ceiling import lowest_ceiling
-from femprior.worst_case.tighten.path import best_path, cell_masses, route
+from femprior.worst_case.tighten.path import best_path, route
+from femprior.worst_case.tighten.plan import within_reach
 
 SOLVE_TOL = 1e-4  # `solve`'s own default: the result is never below what that gives
 ROUGH_TOL = (
@@ -205,7 +206,7 @@ def _first_mesh(problem: Problem, ground: Result) -> Mesh:
 def _mesh_prior(found: Bracket) -> MeshPrior:
     mesh, layer = found.psi.mesh, found.layer
     centres = mesh.at(quadrature(mesh.dimension, 1).points, np.flatnonzero(layer))[:, :, 0]
-    return MeshPrior(found.psi, boundary=PointMasses(centres, cell_masses(found.psi)[layer]), layer=layer)
+    return MeshPrior(found.psi, boundary=PointMasses(centres, found.masses[layer]), layer=layer)
 
 
 def _result(ground: Result, found: Bracket, prior: MeshPrior | Curve, error: float) -> Result:

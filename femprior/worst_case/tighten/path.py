@@ -47,7 +47,7 @@ class Path:
         # ψ jumps at the skin, so samples keep just inside their cells: less far than the skin is thick.
         inside = (1 - (1 - self.best.plan.skin / 1000) * np.cos(np.linspace(0, np.pi, SAMPLES)[None])) / 2
         s, ascending = np.unique(psi.mesh.at(inside), return_index=True)
-        masses, first = cell_masses(psi) * layer, psi.mesh.at(inside)[0, :, 0] < 0.5
+        masses, first = self.best.masses * layer, psi.mesh.at(inside)[0, :, 0] < 0.5
         points, tangents = self.line.path.at(s)
         return Curve(
             points=flow.region.clipped(points),
@@ -99,7 +99,7 @@ def route(problem: Problem, found: Bracket) -> Array:
     """Vertices (p, m) of a mesh that follow its flux, from the prior's low tail to its high one."""
     mesh = found.psi.mesh
     samples = Samples(mesh, quadrature(mesh.dimension, 1), slice(None))
-    widths, masses = np.ptp(problem.domain.bounds, axis=0)[:, None], cell_masses(found.psi)
+    widths, masses = np.ptp(problem.domain.bounds, axis=0)[:, None], found.masses
     edges, targets = Edges(mesh), problem.target_values(samples.points, samples.roots)[0]
     strength = np.zeros(len(edges.lengths))
     np.maximum.at(
@@ -116,12 +116,6 @@ def route(problem: Problem, found: Bracket) -> Array:
     while previous[vertices[-1]] >= 0:
         vertices.append(previous[vertices[-1]])
     return mesh.vertices[:, vertices[::-1]]
-
-
-def cell_masses(psi: Function) -> Array:
-    """∫ψ² on each cell."""
-    rule = quadrature(psi.mesh.dimension, 2 * psi.order + 1)
-    return (psi.at(rule.points) ** 2 * psi.mesh.geometry(rule.points)[1]) @ rule.weights
 
 
 def _rising(problem: Problem, nodes: Array) -> Array:
