@@ -2,11 +2,16 @@
 
 import random
 
+import meshio
 import numpy as np
 import pytest
 from known_states import assert_meets, rough_cube, spectral_energy
+from scipy import sparse
 
 import femprior as fp
+from femprior.fem.factor import superlu
+from femprior.fem.multigrid import Halves, coarsened, v_cycle
+from femprior.worst_case.solve import solve_run
 
 WELL = "(x - 0.4)^2 + 2*(y - 0.7)^2"
 
@@ -21,6 +26,49 @@ def test_multigrid_agrees_with_forced_arpack(dimension, side, order):
     assert auto.bound == pytest.approx(forced.bound, rel=1e-9)
     theta = problem.domain.sample(50)
     assert auto.wavefunction(*theta) == pytest.approx(forced.wavefunction(*theta), abs=1e-3)
+
+
+def shuffled(domain):
+    rng, mesh = np.random.default_rng(0), domain.mesh
+    numbers, points = rng.permutation(mesh.points.shape[1]), np.zeros((mesh.points.shape[1], 3))
+    points[numbers, : mesh.dimension] = mesh.vertices.T
+    cells = rng.permutation(numbers[mesh.cells.T])
+    return fp.read_mesh(meshio.Mesh(points, [(("triangle", "tetra")[mesh.dimension - 2], cells)]))
+
+
+@pytest.mark.parametrize(("dimension", "side", "order"), [(2, 50, 2), (2, 30, 3), (2, 92, 1), (3, 9, 2)])
+def test_a_sweep_on_a_shuffled_mesh_agrees_with_the_mesh_in_order(dimension, side, order, monkeypatch):
+    monkeypatch.setattr("femprior.fem.ordering.CACHED", 0)
+    monkeypatch.setattr("femprior.fem.ground.CHEAP_FACTOR", {dimension: 0})
+    domain, options = rough_cube(dimension, side), {"order": order, "adapt": False, "tol": 1e-8}
+    problem = fp.Problem(domain, WELL, n=301, direction="gradient")
+    expected = fp.solve(problem, **options)
+    *_, result = solve_run(problem.replace(domain=shuffled(domain)), [300, 301], **options)
+    assert result.solver == "lobpcg"
+    assert result.bound == pytest.approx(expected.bound, rel=1e-8)
+    theta = domain.sample(50)
+    assert result.wavefunction(*theta) == pytest.approx(expected.wavefunction(*theta), abs=3e-3)
+
+
+def test_a_v_cycle_nearly_inverts_a_matrix_whose_unknowns_do_not_pull_on_each_other():
+    """So it is in a high potential, where no aggregate forms. The oracle is the product."""
+    ones = np.ones(3000)
+    matrix = Halves(sparse.diags_array([ones[1:], 6 * ones], offsets=[-1, 0], format="csr"))
+    levels, coarsest = coarsened(matrix)
+    assert matrix.dot(v_cycle(levels, superlu(coarsest).solve, ones)) == pytest.approx(ones, abs=0.05)
+
+
+def test_multigrid_owns_up_to_a_lower_well_that_the_mesh_is_too_coarse_for():
+    """The narrow oscillator's energy is 4√n·40; the wide one is raised to 1% above it."""
+    n, exact = 1e6, 1.6e5
+    wells = (
+        f"min(1600*((x - 0.253)^2 + (y - 0.31)^2), {(1.01 * exact - 4e3) / n} + (x - 0.7)^2 + (y - 0.7)^2)"
+    )
+    problem = fp.Problem(rough_cube(2, 70), wells + "/2", n=n, direction="gradient")
+    result = fp.solve(problem, adapt=False, tol=1e-4)
+    assert result.solver == "lobpcg"
+    assert result.mode == pytest.approx([0.7, 0.7], abs=0.02)
+    assert 0 < result.energy / exact - 1 <= 3 * result.discretization_error
 
 
 @pytest.mark.parametrize("tol", [1e-3, 1e-9])

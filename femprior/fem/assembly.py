@@ -67,16 +67,6 @@ class Form:
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns, self.space.size)
 
-    def triangle(self) -> sparse.csr_array:
-        """The matrix's lower triangle, in under half the time. Half of the cells at once need less memory."""
-        space, blocks = self.space, self.dense_blocks()
-        diagonal = space.scatter(np.einsum("cii->ic", blocks))
-        total = sparse.diags_array(np.append(diagonal, 0), format="csr")
-        for part in slice(len(blocks) // 2), slice(len(blocks) // 2, None):
-            total = total + _below_diagonal(blocks[part], space.unknowns[:, part], space.size + 1)
-        total.resize(space.size, space.size + 1)
-        return sparse.csr_array((total.data, total.indices, total.indptr), (space.size, space.size))
-
     def dense(self) -> Array:
         return summed_densely(self.dense_blocks(), self.space.unknowns.T, self.space.size)
 
@@ -115,19 +105,6 @@ def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
     matrix = sparse.csr_array((data, columns, total.indptr[:-1]), (size, size))
     matrix.eliminate_zeros()
     return matrix
-
-
-def _below_diagonal(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
-    """The blocks' entries below the diagonal of their sum, with repeats: adding a matrix will merge these."""
-    b, own = len(unknowns), np.ascontiguousarray(unknowns.T, dtype=np.int32)
-    i, j = np.tril_indices(b, -1)
-    columns = own.take(j, axis=1).ravel()
-    rows = own.take(i, axis=1).ravel()
-    rows, columns = np.maximum(rows, columns), np.minimum(rows, columns, out=columns)
-    values = blocks.reshape(-1, b * b).take(i * b + j, axis=1).ravel()
-    entries = sparse.coo_array((values, (rows, columns)), (size, size))
-    entries.has_canonical_format = True  # or SciPy would sort them
-    return entries.tocsr()
 
 
 @cache

@@ -13,7 +13,7 @@ from femprior.fem.space import Space
 # Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and its limit.
 CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
 LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
-MULTIGRID_ORDER = {1: 0, 2: 3, 3: 8}  # above this its smoother is too weak to pay
+MULTIGRID_ORDER = {1: 0, 2: 4, 3: 8}  # above this its smoother is too weak to pay
 DEARER = 3  # in 3-D each order above 4 weakens the smoother, and a factorisation pays so many times as far
 STEPS, PATIENT_STEPS = 60, 600  # of LOBPCG, with and without a factorisation to fall back on
 RESIDUAL = 10  # times the eigenvalue's tolerance: its error is the residual's square, unless wells are tied

@@ -25,7 +25,7 @@ class Halves:
     def __init__(self, lower: sparse.csr_array) -> None:
         self.lower, self.upper, self.diagonal = lower, lower.T.tocsr(), lower.diagonal()
 
-    def __matmul__(self, x: Array) -> Array:
+    def dot(self, x: Array) -> Array:
         product = self.lower @ x
         product += self.upper @ x
         product -= self.diagonal * x
@@ -67,7 +67,8 @@ def _substituted(triangle: sparse.csr_array, load: Array, step: int) -> Array:
 
 def coarsened(matrix: Halves) -> tuple[list[Level], sparse.csr_array]:
     """The levels from this matrix down, and the coarsest matrix."""
-    levels, whole = [], matrix.whole()
+    levels: list[Level] = []
+    whole = matrix.whole()
     while whole.shape[0] > COARSEST:
         prolong = _aggregated(whole)
         levels.append(Level(Halves(sparse.tril(whole, format="csr")) if levels else matrix, prolong))

@@ -12,6 +12,7 @@ from femprior.fem.eigen import State
 from femprior.fem.factor import superlu
 from femprior.fem.lobpcg import Operator, lobpcg
 from femprior.fem.multigrid import Halves, Level, coarsened, v_cycle
+from femprior.fem.ordering import Ordered, local_order
 from femprior.fem.space import Space
 
 # The coarsest level is shifted by so many times the linear-element energy, which damps the next few states
@@ -24,30 +25,37 @@ MAX_WELLS = 8  # followed at once
 
 def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int, ceiling: float) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell."""
-    space = energy.space
-    linear = space if space.order == 1 else Space(space.mesh, 1)
-    matrix, lumped = Halves(energy.lowered(linear).triangle()), mass.lowered(linear) @ np.ones(linear.size)
+    space, order = energy.space, local_order(energy.space.mesh)
+    lowest = space if space.order == 1 else Space(space.mesh, 1)
+    fine = linear = Ordered(lowest, order)
+    matrix = Halves(linear.triangle(energy.lowered(lowest)))
+    lumped = (mass.lowered(lowest) @ np.ones(lowest.size))[linear.forth]
     levels, coarsest = coarsened(matrix)
     inverse = superlu(coarsest).solve
     cycle = partial(v_cycle, levels, inverse)
-    x, value, *_ = lobpcg(matrix.__matmul__, lumped.__mul__, cycle, cycle(lumped)[None], START_TOL, steps)
-    start = _by_well(linear, matrix.lower, np.abs(x), lows < value)
+    x, value, *_ = lobpcg(matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START_TOL, steps)
+    start = _by_well(linear.space, matrix.lower, np.abs(x), linear.by_cell(lows < value))
     if space.order <= SHIFTED_ORDER:
-        for level in levels:
-            lumped = level.prolong.T @ lumped
-        inverse = partial(_shifted, inverse, SHIFT * value * lumped)
-    if linear is not space:
-        matrix, prolong = Halves(energy.triangle()), space.embedding(linear)
+        inverse = _shifted(inverse, levels, SHIFT * value * lumped)
+    if space.order > 1:
+        fine = Ordered(space, order)
+        matrix, prolong = Halves(fine.triangle(energy)), fine.space.embedding(linear.space)
         levels, start = [Level(matrix, prolong), *levels], np.array([prolong @ well for well in start])
-    cycle = partial(v_cycle, levels, inverse)
-    x, value, error, converged = lobpcg(matrix.__matmul__, mass.__matmul__, cycle, start, tol, steps, ceiling)
-    return State(x, value, "lobpcg", converged, cycle, error=error)
+    cycle, back, forth = partial(v_cycle, levels, inverse), fine.back, fine.forth
+    x, value, error, met = lobpcg(matrix.dot, fine.form(mass).__matmul__, cycle, start, tol, steps, ceiling)
+    return State(x[back], value, "lobpcg", met, lambda load: cycle(load[forth])[back], error=error)
 
 
-def _shifted(inverse: Operator, shift: Array, load: Array) -> Array:
-    """The first two terms of (H − shift)⁻¹ load. Unlike the whole series, they are always definite."""
-    x = inverse(load)
-    return x + inverse(shift * x)
+def _shifted(inverse: Operator, levels: list[Level], shift: Array) -> Operator:
+    """H⁻¹ + H⁻¹ S H⁻¹ on the coarsest level, for a diagonal S on the first: like (H − S)⁻¹, but definite."""
+    for level in levels:
+        shift = level.prolong.T @ shift
+
+    def series(load: Array) -> Array:
+        x = inverse(load)
+        return x + inverse(shift * x)
+
+    return series
 
 
 def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -> Array:

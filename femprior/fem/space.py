@@ -46,13 +46,11 @@ class Space:
     @property
     def homes(self) -> tuple[Array, Array]:
         """For each degree of freedom, its local number in one cell that has it, and that cell."""
-        position = np.zeros(len(self.free), np.intp)
-        position[self.dofs.ravel()] = np.arange(self.dofs.size)
-        return np.divmod(position, self.mesh.size)
+        return _homes(self.dofs, len(self.free))
 
     def embedding(self, lower: "Space") -> sparse.csr_array:
         """The matrix that takes a function from a lower-order space on this mesh to this one."""
-        local, cells = (index[self.free] for index in self.homes)
+        local, cells = (index[:-1] for index in _homes(self.unknowns, self.size + 1))
         columns = lower.unknowns.T.astype(np.int32, order="C").take(cells, axis=0)
         values = lower.element.values(self.element.nodes).round(14).take(local, axis=0)
         held = columns == lower.size
@@ -61,3 +59,10 @@ class Space:
         matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (self.size, lower.size))
         matrix.eliminate_zeros()
         return matrix
+
+
+def _homes(numbers: Array, count: int) -> tuple[Array, Array]:
+    """A row and column at which each of `count` numbers stands."""
+    position = np.zeros(count, np.intp)
+    position[numbers.ravel()] = np.arange(numbers.size)
+    return np.divmod(position, numbers.shape[1])
