@@ -1,5 +1,6 @@
 """Which cell of a mesh holds a point."""
 
+from functools import cached_property
 from typing import Protocol, cast
 from weakref import WeakKeyDictionary
 
@@ -10,6 +11,7 @@ from femprior.domains.grid import Grid, Row
 from femprior.domains.mesh import Mesh, Warp, barycentric, invert
 
 SLACK = 16 * np.finfo(float).eps  # the rounding in a point's distance from a facet, at coordinates of size 1
+FEW_CELLS = 100  # up to which testing them all is quicker than a grid
 BATCH = 2**15  # points located at once: their arrays stay in the memory cache
 
 
@@ -50,12 +52,31 @@ class Finder:
     """A search among straight simplices with corners (p, p + 1, cells), to within a distance `slack`."""
 
     def __init__(self, corners: Array, slack: float) -> None:
-        low, high = corners.min(axis=1) - slack, corners.max(axis=1) + slack
-        self.grid, self.charts = (Row if len(corners) == 1 else Grid)(low, high), Charts(corners)
+        self.charts, self.slack = Charts(corners), slack
         self.least = -self.charts.margins(slack)
+
+    @cached_property
+    def grid(self) -> Grid | Row:
+        corners, slack = self.charts.corners, self.slack
+        return (Row if len(corners) == 1 else Grid)(corners.min(axis=1) - slack, corners.max(axis=1) + slack)
+
+    @cached_property
+    def planes(self) -> tuple[Array, Array]:
+        """Each cell holds the points x with A x ≥ b, for A (p + 1, cells, p) and b (p + 1, cells, 1)."""
+        start, inverse = self.charts.table[:, 0], self.charts.table[:, 1:].swapaxes(0, 1)
+        slopes = np.concatenate([-inverse.sum(axis=0, keepdims=True), inverse])
+        return slopes, ((slopes * start).sum(axis=2) + self.least.T - np.eye(len(slopes), 1))[..., None]
+
+    def _among_all(self, flat: Array) -> Array:
+        with np.errstate(all="ignore"):
+            held = (self.planes[0] @ flat >= self.planes[1]).all(axis=0)
+        return np.where(held.any(axis=0), held.argmax(axis=0), -1)
 
     def __call__(self, flat: Array) -> Array:
         """The cell (m,) that holds each point (p, m), or −1."""
+        if len(flat) > 1 and len(self.least) <= FEW_CELLS:
+            parts = np.array_split(flat, 1 + flat.shape[1] * len(self.least) // BATCH, axis=1)
+            return np.hstack([self._among_all(part) for part in parts])
 
         def holds(points: Array, cells: Array) -> Array:
             weights = self.charts.weights(flat.take(points, axis=1), cells)
