@@ -52,7 +52,7 @@ def test_a_sweep_on_a_shuffled_mesh_agrees_with_the_mesh_in_order(dimension, sid
 
 def test_a_v_cycle_nearly_inverts_a_matrix_whose_unknowns_do_not_pull_on_each_other():
     """So it is in a high potential, where no aggregate forms. The oracle is the product."""
-    ones = np.ones(3000)
+    ones = np.ones(20_000)
     matrix = Halves(sparse.diags_array([ones[1:], 6 * ones], offsets=[-1, 0], format="csr"))
     levels, coarsest = coarsened(matrix)
     assert matrix.dot(v_cycle(levels, superlu(coarsest).solve, ones)) == pytest.approx(ones, abs=0.05)

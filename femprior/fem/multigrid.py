@@ -14,7 +14,7 @@ from scipy import sparse
 from femprior.arrays import Array
 from femprior.fem.lobpcg import Operator
 
-COARSEST = 2000  # unknowns at which the levels end, for a factorisation
+COARSEST = 30_000  # matrix entries at which the levels end, for a factorisation
 STRONG = 0.25  # of an unknown's strongest pull: only neighbours that pull so hard share its aggregate
 DAMPING = 0.8  # of the Jacobi step that smooths the aggregates' edges
 
@@ -69,7 +69,7 @@ def coarsened(matrix: Halves) -> tuple[list[Level], sparse.csr_array]:
     """The levels from this matrix down, and the coarsest matrix."""
     levels: list[Level] = []
     whole = matrix.whole()
-    while whole.shape[0] > COARSEST:
+    while whole.nnz > COARSEST:
         prolong = _aggregated(whole)
         levels.append(Level(Halves(sparse.tril(whole, format="csr")) if levels else matrix, prolong))
         whole = prolong.T.tocsr() @ (whole @ prolong)
