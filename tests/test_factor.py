@@ -5,8 +5,9 @@ import pytest
 from known_states import rough_cube
 
 from femprior.fem import fronts
-from femprior.fem.assembly import Form, mass
+from femprior.fem.assembly import mass
 from femprior.fem.factor import Factor, Indefinite
+from femprior.fem.form import Form
 from femprior.fem.space import Space
 
 

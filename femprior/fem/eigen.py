@@ -8,8 +8,8 @@ from scipy.linalg import eigh
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from femprior.arrays import Array
-from femprior.fem.assembly import Form
 from femprior.fem.factor import Factor, Indefinite
+from femprior.fem.form import Form
 
 DENSE_SIZE = 100  # up to so many unknowns LAPACK is quicker than setting ARPACK up
 RESTARTS = 5  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift

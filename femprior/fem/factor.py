@@ -6,7 +6,7 @@ from scipy.linalg.lapack import dpotrs
 from scipy.sparse.linalg import splu
 
 from femprior.arrays import Array
-from femprior.fem.assembly import summed, summed_densely
+from femprior.fem.form import summed, summed_densely
 from femprior.fem.fronts import Blocks, Fronts
 from femprior.fem.space import Space
 

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
-from femprior.fem.assembly import summed_densely
+from femprior.fem.form import summed_densely
 
 LEAF = 700  # rows of cell matrices in a group that is cut no further
 MOST_CUTS = 15  # so that groups are numbered in 16 bits, which NumPy sorts fastest

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.fem.assembly import Form
 from femprior.fem.eigen import DENSE_SIZE, State, arpack, dense
+from femprior.fem.form import Form
 from femprior.fem.lobpcg import lobpcg
 from femprior.fem.space import Space
 

@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
-from femprior.fem.assembly import Form
 from femprior.fem.eigen import State
 from femprior.fem.factor import superlu
+from femprior.fem.form import Form
 from femprior.fem.lobpcg import Operator, lobpcg
 from femprior.fem.multigrid import Halves, Level, coarsened, v_cycle
 from femprior.fem.ordering import Ordered, local_order

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
-from femprior.fem.assembly import Form
+from femprior.fem.form import Form
 from femprior.fem.space import Space
 
 CACHED = 30_000  # cells whose arrays fit the memory cache in any order

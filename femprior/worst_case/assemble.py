@@ -12,9 +12,9 @@ from femprior.arrays import Array
 from femprior.bounds.checks import require_problem
 from femprior.errors import InputError
 from femprior.fem import assembly
-from femprior.fem.assembly import Form
 from femprior.fem.eigen import lowest_values
 from femprior.fem.element import quadrature
+from femprior.fem.form import Form
 from femprior.fem.samples import batches
 from femprior.fem.space import Space
 from femprior.problem import Problem

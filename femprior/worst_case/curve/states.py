@@ -11,6 +11,7 @@ from femprior.fem import assembly
 from femprior.fem.element import Rule, orthonormal, quadrature
 from femprior.fem.estimate import slope_spectrum, tail, value_spectrum
 from femprior.fem.factor import Factor
+from femprior.fem.form import Form
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
 from femprior.fem.wells import UNEVEN
@@ -95,7 +96,7 @@ class States:
         self.samples = Samples(self.space.mesh, RULE, slice(None))
         self.tensor = 4 / cells.width[None, None]
         self.stiffness = assembly.constant_stiffness(ORDER, self.tensor)
-        self.mass = assembly.Form(self.space, assembly.mass(self.space).blocks, cells.width)
+        self.mass = Form(self.space, assembly.mass(self.space).blocks, cells.width)
         self.home = np.empty(self.space.size + 1, int)  # the interval of each unknown
         self.home[self.space.unknowns] = cells.index
         self.home = self.home[:-1]

@@ -1,0 +1,99 @@
+"""Symmetric forms: dense matrices on the cells, and their sum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dger
+
+from femprior.arrays import Array
+from femprior.fem.space import Space
+
+
+@dataclass(frozen=True)
+class Form:
+    """A symmetric matrix on a space: the sum of the cells' `blocks` (cells, b, b).
+
+    With `factors` (cells,), every cell has a multiple of the one block (b, b).
+    """
+
+    space: Space
+    blocks: Array
+    factors: Array | None = None
+
+    def __matmul__(self, x: Array) -> Array:
+        nodal = self.space.gather(x)
+        if self.factors is None:
+            return self.space.scatter((self.blocks @ nodal.T[:, :, None])[:, :, 0].T)
+        loads = self.blocks @ nodal
+        loads *= self.factors
+        return self.space.scatter(loads)
+
+    def root(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        """Products with R and with Rᵀ, where this positive definite form is RᵀR and R acts cell by cell."""
+        space, lower = self.space, np.linalg.cholesky(self.blocks)
+        if self.factors is None:
+            return (
+                lambda x: (space.gather(x).T[:, None] @ lower).ravel(),
+                lambda y: space.scatter((lower @ y.reshape(len(lower), -1, 1))[:, :, 0].T),
+            )
+        roots = np.sqrt(self.factors)
+        return (
+            lambda x: (lower.T @ space.gather(x) * roots).ravel(),
+            lambda y: space.scatter(lower @ (y.reshape(len(lower), -1) * roots)),
+        )
+
+    def dense_blocks(self) -> Array:
+        """The blocks (cells, b, b), written out."""
+        return self.blocks if self.factors is None else self.factors[:, None, None] * self.blocks
+
+    def add_to(self, blocks: Array, multiples: Array) -> None:
+        """Add a multiple (cells,) of each cell's block to other blocks, in place."""
+        if self.factors is None:
+            blocks += multiples[:, None, None] * self.blocks
+        else:  # a rank-one update needs no temporary array
+            flat = blocks.reshape(len(blocks), -1).T
+            dger(1.0, self.blocks.ravel(), multiples * self.factors, a=flat, overwrite_a=True)
+
+    def matrix(self) -> sparse.csr_array:
+        return summed(self.dense_blocks(), self.space.unknowns, self.space.size)
+
+    def dense(self) -> Array:
+        return summed_densely(self.dense_blocks(), self.space.unknowns.T, self.space.size)
+
+    def lowered(self, lower: Space) -> "Form":
+        """The same form on a space of no higher order."""
+        if lower is self.space:
+            return self
+        values = lower.element.values(self.space.element.nodes)
+        blocks = self.blocks.reshape(*self.blocks.shape[:-2], -1) @ np.kron(values, values)
+        return Form(lower, blocks.reshape(*blocks.shape[:-1], lower.element.size, -1), self.factors)
+
+
+def summed_densely(blocks: Array, unknowns: Array, size: int) -> Array:
+    """The dense sum of blocks (cells, b, b) on `unknowns` (cells, b), without those numbered `size`."""
+    width = size + 1
+    places = (unknowns[:, :, None] * width + unknowns[:, None]).ravel()
+    return np.bincount(places, blocks.ravel(), width**2).reshape(width, width)[:-1, :-1]
+
+
+def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
+    """The sparse sum of blocks (cells, b, b) on `unknowns` (b, cells), without those numbered `size`.
+
+    The blocks' rows already are a sparse matrix; one sparse product adds them up, without any sorting.
+    """
+    cells, b, _ = blocks.shape
+    own = np.ascontiguousarray(unknowns.T, dtype=np.int32)
+    starts = np.arange(cells * b + 1, dtype=np.int32)
+    rows = sparse.csr_array(
+        (blocks.ravel(), own.repeat(b, axis=0).ravel(), starts * b), (cells * b, size + 1)
+    )
+    total = sparse.csc_array((np.ones(cells * b), own.ravel(), starts), (size + 1, cells * b)).tocsr() @ rows
+    end = total.indptr[size]
+    data, columns = total.data[:end], total.indices[:end]
+    held = np.flatnonzero(columns == size)
+    data[held], columns[held] = 0, 0
+    matrix = sparse.csr_array((data, columns, total.indptr[:-1]), (size, size))
+    matrix.eliminate_zeros()
+    return matrix
