@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import femprior as fp
 from femprior.models import bernoulli, categorical, density, normal, poisson, quantum
-from femprior.models.states import in_eigenbasis
+from femprior.models.matrices import in_eigenbasis
 
 LINE = (-np.inf, np.inf)
 ALONG_X = [[[0.5, 0.5], [0.5, 0.5]], [[0.5, -0.5], [-0.5, 0.5]]]

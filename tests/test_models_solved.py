@@ -65,3 +65,16 @@ def test_a_wave_with_whole_periods_between_even_samples_does_not_pass_for_a_poly
     wave = fp.models.normal(f"x + 1e-6*sin(2*pi*{periods}*x)")
     assert not fp.Problem(fp.interval(0, 1), model=wave).model.polynomial
     assert fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + x^5")).model.polynomial
+
+
+@pytest.mark.parametrize("mean", ["1e13 + x", "1e17 + x", "[x, 4.29e14 + x]"])
+def test_a_mean_whose_slope_is_lost_in_an_offset_is_refused(mean):
+    """Oracle: floats of that size lie 0.002 or more apart, so a slope can read as 0."""
+    with pytest.raises(fp.InputError, match="Subtract that offset"):
+        fp.solve(fp.Problem(fp.interval(0, 1), model=fp.models.normal(mean), n=1e4))
+
+
+def test_a_large_constant_entry_of_the_mean_does_no_harm():
+    """Oracle: the cosine-squared prior."""
+    problem = fp.Problem(fp.interval(0, 1), model=fp.models.normal("[x, 1e9]"), n=100)
+    assert 1 - 1e-4 < fp.solve(problem).bound * (100 + 4 * np.pi**2) <= 1

@@ -10,7 +10,7 @@ from femprior.bounds.answers import Bound
 from femprior.bounds.case import Case, distance
 from femprior.bounds.confusion import by_fidelity, confusion
 from femprior.bounds.monotone import Monotone
-from femprior.bounds.shifts import SCANNED, best_shifts
+from femprior.bounds.search import SCANNED, best_shifts
 from femprior.errors import InputError
 from femprior.models.panels import Integral, Panels, integrate, roughness, second_opinion
 from femprior.problem import Problem

@@ -12,7 +12,8 @@ from femprior.bounds.case import Case
 from femprior.bounds.forms import Inequality, OwnTest, Ratios
 from femprior.bounds.nodes import cut_for, resolved, rule
 from femprior.bounds.overlaps import WeissWeinstein
-from femprior.bounds.shifts import Shifts, given_shifts, polished
+from femprior.bounds.search import polished
+from femprior.bounds.shifts import Shifts, given_shifts
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.models.outcomes import Outcomes

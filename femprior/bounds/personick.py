@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from femprior.arrays import Array
 from femprior.bounds.case import Case
 from femprior.errors import InputError
-from femprior.models.states import kron
+from femprior.models.matrices import kron
 
 # The largest joint dimension of n > 1 mixed copies, the most numbers kept of all the states, and the most
 # points for pure states, which take any n since only their inner products matter.

@@ -13,7 +13,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.clearance import is_clear
-from femprior.fields.stencils import Lines, inside, oblique_frames
+from femprior.fields.stencils import Lines, inside, oblique_frames, stepped
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -40,12 +40,14 @@ def gradient(
     value: Array | None = None,
     *,
     enough: float = 0,
+    negligible: float = np.inf,
 ) -> Array:
     """∂f/∂θ (p, *shape, m) of f: (p, m) → (*shape, m), real or complex, evaluating f only in Θ.
 
     At a kink the gradient is that of one side; where f is not finite it is NaN. Pass `value` if f(theta) is
     at hand. Rows of theta beyond Θ's p reach f unchanged. A slope is accurate relative to itself, or until
-    its error would change f by less than `enough` across Θ.
+    its error would change f by less than `enough` across Θ. One that is lost in rounding is given as 0, if
+    what it might change is `negligible`.
     """
     theta = np.asarray(theta, float)
     p, m = domain.dimension, theta.shape[1]
@@ -57,7 +59,7 @@ def gradient(
         size = max(BLOCK // (p * max(p, len(value))), 1)
         for start in range(0, m, size):
             part = slice(start, start + size)
-            result[:, :, part] = _gradient(f, domain, theta[:, part], value[:, part], enough)
+            result[:, :, part] = _gradient(f, domain, theta[:, part], value[:, part], (enough, negligible))
     return result.reshape(p, *shape, m)
 
 
@@ -66,7 +68,7 @@ def _gradient(
     domain: "Domain",
     theta: Array,
     value: Array,
-    enough: float,
+    goals: tuple[float, float],
     moved: bool = False,
 ) -> Array:
     p, m = domain.dimension, theta.shape[1]
@@ -80,7 +82,7 @@ def _gradient(
         direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
         axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
     lines = Lines(f, domain, origin, direction, axis, np.tile(value, p), clear)
-    search = _Search(lines, enough)
+    search = _Search(lines, *goals)
     slopes = search.run().reshape(-1, p, m)
     if stuck.any():
         slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
@@ -88,18 +90,16 @@ def _gradient(
     # Slopes from different sides are no gradient: on the diagonal, min(x, y) would seem to be constant.
     if p > 1 and not moved and len(kinks := np.flatnonzero(search.kinked.reshape(p, m).any(axis=0))):
         beside = _beside(domain, theta[:, kinks], width)
-        slopes[..., kinks] = _gradient(f, domain, beside, f(beside).reshape(len(value), -1), enough, True)
+        slopes[..., kinks] = _gradient(f, domain, beside, f(beside).reshape(len(value), -1), goals, True)
     return slopes
 
 
 def _beside(domain: "Domain", theta: Array, width: Array) -> Array:
     """Points of Θ next to these, in a direction that no natural kink follows."""
-    p, beside = len(width), theta.copy()
+    p = len(width)
     size = np.maximum(ASIDE * width[:, None], FEWEST_ULPS**2 * np.abs(np.spacing(theta[:p])))
     move = np.copysign(size * np.exp(np.arange(p) / p)[:, None], domain.centroid[:, None] - theta[:p])
-    for trial in (theta[:p] - move, theta[:p] + move):
-        beside[:p] = np.where(inside(domain, trial), trial, beside[:p])
-    return beside
+    return np.vstack([stepped(domain, theta[:p], move), theta[p:]])
 
 
 def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -> Array:
@@ -114,8 +114,8 @@ def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -
 class _Search:
     """The best slope so far of every entry on every line, and the search for a better step."""
 
-    def __init__(self, lines: Lines, enough: float) -> None:
-        self.lines, self.enough = lines, enough
+    def __init__(self, lines: Lines, enough: float, negligible: float) -> None:
+        self.lines, self.enough, self.negligible = lines, enough, negligible
         self.all = np.arange(lines.origin.shape[1])
         self.kinked = np.zeros(len(self.all), bool)  # whether the two sides of a line differ
         self.slope, self.error, self.floor = lines.quotients(self.all, FIRST_STEP, ANY_SIDE)
@@ -128,8 +128,8 @@ class _Search:
         self.shorten(rough)
         self.sidestep(rough)
         self.lengthen(which)
-        stationary = _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which].max(axis=0))
-        self.slope[:, which[stationary]] = 0  # so that F comes out singular
+        found = self.slope[:, which], self.error[:, which], self.floor[:, which].max(axis=0)
+        self.slope[:, which[self.is_zero(*found)]] = 0  # so that F comes out singular
         return self.slope
 
     def unsettled(self, which: Array | slice) -> Array:
@@ -145,7 +145,7 @@ class _Search:
         """Give slope 0 to the lines on which f only rounds, near and far. Return the others."""
         flat = _is_flat(self.slope[:, which], self.error[:, which], self.floor[:, which])
         if flat.any():
-            flat[flat] = _is_flat(*self.lines.quotients(which[flat], LONGER_STEPS[-2], ANY_SIDE))
+            flat[flat] = self.is_zero(*self.lines.quotients(which[flat], LONGER_STEPS[-2], ANY_SIDE))
             self.slope[:, which[flat]] = 0
         return which[~flat]
 
@@ -198,6 +198,9 @@ class _Search:
     def accept(self, which: Array, slope: Array, error: Array, better: Array) -> None:
         self.slope[:, which] = np.where(better, slope, self.slope[:, which])
         self.error[:, which] = np.where(better, error, self.error[:, which])
+
+    def is_zero(self, slope: Array, error: Array, floor: Array) -> Array:
+        return _is_flat(slope, error, floor) & (np.abs(slope) <= self.negligible).all(axis=0)
 
 
 def _is_flat(slope: Array, error: Array, floor: Array) -> Array:

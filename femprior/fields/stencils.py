@@ -47,6 +47,12 @@ def inside(domain: "Domain", points: Array) -> Array:
     return (within if domain.is_box else within & domain.contains(flat)).reshape(points.shape[1:])
 
 
+def stepped(domain: "Domain", theta: Array, step: Array) -> Array:
+    """Points (p, m) after a step or, if that leaves Θ, after its opposite; unmoved if both do."""
+    back = np.where(inside(domain, theta - step), theta - step, theta)
+    return np.where(inside(domain, theta + step), theta + step, back)
+
+
 @dataclass(frozen=True)
 class Lines:
     """The functions t ↦ f(origin + t · direction) on L lines, each with e entries."""

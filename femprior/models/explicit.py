@@ -13,6 +13,8 @@ from femprior.models.table import TOL
 
 # The information of a polynomial model is still read at about three points for each node.
 CLOSENESS = 1 / 16
+# Of the model's change across Θ: only a slope below this may be taken for 0 where rounding hides it.
+NEGLIGIBLE = 1e-9
 
 
 class Explicit(BoundModel):
@@ -27,7 +29,11 @@ class Explicit(BoundModel):
         """F (p, p, m), from the values (..., m) that were read and their slopes (p, ..., m)."""
 
     def slopes(self, theta: Array, values: Array) -> Array:
-        return gradient(self.read, theta, self.domain, values)
+        return gradient(self.read, theta, self.domain, values, negligible=self._negligible)
+
+    @cached_property
+    def _negligible(self) -> float:
+        return NEGLIGIBLE * float(np.abs(self.typical - self.typical[..., :1]).max())
 
     def information(self, theta: Array) -> Array:
         if theta.shape[1] <= NODES or self.polynomial is None or self._at_nodes is None:

@@ -24,6 +24,9 @@ from femprior.models.outcomes import (
 
 # Directions in which the mean moves by less than this many standard deviations tell nothing.
 NO_SIGNAL = 1e-7
+# A mean that changes by less than this share of itself has no usable slope. That matters unless its rounding
+# is below the second share of the largest change, both in units of the noise.
+FEWEST_DIGITS, UNFELT = 5e-12, 1e-9
 
 
 class Normal(Explicit):
@@ -44,6 +47,19 @@ class Normal(Explicit):
                 "d means, and one sigma, d of them, or a d × d covariance."
             )
         self.d = self.size = self.entries * (1 + self.complex)
+
+    def require_regular(self) -> None:
+        """Refuse also a mean whose change is lost in the rounding of an offset."""
+        means = self.mean(self.setting.samples)
+        change, size = np.ptp(means, axis=1), np.abs(means).max(axis=1)
+        noise = np.sqrt(np.einsum("mkaa->mka", self.covariance(self.setting.samples[:, :1]))).ravel()
+        lost = (change < FEWEST_DIGITS * size) & (np.spacing(size) / noise > UNFELT * (change / noise).max())
+        if (lost := lost & ((change > 0) | (np.spacing(size) > noise))).any():
+            raise InputError(
+                f"mean is about {size[lost][0]:.3g} and changes by only {change[lost][0]:.3g}, so rounding "
+                "hides its information. Subtract that offset from it."
+            )
+        super().require_regular()
 
     def as_real(self, y: Array) -> Array:
         return np.sqrt(2) * np.concatenate([y.real, y.imag]) if self.complex else y

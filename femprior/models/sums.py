@@ -9,8 +9,8 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.models.base import BoundModel
+from femprior.models.matrices import kron
 from femprior.models.outcomes import Draws, Outcomes, Plan, combined, product
-from femprior.models.states import kron
 
 
 class Sum(BoundModel):

@@ -11,7 +11,7 @@ from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields import Field, as_field
 from femprior.fields.functions import place
-from femprior.fields.stencils import inside
+from femprior.fields.stencils import stepped
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -63,10 +63,7 @@ class Parameters:
         """A point of Θ right next to each of these."""
         toward = self.samples[:, :1] - theta
         step = np.copysign(np.maximum(NUDGE * self.width[:, None], np.spacing(np.abs(theta))), toward)
-        moved = theta
-        for trial in (theta - step, theta + step):
-            moved = np.where(inside(self.domain, trial), trial, moved)
-        return moved
+        return stepped(self.domain, theta, step)
 
     def real(self, values: Array, theta: Array, what: str) -> Array:
         """Real, finite values (..., m), or an InputError with the place."""

@@ -1,0 +1,133 @@
+"""Where the mass of a density lies along the axis of its data, at each θ."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, in_batches
+from femprior.models.data_axis import DataAxis, quartiles
+from femprior.models.panels import Integral, Panels, integrate
+
+# The tolerance of the quadrature's error estimate, which is pessimistic by a factor 10 at a kink and 1e6
+# where smooth; and the tolerance in searches.
+TOL, ROUGH_TOL = 1e-8, 1e-3
+# A panel with less mass than this is left out. A rare component above it can carry all the information.
+NO_MASS = 1e-22
+# What a search finds is merged into about this many panels.
+FEW_PANELS = 24
+
+
+class Located(BoundModel):
+    """`pdf` takes points (1 + p, m) whose first row is the data. `read` gives its mass."""
+
+    def __init__(self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float) -> None:
+        super().__init__(setting)
+        self.pdf, self.axis = pdf, DataAxis(low, high)
+        self.guides, self.further = setting.samples[:, :1], np.empty(0)
+        found = quartiles(self.search(self.guides))
+        for guides in (setting.samples[:, :1], setting.samples, setting.samples):
+            y = self.axis.data(found)[0]
+            self.axis = self.axis.fitted(found)
+            self.landmarks = np.sort(self.axis.position(y), axis=0)
+            found, self.guides = quartiles(self.mass(guides)), guides
+        self.landmarks = found
+        if not (whole := self.defined(setting.samples)).all():  # a distant peak, which may stay where it is
+            peaks = occupied(self.mass(setting.samples[:, [whole.argmin()]]))
+            self.further = np.unique([peaks.low, peaks.high])
+
+    def at(self, y: Array, theta: Array) -> Array:
+        """p(y|θ) for data (q, m) and points (p, m). Overflow in a far tail is 0: the mass is checked."""
+        points = np.empty((1 + len(theta), *y.shape))
+        points[0], points[1:] = y, theta[:, None]
+        with np.errstate(all="ignore"):
+            p = np.broadcast_to(np.real(self.pdf(points.reshape(len(points), -1))), y.size).reshape(y.shape)
+        return p if np.isfinite(p).all() else np.nan_to_num(p, posinf=0, neginf=0)
+
+    def along(self, u: Array, theta: Array) -> Array:
+        """The density per unit of u."""
+        y, stretch = self.axis.data(u)
+        return self.at(y, theta) * stretch
+
+    def guess(self, theta: Array) -> Panels:
+        """Panels around the mass at the nearest point where it has been found."""
+        a, b = ((x - self.guides[:, :1]) / self.setting.extent[:, None] for x in (theta, self.guides))
+        low, middle, high = self.landmarks[:, ((b**2).sum(axis=0) - 2 * a.T @ b).argmin(axis=1)]
+        return self.axis.around(middle, 0.6 * (high - low), self.further)
+
+    def weigh(self, theta: Array, panels: Panels) -> Integral:
+        """The mass of p, and that of its negative part."""
+
+        def parts(owners: Array, u: Array) -> Array:
+            p = self.along(u, theta[:, owners])
+            return np.array([p, np.maximum(-p, 0)])
+
+        return integrate(parts, panels, theta.shape[1], TOL, floor=TOL**1.5)
+
+    def require_mass(self, mass: Integral, theta: Array) -> None:
+        total, negative = mass.value
+        message = "pdf is negative for some data at {place} (with mass {value}). Check it, and its support."
+        self.refuse(Fault(negative > ROUNDING, -negative, message), theta)
+        message = (
+            "pdf has mass {value} at {place}, not 1. Check its constant factor, and give a support that "
+            "holds all of its mass; a tight one, if the density is a narrow peak far from 0. If it is "
+            "infinite at an end of the support, shift or mirror the data so that this end is 0."
+        )
+        self.refuse(Fault(~is_whole(mass), total, message), theta)
+
+    def search(self, theta: Array) -> Integral:
+        """The mass at one point, wherever it lies."""
+        for panels in self.axis.searches(theta):
+            mass = self.weigh(theta, panels)
+            if mass.value[0, 0] > 1 or is_whole(mass)[0]:
+                break
+        self.require_mass(mass, theta)
+        _, low, high = occupied(mass)  # a fine search leaves far more panels than the peaks need
+        edges = np.concatenate([np.setxor1d(low, high), np.sort(low)[:: len(low) // FEW_PANELS + 1]])
+        fewer = self.weigh(theta, Panels.between(edges[None]))
+        return fewer if is_whole(fewer)[0] else mass
+
+    def mass(self, theta: Array) -> Integral:
+        """The mass at each point, on panels that resolve it, or an InputError if it is not 1.
+
+        Where the first guess misses some, one point is searched, and its panels are tried at the others.
+        """
+        mass = self.weigh(theta, self.guess(theta))
+        whole, parts = is_whole(mass), []
+        if whole.all():
+            return mass
+        points = np.arange(theta.shape[1])
+        while True:
+            done = mass.panels.select(whole[mass.panels.owners])
+            parts.append(done._replace(owners=points[done.owners]))
+            if not (points := points[~whole]).size:
+                return self.weigh(theta, Panels.join(parts))
+            found = occupied(self.search(theta[:, points[:1]]))
+            edges = np.concatenate([found.low, found.high, self.axis.limits])
+            mass = self.weigh(theta[:, points], Panels.between(np.tile(edges, (len(points), 1))))
+            whole = is_whole(mass) | (points == points[0])
+
+    def read(self, theta: Array) -> Array:
+        return self.mass(theta).value[:1]
+
+    def validate(self) -> None:
+        """The search for the mass has done it. On the boundary a density may well degenerate."""
+
+    def defined(self, theta: Array) -> Array:
+        def whole(points: Array) -> Array:
+            return is_whole(self.weigh(points, self.guess(points)))
+
+        with np.errstate(all="ignore"):  # outside Θ the formula may grow without limit
+            return in_batches(whole, theta, self.size)
+
+
+def is_whole(mass: Integral) -> Array:
+    """Whether the mass is 1, as far as the quadrature can tell: it cannot follow a sinc² tail to its end."""
+    allowed = ROUNDING + np.minimum(mass.error[0], ROUGH_TOL)
+    return (np.abs(mass.value[0] - 1) <= allowed) & (mass.value[1] <= ROUNDING)
+
+
+def occupied(mass: Integral, least: float = NO_MASS) -> Panels:
+    """The panels that hold any mass."""
+    panels = mass.panels
+    return panels.select(np.abs(mass.series[0, 0]) * (panels.high - panels.low) > least)
