@@ -23,14 +23,18 @@ def long_edges(lengths: Array, shrink: Array | float = 0.5) -> Array:
 
 
 class Edges:
-    """The edges of a mesh. Every refinement returns the finer mesh and the parent of each of its cells."""
+    """The edges of a mesh. Every refinement returns the finer mesh and the parent of each of its cells.
 
-    def __init__(self, mesh: Mesh) -> None:
+    Cells are kept fat as they look after the linear map `stretch` (p, p), in which edges have their `spans`.
+    """
+
+    def __init__(self, mesh: Mesh, stretch: Array | None = None) -> None:
         self.mesh = mesh
         self.local = local_edges(mesh.dimension)
         self.ends, self.of_cell = entities(mesh.cells, self.local.tolist())
-        start, stop = mesh.points[:, self.ends[0]], mesh.points[:, self.ends[1]]
-        self.lengths = np.sqrt(((stop - start) ** 2).sum(axis=0))
+        steps = mesh.points.take(self.ends[1], axis=1) - mesh.points.take(self.ends[0], axis=1)
+        self.lengths = np.sqrt((steps**2).sum(axis=0))
+        self.spans = self.lengths if stretch is None else np.sqrt(((stretch @ steps) ** 2).sum(axis=0))
 
     def cut(self, edges: Array, fractions: Array | float = 0.5) -> tuple[Mesh, Array]:
         """Put a vertex on each of these edges, at that fraction from its first end.
@@ -40,7 +44,7 @@ class Edges:
         """
         mesh, count = self.mesh, self.mesh.points.shape[1]
         start, stop = mesh.points[:, self.ends[0, edges]], mesh.points[:, self.ends[1, edges]]
-        order = np.argsort(self.lengths[edges], kind="stable")
+        order = np.argsort(self.spans[edges], kind="stable")
         points = np.hstack([mesh.points, (start + fractions * (stop - start))[:, order]])
         new_vertex = np.zeros(len(self.lengths), np.int32)
         new_vertex[edges[order]] = np.arange(count, count + len(edges))
@@ -49,7 +53,7 @@ class Edges:
 
     def bisect(self, chosen: Array, fat: Array | bool = True) -> tuple[Mesh, Array]:
         """Halve the edges in a mask, and the longest edge of every cell that is cut and must stay `fat`."""
-        rank = self.lengths.argsort(kind="stable").argsort()
+        rank = self.spans.argsort(kind="stable").argsort()
         longest = np.take_along_axis(self.of_cell, rank[self.of_cell].argmax(axis=0)[None], axis=0)[0]
         chosen = chosen.copy()
         while (missing := longest[chosen[self.of_cell].any(axis=0) & ~chosen[longest] & fat]).size:
@@ -62,7 +66,7 @@ class Edges:
         """Halve the diameter of some cells, or only `shrink` each by a factor. Short edges stay whole."""
         edges = self.of_cell[:, cells]
         chosen = np.zeros(len(self.lengths), bool)
-        chosen[edges[long_edges(self.lengths[edges], shrink)]] = True
+        chosen[edges[long_edges(self.spans[edges], shrink)]] = True
         return self.bisect(chosen & (self.lengths > SHORTEST * self.mesh.rounding), fat)
 
     def grade(self, vertices: Array, ratio: float, among: Array | bool = True) -> tuple[Mesh, Array]:

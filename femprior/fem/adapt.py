@@ -81,10 +81,13 @@ def entries(cells: int, dimension: int, order: int) -> int:
     return cells * max(comb(order + dimension, dimension) ** 2, CELL_ENTRIES)
 
 
-def first_order(cells: int, p: int, tol: float) -> int:
-    """About the order at which a mesh fitted to the solution meets `tol`, or less on a large mesh."""
+def first_order(cells: int, p: int, tol: float, rough: bool = False) -> int:
+    """About the order at which a mesh fitted to the solution meets `tol`, or less on a large mesh.
+
+    A `rough` potential needs small cells anyway, and in 3-D these are too dear at that order.
+    """
     digits = -log10(tol)
-    order = min(round({1: 5 + digits, 2: 2 + 0.9 * digits, 3: 1.5 + 0.9 * digits}[p]), MAX_ORDER[p])
+    order = min(round(5 + digits if p == 1 else 2 + 0.9 * digits), MAX_ORDER[p]) - (rough and p == 3)
     while order > 2 and entries(cells, p, order) > FIRST_ENTRIES[p]:
         order -= 1
     return max(order, 2)
@@ -108,6 +111,7 @@ class Plan:
     layers: Array
     jumps: Array
     barrier: Array
+    stretch: Array | None = None
 
     @classmethod
     def first(cls, mesh: Mesh, order: int, tensor: Array, rough: Coefficient, *, fixed_order: bool) -> "Plan":
@@ -219,7 +223,7 @@ class Plan:
 
     def _barrier(self, estimate: Estimate) -> Array:
         """Take in the neighbours of the cells that leak."""
-        if np.sum(estimate.leaks) <= AIM / 4:
+        if np.sum(estimate.leaks) <= AIM / 2:
             return self.barrier
         leaky = self.built[1][estimate.leaks > 0.1 * _level(np.asarray(estimate.leaks), AIM / 4)]
         return np.where(
@@ -245,7 +249,7 @@ class Plan:
         return replace(self._halved(parents[marked], shrink), order=self.order + far)
 
     def _halved(self, cells: Array, shrink: Array | float) -> "Plan":
-        finer, old = Edges(self.base).halve(cells, shrink)
+        finer, old = Edges(self.base, self.stretch).halve(cells, shrink)
         return replace(
             self, base=finer, layers=self.layers[old], jumps=self.jumps[old], barrier=self.barrier[old]
         )

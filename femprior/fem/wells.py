@@ -5,47 +5,46 @@ could hold the ground state is refined until it could show it.
 """
 
 from collections.abc import Callable
-from functools import cache
 from math import factorial
+from typing import NamedTuple
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
-from femprior.fem.element import Rule, lattice
-from femprior.fem.samples import Samples, batches
+from femprior.fem.survey import FLAT, SMOOTH, TINY, Coefficients, Survey, heights, survey
 
 FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}  # spread over Θ; a well that none of them feels is not found
 LEAST_STEPS = 3  # of the lattice in a cell
 # A cell is too coarse where V varies by more than UNEVEN times its stiffness, and the state's height over
-# the bottom is more than DEEP times that. In a quadratic well this leaves cells 2 to 4 widths across.
-UNEVEN, DEEP = 5.0, 2.2
+# the bottom is more than DEEP · order · tol^(1/order) times that, within DEPTHS. In a quadratic well this
+# leaves cells 2 to 4 widths across, on which that order usually meets the tolerance.
+UNEVEN, DEEP, DEPTHS = 5.0, 2.0, (1.2, 3.5)
+BENT = 2.2  # a slender cell is stiff, so V's bend along its edges is limited too: 2 is the same for a fat one
 HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 LESSER = 0.7  # at a peak lower than this, a state counts the errors of that well less than half
-TAILS = 4.0  # times its height over the bottom, up to which potential the state's tails are followed
-MARGIN = 2.0  # cells are left out where the density is predicted to be below tol by this many e-folds
-FLAT = 1e-13  # of the potential: lesser heights are its rounding
+# Cells are left out where the density is predicted to be below tol by this many e-folds. The prediction is
+# the more cautious the more directions a well has.
+MARGIN = {1: 2.5, 2: 1.5, 3: 0.5}
+FASTEST = 1.5  # times its fall in a round quadratic well: the most that the density is trusted to fall
+ELONGATED = 3.0  # cells are stretched like a state whose squared length is over so many squared widths
+LONGEST = 0.2  # in flat units: a state that is longer has features of its own along its length
+ROUGH_REACH = 3.0  # times its height: cells up to here are kept around a rough well, whose energy is unsure
 MAX_ROUNDS = 120
 
-Coefficients = Callable[[Samples], tuple[Array, Array]]
-"""V (q, c) at the samples, and the mean (p, p, c) of T in each cell, in reference coordinates."""
 
+class Wells(NamedTuple):
+    """A mesh that has found the wells, and the `stretch` of flat coordinates in which its cells are fat.
 
-def stiffness(tensor: Array) -> Array:
-    """Σ ∇λᵀ T ∇λ over a cell's barycentric coordinates λ: the energy scale of a state of the cell's size."""
-    return np.trace(tensor) + tensor.sum(axis=(0, 1))
-
-
-def heights(potential: Array, dimension: int) -> Array:
-    """Each cell's least sample of V (q, c), a cautious guess at its least V, and the samples' range.
-
-    V may go on falling as it does among the lowest samples, though not below zero.
+    Each cell's `barrier` is −inf where the state may reach to within the tolerance, else the least V.
+    V is `rough` if, where the state lies, it is far from a quadratic in some cell.
     """
-    low, high = potential.min(axis=0), potential.max(axis=0)
-    rank = min(dimension + 1, len(potential) - 1)
-    nearby = np.partition(potential, rank, axis=0)[rank]
-    return np.array([low, np.maximum(low - 2 * (nearby - low), np.minimum(low, 0)), high - low])
+
+    mesh: Mesh
+    barrier: Array
+    stretch: Array | None = None
+    rough: bool = False
 
 
 def hidden_depth(
@@ -70,46 +69,75 @@ def lesser_peaks(mesh: Mesh, sizes: Array) -> Array:
     return (sizes >= around.take(mesh.cells).max(axis=0)) & (sizes < LESSER * sizes.max())
 
 
-@cache
-def _survey_rule(dimension: int, steps: int) -> Rule:
-    points = lattice(dimension, steps)
-    inner = (points > 0).all(axis=0) & (points.sum(axis=0) < 1 - 0.5 / steps)
-    centre = np.full((dimension, 1), 1 / (dimension + 1) + 0.01)
-    points = np.hstack([centre, points[:, inner], points[:, ~inner]])
-    return Rule(
-        points, np.full(points.shape[1], 1 / points.shape[1] / factorial(dimension)), int((~inner).sum())
-    )
-
-
-def follow_wells(mesh: Mesh, coefficients: Coefficients, tol: float, max_cells: int) -> tuple[Mesh, Array]:
+def follow_wells(
+    mesh: Mesh, coefficients: Coefficients, tensor: Array | None, order: int, tol: float, max_cells: int
+) -> Wells:
     """Halve cells until those near the lowest wells are about as wide as the state there.
 
-    It also returns each cell's barrier: −inf where the state may reach to within `tol`, else the least V.
+    Given the typical `tensor` T of an elliptic operator, they become long where the state is long.
     """
     p = mesh.dimension
+    reach, stretch = MARGIN[p] - np.log(tol), None
     steps = round((factorial(p) * FIRST_SAMPLES[p] / mesh.size) ** (1 / p))
-    table, fresh = np.empty((4, mesh.size)), np.arange(mesh.size)
+    steps = 1 << max(steps, 1).bit_length() - 1
+    deep = np.clip(DEEP * order * tol ** (1 / order), *DEPTHS)
+    cells = survey(mesh, coefficients, max(steps, LEAST_STEPS), np.arange(mesh.size))
     for rounds_left in reversed(range(MAX_ROUNDS)):
-        steps = max(1 << max(steps, 1).bit_length() - 1, LEAST_STEPS)
-        for samples in batches(mesh, _survey_rule(p, steps), fresh):
-            potential, tensor = coefficients(samples)
-            table[:3, samples.cells], table[3, samples.cells] = heights(potential, p), stiffness(tensor)
-        low, bottom, spread, stiff = table
-        spread = np.maximum(spread - FLAT * np.abs(low), 0)
-        # The root is exact for a quadratic well at a vertex; the last term keeps the guess from below.
-        energy = (low + 0.7 * np.sqrt(spread * stiff) + 0.02 * stiff).min()
-        height = max(energy - low.min(), FLAT * energy)
-        depth = np.maximum(height, np.minimum(energy - bottom, spread) / 4)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            shrink = np.maximum((UNEVEN * stiff / spread) ** 0.25, (DEEP * stiff / depth) ** 0.5)
-        coarse = np.flatnonzero((bottom < energy + TAILS / p * height) & (shrink < 1))
-        # In a round quadratic well the density falls like exp(−p V / height).
-        reach = (MARGIN - np.log(tol)) / p * height
+        energy = cells.energy.min()
+        height = max(energy - cells.low.min(), FLAT * energy)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            folds = _folds(cells, energy, height)
+            shrink = _shrink(cells, energy, height, deep, np.exp(-folds / order))
+        coarse = np.flatnonzero((folds < reach) & (shrink < 1))
+        if tensor is not None and p > 1 and (len(coarse) or stretch is not None):
+            stretch = _stretch(cells, folds < reach, tensor / np.outer(mesh.scale, mesh.scale), height)
         if not len(coarse) or not rounds_left:
             break
-        finer, parents = Edges(mesh).halve(coarse, shrink[coarse], bottom <= energy + 2 * reach)
-        if finer.size > max_cells:
+        finer, parents = Edges(mesh, stretch).halve(coarse, shrink[coarse], folds <= 2 * reach)
+        if not mesh.size < finer.size <= max_cells:
             break
-        mesh, table, steps = finer, table[:, parents], steps // 2
+        mesh, cells, steps = finer, Survey(*(column[..., parents] for column in cells)), steps // 2
         fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
-    return mesh, np.where(bottom <= energy + reach, -np.inf, bottom)
+        for column, new in zip(
+            cells, survey(mesh, coefficients, max(steps, LEAST_STEPS), fresh), strict=True
+        ):
+            column[..., fresh] = new
+    rough = bool((cells.misfit * (cells.spread > height))[cells.bottom <= energy].max(initial=0) > SMOOTH)
+    reached = (folds <= reach) | (cells.bottom <= energy + (ROUGH_REACH if rough else 1) * height)
+    return Wells(mesh, np.where(reached, -np.inf, cells.bottom), stretch, rough)
+
+
+def _folds(cells: Survey, energy: float, height: float) -> Array:
+    """By how many e-folds the state's density has fallen at each cell: 2 (V − E)^(3/2) / (∇Vᵀ T ∇V)^½.
+
+    That is the leading term along the axes of a quadratic well, and too little between them. It says nothing
+    on a plateau, so it is limited by the fall p (V − E) / height in a round well.
+    """
+    above = np.maximum(cells.bottom - energy, 0)
+    round_well = FASTEST * len(cells.slope) * above / (height + TINY)
+    return np.fmin(2 * above / cells.steepness * np.sqrt(above), round_well)
+
+
+def _shrink(cells: Survey, energy: float, height: float, deep: float, share: Array) -> Array:
+    """The factor by which each cell is too wide. In the tails only a `share` of the state's height counts."""
+    depth = np.maximum(height * share, np.minimum(energy - cells.bottom, cells.spread) / 4)
+    squared = np.maximum(np.sqrt(UNEVEN * cells.stiffness / cells.spread), deep * cells.stiffness / depth)
+    return np.sqrt(np.fmin(squared, BENT * deep * height / np.abs(share * cells.bend.clip(0))))
+
+
+def _stretch(cells: Survey, near: Array, tensor: Array, height: float) -> Array | None:
+    """The map of flat coordinates that makes the state about round, if it is far from that.
+
+    Where T is the identity, the state's inverse squared widths are about height · √S, for the scatter S of
+    the directions of ∇V around it. Along a wall, LONGEST limits it.
+    """
+    root = np.linalg.cholesky(tensor)
+    slopes = root.T @ cells.slope[:, near]
+    weights = 1 / (SMOOTH + cells.misfit[near])
+    slopes *= weights / (np.linalg.norm(slopes, axis=0) + TINY)
+    scatter, axes = np.linalg.eigh(slopes @ slopes.T)
+    scatter += ((weights * cells.misfit[near]) ** 2).sum()  # a poor fit leaves the direction in doubt
+    axes = np.linalg.solve(root.T, axes) * (scatter.clip(0) / (scatter[-1] + TINY)) ** 0.25
+    sizes, axes = np.linalg.eigh(height * axes @ axes.T)
+    sizes = sizes.clip(0) + LONGEST**-2
+    return (axes * np.sqrt(sizes / sizes[-1])).T if sizes[-1] > ELONGATED * sizes[0] else None

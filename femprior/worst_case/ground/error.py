@@ -10,7 +10,8 @@ from femprior.fem.adapt import Plan
 from femprior.fem.corners import STRONG
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.samples import batches
-from femprior.fem.wells import hidden_depth, stiffness
+from femprior.fem.survey import stiffness
+from femprior.fem.wells import hidden_depth
 from femprior.worst_case.ground.certify import Certificate
 from femprior.worst_case.ground.operator import Assembled, Discrete
 
@@ -19,7 +20,7 @@ NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
 SLENDER = (
     10  # a cell so many times stiffer than a round one of its volume has its error counted up to 4 times
 )
-LEAK_SAFETY = 4.0  # a coarse last cell shows too little of the slope at its far side
+LEAK_SAFETY = 2.0  # a coarse last cell shows too little of the slope at its far side
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 

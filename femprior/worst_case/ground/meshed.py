@@ -17,7 +17,7 @@ from femprior.fem.element import lattice
 from femprior.fem.factor import Indefinite
 from femprior.fem.jumps import has_jumps, poles
 from femprior.fem.space import Space
-from femprior.fem.wells import follow_wells
+from femprior.fem.wells import Wells, follow_wells
 from femprior.problem import Problem
 from femprior.result import MeshPrior, Result
 from femprior.worst_case.ground.operator import Operator
@@ -121,23 +121,23 @@ def _limit(operator: Operator) -> int:
 def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
     """The given mesh or, to adapt from, one that has found the wells."""
     mesh, order = operator.problem.domain.mesh, settings.order
-    p, barrier = mesh.dimension, np.full(mesh.size, -np.inf)
+    p, wells = mesh.dimension, Wells(mesh, np.full(mesh.size, -np.inf))
+    tensor = operator.tensor if operator.elliptic else None
     if settings.adapt:
-        lowest = order or adapt.first_order(mesh.size, p, tol)
+        given = mesh.size
+        lowest, highest = (order or adapt.first_order(given, p, tol, rough) for rough in (True, False))
         while lowest <= p and mesh.size < 10**4 and not _fills(mesh, lowest):
             mesh = refine(mesh)
-        mesh, barrier = follow_wells(
-            mesh, operator.survey, tol, _limit(operator) // adapt.entries(1, p, order or 4)
-        )
+        most = _limit(operator) // adapt.entries(1, p, order or 4)
+        wells = follow_wells(mesh, operator.survey, tensor, highest, tol, most)
         # Cells made for the wells are no finer than the order needs, so they count for less.
-        counted = int(np.isinf(barrier).sum()) // (WELL_CELLS if operator.elliptic else 1)
-        chosen = min(lowest, adapt.first_order(counted, p, tol))
-        order = order or chosen
+        counted = int(np.isinf(wells.barrier).sum()) // (WELL_CELLS if operator.elliptic else 1)
+        order = order or adapt.first_order(max(counted, given), p, tol, wells.rough)
     order = order or DEFAULT_ORDER
-    require_fit(mesh, order)
-    tensor = operator.tensor if operator.elliptic else np.diag(mesh.scale**2)
-    plan = Plan.first(mesh, order, tensor, operator.rough, fixed_order=settings.order is not None)
-    plan = replace(plan, barrier=barrier)
+    require_fit(wells.mesh.part(np.isinf(wells.barrier)) if settings.adapt else mesh, order)
+    tensor = np.diag(mesh.scale**2) if tensor is None else tensor
+    plan = Plan.first(wells.mesh, order, tensor, operator.rough, fixed_order=settings.order is not None)
+    plan = replace(plan, barrier=wells.barrier, stretch=wells.stretch)
     return plan.foreseeing(tol) if settings.adapt and operator.elliptic else plan
 
 

@@ -13,7 +13,7 @@ from femprior.fem.assembly import Form
 from femprior.fem.element import COMPACT_RULES, Rule, quadrature
 from femprior.fem.samples import BATCH, Pieces, Samples, batches
 from femprior.fem.space import Space
-from femprior.fem.wells import stiffness as cell_stiffness
+from femprior.fem.survey import stiffness as cell_stiffness
 from femprior.problem import Problem
 
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
