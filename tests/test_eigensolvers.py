@@ -28,6 +28,15 @@ def test_multigrid_agrees_with_forced_arpack(dimension, side, order):
     assert auto.wavefunction(*theta) == pytest.approx(forced.wavefunction(*theta), abs=1e-3)
 
 
+@pytest.mark.parametrize("uneven", [0, 1e-3, 0.5])
+def test_multigrid_agrees_with_forced_arpack_however_much_N_varies(uneven):
+    direction = f"[[1 + 0.4*x*y + {uneven}*x, 0.8], [0.3*y, 1 - 0.4*x*y]]"
+    problem = fp.Problem(rough_cube(2, 46), WELL, n=300, direction=direction)
+    auto, forced = (fp.solve(problem, adapt=False, tol=1e-9, solver=s) for s in ("auto", "arpack"))
+    assert auto.solver == "lobpcg"
+    assert auto.bound == pytest.approx(forced.bound, rel=1e-9)
+
+
 def shuffled(domain):
     rng, mesh = np.random.default_rng(0), domain.mesh
     numbers, points = rng.permutation(mesh.points.shape[1]), np.zeros((mesh.points.shape[1], 3))

@@ -27,18 +27,20 @@ def shared_unknowns(space: Space) -> int:
 
 
 def ground_state(
-    energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool, ceiling: float
+    energy: Form, mass: Form, lows: Array, tol: float, solver: str, sway: float, ceiling: float
 ) -> State:
-    """The lowest state, mostly positive, with its eigenvalue (or its `vector`) good to the relative `tol`.
+    """The lowest state, mostly positive, with its eigenvalue, and `sway` times its vector, good to `tol`.
 
     `lows` is the least potential in each cell. The solver "direct" rules out multigrid, for operators
     that are not elliptic, and "arpack" also rules out the dense solver. A state above `ceiling` may be rough.
     """
-    state = _lowest(energy, mass, lows, tol, solver, vector, ceiling)
+    state = _lowest(energy, mass, lows, tol, solver, sway, ceiling)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
-def continued(energy: Form, mass: Form, lows: Array, tol: float, previous: State) -> State | None:
+def continued(
+    energy: Form, mass: Form, lows: Array, tol: float, sway: float, previous: State
+) -> State | None:
     """The lowest state by a few steps from that of a similar problem on the same space, if that is safe.
 
     It is not if the state is absent from a cell whose potential is below its energy: another well may
@@ -49,7 +51,7 @@ def continued(energy: Form, mass: Form, lows: Array, tol: float, previous: State
     history = (previous.x, *previous.earlier)[: len(EXTRAPOLATION)]
     start = np.dot(EXTRAPOLATION[len(history) - 1], history)[None]
     x, value, error, converged = lobpcg(
-        energy.__matmul__, mass.__matmul__, previous.inverse, start, tol, WARM_STEPS
+        energy.__matmul__, mass.__matmul__, previous.inverse, start, _value_tol(tol, sway), WARM_STEPS
     )
     x *= np.sign(x @ previous.x)
     if not converged or (energy.space.gather(x)[:, lows < value].max(axis=0) < ABSENT * x.max()).any():
@@ -57,8 +59,13 @@ def continued(energy: Form, mass: Form, lows: Array, tol: float, previous: State
     return State(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
+def _value_tol(tol: float, sway: float) -> float:
+    """The eigenvalue's tolerance, given that its error is the square of the vector's."""
+    return min(tol, (tol / max(sway, tol)) ** 2)
+
+
 def _lowest(
-    energy: Form, mass: Form, lows: Array, tol: float, solver: str, vector: bool, ceiling: float
+    energy: Form, mass: Form, lows: Array, tol: float, solver: str, sway: float, ceiling: float
 ) -> State:
     space = energy.space
     p, shared = space.mesh.dimension, shared_unknowns(space)
@@ -72,7 +79,7 @@ def _lowest(
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import
 
         steps = STEPS if factorable else PATIENT_STEPS
-        state = multilevel(energy, mass, lows, (RESIDUAL * tol) ** 2 if vector else tol, steps, ceiling)
+        state = multilevel(energy, mass, lows, _value_tol(tol, sway / RESIDUAL), steps, ceiling)
         if state.converged or not factorable:
             return state
     return arpack(energy, mass, RESIDUAL * tol)

@@ -21,6 +21,7 @@ from femprior.worst_case.ground.operator import Assembled, Discrete, Operator
 
 # Shares of the tolerance. The mesh has the rest.
 EIGEN_SHARE, QUADRATURE_SHARE = 0.1, 0.15
+SWAY = 4  # times the relative range of Σ v_j·∇β_j: the bound's error over the state's, at worst
 VISIBLE = 1e-11  # the prior is resolved on the energy above the potential's floor, down to this share of all
 REASSEMBLIES = 2  # with the pieces that the check of the quadrature needed
 RIVALS = 4  # other wells that are examined, lowest first, ...
@@ -96,17 +97,25 @@ class _Eigenpair:
             )
         assembled = Assembled(discrete, pieces)
         solver = "direct" if goal.solver == "auto" and not operator.elliptic else goal.solver
-        # Where N varies, the bound feels the state's error at first order.
-        steady = operator.problem.direction is None or (
-            discrete.constant is not None and operator.problem.linear_targets is not None
-        )
-        lows = assembled.lows - assembled.floor
+        lows, sway = assembled.lows - assembled.floor, _sway(discrete)
         forms, tol = (assembled.energy, assembled.mass, lows), EIGEN_SHARE * tol
-        warm = start and solver == "auto" and continued(*forms, tol if steady else tol**2, start)
-        self.state = warm or ground_state(*forms, tol, solver, not steady, goal.ceiling - assembled.floor)
+        warm = start and solver == "auto" and continued(*forms, tol, sway, start)
+        self.state = warm or ground_state(*forms, tol, solver, sway, goal.ceiling - assembled.floor)
         self.psi, self.energy = self.space.gather(self.state.x), assembled.floor + self.state.value
         del assembled.energy
         self.spectra = Spectra(discrete, assembled, self.psi, self.energy)
+
+
+def _sway(discrete: Discrete) -> float:
+    """How much, from 0 to 1, the bound feels the state's error at first order. It does so where N varies."""
+    problem = discrete.operator.problem
+    if problem.direction is None or problem.linear_targets is None:
+        return float(problem.direction is not None)
+    if discrete.nodal is None:
+        return 0.0
+    N = np.tensordot(problem.linear_targets, discrete.nodal, 2)
+    spread, least = SWAY * np.ptp(N), np.abs(N).min()
+    return float(spread / least) if spread < least else 1.0
 
 
 class _Examined:
