@@ -31,6 +31,7 @@ from femprior.fem.walls import WallPlan, too_small
 ORDER = {1: 12, 2: 7, 3: 4}  # of the flux
 FINER = {1: 3, 2: 2, 3: 2}  # the order of ψ is so much higher
 FIRST_ENTRIES = {1: 10**7, 2: 25 * 10**5, 3: 10**7}  # the order is lowered on a mesh that would pass this
+FULL_TOL = {1: 1.0, 2: 1e-6, 3: 1e-4}  # and sooner for a looser tolerance than this
 MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
 AIM = 0.7  # the share of tol for the field; the rest is for the quadrature
@@ -106,7 +107,7 @@ class Pass:
 def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> tuple[Moments, Pass, float]:
     """The moments of the best fields, the last pass, and its relative distance from the converged bound."""
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
-    share = 1 if continuous or p == 1 else CRUDE
+    share = (1 if continuous or p == 1 else CRUDE) * max(tol / FULL_TOL[p], 1) ** 0.25
     while (
         order > 3 - (prior.mesh.size > LARGE)
         and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES[p] / share

@@ -10,6 +10,7 @@ from femprior.fem.space import Space
 
 RIDGE = 1e-14  # added to the diagonal, relatively: it outweighs rounding where the operator has a kernel
 INNER_RIDGE = 1e-9  # the same for the columns inside a cell, before they are squared
+BATCH = 2**16  # entries worked on at a time: they stay in the memory cache
 
 
 class Rows:
@@ -23,11 +24,16 @@ class Rows:
 
     def __init__(self, space: Space, coefficients: Array, table: Array) -> None:
         self.space, self.outer = space, space.element.size - space.element.interior_dofs
-        table = table.swapaxes(0, 1) if table.ndim == 3 else table.transpose(2, 1, 0, 3)
-        local = np.ascontiguousarray(coefficients.transpose(3, 2, 0, 1)) @ table
-        self.flat = local.reshape(len(local), -1, table.shape[-1])
-        self.local = local  # (cells, q, r, b), the same memory
-        self.inside, self.ridge = _orthonormalise(self.flat, self.outer)
+        (r, _, q, cells), b = coefficients.shape, table.shape[-1]
+        table = table.swapaxes(0, 1)[None] if table.ndim == 3 else table.transpose(2, 1, 0, 3)
+        self.local = np.empty((cells, q, r, b))
+        self.flat = self.local.reshape(cells, -1, b)  # the same memory
+        self.inside, self.ridge = np.empty((cells, b - self.outer, b)), np.empty((cells, b, b))
+        step = BATCH // (q * r * b) + 1
+        for part in (slice(start, start + step) for start in range(0, cells, step)):
+            own = np.ascontiguousarray(coefficients[..., part].transpose(3, 2, 0, 1))
+            np.matmul(own, table[part] if len(table) > 1 else table, out=self.local[part])
+            self.inside[part], self.ridge[part] = _orthonormalise(self.flat[part], self.outer)
 
     def original(self, x: Array) -> Array:
         """The space's own unknowns for x."""
