@@ -7,7 +7,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.fem.eigen import DENSE_SIZE, State, arpack, dense
 from femprior.fem.form import Form
-from femprior.fem.lobpcg import lobpcg
+from femprior.fem.lobpcg import Accuracy, lobpcg
 from femprior.fem.space import Space
 
 # Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and its limit.
@@ -26,21 +26,17 @@ def shared_unknowns(space: Space) -> int:
     return space.size - space.mesh.size * space.element.interior_dofs
 
 
-def ground_state(
-    energy: Form, mass: Form, lows: Array, tol: float, solver: str, sway: float, ceiling: float
-) -> State:
-    """The lowest state, mostly positive, with its eigenvalue, and `sway` times its vector, good to `tol`.
+def ground_state(energy: Form, mass: Form, lows: Array, wanted: Accuracy, solver: str) -> State:
+    """The lowest state, mostly positive.
 
     `lows` is the least potential in each cell. The solver "direct" rules out multigrid, for operators
-    that are not elliptic, and "arpack" also rules out the dense solver. A state above `ceiling` may be rough.
+    that are not elliptic, and "arpack" also rules out the dense solver.
     """
-    state = _lowest(energy, mass, lows, tol, solver, sway, ceiling)
+    state = _lowest(energy, mass, lows, wanted, solver)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
-def continued(
-    energy: Form, mass: Form, lows: Array, tol: float, sway: float, previous: State
-) -> State | None:
+def continued(energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: State) -> State | None:
     """The lowest state by a few steps from that of a similar problem on the same space, if that is safe.
 
     It is not if the state is absent from a cell whose potential is below its energy: another well may
@@ -51,7 +47,7 @@ def continued(
     history = (previous.x, *previous.earlier)[: len(EXTRAPOLATION)]
     start = np.dot(EXTRAPOLATION[len(history) - 1], history)[None]
     x, value, error, converged = lobpcg(
-        energy.__matmul__, mass.__matmul__, previous.inverse, start, _value_tol(tol, sway), WARM_STEPS
+        energy.__matmul__, mass.__matmul__, previous.inverse, start, wanted, WARM_STEPS
     )
     x *= np.sign(x @ previous.x)
     if not converged or (energy.space.gather(x)[:, lows < value].max(axis=0) < ABSENT * x.max()).any():
@@ -59,14 +55,7 @@ def continued(
     return State(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
-def _value_tol(tol: float, sway: float) -> float:
-    """The eigenvalue's tolerance, given that its error is the square of the vector's."""
-    return min(tol, (tol / max(sway, tol)) ** 2)
-
-
-def _lowest(
-    energy: Form, mass: Form, lows: Array, tol: float, solver: str, sway: float, ceiling: float
-) -> State:
+def _lowest(energy: Form, mass: Form, lows: Array, wanted: Accuracy, solver: str) -> State:
     space = energy.space
     p, shared = space.mesh.dimension, shared_unknowns(space)
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
@@ -74,12 +63,12 @@ def _lowest(
     factorable = shared <= LARGEST_FACTOR[p]
     cheap = CHEAP_FACTOR[p] * DEARER ** max(space.order - 4, 0)
     quicker = shared > cheap and space.order <= MULTIGRID_ORDER[p]
-    wanted = quicker if solver == "auto" and factorable else solver != "arpack" and not factorable
-    if wanted and space.free[: space.mesh.points.shape[1]].any():
+    chosen = quicker if solver == "auto" and factorable else solver != "arpack" and not factorable
+    if chosen and space.free[: space.mesh.points.shape[1]].any():
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import
 
         steps = STEPS if factorable else PATIENT_STEPS
-        state = multilevel(energy, mass, lows, _value_tol(tol, sway / RESIDUAL), steps, ceiling)
+        state = multilevel(energy, mass, lows, replace(wanted, sway=wanted.sway / RESIDUAL), steps)
         if state.converged or not factorable:
             return state
-    return arpack(energy, mass, RESIDUAL * tol)
+    return arpack(energy, mass, RESIDUAL * wanted.tol)

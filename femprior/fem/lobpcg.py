@@ -4,6 +4,7 @@ SciPy's stops on the residual's length, which says little about the eigenvalue o
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,19 +18,24 @@ INDEPENDENT = 1e-13  # search directions whose Gram eigenvalue is smaller are dr
 Operator = Callable[[Array], Array]
 
 
-def lobpcg(
-    energy: Operator,
-    mass: Operator,
-    precondition: Operator,
-    start: Array,
-    tol: float,
-    steps: int,
-    ceiling: float = np.inf,
-) -> tuple[Array, float, float, bool]:
-    """From start vectors (m, size): the lowest vector and value, the value's error, and if it met `tol`.
+@dataclass(frozen=True)
+class Accuracy:
+    """The relative `tol` of the lowest value, and of `sway` times its vector in the mass's norm.
 
-    For the residual r, rᵀ·precondition(r) estimates the eigenvalue's error, and serves as the stopping rule.
     A state above the lowest, or above the `ceiling`, needs only enough accuracy to be sure that it stays so.
+    """
+
+    tol: float
+    sway: float = 0.0
+    ceiling: float = np.inf
+
+
+def lobpcg(
+    energy: Operator, mass: Operator, precondition: Operator, start: Array, wanted: Accuracy, steps: int
+) -> tuple[Array, float, float, bool]:
+    """From start vectors (m, size): the lowest vector and value, the value's error, and if both will do.
+
+    For the residual r, w = precondition(r) estimates the vector's error, and rᵀw the value's.
     """
     m, rows = len(start), np.arange(3 * len(start))
     # Rows: the iterates, their last steps, and the preconditioned residuals; plain, times H and times M.
@@ -50,8 +56,11 @@ def lobpcg(
         fresh = [precondition(residual) for residual in residuals]
         errors = np.array([residual @ vector for residual, vector in zip(residuals, fresh, strict=True)])
         # A start of lower order has no high degrees yet, and would show no error of the mesh.
-        leads = values - (min(values[0], ceiling) if step else values[0])
-        if converged := bool((errors <= tol * values[0] + SURE * leads).all()):
+        leads = values - (min(values[0], wanted.ceiling) if step else values[0])
+        converged = bool((errors <= wanted.tol * values[0] + SURE * leads).all())
+        if converged and wanted.sway and not leads[0]:
+            converged = bool(wanted.sway**2 * (fresh[0] @ mass(fresh[0])) <= wanted.tol**2)
+        if converged:
             break
     x = basis[0, 0]
     return x / np.sqrt(x @ basis[2, 0]), values[0], CAUTION * abs(errors[0]), converged

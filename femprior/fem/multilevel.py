@@ -10,7 +10,7 @@ from femprior.arrays import Array
 from femprior.fem.eigen import State
 from femprior.fem.factor import superlu
 from femprior.fem.form import Form
-from femprior.fem.lobpcg import Operator, lobpcg
+from femprior.fem.lobpcg import Accuracy, Operator, lobpcg
 from femprior.fem.multigrid import Halves, Level, coarsened, v_cycle
 from femprior.fem.ordering import Ordered, local_order
 from femprior.fem.space import Space
@@ -18,12 +18,12 @@ from femprior.fem.space import Space
 # The coarsest level is shifted by so many times the linear-element energy, which damps the next few states
 # faster. Above this order, linear elements follow the ground state too badly for that.
 SHIFT, SHIFTED_ORDER = 2.0, 2
-START_TOL = 1e-4  # the linear-element state is only a start
+START = Accuracy(1e-4)  # the linear-element state is only a start
 OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between two wells
 MAX_WELLS = 8  # followed at once
 
 
-def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int, ceiling: float) -> State:
+def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell."""
     space, order = energy.space, local_order(energy.space.mesh)
     lowest = space if space.order == 1 else Space(space.mesh, 1)
@@ -33,7 +33,7 @@ def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int, ce
     levels, coarsest = coarsened(matrix)
     inverse = superlu(coarsest).solve
     cycle = partial(v_cycle, levels, inverse)
-    x, value, *_ = lobpcg(matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START_TOL, steps)
+    x, value, *_ = lobpcg(matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START, steps)
     start = _by_well(linear.space, matrix.lower, np.abs(x), linear.by_cell(lows < value))
     if space.order <= SHIFTED_ORDER:
         inverse = _shifted(inverse, levels, SHIFT * value * lumped)
@@ -42,7 +42,7 @@ def multilevel(energy: Form, mass: Form, lows: Array, tol: float, steps: int, ce
         matrix, prolong = Halves(fine.triangle(energy)), fine.space.embedding(linear.space)
         levels, start = [Level(matrix, prolong), *levels], np.array([prolong @ well for well in start])
     cycle, back, forth = partial(v_cycle, levels, inverse), fine.back, fine.forth
-    x, value, error, met = lobpcg(matrix.dot, fine.form(mass).__matmul__, cycle, start, tol, steps, ceiling)
+    x, value, error, met = lobpcg(matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps)
     return State(x[back], value, "lobpcg", met, lambda load: cycle(load[forth])[back], error=error)
 
 

@@ -12,6 +12,7 @@ from femprior.fem.eigen import State
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
 from femprior.fem.ground import continued, ground_state
+from femprior.fem.lobpcg import Accuracy
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
 from femprior.fem.wells import LESSER, lesser_peaks
@@ -97,10 +98,10 @@ class _Eigenpair:
             )
         assembled = Assembled(discrete, pieces)
         solver = "direct" if goal.solver == "auto" and not operator.elliptic else goal.solver
-        lows, sway = assembled.lows - assembled.floor, _sway(discrete)
-        forms, tol = (assembled.energy, assembled.mass, lows), EIGEN_SHARE * tol
-        warm = start and solver == "auto" and continued(*forms, tol, sway, start)
-        self.state = warm or ground_state(*forms, tol, solver, sway, goal.ceiling - assembled.floor)
+        forms = assembled.energy, assembled.mass, assembled.lows - assembled.floor
+        wanted = Accuracy(EIGEN_SHARE * tol, _sway(discrete), goal.ceiling - assembled.floor)
+        warm = start and solver == "auto" and continued(*forms, wanted, start)
+        self.state = warm or ground_state(*forms, wanted, solver)
         self.psi, self.energy = self.space.gather(self.state.x), assembled.floor + self.state.value
         del assembled.energy
         self.spectra = Spectra(discrete, assembled, self.psi, self.energy)
