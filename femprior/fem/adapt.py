@@ -12,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
-from femprior.fem.corners import RATIO, STRONG, Corners, find_corners, graded
+from femprior.fem.corners import LAYERED, RATIOS, STRONG, Corners, deepened, find_corners, graded
 from femprior.fem.estimate import Estimate
 from femprior.fem.factor import Indefinite
 from femprior.fem.jumps import Coefficient, fitted
@@ -22,20 +22,16 @@ from femprior.progress import report
 MAX_ORDER = {1: 16, 2: 12, 3: 8}  # that is chosen; higher ones cost more than refinement
 MAX_ENTRIES = 2 * 10**8  # in all cell matrices together; the solvers then need about 6 GB
 ADAPTIVE_ENTRIES = 4 * 10**7  # refinement stops here, or at a few times the first mesh
-FIRST_ENTRIES = {
-    1: 10**5,
-    2: 10**6,
-    3: 3 * 10**6,
-}  # the first order is lowered until the cell matrices fit this
+FIRST_ENTRIES = {1: 10**5, 2: 10**6, 3: 3 * 10**6}  # the first order is lowered until its matrices fit this
+FEW_TETRAHEDRA = 200  # even with layers, so many can be factored quickly at a high order
 CELL_ENTRIES = 36  # a cell's other arrays weigh as much as so many entries
 MAX_PASSES = 60
 PATIENCE = 3  # passes over which progress is judged
 AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a little off still succeeds
 LAYER_ORDER = 4  # below this order halving beats layers
-MAX_NEW_LAYERS, MAX_LAYERS = 10, 18  # the innermost cells stay well above rounding
-FEW_CORNER_CELLS = 24  # with more, the solution is likely to be far from most corners
-WIDE = 0.75  # in flat units: a cell that spans much of Θ
-CORNER_ERROR = 8.0  # times (1 − λ)² (h / order²)^(2λ): a little over the relative error at an exposed corner
+FEW_CORNER_CELLS = {1: 0, 2: 24, 3: 60}  # with more, the solution is likely to be far from most corners
+WIDE = 0.75  # in flat units: a triangle that spans much of Θ; tetrahedra are too dear to halve in advance
+CORNER_ERROR = 12.0  # times (1 − λ)² (h / order²)^(2λ): a little over the relative error at an exposed corner
 SLOW_DECAY = 0.2  # per order: a corner's cell that gains less than this is dominated by the singularity
 # A jump closer to a vertex is left to the quadrature: such thin cells would harm the solvers.
 THINNEST = {1: 1e-7, 2: 1e-4, 3: 1e-3}
@@ -84,10 +80,11 @@ def entries(cells: int, dimension: int, order: int) -> int:
 def first_order(cells: int, p: int, tol: float, rough: bool = False) -> int:
     """About the order at which a mesh fitted to the solution meets `tol`, or less on a large mesh.
 
-    A `rough` potential needs small cells anyway, and in 3-D these are too dear at that order.
+    Where cells are many, or a `rough` potential will need that, tetrahedra get half an order less.
     """
     digits = -log10(tol)
-    order = min(round(5 + digits if p == 1 else 2 + 0.9 * digits), MAX_ORDER[p]) - (rough and p == 3)
+    less = 0.5 * (p == 3 and (rough or cells > FEW_TETRAHEDRA))
+    order = min(round(5 + digits if p == 1 else 2 + 0.9 * digits - less), MAX_ORDER[p])
     while order > 2 and entries(cells, p, order) > FIRST_ENTRIES[p]:
         order -= 1
     return max(order, 2)
@@ -129,7 +126,7 @@ class Plan:
         if self.layers.any():
             layers = np.zeros(len(self.corners.exponents), int)
             np.maximum.at(layers, mesh.cells.ravel(), np.tile(self.layers, len(mesh.cells)))
-            mesh, parents = graded(mesh, self.corners, layers * np.isfinite(self.corners.exponents))
+            mesh, parents = graded(mesh, self.corners, layers)
         if self.jumps.any():
             mesh, last = fitted(
                 self.rough, mesh, np.flatnonzero(self.jumps[parents]), THINNEST[mesh.dimension]
@@ -171,13 +168,14 @@ class Plan:
     def foreseeing(self, tol: float) -> "Plan":
         """With the layers that a few strong corners in a plane usually need, which spares a pass."""
         cells = self.built[1][self.exponents < STRONG]
-        if self.base.dimension != 2 or self.order < LAYER_ORDER or not 0 < len(cells) <= FEW_CORNER_CELLS:
+        p = self.base.dimension
+        if self.order < LAYER_ORDER or not 0 < len(cells) <= FEW_CORNER_CELLS[p]:
             return self
-        if self.base.widths[cells].max() > WIDE:  # layers cut from such cells have poor angles
+        if p == 2 and self.base.widths[cells].max() > WIDE:  # layers cut from such cells have poor angles
             return self._halved(cells, 0.5).foreseeing(tol)
         power, layers = self.exponents[self.exponents < STRONG], self.layers.copy()
         error = CORNER_ERROR * (1 - power) ** 2 * (self.base.widths[cells] / self.order**2) ** (2 * power)
-        layers[cells] = np.ceil(np.log(error / tol) / (-2 * power * np.log(RATIO))).clip(0, MAX_LAYERS)
+        layers[cells] = deepened(layers[cells], error / tol, power, p)
         plan = replace(self, layers=layers)
         vars(plan)["corners"] = self.corners
         return plan
@@ -196,9 +194,10 @@ class Plan:
         errors, jumps = estimate.errors - estimate.leaks, self.jumps.copy()
         jumps[parents[solution.jumps]] = True
         errors[jumps[parents] & ~self.jumps[parents]] = 0  # first see what cutting along the jump achieves
-        layered = (self.exponents < STRONG) | (np.isfinite(self.exponents) & (estimate.decay > SLOW_DECAY))
+        layered = (self.exponents < STRONG) | (estimate.decay > SLOW_DECAY)
+        layered &= self.exponents < LAYERED[self.base.dimension]
         layered &= self.order >= LAYER_ORDER
-        layered &= self.layers[parents] < MAX_LAYERS
+        layered &= self.layers[parents] < len(RATIOS.get(self.base.dimension, ()))
         layered &= errors[layered].sum() > AIM / 2
         plan = replace(
             self, layers=self._layers(errors, layered), jumps=jumps, barrier=self._barrier(estimate)
@@ -211,14 +210,13 @@ class Plan:
         return plan
 
     def _layers(self, errors: Array, layered: Array) -> Array:
-        """Each layer at a corner of exponent λ shrinks its cells' error by RATIO^(2λ)."""
+        """As many as bring the errors of the `layered` cells down to their share of the tolerance."""
         layers, parents = self.layers.copy(), self.built[1][layered]
         if layered.any():
             own = errors[layered]
             excess = np.minimum(own / _level(own, AIM / 2), own.sum() / AIM)
-            more = np.ceil(np.log(excess.clip(1)) / (-2 * self.exponents[layered] * np.log(RATIO)))
-            wanted = self.layers[parents] + more.clip(max=MAX_NEW_LAYERS).astype(int)
-            np.maximum.at(layers, parents, wanted.clip(max=MAX_LAYERS))
+            wanted = deepened(self.layers[parents], excess, self.exponents[layered], self.base.dimension)
+            np.maximum.at(layers, parents, wanted)
         return layers
 
     def _barrier(self, estimate: Estimate) -> Array:

@@ -9,11 +9,13 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, local_edges
 from femprior.domains.topology import distinct_columns
 
-RATIO = 0.3  # of one layer's thickness to the next; thinner layers need a higher order than they save
+# Of each layer's thickness to that of the one around it. Deep layers hold little, so they can be steeper.
+RATIOS = {2: np.maximum(0.3 * 0.85 ** np.arange(12), 0.12), 3: np.maximum(0.18 * 0.65 ** np.arange(9), 0.1)}
 STRONG = 0.9  # corners of a smaller exponent are singular whatever the solution looks like so far
 REGULAR = 0.04  # an exponent this close to a whole number gives too weak a singularity to matter
-# Larger exponents are left to plain refinement: in 3-D, layers along many obtuse edges cost more.
-LARGEST_EXPONENT = {2: 2.0, 3: STRONG}
+LARGEST_EXPONENT = 2.0  # that of a right angle; sharper corners hold too little of the solution
+# Larger exponents get no layers: in 3-D, plain refinement along many obtuse edges costs less.
+LAYERED = {1: 0.0, 2: LARGEST_EXPONENT, 3: STRONG}
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Corners:
     """Near a corner (2-D) or an edge (3-D) of interior angle ω, a solution grows like r^(π/ω).
 
     `exponents` holds π/ω for each vertex, infinite where nothing is singular. `hinges` (p − 1, m) lists
-    the vertices of the singular corners or edges.
+    the vertices of the corners or edges that may get layers.
     """
 
     exponents: Array
@@ -56,16 +58,22 @@ def find_corners(mesh: Mesh, tensor: Array) -> Corners:
     # A full turn is either a hinge inside the domain or the tip of a slit.
     facet_without = np.argsort([p * (p + 1) // 2 - sum(facet) for facet in topology.elem.refdom.facets])
     on_boundary = np.bincount(index, topology.outer[facet_without[pairs[pair].T], cells].any(axis=0)) > 0
-    singular = on_boundary & (power < LARGEST_EXPONENT[p]) & (np.abs(power - power.round()) > REGULAR)
+    singular = on_boundary & (power < LARGEST_EXPONENT) & (np.abs(power - power.round()) > REGULAR)
     for vertices in hinges[:, singular]:
         np.minimum.at(exponents, vertices, power[singular])
-    return Corners(exponents, hinges[:, singular])
+    return Corners(exponents, hinges[:, singular & (power < LAYERED[p])])
+
+
+def deepened(layers: Array, excess: Array, exponents: Array, dimension: int) -> Array:
+    """The layers that make each error `excess` times smaller. It goes like the innermost width to the 2λ."""
+    depths = np.append(0, -np.log(RATIOS[dimension]).cumsum())
+    return depths[:-1].searchsorted(depths[layers] + np.log(excess.clip(1)) / (2 * exponents))
 
 
 def graded(mesh: Mesh, corners: Corners, layers: Array) -> tuple[Mesh, Array]:
     """The mesh with so many layers at each singular vertex, and the parent of each cell."""
-    singular, parents = np.isfinite(corners.exponents), np.arange(mesh.size)
-    edges = Edges(mesh)
+    singular, parents = corners.exponents < LAYERED[mesh.dimension], np.arange(mesh.size)
+    edges, layers = Edges(mesh), layers * singular
     # An edge between two singular vertices can be graded from neither end until it is halved.
     chords = singular[edges.ends].all(axis=0) & (layers[edges.ends] > 0).any(axis=0)
     if len(corners.hinges) == 2:
@@ -73,10 +81,10 @@ def graded(mesh: Mesh, corners: Corners, layers: Array) -> tuple[Mesh, Array]:
         chords &= ~np.isin(key @ edges.ends, key @ corners.hinges)
     if chords.any():
         mesh, parents = edges.cut(np.flatnonzero(chords))
-    for layer in range(layers.max()):
+    for layer, ratio in enumerate(RATIOS[mesh.dimension][: layers.max()]):
         edges = edges if edges.mesh is mesh else Edges(mesh)
         new = 0, mesh.points.shape[1] - len(layers)
         along = np.pad(singular, new)[edges.ends].all(axis=0)
-        mesh, last = edges.grade(np.pad(layers > layer, new), RATIO, ~along)
+        mesh, last = edges.grade(np.pad(layers > layer, new), ratio, ~along)
         parents = parents[last]
     return mesh, parents

@@ -7,7 +7,6 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import adjugate
 from femprior.fem.adapt import Plan
-from femprior.fem.corners import STRONG
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.samples import batches
 from femprior.fem.survey import stiffness
@@ -20,6 +19,7 @@ NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
 SLENDER = (
     10  # a cell so many times stiffer than a round one of its volume has its error counted up to 4 times
 )
+SHARP = 0.75  # at a corner of a smaller exponent, the spectrum's tail is longer in proportion
 LEAK_SAFETY = 2.0  # a coarse last cell shows too little of the slope at its far side
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
@@ -42,12 +42,13 @@ class Spectra:
         assembled, order = self.assembled, self.discrete.order
         space, stiff = self.discrete.space, self.stiffness
         outer = (space.unknowns[: len(space.mesh.cells)] == space.size).any(axis=0)
-        own = tail(self.total, exponents < STRONG, outer)
+        own = tail(self.total, np.isfinite(exponents), outer)
         # A cell too coarse for the layer in which ψ dies away shuts ψ out, and so shows less than it costs.
         wall = np.where(own.decay > STALLED, np.maximum(2 * np.sqrt(self.height / stiff) / order**2, 1), 1)
         # In a slender cell the elements can lock, with as little to show for it.
         p = space.mesh.dimension
         roundness = np.abs(adjugate(assembled.tensor / stiff)[1]) ** (1 / p) * 2 * p
+        wall = wall * np.maximum(SHARP / exponents, 1)
         errors, decay = own.errors * wall / np.clip(SLENDER * roundness, 0.25, 1), own.decay
         if self.discrete.nodal is not None:
             field = self._field_estimate(self.discrete.nodal, stiff)
