@@ -19,8 +19,8 @@ from femprior.fem.samples import batches
 from femprior.fem.space import Space
 from femprior.problem import Problem
 from femprior.result.skfem_mesh import skfem_mesh
+from femprior.worst_case.ground.discrete import Assembled, Discrete
 from femprior.worst_case.ground.meshed import operator_of, require_fit
-from femprior.worst_case.ground.operator import Assembled, Discrete
 from femprior.worst_case.solve import checked_order
 
 

@@ -9,7 +9,7 @@ from femprior.fem.audit import Term, misfit
 from femprior.fem.integrate import integrate
 from femprior.fem.samples import Pieces, Samples
 from femprior.result import Terms
-from femprior.worst_case.ground.operator import HUGE, Discrete
+from femprior.worst_case.ground.discrete import HUGE, Discrete
 
 CLOSER = {1: 4, 2: 4, 3: 2}  # by dimension, how much more finely a suspect cell is searched
 ROUNDING = 2e-13  # relative allowance for rounding in the basis and the sums

@@ -12,7 +12,7 @@ from femprior.fem.samples import batches
 from femprior.fem.survey import stiffness
 from femprior.fem.wells import hidden_depth
 from femprior.worst_case.ground.certify import Certificate
-from femprior.worst_case.ground.operator import Assembled, Discrete
+from femprior.worst_case.ground.discrete import Assembled, Discrete
 
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
 NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²

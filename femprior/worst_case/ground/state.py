@@ -17,8 +17,9 @@ from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
 from femprior.fem.wells import LESSER, lesser_peaks
 from femprior.worst_case.ground.certify import Certificate, certify
+from femprior.worst_case.ground.discrete import Assembled, Discrete
 from femprior.worst_case.ground.error import Spectra
-from femprior.worst_case.ground.operator import Assembled, Discrete, Operator
+from femprior.worst_case.ground.operator import Operator
 
 # Shares of the tolerance. The mesh has the rest.
 EIGEN_SHARE, QUADRATURE_SHARE = 0.1, 0.15
