@@ -14,7 +14,8 @@ INSET = 1e-10  # points keep this far inside their cell, so that they are on its
 STARTS = 256  # the best points of the whole mesh to climb from, beside the best of each cell
 MOST_CELLS = 4096  # of a larger mesh, the cells with the largest values are climbed
 WINDOW = {1: 17, 2: 5, 3: 3}  # points along each axis of the window, which shrinks to their spacing
-FINEST = {1: 1e-8, 2: 1e-4, 3: 4e-3}  # the last window's half-width in the cell; a top is flat to its square
+FINEST = {1: 1e-8, 2: 1e-4, 3: 4e-3}  # half-width of a smooth top's last window; it is flat to its square
+STEEP = 0.01  # a window in which the values differ by this share shrinks further: it may hold a pole
 FLAT = 4  # with `few`, cells whose values lie within this factor of each other are not climbed
 
 
@@ -54,8 +55,10 @@ class Points:
         return Points(self.mesh, self.cells, np.concatenate([self.each, more], axis=1), self.shared)
 
     def basis(self, order: int) -> Array:
-        """The Lagrange basis and its reference derivatives (1 + p, q, c, b)."""
+        """The Lagrange basis and its reference derivatives (1 + p, q, c, b), without c if all are shared."""
         element, (p, q, c) = lagrange(len(self.theta), order), self.theta.shape
+        if self.shared == q:
+            return element.tabulate(self.each[:, :, 0])
         table = np.empty((1 + p, q, c, element.size))
         for part, reference in self._parts():
             table[:, part] = element.tabulate(reference.reshape(p, -1)).reshape(
@@ -107,24 +110,30 @@ def climb(f: Callable[[Points], Array], grid: Points, few: bool = False) -> tupl
         starts = np.union1d(best[ranked], np.argsort(-values.ravel(), kind="stable")[:STARTS])
     if starts.size:
         cells = starts % count
-        heights, ends = _ascend(f, mesh, cells, grid.each.reshape(p, -1)[:, starts], 2 * q ** (-1 / p))
+        heights, ends = ascend(f, mesh, cells, grid.each.reshape(p, -1)[:, starts], 2 * q ** (-1 / p))
         np.maximum.at(tops, cells, heights)
         highest = heights >= tops[cells]
         places[:, cells[highest]] = ends[:, highest]
     return tops, places[:, None]
 
 
-def _ascend(
+def ascend(
     f: Callable[[Points], Array], mesh: Mesh, cells: Array, reference: Array, width: float
 ) -> tuple[Array, Array]:
-    """The heights (m,) and places (p, m) reached from one point in each of these cells."""
+    """The heights (m,) and places (p, m) reached from one point in each of these cells, for f ≥ 0."""
     p, side = mesh.dimension, WINDOW[mesh.dimension]
     window = (2 * np.indices((side,) * p).reshape(p, -1, 1) / (side - 1)) - 1
-    while True:
-        weights = barycentric(reference[:, None] + width * window).clip(0)
+    heights, places, going = np.zeros(len(cells)), reference.copy(), np.arange(len(cells))
+    while going.size and width > INSET:
+        weights = barycentric(places[:, None, going] + width * window).clip(0)
         trial = weights[1:] / weights.sum(axis=0)
-        values = f(Points(mesh, cells, trial))
-        reference = trial[:, values.argmax(axis=0), np.arange(len(cells))]
-        if width < FINEST[p]:
-            return values.max(axis=0), reference
+        values = f(Points(mesh, cells[going], trial))
+        heights[going], places[:, going] = (
+            values.max(axis=0),
+            trial[:, values.argmax(axis=0), range(len(going))],
+        )
+        drop = np.ptp(values, axis=0)
+        contends = (heights[going] >= heights.max() - drop) & (width >= FINEST[p]) & (drop > 0)
+        going = going[contends | (drop > STEEP * heights[going])]
         width *= min(0.5, 2 / (side - 1))
+    return heights, places

@@ -98,7 +98,7 @@ def _solve(setting: Setting, tol: float, known: float, ceilings: list[Ceiling], 
     if (top := min(ceiling.value for ceiling in ceilings)) <= enough:
         return result
     gap = top / max(result.bound, known, TINY) - 1
-    shares = _blame(setting, result, degree + 2)
+    shares = _blame(setting, result, degree + 2, gap)
     return replace(result, estimate=Estimate(min(gap, 1e9) / tol * shares, np.ones(len(shares))))
 
 
@@ -151,7 +151,7 @@ def _fields(flux: Flux, psi: Function, samples: Samples) -> tuple[Array, Array, 
     return root, divergence / root, field / root
 
 
-def _blame(setting: Setting, found: Bracket, degree: int) -> Array:
+def _blame(setting: Setting, found: Bracket, degree: int, gap: float) -> Array:
     """Each graded cell's share in the gap between the bound and the ceiling.
 
     With t² the largest r at the sample points, t·s − Σ (σ·∇c + b div σ) is nowhere negative and integrates
@@ -170,7 +170,7 @@ def _blame(setting: Setting, found: Bracket, degree: int) -> Array:
     # Where the ceiling is held up by cells in which the prior has no mass, the fault is theirs.
     unexplained = (ceiling.pressure - 2 * mass).clip(0)
     shares = gaps + gaps.sum() * unexplained / max(1 - unexplained.sum(), 0.1)
-    excess = ceiling.overshoot / ceiling.level
+    excess = (ceiling.overshoot / ceiling.level).clip(max=gap)  # the best ceiling may have had no such pole
     shares += excess**2 * excess.max() / ((excess**2).sum() + TINY)
     return shares / shares.sum()
 

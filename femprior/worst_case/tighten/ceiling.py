@@ -4,19 +4,19 @@ For any continuous means c_j, with biases b_j = c_j − β_j, every such bound i
 
     r = Σ b_j² + Σ ∇c_jᵀ (nF)⁻¹ ∇c_j.
 
-Where F is singular, ∇c must vanish along its null directions, which floating point cannot do exactly. So F
-is raised by a slack, and the ceiling by what that slack could hide.
+Where F is singular, it is raised by a slack; see `slack`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import factorial
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.setting import cholesky
 from femprior.distributions import Profile
+from femprior.domains.mesh import Mesh
 from femprior.fem.climb import Points, climb, everywhere
 from femprior.fem.cone import least_peak
 from femprior.fem.element import lagrange, lattice
@@ -24,15 +24,10 @@ from femprior.fem.function import Function
 from femprior.fem.rows import Rows
 from femprior.fem.space import Space
 from femprior.problem import Problem
+from femprior.worst_case.tighten.slack import choose_slack, whitener
 
-# The slack is the slope of c along a null direction, in units of √r per width of Θ. It can add up along a
-# line of flux, and those are taken to be at most so many widths long; in one dimension that is certain.
-LONGEST_PATH = {1: 1, 2: 4, 3: 4}
-LEAST_SLACK = 1e-6  # below this its square is lost to rounding
 DENSITY = {1: 4, 2: 2, 3: 2}  # sample points along an edge, per order
 LEAST_POINTS = {1: 4096, 2: 16384, 3: 32768}  # among which the supremum is sought, on however few cells
-POLE = 2  # r so many times its level between the points has a pole there, ...
-BLIND = 1e-3  # ... in the cells where the slack is this share of F or more
 MARGIN = 1e-9  # for the rim of each cell, which the search keeps clear of
 EXCHANGES = 3  # solves on one mesh, each with the last one's worst points added
 
@@ -48,10 +43,10 @@ class Means:
     centre: Array  # (k,): taken off β, so that no digits are lost
     slack: float
 
-    def operator(self, points: Points, whiten: Array | None = None) -> tuple[Array, Array]:
+    def operator(self, points: Points) -> tuple[Array, Array]:
         """Coefficients (1 + p, 1 + p, q, c) and an offset (1 + p, k, q, c) of a vector of length √r."""
         p, shape = self.problem.dimension, points.theta.shape[1:]
-        whiten = whitener(self.problem, points, self.slack) if whiten is None else whiten
+        whiten = whitener(self.problem, points, self.slack)
         coefficients = np.zeros((1 + p, 1 + p, *shape))
         coefficients[0, 0] = 1
         coefficients[1:, 1:] = np.einsum("abqc,dbqc->adqc", whiten, points.inverse)
@@ -79,14 +74,10 @@ class Means:
 
     def profiles(self) -> dict[str, Profile]:
         """The bias of each target, as a function of θ."""
-        several = len(self.nodal) > 1
         own = [Function(self.space.mesh, self.space.order, nodal.T) for nodal in self.nodal]
-        return {
-            f"bias{j if several else ''}": f
-            if self.anchor
-            else partial(_bias, self.problem, f, j, self.centre[j])
-            for j, f in enumerate(own)
-        }
+        if self.anchor:
+            return named(own)
+        return named([partial(_bias, self.problem, f, j, self.centre[j]) for j, f in enumerate(own)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +85,7 @@ class Ceiling:
     """The supremum of r for some means, and where a finer mesh could lower it."""
 
     value: float
+    sure: bool  # whether it is proved; else it only tells where and how far to refine
     level: float  # the largest r at the sample points
     means: Means
     pressure: Array  # (cells,): each cell's share in holding up the largest r at the sample points
@@ -103,65 +95,50 @@ class Ceiling:
 def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, enough: float) -> Ceiling:
     """The means of this space whose largest r is least, to about tol, if it could be as low as `enough`."""
     mesh, p = space.mesh, problem.dimension
-    slack = max(tol / LONGEST_PATH[p], LEAST_SLACK)
     steps = DENSITY[p] * space.order + (p > 1)
-    points = everywhere(mesh, lagrange(p, steps).nodes)
-    trials = [Means(problem, space, np.zeros(0), anchor, centre, slack) for anchor in (0, 1)]
-    trials = trials if problem.linear_targets is not None else trials[:1]
+    points, checks = everywhere(mesh, lagrange(p, steps).nodes), survey(mesh, steps + space.order - 1)
+    slack = choose_slack(problem, points, tol)
+    anchors = (0, 1) if problem.linear_targets is not None else (0,)
+    trials = [Means(problem, space, np.zeros(0), anchor, centre, slack.size) for anchor in anchors]
     start = min(trials, key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max())
-    weakness, weakest = climb(partial(_weakness, problem, slack), points, few=True)
-    hidden = LONGEST_PATH[p] * slack * min(slack * np.sqrt(weakness.max()), 1)
-    checks = max(steps + space.order - 1, round((factorial(p) * LEAST_POINTS[p] / mesh.size) ** (1 / p)))
-    best, blind, zeros = None, np.zeros(mesh.size, bool), Points(mesh, points.cells, weakest)
-    for attempt in range(EXCHANGES):
-        points = points.extended(weakest)
-        whiten = np.where(blind, whitener(problem, zeros, slack), whitener(problem, points, slack))
-        means, pressure = _level(start, points, whiten, tol)
+    best, worst = None, slack.weakest
+    for _ in range(EXCHANGES):
+        points = points.extended(worst)
+        means, pressure = _level(start, points, tol)
         level = means.risk(points).max()
-        tops, weakest = climb(
-            means.risk, everywhere(mesh, lattice(p, checks)).extended(points.each[:, points.shared :])
-        )
-        value = float(tops.max()) * (1 + hidden / 2) ** 2 * (1 + MARGIN)
+        tops, worst = climb(means.risk, checks.extended(points.each[:, points.shared :]))
+        value = float(max(tops.max(), level) * slack.factor * (1 + MARGIN))
         if best is None or value < best.value:
-            best = Ceiling(value, level, means, pressure, (tops - level).clip(0))
+            best = Ceiling(value, slack.sure, level, means, pressure, (tops - level).clip(0))
         # Another solve halves what lies between the points. It pays if that is enough, or the main fault.
         between, miss = tops.max() - level, value - enough
         if miss <= 0 or between < min(2 * miss, miss / 2 + 2 * tol * level):
             break
-        # No polynomial is flat along a curve of zeros of F, unless it is flat on the whole cell.
-        if attempt and p > 1 and tops.max() > POLE * level:
-            blind = weakness * slack**2 > BLIND
     assert best is not None
     return best
 
 
-def whitener(problem: Problem, points: Points, slack: float) -> Array:
-    """The inverse (p, p, q, c) of the Cholesky factor of nF + (slack/width)²."""
-    p, widths = problem.dimension, np.ptp(problem.domain.bounds, axis=0)
-    information = problem.information(*points.at, strict=False)
-    finite = np.isfinite(information.reshape(-1, information.shape[-1]).sum(axis=0))
-    information = points.shaped(problem.n * np.where(finite, information, 0))
-    lower = cholesky(information, (slack / widths[:, None, None]) ** 2)
-    inverse = np.zeros((p, p, *points.theta.shape[1:]))
-    for a in range(p):
-        known = np.einsum("bqc,bdqc->dqc", lower[a, :a], inverse[:a])
-        inverse[a] = (np.eye(p)[a, :, None, None] - known) / lower[a, a]
-    return inverse * points.shaped(finite)  # a point where F is infinite or undefined constrains nothing
+def survey(mesh: Mesh, steps: int) -> Points:
+    """Points among which to seek a supremum: so many steps along each edge, or more on few cells."""
+    p = mesh.dimension
+    return everywhere(
+        mesh, lattice(p, max(steps, round((factorial(p) * LEAST_POINTS[p] / mesh.size) ** (1 / p))))
+    )
 
 
-def _level(start: Means, points: Points, whiten: Array, tol: float) -> tuple[Means, Array]:
+def named(biases: Sequence[Profile]) -> dict[str, Profile]:
+    """The targets' biases, by their names among a result's profiles."""
+    return {f"bias{j if len(biases) > 1 else ''}": bias for j, bias in enumerate(biases)}
+
+
+def _level(start: Means, points: Points, tol: float) -> tuple[Means, Array]:
     """The means with the least largest r at these points, and each cell's share in it."""
     space = start.space
-    coefficients, offset = start.operator(points, whiten)
+    coefficients, offset = start.operator(points)
     rows = Rows(space, coefficients, points.basis(space.order))
     x, shares = least_peak(rows, offset.transpose(3, 2, 0, 1), tol / 4)
     nodal = np.stack([space.gather(column) for column in rows.original(x).T])
-    return Means(start.problem, space, nodal, start.anchor, start.centre, start.slack), shares.sum(axis=1)
-
-
-def _weakness(problem: Problem, slack: float, points: Points) -> Array:
-    widths = np.ptp(problem.domain.bounds, axis=0)
-    return ((whitener(problem, points, slack) / widths[:, None, None]) ** 2).sum(axis=(0, 1))
+    return replace(start, nodal=nodal), shares.sum(axis=1)
 
 
 def _bias(problem: Problem, mean: Function, target: int, centre: float, theta: Array) -> Array:

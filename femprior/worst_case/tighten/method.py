@@ -1,7 +1,6 @@
 """`tighten`: the best bound of the Gill-Levit family."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from femprior.bounds.checks import checked_tol, require_problem, warned
 from femprior.bounds.moments import TINY
 from femprior.bounds.setting import Setting
 from femprior.distributions import Curve, MeshPrior, PointMasses, Profile
-from femprior.domains import interval
 from femprior.domains.domain import MAX_MESHED
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
@@ -25,8 +23,9 @@ from femprior.threads import single_threaded
 from femprior.worst_case.ground.meshed import Settings
 from femprior.worst_case.solve import unwarned
 from femprior.worst_case.tighten.bracket import Bracket, bracket
-from femprior.worst_case.tighten.ceiling import lowest_ceiling
+from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
 from femprior.worst_case.tighten.path import best_path, route
+from femprior.worst_case.tighten.plain import Top, by_shrinking, by_target
 from femprior.worst_case.tighten.plan import within_reach
 
 SOLVE_TOL = 1e-4  # `solve`'s own default: the result is never below what that gives
@@ -38,8 +37,6 @@ HEAVIEST = 0.3  # the share of the ground state that one cell of the first mesh 
 NOTABLE, HUDDLED = 0.01, 0.2  # nor may a cell hold this share with so little of a uniform mass's variance
 NEARLY_BEST = 2  # times tol: with a smaller share of P in its energy, the ground state may be good enough
 SIDE_EFFORT = 0.25  # the share of the usual work for a mesh that only gives the ceiling
-
-Top = tuple[float, dict[str, Profile]]  # a ceiling, and the biases that prove it
 
 
 def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
@@ -104,9 +101,9 @@ def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]
     if ground.terms and ground.energy and NEARLY_BEST * tol * ground.energy > ground.terms.P:
         ceiling = lowest_ceiling(problem, Space(mesh, 2, dirichlet=False), setting.centre, tol / 3, enough)
         if ceiling.value <= enough:
-            return ground, (ceiling.value, ceiling.means.profiles())
+            return ground, _top(ceiling, enough)
     found = bracket(setting, mesh, tol, ground.bound)
-    return _result(ground, found, _mesh_prior(found), 1.0), _top(found)
+    return _result(ground, found, _mesh_prior(found), 1.0), _top(found.ceiling, found.bound * (1 + tol))
 
 
 def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
@@ -120,7 +117,9 @@ def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top
     results = [ground]
     if meshed is not None:
         if top[0] > known * (1 + tol):
-            paths.append(best_path(setting, route(problem, meshed), tol))
+            start, close = route(problem, meshed), top[0] <= known * (1 + ROUGH_TOL)
+            if not (close and any(path and path.follows(start) for path in paths)):
+                paths.append(best_path(setting, start, tol))
         results.append(_result(ground, meshed, _mesh_prior(meshed), 1.0))
     results = [replace(result, discretization_error=1.0) for result in results]
     curves = [_result(ground, path.best, path.curve(), path.error) for path in paths if path]
@@ -133,42 +132,23 @@ def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top
 def _side_ceiling(setting: Setting, ground: Result, tol: float, known: float) -> tuple[Top, Bracket | None]:
     """The ceiling for a bound that was found otherwise, and the solution on a mesh if one was needed."""
     problem = setting.problem
-    top = _ceiling_by_target(problem, tol)
+    top = by_target(problem, tol)
     if problem.dimension > MAX_MESHED or top[0] <= known * (1 + tol):
         return top, None
     if not within_reach(problem.domain.mesh, round(len(setting.centre) / SIDE_EFFORT)):
         return top, None
     tol = tol if problem.dimension == 1 else max(tol, ROUGH_TOL)
     found = bracket(setting, _first_mesh(problem, ground), tol, known, SIDE_EFFORT)
-    return min(top, _top(found), key=lambda top: top[0]), found
+    return min(top, _top(found.ceiling, max(known, found.bound) * (1 + tol)), key=lambda top: top[0]), found
 
 
-def _ceiling_by_target(problem: Problem, tol: float) -> Top:
-    """A ceiling from means that depend on one affine target alone, which needs no mesh.
-
-    It is that of a problem in the target, over its range and with the least information that Θ has about it:
-    1/C if F is constant, and otherwise 0, since no search could be sure of more.
-    """
-    slope, domain = problem.linear_targets, problem.domain
-    if slope is None or len(slope) > 1 or problem.dimension == 1:
-        return np.inf, {}
-    middle = domain.bounds.mean(axis=0)
-    inside = domain.sample(1)
-    half = float(np.abs(slope[0]) @ np.ptp(domain.bounds, axis=0)) / 2
-    constant = problem.constant_information and problem.n > 0
-    fisher = 1 / problem.cramer_rao(*inside[:, 0]) if constant else 0
-    reduced = Problem(interval(-half, half), fisher)
-    found = bracket(Setting(reduced, np.zeros(1)), refine(reduced.domain.mesh), tol / 2)
-    bias = found.ceiling.means.profiles()["bias"]
-    return found.ceiling.value, {"bias": partial(_through_target, bias, slope, middle, half)}
-
-
-def _through_target(bias: Profile, slope: Array, middle: Array, half: float, theta: Array) -> Array:
-    return bias((slope @ (theta - middle[:, None])).clip(-half, half))
-
-
-def _top(found: Bracket) -> Top:
-    return found.ceiling.value, found.ceiling.means.profiles()
+def _top(ceiling: Ceiling, enough: float) -> Top:
+    """The ceiling if it is proved, or that of shrinking if it is lower."""
+    means = ceiling.means
+    top = (ceiling.value, means.profiles()) if ceiling.sure else (np.inf, {})
+    if top[0] <= enough:
+        return top
+    return min(top, by_shrinking(means.problem, means.space.mesh), key=lambda top: top[0])
 
 
 def _masses(result: Result) -> tuple[Array, Array]:

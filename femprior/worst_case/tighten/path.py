@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.bounds.direction import Direction
@@ -30,6 +31,7 @@ EMPTY = 1e-5  # the ends of a curve are dropped where the flux is below this sha
 LEVEL = 1e-7  # a change in the target below this share of its range is none
 ONWARD = 0.15  # the share of its length by which a curve may grow at each end in a round
 SAMPLES = 17  # per cell, in the curve that is returned
+BESIDE = 0.1  # in widths of Θ: a route through a mesh that keeps this near to a curve is the same one
 TAILS = 0.05  # a route through a mesh prior joins its two tails of this mass
 
 
@@ -60,6 +62,12 @@ class Path:
             end_masses=(float(masses[first].sum()), float(masses[~first].sum())),
             layer=layer,
         )
+
+    def follows(self, points: Array) -> bool:
+        """Whether all these points (p, m) lie beside the polyline."""
+        widths = np.ptp(self.line.flow.problem.domain.bounds, axis=0)
+        own = self.line.path.at(np.linspace(0, 1, SEGMENTS[-1]))[0]
+        return bool(KDTree(own.T / widths).query(points.T / widths)[0].max() < BESIDE)
 
     def resampled(self, segments: int) -> tuple[Array, Array]:
         """Evenly spaced nodes on the stretch that carries the flux, and the flux there."""

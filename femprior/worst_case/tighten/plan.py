@@ -12,13 +12,18 @@ from femprior.domains.mesh import Mesh
 from femprior.fem.element import lagrange
 from femprior.fem.walls import WallPlan, fit_breaks, layered, on_boundary
 
-ORDERS = {1: (4, 7), 2: (1, 5), 3: (1, 4)}  # of the fluxes: the least and the greatest
-MEANS_ORDER = {1: 2, 2: 4, 3: 6, 4: 7}  # in three dimensions, where cells are too few for a low one
-# A first mesh gains an order for each of these sizes that it does not pass. That is enough for 1%, or in
-# one dimension for 1e-4.
-SMALL = {1: (96, 48, 24), 2: (4000, 500), 3: (1000,)}
-MOST_CELLS = {1: 1500, 2: 24_000, 3: 13_500}  # at which refinement stops, at the least order, ...
-DEARER = {1: 1, 2: 2, 3: 2.6}  # ... and so many times fewer with each further one
+# Stage by stage: the orders of the fluxes and of the means, and the cells at which a pass takes too long.
+STAGES = {
+    1: ((4, 5, 1500), (5, 6, 1500), (6, 7, 1500), (7, 8, 1500)),
+    2: ((1, 1, 48_000), (1, 2, 24_000), (2, 3, 12_000), (3, 4, 5000), (4, 5, 2500)),
+    3: ((1, 1, 30_000), (1, 2, 15_000), (2, 3, 10_000), (2, 4, 3500), (3, 6, 1600), (4, 7, 600)),
+}
+SMALL = {
+    1: (96, 48, 24),
+    2: (40_000, 2000, 500),
+    3: (15_000, 5000, 1000),
+}  # a first mesh skips a stage for each
+USUAL_TOL = 0.01  # for which that is meant; a mesh counts as so many times larger as tol is above it
 LARGEST = {1: 10**6, 2: 300_000, 3: 45_000}  # cells times targets, past which a factorisation takes minutes
 SPREAD = 0.25  # a higher order pays if it takes this share of the cells to hold ...
 BULK = 0.8  # ... this share of the error
@@ -31,18 +36,21 @@ CROWDED = 0.1  # with this much mass on the boundary, some of it is likely to ga
 class Plan(WallPlan):
     """A plan whose skin, with `ridges`, has skins of its own for mass on the edges and corners of Θ."""
 
+    stage: int = 0
     ridges: bool = False
 
     @classmethod
     def first(cls, setting: Setting, mesh: Mesh, tol: float, effort: float) -> "Plan":
         """The plan to start from. `effort` scales the size at which refinement stops."""
         p, k = mesh.dimension, len(setting.centre)
-        plan = cls(mesh, ORDERS[p][0], setting.rough, 0, 2 if p == 1 else 0, SKIN * tol)
-        raised = sum(plan.mesh.size * max(k / p, 1) <= size for size in SMALL[p])
-        most = round(effort * MOST_CELLS[p] * min(p / k, 1) ** 2 / DEARER[p] ** raised)
-        if plan.mesh.size < most:
-            mesh = fit_breaks(mesh, setting.rough, np.arange(mesh.size))
-        return replace(plan, base=mesh, order=plan.order + raised, most=most)
+        most = round(effort * STAGES[p][0][2] * min(p / k, 1) ** 2)
+        plan = cls(mesh, STAGES[p][0][0], setting.rough, most, 2 if p == 1 else 0, SKIN * tol)
+        size = plan.mesh.size
+        for _ in range(sum(size * k / p * max(tol / USUAL_TOL, 1) <= small for small in SMALL[p])):
+            plan = plan.raised()
+        if size >= plan.most:
+            return plan
+        return replace(plan, base=fit_breaks(mesh, setting.rough, np.arange(mesh.size)))
 
     @cached_property
     def skinned(self) -> tuple[Mesh, Array]:
@@ -59,22 +67,27 @@ class Plan(WallPlan):
 
     @property
     def means_order(self) -> int:
-        """One above the fluxes', but in three dimensions more, or on very many cells none."""
-        if self.base.dimension < 3:
-            return self.order + 1
-        return MEANS_ORDER[self.order] - (self.order == 1 and self.base.size > MOST_CELLS[3] / 3)
+        return STAGES[self.base.dimension][self.stage][1]
+
+    def raised(self) -> "Plan":
+        """The next stage, on the same mesh."""
+        (*_, before), (order, _, most) = STAGES[self.base.dimension][self.stage : self.stage + 2]
+        return replace(
+            self, stage=self.stage + 1, order=order, most=self.most * most // before, missed=np.inf
+        )
 
     def improved(self, solution: Any) -> WallPlan:
-        """The next plan, from a `Bracket`: a higher order if the error is widespread, else a finer mesh."""
+        """The next plan, from a `Bracket`: higher orders if they are low or the error is widespread."""
         p, errors = self.base.dimension, np.sort(solution.estimate.errors)[::-1]
         plan = replace(self, ridges=self.ridges or solution.boundary_mass > CROWDED)
         plan = plan if plan.fits else self
-        higher = replace(plan, order=plan.order + 1, most=round(plan.most / DEARER[p]), missed=np.inf)
-        allowed = p > 1 and higher.order <= ORDERS[p][1] and higher.fits
-        if allowed and errors[: round(SPREAD * len(errors))].sum() < BULK * errors.sum():
+        higher = plan.raised() if self.stage + 1 < len(STAGES[p]) else None
+        if higher is None or not higher.fits:
+            return WallPlan.improved(plan, solution)
+        if self.stage < len(SMALL[p]) or errors[: round(SPREAD * len(errors))].sum() < BULK * errors.sum():
             return higher
         finer = WallPlan.improved(plan, solution)
-        return higher if allowed and not finer.fits else finer
+        return finer if finer.fits else higher
 
 
 def within_reach(mesh: Mesh, targets: int) -> bool:
