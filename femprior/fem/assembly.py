@@ -36,8 +36,11 @@ def weighted_mass(samples: Samples, order: int, coefficient: Array) -> Array:
         return np.zeros((coefficient.shape[1], b, b))
     if samples.pieces is None and q * b * b <= SMALL_TABLE:
         return ((coefficient * samples.volume).T @ _products(samples.rule, order)).reshape(-1, b, b)
-    values = values.swapaxes(0, 1)
-    return (values.swapaxes(1, 2) * (coefficient * samples.weights).T[:, None]) @ values
+    values, weights = values.swapaxes(0, 1), np.ascontiguousarray((coefficient * samples.weights).T)
+    if weights.min() >= 0:  # NumPy halves the work in the product of a matrix with its own transpose
+        values = values * np.sqrt(weights)[:, :, None]
+        return values.swapaxes(1, 2) @ values
+    return (values.swapaxes(1, 2) * weights[:, None]) @ values
 
 
 def constant_stiffness(order: int, tensor: Array) -> Array:

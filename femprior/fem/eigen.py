@@ -12,7 +12,7 @@ from femprior.fem.factor import Factor, Indefinite
 from femprior.fem.form import Form
 
 DENSE_SIZE = 100  # up to so many unknowns LAPACK is quicker than setting ARPACK up
-RESTARTS = 5  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
+RESTARTS = 10  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
 ROUGH = 0.01  # relative accuracy of the quick estimate from which a closer shift is taken
 SHIFTS = 12  # each is about 30 times closer, so these reach rounding
 FINEST = 1e-13  # the least residual that rounding allows
@@ -104,7 +104,8 @@ def lanczos(
     root, transposed = mass.root()
     first = root(start)
     operator = LinearOperator((len(first), len(first)), lambda y: root(solve(transposed(y))), dtype=float)
-    steps = 2 * count + 2 + round(-1.1 * np.log10(tol))  # a well-separated state gains almost a digit a step
+    # A lone state gains a digit a step, but ARPACK looks only at restarts. So these come early.
+    steps = 2 * count + 2 + round(-(1.1 if count > 1 else 0.45) * np.log10(tol))
     inverses, vectors = eigsh(
         operator, count, which="LA", v0=first, ncv=min(steps, len(start)), tol=tol, maxiter=restarts, rng=0
     )

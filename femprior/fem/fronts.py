@@ -16,7 +16,7 @@ from femprior.fem.form import summed_densely
 
 LEAF = 700  # rows of cell matrices in a group that is cut no further
 MOST_CUTS = 15  # so that groups are numbered in 16 bits, which NumPy sorts fastest
-IMBALANCE = 0.2  # of a group's cells, by which its two parts may differ
+IMBALANCE = 0.3  # of a group's cells, by which its two parts may differ
 STRIP = 2**15  # entries added to a front at a time: their places stay in the memory cache
 
 Blocks = Callable[[Array | slice], Array]
