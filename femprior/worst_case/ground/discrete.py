@@ -109,7 +109,8 @@ class Assembled:
             self.volume[cells] = samples.volume.mean(axis=0)
             stiffness, self.tensor[:, :, cells] = discrete.stiffness(samples, v)
             above = self._above_low(potential, cells) * ~divided[cells]
-            blocks[cells] = stiffness + assembly.weighted_mass(samples, space.order, above)
+            stiffness += assembly.weighted_mass(samples, space.order, above)
+            blocks[cells] = stiffness
         self.floor = float(self.lows.min())
         if self.floor > HUGE:
             raise InputError(
