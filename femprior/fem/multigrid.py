@@ -4,8 +4,6 @@ The levels under the given ones are found by smoothed aggregation (Vaněk, Mande
 multigrid by smoothed aggregation for second and fourth order elliptic problems").
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from pyamg import amg_core
 from pyamg.aggregation import standard_aggregation
@@ -35,21 +33,20 @@ class Halves:
         return self.lower + self.upper - sparse.diags_array(self.diagonal)
 
 
-@dataclass(frozen=True)
 class Level:
-    """A matrix, and the map from the next coarser level's unknowns to its own."""
+    """A matrix, the map from the next coarser level's unknowns to its own, and that map's transpose."""
 
-    matrix: Halves
-    prolong: sparse.csr_array
+    def __init__(self, matrix: Halves, prolong: sparse.csr_array) -> None:
+        self.matrix, self.prolong, self.restrict = matrix, prolong, prolong.T
 
 
 def v_cycle(levels: list[Level], coarsest: Operator, load: Array) -> Array:
     """On each level, a Gauss-Seidel sweep on either side of the coarser levels' correction."""
     if not levels:
         return coarsest(load)
-    a, prolong = levels[0].matrix, levels[0].prolong
+    level, a = levels[0], levels[0].matrix
     x = _substituted(a.upper, load, -1)
-    x += prolong @ v_cycle(levels[1:], coarsest, prolong.T @ (a.diagonal * x - a.lower @ x))
+    x += level.prolong @ v_cycle(levels[1:], coarsest, level.restrict @ (a.diagonal * x - a.lower @ x))
     rest = a.upper @ x
     x *= a.diagonal
     x += load

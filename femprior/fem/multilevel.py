@@ -49,7 +49,7 @@ def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: i
 def _shifted(inverse: Operator, levels: list[Level], shift: Array) -> Operator:
     """H⁻¹ + H⁻¹ S H⁻¹ on the coarsest level, for a diagonal S on the first: like (H − S)⁻¹, but definite."""
     for level in levels:
-        shift = level.prolong.T @ shift
+        shift = level.restrict @ shift
 
     def series(load: Array) -> Array:
         x = inverse(load)
