@@ -65,3 +65,12 @@ def test_obtuse_and_re_entrant_corners_and_edges_meet_published_energies(energy,
     flat, solid = fp.polygon(CORNERS[energy]), prism(CORNERS[energy], 2)
     for domain, exact in (flat, 4 / energy), (solid, 9 / (energy + np.pi**2)):
         assert_meets(fp.solve(fp.Problem(domain, 0, direction="gradient"), tol=tol), exact, tol)
+
+
+def test_noise_in_the_information_ends_refinement_below_the_bound_of_its_mean():
+    """The ripple is far too fine to matter to the oscillator, whose energy is known."""
+    problem = fp.Problem(fp.box((-1, 1), (-1, 1)), "(1 + x^2 + y^2 + 1e-4*sin(1e7*(x + y^2)))/2", n=1e5)
+    with pytest.warns(fp.ConvergenceWarning):
+        result = fp.solve(problem.replace(direction="gradient"), tol=1e-9)
+    assert 0 <= 1 - result.bound * (1e5 + 4 * np.sqrt(1e5)) / 4 <= result.discretization_error < 1e-3
+    assert result.unknowns < 5000

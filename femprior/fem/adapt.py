@@ -27,6 +27,7 @@ FEW_TETRAHEDRA = 200  # even with layers, so many can be factored quickly at a h
 CELL_ENTRIES = 36  # a cell's other arrays weigh as much as so many entries
 MAX_PASSES = 60
 PATIENCE = 3  # passes over which progress is judged
+DROWNED = 10  # times the mesh's error: noise beyond this makes refinement pointless
 AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a little off still succeeds
 LAYER_ORDER = 4  # below this order halving beats layers
 FEW_CORNER_CELLS = {1: 0, 2: 24, 3: 60}  # with more, the solution is likely to be far from most corners
@@ -268,9 +269,16 @@ def _hopeless(history: list[tuple[int, float]], limit: int) -> bool:
 
 
 def adapt(
-    plan: P, solve: Callable[[P], S], limit: int = ADAPTIVE_ENTRIES, passes: int = MAX_PASSES
+    plan: P,
+    solve: Callable[[P], S],
+    limit: int = ADAPTIVE_ENTRIES,
+    passes: int = MAX_PASSES,
+    noise: Callable[[S], float] = lambda solution: 0.0,
 ) -> tuple[S, P]:
-    """The first solution that meets the tolerance or, when cell matrices pass `limit` entries, the best."""
+    """The first solution that meets the tolerance or, when cell matrices pass `limit` entries, the best.
+
+    `noise` is a solution's error that no mesh can cure, as a share of the tolerance.
+    """
     limit = min(max(limit, 8 * plan.entries), MAX_ENTRIES)
     best: tuple[S, P] | None = None
     history: list[tuple[int, float]] = []
@@ -286,6 +294,8 @@ def adapt(
             return solution, plan
         if best is None or solution.score >= best[0].score:
             best = solution, plan
+        if noise(solution) > DROWNED * missed:
+            break
         report(
             f"{plan.mesh.size:,} cells of order {plan.order} miss the tolerance {missed:.2g}-fold; refining"
         )

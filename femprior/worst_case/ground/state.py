@@ -141,7 +141,8 @@ class _Examined:
             drift = certificate.drift if pieces is None else abs(self.energy - pair.energy)
             # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
             self.misplaced = drift * min(drift / excess, 1) if operator.elliptic else drift
-            if certificate.pieces is None or self.misplaced <= EIGEN_SHARE * deserved * excess:
+            noise = certificate.doubt * certificate.energy * (certificate.doubt > deserved)
+            if certificate.pieces is None or self.misplaced <= max(EIGEN_SHARE * deserved * excess, noise):
                 break
             pieces = certificate.pieces
         estimate, leaks = pair.spectra.with_unseen(estimate, certificate), pair.spectra.leaks(plan)
