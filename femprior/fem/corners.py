@@ -10,7 +10,11 @@ from femprior.domains.refine import Edges, local_edges
 from femprior.domains.topology import distinct_columns
 
 # Of each layer's thickness to that of the one around it. Deep layers hold little, so they can be steeper.
-RATIOS = {2: np.maximum(0.3 * 0.85 ** np.arange(12), 0.12), 3: np.maximum(0.18 * 0.65 ** np.arange(9), 0.1)}
+RATIOS = {
+    1: np.empty(0),
+    2: np.maximum(0.3 * 0.85 ** np.arange(12), 0.12),
+    3: np.maximum(0.18 * 0.65 ** np.arange(9), 0.1),
+}
 STRONG = 0.9  # corners of a smaller exponent are singular whatever the solution looks like so far
 REGULAR = 0.04  # an exponent this close to a whole number gives too weak a singularity to matter
 LARGEST_EXPONENT = 2.0  # that of a right angle; sharper corners hold too little of the solution

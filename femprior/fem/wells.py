@@ -4,7 +4,6 @@ A coarse mesh can settle in the wrong well, and its error estimate would never k
 could hold the ground state is refined until it could show it.
 """
 
-from collections.abc import Callable
 from math import factorial
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
-from femprior.fem.survey import FLAT, SMOOTH, TINY, Coefficients, Survey, heights, survey
+from femprior.fem.survey import FLAT, SMOOTH, TINY, Coefficients, Survey, survey
 
 FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}  # spread over Θ; a well that none of them feels is not found
 LEAST_STEPS = 3  # of the lattice in a cell
@@ -22,8 +21,6 @@ LEAST_STEPS = 3  # of the lattice in a cell
 # leaves cells 2 to 4 widths across, on which that order usually meets the tolerance.
 UNEVEN, DEEP, DEPTHS = 5.0, 2.0, (1.2, 3.5)
 BENT = 2.2  # a slender cell is stiff, so V's bend along its edges is limited too: 2 is the same for a fat one
-HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
-LESSER = 0.7  # at a peak lower than this, a state counts the errors of that well less than half
 # Cells are left out where the density is predicted to be below tol by this many e-folds. The prediction is
 # the more cautious the more directions a well has.
 MARGIN = {1: 2.5, 2: 1.5, 3: 0.5}
@@ -45,28 +42,6 @@ class Wells(NamedTuple):
     barrier: Array
     stretch: Array | None = None
     rough: bool = False
-
-
-def hidden_depth(
-    potential: Callable[[Array], Array], lows: Array, stiff: Array, energy: float, p: int
-) -> Array:
-    """How far below `energy` a state could lie that is too narrow for its cell; 0 in most cells.
-
-    `potential(cells)` gives samples (q, cells) of V, and `lows` one more in each cell.
-    """
-    limit, depth = HIDDEN * stiff, np.zeros(len(lows))
-    if len(suspects := np.flatnonzero(energy - min(lows.min(), 0) > limit)):
-        _, bottom, spread = heights(np.vstack([potential(suspects), lows[suspects]]), p)
-        depth[suspects] = np.where(np.minimum(energy - bottom, spread) > limit[suspects], energy - bottom, 0)
-    return depth
-
-
-def lesser_peaks(mesh: Mesh, sizes: Array) -> Array:
-    """Which cells hold a local maximum of a state's size (cells,) that is well below the greatest."""
-    around = np.zeros(mesh.points.shape[1])
-    for vertices in mesh.cells:
-        np.maximum.at(around, vertices, sizes)
-    return (sizes >= around.take(mesh.cells).max(axis=0)) & (sizes < LESSER * sizes.max())
 
 
 def follow_wells(
@@ -98,9 +73,8 @@ def follow_wells(
             break
         mesh, cells, steps = finer, Survey(*(column[..., parents] for column in cells)), steps // 2
         fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
-        for column, new in zip(
-            cells, survey(mesh, coefficients, max(steps, LEAST_STEPS), fresh), strict=True
-        ):
+        surveyed = survey(mesh, coefficients, max(steps, LEAST_STEPS), fresh)
+        for column, new in zip(cells, surveyed, strict=True):
             column[..., fresh] = new
     rough = bool((cells.misfit * (cells.spread > height))[cells.bottom <= energy].max(initial=0) > SMOOTH)
     reached = (folds <= reach) | (cells.bottom <= energy + (ROUGH_REACH if rough else 1) * height)
@@ -131,7 +105,8 @@ def _stretch(cells: Survey, near: Array, tensor: Array, height: float) -> Array 
     Where T is the identity, the state's inverse squared widths are about height · √S, for the scatter S of
     the directions of ∇V around it. Along a wall, LONGEST limits it.
     """
-    root = np.linalg.cholesky(tensor)
+    sizes, axes = np.linalg.eigh(tensor)
+    root = axes * np.sqrt(sizes.clip(FLAT * sizes[-1]))
     slopes = root.T @ cells.slope[:, near]
     weights = 1 / (SMOOTH + cells.misfit[near])
     slopes *= weights / (np.linalg.norm(slopes, axis=0) + TINY)

@@ -6,21 +6,19 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import adjugate
-from femprior.fem.adapt import Plan
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
+from femprior.fem.plan import Plan
 from femprior.fem.samples import batches
-from femprior.fem.survey import stiffness
-from femprior.fem.wells import hidden_depth
+from femprior.fem.survey import heights, stiffness
 from femprior.worst_case.ground.certify import Certificate
 from femprior.worst_case.ground.discrete import Assembled, Discrete
 
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
 NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
-SLENDER = (
-    10  # a cell so many times stiffer than a round one of its volume has its error counted up to 4 times
-)
+SLENDER = 10  # a cell so many times stiffer than a round one of its volume counts up to 4 times
 SHARP = 0.75  # at a corner of a smaller exponent, the spectrum's tail is longer in proportion
 LEAK_SAFETY = 2.0  # a coarse last cell shows too little of the slope at its far side
+HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 
@@ -48,8 +46,8 @@ class Spectra:
         # In a slender cell the elements can lock, with as little to show for it.
         p = space.mesh.dimension
         roundness = np.abs(adjugate(assembled.tensor / stiff)[1]) ** (1 / p) * 2 * p
-        wall = wall * np.maximum(SHARP / exponents, 1)
-        errors, decay = own.errors * wall / np.clip(SLENDER * roundness, 0.25, 1), own.decay
+        errors = own.errors * wall * np.maximum(SHARP / exponents, 1) / np.clip(SLENDER * roundness, 0.25, 1)
+        decay = own.decay
         if self.discrete.nodal is not None:
             field = self._field_estimate(self.discrete.nodal, stiff)
             errors, decay = errors + field.errors, np.where(field.errors > errors, field.decay, decay)
@@ -62,7 +60,7 @@ class Spectra:
         """
         assembled, operator = self.assembled, self.discrete.operator
         lows = assembled.lows if operator.tilt else certificate.lows
-        more = hidden_depth(self._potential, lows, self.stiffness, self.energy, len(assembled.tensor))
+        more = self._hidden_depth(lows)
         if operator.elliptic:
             next_modes = NEXT_MODES * self.stiffness * self.discrete.order**2
             more += certificate.residuals / (next_modes + self.height)
@@ -74,11 +72,19 @@ class Spectra:
         more[certificate.jumps] += estimate.errors[certificate.jumps]  # their spectra decay only slowly
         return Estimate(estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay))
 
-    def _potential(self, cells: Array) -> Array:
-        """The potential (q, cells) at the quadrature points of some cells."""
-        discrete = self.discrete
-        parts = batches(discrete.space.mesh, discrete.rule, cells)
-        return np.hstack([discrete.operator.potential(part, discrete.field(part)) for part in parts])
+    def _hidden_depth(self, lows: Array) -> Array:
+        """How far below the energy a state could lie that is too narrow for its cell; 0 in most cells.
+
+        `lows` is one more sample of the potential in each cell, besides the quadrature's.
+        """
+        discrete, limit, depth = self.discrete, HIDDEN * self.stiffness, np.zeros(len(lows))
+        mesh, suspects = discrete.space.mesh, np.flatnonzero(self.energy - min(lows.min(), 0) > limit)
+        for part in batches(mesh, discrete.rule, suspects):
+            cells, potential = part.cells, discrete.operator.potential(part, discrete.field(part))
+            _, bottom, spread = heights(np.vstack([potential, lows[cells]]), mesh.dimension)
+            below = self.energy - bottom
+            depth[cells] = np.where(np.minimum(below, spread) > limit[cells], below, 0)
+        return depth
 
     def leaks(self, plan: Plan) -> Array:
         """What it costs to hold ψ at zero beyond the plan's cells: its kinetic energy density there, times

@@ -5,22 +5,21 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.bounds.direction import Direction, information_along
-from femprior.distributions import Profile
+from femprior.bounds.direction import Direction
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.errors import InputError
 from femprior.fem import adapt
-from femprior.fem.adapt import Plan
 from femprior.fem.element import lattice
 from femprior.fem.factor import Indefinite
-from femprior.fem.jumps import has_jumps, poles
+from femprior.fem.jumps import has_jumps
+from femprior.fem.plan import Plan, first_order
 from femprior.fem.space import Space
 from femprior.fem.wells import Wells, follow_wells
 from femprior.problem import Problem
-from femprior.result import MeshPrior, Result
+from femprior.result import Result
 from femprior.worst_case.ground.operator import Operator
+from femprior.worst_case.ground.outcome import as_result
 from femprior.worst_case.ground.state import Pass, solve_on
 from femprior.worst_case.ground.tilt import best_tilt
 
@@ -28,12 +27,7 @@ DEFAULT_ORDER = 2  # on a given mesh
 FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
 WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
 CHEAP_ENTRIES = 3 * 10**5  # a solve of some hundredths of a second
-DIVERGENT = 1e-5  # a doubt that remains at the scale of rounding; |θ|^(−1/2) leaves less
-UNEVEN, POLE_CELLS = 1e-4, 64  # of the mean potential, a misfit that may be a pole; cells searched
-RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
-COLLAPSING_ENTRIES = (
-    5 * 10**6
-)  # a state that collapses must be factored several times, so its refinement stops sooner
+COLLAPSING_ENTRIES = 5 * 10**6  # a collapsing state is factored several times, so refinement stops sooner
 
 
 @dataclass(frozen=True)
@@ -86,7 +80,7 @@ def ground_state(problem: Problem, settings: Settings, *, best_prior: bool = Fal
             "The direction, which by default follows the target's gradient, varies over more decades than "
             "floating point can hold. Shrink the domain to where the target changes, or give a direction."
         ) from None
-    return as_result(operator, final, settings)
+    return as_result(operator, final, settings.tol, settings.adapt)
 
 
 def solve_from(
@@ -125,14 +119,14 @@ def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
     tensor = operator.tensor if operator.elliptic else None
     if settings.adapt:
         given = mesh.size
-        lowest, highest = (order or adapt.first_order(given, p, tol, rough) for rough in (True, False))
+        lowest, highest = (order or first_order(given, p, tol, rough) for rough in (True, False))
         while lowest <= p and mesh.size < 10**4 and not _fills(mesh, lowest):
             mesh = refine(mesh)
         most = _limit(operator) // adapt.entries(1, p, order or 4)
         wells = follow_wells(mesh, operator.survey, tensor, highest, tol, most)
         # Cells made for the wells are no finer than the order needs, so they count for less.
         counted = int(np.isinf(wells.barrier).sum()) // (WELL_CELLS if operator.elliptic else 1)
-        order = order or adapt.first_order(max(counted, given), p, tol, wells.rough)
+        order = order or first_order(max(counted, given), p, tol, wells.rough)
     order = order or DEFAULT_ORDER
     require_fit(wells.mesh.part(np.isinf(wells.barrier)) if settings.adapt else mesh, order)
     tensor = np.diag(mesh.scale**2) if tensor is None else tensor
@@ -154,61 +148,3 @@ def require_fit(mesh: Mesh, order: int) -> None:
             f"{mesh.size:,} cells of order {order} need {count:.2g} matrix entries, past the limit of "
             f"{adapt.MAX_ENTRIES:.0g}. Use a lower order or a coarser mesh."
         )
-
-
-def as_result(operator: Operator, final: Pass, settings: Settings) -> Result:
-    problem, certificate, tol = operator.problem, final.certificate, settings.tol
-    _require_integrable(operator, final)
-    converged = final.state.converged and certificate.doubt <= tol
-    if settings.adapt or not operator.elliptic:
-        converged &= final.error <= tol
-    if settings.adapt:
-        converged &= final.estimate.errors.sum() <= RESOLVED
-    profiles: dict[str, Profile] = {"potential": partial(_potential, operator.direction)}
-    if problem.has_metric:
-        profiles["volume"] = problem.metric_volume
-    return Result(
-        method="solve",
-        bound=certificate.bound,
-        energy=certificate.energy,
-        terms=certificate.terms,
-        discretization_error=float(final.error),
-        converged=bool(converged),
-        unknowns=len(final.state.x),
-        order=final.plan.order,
-        solver=final.state.solver,
-        n=problem.n,
-        names=problem.names,
-        targets=problem.target_names,
-        distribution=MeshPrior(final.psi),
-        profiles=profiles,
-    )
-
-
-def _require_integrable(operator: Operator, final: Pass) -> None:
-    """No sum of samples bounds an integral that diverges, so there would be no proof.
-
-    A pole too faint for the quadrature to follow is sought in the cells where M is least like a polynomial.
-    """
-    problem, certificate = operator.problem, final.certificate
-    mean, point = problem.n * certificate.terms.M, certificate.unsettled
-    suspects = [point] if point is not None and certificate.doubt >= DIVERGENT else []
-    if len(uneven := np.flatnonzero(np.sqrt(certificate.residuals) > UNEVEN * mean)):
-        worst = uneven[np.argsort(certificate.residuals[uneven])[-POLE_CELLS:]]
-        suspects.extend(poles(operator.rough, final.plan.mesh, worst).T)
-    for point in suspects:
-        if _potential(operator.direction, point[:, None])[0] * DIVERGENT <= mean:
-            continue
-        if abs(final.psi(point[:, None])[0]) <= DIVERGENT**0.5 * np.abs(final.nodal).max():
-            continue
-        raise InputError(
-            f"fisher is infinite at {problem.place(point)}, inside the domain, and cannot be integrated "
-            "there. Let the domain end at that point, or change to parameters in which it is finite."
-        )
-
-
-def _potential(direction: Direction, theta: Array) -> Array:
-    """nM at points (p, m)."""
-    problem = direction.problem
-    with np.errstate(all="ignore"):
-        return problem.n * information_along(problem.information(theta, strict=False), direction(theta))

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from femprior.fem.adapt import Plan
 from femprior.fem.eigen import State
+from femprior.fem.plan import Plan
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
-from femprior.worst_case.ground.meshed import Operators, Settings, as_result, ground_state, solve_from
+from femprior.worst_case.ground.meshed import Operators, Settings, ground_state, solve_from
 from femprior.worst_case.ground.operator import Operator
+from femprior.worst_case.ground.outcome import as_result
 from femprior.worst_case.ground.state import Pass, solve_on
 
 NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
@@ -28,7 +29,7 @@ def ground_states(problem: Problem, ns: Sequence[float], settings: Settings) -> 
             yield single_threaded(ground_state)(operator.problem, settings)
             continue
         final = run.solve(operator)
-        yield as_result(operator, final, settings)
+        yield as_result(operator, final, settings.tol, settings.adapt)
         run.advance(final, following / n if n else -1)
 
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.fem.adapt import Plan
 from femprior.fem.eigen import State
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
 from femprior.fem.ground import continued, ground_state
 from femprior.fem.lobpcg import Accuracy
+from femprior.fem.plan import Plan
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
-from femprior.fem.wells import LESSER, lesser_peaks
 from femprior.worst_case.ground.certify import Certificate, certify
 from femprior.worst_case.ground.discrete import Assembled, Discrete
 from femprior.worst_case.ground.error import Spectra
@@ -29,6 +29,7 @@ REASSEMBLIES = 2  # with the pieces that the check of the quadrature needed
 RIVALS = 4  # other wells that are examined, lowest first, ...
 CLEAR_LEAD = 0.1  # ... until one is higher by this share of the energy above the floor
 ROUGH_LEAD = 0.03  # beyond this share, no stalled iteration could have hidden a tie
+LESSER = 0.7  # at a peak lower than this, a state counts the errors of that well less than half
 NOISE = 1e-3  # of its peak: a state below this may be the eigensolver's noise
 SLOW_SAFETY = 1.5  # on a collapsing state's error, which is taken to fall like 1/order
 CORE = 0.1  # the share of the cells, those with most of that state, that are blamed for it
@@ -192,7 +193,7 @@ def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Es
     The state is too small there to show their errors, so each is solved by itself.
     """
     sizes, operator = np.abs(own.pair.psi).max(axis=0), own.pair.spectra.discrete.operator
-    peaks = lesser_peaks(plan.mesh, sizes) & (own.pair.spectra.assembled.lows < own.energy)
+    peaks = _lesser_peaks(plan.mesh, sizes) & (own.pair.spectra.assembled.lows < own.energy)
     region = sizes <= min(2 * sizes[peaks].max(initial=0) + NOISE * sizes.max(), LESSER * sizes.max())
     goal = replace(goal, last=False, carried=None, ceiling=own.energy + ROUGH_LEAD * own.pair.state.value)
     for _ in range(RIVALS):
@@ -208,6 +209,14 @@ def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Es
             return
         taken = np.abs(rival.pair.psi).max(axis=0)
         region[cells[taken > 0.05 * taken.max()]] = False
+
+
+def _lesser_peaks(mesh: Mesh, sizes: Array) -> Array:
+    """Which cells hold a local maximum of a state's size (cells,) that is well below the greatest."""
+    around = np.zeros(mesh.points.shape[1])
+    for vertices in mesh.cells:
+        np.maximum.at(around, vertices, sizes)
+    return (sizes >= around.take(mesh.cells).max(axis=0)) & (sizes < LESSER * sizes.max())
 
 
 def _estimate(pair: _Eigenpair, exponents: Array, goal: _Goal) -> Estimate:
