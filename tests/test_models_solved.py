@@ -67,6 +67,45 @@ def test_a_wave_with_whole_periods_between_even_samples_does_not_pass_for_a_poly
     assert fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + x^5")).model.polynomial
 
 
+@pytest.mark.parametrize(
+    ("model", "n"),
+    [
+        (lambda f: normal(f, lambda x: 1e9 + 1e-9 * x), 1e18),
+        (lambda f: normal(lambda x: [1e15 + 0 * x, f(x)]), 1),
+        (lambda f: fp.models.quantum(lambda x: [1 + 0 * x, 5e-17 * f(x)]), 1e32),
+        (lambda f: fp.models.bernoulli(lambda x: 1e-17 * (1 + f(x)) ** 2 / 4), 1e17),
+        (lambda f: fp.models.poisson(lambda x: [1e12 + 0 * x, 1e-4 * (1 + f(x)) ** 2 / 4]), 1e4),
+    ],
+)
+def test_a_narrow_feature_counts_in_an_entry_that_is_far_smaller_than_another(model, n):
+    """Oracle: nF = f'², so van Trees' bound is 1/(<f'²> + 40), here by the trapezoid rule."""
+
+    def f(x):
+        return x + 0.1 * np.maximum(1 - ((x - 0.4441) / 6e-4) ** 2, 0) ** 4
+
+    x = np.linspace(0.443, 0.445, 20_001)
+    extra = np.trapezoid((np.gradient(f(x), x) ** 2 - 1) * 30 * (x * (1 - x)) ** 2, x)
+    problem = fp.Problem(fp.interval(0, 1), model=model(f), n=n)
+    found = fp.bounds.van_trees(problem, "(x*(1 - x))^2", tol=1e-4).bound
+    assert found * (41 + extra) == pytest.approx(1, abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("mean", "low"), [("1/(x - 11)", 10), (lambda x: x + (abs(x - 0.6426) < 2e-4), 0)], ids=["pole", "boxcar"]
+)
+def test_a_pole_on_a_node_or_a_narrow_boxcar_does_not_pass_for_a_polynomial(mean, low):
+    """Oracle: both jump."""
+    with pytest.raises(fp.InputError, match="not regular"):
+        fp.Problem(fp.interval(low, low + 2), model=normal(mean)).require_regular()
+
+
+def test_a_large_entry_of_the_mean_does_not_blur_a_correlated_one():
+    """Oracle: F = (C⁻¹)₂₂ = 4/3."""
+    model = normal(lambda x: [1e15 + 0 * x, x], covariance=[[1, 0.5], [0.5, 1]])
+    found = fp.Problem(fp.interval(0, 1), model=model).fisher(np.linspace(0, 1, 100))
+    assert found == pytest.approx(4 / 3, rel=1e-8)
+
+
 @pytest.mark.parametrize("mean", ["1e13 + x", "1e17 + x", "[x, 4.29e14 + x]"])
 def test_a_mean_whose_slope_is_lost_in_an_offset_is_refused(mean):
     """Oracle: floats of that size lie 0.002 or more apart, so a slope can read as 0."""

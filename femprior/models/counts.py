@@ -12,9 +12,10 @@ from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models import tallies
 from femprior.models.base import ROUNDING, Fault, Setting, gram
-from femprior.models.explicit import Explicit
+from femprior.models.explicit import HIDDEN_WEIGHT, Explicit
 from femprior.models.faint import EMPTY, NOISE, Weights, probe
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
+from femprior.models.polynomial import Polynomial
 
 # Up to this many counts are drawn by inverting their distribution, which is slow; more gain nothing by it.
 INVERTED = 4
@@ -74,6 +75,9 @@ class Counts(Explicit):
         floored |= lost & (steepness > 1e-10 * total * w)
         replaced, limit = self.faint.limits(theta, w, slopes, total, floored)
         return self.scale * (gram(slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))) + limit)
+
+    def least_information(self, polynomial: Polynomial) -> float:
+        return float(polynomial.allowed.sum()) / HIDDEN_WEIGHT
 
     def require_regular(self) -> None:
         """A probability that stays tiny, and was computed by cancellation, has lost its slope to rounding."""

@@ -9,6 +9,7 @@ from scipy import special
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields import Field
+from femprior.fields.derivative import gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram
 from femprior.models.explicit import Explicit
 from femprior.models.outcomes import (
@@ -124,6 +125,13 @@ class FixedNoise(Normal):
 
     def read(self, theta: Array) -> Array:
         return self.whiten(self.mean(theta))
+
+    def slopes(self, theta: Array, values: Array) -> Array:
+        """Taken before whitening, which drowns a small entry in the rounding of a correlated large one."""
+        if not self.full:
+            return super().slopes(theta, values)
+        negligible = self.negligible / np.abs(self.whitener).max()
+        return self.whiten(gradient(self.mean, theta, self.domain, negligible=negligible))
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F = ∇μᵀ C⁻¹ ∇μ."""

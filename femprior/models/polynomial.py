@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from femprior.arrays import Array
 
 NODES = 49  # enough for six periods of a wave, or a normal curve with a sixteenth of the interval as its σ
 WITNESSES = 2304  # as close together as the lattice on which quadrature looks for spikes
+FEW_ENTRIES = 4  # a function with fewer gets more of them, as it gets more points in the search for jumps
 JITTER = 0.25  # of their spacing, so that no wave has the same value at all of them
 MISFIT, NOISE = 1e-13, 1e-15  # of each entry's own size, and of the largest
 TAIL = 8  # the last coefficients of a series, whose sum stands for its error, ...
@@ -26,13 +28,14 @@ class Polynomial:
         self.allowed = MISFIT * sizes + NOISE * sizes.max()
 
     @classmethod
-    def of(cls, f: Callable[[Array], Array], low: float, high: float) -> "Polynomial | None":
-        """That of f (1, m) -> (..., m), if f equals it at points all over the interval."""
-        unit, basis = _witnesses()
+    def of(cls, f: Callable[[Array], Array], low: float, high: float, size: int) -> "Polynomial | None":
+        """That of f (1, m) -> (..., m), of `size` entries, if f equals it all over the interval."""
+        unit, basis = _witnesses(WITNESSES * ceil(FEW_ENTRIES / size))
         theta = np.minimum(low + (high - low) * unit, high)[None]
         values = f(theta)
         found = cls(low, high, theta[:, :NODES].copy(), values[..., :NODES].copy())
-        return found if found.equals(values[..., NODES:], basis).all() else None
+        fits = np.isfinite(found.allowed).all() and found.equals(values[..., NODES:], basis).all()
+        return found if fits else None
 
     def basis(self, theta: Array) -> Array:
         """Lagrange's polynomials (NODES, m) at points (1, m)."""
@@ -87,8 +90,8 @@ def _basis(unit: Array) -> Array:
 
 
 @cache
-def _witnesses() -> tuple[Array, Array]:
+def _witnesses(count: int) -> tuple[Array, Array]:
     """Points of [0, 1], the nodes first; and the basis at the others, which include both ends."""
-    steps = np.arange(1, WITNESSES)
-    witnesses = np.append((steps + JITTER * (steps * np.sqrt(2) % 1 - 0.5)) / WITNESSES, [0, 1])
+    steps = np.arange(1, count)
+    witnesses = np.append((steps + JITTER * (steps * np.sqrt(2) % 1 - 0.5)) / count, [0, 1])
     return np.append(_rule().nodes, witnesses), _basis(witnesses)

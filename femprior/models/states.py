@@ -11,9 +11,10 @@ from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram, in_batches
 from femprior.models.counts import Categorical, log_of_rest
-from femprior.models.explicit import Explicit
+from femprior.models.explicit import HIDDEN_WEIGHT, Explicit
 from femprior.models.faint import EMPTY, FAINT, NOISE, Weights, probe
 from femprior.models.matrices import in_eigenbasis, kron, qubit_roots, spectrum, trace_norm
+from femprior.models.polynomial import Polynomial
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
 MOST_COMPARED = 16
@@ -124,6 +125,9 @@ class DensityMatrix(State):
                 scaled[:, :count, :count, at] = 0
                 fisher[..., at] = gram(scaled[..., at]) + limit[..., replaced]
         return np.where(finite, fisher, np.nan)
+
+    def least_information(self, polynomial: Polynomial) -> float:
+        return float(polynomial.allowed.sum()) / HIDDEN_WEIGHT
 
     def smallest(self, count: int, theta: Array) -> Array:
         """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""

@@ -9,6 +9,7 @@ from scipy import special
 from femprior.arrays import Array
 from femprior.fields import Field
 from femprior.models.base import Fault, Setting, all_finite, gram
+from femprior.models.explicit import HIDDEN
 from femprior.models.gaussian import Normal, whitener
 from femprior.models.outcomes import (
     REACH,
@@ -22,6 +23,7 @@ from femprior.models.outcomes import (
     summary,
 )
 from femprior.models.panels import covering
+from femprior.models.polynomial import Polynomial
 
 
 class VaryingNoise(Normal):
@@ -60,6 +62,12 @@ class VaryingNoise(Normal):
         shift, stretch = self.unpack(slopes)
         shift, stretch = times(w, shift), times(times(w, stretch), w.mT)
         return gram(np.moveaxis(shift, 1, -1)) + gram(np.moveaxis(stretch, 1, -1)) / 2
+
+    def least_information(self, polynomial: Polynomial) -> Array:
+        """With the misfit in units of the least noise."""
+        precision = (whitener(self.unpack(polynomial.values)[1]) ** 2).sum(axis=(1, 2, 3))
+        shift, stretch = np.split(polynomial.allowed, [self.d])
+        return np.asarray(precision * (shift**2).sum() + (precision * stretch.sum()) ** 2) / HIDDEN**2
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """½ (Σ w log|P_t| − log|P| − Σ w δ_tᵀP_tδ_t + bᵀP⁻¹b), with P = Σ w P_t and b = Σ w P_t δ_t.
