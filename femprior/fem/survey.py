@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lagrange, lattice
 from femprior.fem.samples import Samples, batches
@@ -16,6 +16,7 @@ from femprior.fem.samples import Samples, batches
 FINE_STEPS = {1: 32, 2: 12, 3: 8}  # of the lattice on which a quadratic's least value is sought
 MISFITS = 10  # times its worst misfit, V may lie below the quadratic between the samples
 SMOOTH = 0.02  # of V's range: with a smaller misfit, the quadratic's curvature is taken for V's
+HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 POLE = 1e4  # a sample so many times higher than the lowest few lies at a pole
 FLAT = 1e-13  # of the potential: lesser heights are its rounding
 TINY = 1e-300
@@ -35,6 +36,7 @@ class Survey(NamedTuple):
     steepness: Array  # (∇Vᵀ T ∇V)^½ at that point
     bend: Array  # the greatest ½ V″ ℓ² along an edge of length ℓ; 0 unless V is smooth
     misfit: Array  # of a quadratic, as a share of the range
+    place: Array  # (p, cells): the lowest point, in flat coordinates
     slope: Array  # (p, cells): V's mean gradient in flat coordinates, over the range
 
 
@@ -75,8 +77,12 @@ def _surveyed(samples: Samples, coefficients: Coefficients) -> Survey:
     least = fitted.min(axis=0).clip(max=0)
     doubt = MISFITS * misfit + 1 / FINE_STEPS[p] ** 2
     bottom = np.maximum(bottom, low + (fitted.min(axis=0) - doubt).clip(max=0) * span)
-    lowest = np.einsum("acb,bc->ac", table[1:, fitted.argmin(axis=0)], nodal)
-    steepness = np.sqrt(np.einsum("abc,ac,bc->c", tensor, lowest, lowest).clip(0)) * span
+    lowest = fitted.argmin(axis=0)
+    place = np.einsum(
+        "acv,vc->ac", mesh.corners(samples.cells), barycentric(lattice(p, FINE_STEPS[p])[:, lowest])
+    )
+    there = np.einsum("acb,bc->ac", table[1:, lowest], nodal)
+    steepness = np.sqrt(np.einsum("abc,ac,bc->c", tensor, there, there).clip(0)) * span
     spread = np.maximum(span - FLAT * np.abs(low), 0)
     scale = np.sqrt(spread * stiff)
     form = hessians @ nodal / 2 * (misfit < SMOOTH)
@@ -86,7 +92,9 @@ def _surveyed(samples: Samples, coefficients: Coefficients) -> Survey:
     # The first guess suits any well at a vertex, and its last term keeps it from below.
     energy = low + np.maximum(0.7 * scale + 0.02 * stiff, least * span + harmonic)
     slope = np.einsum("sac,sc->ac", mesh.affine[0][..., samples.cells], table[1:].mean(axis=1) @ nodal)
-    return Survey(low, bottom, spread, stiff, energy, steepness, bend, misfit, slope * mesh.scale[:, None])
+    return Survey(
+        low, bottom, spread, stiff, energy, steepness, bend, misfit, place, slope * mesh.scale[:, None]
+    )
 
 
 def _root_trace(a: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
-from femprior.fem.survey import FLAT, SMOOTH, TINY, Coefficients, Survey, survey
+from femprior.fem.survey import FLAT, HIDDEN, SMOOTH, TINY, Coefficients, Survey, survey
 
 FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}  # spread over Θ; a well that none of them feels is not found
 LEAST_STEPS = 3  # of the lattice in a cell
@@ -20,7 +20,9 @@ LEAST_STEPS = 3  # of the lattice in a cell
 # the bottom is more than DEEP · order · tol^(1/order) times that, within DEPTHS. In a quadratic well this
 # leaves cells 2 to 4 widths across, on which that order usually meets the tolerance.
 UNEVEN, DEEP, DEPTHS = 5.0, 2.0, (1.2, 3.5)
-BENT = 2.2  # a slender cell is stiff, so V's bend along its edges is limited too: 2 is the same for a fat one
+# A sliver is stiff however long it is. So V's bend along its edges is limited to BENT times that depth, where
+# 2 would be the same for a fat cell, as long as this counts its stiffness at most SLIVER times less.
+BENT, SLIVER = 2.2, 3.0
 # Cells are left out where the density is predicted to be below tol by this many e-folds. The prediction is
 # the more cautious the more directions a well has.
 MARGIN = {1: 2.5, 2: 1.5, 3: 0.5}
@@ -94,25 +96,29 @@ def _folds(cells: Survey, energy: float, height: float) -> Array:
 
 def _shrink(cells: Survey, energy: float, height: float, deep: float, share: Array) -> Array:
     """The factor by which each cell is too wide. In the tails only a `share` of the state's height counts."""
-    depth = np.maximum(height * share, np.minimum(energy - cells.bottom, cells.spread) / 4)
-    squared = np.maximum(np.sqrt(UNEVEN * cells.stiffness / cells.spread), deep * cells.stiffness / depth)
-    return np.sqrt(np.fmin(squared, BENT * deep * height / np.abs(share * cells.bend.clip(0))))
+    depth = np.maximum(height * share / deep, np.minimum(energy - cells.bottom, cells.spread) / HIDDEN)
+    squared = np.maximum(np.sqrt(UNEVEN * cells.stiffness / cells.spread), cells.stiffness / depth)
+    roomy = cells.energy - cells.low < 2 * height  # the state does not enter a narrower valley
+    bent = BENT * deep * height / np.abs(share * cells.bend.clip(0) * roomy)
+    return np.sqrt(np.fmin(squared, np.maximum(bent, squared / SLIVER)))
 
 
 def _stretch(cells: Survey, near: Array, tensor: Array, height: float) -> Array | None:
     """The map of flat coordinates that makes the state about round, if it is far from that.
 
     Where T is the identity, the state's inverse squared widths are about height · √S, for the scatter S of
-    the directions of ∇V around it. Along a wall, LONGEST limits it.
+    the directions of ∇V around it. But it is no longer than LONGEST, or than the low ground within Θ.
     """
     sizes, axes = np.linalg.eigh(tensor)
     root = axes * np.sqrt(sizes.clip(FLAT * sizes[-1]))
-    slopes = root.T @ cells.slope[:, near]
+    slopes, root_inverse = root.T @ cells.slope[:, near], np.linalg.inv(root)
     weights = 1 / (SMOOTH + cells.misfit[near])
     slopes *= weights / (np.linalg.norm(slopes, axis=0) + TINY)
     scatter, axes = np.linalg.eigh(slopes @ slopes.T)
     scatter += ((weights * cells.misfit[near]) ** 2).sum()  # a poor fit leaves the direction in doubt
-    axes = np.linalg.solve(root.T, axes) * (scatter.clip(0) / (scatter[-1] + TINY)) ** 0.25
-    sizes, axes = np.linalg.eigh(height * axes @ axes.T)
+    axes *= (scatter.clip(0) / (scatter[-1] + TINY)) ** 0.25
+    places = root_inverse @ cells.place[:, cells.low <= cells.low.min() + 3 * height]
+    extent = np.linalg.inv(height * np.cov(places, bias=True) + np.eye(len(tensor)))
+    sizes, axes = np.linalg.eigh(height * root_inverse.T @ (axes @ axes.T + extent) @ root_inverse)
     sizes = sizes.clip(0) + LONGEST**-2
     return (axes * np.sqrt(sizes / sizes[-1])).T if sizes[-1] > ELONGATED * sizes[0] else None

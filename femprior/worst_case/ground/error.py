@@ -9,7 +9,7 @@ from femprior.domains.mesh import adjugate
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.plan import Plan
 from femprior.fem.samples import batches
-from femprior.fem.survey import heights, stiffness
+from femprior.fem.survey import HIDDEN, heights, stiffness
 from femprior.worst_case.ground.certify import Certificate
 from femprior.worst_case.ground.discrete import Assembled, Discrete
 
@@ -18,7 +18,6 @@ NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
 SLENDER = 10  # a cell so many times stiffer than a round one of its volume counts up to 4 times
 SHARP = 0.75  # at a corner of a smaller exponent, the spectrum's tail is longer in proportion
 LEAK_SAFETY = 2.0  # a coarse last cell shows too little of the slope at its far side
-HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 
