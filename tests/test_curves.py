@@ -3,6 +3,7 @@
 import warnings
 
 import cloudpickle
+import meshio
 import numpy as np
 import pytest
 import shapely
@@ -357,6 +358,26 @@ def test_segments_lie_in_a_polygon_when_shapely_says_so():
         shapely.Polygon(OUTER, holes), shapely.linestrings(np.stack([start.T, stop.T], 1))
     )
     assert np.array_equal(Region(fp.polygon(OUTER, holes)).holds_segments(start, stop), expected)
+
+
+@pytest.mark.parametrize(("radius", "rings"), [(0.003, 9), (0.3, 2)])
+def test_a_segment_that_grazes_a_curved_hole_is_not_held(radius, rings):
+    """Oracle: parabolas through 16 points of a circle stay within 0.1% of it, and their chords within 8%."""
+    nodes = np.outer(np.geomspace(radius, 1, rings + 1), np.exp(2j * np.pi * np.arange(8) / 8))
+    here = np.arange(8 * rings)
+    ahead = here - here % 8 + (here + 1) % 8
+    corners = np.hstack([[here, ahead, ahead + 8], [here, ahead + 8, here + 8]])
+    ends = nodes.ravel()[corners]
+    middles = (ends + ends[[1, 2, 0]]) / 2
+    middles[0, :8] /= np.cos(np.pi / 8)
+    points = np.concatenate([ends, middles]).T.ravel()
+    cells = [("triangle6", np.arange(len(points)).reshape(-1, 6))]
+    region = Region(fp.read_mesh(meshio.Mesh(np.column_stack([points.real, points.imag]), cells)))
+    rng = np.random.default_rng(0)
+    outward, reach = np.exp(7j * rng.random(100)), rng.uniform(0.3, 0.8, (2, 100)) * [[1j], [-1j]]
+    for share in (0.98, 0.998, 1.002):
+        start, stop = (np.array([z.real, z.imag]) for z in outward * (share * radius + reach))
+        assert (region.holds_segments(start, stop) == (share > 1)).all()
 
 
 def test_quadratic_steps_meet_the_karush_kuhn_tucker_conditions():

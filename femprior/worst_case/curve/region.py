@@ -16,6 +16,7 @@ from femprior.domains.domain import Domain
 from femprior.domains.locate import Charts, cell_of, invertible, rounding
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.meshed import Meshed, outer_facets
+from femprior.domains.polynomial import lattice
 from femprior.worst_case.curve.paths import Paths
 
 PARTS = 8  # into which a doubtful piece is divided
@@ -24,6 +25,8 @@ MOST_DOUBTFUL = 1024  # pieces of a curve that hugs a curved boundary; beyond th
 SHIFT, OVERHANG = 16, 2048  # in units of rounding: see `Facets.crossed`
 HULL_TESTS = 10**7  # of a vertex against a facet, up to which it pays to find the convex hull
 CURVED_DEGREE = 3  # at least, of a piece's image in the flat coordinates of a curved mesh
+ASTRAY = 8  # times its miss at three points: how far that polynomial may lie from the image, even at a kink
+BULGE_STEPS, BULGE = 6, 1.5  # a facet is read on this lattice, and may bulge by this factor more in between
 
 Barrier = Callable[[Array, Array], Array]
 """Whether something else than the boundary may lie between points (p, m) and (p, m) of Θ."""
@@ -89,40 +92,69 @@ class Facets:
         points = self.mesh.points[:, np.unique(self.vertices)]
         if self.mesh.warp is not None or points.shape[1] * len(self.roots) > HULL_TESTS:
             return np.ones(len(self.roots), bool)
-        heights = (self.outward.T @ points).max(axis=1) - (self.outward * self.charts.corners[:, 0]).sum(
-            axis=0
-        )
+        apexes = self.charts.corners[:, 0]
+        heights = (self.outward.T @ points).max(axis=1) - (self.outward * apexes).sum(axis=0)
         return heights > 1 + SHIFT * self.slack * np.abs(self.outward).sum(axis=0)
 
-    def _touching(self, flat: Array) -> tuple[Array, Array]:
-        """The pairs of a polygon (d, k, m) and a facet that no simple test keeps apart."""
+    @cached_property
+    def bulges(self) -> Array:
+        """How far the warp moves the points of each facet, in barycentric coordinates (d + 1, facets)."""
+        assert self.mesh.warp is not None
+        weights = barycentric(lattice(self.mesh.dimension, BULGE_STEPS))
+        weights = weights[:, weights[0] < 0.5 / BULGE_STEPS]
+        moved = self.mesh.warp.forward(weights.T @ self.charts.corners, self.roots)[0]
+        return BULGE * np.abs(self.weights(moved, np.arange(len(self.roots))) - weights[..., None]).max(
+            axis=1
+        )
+
+    def _flattened(self, controls: Array) -> tuple[Array, Array]:
+        """Pieces as Bézier polygons (d, k, m) in flat coordinates, and how far (d, ·, m) they may miss."""
+        if self.mesh.warp is None:
+            return self.flat(controls), np.zeros_like(controls[:, :1])
+        degree = max(controls.shape[1] - 1, CURVED_DEGREE)
+        nodes, checks = slice(None, None, 2), [1, degree | 1, -2]
+        own, fitted = (_bernstein(k, 2 * degree + 1) for k in (controls.shape[1] - 1, degree))
+        flat = self.flat(np.vstack([own[nodes], own[checks]]) @ controls)
+        start, offsets = flat[:, :1], flat - flat[:, :1]
+        polygon = np.linalg.inv(fitted[nodes]) @ offsets[:, : degree + 1]
+        return start + polygon, ASTRAY * (offsets[:, degree + 1 :] - fitted[checks] @ polygon)
+
+    def _touching(self, flat: Array, misses: Array) -> tuple[Array, Array, Array]:
+        """The pairs of a polygon (d, k, m) and a facet that no simple test keeps apart.
+
+        Also the pieces that come nearer to a facet than their polygons are exact. One that is longer than a
+        curved facet may have no point in its cell, and so know nothing of its bulge.
+        """
         centres, margin = flat.mean(axis=1), 2 * OVERHANG * self.slack
-        radii = np.linalg.norm(flat - centres[:, None], axis=0).max(axis=0) + margin
+        radii = np.linalg.norm(flat - centres[:, None], axis=0).max(axis=0)
+        radii += margin + np.linalg.norm(misses, axis=0).max(axis=0)
         pieces, facets = self.near(centres, radii.max())
         close = np.linalg.norm(centres[:, pieces] - self.centres[:, facets], axis=0)
         close = self.hollow[facets] & (close <= radii[pieces] + self.radii[facets])
         pieces, facets = pieces[close], facets[close]
-        weights = self.weights(flat[..., pieces], facets)
-        blur = margin * np.abs(self.charts.table[facets, 1:]).sum(axis=(1, 2))
-        meets = (weights[0].min(axis=0) < blur) & (weights.max(axis=1) > -blur).all(axis=0)
-        return pieces[meets], facets[meets]
+        weights, doubt = self.weights(flat[..., pieces], facets), np.zeros((1, len(pieces)))
+        rounded = margin * np.abs(self.charts.table[facets, 1:]).sum(axis=(1, 2))
+        if self.mesh.warp is not None:
+            doubt = np.abs(self.weights((flat[:, :1] + misses)[..., pieces], facets) - weights[:, :1]).max(
+                axis=1
+            )
+            doubt += self.bulges[:, facets] * (radii[pieces] > self.radii[facets])
+        blur = rounded + doubt
+        meets = (weights[0].min(axis=0) < blur[0]) & (weights.max(axis=1) > -blur).all(axis=0)
+        return pieces[meets], facets[meets], pieces[meets & (doubt[0] > rounded)]
 
     def crossed(self, controls: Array) -> Array:
-        """Whether the Bézier polygons (d, k, m) of pieces, or their chords, pass outward through a facet.
+        """Whether the Bézier polygons (d, k, m) of pieces, or their chords, may pass out through a facet.
 
         To touch a corner is not to cross, but to pass through a vertex of a slit is. So a polygon is moved
         a little either way, and passes if one copy does not cross, and is inside where the other does. Its
         sides overhang, so that they leave no gaps.
         """
-        if self.mesh.warp is None:
-            flat = self.flat(controls)
-        else:
-            degree = max(controls.shape[1] - 1, CURVED_DEGREE)
-            flat = self.flat(_bernstein(controls.shape[1] - 1, degree + 1) @ controls)
-            flat = flat[:, :1] + np.linalg.inv(_bernstein(degree, degree + 1)) @ (flat - flat[:, :1])
-        lost = ~np.isfinite(flat.sum(axis=(0, 1)))
-        flat[..., lost] = 0
-        pieces, facets = self._touching(flat)
+        flat, misses = self._flattened(controls)
+        lost = ~np.isfinite(flat.sum(axis=(0, 1)) + misses.sum(axis=(0, 1)))
+        flat[..., lost] = misses[..., lost] = 0
+        pieces, facets, unsure = self._touching(flat, misses)
+        lost[unsure] = True
         last = flat.shape[1] - 1
         start, stop = (
             flat[:, [*range(last), 0]][..., pieces],
