@@ -10,6 +10,8 @@ from scipy.linalg.blas import dger
 from femprior.arrays import Array
 from femprior.fem.space import Space
 
+STRIP = 2**15  # nodal values multiplied at a time: they stay in the memory cache
+
 
 @dataclass(frozen=True)
 class Form:
@@ -23,12 +25,17 @@ class Form:
     factors: Array | None = None
 
     def __matmul__(self, x: Array) -> Array:
-        nodal = self.space.gather(x)
-        if self.factors is None:
-            return self.space.scatter((self.blocks @ nodal.T[:, :, None])[:, :, 0].T)
-        loads = self.blocks @ nodal
-        loads *= self.factors
-        return self.space.scatter(loads)
+        padded, total = np.append(x, 0.0), np.zeros(len(x) + 1)
+        b, cells = self.space.unknowns.shape
+        for first in range(0, cells, STRIP // b):
+            part = slice(first, first + STRIP // b)
+            own = np.ascontiguousarray(self.space.unknowns[:, part])
+            if self.factors is None:
+                loads = (self.blocks[part] @ padded.take(own).T[:, :, None])[:, :, 0].T
+            else:
+                loads = self.blocks @ padded.take(own) * self.factors[part]
+            np.add.at(total, own.ravel(), loads.ravel())
+        return total[:-1]
 
     def root(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
         """Products with R and with Rᵀ, where this positive definite form is RᵀR and R acts cell by cell."""
