@@ -1,10 +1,11 @@
 """Ground states for a run of neighbouring n, each on the mesh and from the state of the one before."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from femprior.fem.eigen import State
-from femprior.fem.plan import Plan
+from femprior.fem.plan import MAX_ORDER, Plan
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
@@ -16,6 +17,7 @@ from femprior.worst_case.ground.state import Pass, solve_on
 NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
 RESERVE = 0.06  # a mesh is refined for this share of the tolerance, so that it lasts for several values
 OVERGROWN = 3  # a mesh whose matrices have grown so much since it was made is made afresh
+SMALL = 2 * 10**4  # entries, below which a pass takes about as long at any order
 LOOK_LASTS = 10.0  # a dense look at F serves until n has changed by this factor; its doubt counts as often
 NEGLIGIBLE = 0.003  # of the tolerance: a look that left more doubt is repeated
 
@@ -71,8 +73,18 @@ class _Run:
         if near := 1 / NEIGHBOURS <= factor <= NEIGHBOURS:
             if self.settings.adapt and used * growth > 0.9:
                 plan, self.state, self.used = self._lasting(final), None, 0.0
+            elif self._underintegrated(final):
+                plan, self.state, self.used = replace(plan, order=plan.order + 2), None, 0.0
             near = plan.entries <= self.most_entries
         self.plan = plan.raised(factor) if near else None
+
+    def _underintegrated(self, final: Pass) -> bool:
+        """Whether a small mesh had to divide its integrals for a smooth F. A higher order costs less."""
+        plan, certificate = final.plan, final.certificate
+        free = (
+            self.settings.adapt and not plan.fixed_order and plan.order + 2 <= MAX_ORDER[plan.mesh.dimension]
+        )
+        return free and plan.entries < SMALL and certificate.pieces is not None and not len(final.jumps)
 
     @staticmethod
     def _lasting(final: Pass) -> Plan:
