@@ -3,7 +3,7 @@
 import meshio
 import numpy as np
 import pytest
-from known_states import assert_meets
+from known_states import assert_meets, step_energy
 
 import femprior as fp
 
@@ -74,3 +74,8 @@ def test_noise_in_the_information_ends_refinement_below_the_bound_of_its_mean():
         result = fp.solve(problem.replace(direction="gradient"), tol=1e-9)
     assert 0 <= 1 - result.bound * (1e5 + 4 * np.sqrt(1e5)) / 4 <= result.discretization_error < 1e-3
     assert result.unknowns < 5000
+
+
+def test_a_loose_first_quadrature_is_not_taken_for_noise_at_a_step_of_known_energy():
+    problem = fp.Problem(fp.interval(0, 1), "where(x < 0.574, 0.519, 1.519)", n=5.6e6)
+    assert_meets(fp.solve(problem, tol=1e-11), 1 / (0.519 * 5.6e6 + step_energy(0.574, 5.6e6)), 1e-11)

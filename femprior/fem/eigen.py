@@ -15,6 +15,7 @@ DENSE_SIZE = 100  # up to so many unknowns LAPACK is quicker than setting ARPACK
 RESTARTS = 10  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
 ROUGH = 0.01  # relative accuracy of the quick estimate from which a closer shift is taken
 SHIFTS = 12  # each is about 30 times closer, so these reach rounding
+GAP = 0.01  # a residual r leaves an error of r² over the relative gap, which is taken to be this small
 FINEST = 1e-13  # the least residual that rounding allows
 
 
@@ -31,7 +32,7 @@ class State:
     converged: bool = True
     inverse: Callable[[Array], Array] | None = None
     earlier: tuple[Array, ...] = ()
-    error: float = 0.0  # of the value; that of a factorisation's solvers is negligible
+    error: float = 0.0  # of the value
 
 
 def dense(energy: Form, mass: Form) -> State:
@@ -51,8 +52,8 @@ def dense(energy: Form, mass: Form) -> State:
 def arpack(energy: Form, mass: Form, tol: float) -> State:
     """By shift-invert Lanczos, to a relative residual of `tol`, which tells nearly tied wells apart."""
     factor = Factor(energy.space, energy.blocks)
-    values, x, converged = _shifted(energy, mass, factor, tol, np.ones(energy.space.size), 1)
-    return State(x[:, 0], values[0], "arpack", converged, factor)
+    values, x, error, converged = _shifted(energy, mass, factor, tol, np.ones(energy.space.size), 1)
+    return State(x[:, 0], values[0], "arpack", converged, factor, error=error)
 
 
 def lowest_values(energy: Form, mass: Form, count: int) -> Array:
@@ -68,8 +69,8 @@ def lowest_values(energy: Form, mass: Form, count: int) -> Array:
 
 def _shifted(
     energy: Form, mass: Form, factor: Factor, tol: float, start: Array, count: int
-) -> tuple[Array, Array, bool]:
-    """The lowest values and vectors, and whether they met `tol`.
+) -> tuple[Array, Array, float, bool]:
+    """The lowest values and vectors, the values' error, and whether they met `tol`.
 
     The shift starts at 0. Where the eigenvalues crowd it moves up to just under the lowest, and a
     factorisation that stays positive definite proves that it has not passed it.
@@ -77,10 +78,10 @@ def _shifted(
     shift = 0.0
     for _ in range(SHIFTS):
         try:
-            above, x = lanczos(factor, mass, start, max(tol, FINEST), RESTARTS * count, count)
-            return shift + above, x, True
+            above, x, error = _lanczos(factor, mass, start, max(tol, FINEST), RESTARTS * count, count)
+            return shift + above, x, error, True
         except ArpackNoConvergence:
-            above, x = lanczos(factor, mass, start, ROUGH, None, count)
+            above, x, error = _lanczos(factor, mass, start, ROUGH, None, count)
         start, values, step = x.sum(axis=1), shift + above, 3 * ROUGH
         while step < 1:
             try:
@@ -90,13 +91,13 @@ def _shifted(
                 break
             except Indefinite:
                 step *= 4
-    return values, x, False
+    return values, x, error, False
 
 
-def lanczos(
+def _lanczos(
     solve: Factor, mass: Form, start: Array, tol: float, restarts: int | None, count: int
-) -> tuple[Array, Array]:
-    """The `count` lowest eigenvalues and vectors (size, count) of the factored matrix H against the mass.
+) -> tuple[Array, Array, float]:
+    """The `count` lowest eigenvalues of the factored H against the mass, vectors (size, count), and error.
 
     With M = RᵀR, ARPACK finds the largest eigenvalues of R H⁻¹ Rᵀ. That is its shift-invert mode, without
     the three products with M that it would ask for at each step.
@@ -110,4 +111,7 @@ def lanczos(
         operator, count, which="LA", v0=first, ncv=min(steps, len(start)), tol=tol, maxiter=restarts, rng=0
     )
     x = np.array([solve(transposed(y)) for y in vectors.T])
-    return 1 / inverses, x.T / [np.linalg.norm(root(vector)) for vector in x]
+    images = np.array([root(vector) for vector in x]).T
+    residuals = np.linalg.norm(images / inverses - vectors, axis=0)
+    error = (residuals * np.minimum(residuals / GAP, 1) / inverses).max()
+    return 1 / inverses, x.T / np.linalg.norm(images, axis=0), float(error)

@@ -95,7 +95,7 @@ def solve_from(
     if not settings.adapt:
         return _on_given_mesh(operator, plan, tol, settings.solver)
     one_pass = partial(solve_on, operator, tol=tol, solver=settings.solver)
-    return adapt.adapt(plan, one_pass, _limit(operator), passes, lambda one: one.certificate.doubt / tol)[0]
+    return adapt.adapt(plan, one_pass, _limit(operator), passes, lambda one: one.noise)[0]
 
 
 def _on_given_mesh(operator: Operator, plan: Plan, tol: float, solver: str) -> Pass:

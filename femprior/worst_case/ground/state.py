@@ -37,7 +37,10 @@ CORE = 0.1  # the share of the cells, those with most of that state, that are bl
 
 @dataclass(frozen=True)
 class Pass:
-    """`error` is the bound's, relative; `estimate` is in shares of the tolerance, for the adaptive loop."""
+    """`error` is the bound's, relative; `estimate` is in shares of the tolerance, for the adaptive loop.
+
+    `noise` is the quadrature's doubt, in the same shares, if it failed to get that within its allowance.
+    """
 
     plan: Plan
     nodal: Array
@@ -45,6 +48,7 @@ class Pass:
     certificate: Certificate
     estimate: Estimate
     error: float
+    noise: float
 
     @property
     def psi(self) -> Function:
@@ -142,8 +146,9 @@ class _Examined:
             drift = certificate.drift if pieces is None else abs(self.energy - pair.energy)
             # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
             self.misplaced = drift * min(drift / excess, 1) if operator.elliptic else drift
-            noise = certificate.doubt * certificate.energy * (certificate.doubt > deserved)
-            if certificate.pieces is None or self.misplaced <= max(EIGEN_SHARE * deserved * excess, noise):
+            self.noise = certificate.doubt * certificate.energy * (certificate.doubt > deserved)
+            harmless = max(EIGEN_SHARE * deserved * excess, self.noise)
+            if certificate.pieces is None or self.misplaced <= harmless:
                 break
             pieces = certificate.pieces
         estimate, leaks = pair.spectra.with_unseen(estimate, certificate), pair.spectra.leaks(plan)
@@ -184,6 +189,7 @@ def solve_on(
         certificate,
         Estimate(errors / allowed, decay, leaks / allowed),
         error,
+        own.noise / (tol * energy),
     )
 
 
