@@ -22,6 +22,8 @@ CANCELLED = 1e-4  # an N this far below the size of its integrand is only asked 
 ROUNDING = 1e-14  # and one this far below it is 0
 CLEAR = 64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
 FARTHER, FALLING = 1000, 0.5  # distance · F must fall to this share on coming so many times nearer
+ASKEW = 0.01  # fields that meet under this share of F's trace are audited by the information along them
+BLURRED = 1e-7  # the relative error of F's entries, if they come from numerical derivatives
 VANISHED = 1e-24  # of its largest value in the cell: the square of a field that is 0 but for rounding
 
 
@@ -139,6 +141,32 @@ def _terms(
     products = [(field[a] * shaped[b]).sum(axis=0) for a, b in pairs]
     # The audit looks for a skin of F only beside an exact zero.
     products = [x * (np.abs(x) > VANISHED * np.abs(x).max(axis=0)) for x in products]
-    terms += [(None, size * product) if plain else (size / scale, scale * product) for product in products]
+    parts = [(size, product) for product in products]
+    if information.ndim > 2 and not plain:
+        widths = np.ptp(problem.domain.bounds, axis=0)
+        parts = [
+            _along(samples, information, widths, field[a], field[b], *part)
+            for part, (a, b) in zip(parts, pairs, strict=True)
+        ]
+    terms += [(None, a * b) if plain else (a / scale, scale * b) for a, b in parts]
     products = [divergence[a] * divergence[b] for a, b in pairs]
     return terms + [(1 / scale if rough else None, scale * product) for product in products]  # type: ignore[misc]
+
+
+def _along(
+    samples: Samples, information: Array, widths: Array, u: Array, v: Array, size: Array, product: Array
+) -> tuple[Array, Array]:
+    """uᵀFv = size · product as a coefficient and a density.
+
+    F's trace tells nothing about a flux along a wall at which F is infinite across it. There the coefficient
+    is the information along the flux, and a probe so near the wall that this is lost in F's error is ignored.
+    """
+    square = ((u**2 + v**2) / widths[:, None, None] ** 2).sum(axis=0) / 2
+    trace, value = np.einsum("aaqc,a->qc", information, widths**2), size * product
+    askew = np.abs(value).sum(axis=0) < ASKEW * (trace * square).sum(axis=0)
+    if not askew.any():
+        return size, product
+    along = np.where(square > 0, value / (square + TINY), trace)
+    lost = np.abs(value) < BLURRED * np.einsum("abqc,aqc,bqc->qc", np.abs(information), np.abs(u), np.abs(v))
+    lost[: len(lost) - samples.rule.probes] = False
+    return np.where(askew, np.where(lost, along[:1], along), size), np.where(askew, square, product)

@@ -37,7 +37,8 @@ class Setting:
         problem = self.problem
         values = samples.finite(samples.shaped(problem.information(samples.points, samples.roots, False)))
         if not np.isfinite(values).all():
-            problem.information(samples.points, samples.roots)  # raises, and names the place
+            # This steps off a single such point, or else raises and names the place.
+            values = samples.shaped(problem.information(samples.points, samples.roots))
         return problem.n * values
 
     def targets(self, samples: Samples) -> Array:

@@ -22,13 +22,17 @@ FLAT = 4  # with `few`, cells whose values lie within this factor of each other 
 class Points:
     """q points in each of c cells, at reference coordinates (p, q, c), or (p, q) if they are the same.
 
-    The first `shared` points are the same in any case.
+    The first points may be those of a `head`, whose work is not repeated.
     """
 
-    def __init__(self, mesh: Mesh, cells: Array, reference: Array, shared: int = 0) -> None:
+    def __init__(self, mesh: Mesh, cells: Array, reference: Array, head: "Points | None" = None) -> None:
         p = mesh.dimension
         self.mesh, self.cells, self.reference = mesh, cells, reference
-        self.shared = reference.shape[1] if reference.ndim == 2 else shared
+        self.head = head
+        self.shared: int = (
+            reference.shape[1] if reference.ndim == 2 else head.shared if head else 0
+        )  # by all cells
+        self._kept: dict[Callable, Array] = {}
         theta, self.inverse, _ = mesh.chart(reference, cells)
         middle = mesh.chart(np.full((p, 1), 1 / (p + 1)), cells)[0]
         blur = rounding(mesh) * mesh.scale @ np.abs(self.inverse[:, :, 0]).sum(axis=0)
@@ -46,13 +50,24 @@ class Points:
         """The reference coordinates (p, q, c)."""
         return np.broadcast_to(np.atleast_3d(self.reference), self.theta.shape)
 
+    def kept(self, field: Callable[..., Array], *more: object) -> Array:
+        """The values (..., q, c) of field(θ, roots, *more), which is evaluated only once at each point."""
+        if field not in self._kept:
+            known = [self.head.kept(field, *more)] if self.head else []
+            theta, roots = (a[..., sum(k.shape[-2] for k in known) * len(self.cells) :] for a in self.at)
+            if roots.size:
+                values = field(theta, roots, *more)
+                known.append(values.reshape(*values.shape[:-1], -1, len(self.cells)))
+            self._kept[field] = known[0] if len(known) == 1 else np.concatenate(known, axis=-2)
+        return self._kept[field]
+
     def shaped(self, values: Array) -> Array:
         return values.reshape(*values.shape[:-1], *self.theta.shape[1:])
 
     def extended(self, reference: Array) -> "Points":
         """These points and some more, (p, q) or (p, q, c)."""
         more = np.broadcast_to(np.atleast_3d(reference), (*reference.shape[:2], len(self.cells)))
-        return Points(self.mesh, self.cells, np.concatenate([self.each, more], axis=1), self.shared)
+        return Points(self.mesh, self.cells, np.concatenate([self.each, more], axis=1), self)
 
     def basis(self, order: int) -> Array:
         """The Lagrange basis and its reference derivatives (1 + p, q, c, b), without c if all are shared."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class WallPlan:
         if self.layers or self.skin:
             mesh, parents = _with_interior(mesh)
         for _ in range(self.layers):
-            mesh, last = layered(mesh, RATIO, on_boundary(mesh))
+            mesh, last = Edges(mesh).grade(on_boundary(mesh), RATIO)
             parents = parents[last]
         return mesh, parents
 
@@ -64,11 +65,11 @@ class WallPlan:
     def fits(self) -> bool:
         return self.mesh.size <= self.most
 
-    def run(self, solve: Callable[["WallPlan"], S]) -> tuple[S, "WallPlan"]:
+    def run(self, solve: Callable[[Self], S]) -> tuple[S, Self]:
         """The adaptive loop from this plan: its best solution, and the plan of that."""
         return adapt(self, solve, MAX_ENTRIES)
 
-    def improved(self, solution: Solution) -> "WallPlan":
+    def improved(self, solution: Solution) -> Self:
         """The next plan, from the errors of the cells of the graded mesh; a smaller step if need be."""
         (mesh, parents), errors = self.graded, solution.estimate.errors
         total, at_wall = errors.sum(), on_boundary(mesh)[mesh.cells].any(axis=0)
@@ -118,19 +119,6 @@ def on_boundary(mesh: Mesh) -> Array:
 def too_small(mesh: Mesh) -> Array:
     """The cells that rounding forbids to halve."""
     return mesh.widths <= SHORTEST * mesh.rounding
-
-
-def layered(mesh: Mesh, ratio: float, outer: Array, among: Array | None = None) -> tuple[Mesh, Array]:
-    """The mesh with a layer around the `outer` vertices, as thin as rounding allows, and the parents.
-
-    With `among`, only edges between those vertices are cut.
-    """
-    edges = Edges(mesh)
-    first, second = outer[edges.ends]
-    room = SHORTEST * mesh.rounding / 2 / edges.lengths
-    chosen = np.flatnonzero((first != second) & (room < 0.5) & (among is None or among[edges.ends].all(0)))
-    fractions = np.maximum(ratio, room[chosen])
-    return edges.cut(chosen, np.where(first[chosen], fractions, 1 - fractions))
 
 
 def _with_interior(mesh: Mesh) -> tuple[Mesh, Array]:

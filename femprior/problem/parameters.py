@@ -62,7 +62,8 @@ class Parameters:
     def beside(self, theta: Array) -> Array:
         """A point of Θ right next to each of these."""
         toward = self.samples[:, :1] - theta
-        step = np.copysign(np.maximum(NUDGE * self.width[:, None], np.spacing(np.abs(theta))), toward)
+        askew = self.width * np.sqrt(np.arange(1, 1 + len(theta)))  # so as not to run along a slanted wall
+        step = np.copysign(np.maximum(NUDGE * askew[:, None], np.spacing(np.abs(theta))), toward)
         return stepped(self.domain, theta, step)
 
     def real(self, values: Array, theta: Array, what: str) -> Array:

@@ -67,6 +67,11 @@ class Semidefinite:
     def _mended(self, values: Array, theta: Array, roots: Array | None, strict: bool) -> Array:
         """The slow path: remove what is only rounding, never lowering the matrix, and refuse the rest."""
         matrices = values if values.ndim > 1 else values[None, None]
+        diagonal = np.einsum("iim->im", matrices)
+        if (diagonal.real < 0).any():  # rounding can give a pole, such as 1/(1 − x − y), the wrong sign
+            diagonal[(diagonal.real < -self._usual[:, None] / CANCELLATION) & (self._usual[:, None] > 0)] = (
+                np.inf
+            )
         broken = ~np.isfinite(matrices).all(axis=(0, 1))
         if strict and broken.any():  # a single point, such as the 0/0 of sin(x)/x, counts for nothing
             beside = self.parameters.beside(theta[:, broken])
@@ -110,17 +115,21 @@ class Semidefinite:
         return matrices
 
     @cached_property
+    def _usual(self) -> Array:
+        """The median of each diagonal entry, where it is positive."""
+        values = self.evaluate(self.parameters.samples, None).real
+        diagonal = np.einsum("iim->im", values) if values.ndim > 1 else values[None]
+        usual = np.array([np.median(row[row > 0]) if (row > 0).any() else 0 for row in diagonal])
+        return np.where(np.isfinite(usual), usual, 0)
+
+    @cached_property
     def _floor(self) -> Array:
         """How far below zero rounding may take each diagonal entry.
 
         One that is nothing but rounding is judged by the others, in units of the domain's widths.
         """
-        values = self.evaluate(self.parameters.samples, None).real
-        diagonal = np.einsum("iim->im", values) if values.ndim > 1 else values[None]
-        usual = np.array([np.median(row[row > 0]) if (row > 0).any() else 0 for row in diagonal])
-        usual[~np.isfinite(usual)] = 0
-        area = self.parameters.width[: len(usual)] ** 2
-        return CANCELLATION * usual + ROUNDING * min((usual * area).max(), 1) / area
+        area = self.parameters.width[: len(self._usual)] ** 2
+        return CANCELLATION * self._usual + ROUNDING * min((self._usual * area).max(), 1) / area
 
     def _refuse(self, fault: str, point: Array, remedy: str, detail: str = "") -> NoReturn:
         detail = detail and f" ({detail})"

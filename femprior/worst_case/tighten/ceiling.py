@@ -54,7 +54,7 @@ class Means:
         if self.anchor:
             offset[1:] = np.einsum("abqc,kb->akqc", whiten, np.asarray(self.problem.linear_targets))
         else:
-            offset[0] = self.centre[:, None, None] - points.shaped(self.problem.target_values(*points.at))
+            offset[0] = self.centre[:, None, None] - points.kept(self.problem.target_values)
         return coefficients, offset
 
     def risk(self, points: Points) -> Array:
@@ -69,7 +69,7 @@ class Means:
         bias, slope = jet[:, 0], np.einsum("dbqc,kdqc->kbqc", points.inverse, jet[:, 1:])
         if self.anchor:
             return bias, slope + np.asarray(self.problem.linear_targets)[..., None, None]
-        targets = points.shaped(self.problem.target_values(*points.at))
+        targets = points.kept(self.problem.target_values)
         return bias + self.centre[:, None, None] - targets, slope
 
     def profiles(self) -> dict[str, Profile]:
@@ -101,21 +101,30 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
     anchors = (0, 1) if problem.linear_targets is not None else (0,)
     trials = [Means(problem, space, np.zeros(0), anchor, centre, slack.size) for anchor in anchors]
     start = min(trials, key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max())
+    sure = slack.sure and bounded(problem, mesh)
     best, worst = None, slack.weakest
     for _ in range(EXCHANGES):
         points = points.extended(worst)
         means, pressure = _level(start, points, tol)
         level = means.risk(points).max()
+        if not sure:
+            return Ceiling(level * slack.factor, False, level, means, pressure, np.zeros(mesh.size))
         tops, worst = climb(means.risk, checks.extended(points.each[:, points.shared :]))
         value = float(max(tops.max(), level) * slack.factor * (1 + MARGIN))
         if best is None or value < best.value:
-            best = Ceiling(value, slack.sure, level, means, pressure, (tops - level).clip(0))
+            best = Ceiling(value, True, level, means, pressure, (tops - level).clip(0))
         # Another solve halves what lies between the points. It pays if that is enough, or the main fault.
         between, miss = tops.max() - level, value - enough
         if miss <= 0 or between < min(2 * miss, miss / 2 + 2 * tol * level):
             break
     assert best is not None
     return best
+
+
+def bounded(problem: Problem, mesh: Mesh) -> bool:
+    """Whether no target has a pole at a vertex, such as that of log x, which the points inside would miss."""
+    with np.errstate(all="ignore"):
+        return not np.isinf(problem.target_values(mesh.vertices)).any()
 
 
 def survey(mesh: Mesh, steps: int) -> Points:

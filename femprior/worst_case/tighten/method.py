@@ -1,6 +1,7 @@
 """`tighten`: the best bound of the Gill-Levit family."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from femprior.domains.domain import MAX_MESHED
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
+from femprior.fem.climb import everywhere
 from femprior.fem.element import quadrature
 from femprior.fem.space import Space
 from femprior.fem.walls import too_small
@@ -24,7 +26,7 @@ from femprior.worst_case.ground.meshed import Settings
 from femprior.worst_case.solve import unwarned
 from femprior.worst_case.tighten.bracket import Bracket, bracket
 from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
-from femprior.worst_case.tighten.path import best_path, route
+from femprior.worst_case.tighten.path import Path, best_path, route
 from femprior.worst_case.tighten.plain import Top, by_shrinking, by_target
 from femprior.worst_case.tighten.plan import within_reach
 
@@ -102,27 +104,60 @@ def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]
         ceiling = lowest_ceiling(problem, Space(mesh, 2, dirichlet=False), setting.centre, tol / 3, enough)
         if ceiling.value <= enough:
             return ground, _top(ceiling, enough)
-    found = bracket(setting, mesh, tol, ground.bound)
-    return _result(ground, found, _mesh_prior(found), 1.0), _top(found.ceiling, found.bound * (1 + tol))
+    curves: list[Result] = []
+
+    def rival(found: Bracket) -> float:
+        paths = _paths_from(*_along_axis(setting, found), tol)
+        curves.extend(_result(ground, path.best, path.curve(), 1.0) for path in paths)
+        return max([0, *(curve.bound for curve in curves)])
+
+    found = bracket(setting, mesh, tol, ground.bound, rival=rival if problem.dimension > 1 else None)
+    best = max([_result(ground, found, _mesh_prior(found), 1.0), *curves], key=lambda result: result.bound)
+    return best, _top(found.ceiling, best.bound * (1 + tol))
+
+
+def _along_axis(setting: Setting, found: Bracket) -> tuple[Setting, Result]:
+    """The setting and ground state of one target a·β, with |a| = 1 along the biases that hold up the ceiling.
+
+    Its bounds are bounds for all the targets, with the fields a_j v. They are the best ones where the prior
+    gathers on a curve, as it may along a null direction of F, and no mesh can follow that.
+    """
+    problem, ceiling = setting.problem, found.ceiling
+    centres = everywhere(ceiling.means.space.mesh, quadrature(problem.dimension, 1).points)
+    biases = ceiling.means.parts(centres)[0][:, 0]
+    axis = np.linalg.eigh(biases * ceiling.pressure @ biases.T)[1][:, -1]
+    single = problem.replace(target=partial(_projected, problem, axis))
+    ground = unwarned(single, Settings(ROUGH_TOL))
+    return _setting(single, ground), ground
+
+
+def _projected(problem: Problem, axis: Array, *theta: Array) -> Array:
+    return (axis @ problem.target_values(np.reshape(theta, (len(theta), -1)))).reshape(np.shape(theta[0]))
+
+
+def _paths_from(setting: Setting, ground: Result, tol: float) -> list[Path]:
+    """The best path near the ground state's curve, if there is one."""
+    if ground.curve is None:
+        return []
+    held = np.flatnonzero(ground.curve.density > 1e-8 * ground.curve.density.max())
+    path = best_path(setting, ground.curve.points[:, max(held[0] - 1, 0) : held[-1] + 2], tol)
+    return [path] if path else []
 
 
 def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
     """The best of the curves that start from the ground state's and from the flux on a mesh."""
-    problem, paths = setting.problem, []
-    if ground.curve is not None:
-        held = np.flatnonzero(ground.curve.density > 1e-8 * ground.curve.density.max())
-        paths.append(best_path(setting, ground.curve.points[:, max(held[0] - 1, 0) : held[-1] + 2], tol))
-    known = max([path.best.bound for path in paths if path] + [ground.bound])
+    problem, paths = setting.problem, _paths_from(setting, ground, tol)
+    known = max([path.best.bound for path in paths] + [ground.bound])
     top, meshed = _side_ceiling(setting, ground, tol, known)
     results = [ground]
     if meshed is not None:
         if top[0] > known * (1 + tol):
             start, close = route(problem, meshed), top[0] <= known * (1 + ROUGH_TOL)
-            if not (close and any(path and path.follows(start) for path in paths)):
-                paths.append(best_path(setting, start, tol))
+            if not (close and any(path.follows(start) for path in paths)):
+                paths += filter(None, [best_path(setting, start, tol)])
         results.append(_result(ground, meshed, _mesh_prior(meshed), 1.0))
     results = [replace(result, discretization_error=1.0) for result in results]
-    curves = [_result(ground, path.best, path.curve(), path.error) for path in paths if path]
+    curves = [_result(ground, path.best, path.curve(), path.error) for path in paths]
     best = max(results + curves, key=lambda result: result.bound)
     # A curve that falls just short of the best tells as well how much is left to gain.
     errors = [c.discretization_error for c in curves if c.bound > best.bound * (1 - tol)]

@@ -15,7 +15,7 @@ from femprior.domains.refine import refine
 from femprior.fem.climb import Points, climb
 from femprior.problem import Problem
 from femprior.worst_case.tighten.bracket import bracket
-from femprior.worst_case.tighten.ceiling import MARGIN, named, survey
+from femprior.worst_case.tighten.ceiling import MARGIN, bounded, named, survey
 
 Top = tuple[float, dict[str, Profile]]  # a ceiling, and the biases that prove it
 
@@ -45,6 +45,8 @@ def by_shrinking(problem: Problem, mesh: Mesh) -> Top:
 
     R is their largest distance from that point, and C the largest Cramér-Rao bound, which may be infinite.
     """
+    if not bounded(problem, mesh):
+        return np.inf, {}
     grid = survey(mesh, 2)
     values = problem.target_values(*grid.at)
     middle, size = (

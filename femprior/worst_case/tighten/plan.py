@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.setting import Setting
 from femprior.domains.mesh import Mesh
-from femprior.fem.element import lagrange
-from femprior.fem.walls import WallPlan, fit_breaks, layered, on_boundary
+from femprior.domains.refine import Edges
+from femprior.fem.walls import WallPlan, fit_breaks, on_boundary
 
 # Stage by stage: the orders of the fluxes and of the means, and the cells at which a pass takes too long.
 STAGES = {
@@ -40,7 +40,7 @@ class Plan(WallPlan):
     ridges: bool = False
 
     @classmethod
-    def first(cls, setting: Setting, mesh: Mesh, tol: float, effort: float) -> "Plan":
+    def first(cls, setting: Setting, mesh: Mesh, tol: float, effort: float) -> Self:
         """The plan to start from. `effort` scales the size at which refinement stops."""
         p, k = mesh.dimension, len(setting.centre)
         most = round(effort * STAGES[p][0][2] * min(p / k, 1) ** 2)
@@ -55,9 +55,12 @@ class Plan(WallPlan):
     @cached_property
     def skinned(self) -> tuple[Mesh, Array]:
         """The mesh to solve on, and the cell of the graded mesh that holds each cell."""
-        mesh, parents = layered(self.graded[0], self.skin, on_boundary(self.graded[0]))
+        mesh, parents = Edges(self.graded[0]).grade(on_boundary(self.graded[0]), self.skin)
         for faces in range(2, mesh.dimension + 1 if self.ridges else 0):
-            mesh, last = layered(mesh, self.skin, _faces(mesh) >= faces, on_boundary(mesh))
+            edges = Edges(mesh)
+            mesh, last = edges.grade(
+                _faces(mesh) >= faces, self.skin, np.logical_and(*on_boundary(mesh)[edges.ends])
+            )
             parents = parents[last]
         return mesh, parents
 
@@ -69,25 +72,33 @@ class Plan(WallPlan):
     def means_order(self) -> int:
         return STAGES[self.base.dimension][self.stage][1]
 
-    def raised(self) -> "Plan":
+    def raised(self) -> Self:
         """The next stage, on the same mesh."""
         (*_, before), (order, _, most) = STAGES[self.base.dimension][self.stage : self.stage + 2]
         return replace(
             self, stage=self.stage + 1, order=order, most=self.most * most // before, missed=np.inf
         )
 
-    def improved(self, solution: Any) -> WallPlan:
+    def improved(self, solution: Any) -> Self:
         """The next plan, from a `Bracket`: higher orders if they are low or the error is widespread."""
         p, errors = self.base.dimension, np.sort(solution.estimate.errors)[::-1]
         plan = replace(self, ridges=self.ridges or solution.boundary_mass > CROWDED)
         plan = plan if plan.fits else self
         higher = plan.raised() if self.stage + 1 < len(STAGES[p]) else None
         if higher is None or not higher.fits:
-            return WallPlan.improved(plan, solution)
+            return plan.finer(solution)
         if self.stage < len(SMALL[p]) or errors[: round(SPREAD * len(errors))].sum() < BULK * errors.sum():
             return higher
-        finer = WallPlan.improved(plan, solution)
+        finer = plan.finer(solution)
         return finer if finer.fits else higher
+
+    def finer(self, solution: Any) -> Self:
+        """The plan with a finer mesh. Its new edges are cut at breaks at once, which saves a pass."""
+        plan = WallPlan.improved(replace(self, fitted=True), solution)
+        if plan.base is self.base:
+            return plan
+        fit = replace(plan, base=fit_breaks(plan.base, self.rough, np.arange(plan.base.size)))
+        return fit if fit.fits else plan
 
 
 def within_reach(mesh: Mesh, targets: int) -> bool:
@@ -98,7 +109,7 @@ def within_reach(mesh: Mesh, targets: int) -> bool:
 def _faces(mesh: Mesh) -> Array:
     """The number of independent normals of the boundary at each vertex: 2 on a ridge, p in a corner."""
     p, (facets, cells) = mesh.dimension, mesh.topology.outer.nonzero()
-    local = np.array(lagrange(p, 1).refdom.facets)[facets].T
+    local = np.array(mesh.topology.refdom.facets)[facets].T
     inverse = mesh.chart(np.eye(p, p + 1, 1)[:, local], cells)[1] * mesh.scale[:, None, None]
     slopes = np.concatenate([-inverse.sum(axis=0, keepdims=True), inverse])
     normals = slopes[p * (p + 1) // 2 - local.sum(axis=0), :, :, np.arange(len(cells))].transpose(2, 0, 1)

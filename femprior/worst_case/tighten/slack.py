@@ -73,15 +73,15 @@ def whitener(problem: Problem, points: Points, slack: float) -> Array:
 def _whitener(problem: Problem, points: Points, slack: float) -> tuple[Array, Array]:
     """The whitener, and what was added to the diagonal of nF (p, q, c), its rounding included."""
     p, floor = problem.dimension, (slack / _widths(problem)) ** 2
-    information = problem.information(*points.at, strict=False)
-    finite = np.isfinite(information.reshape(-1, information.shape[-1]).sum(axis=0))
-    information = points.shaped(problem.n * np.where(finite, information, 0))
+    information = points.kept(problem.information, False)
+    finite = np.isfinite(information.reshape(-1, *information.shape[-2:]).sum(axis=0))
+    information = problem.n * np.where(finite, information, 0)
     lower = cholesky(information, floor)
     inverse = np.zeros((p, p, *points.theta.shape[1:]))
     for a in range(p):
         known = np.einsum("bqc,bdqc->dqc", lower[a, :a], inverse[:a])
         inverse[a] = (np.eye(p)[a, :, None, None] - known) / lower[a, a]
-    inverse *= points.shaped(finite)  # a point where F is infinite or undefined constrains nothing
+    inverse *= finite  # a point where F is infinite or undefined constrains nothing
     return inverse, floor + (information.ndim > 2 and ROUNDING * np.einsum("aaqc->aqc", information))
 
 
