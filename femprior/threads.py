@@ -1,10 +1,12 @@
-"""One BLAS thread for femprior's own work.
+"""The threads of femprior's own work: one for BLAS, and at times a second for sparse matrices.
 
 Its matrix products are small. NumPy and SciPy each bring a pool of threads that wait by spinning, and
 on a busy machine these made a solve over ten times slower. Sweeps use processes instead.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache, wraps
 from typing import ParamSpec, TypeVar
 
@@ -13,8 +15,12 @@ from threadpoolctl import ThreadpoolController
 
 P = ParamSpec("P")
 R = TypeVar("R")
+S = TypeVar("S")
 
-_pools = cache(ThreadpoolController)
+WORTHWHILE = 50_000  # unknowns from which a product takes far longer than starting a thread
+
+_pools = cache(lambda: ThreadpoolController().select(user_api="blas"))
+_allowed = ContextVar("threads", default=1)  # by the user's settings for BLAS
 
 
 def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
@@ -22,7 +28,23 @@ def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:
-        with _pools().limit(limits=1, user_api="blas"):
-            return function(*args, **kwargs)
+        token = _allowed.set(max([_allowed.get(), *(pool.num_threads for pool in _pools().lib_controllers)]))
+        try:
+            with _pools().limit(limits=1):
+                return function(*args, **kwargs)
+        finally:
+            _allowed.reset(token)
 
     return limited
+
+
+def both(first: Callable[[], R], second: Callable[[], S], unknowns: int) -> tuple[R, S]:
+    """The results of two independent calls, made side by side if they are large and BLAS had two threads.
+
+    The second must call none of the user's functions. Its thread has ended when this returns.
+    """
+    if unknowns < WORTHWHILE or _allowed.get() < 2:
+        return first(), second()
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(second)
+        return first(), other.result()

@@ -1,12 +1,14 @@
 """The paths to the lowest state: dense, ARPACK and multigrid; their limits; and that runs repeat."""
 
 import random
+import threading
 
 import meshio
 import numpy as np
 import pytest
 from known_states import assert_meets, rough_cube, spectral_energy
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import femprior as fp
 from femprior.fem.factor import superlu
@@ -133,6 +135,27 @@ def test_runs_repeat_exactly_and_leave_global_random_state_alone(dimension, side
         return result.to_dict(), result.prior.psi.values.tobytes()
 
     assert run(1) == run(2)
+
+
+def test_a_second_thread_is_used_if_allowed_and_changes_no_bit_and_calls_no_user_function(monkeypatch):
+    callers, workers, dot = set(), set(), Halves.dot
+    monkeypatch.setattr("femprior.threads.WORTHWHILE", 0)
+    monkeypatch.setattr(Halves, "dot", lambda self, x: workers.add(threading.get_ident()) or dot(self, x))
+
+    def fisher(x, y):
+        callers.add(threading.get_ident())
+        return 1 + x * x + y
+
+    def run(threads):
+        with threadpool_limits(threads):
+            result = fp.solve(fp.Problem(rough_cube(2, 50), fisher, n=50), adapt=False)
+        return result.to_dict(), result.prior.psi.values.tobytes()
+
+    alive, alone = threading.active_count(), run(1)
+    assert workers == {threading.get_ident()}
+    assert run(2) == alone
+    assert workers > callers == {threading.get_ident()}
+    assert threading.active_count() <= alive
 
 
 @pytest.mark.parametrize(

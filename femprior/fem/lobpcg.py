@@ -5,10 +5,12 @@ SciPy's stops on the residual's length, which says little about the eigenvalue o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.threads import both
 
 CAUTION = 10  # rᵀ·precondition(r) falls short of the error where the next eigenvalue is close
 SURE = 0.01  # of its distance above another value, the error allowed to a state that is not sought
@@ -43,7 +45,8 @@ def lobpcg(
     grams, fresh = np.zeros((2, 3 * m, 3 * m)), list(start)
     for step in range(steps):
         for row, vector in enumerate(fresh, 2 * m):
-            basis[0, row], basis[1, row], basis[2, row] = vector, energy(vector), mass(vector)
+            basis[0, row] = vector
+            basis[2, row], basis[1, row] = both(partial(mass, vector), partial(energy, vector), len(vector))
         for row, vector in enumerate(fresh, 2 * m):
             grams[:, row] = grams[:, :, row] = basis[1:] @ vector
         values, mix = _ritz(grams[0], grams[1], m)

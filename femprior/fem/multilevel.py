@@ -14,6 +14,7 @@ from femprior.fem.lobpcg import Accuracy, Operator, lobpcg
 from femprior.fem.multigrid import Halves, Level, coarsened, v_cycle
 from femprior.fem.ordering import Ordered, local_order
 from femprior.fem.space import Space
+from femprior.threads import both
 
 # The coarsest level is shifted by so many times the linear-element energy, which damps the next few states
 # faster. Above this order, linear elements follow the ground state too badly for that.
@@ -26,24 +27,42 @@ MAX_WELLS = 8  # followed at once
 def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell."""
     space, order = energy.space, local_order(energy.space.mesh)
-    lowest = space if space.order == 1 else Space(space.mesh, 1)
-    fine = linear = Ordered(lowest, order)
-    matrix = Halves(linear.triangle(energy.lowered(lowest)))
-    lumped = (mass.lowered(lowest) @ np.ones(lowest.size))[linear.forth]
+    fine = linear = Ordered(space if space.order == 1 else Space(space.mesh, 1), order)
+    begin = partial(_linear_stage, linear, energy, mass, lows, steps)
+    if space.order == 1:
+        matrix, levels, inverse, start = begin()
+    else:
+        fine = Ordered(space, order)
+        top, (_, levels, inverse, start) = both(
+            lambda: Level(Halves(fine.triangle(energy)), fine.space.embedding(linear.space)),
+            begin,
+            space.size,
+        )
+        matrix, levels, start = top.matrix, [top, *levels], np.array([top.prolong @ well for well in start])
+    cycle, back, forth = partial(v_cycle, levels, inverse), fine.back, fine.forth
+    x, value, error, met = lobpcg(matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps)
+    return State(x[back], value, "lobpcg", met, lambda load: cycle(load[forth])[back], error=error)
+
+
+def _linear_stage(
+    linear: Ordered, energy: Form, mass: Form, lows: Array, steps: int
+) -> tuple[Halves, list[Level], Operator, Array]:
+    """The matrix of linear elements, the levels from there down, the coarsest inverse, and start vectors."""
+    space = linear.original
+    matrix = Halves(linear.triangle(energy.lowered(space)))
+    lumped = (mass.lowered(space) @ np.ones(space.size))[linear.forth]
     levels, coarsest = coarsened(matrix)
     inverse = superlu(coarsest).solve
     cycle = partial(v_cycle, levels, inverse)
     x, value, *_ = lobpcg(matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START, steps)
-    start = _by_well(linear.space, matrix.lower, np.abs(x), linear.by_cell(lows < value))
-    if space.order <= SHIFTED_ORDER:
+    if energy.space.order <= SHIFTED_ORDER:
         inverse = _shifted(inverse, levels, SHIFT * value * lumped)
-    if space.order > 1:
-        fine = Ordered(space, order)
-        matrix, prolong = Halves(fine.triangle(energy)), fine.space.embedding(linear.space)
-        levels, start = [Level(matrix, prolong), *levels], np.array([prolong @ well for well in start])
-    cycle, back, forth = partial(v_cycle, levels, inverse), fine.back, fine.forth
-    x, value, error, met = lobpcg(matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps)
-    return State(x[back], value, "lobpcg", met, lambda load: cycle(load[forth])[back], error=error)
+    return (
+        matrix,
+        levels,
+        inverse,
+        _by_well(linear.space, matrix.lower, np.abs(x), linear.by_cell(lows < value)),
+    )
 
 
 def _shifted(inverse: Operator, levels: list[Level], shift: Array) -> Operator:

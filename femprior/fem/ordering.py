@@ -36,7 +36,7 @@ class Ordered:
     """
 
     def __init__(self, original: Space, order: Array | None) -> None:
-        self.space, self.order = original, order
+        self.original, self.space, self.order = original, original, order
         self.back: Array | slice = slice(None)
         self.forth: Array | slice = slice(None)
         if order is not None:
@@ -58,12 +58,13 @@ class Ordered:
         return Form(self.space, form.blocks, self.by_cell(form.factors))
 
     def triangle(self, form: Form) -> sparse.csr_array:
-        """The lower triangle of its matrix. Half of the cells at a time need less memory."""
+        """The lower triangle of its matrix. A part of the cells at a time needs less memory."""
         blocks, size = form.dense_blocks(), self.space.size
         diagonal = form.space.scatter(np.einsum("cii->ic", blocks))[self.forth]
         total = sparse.diags_array(np.append(diagonal, 0), format="csr")
-        for part in slice(len(blocks) // 2), slice(len(blocks) // 2, None):
-            total = total + self._below_diagonal(blocks, part)
+        step = len(blocks) // self.space.mesh.dimension + 1
+        for first in range(0, len(blocks), step):
+            total = total + self._below_diagonal(blocks, slice(first, first + step))
         total.resize(size, size + 1)
         return sparse.csr_array((total.data, total.indices, total.indptr), (size, size))
 
