@@ -19,13 +19,13 @@ LEAST_STEPS = 3  # of the lattice in a cell
 # A cell is too coarse where V varies by more than UNEVEN times its stiffness, and the state's height over
 # the bottom is more than DEEP · order · tol^(1/order) times that, within DEPTHS. In a quadratic well this
 # leaves cells 2 to 4 widths across, on which that order usually meets the tolerance.
-UNEVEN, DEEP, DEPTHS = 5.0, 2.0, (1.2, 3.5)
+UNEVEN, DEEP, DEPTHS = 5.0, 2.0, (1.2, 2.6)
 # A sliver is stiff however long it is. So V's bend along its edges is limited to BENT times that depth, where
 # 2 would be the same for a fat cell, as long as this counts its stiffness at most SLIVER times less.
 BENT, SLIVER = 2.2, 3.0
 # Cells are left out where the density is predicted to be below tol by this many e-folds. The prediction is
 # the more cautious the more directions a well has.
-MARGIN = {1: 2.5, 2: 1.5, 3: 0.5}
+MARGIN = {1: 4.0, 2: 2.0, 3: 0.5}
 FASTEST = 1.5  # times its fall in a round quadratic well: the most that the density is trusted to fall
 ELONGATED = 3.0  # cells are stretched like a state whose squared length is over so many squared widths
 LONGEST = 0.2  # in flat units: a state that is longer has features of its own along its length

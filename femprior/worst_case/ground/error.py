@@ -17,7 +17,8 @@ STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs 
 NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
 SLENDER = 10  # a cell so many times stiffer than a round one of its volume counts up to 4 times
 SHARP = 0.75  # at a corner of a smaller exponent, the spectrum's tail is longer in proportion
-LEAK_SAFETY = 2.0  # a coarse last cell shows too little of the slope at its far side
+LONE = 2.0  # in one dimension a degree has a single mode, which can be small by chance
+LEAK_SAFETY = {1: 8.0, 2: 3.0, 3: 2.0}  # a coarse last cell shows too little of the slope at its far side
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
 
 
@@ -46,7 +47,7 @@ class Spectra:
         p = space.mesh.dimension
         roundness = np.abs(adjugate(assembled.tensor / stiff)[1]) ** (1 / p) * 2 * p
         errors = own.errors * wall * np.maximum(SHARP / exponents, 1) / np.clip(SLENDER * roundness, 0.25, 1)
-        decay = own.decay
+        errors, decay = errors * (LONE if p == 1 else 1), own.decay
         if self.discrete.nodal is not None:
             field = self._field_estimate(self.discrete.nodal, stiff)
             errors, decay = errors + field.errors, np.where(field.errors > errors, field.decay, decay)
@@ -104,7 +105,7 @@ class Spectra:
         nodes = space.element.on_facet[:, facets]
         density = np.einsum("abc,anc,bnc,nc->c", tensor, slopes, slopes, nodes / nodes.sum(axis=0))
         layer = assembled.volume[cells] / factorial(p - 1) * np.sqrt(stiffness(tensor) / (2 * p * wall))
-        return np.bincount(cells, LEAK_SAFETY * density * layer, mesh.size)
+        return np.bincount(cells, LEAK_SAFETY[p] * density * layer, mesh.size)
 
     def _field_estimate(self, nodal: Array, stiff: Array) -> Estimate:
         """The effect of interpolating v, which is of first order, and of second order in its divergence."""
