@@ -87,6 +87,11 @@ def test_the_ball_gives_two_thirds_with_its_mass_on_the_sphere():
     assert result.prior.boundary_mass > 0.95
 
 
+def test_the_cube_gives_three_times_the_interval_with_mass_on_its_edges_and_corners():
+    result = fp.tighten(fp.Problem(fp.box(*[(-1, 1)] * 3), 1), tol=0.04)
+    brackets(result, 3 * NORMAL_MEAN, 0.005, gap=0.04)
+
+
 def test_a_parameter_without_information_adds_its_half_range_squared():
     brackets(fp.tighten(fp.Problem(SQUARE, [[1, 0], [0, 0]]), tol=0.03), NORMAL_MEAN + 1, 0.03)
 

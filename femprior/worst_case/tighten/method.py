@@ -73,7 +73,7 @@ def _best_pair(problem: Problem, tol: float) -> Result:
     setting = _setting(problem, ground)
     on_curve = problem.dimension > 1 and len(problem.target_names) == 1
     best, (ceiling, biases) = (_on_curve if on_curve else _on_mesh)(setting, ground, tol)
-    if problem.dimension > 1 and best.bound < CLEAR_GAIN * ground.bound:
+    if problem.dimension > 1 and best.bound < (CLEAR_GAIN + 3 * ground.discretization_error) * ground.bound:
         ground = max(unwarned(problem, fine), ground, key=lambda result: result.bound)
     error = best.discretization_error if on_curve else 1
     best = max(best, ground, key=lambda result: result.bound)
