@@ -12,7 +12,8 @@ from femprior.fem.factor import Factor, Indefinite
 from femprior.fem.form import Form
 
 DENSE_SIZE = 100  # up to so many unknowns LAPACK is quicker than setting ARPACK up
-RESTARTS = 10  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
+FEW_STEPS = 6  # of Lanczos for one state: ARPACK looks for convergence only at a restart
+RESTARTS = 8  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
 ROUGH = 0.01  # relative accuracy of the quick estimate from which a closer shift is taken
 SHIFTS = 12  # each is about 30 times closer, so these reach rounding
 GAP = 0.01  # a residual r leaves an error of r² over the relative gap, which is taken to be this small
@@ -105,8 +106,7 @@ def _lanczos(
     root, transposed = mass.root()
     first = root(start)
     operator = LinearOperator((len(first), len(first)), lambda y: root(solve(transposed(y))), dtype=float)
-    # A lone state gains a digit a step, but ARPACK looks only at restarts. So these come early.
-    steps = 2 * count + 2 + round(-(1.1 if count > 1 else 0.45) * np.log10(tol))
+    steps = FEW_STEPS if count == 1 else 2 * count + 2 + round(-1.1 * np.log10(tol))  # about a digit a step
     inverses, vectors = eigsh(
         operator, count, which="LA", v0=first, ncv=min(steps, len(start)), tol=tol, maxiter=restarts, rng=0
     )
