@@ -88,7 +88,7 @@ def graded(mesh: Mesh, corners: Corners, layers: Array) -> tuple[Mesh, Array]:
     for layer, ratio in enumerate(RATIOS[mesh.dimension][: layers.max()]):
         edges = edges if edges.mesh is mesh else Edges(mesh)
         new = 0, mesh.points.shape[1] - len(layers)
-        along = np.pad(singular, new)[edges.ends].all(axis=0)
-        mesh, last = edges.grade(np.pad(layers > layer, new), ratio, ~along)
+        first, second = np.pad(singular, new)[edges.ends]
+        mesh, last = edges.grade(np.pad(layers > layer, new), ratio, ~(first & second))
         parents = parents[last]
     return mesh, parents
