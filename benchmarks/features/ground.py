@@ -53,8 +53,13 @@ def oscillator(domain: fp.Domain, n: float, direction: object = "gradient") -> f
 
 
 def sheared(x, y) -> list[list]:
-    """An anisotropic direction that varies, with a divergence."""
+    """An anisotropic direction that varies, with a divergence. Its N, the trace, is constant."""
     return [[1 + 0.4 * x * y, 0.8 + 0.3 * x * x], [0.3 * y, 1 - 0.4 * x * y]]
+
+
+def uneven(x, y) -> list[list]:
+    """One whose N varies too, so that the bound feels the eigenvector's error at first order."""
+    return [sheared(x, y)[0], [0.3 * y, 1 + 0.2 * x]]
 
 
 def on_given(name: str, direction: object = "gradient") -> Call:
@@ -110,12 +115,15 @@ RACES = [
     *(given_race(name, "NGSolve", 3) for name in GIVEN),
     *(given_race(name, "NGSolve", 2, threads=2) for name in GIVEN),
     *(given_race(name, "textbook", 15) for name in GIVEN),
-    Race(
-        "given mesh L200k, anisotropic varying direction",
-        partial(on_given, "L200k", sheared),
-        goal=2,
-        peer="NGSolve",
-        theirs=partial(peer_on_given, "ngsolve_peer", "L200k", fields=sheared),
+    *(
+        Race(
+            f"given mesh L200k, anisotropic varying direction, {kind} N",
+            partial(on_given, "L200k", direction),
+            goal=2,
+            peer="NGSolve",
+            theirs=partial(peer_on_given, "ngsolve_peer", "L200k", fields=direction),
+        )
+        for kind, direction in {"constant": sheared, "varying": uneven}.items()
     ),
     *(accuracy_race(case, row[2], "NGSolve, adaptive", peer_adaptive) for case, row in ADAPTIVE.items()),
     *(
