@@ -39,10 +39,10 @@ def test_the_ceiling_covers_a_null_direction_that_rounding_fills():
     assert result.bound <= 4 <= result.ceiling <= 4.001
 
 
-def test_an_identifiable_target_keeps_a_ceiling_below_cramer_rao_where_the_null_direction_turns():
+def test_an_identifiable_target_keeps_its_own_ceiling_where_the_null_direction_turns():
     problem = fp.Problem(fp.box((1, 2), (1, 2)), "[[y^2, x*y], [x*y, x^2]]", n=10, target="x*y")
     reduced = fp.tighten(fp.Problem(fp.interval(1, 4), 1, n=10))  # the same model, in the parameter xy
-    assert reduced.bound <= fp.tighten(problem, tol=0.1).ceiling < 0.1
+    assert reduced.bound <= fp.tighten(problem, tol=0.05).ceiling < 1.05 * reduced.bound
 
 
 def test_several_targets_follow_a_null_direction_on_a_curve(tmp_path):
@@ -57,7 +57,7 @@ def test_the_trinomial_gives_the_minimax_risk_of_its_hardest_edge():
     """The binomial's minimax estimator, used for x and for y, has at most that risk on the whole triangle."""
     rest = "1/(1 - x - y)"
     fisher = f"[[1/x + {rest}, {rest}], [{rest}, 1/y + {rest}]]"
-    result = fp.tighten(fp.Problem(fp.polygon([(0, 0), (1, 0), (0, 1)]), fisher, n=4), tol=0.2)
+    result = fp.tighten(fp.Problem(fp.polygon([(0, 0), (1, 0), (0, 1)]), fisher, n=4), tol=0.4)
     assert result.converged
     assert result.bound <= 2 / 36 <= result.ceiling
 

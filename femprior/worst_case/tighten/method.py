@@ -8,17 +8,12 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import checked_tol, require_problem, warned
-from femprior.bounds.moments import TINY
 from femprior.bounds.setting import Setting
 from femprior.distributions import Curve, MeshPrior, PointMasses, Profile
 from femprior.domains.domain import MAX_MESHED
-from femprior.domains.locate import locate
-from femprior.domains.mesh import Mesh
-from femprior.domains.refine import refine
 from femprior.fem.climb import everywhere
 from femprior.fem.element import quadrature
 from femprior.fem.space import Space
-from femprior.fem.walls import too_small
 from femprior.problem import Problem
 from femprior.result import Result, Terms
 from femprior.threads import single_threaded
@@ -26,18 +21,14 @@ from femprior.worst_case.ground.meshed import Settings
 from femprior.worst_case.solve import unwarned
 from femprior.worst_case.tighten.bracket import Bracket, bracket
 from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
-from femprior.worst_case.tighten.path import Path, best_path, route
-from femprior.worst_case.tighten.plain import Top, by_shrinking, by_target
+from femprior.worst_case.tighten.path import Path, best_path, crossing, route
+from femprior.worst_case.tighten.plain import Top, by_shrinking, by_target, lower
 from femprior.worst_case.tighten.plan import within_reach
+from femprior.worst_case.tighten.start import centred, first_mesh, nearly_best
 
 SOLVE_TOL = 1e-4  # `solve`'s own default: the result is never below what that gives
-ROUGH_TOL = (
-    1e-2  # of a ground state that only shows where the prior lies, and of a ceiling that is loose anyway
-)
+ROUGH_TOL = 1e-2  # of a ground state that only shows where the prior lies, and of a ceiling on the side
 CLEAR_GAIN = 1.1  # a bound so many times the rough ground state's is surely above the exact one's
-HEAVIEST = 0.3  # the share of the ground state that one cell of the first mesh may hold
-NOTABLE, HUDDLED = 0.01, 0.2  # nor may a cell hold this share with so little of a uniform mass's variance
-NEARLY_BEST = 2  # times tol: with a smaller share of P in its energy, the ground state may be good enough
 SIDE_EFFORT = 0.25  # the share of the usual work for a mesh that only gives the ceiling
 
 
@@ -62,7 +53,7 @@ def _best_prior(problem: Problem, tol: float) -> Result:
     fine = Settings(min(tol, SOLVE_TOL))
     ground = unwarned(problem, fine)
     best = max(unwarned(problem, fine, best_prior=True), ground, key=lambda result: result.bound)
-    ceiling, biases = _side_ceiling(_setting(problem, best), best, tol, best.bound)[0]
+    ceiling, biases = _side_ceiling(centred(problem, best), best, tol, best.bound)[0]
     return _finished(best, ceiling, {**best.profiles, **biases}, converged=best.discretization_error <= tol)
 
 
@@ -70,7 +61,7 @@ def _best_prior(problem: Problem, tol: float) -> Result:
 def _best_pair(problem: Problem, tol: float) -> Result:
     fine = Settings(min(tol, SOLVE_TOL))
     ground = unwarned(problem, fine if problem.dimension == 1 else Settings(ROUGH_TOL))
-    setting = _setting(problem, ground)
+    setting = centred(problem, ground)
     on_curve = problem.dimension > 1 and len(problem.target_names) == 1
     best, (ceiling, biases) = (_on_curve if on_curve else _on_mesh)(setting, ground, tol)
     if problem.dimension > 1 and best.bound < (CLEAR_GAIN + 3 * ground.discretization_error) * ground.bound:
@@ -90,20 +81,15 @@ def _finished(result: Result, ceiling: float, profiles: dict[str, Profile], **ch
     )
 
 
-def _setting(problem: Problem, ground: Result) -> Setting:
-    points, masses = _masses(ground)
-    return Setting(problem, np.nan_to_num(problem.target_values(points)) @ masses)
-
-
 def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
     problem, enough = setting.problem, ground.bound * (1 + tol)
-    if not within_reach(problem.domain.mesh, len(setting.centre)):
-        return ground, (np.inf, {})
-    mesh = _first_mesh(problem, ground)
-    if ground.terms and ground.energy and NEARLY_BEST * tol * ground.energy > ground.terms.P:
+    if top := _without_mesh(ground, problem, ground.bound, tol, 1):
+        return ground, top
+    mesh = first_mesh(problem, ground)
+    if nearly_best(ground, tol):
         ceiling = lowest_ceiling(problem, Space(mesh, 2, dirichlet=False), setting.centre, tol / 3, enough)
-        if ceiling.value <= enough:
-            return ground, _top(ceiling, enough)
+        if ceiling.sure and ceiling.value <= enough:
+            return ground, (ceiling.value, ceiling.means.profiles())
     curves: list[Result] = []
 
     def rival(found: Bracket) -> float:
@@ -113,7 +99,7 @@ def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]
 
     found = bracket(setting, mesh, tol, ground.bound, rival=rival if problem.dimension > 1 else None)
     best = max([_result(ground, found, _mesh_prior(found), 1.0), *curves], key=lambda result: result.bound)
-    return best, _top(found.ceiling, best.bound * (1 + tol))
+    return best, _top(found.ceiling, best.bound, tol)
 
 
 def _along_axis(setting: Setting, found: Bracket) -> tuple[Setting, Result]:
@@ -128,7 +114,7 @@ def _along_axis(setting: Setting, found: Bracket) -> tuple[Setting, Result]:
     axis = np.linalg.eigh(biases * ceiling.pressure @ biases.T)[1][:, -1]
     single = problem.replace(target=partial(_projected, problem, axis))
     ground = unwarned(single, Settings(ROUGH_TOL))
-    return _setting(single, ground), ground
+    return centred(single, ground), ground
 
 
 def _projected(problem: Problem, axis: Array, *theta: Array) -> Array:
@@ -155,6 +141,8 @@ def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top
             start, close = route(problem, meshed), top[0] <= known * (1 + ROUGH_TOL)
             if not (close and any(path.follows(start) for path in paths)):
                 paths += filter(None, [best_path(setting, start, tol)])
+        if top[0] > max([path.best.bound for path in paths] + [known]) * (1 + max(tol, ROUGH_TOL)):
+            paths += filter(None, [best_path(setting, crossing(problem), tol)])
         results.append(_result(ground, meshed, _mesh_prior(meshed), 1.0))
     results = [replace(result, discretization_error=1.0) for result in results]
     curves = [_result(ground, path.best, path.curve(), path.error) for path in paths]
@@ -170,52 +158,30 @@ def _side_ceiling(setting: Setting, ground: Result, tol: float, known: float) ->
     top = by_target(problem, tol)
     if problem.dimension > MAX_MESHED or top[0] <= known * (1 + tol):
         return top, None
-    if not within_reach(problem.domain.mesh, round(len(setting.centre) / SIDE_EFFORT)):
-        return top, None
     tol = tol if problem.dimension == 1 else max(tol, ROUGH_TOL)
-    found = bracket(setting, _first_mesh(problem, ground), tol, known, SIDE_EFFORT)
-    return min(top, _top(found.ceiling, max(known, found.bound) * (1 + tol)), key=lambda top: top[0]), found
+    if plain := _without_mesh(ground, problem, known, tol, SIDE_EFFORT):
+        return lower(top, plain), None
+    found = bracket(setting, first_mesh(problem, ground), tol, known, SIDE_EFFORT)
+    return lower(top, _top(found.ceiling, max(known, found.bound), tol)), found
 
 
-def _top(ceiling: Ceiling, enough: float) -> Top:
+def _without_mesh(ground: Result, problem: Problem, known: float, tol: float, effort: float) -> Top | None:
+    """The ceiling of shrinking, if the mesh is too large for a better one or if none is needed."""
+    mesh = problem.domain.mesh
+    large = not within_reach(mesh, round(len(ground.targets) / effort))
+    if not (large or nearly_best(ground, tol)):
+        return None
+    top = by_shrinking(problem, mesh, tol)
+    return top if large or top[0] <= known * (1 + tol) else None
+
+
+def _top(ceiling: Ceiling, bound: float, tol: float) -> Top:
     """The ceiling if it is proved, or that of shrinking if it is lower."""
     means = ceiling.means
     top = (ceiling.value, means.profiles()) if ceiling.sure else (np.inf, {})
-    if top[0] <= enough:
+    if top[0] <= bound * (1 + tol):
         return top
-    return min(top, by_shrinking(means.problem, means.space.mesh), key=lambda top: top[0])
-
-
-def _masses(result: Result) -> tuple[Array, Array]:
-    """Points (p, m) inside Θ and masses (m,) that stand for a result's prior."""
-    prior = result.distribution
-    if isinstance(prior, Curve):
-        points, masses = prior.points, prior.density * np.gradient(prior.s)
-    else:
-        assert isinstance(prior, MeshPrior)
-        mesh = prior.psi.mesh
-        reference, weights = quadrature(mesh.dimension, 2 * prior.psi.order)
-        points = mesh.at(reference).reshape(mesh.dimension, -1)
-        masses = (prior.psi.at(reference) ** 2 * weights * mesh.geometry(reference)[1]).ravel()
-    held = masses > 1e-6 * masses.max()
-    return points[:, held], masses[held] / masses[held].sum()
-
-
-def _first_mesh(problem: Problem, ground: Result) -> Mesh:
-    """The domain's mesh, halved until the ground state is spread over several cells."""
-    mesh, (points, masses) = problem.domain.mesh, _masses(ground)
-    p, notable = mesh.dimension, NOTABLE if ground.curve is None else HEAVIEST / 2
-    while True:
-        cells, reference = locate(mesh, points)
-        held, *sums = (
-            np.bincount(cells + 1, masses * a, mesh.size + 1)[1:] for a in (1, *reference, *reference**2)
-        )
-        variance = sum(sums[p:]) - sum(np.square(sums[:p])) / np.maximum(held, TINY)
-        huddled = (variance < HUDDLED * p**2 / ((p + 1) ** 2 * (p + 2)) * held) & (held > notable)
-        coarse = (huddled | (held > HEAVIEST)) & (held > 2 * masses.max()) & ~too_small(mesh)
-        if not coarse.any():
-            return mesh
-        mesh = refine(mesh, coarse)
+    return lower(top, by_shrinking(means.problem, means.space.mesh, tol))
 
 
 def _mesh_prior(found: Bracket) -> MeshPrior:

@@ -49,21 +49,28 @@ def _operator(setting: Setting, mesh: Mesh, order: int, degree: int) -> tuple[Sa
     Where F has a pole on a cell's boundary, as a probability's has at 0, they include points on it. These
     stop the flux that would meet the pole, whose cost no rule inside the cell would show.
     """
-    (points, weights), element = quadrature(mesh.dimension, degree), lagrange(mesh.dimension, order)
-    rim = element.nodes[:, : element.size - element.interior_dofs]
-    count = rim.shape[1]
-    rule = Rule(np.hstack([points, rim]), np.append(weights, np.full(count, FAINT * weights.mean())), count)
-    if not setting.problem.constant_information:
-        information = setting.information(samples := Samples(mesh, rule, slice(None)))
-        size = information if information.ndim == 2 else np.trace(information)
-        ratio = size / (size[:-count].max(axis=0) + 1e-30 * size.max() + TINY)
-        if ratio.max() > POLE:
-            operator = setting.operator(samples, samples.weights * np.sqrt(STRONGEST / ratio.clip(STRONGEST)))
-            operator[0, :, -count:] = 0
-            operator[1:, :, -count:] *= ratio[-count:] > POLE
-            return samples, operator
-    samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
-    return samples, setting.operator(samples, samples.weights)
+    rule, element = quadrature(mesh.dimension, degree), lagrange(mesh.dimension, order)
+    samples, vertices = Samples(mesh, rule, slice(None)), element.nodes[:, : mesh.dimension + 1]
+    if (
+        setting.problem.constant_information
+        or _rim(setting, mesh, quadrature(mesh.dimension, 1), vertices)[1].max() <= POLE
+    ):
+        return samples, setting.operator(samples, samples.weights)
+    samples, ratio = _rim(setting, mesh, rule, element.nodes[:, : element.size - element.interior_dofs])
+    operator = setting.operator(samples, samples.weights * np.sqrt(STRONGEST / ratio.clip(STRONGEST)))
+    rim = slice(len(rule.weights), None)
+    operator[0, :, rim] = 0
+    operator[1:, :, rim] *= ratio[rim] > POLE
+    return samples, operator
+
+
+def _rim(setting: Setting, mesh: Mesh, rule: Rule, rim: Array) -> tuple[Samples, Array]:
+    """Samples of a rule and of points on the cell's boundary, and F (q, c) over its largest at the rule."""
+    weights = np.append(rule.weights, np.full(rim.shape[1], FAINT * rule.weights.mean()))
+    samples = Samples(mesh, Rule(np.hstack([rule.points, rim]), weights, rim.shape[1]), slice(None))
+    information = setting.information(samples)
+    size = information if information.ndim == 2 else np.trace(information)
+    return samples, size / (size[: len(rule.weights)].max(axis=0) + 1e-30 * size.max() + TINY)
 
 
 def norm(setting: Setting, flux: Flux, samples: Samples) -> Array:

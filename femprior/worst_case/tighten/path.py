@@ -10,10 +10,12 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.bounds.direction import Direction
+from femprior.bounds.moments import TINY
 from femprior.bounds.setting import Setting
 from femprior.distributions import Curve
 from femprior.domains.domain import MAX_MESHED
 from femprior.domains.refine import Edges
+from femprior.fem.climb import Points, climb
 from femprior.fem.element import quadrature
 from femprior.fem.function import Function
 from femprior.fem.samples import Samples
@@ -24,6 +26,8 @@ from femprior.worst_case.curve.paths import Paths
 from femprior.worst_case.curve.submodel import Submodel
 from femprior.worst_case.tighten.boundary import Fence
 from femprior.worst_case.tighten.bracket import Bracket, bracket
+from femprior.worst_case.tighten.ceiling import survey
+from femprior.worst_case.tighten.plain import cramer_rao
 from femprior.worst_case.tighten.reshape import reshaped
 
 SEGMENTS = (12, 24, 24, 48, 48, 96, 96, 192, 192)  # of the polyline, round by round
@@ -32,6 +36,8 @@ LEVEL = 1e-7  # a change in the target below this share of its range is none
 ONWARD = 0.15  # the share of its length by which a curve may grow at each end in a round
 SAMPLES = 17  # per cell, in the curve that is returned
 BESIDE = 0.1  # in widths of Θ: a route through a mesh that keeps this near to a curve is the same one
+REACH = 2  # standard errors each way, of a first segment: a longer one may not fit a narrow place
+INWARD = np.geomspace(1e-6, 1, 21)  # shares of the way from a cell's boundary to its middle
 TAILS = 0.05  # a route through a mesh prior joins its two tails of this mass
 
 
@@ -124,6 +130,24 @@ def route(problem: Problem, found: Bracket) -> Array:
     while previous[vertices[-1]] >= 0:
         vertices.append(previous[vertices[-1]])
     return mesh.vertices[:, vertices[::-1]]
+
+
+def crossing(problem: Problem) -> Array:
+    """The ends (p, 2) of a short segment in the hardest direction, where the Cramér-Rao bound is largest."""
+    mesh, p = problem.domain.mesh, problem.dimension
+    tops, places = climb(partial(cramer_rao, problem), survey(mesh, 2))
+    cell = tops.argmax(axis=0, keepdims=True)
+    # The top is often on the boundary, so the segment is moved toward the middle of its cell until it fits.
+    top = places[:, :, cell]
+    centres = Points(mesh, cell, top + INWARD[:, None] * (1 / (p + 1) - top)).theta[:, :, 0]
+    for centre in centres.T[:, :, None]:
+        slope = problem.target_gradients(centre)[0, :, 0]
+        information = problem.n * np.nan_to_num(problem.fisher(*centre[:, 0]), posinf=0, neginf=0)
+        v = np.linalg.lstsq(information + np.diag(np.ptp(problem.domain.bounds, axis=0) ** -2), slope)[0]
+        ends = centre + np.outer(v / np.sqrt(slope @ v + TINY), [-REACH, REACH])
+        if problem.domain.contains(ends).all():
+            break
+    return Fence(problem.domain)(ends)
 
 
 def _rising(problem: Problem, nodes: Array) -> Array:

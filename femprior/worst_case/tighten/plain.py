@@ -13,9 +13,12 @@ from femprior.domains import interval
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.fem.climb import Points, climb
+from femprior.fem.jumps import has_jumps
 from femprior.problem import Problem
 from femprior.worst_case.tighten.bracket import bracket
 from femprior.worst_case.tighten.ceiling import MARGIN, bounded, named, survey
+
+SLOPE_ERROR = 1e-6  # of the Cramér-Rao bound, where the targets' gradients are numerical
 
 Top = tuple[float, dict[str, Profile]]  # a ceiling, and the biases that prove it
 
@@ -23,53 +26,74 @@ Top = tuple[float, dict[str, Profile]]  # a ceiling, and the biases that prove i
 def by_target(problem: Problem, tol: float) -> Top:
     """A ceiling for one affine target among several parameters, which needs no mesh; else infinite.
 
-    It is that of a problem in the target, over its range and with the least information that Θ has about it:
-    1/C if F is constant, and otherwise 0, since no search could be sure of more.
+    Its information is 1/C if F is constant, and otherwise 0, since no search could be sure of more.
     """
     slope, domain = problem.linear_targets, problem.domain
     if slope is None or len(slope) > 1 or problem.dimension == 1:
         return np.inf, {}
-    middle = domain.bounds.mean(axis=0)
-    if not (half := float(np.abs(slope[0]) @ np.ptp(domain.bounds, axis=0)) / 2):
-        return 0.0, {}
-    constant = problem.constant_information and problem.n > 0
-    fisher = 1 / problem.cramer_rao(*domain.sample(1)[:, 0]) if constant else 0
-    reduced = Problem(interval(-half, half), fisher)
-    found = bracket(Setting(reduced, np.zeros(1)), refine(reduced.domain.mesh), tol / 2)
-    bias = found.ceiling.means.profiles()["bias"]
-    return found.ceiling.value, {"bias": partial(_through_target, bias, slope, middle, half)}
+    inside, half = domain.sample(1), float(np.abs(slope[0]) @ np.ptp(domain.bounds, axis=0)) / 2
+    middle = problem.target_values(inside)[:, 0] + slope @ (domain.bounds.mean(axis=0) - inside[:, 0])
+    unbiased = problem.cramer_rao(*inside[:, 0]) if problem.constant_information else np.inf
+    return _reduced(problem, middle[0], half, unbiased, tol)
 
 
-def by_shrinking(problem: Problem, mesh: Mesh) -> Top:
-    """The ceiling R²C/(R² + C) of the targets shrunk toward a point.
+def by_shrinking(problem: Problem, mesh: Mesh, tol: float) -> Top:
+    """The ceiling R²C/(R² + C) of the targets shrunk toward a point, or a lower one for a single target.
 
-    R is their largest distance from that point, and C the largest Cramér-Rao bound, which may be infinite.
+    R is their largest distance from that point. C is the largest Cramér-Rao bound, or infinite if they jump.
     """
     if not bounded(problem, mesh):
         return np.inf, {}
     grid = survey(mesh, 2)
-    values = problem.target_values(*grid.at)
-    middle, size = (
-        (np.nanmax(values, axis=1) + np.nanmin(values, axis=1)) / 2,
-        np.nanstd(values, axis=1).max(),
-    )
-    offsets = (values.T - middle) / (size + TINY)
-    shift = minimize(
-        lambda x: np.nanmax(((offsets - x) ** 2).sum(axis=1)), 0 * middle + 0.1, method="Nelder-Mead"
-    )
-    middle += size * shift.x
+    middle = _middle(problem.target_values(*grid.at))
     spread = climb(partial(_distance, problem, middle), grid)[0].max()
-    unbiased = climb(partial(_cramer_rao, problem), grid)[0].max()
-    kept = 1 / (1 + spread / (unbiased + TINY))
-    biases = [partial(_shrunk, problem, j, centre, kept) for j, centre in enumerate(middle)]
-    return float(spread * kept * (1 + MARGIN)), named(biases)
+    broken = problem.linear_targets is None and has_jumps(partial(_mixed, problem), mesh)
+    unbiased = np.inf if broken else climb(partial(cramer_rao, problem), grid)[0].max()
+    unbiased *= 1 + SLOPE_ERROR * (problem.linear_targets is None)
+    share = 1 / (1 + spread / (unbiased + TINY))
+    biases = [partial(_shrunk, problem, j, centre, share) for j, centre in enumerate(middle)]
+    top = float(spread * share * (1 + MARGIN)), named(biases)
+    if len(middle) > 1 or not tol**2 < share < 1 - tol:
+        return top
+    return lower(top, _reduced(problem, middle[0], np.sqrt(spread), unbiased, tol))
+
+
+def lower(first: Top, second: Top) -> Top:
+    return second if second[0] < first[0] else first
+
+
+def _reduced(problem: Problem, middle: float, half: float, unbiased: float, tol: float) -> Top:
+    """The ceiling of a problem in the target alone, over its range and with this Cramér-Rao bound."""
+    reduced = Problem(interval(-half, half), 1 / unbiased)
+    ceiling = bracket(Setting(reduced, np.zeros(1)), refine(reduced.domain.mesh), tol / 2).ceiling
+    return ceiling.value, {"bias": partial(_through, problem, ceiling.means.profiles()["bias"], middle, half)}
+
+
+def _middle(values: Array) -> Array:
+    """About the centre (k,) of the smallest ball around these points (k, m)."""
+    values = values[:, np.isfinite(values).all(axis=0)].T
+    middle, size = (values.max(axis=0) + values.min(axis=0)) / 2, np.ptp(values, axis=0).max() + TINY
+    offsets, simplex = (values - middle) / size, np.eye(len(middle) + 1, len(middle)) / 10
+    found = minimize(
+        lambda x: ((offsets - x) ** 2).sum(axis=1).max(),
+        simplex[-1],
+        method="Nelder-Mead",
+        options={"initial_simplex": simplex, "xatol": 1e-3},
+    )
+    return middle + size * found.x
+
+
+def _mixed(problem: Problem, theta: Array, roots: Array) -> Array:
+    values = problem.target_values(theta, roots)
+    return np.sqrt(np.arange(2, 2 + len(values))) @ values
 
 
 def _distance(problem: Problem, middle: Array, points: Points) -> Array:
     return points.shaped(np.nansum((problem.target_values(*points.at) - middle[:, None]) ** 2, axis=0))
 
 
-def _cramer_rao(problem: Problem, points: Points) -> Array:
+def cramer_rao(problem: Problem, points: Points) -> Array:
+    """The Cramér-Rao bound (q, c), huge where a target cannot be identified."""
     return points.shaped(np.nan_to_num(problem.cramer_rao(*points.at[0]), nan=0, posinf=1 / TINY))
 
 
@@ -77,5 +101,5 @@ def _shrunk(problem: Problem, target: int, centre: float, share: float, theta: A
     return share * (centre - problem.target_values(theta)[target])
 
 
-def _through_target(bias: Profile, slope: Array, middle: Array, half: float, theta: Array) -> Array:
-    return bias((slope @ (theta - middle[:, None])).clip(-half, half))
+def _through(problem: Problem, bias: Profile, middle: float, half: float, theta: Array) -> Array:
+    return bias((problem.target_values(theta) - middle).clip(-half, half))

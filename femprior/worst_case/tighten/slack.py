@@ -21,6 +21,7 @@ LEAST_SLACK = 1e-6  # below this its square is lost to rounding
 PROBE = 0.01  # times tol: the slack with which the zeros of F are sought
 WEAK = 0.1  # times tol: F counts as singular in a cell where the slack is this share of it
 TRACKS = {1: 1, 2: 4, 3: 3}  # the order of the nodes from which the zeros in a cell are tracked down
+SHARP = 8  # F so many times weaker than is usual in a cell is tracked down as if it were singular
 LOPSIDED = 0.1  # a direction this much weaker than another is null; if none is, flux has no cause to wind
 TURNING = 1e-4  # null directions that differ by more are not the same
 
@@ -54,7 +55,7 @@ def choose_slack(problem: Problem, grid: Points, tol: float) -> Slack:
     # F's own rounding adds to the slack.
     hidden = lengths[weak] @ np.sqrt(share[weak] / _softness(problem, size, points)[0, weak])
     factor = (1 + hidden / 2) ** 2 / (1 - share[~weak].max(initial=0))
-    thin = np.flatnonzero(weak & (soft > 2 * coarse.min(axis=0)))
+    thin = np.flatnonzero(soft > np.where(weak, 2, SHARP) * np.median(coarse, axis=0))
     if thin.size and mesh.dimension > 1:
         starts = lagrange(mesh.dimension, TRACKS[mesh.dimension]).nodes
         ends = ascend(softness, mesh, np.tile(thin, starts.shape[1]), starts.repeat(len(thin), axis=1), 0.5)[
