@@ -189,3 +189,17 @@ def test_dask_cluster_matches_the_serial_run(tmp_path):
         [fp.solve(each).bound for each in designs], rel=TOL
     )
     assert_just_below([each.bound for each in results], 1 / (600 * np.sqrt(np.arange(1, 9))))
+
+
+def test_a_sweep_reads_the_information_far_less_often_than_separate_solves_and_agrees_with_them():
+    points = []
+
+    def fisher(x):
+        points.append(len(x))
+        return 1 + x**2
+
+    problem, counts = fp.Problem(fp.interval(-1, 1), fisher), np.geomspace(1, 10, 20)
+    alone = [fp.solve(problem.replace(n=n)).bound for n in counts]
+    separately, points[:] = sum(points), []
+    assert fp.sweep(problem, counts).bound == pytest.approx(alone, rel=1e-4)
+    assert sum(points) < separately / 8

@@ -2,24 +2,32 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.direction import Direction, information_along
+from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
+from femprior.fem.element import Rule
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
 
 FLAT = 1e-7  # an operator whose weakest direction is this much weaker than its strongest is not elliptic
+REMEMBERED = 2000  # cells, up to which F at their samples takes little room
 
 
 @dataclass(frozen=True)
 class Operator:
-    """H for a problem's direction. With a `tilt` τ it is H − τN, whose ground state suits a varying N."""
+    """H for a problem's direction. With a `tilt` τ it is H − τN, whose ground state suits a varying N.
+
+    Operators at several n may share a `memory` of F on small meshes.
+    """
 
     direction: Direction
     tilt: float = 0.0
+    memory: WeakKeyDictionary[Mesh, dict[tuple[Rule, bytes], Array]] | None = None
 
     @property
     def problem(self) -> Problem:
@@ -56,9 +64,8 @@ class Operator:
     def information(self, samples: Samples, v: Array) -> Array:
         """M (q, c) for v (k, p) or (k, p, q, c)."""
         problem, v = self.problem, v if v.ndim == 2 else v.reshape(*v.shape[:2], -1)
-        roots = samples.roots if problem.domain.data else None
         with np.errstate(invalid="ignore", over="ignore"):
-            M = information_along(problem.information(samples.points, roots, strict=False), v)
+            M = information_along(self._fisher(samples), v)
         M = samples.finite(samples.shaped(M))
         if not np.isfinite(M.sum()):
             # The strict call names the fault, or steps aside from a single point such as sin(x)/x at 0.
@@ -69,6 +76,19 @@ class Operator:
             if not np.isfinite(M).all():
                 raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
         return M
+
+    def _fisher(self, samples: Samples) -> Array:
+        problem, mesh = self.problem, samples.mesh
+        roots = samples.roots if problem.domain.data else None
+        if self.memory is None or samples.pieces is not None or mesh.size > REMEMBERED:
+            return problem.information(samples.points, roots, strict=False)
+        known, key = (
+            self.memory.setdefault(mesh, {}),
+            (samples.rule, np.arange(mesh.size)[samples.cells].tobytes()),
+        )
+        if key not in known:
+            known[key] = problem.information(samples.points, roots, strict=False).copy()
+        return known[key]
 
     def potential(self, samples: Samples, v: Array) -> Array:
         """nM − τN (q, c)."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from femprior.fem.eigen import State
 from femprior.fem.plan import MAX_ORDER, Plan
@@ -25,8 +26,9 @@ NEGLIGIBLE = 0.003  # of the tolerance: a look that left more doubt is repeated
 def ground_states(problem: Problem, ns: Sequence[float], settings: Settings) -> Iterator[Result]:
     """Every result is certified and estimated like one solved alone."""
     operators, run = Operators(problem), _Run(settings)
+    memory: WeakKeyDictionary = WeakKeyDictionary()
     for n, following in zip(ns, [*ns[1:], -1.0], strict=False):
-        operator = operators.at(n)
+        operator = replace(operators.at(n), memory=memory)
         if operator.direction.capped or not operator.elliptic:
             yield single_threaded(ground_state)(operator.problem, settings)
             continue
