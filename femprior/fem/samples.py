@@ -11,9 +11,8 @@ from femprior.domains.mesh import Mesh, barycentric, invert
 from femprior.fem.element import Rule, lagrange, orthonormal
 
 BATCH = 2**15  # points at a time: their arrays stay in the memory cache
-NUDGE = (
-    1e-10  # a probe sits this far inside its cell, relative to the cell's size, or more if rounding needs it
-)
+FEWEST = 64  # whole cells at a time, which share the reading of a large table
+NUDGE = 1e-10  # a probe sits this share of its cell inside it, or more if rounding needs it
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ class Samples:
 
 def batches(mesh: Mesh, rule: Rule, where: Array | Pieces | None = None) -> Iterator[Samples]:
     """Samples of some cells or pieces in their order or, by default, of all cells, curved ones last."""
-    step = max(1, BATCH // len(rule.weights))
+    step = max(1 if isinstance(where, Pieces) else FEWEST, BATCH // len(rule.weights))
     if where is None and mesh.curved.any():
         yield from batches(mesh, rule, np.flatnonzero(~mesh.curved))
         where = np.flatnonzero(mesh.curved)
