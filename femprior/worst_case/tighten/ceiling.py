@@ -26,7 +26,7 @@ from femprior.fem.space import Space
 from femprior.problem import Problem
 from femprior.worst_case.tighten.slack import choose_slack, whitener
 
-DENSITY = {1: 4, 2: 2, 3: 2}  # sample points along an edge, per order
+DENSITY = {1: 4, 2: 3, 3: 2}  # sample points along an edge, per order; with fewer, r swings between them
 LEAST_POINTS = {1: 4096, 2: 16384, 3: 32768}  # among which the supremum is sought, on however few cells
 MARGIN = 1e-9  # for the rim of each cell, which the search keeps clear of
 EXCHANGES = 3  # solves on one mesh, each with the last one's worst points added
@@ -95,7 +95,7 @@ class Ceiling:
 def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, enough: float) -> Ceiling:
     """The means of this space whose largest r is least, to about tol, if it could be as low as `enough`."""
     mesh, p = space.mesh, problem.dimension
-    steps = DENSITY[p] * space.order + (p > 1)
+    steps = DENSITY[p] * space.order + (p == 3)
     points, checks = everywhere(mesh, lagrange(p, steps).nodes), survey(mesh, steps + space.order - 1)
     slack = choose_slack(problem, points, tol)
     anchors = (0, 1) if problem.linear_targets is not None else (0,)
