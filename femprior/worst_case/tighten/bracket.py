@@ -106,7 +106,7 @@ class _Search:
             self.known, self.rival = max(self.known, self.rival(result)), None
         if self.gap <= tol:
             return result
-        if result.ceiling.level > SPOILT * (1 + self.gap) * self.known > 0:
+        if result.ceiling.level > SPOILT * (1 + self.gap) * self.known > 0 and not result.ceiling.blinded:
             raise Indefinite
         errors = min(self.gap, 1e9) / tol * _blame(setting, result, degree + 2, self.known, self.gap)
         return replace(result, estimate=Estimate(errors, np.ones(len(errors))))

@@ -28,8 +28,9 @@ from femprior.worst_case.tighten.slack import choose_slack, whitener
 
 DENSITY = {1: 4, 2: 3, 3: 2}  # sample points along an edge, per order; with fewer, r swings between them
 LEAST_POINTS = {1: 4096, 2: 16384, 3: 32768}  # among which the supremum is sought, on however few cells
+POLE = 1.1  # where r stays so many times its level, the whole cell is given the F of the worst place
 MARGIN = 1e-9  # for the rim of each cell, which the search keeps clear of
-EXCHANGES = 3  # solves on one mesh, each with the last one's worst points added
+EXCHANGES = 3  # solves on one mesh, each with the last one's worst points added; two more if poles remain
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,10 @@ class Means:
     centre: Array  # (k,): taken off β, so that no digits are lost
     slack: float
 
-    def operator(self, points: Points) -> tuple[Array, Array]:
+    def operator(self, points: Points, whiten: Array | None = None) -> tuple[Array, Array]:
         """Coefficients (1 + p, 1 + p, q, c) and an offset (1 + p, k, q, c) of a vector of length √r."""
         p, shape = self.problem.dimension, points.theta.shape[1:]
-        whiten = whitener(self.problem, points, self.slack)
+        whiten = whitener(self.problem, points, self.slack) if whiten is None else whiten
         coefficients = np.zeros((1 + p, 1 + p, *shape))
         coefficients[0, 0] = 1
         coefficients[1:, 1:] = np.einsum("abqc,dbqc->adqc", whiten, points.inverse)
@@ -88,6 +89,7 @@ class Ceiling:
     sure: bool  # whether it is proved; else it only tells where and how far to refine
     level: float  # the largest r at the sample points
     means: Means
+    blinded: bool  # whether some cells were given the F of their worst place
     pressure: Array  # (cells,): each cell's share in holding up the largest r at the sample points
     overshoot: Array  # (cells,): by how much r passes that between the sample points
 
@@ -102,21 +104,29 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
     trials = [Means(problem, space, np.zeros(0), anchor, centre, slack.size) for anchor in anchors]
     start = min(trials, key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max())
     sure = slack.sure and bounded(problem, mesh)
-    best, worst = None, slack.weakest
-    for _ in range(EXCHANGES):
+    best, worst, blind, frozen = None, slack.weakest, np.zeros(mesh.size, bool), np.zeros(1)
+    for attempt in range(EXCHANGES + 2):
         points = points.extended(worst)
-        means, pressure = _level(start, points, tol)
+        means, pressure = _level(
+            start, points, np.where(blind, frozen, whitener(problem, points, slack.size)), tol
+        )
         level = means.risk(points).max()
         if not sure:
-            return Ceiling(level * slack.factor, False, level, means, pressure, np.zeros(mesh.size))
+            return Ceiling(level * slack.factor, False, level, means, False, pressure, np.zeros(mesh.size))
         tops, worst = climb(means.risk, checks.extended(points.each[:, points.shared :]))
         value = float(max(tops.max(), level) * slack.factor * (1 + MARGIN))
         if best is None or value < best.value:
-            best = Ceiling(value, True, level, means, pressure, (tops - level).clip(0))
+            best = Ceiling(value, True, level, means, bool(blind.any()), pressure, (tops - level).clip(0))
         # Another solve halves what lies between the points. It pays if that is enough, or the main fault.
         between, miss = tops.max() - level, value - enough
         if miss <= 0 or between < min(2 * miss, miss / 2 + 2 * tol * level):
             break
+        # No polynomial is flat along a curve of zeros of F, unless it is flat on the whole cell.
+        poles = (tops > POLE * level) & (attempt > 0) & ~blind
+        if attempt + 1 >= EXCHANGES and not poles.any():
+            break
+        frozen = np.where(blind, frozen, whitener(problem, Points(mesh, points.cells, worst), slack.size))
+        blind |= poles
     assert best is not None
     return best
 
@@ -140,10 +150,10 @@ def named(biases: Sequence[Profile]) -> dict[str, Profile]:
     return {f"bias{j if len(biases) > 1 else ''}": bias for j, bias in enumerate(biases)}
 
 
-def _level(start: Means, points: Points, tol: float) -> tuple[Means, Array]:
+def _level(start: Means, points: Points, whiten: Array, tol: float) -> tuple[Means, Array]:
     """The means with the least largest r at these points, and each cell's share in it."""
     space = start.space
-    coefficients, offset = start.operator(points)
+    coefficients, offset = start.operator(points, whiten)
     rows = Rows(space, coefficients, points.basis(space.order))
     x, shares = least_peak(rows, offset.transpose(3, 2, 0, 1), tol / 4)
     nodal = np.stack([space.gather(column) for column in rows.original(x).T])
