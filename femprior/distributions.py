@@ -13,7 +13,7 @@ from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.function import Function
 
-SLIVER = 2e-3  # a cell with less than this share of the volume around each of its vertices is one
+SLIVER = 2e-3  # a cell with less than this share of the volume around most of its vertices is one
 
 Profile = Callable[[Array], Array]
 """A scalar function that goes with a prior, from points (p, m) inside Θ to values (m,)."""
@@ -152,7 +152,7 @@ def inner(prior: MeshPrior | Curve) -> Function:
         np.bincount(mesh.cells.ravel(), np.tile(weights, len(mesh.cells)))[mesh.cells]
         for weights in (volumes, volumes * values.mean(axis=1))
     )
-    slivers = (volumes < SLIVER * around.min(axis=0)) & ~prior.layer
+    slivers = (volumes < SLIVER * np.median(around, axis=0)) & ~prior.layer
     values[slivers] = (amounts[:, slivers] / around[:, slivers]).mean(axis=0)[:, None]
     return replace(prior.psi, values=values)
 

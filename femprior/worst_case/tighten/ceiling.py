@@ -28,6 +28,7 @@ from femprior.worst_case.tighten.slack import choose_slack, whitener
 
 DENSITY = {1: 4, 2: 3, 3: 2}  # sample points along an edge, per order; with fewer, r swings between them
 LEAST_POINTS = {1: 4096, 2: 16384, 3: 32768}  # among which the supremum is sought, on however few cells
+CLOSER = 8  # times as many where F has narrow valleys, which give r narrow ridges
 POLE = 1.1  # where r stays so many times its level, the whole cell is given the F of the worst place
 MARGIN = 1e-9  # for the rim of each cell, which the search keeps clear of
 EXCHANGES = 3  # solves on one mesh, each with the last one's worst points added; two more if poles remain
@@ -98,8 +99,9 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
     """The means of this space whose largest r is least, to about tol, if it could be as low as `enough`."""
     mesh, p = space.mesh, problem.dimension
     steps = DENSITY[p] * space.order + (p == 3)
-    points, checks = everywhere(mesh, lagrange(p, steps).nodes), survey(mesh, steps + space.order - 1)
+    points = everywhere(mesh, lagrange(p, steps).nodes)
     slack = choose_slack(problem, points, tol)
+    checks = survey(mesh, steps + space.order - 1, CLOSER if slack.weakest.shape[1] > 1 else 1)
     anchors = (0, 1) if problem.linear_targets is not None else (0,)
     trials = [Means(problem, space, np.zeros(0), anchor, centre, slack.size) for anchor in anchors]
     start = min(trials, key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max())
@@ -137,11 +139,11 @@ def bounded(problem: Problem, mesh: Mesh) -> bool:
         return not np.isinf(problem.target_values(mesh.vertices)).any()
 
 
-def survey(mesh: Mesh, steps: int) -> Points:
+def survey(mesh: Mesh, steps: int, closer: int = 1) -> Points:
     """Points among which to seek a supremum: so many steps along each edge, or more on few cells."""
     p = mesh.dimension
     return everywhere(
-        mesh, lattice(p, max(steps, round((factorial(p) * LEAST_POINTS[p] / mesh.size) ** (1 / p))))
+        mesh, lattice(p, max(steps, round((factorial(p) * closer * LEAST_POINTS[p] / mesh.size) ** (1 / p))))
     )
 
 
