@@ -92,7 +92,7 @@ class Ceiling:
     means: Means
     blinded: bool  # whether some cells were given the F of their worst place
     pressure: Array  # (cells,): each cell's share in holding up the largest r at the sample points
-    overshoot: Array  # (cells,): by how much r passes that between the sample points
+    overshoot: Array  # (cells,): by how much r passes that between the sample points, or blinding raised it
 
 
 def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, enough: float) -> Ceiling:
@@ -105,7 +105,7 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
     anchors = (0, 1) if problem.linear_targets is not None else (0,)
     trials = [Means(problem, space, np.zeros(0), anchor, centre, slack.size) for anchor in anchors]
     start = min(trials, key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max())
-    sure = slack.sure and bounded(problem, mesh)
+    sure, lowest = slack.sure and bounded(problem, mesh), np.inf
     best, worst, blind, frozen = None, slack.weakest, np.zeros(mesh.size, bool), np.zeros(1)
     for attempt in range(EXCHANGES + 2):
         points = points.extended(worst)
@@ -113,12 +113,14 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
             start, points, np.where(blind, frozen, whitener(problem, points, slack.size)), tol
         )
         level = means.risk(points).max()
+        lowest = min(lowest, level)
         if not sure:
             return Ceiling(level * slack.factor, False, level, means, False, pressure, np.zeros(mesh.size))
         tops, worst = climb(means.risk, checks.extended(points.each[:, points.shared :]))
         value = float(max(tops.max(), level) * slack.factor * (1 + MARGIN))
         if best is None or value < best.value:
-            best = Ceiling(value, True, level, means, bool(blind.any()), pressure, (tops - level).clip(0))
+            overshoot = np.maximum(tops - level, blind * (level - lowest))
+            best = Ceiling(value, True, level, means, bool(blind.any()), pressure, overshoot)
         # Another solve halves what lies between the points. It pays if that is enough, or the main fault.
         between, miss = tops.max() - level, value - enough
         if miss <= 0 or between < min(2 * miss, miss / 2 + 2 * tol * level):
