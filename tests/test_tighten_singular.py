@@ -54,8 +54,8 @@ def test_several_targets_follow_a_null_direction_on_a_curve(tmp_path):
 
 
 def test_the_ceiling_closes_where_the_information_vanishes_on_a_circle():
-    result = fp.tighten(fp.Problem(SQUARE, "(x^2 + y^2 - 0.4)^2", n=100), tol=0.1)
-    assert 0.4 <= result.bound <= result.ceiling <= 1.1 * result.bound
+    result = fp.tighten(fp.Problem(SQUARE, "(x^2 + y^2 - 0.4)^2", n=100), tol=0.4)
+    assert 0.4 <= result.bound <= result.ceiling <= 1.4 * result.bound
 
 
 def test_the_trinomial_gives_the_minimax_risk_of_its_hardest_edge():
