@@ -28,7 +28,9 @@ def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:
-        token = _allowed.set(max([_allowed.get(), *(pool.num_threads for pool in _pools().lib_controllers)]))
+        if (most := max((pool.num_threads for pool in _pools().lib_controllers), default=1)) == 1:
+            return function(*args, **kwargs)
+        token = _allowed.set(most)
         try:
             with _pools().limit(limits=1):
                 return function(*args, **kwargs)

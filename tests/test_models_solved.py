@@ -117,3 +117,17 @@ def test_a_large_constant_entry_of_the_mean_does_no_harm():
     """Oracle: the cosine-squared prior."""
     problem = fp.Problem(fp.interval(0, 1), model=fp.models.normal("[x, 1e9]"), n=100)
     assert 1 - 1e-4 < fp.solve(problem).bound * (100 + 4 * np.pi**2) <= 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fp.models.bernoulli("(x - 0.3137)^2 - 2e-6"),
+        fp.models.poisson("[(x - 0.3137)^2 - 2e-6, 1 + x]"),
+        fp.models.quantum("diag((x - 0.3137)^2 - 2e-6, 1 + 2e-6 - (x - 0.3137)^2)"),
+    ],
+)
+def test_a_polynomial_model_that_is_negative_between_the_samples_is_refused(model):
+    """Oracle: the weight is negative within 0.0014 of x = 0.3137."""
+    with pytest.raises(fp.InputError, match=r"x=0\.31"):
+        fp.solve(fp.Problem(fp.interval(0, 1), model=model))

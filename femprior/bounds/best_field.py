@@ -28,8 +28,8 @@ from femprior.fem.samples import Samples
 from femprior.fem.space import Space
 from femprior.fem.walls import WallPlan, too_small
 
-ORDER = {1: 12, 2: 7, 3: 4}  # of the flux
-FINER = {1: 3, 2: 2, 3: 2}  # the order of ψ is so much higher
+ORDER = {1: 10, 2: 7, 3: 4}  # of the flux
+FINER = {1: 5, 2: 2, 3: 2}  # the order of ψ is so much higher
 FIRST_ENTRIES = {1: 10**7, 2: 25 * 10**5, 3: 10**7}  # the order is lowered on a mesh that would pass this
 FULL_TOL = {1: 1.0, 2: 1e-6, 3: 1e-4}  # and sooner for a looser tolerance than this
 MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops

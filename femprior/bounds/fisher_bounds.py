@@ -1,6 +1,5 @@
 """The bounds of van Trees and of Gill and Levit, which need only the Fisher information."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,8 +70,8 @@ def _best_fields(problem: Problem, prior: Any, tol: float) -> Result:
     found, last, error = best_field(setting, density, continuous, tol)
     psi = last.weight.psi
     psi = Function(psi.mesh, psi.order, psi.values / np.sqrt(found.mass))
-    result = _result("gill_levit", problem, found, psi, last.misfit, error, tol)
-    return replace(result, unknowns=last.unknowns, order=last.flux.order, solver="splu")
+    how = {"unknowns": last.unknowns, "order": last.flux.order, "solver": "splu"}
+    return _result("gill_levit", problem, found, psi, last.misfit, error, tol, **how)
 
 
 @single_threaded
@@ -157,23 +156,23 @@ def _result(
     doubt: float,
     weak: float,
     tol: float,
+    **how: Any,
 ) -> Result:
     """`doubt` is an error that may flatter, and is taken off the bound; `weak` is one that cannot."""
     bound, matrix, quadrature_error = found.paired
     safe = max(0.0, 1 - doubt - quadrature_error)
     error = min(max(doubt, weak) + quadrature_error, 1)
+    how = how or {"unknowns": psi.values.size, "order": psi.order, "solver": "quadrature"}
     return Result(
         method=method,
         bound=safe * bound,
         matrix=safe * matrix if len(matrix) > 1 else None,
         discretization_error=error,
         converged=error <= tol,
-        unknowns=psi.values.size,
-        solver="quadrature",
         n=problem.n,
         names=problem.names,
         targets=problem.target_names,
         distribution=MeshPrior(psi),
-        terms=Terms(np.trace(found.N), np.trace(found.M) / (problem.n or 1), np.trace(found.P)),
-        order=psi.order,
+        terms=Terms(found.N.trace(), found.M.trace() / (problem.n or 1), found.P.trace()),
+        **how,
     )

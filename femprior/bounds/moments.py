@@ -45,13 +45,13 @@ class Moments:
 
         The matrix t (N + Nᵀ) − t² (M + P) is a bound for any t; the best t gives it the trace B.
         """
-        numerator, energy = np.trace(self.N), self.M + self.P
+        numerator, energy = self.N.trace(), self.M + self.P
         if self.pole is not None:
             return 0.0, np.zeros_like(energy), 1.0
-        if not (numerator and np.trace(energy) > 0):
+        if not (numerator and (total := energy.trace()) > 0):
             return 0.0, np.zeros_like(energy), 0.0
-        t = numerator / np.trace(energy)
-        error = 2 * np.trace(self.errors[0]) / abs(numerator) + np.trace(self.errors[1]) / np.trace(energy)
+        t = numerator / total
+        error = 2 * self.errors[0].trace() / abs(numerator) + self.errors[1].trace() / total
         return float(t * numerator), t * (self.N + self.N.T) - t**2 * energy, float(error + self.errors[2])
 
     @property
@@ -87,17 +87,17 @@ def moments(setting: Setting, mesh: Mesh, degree: int, fields: Fields, tol: floa
 
     def allowance(values: Array) -> Array:
         numerators, potential, kinetic, mass, spread = split(values)
-        size = np.sqrt(np.abs(np.diag(potential + kinetic)))
+        size = np.sqrt(np.abs((potential + kinetic).diagonal()))
         size = np.maximum(size, CANCELLED * size.max())
         gain = np.abs(numerators / (size + TINY)).max()
-        gain = max(gain, CANCELLED * np.sqrt(spread * np.trace(kinetic)) / (size.max() + TINY))
-        pairs = np.outer(size, size)[upper_triangle(len(size))]
-        return tol * np.concatenate([[mass, np.inf], np.tile(gain * size, k) / 2, pairs, pairs]) + TINY
+        gain = max(gain, CANCELLED * np.sqrt(spread * kinetic.trace()) / (size.max() + TINY))
+        pairs = (size * size[:, None])[upper_triangle(len(size))]
+        return tol * np.concatenate([[mass, np.inf], *[gain * size / 2] * k, pairs, pairs]) + TINY
 
     closeness = 1.0 if rough else setting.problem.closeness
     found = integrate(mesh, degree, integrand, allowance, setting.rough, closeness)
     (numerators, potential, kinetic, mass, spread), errors = split(found.values), split(found.errors)
-    numerators = numerators * (np.abs(numerators) > ROUNDING * np.sqrt(spread * np.diag(kinetic)))
+    numerators = numerators * (np.abs(numerators) > ROUNDING * np.sqrt(spread * kinetic.diagonal()))
     doubt = errors[0] / mass, (errors[1] + errors[2]) / mass, errors[3] / mass
     divided = np.empty(0, int) if found.pieces is None else found.pieces.cells
     pole = (

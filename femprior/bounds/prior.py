@@ -8,7 +8,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.density import Density, as_density
-from femprior.bounds.survey import ORDER, survey
+from femprior.bounds.survey import ORDER, Survey, degree, survey
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.cellwise import weigh
@@ -70,9 +70,10 @@ def as_prior(problem: Problem, prior: object) -> Prior:
     if isinstance(prior, Prior):
         return prior
     density = as_density(problem, prior)
-    mesh, broken, smooth = (density.mesh, False, False) if density.resolved else survey(density)
-    degree = 2 * ORDER[mesh.dimension] + 1
-    rough, fine = (weigh(mesh, density, d)[1].sum(axis=1) for d in (degree, degree + 4))
+    mesh, broken, smooth, rough = Survey(density.mesh) if density.resolved else survey(density)
+    if rough is None:
+        rough = weigh(mesh, density, degree(mesh.dimension))[1].sum(axis=1)
+    fine = weigh(mesh, density, degree(mesh.dimension) + 4)[1].sum(axis=1)
     mass, doubt = float(fine.sum()), np.abs(fine - rough)
     if not mass > 0:
         raise InputError(

@@ -1,6 +1,7 @@
 """The search for a mesh on which polynomials follow a prior's density."""
 
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,14 +34,15 @@ class _Fit:
 
     def __init__(self, density: Density, mesh: Mesh) -> None:
         order = ORDER[mesh.dimension]
-        rule = quadrature(mesh.dimension, 2 * order + 1)
+        rule = quadrature(mesh.dimension, degree(mesh.dimension))
         _, values, volume = read(mesh, density, rule.points)
         weights, basis = rule.weights * volume, rule.table(order)[0].T
         self.density, self.follower = density, interpolate(mesh, order, partial(density, strict=False))
         nodal = self.follower.values
         guesses = nodal @ basis, (np.sqrt(np.maximum(nodal, 0)) @ basis) ** 2
         self.misfit, self.rough = (np.abs(values - guesses) * weights).sum(axis=2)
-        self.volumes, self.mass = weights.sum(axis=1), float((values * weights).sum())
+        self.volumes, self.masses = weights.sum(axis=1), (values * weights).sum(axis=1)
+        self.mass = float(self.masses.sum())
         self.allowed = MISFIT[mesh.dimension] * self.mass
 
     def is_continuous(self) -> bool:
@@ -90,11 +92,19 @@ def _scouts(dimension: int, count: int) -> tuple[Array, Array]:
     return reference, lagrange(dimension, ORDER[dimension]).values(reference).T.copy()
 
 
-def survey(density: Density) -> tuple[Mesh, bool, bool]:
-    """Refine until polynomials follow the density, with vertices on its breaks.
+class Survey(NamedTuple):
+    mesh: Mesh
+    broken: bool = False  # whether vertices had to be put on jumps or kinks
+    smooth: bool = False  # whether the density is known to have neither, apart from poles
+    masses: Array | None = None  # of the cells by the rule of `degree`, if they are at hand
 
-    Also tell whether it has any, and whether it is known to be continuous.
-    """
+
+def degree(dimension: int) -> int:
+    return 2 * ORDER[dimension] + 1
+
+
+def survey(density: Density) -> Survey:
+    """Refine until polynomials follow the density, with vertices on its breaks."""
     mesh = density.mesh
     if mesh.dimension == 1 and (parts := FIRST_CELLS // mesh.size) > 1:
         mesh = with_vertices(mesh, mesh.at(np.arange(1, parts)[None] / parts))
@@ -116,6 +126,6 @@ def survey(density: Density) -> tuple[Mesh, bool, bool]:
             break
         misfit[too_small(mesh)], fitted = 0, False
         if misfit.sum() <= fit.allowed and not (watched := fit.notice(fit.scouted())).size:
-            return mesh, broken, not broken and fit.is_continuous()
+            return Survey(mesh, broken, not broken and fit.is_continuous(), fit.masses)
         mesh = refine(mesh, misfit > max(each, misfit.max() / SURPRISE))
-    return mesh, broken, False
+    return Survey(mesh, broken)

@@ -64,7 +64,7 @@ class FluxSpace(Space):
         first = each * (is_open.cumsum() - 1)[facets][:, None]
         on_facets = np.where(is_open[facets][:, None], first + np.arange(each)[:, None], self.size)
         inside = shared + np.arange(inner * mesh.size).reshape(mesh.size, inner).T
-        self.unknowns = np.vstack([on_facets.reshape(-1, mesh.size), inside])
+        self.unknowns = np.concatenate([on_facets.reshape(-1, mesh.size), inside])
 
     def table(self, samples: Samples) -> Array:
         """The basis fields' reference divergence and components (1 + p, q, b) in whole cells."""
@@ -72,7 +72,7 @@ class FluxSpace(Space):
 
     def field(self, x: Array) -> "Flux":
         """The k fields with unknowns x (size, k)."""
-        own = np.stack([self.gather(column) for column in x.T])
+        own = np.array([self.gather(column) for column in x.T])
         return Flux(self.order, self.flux.nodal @ own[:, None])
 
 

@@ -49,7 +49,7 @@ class Rows:
     def adjoint(self, z: Array) -> Array:
         """The transposed map."""
         loads = self.flat.swapaxes(1, 2) @ z.reshape(*self.flat.shape[:2], -1)
-        return np.stack([self.space.scatter(load) for load in loads.T], axis=1)
+        return np.array([self.space.scatter(load) for load in loads.T]).T
 
     def gram(self, weights: Array | None = None) -> Array:
         """The cell matrices (cells, b, b) of Σ w |z|² for one function, with weights w (cells, q)."""
@@ -61,7 +61,7 @@ class Rows:
     def least_squares(self, load: Array, weights: Array | None = None) -> Array:
         """The x that minimises Σ w |z|² − 2 load·x, with one factorisation for all k functions."""
         factor = Factor(self.space, _with_ridge(self.gram(weights)))
-        return np.stack([factor(column) for column in np.ascontiguousarray(load.T)], axis=1)
+        return np.array([factor(column) for column in np.ascontiguousarray(load.T)]).T
 
     def coupled(self, weights: Array, factors: Array, vectors: Array) -> Factor:
         """The factors of Σ w |z|² + f (v·z)², for x.ravel(). The v are shaped like z; all f have one sign."""

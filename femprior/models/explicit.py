@@ -65,11 +65,12 @@ class Explicit(BoundModel):
 
     @cached_property
     def polynomial(self) -> Polynomial | None:
+        """Its faults need no search: a wide one shows at the samples, and a narrow one as poles of F."""
         if self.domain.dimension > 1 or not self.domain.is_box:
             return None
         low, high = self.domain.bounds[:, 0]
         with np.errstate(all="ignore"):
-            return Polynomial.of(partial(in_batches, self.checked, size=self.size), low, high, self.size)
+            return Polynomial.of(partial(in_batches, self.read, size=self.size), low, high, self.size)
 
     @cached_property
     def _at_nodes(self) -> tuple[Array, float] | None:

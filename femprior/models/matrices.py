@@ -10,9 +10,10 @@ def spectrum(a: Array) -> Array:
     """The ascending eigenvalues of Hermitian matrices (..., d, d). For qubits a formula is far quicker."""
     if a.shape[-1] != 2:
         return np.linalg.eigvalsh(np.nan_to_num(a))
-    top, bottom = a[..., 0, 0].real, a[..., 1, 1].real
-    radius = np.sqrt((top - bottom) ** 2 + 4 * (a[..., 1, 0].real ** 2 + a[..., 1, 0].imag ** 2))
-    values = np.array([top + bottom - radius, top + bottom + radius]) / 2
+    top, off = a[..., 0, 0].real, a[..., 1, 0]
+    mean = (top + a[..., 1, 1].real) / 2
+    radius = np.sqrt((top - mean) ** 2 + (off * off.conj()).real)
+    values = np.array([mean - radius, mean + radius])
     return values.transpose(*range(1, values.ndim), 0)
 
 

@@ -1,7 +1,8 @@
 """Quantum states, with a measurement or with the information that bounds every measurement."""
 
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
+from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -32,7 +33,7 @@ class State(Explicit):
 
     def __init__(self, setting: Setting, field: Any) -> None:
         super().__init__(setting)
-        self.field, self.size, self.d = field, int(np.prod(field.shape)), field.shape[0]
+        self.field, self.size, self.d = field, prod(field.shape), field.shape[0]
 
     def log_fidelity(self, first: Array, second: Array) -> Array:
         """log tr|√ρ √σ|."""
@@ -114,6 +115,8 @@ class DensityMatrix(State):
         fisher = gram(scaled)
         total, faint = np.einsum("i,iim->m", self.setting.extent**2, fisher), (values < FAINT).sum(axis=0)
         for count in set(faint.tolist()) - {0}:
+            if count <= self.nullity and values[count - 1].max() < NOISE:
+                continue
             at = np.flatnonzero(faint == count)
             weight = values[:count, at].sum(axis=0, keepdims=True)
             slope = np.einsum("iaam->im", slopes[:, :count, :count][..., at]).real[:, None]
@@ -125,6 +128,11 @@ class DensityMatrix(State):
                 scaled[:, :count, :count, at] = 0
                 fisher[..., at] = gram(scaled[..., at]) + limit[..., replaced]
         return np.where(finite, fisher, np.nan)
+
+    @cached_property
+    def nullity(self) -> int:
+        """How many eigenvalues are 0 at all samples. While they stay 0, the rank does not change."""
+        return int((spectrum(self.typical.transpose(2, 0, 1)).max(axis=0) < NOISE).sum())
 
     def least_information(self, polynomial: Polynomial) -> float:
         return float(polynomial.allowed.sum()) / HIDDEN_WEIGHT
