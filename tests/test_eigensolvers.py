@@ -6,6 +6,7 @@ import threading
 import meshio
 import numpy as np
 import pytest
+import skfem
 from known_states import assert_meets, rough_cube, spectral_energy
 from scipy import sparse
 from threadpoolctl import threadpool_limits
@@ -37,6 +38,16 @@ def test_multigrid_agrees_with_forced_arpack_however_much_N_varies(uneven):
     auto, forced = (fp.solve(problem, adapt=False, tol=1e-9, solver=s) for s in ("auto", "arpack"))
     assert auto.solver == "lobpcg"
     assert auto.bound == pytest.approx(forced.bound, rel=1e-9)
+
+
+@pytest.mark.parametrize(("side", "order", "gap"), [(150, 2, 1e-4), (80, 4, 1e-4), (80, 4, 1e-6)])
+def test_multigrid_does_not_stop_early_among_slivers_where_arpack_goes_on(side, order, gap):
+    lines = np.linspace(0, 1, side)
+    mesh = skfem.MeshTri.init_tensor(np.sort(np.append(lines, lines[1:-1] + gap)), np.linspace(0, 1, 10))
+    auto, forced = (
+        fp.solve(fp.Problem(mesh, 1), order=order, adapt=False, solver=s) for s in ("auto", "arpack")
+    )
+    assert auto.bound == pytest.approx(forced.bound, rel=1e-4)
 
 
 def shuffled(domain):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.mesh import adjugate
 from femprior.fem.eigen import DENSE_SIZE, State, arpack, dense
 from femprior.fem.form import Form
 from femprior.fem.lobpcg import Accuracy, lobpcg
@@ -15,6 +16,9 @@ CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
 LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
 MULTIGRID_ORDER = {1: 0, 2: 4, 3: 8}  # above this its smoother is too weak to pay
 DEARER = 3  # in 3-D each order above 4 weakens the smoother, and a factorisation pays so many times as far
+# The mean squared aspect of the cells: multigrid sees all errors up to the first, and stalls past the second.
+ROUND, SLENDER = 4, 1e5
+SLENDEREST = 1e14  # for one cell, whose tensor may be singular
 STEPS, PATIENT_STEPS = 60, 600  # of LOBPCG, with and without a factorisation to fall back on
 RESIDUAL = 10  # times the eigenvalue's tolerance: its error is the residual's square, unless wells are tied
 WARM_STEPS = 6  # more would cost as much as starting afresh
@@ -26,13 +30,16 @@ def shared_unknowns(space: Space) -> int:
     return space.size - space.mesh.size * space.element.interior_dofs
 
 
-def ground_state(energy: Form, mass: Form, lows: Array, wanted: Accuracy, solver: str) -> State:
+def ground_state(
+    energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
+) -> State:
     """The lowest state, mostly positive.
 
-    `lows` is the least potential in each cell. The solver "direct" rules out multigrid, for operators
-    that are not elliptic, and "arpack" also rules out the dense solver.
+    `lows` is the least potential in each cell, and `tensor` (p, p, cells) the mean second-order part.
+    The solver "direct" rules out multigrid, for operators that are not elliptic, and "arpack" also rules out
+    the dense solver.
     """
-    state = _lowest(energy, mass, lows, wanted, solver)
+    state = _lowest(energy, mass, lows, tensor, wanted, solver)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
@@ -55,7 +62,7 @@ def continued(energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous:
     return State(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
-def _lowest(energy: Form, mass: Form, lows: Array, wanted: Accuracy, solver: str) -> State:
+def _lowest(energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str) -> State:
     space = energy.space
     p, shared = space.mesh.dimension, shared_unknowns(space)
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
@@ -64,11 +71,21 @@ def _lowest(energy: Form, mass: Form, lows: Array, wanted: Accuracy, solver: str
     cheap = CHEAP_FACTOR[p] * DEARER ** max(space.order - 4, 0)
     quicker = shared > cheap and space.order <= MULTIGRID_ORDER[p]
     chosen = quicker if solver == "auto" and factorable else solver != "arpack" and not factorable
-    if chosen and space.free[: space.mesh.points.shape[1]].any():
+    chosen = chosen and space.free[: space.mesh.points.shape[1]].any()
+    if chosen and ((aspect := _squared_aspect(space, tensor)) < SLENDER or not factorable):
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import
 
         steps = STEPS if factorable else PATIENT_STEPS
-        state = multilevel(energy, mass, lows, replace(wanted, sway=wanted.sway / RESIDUAL), steps)
+        gain = min(max(aspect, ROUND), SLENDER) / ROUND
+        state = multilevel(energy, mass, lows, replace(wanted, sway=wanted.sway / RESIDUAL), steps, gain)
         if state.converged or not factorable:
             return state
     return arpack(energy, mass, RESIDUAL * wanted.tol)
+
+
+def _squared_aspect(space: Space, tensor: Array) -> float:
+    """The mean of tr T · tr T⁻¹ / p², by about which a smoother underrates errors along slender cells."""
+    adjoint, determinant = adjugate(tensor / (np.trace(tensor) + 1e-300))
+    spread = np.trace(adjoint) / len(tensor) ** 2
+    aspects = spread / np.maximum(determinant, spread / SLENDEREST + 1e-300)
+    return float(np.average(aspects, weights=space.mesh.affine[1]))

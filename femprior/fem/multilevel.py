@@ -24,8 +24,11 @@ OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between 
 MAX_WELLS = 8  # followed at once
 
 
-def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int) -> State:
-    """Start from the state of linear elements. `lows` is the least potential of each cell."""
+def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int, gain: float) -> State:
+    """Start from the state of linear elements. `lows` is the least potential of each cell.
+
+    A cycle may underrate an error by the factor `gain`, so its result is multiplied by that.
+    """
     space, order = energy.space, local_order(energy.space.mesh)
     fine = linear = Ordered(space if space.order == 1 else Space(space.mesh, 1), order)
     begin = partial(_linear_stage, linear, energy, mass, lows, steps)
@@ -39,7 +42,13 @@ def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: i
             space.size,
         )
         matrix, levels, start = top.matrix, [top, *levels], np.array([top.prolong @ well for well in start])
-    cycle, back, forth = partial(v_cycle, levels, inverse), fine.back, fine.forth
+    back, forth = fine.back, fine.forth
+
+    def cycle(load: Array) -> Array:
+        x = v_cycle(levels, inverse, load)
+        x *= gain
+        return x
+
     x, value, error, met = lobpcg(matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps)
     return State(x[back], value, "lobpcg", met, lambda load: cycle(load[forth])[back], error=error)
 

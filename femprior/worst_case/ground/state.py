@@ -107,7 +107,7 @@ class _Eigenpair:
         forms = assembled.energy, assembled.mass, assembled.lows - assembled.floor
         wanted = Accuracy(EIGEN_SHARE * tol, _sway(discrete), goal.ceiling - assembled.floor)
         warm = start and solver == "auto" and continued(*forms, wanted, start)
-        self.state = warm or ground_state(*forms, wanted, solver)
+        self.state = warm or ground_state(*forms, assembled.tensor, wanted, solver)
         self.psi, self.energy = self.space.gather(self.state.x), assembled.floor + self.state.value
         del assembled.energy
         self.spectra = Spectra(discrete, assembled, self.psi, self.energy)
