@@ -76,3 +76,10 @@ def test_a_pole_inside_leaves_the_bound_of_the_harder_side():
 @MAY_WARN
 def test_an_unbounded_target_has_no_ceiling():
     assert fp.tighten(fp.Problem(fp.interval(0, 1), 1, target="log(x)"), tol=0.5).ceiling == np.inf
+
+
+def test_a_band_of_hugely_negative_information_is_not_taken_for_a_pole():
+    problem = fp.Problem(fp.interval(0, 1), lambda x: np.where(abs(x - 0.3137) < 3e-4, -1e15, 1.0))
+    for call in (lambda: problem.fisher(0.3137), lambda: fp.bounds.gill_levit(problem, 1)):
+        with pytest.raises(fp.InputError, match="negative"):
+            call()

@@ -68,10 +68,8 @@ class Semidefinite:
         """The slow path: remove what is only rounding, never lowering the matrix, and refuse the rest."""
         matrices = values if values.ndim > 1 else values[None, None]
         diagonal = np.einsum("iim->im", matrices)
-        if (diagonal.real < 0).any():  # rounding can give a pole, such as 1/(1 − x − y), the wrong sign
-            diagonal[(diagonal.real < -self._usual[:, None] / CANCELLATION) & (self._usual[:, None] > 0)] = (
-                np.inf
-            )
+        if (diagonal.real < 0).any():
+            diagonal[self._flipped_poles(diagonal.real, theta, roots)] = np.inf
         broken = ~np.isfinite(matrices).all(axis=(0, 1))
         if strict and broken.any():  # a single point, such as the 0/0 of sin(x)/x, counts for nothing
             beside = self.parameters.beside(theta[:, broken])
@@ -84,6 +82,14 @@ class Semidefinite:
         which = np.flatnonzero(~broken) if broken.any() else slice(None)
         matrices[..., which] = self._semidefinite(matrices[..., which], theta[:, which])
         return np.ascontiguousarray(values.real)
+
+    def _flipped_poles(self, diagonal: Array, theta: Array, roots: Array | None) -> Array:
+        """Where rounding has given a pole, such as 1/(1 − x − y), the wrong sign: it is right just beside."""
+        flipped = (diagonal < -self._usual[:, None] / CANCELLATION) & (self._usual[:, None] > 0)
+        if (at := flipped.any(axis=0)).any():
+            beside = self.evaluate(self.parameters.beside(theta[:, at]), None if roots is None else roots[at])
+            flipped[:, at] &= ~(_diagonal(beside.real) < 0)
+        return flipped
 
     def _semidefinite(self, matrices: Array, theta: Array) -> Array:
         diagonal = np.einsum("iim->im", matrices).real
@@ -117,8 +123,7 @@ class Semidefinite:
     @cached_property
     def _usual(self) -> Array:
         """The median of each diagonal entry, where it is positive."""
-        values = self.evaluate(self.parameters.samples, None).real
-        diagonal = np.einsum("iim->im", values) if values.ndim > 1 else values[None]
+        diagonal = _diagonal(self.evaluate(self.parameters.samples, None).real)
         usual = np.array([np.median(row[row > 0]) if (row > 0).any() else 0 for row in diagonal])
         return np.where(np.isfinite(usual), usual, 0)
 
@@ -136,8 +141,12 @@ class Semidefinite:
         raise InputError(f"{self.what} is {fault} at {self.parameters.place(point)}{detail}. {remedy}.")
 
 
+def _diagonal(values: Array) -> Array:
+    return np.einsum("iim->im", values) if values.ndim > 1 else values[None]
+
+
 def _plainly_fine(values: Array) -> bool:
-    diagonal = values if values.ndim == 1 else np.einsum("iim->im", values)
+    diagonal = _diagonal(values)
     if not (diagonal.min() >= 0 and diagonal.max() < np.inf):
         return False
     if values.ndim == 1 or np.count_nonzero(values != 0) == np.count_nonzero(diagonal != 0):
