@@ -22,6 +22,7 @@ from femprior.threads import single_threaded
 
 TOL = {1: 1e-6, 2: 1e-6, 3: 1e-4}  # the default, by dimension
 LARGEST = {1: 10**6, 2: 250_000, 3: 50_000}  # cells, past which a factorisation takes minutes
+FIRST_CELLS = 8  # on an interval: here they cost no more than two, and resolve a bell that dies away in it
 NOTICED = 0.25  # of tol: a larger leak is refused, and a smaller one is counted against the bound
 PLACE = 1e-8  # of the domain's width: faults are read so close to a facet that a 0 is blurred by less
 PLAIN = 1e-5  # of the faults above this size the first is named, since a jump also looks steep
@@ -103,7 +104,7 @@ def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
             f"The mesh has {mesh.size:,} cells, and this bound takes up to {LARGEST[mesh.dimension]:,} in "
             f"{mesh.dimension} dimension(s). Give a coarser mesh of the same domain: it is refined as needed."
         )
-    density = as_prior(problem, prior)
+    density = as_prior(problem, prior, FIRST_CELLS)
     centre = density.mean_and_deviation(problem.target_values)[0]
     return Setting(problem, np.where(np.isfinite(centre), centre, 0), density.root), density
 

@@ -65,12 +65,15 @@ class Prior:
         return theta, weights / weights.sum()
 
 
-def as_prior(problem: Problem, prior: object) -> Prior:
-    """The prior that a field, a frozen `scipy.stats` distribution or a result describes on Θ."""
+def as_prior(problem: Problem, prior: object, cells: int = 1) -> Prior:
+    """The prior that a field, a frozen `scipy.stats` distribution or a result describes on Θ.
+
+    Its mesh of an interval has at least so many `cells`.
+    """
     if isinstance(prior, Prior):
         return prior
     density = as_density(problem, prior)
-    mesh, broken, smooth, rough = Survey(density.mesh) if density.resolved else survey(density)
+    mesh, broken, smooth, rough = Survey(density.mesh) if density.resolved else survey(density, cells)
     if rough is None:
         rough = weigh(mesh, density, degree(mesh.dimension))[1].sum(axis=1)
     fine = weigh(mesh, density, degree(mesh.dimension) + 4)[1].sum(axis=1)

@@ -20,7 +20,6 @@ from femprior.fem.walls import fit_breaks, too_small
 ORDER = {1: 15, 2: 7, 3: 5}
 MISFIT = {1: 1e-9, 2: 1e-5, 3: 3e-3}
 MOST_CELLS = {1: 4000, 2: 1500, 3: 4000}
-FIRST_CELLS = 8  # on an interval: they cost no more than two, and resolve a bell that dies away inside it
 ROUNDS = 120  # enough to halve a cell down to rounding at two places in turn
 SCOUTS = {1: 2**13, 2: 2**15, 3: 2**15}  # points that look for peaks between the nodes
 HINTED = 8  # times fewer are enough for a prior that points out its own mass
@@ -103,10 +102,13 @@ def degree(dimension: int) -> int:
     return 2 * ORDER[dimension] + 1
 
 
-def survey(density: Density) -> Survey:
-    """Refine until polynomials follow the density, with vertices on its breaks."""
+def survey(density: Density, cells: int) -> Survey:
+    """Refine until polynomials follow the density, with vertices on its breaks.
+
+    An interval starts with so many `cells`, if it has fewer.
+    """
     mesh = density.mesh
-    if mesh.dimension == 1 and (parts := FIRST_CELLS // mesh.size) > 1:
+    if mesh.dimension == 1 and (parts := cells // mesh.size) > 1:
         mesh = with_vertices(mesh, mesh.at(np.arange(1, parts)[None] / parts))
     most, watched = MOST_CELLS[mesh.dimension] + mesh.size, density.hints[:, :0]
     fitted = broken = False
