@@ -80,3 +80,11 @@ def test_a_density_that_explodes_outside_the_domain_gives_no_warning():
     with warnings.catch_warnings(action="error"):
         found = weinstein(problem, stats.gamma(4), given="data", h=1, s=0.5)
     assert 0 < found.bound < 10 / 3  # the conjugate posterior's mean variance
+
+
+def test_a_step_is_found_wherever_it_lies():
+    # V = h(1 − 2h). W gets h from each of 2 strips at the ends, and 2h from each of 2 beside the step.
+    h = 1e-6
+    for place in np.random.default_rng(0).uniform(0.05, 0.95, 30):
+        problem = fp.Problem(UNIT, model=normal(f"1.0*(x > {place})", 0.01))
+        assert 0.999 < weiss_weinstein(problem, 1, h=h, s=0.5).bound / (h * (1 - 2 * h) ** 2 / 6) <= 1

@@ -12,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.domain import Domain
 
-# The slope is read over this share of a stretch, near each of its ends.
+# The slope is read over this share of a stretch, twice near each end: one reading may hold the cliff itself.
 SHORT = 1 / 64
 # A stretch holds a cliff if it changes this many times more than those slopes account for.
 STEEP = 2
@@ -50,11 +50,13 @@ def find_cliffs(change: Change, domain: Domain, start: Array, stop: Array, looks
 def _steep(change: Change, domain: Domain, start: Array, stop: Array, looks: int) -> Array:
     """Whether each stretch holds a cliff. One that leaves Θ holds none."""
     along = np.arange(1, looks + 1) / looks
-    shares = np.array([[SHORT, 1 - 2 * SHORT, *0 * along], [2 * SHORT, 1 - SHORT, *along]])[..., None]
+    readings = np.array([SHORT, 2 * SHORT, 1 - 3 * SHORT, 1 - 2 * SHORT])
+    shares = np.array([[*readings, *0 * along], [*readings + SHORT, *along]])[..., None]
     pairs = start[:, None, None] * (1 - shares) + stop[:, None, None] * shares
     steep = np.array(domain.contains(pairs.reshape(len(start), -1)).reshape(shares.size, -1).all(axis=0))
     if steep.any():
         first, second = pairs[..., steep].swapaxes(0, 1).reshape(2, len(start), -1)
-        found = change(first, second).reshape(-1, looks + 2, steep.sum())
-        steep[steep] = (found[:, 2:].max(axis=1) * SHORT > STEEP * found[:, :2].max(axis=1)).any(axis=0)
+        found = change(first, second).reshape(-1, looks + 4, steep.sum())
+        slope = np.minimum(found[:, 0:4:2], found[:, 1:4:2]).max(axis=1)
+        steep[steep] = (found[:, 4:].max(axis=1) * SHORT > STEEP * slope).any(axis=0)
     return steep
