@@ -88,3 +88,20 @@ def test_a_step_is_found_wherever_it_lies():
     for place in np.random.default_rng(0).uniform(0.05, 0.95, 30):
         problem = fp.Problem(UNIT, model=normal(f"1.0*(x > {place})", 0.01))
         assert 0.999 < weiss_weinstein(problem, 1, h=h, s=0.5).bound / (h * (1 - 2 * h) ** 2 / 6) <= 1
+
+
+@pytest.mark.parametrize("step", [1e-2, 3e-3])
+def test_a_step_that_is_small_against_the_slope_still_counts(step):
+    # Two normal means a distance d apart have the overlap exp(−d²/8σ²).
+    h = 1e-4
+    near, far, across, far_across = np.exp(-(np.array([h, 2 * h, h + step, 2 * h + step]) ** 2) / 0.08)
+    v = h * ((1 - 2 * h) * near + h * across)
+    w = 2 * (1 - h) - 2 * ((1 - 4 * h) * far + 2 * h * far_across)
+    problem = fp.Problem(UNIT, model=normal(f"x + {step}*(x > 0.3137)", 0.1))
+    assert 1 - 1e-5 < weiss_weinstein(problem, 1, h=h, s=0.5).bound * w / v**2 <= 1
+
+
+def test_a_small_step_of_the_target_counts_too():
+    # Without data, V = h(1 − h) − 0.01h and W = 2h.
+    h, problem = 1e-4, fp.Problem(UNIT, model=normal("x"), n=0, target="x - 0.01*(x > 0.3137)")
+    assert 1 - 1e-5 < weiss_weinstein(problem, 1, h=h, s=0.5).bound / (h * (0.99 - h) ** 2 / 2) <= 1

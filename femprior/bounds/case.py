@@ -11,6 +11,7 @@ from femprior.bounds.cliffs import Cliffs, find_cliffs
 from femprior.bounds.prior import Prior, as_prior
 from femprior.errors import InputError
 from femprior.models import BoundModel
+from femprior.models.jumps import BEAM, find_jumps
 from femprior.problem import Problem
 
 # Added to the diagonal of a second moment scaled to 1. It outweighs rounding, so nothing is explained twice.
@@ -19,6 +20,8 @@ RIDGE = 1e-13
 STRETCHES, STRETCH = 96, 1 / 8
 # The most points, and numbers of the model, at which a stretch is searched for a spike. States cost too much.
 LOOKS = 48, 256
+# A place with less of the prior than this needs no care.
+LIKELY = 1e-12
 # Rounding hides a distance below this after one observation, and a target's change below this share of it.
 LEAST_DISTANCE, LEAST_CHANGE = 1e-7, 1e-13
 
@@ -102,7 +105,15 @@ class Case:
     @cached_property
     def cliffs(self) -> Cliffs:
         """Where the model or a target changes abruptly, among the θ that the prior holds likely."""
+        problem, jumps = self.problem, self.model.jumps
+        if problem.linear_targets is None:
+            jumps = np.hstack(
+                [jumps, find_jumps(problem.target_values, problem.domain, len(problem.target_names))]
+            )
+        likely = self.prior(jumps) * problem.domain.measure > LIKELY
+        return self._steep_places().with_jumps(jumps[:, likely], problem.domain, jumps.shape[1] < BEAM)
 
+    def _steep_places(self) -> Cliffs:
         def change(first: Array, second: Array) -> Array:
             rows = [np.hypot(distance(self.model, min(self.n, 1), first, second), LEAST_DISTANCE)]
             if self.problem.linear_targets is None:
@@ -117,7 +128,7 @@ class Case:
             step = STRETCH * self.widths[:, None] * np.random.default_rng(0).standard_normal(start.shape)
             return find_cliffs(change, domain, start, start + step, looks)
         theta, weights = self.prior.low_rule
-        likely, ends = np.unique(theta[0, weights > 1e-12]), np.unique(self.prior.mesh.vertices[0])
+        likely, ends = np.unique(theta[0, weights > LIKELY]), np.unique(self.prior.mesh.vertices[0])
         low, high = ends[ends <= likely[0]][-1], ends[ends >= likely[-1]][0]
         inset = 1e-9 * (high - low) + 4 * np.spacing(max(abs(low), abs(high)))  # a model may fail at an end
         knots = np.concatenate([[low + inset], likely[1:-1], [high - inset / 3]])

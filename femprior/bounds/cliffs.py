@@ -18,6 +18,8 @@ SHORT = 1 / 64
 STEEP = 2
 # Such a stretch is split into this many parts, until it spans only so many floats.
 PARTS, FLOATS = 8, 256
+# Cliffs within so many such spans of each other are one.
+SAME = 4
 # The most cliffs that are followed.
 MOST_CLIFFS = 128
 
@@ -28,11 +30,23 @@ class Cliffs(NamedTuple):
     points: Array  # (p, m)
     complete: bool  # whether they are all there are, which is known only in one dimension or if there is none
 
+    def with_jumps(self, jumps: Array, domain: Domain, all_of_them: bool) -> "Cliffs":
+        """With further points (p, m), such as jumps too small to stand out from the slope around them."""
+        apart = np.abs(jumps[:, :, None] - self.points[:, None]) > SAME * _finest(domain)[:, None]
+        if not (new := apart.any(axis=0).all(axis=1)).any():
+            return self
+        return Cliffs(
+            np.hstack([self.points, jumps[:, new]]), self.complete and all_of_them and len(jumps) == 1
+        )
+
+
+def _finest(domain: Domain) -> Array:
+    return FLOATS * np.spacing(np.abs(domain.bounds).max(axis=0))[:, None]
+
 
 def find_cliffs(change: Change, domain: Domain, start: Array, stop: Array, looks: int) -> Cliffs:
     """The cliffs on stretches (p, m), each read at `looks` points beyond its start, by zooming in."""
-    finest = FLOATS * np.spacing(np.abs(domain.bounds).max(axis=0))[:, None]
-    found, few = [], True
+    found, few, finest = [], True, _finest(domain)
     steep = _steep(change, domain, start, stop, looks)
     while steep.any():
         start, stop = start[:, steep][:, :MOST_CLIFFS], stop[:, steep][:, :MOST_CLIFFS]

@@ -24,6 +24,8 @@ SKETCH, CLOSER_SKETCH = 256, 2048
 POLISH_WORK = 3e6
 # Rounding in a sum of exponentials, and the relative error of a model's overlaps.
 ROUNDING, OVERLAP_ERROR = 2e-15, 1e-9
+# Rounding counts so many times more for the thin strips beside a cliff.
+BLURRED = 32
 # A term this large makes its test point useless.
 LARGEST_EXPONENT = 200
 # The points that look for the strips along cliffs that have no edges, and how many a strip may slip through.
@@ -137,6 +139,7 @@ class WeissWeinstein:
         w = w + doubt[..., None] * np.eye(len(s))
         # Rounding of θ + h makes the shift a little other than h.
         ulp = (np.spacing(np.abs(case.problem.domain.bounds).max(axis=0)) / case.widths).sum()
+        ulp *= BLURRED if case.cliffs.points.size else 1
         v_error = v_error + np.abs(v) * (ulp / np.maximum(np.abs(h / case.widths).max(axis=2), ulp))[:, None]
         matrix, largest_loss = explained(v, w), worst_loss(v, w, v_error)
         share = 1 - largest_loss / np.maximum(np.einsum("ckk->c", matrix), 1e-300)

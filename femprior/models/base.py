@@ -17,7 +17,7 @@ from femprior.domains.domain import Domain
 from femprior.errors import InputError
 from femprior.fields import Field, as_field
 from femprior.fields.functions import place
-from femprior.models.jumps import find_jump
+from femprior.models.jumps import find_jumps
 from femprior.models.outcomes import Draws, Outcomes, Plan
 
 # A sum, a trace or a sign may be off by this much: the rounding of single precision, or of seven digits.
@@ -147,13 +147,16 @@ class BoundModel(ABC):
         """How closely to search the information for narrow features, from 0 to 1."""
         return 1.0
 
+    @cached_property
+    def jumps(self) -> Array:
+        """Points (p, m) at which the distribution jumps, however slightly; the largest jumps first."""
+        return find_jumps(lambda theta: in_batches(self.signature, theta, self.size), self.domain, self.size)
+
     def require_regular(self) -> None:
         """Refuse a model whose distribution jumps in θ, or whose support has a moving edge."""
-        point = find_jump(lambda theta: in_batches(self.signature, theta, self.size), self.domain, self.size)
-        if point is not None:
-            raise InputError(
-                f"The model is not regular: it jumps at {self.setting.place(point)}, {NOT_REGULAR}"
-            )
+        if self.jumps.size:
+            point = self.setting.place(self.jumps[:, 0])
+            raise InputError(f"The model is not regular: it jumps at {point}, {NOT_REGULAR}")
 
     @abstractmethod
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:

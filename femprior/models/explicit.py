@@ -59,9 +59,9 @@ class Explicit(BoundModel):
     def closeness(self) -> float:
         return 1.0 if self._at_nodes is None else CLOSENESS
 
-    def require_regular(self) -> None:
-        if self.polynomial is None:
-            super().require_regular()
+    @cached_property
+    def jumps(self) -> Array:
+        return super().jumps if self.polynomial is None else np.empty((1, 0))
 
     @cached_property
     def polynomial(self) -> Polynomial | None:

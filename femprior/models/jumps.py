@@ -1,4 +1,4 @@
-"""The search for a jump in a function of θ."""
+"""The search for jumps in a function of θ."""
 
 from collections.abc import Callable
 
@@ -24,8 +24,8 @@ NODES = 13
 OVERLAP = 0.001
 
 
-def find_jump(f: Callable[[Array], Array], domain: Domain, cost: int) -> Array | None:
-    """A point where f (p, m) -> (..., m) jumps, found by zooming in on its roughest stretches of lines."""
+def find_jumps(f: Callable[[Array], Array], domain: Domain, cost: int) -> Array:
+    """Up to BEAM points where f (p, m) -> (..., m) jumps, by zooming in on its roughest stretches."""
     start, along = lines(domain)
     unit, to_series = lobatto(NODES)
     unit = (1 + 2 * OVERLAP) * unit - OVERLAP
@@ -58,7 +58,7 @@ def find_jump(f: Callable[[Array], Array], domain: Domain, cost: int) -> Array |
             order = np.argsort(-rough, kind="stable")[:BEAM]
             panels = panels.select(order[rough[order] > SMALLEST_JUMP / NODES])
             if not len(panels.low):
-                return None
+                return start[:, :0]
             if panels.high[0] - panels.low[0] < finest:
                 break
             panels = panels.split(4)
@@ -66,7 +66,7 @@ def find_jump(f: Callable[[Array], Array], domain: Domain, cost: int) -> Array |
         wide = Panels(panels.owners, panels.low - margin, panels.high + margin)
         near, far = (np.abs(v[:, -1] - v[:, 0]) for v in (values(panels), values(wide)))
         jumps = ((near > SMALLEST_JUMP) & (np.abs(near / far - 1) < 1 - KEPT_HEIGHT)).any(axis=0)
-    return points(panels)[:, NODES // 2, jumps.argmax()] if jumps.any() else None
+    return points(panels)[:, NODES // 2, jumps]
 
 
 def bridged(values: Array) -> Array:

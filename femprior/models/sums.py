@@ -1,7 +1,7 @@
 """Independent experiments, observed together."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ class Sum(BoundModel):
     @property
     def closeness(self) -> float:
         return max(part.closeness for part in self.parts)
+
+    @cached_property
+    def jumps(self) -> Array:
+        return np.hstack([part.jumps for part in self.parts])
 
     def require_regular(self) -> None:
         for part in self.parts:
