@@ -105,3 +105,9 @@ def test_a_small_step_of_the_target_counts_too():
     # Without data, V = h(1 − h) − 0.01h and W = 2h.
     h, problem = 1e-4, fp.Problem(UNIT, model=normal("x"), n=0, target="x - 0.01*(x > 0.3137)")
     assert 1 - 1e-5 < weiss_weinstein(problem, 1, h=h, s=0.5).bound / (h * (0.99 - h) ** 2 / 2) <= 1
+
+
+def test_ziv_zakai_for_a_moving_edge_stays_below_the_risk_of_the_midrange():
+    # Of n uniform draws on x ± ½, the midrange has the variance 1/(2(n + 1)(n + 2)).
+    problem = fp.Problem(UNIT, model=fp.models.density("1.0*(abs(data - x) < 0.5)", (-1, 2)), n=2)
+    assert 0.5 < ziv_zakai(problem, 1).bound * 24 <= 1
