@@ -30,6 +30,7 @@ FASTEST = 1.5  # times its fall in a round quadratic well: the most that the den
 ELONGATED = 3.0  # cells are stretched like a state whose squared length is over so many squared widths
 LONGEST = 0.2  # in flat units: a state that is longer has features of its own along its length
 ROUGH_REACH = 3.0  # times its height: cells up to here are kept around a rough well, whose energy is unsure
+MOST = 0.8  # with so many cells kept, leaving out others that are not far higher risks more than it saves
 MAX_ROUNDS = 120
 
 
@@ -80,6 +81,8 @@ def follow_wells(
             column[..., fresh] = new
     rough = bool((cells.misfit * (cells.spread > height))[cells.bottom <= energy].max(initial=0) > SMOOTH)
     reached = (folds <= reach) | (cells.bottom <= energy + (ROUGH_REACH if rough else 1) * height)
+    if reached.mean() > MOST:
+        reached |= cells.bottom <= energy + ROUGH_REACH**2 * height
     return Wells(mesh, np.where(reached, -np.inf, cells.bottom), stretch, rough)
 
 
