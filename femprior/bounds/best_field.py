@@ -18,14 +18,13 @@ from femprior.bounds.setting import Setting
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.fem.adapt import entries
-from femprior.fem.cellwise import INSET, interpolate, read
+from femprior.fem.cellwise import INSET, interpolate, joined, read
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
 from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
-from femprior.fem.space import Space
 from femprior.fem.walls import WallPlan, too_small
 
 ORDER = {1: 10, 2: 7, 3: 4}  # of the flux
@@ -66,9 +65,7 @@ class Weight:
         if not continuous:
             floor = _floor(mesh, order, prior) * ~closed
             return cls(prior, psi, floor, floor == 0)
-        space = Space(mesh, order, dirichlet=False)
-        count = space.scatter(np.ones(space.unknowns.shape))
-        return cls(prior, space.function(space.scatter(psi.values.T) / count), None, closed)
+        return cls(prior, joined(psi), None, closed)
 
     def __call__(self, samples: Samples) -> tuple[Array, Array, Array | None]:
         """ψ, and the factors of D = a div w + g·w and V = a w for the Raviart-Thomas field w: a and g."""

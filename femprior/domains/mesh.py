@@ -148,7 +148,9 @@ def signed_volumes(points: Array, cells: Array) -> Array:
 
 def barycentric(reference: Array) -> Array:
     """The weights (p + 1, ...) of the vertices at points (p, ...) of the reference simplex."""
-    return np.concatenate([1 - reference.sum(axis=0, keepdims=True), reference])
+    weights = np.empty((len(reference) + 1, *reference.shape[1:]))
+    weights[0], weights[1:] = 1 - sum(reference), reference
+    return weights
 
 
 def unmoved(flat: Array) -> tuple[Array, Array]:

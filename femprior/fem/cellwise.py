@@ -9,6 +9,7 @@ from femprior.domains.mesh import Mesh
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
 from femprior.fem.jumps import Coefficient
+from femprior.fem.space import Space
 
 INSET = 1e-9  # nodes lie this far inside their cell, so that a jump along a facet belongs to neither side
 
@@ -17,8 +18,11 @@ def read(
     mesh: Mesh, f: Coefficient, reference: Array, cells: Array | slice = slice(None)
 ) -> tuple[Array, Array, Array]:
     """θ (p, cells, q), the values (*shape, cells, q) of f, and the Jacobian determinants (cells, q or 1)."""
-    theta, _, volume = mesh.chart(reference, cells)
-    theta = np.ascontiguousarray(theta.swapaxes(1, 2))
+    if mesh.warp is None:
+        theta, volume = mesh.at(reference, cells), mesh.affine[1][None, cells]
+    else:
+        theta, _, volume = mesh.chart(reference, cells)
+        theta = np.ascontiguousarray(theta.swapaxes(1, 2))
     values = f(theta.reshape(len(theta), -1), mesh.roots[cells].repeat(theta.shape[2]))
     return theta, values.reshape(*values.shape[:-1], *theta.shape[1:]), volume.T
 
@@ -39,6 +43,15 @@ def nodal_values(mesh: Mesh, order: int, f: Coefficient) -> Array:
 def interpolate(mesh: Mesh, order: int, f: Coefficient) -> Function:
     """That interpolant, of a scalar f."""
     return Function(mesh, order, nodal_values(mesh, order, f))
+
+
+def joined(f: Function) -> Function:
+    """The continuous function that has the mean of f's values at each node that cells share."""
+    shared = f.mesh.cells if f.mesh.dimension == 1 else Space(f.mesh, f.order, dirichlet=False).dofs
+    values, nodes = f.values.copy(), shared.T.ravel()
+    own = values[:, : len(shared)]
+    own[:] = (np.bincount(nodes, own.ravel())[nodes] / np.bincount(nodes)[nodes]).reshape(own.shape)
+    return Function(f.mesh, f.order, values)
 
 
 @cache

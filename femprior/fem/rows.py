@@ -85,8 +85,9 @@ def _orthonormalise(flat: Array, outer: int) -> tuple[Array, Array]:
     inner = flat[:, :, outer:]
     sizes = np.sqrt(np.einsum("crb,crb->cb", inner, inner))
     sizes = np.where(sizes > 0, INNER_RIDGE * sizes, 1)[:, :, None]
-    upper = np.linalg.qr(np.concatenate([inner, sizes * np.eye(inner.shape[2])], axis=1), mode="r")
-    inverse = np.linalg.inv(upper)
+    steps = np.arange(inner.shape[2])
+    packed = np.linalg.qr(np.concatenate([inner, sizes * (steps[:, None] == steps)], axis=1), mode="raw")[0]
+    inverse = np.linalg.inv(packed.mT[:, : len(steps)] * (steps[:, None] <= steps))  # of QR's triangle
     inner[:] = inner @ inverse
     overlap = inner.swapaxes(1, 2) @ flat[:, :, :outer]
     flat[:, :, :outer] -= inner @ overlap
