@@ -15,8 +15,8 @@ from femprior.arrays import Array
 from femprior.bounds.moments import TINY, Moments, around, moments
 from femprior.bounds.prior import Prior
 from femprior.bounds.setting import Setting
-from femprior.domains.locate import locate
-from femprior.domains.mesh import Mesh
+from femprior.domains.locate import cell_of
+from femprior.domains.mesh import Mesh, inset
 from femprior.fem.adapt import entries
 from femprior.fem.cellwise import INSET, interpolate, joined, read
 from femprior.fem.element import lagrange, quadrature
@@ -61,7 +61,7 @@ class Weight:
         highest = np.abs(psi.values).max(axis=1)
         closed = highest**2 <= NEGLIGIBLE * highest.max() ** 2
         for pole in poles:  # no flux can pass a pole of F
-            closed[locate(mesh, np.column_stack([pole, around(mesh, pole)]))[0]] = True
+            closed[cell_of(mesh, np.column_stack([pole, around(mesh, pole)]))] = True
         if not continuous:
             floor = _floor(mesh, order, prior) * ~closed
             return cls(prior, psi, floor, floor == 0)
@@ -181,7 +181,7 @@ def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
     """
     p = mesh.dimension
     element, between = lagrange(p, order), quadrature(p, 2 * order).points
-    nodes = element.nodes + (MARGIN if p > 1 else INSET) * (1 / (p + 1) - element.nodes)
+    nodes = inset(element.nodes, MARGIN if p > 1 else INSET)
     at_nodes, elsewhere = (read(mesh, prior.root, points)[1] for points in (nodes, between))
     least = elsewhere.min(axis=1)
     # At a pole of π the cells are so small that a node may fall on it, and read 0.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.locate import locate
+from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.element import quadrature
@@ -126,5 +126,5 @@ def _refines(fine: Mesh, centres: Array, root: Mesh) -> bool:
         np.array_equal([fine.origin, fine.scale], [root.origin, root.scale])
         and (fine.warp is None) == (root.warp is None)
         and np.array_equal(fine.points[:, : root.points.shape[1]], root.points)
-        and np.array_equal(locate(root, centres)[0], fine.roots)
+        and np.array_equal(cell_of(root, centres), fine.roots)
     )

@@ -9,7 +9,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.prior import Prior
 from femprior.domains.locate import rounding
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import Mesh, barycentric, opposite_vertices
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.jumps import Coefficient, crossings
 from femprior.fem.walls import fit_breaks
@@ -86,7 +86,7 @@ class _Facets:
         rule = quadrature(p - 1, degree) if p > 1 else Rule(np.zeros((0, 1)), np.ones(1))
         points, self.weights = rule.points, rule.weights
         corners = np.array(mesh.topology.elem.refdom.facets)
-        opposite = p * (p + 1) // 2 - corners.sum(axis=1)
+        opposite = opposite_vertices(mesh)
         slopes = np.abs(barycentric(mesh.affine[0]) - np.eye(p + 1, 1)[:, :, None])[opposite]
         self.depth = np.clip(
             4 * rounding(mesh) * np.einsum("fac,a->fc", slopes, mesh.scale), depth, np.maximum(depth, 0.1)

@@ -153,6 +153,16 @@ def barycentric(reference: Array) -> Array:
     return weights
 
 
+def inset(reference: Array, fraction: float | Array) -> Array:
+    """Points (p, ...) of the reference simplex, moved by a fraction toward its centre."""
+    return reference + fraction * (1 / (len(reference) + 1) - reference)
+
+
+def opposite_vertices(mesh: Mesh) -> Array:
+    """The vertex of a cell that lies opposite each of its facets."""
+    return sum(range(mesh.dimension + 1)) - np.sum(mesh.topology.refdom.facets, axis=1)
+
+
 def unmoved(flat: Array) -> tuple[Array, Array]:
     """What `Warp.forward` gives for the identity, as new arrays."""
     return flat.copy(), np.multiply.outer(np.eye(len(flat)), np.ones(flat.shape[1:]))

@@ -14,7 +14,7 @@ from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp, batches
 from femprior.domains.domain import Data, Domain
 from femprior.domains.locate import cell_of
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import Mesh, barycentric, opposite_vertices
 from femprior.domains.polynomial import lattice
 
 OUTLINE_POINTS = {1: 1, 2: 64, 3: 16}  # along an edge of a curved cell, to find how far it reaches
@@ -120,11 +120,6 @@ def _curved_moments(mesh: Mesh, degree: int) -> Array:
         x = np.vstack([np.ones(volume.size), theta.reshape(p, -1)])
         total += (x * (weights[:, None] * volume).ravel()) @ x.T
     return total
-
-
-def opposite_vertices(mesh: Mesh) -> Array:
-    """The vertex of a cell that lies opposite each of its facets."""
-    return sum(range(mesh.dimension + 1)) - np.sum(mesh.topology.refdom.facets, axis=1)
 
 
 def outer_facets(mesh: Mesh) -> tuple[Array, Array]:

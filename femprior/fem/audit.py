@@ -14,6 +14,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.domain import simplex_points
+from femprior.domains.mesh import inset
 from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lattice, orthonormal, quadrature
 from femprior.fem.samples import NUDGE, Samples
@@ -77,7 +78,7 @@ def _probes(dimension: int, steps: int, slivers: bool, share: float) -> tuple[Ar
         return points, shares
     vertices = np.eye(dimension, dimension + 1, 1)
     rims = (vertices if dimension == 1 else vertices[:, local_edges(dimension)].mean(axis=2))[:, :, None]
-    layers = (rims + DEPTHS * (1 / (dimension + 1) - rims)).reshape(dimension, -1)
+    layers = inset(rims, DEPTHS).reshape(dimension, -1)
     # A probe on an edge would count a sliver as thick as its share, however thin that is.
     kept = ((points > 0).all(axis=0) & (points.sum(axis=0) < 1 - 1e-9)) | (points % 1 == 0).all(axis=0)
     return np.hstack([layers, points[:, kept]]), np.append(np.tile(3 * DEPTHS, rims.shape[1]), shares[kept])

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import Mesh, inset
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
 from femprior.fem.jumps import Coefficient
@@ -58,5 +58,5 @@ def joined(f: Function) -> Function:
 def _inner_nodes(dimension: int, order: int) -> tuple[Array, Array]:
     """The Lagrange nodes moved just inside the cell, and the matrix from values there to nodal values."""
     element = lagrange(dimension, order)
-    nodes = element.nodes + INSET * (1 / (dimension + 1) - element.nodes)
+    nodes = inset(element.nodes, INSET)
     return nodes, np.linalg.inv(element.values(nodes)).T

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import Mesh, opposite_vertices
 from femprior.domains.refine import Edges, local_edges
 from femprior.domains.topology import distinct_columns
 
@@ -60,7 +60,7 @@ def find_corners(mesh: Mesh, tensor: Array) -> Corners:
     hinges, index = distinct_columns(mesh.cells[rest[pair].T, cells])
     power = np.pi / np.maximum(np.bincount(index, angles), 1e-9)
     # A full turn is either a hinge inside the domain or the tip of a slit.
-    facet_without = np.argsort([p * (p + 1) // 2 - sum(facet) for facet in topology.elem.refdom.facets])
+    facet_without = np.argsort(opposite_vertices(mesh))
     on_boundary = np.bincount(index, topology.outer[facet_without[pairs[pair].T], cells].any(axis=0)) > 0
     singular = on_boundary & (power < LARGEST_EXPONENT) & (np.abs(power - power.round()) > REGULAR)
     for vertices in hinges[:, singular]:

@@ -7,7 +7,6 @@ from skfem.assembly import Dofs
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.fem.element import lagrange
-from femprior.fem.function import Function
 
 
 class Space:
@@ -39,9 +38,6 @@ class Space:
         total = np.zeros(self.size + 1)
         np.add.at(total, self.unknowns.ravel(), loads.ravel())
         return total[:-1]
-
-    def function(self, x: Array) -> Function:
-        return Function(self.mesh, self.order, self.gather(x).T)
 
     @property
     def homes(self) -> tuple[Array, Array]:

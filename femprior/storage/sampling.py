@@ -6,7 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Profile
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import Mesh, barycentric, inset
 from femprior.domains.refine import refine
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
@@ -37,11 +37,6 @@ def sampled_profiles(profiles: Mapping[str, Profile], mesh: Mesh | None) -> dict
     while order > 1 and mesh.size * lagrange(mesh.dimension, order).nodes.shape[1] > VALUE_BUDGET:
         order -= 1
     return {name: kept.get(name) or _refined(f, mesh, order) for name, f in profiles.items()}
-
-
-def inset(reference: Array, fraction: float) -> Array:
-    """Points (p, q) of the reference simplex, moved by a fraction toward its centre."""
-    return (1 - fraction) * reference + fraction / (len(reference) + 1)
 
 
 def _refined(profile: Profile, mesh: Mesh, order: int) -> Function:

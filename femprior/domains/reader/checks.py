@@ -8,8 +8,8 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.locate import SLACK, Charts, cell_of
-from femprior.domains.mesh import Mesh, adjugate
-from femprior.domains.meshed import opposite_vertices, outer_facets
+from femprior.domains.mesh import Mesh, adjugate, opposite_vertices
+from femprior.domains.meshed import outer_facets
 from femprior.domains.polynomial import exponents
 from femprior.domains.reader.nodes import MEASURES, NEAR, SAME, SLANT, Frame
 from femprior.errors import InputError

@@ -3,6 +3,7 @@
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.mesh import inset
 from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.element import COMPACT_RULES, Rule, quadrature
@@ -66,11 +67,11 @@ class Discrete:
         space = self.space if self.field_order == self.order else Space(mesh, self.field_order)
         local, cells = space.homes
 
-        def inset(which: Array, depth: float) -> Array:
+        def at_nodes(which: Array, depth: float) -> Array:
             parts = []
             for part in np.array_split(which, 1 + len(which) // BATCH):
                 nodes = space.element.nodes[:, None, local[part]]
-                theta = mesh.chart(nodes + depth * (1 / (mesh.dimension + 1) - nodes), cells[part])[0][:, 0]
+                theta = mesh.chart(inset(nodes, depth), cells[part])[0][:, 0]
                 parts.append(direction(theta, mesh.roots[cells[part]]))
             return np.dstack(parts)
 
@@ -79,9 +80,9 @@ class Discrete:
         plain = np.flatnonzero(space.free if direction.follows_fisher else used)
         values = np.full((*direction.sampled.shape[:2], len(cells)), np.nan)
         if len(plain):
-            values[:, :, plain] = inset(plain, 0)
+            values[:, :, plain] = at_nodes(plain, 0)
         if len(rest := np.flatnonzero(used & ~np.isfinite(values).all(axis=(0, 1)))):
-            near, next_, far = (np.nan_to_num(inset(rest, depth), posinf=0, neginf=0) for depth in INSETS)
+            near, next_, far = (np.nan_to_num(at_nodes(rest, depth), posinf=0, neginf=0) for depth in INSETS)
             unbounded = np.abs(near).max(axis=(0, 1)) > 1.1 * np.abs(next_).max(axis=(0, 1))
             values[:, :, rest] = np.where(unbounded, far, 2 * near - next_)
         return values.take(space.dofs, axis=2)

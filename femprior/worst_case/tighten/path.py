@@ -14,6 +14,7 @@ from femprior.bounds.moments import TINY
 from femprior.bounds.setting import Setting
 from femprior.distributions import Curve
 from femprior.domains.domain import MAX_MESHED
+from femprior.domains.mesh import inset
 from femprior.domains.refine import Edges
 from femprior.fem.climb import Points, climb
 from femprior.fem.element import quadrature
@@ -134,12 +135,12 @@ def route(problem: Problem, found: Bracket) -> Array:
 
 def crossing(problem: Problem) -> Array:
     """The ends (p, 2) of a short segment in the hardest direction, where the Cramér-Rao bound is largest."""
-    mesh, p = problem.domain.mesh, problem.dimension
+    mesh = problem.domain.mesh
     tops, places = climb(partial(cramer_rao, problem), survey(mesh, 2))
     cell = tops.argmax(axis=0, keepdims=True)
     # The top is often on the boundary, so the segment is moved toward the middle of its cell until it fits.
     top = places[:, :, cell]
-    centres = Points(mesh, cell, top + INWARD[:, None] * (1 / (p + 1) - top)).theta[:, :, 0]
+    centres = Points(mesh, cell, inset(top, INWARD[:, None])).theta[:, :, 0]
     for centre in centres.T[:, :, None]:
         slope = problem.target_gradients(centre)[0, :, 0]
         information = problem.n * np.nan_to_num(problem.fisher(*centre[:, 0]), posinf=0, neginf=0)

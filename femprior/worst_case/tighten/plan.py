@@ -8,7 +8,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.setting import Setting
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import Mesh, opposite_vertices
 from femprior.domains.refine import Edges
 from femprior.fem.walls import WallPlan, fit_breaks, on_boundary
 
@@ -112,7 +112,7 @@ def _faces(mesh: Mesh) -> Array:
     local = np.array(mesh.topology.refdom.facets)[facets].T
     inverse = mesh.chart(np.eye(p, p + 1, 1)[:, local], cells)[1] * mesh.scale[:, None, None]
     slopes = np.concatenate([-inverse.sum(axis=0, keepdims=True), inverse])
-    normals = slopes[p * (p + 1) // 2 - local.sum(axis=0), :, :, np.arange(len(cells))].transpose(2, 0, 1)
+    normals = slopes[opposite_vertices(mesh)[facets], :, :, np.arange(len(cells))].transpose(2, 0, 1)
     normals /= np.linalg.norm(normals, axis=2, keepdims=True)
     spread = np.zeros((mesh.points.shape[1], p, p))
     np.add.at(spread, mesh.cells[local, cells], normals[..., None] * normals[:, :, None])
