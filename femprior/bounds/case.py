@@ -39,6 +39,7 @@ def model_of(problem: Problem, method: str) -> BoundModel:
             f"{method} needs a whole number of observations of this model, but n is {problem.n:g}. "
             "Round it up, or use van_trees or gill_levit, which take any n."
         )
+    problem.model.require_accounted(problem.n)
     return problem.model
 
 

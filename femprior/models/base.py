@@ -158,6 +158,9 @@ class BoundModel(ABC):
             point = self.setting.place(self.jumps[:, 0])
             raise InputError(f"The model is not regular: it jumps at {point}, {NOT_REGULAR}")
 
+    def require_accounted(self, n: float) -> None:  # noqa: B027
+        """Refuse a model whose probability is not all accounted for, if n observations would notice that."""
+
     @abstractmethod
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """log ∫ Π_t p(y|θ_t)^w_t dy (rows, m), over the y that are possible at θ_0.

@@ -47,6 +47,10 @@ class Sum(BoundModel):
         for part in self.parts:
             part.require_regular()
 
+    def require_accounted(self, n: float) -> None:
+        for part in self.parts:
+            part.require_accounted(n)
+
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         terms = np.array([part.log_overlaps(thetas, powers) for part in self.parts])
         return np.where(

@@ -137,6 +137,8 @@ class Problem:
         if self.model is not None and "regular" not in self._passed:
             self.model.require_regular()
             self._passed.add("regular")
+        if self.model is not None:
+            self.model.require_accounted(self.n)
 
     @property
     def target_names(self) -> tuple[str, ...]:
