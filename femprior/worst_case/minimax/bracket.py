@@ -47,11 +47,23 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
         raise InputError(
             f"minimax is for one parameter, and this problem has {problem.dimension}. Use tighten or solve."
         )
-    return warned(_bracket(problem, tol), tol)
+    if (result := exact_bracket(problem, tol)) is None:
+        raise InputError(
+            f"minimax sums over all the data, and at n = {problem.n:g} this model has too many outcomes. "
+            "Use tighten or solve for the worst case, or ziv_zakai or weiss_weinstein with any prior."
+        )
+    return warned(result, tol)
 
 
 @single_threaded
-def _bracket(problem: Problem, tol: float) -> Result:
+def exact_bracket(problem: Problem, tol: float, start: PointMasses | None = None) -> Result | None:
+    """The minimax risk from both sides, or None where the data cannot be summed.
+
+    `bound` is the Bayes risk of point masses, and `upper` is the largest risk of their
+    Bayes estimator over all of Θ. `start` suggests points for the prior.
+    """
+    if problem.dimension > 1:
+        return None
     case = Case.of(problem, 1, "minimax")
     if not case.model.classical:
         require_one_target(case)
@@ -77,10 +89,7 @@ def _bracket(problem: Problem, tol: float) -> Result:
         level += doubt.max() > tol * lower / 4 and level < LAST_LEVEL
         grid = np.unique(np.append(grid, peaks[heights > risks.max() + tol * lower / 8]))[None]
     if best is None:
-        raise InputError(
-            f"minimax sums over all the data, and at n = {problem.n:g} this model has too many outcomes. "
-            "Use tighten or solve for the worst case, or ziv_zakai or weiss_weinstein with any prior."
-        )
+        return None
     return _result(problem, mesh, tol, *best)
 
 
