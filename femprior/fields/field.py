@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # The batch that a function is first called with: a length that no axis of its value is likely to share.
 PROBES = 59
 
+Enclose = Callable[[Array], tuple[Array, Array]]
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -30,6 +32,10 @@ class Field:
     label: str  # the formula or the function's name, else `what`
     constant: Array | None = None
     slope: Array | None = None  # the gradient (*shape, p), if the field is certain to be affine
+    # Bounds (*shape, m) on the values over m convex hulls with vertices (p, V, m), as
+    # from `Formula.enclose`. None if the field is known only by its values.
+    enclose: Enclose | None = None
+    differentiate: Callable[[], "Field | None"] | None = None  # makes `derivative`
 
     @np.errstate(all="ignore")
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
@@ -40,13 +46,53 @@ class Field:
         except ShapeError as error:
             raise InputError(f"The value of {self.what} {error}. {REMEDY}") from None
 
+    @cached_property
+    def derivative(self) -> "Field | None":
+        """The exact derivative (p, *shape), as from `Formula.derivative`, if it is known."""
+        if self.slope is not None:
+            gradient = np.moveaxis(self.slope, -1, 0)
+            return _from_constant(gradient, self.what, self.what, len(gradient))
+        return None if self.differentiate is None else self.differentiate()
+
     def reshaped(self, shape: tuple[int, ...]) -> "Field":
         """The same entries in another shape."""
-        if shape == self.shape:
-            return self
-        constant = None if self.constant is None else self.constant.reshape(shape)
-        slope = None if self.slope is None else self.slope.reshape(*shape, -1)
-        return Field(partial(_reshaped, self, shape), shape, self.what, self.label, constant, slope)
+        return self if shape == self.shape else _View(self, shape).as_field()
+
+
+@dataclass(frozen=True)
+class _View:
+    """The entries of a field in another shape, after two of its axes are swapped."""
+
+    field: Field
+    shape: tuple[int, ...]
+    swap: tuple[int, int] = (0, 0)
+
+    def as_field(self) -> Field:
+        field = self.field
+        constant = None if field.constant is None else self.arrange(field.constant[..., None])[..., 0]
+        slope = None if field.slope is None else self.arrange(field.slope)
+        enclose = None if field.enclose is None else self.enclose
+        return Field(
+            self.evaluate, self.shape, field.what, field.label, constant, slope, enclose, self.differentiate
+        )
+
+    def arrange(self, values: Array) -> Array:
+        return values.swapaxes(*self.swap).reshape(*self.shape, values.shape[-1])
+
+    def evaluate(self, theta: Array, roots: Array | None) -> Array:
+        return self.arrange(self.field(theta, roots))
+
+    def enclose(self, vertices: Array) -> tuple[Array, Array]:
+        assert self.field.enclose is not None
+        low, high = self.field.enclose(vertices)
+        return self.arrange(low), self.arrange(high)
+
+    def differentiate(self) -> Field | None:
+        derivative = self.field.derivative
+        if derivative is None:
+            return None
+        swap = (self.swap[0] + 1, self.swap[1] + 1)
+        return _View(derivative, (derivative.shape[0], *self.shape), swap).as_field()
 
 
 def as_field(spec: Any, *, what: str, names: tuple[str, ...], domain: "Domain") -> Field:
@@ -54,7 +100,7 @@ def as_field(spec: Any, *, what: str, names: tuple[str, ...], domain: "Domain") 
     if isinstance(spec, Field):
         return spec
     if isinstance(spec, str):
-        return _from_formula(spec, what, names, domain)
+        return _from_text(spec, what, names, domain)
     if _is_function(spec):
         return _from_function(spec, what, names, domain)
     if _is_constant(spec):
@@ -78,17 +124,41 @@ def _is_constant(spec: Any) -> bool:
 def _from_constant(value: Array, what: str, label: str, dimension: int) -> Field:
     value = np.array(value)  # a copy, so that the user's later changes do not reach it
     value.flags.writeable = False
-    return Field(None, value.shape, what, label, value, np.broadcast_to(0.0, (*value.shape, dimension)))
+    slope = np.broadcast_to(0.0, (*value.shape, dimension))
+    return Field(None, value.shape, what, label, value, slope, partial(_enclose_constant, value))
 
 
-def _from_formula(text: str, what: str, names: tuple[str, ...], domain: "Domain") -> Field:
+def _enclose_constant(value: Array, vertices: Array) -> tuple[Array, Array]:
+    values = np.broadcast_to(value[..., None], (*value.shape, vertices.shape[-1]))
+    return values, values
+
+
+def _from_text(text: str, what: str, names: tuple[str, ...], domain: "Domain") -> Field:
     data = {name: partial(_data_shape, domain, name) for name in domain.data}
     formula = Formula(text, names, what=what, data=data)
-    label = " ".join(text.split())
-    if formula.constant is not None:
-        return _from_constant(formula.constant, what, label, len(names))
     columns = [domain.data[name] for name in formula.data]
-    return Field(partial(_evaluated, formula, columns), formula.shape, what, label, slope=formula.slope())
+    return _from_formula(formula, columns, what, " ".join(text.split()), len(names))
+
+
+def _from_formula(
+    formula: Formula, columns: list[Callable[..., Array]], what: str, label: str, dimension: int
+) -> Field:
+    if formula.constant is not None:
+        return _from_constant(formula.constant, what, label, dimension)
+    return Field(
+        partial(_evaluated, formula, columns),
+        formula.shape,
+        what,
+        label,
+        slope=formula.slope(),
+        enclose=None if formula.data else formula.enclose,
+        differentiate=partial(_differentiate_formula, formula, what, dimension),
+    )
+
+
+def _differentiate_formula(formula: Formula, what: str, dimension: int) -> Field | None:
+    derivative = formula.derivative()
+    return None if derivative is None else _from_formula(derivative, [], what, what, dimension)
 
 
 def _from_function(
@@ -111,7 +181,30 @@ def _from_parts(parts: list[Field], what: str) -> Field:
     if len(constants) == len(parts):
         return _from_constant(np.array(constants), what, what, slopes[0].shape[-1])
     slope = np.array(slopes) if len(slopes) == len(parts) else None
-    return Field(partial(_listed, parts), (len(parts), *shapes[0]), what, what, slope=slope)
+    enclosures = [part.enclose for part in parts if part.enclose is not None]
+    return Field(
+        partial(_listed, parts),
+        (len(parts), *shapes[0]),
+        what,
+        what,
+        slope=slope,
+        enclose=partial(_enclose_parts, enclosures) if len(enclosures) == len(parts) else None,
+        differentiate=partial(_differentiate_parts, parts, what),
+    )
+
+
+def _enclose_parts(enclosures: list[Enclose], vertices: Array) -> tuple[Array, Array]:
+    lows, highs = zip(*(enclose(vertices) for enclose in enclosures), strict=True)
+    return np.array(lows), np.array(highs)
+
+
+def _differentiate_parts(parts: list[Field], what: str) -> Field | None:
+    derivatives = [part.derivative for part in parts if part.derivative is not None]
+    if len(derivatives) < len(parts):
+        return None
+    listed = _from_parts(derivatives, what)
+    count, dimension, *shape = listed.shape
+    return _View(listed, (dimension, count, *shape), swap=(0, 1)).as_field()
 
 
 def _data_shape(domain: "Domain", name: str) -> tuple[int, ...]:
@@ -126,7 +219,3 @@ def _evaluated(
 
 def _listed(parts: list[Field], theta: Array, roots: Array | None) -> list[Array]:
     return [part(theta, roots) if part.constant is None else part.constant for part in parts]
-
-
-def _reshaped(field: Field, shape: tuple[int, ...], theta: Array, roots: Array | None) -> Array:
-    return field(theta, roots).reshape(*shape, theta.shape[1])

@@ -1,15 +1,18 @@
 """Formulas in strings, such as "[[1 + x^2, 0], [0, 1]]". A formula is data: it can never run code."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial, reduce
-from operator import itemgetter
+from copy import copy
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.fields.operations import FUNCTIONS, INFIX, PREFIX, REDUCTIONS, Operation
+from femprior.fields.enclosure import Enclosure
+from femprior.fields.forward import NotDifferentiable, differentiate
+from femprior.fields.operations import FUNCTIONS, INFIX, PREFIX, REDUCTIONS, SYNONYMS
 from femprior.fields.program import Program
 from femprior.fields.syntax import COMPARISONS, Node, normal, parse
 
@@ -36,23 +39,33 @@ class Formula:
         tree = parse(text, what)
         compiler = _Compiler(tree, names, what, data or {})
         with np.errstate(all="ignore"):
-            self._slots = compiler.compile(tree)
-        self._program, self._variables, self._what = compiler.program, len(names), what
-        slots, constants = self._slots.ravel().tolist(), self._program.constants
-        self._program.keep(slots)
-        self._nonzero = [(i, slot) for i, slot in enumerate(slots) if constants[slot] != 0]
+            slots = compiler.compile(tree)
         self.data = compiler.used
-        self.shape: tuple[int, ...] = self._slots.shape
-        self.constant = None if self._degree() else np.array(self(*[0.0] * self._program.inputs))
+        self._data_shapes = compiler.data_shapes
+        self._variables = len(names)
+        self._define(compiler.program, slots, ())
+
+    def _define(self, program: Program, slots: Array, primitives: tuple[Array, ...]) -> None:
+        self._program = program
+        self._slots = slots
+        self._primitives = primitives  # the slots that these are derivatives of
+        results = slots.ravel().tolist()
+        self._steps = program.schedule(results)
+        self._nonzero = [(i, slot) for i, slot in enumerate(results) if program.constants[slot] != 0]
+        self.shape: tuple[int, ...] = slots.shape
+        self.constant = None if self._degree() else np.array(self._run([0.0] * program.inputs, ()))
 
     def __call__(self, *inputs: Any) -> Array:
-        """The values (*shape, ...) for variables that broadcast against each other."""
-        shape = np.broadcast_shapes(*{np.shape(x) for x in inputs[: self._variables]})
-        try:
-            with np.errstate(all="ignore"):
-                values = self._program.run(tuple(np.asarray(x, np.result_type(x, float)) for x in inputs))
-        except TypeError as error:
-            raise _needs_real(self._what) from error
+        """The values (*shape, ...) for real variables that broadcast against each other."""
+        arrays = [np.asarray(x, float) for x in inputs]
+        variables = arrays[: self._variables]
+        data = zip(arrays[self._variables :], self._data_shapes, strict=True)
+        components = [values[index] for values, shape in data for index in np.ndindex(shape)]
+        return self._run(variables + components, np.broadcast_shapes(*{x.shape for x in variables}))
+
+    @np.errstate(all="ignore")
+    def _run(self, inputs: Sequence[Any], shape: tuple[int, ...]) -> Array:
+        values = self._program.run(self._steps, inputs)
         if not self.shape:
             value = np.asarray(values[self._slots])
             return value if value.shape == shape else np.broadcast_to(value, shape)
@@ -62,14 +75,59 @@ class Formula:
             entries[i] = values[slot]
         return entries.reshape(self.shape + shape)
 
+    @np.errstate(all="ignore")
+    def derivative(self, variables: Sequence[int] | None = None) -> "Formula | None":
+        """The exact derivatives (len(variables), *shape) by some variables, or by all.
+
+        At a kink or a jump it gives the slope on one side. None for a formula with mesh
+        data, or with a staircase or sawtooth function of those variables.
+        """
+        if self.data:
+            return None
+        variables = range(self._variables) if variables is None else variables
+        program = self._program.extension()
+        results = self._slots.ravel().tolist()
+        try:
+            slopes = [differentiate(program, results, variable) for variable in variables]
+        except NotDifferentiable:
+            return None
+        slots = np.array(slopes, int).reshape(len(variables), *self.shape)
+        primitives = (np.broadcast_to(each, slots.shape) for each in (*self._primitives, self._slots))
+        derivative = copy(self)
+        vars(derivative).pop("_enclosure", None)
+        derivative._define(program, slots, tuple(primitives))
+        return derivative
+
+    def enclose(self, vertices: Array) -> tuple[Array, Array]:
+        """Bounds (*shape, m) on the values over m convex hulls with vertices (p, V, m).
+
+        Complex bounds hold for the real and the imaginary part separately. A derivative
+        is unbounded where the formula may jump. Mesh data cannot be enclosed.
+        """
+        return self._enclosure(vertices)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _enclosure(self) -> Enclosure:
+        if self.data:
+            raise ValueError("A formula with mesh data has no enclosure.")
+        return Enclosure(self._program, self._slots, self._primitives)
+
     def slope(self) -> Array | None:
         """The gradient (*shape, variables) if the formula is real and affine by its structure."""
-        if self._degree() > 1 or self.data or any(isinstance(c, complex) for c in self._program.constants):
+        if self._degree() > 1 or not self._program.complex.isdisjoint(self._slots.flat):
             return None
-        return self(*1j * np.eye(self._variables)).imag  # Im f(i·e) leaves out the offset and its rounding
+        derivative = self.derivative()
+        if derivative is None or derivative.constant is None:
+            return None
+        return np.moveaxis(derivative.constant, 0, -1)
 
     def _degree(self) -> int:
-        return max(self._program.degrees[slot] for slot in self._slots.flat)
+        """0 if constant, 1 if affine, else 2. The slope of a step is not constant."""
+        degrees = self._program.degrees
+        if any(degrees[slot] > 1 for each in self._primitives for slot in each.flat):
+            return 2
+        return max((degrees[slot] for slot in self._slots.flat), default=0)
 
 
 class Call(NamedTuple):
@@ -111,12 +169,6 @@ def _names_in(node: Node) -> Iterator[str]:
         yield from _names_in(part)
 
 
-def _needs_real(what: str) -> InputError:
-    return InputError(
-        f"The formula for {what} gives a complex number to a function of real numbers. Take real() or abs()."
-    )
-
-
 class _Compiler:
     """Turns each node into an array of the program's slots, so that lists cost nothing when it runs."""
 
@@ -125,12 +177,16 @@ class _Compiler:
         self.known = [*names, *data, "pi"]
         mentioned = set(_names_in(tree))
         self.used = tuple(name for name in data if normal(name) in mentioned)
-        self.program = Program(len(names) + len(self.used), len(names))
+        self.data_shapes = [data[name]() for name in self.used]
+        # Each component of the data is an input.
+        starts = np.cumsum([len(names), *map(math.prod, self.data_shapes)])
+        self.program = Program(int(starts[-1]), len(names))
         self.meanings: dict[str, dict[str, Any]] = {}
         for slot, name in enumerate(names):
             self.define(name, f"parameter {slot + 1}", slot)
-        for slot, name in enumerate(self.used, len(names)):
-            self.define(name, f"the mesh's data {name!r}", self.components(slot, data[name]()))
+        for i, name in enumerate(self.used):
+            components = np.arange(starts[i], starts[i + 1]).reshape(self.data_shapes[i])
+            self.define(name, f"the mesh's data {name!r}", components)
         for name in mentioned & CONSTANTS.keys():
             self.define(name, "a constant", self.program.number(CONSTANTS[name]))
         for name in (mentioned & SPARE_CONSTANTS.keys()) - self.meanings.keys():
@@ -142,10 +198,6 @@ class _Compiler:
 
     def define(self, name: str, meaning: str, slots: Any) -> None:
         self.meanings.setdefault(normal(name), {})[meaning] = np.asarray(slots)
-
-    def components(self, slot: int, shape: tuple[int, ...]) -> Array:
-        slots = [self.program.apply(itemgetter(index), slot) for index in np.ndindex(shape)]
-        return np.reshape(slots, shape)
 
     def compile(self, node: Node) -> Array:
         if node.kind == "call":
@@ -202,7 +254,7 @@ class _Compiler:
     def chain(self, signs: Sequence[str], parts: Sequence[Array]) -> Array:
         if signs[0] in COMPARISONS:  # a < b < c is a < b and b < c
             tests = map(self.apply, (INFIX[sign] for sign in signs), parts, parts[1:])
-            return reduce(partial(self.apply, np.multiply), tests)
+            return reduce(partial(self.apply, "multiply"), tests)
         total = parts[0]
         for sign, part in zip(signs, parts[1:], strict=True):
             total = self.apply(INFIX[sign], total, part)
@@ -222,10 +274,10 @@ class _Compiler:
         if name in REDUCTIONS:
             terms = parts if len(parts) > 1 else parts[0].ravel()
             return np.asarray(reduce(partial(self.apply, REDUCTIONS[name]), terms))
-        operation, count = FUNCTIONS[name]
+        count = FUNCTIONS[name]
         if len(parts) != count:
             self.fail(f"gives {name} {len(parts)} argument(s)", f"It takes {count}")
-        return self.apply(operation, *parts)
+        return self.apply(SYNONYMS.get(name, name), *parts)
 
     def matrix(self, name: str, parts: Sequence[Array]) -> Array:
         if name == "diag" and not any(part.ndim for part in parts):
@@ -235,9 +287,9 @@ class _Compiler:
         self.spend(parts[0].size * parts[-1].size)
         if name == "diag":
             return np.where(np.eye(parts[0].size, dtype=bool), parts[0], self.program.number(0))
-        return self.apply(np.multiply, *np.broadcast_arrays(parts[0][:, None], parts[1]))
+        return self.apply("multiply", *np.broadcast_arrays(parts[0][:, None], parts[1]))
 
-    def apply(self, operation: Operation, *parts: Array) -> Array:
+    def apply(self, operation: str, *parts: Array) -> Array:
         """An operation on numbers, or entry by entry on lists of one shape."""
         shapes = sorted({part.shape for part in parts} - {()})
         if len(shapes) > 1:
@@ -246,8 +298,8 @@ class _Compiler:
         self.spend(entries.size)
         try:
             slots = [self.program.apply(operation, *map(int, entry)) for entry in entries]
-        except TypeError as error:
-            raise _needs_real(self.what) from error
+        except TypeError:
+            self.fail("gives a complex number to a function of real numbers", "Take real() or abs()")
         except ArithmeticError as error:
             value, operands = error.args
             fault = "is not a number (NaN)" if np.isnan(value) else "is infinite or too large"
