@@ -1,6 +1,6 @@
 """Models whose data are counts: Poisson, Bernoulli and categorical."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,11 +14,17 @@ from femprior.models import tallies
 from femprior.models.base import ROUNDING, Fault, Setting, gram
 from femprior.models.explicit import HIDDEN_WEIGHT, Explicit
 from femprior.models.faint import EMPTY, NOISE, Weights, probe
+from femprior.models.families import (
+    EPSILON,
+    NORMAL_LIMIT,
+    SUM_ROUNDING,
+    TEST_ROUNDING,
+    normal_confusion,
+    require_digits,
+)
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
 from femprior.models.polynomial import Polynomial
 
-# Up to this many counts are drawn by inverting their distribution, which is slow; more gain nothing by it.
-INVERTED = 4
 # In overlaps a smaller weight counts as 0, so that ratios stay finite.
 TINY = 1e-280
 # The differentiator does not resolve a slope below this share of the largest.
@@ -99,6 +105,25 @@ class Counts(Explicit):
     def expected(self, theta: Array) -> Array:
         return np.maximum(self.finite(theta), 0)
 
+    def magnitudes(self, weights: Array) -> Array:
+        """The sizes (K, m) of the numbers whose rounding the weights (K, m) inherit."""
+        return weights
+
+    def count_rounding(self, means: Array) -> Array:
+        """By how many standard errors (m,) rounding may move the mean counts (K, m)."""
+        return tallies.count_rounding(means, self.magnitudes(means))
+
+    def require_testable(self, n: float) -> None:
+        """Refuse an n at which rounding hides a standard error in most of Θ."""
+        rounding = self.count_rounding(n * np.maximum(self.typical, 0))
+        require_digits(np.median(rounding), n, TEST_ROUNDING)
+
+    def every_count(self, makers: Sequence[Callable], plan: Plan, data: Callable) -> Outcomes | None:
+        """The product of the makers' outcomes, unless rounding would spoil their sum."""
+        rounding = self.count_rounding(plan.n * self.expected(plan.cover)).max()
+        found = product(makers, plan, data) if rounding <= SUM_ROUNDING else None
+        return found and found._replace(rounding=rounding)
+
 
 class Poisson(Counts):
     divisible = True
@@ -118,36 +143,40 @@ class Poisson(Counts):
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """The counts up to (b − a)/log(b/a) speak for the lower mean a, the others for b."""
+        self.require_testable(n)
         if self.size > 1:
             return None
         a, b = np.sort([n * self.expected(first)[0], n * self.expected(second)[0]], axis=0)
+        a = a * (1 - EPSILON)
+        b = b * (1 + EPSILON)
+        found = normal_confusion(2 * (b - a) / np.sqrt(a + b + 2 * np.sqrt(a * b) + TINY), a)
+        small = a < NORMAL_LIMIT
+        a, b = a[small], b[small]
         with np.errstate(all="ignore"):
             k = np.floor(np.nan_to_num((b - a) / np.log1p((b - a) / a)))
-        return special.pdtrc(k, a) + special.pdtr(k, b)
+        found[small] = special.pdtrc(k, a) + special.pdtr(k, b)
+        return found
 
     def outcomes(self, plan: Plan) -> Outcomes | None:
         cover, n = plan[:2]
 
-        def channel(index: int, means: Array, plan: Plan) -> Outcomes | None:
-            counts, log_weights = tallies.poisson_counts(means.min(), means.max(), plan.level)
-            found = tallies.poisson_outcomes(counts[None], lambda theta: n * self.expected(theta)[[index]])
-            return found._replace(log_weights=log_weights) if len(counts) <= plan.most else None
+        def channel(index: int, seen: Array, plan: Plan) -> Outcomes | None:
+            return tallies.poisson(lambda theta: n * self.expected(theta)[[index]], seen, plan)
 
         makers = [partial(channel, *pair) for pair in enumerate(n * self.expected(cover))]
-        return product(makers, plan, lambda parts: plain(np.array(parts)))
+        return self.every_count(makers, plan, lambda parts: plain(np.array(parts)))
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
-        from scipy import stats
-
         cover, n = plan[:2]
         means = n * self.expected(cover)[:, chosen]
-        few = self.size <= INVERTED
-        counts = stats.poisson.ppf(draws.uniform(self.size), means) if few else draws.generator.poisson(means)
-        return tallies.poisson_outcomes(counts, lambda theta: n * self.expected(theta))
+        require_digits(self.count_rounding(means), n)
+        counts = tallies.draw_poisson(means, draws)
+        return tallies.counted(counts, lambda theta: n * self.expected(theta))
 
     def observed(self, data: Any, n: float) -> Outcomes:
         counts = whole(as_data(data, n, self.size, "their total"), np.inf).sum(axis=0)
-        return tallies.poisson_outcomes(counts[:, None], lambda theta: n * self.expected(theta))
+        require_digits(self.count_rounding(counts[:, None]), n)
+        return tallies.counted(counts[:, None], lambda theta: n * self.expected(theta))
 
 
 class Categorical(Counts):
@@ -174,16 +203,26 @@ class Categorical(Counts):
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """With two results, the counts up to the one where the likelihoods cross speak for the lower p."""
+        self.require_testable(n)
         if self.trials > 1 or (n > 1 and self.size > 2):
             return None
         (p,), (q,) = self.by_trial(first), self.by_trial(second)
         if n == 1:
             return np.minimum(p, q).sum(axis=0)
-        a, b = np.sort([p[1], q[1]], axis=0)
+        rarer = (p + q).argmin(axis=0)
+        a, b = np.sort([np.choose(rarer, p), np.choose(rarer, q)], axis=0)
+        rounding = EPSILON * np.choose(rarer, self.magnitudes(np.maximum(p, q)))
+        a = np.maximum(a - rounding, 0)
+        b = np.minimum(b + rounding, 1)
+        sine = (b - a) / (np.sqrt(b * (1 - a)) + np.sqrt(a * (1 - b)) + TINY)
+        found = normal_confusion(2 * np.sqrt(n) * np.arcsin(np.minimum(sine, 1)), n * a)
+        small = n * a < NORMAL_LIMIT
+        a, b = a[small], b[small]
         with np.errstate(all="ignore"):
             share = 1 / (1 + np.log1p((b - a) / a) / np.log1p((b - a) / (1 - b)))
         k = np.clip(np.floor(n * np.nan_to_num(share)), 0, n - 1)
-        return special.betainc(k + 1, n - k, a) + special.betainc(n - k, k + 1, 1 - b)
+        found[small] = special.betainc(k + 1, n - k, a) + special.betaincc(k + 1, n - k, b)
+        return found
 
     def summarise(self, counts: Array, n: float) -> Array:
         """What a test function gets for counts (trials, results, r): the result if n = 1, else the counts."""
@@ -193,29 +232,26 @@ class Categorical(Counts):
         cover, n = plan[:2]
 
         def trial(index: int, p: Array, plan: Plan) -> Outcomes | None:
-            return tallies.multinomial(lambda theta: self.by_trial(theta)[index], p, plan)
+            def chances(theta: Array) -> Array:
+                return self.by_trial(theta)[index]
+
+            if len(p) == 2:
+                return tallies.binomial(chances, p, plan)
+            return tallies.multinomial(chances, len(p), plan)
 
         makers = [partial(trial, *pair) for pair in enumerate(self.by_trial(cover))]
-        return product(makers, plan, lambda parts: self.summarise(np.array(parts), n))
+        return self.every_count(makers, plan, lambda parts: self.summarise(np.array(parts), n))
 
     def tallied(self, counts: Array, n: float) -> Outcomes:
         """The outcomes with these counts (trials, results, outcomes)."""
-        flat = counts.reshape(self.size, -1).T.astype(float)
-        found = tallies.multinomial_outcomes(flat, lambda theta: self.by_trial(theta).reshape(self.size, -1))
+        flat = counts.reshape(self.size, -1)
+        require_digits(self.count_rounding(flat), n)
+        found = tallies.counted(flat, lambda theta: n * self.by_trial(theta).reshape(self.size, -1))
         return found._replace(data=lambda rows: self.summarise(counts[..., rows], n))
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
-        from scipy import stats
-
-        cover, n = plan[:2]
-        p = self.by_trial(cover)[..., chosen]
-        if self.size - self.trials > INVERTED:
-            return self.tallied(draws.generator.multinomial(int(n), p.swapaxes(1, 2)).swapaxes(1, 2), n)
-        counts = np.zeros(p.shape)
-        for k in range(p.shape[1]):
-            share = np.minimum(p[:, k] / np.maximum(p[:, k:].sum(axis=1), 1e-300), 1)
-            counts[:, k] = stats.binom.ppf(draws.uniform(self.trials), n - counts.sum(axis=1), share)
-        return self.tallied(counts, n)
+        p = self.by_trial(plan.cover)[..., chosen]
+        return self.tallied(tallies.draw_multinomial(plan.n, p, draws), plan.n)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         """The number of each result, or the count of every category. Counts that sum to n are counts."""
@@ -241,6 +277,10 @@ class Bernoulli(Categorical):
         low, high = values[1::2].min(axis=0), values[1::2].max(axis=0)
         message = "p is {value} at {place}, outside [0, 1]. Check its formula, or shrink the domain."
         yield Fault((low < -ROUNDING) | (high > 1 + ROUNDING), np.where(low < -ROUNDING, low, high), message)
+
+    def magnitudes(self, weights: Array) -> Array:
+        """1 − p has the rounding error of p."""
+        return np.maximum(weights, weights[1::2].repeat(2, axis=0))
 
     def summarise(self, counts: Array, n: float) -> Array:
         """The number of successes."""

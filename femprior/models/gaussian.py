@@ -12,13 +12,13 @@ from femprior.fields import Field
 from femprior.fields.derivative import gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram
 from femprior.models.explicit import Explicit
+from femprior.models.families import EPSILON, SUM_ROUNDING, TEST_ROUNDING, Family, require_digits
 from femprior.models.outcomes import (
     REACH,
     Draws,
     Outcomes,
     Plan,
     as_data,
-    exponential_family,
     plain,
     step,
 )
@@ -109,6 +109,16 @@ class Normal(Explicit):
         self.refuse(Fault(~all_finite(whitener(c).T), theta[0], message), theta)
 
 
+class UnitNormal(Family):
+    """Normal statistics with unit covariance."""
+
+    def deviance(self, statistics: Array, means: Array) -> Array:
+        return ((statistics - means) ** 2).sum(axis=1) / 2
+
+    def natural(self, means: Array, centre: Array) -> Array:
+        return means - centre
+
+
 class FixedNoise(Normal):
     """A mean that moves in noise that does not. `read` gives the mean in units of the noise."""
 
@@ -146,7 +156,15 @@ class FixedNoise(Normal):
 
     def confusion(self, first: Array, second: Array, n: float) -> Array:
         """2Q(√n·|μ₁ − μ₂|/2)."""
-        return special.erfc(np.sqrt(n / 8 * ((self.finite(first) - self.finite(second)) ** 2).sum(axis=0)))
+        require_digits(np.median(self.mean_rounding(self.typical, n)), n, TEST_ROUNDING)
+        a, b = self.finite(first), self.finite(second)
+        distance = np.sqrt(n) * np.linalg.norm(a - b, axis=0)
+        rounding = self.mean_rounding(a, n) + self.mean_rounding(b, n)
+        return special.erfc((distance + rounding) / np.sqrt(8))
+
+    def mean_rounding(self, means: Array, n: float) -> Array:
+        """By how many standard errors (m,) rounding may move whitened means (d, m)."""
+        return EPSILON * np.sqrt(n) * np.linalg.norm(means, axis=0)
 
     def signal(self, plan: Plan) -> tuple[Array, Array, Array]:
         """A centre of the plan's means, a basis (r, d) of the space in which they differ, and z for each."""
@@ -157,34 +175,39 @@ class FixedNoise(Normal):
         else:
             basis = np.linalg.svd(np.linalg.qr((means - centre).T, mode="r"), full_matrices=False)[2]
             reach = np.abs(basis @ (means - centre)).max(axis=1)
-            moves = reach > max(NO_SIGNAL / np.sqrt(plan.n), 1e-13 * np.abs(means).max())
+            rounding = self.mean_rounding(means, plan.n).max()
+            moves = np.sqrt(plan.n) * reach > max(NO_SIGNAL, 4 * rounding)
             basis = basis[moves if moves.any() else [0]]
         return centre, basis, np.sqrt(plan.n) * basis @ (means - centre)
 
     def projected(self, z: Array, centre: Array, basis: Array, n: float) -> Outcomes:
         """The outcomes z = √n·basis·(ȳ − centre), which are normal with unit covariance."""
 
-        def natural(theta: Array) -> tuple[Array, Array]:
-            eta = np.sqrt(n) * basis @ (self.finite(theta) - centre)
-            return eta, (eta**2).sum(axis=0) / 2
+        def means(theta: Array) -> Array:
+            return np.sqrt(n) * basis @ (self.finite(theta) - centre)
 
         def data(rows: Array) -> Array:
             y = centre + basis.T @ z[:, rows] / np.sqrt(n)
             y = np.linalg.solve(self.whitener[0], y) if self.full else y / self.whitener[:, 0]
             return plain(self.as_given(y))
 
-        log_weights = -((z**2).sum(axis=0) + len(z) * np.log(2 * np.pi)) / 2
-        return Outcomes(log_weights, exponential_family(z.T, natural), data)
+        log_weights = np.full(z.shape[1], -len(z) * np.log(2 * np.pi) / 2)
+        return Outcomes(log_weights, UnitNormal().likelihood(z.T, means), data)
 
     def outcomes(self, plan: Plan) -> Outcomes | None:
+        rounding = self.mean_rounding(self.finite(plan.cover), plan.n).max()
+        if rounding > SUM_ROUNDING:
+            return None
         centre, basis, means = self.signal(plan)
         z = lattice_near(means, step(plan.level), plan.most)
         if z is None:
             return None
         found = self.projected(z, centre, basis, plan.n)
-        return found._replace(log_weights=found.log_weights + len(z) * np.log(step(plan.level)))
+        log_weights = found.log_weights + len(z) * np.log(step(plan.level))
+        return found._replace(log_weights=log_weights, rounding=rounding)
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+        require_digits(self.mean_rounding(self.finite(plan.cover), plan.n), plan.n)
         centre, basis, means = self.signal(plan)
         z = means[:, chosen] + special.ndtri(draws.uniform(len(basis)))
         return self.projected(z, centre, basis, plan.n)
@@ -192,6 +215,7 @@ class FixedNoise(Normal):
     def observed(self, data: Any, n: float) -> Outcomes:
         y = as_data(data, n, self.entries, "their mean", complex if self.complex else float)
         centre = self.whiten(self.as_real(y.mean(axis=0)[:, None]))
+        require_digits(self.mean_rounding(centre, n), n)
         return self.projected(np.zeros((self.d, 1)), centre, np.eye(self.d), n)
 
 

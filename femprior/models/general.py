@@ -13,7 +13,8 @@ from femprior.fields.derivative import gradient
 from femprior.models import tallies
 from femprior.models.base import NOT_REGULAR, ROUNDING, BoundModel, Fault, in_batches
 from femprior.models.counts import deficits, log_of_rest
-from femprior.models.mass import ROUGH_TOL, TOL, Located, occupied
+from femprior.models.families import EPSILON, TEST_ROUNDING, require_digits
+from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, Located, occupied
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, log_or_zero, no_summary, summary
 from femprior.models.panels import covering, integrate
 from femprior.models.table import Table
@@ -156,12 +157,13 @@ class Density(Located):
             value, error = self.over_mass(terms, pairs[0], TOL / 10, TOL / 10)
             return value[1] - error[1]
 
+        require_digits(EPSILON * np.sqrt(n), n, TEST_ROUNDING)
         return in_batches(least, np.array([first, second]), self.size) if n == 1 else None
 
     def discretised(self, plan: Plan) -> tuple[Array, Callable[[Array], Array]]:
         """Quadrature nodes y (K,) that serve the whole plan, and their probabilities θ -> (K, m)."""
         cover = plan.cover[:, :: plan.cover.shape[1] // 512 + 1]
-        owners, low, high = occupied(self.mass(cover), 1e-14)
+        owners, low, high = occupied(self.mass(cover), min(1e-14, HARMLESS / plan.n))
         width = np.ptp(self.landmarks, axis=0).min()
         # Kinks and edges that move are everywhere, so only those of one point are followed all the way.
         finest = np.clip(np.ptp(self.landmarks) / 128, width / (16 * plan.n), width / 4) * (owners > 0)
@@ -177,14 +179,16 @@ class Density(Located):
 
     def outcomes(self, plan: Plan) -> Outcomes | None:
         y, probabilities = self.discretised(plan)
-        found = tallies.multinomial(probabilities, y, plan)
+        found = tallies.multinomial(probabilities, len(y), plan)
         return found and found._replace(data=summary(y[None]) if plan.n == 1 else no_summary)
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
         y, probabilities = self.discretised(plan)
-        counts = draws.generator.multinomial(int(plan.n), probabilities(plan.cover).T[chosen])
-        found = tallies.multinomial_outcomes(counts.astype(float), probabilities)
-        return found._replace(data=summary(y[None, counts.argmax(axis=1)]) if plan.n == 1 else no_summary)
+        require_digits(EPSILON * np.sqrt(plan.n), plan.n)
+        p = probabilities(plan.cover)[None, :, chosen]
+        counts = tallies.draw_multinomial(plan.n, p, draws)[0]
+        found = tallies.counted(counts, lambda theta: plan.n * probabilities(theta))
+        return found._replace(data=summary(y[None, counts.argmax(axis=0)]) if plan.n == 1 else no_summary)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         y = as_data(data, n, 1)

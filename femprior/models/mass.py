@@ -1,13 +1,15 @@
 """Where the mass of a density lies along the axis of its data, at each θ."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.errors import InputError
 from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, in_batches
 from femprior.models.data_axis import DataAxis, quartiles
-from femprior.models.panels import Integral, Panels, integrate
+from femprior.models.panels import Integral, Panels, integrate, roughness
 
 # The tolerance of the quadrature's error estimate, which is pessimistic by a factor 10 at a kink and 1e6
 # where smooth; and the tolerance in searches.
@@ -16,6 +18,22 @@ TOL, ROUGH_TOL = 1e-8, 1e-3
 NO_MASS = 1e-22
 # What a search finds is merged into about this many panels.
 FEW_PANELS = 24
+# The mass is integrated to this tolerance, once, at so many points of Θ; and at a few
+# of them the whole axis is searched for more.
+FINE_TOL = 1e-14
+WEIGHED_POINTS = 512
+SEARCHED_POINTS = 3
+# Unknown mass m can lower the risk by the chance n·m that a datum falls in it. That
+# chance is always harmless below this.
+HARMLESS = 1e-4
+# Where no search finds such mass, the density's constant is taken to be rounded, up to
+# these values of n·m. An excess is no sign of unknown mass, but could hide as much.
+MOST_MISSING = 1e-2
+MOST_EXCESS = 1.0
+# A kink, a singular end or a special function can put the mass off by this much, in a
+# density that is exact. No more than that is excused up to the second number as n.
+ARITHMETIC = 1e-11
+MOST_EXCUSED = 1e12
 
 
 class Located(BoundModel):
@@ -55,14 +73,14 @@ class Located(BoundModel):
         low, middle, high = self.landmarks[:, ((b**2).sum(axis=0) - 2 * a.T @ b).argmin(axis=1)]
         return self.axis.around(middle, 0.6 * (high - low), self.further)
 
-    def weigh(self, theta: Array, panels: Panels) -> Integral:
+    def weigh(self, theta: Array, panels: Panels, tol: float = TOL) -> Integral:
         """The mass of p, and that of its negative part."""
 
         def parts(owners: Array, u: Array) -> Array:
             p = self.along(u, theta[:, owners])
             return np.array([p, np.maximum(-p, 0)])
 
-        return integrate(parts, panels, theta.shape[1], TOL, floor=TOL**1.5)
+        return integrate(parts, panels, theta.shape[1], tol, floor=tol**1.5)
 
     def require_mass(self, mass: Integral, theta: Array) -> None:
         total, negative = mass.value
@@ -106,6 +124,80 @@ class Located(BoundModel):
             edges = np.concatenate([found.low, found.high, self.axis.limits])
             mass = self.weigh(theta[:, points], Panels.between(np.tile(edges, (len(points), 1))))
             whole = is_whole(mass) | (points == points[0])
+
+    def accurate_mass(self, theta: Array) -> Integral:
+        """The mass that the model's integrals see at each point, to the last digits."""
+        return self.weigh(theta, occupied(self.mass(theta)), FINE_TOL)
+
+    @cached_property
+    def missing(self) -> tuple[Array, Array]:
+        """Points (p, m) of Θ, and how much less than 1 the mass (m,) certainly is."""
+
+        def missing(theta: Array) -> Array:
+            mass = self.accurate_mass(theta)
+            deficit = 1 - mass.value[0]
+            error = mass.error[0] + FINE_TOL
+            return deficit - np.clip(deficit, -error, error)
+
+        theta = self.domain.sample(WEIGHED_POINTS)
+        return theta, in_batches(missing, theta, self.size)
+
+    def overlooked_at(self, theta: Array) -> tuple[float, float]:
+        """The mass that only the finest search finds at one point, and a datum in it."""
+        seen = self.accurate_mass(theta)
+        *_, finest = self.axis.searches(theta)
+        edges = np.unique([*seen.panels.low, *seen.panels.high, *self.axis.limits])
+        panels = Panels.between(np.concatenate([edges, finest.low, finest.high])[None])
+        found = self.weigh(theta, panels, FINE_TOL)
+
+        def binned(mass: Integral, sign: int) -> Array:
+            """The mass between each pair of edges, with its error added or taken off."""
+            _, low, high = mass.panels
+            series = mass.series[0]
+            error = roughness(series) + ARITHMETIC * np.abs(series[0])
+            shares = (series[0] + sign * error) * (high - low)
+            return np.bincount(edges.searchsorted(low, "right") - 1, shares, len(edges))
+
+        known = binned(seen, 1)
+        gain = binned(found, -1) - known - seen.error[0, 0] * (known > 0)
+        _, low, high = found.panels
+        there = edges.searchsorted(low, "right") - 1 == gain.argmax()
+        heaviest = (found.series[0, 0] * (high - low) * there).argmax()
+        return float(gain.max()), float(self.axis.data(low[heaviest])[0])
+
+    @cached_property
+    def overlooked(self) -> tuple[float, float, str]:
+        """The most of such mass where most is missing, a datum in it, and the place."""
+        theta, missing = self.missing
+        points = theta.T[np.argsort(-missing, kind="stable")[:SEARCHED_POINTS]]
+        return max((*self.overlooked_at(point[:, None]), self.setting.place(point)) for point in points)
+
+    def require_accounted(self, n: float) -> None:
+        if n * ROUNDING <= HARMLESS:  # that much is checked wherever the density is used
+            return
+        mass, datum, place = self.overlooked
+        if n * mass > HARMLESS:
+            raise InputError(
+                f"pdf has mass {mass:.2g} near data={datum:.4g} at {place}, in a faint "
+                f"component or a far tail. Its integrals miss that mass, and n = {n:g} "
+                "observations would not. Give the component as a model of its own, or "
+                "bin the data for fp.models.categorical."
+            )
+        theta, missing = self.missing
+        if n <= MOST_EXCUSED:
+            missing = missing * (np.abs(missing) > ARITHMETIC)
+        message = (
+            f"pdf has mass 1 − {{value}} at {{place}}, and n = {n:g} observations would "
+            "notice the missing mass. Give its constant factor without rounding, and a "
+            "support that holds its tails. If it has a faint, narrow component, give "
+            "that as a model of its own."
+        )
+        self.refuse(Fault(n * missing > MOST_MISSING, missing, message), theta)
+        message = (
+            f"pdf has mass 1 + {{value}} at {{place}}, which could hide data among n = {n:g} "
+            "observations. Give its constant factor without rounding."
+        )
+        self.refuse(Fault(-n * missing > MOST_EXCESS, -missing, message), theta)
 
     def read(self, theta: Array) -> Array:
         return self.mass(theta).value[:1]

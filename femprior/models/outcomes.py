@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import prod
+from math import hypot, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ class Outcomes(NamedTuple):
     log_weights: Array
     likelihood: Callable[[Array], Table]
     data: Callable[[Array], Any]  # from the numbers of outcomes to what a user's test function receives
+    rounding: float = 0.0  # how many standard errors rounding may move the data's mean
 
 
 class Plan(NamedTuple):
@@ -35,18 +36,6 @@ class Plan(NamedTuple):
     level: int = 0  # a higher level gives a finer rule
     most: int = 0  # the number of outcomes that can be afforded
     whole: bool = False  # whether to keep the parts of the data that tell nothing about θ
-
-
-def exponential_family(
-    statistics: Any, natural: Callable[[Array], tuple[Array, Array]]
-) -> Callable[[Array], Table]:
-    """log p(y|θ) = T(y)·η(θ) − A(θ), from T (outcomes, D) and θ -> η (D, m), A (m,)."""
-
-    def likelihood(theta: Array) -> Table:
-        eta, partition = natural(theta)
-        return lambda rows: statistics[rows] @ eta - partition
-
-    return likelihood
 
 
 def combined(parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any], data: Callable) -> Outcomes:
@@ -60,7 +49,8 @@ def combined(parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any]
         return data([part.data(own) for part, own in zip(parts, pick(rows), strict=True)])
 
     weights = (part.log_weights[own] for part, own in zip(parts, pick(np.arange(count)), strict=True))
-    return Outcomes(reduce(np.add, weights), likelihood, gathered)
+    rounding = hypot(*(part.rounding for part in parts))
+    return Outcomes(reduce(np.add, weights), likelihood, gathered, rounding)
 
 
 def product(

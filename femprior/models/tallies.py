@@ -3,95 +3,156 @@
 from collections.abc import Callable
 from itertools import chain, combinations, combinations_with_replacement
 from math import comb
-from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
 from femprior.arrays import Array
-from femprior.models.outcomes import REACH, Outcomes, Plan, exponential_family, log_or_zero, step, summary
+from femprior.models.families import (
+    EPSILON,
+    NORMAL_LIMIT,
+    Family,
+    log_ratio,
+    poisson_deviance,
+)
+from femprior.models.outcomes import (
+    LOG_ZERO,
+    REACH,
+    Draws,
+    Outcomes,
+    Plan,
+    Table,
+    log_or_zero,
+    step,
+    summary,
+)
 
 # In u = 2√k a count has standard deviation 1. Around u = HANDOVER the whole counts hand over to the lattice,
 # by an error function of width BLEND: smooth on the scale of both, and complete by k = 4 and k = LAST_WHOLE.
 HANDOVER, BLEND, LAST_WHOLE = 11.5, 1.5, 92
 # Up to this many counts are simply listed.
 LISTED = 400
+# Stands for a mean count of zero, in logarithms.
+LEAST_MEAN = 1e-300
+# Up to this many counts are drawn by inverting their distribution, which is slow but
+# keeps quasi-random points even. More gain nothing by it.
+INVERTED = 4
+# Among more trials than this, a count that is not large is drawn as a Poisson count.
+MOST_TRIALS = 1e13
+
+
+class CountFamily(Family):
+    """Independent Poisson counts. Given their total, they are multinomial."""
+
+    def deviance(self, statistics: Array, means: Array) -> Array:
+        return poisson_deviance(statistics, means).sum(axis=1)
+
+    def natural(self, means: Array, centre: Array) -> Array:
+        return log_ratio(means, centre)
+
+    def table(self, statistics: Array, means: Array) -> Table:
+        table = super().table(statistics, np.maximum(means, LEAST_MEAN))
+        if not (empty := (means <= 0).T.astype(float)).any():
+            return table
+        return lambda rows: np.where(statistics[rows] @ empty > 0, LOG_ZERO, table(rows))
+
+
+def log_peak(k: Array | float) -> Array:
+    """log(k^k e^(−k) / k!): the Poisson probability of k when its mean is k."""
+    large = np.maximum(k, 30)
+    series = np.polyval([-1 / 1680, 1 / 1260, -1 / 360, 1 / 12], large**-2.0) / large
+    stirling = -np.log(2 * np.pi * large) / 2 - series
+    return np.where(k < 30, special.xlogy(k, k) - k - special.gammaln(k + 1), stirling)
+
+
+def count_rounding(means: Array, magnitudes: Array) -> Array:
+    """By how many standard errors (m,) the last digits of `magnitudes` move means (K, m)."""
+    return EPSILON * np.linalg.norm(magnitudes / np.sqrt(means + 1), axis=0)
 
 
 def lattice_share(k: Array) -> Array:
     return special.erfc((HANDOVER - 2 * np.sqrt(k)) / BLEND) / 2
 
 
-def likely_range(low: float, high: float) -> tuple[int, int]:
+def likely_range(low: float, high: float) -> tuple[float, float]:
     """The counts that matter for means from low to high. The lower tail is the heavier in 2√k."""
     least = max(np.sqrt(low) - REACH / np.sqrt(2), 0) ** 2
+    high = max(high, LEAST_MEAN)
     guesses = np.linspace(high, (np.sqrt(high) + REACH / 2) ** 2 + 2, 64)
-    return int(least), int(guesses[special.kl_div(guesses, high) < REACH**2 / 2].max()) + 2
+    most = guesses[poisson_deviance(guesses, high) < REACH**2 / 2].max()
+    return np.floor(least), np.floor(most) + 2
 
 
-def poisson_counts(low: float, high: float, level: int) -> tuple[Array, Array]:
-    """Counts k for means from low to high, and the logarithms of weight/k!."""
-    first, last = likely_range(low, high)
+def count_rule(first: float, last: float, n: float, plan: Plan) -> tuple[Array, Array] | None:
+    """Counts k from first to last out of n, and weights that sum a smooth function.
+
+    The lattice is even in 2√n·asin √(k/n), in which a binomial count has standard
+    deviation 1. For Poisson counts n is infinite, and that is 2√k.
+    """
     if last - first <= LISTED:
-        k = np.arange(first, last + 1.0)
-        weights = np.ones(len(k))
-    else:
-        u = np.arange(max(2 * np.sqrt(first), 1), 2 * np.sqrt(last), step(level))
-        small = np.arange(first, LAST_WHOLE + 1.0)
-        k = np.concatenate([small, u**2 / 4])
-        weights = np.concatenate([1 - lattice_share(small), lattice_share(u**2 / 4) * u / 2 * step(level)])
-    return k, log_or_zero(weights) - special.gammaln(k + 1)
-
-
-def binomial_counts(n: int, low: float, high: float, level: int) -> tuple[Array, Array]:
-    """Counts k of n for probabilities from low to high, and weights. The lattice is even in asin √(k/n)."""
-    first = max(likely_range(n * low, 0)[0], n - likely_range(0, n * (1 - low))[1])
-    last = min(n - likely_range(n * (1 - high), 0)[0], likely_range(0, n * high)[1])
-    if last - first <= LISTED:
-        return np.arange(max(first, 0), min(last, n) + 1.0), np.ones(min(last, n) + 1 - max(first, 0))
-    spacing = step(level) / (2 * np.sqrt(n))
+        k = first + np.arange(last - first + 1)
+        return (k, np.ones(len(k))) if len(k) <= plan.most else None
+    n = min(n, last / EPSILON)
+    spacing = step(plan.level) / (2 * np.sqrt(n))
     start, stop = np.arcsin(np.sqrt(np.clip([first, last], 1, n - 1) / n))
-    angles = np.arange(start, stop, spacing)
     ends = np.concatenate([np.arange(LAST_WHOLE + 1.0), n - np.arange(LAST_WHOLE + 1.0)])
+    ends = ends[(first <= ends) & (ends <= last)]
+    if len(ends) + (stop - start) / spacing > plan.most:
+        return None
+    angles = start + spacing * np.arange((stop - start) / spacing)
     k = np.concatenate([ends, n * np.sin(angles) ** 2])
     share = lattice_share(k) * lattice_share(n - k)
-    return k, np.concatenate([1 - share[: len(ends)], share[len(ends) :] * n * np.sin(2 * angles) * spacing])
+    on_lattice = share[len(ends) :] * n * np.sin(2 * angles) * spacing
+    return k, np.concatenate([1 - share[: len(ends)], on_lattice])
 
 
-def poisson_outcomes(counts: Array, means: Callable[[Array], Array]) -> Outcomes:
-    """The outcomes with counts (K, outcomes): log p = Σ k log λ − λ."""
-
-    def natural(theta: Array) -> tuple[Array, Array]:
-        expected = means(theta)
-        return log_or_zero(expected), expected.sum(axis=0)
-
-    likelihood = exponential_family(counts.T.astype(float), natural)
+def counted(counts: Array, means: Callable[[Array], Array]) -> Outcomes:
+    """The outcomes with Poisson or multinomial counts (K, outcomes) of these means."""
+    likelihood = CountFamily().likelihood(counts.T.astype(float), means)
     return Outcomes(np.zeros(counts.shape[1]), likelihood, summary(counts))
 
 
-def multinomial_outcomes(counts: Any, p: Callable[[Array], Array]) -> Outcomes:
-    """The outcomes with counts (outcomes, K), dense or sparse: log p = Σ k log p_k."""
-    likelihood = exponential_family(counts, lambda theta: (log_or_zero(p(theta)), np.zeros(1)))
-    return Outcomes(
-        np.zeros(counts.shape[0]), likelihood, lambda rows: sparse.csr_array(counts[rows]).toarray().T
-    )
-
-
-def multinomial(p: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes | None:
-    """The tallies of n draws with probabilities p(θ) (K, m) like those `seen`, if they are few enough."""
-    size, n, most = len(seen), int(plan.n), plan.most
-    if size == 2:
-        k, weights = binomial_counts(n, seen[1].min(), seen[1].max(), plan.level)
-        counts = np.column_stack([n - k, k])
-        log_weights = log_or_zero(weights) - np.log1p(n) - special.betaln(k + 1, n - k + 1)
-    elif comb(n + size - 1, n) <= most:
-        counts = compositions(n, size)
-        factorials = sparse.csr_array((special.gammaln(counts.data + 1), counts.indices, counts.indptr))
-        log_weights = special.gammaln(n + 1) - factorials.sum(axis=1)
-    else:
+def poisson(mean: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes | None:
+    """One count with a mean(θ) (1, m) like those `seen`, if its values are few enough."""
+    first, last = likely_range(seen.min(), seen.max())
+    if (rule := count_rule(first, last, np.inf, plan)) is None:
         return None
-    found = multinomial_outcomes(counts, p)._replace(log_weights=log_weights)
-    return found if len(log_weights) <= most else None
+    k, weights = rule
+    return counted(k[None], mean)._replace(log_weights=log_or_zero(weights) + log_peak(k))
+
+
+def binomial(p: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes | None:
+    """`multinomial` for two results. The rarer is counted, which keeps more digits."""
+    n = plan.n
+    rarer = seen.sum(axis=1).argmin()
+    first, last = likely_range(n * seen[rarer].min(), n * seen[rarer].max())
+    fewest, most = likely_range(n * seen[1 - rarer].min(), n * seen[1 - rarer].max())
+    if (rule := count_rule(max(first, n - most), min(last, n - fewest), n, plan)) is None:
+        return None
+    k, weights = rule
+    counts = np.array([n - k, k] if rarer else [k, n - k])
+    log_weights = log_or_zero(weights) + log_peak(counts).sum(axis=0) - log_peak(n)
+    return counted(counts, lambda theta: n * p(theta))._replace(log_weights=log_weights)
+
+
+def multinomial(p: Callable[[Array], Array], size: int, plan: Plan) -> Outcomes | None:
+    """Every tally of n draws with probabilities p(θ) (size, m), if they are few enough.
+
+    Then n is too small for logarithms to cancel, and the counts can stay sparse.
+    """
+    n = int(plan.n)
+    if size > 1 and (n > plan.most or comb(n + size - 1, n) > plan.most):
+        return None
+    counts = compositions(n, size)
+    factorials = counts.copy()
+    factorials.data = special.gammaln(counts.data + 1)
+
+    def likelihood(theta: Array) -> Table:
+        logs = log_or_zero(p(theta))
+        return lambda rows: counts[rows] @ logs
+
+    log_weights = special.gammaln(plan.n + 1) - factorials.sum(axis=1)
+    return Outcomes(log_weights, likelihood, lambda rows: counts[rows].toarray().T)
 
 
 def compositions(n: int, size: int) -> sparse.csr_array:
@@ -102,3 +163,56 @@ def compositions(n: int, size: int) -> sparse.csr_array:
     bars = np.fromiter(chain.from_iterable(combinations(range(n + size - 1), size - 1)), float)
     bars = bars.reshape(comb(n + size - 1, n), size - 1)
     return sparse.csr_array(np.diff(bars, axis=1, prepend=-1, append=n + size - 1) - 1)
+
+
+def draw_counts(trials: Array, p: Array, draws: Draws, invert: bool) -> Array:
+    """Binomial counts (rows, samples) with p ≤ ½; where p is 0, Poisson of mean `trials`.
+
+    Library samplers lose their digits on large counts. Those come from the normal limit,
+    with Cornish and Fisher's correction for skewness.
+    """
+    from scipy import stats
+
+    means = np.where(p > 0, trials * p, trials)
+    large = means > NORMAL_LIMIT
+    rare = ~large & ((p == 0) | (trials > MOST_TRIALS))
+    rest = ~large & ~rare
+    counts = np.empty(means.shape)
+    if invert:
+        uniform = draws.uniform(len(means))
+        z = special.ndtri(uniform[large])
+        counts[rare] = stats.poisson.ppf(uniform[rare], means[rare])
+        counts[rest] = stats.binom.ppf(uniform[rest], trials[rest], p[rest])
+    else:
+        z = draws.generator.standard_normal(large.sum())
+        counts[rare] = draws.generator.poisson(means[rare])
+        counts[rest] = draws.generator.binomial(trials[rest].astype(np.int64), p[rest])
+    deviation = np.sqrt(means * (1 - p))[large]
+    skew = (1 - 2 * p[large]) * (z * z - 1) / 6
+    counts[large] = np.round(means[large] + deviation * z + skew)
+    return counts
+
+
+def draw_poisson(means: Array, draws: Draws) -> Array:
+    """Poisson counts with these means (K, samples)."""
+    return draw_counts(means, np.zeros(means.shape), draws, len(means) <= INVERTED)
+
+
+def draw_multinomial(n: float, p: Array, draws: Draws) -> Array:
+    """Tallies of n draws with probabilities (trials, results, samples).
+
+    Each count is binomial given those before it. The likeliest result comes last and
+    takes the rest, so that its rounding does not reach the small counts.
+    """
+    trials, results, samples = p.shape
+    order = p.argsort(axis=1, kind="stable")
+    p = np.take_along_axis(p, order, axis=1)
+    shares = p / np.cumsum(p[:, ::-1], axis=1)[:, ::-1]
+    invert = trials * (results - 1) <= INVERTED
+    left = np.full((trials, samples), float(n))
+    counts = np.empty(p.shape)
+    for k in range(results - 1):
+        counts[:, k] = draw_counts(left * (shares[:, k] > 0), shares[:, k], draws, invert)
+        left -= counts[:, k]
+    counts[:, -1] = left
+    return np.take_along_axis(counts, order.argsort(axis=1), axis=1)

@@ -1,6 +1,7 @@
 """The normal model whose covariance depends on θ. Its sufficient statistics are the mean and the scatter."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,16 @@ from femprior.arrays import Array
 from femprior.fields import Field
 from femprior.models.base import Fault, Setting, all_finite, gram
 from femprior.models.explicit import HIDDEN
+from femprior.models.families import (
+    EPSILON,
+    NORMAL_LIMIT,
+    SUM_ROUNDING,
+    TEST_ROUNDING,
+    Family,
+    normal_confusion,
+    poisson_deviance,
+    require_digits,
+)
 from femprior.models.gaussian import Normal, whitener
 from femprior.models.outcomes import (
     REACH,
@@ -17,13 +28,13 @@ from femprior.models.outcomes import (
     Outcomes,
     Plan,
     as_data,
-    exponential_family,
     no_summary,
     step,
     summary,
 )
 from femprior.models.panels import covering
 from femprior.models.polynomial import Polynomial
+from femprior.models.tallies import log_peak
 
 
 class VaryingNoise(Normal):
@@ -43,8 +54,9 @@ class VaryingNoise(Normal):
     def unpack(self, values: Array) -> tuple[Array, Array]:
         """The means (..., m, B, b, 1) and covariances (..., m, B, b, b) in values (..., size, m)."""
         values = values.swapaxes(-1, -2)
-        shape = (*values.shape[:-1], *self.blocks, -1)
-        return values[..., : self.d].reshape(shape), values[..., self.d :].reshape(shape)
+        shape = (*values.shape[:-1], *self.blocks)
+        mean = values[..., : self.d].reshape(*shape, 1)
+        return mean, values[..., self.d :].reshape(*shape, self.blocks[1])
 
     def faults(self, values: Array) -> Iterator[Fault]:
         return self.covariance_faults(self.unpack(values)[1])
@@ -86,32 +98,46 @@ class VaryingNoise(Normal):
         pull = (b * (np.linalg.solve(p, b) if self.full else b / p)).sum(axis=(2, 3, 4))
         return np.where(diverges, np.inf, (powers @ own - np.log(spectrum).sum(axis=(2, 3)) + pull) / 2)
 
-    def summed(self, mean: Array, scatter: Array, n: float) -> Outcomes:
+    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+        """At large n, the normal limit. There the overlaps have too few digits."""
+        if n < NORMAL_LIMIT:
+            return None
+        require_digits(np.median(self.moment_rounding(self.typical, n)), n, TEST_ROUNDING)
+        a, b = self.finite(first), self.finite(second)
+        middle = (a + b) / 2
+        distance = np.sqrt(n * self.formula(first, middle, (b - a)[None])[0, 0])
+        distance += 2 * self.moment_rounding(middle, n)
+        return normal_confusion(np.nan_to_num(distance, nan=np.inf), n / self.d)
+
+    def moment_rounding(self, values: Array, n: float) -> Array:
+        """By how many standard errors (m,) rounding may move what `read` gave."""
+        mu, c = self.unpack(values)
+        w = np.abs(whitener(c))
+        parts = times(w, np.abs(mu)), times(times(w, np.abs(c)), w.mT)
+        squares = sum((part**2).sum(axis=(1, 2, 3)) for part in parts)
+        return 4 * EPSILON * np.sqrt(n * squares)  # a deviance takes several operations
+
+    def summed(self, mean: Array, scatter: Array, n: float, full_rank: bool) -> Outcomes:
         """The outcomes with sample means (r, B, b, 1) and scatter matrices (r, B, b, b)."""
-        centre = np.median(mean, axis=0)
-        y = mean - centre
-        moments = [part.reshape(len(y), -1) for part in (n * y, -(scatter + n * y * y.mT) / 2)]
-
-        def natural(theta: Array) -> tuple[Array, Array]:
-            mu, c = self.unpack(self.finite(theta))
-            w = whitener(c)
-            white, precision = times(w, mu - centre), times(w.mT, w)
-            eta = np.hstack([part.reshape(len(w), -1) for part in (times(w.mT, white), precision)])
-            log_det = np.linalg.slogdet(c)[1] if self.full else np.log(c[..., 0, 0])
-            return eta.T, n / 2 * ((white**2).sum(axis=(1, 2, 3)) + log_det.sum(axis=1))
-
-        data = summary(self.as_given(mean.reshape(len(y), -1).T)) if n == 1 else no_summary
-        return Outcomes(np.zeros(len(y)), exponential_family(np.hstack(moments), natural), data)
+        statistics = flattened(mean, scatter / n)
+        likelihood = NormalFamily(self, n, full_rank).likelihood(statistics, self.finite)
+        data = summary(self.as_given(mean.reshape(len(mean), -1).T)) if n == 1 else no_summary
+        return Outcomes(np.zeros(len(mean)), likelihood, data)
 
     def outcomes(self, plan: Plan) -> Outcomes | None:
         """For one real number: a lattice in the logarithm of the scatter, and panels in the mean for each."""
         if self.d > 1:
             return None
         cover, n, level, most, _ = plan
-        mu, variance = self.finite(cover)
+        mu, variance = values = self.finite(cover)
+        rounding = self.moment_rounding(values, n).max()
+        if not rounding <= SUM_ROUNDING or np.ptp(np.log(variance)) * np.sqrt(n / 2) > most:
+            return None
         means, scatters, log_weights = [], [], []
         for scatter, log_weight, likely in scatter_rule(variance, n, level):
             sd = np.sqrt(variance[likely] / n)
+            if np.ptp(mu[likely]) > most * sd.max():
+                return None
             y, weights = covering(
                 mu[likely] - REACH * sd, mu[likely] + REACH * sd, 6 * step(level) * sd
             ).gauss(12)
@@ -121,39 +147,98 @@ class VaryingNoise(Normal):
             if (most := most - len(y)) < 0:
                 return None
         mean, spread = (np.concatenate(part).reshape(-1, 1, 1, 1) for part in (means, scatters))
-        found = self.summed(mean, spread, n)
-        return found._replace(log_weights=np.concatenate(log_weights))
+        found = self.summed(mean, spread, n, full_rank=n > 1)
+        return found._replace(log_weights=np.concatenate(log_weights), rounding=rounding)
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
         """The scatter has Wishart's distribution, drawn by Bartlett's decomposition."""
-        n, (mu, c) = plan.n, self.unpack(self.finite(plan.cover))
+        n, values = plan.n, self.finite(plan.cover)
+        require_digits(self.moment_rounding(values, n), n)
+        mu, c = self.unpack(values)
         mu, root, b = mu[chosen], np.linalg.cholesky(c)[chosen], self.blocks[1]
         noise = special.ndtri(draws.uniform(self.d)).T.reshape(mu.shape)
         freedom = np.maximum(n - 1 - np.arange(b), 0)
-        chi = np.sqrt(2 * draws.generator.standard_gamma(freedom / 2, root.shape[:-1]))
+        if n < NORMAL_LIMIT:
+            chi = np.sqrt(2 * draws.generator.standard_gamma(freedom / 2, root.shape[:-1]))
+        else:  # Wilson and Hilferty's cube root is normal; the gamma sampler loses digits
+            spread = np.sqrt(2 / (9 * freedom))
+            cube_root = draws.generator.normal(1 - spread**2, spread, root.shape[:-1])
+            chi = np.sqrt(freedom * cube_root**3)
         bartlett = np.tril(draws.generator.standard_normal(root.shape), -1) + chi[..., None] * np.eye(b)
         factor = times(root, bartlett * (freedom > 0))
-        return self.summed(mu + times(root, noise) / np.sqrt(n), times(factor, factor.mT), n)
+        mean = mu + times(root, noise) / np.sqrt(n)
+        return self.summed(mean, times(factor, factor.mT), n, full_rank=n > 2 * b)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         given = as_data(data, n, self.entries, kind=complex if self.complex else float)
         y = self.as_real(given.T).T.reshape(len(given), *self.blocks, 1)
         mean = y.mean(axis=0, keepdims=True)
-        found = self.summed(mean, ((y - mean) * (y - mean).mT).sum(axis=0, keepdims=True), n)
+        scatter = ((y - mean) * (y - mean).mT).sum(axis=0, keepdims=True)
+        found = self.summed(mean, scatter, n, full_rank=False)
         return found._replace(data=summary(given.reshape(-1, 1)))
 
 
+@dataclass(frozen=True)
+class NormalFamily(Family):
+    """The sample mean and covariance of n observations, laid out as `read` has them.
+
+    Unless the sample covariance has `full_rank`, the likelihood has no largest value.
+    """
+
+    model: VaryingNoise
+    n: float
+    full_rank: bool
+
+    def deviance(self, statistics: Array, means: Array) -> Array:
+        y, sample = self.model.unpack(statistics.T)
+        mu, c = self.model.unpack(means.T)
+        w = whitener(c)
+        ratios = eigenvalues(times(times(w, sample), w.mT))
+        if self.full_rank:
+            spread = poisson_deviance(1.0, np.maximum(ratios, 1e-300)).sum(axis=(1, 2))
+        else:
+            spread = ratios.sum(axis=(1, 2)) + np.linalg.slogdet(c)[1].sum(axis=1)
+        return self.n / 2 * ((times(w, y - mu) ** 2).sum(axis=(1, 2, 3)) + spread)
+
+    def natural(self, means: Array, centre: Array) -> Array:
+        mu, c = self.model.unpack(means.T)
+        mu_0, c_0 = self.model.unpack(centre.T)
+        precision, precision_0 = (times(w.mT, w) for w in (whitener(c), whitener(c_0)))
+        change = times(times(precision, c - c_0), precision_0)
+        return self.n * flattened(times(precision, mu - mu_0), change / 2)
+
+    def centred(self, statistics: Array, centre: Array) -> Array:
+        y, excess = self.model.unpack((statistics - centre).T)
+        return flattened(y, excess + y * y.mT)
+
+
+def flattened(mean: Array, covariance: Array) -> Array:
+    """Rows (r, size) from means (r, B, b, 1) and covariances (r, B, b, b)."""
+    return np.hstack([part.reshape(len(part), np.prod(part.shape[1:])) for part in (mean, covariance)])
+
+
 def scatter_rule(variances: Array, n: float, level: int) -> Iterator[tuple[float, float, Array]]:
-    """Values S of σ²χ²(n − 1), log(dS · S^(a−1) / (2^a Γ(a))) with a = (n − 1)/2, and where S is likely."""
+    """Values S of σ²χ²(n − 1), the logarithms of their weights, and where S is likely.
+
+    A weight includes all factors of the joint density that the deviance leaves out,
+    apart from √(n/2π).
+    """
     if n == 1:
         yield 0.0, 0.0, np.ones(len(variances), bool)
         return
     a, tail = (n - 1) / 2, special.ndtr(-REACH)
-    low, high = (np.log(2 * variances * f(a, tail)) for f in (special.gammaincinv, special.gammainccinv))
+    if n < NORMAL_LIMIT:
+        ends = np.array([special.gammaincinv(a, tail), special.gammainccinv(a, tail)]) / a
+    else:
+        ends = 1 + np.array([-REACH, REACH]) / np.sqrt(a)
+    least = variances.min()
+    low, high = np.log(ends[:, None] * (variances / least))
     spacing = step(level) / np.sqrt(a + 2)
+    constant = np.log(spacing * a) + log_peak(a) + a * np.log1p(0.5 / a) - 0.5
     for u in np.arange(low.min(), high.max(), spacing):
         if (likely := (low <= u) & (u <= high)).any():
-            yield np.exp(u), np.log(spacing) + a * (u - np.log(2)) - special.gammaln(a), likely
+            scatter = 2 * a * least * np.exp(u)
+            yield scatter, constant - np.log(scatter / n) / 2, likely
 
 
 def times(a: Array, b: Array) -> Array:

@@ -1,0 +1,115 @@
+"""Log-likelihoods of exponential families that keep their digits at any n.
+
+The textbook form T(y)·η(θ) − A(θ) is a small difference of terms of size n. The
+deviance, which is the log-likelihood less its largest value, has no such terms (Loader,
+"Fast and accurate computation of binomial probabilities").
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.models.outcomes import Table
+
+EPSILON = float(np.finfo(float).eps)
+# The rounding error that a log-likelihood may have.
+LOG_TOL = 1e-10
+# A likelihood that is exp(−UNDERFLOW) times the largest is zero in floating point.
+UNDERFLOW = 750
+# The share of a standard error by which rounding may move the mean of the data: in a
+# sum over the data, and in a test of two hypotheses, which allows for it exactly.
+SUM_ROUNDING = 1e-4
+TEST_ROUNDING = 1e-2
+# From this variance of a count on, or this n, the normal limit errs by its inverse.
+NORMAL_LIMIT = 1e8
+
+
+class Family(ABC):
+    """An exponential family. Statistics and their means are rows of D numbers."""
+
+    @abstractmethod
+    def deviance(self, statistics: Array, means: Array) -> Array:
+        """−log p(y|θ) (r,) up to a function of y, for rows (r, D) that broadcast."""
+
+    @abstractmethod
+    def natural(self, means: Array, centre: Array) -> Array:
+        """The natural parameters (m, D), less those at the centre (1, D)."""
+
+    def centred(self, statistics: Array, centre: Array) -> Array:
+        """The statistics (r, D) that multiply `natural`. They vanish at the centre."""
+        return statistics - centre
+
+    def table(self, statistics: Array, means: Array) -> Table:
+        """Minus the deviance of statistics (outcomes, D) from each of the means (m, D).
+
+        Expanded around a centre, the whole table is one matrix product. Far from the
+        centre its terms cancel, so there the entries that matter are computed singly.
+        """
+        centre = means.mean(axis=0, keepdims=True)
+        natural = self.natural(means, centre).T
+        partition = self.deviance(centre, means) - self.deviance(centre, centre)
+        sizes = np.abs(natural)
+
+        def table(rows: Array) -> Array:
+            own = statistics[rows]
+            centred = self.centred(own, centre)
+            base = self.deviance(own, centre)
+            logs = centred @ natural
+            logs -= partition
+            logs -= base[:, None]
+            terms = np.abs(centred).max(axis=0, initial=0) @ sizes + np.abs(partition)
+            error = 2 * EPSILON * (terms + np.abs(base).max(initial=0))
+            if (inexact := error > LOG_TOL).any():
+                least = (logs - error).max(axis=1, keepdims=True) - UNDERFLOW
+                pairs = np.argwhere(inexact & (logs + error > least))
+                batches = 1 + len(pairs) * means.shape[1] // 2**18
+                for batch in np.array_split(pairs, batches):
+                    row, column = batch.T
+                    logs[row, column] = -self.deviance(own[row], means[column])
+            return logs
+
+        return table
+
+    def likelihood(self, statistics: Array, means: Callable[[Array], Array]) -> Callable[[Array], Table]:
+        """`Outcomes.likelihood`, from statistics (outcomes, D) and θ -> means (D, m)."""
+        return lambda theta: self.table(statistics, means(theta).T)
+
+
+def log_ratio(a: Array, b: Array) -> Array:
+    """log(a/b) for positive numbers, to full precision also where they are close."""
+    with np.errstate(all="ignore"):
+        return np.where(np.abs(a - b) < b / 2, np.log1p((a - b) / b), np.log(a) - np.log(b))
+
+
+def poisson_deviance(k: Array | float, mean: Array | float) -> Array:
+    """k log(k/mean) + mean − k for mean > 0, by Loader's series where they are close."""
+    v = (k - mean) / (k + mean)
+    square = v * v
+    series = 0.0 * v
+    for power in range(17, 1, -2):
+        series = (series + 1 / power) * square
+    direct = k * (np.log(np.where(k > 0, k, 1)) - np.log(mean)) + mean - k
+    return np.where(square < 0.01, v * (k - mean + 2 * k * series), direct)
+
+
+def normal_confusion(distance: Array, variance: Array | float) -> Array:
+    """2·P_e for two hypotheses so many standard errors apart, in the normal limit.
+
+    The Edgeworth terms of first order cancel between the two kinds of error. What is
+    left is below the inverse of the count's variance, or of n, and is taken off.
+    """
+    return special.erfc(distance / np.sqrt(8)) * (1 - 1 / np.maximum(variance, 1))
+
+
+def require_digits(rounding: Array | float, n: float, most: float = SUM_ROUNDING) -> None:
+    """Refuse if rounding moves the data's mean by more than `most` standard errors."""
+    if (largest := np.max(rounding)) > most:
+        raise InputError(
+            f"At n = {n:g} the rounding of floating point moves the mean of the data by "
+            f"{largest:.2g} standard errors, so nearby parameters cannot be compared. "
+            "Lower n, or describe the deviation from the mean with fp.models.normal."
+        )
