@@ -240,7 +240,28 @@ def threshold() -> Iterator[Row]:
     yield Row("Cramér-Rao", "3.49", COMPUTED, lambda: sqrt(problem.cramer_rao(0)))
     yield Row("Weiss-Weinstein, s = ½", "29.0", COMPUTED, lambda: one_shift(problem, 1).rmse, 0, -1)
     yield Row("Ziv-Zakai", "40.37", COMPUTED, lambda: bounds.ziv_zakai(problem, 1).rmse, 0, -1)
+    yield Row("Overlap", "59.8232", COMPUTED, lambda: bounds.overlap(problem, 1).rmse, 0, -1)
     yield Row("Bayes risk, sampled", "102.8", COMPUTED, lambda: bounds.bayes_risk(problem, 1).rmse, 1e-2)
+
+
+def overlaps() -> Iterator[Row]:
+    """The overlap bound of a given prior, and `minimax` where it rests on it: the bound"""
+    on = fp.interval
+    mean = normal("x")
+    edge = density("where(data > x, exp(x - data), 0)", (-inf, inf))
+    for case, domain, model, n, prior, known, tol in [
+        ("normal mean, uniform in ±1", LINE, mean, 1, 1, "0.246867287834", 1e-9),
+        ("normal mean, prior N(0, 1)", on(-9, 9), mean, 1, stats.norm(), 1 / 2, 1e-9),
+        ("proportion, n = 5, uniform", UNIT, bernoulli("x"), 5, 1, 1 / 42, 1e-8),
+        ("exp(x − data) on data > x, n = 10, uniform", UNIT, edge, 10, 1, "0.004000", 2e-2),
+    ]:
+        problem = fp.Problem(domain, model=model, n=n)
+        source = COMPUTED if isinstance(known, str) else "the Bayes risk"
+        yield from with_prior(case, problem, prior, {"overlap": known}, source, tol)
+    hypercube = fp.Problem(fp.box(*[(-1, 1)] * 4), model=normal(lambda *x: x), target="all")
+    known = (4 * 0.390150 * (1 - 1e-3), 4 * 0.449600)
+    source = "four times the overlap bound and the minimax risk of one"
+    yield Row("normal mean in (−1, 1)⁴", known, source, lambda: fp.minimax(hypercube).bound)
 
 
 TABLES = (
@@ -252,6 +273,7 @@ TABLES = (
     given_priors,
     inequalities,
     threshold,
+    overlaps,
 )
 REFUSALS = {
     "`solve` for the density exp(x − data) on data > x": lambda: fp.solve(

@@ -17,7 +17,7 @@ from .studies.sample_size import sample_size as sample_size
 from .studies.sweep import Sweep as Sweep
 from .studies.sweep import sweep as sweep
 from .worst_case.assemble import assemble as assemble
-from .worst_case.minimax.bracket import minimax as minimax
+from .worst_case.minimax.method import minimax as minimax
 from .worst_case.solve import solve as solve
 from .worst_case.tighten.method import tighten as tighten
 

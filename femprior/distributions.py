@@ -39,11 +39,16 @@ def at_coordinates(profile: Profile, dimension: int, coordinates: tuple[ArrayLik
 
 @dataclass(frozen=True, eq=False)
 class PointMasses:
-    """A discrete prior. `outline` is a mesh of Θ, on which its profiles are drawn and saved."""
+    """A discrete prior. `outline` is a mesh of Θ, on which its profiles are drawn and saved.
+
+    `overlaps` says how alike the data of all n observations are at each pair of points:
+    1 if they have the same distribution, and 0 if they can never be confused.
+    """
 
     points: Array  # (p, m)
     weights: Array  # (m,)
     outline: Mesh | None = None
+    overlaps: Array | None = None  # (m, m)
 
     @property
     def peak(self) -> Array:

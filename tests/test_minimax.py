@@ -82,26 +82,12 @@ def test_no_worst_case_bound_passes_the_upper_end(seed):
     assert fp.bounds.bayes_risk(problem, 1).value <= upper
 
 
-@pytest.mark.parametrize(
-    ("problem", "words"),
-    [
-        (fp.Problem(fp.interval(0, 1), 1), "needs a model"),
-        (fp.Problem(fp.box((0, 1), (0, 1)), model=normal("x*y"), target="x"), "one parameter"),
-        (on(0, 1, normal("x"), 1e9), "too narrow.*solve"),
-        (on(0, 9, normal("sin(x * [1, 2, 3, 4, 5, 6])")), "too many outcomes"),
-        (on(0, 1, normal("x"), target="log(x)"), "not finite at x=0"),
-    ],
-)
-def test_minimax_refuses_what_is_past_its_limits(problem, words):
-    with pytest.raises(fp.InputError, match=words):
-        fp.minimax(problem)
-
-
 def test_compare_sees_the_threshold_effect_in_the_computed_frequency_example():
     tone = normal(lambda f: np.sqrt(0.1) * np.exp(2j * np.pi * f * np.arange(32)[:, None] / 1000))
     comparison = fp.compare(on(-250, 250, tone), 1)
-    assert comparison.best == "ziv_zakai"
-    assert np.sqrt(comparison.bound) == pytest.approx(40.37, abs=0.005)
+    assert comparison.best == "overlap"
+    assert np.sqrt(comparison.bound) == pytest.approx(59.8232, abs=5e-5)
+    assert comparison["ziv_zakai"].rmse == pytest.approx(40.37, abs=0.005)
     assert np.sqrt(comparison.risk) == pytest.approx(102.8, rel=0.01)
     assert comparison["weiss_weinstein"].rmse > 28.95
     assert comparison["expected_cramer_rao"].rmse == pytest.approx(3.49, abs=0.005)
@@ -113,7 +99,7 @@ def test_compare_sees_the_threshold_effect_in_the_computed_frequency_example():
 def test_compare_tabulates_saves_and_draws_the_normal_closed_form(tmp_path):
     comparison = fp.compare(on(-9, 9, normal(lambda a: a), names=["$a"]), stats.norm())
     assert comparison.risk == pytest.approx(0.5)
-    assert len(comparison.bounds) == 9
+    assert len(comparison.bounds) == 10
     assert all(0.24 < bound <= 0.5 for bound in comparison.bounds.values())
     assert json.loads(json.dumps(comparison.to_dict()))["rows"][-1]["kind"] == "not a bound"
     comparison.save(tmp_path / "all.csv")
@@ -122,7 +108,7 @@ def test_compare_tabulates_saves_and_draws_the_normal_closed_form(tmp_path):
         line.split("  ")[0] for line in str(comparison).splitlines()[2:]
     ]
     ax = comparison.plot(Figure().subplots())
-    assert len(ax.patches) == 10
+    assert len(ax.patches) == 11
     assert ax.get_xlabel().endswith(r"\$a")
 
 

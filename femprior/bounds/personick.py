@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
-from scipy.linalg import lapack
 
 from femprior.arrays import Array
 from femprior.bounds.case import Case
+from femprior.certificate.overlap import centred_targets, overlap_estimate
+from femprior.distributions import PointMasses
 from femprior.errors import InputError
 from femprior.models.matrices import kron
 
@@ -40,14 +41,6 @@ def copies(case: Case, theta: Array) -> Array:
     return reduce(kron, [roots] * int(case.n), np.ones((len(roots), 1, 1)))
 
 
-def pure_copies(kets: Array, n: float) -> Array:
-    """The same for kets (m, d), in a basis of their span: a pivoted Cholesky factor of ⟨ψ_i|ψ_j⟩^n."""
-    if len(kets) > MOST_PURE:
-        raise InputError(f"bayes_risk needs over {MOST_PURE} points θ for pure states at n = {n:g}. {OTHERS}")
-    factor, order, rank, _ = lapack.zpstrf((kets.conj() @ kets.T) ** n, tol=2e-15 * max(n, 10))
-    return np.triu(factor[:rank]).T[np.argsort(order)][..., None]
-
-
 def best_observable(roots: Array, weights: Array, beta: Array) -> tuple[Array, Array, Array]:
     """S with ρ₀S + Sρ₀ = 2ρ₁, where ρ_m = ⟨β^m ρ⟩; the eigenvectors of ρ₀; and 2/(λ_a + λ_b)."""
     stacked = np.moveaxis(roots * np.sqrt(weights)[:, None, None], 0, 1)
@@ -67,17 +60,27 @@ def errors(observable: Array, roots: Array, beta: Array) -> Array:
 def personick_risk(case: Case, rules: Iterator[tuple[Array, Array]]) -> Iterator[Array]:
     """⟨β²⟩ − tr(ρ₁S) (1, 1) on each rule that can be afforded. The first two must be."""
     for level, (theta, weights) in enumerate(rules):
-        kets, beta = case.model.roots(theta), case.problem.target_values(theta)[0]
         try:
-            roots = (
-                pure_copies(kets[..., 0], case.n)
-                if kets.shape[2] == 1 and case.n > 1
-                else copies(case, theta)
-            )
+            pure = case.model.roots(theta).shape[2] == 1 and case.n > 1
+            risk = (_pure_risk if pure else _mixed_risk)(case, theta, weights)
         except InputError:
             if level < 2:
                 raise
             return
-        beta = beta - weights @ beta
-        missed = errors(best_observable(roots, weights, beta)[0], roots, beta)
-        yield np.full((1, 1), weights @ (np.abs(missed) ** 2).sum(axis=(1, 2)))
+        yield np.full((1, 1), risk)
+
+
+def _pure_risk(case: Case, theta: Array, weights: Array) -> float:
+    """For pure states, at any n, Personick's risk is the overlap bound."""
+    if len(weights) > MOST_PURE:
+        raise InputError(
+            f"bayes_risk needs over {MOST_PURE} points θ for pure states at n = {case.n:g}. {OTHERS}"
+        )
+    return overlap_estimate(case.problem, PointMasses(theta, weights))[0]
+
+
+def _mixed_risk(case: Case, theta: Array, weights: Array) -> float:
+    roots = copies(case, theta)
+    beta = centred_targets(case.problem, theta, weights)[0]
+    missed = errors(best_observable(roots, weights, beta)[0], roots, beta)
+    return float(weights @ (np.abs(missed) ** 2).sum(axis=(1, 2)))

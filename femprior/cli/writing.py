@@ -65,7 +65,7 @@ def print_result(result: Result) -> None:
         f"No {no_estimator(result.targets)} has a worst-case mean-square error below "
         f"{rounded_down(result.bound)}{summed} (RMSE {rounded_down(result.rmse)})."
     )
-    if result.upper is not None:
+    if result.upper is not None and math.isfinite(result.upper):
         text += f" One estimator stays below {rounded_up(result.upper)} everywhere."
     if result.ceiling is not None and math.isfinite(result.ceiling):
         text += f" No bound of this family can pass {rounded_up(result.ceiling)}."

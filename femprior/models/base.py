@@ -17,6 +17,7 @@ from femprior.domains.domain import Domain
 from femprior.errors import InputError
 from femprior.fields import Field, as_field
 from femprior.fields.functions import place
+from femprior.models.gram import Gram
 from femprior.models.jumps import find_jumps
 from femprior.models.outcomes import Draws, Outcomes, Plan
 
@@ -166,6 +167,13 @@ class BoundModel(ABC):
         """log ∫ Π_t p(y|θ_t)^w_t dy (rows, m), over the y that are possible at θ_0.
 
         `thetas` is (T, p, m). Each row w of `powers` (rows, T) sums to 1, and only w_0 may be negative.
+        """
+
+    @abstractmethod
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """The first columns of the Gram matrix of n observations at the points (p, m).
+
+        It is a true Gram matrix if n is whole or the model is `divisible`.
         """
 
     def log_fidelity(self, first: Array, second: Array) -> Array:

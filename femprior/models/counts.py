@@ -1,7 +1,7 @@
 """Models whose data are counts: Poisson, Bernoulli and categorical."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from femprior.models.families import (
     normal_confusion,
     require_digits,
 )
+from femprior.models.gram import Gram, displaced_gram, joint_gram, power_gram
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
 from femprior.models.polynomial import Polynomial
 
@@ -141,6 +142,11 @@ class Poisson(Counts):
         """Σ_k (Π λ_t^w_t − Σ w_t λ_t)."""
         return -deficits(np.array([self.expected(theta) for theta in thetas]), powers).sum(axis=1)
 
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """A = exp(−n Σ (Δ√λ)²/2)."""
+        roots = np.sqrt(n * self.expected(theta))
+        return displaced_gram(roots, 2 * EPSILON * roots, columns)
+
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """The counts up to (b − a)/log(b/a) speak for the lower mean a, the others for b."""
         self.require_testable(n)
@@ -200,6 +206,16 @@ class Categorical(Counts):
         """Σ_trials log Σ_k Π p_t^w_t."""
         lost = deficits(np.array([self.by_trial(theta) for theta in thetas]), powers)
         return log_of_rest(lost.sum(axis=2)).sum(axis=1)
+
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """A = Π_trials (Σ √(pq))^n."""
+        p = self.by_trial(theta)
+        found = reduce(joint_gram, (power_gram(root, n, columns) for root in np.sqrt(p)))
+        if not isinstance(self, Bernoulli):
+            return found
+        # The chance of failure, 1 − p, inherits the absolute rounding of p.
+        moved = np.sqrt(p[:, 0] + EPSILON * p[:, 1]) - np.sqrt(p[:, 0])
+        return found._replace(rounding=found.rounding + n * (moved**2).sum(axis=0))
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """With two results, the counts up to the one where the likelihoods cross speak for the lower p."""

@@ -13,6 +13,7 @@ from femprior.fields.derivative import gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram
 from femprior.models.explicit import Explicit
 from femprior.models.families import EPSILON, SUM_ROUNDING, TEST_ROUNDING, Family, require_digits
+from femprior.models.gram import Gram, displaced_gram
 from femprior.models.outcomes import (
     REACH,
     Draws,
@@ -153,6 +154,13 @@ class FixedNoise(Normal):
         products, w = gram(means[1:] - means[0]), powers[:, 1:]
         pairs = w[:, :, None] * w[:, None] - w[:, :, None] * np.eye(w.shape[1])
         return np.tensordot(pairs, products) / 2
+
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """A = exp(−n |Δμ|²/8), with the mean in units of the noise."""
+        given = self._if_finite(self.mean(theta), theta)
+        means = self.whiten(given)
+        sizes = np.abs(self.whitener[0]) @ np.abs(given) if self.full else means
+        return displaced_gram(np.sqrt(n) / 2 * means, np.sqrt(n) * EPSILON * sizes, columns)
 
     def confusion(self, first: Array, second: Array, n: float) -> Array:
         """2Q(√n·|μ₁ − μ₂|/2)."""

@@ -14,9 +14,10 @@ from femprior.models import tallies
 from femprior.models.base import NOT_REGULAR, ROUNDING, BoundModel, Fault, in_batches
 from femprior.models.counts import deficits, log_of_rest
 from femprior.models.families import EPSILON, TEST_ROUNDING, require_digits
+from femprior.models.gram import Gram, power_gram
 from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, Located, occupied
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, log_or_zero, no_summary, summary
-from femprior.models.panels import covering, integrate
+from femprior.models.panels import Integral, Panels, covering, integrate, roughness
 from femprior.models.table import Table
 
 # The search for jumps keeps this share of Θ from its ends, where a density may shrink to a point.
@@ -147,6 +148,38 @@ class Density(Located):
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         size, tol = self.size * (len(thetas) + len(powers)), self.overlap_tol
         return log_of_rest(in_batches(lambda batch: self.lost(batch, powers, tol), thetas, size // 16))
+
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """A = (∫ √(pq))^n, from the Legendre series of each √p on common panels.
+
+        The tails of the series and any missing mass count n times in its error.
+        """
+        tol = float(np.clip(100 * TOL / max(n, 1), 1e-14, TOL))
+        evaluations = 0
+
+        def roots(_: Array, u: Array) -> Array:
+            nonlocal evaluations
+            evaluations += u.size * theta.shape[1]
+            y, stretch = self.axis.data(u.reshape(-1, 1))
+            p = self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)
+            return np.sqrt(p.clip(0) * stretch).T.reshape(-1, *u.shape)
+
+        def expand(panels: Panels) -> tuple[Integral, Array]:
+            common = covering(panels.low, panels.high, panels.high - panels.low)
+            found = integrate(roots, common, 1, tol, crowd=64 + 4 * theta.shape[1])
+            degrees = np.arange(found.series.shape[1])[:, None]
+            norms = np.sqrt((found.panels.high - found.panels.low) / (2 * degrees + 1))
+            return found, (found.series * norms).reshape(theta.shape[1], -1)
+
+        found, vectors = expand(self.guess(theta))
+        if (np.abs((vectors**2).sum(axis=1) - 1) > ROUNDING).any():
+            found, vectors = expand(occupied(self.mass(theta)))
+        masses = (vectors**2).sum(axis=1)
+        tails = roughness(found.series) ** 2 @ (found.panels.high - found.panels.low)
+        gram = power_gram(vectors.T / np.sqrt(masses), n, columns)
+        doubt = n * (2 * tails + np.abs(1 - masses))
+        error = (doubt[:, None] + doubt[:columns]).clip(max=2)
+        return gram._replace(work=gram.work + 60 * evaluations + 1e6, error=error)
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         def least(pairs: Array) -> Array:

@@ -14,6 +14,7 @@ from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram, in_
 from femprior.models.counts import Categorical, log_of_rest
 from femprior.models.explicit import HIDDEN_WEIGHT, Explicit
 from femprior.models.faint import EMPTY, FAINT, NOISE, Weights, probe
+from femprior.models.gram import Gram, power_gram, purifications
 from femprior.models.matrices import in_eigenbasis, kron, qubit_roots, spectrum, trace_norm
 from femprior.models.polynomial import Polynomial
 
@@ -42,6 +43,18 @@ class State(Explicit):
             return trace_norm(self.roots(pairs[0]).conj().mT @ self.roots(pairs[1]))
 
         return log_of_rest(1 - in_batches(fidelity, np.array([first, second]), self.size))
+
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """A = ⟨ψ_i|ψ_j⟩^n with its phase, for purifications ψ of the states."""
+        roots = self.roots(theta)
+        found = power_gram(purifications(roots, columns), n, columns)
+        work = found.work + len(roots) * (4000 + 300 * roots[0].size)
+        if self.field.shape != (self.d, self.d):
+            return found._replace(work=work)
+        # Rounding moves an eigenvalue by NOISE, and so the root of a small one by more.
+        values = spectrum(roots @ roots.conj().mT).clip(0)
+        moved = np.sqrt(values + self.d * NOISE) - np.sqrt(values)
+        return found._replace(rounding=n * (moved**2).sum(axis=1), work=work)
 
     def log_overlaps(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(NO_LIKELIHOOD)

@@ -9,6 +9,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.models.base import BoundModel
+from femprior.models.gram import Gram, joint_gram
 from femprior.models.matrices import kron
 from femprior.models.outcomes import Draws, Outcomes, Plan, combined, product
 
@@ -56,6 +57,9 @@ class Sum(BoundModel):
         return np.where(
             (terms == -np.inf).any(axis=0), -np.inf, np.where(terms == -np.inf, 0, terms).sum(axis=0)
         )
+
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        return reduce(joint_gram, (part.gram(theta, n, columns) for part in self.parts))
 
     def log_fidelity(self, first: Array, second: Array) -> Array:
         return np.sum([part.log_fidelity(first, second) for part in self.parts], axis=0)

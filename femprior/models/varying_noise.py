@@ -9,7 +9,7 @@ from scipy import special
 
 from femprior.arrays import Array
 from femprior.fields import Field
-from femprior.models.base import Fault, Setting, all_finite, gram
+from femprior.models.base import Fault, Setting, all_finite, gram, in_batches
 from femprior.models.explicit import HIDDEN
 from femprior.models.families import (
     EPSILON,
@@ -22,6 +22,7 @@ from femprior.models.families import (
     require_digits,
 )
 from femprior.models.gaussian import Normal, whitener
+from femprior.models.gram import Gram, log_complement
 from femprior.models.outcomes import (
     REACH,
     Draws,
@@ -97,6 +98,29 @@ class VaryingNoise(Normal):
         p[diverges], spectrum[diverges] = np.eye(p.shape[-1]), 1
         pull = (b * (np.linalg.solve(p, b) if self.full else b / p)).sum(axis=(2, 3, 4))
         return np.where(diverges, np.inf, (powers @ own - np.log(spectrum).sum(axis=(2, 3)) + pull) / 2)
+
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """log A = n (¼ Σ log(1 − e²) − |Δμ|²/8), in units of the mean covariance.
+
+        The e are the eigenvalues of half the difference of the covariances.
+        """
+        values = self.finite(theta)
+        means, c = self.unpack(values)
+        message = f"{self.kind} is singular at {{place}}. Every observation needs noise."
+        self.refuse(Fault(~all_finite(whitener(c).T), theta[0], message), theta)
+
+        def rows(chosen: Array) -> Array:
+            mine = c[chosen]
+            others = c[:columns, None]
+            w = whitener((mine + others) / 2)
+            shift = times(w, means[chosen] - means[:columns, None])
+            stretch = eigenvalues(times(times(w, (mine - others) / 2), w.mT))
+            shape = log_complement(stretch**2).sum(axis=(2, 3))
+            return shape / 4 - (shift**2).sum(axis=(2, 3, 4)) / 8
+
+        log = n * in_batches(rows, np.arange(len(c)), self.size * columns).T
+        work = log.size * (4000 + 200 * self.size if self.full else 15 * self.size)
+        return Gram(log, self.moment_rounding(values, n) ** 2 / 4, work + 1e5)
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """At large n, the normal limit. There the overlaps have too few digits."""

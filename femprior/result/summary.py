@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, PointMasses
 from femprior.rounding import coordinate, rounded_down, rounded_up
 
@@ -12,6 +13,14 @@ if TYPE_CHECKING:
 
 # More parameters than this are not listed.
 MAX_LISTED = 8
+# The `solver` of a result whose bound is the overlap bound.
+OVERLAP_SOLVER = "conditional gradient"
+# What two points do whose overlap is at least so high.
+LIKENESS = {
+    0.9: "give almost the same data",
+    0.3: "give similar data",
+    0.0: "can be mistaken for each other",
+}
 
 
 def summary(result: "Result") -> dict[str, str]:
@@ -23,17 +32,67 @@ def summary(result: "Result") -> dict[str, str]:
         "rmse": rounded_down(result.rmse),
     }
     if result.upper is not None:
-        rows["upper"] = rounded_up(result.upper)
+        rows["upper"] = rounded_up(result.upper) if np.isfinite(result.upper) else "none known"
     if result.ceiling is not None:
         rows["ceiling"] = rounded_up(result.ceiling) if np.isfinite(result.ceiling) else "none known"
     if result.energy is not None:
         rows["energy"] = f"{result.energy:.6g}"
     status = "converged" if result.converged else "not converged; the bound still holds"
     order = "" if result.order is None else f" of order {result.order}"
+    if result.method == "minimax":
+        rows["argument"] = _argument(result)
     rows["prior"] = _prior(result)
+    if words := _confusion(result):
+        rows["confusion"] = words
     rows["error"] = f"{result.discretization_error:.1e}, relative ({status})"
     rows["solver"] = f"{result.solver}, {result.unknowns:,} unknowns{order}"
     return rows
+
+
+def confusion_in_words(names: tuple[str, ...], pair: Array, overlap: float) -> str:
+    """A clause on two points (p, 2), such as "x=5 and x=105 give similar data"."""
+    gaps = np.abs(pair[:, 1] - pair[:, 0])
+    # Three digits of the gap are shown, but not of one that is only the search's noise.
+    shares = gaps / np.abs(pair).max(axis=1).clip(1e-300)
+    widths = np.where(shares > 1e-3 * shares.max(), 10 * gaps, 0)
+    first, second = (_place(names, point, widths) for point in pair.T)
+    likeness = next(words for least, words in LIKENESS.items() if overlap >= least)
+    both = f"{first} and {second}" if len(names) == 1 else f"({first}) and ({second})"
+    return f"{both} {likeness}"
+
+
+def _argument(result: "Result") -> str:
+    if not isinstance(result.distribution, PointMasses):
+        return "the Gill-Levit bound, from the Fisher information"
+    if result.solver == OVERLAP_SOLVER:
+        return "the overlap bound of the point masses"
+    return "the exact Bayes risk of the point masses"
+
+
+def _confusion(result: "Result") -> str | None:
+    """The pair of point masses that adds most to the bound by itself."""
+    prior = result.distribution
+    if not isinstance(prior, PointMasses) or prior.overlaps is None:
+        return None
+    # A result holds no values of the targets, unless they are parameters.
+    if set(result.targets) <= set(result.names):
+        rows = prior.points[[result.names.index(name) for name in result.targets]]
+    else:
+        rows = prior.points / np.ptp(prior.points, axis=1, keepdims=True).clip(1e-300)
+    gaps = sum((row - row[:, None]) ** 2 for row in rows)
+    scores = np.outer(prior.weights, prior.weights) * prior.overlaps**2 * gaps
+    if not scores.any():
+        return None
+    pair = sorted(divmod(int(scores.argmax()), len(scores)), key=lambda i: tuple(rows[:, i]))
+    overlap = prior.overlaps[pair[0], pair[1]]
+    words = confusion_in_words(result.names, prior.points[:, pair], overlap)
+    return f"{words} (overlap {overlap:.3g})"
+
+
+def _place(names: tuple[str, ...], point: Array, widths: Array) -> str:
+    listed = list(zip(names, point, widths, strict=True))
+    parts = [f"{name}={coordinate(value, width)}" for name, value, width in listed]
+    return ", ".join(parts[:MAX_LISTED]) + ", …" * (len(parts) > MAX_LISTED)
 
 
 def _prior(result: "Result") -> str:
@@ -42,9 +101,7 @@ def _prior(result: "Result") -> str:
         widths = np.ptp(prior.points, axis=1)
     else:
         widths = np.ptp(prior.bounds, axis=0) if isinstance(prior, Curve) else 2 * prior.outline.scale
-    listed = list(zip(result.names, result.mode, widths, strict=True))
-    place = ", ".join(f"{name}={coordinate(value, width)}" for name, value, width in listed[:MAX_LISTED])
-    place += ", …" * (len(listed) > MAX_LISTED)
+    place = _place(result.names, result.mode, widths)
     if isinstance(prior, PointMasses):
         return f"{np.count_nonzero(prior.weights)} point masses, the heaviest at {place}"
     text = f"peaks at {place}" if isinstance(prior, MeshPrior) else f"lies on a curve, and peaks at {place}"

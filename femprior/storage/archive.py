@@ -46,6 +46,7 @@ class Packer:
     def masses(self, name: str, masses: PointMasses | None) -> None:
         if masses is not None and masses.weights.any():
             self.put(name, points=masses.points, weights=masses.weights)
+            self.put(name, overlaps=masses.overlaps)
             self.mesh(f"{name}/outline", masses.outline)
 
 
@@ -100,9 +101,12 @@ class Unpacker:
         weights = folder.take("weights", "f", None, low=0)
         if not weights.any():
             raise InputError(f"'{folder.path}weights' are all 0")
-        return PointMasses(
-            folder.take("points", "f", self.dimension, len(weights)), weights, self.outline(folder)
-        )
+        count = len(weights)
+        points = folder.take("points", "f", self.dimension, count)
+        overlaps = None
+        if "overlaps" in folder:
+            overlaps = folder.take("overlaps", "f", count, count, low=0)
+        return PointMasses(points, weights, self.outline(folder), overlaps)
 
     def layer(self, psi: Function) -> Array | None:
         return self.root.take("layer", "b", psi.mesh.size) if "layer" in self.root else None

@@ -137,6 +137,7 @@ def compare(problem: Problem, prior: Any, *, tol: float | None = None) -> Compar
         "bayes_risk": bounds.bayes_risk,
         "van_trees": partial(bounds.van_trees, tol=tol),
         "gill_levit": partial(bounds.gill_levit, tol=tol),
+        "overlap": bounds.overlap,
         "ziv_zakai": bounds.ziv_zakai,
         "weiss_weinstein": bounds.weiss_weinstein,
         **{name: partial(bounds.weinstein, given=given, test=test) for name, (given, test) in FORMS.items()},

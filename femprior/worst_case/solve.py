@@ -12,6 +12,7 @@ from femprior.result import Result
 from femprior.threads import single_threaded
 from femprior.worst_case.ground.meshed import Settings, ground_state
 from femprior.worst_case.ground.series import ground_states
+from femprior.worst_case.minimax.confusion import with_confusion_hint
 
 MAX_ORDER = {1: 30, 2: 20, 3: 10}  # that a user may ask for
 LOOSE = 0.15  # where P is this share of the energy, `tighten` has been seen to gain a third or more
@@ -33,7 +34,8 @@ def solve(
         solver: "auto", or "arpack" to force ARPACK at any size.
     """
     settings = _checked(problem, tol, order, adapt, solver)
-    return warned(_advised(problem, unwarned(problem, settings)), tol)
+    result = _advised(problem, unwarned(problem, settings))
+    return warned(with_confusion_hint(problem, result), tol)
 
 
 def solve_run(problem: Problem, ns: Sequence[float], **options: Any) -> Iterator[Result]:

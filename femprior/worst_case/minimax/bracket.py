@@ -6,8 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case, model_of
-from femprior.bounds.checks import checked_tol, warned
+from femprior.bounds.case import Case
 from femprior.bounds.nodes import resolved
 from femprior.bounds.personick import require_one_target
 from femprior.domains.mesh import Mesh
@@ -32,27 +31,6 @@ NODES, READINGS = 9, 257
 SCOUTS, SCOUT_WORK = 8192, 4_000_000
 # Grid points keep this share of a cell from its ends where the model may jump or degenerate there.
 INSET = 1e-9
-
-
-def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
-    """The true minimax risk of a one-parameter model, from `.bound` up to `.upper`.
-
-    `.bound` is the Bayes risk of the least favourable `.prior`, a set of point masses, and `.upper` is the
-    largest risk of its Bayes estimator over all of Θ. For a quantum state without a measurement both are over
-    every measurement. `tol` is the relative width of the bracket.
-    """
-    tol = checked_tol(tol)
-    model_of(problem, "minimax")
-    if problem.dimension > 1:
-        raise InputError(
-            f"minimax is for one parameter, and this problem has {problem.dimension}. Use tighten or solve."
-        )
-    if (result := exact_bracket(problem, tol)) is None:
-        raise InputError(
-            f"minimax sums over all the data, and at n = {problem.n:g} this model has too many outcomes. "
-            "Use tighten or solve for the worst case, or ziv_zakai or weiss_weinstein with any prior."
-        )
-    return warned(result, tol)
 
 
 @single_threaded

@@ -18,6 +18,7 @@ from femprior.problem import Problem
 from femprior.result import Result, Terms
 from femprior.threads import single_threaded
 from femprior.worst_case.ground.meshed import Settings
+from femprior.worst_case.minimax.confusion import with_confusion_hint
 from femprior.worst_case.solve import unwarned
 from femprior.worst_case.tighten.bracket import Bracket, bracket
 from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
@@ -45,7 +46,8 @@ def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
     """
     require_problem(problem)
     tol = checked_tol(tol)
-    return warned((_best_pair if problem.direction is None else _best_prior)(problem, tol), tol)
+    result = (_best_pair if problem.direction is None else _best_prior)(problem, tol)
+    return warned(with_confusion_hint(problem, result), tol)
 
 
 @single_threaded

@@ -1,0 +1,149 @@
+"""The overlap bound for a given prior, through point masses that stand for it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds import joint
+from femprior.bounds.answers import Bound
+from femprior.bounds.case import Case
+from femprior.bounds.checks import require_problem
+from femprior.bounds.nodes import resolved, rule
+from femprior.certificate.overlap import overlap_bound, required_model, whole_n
+from femprior.distributions import PointMasses
+from femprior.domains.domain import quasi_random
+from femprior.errors import InputError
+from femprior.problem import Problem
+from femprior.progress import report
+from femprior.result import Result
+from femprior.threads import single_threaded
+
+# The most Gauss points, and the most work on their Gram matrix (see `Gram.work`).
+MOST_POINTS = 1600
+MOST_WORK = 4e9
+# Gauss points that leave a relative error above this are checked against lattices.
+SETTLED = 1e-2
+# The number of lattices, the most points in each, and their spacing in standard errors.
+LATTICES = 128
+LATTICE_POINTS = 256
+SPACING = 1.5
+
+
+@single_threaded
+def overlap(problem: Problem, prior: Any) -> Bound:
+    """The overlap bound on the Bayes risk: Weiss-Weinstein with the best test function.
+
+    It needs no regularity, sees distant values that give the same data, and tends to the
+    Cramér-Rao bound as n grows. For pure states and one target it is the Bayes risk of
+    the best measurement.
+
+    Parameters
+    ----------
+    problem : Problem
+        It must have a model. Its n is rounded up if the model needs a whole number.
+    prior : field, scipy.stats distribution or Result
+        A density, which need not be normalised, or a result with point masses.
+
+    Returns
+    -------
+    Bound
+        `bound` is a lower bound on the Bayes risk. For a density, the `error` of the
+        quadrature has been taken off.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> coin = fp.Problem(fp.interval(0, 1), model=fp.models.bernoulli("x"), n=5)
+    >>> round(1 / fp.bounds.overlap(coin, 1).bound, 3)
+    42.0
+    """
+    require_problem(problem)
+    required_model(problem, "overlap")
+    problem = problem.replace(n=whole_n(problem))
+    masses = prior.distribution if isinstance(prior, Result) else prior
+    if isinstance(masses, PointMasses):
+        value, error = overlap_bound(problem, masses), 0.0
+    else:
+        case = Case.of(problem, prior, "overlap")
+        figure = joint.converged(_on_gauss_points(case))
+        found = [] if figure is None else [(float(figure.matrix[0, 0]), figure.error)]
+        if not found or found[0][1] > SETTLED * found[0][0]:
+            found.append(_on_lattices(case))
+        value, error = max(found, key=lambda pair: pair[0] - pair[1])
+        error += value * case.prior.error
+    bound = max(float(value - error), 0.0)
+    return Bound(method="overlap", targets=problem.target_names, bound=bound, error=error)
+
+
+def _on_gauss_points(case: Case) -> Iterator[Array]:
+    """The bounds (1, 1) on ever finer Gauss rules for the prior, while they are cheap."""
+    try:
+        mesh = resolved(case, MOST_POINTS)
+    except InputError:  # the likelihood is too narrow
+        return
+    for level in joint.levels(mesh):
+        theta, weights = rule(case, mesh, level)
+        if len(weights) > MOST_POINTS or _work(case, theta) > MOST_WORK:
+            return
+        report(f"Overlap bound on {len(weights)} points")
+        yield np.full((1, 1), overlap_bound(case.problem, PointMasses(theta, weights)))
+
+
+def _work(case: Case, theta: Array) -> float:
+    """The cost of the Gram matrix of points (p, m), from that of a few of them."""
+    stride = theta.shape[1] // 64 + 1
+    few = theta[:, ::stride]
+    return case.model.gram(few, case.n, few.shape[1]).work * stride**2
+
+
+def _on_lattices(case: Case) -> tuple[float, float]:
+    """The mean bound of shifted lattices, and its error.
+
+    Take offsets s_k with shares w_k that sum to 1. The lattice at c has masses
+    w_k π(c + s_k), and the prior is the mixture of these over all c. The Bayes risk is
+    concave in the prior, so it is at least the mean of their bounds, weighted by mass.
+    To draw c by that weight, draw θ from the prior and k from w, and take c = θ − s_k.
+    Lattices wrap around the box that holds Θ.
+    """
+    low, high = case.problem.domain.bounds[..., None]
+    offsets, shares = _lattice(case)
+    anchors = np.searchsorted(np.cumsum(shares)[:-1], quasi_random(8, LATTICES)[-1])
+    values = np.zeros(LATTICES)
+    for index, theta in enumerate(case.spread(LATTICES).T):
+        report("Overlap bound on lattices", done=index, total=LATTICES)
+        points = theta[:, None] + (offsets - offsets[:, [anchors[index]]])
+        points -= (high - low) * np.floor((points - low) / (high - low))
+        weights = shares * case.prior(points)
+        if weights.any():
+            values[index] = overlap_bound(case.problem, PointMasses(points, weights))
+    # Three standard errors, and the share of a part of Θ that the draws could miss.
+    mean = float(values.mean())
+    return mean, 3 * float(values.std()) / np.sqrt(LATTICES) + mean / LATTICES
+
+
+def _lattice(case: Case) -> tuple[Array, Array]:
+    """Offsets (p, K) and their shares (K,).
+
+    An axis that the lattice spans has equal shares. On any other they follow cos², which
+    adds the least information to the prior.
+    """
+    extent = np.ptp(case.problem.domain.bounds, axis=0)
+    spacings = np.minimum(SPACING * case.resolutions, case.widths / 4)
+    needed = np.ceil(extent / spacings)
+    room = float(LATTICE_POINTS)
+    axes = {}
+    for done, axis in enumerate(np.argsort(needed)):
+        count = int(room ** (1 / (len(extent) - done)) + 1e-9)
+        if needed[axis] <= 1.5 * count:
+            count = int(min(count, 2 * needed[axis]))
+            axes[axis] = np.arange(count) * extent[axis] / count, np.ones(count)
+        else:
+            window = np.sin(np.pi * np.arange(1, count + 1) / (count + 1)) ** 2
+            axes[axis] = np.arange(count) * spacings[axis], window
+        room /= count
+    places, windows = zip(*(axes[axis] for axis in range(len(extent))), strict=True)
+    offsets = np.reshape(np.meshgrid(*places, indexing="ij"), (len(extent), -1))
+    shares = np.prod(np.meshgrid(*windows, indexing="ij"), axis=0).ravel()
+    return offsets, shares / shares.sum()

@@ -1,0 +1,112 @@
+"""Gram matrices: the inner products of the unit vectors that stand for n observations.
+
+The vector is √p for a likelihood, the ket for a pure state, and a purification for a
+mixed one. All are worked out from distances, which keep their digits at any n.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.models.families import EPSILON
+
+# |a|² + |b|² − 2a·b has lost too many digits if it is below this share of its terms.
+CANCELLED = 1e-3
+# So few differences are not worth the slow import of scipy.spatial.
+FEW = 2**16
+# Stands for the logarithm of 0, so that sums and multiples of it stay finite.
+NO_OVERLAP = -1e30
+
+
+class Gram(NamedTuple):
+    """Some columns of the Gram matrix A_ij = ⟨ψ_i|ψ_j⟩ of m points."""
+
+    log: Array  # (m, columns): log A
+    rounding: Array  # (m,): the squared distance from each ψ to the one without rounding
+    work: float  # the cost, roughly in nanoseconds; it depends on the sizes alone
+    error: Array | float = 0.0  # (m, columns): any further absolute error of A
+
+
+def squared_distances(vectors: Array, columns: int) -> Array:
+    """|v_i − v_j|² (m, columns) for vectors (d, m), each to about twelve digits."""
+    if np.iscomplexobj(vectors):
+        vectors = np.vstack([vectors.real, vectors.imag])
+    if len(vectors) > 8:
+        centred = vectors - vectors[:, :1]
+        norms = np.einsum("km,km->m", centred, centred)
+        terms = norms[:, None] + norms[:columns]
+        distances = terms - 2 * centred.T @ centred[:, :columns]
+        i, j = np.nonzero(distances < CANCELLED * terms)
+        if len(i) <= 8 * len(norms):
+            differences = vectors[:, i] - vectors[:, j]
+            distances[i, j] = np.einsum("km,km->m", differences, differences)
+            return distances
+    if vectors.size * columns <= FEW:
+        differences = vectors[:, :, None] - vectors[:, None, :columns]
+        return np.einsum("kij,kij->ij", differences, differences)
+    from scipy.spatial.distance import cdist
+
+    rows = np.ascontiguousarray(vectors.T)
+    return cdist(rows, rows[:columns], "sqeuclidean")
+
+
+def product_work(vectors: Array, columns: int) -> float:
+    """The cost of evaluating vectors (d, m), and of their `squared_distances`."""
+    return vectors.size * (35 + columns / 12) + 15.0 * vectors.shape[1] * columns
+
+
+def displaced_gram(vectors: Array, errors: Array, columns: int) -> Gram:
+    """A = exp(−|v_i − v_j|²/2), for vectors (d, m) and their absolute errors."""
+    log = -squared_distances(vectors, columns) / 2
+    return Gram(log, (errors**2).sum(axis=0), product_work(vectors, columns))
+
+
+def power_gram(vectors: Array, n: float, columns: int) -> Gram:
+    """A = ⟨v_i|v_j⟩^n for unit vectors (d, m), as (1 − |v_i − v_j|²/2 + i Im)^n."""
+    deficit = squared_distances(vectors, columns) / 2
+    rounding = np.full(vectors.shape[1], n * (2 * EPSILON) ** 2)
+    work = product_work(vectors, columns)
+    if not np.iscomplexobj(vectors):
+        return Gram(n * log_complement(deficit), rounding, work)
+    # With u = v − v_0, Im⟨v_i|v_j⟩ = Im(⟨u_i|u_j⟩ + ⟨u_i|v_0⟩ + ⟨v_0|u_j⟩).
+    offsets = vectors - vectors[:, :1]
+    along = (vectors[:, 0].conj() @ offsets).imag
+    imag = (offsets.conj().T @ offsets[:, :columns]).imag
+    imag += along[:columns] - along[:, None]
+    np.fill_diagonal(imag, 0)
+    modulus = n * log_complement(deficit * (2 - deficit) - imag**2) / 2
+    phase = n * np.arctan2(imag, 1 - deficit)
+    reach = 4 * n * EPSILON * np.linalg.norm(offsets, axis=0)
+    error = (reach[:, None] + reach[:columns]) * np.exp(modulus)
+    return Gram(modulus + 1j * phase, rounding, 4 * work, error)
+
+
+def log_complement(deficit: Array) -> Array:
+    """log(1 − deficit), where rounding may take the deficit just outside [0, 1]."""
+    with np.errstate(divide="ignore"):
+        return np.maximum(np.log1p(-deficit.clip(0, 1)), NO_OVERLAP)
+
+
+def joint_gram(first: Gram, second: Gram) -> Gram:
+    """The Gram matrix of two independent experiments."""
+    return Gram(
+        first.log + second.log,
+        first.rounding + second.rounding,
+        first.work + second.work,
+        first.error + second.error,
+    )
+
+
+def purifications(roots: Array, columns: int) -> Array:
+    """Unit vectors (d·rank, m) that purify the states RR†, for R (m, d, rank).
+
+    RU is one for every unitary U. Each is turned as near as it can be to a root of the
+    mean of the first few states (Uhlmann, "The transition probability in the state
+    space of a *-algebra"), so that the inner products near it are the fidelities.
+    """
+    count, d, rank = roots.shape
+    stacked = np.moveaxis(roots[:columns], 0, 1).reshape(d, -1)
+    vectors, sizes, _ = np.linalg.svd(stacked, full_matrices=False)
+    left, _, right = np.linalg.svd(roots.conj().mT @ (vectors * sizes)[:, :rank])
+    return (roots @ (left @ right)).reshape(count, -1).T.astype(complex)

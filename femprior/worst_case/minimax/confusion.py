@@ -1,0 +1,81 @@
+"""A quick look for distant values that give the same data, which Fisher bounds miss."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from femprior.certificate.overlap import overlap_bound
+from femprior.distributions import PointMasses
+from femprior.domains.domain import quasi_random
+from femprior.errors import InputError
+from femprior.problem import Problem
+from femprior.result import Result
+from femprior.result.summary import confusion_in_words
+from femprior.rounding import rounded_down
+from femprior.threads import single_threaded
+from femprior.worst_case.minimax.landscape import Landscape
+from femprior.worst_case.minimax.search import pair_scores, spread
+
+# A bound that is so many times a result's own is worth a hint.
+CLEARLY = 1.5
+# For each parameter up to the third: the points of the survey, and those drawn around
+# each end of the best pair at each of the levels. Each level is so many times finer.
+SURVEYED = 80
+DRAWN = 5
+LEVELS = 8
+ZOOM = 3.0
+# Points keep this share of Θ from its boundary, where many models fail.
+MARGIN = 1e-9
+
+
+def with_confusion_hint(problem: Problem, result: Result) -> Result:
+    """The result, with a hint of any pair of values whose bound is clearly higher."""
+    if problem.model is None:
+        return result
+    try:
+        found = distant_confusion(problem, CLEARLY * result.bound)
+    except InputError:  # the result holds even if the model fails somewhere else
+        return result
+    if found is None:
+        return result
+    pair, bound = found
+    assert pair.overlaps is not None
+    hint = (
+        f"{confusion_in_words(problem.names, pair.points, pair.overlaps[0, 1])}, which "
+        f"alone gives a bound of {rounded_down(bound)} (RMSE {rounded_down(bound**0.5)}). "
+        "Use minimax, which sees that."
+    )
+    return replace(result, hint=f"{hint} {result.hint}" if result.hint else hint)
+
+
+@single_threaded
+def distant_confusion(problem: Problem, least: float) -> tuple[PointMasses, float] | None:
+    """Two equal masses and their overlap bound, if a quick look finds one above `least`.
+
+    It takes the best pair of a coarse survey, and zooms in on both of its ends. With one
+    parameter the model is evaluated at about 200 points at most.
+    """
+    landscape = Landscape(problem, MARGIN)
+    p = problem.dimension
+    effort = min(p, 3)
+    points = spread(landscape, SURVEYED * effort)
+    radius = landscape.project.width * points.shape[1] ** (-1 / p)
+    draws = (2 * quasi_random(p, 2 * LEVELS * DRAWN * effort**2) - 1).reshape(p, LEVELS, 2, -1)
+    best = (-np.inf, points[:, :2])
+    for level in range(LEVELS + 1):
+        plain, together = pair_scores(landscape, points)
+        ends = divmod(int(plain.argmax()), len(plain))
+        best = max(best, (plain.max(), points[:, ends]), key=lambda found: found[0])
+        if level == LEVELS or np.exp(together.max()) <= least:
+            break
+        pair = points[:, divmod(int(together.argmax()), len(plain))]
+        around = pair[..., None] + radius[..., None] * draws[:, level]
+        points = np.hstack([pair, landscape.project(around.reshape(p, -1))])
+        radius = radius / ZOOM ** (1 / effort)
+    if np.exp(best[0]) <= least:
+        return None
+    pair = best[1][:, np.lexsort(best[1][::-1])]
+    overlaps = np.exp(landscape.log_gram(pair, landscape.n, 2).real)
+    masses = PointMasses(pair, np.full(2, 0.5), overlaps=overlaps)
+    bound = overlap_bound(problem, masses)
+    return (masses, bound) if bound > least else None

@@ -1,0 +1,214 @@
+"""The overlap bound as a function of the point masses, and its local maximisation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.certificate.overlap import (
+    TestFunction,
+    best_test_function,
+    centred_targets,
+    exponential,
+    required_model,
+    whole_n,
+)
+from femprior.problem import Problem
+from femprior.worst_case.minimax.projection import Projection
+
+# The step of the difference quotients, in standard errors.
+STEP = 1e-5
+# A point is dropped if it has less than the first share of the heaviest one's mass, or
+# less than the second while the bound would clearly gain by its loss.
+LIGHTEST = 1e-5
+LIGHT = 1e-2
+# Eigenvalues of G below this are rounding.
+NULL = 1e-11
+
+
+class Masses(NamedTuple):
+    """Point masses, and the value of their overlap bound."""
+
+    points: Array  # (p, m)
+    weights: Array  # (m,)
+    value: float
+
+
+class Effort(NamedTuple):
+    """When a maximisation stops."""
+
+    evaluations: int
+    work: float
+    tol: float
+
+
+class Landscape:
+    """The overlap bound of one problem. `work` adds up the cost of all evaluations.
+
+    Points keep the share `margin` of Θ's width from its boundary.
+    """
+
+    def __init__(self, problem: Problem, margin: float = 0.0) -> None:
+        self.problem = problem
+        self.model = required_model(problem, "minimax")
+        self.n = whole_n(problem)
+        self.work = 0.0
+        self.project = Projection(problem.domain, margin)
+
+    def boundary(self, count: int) -> Array:
+        """Different points of Θ's boundary, some at corners; at most so many."""
+        centre = self.problem.domain.centroid[:, None]
+        offsets = self.problem.domain.sample(count) - centre
+        reach = np.abs(offsets / self.project.width).max(axis=0)
+        stretch = 0.6 * 4.0 ** (np.arange(count) % 3) / reach.clip(1e-9)
+        return np.unique(self.project(centre + stretch * offsets), axis=1)
+
+    def log_gram(self, points: Array, n: float, columns: int) -> Array:
+        """The logarithms (m, columns) of the overlaps of n observations."""
+        gram = self.model.gram(points, n, columns)
+        self.work += gram.work + 3e5
+        return gram.log
+
+    def test_function(self, points: Array, weights: Array, overlaps: Array) -> tuple[TestFunction, Array]:
+        """The best test function, and the centred targets (k, m)."""
+        beta = centred_targets(self.problem, points, weights)
+        gram = np.sqrt(np.outer(weights, weights)) * overlaps
+        size = gram.size * gram.itemsize / 8
+        self.work += size * (100 + len(beta) * (20 + len(gram) / 4))
+        return best_test_function(gram, beta), beta
+
+    def standard_errors(self, point: Array, n: float) -> Array:
+        """The step (p, 1) along each axis that n observations just resolve, 1/√(nF).
+
+        It is at most Θ's width.
+        """
+        width = self.project.width
+        point = point[:, None]
+        inward = np.where(point - self.project.low < width / 2, 1, -1)
+        steps = width / 2
+        for _ in range(12):
+            moved = self.project(point + np.diagflat(inward * steps))
+            log = self.log_gram(np.hstack([point, moved]), n, 1)[1:].real
+            distances = np.sqrt(-8 * log).clip(0.5 * steps / width, 1e3)
+            if (distances < 4).all():
+                break
+            steps = steps / np.where(distances < 4, 1, distances)
+        return np.minimum(steps / distances, width)
+
+    def reweigh(self, start: Masses, effort: Effort) -> Masses:
+        """The best masses on these points. The bound is concave in them."""
+        m = len(start.weights)
+        overlaps = exponential(self.log_gram(start.points, self.n, m))
+
+        def slopes(roots: Array, _: Array) -> tuple[Masses, Array]:
+            test, _ = self.test_function(start.points, roots**2, overlaps)
+            return Masses(start.points, roots**2, test.value), _by_root(test, roots, overlaps)
+
+        return self._maximise(slopes, start, np.empty((2, 0)), effort)
+
+    def polish(self, start: Masses, n: float, effort: Effort) -> Masses:
+        """A local maximum of the bound for n observations, over points and masses."""
+        p, m = start.points.shape
+        errors = self.standard_errors(start.points[:, start.weights.argmax()], n)
+        steps = np.maximum(STEP * errors, 8 * np.spacing(np.abs(start.points)))
+        # A point's unit of length shrinks where the model is steep, and as its mass grows.
+        log = self.log_gram(self._stencil(start.points, steps)[0], n, m).real
+        distances = np.sqrt(-8 * np.einsum("aii->ai", log[m:].reshape(p, m, m)))
+        units = steps / distances.clip(steps / errors, 1)
+        units /= np.sqrt(start.weights.clip(0.05 / m))
+
+        def slopes(roots: Array, moves: Array) -> tuple[Masses, Array]:
+            points, signed = self._stencil(start.points + units * moves.reshape(p, m), steps)
+            overlaps = exponential(self.log_gram(points, n, m)).reshape(1 + p, m, m)
+            # A point moves together with itself, so its own overlap stays 1.
+            overlaps[:, np.arange(m), np.arange(m)] = 1
+            test, _ = self.test_function(points[:, :m], roots**2, overlaps[0])
+            beta = self.problem.target_values(points).reshape(-1, 1 + p, m)
+            by_overlap = (test.cofactors.conj() * (overlaps[1:] - overlaps[0])).real @ roots
+            by_target = (test.a * overlaps[0].T).real @ roots
+            change = by_overlap + np.einsum("kpm,km->pm", beta[:, 1:] - beta[:, :1], by_target)
+            by_move = 2 * roots * change * units / signed
+            found = Masses(points[:, :m], roots**2, test.value)
+            return found, np.append(_by_root(test, roots, overlaps[0]), by_move)
+
+        limits = (np.array([self.project.low, self.project.high]) - start.points) / units
+        return self._maximise(slopes, start, limits.reshape(2, -1), effort)
+
+    def _stencil(self, points: Array, steps: Array) -> tuple[Array, Array]:
+        """The projections of the points and of a step along each axis; and those steps."""
+        steps = np.where(points + steps > self.project.high, -steps, steps)
+        shifted = points[:, None] + np.eye(len(points))[..., None] * steps
+        return self.project(np.hstack([points, shifted.reshape(len(points), -1)])), steps
+
+    def _maximise(
+        self,
+        slopes: Callable[[Array, Array], tuple[Masses, Array]],
+        start: Masses,
+        limits: Array,
+        effort: Effort,
+    ) -> Masses:
+        """L-BFGS-B on the bound's logarithm, in √weights and in moves within limits (2, ·)."""
+        from scipy import optimize  # slow to import
+
+        m = len(start.weights)
+        last = self.work + effort.work
+        best = start._replace(value=0.0)
+        fading = np.zeros(m, bool)
+
+        def objective(x: Array) -> tuple[float, Array]:
+            nonlocal best, fading
+            norm = np.linalg.norm(x[:m])
+            found, gradient = slopes(x[:m] / norm, x[m:])
+            if found.value > best.value:
+                best = found
+                fading = gradient[:m] < -0.05 * found.value * x[:m] / norm
+            value = max(found.value, 1e-30 * best.value, 1e-300)
+            gradient[:m] /= norm
+            return -np.log(value), np.nan_to_num(-gradient / value) * (found.value > 0)
+
+        def watch(_: Array) -> None:
+            if self.work > last:
+                raise StopIteration
+
+        optimize.minimize(
+            objective,
+            np.pad(np.sqrt(start.weights), (0, limits.shape[1])),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=optimize.Bounds(*np.hstack([np.tile([[1e-6], [np.inf]], m), limits])),
+            callback=watch,
+            options={
+                "maxfun": effort.evaluations,
+                "maxls": 8,
+                "ftol": 0,
+                "gtol": np.sqrt(effort.tol) / 100,
+            },
+        )
+        kept = best.weights > np.where(fading, LIGHT, LIGHTEST) * best.weights.max()
+        weights = best.weights[kept]
+        return Masses(best.points[:, kept], weights / weights.sum(), best.value)
+
+    def slopes(self, masses: Masses, candidates: Array) -> Array:
+        """How fast the bound rises as mass moves to each candidate (p, c), relatively.
+
+        It is the risk there of the measurement that is best for the present masses.
+        """
+        m = len(masses.weights)
+        points = np.hstack([masses.points, candidates])
+        overlaps = exponential(self.log_gram(points, self.n, m))
+        test, beta = self.test_function(masses.points, masses.weights, overlaps[:m])
+        targets = centred_targets(self.problem, points, np.pad(masses.weights, (0, candidates.shape[1])))
+        kept = test.eigenvalues > NULL
+        roots = np.sqrt(test.eigenvalues[kept])[:, None]
+        adjoint = test.eigenvectors[:, kept].conj().T
+        states = adjoint @ (overlaps[m:].conj() * np.sqrt(masses.weights)).T / roots
+        means = 2 * roots * roots.T / (roots**2 + roots.T**2)
+        observables = means * ((adjoint * beta[:, None]) @ adjoint.conj().T)
+        errors = observables @ states - targets[:, None, m:] * states
+        return (np.abs(errors) ** 2).sum(axis=(0, 1)) / max(test.value, 1e-300) - 1
+
+
+def _by_root(test: TestFunction, roots: Array, overlaps: Array) -> Array:
+    """The slopes of the bound in the roots of the masses, along the unit sphere."""
+    return 2 * ((test.cofactors.conj() * overlaps).real @ roots - test.value * roots)

@@ -1,0 +1,194 @@
+"""`minimax`: the highest lower bound on the minimax risk that femprior can prove."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from femprior.bounds.checks import checked_tol, require_problem, warned
+from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
+from femprior.distributions import PointMasses
+from femprior.domains.domain import MAX_MESHED
+from femprior.errors import ConvergenceWarning, InputError
+from femprior.problem import Problem
+from femprior.result import Result
+from femprior.result.summary import OVERLAP_SOLVER
+from femprior.threads import single_threaded
+from femprior.worst_case.minimax.bracket import exact_bracket
+from femprior.worst_case.minimax.landscape import Landscape
+from femprior.worst_case.minimax.search import MOST_POINTS, Found, search
+from femprior.worst_case.solve import solve
+from femprior.worst_case.tighten.method import tighten
+
+# The search keeps the first of these shares of Θ from its boundary at which it can run.
+# Many models fail on the boundary itself, as σ = x does at 0.
+MARGINS = (0.0, 1e-9, 1e-6)
+# `solve` takes milliseconds for one parameter and a model of at most so many numbers.
+SMALL_MODEL = 64
+# The Cramér-Rao bound is sampled at this many points of Θ.
+CEILING_POINTS = 64
+# In several dimensions `tighten` takes minutes to do better than this.
+TIGHTEN_TOL = 1e-2
+
+
+def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
+    """The highest lower bound on the minimax risk that femprior can prove.
+
+    It is the best of three arguments, and the printed result says which: the overlap
+    bound of the points that are hardest to tell apart; their exact Bayes risk, where the
+    data can be summed; and a Fisher bound, where the prior is too wide for points.
+
+    Parameters
+    ----------
+    problem : Problem
+        It must have a model, which need not be regular. Its n is rounded up if the model
+        needs a whole number. For a quantum state without a measurement, the bound holds
+        for every measurement.
+    tol : float
+        The relative width of the bracket, or else the gain at which the search stops.
+
+    Returns
+    -------
+    Result
+        `bound` is the lower bound. `prior.points` (p, m), `prior.weights` and
+        `prior.overlaps` are the point masses, unless a Fisher bound was higher. `upper`
+        is the worst risk of an actual estimator, and infinite if none is known. In that
+        case `converged` says only whether the search has settled.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> problem = fp.Problem(fp.interval(-1, 1), model=fp.models.normal("x"))
+    >>> round(fp.minimax(problem).bound, 3)
+    0.45
+    """
+    require_problem(problem)
+    tol = checked_tol(tol)
+    required_model(problem, "minimax")
+    result = _highest(problem.replace(n=whole_n(problem)), tol)
+    return result if result.upper == np.inf else warned(result, tol)
+
+
+@single_threaded
+def _highest(problem: Problem, tol: float) -> Result:
+    # On an interval the bracket needs no start, and is far quicker than the search.
+    bracket = _bracket(problem, tol, None) if problem.dimension == 1 else None
+    if bracket is not None and bracket.converged:
+        return _with_overlaps(problem, bracket)
+    best, value = _overlap_result(problem, _searched(problem, tol), tol)
+    assert isinstance(best.prior, PointMasses)
+    if problem.dimension > 1:
+        bracket = _bracket(problem, tol, best.prior)
+    known = max(best.bound, bracket.bound if bracket else 0)
+    rivals = [best, *filter(None, [bracket])]
+    if not (bracket and bracket.converged) and _fisher_could_win(problem, best, known, tol):
+        rivals += _fisher_results(problem, known, tol)
+    best = max(rivals, key=lambda result: result.bound)
+    if value > 0 and best.bound == 0:
+        required_model(problem, "minimax").require_accounted(problem.n)
+        raise InputError(
+            f"The model's rounding near {problem.place(best.mode)} could hide all that "
+            f"n = {problem.n:g} observations tell. Subtract large offsets, as in 1e17 + x, "
+            "and write small probabilities themselves, as sin(x)^2 for 1 - cos(x)^2."
+        )
+    best = replace(_with_overlaps(problem, best), method="minimax", ceiling=None, hint=None)
+    # An upper end below the bound has missed a feature that the bound saw.
+    if bracket is None or bracket.upper is None or not best.bound <= bracket.upper < np.inf:
+        return replace(best, upper=np.inf)
+    width = bracket.upper / best.bound - 1 if best.bound else np.inf
+    return replace(best, upper=bracket.upper, discretization_error=width, converged=width <= tol)
+
+
+def _searched(problem: Problem, tol: float) -> Found:
+    for margin in MARGINS[:-1]:
+        try:
+            return search(Landscape(problem, margin), tol)
+        except InputError:
+            continue
+    return search(Landscape(problem, MARGINS[-1]), tol)
+
+
+def _overlap_result(problem: Problem, found: Found, tol: float) -> tuple[Result, float]:
+    """The result for these masses, and its bound before the error was taken off."""
+    points, weights, _ = found.masses
+    order = np.lexsort(points[::-1])
+    outline = problem.domain.mesh if problem.dimension <= MAX_MESHED else None
+    masses = PointMasses(points[:, order], weights[order], outline)
+    value, error = overlap_estimate(problem, masses)
+    shortfall = found.gain + (min(error / value, 1) if value > 0 else 0)
+    result = Result(
+        method="minimax",
+        bound=max(value - error, 0.0),
+        discretization_error=shortfall,
+        converged=shortfall <= tol,
+        unknowns=points.size + weights.size,
+        solver=OVERLAP_SOLVER,
+        n=problem.n,
+        names=problem.names,
+        targets=problem.target_names,
+        distribution=masses,
+    )
+    return result, value
+
+
+def _bracket(problem: Problem, tol: float, start: PointMasses | None) -> Result | None:
+    """The exact bracket, unless it is out of reach or rests on the model's rounding."""
+    try:
+        result = exact_bracket(problem, tol, start)
+    except InputError:  # if the fault lies in the model, the search names it
+        return None
+    if result is None or not isinstance(result.prior, PointMasses):
+        return result
+    heaviest = np.argsort(-result.prior.weights)[:16]
+    masses = PointMasses(result.prior.points[:, heaviest], result.prior.weights[heaviest])
+    _, error = overlap_estimate(problem, masses)
+    return result if error <= max(tol, 1e-4) * result.bound else None
+
+
+def _with_overlaps(problem: Problem, result: Result) -> Result:
+    """The result with the overlaps of its point masses, unless they are too many."""
+    masses = result.prior
+    if not isinstance(masses, PointMasses) or len(masses.weights) > 2 * MOST_POINTS:
+        return result
+    model = required_model(problem, "minimax")
+    gram = model.gram(masses.points, problem.n, len(masses.weights))
+    return replace(result, distribution=replace(masses, overlaps=np.exp(gram.log.real)))
+
+
+def _fisher_could_win(problem: Problem, points: Result, known: float, tol: float) -> bool:
+    """Whether a Fisher bound may pass the `known` one by more than tol.
+
+    The overlap bound of enough points is the higher one, except for mixed states. And no
+    Fisher bound passes the largest Cramér-Rao bound on Θ.
+    """
+    model = required_model(problem, "minimax")
+    assert isinstance(points.prior, PointMasses)
+    if problem.dimension == 1 and model.size <= SMALL_MODEL:
+        return True
+    enough = points.converged and len(points.prior.weights) < MOST_POINTS / 2
+    if enough and model.classical:
+        return False
+    theta = np.hstack([problem.domain.sample(CEILING_POINTS), points.mode[:, None]])
+    try:
+        return not np.max(problem.cramer_rao(*theta)) <= known * (1 + tol)
+    except InputError:  # the model is not regular
+        return False
+
+
+def _fisher_results(problem: Problem, known: float, tol: float) -> list[Result]:
+    """The results of `solve` and, if it could gain enough, `tighten`; where they apply."""
+    results = []
+    coarse = tol if problem.dimension == 1 else max(tol, TIGHTEN_TOL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            results.append(ground := solve(problem, tol=min(tol, 1e-4)))
+            # On a range of w standard errors the prior's share of the information is
+            # about (2π/w)², and `tighten` gains about as much as four more would give.
+            terms = ground.terms
+            share = terms.P / (problem.n * terms.M + terms.P) if terms else 1.0
+            if ground.bound * (1 + 2 * share**1.5) > max(known, ground.bound) * (1 + coarse):
+                results.append(tighten(problem, tol=coarse))
+    except InputError:  # the model is not regular, or the targets need too large a mesh
+        pass
+    return results
