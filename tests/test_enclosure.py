@@ -194,3 +194,194 @@ def test_lists_and_reshaped_fields_have_derivatives_and_enclosures():
     sampled = field(["x", lambda x, y: y]).reshaped((2, 1))
     assert sampled.derivative is None
     assert sampled.enclose is None
+
+
+def random_tree(rng, depth, leaves):
+    if depth == 0 or rng.random() < 0.15:
+        return leaves[rng.integers(len(leaves))]
+    names = list(ARITY) if rng.random() < 0.6 else ["+", "-", "*", "/", "exp"]
+    name = names[rng.integers(len(names))]
+    return (name, *(random_tree(rng, depth - 1, leaves) for _ in range(ARITY[name])))
+
+
+def check_random_formula(seed):
+    rng = np.random.default_rng(seed)
+    leaves = ["x", "y", "x", "y", 2, 0.75, ("-", ("+", "x", "y"), 0.7)] + [Z] * (seed % 2 * 3)
+    try:
+        return check(random_tree(rng, 3, leaves), rng, 8)
+    except fp.InputError:  # a complex argument of a real function, or an undefined constant
+        return 0
+
+
+def test_random_formulas_agree_with_mpmath():
+    assert sum(map(check_random_formula, range(300))) > 1000
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "expected"),
+    [
+        ("tanh(x)", 200, 4 * mp.exp(-400)),
+        ("tanh(x)", -1e4, 0),
+        ("tanh(x + 1j)", 1e4, 0),
+        ("1/(1 + exp(-x))", -500, mp.exp(-500)),
+        ("1/(1 + exp(-x))", -1e4, 0),
+        ("1/(x^2 + 10^x)", 1e4, 0),
+        ("sech(x)^2", 1e4, 0),
+        ("exp(-exp(x))", 1e4, 0),
+        ("sqrt(exp(-x^2))", 1e4, 0),
+        ("logaddexp(0, x)", 1e4, 1),
+        ("sinc(x)", 1e-9, -(mp.pi**2) / 3e9),
+        ("sinc(x) + j0(x) + j1(x) + i0(x)", 0, 0.5),
+        ("x^1.5 + abs(1j*x)^2 + x^0 + 0^(1 + x)", 0, 0),
+        ("sqrt(max(x, 0)) + cbrt(x*(x > 0)) + arcsin(min(1, -x))", -2, 0),
+        ("where(x > 0, sqrt(x), 3*x)", -1, 3),
+    ],
+)
+def test_slopes_survive_overflow_and_flat_branches(formula, x, expected):
+    assert Formula(formula, "x").derivative()(x)[0] == pytest.approx(float(expected), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("formula", ["min(x, y)", "max(y, x)", "abs(x - y) + x", "clip(x, y, 2)"])
+def test_a_kink_takes_one_side_along_all_axes(formula):
+    assert Formula(formula, "xy").derivative()(0.5, 0.5).sum() == 1
+
+
+def test_derivative_by_some_variables_ignores_staircases_of_the_others():
+    formula = Formula("[floor(x)*y^2, x]", "xy")
+    assert formula.derivative() is None
+    assert formula.derivative([1])(2.5, 3).tolist() == [[12, 0]]
+
+
+@pytest.mark.parametrize(
+    ("formula", "start", "end", "expected"),
+    [
+        ("x^2", -1, 2, (0, 4)),
+        ("x*x", -1, 2, (0, 4)),
+        ("x^3", -1, 2, (-1, 8)),
+        ("x^-2", -1, 2, (0.25, np.inf)),
+        ("x^-1", -1, 0, (-np.inf, -1)),
+        ("x^1.5", -1, 4, (0, 8)),
+        ("1/x", -1, 2, (-np.inf, np.inf)),
+        ("1/x", 0, 2, (0.5, np.inf)),
+        ("1/(x - 1)", 0, 1, (-np.inf, -1)),
+        ("sin(x)", 1, 3, (np.sin(3), 1)),
+        ("cos(x)", 1, 4, (-1, np.cos(1))),
+        ("tan(x)", 1, 2, (-np.inf, np.inf)),
+        ("sqrt(x)", -1, 4, (0, 2)),
+        ("log(x)", -1, 1, (-np.inf, 0)),
+        ("arccos(x)", 0, 3, (0, np.pi / 2)),
+        ("x % 1", 2.25, 2.5, (0.25, 0.5)),
+        ("x % 1", 2.9, 3.1, (0, 1)),
+        ("floor(x) % 2 == 0", 2.1, 2.9, (1, 1)),
+        ("(x > 0) + (x < 1) == 2", 0.1, 0.9, (1, 1)),
+        ("sqrt(x) < 5", -1, 1, (0, 1)),
+        ("3*x - 2*(x - 1)", 0, 1, (2, 3)),
+        ("1/(1 + exp(-x))", -2e4, -1e4, (0, 0)),
+        ("exp(-(1e12*(x - 0.3))^2)", 0, 1, (0, 1)),
+    ],
+)
+def test_enclosure_is_the_exact_range(formula, start, end, expected):
+    assert np.ravel(field(formula).enclose(segment(start, end))) == pytest.approx(expected, abs=1e-13)
+
+
+@pytest.mark.parametrize("formula", ["1/(1 + exp(-x))", "1/(1 + 10^x)", "tanh(x)", "sech(x)^2", "erf(x)"])
+def test_slope_of_a_steep_edge_is_enclosed_narrowly_in_its_tails(formula):
+    for tail in (segment(50, 1e9), segment(-1e9, -50)):
+        assert np.abs(field(formula).derivative.enclose(tail)).max() < 1e-15
+
+
+def test_an_oblique_wall_is_seen_exactly():
+    wall = field("where(x > 0.7 - y, 2, y)")
+    beside = hull((0, 0), (0.7 - 1e-12, 0), (0, 0.7 - 1e-12))
+    across = hull((0, 0), (0.7 + 1e-12, 0), (0, 0.5))
+    assert np.array(wall.derivative.enclose(beside))[..., 0].tolist() == [[0, 1], [0, 1]]
+    assert np.isinf(wall.derivative.enclose(across)).all()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "x > 0.3",
+        "y*sign(x - 0.3)",
+        "heaviside(x - 0.3, 0.5)",
+        "where(x < 0.3, y, 1 + y)",
+        "where(y > 0, x < 0.3, x < 0.6)",
+        "(x > 0.3) + (y > 2)*(x > 0.6)",
+        "copysign(1, x - 0.3)",
+        "arctan(1/(x - 0.3))",
+        "abs(x - 0.3)/(x - 0.3)",
+        "arctan2(x - 0.3, -1)",
+        "angle(x - 0.3)",
+        "sqrt(-1 + 1j*(x - 0.3))",
+        "arcsin(2 + 1j*(x - 0.3))",
+        "log(x - 0.3) < 5",
+        "floor(2*(x > 0.3))",
+    ],
+)
+def test_slope_is_unbounded_just_where_the_value_may_jump(formula):
+    for derivative in (field(formula).derivative, field([formula, "x"]).reshaped((2, 1)).derivative):
+        assert derivative.constant is None
+        assert np.isfinite(derivative(np.array([[0.31], [0.5]]))).all()
+        low, high = derivative.enclose(segment(0.29, 0.31))
+        assert (low.real.reshape(2, -1)[:, 0] == -np.inf).all()
+        assert (high.real.reshape(2, -1)[:, 0] == np.inf).all()
+        assert np.isfinite(derivative.enclose(segment(0.59, 0.61))).all()
+
+
+def test_kinks_and_whole_complex_powers_are_no_jumps():
+    for formula in ["abs(x) + max(x, 0) + hypot(x, y - 0.5)", "(-1 + 1j*x)^-3"]:
+        assert np.isfinite(field(formula).derivative.enclose(segment(-0.1, 0.1))).all()
+
+
+@pytest.mark.parametrize("name", ARITY)
+def test_ends_at_zeros_poles_and_huge_values_hold_numpy_s_values(name):
+    special = np.array([0, 0.1, 0.5, 1, np.pi / 2, 2, 3, 40, 800, 1e18])
+    rng = np.random.default_rng(2)
+    ends = np.sort(rng.choice([*special, *-special[1:]], (2, 2, 3000)), axis=1)
+    corners = np.array([ends[0, [0, 0, 1, 1]], ends[1, [0, 1, 0, 1]]])
+    points = np.clip(rng.choice([*special, *-special[1:]], (2, 3000)), ends[:, 0], ends[:, 1])
+    formula = Formula(text((name, *["x", "y", 1][: ARITY[name]])), "xy")
+    for each in filter(None, (formula, formula.derivative())):
+        low, high = each.enclose(corners)
+        values = each(*points)
+        assert (low <= high).all()
+        values = np.where(np.isfinite(values), values, np.nan)
+        slack = 1e-14 * np.abs(values)
+        outside = (values + slack < low) | (values - slack > high)
+        assert not outside.any(), points.T[np.nonzero(outside)[-1][:3]]
+
+
+def check_net_change(seed):
+    """The mean value theorem holds with the enclosure, so no jump goes unseen."""
+    rng = np.random.default_rng(seed)
+    try:
+        formula = Formula(text(random_tree(rng, 3, ["x", "y", 0.75] + [Z] * (seed % 2))), "xy")
+    except fp.InputError:
+        return 0
+    if (derivative := formula.derivative([0])) is None:
+        return 0
+    x, y = 2 * rng.normal(size=(2, 300))
+    width = 10 ** rng.uniform(-2, 0, 300)
+    vertices = np.array([[x, x + width], [y, y]])
+    low, high = np.array(derivative.enclose(vertices))[:, 0]
+    values = formula(*vertices)
+    # Where the formula is undefined on a part, the theorem says nothing.
+    between = formula(x + np.linspace(0, 1, 50)[:, None] * width, y)
+    defined = (np.abs(between) < 1e9).all(axis=0)
+    values = np.where(defined, values, 0)
+    slope = (values[1] - values[0]) / width
+    slack = 1e-9 * (1 + np.abs(values).sum(axis=0))
+    for part in (np.real, np.imag):
+        inside = (part(low) - slack <= part(slope)) & (part(slope) <= part(high) + slack)
+        assert inside[defined].all(), vertices[..., defined & ~inside][..., 0]
+    return (defined & np.isfinite(low) & np.isfinite(high)).sum()
+
+
+def test_enclosed_slopes_bound_the_net_change():
+    assert sum(map(check_net_change, range(300))) > 20_000
+
+
+def test_real_slope_of_a_complex_value_shows_an_imaginary_jump():
+    low, high = field("x + 1j*(x > 0.3)").derivative.enclose(segment(0, 1))
+    assert (low.imag == -np.inf).all()
+    assert (high.imag == np.inf).all()

@@ -13,7 +13,7 @@ from femprior.fields.operations import BY_PARTS, COMPLEX_DEFINITIONS, DEFINITION
 from femprior.fields.program import Program, interpret
 
 CONDITIONS = ("positive", "nonnegative", "nonzero")
-STAIRCASES = (*CONDITIONS, "sign", "floor", "ceil", "trunc", "rint")
+STAIRCASES = (*CONDITIONS, "sign", "floor", "ceil", "trunc", "rint", "floor_divide")
 EXACT = ("negative", "abs", "minimum", "maximum", "copysign", "select")
 # Hulls are taken in blocks, whose intermediate values stay in the processor's cache.
 BLOCK = 8192
@@ -28,8 +28,9 @@ class Enclosure:
 
     def __init__(self, program: Program, results: Array, primitives: Sequence[Array]) -> None:
         self.shape = results.shape
-        self.is_complex = not program.complex.isdisjoint(results.flat)
-        real = _RealProgram(program, [int(slot) for each in (results, *primitives) for slot in each.flat])
+        slots = np.ravel([results, *primitives]).tolist()
+        self.is_complex = not program.complex.isdisjoint(slots)
+        real = _RealProgram(program, slots)
         self.program = real.program
         self.results = [real.parts(slot) for slot in results.flat]
         self.primitives = [
@@ -38,6 +39,7 @@ class Enclosure:
         ]
         needed = {part for parts in (*self.results, *self.primitives) for part in parts}
         self.steps = self.program.schedule(part for part in needed if part is not None)
+        self.constants = [*map(_constant, self.program.constants[program.inputs :])]
         # Piecewise constant slots are taken as computed, like constants. Rounded
         # outward, floor(x) + 1 would never be surely equal to 2.
         self.stepwise = {slot for slot, degree in enumerate(self.program.degrees) if not degree}
@@ -66,10 +68,9 @@ class Enclosure:
 
     def _run(self, vertices: Array) -> list[Any]:
         """The intervals by slot. An affine slot takes its extremes at the vertices."""
-        constants = self.program.constants[len(vertices) :]
-        at_vertices: list[Any] = [Interval(x, x) for x in (*vertices, *constants)]
-        values: list[Any] = [*map(_over_vertices, at_vertices[: len(vertices)])]
-        values += at_vertices[len(vertices) :]
+        inputs = [Interval(x, x) for x in vertices]
+        at_vertices: list[Any] = [*inputs, *self.constants]
+        values: list[Any] = [*map(_over_vertices, inputs), *self.constants]
         for result, name, slots, spent in self.steps:
             exact = name in EXACT or result in self.stepwise
             if self.program.degrees[result] == 1:
@@ -80,6 +81,13 @@ class Enclosure:
             for slot in spent:
                 values[slot] = at_vertices[slot] = None
         return values
+
+
+def _constant(value: Any) -> Interval | None:
+    if value is None:
+        return None
+    point = Interval(value, value)
+    return intervals.without_nan(point) if np.isnan(value) else point
 
 
 def _over_vertices(a: Interval) -> Interval:
@@ -95,7 +103,8 @@ def _apply(name: str, arguments: list[Interval], exact: bool) -> Interval:
     rule = OPERATIONS[name].bounds
     assert callable(rule)
     value = rule(*arguments)
-    low, high, jumps, gaps = intervals.without_nan(value) if exact else intervals.rounded_outward(value)
+    mend = intervals.without_nan if exact else intervals.rounded_outward
+    low, high, jumps, gaps = mend(value)
     if name != "select":
         for argument in arguments:
             jumps = _either(jumps, argument.jumps)
@@ -107,14 +116,14 @@ def _apply(name: str, arguments: list[Interval], exact: bool) -> Interval:
 
 
 class _Parts(NamedTuple):
-    """The slots of a value's real and imaginary part. A real value has only the first."""
+    """The slots of a value's real part and, if it is complex, its imaginary part."""
 
     real: int
     imag: int | None = None
 
 
 class _RealProgram:
-    """A program rewritten in real arithmetic, in operations that have interval rules."""
+    """A program rewritten in real operations that have interval rules."""
 
     def __init__(self, source: Program, results: Sequence[int]) -> None:
         self.source = source

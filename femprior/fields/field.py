@@ -48,7 +48,7 @@ class Field:
 
     @cached_property
     def derivative(self) -> "Field | None":
-        """The exact derivative (p, *shape), as from `Formula.derivative`, if it is known."""
+        """The exact derivative (p, *shape), if known. See `Formula.derivative`."""
         if self.slope is not None:
             gradient = np.moveaxis(self.slope, -1, 0)
             return _from_constant(gradient, self.what, self.what, len(gradient))
@@ -167,9 +167,8 @@ def _from_function(
     vectorised, theta = Vectorised(function, what, names), domain.sample(PROBES)
     with np.errstate(all="ignore"):
         first = vectorised.checked(theta)
-    evaluate = vectorised if first.strides[-1] else partial(vectorised.unvarying, first[..., :1])
     name = getattr(function.function if isinstance(function, pointwise) else function, "__name__", "")
-    return Field(evaluate, first.shape[:-1], what, name if name.isidentifier() else what)
+    return Field(vectorised, first.shape[:-1], what, name if name.isidentifier() else what)
 
 
 def _from_parts(parts: list[Field], what: str) -> Field:

@@ -56,7 +56,7 @@ class Formula:
         self.constant = None if self._degree() else np.array(self._run([0.0] * program.inputs, ()))
 
     def __call__(self, *inputs: Any) -> Array:
-        """The values (*shape, ...) for real variables that broadcast against each other."""
+        """The values (*shape, ...) for real variables that broadcast together."""
         arrays = [np.asarray(x, float) for x in inputs]
         variables = arrays[: self._variables]
         data = zip(arrays[self._variables :], self._data_shapes, strict=True)

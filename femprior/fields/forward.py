@@ -6,10 +6,15 @@ See Griewank and Walther, "Evaluating Derivatives".
 from collections.abc import Sequence
 
 from femprior.fields.operations import OPERATIONS
-from femprior.fields.program import Program, Step, interpret
+from femprior.fields.program import CONDITIONS, Program, Step, interpret
 
-# Operations that overflow at moderate arguments. A power does if its exponent varies.
-EXPONENTIALS = ("exp", "expm1", "sinh", "cosh", "i0", "power")
+# Operations that can be exactly zero, flat or infinite on a whole region, by choice or
+# by leaving the range of floats. A power can if its exponent varies. After one of them,
+# 0·∞ in the chain rule is 0, as for sqrt(max(x, 0)) or exp(-exp(x)).
+SATURATING = (
+    *("exp", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "i0"),
+    *("minimum", "maximum", "abs", "sign", "heaviside", "select", *CONDITIONS),
+)
 # df/f for results that are positive. It stays finite where f overflows, so that the
 # slope of 1/(1 + exp(-x)) has values, and a narrow enclosure, in both tails.
 LOGARITHMIC_SLOPES = {"exp": "da", "cosh": "tanh(a)*da"}
@@ -44,16 +49,16 @@ class _Sweep:
         self.zero = program.number(0)
         self.slopes = {variable: program.number(1)}
         self.logarithmic: dict[int, int] = {}  # for positive slots
-        self.may_overflow: set[int] = set()
+        self.saturated: set[int] = set()
 
     def slope(self, slot: int) -> int:
         return self.slopes.get(slot, self.zero)
 
     def advance(self, step: Step) -> None:
         result, name, slots, _ = step
-        exponential = name in EXPONENTIALS and self.program.constants[slots[-1]] is None
-        if exponential or not self.may_overflow.isdisjoint(slots):
-            self.may_overflow.add(result)
+        exponential = name == "power" and self.program.constants[slots[1]] is None
+        if exponential or name in SATURATING or not self.saturated.isdisjoint(slots):
+            self.saturated.add(result)
         rule = LOGARITHMIC_SLOPES.get(name)
         if all(map(self.is_positive, slots[:1] if name == "power" else slots)):
             rule = LOGARITHMIC_CHAIN.get(name, rule)
@@ -71,8 +76,7 @@ class _Sweep:
 
     def expand(self, rule: str, step: Step) -> int:
         slots = dict(zip("abc", step.slots, strict=False), f=step.result)
-        # A factor that has underflowed to 0 outweighs a slope that has overflowed.
-        damp = not self.may_overflow.isdisjoint(step.slots)
+        damp = not self.saturated.isdisjoint(step.slots)
 
         def apply(name: str, *arguments: int) -> int:
             return self.program.apply("damped" if damp and name == "multiply" else name, *arguments)

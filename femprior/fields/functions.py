@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
+from femprior.fields.audit import Audit, WatchedArray
 from femprior.fields.values import ShapeError, shape_of, stack
 
-# Vector and scalar code paths round differently; a broadcasting mistake is far larger.
-AGREEMENT = 1e-6
 REMEDY = (
     "It is called with one 1-D array per parameter, and returns nested lists of numbers and such arrays, "
     "or one array with the points along its last axis. Wrap a function of floats in fp.pointwise(f)."
@@ -52,61 +51,111 @@ class pointwise:
         return plain if plain.dtype.kind in "fc" else stack(value, shape_of(value), 1)[..., 0]
 
 
-@dataclass(frozen=True)
 class Vectorised:
-    """A function with one array argument per parameter, whose failures are worded for the user."""
+    """A function with one array argument per parameter, whose values are audited.
 
-    function: Callable[..., Any]
-    what: str
-    names: tuple[str, ...]
+    Some points of each batch are evaluated again alone, and the function is refused if
+    their values differ. Its values are scalars, unless `checked` finds another shape.
+    """
 
-    def __call__(self, theta: Array, roots: Array | None = None) -> Any:
+    def __init__(self, function: Callable[..., Any], what: str, names: tuple[str, ...]) -> None:
+        self.function = function
+        self.what = what
+        self.names = names
+        self._shape: tuple[int, ...] = ()
+        self._audit: Audit | None = None
+        self._is_pointwise = isinstance(function, pointwise)
+        self._watches_casts = not self._is_pointwise
+
+    def __call__(self, theta: Array, roots: Array | None = None) -> Array:
+        """The values (*shape, m) at points (p, m)."""
+        return self._audited(theta, self._batch(theta))
+
+    def checked(self, theta: Array) -> Array:
+        """The values at a first batch, whose length no axis of a value shares."""
+        value = self._batch(theta)
         try:
-            return self.function(*theta.astype(float))  # a copy, which the function may overwrite
+            self._shape = shape_of(value, theta.shape[1])
+        except ShapeError as error:
+            raise self._misshapen(error) from None
+        return self._audited(theta, value)
+
+    def _batch(self, theta: Array) -> Any:
+        """What the function returns, with no fraction lost to np.vectorize."""
+        if not self._watches_casts:
+            return self._call(theta.astype(float))
+        watched = WatchedArray.of(theta)
+        try:
+            value = self._call(watched)
+        except InputError:  # perhaps it takes only plain arrays
+            self._watches_casts = False
+            return self._batch(theta)
+        if self._audit is None:
+            self._watches_casts = bool(watched.casts)
+        if not any(watched.casts):
+            return value
+        singles = [self._call(point[:, None].astype(float)) for point in theta.T]
+        shape = shape_of(singles[0], 1) if self._audit is None else self._shape
+        return np.concatenate([self._stack(each, shape, 1) for each in singles], axis=-1)
+
+    def _call(self, arguments: Array) -> Any:
+        """The function's value. It may overwrite the arguments."""
+        try:
+            return self.function(*arguments)
         except (InputError, MemoryError):
             raise
         except Exception as error:
-            remedy = "" if isinstance(self.function, pointwise) else REMEDY
+            remedy = "" if self._is_pointwise else REMEDY
             raise InputError(
                 f"{self.what} raised {type(error).__name__} ({error}) when called as "
                 f"f({', '.join(self.names)}). {remedy}".strip()
             ) from error
 
-    def checked(self, theta: Array) -> Array:
-        """The values (*shape, m) at a batch of points, if they are those that single points give."""
-        count, value = theta.shape[1], self(theta)
-        chosen = [0, count // 2, count - 1]
+    def _stack(self, value: Any, shape: tuple[int, ...], count: int) -> Array:
         try:
-            shape = shape_of(value, count)
-            batch = stack(value, shape, count)
-            singles = np.concatenate([stack(self(theta[:, i : i + 1]), shape, 1) for i in chosen], axis=-1)
+            return stack(value, shape, count)
         except ShapeError as error:
-            raise InputError(f"The value of {self.what} {error}. {REMEDY}") from None
-        size = np.abs(batch).max(where=np.isfinite(batch), initial=0)
-        expected = batch.take(chosen, axis=-1)
-        close = np.abs(singles - expected) <= AGREEMENT * (np.abs(expected) + AGREEMENT * size)
-        wrong = ~close & (np.isfinite(singles) | np.isfinite(expected))
-        if wrong.any():
-            index = tuple(np.argwhere(wrong)[0])
-            raise InputError(
-                f"{self.what} gives {singles[index]:.6g} at {place(self.names, theta[:, chosen[index[-1]]])} "
-                f"alone but {expected[index]:.6g} in a batch, so it mixes points or is random. {REMEDY}"
-            )
-        return batch
+            raise self._misshapen(error) from None
 
-    def unvarying(self, first: Array, theta: Array, roots: Array | None = None) -> Array:
-        """The values of a function that gave one value, `first`, for a whole batch. It may not change."""
-        values = stack(self(theta), first.shape[:-1], theta.shape[1])
-        if values.size > first.size and not values.strides[-1] and not _same(values[..., :1], first):
-            raise InputError(
-                f"{self.what} gives one value for a whole batch of points, and it depends on the batch, as "
-                f"near {place(self.names, theta[:, 0])}. So it mixes points. {REMEDY}"
-            )
+    def _misshapen(self, error: ShapeError) -> InputError:
+        return InputError(f"The value of {self.what} {error}. {REMEDY}")
+
+    def _alone(self, point: Array) -> Array:
+        return self._stack(self._call(point[:, None].astype(float)), self._shape, 1)[..., 0].copy()
+
+    @np.errstate(all="ignore")
+    def _audited(self, theta: Array, value: Any) -> Array:
+        values = self._stack(value, self._shape, theta.shape[1])
+        if self._is_pointwise or theta.shape[1] < 2:
+            return values
+        self._audit = self._audit or Audit(values)
+        suspects = self._audit.suspects(theta, values)
+        if not suspects:
+            return values
+        if values.strides[-1]:
+            values = values.copy()  # the function may reuse its array
+        alone = np.stack([self._alone(theta[:, i]) for i in suspects], axis=-1)
+        index = self._audit.disagreement(alone, values[..., suspects])
+        if index is not None:
+            i = suspects[index[-1]]
+            self._refuse(theta[:, i], alone[..., index[-1]], values[..., i], index[:-1])
         return values
 
-
-def _same(a: Array, b: Array) -> bool:
-    return np.array_equal(a, b, equal_nan=True)
+    def _refuse(self, point: Array, alone: Array, batched: Array, entry: tuple[int, ...]) -> NoReturn:
+        found = f"{self.what} gives {alone[entry]:.6g} at {place(self.names, point)}"
+        again = self._alone(point)
+        if not np.array_equal(again, alone, equal_nan=True):
+            raise InputError(
+                f"{found}, and other values when called there again, so it is random "
+                "or keeps a state. Draw any random numbers once, outside the function, "
+                "and use the same ones at every point."
+            )
+        raise InputError(
+            f"{found} alone but {batched[entry]:.6g} in a batch, so a point's value "
+            "depends on the other points. Look for a sum, maximum, sort or `if` over a "
+            "whole argument, np.vectorize without otypes=[float], or a solver whose "
+            "tolerance needs lowering. Or wrap a function of floats in fp.pointwise(f)."
+        )
 
 
 def place(names: tuple[str, ...], point: Any) -> str:

@@ -170,6 +170,12 @@ def divide(a: Interval, b: Interval) -> Interval:
     return quotient._replace(jumps=crosses, gaps=pole & _holds_zero(a))
 
 
+def floor_divide(a: Interval, b: Interval) -> Interval:
+    corners = [x // y for x in _ends(a) for y in _ends(b)]
+    quotient = unbounded(_hull(*corners), _holds_zero(b) | np.isnan(sum(corners)))
+    return quotient._replace(jumps=True)
+
+
 def power(a: Interval, b: Interval) -> Interval:
     """a^b. A negative base has a power only where the exponent is a whole number."""
     if b.low is b.high and np.ndim(b.low) == 0 and b.low % 1 == 0:

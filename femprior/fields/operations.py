@@ -1,7 +1,7 @@
 """Everything a formula can compute with: each operation's values, slope and range.
 
 Rules are formulas themselves. In them a, b and c are the arguments, f is the result,
-da, db and dc are the derivatives of the arguments, and ra and rb stand for da/a and db/b.
+da, db and dc are the arguments' derivatives, and ra and rb stand for da/a and db/b.
 """
 
 from functools import partial
@@ -11,9 +11,9 @@ import numpy as np
 import scipy
 
 from femprior.fields import intervals
-from femprior.fields.intervals import Function, Rule, even, increasing, monotone, staircase
+from femprior.fields.intervals import Function, Rule, even, increasing, monotone
 
-# Whole powers up to this are products: NumPy's `power` costs as much as dozens of those.
+# Powers up to this are products, dozens of which cost as much as NumPy's `power`.
 LARGEST_UNROLLED = 16
 
 
@@ -41,7 +41,7 @@ def _of_order(name: str, n: Any, a: Any) -> Any:
 
 
 def _power(a: Any, b: Any) -> Any:
-    if np.ndim(b) or np.iscomplexobj(b) or not 0 < abs(b) <= LARGEST_UNROLLED or b % 0.5:
+    if not isinstance(b, float) or not 0 < abs(b) <= LARGEST_UNROLLED or b % 0.5:
         return np.power(a, b)
     if b < 0:
         return 1 / _power(a, -b)
@@ -54,9 +54,9 @@ def _power(a: Any, b: Any) -> Any:
 
 
 def _damped(a: Any, b: Any) -> Any:
-    """a·b, which is 0 where a is, even if b has overflowed."""
+    """a·b, which is 0 where one factor is, even if the other is not finite."""
     product = a * b
-    return np.where(a == 0, 0, product) if np.isnan(product).any() else product
+    return np.where((a == 0) | (b == 0), 0, product) if np.isnan(product).any() else product
 
 
 def _erf_part(part: Function) -> Operation:
@@ -81,7 +81,7 @@ PUBLIC: dict[str, Operation] = {
         np.square, "2*a*da", even(np.square), "x^2 - y^2 + 2j*x*y"),
     "sqrt": Operation(
         np.sqrt, "0.5/f*da", monotone(np.sqrt, 0), "sqrt(abs(a))*exp(0.5j*angle(a))"),
-    "cbrt": Operation(np.cbrt, "da/(3*f^2)", increasing(np.cbrt)),
+    "cbrt": Operation(np.cbrt, "1/(3*f^2)*da", increasing(np.cbrt)),
     "power": _binary(
         _power,
         "damped(b, a^(b - 1))*da + damped(f, log(a))*db",
@@ -104,26 +104,30 @@ PUBLIC: dict[str, Operation] = {
     "cos": Operation(
         np.cos, "-sin(a)*da", intervals.wave(np.cos, crest=0),
         "cos(x)*cosh(y) - 1j*sin(x)*sinh(y)"),
-    "tan": Operation(np.tan, "sec(a)^2*da", intervals.tan, "sin(a)/cos(a)"),
+    "tan": Operation(np.tan, "tan_slope(a)*da", intervals.tan, "sin(a)/cos(a)"),
     "sinh": Operation(np.sinh, "cosh(a)*da", increasing(np.sinh), "-1j*sin(1j*a)"),
     "cosh": Operation(np.cosh, "sinh(a)*da", even(np.cosh), "cos(1j*a)"),
-    "tanh": Operation(np.tanh, "sech(a)^2*da", increasing(np.tanh), "sinh(a)/cosh(a)"),
+    "tanh": Operation(
+        np.tanh, "tanh_slope(a)*da", increasing(np.tanh), "sinh(a)/cosh(a)"),
     "arcsin": Operation(
-        np.arcsin, "da/sqrt(1 - a^2)", monotone(np.arcsin, -1, 1), "-1j*arcsinh(1j*a)"),
+        np.arcsin, "1/sqrt(1 - a^2)*da", monotone(np.arcsin, -1, 1),
+        "-1j*arcsinh(1j*a)"),
     "arccos": Operation(
-        np.arccos, "-da/sqrt(1 - a^2)", monotone(np.arccos, -1, 1), "pi/2 - arcsin(a)"),
+        np.arccos, "-1/sqrt(1 - a^2)*da", monotone(np.arccos, -1, 1),
+        "pi/2 - arcsin(a)"),
     "arctan": Operation(
         np.arctan, "1/(1 + a^2)*da", increasing(np.arctan), "-1j*arctanh(1j*a)"),
     "arcsinh": Operation(
-        np.arcsinh, "da/sqrt(1 + a^2)", increasing(np.arcsinh), "log(a + sqrt(1 + a^2))"),
+        np.arcsinh, "da/sqrt(1 + a^2)", increasing(np.arcsinh),
+        "log(a + sqrt(1 + a^2))"),
     "arccosh": Operation(
-        np.arccosh, "da/(sqrt(a - 1)*sqrt(a + 1))", monotone(np.arccosh, 1),
+        np.arccosh, "1/(sqrt(a - 1)*sqrt(a + 1))*da", monotone(np.arccosh, 1),
         "log(a + sqrt(a - 1)*sqrt(a + 1))"),
     "arctanh": Operation(
         np.arctanh, "da/(1 - a^2)", monotone(np.arctanh, -1, 1),
         "(log(1 + a) - log(1 - a))/2"),
     "arctan2": _binary(
-        np.arctan2, "(b*da - a*db)/hypot(a, b)/hypot(a, b)", intervals.arctan2),
+        np.arctan2, "1/(a^2 + b^2)*(b*da - a*db)", intervals.arctan2),
 
     "sinc": Operation(np.sinc, "-pi*spherical_j(1, pi*a)*da", "spherical_j(0, pi*a)"),
     "erf": Operation(
@@ -143,17 +147,18 @@ PUBLIC: dict[str, Operation] = {
     "abs": Operation(np.abs, "where(a >= 0, da, -da)", intervals.absolute),
     "minimum": _binary(np.minimum, "where(a <= b, da, db)", increasing(np.minimum)),
     "maximum": _binary(np.maximum, "where(a >= b, da, db)", increasing(np.maximum)),
-    "copysign": _binary(np.copysign, "copysign(1, a)*copysign(1, b)*da", intervals.copysign),
-    "sign": Operation(np.sign, "0", staircase(np.sign)),
+    "copysign": _binary(
+        np.copysign, "copysign(1, a)*copysign(1, b)*da", intervals.copysign),
+    "sign": Operation(np.sign, "0", intervals.staircase(np.sign)),
     "heaviside": _binary(
         np.heaviside, "where(a == 0, db, 0)", "where(a > 0, 1, where(a < 0, 0, b))"),
 
-    "floor": Operation(np.floor, None, staircase(np.floor)),
-    "ceil": Operation(np.ceil, None, staircase(np.ceil)),
-    "trunc": Operation(np.trunc, None, staircase(np.trunc)),
-    "rint": Operation(np.rint, None, staircase(np.rint), BY_PARTS),
+    "floor": Operation(np.floor, None, intervals.staircase(np.floor)),
+    "ceil": Operation(np.ceil, None, intervals.staircase(np.ceil)),
+    "trunc": Operation(np.trunc, None, intervals.staircase(np.trunc)),
+    "rint": Operation(np.rint, None, intervals.staircase(np.rint), BY_PARTS),
     "mod": _binary(
-        np.mod, None, "clip(a - b*floor(a/b), minimum(b, 0), maximum(b, 0))"),
+        np.mod, None, "clip(a - b*(a//b), minimum(b, 0), maximum(b, 0))"),
     "fmod": _binary(np.fmod, None, "copysign(abs(a) % abs(b), a)"),
 }
 
@@ -164,7 +169,7 @@ OPERATIONS: dict[str, Operation] = PUBLIC | {
     "multiply": _binary(np.multiply, "b*da + a*db", intervals.multiply, BY_PARTS),
     "damped": _binary(_damped, "b*da + a*db", "a*b", "a*b"),
     "divide": _binary(np.divide, "da/b - f*rb", intervals.divide, "a*conj(b)/abs(b)^2"),
-    "floor_divide": _binary(np.floor_divide, None, "floor(a/b)"),
+    "floor_divide": _binary(np.floor_divide, None, intervals.floor_divide),
 
     # A comparison is enclosed through a difference, which is exact if it is affine.
     "greater": _binary(_truth(np.greater), "0", "positive(a - b)"),
@@ -172,7 +177,8 @@ OPERATIONS: dict[str, Operation] = PUBLIC | {
     "not_equal": _binary(
         _truth(np.not_equal), "0", "nonzero(a - b)", "abs(a - b) != 0"),
     "positive": Operation(_truth(partial(np.less, 0)), "0", intervals.positive),
-    "nonnegative": Operation(_truth(partial(np.less_equal, 0)), "0", intervals.nonnegative),
+    "nonnegative": Operation(
+        _truth(partial(np.less_equal, 0)), "0", intervals.nonnegative),
     "nonzero": Operation(_truth(partial(np.not_equal, 0)), "0", intervals.nonzero),
     "select": Operation(np.where, "select(a, db, dc)", intervals.where, BY_PARTS, 3),
 
@@ -211,6 +217,8 @@ PUBLIC_DEFINITIONS: dict[str, tuple[int, str]] = {
 }
 DEFINITIONS = {name: rule for name, (_, rule) in PUBLIC_DEFINITIONS.items()} | {
     "identity": "a",
+    "tan_slope": "sec(a)^2",
+    "tanh_slope": "sech(a)^2",
     "less": "b > a",
     "less_equal": "b >= a",
     "equal": "1 - (a != b)",
@@ -224,6 +232,8 @@ COMPLEX_DEFINITIONS = {
     "angle": "arctan2(imag(a), real(a))",
     "sign": "where(a == 0, 0, a/abs(a))",
     "sinc": "where(a == 0, 1, sin(pi*a)/(pi*a))",
+    "tan_slope": "tanh_slope(1j*a)",
+    "tanh_slope": "where(abs(real(a)) > 300, 0, sech(a)^2)",  # 1/(∞ + ∞i) is NaN
 }
 
 # The functions that users may call, with their numbers of arguments.

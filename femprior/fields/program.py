@@ -157,7 +157,7 @@ class Program:
                 return slots[1]
             case ("subtract", 0, _):
                 return self.apply("negative", slots[1])
-            case ("damped", float() | complex(), _):
+            case ("damped", float(c), _) | ("damped", _, float(c)) if np.isfinite(c):
                 return self.apply("multiply", *slots)
             case ("select", _, 0, 0):
                 return self.number(0)
