@@ -38,7 +38,7 @@ class Audit:
         self.random = np.random.default_rng(0)
 
     def suspects(self, theta: Array, values: Array) -> list[int]:
-        """The points of a batch to check: new extremes, and one at random.
+        """The points of a batch to check: new extremes, or else one at random.
 
         A branch taken for the whole batch is wrong at most of its points, or else
         beyond a threshold, where a coordinate or the value is at an extreme.
@@ -50,7 +50,6 @@ class Audit:
             self.common = values[..., 0].tobytes()
             chosen |= {0, count - 1}
         if self.allowance >= 1:
-            chosen.add(int(self.random.integers(1, count)))
             size = np.abs(values).reshape(-1, count).sum(axis=0)
             for row, measure in enumerate((size, *theta)):
                 for sign, i in ((1, measure.argmax()), (-1, measure.argmin())):
@@ -58,6 +57,10 @@ class Audit:
                     if sign * measure[i] > record and len(chosen) + 1 <= self.allowance:
                         self.records[row, sign] = sign * measure[i]
                         chosen.add(int(i))
+            # Small batches are often let through: a solver's cost is mostly per call.
+            drawn = int(self.random.integers(1, max(count, POINTS_PER_CHECK)))
+            if drawn < count and chosen <= {0}:
+                chosen.add(drawn)
         self.allowance -= len(chosen)
         return sorted(chosen)
 
