@@ -44,20 +44,25 @@ def model_of(problem: Problem, method: str) -> BoundModel:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class Experiment:
+    """A problem, its model, and the name of the method that works on it."""
+
     problem: Problem
     model: BoundModel
-    prior: Prior
     method: str
-
-    @classmethod
-    def of(cls, problem: Problem, prior: object, method: str) -> "Case":
-        model = model_of(problem, method)
-        return cls(problem, model, as_prior(problem, prior), method)
 
     @property
     def n(self) -> float:
         return self.problem.n
+
+
+@dataclass(frozen=True, eq=False)
+class Case(Experiment):
+    prior: Prior
+
+    @classmethod
+    def of(cls, problem: Problem, prior: object, method: str) -> "Case":
+        return cls(problem, model_of(problem, method), method, as_prior(problem, prior))
 
     @cached_property
     def rough(self) -> "Case":

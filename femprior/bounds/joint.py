@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case
+from femprior.bounds.case import Case, Experiment
 from femprior.bounds.nodes import DEGREES, rule
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
@@ -45,7 +45,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Joint:
-    case: Case
+    case: Experiment
     theta: Array
     weights: Array
     outcomes: Outcomes
@@ -104,6 +104,21 @@ class Form(Protocol):
     def matrix(self, sums: list[Array]) -> Array: ...
 
 
+class PosteriorCovariance:
+    """E[eeᵀ], with e = β − E[β|y]."""
+
+    cost, whole = 1, False
+
+    def cover(self, theta: Array) -> Array:
+        return theta
+
+    def sums(self, found: Joint) -> list[Array]:
+        return [np.sum([np.tensordot(b.marginal, b.error @ b.error.mT, 1) for b in found.blocks()], axis=0)]
+
+    def matrix(self, sums: list[Array]) -> Array:
+        return sums[0]
+
+
 class Figure(NamedTuple):
     matrix: Array
     error: float  # of its trace, by quadrature
@@ -123,22 +138,22 @@ def by_quadrature(case: Case, mesh: Mesh, form: Form, level: int, pairs: float =
     return outcomes and Joint(case, theta, weights, outcomes, drawn=False)
 
 
-def by_sampling(case: Case, nodes: tuple[Array, Array], form: Form, count: int, seed: int) -> Joint:
+def by_sampling(case: Experiment, nodes: tuple[Array, Array], form: Form, count: int, seed: int) -> Joint:
     draws, (theta, weights) = Draws(count, seed), nodes
     chosen = np.minimum(np.searchsorted(np.cumsum(weights), draws.uniform(1)[0]), len(weights) - 1)
     outcomes = case.model.simulate(Plan(form.cover(theta), case.n, whole=form.whole), chosen, draws)
     return Joint(case, theta, weights, outcomes, drawn=True)
 
 
-def converged(matrices: Iterator[Array]) -> Figure | None:
+def converged(matrices: Iterator[Array], tol: float = TOL) -> Figure | None:
     """The first matrix that agrees with the one before it, or the last; None if there are not two."""
     before, figure = next(matrices, None), None
     for matrix in matrices:
         change = float(np.abs(np.diag(matrix - before)).sum())
         # A slow sum may agree with its predecessor by chance, so a tenth of the change before counts too.
-        slow = figure.error / 10 if figure and change > TOL * np.trace(matrix) else 0.0
+        slow = figure.error / 10 if figure and change > tol * np.trace(matrix) else 0.0
         before, figure = matrix, Figure(matrix, max(SAFETY * change, slow) + 1e-12 * np.trace(matrix))
-        if change <= TOL * np.trace(matrix):
+        if change <= tol * np.trace(matrix):
             break
     return figure
 
@@ -168,6 +183,12 @@ def averaged(case: Case, form: Form, *meshes: Mesh) -> Figure:
     return sampled(case, meshes[-1], form)
 
 
+def sample_count(case: Experiment, pairs: float) -> int:
+    """The samples that a replicate can afford, if each costs as much as so many pairs."""
+    affordable = MOST_PAIRS / 2 / REPLICATES / pairs / (1 + case.model.size / 200)
+    return 2 ** int(np.log2(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES)))
+
+
 def sampled(case: Case, mesh: Mesh, form: Form) -> Figure:
     """The estimate from scrambled Sobol' points, with the jackknife's standard error over the scramblings.
 
@@ -175,8 +196,8 @@ def sampled(case: Case, mesh: Mesh, form: Form) -> Figure:
     """
     level = 2 if mesh.dimension > 1 and mesh.size < 100 else 1 if mesh.size < 2000 else 0
     nodes = rule(case, mesh, level)
-    affordable = MOST_PAIRS / 2 / REPLICATES / form.cost / len(nodes[1]) / (1 + case.model.size / 200)
-    count, parts = 2 ** int(np.log2(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))), []
+    count = sample_count(case, form.cost * len(nodes[1]))
+    parts = []
     for seed in range(REPLICATES):
         report("Sampling the data", done=seed, total=REPLICATES)
         parts.append(form.sums(drawn := by_sampling(case, nodes, form, count, seed)))

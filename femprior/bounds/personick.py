@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case
+from femprior.bounds.case import Experiment
 from femprior.certificate.overlap import centred_targets, overlap_estimate
 from femprior.distributions import PointMasses
 from femprior.errors import InputError
@@ -19,7 +19,7 @@ MOST_DIMENSION, MOST_NUMBERS, MOST_PURE = 128, 3e7, 3000
 OTHERS = "Give a measurement, or use ziv_zakai, van_trees, gill_levit, solve or tighten."
 
 
-def require_one_target(case: Case) -> None:
+def require_one_target(case: Experiment) -> None:
     if len(case.problem.target_names) > 1:
         raise InputError(
             f"{case.method} finds the best measurement for one target only, since those for several may be "
@@ -27,7 +27,7 @@ def require_one_target(case: Case) -> None:
         )
 
 
-def copies(case: Case, theta: Array) -> Array:
+def copies(case: Experiment, theta: Array) -> Array:
     """Matrices A (m, D, rank) with ρ(θ)^⊗n = AA†."""
     roots = case.model.roots(theta)
     _, d, rank = roots.shape
@@ -57,7 +57,7 @@ def errors(observable: Array, roots: Array, beta: Array) -> Array:
     return np.moveaxis(np.tensordot(observable, roots, (1, 1)), 0, 1) - beta[:, None, None] * roots
 
 
-def personick_risk(case: Case, rules: Iterator[tuple[Array, Array]]) -> Iterator[Array]:
+def personick_risk(case: Experiment, rules: Iterator[tuple[Array, Array]]) -> Iterator[Array]:
     """⟨β²⟩ − tr(ρ₁S) (1, 1) on each rule that can be afforded. The first two must be."""
     for level, (theta, weights) in enumerate(rules):
         try:
@@ -70,7 +70,7 @@ def personick_risk(case: Case, rules: Iterator[tuple[Array, Array]]) -> Iterator
         yield np.full((1, 1), risk)
 
 
-def _pure_risk(case: Case, theta: Array, weights: Array) -> float:
+def _pure_risk(case: Experiment, theta: Array, weights: Array) -> float:
     """For pure states, at any n, Personick's risk is the overlap bound."""
     if len(weights) > MOST_PURE:
         raise InputError(
@@ -79,7 +79,7 @@ def _pure_risk(case: Case, theta: Array, weights: Array) -> float:
     return overlap_estimate(case.problem, PointMasses(theta, weights))[0]
 
 
-def _mixed_risk(case: Case, theta: Array, weights: Array) -> float:
+def _mixed_risk(case: Experiment, theta: Array, weights: Array) -> float:
     roots = copies(case, theta)
     beta = centred_targets(case.problem, theta, weights)[0]
     missed = errors(best_observable(roots, weights, beta)[0], roots, beta)

@@ -8,14 +8,17 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds import joint
 from femprior.bounds.answers import Value
-from femprior.bounds.case import Case
+from femprior.bounds.case import Case, Experiment, model_of
 from femprior.bounds.checks import require_problem
 from femprior.bounds.iterated import Iterated
 from femprior.bounds.nodes import resolved, rule
 from femprior.bounds.personick import personick_risk, require_one_target
+from femprior.bounds.point_masses import simulated, summed
 from femprior.bounds.prior import as_prior
+from femprior.certificate.overlap import checked_masses
 from femprior.errors import ConvergenceWarning
 from femprior.problem import Problem
+from femprior.result import PointMasses, Result
 from femprior.threads import single_threaded
 
 # A relative error of the Bayes risk above this is worth a warning.
@@ -24,35 +27,46 @@ NOTABLE_ERROR = 0.02
 DIVERGENT = {1: 1e-3, 2: 0.05, 3: 0.3}
 
 
-class PosteriorCovariance:
-    """E[eeᵀ], with e = β − E[β|y]."""
-
-    cost, whole = 1, False
-
-    def cover(self, theta: Array) -> Array:
-        return theta
-
-    def sums(self, found: joint.Joint) -> list[Array]:
-        return [np.sum([np.tensordot(b.marginal, b.error @ b.error.mT, 1) for b in found.blocks()], axis=0)]
-
-    def matrix(self, sums: list[Array]) -> Array:
-        return sums[0]
-
-
 def bayes_risk(problem: Problem, prior: Any) -> Value:
-    """The least mean-square error of any estimator under this prior, as `.value`.
+    """The least mean-square error of any estimator under this prior.
 
-    For a quantum state without a measurement it is the least over all measurements of the n copies together.
-    Where the data have too many dimensions for quadrature it is `sampled`, and has a `.standard_error`.
+    For a quantum state without a measurement it is the least over all measurements of
+    the n copies together.
+
+    Parameters
+    ----------
+    problem : Problem
+        It must have a model.
+    prior : field, scipy.stats distribution or Result
+        A density of up to three parameters, or a result with point masses, of any number.
+
+    Returns
+    -------
+    Value
+        `value` is the risk. Where the data have too many dimensions to be summed, it is
+        `sampled`, and has a `standard_error`.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> coin = fp.Problem(fp.interval(0, 1), model=fp.models.bernoulli("x"), n=5)
+    >>> round(1 / fp.bounds.bayes_risk(coin, 1).value, 6)
+    42.0
     """
-    case = Case.of(problem, prior, "bayes_risk")
-    figure = _risk(case)
+    experiment = Experiment(problem, model_of(problem, "bayes_risk"), "bayes_risk")
+    if not experiment.model.classical:
+        require_one_target(experiment)
+    masses = prior.distribution if isinstance(prior, Result) else prior
+    if isinstance(masses, PointMasses):
+        figure = _risk_of_masses(experiment, masses)
+    else:
+        figure = _risk(Case.of(problem, prior, "bayes_risk"))
     value = float(np.trace(figure.matrix))
     if figure.error > NOTABLE_ERROR * value:
         message = f"bayes_risk did not settle: its value {value:.3g} may be off by {figure.error:.2g}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return Value(
-        method=case.method,
+        method=experiment.method,
         targets=problem.target_names,
         value=value,
         matrix=figure.matrix,
@@ -63,10 +77,17 @@ def bayes_risk(problem: Problem, prior: Any) -> Value:
 
 
 @single_threaded
+def _risk_of_masses(experiment: Experiment, masses: PointMasses) -> joint.Figure:
+    nodes = checked_masses(experiment.problem, masses)
+    if experiment.model.classical:
+        return summed(experiment, *nodes) or simulated(experiment, *nodes)
+    return joint.Figure(next(personick_risk(experiment, iter([nodes]))), 0.0)
+
+
+@single_threaded
 def _risk(case: Case) -> Any:
     if case.model.classical:
-        return joint.averaged(case, PosteriorCovariance(), resolved(case, joint.MOST_CELLS))
-    require_one_target(case)
+        return joint.averaged(case, joint.PosteriorCovariance(), resolved(case, joint.MOST_CELLS))
     mesh = resolved(case, joint.MOST_CELLS)
     return joint.converged(personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh))))
 

@@ -70,7 +70,7 @@ def overlap_bound(problem: Problem, masses: PointMasses) -> float:
 def overlap_estimate(problem: Problem, masses: PointMasses) -> tuple[float, float]:
     """The value of the overlap bound, and a bound on its error."""
     model = required_model(problem, "The overlap bound")
-    points, weights = _checked(problem, masses)
+    points, weights = checked_masses(problem, masses)
     n = whole_n(problem)
     gram = model.gram(points, n, len(weights))
     overlaps = exponential(gram.log)
@@ -147,7 +147,7 @@ def centred_targets(problem: Problem, points: Array, weights: Array) -> Array:
     return beta - (beta @ weights)[:, None]
 
 
-def _checked(problem: Problem, masses: PointMasses) -> tuple[Array, Array]:
+def checked_masses(problem: Problem, masses: PointMasses) -> tuple[Array, Array]:
     """The points that have mass, and their weights with a sum of 1."""
     points = np.asarray(masses.points, float)
     weights = np.asarray(masses.weights, float)

@@ -52,17 +52,15 @@ class Family(ABC):
         centre = means.mean(axis=0, keepdims=True)
         natural = self.natural(means, centre).T
         partition = self.deviance(centre, means) - self.deviance(centre, centre)
-        sizes = np.abs(natural)
+        factors = np.vstack([natural, -partition, np.full(len(means), -1.0)])
 
         def table(rows: Array) -> Array:
             own = statistics[rows]
-            centred = self.centred(own, centre)
             base = self.deviance(own, centre)
-            logs = centred @ natural
-            logs -= partition
-            logs -= base[:, None]
-            terms = np.abs(centred).max(axis=0, initial=0) @ sizes + np.abs(partition)
-            error = 2 * EPSILON * (terms + np.abs(base).max(initial=0))
+            terms = np.column_stack([self.centred(own, centre), np.ones(len(own)), base])
+            logs = terms @ factors
+            largest = np.abs(terms.T, order="C").max(axis=1, initial=0)
+            error = 2 * EPSILON * largest @ np.abs(factors)
             if (inexact := error > LOG_TOL).any():
                 least = (logs - error).max(axis=1, keepdims=True) - UNDERFLOW
                 pairs = np.argwhere(inexact & (logs + error > least))

@@ -241,7 +241,9 @@ def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
         return None
     codes = np.unique(np.ravel_multi_index(tuple(cells - low), shape))
     for axis in range(r):
-        codes = np.unique(codes[:, None] + np.prod(shape[axis + 1 :]) * np.arange(-reach, reach + 1))
+        steps = np.prod(shape[axis + 1 :]) * np.arange(-reach, reach + 1)
+        codes = np.sort(codes[:, None] + steps, axis=None)
+        codes = codes[np.diff(codes, prepend=-1) > 0]  # np.unique hashes, 20 times slower
         if len(codes) > 2 * most:
             return None
     z = (np.array(np.unravel_index(codes, shape)) + low) * spacing

@@ -10,6 +10,8 @@ from femprior.arrays import Array
 MOST_STEPS = 80
 # The barrier shrinks by this factor after a full step, and no step uses up more than this share of a weight.
 SHRINK, MARGIN = 0.15, 0.99
+# A row of G with less than this share of the mean square is left out of the Hessian.
+NEGLIGIBLE = 1e-6
 
 
 def least_favourable(reply: Callable[[Array], tuple[Array, Array]], count: int, tol: float) -> Array:
@@ -39,14 +41,27 @@ def least_favourable(reply: Callable[[Array], tuple[Array, Array]], count: int, 
         weights, slack = trial / trial.sum(), slack + min(1.0, longest(slack, change)) * change
         if length > 0.5 and risks.max() - weights @ risks < 30 * count * barrier:
             barrier = max(SHRINK * barrier, tol * value / count / 4)
-    return best[1]
+    return without_dust(reply, best[1], 10 * tol)
+
+
+def without_dust(reply: Callable[[Array], tuple[Array, Array]], weights: Array, tol: float) -> Array:
+    """The weights without the tiny ones that the barrier leaves, if `tol` allows."""
+    for share in (1e-3, 1e-5):
+        kept = weights * (weights > share * weights.max())
+        kept /= kept.sum()
+        risks = reply(kept)[0]
+        if risks.max() <= (1 + tol) * (kept @ risks):
+            return kept
+    return weights
 
 
 def newton_step(factor: Array, weights: Array, slack: Array, slope: Array) -> Array:
     """The step with sum 0 that solves (GᵀG + z/w) step = slope − λ, in the well-scaled unknowns step/√w."""
     root = np.sqrt(weights)
     scaled = factor * root
-    scaled[np.abs(scaled) < 1e-30 * np.abs(scaled).max()] = 0  # spares the slow subnormal numbers
+    sizes = np.einsum("ym,ym->y", scaled, scaled)
+    scaled = scaled[sizes > NEGLIGIBLE * sizes.mean()]
+    scaled[np.abs(scaled) < 1e-30 * np.sqrt(sizes.max())] = 0  # spares the slow subnormal numbers
     matrix = scaled.T @ scaled
     matrix[np.diag_indices_from(matrix)] += slack + 1e-14 * np.trace(matrix)
     free, even = (

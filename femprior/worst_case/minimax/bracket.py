@@ -1,174 +1,165 @@
-"""`fp.minimax`: the prior is sought on a grid, and the largest risk of its estimator over all of Θ."""
+"""The minimax risk from both sides, where the data can be summed.
 
-from collections.abc import Callable
+The Bayes risk of any prior lies below it, and the largest risk of any estimator above.
+An exchange method makes the two meet (Kempthorne, "Numerical specification of discrete
+least favorable prior distributions"): it finds the best weights on some points, and
+then adds the points at which their Bayes estimator does worst.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case
-from femprior.bounds.nodes import resolved
-from femprior.bounds.personick import require_one_target
+from femprior.bounds.case import Experiment, model_of
+from femprior.bounds.games import Game, game
+from femprior.bounds.point_masses import summed_bayes_risk
+from femprior.domains.domain import MAX_MESHED
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import with_vertices
-from femprior.errors import InputError
 from femprior.fem.function import Function
-from femprior.models.panels import Panels, integrate, lobatto, roughness
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.result import PointMasses, Result
 from femprior.threads import single_threaded
 from femprior.worst_case.minimax.ascent import least_favourable
-from femprior.worst_case.minimax.games import Classical, Quantum, Risk
+from femprior.worst_case.minimax.grid import Grid, first_grid
+from femprior.worst_case.minimax.supremum import DEGREES, Supremum, bernstein, supremum
 
-# Grid points are at most this many standard errors apart, and this share of Θ; there are at most so many.
-SPACING, FEWEST, MOST_POINTS = 0.8, 32, 2000
-# Rounds of adding the peaks of the risk to the grid, and the finest rule for the data.
-ROUNDS, LAST_LEVEL = 8, 6
-# The risk is interpolated from this many nodes on each cell, and the interpolant is read at this many.
-NODES, READINGS = 9, 257
-# Points that look for a narrow peak of the risk between the nodes, and the most pairs with an outcome.
-SCOUTS, SCOUT_WORK = 8192, 4_000_000
-# Grid points keep this share of a cell from its ends where the model may jump or degenerate there.
-INSET = 1e-9
+# The most exchanges, and how many in a row may fail to narrow the bracket by a tenth.
+ROUNDS = 30
+PATIENCE = 3
+# The finest rule for the data.
+LAST_LEVEL = 6
+# The most multiplications in a step of Newton's method.
+MOST_NEWTON_WORK = 2e10
+# The most pairs of an outcome and a point θ in one supremum, and in all of them.
+MOST_SUPREMUM_PAIRS = 6e8
+MOST_TOTAL_PAIRS = 4e9
+# A supremum may go on for so many times the work of its first pass, and so many pairs.
+REFINEMENT = 8
+CHEAP_PAIRS = 2e7
+
+
+class Bracket(NamedTuple):
+    """A prior with its Bayes risk, and the largest risk of its Bayes estimator."""
+
+    lower: float
+    upper: float
+    points: Array
+    weights: Array
+    risk: Function
+
+    @property
+    def gap(self) -> float:
+        return self.upper - self.lower
 
 
 @single_threaded
 def exact_bracket(problem: Problem, tol: float, start: PointMasses | None = None) -> Result | None:
-    """The minimax risk from both sides, or None where the data cannot be summed.
+    """The minimax risk from both sides; None if the data or Θ are too large to sum.
 
     `bound` is the Bayes risk of point masses, and `upper` is the largest risk of their
     Bayes estimator over all of Θ. `start` suggests points for the prior.
     """
-    if problem.dimension > 1:
+    experiment = Experiment(problem, model_of(problem, "minimax"), "minimax")
+    if problem.dimension > MAX_MESHED:
         return None
-    case = Case.of(problem, 1, "minimax")
-    if not case.model.classical:
-        require_one_target(case)
-    mesh = _cells(case)
-    grid, level, best = _grid(case, mesh), 0, None
+    if game(experiment, problem.domain.sample(32), 1) is None:
+        return None
+    if (grid := first_grid(problem, experiment.model)) is None:
+        return None
+    points = grid.points if start is None else np.hstack([grid.points, start.points])
+    best = _exchange(experiment, grid, points, tol)
+    return None if best is None else _result(problem, best, tol)
+
+
+def _exchange(experiment: Experiment, grid: Grid, points: Array, tol: float) -> Bracket | None:
+    """The narrowest bracket that the exchange method finds from these points."""
+    mesh, vertices, _ = grid
+    best = None
+    level = 0
+    stalls = 0
+    pairs = 0
     for _ in range(ROUNDS):
-        report(f"Least favourable prior on {grid.size} points")
-        games = [_game(case, grid, level), _game(case, grid, level + 1)]
-        if games[1] is None or games[0] is None:
+        points = np.unique(points, axis=1)
+        report(f"Least favourable prior on {points.shape[1]} points")
+        games = _games(experiment, grid, points, level)
+        if games is None and level:
+            level -= 1
+            games = _games(experiment, grid, points, level)
+        if games is None:
             break
-        weights = _thinned(games[0].reply, least_favourable(games[0].reply, grid.size, tol / 100), tol)
-        risk = games[1].risk(weights)
-        risks = risk(grid)
-        coarse, factor = games[0].reply(weights)
-        doubt = 2 * np.abs(risks - coarse) + 1e-12 * risks
-        mesh, peaks, heights = _scouted(risk, mesh, problem, tol, min(SCOUTS, SCOUT_WORK // len(factor)))
-        lower, upper = max(weights @ (risks - doubt), 0), max(heights.max(), risks.max()) + doubt.max()
-        before = best[1] - best[0] if best else np.inf
-        if upper - lower < before:
-            best = lower, upper, grid, weights, risk
-        if upper - lower <= tol * lower or (upper - lower > 0.8 * before and grid.size > 4 * FEWEST):
+        coarse, fine = games
+        weights = least_favourable(coarse.reply, points.shape[1], tol / 100)
+
+        # The difference between two rules for the data bounds the error of the finer.
+        risks = fine.reply(weights)[0]
+        errors = 2 * np.abs(risks - coarse.reply(weights)[0])
+        lower = max(weights @ (risks - errors), 0)
+        risk = fine.risk(weights, vertices, tol / 50 * lower)
+        margin = tol / 2 * lower + 1e-12 * risks.max()
+        most = min(REFINEMENT * _nodes(mesh) + CHEAP_PAIRS / fine.size, MOST_SUPREMUM_PAIRS / fine.size)
+        found = supremum(risk, mesh, risks.max(), margin, most)
+        upper = max(found.upper, risks.max(), risk(vertices).max()) + errors.max()
+        upper *= 1 + fine.rounding + 1e-12
+        profile = Function(mesh, DEGREES[mesh.dimension], found.values)
+        bracket = Bracket(lower * (1 - fine.rounding), upper, points, weights, profile)
+
+        stalls = stalls + 1 if best and bracket.gap > 0.9 * best.gap else 0
+        pairs += found.evaluations * fine.size
+        if best is None or bracket.gap < best.gap:
+            best = bracket
+        if best.gap <= tol * best.lower or stalls == PATIENCE or pairs > MOST_TOTAL_PAIRS:
             break
-        level += doubt.max() > tol * lower / 4 and level < LAST_LEVEL
-        grid = np.unique(np.append(grid, peaks[heights > risks.max() + tol * lower / 8]))[None]
-    if best is None:
+        if errors.max() > max(tol * lower, bracket.gap / 2) / 4 and level < LAST_LEVEL:
+            level += 1
+        kept = (weights > 0) | (risks > lower - 2 * bracket.gap)
+        peaks = _local_peaks(mesh, found, risks.max() + tol * lower / 8)
+        points = np.hstack([points[:, kept], peaks])
+    return best
+
+
+def _games(experiment: Experiment, grid: Grid, points: Array, level: int) -> tuple[Game, Game] | None:
+    """The games on the rules of this level and the next, if both can be afforded."""
+    mesh, vertices, _ = grid
+    count = points.shape[1]
+    pairs = MOST_SUPREMUM_PAIRS / _nodes(mesh) * count
+    if (fine := game(experiment, points, level + 1, pairs, vertices)) is None:
         return None
-    return _result(problem, mesh, tol, *best)
+    pairs = MOST_NEWTON_WORK * (1 + 3 * level) / (len(experiment.problem.target_names) * count)
+    coarse = game(experiment, points, level, pairs, vertices)
+    return None if coarse is None else (coarse, fine)
 
 
-def _cells(case: Case) -> Mesh:
-    mesh = resolved(case, MOST_POINTS, SPACING)
-    low, high = case.problem.domain.bounds[:, 0]
-    even = np.linspace(low, high, FEWEST + 1)
-    apart = np.abs(even[:, None] - mesh.vertices[0]).min(axis=1) > (even[1] - even[0]) / 3
-    return with_vertices(mesh, even[apart])
+def _nodes(mesh: Mesh) -> int:
+    return mesh.size * len(bernstein(mesh.dimension).to_values)
 
 
-def _grid(case: Case, mesh: Mesh) -> Array:
-    """The ends (1, m) of the cells; or points just inside them, where the model is undefined there."""
-    ends, inner = mesh.vertices[:, mesh.cells.ravel()], mesh.at(np.array([[INSET, 1 - INSET]]))[0].T.ravel()
-    grid = np.unique(np.where(case.model.defined(ends), ends, inner))[None]
-    if not (finite := np.isfinite(case.problem.target_values(grid)).all(axis=0)).all():
-        raise InputError(
-            f"The target is not finite at {case.problem.place(grid[:, finite.argmin()])}, so no estimator "
-            "has a largest risk that minimax could find. Keep the domain away from that point."
-        )
-    return grid
+def _local_peaks(mesh: Mesh, found: Supremum, least: float) -> Array:
+    """The peaks (p, m) above `least` that are the highest around some vertex."""
+    around = np.full(mesh.points.shape[1], -np.inf)
+    np.maximum.at(around, mesh.cells, np.broadcast_to(found.heights, mesh.cells.shape))
+    highest = (around[mesh.cells] == found.heights).any(axis=0)
+    return found.peaks[:, highest & (found.heights > least)]
 
 
-def _game(case: Case, grid: Array, level: int) -> Classical | Quantum | None:
-    return Classical.at(case, grid, level) if case.model.classical else Quantum(case, grid)
-
-
-def _thinned(reply: Callable[[Array], tuple[Array, Array]], weights: Array, tol: float) -> Array:
-    """The weights without the dust that the barrier leaves, unless the estimator needs it."""
-    largest = reply(weights)[0].max()
-    for share in (1e-3, 1e-5):
-        kept = weights * (weights > share * weights.max())
-        risks = reply(kept := kept / kept.sum())[0]
-        if risks.max() - kept @ risks <= tol / 10 * largest:
-            return kept
-    return weights
-
-
-def _scouted(risk: Risk, mesh: Mesh, problem: Problem, tol: float, count: int) -> tuple[Mesh, Array, Array]:
-    """The peaks of the risk, on a mesh that has cells of their own for any that only scouts could see."""
-    peaks, heights = _peaks(risk, mesh, tol)
-    scouts = problem.domain.sample(count)
-    if (higher := scouts[0, risk(scouts) > heights.max()]).size:
-        spacing = problem.domain.measure / count
-        mesh = with_vertices(
-            mesh, np.add.outer(higher[:: len(higher) // 16 + 1], spacing * np.arange(-2, 3)).ravel()
-        )
-        peaks, heights = _peaks(risk, mesh, tol)
-    return mesh, peaks, heights
-
-
-def _peaks(risk: Risk, mesh: Mesh, tol: float) -> tuple[Array, Array]:
-    """The places of the risk's local maxima, and heights that it does not pass near them.
-
-    A polynomial follows the risk on each panel. Its error, and what it can rise between readings, are added.
-    On a panel that has shrunk around a jump, the polynomial overshoots: there the nodes are read instead.
-    """
-    low, high = np.sort(mesh.vertices[0, mesh.cells], axis=0)
-    cells = Panels(np.arange(mesh.size), low, high)
-    found = integrate(
-        lambda _, x: risk(x.reshape(1, -1)).reshape(1, *x.shape),
-        cells,
-        mesh.size,
-        tol / 100,
-        nodes=NODES,
-        crowd=8,
-        deepest=4,
-    )
-    order = np.argsort(found.panels.low)
-    series, unit = found.series[0][:, order], np.linspace(0, 1, READINGS)
-    values, nodal = (legendre.legvander(2 * at - 1, NODES - 1) @ series for at in (unit, lobatto(NODES)[0]))
-    values = np.where(roughness(series) > 0.01 * series[0], nodal.max(axis=0), values + roughness(series))
-    values = (values + np.abs(np.diff(values, 2, axis=0)).max(axis=0) / 8).T.ravel()
-    padded = np.pad(values, 1)
-    peak = (values > padded[:-2]) & (values >= padded[2:])
-    return found.panels.select(order).at(unit.clip(INSET, 1 - INSET)).T.ravel()[peak], values[peak]
-
-
-def _result(
-    problem: Problem,
-    mesh: Mesh,
-    tol: float,
-    lower: float,
-    upper: float,
-    grid: Array,
-    weights: Array,
-    risk: Risk,
-) -> Result:
-    width = float((upper - lower) / lower) if lower else np.inf
-    centres = mesh.at(np.array([[0.5]]))[0, :, 0].repeat(4)
+def _result(problem: Problem, best: Bracket, tol: float) -> Result | None:
+    held = best.weights > 0
+    masses = PointMasses(best.points[:, held], best.weights[held], problem.domain.mesh)
+    if (bound := summed_bayes_risk(problem, masses)) is None:
+        return None
+    width = best.upper / bound - 1 if bound else np.inf if best.upper else 0.0
     return Result(
         method="minimax",
-        bound=float(lower),
-        upper=float(upper),
-        discretization_error=width,
-        converged=width <= tol,
-        unknowns=grid.size,
+        bound=bound,
+        upper=float(best.upper),
+        discretization_error=float(width),
+        converged=bool(width <= tol),
+        unknowns=len(best.weights),
         solver="interior point",
         n=problem.n,
         names=problem.names,
         targets=problem.target_names,
-        distribution=PointMasses(grid[:, weights > 0], weights[weights > 0], outline=problem.domain.mesh),
-        profiles={"risk": Function.sample(mesh, 3, lambda theta, _: risk(theta + INSET * (centres - theta)))},
+        distribution=masses,
+        profiles={"risk": best.risk},
     )

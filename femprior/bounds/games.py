@@ -1,0 +1,165 @@
+"""The Bayes estimator of point masses and its risk: the statistician's reply to nature."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.case import Experiment
+from femprior.bounds.joint import NO_DATA
+from femprior.bounds.personick import best_observable, copies, errors
+from femprior.certificate.overlap import finite_targets
+from femprior.errors import InputError
+from femprior.models.base import in_batches
+from femprior.models.families import EPSILON
+from femprior.models.outcomes import REACH, Outcomes, Plan
+from femprior.problem import Problem
+
+# The most pairs of an outcome and a point that are kept in memory, and the most outcomes.
+MOST_PAIRS = 3e7
+MOST_OUTCOMES = 300_000
+# Log-probabilities are cut off here, which spares the slow subnormal numbers.
+LEAST_LOG = -300.0
+# The probabilities of a rule's outcomes sum to 1 within this, near the points it covers.
+SUM_TOL = 1e-9
+
+Risk = Callable[[Array], Array]
+"""The risk (m,) of an estimator at points (p, m)."""
+
+
+class Classical:
+    """The estimator is the posterior mean δ(y), with risk Σ_y p(y|θ) |δ(y) − β(θ)|²."""
+
+    def __init__(self, problem: Problem, points: Array, outcomes: Outcomes) -> None:
+        self.problem = problem
+        self.outcomes = outcomes
+        self.size = len(outcomes.log_weights)
+        self.chances = self.probabilities(points, np.arange(self.size))
+        self.chances[self.chances < 2 * np.exp(LEAST_LOG)] = 0
+        beta = finite_targets(problem, points)
+        self.centre = beta.mean(axis=1, keepdims=True)
+        self.beta = beta - self.centre
+        # The relative error of a risk: no likely datum has a score above REACH.
+        self.rounding = REACH * outcomes.rounding
+
+    def probabilities(self, theta: Array, rows: Array) -> Array:
+        """p(y|θ) (rows, m) of some outcomes, with the weights of the rule."""
+        logs = self.outcomes.likelihood(theta)(rows)
+        logs += self.outcomes.log_weights[rows, None]
+        return np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs)
+
+    def estimator(self, weights: Array) -> tuple[Array, Array]:
+        """δ (k, outcomes) less the centre, and p(y). Impossible data get the centre."""
+        marginal = self.chances @ weights + 1e-300
+        return (self.beta * weights) @ self.chances.T / marginal, marginal
+
+    def reply(self, weights: Array) -> tuple[Array, Array]:
+        """The Bayes risk's gradient (m,) in the weights, and G with Hessian −GᵀG.
+
+        That gradient is the risk at each point.
+        """
+        delta, marginal = self.estimator(weights)
+        missed = delta[..., None] - self.beta[:, None]
+        pull = self.chances * missed
+        risks = np.einsum("kym,kym->m", pull, missed)
+        pull *= np.sqrt(2 / marginal)[:, None]
+        return risks, pull.reshape(-1, len(weights))
+
+    def covariance(self, weights: Array) -> Array:
+        """The mean of (δ − β)(δ − β)ᵀ (k, k), whose trace is the Bayes risk."""
+        delta = self.estimator(weights)[0]
+        total = np.zeros((len(delta), len(delta)))
+        for weight, beta, chances in zip(weights, self.beta.T, self.chances.T, strict=True):
+            missed = delta - beta[:, None]
+            total += weight * (missed * chances) @ missed.T
+        return total
+
+    def risk(self, weights: Array, near: Array, tol: float) -> Risk:
+        """The estimator's risk, or more. Data left out count with the largest loss.
+
+        Rare data are left out as long as that adds about `tol` near some points (p, m).
+        """
+        radius = np.linalg.norm(self.beta, axis=0).max()
+        peaks = self.chances.max(axis=1)
+        for theta in np.array_split(near, near.shape[1] // 64 + 1, axis=1):
+            peaks = np.maximum(peaks, self.probabilities(theta, np.arange(self.size)).max(axis=1))
+        order = peaks.argsort()
+        rows = np.sort(order[np.cumsum(peaks[order]) * radius**2 >= tol])
+        delta = self.estimator(weights)[0][:, rows]
+        powers = np.vstack([np.ones(len(rows)), (delta**2).sum(axis=0), delta])
+
+        def risk(theta: Array) -> Array:
+            beta = finite_targets(self.problem, theta) - self.centre
+            moments = powers @ self.probabilities(theta, rows)
+            total, square, mean = moments[0], moments[1], moments[2:]
+            summed = square + ((total * beta - 2 * mean) * beta).sum(axis=0)
+            lacking = np.maximum(1 - total - SUM_TOL - self.rounding, 0)
+            largest = (np.linalg.norm(beta, axis=0) + radius) ** 2
+            return summed + (lacking + 8 * EPSILON) * largest
+
+        return lambda theta: in_batches(risk, theta, len(rows) // 16)
+
+
+class Quantum:
+    """The estimator measures Personick's observable S, with risk tr ρ(θ)(S − β(θ))²."""
+
+    rounding = 0.0
+
+    def __init__(self, experiment: Experiment, points: Array) -> None:
+        self.experiment = experiment
+        self.roots = copies(experiment, points)
+        self.size = self.roots.shape[1] ** 2
+        beta = finite_targets(experiment.problem, points)[0]
+        self.centre = beta.mean()
+        self.beta = beta - self.centre
+
+    def reply(self, weights: Array) -> tuple[Array, Array]:
+        observable, vectors, inverse = best_observable(self.roots, weights, self.beta)
+        missed = errors(observable, self.roots, self.beta)
+        half = (vectors.conj().T @ missed) @ (self.roots.conj().mT @ vectors)
+        pull = ((half + half.conj().mT) * np.sqrt(inverse / 2)).reshape(len(weights), -1)
+        # The real and imaginary parts of Hermitian matrices have no cross terms.
+        return (np.abs(missed) ** 2).sum(axis=(1, 2)), (pull.real + pull.imag).T
+
+    def covariance(self, weights: Array) -> Array:
+        return np.full((1, 1), weights @ self.reply(weights)[0])
+
+    def risk(self, weights: Array, near: Array, tol: float) -> Risk:
+        observable = best_observable(self.roots, weights, self.beta)[0]
+
+        def risk(theta: Array) -> Array:
+            beta = finite_targets(self.experiment.problem, theta)[0] - self.centre
+            missed = errors(observable, copies(self.experiment, theta), beta)
+            return (np.abs(missed) ** 2).sum(axis=(1, 2))
+
+        return lambda theta: in_batches(risk, theta, self.size)
+
+
+Game = Classical | Quantum
+
+
+def game(
+    experiment: Experiment,
+    points: Array,
+    level: int,
+    pairs: float = MOST_PAIRS,
+    cover: Array | None = None,
+) -> Game | None:
+    """The game on these points (p, m), if it has at most so many `pairs`.
+
+    The data are summed by the rule of that level, which also serves near `cover`.
+    """
+    problem, model = experiment.problem, experiment.model
+    most = int(min(min(pairs, MOST_PAIRS) / points.shape[1], MOST_OUTCOMES))
+    if model.classical:
+        cover = points if cover is None else np.hstack([points, cover])
+        plan = Plan(cover, problem.n, level, most)
+        outcomes = model.outcomes(plan) if problem.n else NO_DATA
+        return outcomes and Classical(problem, points, outcomes)
+    if len(problem.target_names) > 1:  # their best measurements may be incompatible
+        return None
+    try:
+        found = Quantum(experiment, points)
+    except InputError:  # the joint state is too large
+        return None
+    return found if found.size * points.shape[1] <= MOST_PAIRS else None

@@ -1,0 +1,90 @@
+"""The Bayes risk of point masses, in any dimension: summed over the data, or simulated."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds import joint
+from femprior.bounds.case import Experiment, model_of
+from femprior.bounds.games import game
+from femprior.bounds.joint import Figure
+from femprior.certificate.overlap import checked_masses, finite_targets
+from femprior.distributions import PointMasses
+from femprior.models.base import in_batches
+from femprior.models.families import EPSILON
+from femprior.problem import Problem
+from femprior.progress import report
+from femprior.threads import single_threaded
+
+# Rules for the data are refined until two agree to this, up to so many levels.
+TOL = 1e-11
+LEVELS = 10
+# The confusions that a simulation may have missed are weighed among so many points.
+HEAVIEST = 200
+
+
+@single_threaded
+def summed_bayes_risk(problem: Problem, masses: PointMasses) -> float | None:
+    """The Bayes risk of point masses less its error, which bounds the minimax risk.
+
+    None where the data cannot be summed.
+    """
+    experiment = Experiment(problem, model_of(problem, "bayes_risk"), "bayes_risk")
+    figure = summed(experiment, *checked_masses(problem, masses))
+    return figure and max(float(np.trace(figure.matrix) - figure.error), 0.0)
+
+
+def summed(experiment: Experiment, points: Array, weights: Array) -> Figure | None:
+    """The mean posterior covariance, by sums over the data, if two rules are affordable."""
+    beta = finite_targets(experiment.problem, points)
+    rounding = 0.0
+
+    def matrices() -> Iterator[Array]:
+        nonlocal rounding
+        for level in range(LEVELS):
+            found = game(experiment, points, level)
+            if found is None:
+                return
+            rounding = found.rounding
+            yield found.covariance(weights)
+
+    if (figure := joint.converged(matrices(), TOL)) is None:
+        return None
+    value = np.trace(figure.matrix)
+    target_rounding = EPSILON * np.linalg.norm(beta, axis=0).max()
+    error = figure.error + rounding * value + 2 * target_rounding * np.sqrt(value)
+    return Figure(figure.matrix, float(error))
+
+
+def simulated(experiment: Experiment, points: Array, weights: Array) -> Figure:
+    """The mean posterior covariance of simulated data, with its standard error."""
+    form = joint.PosteriorCovariance()
+    count = joint.sample_count(experiment, len(weights) * len(experiment.problem.target_names))
+    matrices = []
+    for seed in range(joint.REPLICATES):
+        report("Sampling the data", done=seed, total=joint.REPLICATES)
+        drawn = joint.by_sampling(experiment, (points, weights), form, count, seed)
+        matrices.append(form.matrix(form.sums(drawn)))
+    spread = np.trace(matrices, axis1=1, axis2=2).std(ddof=1) / np.sqrt(len(matrices))
+    missed = _rare_confusion(experiment, points, weights, count * len(matrices))
+    return Figure(np.mean(matrices, axis=0), 0.0, float(np.hypot(spread, missed)))
+
+
+def _rare_confusion(experiment: Experiment, points: Array, weights: Array, samples: int) -> float:
+    """What two points can add to the risk through data too rare to have been drawn.
+
+    Such data have a chance of about 1/samples, and Bhattacharyya's bound limits it too.
+    """
+    problem, model = experiment.problem, experiment.model
+    heaviest = np.argsort(-weights)[:HEAVIEST]
+    i, j = heaviest[np.array(np.triu_indices(len(heaviest)))]
+    beta = problem.target_values(points)
+
+    def log_fidelity(pairs: Array) -> Array:
+        return model.roughly().log_fidelity(*pairs)
+
+    logs = in_batches(log_fidelity, np.array([points[:, i], points[:, j]]), model.size)
+    chances = np.sqrt(weights[i] * weights[j]) * np.exp(problem.n * np.minimum(logs, 0))
+    losses = ((beta[:, i] - beta[:, j]) ** 2).sum(axis=0) / 2
+    return float((np.minimum(chances, 1 / samples) * losses).max())

@@ -1,0 +1,176 @@
+"""The supremum of a function on a mesh, by branch and bound.
+
+The function is interpolated on each simplex. A polynomial lies below its largest
+Bernstein coefficient, and halving the simplex closes that gap quadratically (Garloff,
+"Convergent bounds for the range of multivariate polynomials"). The terms of the two
+highest degrees stand for the error of the interpolant, and are added.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh, barycentric, inset
+from femprior.domains.refine import local_edges
+from femprior.fem.element import lagrange, lattice, orthonormal
+
+# The degree of the interpolants, by dimension.
+DEGREES = {1: 8, 2: 6, 3: 8}
+# The error is this many times the terms of the two highest degrees. Where the function is
+# smooth that is far too much, but it is what a kink needs.
+TAIL_FACTORS = {1: 4, 2: 2, 3: 1}
+# Nodes keep this share of a cell from its sides, where the function may jump or fail.
+INSET = 1e-9
+# A peak is located to this share of the height that the highest has above the floor.
+PEAK_SHARE = 0.25
+# The most coefficients that are kept at a time.
+MOST_COEFFICIENTS = 4e6
+
+
+class Bernstein:
+    """Matrices that act on the b Bernstein coefficients of a polynomial on a simplex."""
+
+    def __init__(self, dimension: int) -> None:
+        degree = DEGREES[dimension]
+        steps = lattice(dimension, degree)
+        self.powers = np.rint(degree * barycentric(steps)).astype(int)
+        self.nodes = barycentric(inset(lagrange(dimension, degree).nodes, INSET))
+        self.to_values = self.basis(self.nodes)
+        self.from_values = np.linalg.inv(self.to_values)
+
+        # From nodal values to the values of the two highest degrees, on a finer lattice.
+        low = comb(degree - 2 + dimension, dimension)
+        to_modes = np.linalg.inv(orthonormal(degree, self.nodes[1:]).T)
+        readings = orthonormal(degree, lattice(dimension, 2 * degree)).T
+        self.to_tail = TAIL_FACTORS[dimension] * readings[:, low:] @ to_modes[low:]
+
+        # For each edge: the corners and coefficients of the halves, and differences
+        # along it: of second order, and of the order of the tail.
+        self.edges = local_edges(dimension)
+        self.halves = [[self._half(i, j), self._half(j, i)] for i, j in self.edges]
+        self.bends = np.array([self._differences(*e, 2) for e in self.edges])
+        self.ripples = np.array([self._differences(*e, degree - 1) for e in self.edges])
+
+    def basis(self, weights: Array) -> Array:
+        """The basis (q, b) at points with barycentric coordinates (p + 1, q)."""
+        factorials = special.factorial(self.powers).prod(axis=0)
+        multinomials = special.factorial(self.powers.sum(axis=0)) / factorials
+        return multinomials * (weights[:, :, None] ** self.powers[:, None]).prod(axis=0)
+
+    def _half(self, kept: int, moved: int) -> tuple[Array, Array]:
+        corners = np.eye(len(self.powers))
+        corners[[kept, moved], moved] = 0.5
+        return corners, self.from_values @ self.basis(corners @ self.nodes)
+
+    def _differences(self, i: int, j: int, order: int) -> Array:
+        index = {tuple(power): k for k, power in enumerate(self.powers.T)}
+        shifts = np.zeros((order + 1, len(self.powers)), int)
+        shifts[:, [i, j]] = np.outer(np.arange(order + 1), [-1, 1])
+        firsts = self.powers.T[self.powers[i] >= order]
+        stencil = np.diff(np.eye(order + 1), order, axis=0)[0]
+        matrix = np.zeros((len(firsts), len(index)))
+        for row, first in zip(matrix, firsts, strict=True):
+            row[[index[tuple(power)] for power in first + shifts]] = stencil
+        return matrix
+
+
+bernstein = cache(Bernstein)
+
+
+class Pieces(NamedTuple):
+    """Simplices inside the cells of a mesh, each with a polynomial and its error."""
+
+    cells: Array  # (m,)
+    corners: Array  # (m, p, p + 1), in flat coordinates
+    coefficients: Array  # (m, b)
+    errors: Array  # (m,)
+
+    def select(self, chosen: Array) -> "Pieces":
+        return Pieces(*(part[chosen] for part in self))
+
+    def halved(self, differences: Array) -> "Pieces":
+        """The halves of each, across the edge with the largest of these differences."""
+        basis = bernstein(self.corners.shape[1])
+        chosen = np.abs(differences @ self.coefficients.T).max(axis=1).argmax(axis=0)
+        parts = []
+        for edge, halves in enumerate(basis.halves):
+            own = self.select(chosen == edge)
+            for corners, restriction in halves:
+                coefficients = own.coefficients @ restriction.T
+                parts.append((own.cells, own.corners @ corners, coefficients, own.errors))
+        return Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Supremum(NamedTuple):
+    upper: float  # the function does not pass it
+    peaks: Array  # (p, cells): the highest point found in each cell
+    heights: Array  # (cells,): the function there
+    values: Array  # (cells, b): the function at the Lagrange nodes of the mesh
+    evaluations: int
+
+
+def supremum(f: Callable[[Array], Array], mesh: Mesh, floor: float, tol: float, most: float) -> Supremum:
+    """A bound on f(θ) over the mesh, and the peaks that rise above `floor`.
+
+    The bound exceeds the supremum by `tol`, and a quarter of its height above `floor`,
+    unless that takes more than `most` further evaluations. Then it is only looser.
+    """
+    basis = bernstein(mesh.dimension)
+    size = len(basis.to_values)
+
+    def place(flat: Array, cells: Array) -> Array:
+        return mesh.place(flat, mesh.roots[cells])
+
+    def interpolated(cells: Array, corners: Array) -> Pieces:
+        widths = np.ptp(corners, axis=2).max(axis=1)
+        # The nodes of a narrow simplex must not be rounded onto its sides.
+        shares = np.minimum(mesh.rounding / 4 / widths, 0.5)[:, None, None]
+        corners = corners + shares * (corners.mean(axis=2, keepdims=True) - corners)
+        flat = (corners @ basis.nodes).swapaxes(0, 1).reshape(mesh.dimension, -1)
+        values = f(place(flat, cells.repeat(size))).reshape(-1, size)
+        # Where rounding leaves no room between the nodes, as at a jump, they tell all.
+        tiny = widths < mesh.rounding
+        coefficients = values @ basis.from_values.T
+        coefficients[tiny] = values[tiny].max(axis=1, keepdims=True)
+        errors = np.abs(values @ basis.to_tail.T).max(axis=1) * ~tiny
+        return Pieces(cells, corners, coefficients, errors)
+
+    pieces = interpolated(np.arange(mesh.size), mesh.corners().swapaxes(0, 1))
+    first = pieces.coefficients @ basis.to_values.T
+    heights = np.full(mesh.size, -np.inf)
+    peaks = np.empty((mesh.size, mesh.dimension))
+    upper = -np.inf
+    evaluations = 0
+    while len(pieces.cells):
+        values = pieces.coefficients @ basis.to_values.T
+        tops = values.max(axis=1)
+        # A slight gain is not worth a peak so near a jump that rounding moves it across.
+        gains = np.where(tops > heights[pieces.cells] + tol / 100, tops, -np.inf)
+        np.maximum.at(heights, pieces.cells, gains)
+        best = gains == heights[pieces.cells]
+        nodes = basis.nodes[:, values[best].argmax(axis=1)]
+        peaks[pieces.cells[best]] = np.einsum("mpv,vm->mp", pieces.corners[best], nodes)
+
+        margin = tol + PEAK_SHARE * max(heights.max() - floor, 0)
+        bounds = pieces.coefficients.max(axis=1) + pieces.errors
+        goals = np.maximum(heights[pieces.cells], floor) + margin
+        undecided = bounds > goals
+        # Where the interpolant's error takes half of the room, f is evaluated anew.
+        inexact = undecided & (2 * pieces.errors > goals - tops)
+        evaluations += 2 * size * inexact.sum()
+        if evaluations > most or undecided.sum() * size > MOST_COEFFICIENTS:
+            undecided[:] = inexact[:] = False
+        upper = max(upper, bounds[~undecided].max(initial=-np.inf))
+
+        parts = [pieces.select(undecided & ~inexact).halved(basis.bends)]
+        if inexact.any():
+            halves = pieces.select(inexact).halved(basis.ripples)
+            parts.append(interpolated(halves.cells, halves.corners))
+        pieces = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+    theta = place(peaks.T, np.arange(mesh.size))
+    return Supremum(float(upper), theta, heights, first, first.size + min(evaluations, int(most)))
