@@ -96,8 +96,8 @@ def _exchange(experiment: Experiment, grid: Grid, points: Array, tol: float) -> 
         risks = fine.reply(weights)[0]
         errors = 2 * np.abs(risks - coarse.reply(weights)[0])
         lower = max(weights @ (risks - errors), 0)
-        risk = fine.risk(weights, vertices, tol / 50 * lower)
-        margin = tol / 2 * lower + 1e-12 * risks.max()
+        risk = fine.risk(weights, vertices, tol / 100 * lower)
+        margin = tol * lower + 1e-12 * risks.max()
         most = min(REFINEMENT * _nodes(mesh) + CHEAP_PAIRS / fine.size, MOST_SUPREMUM_PAIRS / fine.size)
         found = supremum(risk, mesh, risks.max(), margin, most)
         upper = max(found.upper, risks.max(), risk(vertices).max()) + errors.max()

@@ -26,8 +26,9 @@ DEGREES = {1: 8, 2: 6, 3: 8}
 TAIL_FACTORS = {1: 4, 2: 2, 3: 1}
 # Nodes keep this share of a cell from its sides, where the function may jump or fail.
 INSET = 1e-9
-# A peak is located to this share of the height that the highest has above the floor.
-PEAK_SHARE = 0.25
+# The bound may pass the supremum by this share of a tolerance, or of the supremum's
+# height above a floor. Precision costs more in more dimensions.
+SHARES = {1: 0.02, 2: 0.1, 3: 0.4}
 # The most coefficients that are kept at a time.
 MOST_COEFFICIENTS = 4e6
 
@@ -53,8 +54,8 @@ class Bernstein:
         # along it: of second order, and of the order of the tail.
         self.edges = local_edges(dimension)
         self.halves = [[self._half(i, j), self._half(j, i)] for i, j in self.edges]
-        self.bends = np.array([self._differences(*e, 2) for e in self.edges])
-        self.ripples = np.array([self._differences(*e, degree - 1) for e in self.edges])
+        self.bends = np.array([self._differences(i, j, 2) for i, j in self.edges])
+        self.ripples = np.array([self._differences(i, j, degree - 1) for i, j in self.edges])
 
     def basis(self, weights: Array) -> Array:
         """The basis (q, b) at points with barycentric coordinates (p + 1, q)."""
@@ -117,11 +118,12 @@ class Supremum(NamedTuple):
 def supremum(f: Callable[[Array], Array], mesh: Mesh, floor: float, tol: float, most: float) -> Supremum:
     """A bound on f(θ) over the mesh, and the peaks that rise above `floor`.
 
-    The bound exceeds the supremum by `tol`, and a quarter of its height above `floor`,
+    The bound exceeds the supremum by a fraction of `tol`, or of its height above `floor`,
     unless that takes more than `most` further evaluations. Then it is only looser.
     """
     basis = bernstein(mesh.dimension)
     size = len(basis.to_values)
+    share = SHARES[mesh.dimension]
 
     def place(flat: Array, cells: Array) -> Array:
         return mesh.place(flat, mesh.roots[cells])
@@ -150,13 +152,13 @@ def supremum(f: Callable[[Array], Array], mesh: Mesh, floor: float, tol: float, 
         values = pieces.coefficients @ basis.to_values.T
         tops = values.max(axis=1)
         # A slight gain is not worth a peak so near a jump that rounding moves it across.
-        gains = np.where(tops > heights[pieces.cells] + tol / 100, tops, -np.inf)
+        gains = np.where(tops > heights[pieces.cells] + share * tol / 100, tops, -np.inf)
         np.maximum.at(heights, pieces.cells, gains)
         best = gains == heights[pieces.cells]
         nodes = basis.nodes[:, values[best].argmax(axis=1)]
         peaks[pieces.cells[best]] = np.einsum("mpv,vm->mp", pieces.corners[best], nodes)
 
-        margin = tol + PEAK_SHARE * max(heights.max() - floor, 0)
+        margin = share * max(tol, heights.max() - floor)
         bounds = pieces.coefficients.max(axis=1) + pieces.errors
         goals = np.maximum(heights[pieces.cells], floor) + margin
         undecided = bounds > goals
