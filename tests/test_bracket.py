@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, stats
 from scipy.interpolate import CubicSpline
 
 import femprior as fp
@@ -79,7 +79,7 @@ def test_both_ends_on_a_wide_disc_belong_to_the_prior_by_brute_force():
     def risk(theta):
         return (chances(theta) * ((estimates - theta[:, None]) ** 2).sum(axis=0)).sum(0)
 
-    polar = np.outer(np.linspace(0, 2.5, 11), np.exp(1j * np.arange(0, 6.3, 0.1))).ravel()
+    polar = np.kron(np.linspace(0, 2.5, 11), np.exp(1j * np.arange(0, 6.3, 0.1)))
     everywhere = np.array([polar.real, polar.imag])
     assert result.bound <= weights @ risk(points) <= result.bound * (1 + 1e-6)
     assert risk(everywhere).max() <= result.upper <= result.bound * 1.001
@@ -91,7 +91,8 @@ def test_a_spline_through_noisy_points_closes_by_brute_force():
     knots = np.linspace(0, 1, 201)
     noise = np.random.default_rng(0).normal(0, 0.02, 201)
     spline = CubicSpline(knots, 0.2 + 0.6 * knots + noise)
-    result = exact_bracket(fp.Problem(UNIT, model=bernoulli(lambda x: spline(x)), n=100), 1e-3)
+    problem = fp.Problem(UNIT, model=bernoulli(lambda x: spline(x)), n=100)
+    result = exact_bracket(problem, 1e-3)
     points, weights = result.prior.points[0], result.prior.weights
     counts = np.arange(101)[:, None]
     posterior = stats.binom.pmf(counts, 100, spline(points)) * weights
@@ -135,13 +136,15 @@ def test_the_supremum_of_a_wave_on_a_ball_is_its_amplitude(seed):
 
 def as_result(points, weights):
     result = exact_bracket(normal_mean(UNIT), 0.1)
-    return replace(result, distribution=PointMasses(np.array(points, float), np.array(weights)))
+    masses = PointMasses(np.array(points, float), np.array(weights))
+    return replace(result, distribution=masses)
 
 
 @pytest.mark.parametrize("p", [1, 2, 50])
 def test_two_masses_have_their_closed_form_risk_in_any_dimension(p):
     corners = np.outer(np.ones(p), [-1, 1]) / p**0.5
-    risk = fp.bounds.bayes_risk(normal_mean(fp.box(*[(-1, 1)] * p)), as_result(corners, [1, 1]))
+    problem = normal_mean(fp.box(*[(-1, 1)] * p))
+    risk = fp.bounds.bayes_risk(problem, as_result(corners, [1, 1]))
     assert not risk.sampled
     assert risk.value == pytest.approx(two_point_risk(1), abs=risk.error + 1e-9)
     assert risk.error < 1e-8
@@ -175,11 +178,13 @@ def test_random_masses_on_counts_match_an_explicit_sum(seed):
     generator = np.random.default_rng(seed)
     points = generator.uniform(0, 3, (2, 5))
     weights = generator.dirichlet(np.ones(5))
-    problem = fp.Problem(fp.box((0, 3), (0, 3)), model=poisson("[x + y, y]"), n=2, target="x")
+    model = poisson("[x + y, y]")
+    problem = fp.Problem(fp.box((0, 3), (0, 3)), model=model, n=2, target="x")
     counts = np.indices((70, 70)).reshape(2, -1, 1)
     means = 2 * np.array([points.sum(axis=0), points[1]])[:, None]
     joint = stats.poisson.pmf(counts, means).prod(axis=0) * weights
-    exact = weights @ points[0] ** 2 - ((joint @ points[0]) ** 2 / joint.sum(axis=1)).sum()
+    explained = ((joint @ points[0]) ** 2 / joint.sum(axis=1)).sum()
+    exact = weights @ points[0] ** 2 - explained
     found = summed_bayes_risk(problem, PointMasses(points, weights))
     assert exact * (1 - 1e-8) < found <= exact
 
@@ -187,7 +192,7 @@ def test_random_masses_on_counts_match_an_explicit_sum(seed):
 def test_two_commuting_states_have_the_risk_of_a_coin():
     problem = fp.Problem(UNIT, model=quantum("[[x, 0], [0, 1 - x]]"), n=3)
     k = np.arange(4)
-    first, second = (special.binom(3, k) * x**k * (1 - x) ** (3 - k) for x in (0.2, 0.7))
+    first, second = (stats.binom.pmf(k, 3, x) for x in (0.2, 0.7))
     exact = 0.25 * (first * second / (first + second)).sum() / 2
     result = as_result([[0.2, 0.7]], [0.5, 0.5])
     assert fp.bounds.bayes_risk(problem, result).value == pytest.approx(exact)

@@ -1,4 +1,4 @@
-"""The Bayes estimator of point masses and its risk: the statistician's reply to nature."""
+"""The Bayes estimator of point masses, and its risk."""
 
 from collections.abc import Callable
 
@@ -15,12 +15,12 @@ from femprior.models.families import EPSILON
 from femprior.models.outcomes import REACH, Outcomes, Plan
 from femprior.problem import Problem
 
-# The most pairs of an outcome and a point that are kept in memory, and the most outcomes.
+# The most pairs of an outcome and a point to keep in memory, and the most outcomes.
 MOST_PAIRS = 3e7
 MOST_OUTCOMES = 300_000
 # Log-probabilities are cut off here, which spares the slow subnormal numbers.
 LEAST_LOG = -300.0
-# The probabilities of a rule's outcomes sum to 1 within this, near the points it covers.
+# The probabilities of a rule's outcomes sum to 1 within this, near its cover.
 SUM_TOL = 1e-9
 
 Risk = Callable[[Array], Array]
@@ -69,9 +69,9 @@ class Classical:
         """The mean of (δ − β)(δ − β)ᵀ (k, k), whose trace is the Bayes risk."""
         delta = self.estimator(weights)[0]
         total = np.zeros((len(delta), len(delta)))
-        for weight, beta, chances in zip(weights, self.beta.T, self.chances.T, strict=True):
-            missed = delta - beta[:, None]
-            total += weight * (missed * chances) @ missed.T
+        for j, weight in enumerate(weights):
+            missed = delta - self.beta[:, [j]]
+            total += weight * (missed * self.chances[:, j]) @ missed.T
         return total
 
     def risk(self, weights: Array, near: Array, tol: float) -> Risk:
@@ -82,7 +82,8 @@ class Classical:
         radius = np.linalg.norm(self.beta, axis=0).max()
         peaks = self.chances.max(axis=1)
         for theta in np.array_split(near, near.shape[1] // 64 + 1, axis=1):
-            peaks = np.maximum(peaks, self.probabilities(theta, np.arange(self.size)).max(axis=1))
+            chances = self.probabilities(theta, np.arange(self.size))
+            peaks = np.maximum(peaks, chances.max(axis=1))
         order = peaks.argsort()
         rows = np.sort(order[np.cumsum(peaks[order]) * radius**2 >= tol])
         delta = self.estimator(weights)[0][:, rows]
@@ -117,7 +118,8 @@ class Quantum:
         observable, vectors, inverse = best_observable(self.roots, weights, self.beta)
         missed = errors(observable, self.roots, self.beta)
         half = (vectors.conj().T @ missed) @ (self.roots.conj().mT @ vectors)
-        pull = ((half + half.conj().mT) * np.sqrt(inverse / 2)).reshape(len(weights), -1)
+        pull = (half + half.conj().mT) * np.sqrt(inverse / 2)
+        pull = pull.reshape(len(weights), -1)
         # The real and imaginary parts of Hermitian matrices have no cross terms.
         return (np.abs(missed) ** 2).sum(axis=(1, 2)), (pull.real + pull.imag).T
 

@@ -184,7 +184,7 @@ def averaged(case: Case, form: Form, *meshes: Mesh) -> Figure:
 
 
 def sample_count(case: Experiment, pairs: float) -> int:
-    """The samples that a replicate can afford, if each costs as much as so many pairs."""
+    """The samples that a replicate can afford, if each costs so many pairs."""
     affordable = MOST_PAIRS / 2 / REPLICATES / pairs / (1 + case.model.size / 200)
     return 2 ** int(np.log2(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES)))
 

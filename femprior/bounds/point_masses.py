@@ -1,4 +1,4 @@
-"""The Bayes risk of point masses, in any dimension: summed over the data, or simulated."""
+"""The Bayes risk of point masses, in any dimension: summed or simulated."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,7 @@ def summed_bayes_risk(problem: Problem, masses: PointMasses) -> float | None:
 
 
 def summed(experiment: Experiment, points: Array, weights: Array) -> Figure | None:
-    """The mean posterior covariance, by sums over the data, if two rules are affordable."""
+    """The mean posterior covariance, if two rules for the data are affordable."""
     beta = finite_targets(experiment.problem, points)
     rounding = 0.0
 
@@ -60,7 +60,8 @@ def summed(experiment: Experiment, points: Array, weights: Array) -> Figure | No
 def simulated(experiment: Experiment, points: Array, weights: Array) -> Figure:
     """The mean posterior covariance of simulated data, with its standard error."""
     form = joint.PosteriorCovariance()
-    count = joint.sample_count(experiment, len(weights) * len(experiment.problem.target_names))
+    pairs = len(weights) * len(experiment.problem.target_names)
+    count = joint.sample_count(experiment, pairs)
     matrices = []
     for seed in range(joint.REPLICATES):
         report("Sampling the data", done=seed, total=joint.REPLICATES)
@@ -71,7 +72,12 @@ def simulated(experiment: Experiment, points: Array, weights: Array) -> Figure:
     return Figure(np.mean(matrices, axis=0), 0.0, float(np.hypot(spread, missed)))
 
 
-def _rare_confusion(experiment: Experiment, points: Array, weights: Array, samples: int) -> float:
+def _rare_confusion(
+    experiment: Experiment,
+    points: Array,
+    weights: Array,
+    samples: int,
+) -> float:
     """What two points can add to the risk through data too rare to have been drawn.
 
     Such data have a chance of about 1/samples, and Bhattacharyya's bound limits it too.

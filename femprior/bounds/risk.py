@@ -38,7 +38,7 @@ def bayes_risk(problem: Problem, prior: Any) -> Value:
     problem : Problem
         It must have a model.
     prior : field, scipy.stats distribution or Result
-        A density of up to three parameters, or a result with point masses, of any number.
+        A density of up to three parameters, or a result with point masses of any.
 
     Returns
     -------

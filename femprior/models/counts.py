@@ -119,8 +119,13 @@ class Counts(Explicit):
         rounding = self.count_rounding(n * np.maximum(self.typical, 0))
         require_digits(np.median(rounding), n, TEST_ROUNDING)
 
-    def every_count(self, makers: Sequence[Callable], plan: Plan, data: Callable) -> Outcomes | None:
-        """The product of the makers' outcomes, unless rounding would spoil their sum."""
+    def every_count(
+        self,
+        makers: Sequence[Callable],
+        plan: Plan,
+        data: Callable,
+    ) -> Outcomes | None:
+        """The product of the makers' outcomes, unless rounding spoils their sum."""
         rounding = self.count_rounding(plan.n * self.expected(plan.cover)).max()
         found = product(makers, plan, data) if rounding <= SUM_ROUNDING else None
         return found and found._replace(rounding=rounding)
@@ -155,7 +160,7 @@ class Poisson(Counts):
         a, b = np.sort([n * self.expected(first)[0], n * self.expected(second)[0]], axis=0)
         a = a * (1 - EPSILON)
         b = b * (1 + EPSILON)
-        found = normal_confusion(2 * (b - a) / np.sqrt(a + b + 2 * np.sqrt(a * b) + TINY), a)
+        found = normal_confusion(2 * (b - a) / (np.sqrt(a) + np.sqrt(b) + TINY), a)
         small = a < NORMAL_LIMIT
         a, b = a[small], b[small]
         with np.errstate(all="ignore"):
@@ -167,7 +172,10 @@ class Poisson(Counts):
         cover, n = plan[:2]
 
         def channel(index: int, seen: Array, plan: Plan) -> Outcomes | None:
-            return tallies.poisson(lambda theta: n * self.expected(theta)[[index]], seen, plan)
+            def mean(theta: Array) -> Array:
+                return n * self.expected(theta)[[index]]
+
+            return tallies.poisson(mean, seen, plan)
 
         makers = [partial(channel, *pair) for pair in enumerate(n * self.expected(cover))]
         return self.every_count(makers, plan, lambda parts: plain(np.array(parts)))
@@ -237,7 +245,8 @@ class Categorical(Counts):
         with np.errstate(all="ignore"):
             share = 1 / (1 + np.log1p((b - a) / a) / np.log1p((b - a) / (1 - b)))
         k = np.clip(np.floor(n * np.nan_to_num(share)), 0, n - 1)
-        found[small] = special.betainc(k + 1, n - k, a) + special.betaincc(k + 1, n - k, b)
+        found[small] = special.betainc(k + 1, n - k, a)
+        found[small] += special.betaincc(k + 1, n - k, b)
         return found
 
     def summarise(self, counts: Array, n: float) -> Array:
@@ -256,13 +265,21 @@ class Categorical(Counts):
             return tallies.multinomial(chances, len(p), plan)
 
         makers = [partial(trial, *pair) for pair in enumerate(self.by_trial(cover))]
-        return self.every_count(makers, plan, lambda parts: self.summarise(np.array(parts), n))
+        return self.every_count(
+            makers,
+            plan,
+            lambda parts: self.summarise(np.array(parts), n),
+        )
 
     def tallied(self, counts: Array, n: float) -> Outcomes:
         """The outcomes with these counts (trials, results, outcomes)."""
         flat = counts.reshape(self.size, -1)
         require_digits(self.count_rounding(flat), n)
-        found = tallies.counted(flat, lambda theta: n * self.by_trial(theta).reshape(self.size, -1))
+
+        def means(theta: Array) -> Array:
+            return n * self.by_trial(theta).reshape(self.size, -1)
+
+        found = tallies.counted(flat, means)
         return found._replace(data=lambda rows: self.summarise(counts[..., rows], n))
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:

@@ -57,7 +57,8 @@ class Family(ABC):
         def table(rows: Array) -> Array:
             own = statistics[rows]
             base = self.deviance(own, centre)
-            terms = np.column_stack([self.centred(own, centre), np.ones(len(own)), base])
+            centred = self.centred(own, centre)
+            terms = np.column_stack([centred, np.ones(len(own)), base])
             logs = terms @ factors
             largest = np.abs(terms.T, order="C").max(axis=1, initial=0)
             error = 2 * EPSILON * largest @ np.abs(factors)
@@ -72,19 +73,24 @@ class Family(ABC):
 
         return table
 
-    def likelihood(self, statistics: Array, means: Callable[[Array], Array]) -> Callable[[Array], Table]:
-        """`Outcomes.likelihood`, from statistics (outcomes, D) and θ -> means (D, m)."""
+    def likelihood(
+        self,
+        statistics: Array,
+        means: Callable[[Array], Array],
+    ) -> Callable[[Array], Table]:
+        """`Outcomes.likelihood` for statistics (outcomes, D) and means(θ) (D, m)."""
         return lambda theta: self.table(statistics, means(theta).T)
 
 
 def log_ratio(a: Array, b: Array) -> Array:
     """log(a/b) for positive numbers, to full precision also where they are close."""
     with np.errstate(all="ignore"):
-        return np.where(np.abs(a - b) < b / 2, np.log1p((a - b) / b), np.log(a) - np.log(b))
+        close = np.abs(a - b) < b / 2
+        return np.where(close, np.log1p((a - b) / b), np.log(a) - np.log(b))
 
 
 def poisson_deviance(k: Array | float, mean: Array | float) -> Array:
-    """k log(k/mean) + mean − k for mean > 0, by Loader's series where they are close."""
+    """k log(k/mean) + mean − k for mean > 0, by Loader's series if they are close."""
     v = (k - mean) / (k + mean)
     square = v * v
     series = 0.0 * v
@@ -103,11 +109,15 @@ def normal_confusion(distance: Array, variance: Array | float) -> Array:
     return special.erfc(distance / np.sqrt(8)) * (1 - 1 / np.maximum(variance, 1))
 
 
-def require_digits(rounding: Array | float, n: float, most: float = SUM_ROUNDING) -> None:
+def require_digits(
+    rounding: Array | float,
+    n: float,
+    most: float = SUM_ROUNDING,
+) -> None:
     """Refuse if rounding moves the data's mean by more than `most` standard errors."""
     if (largest := np.max(rounding)) > most:
         raise InputError(
-            f"At n = {n:g} the rounding of floating point moves the mean of the data by "
+            f"At n = {n:g} floating-point rounding moves the mean of the data by "
             f"{largest:.2g} standard errors, so nearby parameters cannot be compared. "
             "Lower n, or describe the deviation from the mean with fp.models.normal."
         )

@@ -12,7 +12,13 @@ from femprior.fields import Field
 from femprior.fields.derivative import gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram
 from femprior.models.explicit import Explicit
-from femprior.models.families import EPSILON, SUM_ROUNDING, TEST_ROUNDING, Family, require_digits
+from femprior.models.families import (
+    EPSILON,
+    SUM_ROUNDING,
+    TEST_ROUNDING,
+    Family,
+    require_digits,
+)
 from femprior.models.gram import Gram, displaced_gram
 from femprior.models.outcomes import (
     REACH,
@@ -243,7 +249,7 @@ def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
     for axis in range(r):
         steps = np.prod(shape[axis + 1 :]) * np.arange(-reach, reach + 1)
         codes = np.sort(codes[:, None] + steps, axis=None)
-        codes = codes[np.diff(codes, prepend=-1) > 0]  # np.unique hashes, 20 times slower
+        codes = codes[np.diff(codes, prepend=-1) > 0]  # far quicker than np.unique
         if len(codes) > 2 * most:
             return None
     z = (np.array(np.unravel_index(codes, shape)) + low) * spacing

@@ -221,7 +221,8 @@ class Density(Located):
         p = probabilities(plan.cover)[None, :, chosen]
         counts = tallies.draw_multinomial(plan.n, p, draws)[0]
         found = tallies.counted(counts, lambda theta: plan.n * probabilities(theta))
-        return found._replace(data=summary(y[None, counts.argmax(axis=0)]) if plan.n == 1 else no_summary)
+        data = summary(y[None, counts.argmax(axis=0)]) if plan.n == 1 else no_summary
+        return found._replace(data=data)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         y = as_data(data, n, 1)

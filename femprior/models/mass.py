@@ -143,7 +143,7 @@ class Located(BoundModel):
         return theta, in_batches(missing, theta, self.size)
 
     def overlooked_at(self, theta: Array) -> tuple[float, float]:
-        """The mass that only the finest search finds at one point, and a datum in it."""
+        """The mass that only the finest search finds at θ, and a datum in it."""
         seen = self.accurate_mass(theta)
         *_, finest = self.axis.searches(theta)
         edges = np.unique([*seen.panels.low, *seen.panels.high, *self.axis.limits])
@@ -151,7 +151,7 @@ class Located(BoundModel):
         found = self.weigh(theta, panels, FINE_TOL)
 
         def binned(mass: Integral, sign: int) -> Array:
-            """The mass between each pair of edges, with its error added or taken off."""
+            """The mass between the edges, with its error added or taken off."""
             _, low, high = mass.panels
             series = mass.series[0]
             error = roughness(series) + ARITHMETIC * np.abs(series[0])
@@ -170,10 +170,12 @@ class Located(BoundModel):
         """The most of such mass where most is missing, a datum in it, and the place."""
         theta, missing = self.missing
         points = theta.T[np.argsort(-missing, kind="stable")[:SEARCHED_POINTS]]
-        return max((*self.overlooked_at(point[:, None]), self.setting.place(point)) for point in points)
+        found = [self.overlooked_at(point[:, None]) for point in points]
+        worst = found.index(max(found))
+        return *found[worst], self.setting.place(points[worst])
 
     def require_accounted(self, n: float) -> None:
-        if n * ROUNDING <= HARMLESS:  # that much is checked wherever the density is used
+        if n * ROUNDING <= HARMLESS:  # that much is checked at every use
             return
         mass, datum, place = self.overlooked
         if n * mass > HARMLESS:
@@ -187,15 +189,15 @@ class Located(BoundModel):
         if n <= MOST_EXCUSED:
             missing = missing * (np.abs(missing) > ARITHMETIC)
         message = (
-            f"pdf has mass 1 − {{value}} at {{place}}, and n = {n:g} observations would "
-            "notice the missing mass. Give its constant factor without rounding, and a "
-            "support that holds its tails. If it has a faint, narrow component, give "
-            "that as a model of its own."
+            f"pdf has mass 1 − {{value}} at {{place}}, and n = {n:g} observations "
+            "would notice the missing mass. Give its constant factor without rounding, "
+            "and a support that holds its tails. If it has a faint, narrow component, "
+            "give that as a model of its own."
         )
         self.refuse(Fault(n * missing > MOST_MISSING, missing, message), theta)
         message = (
-            f"pdf has mass 1 + {{value}} at {{place}}, which could hide data among n = {n:g} "
-            "observations. Give its constant factor without rounding."
+            f"pdf has mass 1 + {{value}} at {{place}}, which could hide data among "
+            f"n = {n:g} observations. Give its constant factor without rounding."
         )
         self.refuse(Fault(-n * missing > MOST_EXCESS, -missing, message), theta)
 

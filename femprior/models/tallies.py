@@ -54,7 +54,11 @@ class CountFamily(Family):
         table = super().table(statistics, np.maximum(means, LEAST_MEAN))
         if not (empty := (means <= 0).T.astype(float)).any():
             return table
-        return lambda rows: np.where(statistics[rows] @ empty > 0, LOG_ZERO, table(rows))
+
+        def possible(rows: Array) -> Array:
+            return np.where(statistics[rows] @ empty > 0, LOG_ZERO, table(rows))
+
+        return possible
 
 
 def log_peak(k: Array | float) -> Array:
@@ -66,7 +70,7 @@ def log_peak(k: Array | float) -> Array:
 
 
 def count_rounding(means: Array, magnitudes: Array) -> Array:
-    """By how many standard errors (m,) the last digits of `magnitudes` move means (K, m)."""
+    """How many standard errors (m,) one ulp of `magnitudes` moves means (K, m)."""
     return EPSILON * np.linalg.norm(magnitudes / np.sqrt(means + 1), axis=0)
 
 
@@ -83,7 +87,12 @@ def likely_range(low: float, high: float) -> tuple[float, float]:
     return np.floor(least), np.floor(most) + 2
 
 
-def count_rule(first: float, last: float, n: float, plan: Plan) -> tuple[Array, Array] | None:
+def count_rule(
+    first: float,
+    last: float,
+    n: float,
+    plan: Plan,
+) -> tuple[Array, Array] | None:
     """Counts k from first to last out of n, and weights that sum a smooth function.
 
     The lattice is even in 2√n·asin √(k/n), in which a binomial count has standard
@@ -113,12 +122,13 @@ def counted(counts: Array, means: Callable[[Array], Array]) -> Outcomes:
 
 
 def poisson(mean: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes | None:
-    """One count with a mean(θ) (1, m) like those `seen`, if its values are few enough."""
+    """One count with a mean(θ) (1, m) like those `seen`, if it has few values."""
     first, last = likely_range(seen.min(), seen.max())
     if (rule := count_rule(first, last, np.inf, plan)) is None:
         return None
     k, weights = rule
-    return counted(k[None], mean)._replace(log_weights=log_or_zero(weights) + log_peak(k))
+    log_weights = log_or_zero(weights) + log_peak(k)
+    return counted(k[None], mean)._replace(log_weights=log_weights)
 
 
 def binomial(p: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes | None:
@@ -127,7 +137,8 @@ def binomial(p: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes |
     rarer = seen.sum(axis=1).argmin()
     first, last = likely_range(n * seen[rarer].min(), n * seen[rarer].max())
     fewest, most = likely_range(n * seen[1 - rarer].min(), n * seen[1 - rarer].max())
-    if (rule := count_rule(max(first, n - most), min(last, n - fewest), n, plan)) is None:
+    rule = count_rule(max(first, n - most), min(last, n - fewest), n, plan)
+    if rule is None:
         return None
     k, weights = rule
     counts = np.array([n - k, k] if rarer else [k, n - k])
@@ -166,10 +177,10 @@ def compositions(n: int, size: int) -> sparse.csr_array:
 
 
 def draw_counts(trials: Array, p: Array, draws: Draws, invert: bool) -> Array:
-    """Binomial counts (rows, samples) with p ≤ ½; where p is 0, Poisson of mean `trials`.
+    """Binomial counts (rows, samples) with p ≤ ½; if p is 0, Poisson of mean `trials`.
 
-    Library samplers lose their digits on large counts. Those come from the normal limit,
-    with Cornish and Fisher's correction for skewness.
+    Library samplers lose their digits on large counts. Those come from the normal
+    limit, with Cornish and Fisher's correction for skewness.
     """
     from scipy import stats
 
@@ -212,7 +223,8 @@ def draw_multinomial(n: float, p: Array, draws: Draws) -> Array:
     left = np.full((trials, samples), float(n))
     counts = np.empty(p.shape)
     for k in range(results - 1):
-        counts[:, k] = draw_counts(left * (shares[:, k] > 0), shares[:, k], draws, invert)
+        share = shares[:, k]
+        counts[:, k] = draw_counts(left * (share > 0), share, draws, invert)
         left -= counts[:, k]
     counts[:, -1] = left
     return np.take_along_axis(counts, order.argsort(axis=1), axis=1)

@@ -126,7 +126,8 @@ class VaryingNoise(Normal):
         """At large n, the normal limit. There the overlaps have too few digits."""
         if n < NORMAL_LIMIT:
             return None
-        require_digits(np.median(self.moment_rounding(self.typical, n)), n, TEST_ROUNDING)
+        typical = np.median(self.moment_rounding(self.typical, n))
+        require_digits(typical, n, TEST_ROUNDING)
         a, b = self.finite(first), self.finite(second)
         middle = (a + b) / 2
         distance = np.sqrt(n * self.formula(first, middle, (b - a)[None])[0, 0])
@@ -141,11 +142,19 @@ class VaryingNoise(Normal):
         squares = sum((part**2).sum(axis=(1, 2, 3)) for part in parts)
         return 4 * EPSILON * np.sqrt(n * squares)  # a deviance takes several operations
 
-    def summed(self, mean: Array, scatter: Array, n: float, full_rank: bool) -> Outcomes:
+    def summed(
+        self,
+        mean: Array,
+        scatter: Array,
+        n: float,
+        full_rank: bool,
+    ) -> Outcomes:
         """The outcomes with sample means (r, B, b, 1) and scatter matrices (r, B, b, b)."""
         statistics = flattened(mean, scatter / n)
-        likelihood = NormalFamily(self, n, full_rank).likelihood(statistics, self.finite)
-        data = summary(self.as_given(mean.reshape(len(mean), -1).T)) if n == 1 else no_summary
+        family = NormalFamily(self, n, full_rank)
+        likelihood = family.likelihood(statistics, self.finite)
+        given = self.as_given(mean.reshape(len(mean), -1).T)
+        data = summary(given) if n == 1 else no_summary
         return Outcomes(np.zeros(len(mean)), likelihood, data)
 
     def outcomes(self, plan: Plan) -> Outcomes | None:
@@ -155,7 +164,8 @@ class VaryingNoise(Normal):
         cover, n, level, most, _ = plan
         mu, variance = values = self.finite(cover)
         rounding = self.moment_rounding(values, n).max()
-        if not rounding <= SUM_ROUNDING or np.ptp(np.log(variance)) * np.sqrt(n / 2) > most:
+        width = np.ptp(np.log(variance)) * np.sqrt(n / 2)  # in standard errors
+        if not rounding <= SUM_ROUNDING or width > most:
             return None
         means, scatters, log_weights = [], [], []
         for scatter, log_weight, likely in scatter_rule(variance, n, level):
@@ -172,7 +182,8 @@ class VaryingNoise(Normal):
                 return None
         mean, spread = (np.concatenate(part).reshape(-1, 1, 1, 1) for part in (means, scatters))
         found = self.summed(mean, spread, n, full_rank=n > 1)
-        return found._replace(log_weights=np.concatenate(log_weights), rounding=rounding)
+        found = found._replace(rounding=rounding)
+        return found._replace(log_weights=np.concatenate(log_weights))
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
         """The scatter has Wishart's distribution, drawn by Bartlett's decomposition."""
@@ -183,8 +194,8 @@ class VaryingNoise(Normal):
         noise = special.ndtri(draws.uniform(self.d)).T.reshape(mu.shape)
         freedom = np.maximum(n - 1 - np.arange(b), 0)
         if n < NORMAL_LIMIT:
-            chi = np.sqrt(2 * draws.generator.standard_gamma(freedom / 2, root.shape[:-1]))
-        else:  # Wilson and Hilferty's cube root is normal; the gamma sampler loses digits
+            chi = np.sqrt(draws.generator.gamma(freedom / 2, 2, root.shape[:-1]))
+        else:  # by Wilson and Hilferty's cube root, as the gamma sampler loses digits
             spread = np.sqrt(2 / (9 * freedom))
             cube_root = draws.generator.normal(1 - spread**2, spread, root.shape[:-1])
             chi = np.sqrt(freedom * cube_root**3)
@@ -238,7 +249,7 @@ class NormalFamily(Family):
 
 def flattened(mean: Array, covariance: Array) -> Array:
     """Rows (r, size) from means (r, B, b, 1) and covariances (r, B, b, b)."""
-    return np.hstack([part.reshape(len(part), np.prod(part.shape[1:])) for part in (mean, covariance)])
+    return np.hstack([part.reshape(len(part), -1) for part in (mean, covariance)])
 
 
 def scatter_rule(variances: Array, n: float, level: int) -> Iterator[tuple[float, float, Array]]:
@@ -252,7 +263,8 @@ def scatter_rule(variances: Array, n: float, level: int) -> Iterator[tuple[float
         return
     a, tail = (n - 1) / 2, special.ndtr(-REACH)
     if n < NORMAL_LIMIT:
-        ends = np.array([special.gammaincinv(a, tail), special.gammainccinv(a, tail)]) / a
+        quantiles = special.gammaincinv(a, tail), special.gammainccinv(a, tail)
+        ends = np.array(quantiles) / a
     else:
         ends = 1 + np.array([-REACH, REACH]) / np.sqrt(a)
     least = variances.min()

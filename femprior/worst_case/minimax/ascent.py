@@ -44,7 +44,11 @@ def least_favourable(reply: Callable[[Array], tuple[Array, Array]], count: int, 
     return without_dust(reply, best[1], 10 * tol)
 
 
-def without_dust(reply: Callable[[Array], tuple[Array, Array]], weights: Array, tol: float) -> Array:
+def without_dust(
+    reply: Callable[[Array], tuple[Array, Array]],
+    weights: Array,
+    tol: float,
+) -> Array:
     """The weights without the tiny ones that the barrier leaves, if `tol` allows."""
     for share in (1e-3, 1e-5):
         kept = weights * (weights > share * weights.max())

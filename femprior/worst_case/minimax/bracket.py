@@ -73,7 +73,12 @@ def exact_bracket(problem: Problem, tol: float, start: PointMasses | None = None
     return None if best is None else _result(problem, best, tol)
 
 
-def _exchange(experiment: Experiment, grid: Grid, points: Array, tol: float) -> Bracket | None:
+def _exchange(
+    experiment: Experiment,
+    grid: Grid,
+    points: Array,
+    tol: float,
+) -> Bracket | None:
     """The narrowest bracket that the exchange method finds from these points."""
     mesh, vertices, _ = grid
     best = None
@@ -98,7 +103,8 @@ def _exchange(experiment: Experiment, grid: Grid, points: Array, tol: float) -> 
         lower = max(weights @ (risks - errors), 0)
         risk = fine.risk(weights, vertices, tol / 100 * lower)
         margin = tol * lower + 1e-12 * risks.max()
-        most = min(REFINEMENT * _nodes(mesh) + CHEAP_PAIRS / fine.size, MOST_SUPREMUM_PAIRS / fine.size)
+        most = REFINEMENT * _nodes(mesh) + CHEAP_PAIRS / fine.size
+        most = min(most, MOST_SUPREMUM_PAIRS / fine.size)
         found = supremum(risk, mesh, risks.max(), margin, most)
         upper = max(found.upper, risks.max(), risk(vertices).max()) + errors.max()
         upper *= 1 + fine.rounding + 1e-12
@@ -109,7 +115,8 @@ def _exchange(experiment: Experiment, grid: Grid, points: Array, tol: float) -> 
         pairs += found.evaluations * fine.size
         if best is None or bracket.gap < best.gap:
             best = bracket
-        if best.gap <= tol * best.lower or stalls == PATIENCE or pairs > MOST_TOTAL_PAIRS:
+        spent = stalls == PATIENCE or pairs > MOST_TOTAL_PAIRS
+        if best.gap <= tol * best.lower or spent:
             break
         if errors.max() > max(tol * lower, bracket.gap / 2) / 4 and level < LAST_LEVEL:
             level += 1
@@ -119,14 +126,20 @@ def _exchange(experiment: Experiment, grid: Grid, points: Array, tol: float) -> 
     return best
 
 
-def _games(experiment: Experiment, grid: Grid, points: Array, level: int) -> tuple[Game, Game] | None:
+def _games(
+    experiment: Experiment,
+    grid: Grid,
+    points: Array,
+    level: int,
+) -> tuple[Game, Game] | None:
     """The games on the rules of this level and the next, if both can be afforded."""
     mesh, vertices, _ = grid
     count = points.shape[1]
     pairs = MOST_SUPREMUM_PAIRS / _nodes(mesh) * count
     if (fine := game(experiment, points, level + 1, pairs, vertices)) is None:
         return None
-    pairs = MOST_NEWTON_WORK * (1 + 3 * level) / (len(experiment.problem.target_names) * count)
+    targets = len(experiment.problem.target_names)
+    pairs = MOST_NEWTON_WORK * (1 + 3 * level) / (targets * count)
     coarse = game(experiment, points, level, pairs, vertices)
     return None if coarse is None else (coarse, fine)
 

@@ -1,4 +1,4 @@
-"""The mesh on which an estimator's risk is followed, and the first points of the prior."""
+"""The mesh on which an estimator's risk is followed, and the prior's first points."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from femprior.worst_case.minimax.supremum import INSET
 LONGEST = {1: 0.8, 2: 2.0, 3: 2.5}
 LONGEST_FLAT = {1: 0.07, 2: 0.75, 3: 1.2}
 MOST_CELLS = {1: 2100, 2: 4000, 3: 4000}
-# No shorter edge is halved. Θ can be infinitely many standard errors wide, as for σ = θ.
+# No shorter edge is halved: with σ = θ near 0, Θ is infinitely wide.
 SHORTEST_FLAT = 1e-10
 # The first points of the prior are at least this share of the longest edge apart.
 CLOSEST = 0.25
@@ -39,7 +39,8 @@ def first_grid(problem: Problem, model: BoundModel) -> Grid | None:
     while mesh.size <= most:
         edges = Edges(mesh)
         edges.spans = _spans(problem, model, edges)
-        long = (edges.spans > 1) & (edges.lengths > max(SHORTEST_FLAT, SHORTEST * mesh.rounding))
+        shortest = max(SHORTEST_FLAT, SHORTEST * mesh.rounding)
+        long = (edges.spans > 1) & (edges.lengths > shortest)
         if not long.any():
             vertices = _usable_vertices(model, mesh)
             return Grid(mesh, vertices, vertices[:, _spread_out(edges)])
@@ -68,7 +69,8 @@ def _spans(problem: Problem, model: BoundModel, edges: Edges) -> Array:
     # An edge may run along a side of Θ on which the model is undefined.
     usable = model.defined(first) & model.defined(second)
     steps = np.zeros(len(usable))
-    steps[usable] = distance(model.roughly(), problem.n, first[:, usable], second[:, usable])
+    ends = first[:, usable], second[:, usable]
+    steps[usable] = distance(model.roughly(), problem.n, *ends)
     speeds = np.sort(steps.reshape(len(fractions), -1), axis=0)[-2] / stretch
     p = mesh.dimension
     return np.maximum(speeds / LONGEST[p], edges.lengths / LONGEST_FLAT[p])
@@ -83,7 +85,7 @@ def _usable_vertices(model: BoundModel, mesh: Mesh) -> Array:
 
 
 def _spread_out(edges: Edges) -> list[int]:
-    """The numbers of some vertices, none close to another, and one close to every vertex."""
+    """Some vertices, none close to another, and one close to every vertex."""
     count = edges.mesh.points.shape[1]
     graph = sparse.csr_array((edges.spans, tuple(edges.ends)), shape=(count, count))
     graph = graph + graph.T

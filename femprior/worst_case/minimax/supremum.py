@@ -21,8 +21,8 @@ from femprior.fem.element import lagrange, lattice, orthonormal
 
 # The degree of the interpolants, by dimension.
 DEGREES = {1: 8, 2: 6, 3: 8}
-# The error is this many times the terms of the two highest degrees. Where the function is
-# smooth that is far too much, but it is what a kink needs.
+# The error is this many times the terms of the two highest degrees. Where the function
+# is smooth that is far too much, but it is what a kink needs.
 TAIL_FACTORS = {1: 4, 2: 2, 3: 1}
 # Nodes keep this share of a cell from its sides, where the function may jump or fail.
 INSET = 1e-9
@@ -34,7 +34,7 @@ MOST_COEFFICIENTS = 4e6
 
 
 class Bernstein:
-    """Matrices that act on the b Bernstein coefficients of a polynomial on a simplex."""
+    """Matrices for the b Bernstein coefficients of a polynomial on a simplex."""
 
     def __init__(self, dimension: int) -> None:
         degree = DEGREES[dimension]
@@ -44,7 +44,7 @@ class Bernstein:
         self.to_values = self.basis(self.nodes)
         self.from_values = np.linalg.inv(self.to_values)
 
-        # From nodal values to the values of the two highest degrees, on a finer lattice.
+        # From nodal values to those of the two highest degrees, on a finer lattice.
         low = comb(degree - 2 + dimension, dimension)
         to_modes = np.linalg.inv(orthonormal(degree, self.nodes[1:]).T)
         readings = orthonormal(degree, lattice(dimension, 2 * degree)).T
@@ -54,8 +54,8 @@ class Bernstein:
         # along it: of second order, and of the order of the tail.
         self.edges = local_edges(dimension)
         self.halves = [[self._half(i, j), self._half(j, i)] for i, j in self.edges]
-        self.bends = np.array([self._differences(i, j, 2) for i, j in self.edges])
-        self.ripples = np.array([self._differences(i, j, degree - 1) for i, j in self.edges])
+        self.second_differences = self._along_edges(2)
+        self.high_differences = self._along_edges(degree - 1)
 
     def basis(self, weights: Array) -> Array:
         """The basis (q, b) at points with barycentric coordinates (p + 1, q)."""
@@ -67,6 +67,9 @@ class Bernstein:
         corners = np.eye(len(self.powers))
         corners[[kept, moved], moved] = 0.5
         return corners, self.from_values @ self.basis(corners @ self.nodes)
+
+    def _along_edges(self, order: int) -> Array:
+        return np.array([self._differences(i, j, order) for i, j in self.edges])
 
     def _differences(self, i: int, j: int, order: int) -> Array:
         index = {tuple(power): k for k, power in enumerate(self.powers.T)}
@@ -103,7 +106,8 @@ class Pieces(NamedTuple):
             own = self.select(chosen == edge)
             for corners, restriction in halves:
                 coefficients = own.coefficients @ restriction.T
-                parts.append((own.cells, own.corners @ corners, coefficients, own.errors))
+                moved = own.corners @ corners
+                parts.append((own.cells, moved, coefficients, own.errors))
         return Pieces(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -115,11 +119,17 @@ class Supremum(NamedTuple):
     evaluations: int
 
 
-def supremum(f: Callable[[Array], Array], mesh: Mesh, floor: float, tol: float, most: float) -> Supremum:
+def supremum(
+    f: Callable[[Array], Array],
+    mesh: Mesh,
+    floor: float,
+    tol: float,
+    most: float,
+) -> Supremum:
     """A bound on f(θ) over the mesh, and the peaks that rise above `floor`.
 
-    The bound exceeds the supremum by a fraction of `tol`, or of its height above `floor`,
-    unless that takes more than `most` further evaluations. Then it is only looser.
+    The bound exceeds the supremum by a fraction of `tol`, or of its height above
+    `floor`. If that takes more than `most` further evaluations, it is looser.
     """
     basis = bernstein(mesh.dimension)
     size = len(basis.to_values)
@@ -151,8 +161,9 @@ def supremum(f: Callable[[Array], Array], mesh: Mesh, floor: float, tol: float, 
     while len(pieces.cells):
         values = pieces.coefficients @ basis.to_values.T
         tops = values.max(axis=1)
-        # A slight gain is not worth a peak so near a jump that rounding moves it across.
-        gains = np.where(tops > heights[pieces.cells] + share * tol / 100, tops, -np.inf)
+        # A slight gain is not worth a peak that rounding may move across a jump.
+        higher = tops > heights[pieces.cells] + share * tol / 100
+        gains = np.where(higher, tops, -np.inf)
         np.maximum.at(heights, pieces.cells, gains)
         best = gains == heights[pieces.cells]
         nodes = basis.nodes[:, values[best].argmax(axis=1)]
@@ -169,10 +180,11 @@ def supremum(f: Callable[[Array], Array], mesh: Mesh, floor: float, tol: float, 
             undecided[:] = inexact[:] = False
         upper = max(upper, bounds[~undecided].max(initial=-np.inf))
 
-        parts = [pieces.select(undecided & ~inexact).halved(basis.bends)]
+        parts = [pieces.select(undecided & ~inexact).halved(basis.second_differences)]
         if inexact.any():
-            halves = pieces.select(inexact).halved(basis.ripples)
+            halves = pieces.select(inexact).halved(basis.high_differences)
             parts.append(interpolated(halves.cells, halves.corners))
         pieces = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
     theta = place(peaks.T, np.arange(mesh.size))
-    return Supremum(float(upper), theta, heights, first, first.size + min(evaluations, int(most)))
+    evaluations = first.size + min(evaluations, int(most))
+    return Supremum(float(upper), theta, heights, first, evaluations)
