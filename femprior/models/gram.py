@@ -53,7 +53,7 @@ def squared_distances(vectors: Array, columns: int) -> Array:
 
 def product_work(vectors: Array, columns: int) -> float:
     """The cost of evaluating vectors (d, m), and of their `squared_distances`."""
-    return vectors.size * (35 + columns / 12) + 15.0 * vectors.shape[1] * columns
+    return vectors.size * (35 + columns / 12) + 15.0 * vectors.shape[1] * columns + 2.5e4
 
 
 def displaced_gram(vectors: Array, errors: Array, columns: int) -> Gram:

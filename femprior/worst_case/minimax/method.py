@@ -5,18 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from femprior.arrays import Array
 from femprior.bounds.checks import checked_tol, require_problem, warned
-from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
+from femprior.certificate.overlap import centred_targets, overlap_estimate, required_model, whole_n
 from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import ConvergenceWarning, InputError
+from femprior.models.base import in_batches
 from femprior.problem import Problem
+from femprior.problem.unbiased import cramer_rao
 from femprior.result import Result
 from femprior.result.summary import OVERLAP_SOLVER
 from femprior.threads import single_threaded
 from femprior.worst_case.minimax.bracket import exact_bracket
 from femprior.worst_case.minimax.landscape import Landscape
-from femprior.worst_case.minimax.search import MOST_POINTS, Found, search
+from femprior.worst_case.minimax.search import MOST_POINTS, Found, search, spread
 from femprior.worst_case.solve import solve
 from femprior.worst_case.tighten.method import tighten
 
@@ -25,6 +28,8 @@ from femprior.worst_case.tighten.method import tighten
 MARGINS = (0.0, 1e-9, 1e-6)
 # `solve` takes milliseconds for one parameter and a model of at most so many numbers.
 SMALL_MODEL = 64
+# A prior whose variance is so many times its bound spans about 20 standard errors.
+WIDE = 16.0
 # The Cramér-Rao bound is sampled at this many points of Θ.
 CEILING_POINTS = 64
 # In several dimensions `tighten` takes minutes to do better than this.
@@ -115,7 +120,7 @@ def _overlap_result(problem: Problem, found: Found, tol: float) -> tuple[Result,
     outline = problem.domain.mesh if problem.dimension <= MAX_MESHED else None
     masses = PointMasses(points[:, order], weights[order], outline)
     value, error = overlap_estimate(problem, masses)
-    shortfall = found.gain + (min(error / value, 1) if value > 0 else 0)
+    shortfall = found.gain + (min(error / value, 1) if value > 0 else 1)
     result = Result(
         method="minimax",
         bound=max(value - error, 0.0),
@@ -158,21 +163,36 @@ def _with_overlaps(problem: Problem, result: Result) -> Result:
 def _fisher_could_win(problem: Problem, points: Result, known: float, tol: float) -> bool:
     """Whether a Fisher bound may pass the `known` one by more than tol.
 
-    The overlap bound of enough points is the higher one, except for mixed states. And no
-    Fisher bound passes the largest Cramér-Rao bound on Θ.
+    The overlap bound of a narrow prior is clearly the higher one, except for mixed
+    states.
     """
     model = required_model(problem, "minimax")
     assert isinstance(points.prior, PointMasses)
     if problem.dimension == 1 and model.size <= SMALL_MODEL:
         return True
-    enough = points.converged and len(points.prior.weights) < MOST_POINTS / 2
-    if enough and model.classical:
+    masses = points.prior
+    variances = centred_targets(problem, masses.points, masses.weights) ** 2 @ masses.weights
+    if points.converged and variances.sum() < WIDE * points.bound and model.classical:
         return False
-    theta = np.hstack([problem.domain.sample(CEILING_POINTS), points.mode[:, None]])
     try:
-        return not np.max(problem.cramer_rao(*theta)) <= known * (1 + tol)
-    except InputError:  # the model is not regular
+        return not _fisher_ceiling(problem, points.mode) <= known * (1 + tol)
+    except InputError:  # the model has no information there
         return False
+
+
+def _fisher_ceiling(problem: Problem, mode: Array) -> float:
+    """An estimate from above of the Fisher bounds, from samples of Θ and one point (p,).
+
+    It is the bound for the largest Cramér-Rao variance, on the whole range of the targets
+    widened by four standard errors: about what mass on the boundary gains.
+    """
+    landscape = Landscape(problem, MARGINS[-1])
+    theta = np.hstack([spread(landscape, CEILING_POINTS), landscape.project(mode[:, None])])
+    with np.errstate(all="ignore"):
+        information = problem.n * in_batches(landscape.model.information, theta, landscape.model.size)
+        variance = np.max(cramer_rao(information, problem.target_gradients(theta)))
+        width = np.linalg.norm(np.ptp(problem.target_values(theta), axis=1)) + 4 * np.sqrt(variance)
+        return float(1 / (1 / variance + (2 * np.pi / width) ** 2))
 
 
 def _fisher_results(problem: Problem, known: float, tol: float) -> list[Result]:

@@ -18,7 +18,9 @@ from femprior.worst_case.minimax.landscape import Effort, Landscape, Masses
 SURVEY_POINTS = (64, 128, 256, 512, 1024)
 # The pairs that are polished from each ranking, and the best pairs that are grown.
 PAIRS = 4
-GROWN = 3
+GROWN = 6
+# After the first round, a rival is dropped if it has less than this share of the best.
+LAGGING = 0.6
 # While a pair is polished, n rises to its true value by this factor at a time.
 CONTINUATION = 16.0
 MOST_POINTS = 200
@@ -139,8 +141,9 @@ def grown(landscape: Landscape, starts: list[Masses], points: Array, tol: float)
         rivals.sort(key=lambda masses: -masses.value)
         history.append(rivals[0].value)
         gain = 1 - history[-3] / history[-1] if history[-1] else 0.0
+        rivals = [one for one in rivals if one.value >= LAGGING * history[-1]]
         if len(history) > 6 or landscape.work > BUDGET / 2:
-            rivals = rivals[: max(len(rivals) - 1, 1)]
+            rivals = rivals[: max(len(rivals) // 2, 1)]
     if broad.value > rivals[0].value * (1 + tol):
         polished = landscape.polish(broad, landscape.n, Effort(EVALUATIONS, BUDGET / 10, tol))
         return Found(polished, max(gain, 1 - broad.value / polished.value))
