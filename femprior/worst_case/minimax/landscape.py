@@ -15,6 +15,7 @@ from femprior.certificate.overlap import (
     whole_n,
 )
 from femprior.problem import Problem
+from femprior.problem.unbiased import cramer_rao
 from femprior.worst_case.minimax.projection import Projection
 
 # The step of the difference quotients, in standard errors.
@@ -96,6 +97,19 @@ class Landscape:
             steps = steps / np.where(distances < 4, 1, distances)
         return np.minimum(steps / distances, width)
 
+    def cramer_rao(self, points: Array) -> Array:
+        """The Cramér-Rao variances (m,) at points (p, m), from overlaps over short steps.
+
+        With d² = −8 log A, steps i and j from a point have hᵢᵀnFhⱼ = (dᵢ² + dⱼ² − dᵢⱼ²)/2.
+        """
+        steps = self._steps(points, self.standard_errors(points[:, 0], self.n))
+        stencils = self._stencil(points, steps)[0].reshape(len(points), -1, points.shape[1])
+        logs = [self.log_gram(near, self.n, near.shape[1]).real for near in np.moveaxis(stencils, -1, 0)]
+        squares = -8 * np.stack(logs, axis=-1)
+        information = (squares[:1, 1:] + squares[1:, :1] - squares[1:, 1:]) / 2
+        beta = self.problem.target_values(stencils.reshape(len(points), -1)).reshape(-1, *stencils.shape[1:])
+        return cramer_rao(information, beta[:, 1:] - beta[:, :1])
+
     def reweigh(self, start: Masses, effort: Effort) -> Masses:
         """The best masses on these points. The bound is concave in them."""
         m = len(start.weights)
@@ -111,7 +125,7 @@ class Landscape:
         """A local maximum of the bound for n observations, over points and masses."""
         p, m = start.points.shape
         errors = self.standard_errors(start.points[:, start.weights.argmax()], n)
-        steps = np.maximum(STEP * errors, 8 * np.spacing(np.abs(start.points)))
+        steps = self._steps(start.points, errors)
         # A point's unit of length shrinks where the model is steep, and as its mass grows.
         log = self.log_gram(self._stencil(start.points, steps)[0], n, m).real
         distances = np.sqrt(-8 * np.einsum("aii->ai", log[m:].reshape(p, m, m)))
@@ -134,6 +148,9 @@ class Landscape:
 
         limits = (np.array([self.project.low, self.project.high]) - start.points) / units
         return self._maximise(slopes, start, limits.reshape(2, -1), effort)
+
+    def _steps(self, points: Array, errors: Array) -> Array:
+        return np.maximum(STEP * errors, 8 * np.spacing(np.abs(points)))
 
     def _stencil(self, points: Array, steps: Array) -> tuple[Array, Array]:
         """The projections of the points and of a step along each axis; and those steps."""

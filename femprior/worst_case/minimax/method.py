@@ -11,9 +11,7 @@ from femprior.certificate.overlap import centred_targets, overlap_estimate, requ
 from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import ConvergenceWarning, InputError
-from femprior.models.base import in_batches
 from femprior.problem import Problem
-from femprior.problem.unbiased import cramer_rao
 from femprior.result import Result
 from femprior.result.summary import OVERLAP_SOLVER
 from femprior.threads import single_threaded
@@ -176,8 +174,8 @@ def _fisher_could_win(problem: Problem, points: Result, known: float, tol: float
         return False
     try:
         return not _fisher_ceiling(problem, points.mode) <= known * (1 + tol)
-    except InputError:  # the model has no information there
-        return False
+    except InputError:  # the model fails on the boundary, which a Fisher bound may not
+        return True
 
 
 def _fisher_ceiling(problem: Problem, mode: Array) -> float:
@@ -187,11 +185,11 @@ def _fisher_ceiling(problem: Problem, mode: Array) -> float:
     widened by four standard errors: about what mass on the boundary gains.
     """
     landscape = Landscape(problem, MARGINS[-1])
-    theta = np.hstack([spread(landscape, CEILING_POINTS), landscape.project(mode[:, None])])
-    with np.errstate(all="ignore"):
-        information = problem.n * in_batches(landscape.model.information, theta, landscape.model.size)
-        variance = np.max(cramer_rao(information, problem.target_gradients(theta)))
-        width = np.linalg.norm(np.ptp(problem.target_values(theta), axis=1)) + 4 * np.sqrt(variance)
+    theta = np.hstack([landscape.project(mode[:, None]), spread(landscape, CEILING_POINTS)])
+    variance = landscape.cramer_rao(theta).max()
+    ranges = np.ptp(problem.target_values(theta), axis=1)
+    width = np.linalg.norm(ranges) + 4 * np.sqrt(variance)
+    with np.errstate(divide="ignore"):
         return float(1 / (1 / variance + (2 * np.pi / width) ** 2))
 
 

@@ -137,7 +137,9 @@ def grown(landscape: Landscape, starts: list[Masses], points: Array, tol: float)
     while (gain > tol / 2 or len(rivals) > 1) and landscape.work < BUDGET:
         report(f"Overlap bound on {len(rivals[0].weights)} points")
         stalled = history[-1] <= history[-2] * (1 + tol / 2)
-        rivals = [_round(landscape, one, points, generator, stalled, tol) for one in rivals]
+        for index, masses in enumerate(rivals):
+            if landscape.work < BUDGET:
+                rivals[index] = _round(landscape, masses, points, generator, stalled, tol)
         rivals.sort(key=lambda masses: -masses.value)
         history.append(rivals[0].value)
         gain = 1 - history[-3] / history[-1] if history[-1] else 0.0
