@@ -35,9 +35,9 @@ SPACING = 1.5
 def overlap(problem: Problem, prior: Any) -> Bound:
     """The overlap bound on the Bayes risk: Weiss-Weinstein with the best test function.
 
-    It needs no regularity, sees distant values that give the same data, and tends to the
-    Cramér-Rao bound as n grows. For pure states and one target it is the Bayes risk of
-    the best measurement.
+    It needs no regularity, sees distant values that give the same data, and tends to
+    the Cramér-Rao bound as n grows. For pure states and one target it is the Bayes risk
+    of the best measurement.
 
     Parameters
     ----------
@@ -78,7 +78,7 @@ def overlap(problem: Problem, prior: Any) -> Bound:
 
 
 def _on_gauss_points(case: Case) -> Iterator[Array]:
-    """The bounds (1, 1) on ever finer Gauss rules for the prior, while they are cheap."""
+    """The bounds (1, 1) on ever finer Gauss rules, while those are cheap."""
     try:
         mesh = resolved(case, MOST_POINTS)
     except InputError:  # the likelihood is too narrow
@@ -126,8 +126,8 @@ def _on_lattices(case: Case) -> tuple[float, float]:
 def _lattice(case: Case) -> tuple[Array, Array]:
     """Offsets (p, K) and their shares (K,).
 
-    An axis that the lattice spans has equal shares. On any other they follow cos², which
-    adds the least information to the prior.
+    An axis that the lattice spans has equal shares. On any other they follow cos²,
+    which adds the least information to the prior.
     """
     extent = np.ptp(case.problem.domain.bounds, axis=0)
     spacings = np.minimum(SPACING * case.resolutions, case.widths / 4)

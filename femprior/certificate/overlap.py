@@ -5,9 +5,9 @@ anti-Hermitian matrix a gives, by the Cauchy-Schwarz inequality,
 
     Bayes risk ≥ 2 Re tr(diag(β) a G) − tr(a G aᴴ).
 
-This is the inequality of Weiss and Weinstein ("A lower bound on the mean-square error in
-random parameter estimation") with s = ½ and every shift at once. For the best a it is
-Personick's risk for the pure states whose inner products are A.
+This is the inequality of Weiss and Weinstein ("A lower bound on the mean-square error
+in random parameter estimation") with s = ½ and every shift at once. For the best a it
+is Personick's risk for the pure states whose inner products are A.
 """
 
 from math import ceil
@@ -125,8 +125,8 @@ def required_model(problem: Problem, method: str) -> BoundModel:
     """The problem's model, or an InputError that names the method."""
     if problem.model is None:
         raise InputError(
-            f"{method} needs a model: it uses the likelihood, and this problem has only "
-            "a Fisher information. Give Problem(model=...), or use van_trees, "
+            f"{method} needs a model: it uses the likelihood, and this problem has "
+            "only a Fisher information. Give Problem(model=...), or use van_trees, "
             "gill_levit, solve or tighten."
         )
     return problem.model
@@ -137,7 +137,7 @@ def finite_targets(problem: Problem, points: Array) -> Array:
     beta = problem.target_values(points)
     if not (finite := np.isfinite(beta).all(axis=0)).all():
         place = problem.place(points[:, finite.argmin()])
-        raise InputError(f"The target is not finite at {place}. Keep the domain away from that point.")
+        raise InputError(f"The target is not finite at {place}. Keep the domain away from there.")
     return beta
 
 
@@ -162,7 +162,7 @@ def checked_masses(problem: Problem, masses: PointMasses) -> tuple[Array, Array]
     points = points[:, weights > 0]
     if not (inside := problem.domain.contains(points)).all():
         raise InputError(
-            f"The prior has mass at {problem.place(points[:, inside.argmin()])}, outside "
-            "the domain. Give a result for this domain, or for a part of it."
+            f"The prior has mass at {problem.place(points[:, inside.argmin()])}, "
+            "outside the domain. Give a result for this domain, or for a part of it."
         )
     return points, weights[weights > 0] / weights.sum()

@@ -42,18 +42,18 @@ def with_confusion_hint(problem: Problem, result: Result) -> Result:
     assert pair.overlaps is not None
     hint = (
         f"{confusion_in_words(problem.names, pair.points, pair.overlaps[0, 1])}, which "
-        f"alone gives a bound of {rounded_down(bound)} (RMSE {rounded_down(bound**0.5)}). "
-        "Use minimax, which sees that."
+        f"alone gives a bound of {rounded_down(bound)} "
+        f"(RMSE {rounded_down(bound**0.5)}). Use minimax, which sees that."
     )
     return replace(result, hint=f"{hint} {result.hint}" if result.hint else hint)
 
 
 @single_threaded
 def distant_confusion(problem: Problem, least: float) -> tuple[PointMasses, float] | None:
-    """Two equal masses and their overlap bound, if a quick look finds one above `least`.
+    """Two equal masses and their overlap bound, if it is found above `least`.
 
-    It takes the best pair of a coarse survey, and zooms in on both of its ends. With one
-    parameter the model is evaluated at about 200 points at most.
+    It takes the best pair of a coarse survey, and zooms in on both of its ends. With
+    one parameter the model is evaluated at about 200 points at most.
     """
     landscape = Landscape(problem, MARGIN)
     p = problem.dimension

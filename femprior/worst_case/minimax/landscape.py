@@ -98,9 +98,10 @@ class Landscape:
         return np.minimum(steps / distances, width)
 
     def cramer_rao(self, points: Array) -> Array:
-        """The Cramér-Rao variances (m,) at points (p, m), from overlaps over short steps.
+        """The Cramér-Rao variances (m,) at points (p, m), from short steps.
 
-        With d² = −8 log A, steps i and j from a point have hᵢᵀnFhⱼ = (dᵢ² + dⱼ² − dᵢⱼ²)/2.
+        With d² = −8 log A, two steps from a point have
+        hᵢᵀ nF hⱼ = (dᵢ² + dⱼ² − dᵢⱼ²)/2.
         """
         steps = self._steps(points, self.standard_errors(points[:, 0], self.n))
         stencils = self._stencil(points, steps)[0].reshape(len(points), -1, points.shape[1])
@@ -126,7 +127,7 @@ class Landscape:
         p, m = start.points.shape
         errors = self.standard_errors(start.points[:, start.weights.argmax()], n)
         steps = self._steps(start.points, errors)
-        # A point's unit of length shrinks where the model is steep, and as its mass grows.
+        # A point's unit of length shrinks with the model's steepness and its mass.
         log = self.log_gram(self._stencil(start.points, steps)[0], n, m).real
         distances = np.sqrt(-8 * np.einsum("aii->ai", log[m:].reshape(p, m, m)))
         units = steps / distances.clip(steps / errors, 1)
@@ -153,7 +154,7 @@ class Landscape:
         return np.maximum(STEP * errors, 8 * np.spacing(np.abs(points)))
 
     def _stencil(self, points: Array, steps: Array) -> tuple[Array, Array]:
-        """The projections of the points and of a step along each axis; and those steps."""
+        """The points and a step along each axis, projected; and the signed steps."""
         steps = np.where(points + steps > self.project.high, -steps, steps)
         shifted = points[:, None] + np.eye(len(points))[..., None] * steps
         return self.project(np.hstack([points, shifted.reshape(len(points), -1)])), steps
@@ -165,7 +166,7 @@ class Landscape:
         limits: Array,
         effort: Effort,
     ) -> Masses:
-        """L-BFGS-B on the bound's logarithm, in √weights and in moves within limits (2, ·)."""
+        """L-BFGS-B on log(bound), in √weights and in moves within limits (2, ·)."""
         from scipy import optimize  # slow to import
 
         m = len(start.weights)

@@ -7,7 +7,12 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import checked_tol, require_problem, warned
-from femprior.certificate.overlap import centred_targets, overlap_estimate, required_model, whole_n
+from femprior.certificate.overlap import (
+    centred_targets,
+    overlap_estimate,
+    required_model,
+    whole_n,
+)
 from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import ConvergenceWarning, InputError
@@ -38,15 +43,15 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
     """The highest lower bound on the minimax risk that femprior can prove.
 
     It is the best of three arguments, and the printed result says which: the overlap
-    bound of the points that are hardest to tell apart; their exact Bayes risk, where the
-    data can be summed; and a Fisher bound, where the prior is too wide for points.
+    bound of the points that are hardest to tell apart; their exact Bayes risk, where
+    the data can be summed; and a Fisher bound, where the prior is too wide for points.
 
     Parameters
     ----------
     problem : Problem
-        It must have a model, which need not be regular. Its n is rounded up if the model
-        needs a whole number. For a quantum state without a measurement, the bound holds
-        for every measurement.
+        It must have a model, which need not be regular. Its n is rounded up if the
+        model needs a whole number. For a quantum state without a measurement, the bound
+        holds for every measurement.
     tol : float
         The relative width of the bracket, or else the gain at which the search stops.
 
@@ -91,8 +96,9 @@ def _highest(problem: Problem, tol: float) -> Result:
         required_model(problem, "minimax").require_accounted(problem.n)
         raise InputError(
             f"The model's rounding near {problem.place(best.mode)} could hide all that "
-            f"n = {problem.n:g} observations tell. Subtract large offsets, as in 1e17 + x, "
-            "and write small probabilities themselves, as sin(x)^2 for 1 - cos(x)^2."
+            f"n = {problem.n:g} observations tell. Subtract large offsets, as in "
+            "1e17 + x, and write small probabilities themselves, as sin(x)^2 for "
+            "1 - cos(x)^2."
         )
     best = replace(_with_overlaps(problem, best), method="minimax", ceiling=None, hint=None)
     # An upper end below the bound has missed a feature that the bound saw.
@@ -179,10 +185,10 @@ def _fisher_could_win(problem: Problem, points: Result, known: float, tol: float
 
 
 def _fisher_ceiling(problem: Problem, mode: Array) -> float:
-    """An estimate from above of the Fisher bounds, from samples of Θ and one point (p,).
+    """About the most that a Fisher bound can give, from samples of Θ and a mode.
 
-    It is the bound for the largest Cramér-Rao variance, on the whole range of the targets
-    widened by four standard errors: about what mass on the boundary gains.
+    It is the bound for the largest Cramér-Rao variance, on the whole range of the
+    targets widened by four standard errors: about what mass on the boundary gains.
     """
     landscape = Landscape(problem, MARGINS[-1])
     theta = np.hstack([landscape.project(mode[:, None]), spread(landscape, CEILING_POINTS)])
@@ -194,7 +200,7 @@ def _fisher_ceiling(problem: Problem, mode: Array) -> float:
 
 
 def _fisher_results(problem: Problem, known: float, tol: float) -> list[Result]:
-    """The results of `solve` and, if it could gain enough, `tighten`; where they apply."""
+    """The results of `solve` and, if it could gain enough, `tighten`."""
     results = []
     coarse = tol if problem.dimension == 1 else max(tol, TIGHTEN_TOL)
     try:

@@ -1,7 +1,8 @@
 """The search for the point masses with the highest overlap bound.
 
 It finds the pairs of points that are most easily confused, and then grows the best ones
-by the conditional gradient method: add the points of steepest slope, polish, and repeat.
+by the conditional gradient method: add the points of steepest slope, polish, and
+repeat.
 """
 
 from typing import NamedTuple
@@ -177,8 +178,8 @@ def _round(
 ) -> Masses:
     """The masses with further points, polished. These are the ones of steepest slope.
 
-    If those have `stalled`, they are shifted copies and random points: many together may
-    open a new direction where no single one has a slope.
+    If those have `stalled`, they are shifted copies and random points: many together
+    may open a new direction where no single one has a slope.
     """
     m = len(masses.weights)
     candidates = _candidates(landscape, masses, points, generator)
@@ -202,7 +203,7 @@ def _round(
 
 
 def _shifted_copies(landscape: Landscape, masses: Masses) -> Array:
-    """The points moved both ways along the target that they spread least, if several."""
+    """With several targets, the points moved both ways along the least spread one."""
     problem = landscape.problem
     points = masses.points[:, np.argsort(-masses.weights)]
     if len(problem.target_names) == 1:
@@ -218,7 +219,7 @@ def _shifted_copies(landscape: Landscape, masses: Masses) -> Array:
 
 
 def _candidates(landscape: Landscape, masses: Masses, points: Array, generator: np.random.Generator) -> Array:
-    """Points (p, c) about a standard error from the masses, and some of the survey's."""
+    """Points (p, c) about a standard error from the masses, and some of the survey."""
     p, m = masses.points.shape
     count = min(64 + 3 * m, points.shape[1] // 3)
     chosen = generator.choice(m, (3, count), p=np.sqrt(masses.weights) / np.sqrt(masses.weights).sum())
@@ -241,7 +242,7 @@ def _distinct(landscape: Landscape, points: Array) -> Array:
 
 
 def _first_alike(alike: Array) -> Array:
-    """For each point, the first one that it is alike (m, m) and that stands for itself."""
+    """For each point, the first one like it (m, m) that stands for itself."""
     owners = np.arange(len(alike))
     for index, row in enumerate(alike):
         leaders = row[:index] & (owners[:index] == np.arange(index))
