@@ -162,6 +162,20 @@ def test_a_model_that_is_not_finite_inside_is_refused_with_the_place():
         fp.minimax(fp.Problem(UNIT, 1))
 
 
+@pytest.mark.parametrize(
+    ("high", "model", "n"),
+    [
+        (1e-9, bernoulli("cos(x)^2"), 2.5e21),
+        (1e-18, quantum("[1, exp(2j * pi * 4.29e14 * (1 + x))] / sqrt(2)"), 1.38e9),
+        (1, normal("1e17 + x"), 1e4),
+        (1, normal(lambda x: (1e17 + x) - 1e17), 1e4),
+    ],
+)
+def test_a_model_whose_change_is_lost_to_rounding_is_refused(high, model, n):
+    with pytest.raises(fp.InputError, match="rounding"):
+        fp.minimax(fp.Problem(fp.interval(0, high), model=model, n=n))
+
+
 @pytest.mark.parametrize("n", [100, 1e6])
 @pytest.mark.parametrize("method", [fp.solve, fp.tighten])
 def test_the_fisher_bounds_hint_at_an_alias(method, n):

@@ -52,9 +52,9 @@ def summary(result: "Result") -> dict[str, str]:
 def confusion_in_words(names: tuple[str, ...], pair: Array, overlap: float) -> str:
     """A clause on two points (p, 2), such as "x=5 and x=105 give similar data"."""
     gaps = np.abs(pair[:, 1] - pair[:, 0])
-    # Three digits of the gap are shown, but not of one that is only the search's noise.
+    # Three digits of each gap are shown, unless it is only the search's noise.
     shares = gaps / np.abs(pair).max(axis=1).clip(1e-300)
-    widths = np.where(shares > 1e-3 * shares.max(), 10 * gaps, 0)
+    widths = np.where(shares > 1e-3 * shares.max(), 100 * gaps, 0)
     first, second = (_place(names, point, widths) for point in pair.T)
     likeness = next(words for least, words in LIKENESS.items() if overlap >= least)
     both = f"{first} and {second}" if len(names) == 1 else f"({first}) and ({second})"

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from femprior.certificate.overlap import (
     required_model,
     whole_n,
 )
+from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import ConvergenceWarning, InputError
@@ -85,6 +87,9 @@ def _highest(problem: Problem, tol: float) -> Result:
         return _with_overlaps(problem, bracket)
     best, value = _overlap_result(problem, _searched(problem, tol), tol)
     assert isinstance(best.prior, PointMasses)
+    model = required_model(problem, "minimax")
+    if best.bound == 0 and hidden_rounding(model, best.mode, problem.n) > 1:
+        _refuse_rounding(problem, best.mode)
     if problem.dimension > 1:
         bracket = _bracket(problem, tol, best.prior)
     known = max(best.bound, bracket.bound if bracket else 0)
@@ -93,19 +98,23 @@ def _highest(problem: Problem, tol: float) -> Result:
         rivals += _fisher_results(problem, known, tol)
     best = max(rivals, key=lambda result: result.bound)
     if value > 0 and best.bound == 0:
-        required_model(problem, "minimax").require_accounted(problem.n)
-        raise InputError(
-            f"The model's rounding near {problem.place(best.mode)} could hide all that "
-            f"n = {problem.n:g} observations tell. Subtract large offsets, as in "
-            "1e17 + x, and write small probabilities themselves, as sin(x)^2 for "
-            "1 - cos(x)^2."
-        )
+        _refuse_rounding(problem, best.mode)
     best = replace(_with_overlaps(problem, best), method="minimax", ceiling=None, hint=None)
     # An upper end below the bound has missed a feature that the bound saw.
     if bracket is None or bracket.upper is None or not best.bound <= bracket.upper < np.inf:
         return replace(best, upper=np.inf)
     width = bracket.upper / best.bound - 1 if best.bound else np.inf
     return replace(best, upper=bracket.upper, discretization_error=width, converged=width <= tol)
+
+
+def _refuse_rounding(problem: Problem, point: Array) -> NoReturn:
+    required_model(problem, "minimax").require_accounted(problem.n)
+    raise InputError(
+        f"The model's rounding near {problem.place(point)} could hide all that "
+        f"n = {problem.n:g} observations tell. Subtract large offsets, as in "
+        "1e17 + x, and write small probabilities themselves, as sin(x)^2 for "
+        "1 - cos(x)^2."
+    )
 
 
 def _searched(problem: Problem, tol: float) -> Found:
