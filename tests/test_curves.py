@@ -14,8 +14,8 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.special import airy
 
 import femprior as fp
+from femprior.domains.region import Region
 from femprior.worst_case.curve.descent import quadratic_step
-from femprior.worst_case.curve.region import Region
 from femprior.worst_case.ground.meshed import Settings
 from femprior.worst_case.solve import unwarned
 

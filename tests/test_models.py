@@ -290,10 +290,9 @@ def test_the_information_of_a_polynomial_model_is_its_closed_form_at_many_points
     assert found == pytest.approx(exact(x), rel=1e-7, abs=0)
 
 
-def test_a_feature_between_all_witnesses_still_counts_at_points_that_lie_on_it():
+def test_a_feature_between_all_check_points_still_counts_at_points_that_lie_on_it():
     """Oracle: the derivative by hand."""
     problem = fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + 1e-6*exp(-((x - 0.3137)/1e-6)^2)"))
     z = np.linspace(-2, 2, 100)
-    assert problem.model.polynomial
     exact = (1 - 2 * z * np.exp(-(z**2))) ** 2
     assert problem.fisher(0.3137 + 1e-6 * z)[0, 0] == pytest.approx(exact, rel=1e-6)

@@ -60,11 +60,14 @@ def test_a_narrow_faint_bump_in_a_model_is_counted_as_in_its_information(centre)
 
 
 @pytest.mark.parametrize("periods", [2048, 2304])
-def test_a_wave_with_whole_periods_between_even_samples_does_not_pass_for_a_polynomial(periods):
-    """Oracle: a polynomial of degree d has at most d zeros."""
-    wave = fp.models.normal(f"x + 1e-6*sin(2*pi*{periods}*x)")
-    assert not fp.Problem(fp.interval(0, 1), model=wave).model.polynomial
-    assert fp.Problem(fp.interval(0, 1), model=fp.models.normal("x + x^5")).model.polynomial
+def test_a_wave_with_whole_periods_between_even_samples_is_counted(periods):
+    """Oracle: F = (1 + a·cos)² has the mean 1 + a²/2, and varies too quickly for the prior to follow."""
+    wave = fp.models.normal(lambda x: x + 1e-5 * np.sin(2 * np.pi * periods * x))
+    mean = 1 + (2e-5 * np.pi * periods) ** 2 / 2
+    bound = fp.bounds.van_trees(
+        fp.Problem(fp.interval(0, 1), model=wave, n=100), "sin(pi*x)^2", tol=1e-4
+    ).bound
+    assert 1 - 1e-4 < bound * (100 * mean + 4 * np.pi**2) <= 1
 
 
 @pytest.mark.parametrize(
@@ -106,11 +109,18 @@ def test_a_large_entry_of_the_mean_does_not_blur_a_correlated_one():
     assert found == pytest.approx(4 / 3, rel=1e-8)
 
 
-@pytest.mark.parametrize("mean", ["1e13 + x", "1e17 + x", "[x, 4.29e14 + x]"])
+@pytest.mark.parametrize("mean", ["1e17 + x", "[x, 4.29e14 + x]"])
 def test_a_mean_whose_slope_is_lost_in_an_offset_is_refused(mean):
     """Oracle: floats of that size lie 0.002 or more apart, so a slope can read as 0."""
     with pytest.raises(fp.InputError, match="Subtract that offset"):
         fp.solve(fp.Problem(fp.interval(0, 1), model=fp.models.normal(mean), n=1e4))
+
+
+@pytest.mark.parametrize("mean", ["1e13 + x", lambda x: 1e13 + x])
+def test_an_offset_whose_rounding_goes_unnoticed_gives_the_bound_without_it(mean):
+    """Oracle: the cosine-squared prior. Floats lie a fifth of a standard error apart."""
+    bound = fp.solve(fp.Problem(fp.interval(0, 1), model=fp.models.normal(mean), n=1e4)).bound
+    assert bound * (1e4 + 4 * np.pi**2) == pytest.approx(1, rel=1e-3)
 
 
 def test_a_large_constant_entry_of_the_mean_does_no_harm():

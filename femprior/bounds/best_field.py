@@ -7,14 +7,14 @@ itself is that field, and it is 0 on every cell in which π may vanish.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.bounds.moments import TINY, Moments, around, moments
+from femprior.arrays import TINY, Array
 from femprior.bounds.prior import Prior
 from femprior.bounds.setting import Setting
+from femprior.certificate.gill_levit import Certificate, gill_levit_bound
+from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh, inset
 from femprior.fem.adapt import entries
@@ -26,6 +26,7 @@ from femprior.fem.function import Function
 from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
 from femprior.fem.walls import WallPlan, too_small
+from femprior.problem.features import around
 
 ORDER = {1: 10, 2: 7, 3: 4}  # of the flux
 FINER = {1: 5, 2: 2, 3: 2}  # the order of ψ is so much higher
@@ -42,7 +43,6 @@ LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
 MARGIN = 1e-6  # so near to a facet, a zero is the edge of the prior, which the facet is fitted to
 CRUDE = 3  # a prior with jumps gets a lower order: along a curved one, high orders gain nothing
 NEGLIGIBLE = 1e-30  # of the largest density: a cell that holds less is left out
-MOST_POLES = 8  # of F in an interval; each takes a fresh start
 SHUT_OUT = 4  # closing a cell costs about this many times its mass
 
 
@@ -56,12 +56,12 @@ class Weight:
     closed: Array  # (cells,): where σ is 0
 
     @classmethod
-    def on(cls, mesh: Mesh, order: int, prior: Prior, continuous: bool, poles: list[Array]) -> "Weight":
+    def on(cls, mesh: Mesh, order: int, prior: Prior, continuous: bool) -> "Weight":
         psi = interpolate(mesh, order, prior.root)
         highest = np.abs(psi.values).max(axis=1)
         closed = highest**2 <= NEGLIGIBLE * highest.max() ** 2
-        for pole in poles:  # no flux can pass a pole of F
-            closed[cell_of(mesh, np.column_stack([pole, around(mesh, pole)]))] = True
+        if (problem := prior.density.problem).n and problem.poles.size:  # no flux can pass a pole of F
+            closed[cell_of(mesh, around(mesh, problem.poles).reshape(mesh.dimension, -1))] = True
         if not continuous:
             floor = _floor(mesh, order, prior) * ~closed
             return cls(prior, psi, floor, floor == 0)
@@ -71,18 +71,22 @@ class Weight:
         """ψ, and the factors of D = a div w + g·w and V = a w for the Raviart-Thomas field w: a and g."""
         is_open = ~self.closed[samples.cells]
         if self.floor is not None:
-            psi = np.maximum(
-                samples.shaped(self.prior.root(samples.points, samples.roots)), self.floor[samples.cells]
-            )
+            psi = self.root(samples)
             return psi, is_open / np.where(is_open, psi, 1), None
         psi, slope = (at(self.psi.order, self.psi.values.T) for at in (samples.value, samples.slope))
         return psi, is_open * psi, 2 * is_open * np.einsum("abqc,aqc->bqc", samples.inverse, slope)
 
-    def fields(self, flux: Flux, samples: Samples) -> tuple[Array, Array, Array]:
-        psi, scale, drift = self(samples)
-        divergence, field = flux(samples)
-        along = 0 if drift is None else np.einsum("kaqc,aqc->kqc", field, drift)
-        return psi, scale * divergence + along, scale * field
+    def root(self, samples: Samples) -> Array:
+        """The prior's own ψ."""
+        assert self.floor is not None
+        return np.maximum(
+            samples.shaped(self.prior.root(samples.points, samples.roots)), self.floor[samples.cells]
+        )
+
+    def proof(self, flux: Flux) -> Proof:
+        return Proof(
+            self.psi, FluxField(Flux(flux.order, flux.nodal * ~self.closed), weighted=self.floor is None)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,15 +98,17 @@ class Pass:
     value: float  # the bound by the plain rule, unchecked
     estimate: Estimate
     jumps: Array
-    checked: Moments | None = None
+    checked: Certificate | None = None
 
     @property
     def score(self) -> float:
         return -self.estimate.errors.sum()
 
 
-def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> tuple[Moments, Pass, float]:
-    """The moments of the best fields, the last pass, and its relative distance from the converged bound."""
+def best_field(
+    setting: Setting, prior: Prior, continuous: bool, tol: float
+) -> tuple[Certificate, Pass, float]:
+    """The certificate of the best fields, the last pass, and its relative distance from the converged bound."""
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
     share = (1 if continuous or p == 1 else CRUDE) * max(tol / FULL_TOL[p], 1) ** 0.25
     while (
@@ -111,31 +117,27 @@ def best_field(setting: Setting, prior: Prior, continuous: bool, tol: float) -> 
     ):
         order -= 1
     plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
-    aim, rough = AIM * tol, not (continuous or prior.density.resolved)
-    poles: list[Array] = []
+    aim = AIM * tol
 
     def solve(plan: WallPlan) -> Pass:
-        found = _solve(setting, prior, continuous, poles, aim, plan)
-        return _checked(setting, plan, found, aim, rough) if found.score >= -1 else found
+        found = _solve(setting, prior, continuous, aim, plan)
+        return _checked(setting, found, aim) if found.score >= -1 else found
 
-    while True:
-        last, final = plan.run(solve)
-        last = last if last.checked else _checked(setting, final, last, aim, rough)
-        assert last.checked is not None
-        if last.checked.pole is None or p > 1 or len(poles) == MOST_POLES:
-            return last.checked, last, -last.score * aim
-        poles.append(last.checked.pole)
+    last = plan.run(solve)[0]
+    last = last if last.checked else _checked(setting, last, aim)
+    assert last.checked is not None
+    return last.checked, last, -last.score * aim
 
 
-def _checked(setting: Setting, plan: WallPlan, found: Pass, tol: float, rough: bool) -> Pass:
-    """The pass with its moments. A field that was blind to a narrow feature of F or β is not yet the best."""
-    fields, errors = partial(found.weight.fields, found.flux), found.estimate.errors
-    checked = moments(setting, plan.mesh, _degree(plan), fields, max(1, -found.score) * tol / 11, rough)
-    bound, _, doubt = checked.paired
-    bound *= checked.mass
-    blind = max(abs(bound - found.value) / max(bound, found.value, TINY) - doubt, 0)
-    if blind > tol * max(1, -found.score) and checked.divided.size:
-        errors = errors + blind / tol * np.bincount(checked.divided, None, len(errors)) / checked.divided.size
+def _checked(setting: Setting, found: Pass, tol: float) -> Pass:
+    """The pass with its certificate. A field that was blind to a jump of F or β is not yet the best."""
+    weight, errors, missed = found.weight, found.estimate.errors, max(1, -found.score) * tol
+    root = None if weight.floor is None or weight.prior.density.resolved else weight.root
+    checked = gill_levit_bound(setting.problem, weight.proof(found.flux), missed / 11, matrix=True, root=root)
+    bound, pieces = checked.bound * checked.sums.mass, checked.integrals.pieces
+    blind = abs(bound - found.value) / max(bound, found.value, TINY) - 2 * checked.error
+    if blind > missed and pieces is not None:
+        errors = errors + blind / tol * np.bincount(pieces.cells, None, len(errors)) / len(pieces.cells)
     return replace(found, estimate=Estimate(errors, found.estimate.decay), checked=checked)
 
 
@@ -143,12 +145,10 @@ def _degree(plan: WallPlan) -> int:
     return 2 * plan.order + {1: 12, 2: 6, 3: 3}[plan.mesh.dimension]
 
 
-def _solve(
-    setting: Setting, prior: Prior, continuous: bool, poles: list[Array], tol: float, plan: WallPlan
-) -> Pass:
+def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: WallPlan) -> Pass:
     """Solve at the plan's order and at lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order
-    weight = Weight.on(mesh, order + FINER[mesh.dimension], prior, continuous, poles)
+    weight = Weight.on(mesh, order + FINER[mesh.dimension], prior, continuous)
     samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
     (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
     operator = setting.operator(samples, scale * root, None if drift is None else drift * root)

@@ -2,28 +2,35 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import require_problem
-from femprior.bounds.cliffs import Cliffs, find_cliffs
 from femprior.bounds.prior import Prior, as_prior
 from femprior.errors import InputError
 from femprior.models import BoundModel
-from femprior.models.jumps import BEAM, find_jumps
 from femprior.problem import Problem
+from femprior.resolution.survey import Resolution
 
 # Added to the diagonal of a second moment scaled to 1. It outweighs rounding, so nothing is explained twice.
 RIDGE = 1e-13
-# Cliffs are sought on p² times this many stretches. For p > 1 each spans about this share of the prior.
-STRETCHES, STRETCH = 96, 1 / 8
-# The most points, and numbers of the model, at which a stretch is searched for a spike. States cost too much.
-LOOKS = 48, 256
 # A place with less of the prior than this needs no care.
 LIKELY = 1e-12
-# Rounding hides a distance below this after one observation, and a target's change below this share of it.
-LEAST_DISTANCE, LEAST_CHANGE = 1e-7, 1e-13
+# The most discontinuities that get edges of their own in an integral.
+MOST_BREAKS = 128
+
+
+class Breaks(NamedTuple):
+    """Where the model or a target jumps or has a thin layer.
+
+    A test that compares θ with θ + h differs across such a place in a strip as thin as h. A quadrature that is
+    not told of the strip steps over it, and its bound comes out too high.
+    """
+
+    points: Array  # (p, m)
+    complete: bool  # whether they are all there are, which is known only on an interval or if there is none
 
 
 def model_of(problem: Problem, method: str) -> BoundModel:
@@ -108,38 +115,22 @@ class Case(Experiment):
             found.append(width * shares[first] / min(apart[first], 4) if apart[first] > 1 else width)
         return np.array(found)
 
+    @property
+    def surveys(self) -> list[Resolution]:
+        """Those of the model and the targets, with every step that the likelihood takes."""
+        return [each.literal for each in self.problem.resolutions]
+
     @cached_property
-    def cliffs(self) -> Cliffs:
-        """Where the model or a target changes abruptly, among the θ that the prior holds likely."""
-        problem, jumps = self.problem, self.model.jumps
-        if problem.linear_targets is None:
-            jumps = np.hstack(
-                [jumps, find_jumps(problem.target_values, problem.domain, len(problem.target_names))]
-            )
-        likely = self.prior(jumps) * problem.domain.measure > LIKELY
-        return self._steep_places().with_jumps(jumps[:, likely], problem.domain, jumps.shape[1] < BEAM)
-
-    def _steep_places(self) -> Cliffs:
-        def change(first: Array, second: Array) -> Array:
-            rows = [np.hypot(distance(self.model, min(self.n, 1), first, second), LEAST_DISTANCE)]
-            if self.problem.linear_targets is None:
-                a, b = (self.problem.target_values(theta) for theta in (first, second))
-                rows += list(np.abs(a - b) + LEAST_CHANGE * np.abs(a))
-            return np.array(rows)
-
-        domain, size = self.problem.domain, self.model.size
-        looks = int(np.clip(LOOKS[1] // size, 1, LOOKS[0])) if self.model.classical else 1
-        if domain.dimension > 1:
-            start = self.spread(STRETCHES * domain.dimension**2)
-            step = STRETCH * self.widths[:, None] * np.random.default_rng(0).standard_normal(start.shape)
-            return find_cliffs(change, domain, start, start + step, looks)
-        theta, weights = self.prior.low_rule
-        likely, ends = np.unique(theta[0, weights > LIKELY]), np.unique(self.prior.mesh.vertices[0])
-        low, high = ends[ends <= likely[0]][-1], ends[ends >= likely[-1]][0]
-        inset = 1e-9 * (high - low) + 4 * np.spacing(max(abs(low), abs(high)))  # a model may fail at an end
-        knots = np.concatenate([[low + inset], likely[1:-1], [high - inset / 3]])
-        edges = np.interp(np.linspace(0, len(knots) - 1, STRETCHES + 2), np.arange(len(knots)), knots)[None]
-        return find_cliffs(change, domain, edges[:, :-1], edges[:, 1:], looks)
+    def breaks(self) -> Breaks:
+        """Those among the θ that the prior holds likely."""
+        problem, resolutions = self.problem, self.surveys
+        points = np.hstack([np.hstack([each.jumps, each.layer_points]) for each in resolutions])
+        points = points[:, self.prior(points) * problem.domain.measure > LIKELY]
+        if problem.dimension == 1:
+            listed = points.size <= MOST_BREAKS
+        else:
+            listed = not (points.size or any(each.has_hidden_features for each in resolutions))
+        return Breaks(points[:, :MOST_BREAKS], listed and not any(each.is_noisy for each in resolutions))
 
     @cached_property
     def variance(self) -> float:

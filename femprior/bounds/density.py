@@ -12,8 +12,11 @@ from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.element import quadrature
-from femprior.fields import as_field
+from femprior.fields import Field, as_field
 from femprior.problem import Problem
+from femprior.resolution.domains import of_coefficient
+from femprior.resolution.subject import Subject
+from femprior.resolution.survey import Resolution
 from femprior.result import MeshPrior, Result
 
 ROUNDING = 1e-12  # a negative value this small, against the largest, is a zero that was rounded
@@ -29,6 +32,13 @@ class Density:
     formula: Callable[[Array, Array | None], Array]
     mesh: Mesh
     hints: Array  # (p, m), inside Θ
+
+    @cached_property
+    def resolutions(self) -> list[Resolution]:
+        fields = [self.formula] if isinstance(self.formula, Field) else []
+        subject = Subject.of(self.formula, *fields) if fields else Subject(self.formula, exact=True)
+        constant = any(field.constant is not None for field in fields)
+        return [] if constant else of_coefficient(subject, self.problem.domain)
 
     @cached_property
     def size(self) -> float:

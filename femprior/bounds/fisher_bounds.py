@@ -1,5 +1,6 @@
 """The bounds of van Trees and of Gill and Levit, which need only the Fisher information."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from femprior.bounds.checks import checked_tol, require_problem, warned
 from femprior.bounds.direction import Direction
 from femprior.bounds.given_field import given_fields
 from femprior.bounds.leaks import Leaks, find_leaks
-from femprior.bounds.moments import Moments
 from femprior.bounds.prior import Prior, as_prior
 from femprior.bounds.setting import Setting
+from femprior.certificate.gill_levit import Certificate, gill_levit_bound
+from femprior.certificate.proof import Proof
 from femprior.errors import InputError
-from femprior.fem.function import Function
 from femprior.fem.walls import too_small
 from femprior.problem import Problem
-from femprior.result import MeshPrior, Result, Terms
+from femprior.resolution.meshes import resolving
+from femprior.result import MeshPrior, Result
 from femprior.threads import single_threaded
 
 TOL = {1: 1e-6, 2: 1e-6, 3: 1e-4}  # the default, by dimension
@@ -60,8 +62,12 @@ def _constant_fields(problem: Problem, prior: Any, tol: float) -> Result:
         "vanishes so steeply that its information J is infinite",
     )
     leak = _refuse(problem, leaks, tol, "prior", faults, "van_trees does not hold for it: use gill_levit.")
-    found, psi, error = given_fields(setting, density, _uncoupled(setting, density, axes), tol)
-    return _result("van_trees", problem, found.combined(), psi, leak + error, 0, tol)
+    proof, error = given_fields(setting, density, _uncoupled(setting, density, axes), tol)
+    sums = _certified(problem, proof, max(tol, error)).sums
+    proof = replace(proof, field=proof.field.mixed(np.linalg.solve(sums.energy, sums.N.T).T))
+    return _result(
+        "van_trees", problem, _certified(problem, proof, max(tol, error)), proof, leak + error, 0, tol
+    )
 
 
 @single_threaded
@@ -69,10 +75,8 @@ def _best_fields(problem: Problem, prior: Any, tol: float) -> Result:
     setting, density = _prepare(problem, prior)
     continuous = _is_continuous(density)
     found, last, error = best_field(setting, density, continuous, tol)
-    psi = last.weight.psi
-    psi = Function(psi.mesh, psi.order, psi.values / np.sqrt(found.mass))
     how = {"unknowns": last.unknowns, "order": last.flux.order, "solver": "splu"}
-    return _result("gill_levit", problem, found, psi, last.misfit, error, tol, **how)
+    return _result("gill_levit", problem, found, last.weight.proof(last.flux), last.misfit, error, tol, **how)
 
 
 @single_threaded
@@ -88,8 +92,14 @@ def _own_fields(problem: Problem, prior: Any, tol: float) -> Result:
         "no component across that place, or a prior that vanishes smoothly there."
     )
     leak = _refuse(problem, leaks, tol, "The flux of prior × direction", faults, remedy)
-    found, psi, error = given_fields(setting, density, direction, tol)
-    return _result("gill_levit", problem, found, psi, leak + error, 0, tol)
+    proof, error = given_fields(setting, density, direction, tol)
+    return _result(
+        "gill_levit", problem, _certified(problem, proof, max(tol, error)), proof, leak + error, 0, tol
+    )
+
+
+def _certified(problem: Problem, proof: Proof, tol: float) -> Certificate:
+    return gill_levit_bound(problem, proof, tol / 8, matrix=True)
 
 
 def _tolerance(problem: Problem, tol: float | None) -> float:
@@ -105,6 +115,7 @@ def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
             f"{mesh.dimension} dimension(s). Give a coarser mesh of the same domain: it is refined as needed."
         )
     density = as_prior(problem, prior, FIRST_CELLS)
+    density = replace(density, mesh=resolving(problem.resolutions, density.mesh).mesh)
     centre = density.mean_and_deviation(problem.target_values)[0]
     return Setting(problem, np.where(np.isfinite(centre), centre, 0), density.root), density
 
@@ -152,21 +163,21 @@ def _refuse(
 def _result(
     method: str,
     problem: Problem,
-    found: Moments,
-    psi: Function,
+    found: Certificate,
+    proof: Proof,
     doubt: float,
     weak: float,
     tol: float,
     **how: Any,
 ) -> Result:
     """`doubt` is an error that may flatter, and is taken off the bound; `weak` is one that cannot."""
-    bound, matrix, quadrature_error = found.paired
-    safe = max(0.0, 1 - doubt - quadrature_error)
-    error = min(max(doubt, weak) + quadrature_error, 1)
+    matrix, safe = found.matrix, max(0.0, 1 - doubt)
+    error = min(max(doubt, weak) + found.error, 1)
+    psi = replace(proof.psi, values=proof.psi.values / np.sqrt(found.sums.mass))
     how = how or {"unknowns": psi.values.size, "order": psi.order, "solver": "quadrature"}
     return Result(
         method=method,
-        bound=safe * bound,
+        bound=safe * found.bound,
         matrix=safe * matrix if len(matrix) > 1 else None,
         discretization_error=error,
         converged=error <= tol,
@@ -174,6 +185,7 @@ def _result(
         names=problem.names,
         targets=problem.target_names,
         distribution=MeshPrior(psi),
-        terms=Terms(found.N.trace(), found.M.trace() / (problem.n or 1), found.P.trace()),
+        proof=replace(proof, psi=psi),
+        terms=found.terms,
         **how,
     )

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.bounds.leaks import Vectors
-from femprior.bounds.moments import TINY, Moments, moments
 from femprior.bounds.prior import Prior
 from femprior.bounds.setting import Setting
+from femprior.certificate.proof import LagrangeField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.adapt import entries
@@ -27,36 +27,18 @@ MISPLACED = 3e-8  # a vertex misses its kink a little, which no node sees; it ch
 SAFETY = 24  # on the difference between two orders, which understates the error at a singularity
 
 
-@dataclass(frozen=True, eq=False)
-class Interpolants:
-    """The nodal values of ψ (b, cells) and of the fields (m, p, b, cells), or constant fields (m, p)."""
-
-    order: int
-    psi: Array
-    field: Array
-
-    @classmethod
-    def on(cls, mesh: Mesh, order: int, prior: Prior, direction: Vectors | Array) -> "Interpolants":
-        psi = nodal_values(mesh, order, prior.root).T
-        if not callable(direction):
-            return cls(order, psi, direction)
-        field = nodal_values(mesh, order, lambda *at: np.nan_to_num(direction(*at), posinf=0, neginf=0))
-        return cls(order, psi, field.swapaxes(2, 3))
-
-    def __call__(self, samples: Samples) -> tuple[Array, Array, Array]:
-        """ψ, D = ψ div v + 2 v·∇ψ and V = ψ v."""
-        psi = samples.value(self.order, self.psi)
-        slope = np.einsum("abqc,aqc->bqc", samples.inverse, samples.slope(self.order, self.psi))
-        field, divergence = self.field[..., None, None], 0.0
-        if self.field.ndim > 2:
-            field = samples.value(self.order, self.field)
-            divergence = np.einsum("abqc,mbaqc->mqc", samples.inverse, samples.slope(self.order, self.field))
-        return psi, psi * divergence + 2 * np.einsum("mbqc,bqc->mqc", field, slope), psi * field
+def interpolants(mesh: Mesh, order: int, prior: Prior, direction: Vectors | Array) -> Proof:
+    """Those of √π and of the fields, unless these are constant (m, p)."""
+    psi = Function(mesh, order, nodal_values(mesh, order, prior.root))
+    if not callable(direction):
+        return Proof(psi, LagrangeField(direction))
+    field = nodal_values(mesh, order, lambda *at: np.nan_to_num(direction(*at), posinf=0, neginf=0))
+    return Proof(psi, LagrangeField(field.swapaxes(2, 3), order))
 
 
 @dataclass(frozen=True, eq=False)
 class Pass:
-    interpolants: Interpolants
+    proof: Proof
     estimate: Estimate
     jumps: Array
 
@@ -67,17 +49,14 @@ class Pass:
 
 def given_fields(
     setting: Setting, prior: Prior, direction: Vectors | Array, tol: float
-) -> tuple[Moments, Function, float]:
-    """The moments of the fields, the ψ that they belong to, and the relative error of the interpolation."""
+) -> tuple[Proof, float]:
+    """The interpolants of the prior and the fields, and the relative error of the interpolation."""
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
     while order > 3 and entries(prior.mesh.size, p, order) > FIRST_ENTRIES:
         order -= 1
     plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
-    last, plan = plan.run(partial(_interpolate, setting, prior, direction, tol / 2))
-    error = -last.score * tol / 2 + MISPLACED * prior.broken
-    found = moments(setting, plan.mesh, 2 * order, last.interpolants, max(tol, error) / 8, rough=False)
-    psi = Function(plan.mesh, order, last.interpolants.psi.T / np.sqrt(found.mass))
-    return found, psi, error
+    last = plan.run(partial(_interpolate, setting, prior, direction, tol / 2))[0]
+    return last.proof, -last.score * tol / 2 + MISPLACED * prior.broken
 
 
 def _interpolate(
@@ -85,10 +64,10 @@ def _interpolate(
 ) -> Pass:
     """Interpolants, and each cell's error: their misfit, and the change in D from a lower order."""
     mesh, order = plan.mesh, plan.order
-    fine, coarse = (Interpolants.on(mesh, k, prior, direction) for k in (order, order - 1 - (order > 7)))
+    fine, coarse = (interpolants(mesh, k, prior, direction) for k in (order, order - 1 - (order > 7)))
     sums = np.zeros((5, mesh.size))
     for samples in batches(mesh, quadrature(mesh.dimension, 2 * order)):
-        psi, divergence, field = fine(samples)
+        psi, divergence, field = fine.at(samples)
         misfit = np.abs(psi**2 - samples.shaped(prior.inside(samples.points, samples.roots)))
         size = np.abs(psi * field).sum(axis=0)
         wrong = np.zeros(size.shape)
@@ -96,7 +75,7 @@ def _interpolate(
             true = samples.shaped(_finite(setting, direction, samples))
             wrong = np.abs(psi * (field - psi * true)).sum(axis=0)
         widths = np.ptp(setting.problem.domain.bounds, axis=0)[:, None, None]
-        change = ((divergence - coarse(samples)[1]) ** 2).sum(axis=0)
+        change = ((divergence - coarse.at(samples)[1]) ** 2).sum(axis=0)
         parts = [
             misfit,
             (wrong / widths).sum(axis=0),

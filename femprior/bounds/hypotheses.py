@@ -53,7 +53,7 @@ def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
     """The bound and its error, with the target itself as the parameter."""
     model, point = case.model, case.model.setting.samples[:, :1]
     exact = not case.n or not model.classical or model.confusion(point, point, case.n) is not None
-    integrals = _Integrals(case if exact else case.rough, target, case.cliffs.points)
+    integrals = _Integrals(case if exact else case.rough, target, case.breaks.points)
     # One copy of a state that changes slowly across the prior is always within reach.
     easy = not model.classical and case.n == 1 and case.widths[0] <= 2 * case.resolutions[0]
     tol = integrals.affordable(TOLERANCES[:1] if easy else TOLERANCES if exact else TOLERANCES[-1:])
@@ -67,14 +67,14 @@ def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
 class _Integrals:
     """G(h) = ∫ min(π(b), π(b + h)) · 2P_e db, and the integral over h."""
 
-    def __init__(self, case: Case, target: Monotone, cliffs: Array) -> None:
-        """The `cliffs` are the exact model's: the noise of a rough one would pass for many more."""
+    def __init__(self, case: Case, target: Monotone, breaks: Array) -> None:
+        """The `breaks` are the exact model's: the noise of a rough one would pass for many more."""
         self.case, self.target, self.work = case, target, 0
         cells = len(target.marks) - 1
         panels = min(cells if case.prior.broken else cells // SMOOTH_CELLS + 1, MOST_EDGES)
         marks = target.marks[np.linspace(0, cells, panels + 1).round().astype(int)]
-        cliffs = target.forward(cliffs) if cliffs.size else marks
-        self.marks = np.union1d(marks, np.clip(cliffs, marks[0], marks[-1]))
+        breaks = target.forward(breaks) if breaks.size else marks
+        self.marks = np.union1d(marks, np.clip(breaks, marks[0], marks[-1]))
         self.scale, self.edges = _outer_edges(case, target)
 
     def inner(self, h: Array, tol: float, nodes: int) -> Integral:

@@ -21,9 +21,9 @@ CROWD, DEEPEST, NODES = {1: 256, 2: 24, 3: 4}, {1: 48, 2: 16, 3: 1}, {1: 10_000,
 
 
 class Iterated:
-    def __init__(self, prior: Prior, cliffs: Array | tuple[()] = ()) -> None:
-        """With one parameter, the integrand may also jump where θ + h meets one of the `cliffs`."""
-        self.support, self.cliffs = Support(prior), cliffs
+    def __init__(self, prior: Prior, breaks: Array | tuple[()] = ()) -> None:
+        """With one parameter, the integrand may also jump where θ + h meets one of the `breaks`."""
+        self.support, self.breaks = Support(prior), breaks
         self.p, self.bounds = self.support.p, self.support.domain.bounds
         self.work = 0  # the number of points evaluated so far
 
@@ -40,7 +40,7 @@ class Iterated:
         (jumps, outline), along = self.support.marks[axis], offsets[:, :, axis]
         if 0 < most < len(jumps):
             jumps = jumps[np.linspace(0, len(jumps) - 1, most).astype(int)]
-        jumps = np.append(jumps, self.cliffs)
+        jumps = np.append(jumps, self.breaks)
         reach = self.bounds[:, axis] + np.abs(along).max(axis=1, keepdims=True) * [-1, 1]
         edges = [reach, np.tile(outline, (len(along), 1)), *(jumps - along.T[..., None])]
         if axis == 0 and self.support.has_ends:

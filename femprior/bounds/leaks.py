@@ -11,8 +11,9 @@ from femprior.bounds.prior import Prior
 from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh, barycentric, opposite_vertices
 from femprior.fem.element import Rule, quadrature
-from femprior.fem.jumps import Coefficient, crossings
 from femprior.fem.walls import fit_breaks
+from femprior.resolution.meshes import crossings
+from femprior.resolution.subject import Coefficient, Simplices
 
 Vectors = Callable[[Array, Any], Array]  # (theta (p, m), roots (m,)) -> (k, p, m) or (k, m)
 
@@ -129,7 +130,8 @@ def _hidden_jumps(mesh: Mesh, rough: Coefficient) -> Array:
     middles = corners[:, np.array(mesh.topology.elem.refdom.facets)].mean(axis=2)
     tips = corners.sum(axis=1, keepdims=True) - p * middles
     start, stop = middles.reshape(p, -1), (middles + REACH * (tips - middles)).reshape(p, -1)
-    found = REACH * np.nan_to_num(crossings(rough, mesh, start, stop, np.tile(mesh.roots, p + 1)))
+    segments = Simplices(mesh, np.stack([start, stop], axis=1), np.tile(mesh.roots, p + 1))
+    found = REACH * np.nan_to_num(crossings(rough, segments))
     return np.where(found > 10 * SURFACE, found, 0).reshape(p + 1, -1)
 
 

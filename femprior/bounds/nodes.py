@@ -12,8 +12,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, with_vertices
 from femprior.errors import InputError
 from femprior.fem import cellwise
-from femprior.fem.walls import fit_breaks
-from femprior.models.panels import Panels, integrate
+from femprior.resolution.meshes import resolving
 
 # The longest edge in standard errors and, by dimension, the degree of the rule at each level.
 LONGEST = 4.0
@@ -22,12 +21,6 @@ DEGREES = {1: (15, 21, 31, 47, 71, 107), 2: (6, 9, 13, 18, 25), 3: (4, 6, 8, 11,
 NEGLIGIBLE = 1e-15
 # Cells toward a point where the likelihood may vanish like a root shrink by this factor, so many times.
 GRADING, LAYERS = 6.0, 6
-# A model of at most so many numbers is searched for bumps on this many panels, to this tolerance.
-CHEAP, BUMP_PANELS, BUMP_TOL = 64, 48, 1e-5
-# The share of a target's prior variance that one cell may leave in doubt.
-TARGET_TOL = 1e-8
-# Such a cell spans at least this many floats, so that no node is rounded onto a pole at its end.
-FLOATS = 2**14
 
 
 def lengths(case: Case, edges: Edges, chosen: Array) -> Array:
@@ -58,12 +51,10 @@ def resolved(
     With the log-likelihood of the data that were `seen`, only where the posterior may lie.
     """
     mesh, p = case.prior.mesh, case.problem.dimension
-    if p == 1 and case.cliffs.points.size:
-        mesh = with_vertices(mesh, case.cliffs.points[0])
-    if p == 1 and case.n:
-        mesh = fitted(case, mesh)
-    if p == 1 and case.problem.linear_targets is None:
-        mesh = following_targets(case, mesh)
+    if (fitted := resolving(case.surveys, mesh, graded=True).mesh).size <= most / 2:
+        mesh = fitted
+    elif p == 1:  # the kinks of a long table are left to the quadrature
+        mesh = with_vertices(mesh, case.breaks.points[0])
     unknown = np.ones(mesh.size, bool)
     while case.n and unknown.any():
         if mesh.size > most:
@@ -83,45 +74,6 @@ def resolved(
         mesh, parents = edges.bisect(long) if long.any() else (mesh, np.arange(mesh.size))
         unknown = np.bincount(parents)[parents] > 1
     return mesh
-
-
-def fitted(case: Case, mesh: Mesh) -> Mesh:
-    """The mesh with vertices on the model's jumps and kinks, and around its narrow bumps."""
-    marks = case.spread(2)
-
-    def likeness(theta: Array, roots: Array | None = None) -> Array:
-        both = case.model.log_fidelity(np.tile(theta, 2), np.repeat(marks, theta.shape[1], axis=1))
-        return np.array([1, 0.6]) @ np.exp(both).reshape(2, -1)
-
-    def likely(mesh: Mesh) -> Array:
-        return np.flatnonzero(weigh(case, mesh, 3)[1].sum(axis=1) > 1e-6)[:64]
-
-    mesh = fit_breaks(mesh, likeness, likely(mesh))
-    if case.model.size > CHEAP or not (cells := likely(mesh)).size:
-        return mesh
-    ends = np.sort(mesh.vertices[0, mesh.cells[:, cells]], axis=0)
-    first = Panels(np.zeros(cells.size, int), *ends).split(BUMP_PANELS // cells.size + 1)
-    found = integrate(
-        lambda _, x: likeness(x.reshape(1, -1)).reshape(1, *x.shape), first, 1, BUMP_TOL, crowd=8, deepest=8
-    ).panels
-    split = ~(np.isin(found.low, first.low) & np.isin(found.high, first.high))
-    near = np.isin([found.low, found.high], [found.low[split], found.high[split]]).any(axis=0)  # their tails
-    return with_vertices(mesh, np.setdiff1d([found.low[near], found.high[near]], mesh.vertices[0]))
-
-
-def following_targets(case: Case, mesh: Mesh) -> Mesh:
-    """A mesh of intervals split until the prior variance of each target settles, as that of log θ near 0."""
-    mean = case.prior.mean_and_deviation(case.problem.target_values)[0][:, None]
-
-    def squares(owners: Array, x: Array) -> Array:
-        theta = x.reshape(1, -1)
-        terms = case.prior(theta) * (case.problem.target_values(theta) - mean) ** 2
-        return np.nan_to_num(terms, posinf=0).reshape(-1, *x.shape)
-
-    cells = Panels(np.zeros(mesh.size, int), *np.sort(mesh.vertices[0, mesh.cells], axis=0))
-    panels = integrate(squares, cells, 1, TARGET_TOL, crowd=64, deepest=30).panels
-    wide = panels.select(panels.high - panels.low > FLOATS * np.spacing(np.abs(mesh.vertices).max()))
-    return with_vertices(mesh, np.setdiff1d([wide.low, wide.high], [cells.low, cells.high]))
 
 
 def posterior_lengths(edges: Edges, length: Array, theta: Array, weights: Array, seen: Callable) -> Array:

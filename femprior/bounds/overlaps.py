@@ -24,11 +24,11 @@ SKETCH, CLOSER_SKETCH = 256, 2048
 POLISH_WORK = 3e6
 # Rounding in a sum of exponentials, and the relative error of a model's overlaps.
 ROUNDING, OVERLAP_ERROR = 2e-15, 1e-9
-# Rounding counts so many times more for the thin strips beside a cliff.
+# Rounding counts so many times more for the thin strips beside a break.
 BLURRED = 32
 # A term this large makes its test point useless.
 LARGEST_EXPONENT = 200
-# The points that look for the strips along cliffs that have no edges, and how many a strip may slip through.
+# The points that look for the strips along breaks that have no edges, and how many a strip may slip through.
 LOOKOUTS, SLIPPED = 1 << 15, 8
 # Their doubt is so large that in several dimensions a finer quadrature than this is not worth its cost.
 SAMPLED_TOL = 3e-3
@@ -101,7 +101,7 @@ def offsets_of(h: Array) -> Array:
 class WeissWeinstein:
     def __init__(self, case: Case) -> None:
         self.case, self.p = case, case.problem.dimension
-        self.integrate = Iterated(case.prior, case.cliffs.points[0] if self.p == 1 else ())
+        self.integrate = Iterated(case.prior, case.breaks.points[0] if self.p == 1 else ())
         self.spread = cache(case.spread)
 
     def integrals(self, moments: Moments, h: Array, tol: float, most: int) -> tuple[Array, Array]:
@@ -126,11 +126,11 @@ class WeissWeinstein:
     def matrices(self, h: Array, s: Array, quick: bool = False) -> tuple[Array, Array]:
         """V W⁻¹ Vᵀ (C, k, k) for shifts (C, J, p), less what the errors could add, and its plain trace."""
         moments, case = Moments(self.case, s, self.case.n), self.case
-        tol = TOL[self.p] * (10 if quick else 1) if case.cliffs.complete or self.p == 1 else SAMPLED_TOL
+        tol = TOL[self.p] * (10 if quick else 1) if case.breaks.complete or self.p == 1 else SAMPLED_TOL
         values, errors = self.integrals(moments, h, tol, 12 * quick)
         (v, w, masses), (v_error, w_error, mass_error) = moments.unpack(values), moments.unpack(errors)
         plain = np.einsum("ckk->c", explained(v, w))
-        if not case.cliffs.complete:
+        if not case.breaks.complete:
             v_gap, w_gap = self.overlooked(moments, h, v, w)
             v_error, w_error = v_error + v_gap, w_error + w_gap
         unseen = np.maximum(np.abs(masses - 1) - mass_error - 2 * case.prior.error - 1e-13, 0).max(axis=1)
@@ -139,7 +139,7 @@ class WeissWeinstein:
         w = w + doubt[..., None] * np.eye(len(s))
         # Rounding of θ + h makes the shift a little other than h.
         ulp = (np.spacing(np.abs(case.problem.domain.bounds).max(axis=0)) / case.widths).sum()
-        ulp *= BLURRED if case.cliffs.points.size else 1
+        ulp *= BLURRED if case.breaks.points.size else 1
         v_error = v_error + np.abs(v) * (ulp / np.maximum(np.abs(h / case.widths).max(axis=2), ulp))[:, None]
         matrix, largest_loss = explained(v, w), worst_loss(v, w, v_error)
         share = 1 - largest_loss / np.maximum(np.einsum("ckk->c", matrix), 1e-300)
@@ -156,7 +156,7 @@ class WeissWeinstein:
         return moments.unpack(np.hstack(means))[:2]
 
     def overlooked(self, moments: Moments, h: Array, v: Array, w: Array) -> tuple[Array, Array]:
-        """What the quadrature may have missed of V and W along cliffs: sampling has no blind spots."""
+        """What the quadrature may have missed of V and W along breaks: sampling has no blind spots."""
         seen_v, seen_w = self.sampled(moments, h, LOOKOUTS)
         chance = SLIPPED / LOOKOUTS + np.sqrt(SLIPPED / LOOKOUTS * np.abs(seen_w))
         return np.abs(seen_v - v), np.abs(seen_w - w) + chance * np.eye(w.shape[-1])
@@ -168,7 +168,7 @@ class WeissWeinstein:
         so W is raised by that.
         """
         moments = Moments(self.case.rough, s, n)
-        if self.p == 1 and self.case.cliffs.complete:
+        if self.p == 1 and self.case.breaks.complete:
             v, w, _ = moments.unpack(self.integrals(moments, h, np.inf, 8)[0])
             return np.einsum("ckk->c", explained(v, w + 1e-8 * np.eye(len(s))))
         v, w = self.sampled(moments, h, count)
@@ -199,7 +199,7 @@ class WeissWeinstein:
         def bound(h: Array, s: Array) -> Array:
             return np.einsum("ckk->c", self.matrices(h, s, quick=True)[0])
 
-        sampled = not self.case.cliffs.complete
+        sampled = not self.case.breaks.complete
         if (self.p > 1 or sampled) and free[0]:
             closer = partial(self.sketch, n=self.case.n, count=CLOSER_SKETCH)
             start = polished(closer, start, self.case, (True, False), 2400 // (self.case.model.size + 8))

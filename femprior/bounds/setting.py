@@ -11,10 +11,10 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fem.flux import piola
-from femprior.fem.jumps import Coefficient
 from femprior.fem.rows import Rows
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
+from femprior.resolution.subject import Coefficient
 
 ROUNDING = 1e-14  # F is known to no better, relative to its diagonal
 ROOT = 1 / 8  # this power of F has a kink at a zero of any order up to 8

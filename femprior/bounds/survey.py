@@ -1,19 +1,19 @@
 """The search for a mesh on which polynomials follow a prior's density."""
 
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.density import Density
-from femprior.domains.domain import simplex_points
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine, with_vertices
 from femprior.fem.cellwise import interpolate, read
-from femprior.fem.element import lagrange, quadrature
+from femprior.fem.element import quadrature
 from femprior.fem.walls import fit_breaks, too_small
+from femprior.resolution.meshes import resolving
 
 # By dimension: the order of the polynomials, how closely they follow the density (in total mass), and the
 # number of cells past which the search stops. Quadrature on the mesh is far more accurate than they are.
@@ -21,11 +21,9 @@ ORDER = {1: 15, 2: 7, 3: 5}
 MISFIT = {1: 1e-9, 2: 1e-5, 3: 3e-3}
 MOST_CELLS = {1: 4000, 2: 1500, 3: 4000}
 ROUNDS = 120  # enough to halve a cell down to rounding at two places in turn
-SCOUTS = {1: 2**13, 2: 2**15, 3: 2**15}  # points that look for peaks between the nodes
-HINTED = 8  # times fewer are enough for a prior that points out its own mass
-LAST_SCOUTS = 2**20  # if those see nothing
+LAST_RESORT = 2**20  # points that look for the mass, if the mesh shows none
 SEAMLESS = 1e-9  # of the mass: a step or a misfit that is too small to count as a jump
-SURPRISE = 100  # a scout that finds this many times a cell's misfit has seen what the cell has not
+SURPRISE = 100  # a hint that finds this many times a cell's misfit has seen what the cell has not
 
 
 class _Fit:
@@ -66,29 +64,13 @@ class _Fit:
         np.maximum.at(self.misfit, cells[new], missed[new])
         return theta[:, new]
 
-    def scouted(self) -> Array:
-        """The points that the prior points out, and those among many others where π_h misses it."""
-        density, mesh = self.density, self.follower.mesh
-        p, found = mesh.dimension, [density.hints]
-        shares = SCOUTS[p] / (HINTED if density.hints.size else 1) * self.volumes / self.volumes.sum()
-        levels = np.log2(np.maximum(shares, 1)).round()
-        for level in set(levels[levels > 2].tolist()):
-            cells, (reference, basis) = np.flatnonzero(levels == level), _scouts(p, 2 ** int(level))
-            theta, values, _ = read(mesh, partial(density, strict=False), reference, cells)
-            missed = np.abs(values - self.follower.values[cells] @ basis)
-            found.append(theta[:, missed > SURPRISE * self.allowed / self.volumes[cells, None]])
-        theta = np.hstack(found)
-        if not (self.mass or density(theta, None, False).any()):
-            theta = density.problem.domain.sample(LAST_SCOUTS)
-            return theta[:, density(theta, None, False) > 0]
-        return theta
-
-
-@cache
-def _scouts(dimension: int, count: int) -> tuple[Array, Array]:
-    """Points (p, count) spread over the reference simplex, and the basis (b, count) there."""
-    reference = simplex_points(dimension, count)
-    return reference, lagrange(dimension, ORDER[dimension]).values(reference).T.copy()
+    def hints(self) -> Array:
+        """The points where the prior says that its mass lies or, if none has been seen, any that hold some."""
+        density = self.density
+        if self.mass or density(density.hints, None, False).any():
+            return density.hints
+        theta = density.problem.domain.sample(LAST_RESORT)
+        return theta[:, density(theta, None, False) > 0]
 
 
 class Survey(NamedTuple):
@@ -110,8 +92,10 @@ def survey(density: Density, cells: int) -> Survey:
     mesh = density.mesh
     if mesh.dimension == 1 and (parts := cells // mesh.size) > 1:
         mesh = with_vertices(mesh, mesh.at(np.arange(1, parts)[None] / parts))
+    mesh = resolving(density.resolutions, mesh).mesh
     most, watched = MOST_CELLS[mesh.dimension] + mesh.size, density.hints[:, :0]
-    fitted = broken = False
+    fitted = False
+    broken = mesh.dimension == 1 and any(each.has_inner_singularity for each in density.resolutions)
 
     def root(theta: Array, roots: Array) -> Array:
         return np.sqrt(density(theta, roots, False))
@@ -127,7 +111,7 @@ def survey(density: Density, cells: int) -> Survey:
         if mesh.size > most:
             break
         misfit[too_small(mesh)], fitted = 0, False
-        if misfit.sum() <= fit.allowed and not (watched := fit.notice(fit.scouted())).size:
+        if misfit.sum() <= fit.allowed and not (watched := fit.notice(fit.hints())).size:
             return Survey(mesh, broken, not broken and fit.is_continuous(), fit.masses)
         mesh = refine(mesh, misfit > max(each, misfit.max() / SURPRISE))
     return Survey(mesh, broken)

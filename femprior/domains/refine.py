@@ -108,6 +108,11 @@ def refine(mesh: Mesh, cells: Array | None = None) -> Mesh:
 
 def with_vertices(mesh: Mesh, places: Array) -> Mesh:
     """A straight mesh of intervals with further vertices at those of these places that lie in it."""
+    return cut_at(mesh, places)[0]
+
+
+def cut_at(mesh: Mesh, places: Array) -> tuple[Mesh, Array]:
+    """That mesh, and the parent of each of its cells."""
     old, (low, high) = mesh.points[0], np.sort(mesh.points[0, mesh.cells], axis=0)
     points = np.concatenate([old, np.ravel(places - mesh.origin[0]) / mesh.scale[0]])
     (rising, numbers), order = np.unique(points, return_index=True), low.argsort()
@@ -117,4 +122,4 @@ def with_vertices(mesh: Mesh, places: Array) -> Mesh:
     numbers[new] = len(old) + np.arange(new.sum())
     cells = np.sort(numbers[[kept, kept + 1]], axis=0).astype(np.int32)
     points = np.concatenate([old, rising[new]])[None]
-    return replace(mesh, points=points, cells=cells, roots=mesh.roots[parents[kept]])
+    return replace(mesh, points=points, cells=cells, roots=mesh.roots[parents[kept]]), parents[kept]

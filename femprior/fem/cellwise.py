@@ -8,8 +8,8 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh, inset
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
-from femprior.fem.jumps import Coefficient
 from femprior.fem.space import Space
+from femprior.resolution.subject import Coefficient
 
 INSET = 1e-9  # nodes lie this far inside their cell, so that a jump along a facet belongs to neither side
 

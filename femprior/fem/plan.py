@@ -13,8 +13,9 @@ from femprior.domains.refine import Edges
 from femprior.fem.adapt import Solution, entries
 from femprior.fem.corners import LAYERED, RATIOS, STRONG, Corners, deepened, find_corners, graded
 from femprior.fem.estimate import Estimate
-from femprior.fem.jumps import Coefficient, fitted
 from femprior.fem.space import Space
+from femprior.resolution.meshes import cut_along_breaks
+from femprior.resolution.subject import Coefficient
 
 MAX_ORDER = {1: 16, 2: 12, 3: 8}  # that is chosen; higher ones cost more than refinement
 FIRST_ENTRIES = {1: 10**5, 2: 10**6, 3: 3 * 10**6}  # the first order is lowered until its matrices fit this
@@ -80,7 +81,7 @@ class Plan:
             np.maximum.at(layers, mesh.cells.ravel(), np.tile(self.layers, len(mesh.cells)))
             mesh, parents = graded(mesh, self.corners, layers)
         if self.jumps.any():
-            mesh, last = fitted(
+            mesh, last = cut_along_breaks(
                 self.rough, mesh, np.flatnonzero(self.jumps[parents]), THINNEST[mesh.dimension]
             )
             parents = parents[last]

@@ -11,7 +11,8 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, Edges
 from femprior.fem.adapt import MAX_ENTRIES, S, Solution, adapt
-from femprior.fem.jumps import Coefficient, fitted
+from femprior.resolution.meshes import cut_along_breaks
+from femprior.resolution.subject import Coefficient
 
 RATIO = 0.2  # of one layer's thickness to the next
 MOST_LAYERS = 12
@@ -99,7 +100,7 @@ class WallPlan:
 
 def fit_breaks(mesh: Mesh, f: Coefficient, cells: Array) -> Mesh:
     """The mesh with a vertex wherever a break of f crosses an edge of these cells; itself if none does."""
-    finer = fitted(f, mesh, cells, NEAR_END[mesh.dimension])[0]
+    finer = cut_along_breaks(f, mesh, cells, NEAR_END[mesh.dimension])[0]
     return finer if finer.size > mesh.size else mesh
 
 

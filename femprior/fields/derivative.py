@@ -13,6 +13,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.clearance import is_clear
+from femprior.fields.field import Field
 from femprior.fields.stencils import Lines, inside, oblique_frames, stepped
 
 if TYPE_CHECKING:
@@ -31,6 +32,12 @@ DOUBT = 4  # the factor by which an error estimate may be low by chance
 BLOCK = 2**17  # slopes searched together, so that the few that need more steps share their calls
 ANY_SIDE = (0, 1, -1)
 ASIDE = 2.0**-30  # in widths of Θ: so far from a kink, all axes take their slope from the same side of it
+
+
+def exact_gradient(field: Field, theta: Array) -> Array:
+    """∂f/∂θ (p, *shape, m) of a field that has a derivative."""
+    assert field.derivative is not None
+    return field.derivative(theta)
 
 
 def gradient(

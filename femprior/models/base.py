@@ -5,10 +5,11 @@ any n, and sets of outcomes, which stand for the sum over the data of all n obse
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -18,8 +19,11 @@ from femprior.errors import InputError
 from femprior.fields import Field, as_field
 from femprior.fields.functions import place
 from femprior.models.gram import Gram
-from femprior.models.jumps import find_jumps
 from femprior.models.outcomes import Draws, Outcomes, Plan
+from femprior.models.rounding import hidden_steps
+from femprior.resolution.domains import along_edges
+from femprior.resolution.subject import Subject
+from femprior.resolution.survey import Resolution
 
 # A sum, a trace or a sign may be off by this much: the rounding of single precision, or of seven digits.
 ROUNDING = 5e-7
@@ -27,6 +31,8 @@ ROUNDING = 5e-7
 SAMPLES = 64
 # The numbers in one batch of values: few enough for the memory cache.
 BATCH = 1 << 16
+# Rounding is harmless while it moves the distribution of all n observations by fewer standard errors than this.
+HARMLESS = 0.25
 NOT_REGULAR = (
     "so no bound built on Fisher information holds. "
     "Use fp.bounds.weiss_weinstein, fp.bounds.ziv_zakai or fp.minimax, which need no regularity."
@@ -68,9 +74,17 @@ class Fault(NamedTuple):
     message: str
 
 
+class Rounding(NamedTuple):
+    """The most that rounding moves the distribution of one observation, in standard errors, and where."""
+
+    distance: float
+    place: Array
+
+
 class BoundModel(ABC):
     """The distribution of one observation, as a function of θ (p, m) in Θ."""
 
+    fields: tuple[Field, ...] = ()  # what the user gave
     size = 1  # how many numbers describe it at one point: a measure of its cost
     classical = True  # whether it has a likelihood
     divisible = False  # whether it has a meaning at every real n
@@ -141,23 +155,66 @@ class BoundModel(ABC):
 
     def signature(self, theta: Array) -> Array:
         """Numbers (..., m) that jump where, and only where, the distribution does."""
-        return self.read(theta)
+        return self.checked(theta)
 
     @property
-    def closeness(self) -> float:
-        """How closely to search the information for narrow features, from 0 to 1."""
-        return 1.0
+    def parts(self) -> "Sequence[BoundModel]":
+        """The independent experiments that it consists of."""
+        return [self]
 
     @cached_property
-    def jumps(self) -> Array:
-        """Points (p, m) at which the distribution jumps, however slightly; the largest jumps first."""
-        return find_jumps(lambda theta: in_batches(self.signature, theta, self.size), self.domain, self.size)
+    def subject(self) -> Subject:
+        """The model as it is judged: by its values."""
+        return Subject.of(self._signature, *self.fields, cost=self.size)
+
+    @property
+    def unchecked_subject(self) -> Subject:
+        """Its formulas themselves, which may be evaluated outside Θ."""
+        formulas = [field for field in self.fields if field.enclose]
+        return Subject.of(partial(_stacked, formulas), *formulas, cost=self.size)
+
+    def _signature(self, theta: Array, roots: Array | None = None) -> Array:
+        return in_batches(self.signature, theta, self.size)
+
+    @cached_property
+    def resolution(self) -> Resolution:
+        return along_edges(self.subject, self.domain)
 
     def require_regular(self) -> None:
         """Refuse a model whose distribution jumps in θ, or whose support has a moving edge."""
-        if self.jumps.size:
-            point = self.setting.place(self.jumps[:, 0])
-            raise InputError(f"The model is not regular: it jumps at {point}, {NOT_REGULAR}")
+        if self.resolution.jumps.size:
+            self.refuse_jump(self.resolution.jumps[:, 0])
+
+    def refuse_jump(self, point: Array) -> NoReturn:
+        raise InputError(
+            f"The model is not regular: it jumps at {self.setting.place(point)}, {NOT_REGULAR} "
+            "If the jump is only the rounding of its values, compute them with more digits."
+        )
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        """That of a change which is lost inside the model."""
+        distance = 0.0
+        for axis in range(self.domain.dimension):
+            # The model need not be defined outside Θ.
+            with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError, IndexError):
+                if steps := hidden_steps(partial(self.subject, roots=None), self.domain, axis):
+                    first, second, share = steps
+                    distance = max(
+                        distance, share * np.sqrt(-8 * max(self.log_fidelity(first, second)[0], -1))
+                    )
+        return Rounding(distance, self.setting.samples[:, 0])
+
+    def require_precise(self, n: float) -> None:
+        """Refuse a model whose rounding n observations would notice."""
+        if (distance := np.sqrt(n) * self.rounding.distance) > HARMLESS:
+            raise InputError(
+                f"At n = {n:g} rounding hides the model's information: near "
+                f"{self.setting.place(self.rounding.place)} it is off by {distance:.2g} standard errors. "
+                "Compute it with more digits. Subtract that offset, if it has a large one, and write a small "
+                "probability itself, such as sin(x)^2 for 1 - cos(x)^2. If its steps are meant, it is not "
+                f"regular, {NOT_REGULAR}"
+            )
 
     def require_accounted(self, n: float) -> None:  # noqa: B027
         """Refuse a model whose probability is not all accounted for, if n observations would notice that."""
@@ -206,6 +263,10 @@ class BoundModel(ABC):
     @abstractmethod
     def observed(self, data: Any, n: float) -> Outcomes:
         """The one outcome that the user saw."""
+
+
+def _stacked(fields: list[Field], theta: Array, roots: Array | None) -> Array:
+    return np.vstack([field(theta).reshape(-1, theta.shape[1]) for field in fields])
 
 
 def all_finite(values: Array) -> Array:

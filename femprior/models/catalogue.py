@@ -117,6 +117,7 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
         for sign, end in zip((-1, 1), limits, strict=True)
     )
     names = ("data", *setting.names)
+    formula = None
     if callable(spec):
         pdf: Callable[[Array], Any] = Vectorised(spec, "pdf", names)
         data = DataAxis(low, high, scale=1).data(np.linspace(-2, 2, setting.samples.shape[1]))[0]
@@ -127,7 +128,9 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
     if shape:
         raise InputError(f"pdf has shape {shape}. Give one number for each value of the data.")
     moving = any(end.constant is None for end in limits)
-    return Density(setting, partial(_cut, pdf, limits[0], limits[1]) if moving else pdf, low, high)
+    if moving:
+        return Density(setting, partial(_cut, pdf, limits[0], limits[1]), low, high, None)
+    return Density(setting, pdf, low, high, formula)
 
 
 def _as_list(text: str) -> str:

@@ -9,11 +9,12 @@ from scipy import special
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.fields.derivative import gradient
+from femprior.fields import Field
+from femprior.fields.derivative import exact_gradient
 from femprior.models import tallies
 from femprior.models.base import ROUNDING, Fault, Setting, gram
-from femprior.models.explicit import HIDDEN_WEIGHT, Explicit
-from femprior.models.faint import EMPTY, NOISE, Weights, probe
+from femprior.models.explicit import Explicit
+from femprior.models.faint import EMPTY, Weights, probe
 from femprior.models.families import (
     EPSILON,
     NORMAL_LIMIT,
@@ -24,14 +25,13 @@ from femprior.models.families import (
 )
 from femprior.models.gram import Gram, displaced_gram, joint_gram, power_gram
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
-from femprior.models.polynomial import Polynomial
 
 # In overlaps a smaller weight counts as 0, so that ratios stay finite.
 TINY = 1e-280
 # The differentiator does not resolve a slope below this share of the largest.
 LOST = 2e-9
-# Weights that change by less than this across Θ keep only a few digits of that change, unless they are small.
-BARELY = 1e-9
+# A fit through noise gives a weight only where that is so many times the noise.
+CLEAR = 30
 
 
 def deficits(p: Array, powers: Array) -> Array:
@@ -61,6 +61,7 @@ class Counts(Explicit):
     def __init__(self, setting: Setting, weights: Callable[[Array], Array]) -> None:
         super().__init__(setting)
         self.weights, self.scale = weights, 1.0
+        self.fields = (weights,) if isinstance(weights, Field) else ()
         self.size = len(self.read(setting.samples[:, :1]))
 
     def read(self, theta: Array) -> Array:
@@ -83,25 +84,18 @@ class Counts(Explicit):
         replaced, limit = self.faint.limits(theta, w, slopes, total, floored)
         return self.scale * (gram(slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))) + limit)
 
-    def least_information(self, polynomial: Polynomial) -> float:
-        return float(polynomial.allowed.sum()) / HIDDEN_WEIGHT
+    def exact_slopes(self, theta: Array) -> Array:
+        return exact_gradient(self.fields[0], theta).real.reshape(len(theta), -1, theta.shape[1])
 
-    def require_regular(self) -> None:
-        """A probability that stays tiny, and was computed by cancellation, has lost its slope to rounding."""
-        super().require_regular()
-        theta = self.setting.samples
-        w = self.relative(theta)
-        change = np.ptp(w, axis=1)
-        entry = (change * (w.max(axis=1) < BARELY)).argmax()
-        if change[entry] > NOISE and change.max() < BARELY and w[entry].max() < BARELY:
-            points = np.vstack([theta, np.full(theta.shape[1], entry)])
-            with np.errstate(all="ignore"):
-                noisy = self.faint.noisy(points, w[entry], gradient(self.faint.one, points, self.domain))
-            message = (
-                "The model changes so little that rounding hides its information near {place}. Write the "
-                "small probability itself, such as sin(x)^2 for 1 - cos(x)^2, or widen the domain."
-            )
-            self.refuse(Fault(noisy & (noisy.mean() > 0.5), w[entry], message), theta)
+    def smoothed(self, values: Array, fitted: Array) -> Array:
+        """Near a zero, a fit may fall below it. The model's own weight is kept there, just off zero."""
+        noise = CLEAR * self.noise[:, None]
+        return np.where(fitted > noise, fitted, values + noise**2 / self.scale)
+
+    def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
+        """Hellinger's, which stays finite at a zero."""
+        w = np.maximum(values, 0)
+        return np.nansum((2 * change / (np.sqrt(w + np.abs(change)) + np.sqrt(w))) ** 2, axis=0)
 
     def expected(self, theta: Array) -> Array:
         return np.maximum(self.finite(theta), 0)
@@ -305,6 +299,14 @@ class Bernoulli(Categorical):
     def read(self, theta: Array) -> Array:
         p = super().read(theta)
         return np.stack([1 - p, p], axis=1).reshape(-1, theta.shape[1])
+
+    def exact_slopes(self, theta: Array) -> Array:
+        slopes = super().exact_slopes(theta)
+        return np.stack([-slopes, slopes], axis=2).reshape(len(theta), -1, theta.shape[1])
+
+    def spacing(self, values: Array) -> Array:
+        """1 − p has the error of p."""
+        return super().spacing(values[1::2]).repeat(2, axis=0)
 
     def faults(self, values: Array) -> Iterator[Fault]:
         low, high = values[1::2].min(axis=0), values[1::2].max(axis=0)

@@ -1,91 +1,109 @@
 """Models whose information is a formula in the numbers that `read` gives, and in their slopes."""
 
 from abc import abstractmethod
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.derivative import gradient
-from femprior.models.base import BoundModel, in_batches
-from femprior.models.polynomial import NODES, Polynomial
-from femprior.models.table import TOL
+from femprior.models.base import BoundModel, Rounding, all_finite
+from femprior.models.smoothing import Smoothing
 
-# The information of a polynomial model is still read at about three points for each node.
-CLOSENESS = 1 / 16
-# Of the model's change across Θ: only a slope below this may be taken for 0 where rounding hides it.
-NEGLIGIBLE = 1e-9
-# A feature that hides in a polynomial's misfit is harmless if it is this share of √F times Θ's width: even
-# between two witnesses it then hardly changes the slope.
-HIDDEN = 1e-9
-# The same for a probability, against F times the width squared. Near a zero its square root counts.
-HIDDEN_WEIGHT = 1e-10
+NEGLIGIBLE = 1e-9  # of the model's change across Θ: a slope below this may be taken for 0
+NOISY = (
+    1e-10  # of that change: with larger steps in its values, a model is smoothed before it is differentiated
+)
 
 
 class Explicit(BoundModel):
-    """One that is a polynomial on an interval has no jump and no narrow feature.
+    """The slopes are exact for formulas. Otherwise they are differences, or those of a fit through noise."""
 
-    A single value at each point shows that, where the information takes seven. So the search for jumps is
-    spared. If the information is far above what the misfit could hide, so is that for features, and it is
-    interpolated.
-    """
+    def primitive(self, theta: Array, check: bool = False) -> Array:
+        """The numbers (..., m) that are differentiated."""
+        return self.checked(theta) if check else self.read(theta)
+
+    def signature(self, theta: Array) -> Array:
+        return self.primitive(theta, check=True)
 
     @abstractmethod
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
-        """F (p, p, m), from the values (..., m) that were read and their slopes (p, ..., m)."""
+        """F (p, p, m), from the values (..., m) of the `primitive` and their slopes (p, ..., m)."""
 
-    def slopes(self, theta: Array, values: Array) -> Array:
-        return gradient(self.read, theta, self.domain, values, negligible=self.negligible)
+    @abstractmethod
+    def exact_slopes(self, theta: Array) -> Array:
+        """The slopes of the `primitive`, if every one of the `fields` has a derivative."""
 
-    def least_information(self, polynomial: Polynomial) -> Array | float:
-        """The F times Θ's width squared, at the nodes, against which the polynomial's misfit is nothing."""
-        return float((polynomial.allowed**2).sum()) / HIDDEN**2
+    def differences(self, theta: Array, values: Array) -> Array:
+        """The same by difference quotients."""
+        return gradient(self.primitive, theta, self.domain, values, negligible=self.negligible)
 
     @cached_property
     def negligible(self) -> float:
-        return NEGLIGIBLE * float(np.abs(self.typical - self.typical[..., :1]).max())
+        values = self.primitive(self.setting.samples)
+        return NEGLIGIBLE * float(np.abs(values - values[..., :1]).max())
 
     def information(self, theta: Array) -> Array:
-        if theta.shape[1] <= NODES or self.polynomial is None or self._at_nodes is None:
-            return self._direct(theta)
-        (nodal, error), basis = self._at_nodes, self.polynomial.basis(theta)
-        found = nodal @ basis + error
-        good = (error <= TOL * found) & self.polynomial.equals(self.read(theta), basis)
-        if not good.all():
-            found[~good] = self._direct(theta[:, ~good])[0, 0]
-        return found[None, None]
+        values = self.primitive(theta, check=True)
+        if self.subject.exact:
+            slopes = self.exact_slopes(theta)
+            known = all_finite(slopes)  # not so at the tip of a cone, where differences take one side
+        elif self.smoothing is not None:
+            fit = self.smoothing(theta, values.reshape(-1, theta.shape[1]))
+            slopes, known = fit.slopes.reshape(len(theta), *values.shape), fit.close
+            values = np.where(known, self.smoothed(values, fit.values.reshape(values.shape)), values)
+        else:
+            return self.formula(theta, values, self.differences(theta, values))
+        if not known.all():
+            found, slopes = self.differences(theta[:, ~known], values[..., ~known]), slopes.copy()
+            on_step = (found == 0) & np.isfinite(slopes[..., ~known])
+            slopes[..., ~known] = np.where(on_step, slopes[..., ~known], found)
+        return self.formula(theta, values, slopes)
 
-    @property
-    def closeness(self) -> float:
-        return 1.0 if self._at_nodes is None else CLOSENESS
+    def smoothed(self, values: Array, fitted: Array) -> Array:
+        """The values that go with the slopes of a fit."""
+        return fitted
 
     @cached_property
-    def jumps(self) -> Array:
-        return super().jumps if self.polynomial is None else np.empty((1, 0))
+    def noise(self) -> Array:
+        """The size (e,) of the steps in each entry of the `primitive`, if it changes at all."""
+        scales = self.resolution.partition.scales
+        return np.maximum(scales.noise, np.spacing(scales.size) * (scales.spread > 0))
 
     @cached_property
-    def polynomial(self) -> Polynomial | None:
-        """Its faults need no search: a wide one shows at the samples, and a narrow one as poles of F."""
-        if self.domain.dimension > 1 or not self.domain.is_box:
+    def smoothing(self) -> Smoothing | None:
+        spread = self.resolution.partition.scales.spread.max()
+        if self.subject.exact or self.noise.max() <= NOISY * spread:
             return None
-        low, high = self.domain.bounds[:, 0]
-        with np.errstate(all="ignore"):
-            return Polynomial.of(partial(in_batches, self.read, size=self.size), low, high, self.size)
+        return Smoothing(self._rows, self.domain, 2 * self.noise + NOISY * spread)
 
     @cached_property
-    def _at_nodes(self) -> tuple[Array, float] | None:
-        """F at the polynomial's nodes and the error of its interpolant, unless that is of no use."""
-        if (polynomial := self.polynomial) is None:
-            return None
+    def rounding(self) -> Rounding:
+        """The worst of the spacing of floats, of the distance from the fit, and of what could be hidden."""
+        theta = self.setting.samples
+        values = self.primitive(theta)
+        errors = [self.spacing(values)]
+        if self.smoothing is None:
+            errors.append(
+                self.noise.reshape(*values.shape[:-1], 1) / 2 * self.resolution.noise.any() + 0 * values
+            )
+        else:
+            fit = self.smoothing(theta, self._rows(theta))
+            errors.append((fit.values.reshape(values.shape) - values) * fit.close)
         with np.errstate(all="ignore"):
-            nodal = self.formula(polynomial.nodes, polynomial.values, polynomial.slopes)[0, 0]
-            error, least = polynomial.error(nodal), self.least_information(polynomial) / polynomial.width**2
-            clear = nodal - error >= least
-        # One node may lie on a zero of F; two in a row lie in a faint stretch.
-        return (
-            (nodal, error) if error <= TOL * nodal.max() < np.inf and (clear[1:] | clear[:-1]).all() else None
-        )
+            distances = np.nan_to_num([self.squared_distance(theta, values, error) for error in errors]).max(
+                axis=0
+            )
+        own = Rounding(float(np.sqrt(distances.max())), theta[:, distances.argmax()])
+        return max(own, super().rounding, key=lambda rounding: rounding.distance)
 
-    def _direct(self, theta: Array) -> Array:
-        values = self.checked(theta)
-        return self.formula(theta, values, self.slopes(theta, values))
+    def spacing(self, values: Array) -> Array:
+        """How far rounding to floats may have moved the values."""
+        return np.spacing(np.abs(values)) / 2
+
+    def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
+        """That (m,) which a small change of the values makes, in standard errors of one observation."""
+        return self.formula(theta, values, np.broadcast_to(change, (len(theta), *change.shape)))[0, 0]
+
+    def _rows(self, theta: Array) -> Array:
+        return self.primitive(theta).reshape(-1, theta.shape[1])

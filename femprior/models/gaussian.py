@@ -9,7 +9,7 @@ from scipy import special
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.fields.derivative import gradient
+from femprior.fields.derivative import exact_gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram
 from femprior.models.explicit import Explicit
 from femprior.models.families import (
@@ -32,9 +32,6 @@ from femprior.models.outcomes import (
 
 # Directions in which the mean moves by less than this many standard deviations tell nothing.
 NO_SIGNAL = 1e-7
-# A mean that changes by less than this share of itself has no usable slope. That matters unless its rounding
-# is below the second share of the largest change, both in units of the noise.
-FEWEST_DIGITS, UNFELT = 5e-12, 1e-9
 
 
 class Normal(Explicit):
@@ -43,6 +40,7 @@ class Normal(Explicit):
     def __init__(self, setting: Setting, mean: Field, spread: Field, kind: str) -> None:
         super().__init__(setting)
         self.mean_field, self.spread, self.kind = mean, spread, kind
+        self.fields = (mean, spread)
         self.full = kind == "covariance" and len(spread.shape) == 2
         self.complex = any(
             np.iscomplexobj(field(setting.samples)) for field in (mean, spread)[: 1 + self.full]
@@ -56,19 +54,6 @@ class Normal(Explicit):
             )
         self.d = self.size = self.entries * (1 + self.complex)
 
-    def require_regular(self) -> None:
-        """Refuse also a mean whose change is lost in the rounding of an offset."""
-        means = self.mean(self.setting.samples)
-        change, size = np.ptp(means, axis=1), np.abs(means).max(axis=1)
-        noise = np.sqrt(np.einsum("mkaa->mka", self.covariance(self.setting.samples[:, :1]))).ravel()
-        lost = (change < FEWEST_DIGITS * size) & (np.spacing(size) / noise > UNFELT * (change / noise).max())
-        if (lost := lost & ((change > 0) | (np.spacing(size) > noise))).any():
-            raise InputError(
-                f"mean is about {size[lost][0]:.3g} and changes by only {change[lost][0]:.3g}, so rounding "
-                "hides its information. Subtract that offset from it."
-            )
-        super().require_regular()
-
     def as_real(self, y: Array) -> Array:
         return np.sqrt(2) * np.concatenate([y.real, y.imag]) if self.complex else y
 
@@ -76,17 +61,28 @@ class Normal(Explicit):
         return (y[: self.entries] + 1j * y[self.entries :]) / np.sqrt(2) if self.complex else y
 
     def mean(self, theta: Array) -> Array:
-        m = theta.shape[1]
-        return self.as_real(np.broadcast_to(self.mean_field(theta).reshape(-1, m), (self.entries, m)))
+        return self.as_mean(self.mean_field(theta))
+
+    def as_mean(self, given: Array) -> Array:
+        """The real mean (d, m) for values of the user's field, or for their slopes along one axis."""
+        m = given.shape[-1]
+        return self.as_real(np.broadcast_to(given.reshape(-1, m), (self.entries, m)))
+
+    def mean_slopes(self, theta: Array) -> Array:
+        return np.array([self.as_mean(slope) for slope in exact_gradient(self.mean_field, theta)])
 
     def covariance(self, theta: Array) -> Array:
         """The blocks (m, B, b, b). A negative sigma gives a negative variance."""
-        given, m = self.spread(theta), theta.shape[1]
+        given = self.spread(theta)
+        return self.as_blocks(given * np.abs(given) if self.kind == "sigma" else given)
+
+    def as_blocks(self, variances: Array) -> Array:
+        """The blocks for variances or a covariance matrix in the shape of the user's field."""
         if self.full:
-            c = np.moveaxis(given, -1, 0)
+            c = np.moveaxis(variances, -1, 0)
             return (np.block([[c.real, -c.imag], [c.imag, c.real]]) if self.complex else c)[:, None]
-        given = np.broadcast_to(given.real.reshape(-1, m), (self.entries, m))
-        variances = given * np.abs(given) if self.kind == "sigma" else given
+        m = variances.shape[-1]
+        variances = np.broadcast_to(variances.real.reshape(-1, m), (self.entries, m))
         return np.tile(variances.T, 1 + self.complex)[..., None, None]
 
     def covariance_faults(self, c: Array) -> Iterator[Fault]:
@@ -143,16 +139,16 @@ class FixedNoise(Normal):
     def read(self, theta: Array) -> Array:
         return self.whiten(self.mean(theta))
 
-    def slopes(self, theta: Array, values: Array) -> Array:
-        """Taken before whitening, which drowns a small entry in the rounding of a correlated large one."""
-        if not self.full:
-            return super().slopes(theta, values)
-        negligible = self.negligible / np.abs(self.whitener).max()
-        return self.whiten(gradient(self.mean, theta, self.domain, negligible=negligible))
+    def primitive(self, theta: Array, check: bool = False) -> Array:
+        """A full covariance is applied last: it would drown a small entry in the rounding of a large one."""
+        return self.mean(theta) if self.full else self.read(theta)
+
+    def exact_slopes(self, theta: Array) -> Array:
+        return self.mean_slopes(theta) if self.full else self.whiten(self.mean_slopes(theta))
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F = ∇μᵀ C⁻¹ ∇μ."""
-        return gram(slopes)
+        return gram(self.whiten(slopes) if self.full else slopes)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """½ |Σ w_t δ_t|² − ½ Σ w_t |δ_t|², with δ_t = μ_t − μ_0."""

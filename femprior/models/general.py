@@ -10,8 +10,9 @@ import numpy as np
 from femprior.arrays import Array, upper_triangle
 from femprior.errors import InputError
 from femprior.fields.derivative import gradient
+from femprior.fields.formula import Formula
 from femprior.models import tallies
-from femprior.models.base import NOT_REGULAR, ROUNDING, BoundModel, Fault, in_batches
+from femprior.models.base import NOT_REGULAR, ROUNDING, BoundModel, Fault, Setting, in_batches
 from femprior.models.counts import deficits, log_of_rest
 from femprior.models.families import EPSILON, TEST_ROUNDING, require_digits
 from femprior.models.gram import Gram, power_gram
@@ -19,12 +20,14 @@ from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, Located, occupied
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, log_or_zero, no_summary, summary
 from femprior.models.panels import Integral, Panels, covering, integrate, roughness
 from femprior.models.table import Table
+from femprior.resolution.subject import Subject
 
 # The search for jumps keeps this share of Θ from its ends, where a density may shrink to a point.
 MARGIN = 1e-6
 # Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if it has a moving
 # jump, and by about 215 if it has a moving edge of finite slope, whose information is infinite.
 REGULAR_RATIO = 236
+ENCLOSED_DATA = 9
 EDGE_POINTS = 256  # of Θ, at which a density is checked for a moving edge
 
 
@@ -33,6 +36,28 @@ class Density(Located):
 
     size = 256
     overlap_tol = TOL / 10
+
+    def __init__(
+        self,
+        setting: Setting,
+        pdf: Callable[[Array], Array],
+        low: float,
+        high: float,
+        formula: Formula | None,
+    ) -> None:
+        """The `formula`, if there is one, is the pdf in the data and the parameters."""
+        super().__init__(setting, pdf, low, high)
+        self.formula = formula
+        self.derivative = formula and formula.derivative(range(1, 1 + self.domain.dimension))
+
+    @cached_property
+    def subject(self) -> Subject:
+        """Its moments. A formula is enclosed at some typical data."""
+        data = self.axis.data(np.quantile(self.landmarks, np.linspace(0, 1, ENCLOSED_DATA)))[0]
+        values, slopes = (
+            (partial(_enclosed, f, data),) if f else () for f in (self.formula, self.derivative)
+        )
+        return Subject(self._signature, values, slopes, exact=True, noise=10 * TOL, cost=self.size)
 
     def fisher(self, theta: Array) -> Array:
         """Every value costs a quadrature, so on a box of one or two parameters they come from a table."""
@@ -54,7 +79,10 @@ class Density(Located):
             y, stretch = self.axis.data(u)
             points = np.vstack([theta[:, owners], y])
             density = self.at(y, points[:p])
-            slopes = gradient(lambda near: self.at(near[p:], near[:p]), points, self.domain, density)
+            if self.derivative is None:
+                slopes = gradient(lambda near: self.at(near[p:], near[:p]), points, self.domain, density)
+            else:
+                slopes = np.nan_to_num(self.derivative(y, *points[:p]).real, posinf=0, neginf=0)
             slopes = slopes * np.where(density > 1e-290, np.sqrt(stretch / density), 0)
             return slopes[rows] * slopes[columns]
 
@@ -77,12 +105,10 @@ class Density(Located):
         return integrate(terms, occupied(self.mass(theta)), theta.shape[1], TOL).value
 
     def signature(self, theta: Array) -> Array:
-        """The moments, with an offset that makes their quadrature's noise pass for rounding."""
+        """The moments, just inside Θ."""
         low, high = self.domain.bounds[..., None] + MARGIN * np.outer([1, -1], self.setting.extent)[..., None]
-        found = self.moments(
-            np.where(self.domain.contains(theta.clip(low, high)), theta.clip(low, high), theta)
-        )
-        return found + np.array([[100], [100], [100], [0]])
+        inner = theta.clip(low, high)
+        return self.moments(np.where(self.domain.contains(inner) & self.domain.contains(theta), inner, theta))
 
     def require_regular(self) -> None:
         """Over a short step 1 − ∫√(pq) must shrink with the step's square, as the Fisher information says."""
@@ -237,3 +263,12 @@ class Density(Located):
             return lambda rows: table[rows]
 
         return Outcomes(np.zeros(1), likelihood, summary(y))
+
+
+def _enclosed(formula: Formula, data: Array, vertices: Array) -> tuple[Array, Array]:
+    """The bounds (..., m) of a formula at each of the data, on hulls with vertices (p, V, m)."""
+    p, corners, m = vertices.shape
+    points = np.empty((1 + p, corners, len(data), m))
+    points[0], points[1:] = data[:, None], vertices[:, :, None]
+    low, high = formula.enclose(points.reshape(1 + p, corners, -1))
+    return low.reshape(-1, m), high.reshape(-1, m)

@@ -9,14 +9,13 @@ import numpy as np
 
 from femprior.arrays import Array, upper_triangle
 from femprior.errors import InputError
-from femprior.fields.derivative import gradient
+from femprior.fields.derivative import exact_gradient, gradient
 from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram, in_batches
 from femprior.models.counts import Categorical, log_of_rest
-from femprior.models.explicit import HIDDEN_WEIGHT, Explicit
+from femprior.models.explicit import Explicit
 from femprior.models.faint import EMPTY, FAINT, NOISE, Weights, probe
 from femprior.models.gram import Gram, power_gram, purifications
 from femprior.models.matrices import in_eigenbasis, kron, qubit_roots, spectrum, trace_norm
-from femprior.models.polynomial import Polynomial
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
 MOST_COMPARED = 16
@@ -35,6 +34,15 @@ class State(Explicit):
     def __init__(self, setting: Setting, field: Any) -> None:
         super().__init__(setting)
         self.field, self.size, self.d = field, prod(field.shape), field.shape[0]
+        self.fields = (field,)
+
+    def exact_slopes(self, theta: Array) -> Array:
+        return exact_gradient(self.field, theta).reshape(len(theta), *self.typical.shape[:-1], -1)
+
+    @cached_property
+    def noise(self) -> Array:
+        """All entries of a state share one scale."""
+        return np.full(self.size, super().noise.max())
 
     def log_fidelity(self, first: Array, second: Array) -> Array:
         """log tr|√ρ √σ|."""
@@ -76,7 +84,7 @@ class Ket(State):
         """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩."""
         return 4 * gram(slopes - values * (values.conj() * slopes).sum(axis=1, keepdims=True))
 
-    def slopes(self, theta: Array, values: Array) -> Array:
+    def differences(self, theta: Array, values: Array) -> Array:
         """With the phase of the largest entry held, since a ket's phase may jump while the state does not."""
 
         def phase(psi: Array, pivot: Array) -> Array:
@@ -92,7 +100,7 @@ class Ket(State):
 
     def signature(self, theta: Array) -> Array:
         """ρ applied to a fixed vector."""
-        psi = self.read(theta)
+        psi = self.checked(theta)
         return psi * (np.exp(1j * np.arange(self.d) ** 2) @ psi.conj())
 
     def roots(self, theta: Array) -> Array:
@@ -101,8 +109,12 @@ class Ket(State):
 
     def expectations(self, operators: Array, values: Array) -> Array:
         """⟨ψ|M_k|ψ⟩ (K, m) for operators (K, d, d), or (K, d, d, m)."""
+        return self.response(operators, values, values) / 2
+
+    def response(self, operators: Array, values: Array, change: Array) -> Array:
+        """What a small change of the state does to the expectations: 2 Re⟨δψ|M_k|ψ⟩."""
         applied = operators @ values if operators.ndim == 3 else np.einsum("kabm,bm->kam", operators, values)
-        return np.einsum("am,kam->km", values.conj(), applied).real
+        return 2 * np.einsum("am,kam->km", change.conj(), applied).real
 
 
 class DensityMatrix(State):
@@ -147,9 +159,6 @@ class DensityMatrix(State):
         """How many eigenvalues are 0 at all samples. While they stay 0, the rank does not change."""
         return int((spectrum(self.typical.transpose(2, 0, 1)).max(axis=0) < NOISE).sum())
 
-    def least_information(self, polynomial: Polynomial) -> float:
-        return float(polynomial.allowed.sum()) / HIDDEN_WEIGHT
-
     def smallest(self, count: int, theta: Array) -> Array:
         """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""
         return spectrum(self.read(theta).transpose(2, 0, 1))[None, :, :count].sum(axis=2)
@@ -181,6 +190,10 @@ class DensityMatrix(State):
             return np.tensordot(operators.mT, values).real
         return np.einsum("kabm,bam->km", operators, values).real
 
+    def response(self, operators: Array, values: Array, change: Array) -> Array:
+        """What a small change of the state does to the expectations."""
+        return self.expectations(operators, change)
+
 
 class Measured(Categorical):
     """Born's rule, p_k = tr(M_k ρ). An element given as a ket stands for its projector."""
@@ -198,11 +211,29 @@ class Measured(Categorical):
             self.require_povm(first)
             self.fixed = self.operators(first)[..., 0]
         super().__init__(state.setting, self.born)
+        self.fields = (state.field, self.field)
+        state.typical = state.read(state.setting.samples)
 
     def operators(self, theta: Array) -> Array:
-        given = self.field(theta)
-        given = given.reshape(len(given), self.state.d, -1, theta.shape[1])
+        given = self._elements(self.field(theta))
         return given if given.shape[2] > 1 else given * given.conj().swapaxes(1, 2)
+
+    def _elements(self, given: Array) -> Array:
+        """Matrices (K, d, d, m), or kets (K, d, 1, m)."""
+        return given.reshape(len(given), self.state.d, -1, given.shape[-1])
+
+    def exact_slopes(self, theta: Array) -> Array:
+        """By the product rule, with the derivative of the state and then that of the measurement."""
+        state, values = self.state, self.state.read(theta)
+        operators = self.operators(theta) if self.fixed is None else self.fixed
+        slopes = np.array([state.response(operators, values, slope) for slope in state.exact_slopes(theta)])
+        if self.fixed is None:
+            for axis, slope in enumerate(exact_gradient(self.field, theta)):
+                turned = self._elements(slope)
+                if turned.shape[2] == 1:  # the real part of the expectation counts both halves of |k⟩⟨k|
+                    turned = 2 * turned * self._elements(self.field(theta)).conj().swapaxes(1, 2)
+                slopes[axis] += state.expectations(turned, values)
+        return slopes
 
     def born(self, theta: Array) -> Array:
         operators = self.operators(theta) if self.fixed is None else self.fixed

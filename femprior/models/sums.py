@@ -1,7 +1,7 @@
 """Independent experiments, observed together."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ class Sum(BoundModel):
 
     def __init__(self, parts: Sequence[BoundModel]) -> None:
         super().__init__(parts[0].setting)
-        self.parts = parts
+        self._parts = parts
         self.size = sum(part.size for part in parts)
         self.classical = all(part.classical for part in parts)
         self.divisible = all(part.divisible for part in parts)
@@ -37,16 +37,8 @@ class Sum(BoundModel):
     fisher = information  # each part chooses its own batches
 
     @property
-    def closeness(self) -> float:
-        return max(part.closeness for part in self.parts)
-
-    @cached_property
-    def jumps(self) -> Array:
-        return np.hstack([part.jumps for part in self.parts])
-
-    def require_regular(self) -> None:
-        for part in self.parts:
-            part.require_regular()
+    def parts(self) -> Sequence[BoundModel]:
+        return self._parts
 
     def require_accounted(self, n: float) -> None:
         for part in self.parts:

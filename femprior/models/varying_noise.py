@@ -9,8 +9,8 @@ from scipy import special
 
 from femprior.arrays import Array
 from femprior.fields import Field
+from femprior.fields.derivative import exact_gradient
 from femprior.models.base import Fault, Setting, all_finite, gram, in_batches
-from femprior.models.explicit import HIDDEN
 from femprior.models.families import (
     EPSILON,
     NORMAL_LIMIT,
@@ -34,7 +34,6 @@ from femprior.models.outcomes import (
     summary,
 )
 from femprior.models.panels import covering
-from femprior.models.polynomial import Polynomial
 from femprior.models.tallies import log_peak
 
 
@@ -76,11 +75,12 @@ class VaryingNoise(Normal):
         shift, stretch = times(w, shift), times(times(w, stretch), w.mT)
         return gram(np.moveaxis(shift, 1, -1)) + gram(np.moveaxis(stretch, 1, -1)) / 2
 
-    def least_information(self, polynomial: Polynomial) -> Array:
-        """With the misfit in units of the least noise."""
-        precision = (whitener(self.unpack(polynomial.values)[1]) ** 2).sum(axis=(1, 2, 3))
-        shift, stretch = np.split(polynomial.allowed, [self.d])
-        return np.asarray(precision * (shift**2).sum() + (precision * stretch.sum()) ** 2) / HIDDEN**2
+    def exact_slopes(self, theta: Array) -> Array:
+        slopes = exact_gradient(self.spread, theta) * (
+            2 * np.abs(self.spread(theta)) if self.kind == "sigma" else 1
+        )
+        stretches = [self.as_blocks(slope).reshape(theta.shape[1], -1).T for slope in slopes]
+        return np.concatenate([self.mean_slopes(theta), stretches], axis=1)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """½ (Σ w log|P_t| − log|P| − Σ w δ_tᵀP_tδ_t + bᵀP⁻¹b), with P = Σ w P_t and b = Σ w P_t δ_t.

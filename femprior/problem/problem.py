@@ -11,13 +11,18 @@ from femprior import domains
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields import Field
+from femprior.problem.features import Features
 from femprior.problem.parameters import Parameters
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.targets import Targets, as_direction
 from femprior.problem.unbiased import cramer_rao
+from femprior.resolution.domains import of_coefficient, within_cells
+from femprior.resolution.subject import Subject
+from femprior.resolution.survey import Resolution
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
+    from femprior.domains.mesh import Mesh
     from femprior.models.base import BoundModel
 
 
@@ -48,6 +53,8 @@ class Problem:
     _information: Semidefinite
     _metric: Semidefinite | None
     _targets: Targets
+    _features: Features
+    coefficients: list[Subject]  # F if it is given and varies, and the targets unless they are linear
     _passed: set[str]  # the slow checks that need not be repeated; shared with variants in n
 
     def __init__(
@@ -74,12 +81,18 @@ class Problem:
                 f"(on the command line, --target {self.names[0]})."
             )
         state["model"] = None if model is None else model.bind(self.domain, self.names)
+        fields = []
         if self.model is None:
-            state["_information"] = Semidefinite.of(parameters.field(fisher, "fisher"), parameters)
+            fields.append(parameters.field(fisher, "fisher"))
+            state["_information"] = Semidefinite.of(fields[0], parameters)
         else:
             what = "The model's Fisher information"
             state["_information"] = Semidefinite(partial(_model_information, self.model), parameters, what)
         state["_targets"] = Targets.of(target, parameters)
+        fields.append(self._targets.field)
+        state["coefficients"] = [Subject.of(field, field) for field in fields if field.slope is None]
+        survey = partial(_resolutions, self.domain, self.model, self.coefficients)
+        state["_features"] = Features(survey, self._information, self._targets)
         state.update(direction=as_direction(direction, self._targets), _metric=self._as_metric(metric))
         if self.direction == "natural":
             self._require_identifiable()
@@ -128,17 +141,35 @@ class Problem:
         return self._information.constant is not None
 
     @property
-    def closeness(self) -> float:
-        """How closely to search F and the targets for narrow features: 1, or less if they have none."""
-        return 1.0 if self.model is None or self.linear_targets is None else self.model.closeness
+    def resolutions(self) -> list[Resolution]:
+        """Those of the model or of F, and of the targets."""
+        return self._features.resolutions
+
+    @property
+    def resolved_mesh(self) -> "Mesh":
+        """The domain's mesh, refined until no cell hides a feature of these functions."""
+        return self._features.mesh
+
+    @property
+    def poles(self) -> Array:
+        """Points (p, m) inside Θ across which F cannot be integrated."""
+        return self._features.poles
+
+    def has_pole_at(self, theta: Array) -> Array:
+        return self._features.has_pole_at(theta)
+
+    def indicator(self, theta: Array, roots: Array | None) -> Array:
+        """Numbers (e, m) that jump or bend wherever F or a target does."""
+        return self._features.indicator(theta, roots)
 
     def require_regular(self) -> None:
         """Refuse a model for which Fisher information bounds nothing, such as one with a moving edge."""
-        if self.model is not None and "regular" not in self._passed:
-            self.model.require_regular()
-            self._passed.add("regular")
-        if self.model is not None:
-            self.model.require_accounted(self.n)
+        for part in self.model.parts if self.model else ():
+            part.require_precise(self.n)
+            if "regular" not in self._passed:
+                part.require_regular()
+            part.require_accounted(self.n)
+        self._passed.add("regular")
 
     @property
     def target_names(self) -> tuple[str, ...]:
@@ -204,6 +235,15 @@ class Problem:
                 "measures no volume. Give a positive definite metric, or leave it out."
             )
         return metric
+
+
+def _resolutions(
+    domain: "Domain", model: "BoundModel | None", coefficients: list[Subject]
+) -> list[Resolution]:
+    parts = model.parts if model else ()
+    found = [part.resolution for part in parts]
+    found += [each for part in parts for each in within_cells(part.unchecked_subject, domain)]
+    return found + [each for subject in coefficients for each in of_coefficient(subject, domain)]
 
 
 def _require_one_source(fisher: Any, model: Any) -> None:

@@ -60,7 +60,9 @@ class Targets:
         slope = self.field.slope
         if slope is not None:
             return np.broadcast_to(slope[..., None], (*slope.shape, theta.shape[1]))
-        return gradient(self.values, theta, self.parameters.domain).swapaxes(0, 1)
+        if self.field.derivative is None:
+            return gradient(self.values, theta, self.parameters.domain).swapaxes(0, 1)
+        return self.field.derivative(theta).real.swapaxes(0, 1)
 
     def _require_variation(self) -> None:
         theta = self.parameters.samples

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import sqrt
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import skfem
 from numpy.typing import ArrayLike
 
 from femprior.arrays import Array
+from femprior.certificate.gill_levit import Terms
+from femprior.certificate.proof import Proof
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile, at_coordinates
 from femprior.result import files
 from femprior.result.skfem_mesh import skfem_mesh
@@ -21,14 +23,6 @@ from femprior.storage.export import export
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class Terms(NamedTuple):
-    """The averages over the prior in bound = N² / (n·M + P)."""
-
-    N: float
-    M: float
-    P: float
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,6 +43,7 @@ class Result:
     names: tuple[str, ...]
     targets: tuple[str, ...]
     distribution: Distribution
+    proof: Proof | None = None
     energy: float | None = None
     terms: Terms | None = None
     ceiling: float | None = None

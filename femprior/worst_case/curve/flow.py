@@ -6,12 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.direction import Direction, information_along
-from femprior.worst_case.curve.region import Region
+from femprior.bounds.direction import Direction
+from femprior.domains.region import Region
+from femprior.problem.submodel import ENTRIES, information_on
 
-ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
 NOISE = 1e-9  # a component of v this small beside the largest is dropped, so that curves stay on a face
-CANCELLATION = 4 * np.finfo(float).eps  # what rounding may take from vᵀFv, relative to its terms
 STEP = 2.0**-22  # of difference quotients, in widths of Θ. A search needs few digits, and F may be costly.
 LEAP = 0.05  # of the target's range: a change this large between two close points is a jump
 
@@ -36,15 +35,7 @@ class Flow:
 
     def information(self, theta: Array, v: Array, strict: bool = False) -> Array:
         """M = vᵀFv (m,) for vectors (p, m), rounded up where its terms cancel."""
-
-        def along(points: Array, v: Array) -> Array:
-            F = self.problem.information(points, strict=strict)
-            M = information_along(F, v[None])
-            if F.ndim == 1:
-                return M
-            return M + CANCELLATION * (np.abs(v) * np.sqrt(np.einsum("iim->im", F))).sum(axis=0) ** 2
-
-        return self._chunked(along, theta, v)
+        return information_on(self.problem, self.region.clipped(theta), v, strict)
 
     def progress(self, theta: Array, v: Array) -> Array:
         """N = v·∇β (m,)."""

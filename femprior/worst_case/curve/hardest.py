@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from femprior.bounds.direction import Direction
+from femprior.certificate.curves import submodel
 from femprior.domains.domain import MAX_MESHED
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.curve.flow import Flow
+from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.curve.search import search
-from femprior.worst_case.curve.submodel import Submodel
 from femprior.worst_case.ground.meshed import Settings, ground_state, operator_of
 
 FINAL_SHARE = 0.5  # of the tolerance, for the solve on the curve; the search has the rest
@@ -29,8 +30,8 @@ def hardest_curve(problem: Problem, settings: Settings, *, best_prior: bool = Fa
 
 def _along(flow: Flow, settings: Settings, best_prior: bool) -> Result:
     found = search(flow, settings.tol, best_prior)
-    submodel = Submodel(flow, found.path)
+    line = submodel(flow.problem, found.path, direction=1)
     final = replace(settings, tol=FINAL_SHARE * settings.tol)
-    result = submodel.lifted(ground_state(submodel.problem(), final, best_prior=found.tilted))
+    result = lifted(flow, line.path, ground_state(line, final, best_prior=found.tilted))
     error = min(result.discretization_error + found.error, 1.0)
     return replace(result, discretization_error=error, converged=result.converged and error <= settings.tol)

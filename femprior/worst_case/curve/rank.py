@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 
 from femprior.arrays import Array
 from femprior.domains.grid import runs
+from femprior.domains.paths import Paths
 from femprior.worst_case.curve.flow import Flow
-from femprior.worst_case.curve.paths import Paths
 from femprior.worst_case.curve.states import RULE, Cells, States
 from femprior.worst_case.curve.trace import Traced, trace
 

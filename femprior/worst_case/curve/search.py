@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.paths import Paths
 from femprior.errors import InputError
 from femprior.progress import report
 from femprior.worst_case.curve.cloud import Climb, Steps, cloud, poll
 from femprior.worst_case.curve.descent import descent
 from femprior.worst_case.curve.flow import Flow
-from femprior.worst_case.curve.paths import Paths
 from femprior.worst_case.curve.rank import Candidate, Ranked, rank, rank_seeds
 from femprior.worst_case.curve.seeds import first_seeds
 from femprior.worst_case.curve.states import States

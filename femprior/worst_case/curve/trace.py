@@ -11,9 +11,9 @@ from math import comb
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.paths import Paths, displacement, horner, stretched
 from femprior.fem.element import quadrature
 from femprior.worst_case.curve.flow import Flow
-from femprior.worst_case.curve.paths import Paths, displacement, horner, stretched
 
 TERMS = 7  # of a piece's tangent
 NODES = np.sort(quadrature(1, 2 * TERMS - 1).points[0])

@@ -4,7 +4,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import invert
-from femprior.worst_case.curve.region import Facets, Region
+from femprior.domains.region import Facets, Region
 
 WATCHED = 9  # evenly spaced points of the curve, its ends among them
 NEAR = 0.3  # in widths of Θ: a wall farther away does not matter for one step

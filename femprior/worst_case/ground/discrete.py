@@ -3,6 +3,8 @@
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.certificate.integrands import FINE
+from femprior.certificate.proof import LagrangeField
 from femprior.domains.mesh import inset
 from femprior.errors import InputError
 from femprior.fem import assembly
@@ -16,7 +18,6 @@ from femprior.worst_case.ground.operator import Operator, mean_tensor, reference
 HUGE = 1e120  # the largest energy, whose square must not overflow
 STEEPEST = 1e11  # times a cell's stiffness: a higher wall in it shuts ψ out no better, and rounding would win
 DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
-FINE = 250  # cells across: then V is nearly linear in each, and a rule of one degree less will do
 # Where v cannot be had at a node, it is extrapolated from two depths or, if unbounded, taken at the third.
 INSETS = (1e-5, 2e-5, 1e-2)
 
@@ -36,6 +37,13 @@ class Discrete:
         self.constant = operator.direction.constant
         self.field_order = max(space.order, 2)
         self.nodal = None if self.constant is not None else self._interpolated()
+
+    @property
+    def interpolant(self) -> LagrangeField:
+        """The field that the operator is made of."""
+        if self.nodal is None:
+            return LagrangeField(self.operator.direction.sampled[..., 0])
+        return LagrangeField(self.nodal, self.field_order)
 
     def field(self, samples: Samples) -> Array:
         """v, as (k, p) or (k, p, q, c)."""

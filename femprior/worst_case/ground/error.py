@@ -5,13 +5,13 @@ from math import factorial
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.certificate.rules import misfit
 from femprior.domains.mesh import adjugate
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.plan import Plan
-from femprior.fem.samples import batches
+from femprior.fem.samples import Samples, batches
 from femprior.fem.survey import HIDDEN, heights, stiffness
-from femprior.worst_case.ground.certify import Certificate
-from femprior.worst_case.ground.discrete import Assembled, Discrete
+from femprior.worst_case.ground.discrete import HUGE, Assembled, Discrete
 
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
 NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
@@ -20,6 +20,22 @@ SHARP = 0.75  # at a corner of a smaller exponent, the spectrum's tail is longer
 LONE = 2.0  # in one dimension a degree has a single mode, which can be small by chance
 LEAK_SAFETY = {1: 8.0, 2: 3.0, 3: 2.0}  # a coarse last cell shows too little of the slope at its far side
 FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
+
+
+class Residuals:
+    """What the certificate's samples show of the potential nM in each cell.
+
+    `squares` is ∫ r² for the part r of nMψ that no polynomial follows, as at a jump. `lows` is the least nM.
+    """
+
+    def __init__(self, n: float, cells: int) -> None:
+        self.n = n
+        self.squares, self.lows = np.empty((2, cells))
+
+    def __call__(self, samples: Samples, M: Array, psi: Array) -> None:
+        left = (self.n * misfit(samples, (M - M[0]) * psi)).clip(-HUGE, HUGE) * (psi != 0)
+        self.squares[samples.cells] = np.einsum("qc,qc,qc->c", left, left, samples.weights)
+        self.lows[samples.cells] = self.n * M.min(axis=0)
 
 
 class Spectra:
@@ -53,23 +69,23 @@ class Spectra:
             errors, decay = errors + field.errors, np.where(field.errors > errors, field.decay, decay)
         return Estimate(errors, decay)
 
-    def with_unseen(self, estimate: Estimate, certificate: Certificate) -> Estimate:
+    def with_unseen(self, estimate: Estimate, residuals: Residuals, jumps: Array) -> Estimate:
         """Add what leaves no trace in the spectrum: a jump near a cell's boundary, or too narrow a well.
 
         A residual r in a cell lets the energy fall by ∫ r² over the stiffness of the next modes.
         """
         assembled, operator = self.assembled, self.discrete.operator
-        lows = assembled.lows if operator.tilt else certificate.lows
+        lows = assembled.lows if operator.tilt else residuals.lows
         more = self._hidden_depth(lows)
         if operator.elliptic:
             next_modes = NEXT_MODES * self.stiffness * self.discrete.order**2
-            more += certificate.residuals / (next_modes + self.height)
+            more += residuals.squares / (next_modes + self.height)
         # A wall inside a cell can shut ψ out of the cell's low part too.
         steepness = self.height / (self.stiffness * self.discrete.order**4)
         share = assembled.volume / assembled.volume[lows < self.energy].sum(initial=assembled.volume.min())
         locked = np.minimum(self.total[-1] * steepness, 4 * self.kinetic.sum() * share)
         more += np.where((lows < self.energy) & (steepness > 10), locked, 0)
-        more[certificate.jumps] += estimate.errors[certificate.jumps]  # their spectra decay only slowly
+        more[jumps] += estimate.errors[jumps]  # their spectra decay only slowly
         return Estimate(estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay))
 
     def _hidden_depth(self, lows: Array) -> Array:

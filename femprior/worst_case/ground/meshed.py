@@ -12,11 +12,11 @@ from femprior.errors import InputError
 from femprior.fem import adapt
 from femprior.fem.element import lattice
 from femprior.fem.factor import Indefinite
-from femprior.fem.jumps import has_jumps
 from femprior.fem.plan import Plan, first_order
 from femprior.fem.space import Space
 from femprior.fem.wells import Wells, follow_wells
 from femprior.problem import Problem
+from femprior.resolution.meshes import has_jumps
 from femprior.result import Result
 from femprior.worst_case.ground.operator import Operator
 from femprior.worst_case.ground.outcome import as_result
@@ -60,7 +60,7 @@ class Operators:
 
     @cached_property
     def _jumps(self) -> bool:
-        return has_jumps(Operator(self.direction).rough, self.problem.domain.mesh)
+        return has_jumps(self.problem.indicator, self.problem.domain.mesh)
 
 
 def operator_of(problem: Problem) -> Operator:
@@ -114,7 +114,8 @@ def _limit(operator: Operator) -> int:
 
 def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
     """The given mesh or, to adapt from, one that has found the wells."""
-    mesh, order = operator.problem.domain.mesh, settings.order
+    mesh = operator.problem.resolved_mesh if settings.adapt else operator.problem.domain.mesh
+    order = settings.order
     p, wells = mesh.dimension, Wells(mesh, np.full(mesh.size, -np.inf))
     tensor = operator.tensor if operator.elliptic else None
     if settings.adapt:
@@ -130,7 +131,9 @@ def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
     order = order or DEFAULT_ORDER
     require_fit(wells.mesh.part(np.isinf(wells.barrier)) if settings.adapt else mesh, order)
     tensor = np.diag(mesh.scale**2) if tensor is None else tensor
-    plan = Plan.first(wells.mesh, order, tensor, operator.rough, fixed_order=settings.order is not None)
+    plan = Plan.first(
+        wells.mesh, order, tensor, operator.problem.indicator, fixed_order=settings.order is not None
+    )
     plan = replace(plan, barrier=wells.barrier, stretch=wells.stretch)
     return plan.foreseeing(tol) if settings.adapt and operator.elliptic else plan
 

@@ -50,17 +50,6 @@ class Operator:
         sizes = np.linalg.svd((v / self.problem.domain.mesh.scale[:, None]).T, compute_uv=False) ** 2
         return bool((sizes[:, -1] > FLAT * sizes[:, 0]).any())
 
-    def rough(self, theta: Array, roots: Array) -> Array:
-        """A number that jumps wherever F does, or a target."""
-        problem, scale = self.problem, self.problem.domain.mesh.scale
-        mixture = np.vstack([np.diag(scale), scale / np.arange(2, len(scale) + 2)])
-        total = information_along(problem.information(theta, roots, strict=False), mixture)
-        return total if problem.linear_targets is not None else total + self._target_mix(theta, roots)
-
-    def _target_mix(self, theta: Array, roots: Array) -> Array:
-        values = self.problem.target_values(theta, roots)
-        return (1 / np.ptp(self.problem.target_values(self.direction.samples), axis=1).clip(1e-300)) @ values
-
     def information(self, samples: Samples, v: Array) -> Array:
         """M (q, c) for v (k, p) or (k, p, q, c)."""
         problem, v = self.problem, v if v.ndim == 2 else v.reshape(*v.shape[:2], -1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from femprior.fem.eigen import State
@@ -19,8 +18,6 @@ NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
 RESERVE = 0.06  # a mesh is refined for this share of the tolerance, so that it lasts for several values
 OVERGROWN = 3  # a mesh whose matrices have grown so much since it was made is made afresh
 SMALL = 2 * 10**4  # entries, below which a pass takes about as long at any order
-LOOK_LASTS = 10.0  # a dense look at F serves until n has changed by this factor; its doubt counts as often
-NEGLIGIBLE = 0.003  # of the tolerance: a look that left more doubt is repeated
 
 
 def ground_states(problem: Problem, ns: Sequence[float], settings: Settings) -> Iterator[Result]:
@@ -46,25 +43,17 @@ class _Run:
         self.state: State | None = None
         self.used = 0.0  # the share of the tolerance that the last pass on this plan used
         self.most_entries = 0
-        self.looked_at, self.doubt = 0.0, 1.0  # the n of the last dense look, and the doubt that it left
 
     @single_threaded
     def solve(self, operator: Operator) -> Pass:
-        settings, tol, n, carried = self.settings, self.settings.tol, operator.problem.n, None
+        settings, tol = self.settings, self.settings.tol
         if self.plan is None:
             final = solve_from(settings, operator, tol)
             self.most_entries = OVERGROWN * final.plan.entries
-        else:
-            recent = n / LOOK_LASTS <= self.looked_at <= n * LOOK_LASTS
-            if self.state is not None and recent and self.doubt < NEGLIGIBLE * tol:
-                carried = LOOK_LASTS * self.doubt
-            options: dict[str, Any] = {"last": not settings.adapt, "start": self.state, "carried": carried}
-            final = solve_on(operator, self.plan, tol, settings.solver, **options)
-            if settings.adapt and final.estimate.errors.sum() > 1:
-                final, carried = solve_from(settings, operator, tol, self._lasting(final)), None
-        if carried is None:
-            plain = final.certificate.pieces is None
-            self.looked_at, self.doubt = n, final.certificate.doubt if plain else 1.0
+            return final
+        final = solve_on(operator, self.plan, tol, settings.solver, last=not settings.adapt, start=self.state)
+        if settings.adapt and final.estimate.errors.sum() > 1:
+            return solve_from(settings, operator, tol, self._lasting(final))
         return final
 
     def advance(self, final: Pass, factor: float) -> None:
@@ -86,7 +75,12 @@ class _Run:
         free = (
             self.settings.adapt and not plan.fixed_order and plan.order + 2 <= MAX_ORDER[plan.mesh.dimension]
         )
-        return free and plan.entries < SMALL and certificate.pieces is not None and not len(final.jumps)
+        return (
+            free
+            and plan.entries < SMALL
+            and certificate.integrals.pieces is not None
+            and not len(final.jumps)
+        )
 
     @staticmethod
     def _lasting(final: Pass) -> Plan:

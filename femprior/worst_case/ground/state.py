@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.certificate.gill_levit import Certificate, gill_levit_bound
+from femprior.certificate.proof import LagrangeField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.eigen import State
@@ -16,9 +18,8 @@ from femprior.fem.lobpcg import Accuracy
 from femprior.fem.plan import Plan
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
-from femprior.worst_case.ground.certify import Certificate, certify
 from femprior.worst_case.ground.discrete import Assembled, Discrete
-from femprior.worst_case.ground.error import Spectra
+from femprior.worst_case.ground.error import Residuals, Spectra
 from femprior.worst_case.ground.operator import Operator
 
 # Shares of the tolerance. The mesh has the rest.
@@ -44,6 +45,7 @@ class Pass:
 
     plan: Plan
     nodal: Array
+    field: LagrangeField
     state: State
     certificate: Certificate
     estimate: Estimate
@@ -51,14 +53,19 @@ class Pass:
     noise: float
 
     @property
-    def psi(self) -> Function:
-        """The state on all of Θ."""
+    def proof(self) -> Proof:
+        """The state and the field on all of Θ."""
         mesh, kept = self.plan.whole[0], self.plan.kept
-        if kept.all():
-            return Function(mesh, self.plan.order, self.nodal.T)
-        values = np.zeros((mesh.size, len(self.nodal)))
-        values[kept] = self.nodal.T
-        return Function(mesh, self.plan.order, values)
+
+        def extended(nodal: Array) -> Array:
+            if kept.all():
+                return nodal
+            values = np.zeros((*nodal.shape[:-1], mesh.size))
+            values[..., kept] = nodal
+            return values
+
+        field = replace(self.field, values=extended(self.field.values)) if self.field.order else self.field
+        return Proof(Function(mesh, self.plan.order, extended(self.nodal).T), field)
 
     def judged_by(self, factor: float) -> "Pass":
         """The same pass, for a tolerance so many times its own."""
@@ -73,7 +80,7 @@ class Pass:
 
     @property
     def jumps(self) -> Array:
-        return self.certificate.jumps
+        return self.certificate.integrals.jumps
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,6 @@ class _Goal:
     tol: float
     solver: str
     last: bool
-    carried: float | None
     ceiling: float = np.inf  # a state of higher energy need only be found roughly
 
 
@@ -131,27 +137,35 @@ class _Examined:
     def __init__(
         self, discrete: Discrete, plan: Plan, cells: Array | slice, goal: _Goal, start: State | None = None
     ) -> None:
-        suspect = plan.jumps[plan.built[1][cells]]
         operator, tol, pieces = discrete.operator, goal.tol, None
         for _ in range(1 + REASSEMBLIES):
             # What an iteration leaves lies in the highest degrees, and would pass for the mesh's error.
             self.pair = pair = _Eigenpair(discrete, tol / (1 if goal.last else 10), goal, pieces, start)
             estimate, excess = _estimate(pair, plan.exponents[cells], goal), pair.state.value
             deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
-            exact = pair.spectra.kinetic.sum(), pair.spectra.mass.sum()
-            self.certificate = certificate = certify(
-                discrete, pair.psi, exact, QUADRATURE_SHARE * deserved, goal.carried, suspect
+            proof = Proof(Function(discrete.space.mesh, discrete.order, pair.psi.T), discrete.interpolant)
+            residuals = Residuals(operator.problem.n, discrete.space.mesh.size)
+            certificate = gill_levit_bound(
+                operator.problem, proof, QUADRATURE_SHARE * deserved, observer=residuals
             )
+            self.certificate, integrals = certificate, certificate.integrals
             self.energy = certificate.energy - operator.tilt * certificate.terms.N
-            drift = certificate.drift if pieces is None else abs(self.energy - pair.energy)
+            drift = (
+                operator.problem.n * integrals.corrections[-2]
+                if pieces is None
+                else abs(self.energy - pair.energy)
+            )
             # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
-            self.misplaced = drift * min(drift / excess, 1) if operator.elliptic else drift
-            self.noise = certificate.doubt * certificate.energy * (certificate.doubt > deserved)
+            self.misplaced: float = drift * min(drift / excess, 1) if operator.elliptic else drift
+            self.noise = certificate.error * certificate.energy * (certificate.error > deserved)
             harmless = max(EIGEN_SHARE * deserved * excess, self.noise)
-            if certificate.pieces is None or self.misplaced <= harmless:
+            if integrals.pieces is None or self.misplaced <= harmless:
                 break
-            pieces = certificate.pieces
-        estimate, leaks = pair.spectra.with_unseen(estimate, certificate), pair.spectra.leaks(plan)
+            pieces = integrals.pieces
+        estimate, leaks = (
+            pair.spectra.with_unseen(estimate, residuals, integrals.jumps),
+            pair.spectra.leaks(plan),
+        )
         self.errors, self.decay, self.leaks = estimate.errors + leaks, estimate.decay, leaks
 
 
@@ -163,13 +177,12 @@ def solve_on(
     *,
     last: bool = False,
     start: State | None = None,
-    carried: float | None = None,
 ) -> Pass:
     """The pass on a plan's mesh. Unless it is the `last`, integrals are only as exact as the mesh deserves.
 
-    `start` is the state of a similar operator on the same plan, and `carried` its doubt (see `certify`).
+    `start` is the state of a similar operator on the same plan.
     """
-    goal = _Goal(tol, solver, last, carried)
+    goal = _Goal(tol, solver, last)
     own = _Examined(Discrete(operator, plan.space), plan, slice(None), goal, start)
     pair, certificate, energy = own.pair, own.certificate, own.certificate.energy
     errors, decay, leaks = own.errors, own.decay, own.leaks
@@ -181,10 +194,11 @@ def solve_on(
             decay[cells] = np.where(rival.errors > errors[cells], rival.decay, decay[cells])
             errors[cells] += rival.errors
             leaks[cells] += rival.leaks
-    error = min((errors.sum() + own.misplaced + pair.state.error) / energy + certificate.doubt, 1.0)
+    error = min((errors.sum() + own.misplaced + pair.state.error) / energy + certificate.error, 1.0)
     return Pass(
         plan,
-        pair.psi / np.sqrt(certificate.mass),
+        pair.psi / np.sqrt(certificate.sums.mass),
+        pair.spectra.discrete.interpolant,
         pair.state,
         certificate,
         Estimate(errors / allowed, decay, leaks / allowed),
@@ -201,7 +215,7 @@ def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Es
     sizes, operator = np.abs(own.pair.psi).max(axis=0), own.pair.spectra.discrete.operator
     peaks = _lesser_peaks(plan.mesh, sizes) & (own.pair.spectra.assembled.lows < own.energy)
     region = sizes <= min(2 * sizes[peaks].max(initial=0) + NOISE * sizes.max(), LESSER * sizes.max())
-    goal = replace(goal, last=False, carried=None, ceiling=own.energy + ROUGH_LEAD * own.pair.state.value)
+    goal = replace(goal, last=False, ceiling=own.energy + ROUGH_LEAD * own.pair.state.value)
     for _ in range(RIVALS):
         cells = np.flatnonzero(region)
         if not peaks[cells].any() or not (space := Space(plan.mesh.part(cells), plan.order)).size:

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.bounds.moments import TINY, Moments
+from femprior.arrays import TINY, Array
 from femprior.bounds.setting import Setting
+from femprior.certificate.gill_levit import Certificate
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.fem.climb import Points
 from femprior.fem.element import Rule, quadrature
@@ -38,7 +38,7 @@ class Bracket:
     plan: Plan
     psi: Function
     flux: Flux
-    moments: Moments
+    certificate: Certificate
     unknowns: int
     ceiling: Ceiling
     estimate: Estimate = MET
@@ -46,7 +46,7 @@ class Bracket:
 
     @property
     def bound(self) -> float:
-        return self.moments.bound
+        return self.certificate.bound
 
     @property
     def score(self) -> float:

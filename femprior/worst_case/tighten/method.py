@@ -9,7 +9,8 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.checks import checked_tol, require_problem, warned
 from femprior.bounds.setting import Setting
-from femprior.distributions import Curve, MeshPrior, PointMasses, Profile
+from femprior.certificate.proof import FluxField, Proof
+from femprior.distributions import MeshPrior, PointMasses, Profile
 from femprior.domains.domain import MAX_MESHED
 from femprior.fem.climb import everywhere
 from femprior.fem.element import quadrature
@@ -95,28 +96,32 @@ def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]
     curves: list[Result] = []
 
     def rival(found: Bracket) -> float:
-        paths = _paths_from(*_along_axis(setting, found), tol)
-        curves.extend(_result(ground, path.best, path.curve(), 1.0) for path in paths)
+        axis = _hardest_axis(problem, found)
+        single = problem.replace(target=partial(_projected, problem, axis))
+        start = unwarned(single, Settings(ROUGH_TOL))
+        for path in _paths_from(centred(single, start), start, tol):
+            curve = _result(ground, path.best, path, 1.0)
+            assert curve.proof is not None
+            curves.append(
+                replace(curve, proof=replace(curve.proof, field=curve.proof.field.mixed(axis[:, None])))
+            )
         return max([0, *(curve.bound for curve in curves)])
 
     found = bracket(setting, mesh, tol, ground.bound, rival=rival if problem.dimension > 1 else None)
-    best = max([_result(ground, found, _mesh_prior(found), 1.0), *curves], key=lambda result: result.bound)
+    best = max([_result(ground, found, None, 1.0), *curves], key=lambda result: result.bound)
     return best, _top(found.ceiling, best.bound, tol)
 
 
-def _along_axis(setting: Setting, found: Bracket) -> tuple[Setting, Result]:
-    """The setting and ground state of one target a·β, with |a| = 1 along the biases that hold up the ceiling.
+def _hardest_axis(problem: Problem, found: Bracket) -> Array:
+    """The unit vector a (k,) along the biases that hold up the ceiling.
 
-    Its bounds are bounds for all the targets, with the fields a_j v. They are the best ones where the prior
-    gathers on a curve, as it may along a null direction of F, and no mesh can follow that.
+    Bounds for the one target a·β are bounds for all the targets, with the fields a_j v. They are the best ones
+    where the prior gathers on a curve, as it may along a null direction of F, and no mesh can follow that.
     """
-    problem, ceiling = setting.problem, found.ceiling
+    ceiling = found.ceiling
     centres = everywhere(ceiling.means.space.mesh, quadrature(problem.dimension, 1).points)
     biases = ceiling.means.parts(centres)[0][:, 0]
-    axis = np.linalg.eigh(biases * ceiling.pressure @ biases.T)[1][:, -1]
-    single = problem.replace(target=partial(_projected, problem, axis))
-    ground = unwarned(single, Settings(ROUGH_TOL))
-    return centred(single, ground), ground
+    return np.linalg.eigh(biases * ceiling.pressure @ biases.T)[1][:, -1]
 
 
 def _projected(problem: Problem, axis: Array, *theta: Array) -> Array:
@@ -145,9 +150,9 @@ def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top
                 paths += filter(None, [best_path(setting, start, tol)])
         if top[0] > max([path.best.bound for path in paths] + [known]) * (1 + max(tol, ROUGH_TOL)):
             paths += filter(None, [best_path(setting, crossing(problem), tol)])
-        results.append(_result(ground, meshed, _mesh_prior(meshed), 1.0))
+        results.append(_result(ground, meshed, None, 1.0))
     results = [replace(result, discretization_error=1.0) for result in results]
-    curves = [_result(ground, path.best, path.curve(), path.error) for path in paths]
+    curves = [_result(ground, path.best, path, path.error) for path in paths]
     best = max(results + curves, key=lambda result: result.bound)
     # A curve that falls just short of the best tells as well how much is left to gain.
     errors = [c.discretization_error for c in curves if c.bound > best.bound * (1 - tol)]
@@ -169,7 +174,7 @@ def _side_ceiling(setting: Setting, ground: Result, tol: float, known: float) ->
 
 def _without_mesh(ground: Result, problem: Problem, known: float, tol: float, effort: float) -> Top | None:
     """The ceiling of shrinking, if the mesh is too large for a better one or if none is needed."""
-    mesh = problem.domain.mesh
+    mesh = problem.resolved_mesh
     large = not within_reach(mesh, round(len(ground.targets) / effort))
     if not (large or nearly_best(ground, tol)):
         return None
@@ -192,11 +197,9 @@ def _mesh_prior(found: Bracket) -> MeshPrior:
     return MeshPrior(found.psi, boundary=PointMasses(centres, found.masses[layer]), layer=layer)
 
 
-def _result(ground: Result, found: Bracket, prior: MeshPrior | Curve, error: float) -> Result:
-    """The result for a solution, with the fields scaled to have <N> = k."""
-    gain, potential, kinetic = (
-        float(np.trace(a)) for a in (found.moments.N, found.moments.M, found.moments.P)
-    )
+def _result(ground: Result, found: Bracket, path: Path | None, error: float) -> Result:
+    """The result for a solution on Θ or on a path, with its terms scaled to have <N> = k."""
+    gain, potential, kinetic = found.certificate.terms
     scale = len(ground.targets) / (gain or 1)
     return replace(
         ground,
@@ -204,8 +207,9 @@ def _result(ground: Result, found: Bracket, prior: MeshPrior | Curve, error: flo
         discretization_error=error,
         unknowns=found.unknowns,
         solver="interior point",
-        distribution=prior,
-        terms=Terms(gain * scale, potential * scale**2 / (ground.n or 1), kinetic * scale**2),
+        distribution=path.curve() if path else _mesh_prior(found),
+        proof=Proof(found.psi, FluxField(found.flux), path.line if path else None),
+        terms=Terms(gain * scale, potential * scale**2, kinetic * scale**2),
         order=found.flux.order,
         matrix=None,
     )

@@ -4,13 +4,14 @@ For given fluxes σ the best prior is π ∝ s, and then B = N² / (∫s)². So 
 """
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.bounds.moments import TINY, Moments, moments
+from femprior.arrays import TINY, Array
 from femprior.bounds.setting import Setting
+from femprior.certificate.gill_levit import Certificate, gill_levit_bound
+from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.fem.cone import least_sum
 from femprior.fem.element import Rule, lagrange, lattice, quadrature
@@ -29,8 +30,8 @@ FAINT = 1e-3  # the weight of the points that show the solver such poles
 
 def best_pair(
     setting: Setting, mesh: Mesh, order: int, degree: int, tol: float
-) -> tuple[Function, Flux, Moments, int]:
-    """The best ψ and fluxes on the mesh, their moments, and the number of unknowns."""
+) -> tuple[Function, Flux, Certificate, int]:
+    """The best ψ and fluxes on the mesh, their certificate, and the number of unknowns."""
     space, (samples, operator) = FluxSpace(mesh, order), _operator(setting, mesh, order, degree)
     rows = Rows(space, operator, space.table(samples))
     load = setting.load(rows, samples, 1)
@@ -39,8 +40,8 @@ def best_pair(
     # ψ² is not quite s, so the fluxes are made the best ones for it.
     x = rows.least_squares(load, 1 / (samples.weights * samples.value(order, psi.values.T) ** 2).T)
     flux = space.field(rows.original(x))
-    found = moments(setting, mesh, degree + 2, partial(_fields, flux, psi), tol / 20, rough=False)
-    return replace(psi, values=psi.values / np.sqrt(found.mass)), flux, found, x.size
+    found = gill_levit_bound(setting.problem, Proof(psi, FluxField(flux)), tol / 20)
+    return replace(psi, values=psi.values / np.sqrt(found.sums.mass)), flux, found, x.size
 
 
 def _operator(setting: Setting, mesh: Mesh, order: int, degree: int) -> tuple[Samples, Array]:
@@ -115,8 +116,3 @@ def _rimmed(dimension: int, order: int) -> Rule:
     (points, weights), rim = quadrature(dimension, 2 * order + 4), lagrange(dimension, 2 * order + 1).nodes
     light = np.full(rim.shape[1], RIM * weights.sum() / rim.shape[1])
     return Rule(np.hstack([points, rim + RIM / order * (points[:, :1] - rim)]), np.append(weights, light))
-
-
-def _fields(flux: Flux, psi: Function, samples: Samples) -> tuple[Array, Array, Array]:
-    root, (divergence, vectors) = samples.value(psi.order, psi.values.T), flux(samples)
-    return root, divergence / root, vectors / root

@@ -8,13 +8,14 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.bounds.direction import Direction
-from femprior.bounds.moments import TINY
 from femprior.bounds.setting import Setting
+from femprior.certificate.curves import submodel
 from femprior.distributions import Curve
 from femprior.domains.domain import MAX_MESHED
 from femprior.domains.mesh import inset
+from femprior.domains.paths import Paths
 from femprior.domains.refine import Edges
 from femprior.fem.climb import Points, climb
 from femprior.fem.element import quadrature
@@ -23,8 +24,6 @@ from femprior.fem.samples import Samples
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.worst_case.curve.flow import Flow
-from femprior.worst_case.curve.paths import Paths
-from femprior.worst_case.curve.submodel import Submodel
 from femprior.worst_case.tighten.boundary import Fence
 from femprior.worst_case.tighten.bracket import Bracket, bracket
 from femprior.worst_case.tighten.ceiling import survey
@@ -46,18 +45,19 @@ TAILS = 0.05  # a route through a mesh prior joins its two tails of this mass
 class Path:
     """A polyline for 0 ≤ s ≤ 1, the best prior and flux on it, and the gain that more work might bring."""
 
-    line: Submodel
+    flow: Flow
+    line: Paths
     best: Bracket
     error: float
 
     def curve(self) -> Curve:
-        flow, psi, layer = self.line.flow, self.best.psi, self.best.layer
+        flow, psi, layer = self.flow, self.best.psi, self.best.layer
         domain = flow.problem.domain
         # ψ jumps at the skin, so samples keep just inside their cells: less far than the skin is thick.
         inside = (1 - (1 - self.best.plan.skin / 1000) * np.cos(np.linspace(0, np.pi, SAMPLES)[None])) / 2
         s, ascending = np.unique(psi.mesh.at(inside), return_index=True)
         masses, first = self.best.masses * layer, psi.mesh.at(inside)[0, :, 0] < 0.5
-        points, tangents = self.line.path.at(s)
+        points, tangents = self.line.at(s)
         return Curve(
             points=flow.region.clipped(points),
             s=s,
@@ -72,8 +72,8 @@ class Path:
 
     def follows(self, points: Array) -> bool:
         """Whether all these points (p, m) lie beside the polyline."""
-        widths = np.ptp(self.line.flow.problem.domain.bounds, axis=0)
-        own = self.line.path.at(np.linspace(0, 1, SEGMENTS[-1]))[0]
+        widths = np.ptp(self.flow.problem.domain.bounds, axis=0)
+        own = self.line.at(np.linspace(0, 1, SEGMENTS[-1]))[0]
         return bool(KDTree(own.T / widths).query(points.T / widths)[0].max() < BESIDE)
 
     def resampled(self, segments: int) -> tuple[Array, Array]:
@@ -83,7 +83,7 @@ class Path:
         size = np.abs(flux.values).max(axis=1)
         held = mesh.vertices[0, mesh.cells[:, ~self.best.layer & (size > EMPTY * size.max())]]
         s = np.linspace(held.min(), held.max(), segments + 1)
-        return self.line.path.at(s)[0], flux(s[None])
+        return self.line.at(s)[0], flux(s[None])
 
 
 def best_path(setting: Setting, start: Array, tol: float) -> Path | None:
@@ -107,7 +107,7 @@ def best_path(setting: Setting, start: Array, tol: float) -> Path | None:
         best = trial if trial is not None and gains[-1] else best
         if done >= 2 and sum(gains[-2:]) < tol / 2:
             break
-    return Path(best.line, best.best, best.error + sum(gains[-2:]))
+    return Path(best.flow, best.line, best.best, best.error + sum(gains[-2:]))
 
 
 def route(problem: Problem, found: Bracket) -> Array:
@@ -181,10 +181,13 @@ def _on_polyline(setting: Setting, flow: Flow, fence: Fence, tol: float, nodes: 
     if nodes.shape[1] < 2 or not flow.region.holds_segments(nodes[:, :-1], nodes[:, 1:]).all():
         return None
     along = fence.distances(nodes)
-    line = Submodel(flow, Paths.polyline(along / along[-1], nodes))
-    problem = line.problem(direction=None)
-    found = bracket(Setting(problem, setting.centre), problem.domain.mesh, tol / 2)
-    return Path(line, found, max(found.ceiling.value / found.bound - 1, 0)) if found.bound > 0 else None
+    line = submodel(flow.problem, Paths.polyline(along / along[-1], nodes))
+    found = bracket(Setting(line, setting.centre), line.resolved_mesh, tol / 2)
+    return (
+        Path(flow, line.path, found, max(found.ceiling.value / found.bound - 1, 0))
+        if found.bound > 0
+        else None
+    )
 
 
 def _spaced(fence: Fence, nodes: Array, least: float) -> Array:

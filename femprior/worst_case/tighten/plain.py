@@ -5,16 +5,15 @@ from functools import partial
 import numpy as np
 from scipy.optimize import minimize
 
-from femprior.arrays import Array
-from femprior.bounds.moments import TINY
+from femprior.arrays import TINY, Array
 from femprior.bounds.setting import Setting
 from femprior.distributions import Profile
 from femprior.domains import interval
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.fem.climb import Points, climb
-from femprior.fem.jumps import has_jumps
 from femprior.problem import Problem
+from femprior.resolution.meshes import has_jumps
 from femprior.worst_case.tighten.bracket import bracket
 from femprior.worst_case.tighten.ceiling import MARGIN, bounded, named, survey
 
@@ -47,7 +46,7 @@ def by_shrinking(problem: Problem, mesh: Mesh, tol: float) -> Top:
     grid = survey(mesh, 2)
     middle = _middle(problem.target_values(*grid.at))
     spread = climb(partial(_distance, problem, middle), grid)[0].max()
-    broken = problem.linear_targets is None and has_jumps(partial(_mixed, problem), mesh)
+    broken = problem.linear_targets is None and has_jumps(problem.target_values, mesh)
     unbiased = np.inf if broken else climb(partial(cramer_rao, problem), grid)[0].max()
     unbiased *= 1 + SLOPE_ERROR * (problem.linear_targets is None)
     share = 1 / (1 + spread / (unbiased + TINY))
@@ -81,11 +80,6 @@ def _middle(values: Array) -> Array:
         options={"initial_simplex": simplex, "xatol": 1e-3},
     )
     return middle + size * found.x
-
-
-def _mixed(problem: Problem, theta: Array, roots: Array) -> Array:
-    values = problem.target_values(theta, roots)
-    return np.sqrt(np.arange(2, 2 + len(values))) @ values
 
 
 def _distance(problem: Problem, middle: Array, points: Points) -> Array:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.bounds.moments import TINY
+from femprior.arrays import TINY, Array
 from femprior.bounds.setting import Setting
 from femprior.distributions import Curve, MeshPrior
 from femprior.domains.locate import locate
@@ -32,7 +31,7 @@ def nearly_best(ground: Result, tol: float) -> bool:
 
 def first_mesh(problem: Problem, ground: Result) -> Mesh:
     """The domain's mesh, halved until the ground state is spread over several cells."""
-    mesh, (points, masses) = problem.domain.mesh, _masses(ground)
+    mesh, (points, masses) = problem.resolved_mesh, _masses(ground)
     p, notable = mesh.dimension, NOTABLE if ground.curve is None else HEAVIEST / 2
     while True:
         cells, reference = locate(mesh, points)

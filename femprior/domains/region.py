@@ -16,8 +16,8 @@ from femprior.domains.domain import Domain
 from femprior.domains.locate import Charts, cell_of, invertible, rounding
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.meshed import Meshed, outer_facets
+from femprior.domains.paths import Paths
 from femprior.domains.polynomial import lattice
-from femprior.worst_case.curve.paths import Paths
 
 PARTS = 8  # into which a doubtful piece is divided
 LEVELS = 15  # of division: down to rounding

@@ -1,0 +1,119 @@
+"""The Gill-Levit bound of a prior and its fields, with every integral taken on its safe side.
+
+    B = <N>² / (n<M> + <P>),    N = Σ v_j·∇β_j,    M = Σ v_jᵀ F v_j,    <P> = Σ ∫ (D_jψ)²
+
+(Gill and Levit, "Applications of the van Trees inequality: a Bayesian Cramér-Rao bound"; Tsang,
+"Physics-inspired forms of the Bayesian Cramér-Rao bound", eqs. 1.6 and 3.3 to 3.5.) It holds for any prior
+and any fields whose fluxes do not leak, so how these were found does not matter.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.certificate.integrands import Integrands, Sums
+from femprior.certificate.poles import flux_at_poles
+from femprior.certificate.proof import Proof
+from femprior.certificate.quadrature import Integrals, integrate
+from femprior.fem.samples import Samples
+from femprior.problem import Problem
+from femprior.resolution.meshes import resolving
+
+ROUNDING = 2e-13  # the relative rounding of the basis functions and the sums
+
+
+class Terms(NamedTuple):
+    """The averages over the prior in bound = N² / (n·M + P)."""
+
+    N: float
+    M: float
+    P: float
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What a proof proves.
+
+    Attributes
+    ----------
+    terms, energy
+        <N>, <M> and <P> on their safe sides, and n<M> + <P>.
+    error
+        The share of the bound that was given up for the error of the quadrature.
+    sums
+        The plain integrals, before they were divided by the mass.
+    integrals
+        How the quadrature went.
+    pole
+        A point (p,) at which a flux meets a pole of F. Nothing is then proved.
+    """
+
+    terms: Terms
+    energy: float
+    error: float
+    sums: Sums
+    integrals: Integrals
+    pole: Array | None
+
+    @property
+    def bound(self) -> float:
+        return self.terms.N**2 / self.energy if self.terms.N and self.pole is None else 0.0
+
+    @property
+    def matrix(self) -> Array:
+        """The bound on the error matrix, t (N + Nᵀ) − t² H for H = nM + P, scaled to the trace `bound`."""
+        gain, energy = self.sums.N, self.sums.energy
+        if not self.bound:
+            return np.zeros_like(gain)
+        t = gain.trace() / energy.trace()
+        return (gain + gain.T - t * energy) * (self.bound / gain.trace())
+
+
+def gill_levit_bound(
+    problem: Problem,
+    proof: Proof,
+    tol: float,
+    *,
+    matrix: bool = False,
+    root: Callable[[Samples], Array] | None = None,
+    observer: Callable[[Samples, Array, Array], None] | None = None,
+) -> Certificate:
+    """The bound of a proof on the problem's own parameters. For one on a curve, see `curves.submodel`.
+
+    Parameters
+    ----------
+    tol
+        The relative error of the quadrature that is aimed at. The error that remains is taken off.
+    matrix
+        Whether to integrate every pair of fields, for the error matrix.
+    root
+        The values of ψ, for a prior that is no polynomial on the cells.
+    observer
+        It is shown M and ψ at the samples of each whole cell, and has no say in the result.
+    """
+    problem.require_regular()
+    integrands = Integrands(problem, proof, matrix, root, observer)
+    allowance = partial(integrands.allowance, tol=tol)
+    fit = partial(resolving, problem.resolutions, graded=True)
+    integrals = integrate(proof.psi.mesh, integrands.degree, integrands, allowance, integrands.breaks, fit)
+    sums, errors = integrands.sums(integrals.values), integrands.sums(integrals.errors)
+
+    crossing, pole = flux_at_poles(problem, integrands, integrals.unsettled)
+    gain = max(abs(sums.N.trace()) - errors.N.trace(), 0) * (1 - crossing)
+    mass = sums.mass + errors.mass
+    with np.errstate(all="ignore"):
+        terms = Terms(
+            N=float(np.sign(sums.N.trace()) * gain / mass),
+            M=float((max(sums.M.trace(), 0) + errors.M.trace()) * (1 + ROUNDING) / mass),
+            P=float((sums.P.trace() + errors.P.trace()) * (1 + ROUNDING) / mass),
+        )
+    energy = (problem.n and problem.n * terms.M) + terms.P
+    if not (np.isfinite(terms.N) and energy > 0):
+        terms = terms._replace(N=0.0)
+    plain = sums.N.trace() ** 2 / (sums.mass * sums.energy.trace()) if terms.N else 0
+    error = 1 - terms.N**2 / energy / plain if plain else float(abs(sums.N.trace()) > sums.least_gain)
+    return Certificate(terms, float(energy), 1.0 if pole is not None else error, sums, integrals, pole)

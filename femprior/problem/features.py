@@ -1,0 +1,80 @@
+"""The narrow features, jumps and poles of a problem. They do not depend on n, and are found once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import SHORTEST
+from femprior.problem.semidefinite import Semidefinite
+from femprior.problem.targets import Targets
+from femprior.resolution.meshes import resolving
+from femprior.resolution.survey import Resolution
+
+NEAR_POLE = 64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
+FARTHER = 30  # F has no integral if, on coming so many times nearer, ...
+KEPT = 0.7  # ... F times the distance keeps this share
+FEWEST_CROSSINGS = 5  # of a line of poles with the surveyed edges; fewer are single points
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`survey` gives the resolutions of the model or of F, and of the targets."""
+
+    survey: Callable[[], list[Resolution]]
+    information: Semidefinite
+    targets: Targets
+
+    @cached_property
+    def resolutions(self) -> list[Resolution]:
+        return self.survey()
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The domain's mesh, refined until no cell hides a feature."""
+        return resolving(self.resolutions, self.targets.parameters.domain.mesh).mesh
+
+    @cached_property
+    def poles(self) -> Array:
+        """Points (p, m) inside Θ across which F cannot be integrated."""
+        domain = self.targets.parameters.domain
+        points = np.hstack([domain.sample(1)[:, :0], *(each.singular_points for each in self.resolutions)])
+        rounded = (points / np.ptp(domain.bounds, axis=0)[:, None]).round(9)
+        points = points[:, np.unique(rounded, axis=1, return_index=True)[1]]
+        poles = points[:, self.has_pole_at(points)]
+        return poles if domain.dimension == 1 or poles.shape[1] >= FEWEST_CROSSINGS else poles[:, :0]
+
+    def has_pole_at(self, theta: Array) -> Array:
+        """Whether each point (p, m) lies inside Θ, and F grows toward it like 1/distance or faster."""
+        domain = self.targets.parameters.domain
+        near, far = around(domain.mesh, theta), around(domain.mesh, theta, FARTHER)
+        inner = domain.contains(far.reshape(len(far), -1)).reshape(far.shape[1:]).all(axis=0)
+        if inner.any():
+            high, low = (self._largest(points[..., inner]) for points in (near, far))
+            inner[inner] = (high > KEPT * FARTHER * low).any(axis=0)
+        return inner
+
+    def indicator(self, theta: Array, roots: Array | None) -> Array:
+        """Numbers (e, m) that jump or bend wherever F or a target does."""
+        values = self.information(theta, roots, strict=False)
+        if values.ndim > 1:
+            widths = self.targets.parameters.width
+            mix = widths / np.arange(2, len(widths) + 2)
+            values = np.tensordot(np.diag(widths**2) + np.outer(mix, mix), values, 2)
+        if self.targets.field.slope is not None:
+            return values[None]
+        return np.vstack([values, self.targets.values(theta, roots)])
+
+    def _largest(self, points: Array) -> Array:
+        """The largest entry (q, m) of F at points (p, q, m)."""
+        values = self.information(points.reshape(len(points), -1), strict=False)
+        return np.abs(values).reshape(-1, *points.shape[1:]).max(axis=0)
+
+
+def around(mesh: Mesh, theta: Array, times: float = 1) -> Array:
+    """Points (p, 2p, m) along each axis, so many times as far from each point as a quadrature can come."""
+    steps = np.diag(times * NEAR_POLE * SHORTEST * mesh.rounding * mesh.scale)
+    return theta[:, None] + np.hstack([steps, -steps])[..., None]

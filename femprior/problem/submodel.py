@@ -1,0 +1,116 @@
+"""A problem on a curve θ(s), with s as its one parameter."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.meshed import Meshed
+from femprior.domains.paths import Paths
+from femprior.domains.region import Region
+from femprior.errors import InputError
+from femprior.fields import Field
+from femprior.problem.problem import Problem
+from femprior.resolution.survey import Resolution
+
+SHORTEST = 1e-5  # of the curve: a shorter piece gets no cell of its own
+ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
+CANCELLATION = 4 * np.finfo(float).eps  # what rounding may take from vᵀFv, relative to its terms
+
+
+class Submodel(Problem):
+    """Its information θ'ᵀFθ' and its targets β(θ(s)) are those of the curve as it is given.
+
+    With `direction` 1 the field is the curve's tangent; with None its length is free.
+    """
+
+    curve: "_Curve"
+
+    def __init__(self, whole: Problem, path: Paths, direction: float | None = None) -> None:
+        curve = _Curve(whole, path, Region(whole.domain))
+        count = len(whole.target_names)
+        super().__init__(
+            Meshed(curve.mesh()),
+            Field(curve.information, (), "fisher", "fisher"),
+            n=whole.n,
+            target=Field(curve.targets, (count,), "target", "target", slope=curve.slope()),
+            direction=direction,
+        )
+        vars(self)["curve"] = curve
+        vars(self)["_features"] = replace(self._features, survey=self._survey)
+
+    @property
+    def path(self) -> Paths:
+        return self.curve.path
+
+    def require_regular(self) -> None:
+        """Refuse also a jump that only this curve meets."""
+        whole = self.curve.whole
+        whole.require_regular()
+        for part, own in zip(whole.model.parts if whole.model else (), self.resolutions, strict=False):
+            if own.jumps.size:
+                part.refuse_jump(self.curve.at(own.jumps[0, :1])[:, 0])
+            if (own.noise > 4 * part.resolution.noise).any() and own.is_noisy:
+                raise InputError(
+                    "The model changes too often along the hardest curve to be followed. Smooth it."
+                )
+
+    def _survey(self) -> list[Resolution]:
+        """Along the curve, no more is taken for a model's rounding than was found and weighed on Θ."""
+        whole, mesh, found = self.curve.whole, self.domain.mesh, []
+        for part in whole.model.parts if whole.model else ():
+            subject = replace(part.subject.along(self.curve.at), exact=True)
+            found.append(Resolution(subject, mesh, part.resolution.partition.scales))
+        return found + [Resolution(subject.along(self.curve.at), mesh) for subject in whole.coefficients]
+
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """The whole problem's functions, as functions of s."""
+
+    whole: Problem
+    path: Paths
+    region: Region
+
+    def at(self, s: Array) -> Array:
+        return self.region.clipped(self.path.at(s)[0])
+
+    def information(self, s: Array, roots: Array | None) -> Array:
+        points, tangents = self.path.at(s[0])
+        return information_on(self.whole, self.region.clipped(points), tangents)
+
+    def targets(self, s: Array, roots: Array | None) -> Array:
+        return self.whole.target_values(self.at(s[0]))
+
+    def slope(self) -> Array | None:
+        """dβ/ds (1, 1) of a single target, if it is constant but for rounding; then its least size."""
+        if (gradients := self.whole.linear_targets) is None or len(gradients) > 1:
+            return None
+        rates = np.tensordot(gradients[0], self.path.tangent, 1)
+        mean = rates[0].mean()
+        spread = (np.abs(rates[0] - mean) + np.abs(rates[1:]).sum(axis=0)).max()
+        return np.array([[mean - np.sign(mean) * spread]]) if spread < 1e-13 * abs(mean) else None
+
+    def mesh(self) -> Mesh:
+        """The mesh in s, with a vertex at each joint."""
+        low, high = self.path.ends[:, 0]
+        least = SHORTEST * (high - low)
+        joints = self.path.lows[np.diff(self.path.lows, prepend=low) > least]
+        nodes = np.concatenate([[low], joints[joints < high - least], [high]])
+        return Mesh.from_cells(nodes[None], np.arange(len(nodes) - 1) + np.array([[0], [1]]))
+
+
+def information_on(problem: Problem, theta: Array, v: Array, strict: bool = False) -> Array:
+    """vᵀFv (m,) at points (p, m) for vectors (p, m), rounded up where its terms cancel."""
+    size, parts = max(ENTRIES // len(theta) ** 2, 1), []
+    for start in range(0, theta.shape[1], size):
+        own = v[:, start : start + size]
+        with np.errstate(all="ignore"):
+            F = problem.information(theta[:, start : start + size], strict=strict)
+            if F.ndim == 1:
+                parts.append(F * (own**2).sum(axis=0))
+                continue
+            terms = (np.abs(own) * np.sqrt(np.einsum("iim->im", F))).sum(axis=0) ** 2
+            parts.append(np.einsum("am,am->m", own, np.einsum("abm,bm->am", F, own)) + CANCELLATION * terms)
+    return np.concatenate(parts)

@@ -1,0 +1,78 @@
+"""Edge detection: where on a segment a function jumps, has a kink, or is steepest.
+
+The method is that of Pachón, Platte and Trefethen, "Piecewise-smooth chebfuns": zoom in on the largest
+second difference. How fast that shrinks tells what lies there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.resolution.subject import Simplices, Subject
+
+SECTIONS = 16  # each step keeps two of so many parts of the window
+# In one step a second difference keeps its size at a jump, and 1/16 or more of it at a kink.
+# Where the function is smooth it keeps 1/64. These ratios lie between the three.
+JUMP_RATIO = 1 / 2
+KINK_RATIO = 1 / 32
+
+
+class Edge(NamedTuple):
+    """What the zoom found on each segment. Places and widths are fractions of its length."""
+
+    place: Array
+    width: Array  # of the last window in which the function did not look smooth; 1 if there was none
+    sharp_steps: Array  # how many of the last steps in a row saw a kink or worse
+    height: Array  # (e, m): the second difference at a jump or a pole, and 0 where there is none
+
+    @property
+    def is_jump(self) -> Array:
+        return np.asarray(self.height.any(axis=0))
+
+
+def detect_edges(subject: Subject, segments: Simplices, absolute: Array | float, relative: float = 0) -> Edge:
+    """Follow second differences until they sink below a tolerance, or the window below rounding.
+
+    The tolerance is `absolute`, a number or one (e, m) for each entry and segment, plus a share of the value.
+    """
+    count = len(segments)
+    steps = np.linspace(0, 1, SECTIONS + 1)[:, None]
+    place, width = np.full(count, 0.5), np.ones(count)
+    sharp_steps = np.zeros(count, int)
+    height = np.zeros((1, count))
+    going, low, window = np.arange(count), np.zeros(count), 1.0
+    previous = np.full(count, np.inf)
+    while len(going):
+        fractions = low + window * steps
+        values = segments[going].read(subject, fractions)
+        with np.errstate(all="ignore"):
+            bends = np.nan_to_num(np.abs(np.diff(values, 2, axis=1)), posinf=0)
+            tolerance = relative * np.abs(values[:, 1:-1]) + np.finfo(float).tiny
+            tolerance += absolute if np.ndim(absolute) == 0 else np.asarray(absolute)[:, None, going]
+            rise = np.sort(np.abs(np.diff(values, axis=1)), axis=1)[:, SECTIONS // 2, None]
+            # θ is rounded too, which blurs a steep function.
+            blur = rise * np.minimum(SECTIONS * segments.finest[going] / window / 4, 4)
+            visible = bends * (bends > tolerance + blur)
+            scores = (visible if relative else visible / tolerance).max(axis=0)
+        part, score = scores.argmax(axis=0), scores.max(axis=0)
+        clear, sharp = score > 0, score > KINK_RATIO * previous
+        sharp_steps[going[clear]] = (sharp_steps[going[clear]] + 1) * sharp[clear]
+        width[going[sharp]] = window
+        place[going[clear]] = _centroid(fractions[1:-1, clear], scores[:, clear], part[clear])
+        at_rounding = window < SECTIONS * segments.finest[going]
+        if (jumps := at_rounding & (score > JUMP_RATIO * previous)).any():
+            height = np.broadcast_to(height, (len(values), count)).copy()
+            height[:, going[jumps]] = visible[:, part[jumps], np.flatnonzero(jumps)]
+        onward = clear & ~at_rounding
+        low = (low + window / SECTIONS * part)[onward]
+        going, previous = going[onward], score[onward]
+        window *= 2 / SECTIONS
+    return Edge(place, width, sharp_steps, height)
+
+
+def _centroid(fractions: Array, scores: Array, part: Array) -> Array:
+    """The centre of mass of the second differences around the largest, which is exactly a kink's place."""
+    near = scores * (np.abs(np.arange(len(scores))[:, None] - part) <= 1)
+    near /= near.max(axis=0)
+    return fractions[0] + (near * (fractions - fractions[0])).sum(axis=0) / near.sum(axis=0)

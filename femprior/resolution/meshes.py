@@ -1,0 +1,104 @@
+"""Meshes that are fitted to the features of functions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import Edges, cut_at, refine
+from femprior.resolution.edges import detect_edges
+from femprior.resolution.partition import Points
+from femprior.resolution.subject import Coefficient, Simplices, Subject
+from femprior.resolution.survey import Resolution, facet_jumps
+
+MOST_NEW_CELLS = 6000  # in two or three dimensions, and as many again as the mesh had
+DERIVED = 1e-7  # the relative noise of a coefficient that may come from numerical derivatives
+SURE_KINK = 3  # a kink sinks into that noise in the end, but must first be seen in so many steps
+SURVEYED_CELLS = (128, 4096)  # the least and the most that tell whether a coefficient has any jump
+
+
+class Fitted(NamedTuple):
+    mesh: Mesh
+    parents: Array  # (cells,): the cell of the given mesh that holds each
+    unresolved: Array  # (cells,): whether a cell still hides something, since the work ran out
+
+
+def resolving(resolutions: Sequence[Resolution], mesh: Mesh, graded: bool = False) -> Fitted:
+    """A refinement of the mesh in which no cell hides a feature of these functions from its samples.
+
+    Intervals are cut at the breakpoints, and with `graded` also toward singular points. Triangles and
+    tetrahedra are cut along both sides of every thin layer, and halved toward spikes and wells.
+    """
+    parents, fresh = np.arange(mesh.size), np.arange(mesh.size)
+    resolutions = [each for each in resolutions if each.has_hidden_features]
+    if not resolutions:
+        return Fitted(mesh, parents, np.zeros(mesh.size, bool))
+    if mesh.dimension == 1:
+        places = np.concatenate([each.breakpoints(graded)[0] for each in resolutions])
+        mesh, parents = cut_at(mesh, _apart(places, mesh))
+        return Fitted(mesh, parents, np.zeros(mesh.size, bool))
+    most = 2 * mesh.size + MOST_NEW_CELLS
+    while True:
+        cells, edges = Simplices.cells_of(mesh, fresh).inset(), Edges(mesh)
+        owners, fractions = Points.join([each.layers(cells.edges()) for each in resolutions])
+        unresolved = np.zeros(mesh.size, bool)
+        unresolved[fresh[owners % len(fresh)]] = True
+        if len(owners):
+            order = np.argsort(np.abs(fractions - 0.5), kind="stable")
+            chosen, first = np.unique(edges.of_cell[:, fresh].ravel()[owners[order]], return_index=True)
+            finer, last = edges.cut(chosen, fractions[order[first]])
+            waiting = fresh  # their interiors have yet to be looked at
+        else:
+            unresolved[fresh] = np.any([each.hiding(cells) for each in resolutions], axis=0)
+            finer, last = edges.halve(np.flatnonzero(unresolved))
+            waiting = fresh[:0]
+        if not mesh.size < finer.size <= most:
+            return Fitted(mesh, parents, unresolved)
+        fresh = np.flatnonzero((np.bincount(last)[last] > 1) | np.isin(last, waiting))
+        mesh, parents = finer, parents[last]
+
+
+def _apart(places: Array, mesh: Mesh) -> Array:
+    """Those of the places on an interval that rounding tells from its vertices, and from one another."""
+    blur = 16 * mesh.rounding * mesh.scale[0]
+    places, vertices = np.unique(places), np.sort(mesh.vertices[0])
+    at_vertex = vertices.searchsorted(places - blur) < vertices.searchsorted(places + blur)
+    return places[~at_vertex & (np.diff(places, prepend=-np.inf) > blur)]
+
+
+def crossings(f: Coefficient, segments: Simplices, kinks: bool = False) -> Array:
+    """The fraction of each segment at which f jumps or, with `kinks`, bends sharply; else NaN."""
+    edge = detect_edges(Subject(f), segments, 0, DERIVED)
+    found = edge.is_jump | (kinks & (edge.sharp_steps >= SURE_KINK))
+    inside = np.abs(edge.place - 0.5) < 0.5 - edge.width / 8 - 64 * segments.finest
+    return np.where(found & inside, edge.place, np.nan)
+
+
+def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Array:
+    """The `crossings` (edges, m) on each simplex's own edges."""
+    return crossings(f, cells.inset().edges(), kinks).reshape(-1, len(cells))
+
+
+def cut_along_breaks(f: Coefficient, mesh: Mesh, cells: Array, thinnest: float) -> tuple[Mesh, Array]:
+    """Cut some cells' edges at f's jumps and kinks, unless within `thinnest` of an end; and the parents."""
+    edges = Edges(mesh)
+    found = edge_crossings(f, Simplices.cells_of(mesh, cells), kinks=True)
+    clear = np.abs(found - 0.5) < 0.5 - thinnest
+    chosen, first = np.unique(edges.of_cell[:, cells][clear], return_index=True)
+    return edges.cut(chosen, found[clear][first])
+
+
+def has_jumps(f: Coefficient, mesh: Mesh) -> bool:
+    """Whether f is seen to jump, inside cells or from one cell to the next."""
+    while mesh.size < SURVEYED_CELLS[0]:
+        mesh = refine(mesh)
+    cells = Simplices.cells_of(mesh, slice(None, None, -(-mesh.size // SURVEYED_CELLS[1])))
+    centres = cells.corners.mean(axis=1, keepdims=True)
+    # Single odd points, such as beacons, tend to lie on edges.
+    inner = Simplices(mesh, cells.corners + 1e-3 * (centres - cells.corners), cells.roots)
+    if np.isfinite(edge_crossings(f, inner)).any():
+        return True
+    size = np.nanmedian(np.abs(Subject(f)(cells.placed(centres)[:, 0], cells.roots)))
+    return bool(facet_jumps(Subject(f), mesh, 10 * DERIVED * size).size)

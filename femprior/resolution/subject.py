@@ -1,0 +1,171 @@
+"""What is examined: a function of θ, on segments or cells of Θ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import local_edges
+from femprior.fields import Field
+
+Coefficient = Callable[[Array, Any], Array]
+"""From θ (p, m) and its root cells (m,) or None to values (..., m), which need not be finite."""
+
+Enclosure = Callable[[Array], tuple[Array, Array]]
+"""From vertices (p, V, m) to a low and a high bound (..., m) on each convex hull."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A function of θ, and enclosures of the formulas that it is made of.
+
+    Attributes
+    ----------
+    values
+        The function. Complex values count as two real ones.
+    enclosures, slope_enclosures
+        Those of the formulas and of their gradients. A Python function has none.
+    exact
+        Whether its jumps are meant. If not, small ones are taken for rounding.
+    noise
+        The error of its values that is known beforehand, as a share of the largest.
+    cost
+        How many numbers it takes to evaluate the function at one point.
+    """
+
+    values: Coefficient
+    enclosures: tuple[Enclosure, ...] = ()
+    slope_enclosures: tuple[Enclosure, ...] = ()
+    exact: bool = False
+    noise: float = 0.0
+    cost: int = 1
+
+    @classmethod
+    def of(cls, values: Coefficient, *fields: Field, cost: int = 1) -> "Subject":
+        """A function that is computed from these fields."""
+        varying = [field for field in fields if field.constant is None]
+        slopes = [field.derivative for field in varying if field.derivative]
+        return cls(
+            values,
+            tuple(field.enclose for field in varying if field.enclose),
+            tuple(slope.enclose for slope in slopes if slope.enclose),
+            exact=len(slopes) == len(varying),
+            cost=cost,
+        )
+
+    def __call__(self, theta: Array, roots: Array | None) -> Array:
+        """The values as real rows (e, m)."""
+        with np.errstate(all="ignore"):
+            return real_rows(self.values(theta, roots))
+
+    def along(self, curve: Callable[[Array], Array]) -> "Subject":
+        """The function of s that this one is on a curve from s (m,) to θ (p, m)."""
+        return replace(
+            self,
+            values=partial(_values_along, self.values, curve),
+            enclosures=tuple(partial(_enclosed_along, e, curve) for e in self.enclosures),
+            slope_enclosures=tuple(partial(_enclosed_along, e, curve) for e in self.slope_enclosures),
+        )
+
+
+@dataclass(frozen=True)
+class Simplices:
+    """Segments, triangles or tetrahedra in the flat coordinates of a mesh.
+
+    Each has V `corners` (p, V, m), and lies in one of the mesh's root cells `roots` (m,).
+    """
+
+    mesh: Mesh
+    corners: Array
+    roots: Array
+
+    @classmethod
+    def cells_of(cls, mesh: Mesh, cells: Array | slice = slice(None)) -> "Simplices":
+        return cls(mesh, mesh.points[:, mesh.cells[:, cells]], mesh.roots[cells])
+
+    def __len__(self) -> int:
+        return len(self.roots)
+
+    def __getitem__(self, which: Array | slice) -> "Simplices":
+        return Simplices(self.mesh, self.corners[:, :, which], self.roots[which])
+
+    @cached_property
+    def finest(self) -> Array:
+        """The share (m,) of each simplex below which rounding blurs its points."""
+        widths = np.ptp(self.corners, axis=1).max(axis=0)
+        return self.mesh.rounding / np.maximum(widths, self.mesh.rounding)
+
+    def inset(self) -> "Simplices":
+        """The simplices shrunk by a rounding error, so that a jump along a facet lies outside."""
+        centres = self.corners.mean(axis=1, keepdims=True)
+        share = np.minimum(4 * self.finest, 0.1)
+        return replace(self, corners=self.corners + share * (centres - self.corners))
+
+    def edges(self) -> "Simplices":
+        """The first edge of every simplex, then the second of every one, and so on."""
+        ends = local_edges(self.corners.shape[1] - 1)
+        corners = self.corners[:, ends.T].reshape(len(self.corners), 2, -1)
+        return Simplices(self.mesh, corners, np.tile(self.roots, len(ends)))
+
+    def between(self, low: Array, high: Array) -> "Simplices":
+        """The part of each segment between two fractions (m,) of its length."""
+        return replace(self, corners=self._flat(np.array([low, high])))
+
+    def at(self, fractions: Array) -> Array:
+        """θ (p, q, m) at fractions (q, m) of each segment."""
+        return self.placed(self._flat(fractions))
+
+    def placed(self, flat: Array) -> Array:
+        """θ (p, q, m) of flat points (p, q, m) in each simplex."""
+        roots = np.tile(self.roots, flat.shape[1])
+        return self.mesh.place(flat.reshape(len(flat), -1), roots).reshape(flat.shape)
+
+    def read(self, subject: Subject, fractions: Array) -> Array:
+        """The values (e, q, m) at fractions (q, m) of each segment."""
+        return self._read(subject, self.at(fractions))
+
+    def read_inside(self, subject: Subject, weights: Array) -> Array:
+        """The values (e, q, m) at the same barycentric coordinates (V, q) in every simplex."""
+        return self._read(subject, self.placed(weights.T @ self.corners))
+
+    def hulls(self) -> Array:
+        """Points θ (p, V, m) whose convex hull holds each simplex, curved or not."""
+        vertices = self.placed(self.corners)
+        if self.mesh.warp is None:
+            return vertices
+        ends = local_edges(self.corners.shape[1] - 1)
+        middles = self.placed(self.corners[:, ends].mean(axis=2))
+        controls = 2 * middles - vertices[:, ends].mean(axis=2)  # of quadratic Bézier arcs
+        return np.concatenate([vertices, controls], axis=1)
+
+    def _read(self, subject: Subject, theta: Array) -> Array:
+        values = subject(theta.reshape(len(theta), -1), np.tile(self.roots, theta.shape[1]))
+        return values.reshape(len(values), *theta.shape[1:])
+
+    def _flat(self, fractions: Array) -> Array:
+        start = self.corners[:, :1]
+        return start + fractions * (self.corners[:, 1:] - start)
+
+
+def real_rows(values: Array) -> Array:
+    """Values (..., m) as rows (e, m), with the imaginary parts below the real ones."""
+    rows = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
+    return np.concatenate([rows.real, rows.imag]) if np.iscomplexobj(rows) else rows
+
+
+def _values_along(
+    values: Coefficient, curve: Callable[[Array], Array], s: Array, roots: Array | None
+) -> Array:
+    return values(curve(s[0]), None)
+
+
+def _enclosed_along(enclose: Enclosure, curve: Callable[[Array], Array], ends: Array) -> tuple[Array, Array]:
+    """The enclosure on stretches (1, V, m) of a curve, each taken as two quadratic arcs."""
+    s = np.linspace(ends[0].min(axis=0), ends[0].max(axis=0), 5)
+    points = curve(s.ravel()).reshape(-1, *s.shape)
+    points[:, 1::2] = 2 * points[:, 1::2] - (points[:, :-1:2] + points[:, 2::2]) / 2
+    return enclose(points)
