@@ -108,7 +108,7 @@ class Pass:
 def best_field(
     setting: Setting, prior: Prior, continuous: bool, tol: float
 ) -> tuple[Certificate, Pass, float]:
-    """The certificate of the best fields, the last pass, and its relative distance from the converged bound."""
+    """The certificate of the best fields, the last pass, and its relative distance from the limit."""
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
     share = (1 if continuous or p == 1 else CRUDE) * max(tol / FULL_TOL[p], 1) ** 0.25
     while (

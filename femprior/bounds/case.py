@@ -25,8 +25,8 @@ MOST_BREAKS = 128
 class Breaks(NamedTuple):
     """Where the model or a target jumps or has a thin layer.
 
-    A test that compares θ with θ + h differs across such a place in a strip as thin as h. A quadrature that is
-    not told of the strip steps over it, and its bound comes out too high.
+    A test that compares θ with θ + h differs across such a place in a strip as thin as h. A quadrature
+    that is not told of the strip steps over it, and its bound comes out too high.
     """
 
     points: Array  # (p, m)

@@ -51,7 +51,8 @@ def resolved(
     With the log-likelihood of the data that were `seen`, only where the posterior may lie.
     """
     mesh, p = case.prior.mesh, case.problem.dimension
-    if (fitted := resolving(case.surveys, mesh, graded=True).mesh).size <= most / 2:
+    roots = [each for part in case.model.parts for each in part.amplitudes] if p == 1 else []
+    if (fitted := resolving(case.surveys + roots, mesh, graded=True).mesh).size <= most / 2:
         mesh = fitted
     elif p == 1:  # the kinks of a long table are left to the quadrature
         mesh = with_vertices(mesh, case.breaks.points[0])

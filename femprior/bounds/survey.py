@@ -65,7 +65,7 @@ class _Fit:
         return theta[:, new]
 
     def hints(self) -> Array:
-        """The points where the prior says that its mass lies or, if none has been seen, any that hold some."""
+        """The points where the prior says that its mass lies or, if none is seen, any that hold some."""
         density = self.density
         if self.mass or density(density.hints, None, False).any():
             return density.hints

@@ -20,7 +20,7 @@ FINE = 250  # cells across Θ: from here on, F is nearly linear in each and a lo
 
 
 class Sums(NamedTuple):
-    """∫ψ², and N_ja = ∫ψ V_a·∇β_j, M_ab = ∫V_aᵀ F V_b and P_ab = ∫D_aψ D_bψ, or just their traces as 1 × 1."""
+    """∫ψ², and N_ja = ∫ψ V_a·∇β_j, M_ab = ∫V_aᵀ F V_b and P_ab = ∫D_aψ D_bψ, or their traces as 1 × 1."""
 
     mass: float
     N: Array

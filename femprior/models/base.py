@@ -31,7 +31,7 @@ ROUNDING = 5e-7
 SAMPLES = 64
 # The numbers in one batch of values: few enough for the memory cache.
 BATCH = 1 << 16
-# Rounding is harmless while it moves the distribution of all n observations by fewer standard errors than this.
+# Rounding is harmless while it moves the distribution of all n observations by fewer standard errors.
 HARMLESS = 0.25
 NOT_REGULAR = (
     "so no bound built on Fisher information holds. "
@@ -179,6 +179,11 @@ class BoundModel(ABC):
     @cached_property
     def resolution(self) -> Resolution:
         return along_edges(self.subject, self.domain)
+
+    @property
+    def amplitudes(self) -> list[Resolution]:
+        """The resolution of √p, if that is singular in places where the signature is smooth."""
+        return []
 
     def require_regular(self) -> None:
         """Refuse a model whose distribution jumps in θ, or whose support has a moving edge."""

@@ -25,6 +25,9 @@ from femprior.models.families import (
 )
 from femprior.models.gram import Gram, displaced_gram, joint_gram, power_gram
 from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
+from femprior.resolution.domains import along_edges
+from femprior.resolution.subject import Subject
+from femprior.resolution.survey import Resolution
 
 # In overlaps a smaller weight counts as 0, so that ratios stay finite.
 TINY = 1e-280
@@ -86,6 +89,13 @@ class Counts(Explicit):
 
     def exact_slopes(self, theta: Array) -> Array:
         return exact_gradient(self.fields[0], theta).real.reshape(len(theta), -1, theta.shape[1])
+
+    @cached_property
+    def amplitudes(self) -> list[Resolution]:
+        return [along_edges(Subject(self._amplitudes, cost=self.size), self.domain)]
+
+    def _amplitudes(self, theta: Array, roots: Array | None) -> Array:
+        return np.sqrt(np.maximum(self.read(theta), 0))
 
     def smoothed(self, values: Array, fitted: Array) -> Array:
         """Near a zero, a fit may fall below it. The model's own weight is kept there, just off zero."""

@@ -17,7 +17,7 @@ READINGS = 256
 
 
 def hidden_steps(f: Callable[[Array], Array], domain: Domain, axis: int) -> tuple[Array, Array, float] | None:
-    """If f (e, m) is constant along an axis only by rounding: two points outside Θ, and Θ's share of their gap."""
+    """If f (e, m) is constant along an axis only by rounding: two points that differ, and Θ's share."""
     points = domain.sample(2 * TRIED)
     start, moved = points[:, :TRIED], points[:, :TRIED].copy()
     moved[axis] = points[axis, TRIED:]

@@ -51,7 +51,8 @@ class Features:
         """Whether each point (p, m) lies inside Θ, and F grows toward it like 1/distance or faster."""
         domain = self.targets.parameters.domain
         near, far = around(domain.mesh, theta), around(domain.mesh, theta, FARTHER)
-        inner = domain.contains(far.reshape(len(far), -1)).reshape(far.shape[1:]).all(axis=0)
+        inner: Array = np.zeros(theta.shape[1], bool)
+        inner[:] = domain.contains(far.reshape(len(far), -1)).reshape(far.shape[1:]).all(axis=0)
         if inner.any():
             high, low = (self._largest(points[..., inner]) for points in (near, far))
             inner[inner] = (high > KEPT * FARTHER * low).any(axis=0)

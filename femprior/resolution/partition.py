@@ -120,7 +120,8 @@ def partition(subject: Subject, segments: Simplices, scales: Scales, checks: Poi
     checked = segments[checks.owners].read(subject, checks.fractions[None])[:, 0] if len(checks[0]) else None
     room = MOST_PANELS / subject.cost
     peak = scales.size
-    done, singular = [], []
+    done: list[tuple[Panels, Array]] = []
+    singular = []
     while len(panels.owners):
         stretches = segments[panels.owners].between(panels.low, panels.high)
         nodes = NODES[:, None] + np.minimum(stretches.finest, 1e-3) * (1 - 2 * NODES[:, None])

@@ -19,8 +19,9 @@ def as_result(operator: Operator, final: Pass, tol: float, adapted: bool) -> Res
     problem, certificate = operator.problem, final.certificate
     if certificate.pole is not None:
         raise InputError(
-            f"fisher is infinite at {problem.place(certificate.pole)}, inside the domain, and cannot be integrated "
-            "there. Let the domain end at that point, or change to parameters in which it is finite."
+            f"fisher is infinite at {problem.place(certificate.pole)}, inside the domain, and cannot be "
+            "integrated there. Let the domain end at that point, or change to parameters in which "
+            "it is finite."
         )
     proof = final.proof
     converged = final.state.converged and certificate.error <= tol

@@ -115,7 +115,7 @@ def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]
 def _hardest_axis(problem: Problem, found: Bracket) -> Array:
     """The unit vector a (k,) along the biases that hold up the ceiling.
 
-    Bounds for the one target a·β are bounds for all the targets, with the fields a_j v. They are the best ones
+    Bounds for the one target a·β are bounds for all the targets, with the fields a_j v. They are the best
     where the prior gathers on a curve, as it may along a null direction of F, and no mesh can follow that.
     """
     ceiling = found.ceiling
