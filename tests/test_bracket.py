@@ -102,6 +102,29 @@ def test_a_spline_through_noisy_points_closes_by_brute_force():
     assert result.bound <= risks.max() <= result.upper <= result.bound * 1.001
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_narrow_blind_spot_is_inside_the_bracket(seed):
+    """There the data are those of a point 0.5 away, so one of the two errs by 0.25."""
+    generator = np.random.default_rng(seed)
+    place = generator.uniform(0.55, 0.95)
+    width = 10 ** generator.uniform(-8, -4)
+    mean = f"x - 0.5 * exp(-((x - {place}) / {width})^2)"
+    if seed:
+        problem = fp.Problem(UNIT, model=normal(mean, 0.1))
+    else:
+        square = fp.box((0, 1), (0, 1))
+        problem = fp.Problem(square, model=normal(f"[{mean}, y]", 0.2), target="x")
+    result = exact_bracket(problem, 1e-3)
+    assert 0.0625 <= result.bound <= result.upper <= 1.001 * result.bound
+
+
+def test_a_narrow_spike_of_the_target_is_inside_the_bracket():
+    """The data cannot tell its top from its foot, which is 1 lower."""
+    target = "x + exp(-((x - 0.6388) / 1e-7)^2)"
+    result = exact_bracket(fp.Problem(UNIT, model=normal("x", 0.1), target=target), 1e-3)
+    assert 0.25 <= result.bound <= result.upper <= 1.001 * result.bound
+
+
 def test_a_scale_that_reaches_zero_still_closes():
     assert exact_bracket(fp.Problem(UNIT, model=normal("0 * x", "x")), 1e-3).converged
 

@@ -7,8 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case, distance
-from femprior.bounds.nodes import resolved
+from femprior.bounds.case import distance
 from femprior.domains.mesh import Mesh, inset
 from femprior.domains.refine import SHORTEST, Edges
 from femprior.models import BoundModel
@@ -34,7 +33,7 @@ class Grid(NamedTuple):
 
 def first_grid(problem: Problem, model: BoundModel) -> Grid | None:
     """A mesh with edges of about a standard error; None if that has too many cells."""
-    mesh = resolved(Case.of(problem, 1, "minimax"), 10**6, np.inf)
+    mesh = problem.resolved_mesh
     most = mesh.size + MOST_CELLS[mesh.dimension]
     while mesh.size <= most:
         edges = Edges(mesh)
