@@ -1,5 +1,6 @@
 from . import bounds as bounds
 from . import models as models
+from .bounds.verification import verify as verify
 from .domains import Domain as Domain
 from .domains import ball as ball
 from .domains import box as box

@@ -66,7 +66,7 @@ def test_missing_foreign_pickled_and_newer_files_are_refused_by_name(tmp_path):
     arrays = saved_arrays(on_points(), path)
     faults = {
         "'femprior_format' is missing": {"x": np.zeros(3)},
-        "Upgrade": arrays | {"femprior_format": 2},
+        "Upgrade": arrays | {"femprior_format": 3},
         "pickle": arrays | {"hint": np.array([{}], object)},
         "'bound' holds an impossible": arrays | {"bound": -1.0},
         "'masses/points' has": arrays | {"masses/weights": np.ones(2)},
@@ -217,6 +217,32 @@ def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(t
     smooth = (abs(x[0]) < 0.9) & (abs(x[0] - 1 / 3) > 0.01)
     assert saved.min() > 1 - 1e-9 and saved[smooth] == pytest.approx(potential(x)[smooth], rel=1e-6)
     assert saved[:50] == pytest.approx(potential(x)[:50], rel=0.02)  # beside the pole
+
+
+def test_a_file_of_format_2_still_proves_the_bound_of_the_diameter():
+    """Saved from tighten for x on the unit disc with F = 1. Never write this file again."""
+    result = fp.load(Path(__file__).parent / "data" / "format2.npz")
+    problem = fp.Problem(fp.ball((0, 0), 1), 1, target="x")
+    assert fp.verify(problem, result) == pytest.approx(result.bound, rel=1e-5)
+    # With no data, the best flux along a diameter gives the square of the radius.
+    assert 0.3 < result.bound < fp.verify(problem.replace(n=0), result) <= 1
+
+
+def test_damaged_fields_and_paths_are_refused(tmp_path):
+    path = tmp_path / "a.npz"
+    arrays = dict(np.load(Path(__file__).parent / "data" / "format2.npz"))
+    faults = {
+        "no kind of field": {"field/kind": "other"},
+        "above the limit": {"field/order": 99},
+        "'field/values' has": {"targets": ["x", "y"]},
+        "'field/values' holds": {"field/values": arrays["field/values"] * np.nan},
+        "'path/first' has": {"path/first": arrays["path/first"][:1]},
+        "no length": {"path/step": 0 * arrays["path/step"]},
+    }
+    for words, changes in faults.items():
+        np.savez(path, **arrays | changes)
+        with pytest.raises(fp.InputError, match=words):
+            fp.load(path)
 
 
 def test_a_file_of_format_1_still_holds_the_bessel_state_of_the_disc():

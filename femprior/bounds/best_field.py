@@ -64,7 +64,10 @@ class Weight:
             closed[cell_of(mesh, around(mesh, problem.poles).reshape(mesh.dimension, -1))] = True
         if not continuous:
             floor = _floor(mesh, order, prior) * ~closed
-            return cls(prior, psi, floor, floor == 0)
+            # A node that falls on a pole of π reads 0, which would block the flux.
+            usual = np.median(psi.values, axis=1, keepdims=True)
+            values = np.where(psi.values < floor[:, None], usual, psi.values)
+            return cls(prior, replace(psi, values=values), floor, floor == 0)
         return cls(prior, joined(psi), None, closed)
 
     def __call__(self, samples: Samples) -> tuple[Array, Array, Array | None]:

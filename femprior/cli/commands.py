@@ -116,6 +116,17 @@ def compare(
 
 
 @app.command()
+@with_shared
+def verify(
+    shared: Shared,
+    result: Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")],
+    n: Count = 1,
+) -> None:
+    """Compute afresh the bound that a saved result proves for a problem."""
+    run.verify(shared, n, result)
+
+
+@app.command()
 def info(
     mesh: Annotated[Path, Argument(metavar="MESH", help="A mesh file, or a saved .npz result.")],
     group: Group = None,

@@ -65,6 +65,21 @@ def compare(shared: Shared, n: float, prior: str) -> None:
     show(comparison, print, shared.json, shared.output, shared.plot)
 
 
+def verify(shared: Shared, n: float, path: Path) -> None:
+    if shared.output or shared.plot or shared.tol is not None:
+        raise fp.InputError("verify only prints a bound. Leave out -o, --plot and --tol.")
+    with working():
+        result = fp.load(path)
+        problem = read_problem(shared, n)
+        bound = fp.verify(problem, result)
+    if shared.json:
+        answer = {"method": "verify", "targets": problem.target_names, "n": problem.n}
+        numbers = {"bound": bound, "rmse": math.sqrt(bound)}
+        saved = {"saved_bound": result.bound, "saved_n": result.n}
+        return writing.print_json(answer | numbers | saved)
+    return writing.print_verified(bound, problem.n, problem.target_names, result)
+
+
 def info(path: Path, group: str | None, merge: bool, json: bool) -> None:
     if path.suffix.lower() == ".npz":
         return show(fp.load(path), writing.print_result, json)

@@ -58,13 +58,26 @@ def no_estimator(targets: tuple[str, ...]) -> str:
     )
 
 
+def bound_in_words(bound: float, targets: tuple[str, ...]) -> str:
+    summed = "" if len(targets) == 1 else ", summed over the targets"
+    return (
+        f"No {no_estimator(targets)} has a worst-case mean-square error below "
+        f"{rounded_down(bound)}{summed} (RMSE {rounded_down(math.sqrt(bound))})."
+    )
+
+
+def print_verified(bound: float, n: float, targets: tuple[str, ...], saved: Result) -> None:
+    rows = {
+        "bound": f"{rounded_down(bound)} at n = {n:g}",
+        "saved": f"{rounded_down(saved.bound)} at n = {saved.n:g}",
+    }
+    print_rows(rows, bold=("bound",))
+    print_sentence(bound_in_words(bound, targets))
+
+
 def print_result(result: Result) -> None:
     print_rows(summary(result), bold=("bound", "rmse"))
-    summed = "" if len(result.targets) == 1 else ", summed over the targets"
-    text = (
-        f"No {no_estimator(result.targets)} has a worst-case mean-square error below "
-        f"{rounded_down(result.bound)}{summed} (RMSE {rounded_down(result.rmse)})."
-    )
+    text = bound_in_words(result.bound, result.targets)
     if result.upper is not None and math.isfinite(result.upper):
         text += f" One estimator stays below {rounded_up(result.upper)} everywhere."
     if result.ceiling is not None and math.isfinite(result.ceiling):

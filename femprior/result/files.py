@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from femprior.certificate.proof import Proof
 from femprior.distributions import Distribution, Profile
 from femprior.errors import InputError
 from femprior.storage.archive import Unpacker, pack
@@ -13,7 +14,7 @@ from femprior.storage.atomic import PathLike
 from femprior.storage.container import Folder, read_arrays, write_arrays
 from femprior.storage.export import MESH_FORMATS
 
-FORMAT = 1
+FORMAT = 2
 # The NumPy kind and the shape of each plain attribute.
 REQUIRED: dict[str, tuple[str, tuple[int | None, ...]]] = {
     "method": ("U", ()),
@@ -59,10 +60,14 @@ def plain_attributes(result: object) -> dict[str, Any]:
 
 
 def write(
-    path: PathLike, plain: Mapping[str, Any], prior: Distribution, profiles: Mapping[str, Profile]
+    path: PathLike,
+    plain: Mapping[str, Any],
+    prior: Distribution,
+    proof: Proof | None,
+    profiles: Mapping[str, Profile],
 ) -> None:
     numbers = {name: np.asarray(value) for name, value in {"femprior_format": FORMAT, **plain}.items()}
-    write_arrays(path, numbers | pack(prior, profiles))
+    write_arrays(path, numbers | pack(prior, proof, profiles))
 
 
 def read(path: PathLike) -> dict[str, Any]:
@@ -76,7 +81,7 @@ def read(path: PathLike) -> dict[str, Any]:
         fault = str(error).rstrip(".")
         raise InputError(f"Cannot load {path}: {fault}. Give a .npz file from result.save or -o.") from None
     raise InputError(
-        f"{path} has format {version}, and this femprior reads format {FORMAT}. Upgrade femprior."
+        f"{path} has format {version}, and this femprior reads up to {FORMAT}. Upgrade femprior."
     )
 
 
@@ -89,4 +94,9 @@ def _arguments(root: Folder) -> dict[str, Any]:
         name: tuple(a.tolist()) if a.ndim == 1 else a if a.ndim else a.item() for name, a in arrays.items()
     }
     unpacker = Unpacker(root, len(arrays["names"]))
-    return plain | {"distribution": unpacker.prior(), "profiles": unpacker.profiles()}
+    prior = unpacker.prior()
+    return plain | {
+        "distribution": prior,
+        "proof": unpacker.proof(prior, len(arrays["targets"])),
+        "profiles": unpacker.profiles(),
+    }

@@ -31,6 +31,8 @@ class Result:
 
     `profiles` holds functions of θ that go with the prior: "potential" (n·M), "volume" (√det g),
     "bias" (or "bias0", "bias1", … for several targets) and "risk".
+
+    `proof` holds the prior's root and the fields of a Fisher bound, for `verify`.
     """
 
     method: str
@@ -125,7 +127,8 @@ class Result:
     def save(self, path: PathLike) -> None:
         """Write a .npz file for `femprior.load`, a mesh file such as .vtu for ParaView, or a .csv table."""
         if files.require_result_format(Path(path).suffix) == ".npz":
-            files.write(path, files.plain_attributes(self), self.distribution, self.profiles)
+            plain = files.plain_attributes(self)
+            files.write(path, plain, self.distribution, self.proof, self.profiles)
         else:
             export(path, self.distribution, self.profiles, self.names)
 

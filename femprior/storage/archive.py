@@ -1,4 +1,4 @@
-"""A prior and its profiles as named arrays, and back."""
+"""A prior, its proof and its profiles as named arrays, and back."""
 
 from collections.abc import Mapping
 from math import comb
@@ -6,10 +6,13 @@ from math import comb
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.certificate.proof import FluxField, LagrangeField, Proof
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
 from femprior.domains.archive import mesh_from_arrays, mesh_to_arrays
 from femprior.domains.mesh import Mesh
+from femprior.domains.paths import Paths
 from femprior.errors import InputError
+from femprior.fem.flux import Flux
 from femprior.fem.function import Function
 from femprior.storage.container import Folder, nested
 from femprior.storage.sampling import sampled_profiles
@@ -49,8 +52,25 @@ class Packer:
             self.put(name, overlaps=masses.overlaps)
             self.mesh(f"{name}/outline", masses.outline)
 
+    def proof(self, proof: Proof) -> None:
+        """The fields and the path. The proof's ψ is that of the prior."""
+        field = proof.field
+        kind = "lagrange"
+        if isinstance(field, FluxField):
+            kind = "raviart-thomas" if field.weighted else "flux"
+        self.arrays["field/kind"] = np.array(kind)
+        self.arrays["field/order"] = np.array(field.order, int)
+        self.put("field", values=field.values)
+        if (path := proof.path) is not None:
+            self.put("path", start=path.start, step=path.step)
+            self.put("path", first=path.first, tangent=path.tangent)
 
-def pack(prior: Distribution, profiles: Mapping[str, Profile]) -> dict[str, Array]:
+
+def pack(
+    prior: Distribution,
+    proof: Proof | None,
+    profiles: Mapping[str, Profile],
+) -> dict[str, Array]:
     packer = Packer()
     match prior:
         case MeshPrior():
@@ -67,6 +87,8 @@ def pack(prior: Distribution, profiles: Mapping[str, Profile]) -> dict[str, Arra
             packer.masses("masses", prior)
     if not isinstance(prior, PointMasses) and prior.layer is not None:
         packer.arrays["layer"] = prior.layer
+    if proof is not None:
+        packer.proof(proof)
     for name, function in sampled_profiles(profiles, prior.outline).items():
         packer.function(f"profiles/{name}", function)
     return packer.arrays
@@ -90,10 +112,15 @@ class Unpacker:
     def outline(self, folder: Folder) -> Mesh | None:
         return self.mesh(folder, "outline", self.dimension) if "outline" in folder else None
 
-    def function(self, folder: Folder, dimension: int, finite: bool = True) -> Function:
-        mesh, order = self.mesh(folder, "mesh", dimension), int(folder.take("order", "i", low=1))
+    def order(self, folder: Folder, dimension: int, least: int = 1) -> int:
+        order = int(folder.take("order", "i", low=least))
         if order > MAX_ORDER[dimension]:
             raise InputError(f"'{folder.path}order' is {order}, above the limit of {MAX_ORDER[dimension]}")
+        return order
+
+    def function(self, folder: Folder, dimension: int, finite: bool = True) -> Function:
+        mesh = self.mesh(folder, "mesh", dimension)
+        order = self.order(folder, dimension)
         values = folder.take("values", "f", mesh.size, comb(order + dimension, order), finite=finite)
         return Function(mesh, order, values)
 
@@ -143,6 +170,37 @@ class Unpacker:
             if folder := self.root.folder(name):
                 return read(folder)
         raise InputError("the prior is missing")
+
+    def proof(self, prior: Distribution, targets: int) -> Proof | None:
+        """None for point masses, and for a result that was first saved in format 1."""
+        folder = self.root.folder("field")
+        if isinstance(prior, PointMasses) or not folder:
+            return None
+        field = self.field(folder, prior.psi.mesh, targets)
+        path = self.path(self.root.folder("path")) if isinstance(prior, Curve) else None
+        return Proof(prior.psi, field, path)
+
+    def field(self, folder: Folder, mesh: Mesh, targets: int) -> LagrangeField | FluxField:
+        p = mesh.dimension
+        kind = str(folder.take("kind", "U"))
+        if kind not in ("lagrange", "raviart-thomas", "flux"):
+            raise InputError(f"'field/kind' is {kind!r:.40}, which is no kind of field")
+        order = self.order(folder, p, least=0 if kind == "lagrange" else 1)
+        nodes = (comb(order + p, p), mesh.size) if order else ()
+        if kind == "lagrange":
+            return LagrangeField(folder.take("values", "f", targets, p, *nodes), order)
+        flux = Flux(order, folder.take("values", "f", targets, 1 + p, *nodes))
+        return FluxField(flux, weighted=kind == "raviart-thomas")
+
+    def path(self, folder: Folder) -> Paths:
+        start = folder.take("start", "f", None)
+        count = len(start)
+        step = folder.take("step", "f", count)
+        first = folder.take("first", "f", self.dimension, count)
+        tangent = folder.take("tangent", "f", self.dimension, None, count)
+        if not step.all() or tangent.shape[1] > MAX_ORDER[1]:
+            raise InputError("'path/' has a piece of no length, or of too high a degree")
+        return Paths(1, np.zeros(count, int), start, step, first, tangent)
 
     def profiles(self) -> dict[str, Function]:
         folder = self.root.folder("profiles")
