@@ -220,7 +220,7 @@ def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(t
 
 
 def test_a_file_of_format_2_still_proves_the_bound_of_the_diameter():
-    """Saved from tighten for x on the unit disc with F = 1. Never write this file again."""
+    """From tighten for x on the unit disc with F = 1. Never write this file again."""
     result = fp.load(Path(__file__).parent / "data" / "format2.npz")
     problem = fp.Problem(fp.ball((0, 0), 1), 1, target="x")
     assert fp.verify(problem, result) == pytest.approx(result.bound, rel=1e-5)

@@ -7,7 +7,7 @@ from pathlib import Path
 import meshio
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 
 import femprior as fp
 from femprior.bounds import gill_levit, van_trees
@@ -49,16 +49,28 @@ WAYS = {
     "prism": (fixed, ELL * LINE, {"fisher": 1}),
     "fixed mesh": (fixed, ELL, {"fisher": "2 + x", "target": "x"}),
     "curve": (fp.solve, ELL, {"fisher": "1 + x^2 + y^2", "target": "x + y^2"}),
-    "four parameters": (fp.solve, SQUARE * SQUARE, {"fisher": "2 + x2", "target": "x1"}),
+    "four parameters": (
+        fp.solve,
+        SQUARE * SQUARE,
+        {"fisher": "2 + x2", "target": "x1"},
+    ),
     "tilted": (fp.tighten, LINE, {"fisher": 1, "direction": "1 + x/2"}),
-    "tilted curve": (rough, SQUARE, {"fisher": 1, "target": "x", "direction": "[2 + x, 0]"}),
+    "tilted curve": (
+        rough,
+        SQUARE,
+        {"fisher": 1, "target": "x", "direction": "[2 + x, 0]"},
+    ),
     "sweep": (swept, LINE, {"fisher": "2 + x", "n": 30}),
     "tighten": (fp.tighten, LINE, {"fisher": 1}),
     "tighten, large n": (fp.tighten, LINE, {"fisher": 1, "n": 1e8}),
     "tighten, corner": (rough, ELL, {"fisher": 1}),
     "tighten, curved mesh": (rough, MESHES / "disc.msh", {"fisher": 1}),
     "tighten, curve": (rough, DISC, {"fisher": 1, "target": "x"}),
-    "tighten, null direction": (fp.tighten, SQUARE, {"fisher": [[1, 1], [1, 1]], "n": 10}),
+    "tighten, null direction": (
+        fp.tighten,
+        SQUARE,
+        {"fisher": [[1, 1], [1, 1]], "n": 10},
+    ),
     "van Trees": (given(van_trees, stats.norm(0, 1 / 8)), LINE, {"fisher": 1}),
     "van Trees, nuisance": (
         given(van_trees, "(1 - x^2)^2 * (1 - y^2)^2"),
@@ -66,8 +78,16 @@ WAYS = {
         {"fisher": [[2, 1], [1, 2]], "target": "x"},
     ),
     "best field": (given(gill_levit, 1), DISC, {"fisher": 1}),
-    "prior with a jump": (given(gill_levit, "(1 + (x > 0.3)) * x^2"), LINE, {"fisher": 1}),
-    "prior with poles": (given(gill_levit, stats.beta(0.5, 0.5, -1, 2)), LINE, {"fisher": 1}),
+    "prior with a jump": (
+        given(gill_levit, "(1 + (x > 0.3)) * x^2"),
+        LINE,
+        {"fisher": 1},
+    ),
+    "prior with poles": (
+        given(gill_levit, stats.beta(0.5, 0.5, -1, 2)),
+        LINE,
+        {"fisher": 1},
+    ),
     "given field": (given(gill_levit, 1), LINE, {"fisher": 1, "direction": "1 - x^2"}),
     "point masses": (fp.minimax, LINE, {"model": NORMAL}),
     "minimax by Fisher": (fp.minimax, LINE, {"model": NORMAL, "n": 1e7}),
@@ -98,12 +118,13 @@ def test_a_saved_result_proves_its_bound_whatever_number_it_states(way, tmp_path
 def test_the_cosine_prior_gives_its_closed_form_for_other_problems(changes, exact):
     problem = fp.Problem(LINE, 1)
     result = fp.solve(problem, tol=1e-10)
-    assert fp.verify(problem.replace(**changes), result) == pytest.approx(exact, rel=1e-7)
+    found = fp.verify(problem.replace(**changes), result)
+    assert found == pytest.approx(exact, rel=1e-7)
 
 
 def test_two_points_give_their_bayes_risk_at_another_n():
     problem = fp.Problem(LINE, model=NORMAL)
-    exact = integrate.quad(lambda y: stats.norm.pdf(y, 4, 2) / np.cosh(y) ** 2, -30, 30)[0]
+    exact = stats.norm(4, 2).expect(lambda y: np.cosh(y) ** -2, lb=-30, ub=30)
     found = fp.verify(problem.replace(n=4), fp.minimax(problem))
     assert found == pytest.approx(exact, rel=1e-6)
     with pytest.raises(fp.InputError, match="needs a model"):
@@ -145,6 +166,18 @@ def test_a_prior_that_leaves_the_domain_is_refused(solved, other, target):
         fp.verify(fp.Problem(other, 1, target=target), result)
 
 
+def test_a_prior_may_touch_a_slit_but_not_cross_it():
+    """The slit runs from the centre of the square to its right side."""
+    rim = [(1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0)]
+    points = np.column_stack([[(0, 0), *rim], np.zeros(10)])
+    mesh = meshio.Mesh(points, [("triangle", [(0, i, i + 1) for i in range(1, 9)])])
+    slit = fp.Problem(fp.read_mesh(mesh, merge=False), 1)
+    for own in (fp.solve(slit), rough(slit)):
+        assert fp.verify(slit, own) == pytest.approx(own.bound, rel=1e-4)
+    with pytest.raises(fp.InputError, match=r"outside the domain, near x=0.*y=0"):
+        fp.verify(slit, fixed(fp.Problem(fp.read_mesh(mesh), 1)))
+
+
 def test_mesh_data_are_read_on_the_problems_own_mesh(tmp_path):
     points = np.column_stack([[-1, -0.5, 0, 1], np.zeros((4, 2))])
     cells = [("line", [[0, 1], [1, 2], [2, 3]])]
@@ -164,13 +197,14 @@ def tampered(result, folder, name, change):
 def test_leaks_are_refused_or_taken_off(tmp_path):
     problem = fp.Problem(LINE, 1, n=0)
     result = fp.solve(problem)
+    lifted = tampered(result, tmp_path, "density/psi/values", lambda v: v + 1)
     with pytest.raises(fp.InputError, match=r"crosses the boundary at x=-?1\b"):
-        fp.verify(problem, tampered(result, tmp_path, "density/psi/values", lambda v: v + 1))
+        fp.verify(problem, lifted)
     # A lifted ψ has a lower Rayleigh quotient than any that vanishes at the ends.
     lifted = tampered(result, tmp_path, "density/psi/values", lambda v: v + 1e-3)
     share = 2 * 2 * 1e-6
     exact = (1 + 8e-3 / np.pi + 2e-6) / np.pi**2
-    assert exact * (1 - 2.1 * share) < fp.verify(problem, lifted) < exact * (1 - 1.5 * share)
+    assert 1.5 * share < 1 - fp.verify(problem, lifted) / exact < 2.1 * share
 
 
 @pytest.mark.parametrize("domain", [LINE, SQUARE])

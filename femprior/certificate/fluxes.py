@@ -18,11 +18,12 @@ from femprior.fem.flux import Flux
 from femprior.fem.samples import Samples, batches
 from femprior.problem import Problem
 
-ROUNDING = 1e-8  # of a flux's largest value in a cell: what its divergence may be off by
+# The share of a flux's largest value in a cell by which its divergence may be off.
+ROUNDING = 1e-8
 
 
 def true_divergence(field: FluxField) -> tuple[FluxField, Array]:
-    """The field with the divergence of its components, and the cells that stated another."""
+    """The field with its true divergence, and the cells that stated another."""
     components = field.values[:, 1:]
     slopes = lagrange(components.shape[1], field.order).nodal_slopes
     divergence = (slopes @ components).sum(axis=1, keepdims=True)
@@ -42,7 +43,7 @@ def leak(problem: Problem, proof: Proof) -> tuple[float, Array]:
     vertices = np.eye(p, p + 1, 1)[:, mesh.topology.refdom.facets]
     depth_slopes = np.vstack([-np.ones(p), np.eye(p)])[opposite_vertices(mesh)]
 
-    # Cells list their vertices in ascending order, so neighbours share the rule's points.
+    # Cells list their vertices ascending, so neighbours share the rule's points.
     lost = np.zeros((facets.max() + 1, len(rule.weights), len(proof.field.values)))
     for side in range(p + 1):
         on_side = Rule(vertices[:, side] @ barycentric(rule.points), rule.weights)
@@ -66,7 +67,7 @@ def _flux(proof: Proof, samples: Samples) -> Array:
 
 
 def _ranges(problem: Problem, proof: Proof) -> Array:
-    """The width (k,) of each target's range on the mesh, from samples inside its cells."""
+    """The width (k,) of each target's range on the mesh, from samples."""
     mesh = proof.psi.mesh
     extremes = []
     for samples in batches(mesh, quadrature(mesh.dimension, 2 * proof.psi.order + 2)):

@@ -24,7 +24,7 @@ from femprior.problem import Problem
 
 TOL = {1: 1e-9, 2: 1e-7, 3: 1e-5}  # of the quadrature, by dimension
 LARGEST_LEAK = 1e-2  # of <N>: a smaller leak is taken off, and a larger one refused
-FLOOR = 1e-3  # of its largest value in a cell: where a flux passes, ψ is kept above this
+FLOOR = 1e-3  # of its largest value in a cell: the least ψ where a flux passes
 DAMAGED = "The result is damaged. Compute it again."
 
 
@@ -49,7 +49,8 @@ def rechecked_bound(problem: Problem, proof: Proof) -> float:
         field, wrong = true_divergence(proof.field)
         if len(wrong):
             centre = mesh.at(quadrature(mesh.dimension, 1).points, wrong[:1])[:, 0, 0]
-            raise InputError(f"The field's divergence is wrong at {place(centre)}. {DAMAGED}")
+            fault = f"The field's divergence is wrong at {place(centre)}."
+            raise InputError(f"{fault} {DAMAGED}")
         proof = replace(proof, field=field)
 
     found = gill_levit_bound(own, proof, TOL[mesh.dimension], root=_floored(proof))
@@ -64,15 +65,15 @@ def rechecked_bound(problem: Problem, proof: Proof) -> float:
     share = lost / abs(found.terms.N * found.sums.mass)
     if not share <= LARGEST_LEAK:
         raise InputError(
-            f"The flux of prior × field jumps or crosses the boundary at {place(where)} "
-            f"(relative effect {2 * share:.2g}), so it proves nothing. Solve this "
-            "problem itself."
+            f"The flux of prior × field jumps or crosses the boundary at "
+            f"{place(where)} (relative effect {2 * share:.2g}), so it proves nothing. "
+            "Solve this problem itself."
         )
     return float(found.bound * (1 - share) ** 2)
 
 
 def _require_same_shape(problem: Problem, proof: Proof) -> None:
-    parameters = proof.psi.mesh.dimension if proof.path is None else len(proof.path.first)
+    parameters = len(proof.path.first) if proof.path else proof.psi.mesh.dimension
     for what, given, wanted in (
         ("parameter", parameters, problem.dimension),
         ("target", len(proof.field.values), len(problem.target_names)),

@@ -1,6 +1,7 @@
 """Whether the cells that carry a prior lie in Θ.
 
 A cell does if it has a point in Θ and the boundary of Θ does not pass through it.
+Nor may a slit of Θ run between two cells.
 """
 
 from collections.abc import Iterator
@@ -9,7 +10,8 @@ from itertools import combinations
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.domains.domain import Domain
+from femprior.domains.domain import Domain, simplex_points
+from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.meshed import Meshed
 from femprior.domains.region import Facets
@@ -17,6 +19,7 @@ from femprior.fem.element import Rule, lattice
 from femprior.fem.samples import batches
 
 CURVED_STEPS = {1: 64, 2: 64, 3: 16}  # of the lattice where a boundary is curved
+SLIT_POINTS = 8  # on each facet between two cells
 TOUCHING = 16  # times the mesh's rounding: so slight an overlap is none
 
 
@@ -34,7 +37,11 @@ def point_outside(domain: Domain, mesh: Mesh) -> Array | None:
         for samples in batches(mesh, rule, np.flatnonzero(cells)):
             if not (inside := domain.contains(samples.points)).all():
                 return samples.points[:, inside.argmin()]
-    return None if convex else _cut_cell(Facets(domain.mesh), mesh)
+    if convex:
+        return None
+    facets = Facets(domain.mesh)
+    cut = _cut_cell(facets, mesh)
+    return _bridged_slit(facets, mesh) if cut is None else cut
 
 
 def _cut_cell(facets: Facets, mesh: Mesh) -> Array | None:
@@ -59,8 +66,30 @@ def _cut_cell(facets: Facets, mesh: Mesh) -> Array | None:
     return None
 
 
+def _bridged_slit(facets: Facets, mesh: Mesh) -> Array | None:
+    """A point (p,) of a slit at which two cells of the mesh are joined, or None."""
+    slack = TOUCHING * facets.mesh.rounding
+    outward = facets.outward / np.linalg.norm(facets.outward, axis=0)
+    beyond = facets.mesh.place(facets.centres + slack * outward, facets.roots)
+    is_slit = cell_of(facets.mesh, beyond) >= 0
+    if not is_slit.any():
+        return None
+    p = mesh.dimension
+    weights = barycentric(simplex_points(p - 1, SLIT_POINTS))
+    sides = np.eye(p, p + 1, 1)[:, mesh.topology.refdom.facets]
+    for side, outer in enumerate(mesh.topology.outer):
+        theta = mesh.at(sides[:, side] @ weights, np.flatnonzero(~outer)).reshape(p, -1)
+        flat = facets.flat(theta)
+        points, walls = facets.near(flat, slack)
+        depth, *along = facets.weights(flat[:, None, points], walls)[:, 0]
+        on_wall = (np.abs(depth) < slack) & (np.min(along, axis=0) > 0)
+        if len(found := points[on_wall & is_slit[walls]]):
+            return theta[:, found[0]]
+    return None
+
+
 def _overlapping(cells: Array, walls: Array, slack: float) -> Array:
-    """The pairs of a simplex (p, p + 1, m) and a facet (p, p, m) that no plane separates.
+    """The pairs of a cell (p, p + 1, m) and a facet (p, p, m) that no plane parts.
 
     By the separating axis theorem, only planes along their edges need be tried.
     """
@@ -80,7 +109,7 @@ def _overlapping(cells: Array, walls: Array, slack: float) -> Array:
 
 
 def _edge_sets(p: int) -> Iterator[tuple[tuple[int, int], ...]]:
-    """Every p − 1 edges of a facet and a simplex, whose corners are listed in that order."""
+    """Every p − 1 edges of a facet and a cell, whose corners come in that order."""
     edges = [*combinations(range(p), 2), *combinations(range(p, 2 * p + 1), 2)]
     return combinations(edges, p - 1)
 

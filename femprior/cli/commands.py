@@ -31,6 +31,7 @@ class Method(StrEnum):
     minimax = "minimax"
 
 
+Saved = Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")]
 Via = Annotated[Method, option(METHOD, metavar="solve|tighten|minimax", help="The bound to use at each n.")]
 
 
@@ -119,7 +120,7 @@ def compare(
 @with_shared
 def verify(
     shared: Shared,
-    result: Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")],
+    result: Saved,
     n: Count = 1,
 ) -> None:
     """Compute afresh the bound that a saved result proves for a problem."""
@@ -139,7 +140,7 @@ def info(
 
 @app.command()
 def plot(
-    result: Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")],
+    result: Saved,
     output: Annotated[
         Path | None, Option("-o", "--output", "--plot", metavar="FILE", help="The picture. Default: RUN.png.")
     ] = None,

@@ -67,7 +67,7 @@ def compare(shared: Shared, n: float, prior: str) -> None:
 
 def verify(shared: Shared, n: float, path: Path) -> None:
     if shared.output or shared.plot or shared.tol is not None:
-        raise fp.InputError("verify only prints a bound. Leave out -o, --plot and --tol.")
+        raise fp.InputError("verify only prints. Leave out -o, --plot and --tol.")
     with working():
         result = fp.load(path)
         problem = read_problem(shared, n)

@@ -66,7 +66,12 @@ def bound_in_words(bound: float, targets: tuple[str, ...]) -> str:
     )
 
 
-def print_verified(bound: float, n: float, targets: tuple[str, ...], saved: Result) -> None:
+def print_verified(
+    bound: float,
+    n: float,
+    targets: tuple[str, ...],
+    saved: Result,
+) -> None:
     rows = {
         "bound": f"{rounded_down(bound)} at n = {n:g}",
         "saved": f"{rounded_down(saved.bound)} at n = {saved.n:g}",

@@ -180,7 +180,12 @@ class Unpacker:
         path = self.path(self.root.folder("path")) if isinstance(prior, Curve) else None
         return Proof(prior.psi, field, path)
 
-    def field(self, folder: Folder, mesh: Mesh, targets: int) -> LagrangeField | FluxField:
+    def field(
+        self,
+        folder: Folder,
+        mesh: Mesh,
+        count: int,
+    ) -> LagrangeField | FluxField:
         p = mesh.dimension
         kind = str(folder.take("kind", "U"))
         if kind not in ("lagrange", "raviart-thomas", "flux"):
@@ -188,8 +193,8 @@ class Unpacker:
         order = self.order(folder, p, least=0 if kind == "lagrange" else 1)
         nodes = (comb(order + p, p), mesh.size) if order else ()
         if kind == "lagrange":
-            return LagrangeField(folder.take("values", "f", targets, p, *nodes), order)
-        flux = Flux(order, folder.take("values", "f", targets, 1 + p, *nodes))
+            return LagrangeField(folder.take("values", "f", count, p, *nodes), order)
+        flux = Flux(order, folder.take("values", "f", count, 1 + p, *nodes))
         return FluxField(flux, weighted=kind == "raviart-thomas")
 
     def path(self, folder: Folder) -> Paths:
@@ -199,7 +204,7 @@ class Unpacker:
         first = folder.take("first", "f", self.dimension, count)
         tangent = folder.take("tangent", "f", self.dimension, None, count)
         if not step.all() or tangent.shape[1] > MAX_ORDER[1]:
-            raise InputError("'path/' has a piece of no length, or of too high a degree")
+            raise InputError("'path/' has a piece of no length or too high a degree")
         return Paths(1, np.zeros(count, int), start, step, first, tangent)
 
     def profiles(self) -> dict[str, Function]:
