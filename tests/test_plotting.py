@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import matplotlib
+import meshio
 import numpy as np
 import pytest
 from made_results import KINDS, bubble, interpolant, on_cube, on_curve, on_disc, on_points, result_of
@@ -10,7 +11,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import femprior as fp
-from femprior.result import MeshPrior
+from femprior.result import MeshPrior, PointMasses
 
 
 def plot(result):
@@ -112,3 +113,42 @@ def test_the_bias_along_a_curve_without_a_mesh_comes_back_from_a_file(tmp_path):
 @pytest.mark.parametrize("domain", [fp.ball((0, 0), 1), fp.box((-1, 1), (-1, 1))])
 def test_the_best_prior_peaks_at_the_centre_of_symmetry_and_not_in_a_sliver(domain):
     assert fp.tighten(fp.Problem(domain, 1, n=10), tol=0.02).mode == pytest.approx([0, 0], abs=0.1)
+
+
+def test_links_join_the_masses_whose_data_overlap():
+    points = np.array([[0.1, 0.9, 0.5], [0.2, 0.3, 0.8]])
+    overlaps = np.array([[1, 0.9, 0], [0.9, 1, 0], [0, 0, 1]])
+    masses = PointMasses(points, np.array([0.5, 0.25, 0.25]), None, overlaps)
+    discs, links = plot(result_of(masses, 2))[0].collections
+    assert discs.get_offsets().tolist() == points.T.tolist()
+    assert discs.get_sizes() / discs.get_sizes()[0] == pytest.approx([1, 0.5, 0.5])
+    assert np.array(links.get_segments()).tolist() == [[[0.1, 0.2], [0.9, 0.3]]]
+    assert links.get_array().tolist() == [0.9]
+
+
+def test_among_many_parameters_the_target_is_drawn_against_its_closest_nuisance():
+    points = np.random.default_rng(0).normal(size=(20, 50))
+    points[13] = 5 - points[7] ** 2
+    names = tuple(f"a{i}" for i in range(20))
+    result = result_of(PointMasses(points, np.full(50, 0.02)), 1)
+    ax = plot(replace(result, names=names, targets=("2 * a7",)))[0]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a7", "a13")
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, 5])
+def test_confused_points_survive_every_kind_of_file(p, tmp_path):
+    model = fp.models.normal(lambda *theta: [theta[0] ** 2, *theta[1:]])
+    names = list("abcde"[:p])
+    domain = fp.box(*[(-1, 1)] * p)
+    result = fp.minimax(fp.Problem(domain, model=model, n=1e6, target="a", names=names))
+    result.save(tmp_path / "a.npz")
+    loaded = fp.load(tmp_path / "a.npz")
+    loaded.save(tmp_path / "a.csv")
+    loaded.save(tmp_path / "a.vtu")
+    table = np.loadtxt(tmp_path / "a.csv", delimiter=",", skiprows=1)
+    assert np.array_equal(table[:, :p].T, result.prior.points)
+    assert meshio.read(tmp_path / "a.vtu").point_data["weight"].sum() == pytest.approx(1)
+    ax = plot(loaded)[0]
+    ax.figure.draw_without_rendering()
+    link = ax.collections[1].get_segments()[-1]  # the sign of a cannot be known
+    assert sorted(link[[0, -1], 0]) == pytest.approx([-1, 1], abs=1e-3)

@@ -93,10 +93,12 @@ def coordinate(value: float, width: float) -> str:
     return rounding.coordinate(value, width).replace("-", "−")
 
 
-def colour_bar(ax: Axes, image: ScalarMappable, name: str, extend: str = "neither") -> Colorbar:
-    """A colour bar as high as the axes, on their right."""
+def colour_bar(
+    ax: Axes, image: ScalarMappable, name: str, extend: str = "neither", offset: float = 0.0
+) -> Colorbar:
+    """A colour bar as high as the axes, on their right, past `offset` of their width."""
     width = 0.045 * max(ax.get_box_aspect() or 1, 0.6)
-    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1 + width, 0, width, 1)), extend=extend)
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1 + offset + width, 0, width, 1)), extend=extend)
     if isinstance(image.norm, LogNorm):
         bar.set_label(name)
     else:

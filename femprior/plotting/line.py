@@ -1,4 +1,4 @@
-"""Pictures over one coordinate: a density above its potential, masses, a bias, a risk."""
+"""Pictures over one coordinate: a density above its potential, and a bias."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from femprior.arrays import Array
-from femprior.distributions import Curve, MeshPrior, PointMasses, Profile, inner
+from femprior.distributions import Curve, MeshPrior, inner
 from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, label_axis, panels
 from femprior.plotting.geometry import below_rim, bounding_box, inside_only, midpoints, specks
 from femprior.plotting.scene import Scene
@@ -126,25 +126,3 @@ def bias_panel(ax: Axes, x: Array, biases: Sequence[Array]) -> None:
     label_axis(ax.yaxis, "bias", *ax.get_ylim())
     if len(biases) > 1:
         legend(ax, ax)
-
-
-def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
-    """Point masses of one parameter, under the risk of their Bayes estimator."""
-    (ax,) = panels(ax, [6.0], [3.8])
-    heavy = prior.weights > LIGHTEST * prior.weights.max()
-    x, weights = prior.points[0, heavy], prior.weights[heavy]
-    ax.vlines(x, 0, weights, color=BLUE, linewidth=1.8 if len(x) < 40 else 0.8)
-    ax.plot(x, weights, "o", color=BLUE, markersize=6 if len(x) < 40 else 2.5, label="prior")
-    risk: Profile | None = scene.profiles.get("risk")
-    mesh = prior.outline or getattr(risk, "mesh", None)
-    low, high = (prior.points.min(), prior.points.max()) if mesh is None else bounding_box(mesh)[:, 0]
-    span(ax, scene.names[0], low, high)
-    rise(ax, "prior mass", 0, weights.max() * (1 if risk is None else 1.5))
-    if risk is not None and mesh is not None:
-        twin, x = ax.twinx(), midpoints(np.array([low, high]), SAMPLES)
-        values = inside_only(risk, mesh, x[None])
-        twin.plot(x, values, color=GREEN, label="risk of its Bayes estimator")
-        twin.axhline(scene.bound, color=RED, linestyle="--", linewidth=1.2, label="bound")
-        rise(twin, "mean-square error", 0, np.nanmax(values, initial=scene.bound))
-        legend(twin, ax, twin)
-    return ax

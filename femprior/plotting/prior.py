@@ -4,8 +4,9 @@ from matplotlib.axes import Axes
 
 from femprior.distributions import Curve, Distribution, PointMasses
 from femprior.plotting.curve import draw_curve
-from femprior.plotting.line import draw_line, draw_masses
+from femprior.plotting.line import draw_line
 from femprior.plotting.maps import draw_map
+from femprior.plotting.masses import draw_masses
 from femprior.plotting.scene import Scene
 
 
@@ -14,10 +15,11 @@ def draw(prior: Distribution, scene: Scene, ax: Axes | None) -> Axes:
     if isinstance(prior, Curve):
         return draw_curve(prior, scene, ax)
     if isinstance(prior, PointMasses):
-        return draw_masses(prior, scene, ax)
-    if prior.outline.dimension == 1:
+        first = draw_masses(prior, scene, ax)
+    elif prior.outline.dimension == 1:
         return draw_line(prior, scene, ax)
-    first = draw_map(prior, scene, ax)
+    else:
+        first = draw_map(prior, scene, ax)
     if ax is None and (figure := first.get_figure(root=True)) and (engine := figure.get_layout_engine()):
         engine.execute(figure)  # panels of fixed aspect need one more pass, or their labels are cut off
     return first

@@ -17,6 +17,7 @@ class Scene:
     profiles: Mapping[str, Profile]
     energy: float | None
     bound: float
+    targets: tuple[int, ...]  # the parameters that the targets name
 
     @property
     def biases(self) -> list[Profile]:

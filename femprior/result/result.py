@@ -1,5 +1,6 @@
 """The one kind of result."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -121,7 +122,10 @@ class Result:
         from femprior.plotting.prior import draw
         from femprior.plotting.scene import Scene
 
-        scene = Scene(tuple(map(brief, self.names)), self.profiles, self.energy, self.bound)
+        words = {*self.targets, *re.findall(r"\w+", " ".join(self.targets))}
+        named = tuple(i for i, name in enumerate(self.names) if name in words)
+        names = tuple(map(brief, self.names))
+        scene = Scene(names, self.profiles, self.energy, self.bound, named)
         return draw(self.distribution, scene, ax)
 
     def save(self, path: PathLike) -> None:
