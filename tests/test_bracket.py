@@ -225,3 +225,21 @@ def test_two_commuting_states_have_the_risk_of_a_coin():
 def test_masses_outside_the_domain_are_refused():
     with pytest.raises(fp.InputError, match="x=2, outside"):
         fp.bounds.bayes_risk(normal_mean(UNIT), as_result([[0, 2]], [1, 1]))
+
+
+@pytest.mark.parametrize("steps", [300, 777, 3000, 40_000])
+def test_the_upper_end_holds_on_every_step_of_a_staircase(steps):
+    model = fp.models.bernoulli(f"0.1 + 0.8 * floor({steps} * x) / {steps}")
+    result = fp.minimax(fp.Problem(fp.interval(0, 1), model=model, n=20))
+    wins = np.arange(21)[:, None]
+
+    def chances(x):
+        return stats.binom.pmf(wins, 20, 0.1 + 0.8 * np.floor(steps * x) / steps)
+
+    points = result.prior.points[0]
+    joint = chances(points) * result.prior.weights
+    estimate = (joint @ points / joint.sum(axis=1))[:, None]
+    x = np.add.outer(np.arange(steps), [1e-7, 1 - 1e-7]).ravel() / steps
+    worst = (chances(x) * (estimate - x) ** 2).sum(axis=0).max()
+    assert worst <= result.upper < np.inf
+    assert result.converged or steps > 2000  # no more steps than that are listed

@@ -9,6 +9,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.checks import require_problem
 from femprior.bounds.prior import Prior, as_prior
+from femprior.certificate.overlap import required_model
 from femprior.errors import InputError
 from femprior.models import BoundModel
 from femprior.problem import Problem
@@ -36,18 +37,14 @@ class Breaks(NamedTuple):
 def model_of(problem: Problem, method: str) -> BoundModel:
     """The problem's model, if n observations of it make sense."""
     require_problem(problem)
-    if problem.model is None:
-        raise InputError(
-            f"{method} needs a model: it uses the likelihood, and this problem has only a Fisher "
-            "information. Give Problem(model=...), or use van_trees, gill_levit, solve or tighten."
-        )
-    if problem.n % 1 and not problem.model.divisible:
+    model = required_model(problem, method)
+    if problem.n % 1 and not model.divisible:
         raise InputError(
             f"{method} needs a whole number of observations of this model, but n is {problem.n:g}. "
             "Round it up, or use van_trees or gill_levit, which take any n."
         )
-    problem.model.require_accounted(problem.n)
-    return problem.model
+    model.require_accounted(problem.n)
+    return model
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,12 +32,21 @@ PATIENCE = 3
 LAST_LEVEL = 6
 # The most multiplications in a step of Newton's method.
 MOST_NEWTON_WORK = 2e10
-# The most pairs of an outcome and a point θ in one supremum, and in all of them.
+# The most pairs of an outcome and a point θ in one supremum.
 MOST_SUPREMUM_PAIRS = 6e8
-MOST_TOTAL_PAIRS = 4e9
+# Work is counted in multiplications. This is that of such a pair, the most for a bracket
+# (about fifteen seconds), and what may be spent on one that is not expected to close.
+PAIR_WORK = 600
+MOST_WORK = 1.3e12
+CHEAP_WORK = 1.5e11
+# The usual number of Newton steps, and the factor by which a good round narrows the gap.
+NEWTON_STEPS = 25
+NARROWING = 10.0
 # A supremum may go on for so many times the work of its first pass, and so many pairs.
 REFINEMENT = 8
 CHEAP_PAIRS = 2e7
+# The ripple of the risk of a noisy model is read at this many points.
+RIPPLE_POINTS = 4096
 
 
 class Bracket(NamedTuple):
@@ -80,11 +89,13 @@ def _exchange(
     tol: float,
 ) -> Bracket | None:
     """The narrowest bracket that the exchange method finds from these points."""
-    mesh, vertices, _ = grid
+    mesh = grid.mesh
+    vertices = grid.vertices
     best = None
     level = 0
     stalls = 0
-    pairs = 0
+    work = 0.0
+    gaps = []
     for _ in range(ROUNDS):
         points = np.unique(points, axis=1)
         report(f"Least favourable prior on {points.shape[1]} points")
@@ -107,16 +118,31 @@ def _exchange(
         most = min(most, MOST_SUPREMUM_PAIRS / fine.size)
         found = supremum(risk, mesh, risks.max(), margin, most)
         upper = max(found.upper, risks.max(), risk(vertices).max()) + errors.max()
-        upper *= 1 + fine.rounding + 1e-12
         profile = Function(mesh, DEGREES[mesh.dimension], found.values)
+        if grid.noisy:
+            # Steps that are too many for the mesh leave a ripple on the interpolants.
+            theta = experiment.problem.domain.sample(RIPPLE_POINTS)
+            upper += np.abs(risk(theta) - profile(theta)).max()
+        upper *= 1 + fine.rounding + 1e-12
         bracket = Bracket(lower * (1 - fine.rounding), upper, points, weights, profile)
 
         stalls = stalls + 1 if best and bracket.gap > 0.9 * best.gap else 0
-        pairs += found.evaluations * fine.size
         if best is None or bracket.gap < best.gap:
             best = bracket
-        spent = stalls == PATIENCE or pairs > MOST_TOTAL_PAIRS
-        if best.gap <= tol * best.lower or spent:
+        if best.gap <= tol * best.lower or stalls == PATIENCE:
+            break
+        # New points lower the peaks, but not the supremum's doubt, as at a slanted jump.
+        excess = found.heights.max() - lower
+        if excess < 10 * tol * lower < found.upper - found.heights.max():
+            break
+        count = points.shape[1]
+        rows = coarse.size * len(experiment.problem.target_names)
+        cost = NEWTON_STEPS * count**2 * (rows + count / 3)
+        cost += PAIR_WORK * found.evaluations * fine.size
+        work += cost
+        gaps.append(best.gap)
+        forecast = work + cost * _rounds_left(gaps, tol * best.lower)
+        if work > CHEAP_WORK and forecast > MOST_WORK:
             break
         if errors.max() > max(tol * lower, bracket.gap / 2) / 4 and level < LAST_LEVEL:
             level += 1
@@ -126,6 +152,14 @@ def _exchange(
     return best
 
 
+def _rounds_left(gaps: list[float], goal: float) -> float:
+    """The rounds that narrow the gap to `goal`, at the mean rate of the last few."""
+    recent = [NARROWING * gaps[0], *gaps][-PATIENCE - 1 :]
+    with np.errstate(divide="ignore"):
+        rate = np.log(recent[0] / recent[-1]) / (len(recent) - 1)
+        return float(np.ceil((np.log(gaps[-1]) - np.log(goal)) / rate))
+
+
 def _games(
     experiment: Experiment,
     grid: Grid,
@@ -133,7 +167,8 @@ def _games(
     level: int,
 ) -> tuple[Game, Game] | None:
     """The games on the rules of this level and the next, if both can be afforded."""
-    mesh, vertices, _ = grid
+    mesh = grid.mesh
+    vertices = grid.vertices
     count = points.shape[1]
     pairs = MOST_SUPREMUM_PAIRS / _nodes(mesh) * count
     if (fine := game(experiment, points, level + 1, pairs, vertices)) is None:

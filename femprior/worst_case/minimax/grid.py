@@ -12,6 +12,7 @@ from femprior.domains.mesh import Mesh, inset
 from femprior.domains.refine import SHORTEST, Edges
 from femprior.models import BoundModel
 from femprior.problem import Problem
+from femprior.resolution.meshes import resolving
 from femprior.worst_case.minimax.supremum import INSET
 
 # By dimension: the longest edge in standard errors, and in flat coordinates, in which Θ
@@ -29,11 +30,15 @@ class Grid(NamedTuple):
     mesh: Mesh
     vertices: Array  # (p, m): moved into a cell where the model is undefined at them
     points: Array  # (p, fewer): some of these, spread over all of Θ
+    noisy: bool  # whether the model or a target has steps that the mesh does not follow
 
 
 def first_grid(problem: Problem, model: BoundModel) -> Grid | None:
     """A mesh with edges of about a standard error; None if that has too many cells."""
-    mesh = problem.resolved_mesh
+    # The data show every step of the model, even one that looks like rounding.
+    surveys = [each.literal for each in problem.resolutions]
+    noisy = any(each.is_noisy for each in surveys)
+    mesh = resolving(surveys, problem.domain.mesh).mesh
     most = mesh.size + MOST_CELLS[mesh.dimension]
     while mesh.size <= most:
         edges = Edges(mesh)
@@ -42,7 +47,7 @@ def first_grid(problem: Problem, model: BoundModel) -> Grid | None:
         long = (edges.spans > 1) & (edges.lengths > shortest)
         if not long.any():
             vertices = _usable_vertices(model, mesh)
-            return Grid(mesh, vertices, vertices[:, _spread_out(edges)])
+            return Grid(mesh, vertices, vertices[:, _spread_out(edges)], noisy)
         mesh = edges.cut(np.flatnonzero(long))[0]
     return None
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.checks import checked_tol, require_problem, warned
+from femprior.bounds.checks import checked_tol, require_problem
 from femprior.certificate.overlap import (
     centred_targets,
     overlap_estimate,
@@ -31,12 +31,15 @@ from femprior.worst_case.tighten.method import tighten
 # The search keeps the first of these shares of Θ from its boundary at which it can run.
 # Many models fail on the boundary itself, as σ = x does at 0.
 MARGINS = (0.0, 1e-9, 1e-6)
-# `solve` takes milliseconds for one parameter and a model of at most so many numbers.
+# `solve` is quick for one or two parameters and a model of at most so many numbers.
 SMALL_MODEL = 64
 # A prior whose variance is so many times its bound spans about 20 standard errors.
 WIDE = 16.0
-# The Cramér-Rao bound is sampled at this many points of Θ.
+# The Cramér-Rao bound is sampled at this many points of Θ. Its maximum may be higher by
+# the first factor, and is a peak if it passes the known bound by the second.
 CEILING_POINTS = 64
+SAMPLING = 1.25
+PEAK = 2.0
 # In several dimensions `tighten` takes minutes to do better than this.
 TIGHTEN_TOL = 1e-2
 
@@ -63,7 +66,8 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
         `bound` is the lower bound. `prior.points` (p, m), `prior.weights` and
         `prior.overlaps` are the point masses, unless a Fisher bound was higher. `upper`
         is the worst risk of an actual estimator, and infinite if none is known. In that
-        case `converged` says only whether the search has settled.
+        case `converged` says only whether the search has settled, and otherwise
+        whether the bracket is narrower than `tol`. Neither gives a warning.
 
     Examples
     --------
@@ -75,8 +79,7 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
     require_problem(problem)
     tol = checked_tol(tol)
     required_model(problem, "minimax")
-    result = _highest(problem.replace(n=whole_n(problem)), tol)
-    return result if result.upper == np.inf else warned(result, tol)
+    return _highest(problem.replace(n=whole_n(problem)), tol)
 
 
 @single_threaded
@@ -176,36 +179,39 @@ def _with_overlaps(problem: Problem, result: Result) -> Result:
 def _fisher_could_win(problem: Problem, points: Result, known: float, tol: float) -> bool:
     """Whether a Fisher bound may pass the `known` one by more than tol.
 
-    The overlap bound of a narrow prior is clearly the higher one, except for mixed
-    states.
+    Where it is quick, it is always tried. Elsewhere the most that it can give is
+    estimated: the bound for the largest Cramér-Rao variance, on the whole range of the
+    targets. On narrow priors the overlap bound is the higher one, except for mixed
+    states, so only a wide prior elsewhere in Θ can pass narrow masses.
     """
     model = required_model(problem, "minimax")
-    assert isinstance(points.prior, PointMasses)
-    if problem.dimension == 1 and model.size <= SMALL_MODEL:
+    if problem.dimension <= 2 and model.size <= SMALL_MODEL:
         return True
-    masses = points.prior
-    variances = centred_targets(problem, masses.points, masses.weights) ** 2 @ masses.weights
-    if points.converged and variances.sum() < WIDE * points.bound and model.classical:
-        return False
+    landscape = Landscape(problem, MARGINS[-1])
+    mode = landscape.project(points.mode[:, None])
+    theta = np.hstack([mode, spread(landscape, CEILING_POINTS)])
     try:
-        return not _fisher_ceiling(problem, points.mode) <= known * (1 + tol)
+        variances = landscape.cramer_rao(theta)
     except InputError:  # the model fails on the boundary, which a Fisher bound may not
         return True
-
-
-def _fisher_ceiling(problem: Problem, mode: Array) -> float:
-    """About the most that a Fisher bound can give, from samples of Θ and a mode.
-
-    It is the bound for the largest Cramér-Rao variance, on the whole range of the
-    targets widened by four standard errors: about what mass on the boundary gains.
-    """
-    landscape = Landscape(problem, MARGINS[-1])
-    theta = np.hstack([landscape.project(mode[:, None]), spread(landscape, CEILING_POINTS)])
-    variance = landscape.cramer_rao(theta).max()
-    ranges = np.ptp(problem.target_values(theta), axis=1)
-    width = np.linalg.norm(ranges) + 4 * np.sqrt(variance)
+    variance = SAMPLING * variances.max()
+    width = np.linalg.norm(np.ptp(problem.target_values(theta), axis=1))
+    if not (model.classical and _is_narrow(problem, points)):
+        width += 4 * np.sqrt(variance)  # about what mass on the boundary gains
+    elif variance > PEAK * known:
+        # A peak that held a wide prior would have drawn the points away.
+        variance = np.median(variances)
     with np.errstate(divide="ignore"):
-        return float(1 / (1 / variance + (2 * np.pi / width) ** 2))
+        ceiling = 1 / (1 / variance + (2 * np.pi / width) ** 2)
+    return not ceiling <= known * (1 + tol)
+
+
+def _is_narrow(problem: Problem, points: Result) -> bool:
+    """Whether the search has settled on masses that span few standard errors."""
+    masses = points.prior
+    assert isinstance(masses, PointMasses)
+    beta = centred_targets(problem, masses.points, masses.weights)
+    return points.converged and (beta**2 @ masses.weights).sum() < WIDE * points.bound
 
 
 def _fisher_results(problem: Problem, known: float, tol: float) -> list[Result]:
