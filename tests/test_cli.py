@@ -122,10 +122,21 @@ def test_a_worker_that_exits_gives_one_line_and_no_file(run):
 
 
 def test_sample_size_inverts_the_closed_form(answer, run):
-    assert answer("sample-size", *LINE, "--rmse", "0.1")["n"] == pytest.approx(100 - np.pi**2, rel=1e-3)
-    assert "fewer than 90.1" in run("sample-size", *LINE, "--rmse", "0.1")[0]
+    plain = ("sample-size", *LINE, "--rmse", "0.1", "--method", "solve")
+    assert answer(*plain)["n"] == pytest.approx(100 - np.pi**2, rel=1e-3)
+    assert "fewer than 90.1" in run(*plain)[0]
+    coin = answer("sample-size", "--box", "0:1", "--model", "bernoulli(x)", "--rmse", "0.118")
+    assert (coin["n"], coin["method"]) == (10, "minimax")  # RMSE = 1/(2 + 2√n)
     blind = answer("sample-size", "--box", "-1:1", "--fisher", "0", "--rmse", "0.1")
     assert blind["n"] is None and blind["finite"] is False
+
+
+def test_minimax_names_a_mirror_image_and_has_no_upper_end(answer, run):
+    mirror = ("minimax", "--box", "-1:1", "--box", "0:1", "--target", "x", "-n", "1e6")
+    mirror += ("--model", "normal([x^2, y])")
+    found = answer(*mirror)
+    assert found["bound"] == pytest.approx(1, rel=1e-3) and found["upper"] is None
+    assert "give almost the same data" in run(*mirror)[0]
 
 
 def test_tighten_minimax_and_compare_give_the_published_normal_mean(answer, run):

@@ -4,8 +4,10 @@ import csv
 import logging
 import multiprocessing
 import threading
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import cloudpickle
 import numpy as np
@@ -108,32 +110,68 @@ def test_bad_input_names_its_cause(call, cause):
         call()
 
 
+by_solve = partial(fp.sample_size, method=fp.solve)
+
+
 @pytest.mark.parametrize("rmse", [0.3, 0.1, 1e-3, 1e-12])
 @pytest.mark.parametrize("information", [1, 1e-20, 1e12])
 def test_sample_size_of_a_normal_mean_errs_low(rmse, information):
     exact = (rmse**-2 - np.pi**2) / information
-    assert_just_below(fp.sample_size(NORMAL_MEAN.replace(fisher=information), rmse=rmse), exact, 10 * TOL)
+    assert_just_below(by_solve(NORMAL_MEAN.replace(fisher=information), rmse=rmse), exact, 10 * TOL)
 
 
 @pytest.mark.parametrize("rmse", [0.05, 1e-3])
 def test_sample_size_of_direct_imaging_errs_low(rmse):
-    assert_just_below(fp.sample_size(IMAGING, rmse=rmse), 8 / (6 * rmse**2) ** 2, 3 * TOL)
+    assert_just_below(by_solve(IMAGING, rmse=rmse), 8 / (6 * rmse**2) ** 2, 3 * TOL)
 
 
 def test_sample_size_is_zero_or_infinite_where_it_must_be():
-    assert fp.sample_size(NORMAL_MEAN, rmse=0.32) == 0  # above 1/π
-    assert fp.sample_size(NORMAL_MEAN, rmse=0) == np.inf
-    assert fp.sample_size(NORMAL_MEAN.replace(fisher=0), rmse=0.3) == np.inf
+    assert by_solve(NORMAL_MEAN, rmse=0.32) == 0  # above 1/π
+    assert by_solve(NORMAL_MEAN, rmse=0) == np.inf
+    assert by_solve(NORMAL_MEAN.replace(fisher=0), rmse=0.3) == np.inf
     blind = NORMAL_MEAN.replace(fisher="x > 0")  # the bound falls to (1/2π)², that of the blind half
-    assert fp.sample_size(blind, rmse=0.15) == np.inf
-    assert 0 < fp.sample_size(blind, rmse=0.17) < np.inf
+    assert by_solve(blind, rmse=0.15) == np.inf
+    assert 0 < by_solve(blind, rmse=0.17) < np.inf
     tied = fp.Problem(fp.box((-1, 1), (-1, 1)), [[1, 1], [1, 1]], target="x")
-    assert fp.sample_size(tied, rmse=0.1) == np.inf
+    assert by_solve(tied, rmse=0.1) == np.inf
 
 
 def test_sample_size_sees_past_a_long_plateau():
     faint = NORMAL_MEAN.replace(fisher="1e-14 + (x > 0)")
-    assert_just_below(fp.sample_size(faint, rmse=0.1), (100 - 4 * np.pi**2) * 1e14, 10 * TOL)
+    assert_just_below(by_solve(faint, rmse=0.1), (100 - 4 * np.pi**2) * 1e14, 10 * TOL)
+
+
+def test_sample_size_takes_the_strongest_method_that_fits_its_options():
+    """A proportion has the minimax RMSE 1/(2 + 2√n), which `tighten` attains too."""
+    unit = fp.interval(0, 1)
+    coin = fp.Problem(unit, model=fp.models.bernoulli("x"))
+    assert fp.sample_size(coin, rmse=0.118) == 10
+    information = fp.Problem(unit, "1/(x*(1 - x))")
+    assert_just_below(fp.sample_size(information, rmse=0.1), 16, 2e-2)
+    assert_just_below(fp.sample_size(NORMAL_MEAN, rmse=0.1, order=6), 100 - np.pi**2, 1e-3)
+
+
+def test_sample_size_sees_that_no_n_tells_aliases_apart():
+    line = fp.interval(-1, 1)
+    assert fp.sample_size(fp.Problem(line, model=fp.models.normal("x^2")), rmse=0.5) == np.inf
+    wrapped = fp.Problem(line, model=fp.models.normal("[cos(4*x), sin(4*x)]", 1e-3))
+    assert fp.sample_size(wrapped, rmse=0.5) > 1e17
+
+
+def test_sample_size_of_a_faint_signal_is_finite():
+    """One observation of a mean in ±1 has the minimax risk 0.4496."""
+    faint = fp.Problem(fp.interval(-1, 1), model=fp.models.normal("1e-12 * x"))
+    assert_just_below(fp.sample_size(faint, rmse=0.4496**0.5), 1e24, 5e-3)
+
+
+def test_an_unsettled_minimax_gives_no_warning():
+    def unsettled(problem):
+        return replace(fp.solve(problem), method="minimax", converged=False)
+
+    with warnings.catch_warnings(action="error"):
+        assert not fp.sweep(NORMAL_MEAN, [1, 2], method=unsettled).converged
+        n = fp.sample_size(NORMAL_MEAN, rmse=0.1, method=unsettled)
+    assert_just_below(n, 100 - np.pi**2, 1e-3)
 
 
 def test_sample_size_by_minimax_is_the_last_whole_n_that_fails():

@@ -36,11 +36,12 @@ def sweep_command(size: int) -> list[str]:
 
 def sample_size(size: int) -> Callable[[], object]:
     problem = well()
-    return lambda: fp.sample_size(problem, rmse=0.05 / size)
+    return lambda: fp.sample_size(problem, rmse=0.05 / size, method=fp.solve)
 
 
 def sample_size_command(size: int) -> list[str]:
-    return ["sample-size", "--box", "-1:1", "--box", "-1:1", "--fisher", WELL, "--rmse", f"{0.05 / size}"]
+    problem = ["--box", "-1:1", "--box", "-1:1", "--fisher", WELL]
+    return ["sample-size", *problem, "--rmse", f"{0.05 / size}", "--method", "solve"]
 
 
 def cramer_rao(size: int) -> Callable[[], object]:

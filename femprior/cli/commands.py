@@ -73,7 +73,7 @@ def tighten(shared: Shared, n: Count = 1) -> None:
 @app.command()
 @with_shared
 def minimax(shared: Shared, n: Count = 1) -> None:
-    """Bracket the true minimax risk of a one-parameter model."""
+    """Find the highest bound for a model, and the values that are confused."""
     run.bound(shared, "minimax", n)
 
 
@@ -97,7 +97,14 @@ def sample_size(
     shared: Shared,
     rmse: Annotated[float, option(EXPERIMENT, metavar="R", help="The worst-case RMSE that is wanted.")],
     n: Annotated[float, Option("-n", hidden=True)] = 1,
-    method: Via = Method.solve,
+    method: Annotated[
+        Method | None,
+        option(
+            METHOD,
+            metavar="solve|tighten|minimax",
+            help="The bound to use. Default: minimax with a model, else tighten.",
+        ),
+    ] = None,
 ) -> None:
     """Find the number of observations below which an error is impossible."""
     run.sample_size(shared, method, n, rmse)

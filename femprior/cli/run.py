@@ -34,24 +34,27 @@ def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
     show(study, writing.print_sweep, shared.json, shared.output, shared.plot)
 
 
-def sample_size(shared: Shared, method: str, n: float, rmse: float) -> None:
+def sample_size(shared: Shared, method: str | None, n: float, rmse: float) -> None:
     """The files hold the result at that n; a .csv file holds the answer alone."""
+    from femprior.studies.sample_size import ruled_out  # it loads every method
+
     saving.check_files(shared)
     table = shared.output if shared.output and shared.output.suffix.lower() == ".csv" else None
     output = None if table else shared.output
     with working():
-        problem, solver = read_problem(shared, n), getattr(fp, method)
-        n = float(fp.sample_size(problem, rmse=rmse, method=solver, **shared.tolerance))
+        problem = read_problem(shared, n)
+        solver = None if method is None else getattr(fp, method)
+        n, result, _ = ruled_out(problem, rmse, solver, shared.tolerance)
         if table:
             write_csv(table, {"target": [", ".join(problem.target_names)], "rmse": [rmse], "n": [n]})
         if math.isfinite(n) and (output or shared.plot):
-            saving.save_files(solver(problem.replace(n=n), **shared.tolerance), output, shared.plot)
+            saving.save_files(result, output, shared.plot)
         elif output or shared.plot:
             warnings.warn("No n is enough, so there is no prior to save or to draw.", stacklevel=1)
     if shared.json:
         answer = {"n": n, "rmse": rmse, "finite": math.isfinite(n)}
-        return writing.print_json({"method": method, "targets": problem.target_names, **answer})
-    writing.print_sample_size(n, rmse, problem.target_names)
+        return writing.print_json({"method": result.method, "targets": problem.target_names, **answer})
+    writing.print_sample_size(n, rmse, result)
     return writing.print_saved(table, *((output, shared.plot) if math.isfinite(n) else ()))
 
 

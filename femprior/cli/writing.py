@@ -107,13 +107,18 @@ def print_sweep(sweep: "Sweep") -> None:
     print_sentence(text)
 
 
-def print_sample_size(n: float, rmse: float, targets: tuple[str, ...]) -> None:
-    print_rows({"target": ", ".join(targets), "rmse": f"{rmse:.15g}", "n": rounded_down(n)}, bold=("n",))
-    claim = f"no {no_estimator(targets)} reaches a worst-case RMSE of {rmse:.15g}"
+def print_sample_size(n: float, rmse: float, result: Result) -> None:
+    rows = {
+        "target": ", ".join(result.targets),
+        "rmse": f"{rmse:.15g}",
+        "n": rounded_down(n),
+        "method": result.method,
+    }
+    print_rows(rows, bold=("n",))
+    claim = f"no {no_estimator(result.targets)} reaches a worst-case RMSE of {rmse:.15g}"
     if n == 0:
-        print_sentence(
-            f"This bound does not rule out a worst-case RMSE of {rmse:.15g}, even with no observations."
-        )
+        fewest = "one observation" if result.rmse >= rmse else "no observations"
+        print_sentence(f"This bound does not rule out a worst-case RMSE of {rmse:.15g}, even with {fewest}.")
     elif n == math.inf:
         print_sentence(f"However many observations there are, {claim}.")
     else:

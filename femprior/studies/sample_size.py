@@ -3,16 +3,24 @@
 import warnings
 from math import exp, floor, inf, log, sqrt
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from femprior import progress
+from femprior.arrays import Array
+from femprior.bounds.checks import require_problem
+from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
+from femprior.certificate.rounding import hidden_rounding
+from femprior.distributions import PointMasses
 from femprior.errors import ConvergenceWarning, InputError
+from femprior.models.families import EPSILON
 from femprior.problem import Problem
 from femprior.result import Result
-from femprior.studies.series import Method, Series, elasticity
+from femprior.studies.series import Method, Series, elasticity, missed_tol
+from femprior.worst_case.minimax.method import minimax
 from femprior.worst_case.solve import solve
+from femprior.worst_case.tighten.method import tighten
 
 MOST_STEPS = 80  # solves; five or so is usual
 LARGEST = 1e150  # of n: products with F must not overflow
@@ -22,46 +30,123 @@ LONGEST_STEP = 1e6  # factor in n: while the bound is level, its slope says litt
 FLAT, PATIENCE = 1e-3, 50
 NEARBY = 1e-4  # of Θ's size: around the prior's peak, where a single zero of F must not pass for a flat
 LOOSEST = 1e-3  # tolerance of the search, whatever the method's
+# An error of the bound loosens that tolerance, up to this.
+ROUGHEST = 1e-2
+# No experiment has so many observations.
+HUGE = 1e18
 
 
-def sample_size(problem: Problem, *, rmse: float, method: Method = solve, **options: Any) -> float:
-    """The real n below which no estimator has this worst-case root-mean-square error.
+class Answer(NamedTuple):
+    """An n that is ruled out, and the result that shows it."""
 
-    It is 0 if the method rules out no n, and inf if the data can never tell enough. The bound has been
-    computed at the returned n and is at least rmse² there, so the answer errs on the low side only.
-    `options`, such as `tol`, are for the method.
+    n: float
+    result: Result
+    sharp: bool  # whether the method rules out no more, to its tolerance
+
+
+def sample_size(
+    problem: Problem,
+    *,
+    rmse: float,
+    method: Method | None = None,
+    **options: Any,
+) -> float:
+    """The n below which no estimator has this worst-case root-mean-square error.
+
+    Parameters
+    ----------
+    problem : Problem
+        Its own n is ignored.
+    rmse : float
+        The error that is wanted, in the target's units.
+    method : callable, optional
+        By default the strongest that applies: `minimax` with a model, and `tighten`
+        without. It is `solve` where that one fails, or if an option belongs to `solve`
+        alone.
+    **options
+        For the method, such as `tol`.
+
+    Returns
+    -------
+    float
+        The bound has been computed at this n and is at least rmse² there, so the answer
+        errs on the low side only. It is 0 if the method rules out no positive n, and
+        infinite if the data can never tell enough.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> coin = fp.Problem(fp.interval(0, 1), model=fp.models.bernoulli("x"))
+    >>> fp.sample_size(coin, rmse=0.118)
+    10.0
     """
-    series = Series.of(problem, method, options)
+    return ruled_out(problem, rmse, method, options).n
+
+
+def ruled_out(
+    problem: Problem,
+    rmse: float,
+    method: Method | None,
+    options: dict[str, Any],
+) -> Answer:
+    """The answer of `sample_size`, with its result."""
+    require_problem(problem)
+    methods = _default_methods(problem, options) if method is None else [method]
+    candidates = [Series.of(problem, each, options) for each in methods]
     if not isinstance(rmse, Real) or not 0 <= float(rmse) < inf:
         raise InputError(
             f"rmse is {rmse!s:.60}. Give one finite number, not negative, in the target's units."
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # only the last solve matters
-        n, converged = _search(series, min(float(rmse), sqrt(np.finfo(float).max)) ** 2)
-    if not converged:
-        message = f"The sample size missed tol. The error is impossible below n = {n:.6g}, and maybe beyond."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return n
+    goal = min(float(rmse), sqrt(np.finfo(float).max)) ** 2
+    answers = []
+    refusals = []
+    for series in candidates:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                answers.append(_search(series, goal))
+        except InputError as error:
+            refusals.append(error)
+        if answers and answers[-1].sharp:
+            break
+    if not answers:
+        raise refusals[0]
+    best = max(answers, key=lambda answer: answer.n)
+    if not answers[-1].sharp:
+        warnings.warn(
+            f"The sample size missed tol. The error is impossible below n = {best.n:.6g}, and maybe beyond.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return best
 
 
-def _search(series: Series, goal: float) -> tuple[float, bool]:
-    """The largest n seen with a bound of at least `goal`, and whether it is sharp."""
+def _default_methods(problem: Problem, options: dict[str, Any]) -> list[Method]:
+    """The strongest method that takes these options, and `solve` in case it fails."""
+    if options.keys() - {"tol"}:
+        return [solve]
+    return [tighten if problem.model is None else minimax, solve]
+
+
+def _search(series: Series, goal: float) -> Answer:
+    """The largest n seen with a bound of at least `goal`."""
     low = result = previous = series.at(0)
     if not goal or low.bound < goal:
-        return (0.0 if goal else inf), low.converged
-    tol, model = series.tol, series.problem.model
-    margin = min(tol if isinstance(tol, float) else inf, LOOSEST) / 4
-    whole = low.method == "minimax" and model is not None and not model.divisible
+        return Answer(0.0 if goal else inf, low, not missed_tol(low))
+    problem = series.problem
+    tol = min(series.tol if isinstance(series.tol, float) else inf, LOOSEST)
+    whole = low.method == "minimax" and whole_n(problem.replace(n=0.5)) == 1
     high = inf
     for _ in range(MOST_STEPS):
-        if low is result and _never_falls(series.problem, result, previous, goal):
-            return inf, True
+        if low is result and _never_falls(problem, result, previous, goal):
+            return Answer(inf, low, True)
+        # The root is not sought more finely than the bound is known.
+        margin = max(tol, min(low.discretization_error, ROUGHEST)) / 4
         if low.bound <= goal * (1 + margin) or high <= low.n * (1 + margin) + whole:
-            return low.n, low.converged
-        if low.n >= LARGEST:
+            return Answer(low.n, low, not missed_tol(low))
+        if low.n >= LARGEST or _only_rounding_is_left(problem, low, previous):
             break
-        n = min(_estimate(result, previous, goal * (1 + margin / 8)), LARGEST)
+        n = min(_estimate(result, previous, goal * (1 + margin / 4)), LARGEST)
         if not low.n < n < high:
             n = low.n * LONGEST_STEP if high == inf else sqrt(low.n * high) or high / 4
         n = max(floor(n), low.n + 1) if whole else n
@@ -71,13 +156,15 @@ def _search(series: Series, goal: float) -> tuple[float, bool]:
         except InputError:
             if low.method != "minimax" or not low.n:
                 raise
-            break  # it has a largest n, and what it has shown so far still holds
+            break  # the model's rounding limits n, and what has been shown still holds
         low, high = (result, high) if result.bound >= goal else (low, result.n)
-    return low.n, False
+    return Answer(low.n, low, False)
 
 
 def _estimate(result: Result, previous: Result, goal: float) -> float:
     """Where the bound would meet the goal: 1/B is about linear in n nearby, and a power of n far away."""
+    if not result.bound:
+        return 0.0
     terms, excess = result.terms, result.bound / goal
     if not result.n:
         return (excess - 1) * terms.P / terms.M if terms is not None and terms.M > 0 else 1.0
@@ -85,7 +172,8 @@ def _estimate(result: Result, previous: Result, goal: float) -> float:
     linear = result.n * (1 + (excess - 1) / power)
     if 1 / 2 < excess < 2:
         return min(linear, result.n * LONGEST_STEP)
-    longest = log(LONGEST_STEP) / (3 if terms is None else 1)  # a secant is a poorer guide
+    # A secant is a poorer guide, unless the bound is level.
+    longest = log(LONGEST_STEP) / (3 if terms is None and power > FLAT else 1)
     return result.n * exp(min(max(log(excess) / power, -longest), max(longest, log(excess))))
 
 
@@ -96,7 +184,7 @@ def _power(result: Result, previous: Result) -> float:
         return exact
     if not previous.n:
         return 1 - result.bound / previous.bound
-    return log(previous.bound / result.bound) / log(result.n / previous.n)
+    return log(max(previous.bound / result.bound, 1e-300)) / log(result.n / previous.n)
 
 
 def _never_falls(problem: Problem, result: Result, previous: Result, goal: float) -> bool:
@@ -104,9 +192,37 @@ def _never_falls(problem: Problem, result: Result, previous: Result, goal: float
     if not previous.n:
         return False
     power, before = _power(result, previous), elasticity(previous)
-    if power > min(FLAT, log(result.bound / goal) / PATIENCE) or (before is not None and power > before):
+    if power > min(FLAT, log(result.bound / goal) / PATIENCE) or (
+        before is not None and power > before and result.n < LARGEST
+    ):
         return False
+    if isinstance(result.prior, PointMasses):
+        # The masses must give the very same data, and not since rounding hides a slope.
+        limit = overlap_estimate(problem.replace(n=LARGEST), result.prior)[0]
+        return limit >= goal and _has_slope(problem, result.prior.points)
     domain = problem.domain
+    if result.n >= LARGEST:  # the mode may lie on the edge of the blind region
+        return bool(np.isinf(problem.cramer_rao(*domain.sample(64))).any())
     near = result.mode[:, None] + NEARBY * (domain.sample(16) - result.mode[:, None])
     near = near[:, domain.contains(near)]
     return bool(near.size and np.isinf(problem.cramer_rao(*near)).all())
+
+
+def _has_slope(problem: Problem, points: Array) -> bool:
+    """Whether the data tell the targets locally, at some of the points (p, m)."""
+    try:
+        return bool(np.isfinite(problem.cramer_rao(*points)).any())
+    except InputError:
+        return False
+
+
+def _only_rounding_is_left(problem: Problem, result: Result, previous: Result) -> bool:
+    """Whether point masses are still confused at an n that sees the model's rounding.
+
+    Such points are aliases to all the digits that a search can find.
+    """
+    if result.n < HUGE or result is previous or not isinstance(result.prior, PointMasses):
+        return False
+    model = required_model(problem, result.method)
+    visible = hidden_rounding(model, result.mode, result.n) > EPSILON
+    return bool(visible and _power(result, previous) < FLAT)

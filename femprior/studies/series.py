@@ -55,3 +55,8 @@ def elasticity(result: Result) -> float | None:
     """−d log B / d log n = nM / (nM + P), for the result's own prior and field."""
     terms = result.terms
     return None if terms is None else result.n * terms.M / (result.n * terms.M + terms.P)
+
+
+def missed_tol(result: Result) -> bool:
+    """Whether a result calls for a warning. `minimax` has no accuracy to promise."""
+    return not result.converged and result.method != "minimax"

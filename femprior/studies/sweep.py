@@ -19,7 +19,7 @@ from femprior.result import Result
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import write_csv
-from femprior.studies.series import Method, Series, elasticity
+from femprior.studies.series import Method, Series, elasticity, missed_tol
 from femprior.worst_case.solve import solve
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def sweep(
         for result in series.run(values) if executor is None else _distribute(series, values, executor):
             found.append(result)
             progress.report(f"n = {result.n:.4g}", done=len(found), total=len(values))
-    if missed := [result.n for result in found if not result.converged]:
+    if missed := [result.n for result in found if missed_tol(result)]:
         message = f"{len(missed)} of {len(found)} values missed tol, the first at n = {missed[0]:.6g}."
         warnings.warn(f"{message} They are still valid bounds.", ConvergenceWarning, stacklevel=2)
     by_count = dict(zip(values, found, strict=True))
