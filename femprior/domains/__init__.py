@@ -1,4 +1,17 @@
-"""Parameter spaces: shapes, mesh files, and the simplex meshes that stand behind them."""
+"""Parameter spaces Θ, and the simplex meshes that stand behind them.
+
+Shapes
+    `domain` (the base class, boxes and products), `sphere`, `polygons`, `meshed`
+    (any union of cells) and `reader` (mesh files).
+Meshes
+    `mesh` (start here), `topology`, `refine`, `extrude`, `archive`, and for curved
+    cells `curved`, `polynomial` and `newton`.
+Geometric queries
+    `locate` and `grid` find the cell of a point. `region` and `facets` find how far
+    the curves of `paths` stay in Θ.
+
+In the shapes of arrays, p is the number of parameters and m the number of points.
+"""
 
 import lazy_loader
 

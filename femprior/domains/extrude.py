@@ -5,16 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.locate import Invertible, invertible
-from femprior.domains.mesh import Mesh, unmoved
+from femprior.domains.mesh import Mesh, Warp, identity_warp, normalise
 
 
 @dataclass(frozen=True, eq=False)
 class ProductWarp:
     """The warp of a base mesh, which leaves the later axes alone."""
 
-    base: Invertible
-    dimension: int
+    base: Warp
+    dimension: int  # of the base
     size: int  # root r of the product lies over root r % size of the base
 
     def curved(self, roots: Array) -> Array:
@@ -22,31 +21,37 @@ class ProductWarp:
 
     def forward(self, flat: Array, roots: Array) -> tuple[Array, Array]:
         p = self.dimension
-        unit, jacobian = unmoved(flat)
+        unit, jacobian = identity_warp(flat)
         unit[:p], jacobian[:p, :p] = self.base.forward(flat[:p], roots % self.size)
         return unit, jacobian
 
     def backward(self, unit: Array, slack: float) -> Array:
-        return np.vstack([self.base.backward(unit[: self.dimension], slack), unit[self.dimension :]])
+        p = self.dimension
+        return np.vstack([self.base.backward(unit[:p], slack), unit[p:]])
 
 
 def extrude(base: Mesh | None, ranges: Array) -> Mesh:
-    """A root mesh (or a point) times ranges (2, q), with two mirrored layers along each new axis.
+    """An unrefined mesh times the ranges (2, q). A base of None is a single point.
 
-    Each prism is cut like a staircase along its ascending vertices (Kuhn), so neighbours agree.
+    Each new axis gets two layers of prisms, mirrored about its middle. A prism is cut
+    by the staircase triangulation along its ascending vertices, so neighbours agree
+    (Freudenthal, "Simplizialzerlegungen von beschränkter Flachheit").
     """
-    ends = Mesh.from_cells(ranges.T, np.array([[0], [1]]))
     if base is None:
-        base = Mesh(np.empty((0, 1)), np.zeros((1, 1), np.int32), np.empty(0), np.empty(0), ends.roots)
-    points, cells = base.points, base.cells
-    for low, high in ends.points:
+        base = Mesh.unrefined(np.empty((0, 1)), np.zeros((1, 1)), np.empty(0), np.empty(0))
+    ends, origin, scale = normalise(ranges.T)
+    points = base.points
+    cells = base.cells
+    for low, high in ends:
         count = points.shape[1]
-        heights = np.array([[(low + high) / 2, low, high]]).repeat(count, axis=1)
-        points = np.concatenate([np.concatenate([points] * 3, axis=1), heights])
-        stairs = [(step, layer) for layer in (count, 2 * count) for step in range(len(cells))]
-        cells = np.hstack(
-            [np.concatenate([cells[: step + 1], cells[step:] + layer]) for step, layer in stairs]
-        )
-    warp = None if base.warp is None else ProductWarp(invertible(base.warp), base.dimension, base.size)
-    origin, scale = np.append(base.origin, ends.origin), np.append(base.scale, ends.scale)
-    return Mesh(points, cells, origin, scale, np.arange(cells.shape[1], dtype=np.int32), warp)
+        heights = np.repeat([(low + high) / 2, low, high], count)
+        points = np.vstack([np.tile(points, 3), heights])
+        simplices = []
+        for layer in (count, 2 * count):
+            for step in range(len(cells)):
+                simplices.append(np.vstack([cells[: step + 1], cells[step:] + layer]))
+        cells = np.hstack(simplices)
+    warp = base.warp and ProductWarp(base.warp, base.dimension, base.size)
+    origin = np.append(base.origin, origin)
+    scale = np.append(base.scale, scale)
+    return Mesh.unrefined(points, cells, origin, scale, warp)

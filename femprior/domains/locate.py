@@ -1,88 +1,102 @@
-"""Which cell of a mesh holds a point."""
+"""Point location: which cell of a mesh holds a point."""
 
 from functools import cached_property
-from typing import Protocol, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.grid import Grid, Row
-from femprior.domains.mesh import Mesh, Warp, barycentric, invert
+from femprior.domains.batching import slices
+from femprior.domains.grid import Grid
+from femprior.domains.mesh import ROUNDING, Mesh, barycentric, invert, spanning_edges
 
-SLACK = 16 * np.finfo(float).eps  # the rounding in a point's distance from a facet, at coordinates of size 1
-FEW_CELLS = 100  # up to which testing them all is quicker than a grid
-BATCH = 2**15  # points located at once: their arrays stay in the memory cache
-
-
-class Invertible(Warp, Protocol):
-    def backward(self, unit: Array, slack: float) -> Array:
-        """The flat points that `forward` takes to these; outside the flat mesh, or NaN, where none does."""
+# Up to so many cells, testing them all is several times faster than a grid. The search
+# for the hardest curve in a polygon spends much of its time here.
+FEW_CELLS = 100
 
 
-def invertible(warp: Warp) -> Invertible:
-    """Every warp of this package can be undone."""
-    return cast(Invertible, warp)
+class Simplices:
+    """Straight simplices with corners (p, p + 1, cells), and coordinates in them.
 
+    `find` counts a point within the distance `slack` of a simplex as inside it.
+    """
 
-class Charts:
-    """The reference coordinates ξ of straight simplices with corners (p, p + 1, cells)."""
+    def __init__(self, corners: Array, slack: float = 0.0) -> None:
+        self.corners = corners
+        self.slack = slack
+        self.inverse = invert(spanning_edges(corners))[0]  # ∂ξ/∂x (p, p, cells)
+        # Each cell's first corner and inverse side by side, to be fetched at once.
+        self._maps = np.concatenate([corners[None, :, 0], self.inverse]).transpose(2, 0, 1).copy()
 
-    def __init__(self, corners: Array) -> None:
-        self.corners, inverse = corners, invert(corners[:, 1:] - corners[:, :1])[0]
-        self.table = np.concatenate([corners[None, :, 0], inverse]).transpose(2, 0, 1).copy()
-
-    def __call__(self, flat: Array, cells: Array) -> tuple[Array, Array]:
-        """ξ (p, q, m) of points (p, q, m) in the cells (m,), and its derivatives (p, p, m)."""
-        rows = self.table.take(cells, axis=0).transpose(1, 2, 0).copy()
-        return np.einsum("abm,bqm->aqm", rows[1:], flat - rows[0, :, None]), rows[1:]
+    def reference(self, flat: Array, cells: Array) -> Array:
+        """ξ (p, ..., m) of points (p, ..., m) in the cells (m,)."""
+        maps = self._maps.take(cells, axis=0).transpose(1, 2, 0).copy()
+        first = np.expand_dims(maps[0], tuple(range(1, flat.ndim - 1)))
+        return np.einsum("abm,b...m->a...m", maps[1:], flat - first)
 
     def weights(self, flat: Array, cells: Array) -> Array:
-        """The barycentric weights (p + 1, m) of points (p, m)."""
-        return barycentric(self(flat[:, None], cells)[0][:, 0])
+        """The barycentric coordinates (p + 1, ..., m) of those points."""
+        return barycentric(self.reference(flat, cells))
 
-    def margins(self, distance: float) -> Array:
-        """How far each barycentric weight (cells, p + 1) may fall below 0 within a distance of its cell."""
-        inverse = self.table[:, 1:].transpose(1, 2, 0)
-        slopes = np.concatenate([inverse.sum(axis=0, keepdims=True), inverse])
-        return (distance * np.abs(slopes).sum(axis=1)).T.copy()
+    def project(self, flat: Array, cells: Array) -> Array:
+        """Move those of the points (p, m) that are outside their cells into them."""
+        weights = self.weights(flat, cells)
+        out = np.flatnonzero(weights.min(axis=0) < 0)
+        weights = barycentric(into_simplex(weights[1:, out]))
+        flat[:, out] = (self.corners[..., cells[out]] * weights).sum(axis=1)
+        return flat
 
+    def hold(self, flat: Array, cells: Array, slack: float, least: Array | None = None) -> Array:
+        """Whether each point (p, m) lies within the distance `slack` of its cell (m,).
 
-class Finder:
-    """A search among straight simplices with corners (p, p + 1, cells), to within a distance `slack`."""
+        `least` (p + 1, cells) replaces 0 as the limit of the barycentric coordinates.
+        """
+        limits = 0 if least is None else least.take(cells, axis=1)
+        limits = limits - slack * self._slopes.take(cells, axis=1)
+        return np.asarray((self.weights(flat, cells) >= limits).all(axis=0))
 
-    def __init__(self, corners: Array, slack: float) -> None:
-        self.charts, self.slack = Charts(corners), slack
-        self.least = -self.charts.margins(slack)
-
-    @cached_property
-    def grid(self) -> Grid | Row:
-        corners, slack = self.charts.corners, self.slack
-        return (Row if len(corners) == 1 else Grid)(corners.min(axis=1) - slack, corners.max(axis=1) + slack)
-
-    @cached_property
-    def planes(self) -> tuple[Array, Array]:
-        """Each cell holds the points x with A x ≥ b, for A (p + 1, cells, p) and b (p + 1, cells, 1)."""
-        start, inverse = self.charts.table[:, 0], self.charts.table[:, 1:].swapaxes(0, 1)
-        slopes = np.concatenate([-inverse.sum(axis=0, keepdims=True), inverse])
-        return slopes, ((slopes * start).sum(axis=2) + self.least.T - np.eye(len(slopes), 1))[..., None]
-
-    def _among_all(self, flat: Array) -> Array:
-        with np.errstate(all="ignore"):
-            held = (self.planes[0] @ flat >= self.planes[1]).all(axis=0)
-        return np.where(held.any(axis=0), held.argmax(axis=0), -1)
-
-    def __call__(self, flat: Array) -> Array:
+    def find(self, flat: Array) -> Array:
         """The cell (m,) that holds each point (p, m), or −1."""
-        if len(flat) > 1 and len(self.least) <= FEW_CELLS:
-            parts = np.array_split(flat, 1 + flat.shape[1] * len(self.least) // BATCH, axis=1)
-            return np.hstack([self._among_all(part) for part in parts])
+        p, _, count = self.corners.shape
+        if p > 1 and count <= FEW_CELLS:
+            return self._find_among_all(flat)
 
         def holds(points: Array, cells: Array) -> Array:
-            weights = self.charts.weights(flat.take(points, axis=1), cells)
-            return np.asarray((weights >= self.least.take(cells, axis=0).T).all(axis=0))
+            return self.hold(flat.take(points, axis=1), cells, self.slack)
 
-        return self.grid.search(flat, holds)
+        return self._grid.search(flat, holds)
+
+    @np.errstate(all="ignore")  # points may be huge or NaN
+    def _find_among_all(self, flat: Array) -> Array:
+        normals, limits = self._half_spaces
+        found = np.empty(flat.shape[1], int)
+        for part in slices(len(found), self.corners.shape[2]):
+            held = (normals @ flat[:, part] >= limits).all(axis=0)
+            found[part] = np.where(held.any(axis=0), held.argmax(axis=0), -1)
+        return found
+
+    def _gradients(self) -> Array:
+        """The gradients (p + 1, p, cells) of the barycentric coordinates."""
+        return np.concatenate([-self.inverse.sum(axis=0)[None], self.inverse])
+
+    @cached_property
+    def _slopes(self) -> Array:
+        """Their 1-norms (p + 1, cells)."""
+        return np.abs(self._gradients()).sum(axis=1)
+
+    @cached_property
+    def _half_spaces(self) -> tuple[Array, Array]:
+        """A (p + 1, cells, p) and b (p + 1, cells, 1), for the cells {x: A x ≥ b}."""
+        gradients = self._gradients()
+        limits = (gradients * self.corners[:, 0]).sum(axis=1) - self.slack * self._slopes
+        limits[0] -= 1
+        return gradients.swapaxes(1, 2).copy(), limits[..., None]
+
+    @cached_property
+    def _grid(self) -> Grid:
+        low = self.corners.min(axis=1) - self.slack
+        high = self.corners.max(axis=1) + self.slack
+        return Grid(low, high)
 
 
 def into_simplex(reference: Array) -> Array:
@@ -92,36 +106,40 @@ def into_simplex(reference: Array) -> Array:
 
 
 def rounding(mesh: Mesh) -> float:
-    """How far rounding of θ can move a point, in flat coordinates."""
-    return float(SLACK * (1 + np.abs(mesh.origin / mesh.scale).max() / 8))
+    """How far the rounding of θ can move a point, in flat coordinates."""
+    return float(ROUNDING * (2 + np.abs(mesh.origin / mesh.scale).max() / 4))
 
 
-_finders: WeakKeyDictionary[Mesh, Finder] = WeakKeyDictionary()
+_simplices: WeakKeyDictionary[Mesh, Simplices] = WeakKeyDictionary()
 
 
-def _found(mesh: Mesh, theta: Array) -> tuple[Array, Array]:
-    """The cell (m,) that holds each point (p, m), or −1, and the flat points."""
-    slack = rounding(mesh)
-    if mesh not in _finders:
-        _finders[mesh] = Finder(mesh.points.take(mesh.cells, axis=1), slack)
-    with np.errstate(all="ignore"):  # points may be huge or NaN
-        flat = (theta - mesh.origin[:, None]) / mesh.scale[:, None]
-        if mesh.warp is not None:
-            flat = invertible(mesh.warp).backward(flat, slack)
-        return _finders[mesh](flat), flat
+def simplices_of(mesh: Mesh) -> Simplices:
+    """The flat cells of a mesh. They are kept for as long as the mesh lives."""
+    if mesh not in _simplices:
+        _simplices[mesh] = Simplices(mesh.points.take(mesh.cells, axis=1), rounding(mesh))
+    return _simplices[mesh]
+
+
+@np.errstate(all="ignore")  # points may be huge or NaN
+def flatten(mesh: Mesh, theta: Array) -> Array:
+    """The flat coordinates of points (p, m): the inverse of `Mesh.place`."""
+    unit = (theta - mesh.origin[:, None]) / mesh.scale[:, None]
+    return unit if mesh.warp is None else mesh.warp.backward(unit, rounding(mesh))
 
 
 def cell_of(mesh: Mesh, theta: Array) -> Array:
     """The cell (m,) that holds each point (p, m), or −1."""
-    return _found(mesh, theta)[0]
+    return simplices_of(mesh).find(flatten(mesh, theta))
 
 
 def locate(mesh: Mesh, theta: Array) -> tuple[Array, Array]:
-    """The cell (m,) that holds each point (p, m), or −1, and the point's reference coordinates (p, m)."""
-    cells, reference = np.empty(theta.shape[1], int), np.empty(theta.shape)
-    for start in range(0, len(cells), BATCH):
-        part = slice(start, start + BATCH)
-        cells[part], flat = _found(mesh, theta[:, part])
-        weights = _finders[mesh].charts.weights(np.where(cells[part] < 0, 0, flat), cells[part])
-        reference[:, part] = into_simplex(weights[1:])
+    """The cell (m,) of each point (p, m), or −1, and its reference coordinates."""
+    simplices = simplices_of(mesh)
+    cells = np.empty(theta.shape[1], int)
+    reference = np.empty(theta.shape)
+    for part in slices(len(cells)):
+        flat = flatten(mesh, theta[:, part])
+        cells[part] = simplices.find(flat)
+        flat[:, cells[part] < 0] = 0
+        reference[:, part] = into_simplex(simplices.reference(flat, cells[part]))
     return cells, reference

@@ -1,4 +1,18 @@
-"""The simplex mesh on which everything is computed."""
+"""The simplex mesh on which everything is computed, and the geometry of simplices.
+
+A point has four kinds of coordinates, each of which is mapped onto the next:
+
+reference
+    ξ in the reference simplex, with the vertices 0, e₁, ..., eₚ.
+flat
+    In a mesh of straight simplices, centred and scaled to a size of about 1.
+unit
+    After the mesh's *warp* has curved the cells. Without a warp, the same as flat.
+θ
+    The user's parameters, origin + scale · unit.
+
+The cells of the unrefined mesh are called *roots*.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,43 +22,61 @@ from typing import Protocol
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.batching import slices
 from femprior.domains.topology import Topology, topology
+
+# The relative error that a few operations leave in a coordinate.
+ROUNDING = 8 * np.finfo(float).eps
 
 
 class Warp(Protocol):
-    """A continuous map from a straight mesh onto a curved domain, smooth on each root cell."""
+    """A continuous map from flat to unit coordinates, smooth on each root cell."""
 
     def curved(self, roots: Array) -> Array:
-        """Whether each root cell is bent at all. On the others the map is the identity."""
+        """Whether each root cell is curved. On the others the map is the identity."""
 
     def forward(self, flat: Array, roots: Array) -> tuple[Array, Array]:
-        """The images of points (p, ..., m) in the root cells (m,), and the Jacobians (p, p, ..., m)."""
+        """Images of points (p, ..., m) in roots (m,), and Jacobians (p, p, ..., m)."""
+
+    def backward(self, unit: Array, slack: float) -> Array:
+        """The preimages of points (p, m), to within the distance `slack`.
+
+        A point outside the domain gives NaN, or a point outside the flat mesh.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Straight simplices in *flat* coordinates of size about 1, and the map θ = origin + scale · warp(flat).
+    """Straight simplices in flat coordinates, and θ = origin + scale · warp(flat).
 
-    Refinement happens in flat coordinates, so it keeps curved cells curved and loses no digits to an
-    offset. Every cell lists its vertices in ascending order: elements above order 2 depend on it.
+    Refinement happens in flat coordinates, so it keeps curved cells curved and loses
+    no digits to an offset. Every cell lists its vertices in ascending order, so that
+    neighbours orient their common edges and faces alike. Elements above order 2
+    depend on that.
     """
 
     points: Array  # (p, vertices)
     cells: Array  # (p + 1, cells), int32
     origin: Array  # (p,)
     scale: Array  # (p,)
-    roots: Array  # (cells,): the cell of the unrefined mesh that holds each cell
+    roots: Array  # (cells,): the root that holds each cell
     warp: Warp | None = None
 
     @classmethod
+    def unrefined(
+        cls, points: Array, cells: Array, origin: Array, scale: Array, warp: Warp | None = None
+    ) -> "Mesh":
+        """The mesh in which each cell is its own root. The cells must be ascending."""
+        points = np.ascontiguousarray(points)
+        cells = np.ascontiguousarray(cells, np.int32)
+        roots = np.arange(cells.shape[1], dtype=np.int32)
+        return cls(points, cells, origin, scale, roots, warp)
+
+    @classmethod
     def from_cells(cls, theta: Array, cells: Array) -> "Mesh":
-        """The straight mesh with vertices `theta` (p, vertices), centred and scaled axis by axis."""
-        low, high = theta.min(axis=1), theta.max(axis=1)
-        origin = (low + high) / 2
-        scale = 2.0 ** np.round(np.log2((high - low) / 2))  # a power of two divides without rounding
-        flat = np.ascontiguousarray((theta - origin[:, None]) / scale[:, None])
-        ascending = np.ascontiguousarray(np.sort(cells, axis=0), dtype=np.int32)
-        return cls(flat, ascending, origin, scale, np.arange(cells.shape[1], dtype=np.int32))
+        """The straight mesh with the vertices `theta` (p, vertices)."""
+        flat, origin, scale = normalise(theta)
+        return cls.unrefined(flat, np.sort(cells, axis=0), origin, scale)
 
     @property
     def dimension(self) -> int:
@@ -58,7 +90,7 @@ class Mesh:
     @cached_property
     def rounding(self) -> float:
         """A flat distance at which two points are surely told apart in θ."""
-        return float(64 * np.finfo(float).eps * (1 + np.abs(self.origin / self.scale).max()))
+        return float(8 * ROUNDING * (1 + np.abs(self.origin / self.scale).max()))
 
     @cached_property
     def topology(self) -> Topology:
@@ -68,59 +100,77 @@ class Mesh:
     @cached_property
     def curved(self) -> Array:
         """Whether each cell is curved."""
-        return np.zeros(self.size, bool) if self.warp is None else self.warp.curved(self.roots)
+        if self.warp is None:
+            return np.zeros(self.size, bool)
+        return self.warp.curved(self.roots)
 
     def part(self, cells: Array) -> "Mesh":
         """Some of the cells. All vertices stay, with their numbers."""
-        return replace(self, cells=np.ascontiguousarray(self.cells[:, cells]), roots=self.roots[cells])
+        chosen = np.ascontiguousarray(self.cells[:, cells])
+        return replace(self, cells=chosen, roots=self.roots[cells])
+
+    def unscaled(self) -> "Mesh":
+        """The same mesh, with its unit coordinates for θ."""
+        return replace(self, origin=np.zeros(self.dimension), scale=np.ones(self.dimension))
 
     def corners(self, cells: Array | slice = slice(None)) -> Array:
         """The flat vertices (p, cells, p + 1) of some cells."""
         return self.points.take(self.cells[:, cells].T, axis=1)
 
     def place(self, flat: Array, roots: Array) -> Array:
-        """The points θ (p, m) that flat points (p, m) in the root cells (m,) stand for."""
+        """θ (p, m) at flat points (p, m) in the root cells (m,)."""
         unit = flat if self.warp is None else self.warp.forward(flat, roots)[0]
         return self.origin[:, None] + self.scale[:, None] * unit
 
     def chart(self, reference: Array, cells: Array | slice = slice(None)) -> tuple[Array, Array, Array]:
-        """θ (p, q, cells), ∂ξ/∂θ (p, p, q, cells) and |det ∂θ/∂ξ| (q, cells) at reference points ξ.
+        """The map from the reference simplex onto some cells, at q points ξ.
 
-        The points are the same (p, q) in each cell, or each cell has its own (p, q, cells). Where all
-        these cells are straight, the Jacobians' axis q has length 1.
+        The points are the same (p, q) in each cell, or each has its own (p, q, cells).
+        Returns θ (p, q, cells), ∂ξ/∂θ (p, p, q, cells) and |det ∂θ/∂ξ| (q, cells).
+        If all these cells are straight, the axis q of the last two has length 1.
         """
-        straight, weights = self.warp is None or not self.curved[cells].any(), barycentric(reference)
-        corners = (self._unwarped if straight else self.points).take(self.cells[:, cells], axis=1)
-        points = weights.T @ corners if reference.ndim == 2 else np.einsum("vqc,avc->aqc", weights, corners)
-        inverse, determinant = self.affine[0][..., cells], self.affine[1][cells]
+        straight = self.warp is None or not self.curved[cells].any()
+        vertices = self._unwarped if straight else self.points
+        corners = vertices.take(self.cells[:, cells], axis=1)
+        weights = barycentric(reference)
+        shared = reference.ndim == 2
+        points = weights.T @ corners if shared else np.einsum("vqc,avc->aqc", weights, corners)
+        inverse = self.affine[0][..., cells]
+        determinant = self.affine[1][cells]
         if self.warp is None or straight:
             return points, inverse[:, :, None], determinant[None]
-        origin, scale = self.origin[:, None, None], self.scale[:, None, None]
-        bent, bend = self.warp.forward(points, self.roots[cells])
-        unbend, stretch = invert(bend)
-        inverse = np.einsum("abc,bdqc->adqc", np.multiply(inverse, scale[:, 0], order="C"), unbend) / scale
-        return origin + scale * bent, inverse, determinant * np.abs(stretch)
+
+        # The chain rule: ∂ξ/∂θ = ∂ξ/∂flat · ∂flat/∂unit / scale.
+        unit, jacobian = self.warp.forward(points, self.roots[cells])
+        warp_inverse, warp_determinant = invert(jacobian)
+        scale = self.scale[:, None, None]
+        flat_inverse = np.multiply(inverse, scale[:, 0], order="C")
+        inverse = np.einsum("abc,bdqc->adqc", flat_inverse, warp_inverse) / scale
+        theta = self.origin[:, None, None] + scale * unit
+        return theta, inverse, determinant * np.abs(warp_determinant)
 
     @cached_property
     def _unwarped(self) -> Array:
+        """θ (p, vertices) as it would be without the warp."""
         return self.origin[:, None] + self.scale[:, None] * self.points
 
     def at(self, reference: Array, cells: Array | slice = slice(None)) -> Array:
-        """θ (p, cells, q) at the points (p, q) of the reference simplex, in each of some cells."""
+        """θ (p, cells, q) at reference points (p, q), in each of some cells."""
         if self.warp is None:
-            return self._unwarped.take(self.cells[:, cells].T, axis=1) @ barycentric(reference)
+            corners = self._unwarped.take(self.cells[:, cells].T, axis=1)
+            return corners @ barycentric(reference)
         return self.chart(reference, cells)[0].swapaxes(1, 2)
 
     def geometry(self, reference: Array, cells: Array | slice = slice(None)) -> tuple[Array, Array]:
-        """∂ξ/∂θ (p, p, cells, q) and |det ∂θ/∂ξ| (cells, q): those of `chart`, cell by cell."""
+        """∂ξ/∂θ (p, p, cells, q) and |det ∂θ/∂ξ| (cells, q): `chart`'s, transposed."""
         _, inverse, determinant = self.chart(reference, cells)
         return inverse.swapaxes(2, 3), determinant.T
 
     @cached_property
     def affine(self) -> tuple[Array, Array]:
-        """∂ξ/∂θ (p, p, cells) and |det ∂θ/∂ξ| (cells,) of the cells before they are warped."""
+        """∂ξ/∂θ (p, p, cells) and |det ∂θ/∂ξ| (cells,) without the warp."""
         corners = (self.points * self.scale[:, None]).take(self.cells, axis=1)
-        inverse, determinant = invert(corners[:, 1:] - corners[:, :1])
+        inverse, determinant = invert(spanning_edges(corners))
         return inverse, np.abs(determinant)
 
     @cached_property
@@ -140,40 +190,63 @@ class Mesh:
         return np.abs(signed_volumes(self.points, self.cells))
 
 
+def normalise(theta: Array) -> tuple[Array, Array, Array]:
+    """Points (p, m) centred and scaled axis by axis, with that origin and scale."""
+    low = theta.min(axis=1)
+    high = theta.max(axis=1)
+    origin = (low + high) / 2
+    # Division by a power of two is exact.
+    scale = 2.0 ** np.round(np.log2((high - low) / 2))
+    return (theta - origin[:, None]) / scale[:, None], origin, scale
+
+
+def spanning_edges(corners: Array) -> Array:
+    """The edges (p, p, ...) from the first of the corners (p, p + 1, ...): ∂x/∂ξ."""
+    return corners[:, 1:] - corners[:, :1]
+
+
 def signed_volumes(points: Array, cells: Array) -> Array:
-    """The measures of simplices (p + 1, cells) among points (p, vertices), with their orientations' signs."""
-    parts = (points.take(part, axis=1) for part in np.array_split(cells, 1 + cells.size // 2**16, axis=1))
-    return np.hstack([adjugate(part[:, 1:] - part[:, :1])[1] for part in parts]) / factorial(len(points))
+    """The oriented measures of simplices (p + 1, cells) among points (p, vertices)."""
+    determinants = np.empty(cells.shape[1])
+    for part in slices(cells.shape[1], len(cells)):
+        corners = points.take(cells[:, part], axis=1)
+        determinants[part] = adjugate(spanning_edges(corners))[1]
+    return determinants / factorial(len(points))
 
 
 def barycentric(reference: Array) -> Array:
-    """The weights (p + 1, ...) of the vertices at points (p, ...) of the reference simplex."""
+    """The barycentric coordinates (p + 1, ...) of reference points (p, ...)."""
     weights = np.empty((len(reference) + 1, *reference.shape[1:]))
-    weights[0], weights[1:] = 1 - sum(reference), reference
+    weights[0] = 1 - sum(reference)
+    weights[1:] = reference
     return weights
 
 
 def inset(reference: Array, fraction: float | Array) -> Array:
-    """Points (p, ...) of the reference simplex, moved by a fraction toward its centre."""
+    """Reference points (p, ...), moved by a fraction toward the simplex's centre."""
     return reference + fraction * (1 / (len(reference) + 1) - reference)
 
 
 def opposite_vertices(mesh: Mesh) -> Array:
-    """The vertex of a cell that lies opposite each of its facets."""
+    """The local number of the vertex that lies opposite each facet of a cell."""
     return sum(range(mesh.dimension + 1)) - np.sum(mesh.topology.refdom.facets, axis=1)
 
 
-def unmoved(flat: Array) -> tuple[Array, Array]:
+def identity_warp(flat: Array) -> tuple[Array, Array]:
     """What `Warp.forward` gives for the identity, as new arrays."""
     return flat.copy(), np.multiply.outer(np.eye(len(flat)), np.ones(flat.shape[1:]))
 
 
 def adjugate(a: Array) -> tuple[Array, Array]:
-    """The adjugates and determinants of matrices (p, p, ...) with p ≤ 3; many times faster than LAPACK."""
+    """The adjugates and determinants of matrices (p, p, ...) with p ≤ 3.
+
+    For matrices this small, cofactors are many times faster than LAPACK.
+    """
     p = len(a)
     out = np.ones(a.shape)
     if p == 2:
-        out[0, 0], out[0, 1], out[1, 0], out[1, 1] = a[1, 1], -a[0, 1], -a[1, 0], a[0, 0]
+        for i, j in np.ndindex(2, 2):
+            out[j, i] = a[i - 1, j - 1] if i == j else -a[i - 1, j - 1]
     elif p == 3:
         for i, j in np.ndindex(3, 3):
             out[j, i] = a[i - 2, j - 2] * a[i - 1, j - 1] - a[i - 2, j - 1] * a[i - 1, j - 2]

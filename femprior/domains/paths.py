@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from math import comb
 
 import numpy as np
@@ -10,7 +11,7 @@ from femprior.arrays import Array
 
 
 def horner(coefficients: Array, t: Array) -> Array:
-    """Σ c_k t^k (p, ..., c) for coefficients (p, terms, c) and t (..., c)."""
+    """Σ c_k t^k (p, ..., c) by Horner's rule, for c_k (p, terms, c) and t (..., c)."""
     shape = (len(coefficients), *[1] * (t.ndim - 1), -1)
     total = coefficients[:, -1].reshape(shape) + np.zeros(t.shape)
     for k in range(coefficients.shape[1] - 2, -1, -1):
@@ -25,7 +26,7 @@ def displacement(tangent: Array, t: Array) -> Array:
 
 
 def stretched(tangent: Array, factor: Array) -> Array:
-    """The coefficients (p, terms, c) of the same polynomials when t = 1 is moved to t = factor (c,)."""
+    """The coefficients (p, terms, c) of t ↦ tangent(factor · t), for factors (c,)."""
     return tangent * factor ** np.arange(tangent.shape[1])[:, None]
 
 
@@ -33,11 +34,12 @@ def stretched(tangent: Array, factor: Array) -> Array:
 class Paths:
     """Curves made of pieces, which are listed by curve and by ascending s.
 
-    A piece starts at the point `first` at s = `start`. At s = start + t · step, for t from 0 to 1, its
-    tangent dθ/ds is the polynomial in t with the coefficients `tangent`. A step may be negative.
+    A piece starts at the point `first` at s = `start`. At s = start + t · step, for t
+    from 0 to 1, its tangent dθ/ds is the polynomial in t with the coefficients
+    `tangent`. A step may be negative.
     """
 
-    count: int
+    count: int  # the number of curves
     owner: Array  # (pieces,): the curve of each
     start: Array  # (pieces,)
     step: Array  # (pieces,)
@@ -46,24 +48,25 @@ class Paths:
 
     @classmethod
     def polyline(cls, s: Array, points: Array) -> "Paths":
-        """The one curve that runs straight between points (p, m) at ascending s (m,)."""
+        """One curve that runs straight between points (p, m) at ascending s (m,)."""
         step = np.diff(s)
-        return cls(
-            1, np.zeros(len(step), int), s[:-1], step, points[:, :-1], (np.diff(points) / step)[:, None]
-        )
+        tangent = (np.diff(points) / step)[:, None]
+        return cls(1, np.zeros(len(step), int), s[:-1], step, points[:, :-1], tangent)
 
     def pieces(self, which: Array) -> "Paths":
-        parts = self.owner, self.start, self.step, self.first, self.tangent
-        return Paths(self.count, *(part[..., which] for part in parts))
+        """Some of the pieces, chosen by a mask or by indices."""
+        arrays = (self.owner, self.start, self.step, self.first, self.tangent)
+        return Paths(self.count, *(array[..., which] for array in arrays))
 
     def curve(self, index: int) -> "Paths":
+        """One of the curves."""
         own = self.pieces(self.owner == index)
         return replace(own, count=1, owner=np.zeros_like(own.owner))
 
     def shortened(self, shares: Array) -> "Paths":
         """Only the first share (pieces,) of each piece."""
-        cut = replace(self, step=self.step * shares, tangent=stretched(self.tangent, shares))
-        return cut.pieces(shares > 0)
+        tangent = stretched(self.tangent, shares)
+        return replace(self, step=self.step * shares, tangent=tangent).pieces(shares > 0)
 
     @cached_property
     def lows(self) -> Array:
@@ -72,7 +75,7 @@ class Paths:
 
     @cached_property
     def ends(self) -> Array:
-        """The least and the greatest s (2, count) of each curve; inf and −inf if it has no piece."""
+        """The range of s (2, count) on each curve; (inf, −inf) if it has no piece."""
         ends = np.outer([np.inf, -np.inf], np.ones(self.count))
         np.minimum.at(ends[0], self.owner, self.lows)
         np.maximum.at(ends[1], self.owner, self.start + np.maximum(self.step, 0))
@@ -80,17 +83,21 @@ class Paths:
 
     def at(self, s: Array, owner: Array | int = 0) -> tuple[Array, Array]:
         """The points and the tangents (p, m) at s (m,) on these curves."""
-        keys = self.owner + 1j * self.lows  # complex numbers sort by their real part first
-        piece = np.maximum(keys.searchsorted(owner + 1j * s, "right") - 1, self.owner.searchsorted(owner))
-        step, tangent = self.step[piece], self.tangent.take(piece, axis=2)
+        # Complex numbers sort by their real part first: by curve, and then by s.
+        keys = self.owner + 1j * self.lows
+        piece = keys.searchsorted(owner + 1j * s, "right") - 1
+        piece = np.maximum(piece, self.owner.searchsorted(owner))
+        step = self.step[piece]
+        tangent = self.tangent.take(piece, axis=2)
         t = ((s - self.start[piece]) / step).clip(0, 1)
-        return self.first.take(piece, axis=1) + step * displacement(tangent, t), horner(tangent, t)
+        points = self.first.take(piece, axis=1) + step * displacement(tangent, t)
+        return points, horner(tangent, t)
 
-    def controls(self) -> Array:
-        """Each piece's Bézier points (p, terms + 1, pieces), less `first`. Their convex hull holds it."""
+    def bezier_offsets(self) -> Array:
+        """The Bézier points (p, terms + 1, pieces) of each piece, less `first`."""
         degree = self.tangent.shape[1]
-        powers = range(1, degree + 1)
-        return self.step * (
-            np.array([[comb(i, k) / comb(degree, k) / k for k in powers] for i in range(degree + 1)])
-            @ self.tangent
-        )
+        # Entry (i, k − 1) is the i-th Bernstein coefficient of t^k / k.
+        matrix = np.empty((degree + 1, degree))
+        for i, k in product(range(degree + 1), range(1, degree + 1)):
+            matrix[i, k - 1] = comb(i, k) / comb(degree, k) / k
+        return self.step * (matrix @ self.tangent)

@@ -1,4 +1,11 @@
-"""Polynomials on the cells of a straight mesh, in Bernstein's basis."""
+"""Polynomials on simplices, in Bernstein's basis.
+
+With barycentric coordinates λ and a multi-index α, Bα = (degree! / α!) λ^α. There
+are b of them. A polynomial lies in the convex hull of its coefficients in this basis,
+which for a curve or a cell are called its Bézier points.
+
+See Farin, "Curves and Surfaces for CAGD", chapters 4, 5 and 17.
+"""
 
 from functools import cache
 from itertools import product
@@ -7,80 +14,114 @@ from math import comb, factorial, prod
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.locate import Charts
+from femprior.domains.batching import slices
+from femprior.domains.locate import Simplices
 from femprior.domains.mesh import barycentric
-
-BATCH = 2**13  # points evaluated at once: their arrays stay in the memory cache
 
 
 @cache
 def exponents(dimension: int, degree: int) -> Array:
-    """The powers (p + 1, b) of the barycentric weights in each term. At degree 1 they are the identity."""
+    """The multi-indices α (p + 1, b). At degree 1 they form the identity matrix."""
     powers = product(range(degree, -1, -1), repeat=dimension + 1)
-    return np.array([term for term in powers if sum(term) == degree]).T
+    return np.array([alpha for alpha in powers if sum(alpha) == degree]).T
 
 
 def lattice(dimension: int, degree: int) -> Array:
-    """The evenly spaced points (p, b) of the reference simplex whose values fix a polynomial."""
+    """The evenly spaced reference points α / degree (p, b), which fix a polynomial."""
     return exponents(dimension, degree)[1:] / degree
 
 
-def monomials(weights: Array, degree: int) -> Array:
-    """The terms λ^α (b, ...) at barycentric weights λ (p + 1, ...), in the order of `exponents`."""
+def _monomials(weights: Array, degree: int) -> Array:
+    """λ^α (b, ...) at barycentric coordinates λ (p + 1, ...)."""
     if degree < 2:
         return weights if degree else np.ones((1, *weights.shape[1:]))
-    lower, p = monomials(weights, degree - 1), len(weights) - 1
-    terms, start = np.empty((comb(degree + p, p), *weights.shape[1:])), 0
+    p = len(weights) - 1
+    lower = _monomials(weights, degree - 1)
+    terms = np.empty((comb(degree + p, p), *weights.shape[1:]))
+    start = 0
     for axis, weight in enumerate(weights):
-        count = comb(degree - 1 + p - axis, p - axis)  # the last lower terms, which lack the earlier weights
+        # Each λᵢ multiplies the lower terms that lack λ₀ to λᵢ₋₁. Those come last.
+        count = comb(degree - 1 + p - axis, p - axis)
         np.multiply(lower[-count:], weight, out=terms[start : start + count])
         start += count
     return terms
 
 
-def multinomials(dimension: int, degree: int) -> Array:
-    """The factors degree!/α! (b,) that make the monomials Bernstein's polynomials Bα."""
-    return np.array(
-        [factorial(degree) / prod(map(factorial, term)) for term in exponents(dimension, degree).T]
-    )
+def _multinomials(dimension: int, degree: int) -> Array:
+    """degree! / α! (b,)."""
+    alphas = exponents(dimension, degree).T
+    return np.array([factorial(degree) / prod(map(factorial, alpha)) for alpha in alphas])
 
 
-def controls(values: Array, dimension: int, degree: int) -> Array:
-    """Bernstein coefficients (..., b) from values (..., b) on the lattice. They enclose the polynomial."""
-    basis = multinomials(dimension, degree)[:, None] * monomials(
-        barycentric(lattice(dimension, degree)), degree
-    )
-    return (values.reshape(-1, len(basis)) @ np.linalg.inv(basis)).reshape(values.shape)
+@cache
+def bernstein(dimension: int, degree: int, steps: int) -> Array:
+    """The polynomials Bα (points, b) on the lattice with so many steps. Read only."""
+    weights = barycentric(lattice(dimension, steps))
+    return _monomials(weights, degree).T * _multinomials(dimension, degree)
+
+
+def bernstein_coefficients(values: Array, dimension: int, degree: int) -> Array:
+    """The coefficients (..., b) of the polynomials with these values on the lattice."""
+    inverse = np.linalg.inv(bernstein(dimension, degree, degree).T)
+    return (values.reshape(-1, len(inverse)) @ inverse).reshape(values.shape)
+
+
+@cache
+def subdivision(degree: int, parts: int) -> Array:
+    """Matrices (parts, b, b) from a curve's Bézier points to those of its equal parts.
+
+    Point k of the part [s, t] is the curve's blossom at s, ..., s, t, ..., t, with t
+    taken k times. The entries are exact if `parts` is a power of two.
+    """
+    matrices = np.empty((parts, degree + 1, degree + 1))
+    for part, k in np.ndindex(parts, degree + 1):
+        row = np.ones(1)
+        for t in [part / parts] * (degree - k) + [(part + 1) / parts] * k:
+            row = np.convolve(row, [1 - t, t])
+        matrices[part, k] = row
+    return matrices
 
 
 class Piecewise:
-    """Polynomials with k components and the values (cells, k, b) on each cell's lattice."""
+    """A polynomial on each simplex, with k components.
 
-    def __init__(self, charts: Charts, values: Array, degree: int) -> None:
-        self.charts, self.values, self.degree = charts, values, degree
-        p = self.dimension = len(charts.corners)
-        number = {tuple(term): index for index, term in enumerate(exponents(p, degree).T)}
+    `values` (cells, k, b) gives it on each cell's lattice. It is evaluated by the
+    last step of de Casteljau's algorithm: with coefficients c and with
+    gᵢ = Σ c[α + eᵢ] Bα, summed over the α of one degree less,
+
+        f = Σ λᵢ gᵢ  and  ∂f/∂ξᵢ = degree · (gᵢ − g₀).
+    """
+
+    def __init__(self, simplices: Simplices, values: Array, degree: int) -> None:
+        self.simplices = simplices
+        self.values = values
+        self.degree = degree
+        p = len(simplices.corners)
+        index = {tuple(alpha): k for k, alpha in enumerate(exponents(p, degree).T)}
         lower = exponents(p, degree - 1).T
-        raised = [[number[tuple(term + step)] for term in lower] for step in np.eye(p + 1, dtype=int)]
-        table = controls(values, p, degree).take(raised, axis=2) * multinomials(p, degree - 1)
-        self.table = table.reshape(len(values), -1, len(lower))
+        raised = [[index[tuple(alpha + e)] for alpha in lower] for e in np.eye(p + 1, dtype=int)]
+        table = bernstein_coefficients(values, p, degree).take(raised, axis=2)
+        table *= _multinomials(p, degree - 1)
+        self._table = table.reshape(len(values), -1, len(lower))  # g = table @ λ^α
 
-    def __call__(self, flat: Array, cells: Array, slopes: bool = False) -> Array:
-        """Values (k, 1, ..., m) at points (p, ..., m) in the cells (m,); with `slopes`, (k, 1 + p, ..., m).
+    def __call__(self, flat: Array, cells: Array, gradients: bool = False) -> Array:
+        """The values (k, 1, ..., m) at points (p, ..., m) in the cells (m,).
 
-        By de Casteljau's last step: with gᵢ = Σ c[α + eᵢ] Bα, f = Σ λᵢgᵢ and ∂f/∂ξᵢ = degree · (gᵢ − g₀).
+        With `gradients` the second axis has length 1 + p, and the derivatives follow.
         """
-        (p, *inner, count), k = flat.shape, self.values.shape[1]
+        p, *inner, count = flat.shape
+        k = self.values.shape[1]
         q = prod(inner)
-        points, step = flat.reshape(p, q, count), 1 + BATCH // q
-        out = np.empty((k, 1 + slopes * p, q, count), self.values.dtype)
-        for start in range(0, count, step):
-            part = slice(start, start + step)
-            reference, inverse = self.charts(points[..., part], cells[part])
-            weights = barycentric(reference)
-            g = self.table.take(cells[part], axis=0) @ monomials(weights, self.degree - 1).transpose(2, 0, 1)
+        points = flat.reshape(p, q, count)
+        out = np.empty((k, 1 + gradients * p, q, count), self.values.dtype)
+        for part in slices(count, q * (p + 1)):
+            weights = self.simplices.weights(points[..., part], cells[part])
+            monomials = _monomials(weights, self.degree - 1).transpose(2, 0, 1)
+            g = self._table.take(cells[part], axis=0) @ monomials
             g = g.transpose(1, 2, 0).copy().reshape(k, *weights.shape)
             out[:, 0, :, part] = np.einsum("kiqc,iqc->kqc", g, weights)
-            if slopes:
-                out[:, 1:, :, part] = np.einsum("kiqc,iac->kaqc", g[:, 1:] - g[:, :1], self.degree * inverse)
+            if gradients:
+                inverse = self.degree * self.simplices.inverse.take(cells[part], axis=2)
+                differences = g[:, 1:] - g[:, :1]
+                out[:, 1:, :, part] = np.einsum("kiqc,iac->kaqc", differences, inverse)
         return out.reshape(*out.shape[:2], *inner, count)

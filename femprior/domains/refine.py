@@ -1,4 +1,9 @@
-"""Conforming refinement of simplex meshes in any dimension, by cutting edges."""
+"""Conforming refinement of simplex meshes in any dimension, by cutting edges.
+
+Halving keeps cells shape regular by longest-edge bisection (Rivara, "Algorithms for
+refining triangular grids suitable for adaptive and multigrid techniques"). Grading
+adds the geometric layers of hp methods (Schwab, "p- and hp-Finite Element Methods").
+"""
 
 from dataclasses import replace
 from itertools import combinations
@@ -9,7 +14,8 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.topology import entities
 
-SHORTEST = 100  # times the rounding of the coordinates: shorter edges are not halved
+# Edges shorter than this many times the rounding of the coordinates are not halved.
+SHORTEST = 100
 
 
 def local_edges(dimension: int) -> Array:
@@ -18,108 +24,145 @@ def local_edges(dimension: int) -> Array:
 
 
 def long_edges(lengths: Array, shrink: Array | float = 0.5) -> Array:
-    """Which edges (edges, cells) to halve for a cell's diameter to shrink by about this factor."""
+    """Which edges (edges, cells) to halve, to shrink diameters by about this factor."""
     return lengths > np.clip(shrink, 0.55, 0.99) * lengths.max(axis=0)
 
 
 class Edges:
-    """The edges of a mesh. Every refinement returns the finer mesh and the parent of each of its cells.
+    """The edges of a mesh, and the refinements that cut them.
 
-    Cells are kept fat as they look after the linear map `stretch` (p, p), in which edges have their `spans`.
+    Every refinement returns the finer mesh and the parent of each of its cells. Cells
+    are kept shape regular as they look after the linear map `stretch` (p, p).
+
+    Attributes
+    ----------
+    ends : (2, edges) array
+        The vertices of each edge, the lower number first.
+    of_cell : (local edges, cells) array
+        The edges of each cell, in the order of `local`.
+    lengths, spans : (edges,) array
+        The length of each edge in flat coordinates, and after `stretch`.
     """
 
     def __init__(self, mesh: Mesh, stretch: Array | None = None) -> None:
         self.mesh = mesh
         self.local = local_edges(mesh.dimension)
         self.ends, self.of_cell = entities(mesh.cells, self.local.tolist())
-        steps = mesh.points.take(self.ends[1], axis=1) - mesh.points.take(self.ends[0], axis=1)
-        self.lengths = np.sqrt((steps**2).sum(axis=0))
-        self.spans = self.lengths if stretch is None else np.sqrt(((stretch @ steps) ** 2).sum(axis=0))
+        steps = mesh.points.take(self.ends[1], axis=1)
+        steps -= mesh.points.take(self.ends[0], axis=1)
+        self.lengths = self.spans = np.linalg.norm(steps, axis=0)
+        if stretch is not None:
+            self.spans = np.linalg.norm(stretch @ steps, axis=0)
 
     def cut(self, edges: Array, fractions: Array | float = 0.5) -> tuple[Mesh, Array]:
         """Put a vertex on each of these edges, at that fraction from its first end.
 
-        Every cell is cut across its chosen edges, the longest first. All cells that share a facet see
-        its edges in the same order, so they cut it alike and the mesh stays conforming.
+        Every cell is cut across its chosen edges, the longest first. Two cells that
+        share a facet see its edges in the same order, so they cut it alike and the
+        mesh stays conforming.
         """
-        mesh, count = self.mesh, self.mesh.points.shape[1]
-        start, stop = mesh.points[:, self.ends[0, edges]], mesh.points[:, self.ends[1, edges]]
+        mesh = self.mesh
+        start, stop = mesh.points[:, self.ends[:, edges]].swapaxes(0, 1)
         order = np.argsort(self.spans[edges], kind="stable")
         points = np.hstack([mesh.points, (start + fractions * (stop - start))[:, order]])
         new_vertex = np.zeros(len(self.lengths), np.int32)
-        new_vertex[edges[order]] = np.arange(count, count + len(edges))
+        new_vertex[edges[order]] = np.arange(mesh.points.shape[1], points.shape[1])
         cells, parents = split(mesh.cells, new_vertex[self.of_cell])
-        return replace(mesh, points=points, cells=np.sort(cells, axis=0), roots=mesh.roots[parents]), parents
+        cells.sort(axis=0)
+        finer = replace(mesh, points=points, cells=cells, roots=mesh.roots[parents])
+        return finer, parents
 
     def bisect(self, chosen: Array, fat: Array | bool = True) -> tuple[Mesh, Array]:
-        """Halve the edges in a mask, and the longest edge of every cell that is cut and must stay `fat`."""
+        """Halve the edges in a mask, and the longest edge of every cell that is cut.
+
+        Only the cells in the mask `fat` follow that rule. The others may become thin.
+        """
         rank = self.spans.argsort(kind="stable").argsort()
-        longest = np.take_along_axis(self.of_cell, rank[self.of_cell].argmax(axis=0)[None], axis=0)[0]
+        longest = rank[self.of_cell].argmax(axis=0)
+        longest = self.of_cell[longest, np.arange(self.mesh.size)]
         chosen = chosen.copy()
-        while (missing := longest[chosen[self.of_cell].any(axis=0) & ~chosen[longest] & fat]).size:
-            chosen[missing] = True
-        return self.cut(np.flatnonzero(chosen))
+        while True:
+            incomplete = chosen[self.of_cell].any(axis=0) & ~chosen[longest] & fat
+            if not incomplete.any():
+                return self.cut(np.flatnonzero(chosen))
+            chosen[longest[incomplete]] = True
 
     def halve(
         self, cells: Array, shrink: Array | float = 0.5, fat: Array | bool = True
     ) -> tuple[Mesh, Array]:
-        """Halve the diameter of some cells, or only `shrink` each by a factor. Short edges stay whole."""
+        """Halve the diameter of some cells, or only `shrink` each by a factor."""
         edges = self.of_cell[:, cells]
         chosen = np.zeros(len(self.lengths), bool)
         chosen[edges[long_edges(self.spans[edges], shrink)]] = True
         return self.bisect(chosen & (self.lengths > SHORTEST * self.mesh.rounding), fat)
 
     def grade(self, vertices: Array, ratio: float, among: Array | bool = True) -> tuple[Mesh, Array]:
-        """Add a layer of cells around the vertices in a mask, thinner by `ratio` as far as rounding allows.
+        """Add a layer of cells around the vertices in a mask, thinner by `ratio`.
 
-        Where these vertices form a line or a surface, the layer is thin across it only. Only the edges
-        in the mask `among` are cut.
+        Where these vertices form a line or a surface, the layer is thin across it
+        only. It is never thinner than rounding allows. Only the edges in the mask
+        `among` are cut.
         """
         first, second = vertices[self.ends]
-        room = SHORTEST * self.mesh.rounding / 2 / self.lengths
-        edges = np.flatnonzero((first != second) & (room < 0.5) & among)
-        fractions = np.maximum(ratio, room[edges])
+        least_fraction = SHORTEST * self.mesh.rounding / 2 / self.lengths
+        edges = np.flatnonzero((first != second) & (least_fraction < 0.5) & among)
+        fractions = np.maximum(ratio, least_fraction[edges])
         return self.cut(edges, np.where(first[edges], fractions, 1 - fractions))
 
 
 def split(cells: Array, new_vertices: Array) -> tuple[Array, Array]:
-    """Cut cells at the new vertices (edges, cells) on their edges, highest number first; 0 means none."""
+    """Cut cells at the new vertices (local edges, cells), the highest number first.
+
+    An entry 0 leaves its edge whole. Returns the children and the parent of each.
+    """
     local = local_edges(len(cells) - 1)
-    touches = np.array([(local == corner).any(axis=1) for corner in range(len(cells))]).T
+    avoids = (local[:, :, None] != np.arange(len(cells))).all(axis=1)  # (edges, corners)
     parents = np.arange(cells.shape[1])
-    cells, pending = cells.copy(), new_vertices.copy()
-    while (todo := np.flatnonzero(pending.any(axis=0))).size:
+    cells = cells.copy()
+    pending = new_vertices.copy()
+    while pending.any():
+        # The new vertex replaces one end of its edge in the cell, and the other end in
+        # a copy of it. Each child still has to cut the edges that it keeps whole.
+        todo = np.flatnonzero(pending.any(axis=0))
         edge = pending[:, todo].argmax(axis=0)
-        vertex, (first, second) = pending[edge, todo], local[edge].T
-        twins, twins_pending = cells[:, todo], pending[:, todo] * ~touches[:, second]
-        twins[second, np.arange(len(todo))] = vertex
+        vertex = pending[edge, todo]
+        first, second = local[edge].T
+        copies = cells[:, todo]
+        copies[second, np.arange(len(todo))] = vertex
+        copies_pending = pending[:, todo] * avoids[:, second]
         cells[first, todo] = vertex
-        pending[:, todo] *= ~touches[:, first]
-        cells, pending = np.hstack([cells, twins]), np.hstack([pending, twins_pending])
+        pending[:, todo] *= avoids[:, first]
+        cells = np.hstack([cells, copies])
+        pending = np.hstack([pending, copies_pending])
         parents = np.concatenate([parents, parents[todo]])
-    order = parents.argsort(kind="stable")  # children stay together, for the memory cache
+    order = parents.argsort(kind="stable")  # siblings stay together, for the cache
     return np.ascontiguousarray(cells[:, order]), parents[order]
 
 
 def refine(mesh: Mesh, cells: Array | None = None) -> Mesh:
-    """The mesh with some cells (a mask or indices; by default all) halved in diameter."""
+    """The mesh with some cells halved in diameter: a mask, indices, or else all."""
     return Edges(mesh).halve(np.arange(mesh.size) if cells is None else cells)[0]
 
 
 def with_vertices(mesh: Mesh, places: Array) -> Mesh:
-    """A straight mesh of intervals with further vertices at those of these places that lie in it."""
+    """A straight mesh of intervals, cut at those of the places θ that lie in it."""
     return cut_at(mesh, places)[0]
 
 
 def cut_at(mesh: Mesh, places: Array) -> tuple[Mesh, Array]:
     """That mesh, and the parent of each of its cells."""
-    old, (low, high) = mesh.points[0], np.sort(mesh.points[0, mesh.cells], axis=0)
-    points = np.concatenate([old, np.ravel(places - mesh.origin[0]) / mesh.scale[0]])
-    (rising, numbers), order = np.unique(points, return_index=True), low.argsort()
-    parents = order[np.maximum(low[order].searchsorted(rising[:-1], side="right") - 1, 0)]
-    kept = np.flatnonzero((rising[:-1] >= low[parents]) & (rising[1:] <= high[parents]))
+    old = mesh.points[0]
+    added = np.ravel(places - mesh.origin[0]) / mesh.scale[0]
+    x, numbers = np.unique(np.concatenate([old, added]), return_index=True)
     new = numbers >= len(old)
     numbers[new] = len(old) + np.arange(new.sum())
+
+    # Each gap between successive x is a cell, if it lies in a cell of the old mesh.
+    low, high = np.sort(old[mesh.cells], axis=0)
+    order = low.argsort()
+    parents = order[np.maximum(low[order].searchsorted(x[:-1], side="right") - 1, 0)]
+    kept = np.flatnonzero((x[:-1] >= low[parents]) & (x[1:] <= high[parents]))
+    parents = parents[kept]
     cells = np.sort(numbers[[kept, kept + 1]], axis=0).astype(np.int32)
-    points = np.concatenate([old, rising[new]])[None]
-    return replace(mesh, points=points, cells=cells, roots=mesh.roots[parents[kept]]), parents[kept]
+    points = np.concatenate([old, x[new]])[None]
+    return replace(mesh, points=points, cells=cells, roots=mesh.roots[parents]), parents

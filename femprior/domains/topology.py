@@ -10,11 +10,16 @@ from femprior.arrays import Array
 
 
 def distinct_columns(columns: Array) -> tuple[Array, Array]:
-    """The distinct columns of an array of node numbers, in order, and the index of each column among them."""
+    """The distinct columns of an integer array, and each column's index among them.
+
+    This is `np.unique` along axis 1, many times faster: each column is packed into one
+    integer, whose digits are its entries.
+    """
     key = columns[0].astype(np.int64)
     base = int(columns.max(initial=0)) + 1
     for row in columns[1:]:
         if (int(key.max(initial=0)) + 1) * base >= 2**63:
+            # Another digit would overflow, so replace the keys by their ranks.
             key = np.unique(key, return_inverse=True)[1]
         key = key * base + row
     order = key.argsort()
@@ -27,8 +32,13 @@ def distinct_columns(columns: Array) -> tuple[Array, Array]:
 
 
 def entities(cells: Array, local: Sequence[Sequence[int]]) -> tuple[Array, Array]:
-    """The distinct sub-simplices `local` of cells with ascending vertices, and each cell's among them."""
-    distinct, index = distinct_columns(cells[np.transpose(local)].reshape(len(local[0]), -1))
+    """The edges or facets of cells with ascending vertices.
+
+    `local` lists those of one cell, by its local vertex numbers. Returns the vertices
+    (k, entities) of the distinct ones, and which of these each cell has (local, cells).
+    """
+    columns = cells[np.transpose(local)].reshape(len(local[0]), -1)
+    distinct, index = distinct_columns(columns)
     return distinct, index.reshape(len(local), -1)
 
 
@@ -41,7 +51,7 @@ class Topology(skfem.Mesh):
 
     @cached_property
     def outer(self) -> Array:
-        """Whether each facet of each cell lies on the boundary, in the shape of `t2f`."""
+        """Whether each facet (p + 1, cells) of each cell lies on the boundary."""
         return (np.bincount(self.t2f.ravel()) == 1)[self.t2f]
 
     def boundary_facets(self) -> Array:

@@ -1,1 +1,13 @@
-"""From a mesh as users bring it to a checked simplex mesh. `clean.py` lists the steps."""
+"""From a mesh as users bring it to a checked simplex mesh. Start at `read`.
+
+Parsing
+    `files` runs meshio, and `repairs`, `gmsh` and `abaqus` work around its faults.
+    `contents` and `groups` put what it returns into one form.
+Cleaning
+    `nodes` scales and merges the nodes, `split` cuts the `cells` into simplices,
+    `interpolation` curves them, and `checks` refuses what is not a domain.
+Tables
+    `data` turns point and cell data into functions of θ.
+
+A *node* is a point of the file. A *corner* is a node at a vertex of its cell.
+"""

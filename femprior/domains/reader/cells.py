@@ -19,7 +19,8 @@ ORDER_SAMPLE = 64  # cells from which the order of the nodes is found
 class Shape:
     """A reference cell, with its corners (p, c) in VTK's order.
 
-    It is a product of simplices along the axes in `factors`; a pyramid is a cube with its top collapsed.
+    It is a product of simplices, each of which spans the axes of one of the `factors`.
+    A pyramid is a cube with its top collapsed.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Shape:
 
     @property
     def size(self) -> int:
+        """The number of corners."""
         return self.corners.shape[1]
 
     @property
@@ -48,19 +50,21 @@ class Shape:
     def edges(self) -> list[tuple[int, ...]]:
         if self.is_simplex:
             return list(combinations(range(self.size), 2))
-        return sorted(
-            {tuple(sorted((face[k - 1], face[k]))) for face in self.faces for k in range(len(face))}
-        )
+        sides = [(face[k - 1], face[k]) for face in self.faces for k in range(len(face))]
+        return sorted({tuple(sorted(side)) for side in sides})
 
 
 def _shape(name: str, corners: str, faces: str, factors: str) -> Shape:
+    """A shape from words of digits: one word for each corner, face and factor."""
+
     def digits(words: str) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(map(int, word)) for word in words.split())
 
     return Shape(name, np.array(digits(corners), float).T, digits(faces), digits(factors))
 
 
-SHAPES = {  # faces run anticlockwise, seen from outside
+# Faces run anticlockwise, seen from outside.
+SHAPES = {
     shape.name: shape
     for shape in (
         _shape("line", "0 1", "", "0"),
@@ -82,11 +86,11 @@ def polygon_shape(size: int) -> Shape:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Cells of one kind: their nodes (nodes, cells), corners first, and their numbers in the file."""
+    """Cells of one kind."""
 
     shape: Shape
-    nodes: Array
-    numbers: Array
+    nodes: Array  # (nodes, cells), with the corners first
+    numbers: Array  # (cells,): their numbers in the file
 
     @property
     def corners(self) -> Array:
@@ -96,76 +100,104 @@ class Block:
     def is_linear(self) -> bool:
         return len(self.nodes) == self.shape.size
 
+    @property
+    def kind(self) -> str:
+        """A name like meshio's, such as "quad" or "triangle6"."""
+        return self.shape.name + ("" if self.is_linear else str(len(self.nodes)))
 
-def _terms(shape: Shape, order: int, complete: bool) -> Array:
-    """The powers (p, terms) of the monomials of an element. Divided by the order, they are its nodes."""
+
+def _exponents(shape: Shape, order: int, complete: bool = True) -> Array:
+    """The exponents (p, terms) of the monomials of a Lagrange element.
+
+    Divided by the order, they are its nodes. If it is not `complete`, it is the
+    quadratic serendipity element, which has nodes on its edges only.
+    """
     powers = np.array(list(product(range(order + 1), repeat=shape.dimension))).T
     degrees = np.array([powers[list(axes)].sum(axis=0) for axes in shape.factors])
-    inside = degrees.max(axis=0) + (powers[2] if shape.name == "pyramid" else 0) <= order
-    return powers[:, inside & (complete | ((degrees > 1).sum(axis=0) <= 1))]
+    kept = degrees.max(axis=0) + (powers[2] if shape.name == "pyramid" else 0) <= order
+    if not complete:
+        kept &= (degrees > 1).sum(axis=0) <= 1
+    return powers[:, kept]
 
 
-def _monomials(shape: Shape, powers: Array, at: Array) -> Array:
-    """The monomials (terms, m) at reference points. A pyramid's are rational (Bergot, Cohen and Duruflé)."""
-    values = (at[:, None] ** powers[:, :, None]).prod(axis=0)
-    if shape.name == "pyramid":
-        values /= np.where(at[2] < 1, 1 - at[2], 1) ** powers[:2].min(axis=0)[:, None]
-    return values
+def _lagrange(shape: Shape, exponents: Array, nodes: Array, at: Array) -> Array:
+    """The Lagrange basis (nodes, m) with these nodes, at reference points (p, m).
+
+    A pyramid's is rational: Bergot, Cohen and Duruflé, "Higher-order finite elements
+    for hybrid meshes using new nodal pyramidal elements".
+    """
+
+    def monomials(x: Array) -> Array:
+        values = (x[:, None] ** exponents[:, :, None]).prod(axis=0)
+        if shape.name == "pyramid":
+            values /= np.where(x[2] < 1, 1 - x[2], 1) ** exponents[:2].min(axis=0)[:, None]
+        return values
+
+    return np.linalg.solve(monomials(nodes), monomials(at))
 
 
 def _linear_weights(shape: Shape, at: Array) -> Array:
-    powers = _terms(shape, 1, True)
-    return np.linalg.solve(_monomials(shape, powers, shape.corners), _monomials(shape, powers, at))
+    return _lagrange(shape, _exponents(shape, 1), shape.corners, at)
 
 
 class Element:
-    """The map from the reference cell that the nodes of a block define."""
+    """The isoparametric element of a block, whose nodes lie at `points` (p, ·).
+
+    Attributes
+    ----------
+    nodes : (p, nodes) array
+        Where the nodes lie in the reference cell.
+    linear_weights : (corners, nodes) array
+        How they follow from the corners in a cell that is not curved.
+    """
 
     def __init__(self, block: Block, points: Array) -> None:
-        shape = self.shape = block.shape
-        self.order, self.powers = _recognise(shape, len(block.nodes))
-        self.nodes = shape.corners if block.is_linear else self._find_nodes(block, points)
-        self.straight = _linear_weights(shape, self.nodes)  # (corners, nodes): the nodes of an unbent cell
+        self.shape = block.shape
+        self.order, self.exponents = _recognise(self.shape, len(block.nodes))
+        self.nodes = self.shape.corners
+        if not block.is_linear:
+            self.nodes = np.hstack([self.nodes, self._further_nodes(block, points)])
+        self.linear_weights = _linear_weights(self.shape, self.nodes)
 
     @property
     def degree(self) -> int:
         """The degree on a simplex that follows the cell's faces exactly."""
         return self.order if self.shape.is_simplex else 2 * self.order
 
-    def weights(self, at: Array) -> Array:
-        """The shape functions (nodes, m) at reference points (p, m)."""
-        at_nodes, wanted = (_monomials(self.shape, self.powers, points) for points in (self.nodes, at))
-        return np.linalg.solve(at_nodes, wanted)
+    def shape_functions(self, at: Array) -> Array:
+        """The values (nodes, m) at reference points (p, m)."""
+        return _lagrange(self.shape, self.exponents, self.nodes, at)
 
-    def _find_nodes(self, block: Block, points: Array) -> Array:
-        """Where each node lies in the reference cell.
+    def _further_nodes(self, block: Block, points: Array) -> Array:
+        """Where the nodes that are not corners lie in the reference cell.
 
-        Every format numbers the nodes between the corners in its own way, and meshio converts only some.
-        So they are matched to the places that they would have in unbent cells, by least squares.
+        Every format numbers them in its own way, and meshio converts only some. So they
+        are matched by least squares to the places that they would have if the cells
+        were not curved: a linear assignment problem.
         """
-        shape, order = self.shape, self.order
-        places = _terms(shape, order, True) / order
-        weights = _linear_weights(shape, places)
+        size = self.shape.size
+        places = _exponents(self.shape, self.order) / self.order
+        weights = _linear_weights(self.shape, places)
         support = (np.abs(weights) > 1e-9).sum(axis=0)  # 1 at a corner, 2 on an edge
-        wanted = (support > 1) & ((support == 2) | (len(support) == len(block.nodes)))
+        complete = len(support) == len(block.nodes)
+        wanted = support > 1 if complete else support == 2
         sample = points[:, block.nodes[:, :: 1 + block.nodes.shape[1] // ORDER_SAMPLE]]
-        expected = np.einsum("akc,kn->nac", sample[:, : shape.size], weights[:, wanted])
-        distances = [
-            ((expected - node) ** 2).sum(axis=(1, 2)) for node in sample[:, shape.size :].swapaxes(0, 1)
-        ]
-        costs = 1 + np.round(1e9 * np.array(distances) / (np.max(distances) or 1))  # whole, so that it ends
-        return np.hstack(
-            [shape.corners, places[:, wanted][:, min_weight_full_bipartite_matching(csr_array(costs))[1]]]
-        )
+        expected = np.einsum("akc,kn->nac", sample[:, :size], weights[:, wanted])
+        actual = sample[:, size:].swapaxes(0, 1)
+        costs = np.array([((expected - node) ** 2).sum(axis=(1, 2)) for node in actual])
+        # SciPy's matching can loop for ever unless the costs are whole numbers.
+        costs = 1 + np.round(1e9 * costs / (costs.max() or 1))
+        matching = min_weight_full_bipartite_matching(csr_array(costs))[1]
+        return places[:, wanted][:, matching]
 
 
 def _recognise(shape: Shape, nodes: int) -> tuple[int, Array]:
-    """The order and the monomials of the complete or serendipity element with so many nodes."""
+    """The order and the exponents of the element with so many nodes."""
     highest = MAX_DEGREE if shape.is_simplex else MAX_DEGREE // 2
-    for complete, orders in ((True, range(1, highest + 1)), (False, (2,))):
-        for order in orders:
-            if (powers := _terms(shape, order, complete)).shape[1] == nodes:
-                return order, powers
-    raise InputError(
-        f"Cells of type {shape.name} with {nodes} nodes are not supported. Export the mesh at order 2."
-    )
+    candidates = [(order, True) for order in range(1, highest + 1)] + [(2, False)]
+    for order, complete in candidates:
+        exponents = _exponents(shape, order, complete)
+        if exponents.shape[1] == nodes:
+            return order, exponents
+    fault = f"Cells of type {shape.name} with {nodes} nodes are not supported."
+    raise InputError(f"{fault} Export the mesh at order 2.")

@@ -1,159 +1,183 @@
-"""Refuse a mesh that does not cover a domain exactly once. On such a mesh a bound could be false."""
+"""Refuse a mesh that does not cover a domain exactly once: a bound could be false.
 
-from dataclasses import replace
+If no cell is folded over itself or over a neighbour, any overlap shows at the
+boundary. So the cells are compared across their facets, and the boundary is probed.
+"""
+
+from itertools import product
 from math import comb, factorial
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.curved import PolynomialWarp
-from femprior.domains.locate import SLACK, Charts, cell_of
-from femprior.domains.mesh import Mesh, adjugate, opposite_vertices
+from femprior.domains.batching import slices
+from femprior.domains.curved import MARGIN, PolynomialWarp
+from femprior.domains.locate import Simplices, cell_of
+from femprior.domains.mesh import ROUNDING, Mesh, adjugate, opposite_vertices, spanning_edges
 from femprior.domains.meshed import outer_facets
 from femprior.domains.polynomial import exponents
-from femprior.domains.reader.nodes import MEASURES, NEAR, SAME, SLANT, Frame
+from femprior.domains.reader.nodes import GENERIC, MEASURES, NEAR, SAME, Nodes
 from femprior.errors import InputError
 
 REMOVE = "Remove the cell at fault, or mesh the domain again."
-DIGITS = "The coordinates have too few digits (float32?): subtract their offset, or export in float64."
-FLATTEST = 1e-12  # the least height of a cell, against its size
-TOUCHING = 1e-6  # how far outside a boundary facet, against its size, another cell must not be
-STEP = 1e-7  # between neighbours' curved sides, in flat coordinates: more than rounding explains
-PROBES = 2**11  # points on the boundary of a coarse mesh; a fine one gets a few on each facet
-INSET = 0.05  # keeps them off the corners of their facet
-CHUNK = 2**14  # cells handled at once: their arrays stay in the memory cache
+FUSE = "Fuse the parts (BooleanFragments in gmsh) and mesh again."
+MIN_HEIGHT = 1e-12  # of a cell, against its size
+MAX_MISMATCH = 1e-7  # between the curved sides of neighbours, in flat coordinates
+PROBES = 2**11  # on the boundary of a coarse mesh; a fine one gets a few on each facet
 
 
-def check(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
-    """If no cell folds over its neighbour, any overlap shows at the boundary."""
-    sides = _orientations(mesh, nodes) * (1 - 2 * (opposite_vertices(mesh) % 2))[:, None]
+def check(mesh: Mesh, nodes: Nodes, allow_gaps: bool) -> None:
+    """Raise `InputError` at the first fault of an unrefined mesh."""
+    # The side (p + 1, cells), ±1, of each of its facets on which a cell lies.
+    sides = _orientations(mesh, nodes) * (-1) ** opposite_vertices(mesh)[:, None]
     facets = mesh.topology.t2f.ravel()
 
-    def place(facet: np.intp) -> str:
-        return nodes.place(mesh.points[:, mesh.topology.facets[:, facet]].mean(axis=1))
+    def worst(values: Array) -> str:
+        vertices = mesh.topology.facets[:, values.argmax()]
+        return nodes.describe(mesh.points[:, vertices].mean(axis=1))
 
     shared = np.bincount(facets)
     if shared.max() > 2:
-        raise InputError(
-            f"The mesh is non-manifold: {shared.max()} cells share a facet at {place(shared.argmax())}. "
-            + REMOVE
-        )
-    lopsided = np.abs(np.bincount(facets, sides.ravel()))
-    if lopsided.max() > 1:
-        raise InputError(
-            f"Cells are folded over each other at {place(lopsided.argmax())}. Mesh the domain again."
-        )
+        fault = f"{shared.max()} cells share a facet at {worst(shared)}"
+        raise InputError(f"The mesh is non-manifold: {fault}. {REMOVE}")
+    same_side = np.abs(np.bincount(facets, sides.ravel()))
+    if same_side.max() > 1:
+        fault = f"Cells are folded over each other at {worst(same_side)}."
+        raise InputError(f"{fault} Mesh the domain again.")
     if isinstance(mesh.warp, PolynomialWarp):
-        stretch, point = mesh.warp.tightest
-        if stretch < -TOUCHING:  # it may vanish at a corner, as where one quadrilateral rounds a disc
+        # The Jacobian may vanish at a corner, as where one quadrilateral is a disc.
+        determinant, point = mesh.warp.least_jacobian
+        if determinant < -MARGIN:
             raise InputError(
-                f"The curved cell at {nodes.place(point)} is folded over itself. "
-                "Untangle the mesh (`gmsh -optimize_ho`), refine it there, or export it at order 1."
+                f"The curved cell at {nodes.describe(point)} is folded over itself. "
+                "Untangle the mesh (`gmsh -optimize_ho`), refine it there, or export "
+                "it at order 1."
             )
-        steps = np.where(shared == 2, _steps(mesh, mesh.warp, sides), 0)
-        if steps.max() > max(100 * nodes.noise, STEP):
+        mismatches = np.where(shared == 2, _mismatches(mesh, mesh.warp, sides), 0)
+        if mismatches.max() > max(100 * nodes.rounding, MAX_MISMATCH):
             raise InputError(
-                f"Two curved cells disagree on their common side at {place(steps.argmax())}, leaving a gap "
-                "or an overlap. Export all cells at one order, with shared nodes."
+                "Two curved cells disagree on their common side at "
+                f"{worst(mismatches)}, leaving a gap or an overlap. "
+                "Export all cells at one order, with shared nodes."
             )
     _check_boundary(mesh, nodes, allow_gaps)
 
 
-def _orientations(mesh: Mesh, nodes: Frame) -> Array:
+def _orientations(mesh: Mesh, nodes: Nodes) -> Array:
+    """The sign of each cell's volume. A cell that has none is refused."""
+    p = mesh.dimension
     signs = np.empty(mesh.size)
-    for start in range(0, mesh.size, CHUNK):
-        corners = mesh.points.take(mesh.cells[:, start : start + CHUNK], axis=1)
-        edges = corners[:, 1:] - corners[:, :1]
+    for part in slices(mesh.size, p):
+        corners = mesh.points.take(mesh.cells[:, part], axis=1)
+        edges = spanning_edges(corners)
         normals, volumes = adjugate(edges)
-        least = np.maximum(FLATTEST * np.abs(edges).max(axis=(0, 1)), SLACK)
-        empty = np.abs(volumes) <= np.maximum(least * np.abs(normals).max(axis=(0, 1)), least ** len(edges))
-        if empty.any():
-            place = nodes.place(corners[:, :, empty.argmax()].mean(axis=1))
+        height = np.maximum(MIN_HEIGHT * np.abs(edges).max(axis=(0, 1)), 2 * ROUNDING)
+        area = np.maximum(np.abs(normals).max(axis=(0, 1)), height ** (p - 1))
+        degenerate = np.abs(volumes) <= height * area
+        if degenerate.any():
+            place = nodes.describe(corners[:, :, degenerate.argmax()].mean(axis=1))
+            fault = f"The cell at {place} is degenerate, with zero {MEASURES[p]}."
+            if nodes.rounding <= SAME:
+                raise InputError(f"{fault} {REMOVE}")
             raise InputError(
-                f"The cell at {place} is degenerate, with zero {MEASURES[len(edges)]}. "
-                + (DIGITS if nodes.noise > SAME else REMOVE)
+                f"{fault} The coordinates have too few digits (float32?): subtract "
+                "their offset, or export in float64."
             )
-        signs[start : start + CHUNK] = np.sign(volumes)
+        signs[part] = np.sign(volumes)
     return signs
 
 
-def _steps(mesh: Mesh, warp: PolynomialWarp, sides: Array) -> Array:
-    """How far apart the two cells of each facet put one point of it."""
-    p, bent = mesh.dimension, np.flatnonzero(mesh.curved)
-    steps = np.zeros((p, mesh.topology.facets.shape[1]))
-    for row, vertex in enumerate(opposite_vertices(mesh)):
-        flat = mesh.corners(bent) @ np.insert(SLANT[:p] / SLANT[:p].sum(), vertex, 0)
-        shift = (warp.forward(flat, bent)[0] - flat) * sides[row, bent]
-        np.add.at(steps.T, mesh.topology.t2f[row, bent], shift.T)
-    return np.abs(steps).max(axis=0)
-
-
-def _check_boundary(mesh: Mesh, nodes: Frame, allow_gaps: bool) -> None:
-    """No point just outside a boundary facet may lie in a cell."""
+def _mismatches(mesh: Mesh, warp: PolynomialWarp, sides: Array) -> Array:
+    """How far apart the two cells of each facet put one generic point of it."""
     p = mesh.dimension
-    spots, outward, cells = _boundary_spots(mesh)
-    depths = np.full(spots.shape[2], TOUCHING)
-    depths[0] = TOUCHING if allow_gaps else NEAR  # only from its centre: a sharp notch is no gap
-    steps, owners = (outward * depths).reshape(p, -1), cells.repeat(len(depths))
-    unit = replace(mesh, origin=np.zeros(p), scale=np.ones(p))
-    probes = unit.place(spots.reshape(p, -1) + steps, owners)
-    nearby = np.arange(mesh.size) if mesh.warp else _nearby(mesh, probes)
-    found = cell_of(replace(unit, cells=mesh.cells[:, nearby], roots=nearby), probes)
-    resolved = np.abs(steps).max(axis=0) > 100 * SLACK
-    if (hits := np.flatnonzero((found >= 0) & (nearby[found] != owners) & resolved)).size:
-        inward = (spots - NEAR * outward).reshape(p, -1)
-        raise _contact(mesh, nodes, probes[:, hits], inward[:, hits], nearby[found[hits]])
+    curved = np.flatnonzero(mesh.curved)
+    weights = GENERIC[:p] / GENERIC[:p].sum()
+    differences = np.zeros((mesh.topology.facets.shape[1], p))
+    for facet, vertex in enumerate(opposite_vertices(mesh)):
+        flat = mesh.corners(curved) @ np.insert(weights, vertex, 0)
+        displacement = (warp.forward(flat, curved)[0] - flat) * sides[facet, curved]
+        np.add.at(differences, mesh.topology.t2f[facet, curved], displacement.T)
+    return np.abs(differences).max(axis=1)
 
 
-def _boundary_spots(mesh: Mesh) -> tuple[Array, Array, Array]:
-    """Points (p, facets, spots) on the boundary facets, centre first; ways out from them; their cells."""
+def _check_boundary(mesh: Mesh, nodes: Nodes, allow_gaps: bool) -> None:
+    """No probe, a point just outside a boundary facet, may lie in another cell."""
     p = mesh.dimension
-    cells, vertices = outer_facets(mesh)
-    corners = mesh.points[:, vertices]
-    apex, facet = corners[:, 0, :, None], corners[:, 1:].swapaxes(1, 2)
-    order = max(k for k in range(1, 32) if k == 1 or comb(k + p - 1, p - 1) * len(cells) <= PROBES)
-    spots = facet @ np.hstack(
-        [np.full((p, 1), 1 / p), (1 - INSET) * exponents(p - 1, order) / order + INSET / p]
-    )
-    outward = spots - apex
-    if p > 1:  # a long cell on a short facet must not reach across a notch
-        outward *= np.minimum(1, np.ptp(facet, axis=2).max(axis=0)[:, None] / np.abs(outward).max(axis=0))
-    return spots, outward, cells
+    points, outward, cells = _boundary_points(mesh)
+    distances = np.full(points.shape[2], MARGIN)
+    # Gaps are sought from the centre of a facet only, as a sharp notch is no gap.
+    distances[0] = MARGIN if allow_gaps else NEAR
+    steps = (outward * distances).reshape(p, -1)
+    owners = cells.repeat(len(distances))
+    unit = mesh.unscaled()
+    probes = unit.place(points.reshape(p, -1) + steps, owners)
+    nearby = np.arange(mesh.size) if mesh.warp else _cells_near(mesh, probes)
+    found = cell_of(unit.part(nearby), probes)
+    above_rounding = np.abs(steps).max(axis=0) > 200 * ROUNDING
+    hits = np.flatnonzero((found >= 0) & (nearby[found] != owners) & above_rounding)
+    if not hits.size:
+        return
 
-
-def _contact(mesh: Mesh, nodes: Frame, probes: Array, inward: Array, cells: Array) -> InputError:
-    """The fault behind probes that hit these cells: an overlap if the cells reach across the facet."""
-    charts = Charts(mesh.points[:, mesh.cells[:, cells]])
-    across = (charts.weights(inward, np.arange(len(cells))) > 0).all(axis=0)
-    place = nodes.place(probes[:, across.argmax()])
+    # The other cell overlaps if it reaches across the facet. Otherwise it only touches.
+    others = Simplices(mesh.points[:, mesh.cells[:, nearby[found[hits]]]])
+    inside = (points - NEAR * outward).reshape(p, -1)[:, hits]
+    across = (others.weights(inside, np.arange(len(hits))) > 0).all(axis=0)
+    place = nodes.describe(probes[:, hits[across.argmax()]])
     if across.any():
-        return InputError(
-            f"Cells overlap at {place}. Fuse the parts (BooleanFragments in gmsh) and mesh again."
-        )
-    return InputError(
-        f"The mesh is non-conforming at {place}: cells touch without sharing nodes (hanging nodes, a seam "
-        "that does not match, or a tiny gap). Fuse the parts (BooleanFragments in gmsh) and mesh again. "
+        raise InputError(f"Cells overlap at {place}. {FUSE}")
+    raise InputError(
+        f"The mesh is non-conforming at {place}: cells touch without sharing nodes "
+        f"(hanging nodes, a seam that does not match, or a tiny gap). {FUSE} "
         "If a gap is meant, use --no-merge or merge=False."
     )
 
 
-def _nearby(mesh: Mesh, points: Array) -> Array:
-    """The cells that may hold some of these points, judged on a raster with pixels about a cell wide."""
+def _boundary_points(mesh: Mesh) -> tuple[Array, Array, Array]:
+    """Points (p, facets, q) of the boundary facets, outward vectors, and the cells.
+
+    The first point of a facet is its centre, and the others form a lattice.
+    """
+    p = mesh.dimension
+    cells, vertices = outer_facets(mesh)
+    corners = mesh.points[:, vertices]
+    apex = corners[:, 0, :, None]
+    facet = corners[:, 1:].swapaxes(1, 2)
+    affordable = (k for k in range(2, 32) if comb(k + p - 1, k) * len(cells) <= PROBES)
+    steps = max(affordable, default=1)
+    # Shrink the lattice a little, to keep it off the edges of the facet.
+    weights = 0.95 * exponents(p - 1, steps) / steps + 0.05 / p
+    points = facet @ np.hstack([np.full((p, 1), 1 / p), weights])
+    outward = points - apex
+    if p > 1:  # a long cell on a short facet must not reach across a notch
+        size = np.ptp(facet, axis=2).max(axis=0)[:, None]
+        outward *= np.minimum(1, size / np.abs(outward).max(axis=0))
+    return points, outward, cells
+
+
+def _cells_near(mesh: Mesh, points: Array) -> Array:
+    """The cells that may hold some of these points; at least one.
+
+    The points are marked on a raster with pixels about a cell wide. A summed-area table
+    counts the marks in each cell's box (Crow, "Summed-area tables for texture
+    mapping"). This spares the inner cells of a large mesh the cost of point location.
+    """
     p = mesh.dimension
     side = int((mesh.size / factorial(p)) ** (1 / p)) + 1
-    low, span = mesh.points.min(axis=1, keepdims=True), np.ptp(mesh.points, axis=1, keepdims=True)
-    vertices, marks = (
-        np.clip((x - low) / span * side, 0, side - 1).astype(np.int32) for x in (mesh.points, points)
-    )
-    counts = np.zeros((side + 1,) * p, np.int32)
-    counts[tuple(marks + 1)] = 1
+    low = mesh.points.min(axis=1, keepdims=True)
+    width = np.ptp(mesh.points, axis=1, keepdims=True)
+
+    def pixels(x: Array) -> Array:
+        return np.clip((x - low) / width * side, 0, side - 1).astype(np.int32)
+
+    table = np.zeros((side + 1,) * p, np.int32)
+    table[tuple(pixels(points) + 1)] = 1
     for axis in range(p):
-        counts = counts.cumsum(axis=axis, dtype=np.int32)
-    sums = [(1, np.int32(0))]  # the corners of each cell's box in the table of sums, with their signs
-    for row in vertices:
-        pixels = row.take(mesh.cells)
-        ends = ((1, pixels.max(axis=0) + 1), (-1, pixels.min(axis=0)))
-        sums = [(sign * factor, index * (side + 1) + end) for sign, index in sums for factor, end in ends]
-    near: Array = np.sum([sign * counts.take(index) for sign, index in sums], axis=0) > 0
-    near[0] = True
-    return np.flatnonzero(near)
+        table = table.cumsum(axis=axis, dtype=np.int32)
+    corners = pixels(mesh.points).take(mesh.cells, axis=1)
+    ends = (corners.max(axis=1) + 1, corners.min(axis=1))
+    marks = np.zeros(mesh.size, np.int32)
+    for lower in product((0, 1), repeat=p):  # inclusion and exclusion
+        index = sum(ends[end][k] * (side + 1) ** (p - 1 - k) for k, end in enumerate(lower))
+        marks += (-1) ** sum(lower) * table.take(index)
+    marks[0] = 1
+    return np.flatnonzero(marks)

@@ -3,9 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import meshio
 import numpy as np
@@ -13,8 +11,10 @@ import skfem
 
 from femprior.arrays import Array
 from femprior.domains.reader.cells import SHAPES, Block, polygon_shape
+from femprior.domains.reader.groups import cell_dimensions, groups_of
 from femprior.errors import InputError
 
+# Other names of the `SHAPES`.
 ALIASES = {
     "curve": "line",
     "quadrilateral": "quad",
@@ -22,18 +22,18 @@ ALIASES = {
     "pixel": "quad",
     "voxel": "hexahedron",
 }
+# The nodes to take from the cells that do not follow VTK's usual order.
 NODE_ORDERS = {"pixel": [0, 1, 3, 2], "voxel": [0, 1, 3, 2, 4, 5, 7, 6], "triangle7": [0, 1, 2, 3, 4, 5]}
-# Integer cell data that number the groups, by preference. Names with a colon are never offered as data.
-GROUP_TAGS = r"gmsh:physical|\w+:(ref|index|material|zone|group_ids)|cell_tags|CellEntityIds|mat_id|material"
+# The arrays that are a format's own bookkeeping.
 NOT_DATA = r".*:.*|facet_normals|cell_tags|point_tags"
 
 
 @dataclass(frozen=True)
 class Contents:
-    """Cells are numbered through the file, whatever their kind."""
+    """A mesh as it was read. Cells are numbered through the file, of whatever kind."""
 
     points: Array  # (nodes, axes)
-    tables: list[tuple[str, Array]]  # the type, and the nodes (cells, nodes) of each run of cells
+    tables: list[tuple[str, Array]]  # each run of cells: its type and (cells, nodes)
     dimensions: Array  # (cells,)
     groups: dict[str, Array]  # the cells of each group
     aliases: dict[str, str]  # the name of each numbered group that has one
@@ -41,54 +41,57 @@ class Contents:
     cell_data: dict[str, Array]
 
     def chosen(self, group: str | int | None) -> Array:
-        """Whether each cell belongs to Θ: those of the group, or of the file, that have the top dimension."""
+        """The mask of the cells of the top dimension, in the group or in the file."""
         dimensions = self.dimensions
         if group is not None:
             name = str(group) if str(group) in self.groups else self.aliases.get(str(group))
             if name is None:
                 known = ", ".join(map(repr, list(self.groups)[:40]))
-                remedy = f"Choose one of {known}" if known else "It has no groups at all: leave the group out"
+                remedy = f"Choose one of {known}"
+                if not known:
+                    remedy = "It has no groups at all: leave the group out"
                 raise InputError(f"The mesh has no group {group!r}. {remedy}.")
             dimensions = np.zeros_like(dimensions)
             dimensions[self.groups[name]] = self.dimensions[self.groups[name]]
         if not dimensions.any():
+            what = "mesh" if group is None else f"group {group!r}"
             raise InputError(
-                f"The {'mesh' if group is None else f'group {group!r}'} has no cells, at most points. "
+                f"The {what} has no cells, at most points. "
                 "Export a mesh of lines, of a flat surface or of a solid."
             )
         return dimensions == dimensions.max()
 
     def blocks(self, chosen: Array) -> list[Block]:
         """The chosen cells, one block for each kind."""
-        kinds, start = defaultdict(list), 0
+        tables = defaultdict(list)
+        numbers = defaultdict(list)
+        start = 0
         for name, nodes in self.tables:
             rows = np.flatnonzero(chosen[start : start + len(nodes)])
             if rows.size:
                 nodes = _checked(name, nodes, len(self.points))
-                kinds[name, nodes.shape[1]].append(
-                    (nodes if len(rows) == len(nodes) else nodes[rows], start + rows)
-                )
+                kind = (name, nodes.shape[1])
+                tables[kind].append(nodes.take(rows, axis=0))
+                numbers[kind].append(start + rows)
             start += len(nodes)
-        return [
-            _block(name, *map(np.concatenate, zip(*runs, strict=True))) for (name, _), runs in kinds.items()
-        ]
+        return [_block(kind[0], np.vstack(tables[kind]), np.hstack(numbers[kind])) for kind in tables]
 
 
 def _checked(name: str, nodes: Array, count: int) -> Array:
+    """A table (cells, nodes), if it holds only numbers of the `count` nodes."""
     if name.startswith("polyhedron"):
         raise InputError("General polyhedra are not supported. Export the mesh as tetrahedra.")
-    if (
-        nodes.ndim != 2
-        or not nodes.size
-        or nodes.dtype.kind not in "iuf"
-        or (nodes.dtype.kind == "f" and (nodes % 1).any())
-    ):
-        raise InputError(f"The {name} cells are not rows of whole node numbers. Give an integer array.")
+    kind = nodes.dtype.kind
+    whole = kind in "iu" or (kind == "f" and not (nodes % 1).any())
+    if nodes.ndim != 2 or not nodes.size or not whole:
+        fault = f"The {name} cells are not rows of whole node numbers."
+        raise InputError(f"{fault} Give an integer array.")
     if nodes.min() < 0 or nodes.max() >= count:
         index = nodes.min() if nodes.min() < 0 else nodes.max()
         raise InputError(
-            f"A node index is out of range: a cell refers to node {index}, and the nodes run from 0 to "
-            f"{count - 1}. Export the mesh again with plain indices, and check whether they start at 0 or 1."
+            f"A node index is out of range: a cell refers to node {index}, and the "
+            f"nodes run from 0 to {count - 1}. Export the mesh again with plain "
+            "indices, and check whether they start at 0 or 1."
         )
     return nodes.astype(np.int32, copy=False)
 
@@ -103,102 +106,64 @@ def _block(name: str, nodes: Array, numbers: Array) -> Block:
     shape = SHAPES.get(ALIASES.get(kind, kind))
     if shape is None or len(nodes) < shape.size:
         raise InputError(
-            f"Cells of type {name} with {len(nodes)} nodes are not supported, or the file is truncated. "
-            "Export the mesh again as triangles or tetrahedra."
+            f"Cells of type {name} with {len(nodes)} nodes are not supported, or the "
+            "file is truncated. Export the mesh again as triangles or tetrahedra."
         )
     return Block(shape, nodes, numbers)
 
 
 def from_meshio(pieces: Sequence[meshio.Mesh]) -> Contents:
     """The pieces of a file, side by side."""
-    pieces = [piece for piece in pieces if piece.cells] or [meshio.Mesh(np.empty((0, 3)), [])]
-    tables, groups = [], defaultdict(list)
-    aliases: dict[str, str] = {}
-    nodes = cells = 0
+    pieces = [piece for piece in pieces if piece.cells]
+    pieces = pieces or [meshio.Mesh(np.empty((0, 3)), [])]
+    tables = []
+    groups = defaultdict(list)
+    aliases = {}
+    nodes = cells = 0  # in the earlier pieces
     for piece in pieces:
-        tables += [(block.type, block.data + nodes if nodes else block.data) for block in piece.cells]
-        for name, number, members in _groups(piece):
+        for block in piece.cells:
+            tables.append((block.type, block.data + nodes if nodes else block.data))
+        for name, number, members in groups_of(piece):
             groups[name].append(cells + members)
-            aliases |= {number: name} if number else {}
-        nodes, cells = nodes + len(piece.points), cells + sum(map(len, piece.cells))
+            if number:
+                aliases[number] = name
+        nodes += len(piece.points)
+        cells += sum(map(len, piece.cells))
+    point_data = [{name: [values] for name, values in piece.point_data.items()} for piece in pieces]
     return Contents(
         np.concatenate([piece.points for piece in pieces]),
         tables,
-        np.concatenate([_dimensions(piece) for piece in pieces]),
+        np.concatenate([cell_dimensions(piece) for piece in pieces]),
         {name: np.concatenate(members) for name, members in groups.items()},
         aliases,
-        _data([{name: [values] for name, values in piece.point_data.items()} for piece in pieces], nodes),
-        _data([piece.cell_data for piece in pieces], cells),
+        _complete_data(point_data, nodes),
+        _complete_data([piece.cell_data for piece in pieces], cells),
     )
 
 
-def _dimensions(mesh: meshio.Mesh) -> Array:
-    return np.array([block.dim for block in mesh.cells], np.int8).repeat([len(block) for block in mesh.cells])
-
-
-def _data(pieces: list[dict[str, list]], count: int) -> dict[str, Array]:
-    """The numeric arrays that every piece has in full."""
+def _complete_data(pieces: list[dict[str, list]], count: int) -> dict[str, Array]:
+    """The numeric arrays that have `count` rows of one shape over all the pieces."""
     data = {}
     for name in pieces[0]:
-        arrays = [np.asarray(array) for piece in pieces for array in piece.get(name, [])]
-        usable = all(array.ndim and array.dtype.kind in "biufc" for array in arrays)
-        whole = usable and sum(map(len, arrays)) == count and len({array.shape[1:] for array in arrays}) == 1
-        if whole and not re.fullmatch(NOT_DATA, name) and any(array.size for array in arrays):
+        arrays = [np.asarray(part) for piece in pieces for part in piece.get(name, [])]
+        numeric = all(array.ndim and array.dtype.kind in "biufc" for array in arrays)
+        if not numeric or re.fullmatch(NOT_DATA, name):
+            continue
+        alike = len({array.shape[1:] for array in arrays}) == 1
+        if alike and sum(map(len, arrays)) == count and any(array.size for array in arrays):
             data[name] = np.concatenate(arrays)
     return data
 
 
-def _groups(mesh: meshio.Mesh) -> list[tuple[str, str, Array]]:
-    """The name, the number and the cells of each group, those of the highest dimension last."""
-    dimensions = _dimensions(mesh)
-    names = {tuple(np.ravel(value)[:2].tolist()): [name] for name, value in mesh.field_data.items()}
-    families = getattr(mesh, "cell_tags", {})  # MED's names for each tag
-    groups = []
-    for key, members in (_tagged(mesh, dimensions) | _sets(mesh)).items():
-        if isinstance(key, str):
-            groups.append((key, "", members))
-        elif (labels := names.get(key, families.get(key[0]))) or key[1] == dimensions.max():
-            groups += [(label, str(key[0]), members) for label in labels or [str(key[0])]]
-    return sorted((group for group in groups if group[2].size), key=lambda group: dimensions[group[2][0]])
-
-
-def _sets(mesh: meshio.Mesh) -> dict[Any, Array]:
-    """The cells of each set, which is known by a name or by (tag, dimension)."""
-    starts, sets = np.cumsum([0, *map(len, mesh.cells)]), {}
-    for key, parts in mesh.cell_sets.items():
-        with suppress(IndexError, TypeError, ValueError):  # meshio garbles some sets
-            rows = [
-                np.arange(starts[block], starts[block + 1])[np.asarray(part, int).ravel()]
-                for block, part in enumerate(parts)
-                if part is not None and not str(key).startswith("gmsh:")
-            ]
-            sets[key] = np.concatenate(rows)
-    for key, marks in mesh.cell_data.items():
-        if key.startswith("skfem:s:"):
-            sets[key.removeprefix("skfem:s:")] = np.flatnonzero(np.concatenate(marks))
-    return sets
-
-
-def _tagged(mesh: meshio.Mesh, dimensions: Array) -> dict[Any, Array]:
-    """The cells with each (tag, dimension)."""
-    parts: list = next((parts for key, parts in mesh.cell_data.items() if re.fullmatch(GROUP_TAGS, key)), [])
-    tags = np.concatenate([np.empty(0, int), *map(np.ravel, parts)])
-    if tags.shape != dimensions.shape or tags.dtype.kind not in "iuf" or not tags.any():
-        return {}
-    if not np.isfinite(tags).all() or (tags % 1).any():
-        return {}
-    keys = 4 * tags.astype(np.int64) + dimensions
-    order = keys.argsort(kind="stable")
-    runs = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-    return {divmod(int(keys[run[0]]), 4): run for run in runs}
-
-
 def from_skfem(mesh: skfem.Mesh) -> Contents:
-    """Subdomains become groups."""
+    """A scikit-fem mesh. Its subdomains become groups."""
     reference = mesh.elem.refdom.p
-    shape = next(shape for shape in SHAPES.values() if shape.corners.shape == reference.shape)
-    nodes = mesh.t if len(mesh.elem.doflocs) == mesh.elem.nodal_dofs * shape.size else mesh.dofs.element_dofs
-    corners = [np.abs(reference.T - corner).sum(axis=1).argmin() for corner in shape.corners.T]
+    shape = next(s for s in SHAPES.values() if s.corners.shape == reference.shape)
+    is_linear = len(mesh.elem.doflocs) == mesh.elem.nodal_dofs * shape.size
+    nodes = mesh.t if is_linear else mesh.dofs.element_dofs
+    # Bring the corners into VTK's order.
+    corners = np.abs(reference[:, :, None] - shape.corners[:, None]).sum(axis=0).argmin(axis=0)
     nodes = nodes[[*corners, *range(shape.size, len(nodes))]]
     dimensions = np.full(nodes.shape[1], shape.dimension, np.int8)
-    return Contents(mesh.p.T, [(shape.name, nodes.T)], dimensions, dict(mesh.subdomains or {}), {}, {}, {})
+    groups = dict(mesh.subdomains or {})
+    return Contents(mesh.p.T, [(shape.name, nodes.T)], dimensions, groups, {}, {}, {})

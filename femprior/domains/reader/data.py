@@ -11,35 +11,12 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data
-from femprior.domains.locate import Charts, cell_of, locate, rounding
+from femprior.domains.locate import cell_of, locate, rounding, simplices_of
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.polynomial import Piecewise
 from femprior.domains.reader.contents import Contents
-from femprior.domains.reader.lift import Lift
+from femprior.domains.reader.interpolation import Interpolation
 from femprior.errors import InputError
-
-
-@dataclass(frozen=True, eq=False)
-class Carrier:
-    """The root mesh that all data of a file share."""
-
-    mesh: Mesh
-    lift: Lift
-
-    @cached_property
-    def charts(self) -> Charts:
-        return Charts(self.mesh.points.take(self.mesh.cells, axis=1))
-
-    def find(self, theta: Array, roots: Array | None) -> tuple[Array, Array]:
-        """The flat points and their cells, which are −1 outside the mesh."""
-        mesh = self.mesh
-        if roots is None:
-            cells, reference = locate(mesh, theta)
-            return np.einsum("amk,km->am", mesh.corners(cells), barycentric(reference)), cells
-        unit = (theta - mesh.origin[:, None]) / mesh.scale[:, None]
-        if isinstance(mesh.warp, PolynomialWarp):
-            return mesh.warp.restore(unit, roots, rounding(mesh)), roots
-        return unit, roots
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,25 +35,34 @@ class CellData:
 
 @dataclass(frozen=True, eq=False)
 class PointData:
-    """Values (*shape, nodes), interpolated as the coordinates are; NaN outside the mesh."""
+    """Values (*shape, nodes), interpolated as the coordinates are; NaN outside."""
 
-    carrier: Carrier
+    mesh: Mesh
+    interpolation: Interpolation
     values: Array
 
     @cached_property
     def _interpolant(self) -> tuple[Piecewise, Array]:
-        rows, lift = self.values.reshape(-1, self.values.shape[-1]), self.carrier.lift
-        never_negative = np.flatnonzero(~(rows.real < 0).any(axis=1))
-        return Piecewise(self.carrier.charts, lift(rows), lift.degree), never_negative
+        """The polynomials, and which components have no negative value at a node."""
+        rows = self.values.reshape(-1, self.values.shape[-1])
+        on_lattice = self.interpolation(rows)
+        pieces = Piecewise(simplices_of(self.mesh), on_lattice, self.interpolation.degree)
+        return pieces, np.flatnonzero(~(rows.real < 0).any(axis=1))
 
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
-        flat, cells = self.carrier.find(theta, roots)
-        interpolant, never_negative = self._interpolant
-        values = interpolant(flat, cells)[:, 0]
-        for row in never_negative:  # a polynomial through such values can dip below zero
-            np.maximum(values[row].real, 0, out=values[row].real)
+        mesh = self.mesh
         if roots is None:
-            values[:, cells < 0] = np.nan
+            roots, reference = locate(mesh, theta)
+            flat = np.einsum("amk,km->am", mesh.corners(roots), barycentric(reference))
+        else:
+            flat = (theta - mesh.origin[:, None]) / mesh.scale[:, None]
+            if isinstance(mesh.warp, PolynomialWarp):
+                flat = mesh.warp.backward_in(flat, roots, rounding(mesh))
+        interpolant, never_negative = self._interpolant
+        values = interpolant(flat, roots)[:, 0]
+        for row in never_negative:  # between the nodes a polynomial can dip below zero
+            np.maximum(values[row].real, 0, out=values[row].real)
+        values[:, roots < 0] = np.nan
         return values.reshape(*self.values.shape[:-1], -1)
 
 
@@ -88,28 +74,34 @@ class Ambiguous:
     choices: list[str]
 
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
-        raise InputError(
-            f"The mesh has several arrays named {self.name!r}. Write {' or '.join(self.choices)}."
-        )
+        fault = f"The mesh has several arrays named {self.name!r}."
+        raise InputError(f"{fault} Write {' or '.join(self.choices)}.")
 
 
-def named_data(contents: Contents, carrier: Carrier, numbers: Array) -> dict[str, Data]:
-    """The data under names that formulas can use. `numbers` gives the file's cell for each simplex."""
-    mesh, p = carrier.mesh, carrier.mesh.dimension
-    found: dict[str, list[tuple[str, Data]]] = defaultdict(list)
+def named_data(contents: Contents, mesh: Mesh, interpolation: Interpolation) -> dict[str, Data]:
+    """The data of a file, under names that formulas can use."""
+    p = mesh.dimension
+    # The file's number for the cell of each simplex.
+    numbers = np.hstack([part.block.numbers[part.cells] for part in interpolation.parts])
+    found: dict[str, list[Data]] = defaultdict(list)
     for name, values in contents.point_data.items():
-        found[_identifier(name)].append(("point", PointData(carrier, _tensor(values, p))))
+        found[_identifier(name)].append(PointData(mesh, interpolation, _tensor(values, p)))
     for name, values in contents.cell_data.items():
-        found[_identifier(name)].append(("cell", CellData(mesh, _tensor(values[numbers], p))))
-    data: dict[str, Data] = {name: fields[0][1] for name, fields in found.items()}
+        found[_identifier(name)].append(CellData(mesh, _tensor(values[numbers], p)))
+
+    # Arrays that share the name F become F_point and F_cell, or else F_0, F_1, ...
+    data = {name: fields[0] for name, fields in found.items()}
     for name, fields in found.items():
         if len(fields) > 1:
-            kinds = [kind for kind, _ in fields]
-            labels = kinds if len(set(kinds)) == len(kinds) else range(len(kinds))
-            choices = {f"{name}_{label}": field for label, (_, field) in zip(labels, fields, strict=True)}
-            data = choices | data | {name: Ambiguous(name, list(choices))}
+            two_kinds = list(map(type, fields)) == [PointData, CellData]
+            labels = ("point", "cell") if two_kinds else range(len(fields))
+            names = [f"{name}_{label}" for label in labels]
+            data = dict(zip(names, fields, strict=True)) | data
+            data[name] = Ambiguous(name, names)
+
+    # Formulas have no indices, so the components of a vector v are also v_0, v_1, ...
     for name, field in list(data.items()):
-        if isinstance(field, PointData | CellData) and field.values.ndim == 2:  # formulas have no indices
+        if isinstance(field, PointData | CellData) and field.values.ndim == 2:
             for index, row in enumerate(field.values):
                 data.setdefault(f"{name}_{index}", replace(field, values=row))
     return data
@@ -121,12 +113,12 @@ def _identifier(name: str) -> str:
 
 
 def _tensor(values: Array, p: int) -> Array:
-    """Rows (count, ...) as (*shape, count), less the zeros with which VTK pads vectors and tensors to 3-D."""
+    """Rows (count, ...) as (*shape, count), without VTK's padding to 3-D."""
     values = values.astype(complex if values.dtype.kind == "c" else float)
     shapes: dict[int, tuple[int, ...]] = {9: (3, 3), p * p: (p, p), 1: ()}
     values = values.reshape(len(values), *shapes.get(values[0].size, values.shape[1:]))
     if values.shape[1:] == (3,) and not values[:, p:].any():
         values = values[:, :p]
-    elif values.shape[1:] == (3, 3) and not values[:, p:].any() and not values[:, :, p:].any():
+    elif values.shape[1:] == (3, 3) and not (values[:, p:].any() or values[..., p:].any()):
         values = values[:, :p, :p]
     return np.ascontiguousarray(np.moveaxis(values, 0, -1))

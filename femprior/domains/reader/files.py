@@ -1,4 +1,4 @@
-"""Run meshio's readers so that they cannot hang, print or exit, and word their failures."""
+"""Run meshio's readers so that they cannot hang, print or exit, and explain errors."""
 
 import gc
 import io
@@ -13,28 +13,29 @@ from threading import Lock
 import meshio
 from meshio._helpers import reader_map
 
-from femprior.domains.reader import repairs
+from femprior.domains.reader import abaqus, gmsh, repairs
 from femprior.domains.reader.contents import Contents, from_meshio
 from femprior.domains.reader.limits import MAX_BYTES, require_within
 from femprior.errors import InputError
 
 EXPORT = "Export the mesh again, as gmsh .msh (version 4.1 or 2.2) or as .vtu."
 GEOMETRY = {".geo", ".step", ".stp", ".iges", ".igs", ".brep", ".dxf", ".dwg", ".svg", ".poly", ".wkt"}
+# How a file starts if it is not a mesh that meshio can read, and what it is instead.
 SIGNATURES = {
-    rb"\s*\Z": "The file is empty. " + EXPORT,
-    rb"version https://git-lfs": "The file is a Git LFS pointer, not a mesh. Fetch it with `git lfs pull`.",
-    rb"\s*(?i:<!doctype html|<html)": "The file is a web page, not a mesh. Download the raw file.",
-    rb"MFEM ": "The file is in MFEM's own format, which is not supported. " + EXPORT,
+    rb"\s*\Z": f"empty. {EXPORT}",
+    rb"version https://git-lfs": ("a Git LFS pointer, not a mesh. Fetch it with `git lfs pull`."),
+    rb"\s*(?i:<!doctype html|<html)": "a web page, not a mesh. Download the raw file.",
+    rb"MFEM ": f"in MFEM's own format, which is not supported. {EXPORT}",
 }
-LOSSES = "not closed by|cannot handle|could not parse"  # after these warnings meshio returns part of a mesh
+# After these warnings meshio returns only part of a mesh.
+LOSSES = "not closed by|cannot handle|could not parse"
 
-# The readers that take an open file, and whether it is text. The others do not loop at the end of a file.
-STREAMED = dict.fromkeys(["gmsh", "vtk", "ansys", "ply", "mdpa", "meshb"], False) | dict.fromkeys(
-    ["abaqus", "avsucd", "medit", "nastran", "netgen", "obj", "off", "permas", "su2", "tecplot"], True
-)
+# The readers that take an open file. The others do not loop at the end of a file.
+BINARY = {"gmsh", "vtk", "ansys", "ply", "mdpa", "meshb"}
+TEXT = {"abaqus", "avsucd", "medit", "nastran", "netgen", "obj", "off", "permas", "su2", "tecplot"}
 READERS = reader_map | {
-    "abaqus": repairs.read_abaqus,
-    "gmsh": repairs.read_gmsh,
+    "abaqus": abaqus.read,
+    "gmsh": gmsh.read,
     "meshb": meshio.medit._medit.read_binary_buffer,
     "vtk": meshio.vtk._main.read_buffer,
 }
@@ -42,15 +43,15 @@ READERS = reader_map | {
 _console = Lock()  # redirection is global, so two threads must not interleave theirs
 
 
-class _Finite(io.FileIO):
-    """A file that raises when it is read again and again at its end, as meshio's loops would for ever."""
+class _FiniteFile(io.FileIO):
+    """A file that raises if it is read too often at its end: meshio would hang."""
 
-    patience = 1000
+    reads_left = 1000
 
     def readinto(self, buffer):  # type: ignore[no-untyped-def]
         count = super().readinto(buffer)
-        self.patience = _Finite.patience if count else self.patience - 1
-        if self.patience < 0:
+        self.reads_left = _FiniteFile.reads_left if count else self.reads_left - 1
+        if self.reads_left < 0:
             raise EOFError("it ends too early")
         return count
 
@@ -64,29 +65,30 @@ def load(path: Path) -> Contents:
         with _silence(), _no_collection(), TemporaryDirectory() as scratch:
             meshes = []
             for piece in repairs.prepare(kind, content, path):
-                copy = Path(scratch, path.name.lower())
+                source = path
                 if piece is not content:
-                    copy.write_bytes(piece)
-                meshes.append(_read(kind, path if piece is content else copy))
+                    source = Path(scratch, path.name.lower())
+                    source.write_bytes(piece)
+                meshes.append(_read(kind, source))
             contents = from_meshio(meshes)
             repairs.require_whole(kind, content, len(contents.dimensions))
             return contents
     except InputError:
         raise
     except ImportError as error:
-        raise InputError(
-            f"This format needs {error.name}. Install femprior[hdf]: in the clone, pip install '.[hdf]'."
-        ) from None
+        remedy = "Install femprior[hdf]: in the clone, pip install '.[hdf]'."
+        raise InputError(f"This format needs {error.name}. {remedy}") from None
     except FileNotFoundError as error:
         name = error.filename or re.sub(r".*name = '(.*?)'.*", r"\1", str(error))
-        raise InputError(f"Its companion file {name} is missing. Put it beside the mesh.") from None
+        fault = f"Its companion file {name} is missing."
+        raise InputError(f"{fault} Put it beside the mesh.") from None
     except PermissionError:
         raise InputError("The file may not be read. Check its permissions.") from None
     except Exception as error:  # on a damaged file meshio raises anything at all
         detail = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":.")[:160]
         raise InputError(
-            f"The file is truncated or damaged, or a variant of its format that meshio cannot read "
-            f"({detail}). {EXPORT}"
+            "The file is truncated or damaged, or a variant of its format that meshio "
+            f"cannot read ({detail}). {EXPORT}"
         ) from error
 
 
@@ -96,13 +98,14 @@ def _content(path: Path) -> bytes:
         raise InputError(f"{fault}. Give the path of a mesh file.")
     require_within(path.stat().st_size, MAX_BYTES, "bytes")
     content = path.read_bytes()
-    for signature, message in SIGNATURES.items():
+    for signature, fault in SIGNATURES.items():
         if re.match(signature, content):
-            raise InputError(message)
+            raise InputError(f"The file is {fault}")
     return content
 
 
 def _format(path: Path, content: bytes) -> str:
+    """The key of the file's reader in `READERS`."""
     suffix = path.suffix.lower()
     if suffix in GEOMETRY:
         raise InputError(
@@ -111,30 +114,30 @@ def _format(path: Path, content: bytes) -> str:
         )
     if suffix == ".msh":
         if re.match(rb"\s*\d", content):
-            raise InputError(
-                "The file is in FreeFEM's own .msh format, which is not supported. Save it as .mesh."
-            )
+            fault = "The file is in FreeFEM's own .msh format, which is not supported."
+            raise InputError(f"{fault} Save it as .mesh.")
         return "ansys" if re.match(rb"\s*\(", content) else "gmsh"
     if suffix == ".meshb":
         return "meshb"
     if suffix not in meshio.extension_to_filetypes:
-        known = " ".join(
-            sorted(key for key in meshio.extension_to_filetypes.keys() - GEOMETRY if "gz" not in key)
-        )
-        raise InputError(f"The format {suffix!r} is not supported. {EXPORT} Known extensions: {known}.")
+        known = sorted(meshio.extension_to_filetypes.keys() - GEOMETRY)
+        listed = " ".join(key for key in known if "gz" not in key)
+        fault = f"The format {suffix!r} is not supported."
+        raise InputError(f"{fault} {EXPORT} Known extensions: {listed}.")
     return meshio.extension_to_filetypes[suffix][0]
 
 
 def _read(kind: str, path: Path) -> meshio.Mesh:
-    if kind not in STREAMED:
+    if kind not in BINARY | TEXT:
         return READERS[kind](str(path))
-    with io.BufferedReader(_Finite(path)) as file:
-        return READERS[kind](io.TextIOWrapper(file, "utf-8", "replace") if STREAMED[kind] else file)
+    with io.BufferedReader(_FiniteFile(path)) as file:
+        stream = io.TextIOWrapper(file, "utf-8", "replace") if kind in TEXT else file
+        return READERS[kind](stream)
 
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Parsing text makes millions of small lists, which the garbage collector would visit again and again."""
+    """Pause the garbage collector, which would keep visiting a parser's many lists."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -146,6 +149,7 @@ def _no_collection() -> Iterator[None]:
 
 @contextmanager
 def _silence() -> Iterator[None]:
+    """Keep meshio from printing, and raise if it says that it has lost something."""
     said = io.StringIO()
     with _console, redirect_stdout(said), redirect_stderr(said), warnings.catch_warnings(action="ignore"):
         yield

@@ -1,4 +1,4 @@
-"""How large a mesh may be. Past these, reading alone would fill the memory of a usual computer."""
+"""How large a mesh may be. Past these limits, reading could fill the memory."""
 
 from femprior.errors import InputError
 
@@ -8,8 +8,9 @@ MAX_ENTRIES = 5 * MAX_CELLS  # nodes or cells of any dimension that a file may a
 
 
 def require_within(count: int, limit: int, what: str) -> None:
+    """Refuse a count of `what` that is past its limit."""
     if count > limit:
         raise InputError(
-            f"The mesh has {count:,} {what}, past the limit of {limit:,}. "
-            "Export a coarser mesh, in a binary format: femprior refines it where needed."
+            f"The mesh has {count:,} {what}, past the limit of {limit:,}. Export a "
+            "coarser mesh, in a binary format: femprior refines it where needed."
         )

@@ -5,121 +5,149 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.domain import require_extent
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import normalise
 from femprior.domains.meshed import components
 from femprior.domains.reader.cells import Block
+from femprior.domains.validation import require_extent
 from femprior.errors import InputError
 
 MEASURES = {1: "length", 2: "area", 3: "volume"}
-THIN = 1e-5  # an axis this much shorter than the others is constant: dropping it changes lengths by 1e-10
-SAME = 1e-5  # nodes this close, against their shortest edge, are one node written to six digits
-NEAR = 1e-3  # and beyond this they never are, however coarse the file's numbers
-SLANT = np.array([1, 0.7548776662466927, 0.5698402909980532])  # a direction along which no grid has ties
+# An axis this much shorter than the others is constant. Dropping it changes lengths by
+# the square of this.
+THIN = 1e-5
+# Against their shortest edge: nodes within SAME are one node written to six digits, and
+# nodes beyond NEAR are two, however few digits the file has.
+SAME = 1e-5
+NEAR = 1e-3
+# A direction along which no two nodes of a regular grid are level: 1, 1/ρ and 1/ρ² for
+# the plastic number ρ.
+GENERIC = np.array([1, 0.7548776662466927, 0.5698402909980532])
 
 
 @dataclass(frozen=True)
-class Frame:
-    """The nodes in flat coordinates: θ = origin + scale · flat, along the file's `axes`."""
+class Nodes:
+    """The nodes in flat coordinates: θ = origin + scale · flat, on the kept axes."""
 
     flat: Array  # (p, nodes)
     origin: Array
     scale: Array
-    axes: list[int]
-    noise: float  # the rounding of the file's numbers, in flat coordinates
+    axes: list[int]  # those of the file that are not constant
+    rounding: float  # of the file's numbers, in flat coordinates
 
-    def place(self, flat: Array) -> str:
-        return "(" + ", ".join(f"{value:.8g}" for value in self.origin + self.scale * flat) + ")"
+    def describe(self, flat: Array) -> str:
+        """A point (p,) in the user's coordinates, for a message."""
+        theta = self.origin + self.scale * flat
+        return "(" + ", ".join(f"{value:.8g}" for value in theta) + ")"
 
 
-def frame(points: Array, used: Array, dimension: int) -> Frame:
-    """Drop the constant axes of points (nodes, axes), then centre and scale the used ones."""
+def flat_nodes(points: Array, used: Array, dimension: int) -> Nodes:
+    """Points (nodes, axes) less their constant axes, normalised by the used nodes."""
     if points.ndim == 1:
         points = points[:, None]
     if points.ndim != 2 or points.dtype.kind not in "iuf" or points.shape[1] < dimension:
         raise InputError(
-            f"Cells of dimension {dimension} need real points of shape (nodes, {dimension} to 3), "
-            f"not {points.dtype} of shape {points.shape}. Give one row for each node."
+            f"Cells of dimension {dimension} need real points of shape "
+            f"(nodes, {dimension} to 3), not {points.dtype} of shape {points.shape}. "
+            "Give one row for each node."
         )
     precision = 2 * np.finfo(points.dtype if points.dtype.kind == "f" else float).eps
-    theta = np.array(points[:, :3].T, float, order="C")  # OBJ files put colours in further columns
+    theta = np.array(points[:, :3].T, float, order="C")  # OBJ files add colours
     theta[:, ~used] = theta[:, used.argmax(), None]
     if not np.isfinite(theta).all():
         node = (used & ~np.isfinite(theta).all(axis=0)).argmax()
-        raise InputError(
-            f"Node {node} has a non-finite coordinate: {theta[:, node].tolist()}. Export the mesh again."
-        )
+        fault = f"Node {node} has a non-finite coordinate: {theta[:, node].tolist()}."
+        raise InputError(f"{fault} Export the mesh again.")
+
+    # Keep the longest axes. The others must be constant.
     bounds = np.array([theta.min(axis=1), theta.max(axis=1)])
-    noise = float(precision) * np.abs(bounds).max(axis=0)
+    rounding = float(precision) * np.abs(bounds).max(axis=0)
     extents = bounds[1] / 2 - bounds[0] / 2
-    ranked = np.argsort(-np.where(extents > noise, extents, 0), kind="stable")
-    axes, dropped = sorted(ranked[:dimension].tolist()), ranked[dimension:]
+    ranked = np.argsort(-np.where(extents > rounding, extents, 0), kind="stable")
+    axes = sorted(ranked[:dimension].tolist())
     if not extents[axes].all():
-        raise InputError(
-            f"All cells have zero {MEASURES[dimension]}: the mesh is squashed flat. Export it again."
-        )
+        fault = f"All cells have zero {MEASURES[dimension]}: the mesh is squashed flat."
+        raise InputError(f"{fault} Export it again.")
     require_extent(bounds[:, axes], "The mesh")
-    if (extents[dropped] > np.maximum(THIN * extents[axes].min(), noise[dropped])).any():
+    varying = extents > np.maximum(THIN * extents[axes].min(), rounding)
+    if varying[ranked[dimension:]].any():
         raise _not_flat(theta[:, used], dimension)
-    unit = Mesh.from_cells(theta[axes], np.empty((dimension + 1, 0), int))
-    return Frame(unit.points, unit.origin, unit.scale, axes, float((noise[axes] / unit.scale).max()))
+    flat, origin, scale = normalise(theta[axes])
+    return Nodes(flat, origin, scale, axes, float((rounding[axes] / scale).max()))
 
 
 def _not_flat(theta: Array, dimension: int) -> InputError:
+    """The refusal of cells that have fewer dimensions than the space they bend in."""
     spread = np.linalg.svd(theta - theta.mean(axis=1, keepdims=True), compute_uv=False)
     if len(spread) <= dimension or spread[dimension] <= 10 * THIN * spread[dimension - 1]:
-        thing, home = ("line", "onto the x axis") if dimension == 1 else ("plane", "into the xy plane")
+        thing = "line" if dimension == 1 else "plane"
+        where = "onto the x axis" if dimension == 1 else "into the xy plane"
         return InputError(
-            f"The mesh lies in a tilted {thing}, so its coordinates are not parameters. "
-            f"Rotate it {home} and export it again."
+            f"The mesh lies in a tilted {thing}, so its coordinates are not "
+            f"parameters. Rotate it {where} and export it again."
         )
     if dimension == 1:
         return InputError(
-            "The mesh has only lines, which form a curve or a truss, not a domain: no 2D cells were saved. "
-            "Mesh the surface; in gmsh, put it in a physical group too, or set Mesh.SaveAll = 1."
+            "The mesh has only lines, which form a curve or a truss, not a domain: no "
+            "2D cells were saved. Mesh the surface; in gmsh, put it in a physical "
+            "group too, or set Mesh.SaveAll = 1."
         )
     return InputError(
-        "The mesh is a surface that is not flat, so it is not a domain. For the solid inside it, export a "
-        "volume mesh (`gmsh -3`, with the volume in a physical group)."
+        "The mesh is a surface that is not flat, so it is not a domain. For the solid "
+        "inside it, export a volume mesh (`gmsh -3`, with the volume in a physical "
+        "group)."
     )
 
 
-def slant_order(flat: Array) -> tuple[Array, Array]:
-    """The nodes in order along a slanted direction, and how far along it they lie."""
-    heights = (SLANT[: len(flat), None] * flat).sum(axis=0)
-    order = heights.argsort()
-    return order, heights[order]
+def heights_of(flat: Array) -> Array:
+    """The positions of points (p, m) along the generic direction."""
+    return (GENERIC[: len(flat), None] * flat).sum(axis=0)
 
 
-def coincident(nodes: Frame, blocks: list[Block]) -> Array:
-    """For each node, the first of the corners that coincide with it."""
-    flat, count = nodes.flat, nodes.flat.shape[1]
-    shortest = np.full(count, np.inf)
+def _shortest_edges(flat: Array, blocks: list[Block]) -> Array:
+    """The length of the shortest edge at each node; inf if it is not a corner."""
+    shortest = np.full(flat.shape[1], np.inf)
     for block in blocks:
-        for first, second in (block.corners[list(edge)] for edge in block.shape.edges):
-            lengths = ((flat.take(first, axis=1) - flat.take(second, axis=1)) ** 2).sum(axis=0)
-            lengths[lengths == 0] = 4  # a collapsed edge says nothing of the size of its cell
-            np.minimum.at(shortest, first, lengths)
-            np.minimum.at(shortest, second, lengths)
+        for edge in block.shape.edges:
+            first, second = block.corners[list(edge)]
+            steps = flat.take(first, axis=1) - flat.take(second, axis=1)
+            squares = (steps**2).sum(axis=0)
+            squares[squares == 0] = 4  # a collapsed edge counts as one across the mesh
+            np.minimum.at(shortest, first, squares)
+            np.minimum.at(shortest, second, squares)
+    return np.sqrt(shortest)
+
+
+def coincident(nodes: Nodes, blocks: list[Block]) -> Array:
+    """For each node, the first of the corners that coincide with it.
+
+    The corners are sorted along one direction, and each is compared with those that
+    follow it closely (sort and sweep: Ericson, "Real-Time Collision Detection", 7.5).
+    """
+    flat = nodes.flat
+    shortest = _shortest_edges(flat, blocks)
+    heights = heights_of(flat)
     corners = np.flatnonzero(shortest < np.inf)
-    order, heights = slant_order(flat[:, corners])
-    order = corners[order]
-    # Exact copies first, so that a soup of cells does not make the search below quadratic.
+    order = corners[heights[corners].argsort()]
+
+    # Join exact copies first, or cells that share no nodes would slow the sweep down.
     copy = np.append(False, ~np.diff(flat[:, order]).any(axis=0))
     pairs = [(order[copy], order[np.flatnonzero(copy) - 1])]
-    sizes = np.sqrt(np.minimum.reduceat(shortest[order], np.flatnonzero(~copy)))
-    order, heights, reach = order[~copy], heights[~copy], np.clip(nodes.noise, SAME * sizes, NEAR * sizes)
-    near, lag = np.arange(len(order)), 1
-    while (near := near[near + lag < len(order)]).size:
-        near = near[heights[near + lag] - heights[near] <= SLANT.sum() * reach[near]]
-        first, second = order[near], order[near + lag]
-        same = np.abs(flat[:, first] - flat[:, second]).max(axis=0) <= np.minimum(
-            reach[near], reach[near + lag]
-        )
-        pairs.append((first[same], second[same]))
+    sizes = np.minimum.reduceat(shortest[order], np.flatnonzero(~copy))
+    radii = np.clip(nodes.rounding, SAME * sizes, NEAR * sizes)
+    order = order[~copy]
+    heights = heights[order]
+
+    active = np.arange(len(order))
+    lag = 0
+    while active.size:
         lag += 1
-    first, second = np.hstack(pairs)
-    if not first.size:
-        return np.arange(count, dtype=np.int32)
-    labels = components(count, first, second)
+        active = active[active + lag < len(order)]
+        close = heights[active + lag] - heights[active] <= GENERIC.sum() * radii[active]
+        active = active[close]
+        first = order[active]
+        second = order[active + lag]
+        distances = np.abs(flat[:, first] - flat[:, second]).max(axis=0)
+        same = distances <= np.minimum(radii[active], radii[active + lag])
+        pairs.append((first[same], second[same]))
+    labels = components(flat.shape[1], *np.hstack(pairs))
     return np.unique(labels, return_index=True)[1].astype(np.int32)[labels]

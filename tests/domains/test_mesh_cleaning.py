@@ -1,4 +1,4 @@
-"""From cells of any kind to a checked simplex mesh. The oracles are closed forms and invariance."""
+"""From any cells to a checked simplex mesh, against closed forms and invariance."""
 
 import made_meshes as made
 import meshio
@@ -19,7 +19,7 @@ def plane(points, *cells):
 
 
 def renumbered(mesh, rng):
-    """The same cells, with nodes and cells shuffled, and the cells turned or mirrored."""
+    """The same cells, with nodes and cells shuffled, and each turned or mirrored."""
     order, cells = rng.permutation(len(mesh.points)), []
     for block in mesh.cells:
         nodes = order.argsort()[rng.permutation(block.data)]

@@ -1,4 +1,4 @@
-"""Groups, and data tabulated on a mesh. The oracle is the function that was tabulated."""
+"""Groups, and data tabulated on a mesh. The oracle is the tabulated function."""
 
 import made_meshes as made
 import meshio

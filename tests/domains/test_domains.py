@@ -10,13 +10,13 @@ import shapely
 
 import femprior as fp
 from femprior.domains.archive import mesh_from_arrays, mesh_to_arrays
-from femprior.domains.grid import Ruler
+from femprior.domains.grid import Grid
 from femprior.domains.locate import locate
 from femprior.domains.mesh import barycentric
 from femprior.domains.refine import Edges, refine
 from femprior.fem.element import quadrature
 
-SAMPLES = Path(__file__).parents[1] / "meshes"
+SAMPLES = Path(__file__).parents[2] / "meshes"
 L_SHAPE = [(-1, -1), (0, -1), (0, 0), (1, 0), (1, 1), (-1, 1)]
 FRAME = ([(0, 0), (4, 0), (4, 3), (0, 3)], [[(1, 1), (2, 1), (2, 2), (1, 2)]])
 DOMAINS = {  # with the closed form of each measure
@@ -159,6 +159,23 @@ def test_random_polygons_cover_what_shapely_says_with_a_conforming_mesh(seed):
     assert domain.mesh.size < 400
 
 
+@pytest.mark.parametrize(
+    ("outline", "holes"),
+    [
+        (FRAME[0], [[(1, 0), (2, 1), (1, 2)]]),  # a hole that touches a side
+        (FRAME[0], [[(0, 0), (2, 1), (1, 2)]]),  # and one that shares a corner
+        (FRAME[0], [[(1, 1e-10), (3, 1e-10), (2, 1)]]),  # a very thin channel
+        ([(0, 0), (1, 1), (1, 1 + 1e-7)], []),  # a needle
+        ([*np.outer(np.linspace(0, 1, 50), [0.7, 0.3]), (0, 1)], []),  # in one line
+    ],
+)
+def test_nearly_degenerate_polygons_keep_their_area_in_few_cells(outline, holes):
+    domain = fp.polygon(outline, holes)
+    assert domain.measure == pytest.approx(shapely.Polygon(outline, holes).area, rel=1e-8)
+    assert domain.mesh.flat_volumes().min() > 0
+    assert domain.mesh.size < 3000
+
+
 def test_a_regular_polygon_gets_no_angle_under_20_degrees():
     corners = fp.polygon(shapely.Point(0, 0).buffer(1, quad_segs=25).exterior.coords).mesh.corners()
     a, b, c = np.sort(np.hypot(*(corners - np.roll(corners, 1, axis=2)))).T
@@ -202,9 +219,13 @@ def test_the_samples_have_the_measures_of_their_shapes(name, measure, error):
     assert fp.read_mesh(SAMPLES / f"{name}.msh").measure == pytest.approx(measure, rel=error + 1e-12)
 
 
-def test_a_ruler_counts_like_searchsorted():
-    rng = np.random.default_rng(0)
-    for ticks in (rng.normal(size=500), rng.normal(size=500) ** 9, np.ones(5), rng.integers(9, size=50) / 7):
-        ticks = np.sort(ticks)
-        x = np.hstack([rng.normal(size=5000), *np.nextafter(ticks, [[-np.inf], [np.inf]]), ticks, np.inf])
-        assert (Ruler(ticks)(x) == ticks.searchsorted(x)).all()
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_the_grid_finds_the_first_box_that_a_search_of_all_boxes_finds(p):
+    rng = np.random.default_rng(p)
+    low = rng.normal(size=(p, 200)) ** 3
+    high = low + rng.uniform(size=(p, 200)) ** 3
+    points = np.hstack([rng.normal(size=(p, 2000)) ** 3, low, high])
+    inside = (low[:, None] <= points[..., None]) & (points[..., None] <= high[:, None])
+    passing = inside.all(axis=0) & (np.arange(200) % 3 > 0)
+    found = Grid(low, high).search(points, lambda _, boxes: boxes % 3 > 0)
+    assert (found == np.where(passing.any(axis=1), passing.argmax(axis=1), -1)).all()

@@ -17,7 +17,7 @@ def volumes(mesh):
 
 
 def assert_tiles_the_unit_cube(mesh, root):
-    """A facet has two cells, or one and lies in a face of the cube; children fill their root."""
+    """Inner facets have two cells, outer ones have one, and cells fill their root."""
     facets = Counter(facet for cell in mesh.cells.T for facet in combinations(cell, mesh.dimension))
     for facet, count in facets.items():
         corners = mesh.vertices[:, facet]

@@ -1,4 +1,4 @@
-"""Files as programs write them, and as they get broken. Each holds a shape of known measure."""
+"""Files of known measure, as programs write them and as they get broken."""
 
 import re
 import sys
@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import femprior as fp
-from femprior.domains.reader import clean, files
+from femprior.domains.reader import files, read
 
-SAMPLES = Path(__file__).parents[1] / "meshes"
+SAMPLES = Path(__file__).parents[2] / "meshes"
 FORMATS = [
     *[(f"a.{suffix}", {}) for suffix in ("vtu", "vtk", "xdmf", "mesh", "meshb", "obj", "off", "stl", "ply")],
     *[
@@ -26,13 +26,17 @@ FORMATS = [
         for binary in (False, True)
     ],
 ]
-# Two unit squares, of which the first is in two groups. Tags are sparse and out of order, a line is in no
-# group (as with Mesh.SaveAll), and the cell data leave that line out.
+# Two unit squares, of which the first is in two groups. Tags are sparse and out of
+# order, a line is in no group (as with Mesh.SaveAll), and the cell data leave it out.
 GMSH = """$MeshFormat\n4.1 0 8\n$EndMeshFormat
 $PhysicalNames\n2\n2 5 "left room"\n2 6 "all"\n$EndPhysicalNames
-$Entities\n0 1 2 0\n1 0 0 0 1 0 0 0 0\n1 0 0 0 1 1 0 2 6 5 0\n2 1 0 0 2 1 0 2 6 9 0\n$EndEntities
-$Nodes\n1 6 1 60\n2 1 0 6\n60\n2\n3\n4\n5\n1\n0 0 0\n1 0 0\n1 1 0\n0 1 0\n2 0 0\n2 1 0\n$EndNodes
-$Elements\n3 3 1 9\n1 1 1 1\n1 60 2\n2 1 3 1\n9 60 2 3 4\n2 2 3 1\n4 2 5 1 3\n$EndElements
+$Entities\n0 1 2 0
+1 0 0 0 1 0 0 0 0
+1 0 0 0 1 1 0 2 6 5 0\n2 1 0 0 2 1 0 2 6 9 0\n$EndEntities
+$Nodes\n1 6 1 60\n2 1 0 6\n60\n2\n3\n4\n5\n1
+0 0 0\n1 0 0\n1 1 0\n0 1 0\n2 0 0\n2 1 0\n$EndNodes
+$Elements\n3 3 1 9
+1 1 1 1\n1 60 2\n2 1 3 1\n9 60 2 3 4\n2 2 3 1\n4 2 5 1 3\n$EndElements
 $NodeData\n1\n"east"\n1\n0\n3\n0\n1\n6\n1 2\n2 1\n3 1\n4 0\n5 2\n60 0\n$EndNodeData
 $ElementData\n1\n"room"\n1\n0\n3\n0\n1\n2\n4 20\n9 10\n$EndElementData
 """
@@ -146,7 +150,8 @@ def test_every_piece_of_a_vtu_file_counts(tmp_path):
         ("a.off", "OFF 3  1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n"),
         (
             "a.mesh",
-            "MeshVersionFormatted 1\nDimension 2\nVertices 3\n0 0 0\n1 0 0\n0 1 0\nTriangles 1\n1 2 3 0\n",
+            "MeshVersionFormatted 1\nDimension 2\n"
+            + "Vertices 3\n0 0 0\n1 0 0\n0 1 0\nTriangles 1\n1 2 3 0\n",
         ),
         ("a.bdf", "GRID,1,,0.,0.,0.\nGRID,2,,1.,0.,0.\nGRID,3,,0.,1.,0.\nCTRIA3,1,1,1,2,3\nENDDATA\n"),
     ],
@@ -170,7 +175,7 @@ def test_common_dialects_give_their_triangle(name, text, tmp_path):
         ("a.msh", GMSH.replace("\n1 6 1 60\n", "\n1 6 1 9000000000\n"), "limit"),
         (
             "a.vtk",
-            "# vtk DataFile Version 3.0\nx\nASCII\nDATASET STRUCTURED_POINTS\nDIMENSIONS 999 999 999",
+            "# vtk DataFile Version 3.0\nx\nASCII\n" + "DATASET STRUCTURED_POINTS\nDIMENSIONS 999 999 999",
             "limit",
         ),
     ],
@@ -188,7 +193,7 @@ def test_paths_that_hold_no_file_are_refused(tmp_path):
 
 
 def test_the_limits_are_enforced(monkeypatch):
-    monkeypatch.setattr(clean, "MAX_CELLS", 47)
+    monkeypatch.setattr(read, "MAX_CELLS", 47)
     monkeypatch.setattr(files, "MAX_BYTES", 100)
     with pytest.raises(fp.InputError, match="48 simplices, past the limit of 47"):
         fp.read_mesh(made.mesh("hexahedron"))
