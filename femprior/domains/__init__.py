@@ -5,7 +5,7 @@ Shapes
     (any union of cells) and `reader` (mesh files).
 Meshes
     `mesh` (start here), `topology`, `refine`, `extrude`, `archive`, and for curved
-    cells `curved`, `polynomial` and `newton`.
+    cells `curved` and `polynomial`.
 Geometric queries
     `locate` and `grid` find the cell of a point. `region` and `facets` find how far
     the curves of `paths` stay in Θ.

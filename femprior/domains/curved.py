@@ -9,13 +9,17 @@ from femprior.domains.batching import batches
 from femprior.domains.grid import Grid
 from femprior.domains.locate import Simplices
 from femprior.domains.mesh import adjugate, barycentric, identity_warp
-from femprior.domains.newton import preimages
 from femprior.domains.polynomial import Piecewise, bernstein_coefficients, lattice
 
 # Of the map on a simplex. It allows triangles of order 12 and hexahedra of order 6.
 MAX_DEGREE = 12
 # Of a cell's size: room around it for points that rounding has put just outside.
 MARGIN = 1e-6
+# Five steps of Newton's method are usual. Where the Jacobian vanishes at a corner, each
+# step gains only one bit.
+MAX_NEWTON_STEPS = 60
+# A step this much shorter than the residual has run into the side of its cell.
+STALLED = 1e-3
 
 
 class PolynomialWarp:
@@ -127,4 +131,27 @@ class PolynomialWarp:
         return table[:, 0], table[:, 1:]
 
     def _invert(self, unit: Array, cells: Array, slack: float) -> tuple[Array, Array]:
-        return preimages(self._forward, unit, unit, cells, slack, self.simplices.project)
+        """The preimages of points (p, m) in the cells (m,), by Newton's method.
+
+        Each iterate is projected into its cell. Also returns the norms (m,) of the
+        residuals, which are below `slack` unless a cell holds no preimage.
+        """
+        flat = self.simplices.project(unit.copy(), cells)
+        errors = np.zeros(len(cells))
+        active = np.arange(len(cells))
+        for _ in range(MAX_NEWTON_STEPS):
+            if not active.size:
+                break
+            old = flat.take(active, axis=1)
+            image, jacobian = self._forward(old, cells[active])
+            residual = unit.take(active, axis=1) - image
+            errors[active] = error = np.abs(residual).max(axis=0)
+            cofactors, determinant = adjugate(jacobian)
+            step = np.einsum("abm,bm->am", cofactors, residual)
+            step /= np.maximum(determinant, slack)
+            new = self.simplices.project(old + step, cells[active])
+            moved = np.abs(new - old).max(axis=0)
+            continuing = (error > slack / 4) & (moved > STALLED * error)
+            active = active[continuing]
+            flat[:, active] = new[:, continuing]
+        return flat, errors

@@ -10,7 +10,6 @@ import scipy  # loads its subpackages on first use
 from femprior.arrays import Array
 from femprior.domains.domain import Box, Domain
 from femprior.domains.mesh import ROUNDING, Mesh
-from femprior.domains.newton import preimages
 from femprior.domains.validation import real_array, require_extent
 from femprior.errors import InputError
 
@@ -42,13 +41,17 @@ class BallWarp:
         return flat * factor, jacobian
 
     def backward(self, unit: Array, slack: float) -> Array:
-        # Outside the ball, the map is continued linearly along each ray.
-        excess = np.maximum(np.linalg.norm(unit, axis=0), 1)
-        inside = unit / excess
-        roots = 2 ** np.arange(len(unit))[::-1] @ (unit < 0)
-        q = np.abs(inside).sum(axis=0) ** 2 - (inside**2).sum(axis=0)
-        start = inside / np.sqrt(1 + q)  # exact on the sphere
-        return excess * preimages(self.forward, inside, start, roots, slack)[0]
+        """x = y / t, where t³ − (1 + 2q) t + r q = 0 with the r and q of y.
+
+        t is the largest root, by Viète's trigonometric formula. Outside the ball it
+        is constant along each ray.
+        """
+        inside = unit / np.maximum(np.linalg.norm(unit, axis=0), 1)
+        r = np.abs(inside).sum(axis=0)
+        q = r**2 - (inside**2).sum(axis=0)
+        a = np.sqrt((1 + 2 * q) / 3)
+        angle = np.arccos(-r * q / (2 * a**2 * a)) / 3
+        return unit / (2 * a * np.cos(angle))
 
 
 class Ball(Domain):

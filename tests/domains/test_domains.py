@@ -108,6 +108,15 @@ def test_each_centroid_of_a_steeply_graded_mesh_lies_in_its_own_cell(p):
     assert (locate(mesh, centroids)[0] == np.arange(mesh.size)).all()
 
 
+@pytest.mark.parametrize("p", [2, 3])
+def test_points_of_the_sphere_are_located_and_points_just_outside_are_not(p):
+    theta = np.random.default_rng(p).normal(size=(p, 20_000))
+    theta /= np.linalg.norm(theta, axis=0)
+    mesh = fp.ball([0] * p, 1).mesh
+    assert (locate(mesh, theta)[0] >= 0).all()
+    assert (locate(mesh, (1 + 1e-13) * theta)[0] < 0).all()
+
+
 def test_the_disc_reaches_the_first_zero_of_bessels_function_from_above():
     result = fp.solve(fp.Problem(fp.ball((3, 4), 1), fisher=0, direction="gradient"), tol=1e-7)
     assert -1e-13 < result.energy / (4 * 5.783185962946783) - 1 < 1e-7
