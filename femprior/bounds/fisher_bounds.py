@@ -18,7 +18,7 @@ from femprior.certificate.proof import Proof
 from femprior.errors import InputError
 from femprior.fem.walls import too_small
 from femprior.problem import Problem
-from femprior.resolution.meshes import resolving
+from femprior.resolution.meshes import avoiding
 from femprior.result import MeshPrior, Result
 from femprior.threads import single_threaded
 
@@ -73,10 +73,16 @@ def _constant_fields(problem: Problem, prior: Any, tol: float) -> Result:
 @single_threaded
 def _best_fields(problem: Problem, prior: Any, tol: float) -> Result:
     setting, density = _prepare(problem, prior)
+    mesh, covers = avoiding(problem.resolutions, density.mesh)
+    density = replace(density, mesh=mesh)
     continuous = _is_continuous(density)
     found, last, error = best_field(setting, density, continuous, tol)
+    # The Bayes risk is at least that of the part of the prior that the mesh holds.
+    left_out = max(1 - found.sums.mass - density.error, 0) * (not covers)
     how = {"unknowns": last.unknowns, "order": last.flux.order, "solver": "splu"}
-    return _result("gill_levit", problem, found, last.weight.proof(last.flux), last.misfit, error, tol, **how)
+    return _result(
+        "gill_levit", problem, found, last.weight.proof(last.flux), last.misfit + left_out, error, tol, **how
+    )
 
 
 @single_threaded
@@ -115,7 +121,6 @@ def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
             f"{mesh.dimension} dimension(s). Give a coarser mesh of the same domain: it is refined as needed."
         )
     density = as_prior(problem, prior, FIRST_CELLS)
-    density = replace(density, mesh=resolving(problem.resolutions, density.mesh).mesh)
     centre = density.mean_and_deviation(problem.target_values)[0]
     return Setting(problem, np.where(np.isfinite(centre), centre, 0), density.root), density
 

@@ -10,6 +10,7 @@ from femprior.bounds.density import Density
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine, with_vertices
+from femprior.errors import InputError
 from femprior.fem.cellwise import interpolate, read
 from femprior.fem.element import quadrature
 from femprior.fem.walls import fit_breaks, too_small
@@ -92,7 +93,13 @@ def survey(density: Density, cells: int) -> Survey:
     mesh = density.mesh
     if mesh.dimension == 1 and (parts := cells // mesh.size) > 1:
         mesh = with_vertices(mesh, mesh.at(np.arange(1, parts)[None] / parts))
-    mesh = resolving(density.resolutions, mesh).mesh
+    mesh, _, unresolved = resolving(density.resolutions, mesh)
+    if unresolved.any():
+        place = density.problem.place(mesh.vertices[:, mesh.cells[0, unresolved.argmax()]])
+        raise InputError(
+            f"prior has a thin, curved ridge or valley near {place}, which no mesh of flat cells can follow. "
+            "Change to parameters in which it is straight, or widen it."
+        )
     most, watched = MOST_CELLS[mesh.dimension] + mesh.size, density.hints[:, :0]
     fitted = False
     broken = mesh.dimension == 1 and any(each.has_inner_singularity for each in density.resolutions)

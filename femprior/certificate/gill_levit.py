@@ -21,7 +21,6 @@ from femprior.certificate.proof import Proof
 from femprior.certificate.quadrature import Integrals, integrate
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
-from femprior.resolution.meshes import resolving
 
 ROUNDING = 2e-13  # the relative rounding of the basis functions and the sums
 
@@ -98,8 +97,9 @@ def gill_levit_bound(
     problem.require_regular()
     integrands = Integrands(problem, proof, matrix, root, observer)
     allowance = partial(integrands.allowance, tol=tol)
-    fit = partial(resolving, problem.resolutions, graded=True)
-    integrals = integrate(proof.psi.mesh, integrands.degree, integrands, allowance, integrands.breaks, fit)
+    integrals = integrate(
+        proof.psi.mesh, integrands.degree, integrands, allowance, integrands.breaks, problem.resolutions
+    )
     sums, errors = integrands.sums(integrals.values), integrands.sums(integrals.errors)
 
     crossing, pole = flux_at_poles(problem, integrands, integrals.unsettled)

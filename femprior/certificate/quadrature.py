@@ -4,7 +4,7 @@ Cells are first cut so that none hides a feature. Pieces with too much error are
 jumps and kinks, which makes the integral exact where these are flat.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,11 +15,13 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, local_edges, long_edges
 from femprior.domains.topology import distinct_columns
 from femprior.fem.element import COMPACT_RULES
-from femprior.fem.pieces import as_mesh, as_pieces, as_simplices, cut_pieces
+from femprior.fem.pieces import as_pieces, as_simplices, cut_pieces
 from femprior.fem.samples import Pieces, batches
 from femprior.progress import report
-from femprior.resolution.meshes import Fitted, edge_crossings
+from femprior.resolution.layers import THINNEST_UNCUT
+from femprior.resolution.meshes import Fitted, edge_crossings, resolving
 from femprior.resolution.subject import Coefficient
+from femprior.resolution.survey import Resolution
 
 TINY = 1e-280  # an allowance below this could overflow a quotient
 MOST_ROUNDS = 48  # of halving; by then pieces are as small as rounding
@@ -60,28 +62,31 @@ def integrate(
     integrand: Integrand,
     allowance: Callable[[Array], Array],
     breaks: Coefficient,
-    fit: Callable[[Mesh], Fitted],
+    resolutions: Sequence[Resolution],
 ) -> Integrals:
     """Integrate until Σ error / allowance(values) ≤ 1 over the terms, or the work runs out.
 
-    `breaks` jumps wherever a coefficient does, and `fit` refines a mesh until it hides nothing.
+    `breaks` jumps wherever a coefficient does, and `resolutions` are those of the coefficients.
     """
     steps = lattice_steps(mesh.dimension, mesh.widths, degree)
+    # A layer that is too thick to be cut out must meet a probe.
+    layered = mesh.dimension > 1 and any(each.has_walls for each in resolutions)
+    along = THINNEST_UNCUT * layered
     whole = None
     for count in (counts := np.flatnonzero(np.bincount(steps))):
         cells = np.flatnonzero(steps == count) if len(counts) > 1 else None
-        for samples in batches(mesh, rule_pair(mesh.dimension, degree, int(count), False), cells):
+        for samples in batches(mesh, rule_pair(mesh.dimension, degree, int(count), False, along), cells):
             measured = measure(samples, integrand)
             whole = np.empty((*measured.shape[:2], mesh.size)) if whole is None else whole
             whole[:, :, samples.cells] = measured
     assert whole is not None
     values, errors = whole[VALUE].sum(axis=1), whole[ERROR].sum(axis=1)
-    fitted = fit(mesh)
+    fitted = resolving(resolutions, mesh, graded=True)
     hidden = fitted.mesh.size > mesh.size or fitted.unresolved.any()
     if not hidden and (errors / np.maximum(allowance(values), TINY)).sum() <= 1:
         corrections = np.abs(whole[CORRECTION]).sum(axis=1)
         return Integrals(values, errors, corrections, None, np.empty(0, int), np.empty((mesh.dimension, 0)))
-    subdivision = _Subdivision(mesh, degree, integrand, breaks, fit, whole)
+    subdivision = _Subdivision(mesh, degree, integrand, breaks, along, whole)
     if hidden:
         subdivision.expose(fitted)
     return subdivision.run(allowance)
@@ -96,11 +101,11 @@ class _Subdivision:
         degree: int,
         integrand: Integrand,
         breaks: Coefficient,
-        fit: Callable[[Mesh], Fitted],
+        along: int,
         whole: Array,
     ) -> None:
         self.mesh, self.degree, self.integrand = mesh, degree, integrand
-        self.breaks, self.fit = breaks, fit
+        self.breaks, self.along = breaks, along
         self.plain = whole[VALUE] - whole[CORRECTION]
         self.pieces = Pieces.whole(mesh.dimension, np.arange(mesh.size))
         self.measured = whole
@@ -137,13 +142,7 @@ class _Subdivision:
         lengths = np.linalg.norm(edges[:, 1] - edges[:, 0], axis=0).reshape(-1, len(chosen))
         halved = long_edges(lengths) & (lengths > SHORTEST * self.mesh.rounding) & self.is_cut[chosen]
         new = cut_pieces(old, np.where(halved, 0.5, np.nan), lengths)[0]
-        unresolved = np.zeros(len(new.cells), bool)
-        if self.mesh.dimension > 1:  # new edges may cross a thin layer
-            fitted = self.fit(as_mesh(self.mesh, new))
-            if fitted.mesh.size > len(new.cells):
-                new = as_pieces(self.mesh, fitted.mesh, new.cells[fitted.parents])
-            unresolved = fitted.unresolved
-        self._replace(chosen, new, unresolved)
+        self._replace(chosen, new, np.zeros(len(new.cells), bool))
         report(f"checking the integrals on {len(self.is_cut):,} pieces")
 
     def _replace(self, old: Array, new: Pieces, unresolved: Array) -> None:
@@ -169,7 +168,7 @@ class _Subdivision:
         kinds, kind = distinct_columns(np.array([degrees, steps]))
         each = np.empty((*self.measured.shape[:2], len(sizes)))
         for index, (degree, count) in enumerate(kinds.T.tolist()):
-            rule, which = rule_pair(p, degree, count, True), kind == index
+            rule, which = rule_pair(p, degree, count, True, self.along), kind == index
             found = [measure(samples, self.integrand) for samples in batches(mesh, rule, parts[which])]
             each[:, :, which] = np.dstack(found)
             self.points += int(which.sum()) * len(rule.weights)

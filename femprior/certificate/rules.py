@@ -61,13 +61,20 @@ def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
 
 
 @cache
-def rule_pair(dimension: int, degree: int, steps: int, slivers: bool) -> RulePair:
-    """The rules of this degree and the next, with a lattice of so many steps."""
+def rule_pair(dimension: int, degree: int, steps: int, slivers: bool, along: int) -> RulePair:
+    """The rules of this degree and the next, with a lattice of `steps` and so many probes `along` each edge."""
     plain, fine = quadrature(dimension, degree), quadrature(dimension, degree + 1)
     if len(fine.weights) == len(plain.weights):
         fine = quadrature(dimension, degree + 2)
     inner = np.concatenate([plain.weights, fine.weights]) / 2
     probes, shares = _probes(dimension, steps, slivers, 1 / len(inner))
+    if along:
+        start, stop = np.eye(dimension, dimension + 1, 1)[:, local_edges(dimension).T, None].swapaxes(0, 1)
+        beside = inset(start + (stop - start) * (np.arange(along) + 0.5) / along, DEPTHS[0]).reshape(
+            dimension, -1
+        )
+        probes = np.hstack([probes, beside])
+        shares = np.append(shares, np.full(beside.shape[1], 1 / beside.shape[1]))
     points = np.hstack([plain.points, fine.points, probes])
     sums = np.zeros((2, points.shape[1]))
     sums[:, len(plain.weights) : len(inner)] = fine.weights

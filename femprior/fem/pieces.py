@@ -1,7 +1,5 @@
 """Pieces of cells, on which an integral is taken when a whole cell is too coarse."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from femprior.arrays import Array
@@ -16,15 +14,6 @@ def as_simplices(mesh: Mesh, pieces: Pieces) -> Simplices:
     vertices = mesh.points[:, mesh.cells[:, pieces.cells]]
     corners = np.einsum("avm,vwm->awm", vertices, barycentric(pieces.corners))
     return Simplices(mesh, corners, mesh.roots[pieces.cells])
-
-
-def as_mesh(mesh: Mesh, pieces: Pieces) -> Mesh:
-    """A mesh whose cells are the pieces, each with vertices of its own."""
-    corners = as_simplices(mesh, pieces).corners
-    cells = np.arange(corners[0].size, dtype=np.int32).reshape(corners[0].shape)
-    return replace(
-        mesh, points=corners.reshape(len(corners), -1), cells=cells, roots=mesh.roots[pieces.cells]
-    )
 
 
 def as_pieces(mesh: Mesh, finer: Mesh, cells: Array) -> Pieces:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # The batch that a function is first called with: a length that no axis of its value is likely to share.
 PROBES = 59
+POINTWISE_COST = 512  # a function of floats is slow, and may be a simulator
 
 Enclose = Callable[[Array], tuple[Array, Array]]
 
@@ -36,6 +37,7 @@ class Field:
     # from `Formula.enclose`. None if the field is known only by its values.
     enclose: Enclose | None = None
     differentiate: Callable[[], "Field | None"] | None = None  # makes `derivative`
+    cost: int = 1  # of one value, in operations on one entry of an array
 
     @np.errstate(all="ignore")
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
@@ -73,7 +75,15 @@ class _View:
         slope = None if field.slope is None else self.arrange(field.slope)
         enclose = None if field.enclose is None else self.enclose
         return Field(
-            self.evaluate, self.shape, field.what, field.label, constant, slope, enclose, self.differentiate
+            self.evaluate,
+            self.shape,
+            field.what,
+            field.label,
+            constant,
+            slope,
+            enclose,
+            self.differentiate,
+            field.cost,
         )
 
     def arrange(self, values: Array) -> Array:
@@ -168,7 +178,8 @@ def _from_function(
     with np.errstate(all="ignore"):
         first = vectorised.checked(theta)
     name = getattr(function.function if isinstance(function, pointwise) else function, "__name__", "")
-    return Field(vectorised, first.shape[:-1], what, name if name.isidentifier() else what)
+    cost = POINTWISE_COST if isinstance(function, pointwise) else 1
+    return Field(vectorised, first.shape[:-1], what, name if name.isidentifier() else what, cost=cost)
 
 
 def _from_parts(parts: list[Field], what: str) -> Field:
@@ -187,6 +198,7 @@ def _from_parts(parts: list[Field], what: str) -> Field:
         what,
         what,
         slope=slope,
+        cost=max(part.cost for part in parts),
         enclose=partial(_enclose_parts, enclosures) if len(enclosures) == len(parts) else None,
         differentiate=partial(_differentiate_parts, parts, what),
     )

@@ -32,7 +32,7 @@ SAMPLES = 64
 # The numbers in one batch of values: few enough for the memory cache.
 BATCH = 1 << 16
 # Rounding is harmless while it moves the distribution of all n observations by fewer standard errors.
-HARMLESS = 0.25
+HARMLESS = 0.4
 NOT_REGULAR = (
     "so no bound built on Fisher information holds. "
     "Use fp.bounds.weiss_weinstein, fp.bounds.ziv_zakai or fp.minimax, which need no regularity."

@@ -80,6 +80,8 @@ class Counts(Explicit):
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """An empty weight whose slope is lost in the rounding of the others must not blow that slope up."""
         w, slopes = values / self.scale, slopes / self.scale
+        if self.smoothing is not None:  # no limit at a zero can be taken through noise
+            return self.scale * gram(slopes / np.sqrt(np.where(w > 0, w, EMPTY)))
         steepness, floored = np.einsum("i,ikm,ikm->km", self.setting.extent**2, slopes, slopes), w <= 0
         lost = floored | ((w < EMPTY) & (steepness < LOST**2 * steepness.max(axis=0)))
         total = (steepness / np.where(lost, EMPTY, w)).sum(axis=0)

@@ -75,7 +75,7 @@ class Explicit(BoundModel):
         spread = self.resolution.partition.scales.spread.max()
         if self.subject.exact or self.noise.max() <= NOISY * spread:
             return None
-        return Smoothing(self._rows, self.domain, 2 * self.noise + NOISY * spread)
+        return Smoothing(self._rows, self.domain, 6 * self.noise + NOISY * spread)
 
     @cached_property
     def rounding(self) -> Rounding:

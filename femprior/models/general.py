@@ -83,7 +83,7 @@ class Density(Located):
                 slopes = gradient(lambda near: self.at(near[p:], near[:p]), points, self.domain, density)
             else:
                 slopes = np.nan_to_num(self.derivative(y, *points[:p]).real, posinf=0, neginf=0)
-            slopes = slopes * np.where(density > 1e-290, np.sqrt(stretch / density), 0)
+            slopes = slopes * np.where(density > 1e-290, np.sqrt(stretch) / np.sqrt(density), 0)
             return slopes[rows] * slopes[columns]
 
         floor = TOL**3 / (self.setting.extent[rows] * self.setting.extent[columns])[:, None]

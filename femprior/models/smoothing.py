@@ -83,12 +83,11 @@ class Smoothing:
         basis = self._basis(box, theta, derivatives=False)[0]
         orthonormal, triangle = np.linalg.qr(basis.T)
         weights = (values - level) @ orthonormal
-        noise = (values - level - weights @ orthonormal.T).std(axis=1, keepdims=True)
-        weights[np.abs(weights) < SIGNIFICANT * noise] = 0
+        residuals = values - level - weights @ orthonormal.T
+        weights[np.abs(weights) < SIGNIFICANT * residuals.std(axis=1, keepdims=True)] = 0
         coefficients = np.linalg.lstsq(triangle, weights.T)[0].T
-        follows = (np.abs(values - level - coefficients @ basis) <= self.tolerance).all()
         coefficients[:, :1] += level
-        return coefficients, bool(follows)
+        return coefficients, bool((np.abs(residuals) <= self.tolerance / 2).all())
 
     def _basis(self, box: Array, theta: Array, derivatives: bool) -> Array:
         """Products of Legendre polynomials (1, terms, m), or with their derivatives (1 + p, terms, m)."""

@@ -11,7 +11,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.targets import Targets
-from femprior.resolution.meshes import resolving
+from femprior.resolution.meshes import avoiding
 from femprior.resolution.survey import Resolution
 
 NEAR_POLE = 64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
@@ -33,9 +33,9 @@ class Features:
         return self.survey()
 
     @cached_property
-    def mesh(self) -> Mesh:
-        """The domain's mesh, refined until no cell hides a feature."""
-        return resolving(self.resolutions, self.targets.parameters.domain.mesh).mesh
+    def meshed(self) -> tuple[Mesh, bool]:
+        """The domain's mesh, refined until no cell hides a feature; and whether it still covers Θ."""
+        return avoiding(self.resolutions, self.targets.parameters.domain.mesh)
 
     @cached_property
     def poles(self) -> Array:

@@ -148,7 +148,12 @@ class Problem:
     @property
     def resolved_mesh(self) -> "Mesh":
         """The domain's mesh, refined until no cell hides a feature of these functions."""
-        return self._features.mesh
+        return self._features.meshed[0]
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether that mesh covers Θ. If not, it gives lower bounds but no supremum."""
+        return self._features.meshed[1]
 
     @property
     def poles(self) -> Array:

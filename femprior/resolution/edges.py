@@ -11,7 +11,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.resolution.subject import Simplices, Subject
 
-SECTIONS = 16  # each step keeps two of so many parts of the window
+SECTIONS = 17  # each step keeps two of so many parts; a prime, so that rounded values do not look smooth
 # In one step a second difference keeps its size at a jump, and 1/16 or more of it at a kink.
 # Where the function is smooth it keeps 1/64. These ratios lie between the three.
 JUMP_RATIO = 1 / 2

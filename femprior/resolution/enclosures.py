@@ -17,6 +17,7 @@ from femprior.resolution.subject import Enclosure, Simplices, real_rows
 
 BISECTIONS = 3  # between two enclosures
 BEAM = 8  # the parts of one simplex that are followed, those with the largest excess first
+UNDERFLOW = 1e-280  # smaller values are about to lose their digits
 MARGIN = 1e-6  # of a value: the least excess that counts
 
 
@@ -31,33 +32,38 @@ class Leads(NamedTuple):
 
 def branch_and_bound(enclosures: Sequence[Enclosure], simplices: Simplices, samples: Array) -> Leads:
     """The leads to values far outside those at some barycentric coordinates `samples` (V, q)."""
-    seen = _at(enclosures, simplices, np.einsum("avm,vq->aqm", simplices.corners, samples))
-    least, most = np.fmin.reduce(seen, axis=1), np.fmax.reduce(seen, axis=1)
-    margin = most - least + MARGIN * np.maximum(-least, most) + np.finfo(float).tiny
-
-    def excess(low: Array, high: Array, owners: Array) -> Array:
-        """How many margins each interval reaches beyond the samples of its owner."""
-        with np.errstate(all="ignore"):
-            beyond = np.maximum(high - most[:, owners], least[:, owners] - low) / margin[:, owners]
-        return np.fmax.reduce(beyond, axis=0, initial=0)
-
+    low, high = _at(enclosures, simplices, np.einsum("avm,vq->aqm", simplices.corners, samples))
+    sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
+    known = sampled.copy()  # with the values at the leads
     owners, parts = np.arange(len(simplices)), simplices
     found = [Leads(owners[:0], simplices.corners[:, 0, :0], np.zeros(0, bool), np.zeros(0, bool))]
     while len(owners):
-        scores = excess(*_enclosed(enclosures, parts.hulls()), owners)
+        scores = _excess(*_enclosed(enclosures, parts.hulls()), known[..., owners])
         kept = _best_of_each(owners, scores)
         if not len(kept):
             break
         owners, parts = owners[kept], parts[kept]
         centres = parts.corners.mean(axis=1, keepdims=True)
-        values = _at(enclosures, parts, centres)[:, 0]
+        low, high = _at(enclosures, parts, centres)[:, :, 0]
+        np.fmin.at(known[0].T, owners, low.T)
+        np.fmax.at(known[1].T, owners, high.T)
         last = parts.finest > 0.1
-        unbounded = last & np.isinf(scores[kept])
-        found.append(Leads(owners, centres[:, 0], excess(values, values, owners) > 1, unbounded))
+        confirmed = _excess(high, low, sampled[..., owners]) > 1
+        found.append(Leads(owners, centres[:, 0], confirmed, last & np.isinf(scores[kept])))
         owners, parts = owners[~last], parts[~last]
         for _ in range(BISECTIONS):
             owners, parts = np.tile(owners, 2), _bisected(parts)
     return Leads(*(np.concatenate(column, axis=-1) for column in zip(*found, strict=True)))
+
+
+def _excess(low: Array, high: Array, ranges: Array) -> Array:
+    """By how many times its own width each interval (d, m) reaches beyond a range (2, d, m), at most."""
+    least, most = ranges
+    with np.errstate(all="ignore"):
+        margin = most - least + MARGIN * np.maximum(-least, most) + UNDERFLOW
+        beyond = np.maximum(high - most, least - low)
+        ratios = np.where(np.isfinite(beyond), np.minimum(beyond / margin, 1e300), beyond)
+    return np.fmax.reduce(ratios, axis=0, initial=0)
 
 
 def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> tuple[Array, Array]:
@@ -68,11 +74,9 @@ def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> tuple[Array, Arr
 
 
 def _at(enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array) -> Array:
-    """The formulas' values (d, q, m) at flat points (p, q, m); NaN where they are not finite."""
-    low, high = _enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1))
-    with np.errstate(all="ignore"):
-        values = (low / 2 + high / 2).reshape(len(low), *flat.shape[1:])
-    return np.where(np.isfinite(values), values, np.nan)
+    """The low and the high bounds (2, d, q, m) at flat points (p, q, m); NaN where they are not finite."""
+    bounds = np.array(_enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1)))
+    return np.where(np.isfinite(bounds).all(axis=0), bounds, np.nan).reshape(2, -1, *flat.shape[1:])
 
 
 def _best_of_each(owners: Array, scores: Array) -> Array:

@@ -13,7 +13,7 @@ from femprior.resolution.partition import Points
 from femprior.resolution.subject import Coefficient, Simplices, Subject
 from femprior.resolution.survey import Resolution, facet_jumps
 
-MOST_NEW_CELLS = 6000  # in two or three dimensions, and as many again as the mesh had
+MOST_NEW_CELLS = {2: 1500, 3: 4000}  # by dimension, and as many again as the mesh had
 DERIVED = 1e-7  # the relative noise of a coefficient that may come from numerical derivatives
 SURE_KINK = 3  # a kink sinks into that noise in the end, but must first be seen in so many steps
 SURVEYED_CELLS = (128, 4096)  # the least and the most that tell whether a coefficient has any jump
@@ -31,32 +31,52 @@ def resolving(resolutions: Sequence[Resolution], mesh: Mesh, graded: bool = Fals
     Intervals are cut at the breakpoints, and with `graded` also toward singular points. Triangles and
     tetrahedra are cut along both sides of every thin layer, and halved toward spikes and wells.
     """
-    parents, fresh = np.arange(mesh.size), np.arange(mesh.size)
     resolutions = [each for each in resolutions if each.has_hidden_features]
     if not resolutions:
-        return Fitted(mesh, parents, np.zeros(mesh.size, bool))
+        return Fitted(mesh, np.arange(mesh.size), np.zeros(mesh.size, bool))
     if mesh.dimension == 1:
         places = np.concatenate([each.breakpoints(graded)[0] for each in resolutions])
         mesh, parents = cut_at(mesh, _apart(places, mesh))
         return Fitted(mesh, parents, np.zeros(mesh.size, bool))
-    most = 2 * mesh.size + MOST_NEW_CELLS
+    if any(each.has_walls for each in resolutions):
+        fitted = _refined(resolutions, mesh, cut=True)
+        if not fitted.unresolved.any():
+            return fitted
+    return _refined(resolutions, mesh, cut=False)
+
+
+def avoiding(resolutions: Sequence[Resolution], mesh: Mesh) -> tuple[Mesh, bool]:
+    """The `resolving` mesh without its unresolved cells, and whether that is all of it.
+
+    Flat cells cannot follow a thin layer that is curved. No flux enters the cells that are left out, so a
+    bound on the rest needs to know nothing of them.
+    """
+    mesh, _, unresolved = resolving(resolutions, mesh)
+    if unresolved.all() or not unresolved.any():
+        return mesh, not unresolved.any()
+    return mesh.part(~unresolved), False
+
+
+def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted:
+    """Halve the cells that hide something or, with `cut`, first cut them along the sides of the layers."""
+    parents, fresh = np.arange(mesh.size), np.arange(mesh.size)
+    most = 2 * mesh.size + MOST_NEW_CELLS[mesh.dimension]
     while True:
         cells, edges = Simplices.cells_of(mesh, fresh).inset(), Edges(mesh)
         owners, fractions = Points.join([each.layers(cells.edges()) for each in resolutions])
-        unresolved = np.zeros(mesh.size, bool)
-        unresolved[fresh[owners % len(fresh)]] = True
-        if len(owners):
+        hides = np.bincount(owners % len(fresh), minlength=len(fresh)) > 0
+        if cutting := cut and hides.any():
             order = np.argsort(np.abs(fractions - 0.5), kind="stable")
             chosen, first = np.unique(edges.of_cell[:, fresh].ravel()[owners[order]], return_index=True)
             finer, last = edges.cut(chosen, fractions[order[first]])
-            waiting = fresh  # their interiors have yet to be looked at
         else:
-            unresolved[fresh] = np.any([each.hiding(cells) for each in resolutions], axis=0)
-            finer, last = edges.halve(np.flatnonzero(unresolved))
-            waiting = fresh[:0]
+            if not hides.all():
+                hides[~hides] = np.any([each.hiding(cells[~hides]) for each in resolutions], axis=0)
+            finer, last = edges.halve(fresh[hides])
         if not mesh.size < finer.size <= most:
-            return Fitted(mesh, parents, unresolved)
-        fresh = np.flatnonzero((np.bincount(last)[last] > 1) | np.isin(last, waiting))
+            return Fitted(mesh, parents, np.isin(np.arange(mesh.size), fresh[hides]))
+        unchecked = np.isin(last, fresh if cutting else fresh[hides])
+        fresh = np.flatnonzero((np.bincount(last)[last] > 1) | unchecked)
         mesh, parents = finer, parents[last]
 
 

@@ -6,6 +6,7 @@ what makes this safe. A net change shows in the values however steep it is, whil
 A stretch that fails is split where edge detection points, as in Chebfun's splitting mode.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,31 +14,38 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from femprior.arrays import Array
+from femprior.fields.field import POINTWISE_COST
 from femprior.resolution.edges import Edge, detect_edges
-from femprior.resolution.enclosures import branch_and_bound
+from femprior.resolution.enclosures import UNDERFLOW, branch_and_bound
 from femprior.resolution.subject import Simplices, Subject
 
 NODES = (1 - np.cos(np.linspace(0, np.pi, 24))) / 2  # an even number, so that none falls on the middle
 TO_SERIES = np.linalg.inv(chebyshev.chebvander(2 * NODES - 1, len(NODES) - 1))
 ACCURACY = 1e-10  # of a function's range: a smaller feature is ignored
 FAINTEST = 1e-40  # of a peak: so far down, its tails need not be followed
-UNDERFLOW = 1e-280  # smaller values are about to lose their digits
+FAINT_TAIL = 1e-8  # of a layer: the same on the edges of triangles and tetrahedra
 TAIL = 4  # the last Chebyshev coefficients, whose sum stands for the error of the interpolant
 LEBESGUE = 4  # the factor by which interpolation on these nodes can magnify noise
 UNRESOLVABLE = 2000  # rounding errors of θ: a narrower edge is a singular point
+TOO_FINE = 1e-2  # a panel of which rounding blurs this share is not split
+AT_END = 1e-10  # of a panel: nearer to its end, a check point could lie beyond a kink there
 GRADING = 4.0  # panels shrink by this factor toward a singular end, and a polynomial follows each
 ENCLOSED_PARTS = 256  # for each width of Θ: the parts whose samples an enclosure is compared with
 ROUNDING_STEP = 0.01  # of a function's range: a smaller jump may be the rounding of its values
 MOST_ROUNDS = 100  # of splitting
-MOST_PANELS = 2**17  # that splitting may add, times the cost of the function
+MOST_PANELS = (2**12, 2**17)  # that splitting may add, for a costly function and a cheap one
+PATIENCE = 16  # panels, after which a simulator is not followed any further ...
+SOLVER_ERROR = 1e-3  # ... if what is left is below this share of its range
+MOST_LEADS = 8  # times that enclosures are asked for further check points
 
 
 @dataclass(frozen=True)
 class Scales:
-    """For each entry (e,) of a function: its range over Θ, its largest size, and the noise in its values."""
+    """For each entry (e,) of a function: its range and size on even samples, its peak, and its noise."""
 
     spread: Array
     size: Array
+    peak: Array  # the largest size that has been met
     noise: Array
 
     @classmethod
@@ -46,15 +54,15 @@ class Scales:
         values = np.where(np.isfinite(values), values, np.nan)
         least, most = (np.nan_to_num(end.reduce(values, axis=1)) for end in (np.fmin, np.fmax))
         size = np.maximum(most, -least)
-        return cls(most - least, size, np.full(len(size), noise * size.max()))
+        return cls(most - least, size, size, np.full(len(size), noise * size.max()))
 
     @property
     def least_step(self) -> Array:
         """The smallest step (e,) that stands clear of every tolerance."""
         return 100 * ACCURACY * self.spread + 1000 * np.finfo(float).eps * self.size + 4 * self.noise
 
-    def tolerance(self, values: Array, finest: Array, peak: Array) -> Array:
-        """The misfit (e, m) allowed on panels with values (e, q, m), if the largest met so far are `peak`."""
+    def tolerance(self, values: Array, finest: Array) -> Array:
+        """The misfit (e, m) that is allowed on panels with values (e, q, m)."""
         size, change = np.abs(values).max(axis=1), np.ptp(values, axis=1)
         wanted = ACCURACY * np.minimum(size, np.maximum(change, self.spread[:, None]))
         rounding = 16 * np.finfo(float).eps * size
@@ -64,7 +72,7 @@ class Scales:
             wanted
             + LEBESGUE * (rounding + blur)
             + 2 * self.noise[:, None]
-            + FAINTEST * peak[:, None]
+            + FAINTEST * self.peak[:, None]
             + UNDERFLOW
         )
 
@@ -105,6 +113,7 @@ class Partition:
 
     panels: Panels
     values: Array  # (e, nodes, panels)
+    tolerance: Array  # (e, panels)
     singular: Points  # the kinks, jumps and poles, also those at the ends of the segments
     scales: Scales  # with all the noise that was met
 
@@ -115,48 +124,114 @@ def partition(subject: Subject, segments: Simplices, scales: Scales, checks: Poi
     Small jumps are taken for rounding, and so is whatever remains at the limit of work. Both raise the noise
     in the scales that are returned, and the caller weighs that.
     """
+    checked = _Checks.at(subject, segments, checks)
+    found = _by_values(subject, segments, scales, checked)
+    for _ in range(MOST_LEADS if subject.enclosures else 0):
+        leads = _Checks.at(subject, segments, _leads(subject, segments, found.panels))
+        finest = segments[found.panels.owners].between(found.panels.low, found.panels.high).finest
+        if np.isnan(
+            leads.missed(found.panels, TO_SERIES @ found.values, found.tolerance, finest < TOO_FINE)
+        ).all():
+            break
+        checked = checked.joined(leads)
+        found = _by_values(subject, segments, found.scales, checked)
+    return found
+
+
+def _by_values(subject: Subject, segments: Simplices, scales: Scales, checks: "_Checks") -> Partition:
     count = len(segments)
     panels = Panels(np.arange(count), np.zeros(count), np.ones(count), np.zeros(count, bool))
-    checked = segments[checks.owners].read(subject, checks.fractions[None])[:, 0] if len(checks[0]) else None
-    room = MOST_PANELS / subject.cost
-    peak = scales.size
-    done: list[tuple[Panels, Array]] = []
+    added, most = 0, max(MOST_PANELS[0], MOST_PANELS[1] / subject.cost)
+    done: list[tuple[Panels, Array, Array]] = []
     singular = []
-    while len(panels.owners):
+    floors = np.zeros((count, len(scales.size)))
+    while True:
         stretches = segments[panels.owners].between(panels.low, panels.high)
-        nodes = NODES[:, None] + np.minimum(stretches.finest, 1e-3) * (1 - 2 * NODES[:, None])
-        values = _bridged(stretches.read(subject, nodes))
+        inset = np.minimum(stretches.finest, 1e-3)  # a jump at an end belongs to neither side
+        values = _bridged(stretches.read(subject, NODES[:, None] + inset * (1 - 2 * NODES[:, None])))
+        scales = replace(scales, peak=np.maximum(scales.peak, np.abs(values).max(axis=(1, 2))))
         series = TO_SERIES @ values
-        peak = np.maximum(peak, np.abs(values).max(axis=(1, 2)))
-        tolerance = scales.tolerance(values, stretches.finest, peak)
+        tolerance = scales.tolerance(values, stretches.finest) + floors[panels.owners].T
         misfit = np.abs(series[:, -TAIL:]).sum(axis=1) / 2
         follows = (misfit <= tolerance).all(axis=0)
-        missed = np.full(len(follows), np.nan)  # the fraction of a panel at which a check point fails
-        if checked is not None:
-            _check(series, tolerance, *_within(panels, checks, checked, follows), missed)
-        if subject.enclosures and follows.any():
-            _check(series, tolerance, *_leads(subject, stretches, np.flatnonzero(follows)), missed)
-        resolved = (follows & np.isnan(missed)) | (stretches.finest > 1e-2)
-        if room < 0 or len(done) > MOST_ROUNDS:
+        missed = checks.missed(panels, series, tolerance, follows)
+        resolved = (follows & np.isnan(missed)) | (stretches.finest > TOO_FINE)
+        slight = (misfit <= np.maximum(tolerance, SOLVER_ERROR * scales.spread[:, None])).all()
+        costly = subject.cost >= POINTWISE_COST and not subject.exact
+        if added > most or len(done) > MOST_ROUNDS or (costly and added > PATIENCE and slight):
             left = (misfit * (misfit > tolerance) * ~resolved).max(axis=1)
-            scales, resolved = replace(scales, noise=np.maximum(scales.noise, left)), resolved | True
-        done.append((panels.take(resolved), values[..., resolved]))
-        failed = np.flatnonzero(~resolved)
-        if not len(failed):
+            scales = replace(scales, noise=np.maximum(scales.noise, left))
+            resolved[:] = True
+        done.append((panels.take(resolved), values[..., resolved], tolerance[:, resolved]))
+        if resolved.all():
             break
-        inner = stretches[failed].between(nodes[0, failed], nodes[-1, failed])
+        failed, inset = ~resolved, inset[~resolved]
+        inner = stretches[failed].between(inset, 1 - inset)
         edge = detect_edges(subject, inner, tolerance[:, failed])
-        edge = edge._replace(place=nodes[0, failed] + edge.place * (nodes[-1] - nodes[0])[failed])
+        edge = edge._replace(place=inset + edge.place * (1 - 2 * inset))
         noisy = _with_rounding(scales, edge, subject.exact)
         if (noisy.noise > 2 * scales.noise).any():
-            return partition(subject, segments, noisy, checks)
+            return _by_values(subject, segments, noisy, checks)
+        if segments.mesh.dimension > 1:  # the cuts along a layer leave its tails to other edges
+            layers = (edge.width < 1) & ~_is_singular(edge, inner.finest)
+            np.maximum.at(
+                floors, panels.owners[failed], (FAINT_TAIL * np.ptp(values[..., failed], axis=1) * layers).T
+            )
         panels, points = _split(panels.take(failed), edge, missed[failed], inner.finest)
         singular.append(points)
-        room -= len(panels.owners)
-    panels = Panels.join([part for part, _ in done])
+        added += len(panels.owners)
+    parts, *columns = zip(*done, strict=True)
+    panels = Panels.join(list(parts))
     order = np.lexsort((panels.low, panels.owners))
-    values = np.concatenate([part for _, part in done], axis=2)[..., order]
-    return Partition(panels.take(order), values, Points.join(singular), scales)
+    values, tolerance = (np.concatenate(column, axis=-1)[..., order] for column in columns)
+    return Partition(panels.take(order), values, tolerance, Points.join(singular), scales)
+
+
+class _Checks(NamedTuple):
+    """Check points, and a function's values (e, m) there."""
+
+    points: Points
+    values: Array
+
+    @classmethod
+    def at(cls, subject: Subject, segments: Simplices, points: Points) -> "_Checks":
+        if not len(points.owners):
+            return cls(points, np.empty((0, 0)))
+        return cls(points, segments[points.owners].read(subject, points.fractions[None])[:, 0])
+
+    def joined(self, other: "_Checks") -> "_Checks":
+        values = np.hstack([each for each in (self.values, other.values) if each.size])
+        return _Checks(Points.join([self.points, other.points]), values)
+
+    def missed(self, panels: Panels, series: Array, tolerance: Array, wanted: Array) -> Array:
+        """The fraction of each wanted panel at which its series misses a check point most; NaN if at none."""
+        missed, (owners, fractions) = np.full(len(wanted), np.nan), self.points
+        if not (len(owners) and wanted.any()):
+            return missed
+        starts = panels.owners + 1j * panels.low  # complex numbers sort by their real part first
+        order = np.argsort(starts)
+        which = order[starts[order].searchsorted(owners + 1j * fractions) - 1]
+        fractions = (fractions - panels.low[which]) / (panels.high - panels.low)[which]
+        held = wanted[which] & (panels.owners[which] == owners) & (np.abs(fractions - 0.5) < 0.5 - AT_END)
+        which, fractions = which[held], fractions[held]
+        basis = chebyshev.chebvander(2 * fractions - 1, len(NODES) - 1)
+        fitted = np.empty((len(series), len(which)))
+        for panel, rows in _groups(which):
+            fitted[:, rows] = series[:, :, panel] @ basis[rows].T
+        with np.errstate(all="ignore"):
+            misses = np.nan_to_num(np.abs(self.values[:, held] - fitted), posinf=0)
+            excess = (misses / (LEBESGUE * tolerance[:, which])).max(axis=0)
+        failing = np.flatnonzero(excess > 1)
+        failing = failing[np.argsort(excess[failing])]  # the worst is written last
+        missed[which[failing]] = fractions[failing]
+        return missed
+
+
+def _groups(labels: Array) -> Iterator[tuple[int, Array]]:
+    """Each label, and the places where it stands."""
+    order = np.argsort(labels, kind="stable")
+    distinct, starts = np.unique(labels[order], return_index=True)
+    return zip(distinct, np.split(order, starts[1:]), strict=False)
 
 
 def _bridged(values: Array) -> Array:
@@ -168,50 +243,20 @@ def _bridged(values: Array) -> Array:
     return np.nan_to_num(bridged, posinf=0, neginf=0)
 
 
-def _within(panels: Panels, checks: Points, values: Array, wanted: Array) -> tuple[Array, Array, Array]:
-    """The check points in the wanted panels: the panel of each, its fraction of that, and its values."""
-    starts = panels.owners + 1j * panels.low  # complex numbers sort by their real part first
-    order = np.argsort(starts)
-    which = order[starts[order].searchsorted(checks.owners + 1j * checks.fractions) - 1]
-    fractions = (checks.fractions - panels.low[which]) / (panels.high - panels.low)[which]
-    held = wanted[which] & (panels.owners[which] == checks.owners) & (fractions > 0) & (fractions < 1)
-    return which[held], fractions[held], values[:, held]
-
-
-def _leads(subject: Subject, stretches: Simplices, which: Array) -> tuple[Array, Array, Array]:
-    """The same for the points to which the enclosures lead in some of the stretches."""
-    widths = np.ptp(stretches.corners[..., which], axis=1).max(axis=0) / 2
-    counts = np.ceil(ENCLOSED_PARTS ** (1 / stretches.mesh.dimension) * widths).astype(int).clip(1)
-    owners = which.repeat(counts)
-    steps = (np.arange(len(owners)) - (counts.cumsum() - counts).repeat(counts)) + np.array([[0], [1]])
-    parts = stretches[owners].between(*steps / counts.repeat(counts)).inset()
+def _leads(subject: Subject, segments: Simplices, panels: Panels) -> Points:
+    """The points to which the enclosures lead within the panels."""
+    stretches = segments[panels.owners].between(panels.low, panels.high)
+    widths = np.ptp(stretches.corners, axis=1).max(axis=0) / 2
+    counts = np.ceil(ENCLOSED_PARTS ** (1 / segments.mesh.dimension) * widths).astype(int).clip(1)
+    which = np.arange(len(counts)).repeat(counts)
+    steps = np.arange(len(which)) - (counts.cumsum() - counts)[which] + np.array([[0], [1]])
+    parts = stretches[which].between(*(steps / counts[which]).clip(AT_END, 1 - AT_END))
     samples = np.array([[1, 0.5, 0], [0, 0.5, 1]])
-    leads = branch_and_bound(subject.enclosures + subject.slope_enclosures, parts, samples)
-    led = stretches[owners[leads.owners]]
-    if not len(led):
-        return leads.owners, np.empty(0), np.empty((0, 0))
-    along = led.corners[:, 1] - led.corners[:, 0]
-    fractions = ((leads.centres - led.corners[:, 0]) * along).sum(axis=0) / (along**2).sum(axis=0)
-    return owners[leads.owners], fractions, led.read(subject, fractions[None])[:, 0]
-
-
-def _check(
-    series: Array, tolerance: Array, which: Array, fractions: Array, values: Array, out: Array
-) -> None:
-    """Write to `out` the fraction of each panel at which its series misses these values most, if it does."""
-    if not len(which):
-        return
-    basis = chebyshev.chebvander(2 * fractions - 1, len(NODES) - 1)
-    if series.shape[2] == 1:
-        fitted = series[:, :, 0] @ basis.T
-    else:
-        fitted = np.array([np.einsum("km,mk->m", entry[:, which], basis) for entry in series])
-    with np.errstate(all="ignore"):
-        misses = np.nan_to_num(np.abs(values - fitted), posinf=0)
-        excess = (misses / (LEBESGUE * tolerance[:, which])).max(axis=0)
-    failing = np.flatnonzero(excess > 1)
-    failing = failing[np.argsort(excess[failing])]  # the worst is written last
-    out[which[failing]] = fractions[failing]
+    leads = branch_and_bound(subject.enclosures + subject.slope_enclosures, parts.inset(), samples)
+    owners = panels.owners[which[leads.owners]]
+    start, stop = segments.corners[..., owners].swapaxes(0, 1)
+    along = stop - start
+    return Points(owners, ((leads.centres - start) * along).sum(axis=0) / (along**2).sum(axis=0))
 
 
 def _with_rounding(scales: Scales, edge: Edge, exact: bool) -> Scales:
@@ -227,13 +272,18 @@ def _with_rounding(scales: Scales, edge: Edge, exact: bool) -> Scales:
     return replace(scales, noise=np.maximum(scales.noise, heights.max(axis=1)))
 
 
+def _is_singular(edge: Edge, finest: Array) -> Array:
+    """Whether the zoom never saw the function turn smooth."""
+    return (edge.sharp_steps > 0) | (edge.width < UNRESOLVABLE * finest)
+
+
 def _split(panels: Panels, edge: Edge, missed: Array, finest: Array) -> tuple[Panels, Points]:
     """The panels split at a check point that failed, at an edge, or in the middle; and the singular points.
 
     A thin layer at one end is cut off. Toward a singular end, the parts shrink geometrically.
     """
     found = (edge.width < 1) & np.isnan(missed)
-    singular = found & ((edge.sharp_steps > 0) | (edge.width < UNRESOLVABLE * finest))
+    singular = found & _is_singular(edge, finest)
     place = np.where(found, edge.place, np.where(np.isnan(missed), 0.5, missed))
     at_end = found & (np.abs(place - 0.5) > 0.5 - np.where(singular, 4 * finest, edge.width / 8))
     at_end |= singular & (np.abs(place - 0.5) > 0.5 - edge.width / 8)

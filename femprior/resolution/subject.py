@@ -54,7 +54,7 @@ class Subject:
             tuple(field.enclose for field in varying if field.enclose),
             tuple(slope.enclose for slope in slopes if slope.enclose),
             exact=len(slopes) == len(varying),
-            cost=cost,
+            cost=max([cost, *(field.cost for field in varying)]),
         )
 
     def __call__(self, theta: Array, roots: Array | None) -> Array:

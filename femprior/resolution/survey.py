@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
-from itertools import product
+from functools import cache, cached_property
 from math import factorial
 
 import numpy as np
@@ -13,7 +12,7 @@ from femprior.domains.domain import quasi_random, simplex_points
 from femprior.domains.mesh import Mesh, adjugate, barycentric
 from femprior.domains.refine import refine
 from femprior.resolution.enclosures import branch_and_bound
-from femprior.resolution.layers import layer_edges
+from femprior.resolution.layers import EVEN_STEPS, layer_edges
 from femprior.resolution.partition import NO_POINTS, Partition, Points, Scales, partition
 from femprior.resolution.subject import Simplices, Subject
 
@@ -22,6 +21,7 @@ CHECKS = 2**13  # check points on an interval: a quarter for several entries, an
 INNER_CHECKS = 2**15  # within triangles or tetrahedra, over the cost of the function
 CHEAP = 64
 BATCH = 2**15  # edges that are resolved together, over the cost of the function
+FEW_STEPS = 3  # even steps along an edge, which any quadrature has
 MOST_STEPS = 2000
 VISIBLE_NOISE = 1e-6  # of the range
 SCALE_POINTS = 256  # that tell a function's range
@@ -119,12 +119,23 @@ class Resolution:
         """Whether some feature is too narrow for the samples of a cell."""
         if self.mesh.dimension == 1:
             return len(self.partition.panels.owners) > len(self.edges)
-        return bool(self.layer_points.size or self.hiding(self.cells).any())
+        return bool(self._narrow_points.size or self.hiding(self.cells).any())
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether thin layers stretch across cells, rather than gather around one point."""
+        extent = np.ptp(self._narrow_points, axis=1) / self.mesh.scale if self._narrow_points.size else 0
+        return bool(np.max(extent) > self.mesh.widths.min() / 2)
 
     @cached_property
     def layer_points(self) -> Array:
         """Points θ (p, m) on the two sides of each thin layer."""
         return self._placed(layer_edges(self.subject, self.edges, self.partition))
+
+    @cached_property
+    def _narrow_points(self) -> Array:
+        """The same for layers that would be thin in a larger cell."""
+        return self._placed(layer_edges(self.subject, self.edges, self.partition, FEW_STEPS))
 
     def layers(self, edges: Simplices) -> Points:
         """The two sides of each narrow feature on some segments."""
@@ -137,13 +148,20 @@ class Resolution:
 
     def hiding(self, cells: Simplices) -> Array:
         """Whether each cell holds a spike or a well that a lattice misses. A pole shows from afar."""
-        hiding = np.zeros(len(cells), bool)
-        steps = np.array(list(product(range(LATTICE_STEPS + 1), repeat=cells.corners.shape[1]))).T
-        lattice = steps[:, steps.sum(axis=0) == LATTICE_STEPS] / LATTICE_STEPS
+        corners = cells.corners.shape[1]
+        lattice, hiding = _lattice(corners, LATTICE_STEPS), np.zeros(len(cells), bool)
+        fine = _lattice(corners, EVEN_STEPS)
+        on_edges = np.hstack([lattice, fine[:, np.count_nonzero(fine, axis=0) <= 2]])
         for enclosures in filter(None, [self.subject.enclosures, self.subject.slope_enclosures]):
-            leads = branch_and_bound(enclosures, cells, lattice)
-            hiding[np.setdiff1d(leads.owners[leads.confirmed], leads.owners[leads.unbounded])] = True
-        if not self.subject.enclosures and cells.corners.shape[1] > 2:
+            suspects = np.arange(len(cells))
+            for samples in (lattice, on_edges):  # what shows along the edges is not hidden
+                if len(suspects):
+                    leads = branch_and_bound(enclosures, cells[suspects], samples)
+                    suspects = suspects[
+                        np.setdiff1d(leads.owners[leads.confirmed], leads.owners[leads.unbounded])
+                    ]
+            hiding[suspects] = True
+        if not self.subject.enclosures and corners > 2:
             hiding |= self._surprising(cells, lattice)
         return hiding
 
@@ -185,6 +203,13 @@ class Resolution:
         if not len(points.owners):
             return np.empty((self.mesh.dimension, 0))
         return self.edges[points.owners].at(points.fractions[None])[:, 0]
+
+
+@cache
+def _lattice(corners: int, steps: int) -> Array:
+    """The barycentric coordinates (corners, q) of evenly spaced points in a simplex."""
+    counts = np.indices((steps + 1,) * (corners - 1)).reshape(corners - 1, -1)
+    return barycentric(counts[:, counts.sum(axis=0) <= steps] / steps).round(12)
 
 
 def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:

@@ -136,7 +136,12 @@ def lowest_ceiling(problem: Problem, space: Space, centre: Array, tol: float, en
 
 
 def bounded(problem: Problem, mesh: Mesh) -> bool:
-    """Whether no target has a pole at a vertex, such as that of log x, which the points inside would miss."""
+    """Whether no target has a pole at a vertex, such as that of log x, which the points inside would miss.
+
+    A mesh that leaves out a part of Θ bounds nothing from above either.
+    """
+    if not problem.is_resolved:
+        return False
     with np.errstate(all="ignore"):
         return not np.isinf(problem.target_values(mesh.vertices)).any()
 
