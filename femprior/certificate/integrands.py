@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from math import factorial
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,8 @@ class Integrands:
         return self.proof.at(samples, None if self.root is None else self.root(samples))
 
     def __call__(self, samples: Samples) -> list[Term]:
+        if self._is_polynomial and samples.pieces is None and len(samples.volume) == 1:
+            return self._polynomial_terms(samples)
         psi, derivative, vectors = self.fields(samples)
         prior = psi * psi
         # A prior that is no polynomial may jump, and is then a coefficient to be checked like F.
@@ -72,6 +75,25 @@ class Integrands:
         kinetic = [_divided(Term(each), divisor) for each in self._products(derivative, derivative)]
         potential = [_divided(each, divisor) for each in self._potential(samples, psi, vectors)]
         return [mass, *self._gains(samples, psi, derivative, vectors), *potential, *kinetic]
+
+    @cached_property
+    def _is_polynomial(self) -> bool:
+        """Whether all terms but M are polynomials on a straight cell."""
+        return not (self.proof.field.order or self.matrix) and self.problem.linear_targets is not None
+
+    def _polynomial_terms(self, samples: Samples) -> list[Term]:
+        """The same terms, with each polynomial given as its mean over the cell, by Parseval's identity."""
+        psi, v = self.proof.psi, self.proof.field.values
+        nodal, inverse_volume = psi.values.T[:, samples.cells], factorial(self.mesh.dimension)
+        slopes = psi.element.derivative_modes @ nodal
+        derivative = np.einsum(
+            "ksc,smc->kmc", np.einsum("ka,sac->ksc", 2 * v, samples.inverse[:, :, 0]), slopes
+        )
+        mass = inverse_volume * ((psi.element.modes @ nodal) ** 2).sum(axis=0, keepdims=True)
+        kinetic = inverse_volume * np.einsum("kmc,kmc->c", derivative, derivative)[None]
+        gain = np.vdot(np.asarray(self.problem.linear_targets), v) * mass
+        potential = self._potential(samples, samples.value(psi.order, psi.values.T), v)
+        return [Term(mass), Term(np.abs(gain)), Term(gain), *potential, Term(kinetic)]
 
     def sums(self, values: Array) -> Sums:
         """The values of the terms, by name."""
@@ -133,10 +155,11 @@ class Integrands:
         if isinstance(field, LagrangeField):
             v = field.at(samples)
             with np.errstate(over="ignore", invalid="ignore"):
-                applied = v if scalar else np.einsum("ab...,kb...->ka...", information, v)
-                along = [
-                    each.sum(axis=0) * (information if scalar else 1) for each in self._products(v, applied)
-                ]
+                if scalar:
+                    along = [each.sum(axis=0) * information for each in self._products(v, v)]
+                else:
+                    applied = np.einsum("ab...,kb...->ka...", information, v)
+                    along = [each.sum(axis=0) for each in self._products(v, applied)]
             if not np.isfinite(along[0].sum()):
                 raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
             if self.observer is not None and samples.pieces is None:

@@ -34,7 +34,8 @@ LATTICE = {1: 1, 2: 64, 3: 16}
 class Term(NamedTuple):
     """An integrand: a smooth density (q, c) times a coefficient that may be rough.
 
-    Both may have a first axis more, over which their product is summed.
+    Both may have a first axis more, over which their product is summed. A density of one row
+    is constant on each cell.
     """
 
     density: Array
@@ -120,6 +121,9 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
     out = np.empty((3, len(terms), samples.theta.shape[2]))
     straight = len(samples.volume) == 1
     for index, (density, coefficient) in enumerate(terms):
+        if len(density) == 1 and coefficient is None and straight:
+            out[0, index], out[1:, index] = rule.sums[0].sum() * density[0], 0
+            continue
         density = density if straight else density * samples.volume
         out[:2, index] = rule.sums @ (density if coefficient is None else _product(coefficient, density))
         out[2, index] = 2 * np.abs(out[1, index])
@@ -131,12 +135,10 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
 def _misfit_error(samples: Samples, rule: RulePair, coefficient: Array, density: Array) -> Array:
     """The integral (c,) of the part of a coefficient that no polynomial follows, times the density."""
     varying = coefficient - coefficient[..., :1, :]
-    if not varying.any():
-        return np.zeros(density.shape[-1])
     probes = slice(-rule.probes, None)
     if samples.pieces is None:  # where the density vanishes, a thin layer beside the probe may still count
         mean = (rule.sums[0] @ np.abs(density))[..., None, :]
-        density = np.where(density == 0, BOUNDARY_DENSITY * mean, density)
+        density[..., probes, :] += (density[..., probes, :] == 0) * (BOUNDARY_DENSITY * mean)
     left = misfit(samples, varying)
     weighted = np.abs(_product(left, density))
     total = rule.weights @ weighted

@@ -41,7 +41,9 @@ class Features:
     def poles(self) -> Array:
         """Points (p, m) inside Θ across which F cannot be integrated."""
         domain = self.targets.parameters.domain
-        points = np.hstack([domain.sample(1)[:, :0], *(each.singular_points for each in self.resolutions)])
+        points = np.hstack(
+            [np.empty((domain.dimension, 0)), *(each.singular_points for each in self.resolutions)]
+        )
         rounded = (points / np.ptp(domain.bounds, axis=0)[:, None]).round(9)
         points = points[:, np.unique(rounded, axis=1, return_index=True)[1]]
         poles = points[:, self.has_pole_at(points)]
@@ -50,6 +52,8 @@ class Features:
     def has_pole_at(self, theta: Array) -> Array:
         """Whether each point (p, m) lies inside Θ, and F grows toward it like 1/distance or faster."""
         domain = self.targets.parameters.domain
+        if not theta.size:
+            return np.zeros(0, bool)
         near, far = around(domain.mesh, theta), around(domain.mesh, theta, FARTHER)
         inner: Array = np.zeros(theta.shape[1], bool)
         inner[:] = domain.contains(far.reshape(len(far), -1)).reshape(far.shape[1:]).all(axis=0)

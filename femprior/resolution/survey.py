@@ -56,7 +56,18 @@ class Resolution:
             scales = Scales.of(values, self.subject.noise)
         count = max(CHECKS // self.subject.cost, CHECKS // 4 * CHEAP // max(self.subject.cost, CHEAP))
         checks = self._spread(count) if self.mesh.dimension == 1 else NO_POINTS
+        if self.cells.corners.shape[1] > 2 and self._is_cleared:
+            return partition(replace(self.subject, enclosures=()), self.edges, scales, checks)
         return partition(self.subject, self.edges, scales, checks)
+
+    @cached_property
+    def _is_cleared(self) -> bool:
+        """Whether the enclosures on the cells show nothing beyond the first samples, and so none on the edges."""
+        if not self.subject.enclosures:
+            return False
+        enclosures = self.subject.enclosures + self.subject.slope_enclosures
+        leads = branch_and_bound(enclosures, self.cells, _lattice(self.cells.corners.shape[1], 2))
+        return not (leads.confirmed | leads.unbounded).any()
 
     @property
     def noise(self) -> Array:
@@ -119,7 +130,7 @@ class Resolution:
         """Whether some feature is too narrow for the samples of a cell."""
         if self.mesh.dimension == 1:
             return len(self.partition.panels.owners) > len(self.edges)
-        return bool(self._narrow_points.size or self.hiding(self.cells).any())
+        return bool(self._narrow_points.size or (not self._is_cleared and self.hiding(self.cells).any()))
 
     @property
     def has_walls(self) -> bool:
