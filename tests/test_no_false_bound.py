@@ -62,9 +62,9 @@ def test_a_steep_edge_counts_on_a_mesh(seed):
 def test_a_coarse_given_mesh_does_not_step_over_an_oblique_edge(seed):
     """Oracle: one-sided priors are best, and the larger side is at most 0.7 wide in x."""
     slant, width = np.random.default_rng(seed).uniform(0, 0.2), 10.0 ** -(2 + seed)
-    model = models.normal(lambda x, y: [1e3 * np.clip((x + slant * y - 0.5) / width, -1, 1), y])
+    model = models.normal(lambda x, y: [1e3 * np.tanh((x + slant * y - 0.5) / width), y])
     result = fp.solve(
-        fp.Problem(cube(2), model=model, target="all", direction="gradient"), order=3, adapt=False
+        fp.Problem(cube(2), model=model, target="all", direction="gradient"), order=3, adapt=False, tol=0.1
     )
     assert result.bound <= 4 / (4 * np.pi**2 * (1 + 1 / 0.7**2))
 
@@ -85,6 +85,17 @@ def test_harmless_rounding_gives_the_smooth_bound(seed):
     model = models.normal(lambda *theta: rounded(offset + 0.01 * np.array(theta)), 0.01)
     bound = fp.solve(fp.Problem(cube(p), model=model, target="x", n=n)).bound
     assert bound * (n + 4 * np.pi**2) == pytest.approx(1, rel=2e-3)
+
+
+def test_a_density_with_a_rounded_mean_gives_the_smooth_bound():
+    """Oracle: F = 1."""
+
+    def pdf(y, x):
+        return stats.norm.pdf(y, (293 + 0.01 * x).astype(np.float32).astype(float) - 293, 0.01)
+
+    model = models.density(pdf, (-np.inf, np.inf))
+    bound = fp.solve(fp.Problem(UNIT, model=model, n=1e3)).bound
+    assert bound * (1e3 + 4 * np.pi**2) == pytest.approx(1, rel=2e-3)
 
 
 def test_rounding_that_the_data_would_notice_is_refused():

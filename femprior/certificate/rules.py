@@ -63,7 +63,7 @@ def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
 
 @cache
 def rule_pair(dimension: int, degree: int, steps: int, slivers: bool, along: int) -> RulePair:
-    """The rules of this degree and the next, with a lattice of `steps` and so many probes `along` each edge."""
+    """The rules of this degree and the next, with a lattice of `steps` and probes `along` each edge."""
     plain, fine = quadrature(dimension, degree), quadrature(dimension, degree + 1)
     if len(fine.weights) == len(plain.weights):
         fine = quadrature(dimension, degree + 2)

@@ -205,9 +205,7 @@ class BoundModel(ABC):
             with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError, IndexError):
                 if steps := hidden_steps(partial(self.subject, roots=None), self.domain, axis):
                     first, second, share = steps
-                    distance = max(
-                        distance, share * np.sqrt(-8 * max(self.log_fidelity(first, second)[0], -1))
-                    )
+                    distance = max(distance, share * np.sqrt(-8 * self.log_fidelity(first, second)[0]))
         return Rounding(distance, self.setting.samples[:, 0])
 
     def require_precise(self, n: float) -> None:

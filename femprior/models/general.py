@@ -13,7 +13,7 @@ from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.models import tallies
 from femprior.models.base import NOT_REGULAR, ROUNDING, BoundModel, Fault, Setting, in_batches
-from femprior.models.counts import deficits, log_of_rest
+from femprior.models.counts import Categorical, deficits, log_of_rest
 from femprior.models.families import EPSILON, TEST_ROUNDING, require_digits
 from femprior.models.gram import Gram, power_gram
 from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, Located, occupied
@@ -57,10 +57,28 @@ class Density(Located):
         values, slopes = (
             (partial(_enclosed, f, data),) if f else () for f in (self.formula, self.derivative)
         )
-        return Subject(self._signature, values, slopes, exact=True, noise=10 * TOL, cost=self.size)
+        exact = self.derivative is not None
+        return Subject(self._signature, values, slopes, exact, noise=10 * TOL, cost=self.size)
+
+    @cached_property
+    def binned(self) -> Categorical | None:
+        """If the density is noisy in θ: its probabilities at fixed data, which are smoothed."""
+        scales = self.resolution.partition.scales
+        if scales.noise.max() <= self.subject.noise * scales.size.max():
+            return None
+        counts = Categorical(self.setting, self.discretised(Plan(self.setting.samples, 1))[1])
+        counts.validate()
+        return counts
+
+    def require_precise(self, n: float) -> None:
+        super().require_precise(n)
+        if self.binned is not None:
+            self.binned.require_precise(n)
 
     def fisher(self, theta: Array) -> Array:
         """Every value costs a quadrature, so on a box of one or two parameters they come from a table."""
+        if self.binned is not None:
+            return self.binned.fisher(theta)
         if not self.domain.is_box or self.domain.dimension > 2:
             return super().fisher(theta)
         with np.errstate(all="ignore"):
@@ -112,6 +130,9 @@ class Density(Located):
 
     def require_regular(self) -> None:
         """Over a short step 1 − ∫√(pq) must shrink with the step's square, as the Fisher information says."""
+        if self.binned is not None:  # an edge that moves past the fixed data makes them jump
+            self.binned.require_regular()
+            return
         theta = self.domain.sample(EDGE_POINTS)
         direction = self.setting.extent[:, None] * np.random.default_rng(0).standard_normal(theta.shape)
         step = 1e-4 * direction

@@ -53,7 +53,7 @@ class Subject:
             values,
             tuple(field.enclose for field in varying if field.enclose),
             tuple(slope.enclose for slope in slopes if slope.enclose),
-            exact=len(slopes) == len(varying),
+            exact=bool(fields) and len(slopes) == len(varying),
             cost=max([cost, *(field.cost for field in varying)]),
         )
 

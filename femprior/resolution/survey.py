@@ -62,7 +62,7 @@ class Resolution:
 
     @cached_property
     def _is_cleared(self) -> bool:
-        """Whether the enclosures on the cells show nothing beyond the first samples, and so none on the edges."""
+        """Whether the enclosures on the cells show nothing new, and so none on the edges would."""
         if not self.subject.enclosures:
             return False
         enclosures = self.subject.enclosures + self.subject.slope_enclosures
