@@ -25,13 +25,19 @@ def run_page(page: Path) -> None:
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         if block[1] == "python":
-            lines_above = "\n" * text.count("\n", 0, block.start(2))  # so tracebacks give the page's lines
+            lines_above = "\n" * text.count(
+                "\n", 0, block.start(2)
+            )  # so tracebacks give the page's lines
             exec(compile(lines_above + block[2], page, "exec"), namespace)
             continue
-        for command in re.findall(r"^\$ (.*)", block[2].replace("\\\n", ""), re.MULTILINE):
+        for command in re.findall(
+            r"^\$ (.*)", block[2].replace("\\\n", ""), re.MULTILINE
+        ):
             done = subprocess.run(command, shell=True, capture_output=True, text=True)
             if done.returncode:
-                sys.exit(f"{page}: `{command}` ended with {done.returncode}\n{done.stdout}{done.stderr}")
+                sys.exit(
+                    f"{page}: `{command}` ended with {done.returncode}\n{done.stdout}{done.stderr}"
+                )
 
 
 def run(path: Path) -> None:

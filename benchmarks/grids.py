@@ -31,7 +31,9 @@ def notched(dimension: int, side: int) -> Grid:
 def boundary(cells: np.ndarray) -> np.ndarray:
     """The facets (facets, p) that belong to one cell only."""
     cells = np.sort(cells, axis=1)
-    facets = np.concatenate([np.delete(cells, corner, axis=1) for corner in range(cells.shape[1])])
+    facets = np.concatenate(
+        [np.delete(cells, corner, axis=1) for corner in range(cells.shape[1])]
+    )
     keys = np.ravel_multi_index(facets.T, (cells.max() + 1,) * facets.shape[1])
     _, first, counts = np.unique(keys, return_index=True, return_counts=True)
     return facets[first[counts == 1]]
@@ -47,7 +49,9 @@ def jittered(grid: Grid, side: int) -> Grid:
 @cache
 def given(name: str) -> Grid:
     """The mesh named after its shape and its number of quadratic unknowns."""
-    shape, dimension, side = {"L200k": (notched, 2, 256), "L1M": (notched, 2, 576), "C100k": (cube, 3, 24)}[
-        name
-    ]
+    shape, dimension, side = {
+        "L200k": (notched, 2, 256),
+        "L1M": (notched, 2, 576),
+        "C100k": (cube, 3, 24),
+    }[name]
     return jittered(shape(dimension, side), side)

@@ -16,7 +16,10 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-BUDGET, MOST = 0.5, 15  # seconds, set-up included, and calls after which repeating stops
+BUDGET, MOST = (
+    0.5,
+    15,
+)  # seconds, set-up included, and calls after which repeating stops
 LONG = 5.0  # seconds of a call, beside which the imports that it sets off do not matter
 
 
@@ -44,7 +47,9 @@ def once(prepare: Callable[[], Callable[[], object]], limit: float) -> dict:
     }
 
 
-def best(prepare: Callable[[], Callable[[], object]], limit: float, least: int = 1) -> dict:
+def best(
+    prepare: Callable[[], Callable[[], object]], limit: float, least: int = 1
+) -> dict:
     """The least time and memory of as many calls as fit the budget, the last of them with imports warm."""
     runs, start = [once(prepare, limit)], time.perf_counter()
     least = 1 if runs[0]["seconds"] > LONG else least
@@ -55,7 +60,10 @@ def best(prepare: Callable[[], Callable[[], object]], limit: float, least: int =
         or time.perf_counter() - start < budget - runs[-1]["seconds"]
     ):
         runs.append(once(prepare, limit))
-    return {**runs[-1], **{key: min(run[key] for run in runs) for key in ("seconds", "megabytes")}}
+    return {
+        **runs[-1],
+        **{key: min(run[key] for run in runs) for key in ("seconds", "megabytes")},
+    }
 
 
 def contents(feature: str) -> dict:
@@ -63,7 +71,10 @@ def contents(feature: str) -> dict:
     races = getattr(module, "RACES", [])
     return {
         "jobs": [job.name for job in getattr(module, "JOBS", [])],
-        "races": [{key: getattr(race, key) for key in ("name", "goal", "peer", "threads")} for race in races],
+        "races": [
+            {key: getattr(race, key) for key in ("name", "goal", "peer", "threads")}
+            for race in races
+        ],
     }
 
 
@@ -83,7 +94,9 @@ def job(feature: str, index: int, limit: float) -> dict:
 
 
 def side(feature: str, index: int, name: str, limit: float) -> dict:
-    return best(getattr(import_module(f"features.{feature}").RACES[index], name), limit, least=2)
+    return best(
+        getattr(import_module(f"features.{feature}").RACES[index], name), limit, least=2
+    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ from scipy.linalg import eigh
 
 AXES = (ng.x, ng.y, ng.z)
 MARKED = 0.1  # cells whose indicator is above this share of the largest are refined
-Fields = Callable[..., list[list]] | None  # the rows v_j, from the coordinates; None is the identity
+Fields = (
+    Callable[..., list[list]] | None
+)  # the rows v_j, from the coordinates; None is the identity
 
 
 def tasked(work: Callable[[], float]) -> Callable[[], float]:
@@ -40,12 +42,18 @@ def converted(grid: Grid) -> ng.Mesh:
     mesh = meshing.Mesh(dim=p)
     mesh.AddPoints(np.pad(points, ((0, 0), (0, 3 - p))))
     for dimension, data in (p, cells), (p - 1, boundary(cells)):
-        mesh.AddElements(dim=dimension, index=mesh.AddRegion("all", dim=dimension), data=data, base=0)
+        mesh.AddElements(
+            dim=dimension, index=mesh.AddRegion("all", dim=dimension), data=data, base=0
+        )
     return ng.Mesh(mesh)
 
 
 def lobpcg(
-    H: ng.BaseMatrix, mass: ng.BaseMatrix, inverse: ng.BaseMatrix, x: ng.BaseVector, tol: float
+    H: ng.BaseMatrix,
+    mass: ng.BaseMatrix,
+    inverse: ng.BaseMatrix,
+    x: ng.BaseVector,
+    tol: float,
 ) -> float:
     """One-vector LOBPCG, which overwrites x. Each block holds the state, the search and the last step."""
     S, HS, MS = blocks = [ng.MultiVector(x, 3) for _ in range(3)]
@@ -74,10 +82,15 @@ def lobpcg(
     return energy
 
 
-def forms(space: ng.H1, n: float, bonus: int = 0, fields: Fields = None) -> list[ng.BilinearForm]:
+def forms(
+    space: ng.H1, n: float, bonus: int = 0, fields: Fields = None
+) -> list[ng.BilinearForm]:
     """H and the mass. With fields, Σ (D_jψ)² is integrated by parts into one tensor and one potential."""
     (u, w), axes = space.TnT(), AXES[: space.mesh.dim]
-    H, potential = ng.BilinearForm(space, symmetric=True), n * sum((x * x for x in axes[1:]), ng.x * ng.x)
+    H, potential = (
+        ng.BilinearForm(space, symmetric=True),
+        n * sum((x * x for x in axes[1:]), ng.x * ng.x),
+    )
     if fields is None:
         H += 4 * grad(u) * grad(w) * dx
     else:
@@ -85,10 +98,18 @@ def forms(space: ng.H1, n: float, bonus: int = 0, fields: Fields = None) -> list
         potential *= sum(entry * entry for v in rows for entry in v) / len(axes)
         for v in rows:
             divergence = sum(entry.Diff(x) for entry, x in zip(v, axes, strict=True))
-            slope = sum(entry * divergence.Diff(x) for entry, x in zip(v, axes, strict=True))
+            slope = sum(
+                entry * divergence.Diff(x) for entry, x in zip(v, axes, strict=True)
+            )
             potential -= divergence * divergence + 2 * slope
-        V = ng.CF(tuple(2 * entry for v in rows for entry in v), dims=(len(rows), len(axes)))
-        H += ((V.trans * V).Compile() * grad(u)) * grad(w) * dx(bonus_intorder=2 * (space.globalorder > 1))
+        V = ng.CF(
+            tuple(2 * entry for v in rows for entry in v), dims=(len(rows), len(axes))
+        )
+        H += (
+            ((V.trans * V).Compile() * grad(u))
+            * grad(w)
+            * dx(bonus_intorder=2 * (space.globalorder > 1))
+        )
     if n or fields:
         H += potential.Compile() * u * w * dx(bonus_intorder=bonus)
     return [H, ng.BilinearForm(u * w * dx, symmetric=True)]
@@ -152,13 +173,17 @@ def on_given(grid: Grid, n: float, fields: Fields = None) -> Callable[[], float]
     return tasked(energy)
 
 
-def direct(mesh: ng.Mesh, order: int, n: float, tol: float) -> tuple[float, ng.GridFunction]:
+def direct(
+    mesh: ng.Mesh, order: int, n: float, tol: float
+) -> tuple[float, ng.GridFunction]:
     psi = ones(ng.H1(mesh, order=order, dirichlet=".*"))
     H, mass = (form.Assemble() for form in forms(psi.space, n, bonus=2))
     return lobpcg(H.mat, mass.mat, cholesky(H), psi.vec, tol), psi
 
 
-def adaptive(grid: Grid, order: int, n: float, exact: float, tol: float) -> Callable[[], float]:
+def adaptive(
+    grid: Grid, order: int, n: float, exact: float, tol: float
+) -> Callable[[], float]:
     """Refinement of triangles by the Zienkiewicz-Zhu estimator, until E is within `tol` of `exact`."""
     mesh = converted(grid)
 
@@ -171,8 +196,12 @@ def adaptive(grid: Grid, order: int, n: float, exact: float, tol: float) -> Call
             flux = ng.GridFunction(ng.HDiv(mesh, order=order - 1))
             flux.Set(grad(psi))
             gap = grad(psi) - flux
-            indicators = ng.Integrate(gap * gap, mesh, order=2 * order, element_wise=True).NumPy()
-            mesh.ngmesh.Elements2D().NumPy()["refine"] = indicators > MARKED * indicators.max()
+            indicators = ng.Integrate(
+                gap * gap, mesh, order=2 * order, element_wise=True
+            ).NumPy()
+            mesh.ngmesh.Elements2D().NumPy()["refine"] = (
+                indicators > MARKED * indicators.max()
+            )
             mesh.Refine()
 
     return tasked(energy)
@@ -180,8 +209,13 @@ def adaptive(grid: Grid, order: int, n: float, exact: float, tol: float) -> Call
 
 def hp_lshape(order: int, layers: int, ratio: float, tol: float) -> Callable[[], float]:
     """Layers that shrink toward the corner by `ratio`."""
-    geometry, corners = SplineGeometry(), [(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (0, -1)]
-    ids = [geometry.AppendPoint(*corner, hpref=int(corner == (0, 0))) for corner in corners]
+    geometry, corners = (
+        SplineGeometry(),
+        [(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (0, -1)],
+    )
+    ids = [
+        geometry.AppendPoint(*corner, hpref=int(corner == (0, 0))) for corner in corners
+    ]
     for index, end in enumerate(ids):
         geometry.Append(["line", ids[index - 1], end])
     mesh = ng.Mesh(geometry.GenerateMesh(maxh=1))
@@ -189,7 +223,9 @@ def hp_lshape(order: int, layers: int, ratio: float, tol: float) -> Callable[[],
     return tasked(lambda: direct(mesh, order, 0, tol / 100)[0])
 
 
-def hp_fichera(order: int, layers: int, ratio: float, tol: float) -> Callable[[], float]:
+def hp_fichera(
+    order: int, layers: int, ratio: float, tol: float
+) -> Callable[[], float]:
     """Layers that shrink by `ratio` toward the three re-entrant edges and their corner."""
     from netgen.occ import Box, OCCGeometry
 
@@ -220,7 +256,11 @@ def hp_well(
     if dimension == 1:
         mesh = Make1DMesh(count, mapping=tick)
     elif dimension == 2:
-        mesh = MakeStructured2DMesh(quads=True, nx=count, ny=count, mapping=lambda *s: tuple(map(tick, s)))
+        mesh = MakeStructured2DMesh(
+            quads=True, nx=count, ny=count, mapping=lambda *s: tuple(map(tick, s))
+        )
     else:
-        mesh = MakeStructured3DMesh(hexes=True, nx=count, mapping=lambda *s: tuple(map(tick, s)))
+        mesh = MakeStructured3DMesh(
+            hexes=True, nx=count, mapping=lambda *s: tuple(map(tick, s))
+        )
     return tasked(lambda: direct(mesh, order, n, tol / 100)[0])

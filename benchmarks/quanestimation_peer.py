@@ -22,7 +22,13 @@ def load(name: str):
     if "quanestimation" not in sys.modules:
         root = Path(find_spec("quanestimation").origin).parent
         sys.modules["juliacall"] = ModuleType("juliacall")
-        for folder in ("", "base", "base/Common", "base/AsymptoticBound", "base/BayesianBound"):
+        for folder in (
+            "",
+            "base",
+            "base/Common",
+            "base/AsymptoticBound",
+            "base/BayesianBound",
+        ):
             package = ModuleType(".".join(["quanestimation", *Path(folder).parts]))
             package.__path__ = [str(root / folder)]
             sys.modules[package.__name__] = package

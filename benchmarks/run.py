@@ -22,12 +22,41 @@ from threading import Timer
 HERE = Path(__file__).resolve().parent
 LIMIT = 60.0  # seconds for one timed call
 SET_UP = 180.0  # seconds more for a whole process
-PATIENCE, MARGIN = 12.0, 1.1  # a peer is stopped after so many seconds, once it has lost by this × the goal
+PATIENCE, MARGIN = (
+    12.0,
+    1.1,
+)  # a peer is stopped after so many seconds, once it has lost by this × the goal
 # These would keep OpenBLAS from its best kernels, and make Python compile every import anew.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
-THREADS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NGS_NUM_THREADS")
-JOB_COLUMNS = ("job", "library", "at 10×", "growth", "MB", "at 10×", "command", "at 10×", "MB at 10×")
-RACE_COLUMNS = ("race", "peer", "threads", "femprior", "peer's", "speed-up", "goal", "met", "MB", "results")
+THREADS = (
+    "OPENBLAS_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NGS_NUM_THREADS",
+)
+JOB_COLUMNS = (
+    "job",
+    "library",
+    "at 10×",
+    "growth",
+    "MB",
+    "at 10×",
+    "command",
+    "at 10×",
+    "MB at 10×",
+)
+RACE_COLUMNS = (
+    "race",
+    "peer",
+    "threads",
+    "femprior",
+    "peer's",
+    "speed-up",
+    "goal",
+    "met",
+    "MB",
+    "results",
+)
 
 
 class Failed(Exception):
@@ -40,31 +69,47 @@ class Stopped(Failed):
 
 def execute(arguments: list[str], folder: str, threads: int, limit: float) -> dict:
     """Run Python in a folder, and give its wall time and peak memory."""
-    environment = {key: value for key, value in os.environ.items() if key not in HANDICAPS}
+    environment = {
+        key: value for key, value in os.environ.items() if key not in HANDICAPS
+    }
     environment |= dict.fromkeys(THREADS, str(threads)) | {"MPLBACKEND": "agg"}
     log, start = Path(folder, "output.log"), time.perf_counter()
     with log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=output
+            [sys.executable, *arguments],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=output,
         )
     (timer := Timer(limit, process.kill)).start()
     try:
         _, status, usage = os.wait4(process.pid, 0)
     finally:
         timer.cancel()
-    seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+    seconds, process.returncode = (
+        time.perf_counter() - start,
+        os.waitstatus_to_exitcode(status),
+    )
     if process.returncode == -signal.SIGALRM:
         raise Stopped("out of time")
     if process.returncode:
         lines = log.read_text().strip().splitlines()
-        raise Failed(f"failed: {lines[-1][:100] if lines else f'exit code {process.returncode}'}")
+        raise Failed(
+            f"failed: {lines[-1][:100] if lines else f'exit code {process.returncode}'}"
+        )
     return {"seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
 
 
 def measure(folder: str, *task: object, threads: int = 1) -> dict:
     """The answer of measure.py to a task. This process stays small, as children inherit its peak."""
     answer = Path(folder, "answer.json")
-    execute([str(HERE / "measure.py"), json.dumps(task), str(answer)], folder, threads, LIMIT + SET_UP)
+    execute(
+        [str(HERE / "measure.py"), json.dumps(task), str(answer)],
+        folder,
+        threads,
+        LIMIT + SET_UP,
+    )
     return json.loads(answer.read_text())
 
 
@@ -79,7 +124,10 @@ def job_cells(feature: str, index: int) -> Iterator[str]:
         yield from (duration(small["seconds"]), duration(large["seconds"]))
         yield f"{large['seconds'] / small['seconds']:.1f}×"
         yield from (f"{small['megabytes']:.0f}", f"{large['megabytes']:.0f}")
-        runs = [execute(["-m", "femprior", *words], at, 1, LIMIT) for at, words in answer["commands"].items()]
+        runs = [
+            execute(["-m", "femprior", *words], at, 1, LIMIT)
+            for at, words in answer["commands"].items()
+        ]
         yield from (duration(run["seconds"]) for run in runs)
         yield from (f"{run['megabytes']:.0f}" for run in runs[1:])
 
@@ -87,7 +135,9 @@ def job_cells(feature: str, index: int) -> Iterator[str]:
 def race_cells(feature: str, index: int, race: dict) -> Iterator[str]:
     def side(name: str, limit: float) -> dict:
         with TemporaryDirectory() as folder:
-            return measure(folder, "side", feature, index, name, limit, threads=race["threads"])
+            return measure(
+                folder, "side", feature, index, name, limit, threads=race["threads"]
+            )
 
     yield from (race["peer"], str(race["threads"]))
     sides, goal = [ours := side("ours", LIMIT)], race["goal"]
@@ -100,17 +150,25 @@ def race_cells(feature: str, index: int, race: dict) -> Iterator[str]:
         except Stopped:
             over = "over "
         met = seconds >= goal * ours["seconds"]
-        yield from (over + duration(seconds), f"{over}{seconds / ours['seconds']:.3g}×", f"{goal:g}×")
+        yield from (
+            over + duration(seconds),
+            f"{over}{seconds / ours['seconds']:.3g}×",
+            f"{goal:g}×",
+        )
     else:
         met = ours["seconds"] <= goal
         yield from ("", "", duration(goal))
     yield "yes" if met else "no"
     yield " / ".join(f"{run['megabytes']:.0f}" for run in sides)
     values = [run["value"] for run in sides if run["value"] is not None]
-    yield " / ".join(f"{value:.1e}" if abs(value) < 1e-3 else f"{value:.10g}" for value in values)
+    yield " / ".join(
+        f"{value:.1e}" if abs(value) < 1e-3 else f"{value:.10g}" for value in values
+    )
 
 
-def print_table(columns: tuple[str, ...], rows: list[tuple[str, Iterator[str]]]) -> bool:
+def print_table(
+    columns: tuple[str, ...], rows: list[tuple[str, Iterator[str]]]
+) -> bool:
     """Print each row as it is measured, and say whether all of them ran."""
     ran = True
     if rows:
@@ -123,18 +181,27 @@ def print_table(columns: tuple[str, ...], rows: list[tuple[str, Iterator[str]]])
             cells.append(str(failure))
             ran = False
         cells += [""] * (len(columns) - len(cells))
-        print("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |", flush=True)
+        print(
+            "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |",
+            flush=True,
+        )
     return ran
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("words", nargs="*", help="run only what has one of these in its name")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "words", nargs="*", help="run only what has one of these in its name"
+    )
     parser.add_argument("--only", choices=("jobs", "races"))
     options, jobs, races = parser.parse_args(), [], []
 
     def wanted(*names: str) -> bool:
-        return any(word.lower() in " ".join(names).lower() for word in options.words or [""])
+        return any(
+            word.lower() in " ".join(names).lower() for word in options.words or [""]
+        )
 
     features = sorted(path.stem for path in (HERE / "features").glob("*.py"))
     with TemporaryDirectory() as folder:
@@ -148,7 +215,9 @@ def main() -> None:
                 races.append((race["name"], race_cells(feature, index, race)))
     if not jobs + races:
         parser.error(f"nothing has such a name. The files are {', '.join(features)}.")
-    sys.exit(not all([print_table(RACE_COLUMNS, races), print_table(JOB_COLUMNS, jobs)]))
+    sys.exit(
+        not all([print_table(RACE_COLUMNS, races), print_table(JOB_COLUMNS, jobs)])
+    )
 
 
 if __name__ == "__main__":

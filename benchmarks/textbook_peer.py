@@ -17,9 +17,13 @@ def on_given(grid: Grid, n: float) -> Callable[[], float]:
 
     def energy() -> float:
         basis = skfem.Basis(mesh, element())
-        H = skfem.BilinearForm(lambda u, v, w: 4 * dot(grad(u), grad(v)) + n * dot(w.x, w.x) * u * v)
+        H = skfem.BilinearForm(
+            lambda u, v, w: 4 * dot(grad(u), grad(v)) + n * dot(w.x, w.x) * u * v
+        )
         mass = skfem.BilinearForm(lambda u, v, w: u * v)
-        H, mass = skfem.condense(H.assemble(basis), mass.assemble(basis), D=basis.get_dofs(), expand=False)
+        H, mass = skfem.condense(
+            H.assemble(basis), mass.assemble(basis), D=basis.get_dofs(), expand=False
+        )
         return eigsh(H, k=1, M=mass, sigma=0)[0][0]
 
     return energy

@@ -41,11 +41,16 @@ def judged(row: Row) -> tuple[list[str], bool]:
         ], low <= figure <= high
     known = float(row.known)
     if isinstance(row.known, str):
-        text, rounding = row.known, 10.0 ** Decimal(row.known).as_tuple().exponent / 2 / known
+        text, rounding = (
+            row.known,
+            10.0 ** Decimal(row.known).as_tuple().exponent / 2 / known,
+        )
     else:
         text, rounding = f"{known:.12g}", ROUNDING
     difference = figure / known - 1
-    passes = abs(difference) <= row.tol + rounding and row.side * difference >= -rounding
+    passes = (
+        abs(difference) <= row.tol + rounding and row.side * difference >= -rounding
+    )
     sign = {-1: "≤ ", 0: "", 1: "≥ "}[row.side]
     return [sign + text, f"{figure:.12g}", f"{difference:+.0e}"], passes
 
@@ -64,11 +69,15 @@ def main() -> int:
 
     def line(cells: list[str], passes: bool) -> None:
         outcomes.append(passes)
-        print("|", " | ".join([*cells, "pass" if passes else "**FAIL**"]), "|", flush=True)
+        print(
+            "|", " | ".join([*cells, "pass" if passes else "**FAIL**"]), "|", flush=True
+        )
 
     print(HEAD)
     for table in TABLES:
-        print(f"\n## {table.__doc__}\n\n| case | source | known | femprior | difference | tol | |")
+        print(
+            f"\n## {table.__doc__}\n\n| case | source | known | femprior | difference | tol | |"
+        )
         print("|---" * 7 + "|")
         for row in table():
             cells, passes = judged(row)

@@ -18,7 +18,10 @@ def state(detuning):
 
 
 along_x = [[[0.5, 0.5], [0.5, 0.5]], [[0.5, -0.5], [-0.5, 0.5]]]
-models = {"readout along X": fp.models.quantum(state, along_x), "any measurement": fp.models.quantum(state)}
+models = {
+    "readout along X": fp.models.quantum(state, along_x),
+    "any measurement": fp.models.quantum(state),
+}
 domain = fp.box(detuning=(0, 400))  # Hz
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
@@ -28,7 +31,9 @@ for (name, model), colour in zip(models.items(), ["#0072B2", "#D55E00"], strict=
     left.plot(detuning, 1e6 * problem.fisher(detuning)[0, 0], color=colour, label=name)
     sweep = fp.sweep(problem, np.geomspace(1, 1e7, 15))
     sweep.plot(right, label=name)
-    print(f"{name}: 1 Hz is impossible with fewer than {int(fp.sample_size(problem, rmse=1)):,} shots")
+    print(
+        f"{name}: 1 Hz is impossible with fewer than {int(fp.sample_size(problem, rmse=1)):,} shots"
+    )
 
 left.set(xlabel="detuning (Hz)", ylabel="Fisher information per shot (kHz⁻²)")
 left.legend(frameon=False)

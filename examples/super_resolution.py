@@ -18,14 +18,19 @@ ORDERS = np.arange(6)[:, None]  # of the modes that are counted
 
 def image(separation, centroid=0.0):
     """A photon's chance of each pixel of the camera, sampled at its centre."""
-    spots = [np.exp(-(((PIXELS - centroid + side * separation) / BLUR) ** 2) / 2) for side in (-0.5, 0.5)]
+    spots = [
+        np.exp(-(((PIXELS - centroid + side * separation) / BLUR) ** 2) / 2)
+        for side in (-0.5, 0.5)
+    ]
     return PITCH * sum(spots) / (2 * np.sqrt(2 * np.pi) * BLUR)
 
 
 def modes(separation, centroid=0.0):
     """A photon's chance of each of the first Hermite-Gauss modes."""
     offsets = [(centroid + side * separation) / (2 * BLUR) for side in (-0.5, 0.5)]
-    return sum(np.exp(-(offset**2)) * (offset**2) ** ORDERS for offset in offsets) / (2 * factorial(ORDERS))
+    return sum(np.exp(-(offset**2)) * (offset**2) ** ORDERS for offset in offsets) / (
+        2 * factorial(ORDERS)
+    )
 
 
 models = {"camera": fp.models.poisson(image), "SPADE": fp.models.poisson(modes)}
@@ -39,13 +44,25 @@ for name, model in models.items():
     sweep = fp.sweep(problem, photons)
     sweep.plot(ax, label=name)
     needed = fp.sample_size(problem, rmse=5)
-    print(f"{name}: rate {sweep.rate:.2f}; 5 nm is impossible with fewer than {int(needed):,} photons")
+    print(
+        f"{name}: rate {sweep.rate:.2f}; 5 nm is impossible with fewer than {int(needed):,} photons"
+    )
 
     result = fp.solve(problem.replace(domain=unknown, n=1e4), tol=1e-2)
     colour, label = ax.lines[-1].get_color(), f"{name}, centroid within ±5 nm"
-    ax.plot(result.n, result.bound, "s", color=colour, fillstyle="none", markersize=10, label=label)
+    ax.plot(
+        result.n,
+        result.bound,
+        "s",
+        color=colour,
+        fillstyle="none",
+        markersize=10,
+        label=label,
+    )
     centred = fp.solve(problem.replace(n=result.n))
-    print(f"  RMSE bound at 10⁴ photons: {centred.rmse:.3g} nm; centroid unknown, {result.rmse:.3g} nm")
+    print(
+        f"  RMSE bound at 10⁴ photons: {centred.rmse:.3g} nm; centroid unknown, {result.rmse:.3g} nm"
+    )
 
 ax.set(xlabel="photons", ylabel="worst-case MSE of the separation (nm²)")
 ax.legend(frameon=False, loc="lower left")

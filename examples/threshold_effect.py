@@ -13,13 +13,19 @@ CURVES = {
     "Bayes risk (sampled)": (fp.bounds.bayes_risk, "o-", "black"),
     "Ziv-Zakai": (fp.bounds.ziv_zakai, "-", "#0072B2"),
     "Weiss-Weinstein": (fp.bounds.weiss_weinstein, "-", "#009E73"),
-    "expected Cramér-Rao (not a bound)": (fp.bounds.expected_cramer_rao, "--", "#555555"),
+    "expected Cramér-Rao (not a bound)": (
+        fp.bounds.expected_cramer_rao,
+        "--",
+        "#555555",
+    ),
 }
 
 
 def tone(snr):
     """32 samples of a complex tone, whose frequency is within ±250 Hz, at a ratio in dB."""
-    model = fp.models.normal(lambda f: 10 ** (snr / 20) * np.exp(2j * np.pi * f * TIMES))
+    model = fp.models.normal(
+        lambda f: 10 ** (snr / 20) * np.exp(2j * np.pi * f * TIMES)
+    )
     return fp.Problem(fp.box(frequency=(-250, 250)), model=model)
 
 
@@ -30,6 +36,8 @@ for name, (method, style, colour) in CURVES.items():
     ax.semilogy(snrs, rmse, style, color=colour, markersize=4, label=name)
     print(f"{name}: {rmse[3]:.1f} Hz at {snrs[3]:g} dB")
 
-ax.set(xlabel="signal-to-noise ratio per sample (dB)", ylabel="root-mean-square error (Hz)")
+ax.set(
+    xlabel="signal-to-noise ratio per sample (dB)", ylabel="root-mean-square error (Hz)"
+)
 ax.legend(frameon=False)
 figure.savefig("threshold_effect.png", dpi=150)

@@ -16,11 +16,15 @@ best = fp.sweep(problem, exposures, method=fp.tighten)
 
 for n, low, result in zip(exposures, ground.bound, best.results, strict=True):
     gain, left = result.bound / low, result.ceiling / result.bound - 1
-    print(f"n = {n:6.4g}: tighten gains {gain:.2f}×, and is within {left:.1%} of its ceiling")
+    print(
+        f"n = {n:6.4g}: tighten gains {gain:.2f}×, and is within {left:.1%} of its ceiling"
+    )
 
 figure, ax = plt.subplots(figsize=(5, 4), layout="constrained")
 ground.plot(ax, label="solve")
 best.plot(ax, label="tighten")
 figure.savefig("tightest_bound.png", dpi=150)
 
-fp.tighten(problem.replace(n=3), tol=1e-4).plot().figure.savefig("tightest_prior.png", dpi=150)
+fp.tighten(problem.replace(n=3), tol=1e-4).plot().figure.savefig(
+    "tightest_prior.png", dpi=150
+)

@@ -11,10 +11,16 @@ import femprior as fp
 
 PHOTONS = 200  # each arrives after an exponentially distributed delay
 
-by_lifetime = fp.Problem(fp.box(lifetime=(1, 5)), "1/lifetime^2", n=PHOTONS, metric="fisher")  # ns
-by_rate = fp.Problem(fp.box(rate=(1 / 5, 1)), "1/rate^2", n=PHOTONS, target="1/rate", metric="fisher")  # 1/ns
+by_lifetime = fp.Problem(
+    fp.box(lifetime=(1, 5)), "1/lifetime^2", n=PHOTONS, metric="fisher"
+)  # ns
+by_rate = fp.Problem(
+    fp.box(rate=(1 / 5, 1)), "1/rate^2", n=PHOTONS, target="1/rate", metric="fisher"
+)  # 1/ns
 first, second = fp.solve(by_lifetime, tol=1e-8), fp.solve(by_rate, tol=1e-8)
-print(f"RMSE bound of the lifetime: {first.rmse:.7f} ns, or by way of the rate {second.rmse:.7f} ns")
+print(
+    f"RMSE bound of the lifetime: {first.rmse:.7f} ns, or by way of the rate {second.rmse:.7f} ns"
+)
 
 lifetime = np.linspace(1, 5, 400)
 figure, axes = plt.subplots(1, 3, figsize=(10, 3.4), layout="constrained")

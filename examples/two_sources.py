@@ -38,7 +38,10 @@ known = fp.Problem(
     names=["left", "right"],
 )
 
-results = {"both fluxes known to be 1": fp.solve(known), "fluxes unknown": fp.solve(unknown, tol=1e-3)}
+results = {
+    "both fluxes known to be 1": fp.solve(known),
+    "fluxes unknown": fp.solve(unknown, tol=1e-3),
+}
 figure, rows = plt.subplots(2, figsize=(10, 8.5), layout="constrained")
 for (label, result), row in zip(results.items(), rows, strict=True):
     left, right = result.mode[:2]

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-upper_triangle = cache(np.triu_indices)  # the rows and columns of a square matrix's; read only
+upper_triangle = cache(
+    np.triu_indices
+)  # the rows and columns of a square matrix's; read only
 
 TINY = np.finfo(float).tiny  # added to a divisor that may be 0

@@ -19,7 +19,9 @@ Profile = Callable[[Array], Array]
 """A scalar function that goes with a prior, from points (p, m) inside Θ to values (m,)."""
 
 
-def at_coordinates(profile: Profile, dimension: int, coordinates: tuple[ArrayLike, ...]) -> Array:
+def at_coordinates(
+    profile: Profile, dimension: int, coordinates: tuple[ArrayLike, ...]
+) -> Array:
     """The values at one number or array per parameter, in their broadcast shape. NaN gives NaN."""
     if len(coordinates) != dimension:
         raise InputError(
@@ -27,13 +29,19 @@ def at_coordinates(profile: Profile, dimension: int, coordinates: tuple[ArrayLik
             f"but got {len(coordinates)}. To pass a point or an array of shape (p, m), write *points."
         )
     try:
-        theta = np.array(np.broadcast_arrays(*coordinates)).astype(float, casting="same_kind", copy=False)
+        theta = np.array(np.broadcast_arrays(*coordinates)).astype(
+            float, casting="same_kind", copy=False
+        )
     except (TypeError, ValueError) as error:
-        raise InputError(f"The coordinates must be real and broadcast to one shape: {error}") from None
+        raise InputError(
+            f"The coordinates must be real and broadcast to one shape: {error}"
+        ) from None
     finite = np.isfinite(theta).all(axis=0)
     values = np.where(np.isnan(theta).any(axis=0), np.nan, 0.0)
     if finite.any():
-        values[finite] = profile(theta.reshape(dimension, -1).compress(finite.ravel(), axis=1))
+        values[finite] = profile(
+            theta.reshape(dimension, -1).compress(finite.ravel(), axis=1)
+        )
     return values[()]
 
 
@@ -87,7 +95,11 @@ class MeshPrior:
         """Where the density is largest, or the heaviest boundary point if most of the mass is there."""
         if self.mode is not None:
             return np.asarray(self.mode, float)
-        return self.boundary.peak if self.boundary and self.boundary_mass > 0.5 else inner(self).peak()
+        return (
+            self.boundary.peak
+            if self.boundary and self.boundary_mass > 0.5
+            else inner(self).peak()
+        )
 
     def __call__(self, *theta: ArrayLike) -> Array:
         """The density at one number or array per parameter; 0 outside Θ."""
@@ -108,7 +120,10 @@ class Curve:
     psi: Function  # the root of the density, on a mesh in s
     outline: Mesh | None  # a mesh of Θ, up to three parameters
     bounds: Array  # (2, p): the box around Θ
-    end_masses: tuple[float, float] = (0.0, 0.0)  # the part of the density that sits in the layer
+    end_masses: tuple[float, float] = (
+        0.0,
+        0.0,
+    )  # the part of the density that sits in the layer
     layer: Array | None = None  # a mask of the very thin cells at the ends
     bias: Array | None = None  # (m,): the profile of that name at the points
 

@@ -16,7 +16,11 @@ def rounded_up(value: float, digits: int = 6) -> str:
 
 def coordinate(value: float, width: float) -> str:
     """A coordinate, to a ten-thousandth of the width of its range, whatever its offset."""
-    return f"{round(float(value), 4 - floor(log10(width))) + 0:.15g}" if width > 0 else f"{value:.6g}"
+    return (
+        f"{round(float(value), 4 - floor(log10(width))) + 0:.15g}"
+        if width > 0
+        else f"{value:.6g}"
+    )
 
 
 def _rounded(value: float, digits: int, rounding: str) -> str:

@@ -17,7 +17,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
 
-WORTHWHILE = 50_000  # unknowns from which a product takes far longer than starting a thread
+WORTHWHILE = (
+    50_000  # unknowns from which a product takes far longer than starting a thread
+)
 
 _pools = cache(lambda: ThreadpoolController().select(user_api="blas"))
 _allowed = ContextVar("threads", default=1)  # by the user's settings for BLAS
@@ -28,7 +30,11 @@ def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:
-        if (most := max((pool.num_threads for pool in _pools().lib_controllers), default=1)) == 1:
+        if (
+            most := max(
+                (pool.num_threads for pool in _pools().lib_controllers), default=1
+            )
+        ) == 1:
             return function(*args, **kwargs)
         token = _allowed.set(most)
         try:

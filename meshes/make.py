@@ -10,12 +10,18 @@ shapes = gmsh.model.occ
 
 def interval() -> dict[str, list[int]]:
     """(−1, 1)."""
-    return {"interval": [shapes.addLine(shapes.addPoint(-1, 0, 0), shapes.addPoint(1, 0, 0))]}
+    return {
+        "interval": [
+            shapes.addLine(shapes.addPoint(-1, 0, 0), shapes.addPoint(1, 0, 0))
+        ]
+    }
 
 
 def lshape() -> dict[str, list[int]]:
     """(−1, 1)² less the quadrant x > 0, y < 0, in 24 right triangles."""
-    squares = [(2, shapes.addRectangle(x, y, 0, 1, 1)) for x, y in [(-1, -1), (-1, 0), (0, 0)]]
+    squares = [
+        (2, shapes.addRectangle(x, y, 0, 1, 1)) for x, y in [(-1, -1), (-1, 0), (0, 0)]
+    ]
     squares = shapes.fragment(squares, [])[0]
     shapes.synchronize()
     for _, side in gmsh.model.getEntities(1):
@@ -35,7 +41,9 @@ def floorplan() -> dict[str, list[int]]:
 
 def step() -> dict[str, list[int]]:
     """The solid (0, 2) × (0, 1) × (0, 2) less the part x > 1, z > 1."""
-    solid = shapes.cut([(3, shapes.addBox(0, 0, 0, 2, 1, 2))], [(3, shapes.addBox(1, 0, 1, 1, 1, 1))])[0]
+    solid = shapes.cut(
+        [(3, shapes.addBox(0, 0, 0, 2, 1, 2))], [(3, shapes.addBox(1, 0, 1, 1, 1, 1))]
+    )[0]
     return {"step": [solid[0][1]]}
 
 
@@ -44,7 +52,12 @@ def disc() -> dict[str, list[int]]:
     return {"disc": [shapes.addDisk(0, 0, 0, 1, 1)]}
 
 
-def write(build: Callable[[], dict[str, list[int]]], dimension: int, size: float, order: int = 1) -> None:
+def write(
+    build: Callable[[], dict[str, list[int]]],
+    dimension: int,
+    size: float,
+    order: int = 1,
+) -> None:
     gmsh.clear()
     groups = build()
     shapes.synchronize()

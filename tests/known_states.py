@@ -28,8 +28,14 @@ def spectral_energy(potential, low, high, modes=120):
     """The lowest E of −4ψ'' + potential ψ = Eψ, in integrated Legendre polynomials."""
     nodes, weights = np.polynomial.legendre.leggauss(2 * modes)
     legendre, k = np.polynomial.legendre.legvander(nodes, modes + 1), np.arange(modes)
-    half, basis = (high - low) / 2, (legendre[:, 2:] - legendre[:, :-2]) / np.sqrt(4 * k + 6)
-    H = 4 / half**2 * np.eye(modes) + basis.T * (weights * potential(low + half * (nodes + 1))) @ basis
+    half, basis = (
+        (high - low) / 2,
+        (legendre[:, 2:] - legendre[:, :-2]) / np.sqrt(4 * k + 6),
+    )
+    H = (
+        4 / half**2 * np.eye(modes)
+        + basis.T * (weights * potential(low + half * (nodes + 1))) @ basis
+    )
     return 1 / eigvalsh(basis.T * weights @ basis, H)[-1]
 
 
@@ -51,9 +57,16 @@ def round_step_energy(dimension, radius, height):
 
     def mismatch(energy):
         k, q = np.sqrt(energy) / 2, np.sqrt(complex(height - energy)) / 2
-        value = special.kv(0, q * radius) * special.iv(0, q) - special.iv(0, q * radius) * special.kv(0, q)
-        slope = special.kv(1, q * radius) * special.iv(0, q) + special.iv(1, q * radius) * special.kv(0, q)
-        return k * special.j1(k * radius) * value.real - special.j0(k * radius) * (q * slope).real
+        value = special.kv(0, q * radius) * special.iv(0, q) - special.iv(
+            0, q * radius
+        ) * special.kv(0, q)
+        slope = special.kv(1, q * radius) * special.iv(0, q) + special.iv(
+            1, q * radius
+        ) * special.kv(0, q)
+        return (
+            k * special.j1(k * radius) * value.real
+            - special.j0(k * radius) * (q * slope).real
+        )
 
     trials = np.linspace(20, (2 * special.jn_zeros(0, 1)[0] / radius) ** 2, 200)
     first = np.flatnonzero(np.diff(np.sign([mismatch(energy) for energy in trials])))[0]
@@ -65,7 +78,9 @@ def solve_anyway(problem, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fp.ConvergenceWarning)
         result = fp.solve(problem, **options)
-    assert [warning.category for warning in caught] == [fp.ConvergenceWarning] * (not result.converged)
+    assert [warning.category for warning in caught] == [fp.ConvergenceWarning] * (
+        not result.converged
+    )
     return result
 
 

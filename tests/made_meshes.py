@@ -11,7 +11,9 @@ CUBE_CUTS = {
     "line": [[(0,), (1,)]],
     "triangle": HALVES,
     "quad": [SQUARE],
-    "tetra": [np.cumsum([(0, 0, 0), *steps], axis=0) for steps in permutations(np.eye(3))],
+    "tetra": [
+        np.cumsum([(0, 0, 0), *steps], axis=0) for steps in permutations(np.eye(3))
+    ],
     "hexahedron": [[(*corner, z) for z in (0, 1) for corner in SQUARE]],
     "wedge": [[(*corner, z) for z in (0, 1) for corner in half] for half in HALVES],
     "pyramid": [
@@ -30,7 +32,9 @@ BETWEEN = {
     "pyramid": "01 12 23 30 04 14 24 34 0123",
 }
 LINEAR = list(CUBE_CUTS)
-QUADRATIC = "triangle6 quad8 quad9 tetra10 hexahedron20 hexahedron27 wedge18 pyramid14".split()  # noqa: SIM905
+QUADRATIC = (
+    ["triangle6", "quad8", "quad9", "tetra10", "hexahedron20", "hexahedron27", "wedge18", "pyramid14"]
+)
 
 
 def cube(kind, side=2):
@@ -38,8 +42,13 @@ def cube(kind, side=2):
     shape = kind.rstrip("0123456789")
     cuts = np.array(CUBE_CUTS[shape], float)
     if shape != kind:
-        means = [cuts[:, list(map(int, word))].mean(axis=1, keepdims=True) for word in BETWEEN[shape].split()]
-        cuts = np.concatenate([cuts, *means], axis=1)[:, : int(kind.removeprefix(shape))]
+        means = [
+            cuts[:, list(map(int, word))].mean(axis=1, keepdims=True)
+            for word in BETWEEN[shape].split()
+        ]
+        cuts = np.concatenate([cuts, *means], axis=1)[
+            :, : int(kind.removeprefix(shape))
+        ]
     p = cuts.shape[2]
     nodes = np.concatenate([cuts + offset for offset in product(range(side), repeat=p)])
     points, cells = np.unique(nodes.reshape(-1, p), axis=0, return_inverse=True)
@@ -50,7 +59,9 @@ def mesh(kind, side=2, move=None, **data):
     """That cube as a `meshio.Mesh` in three coordinates, with its points (p, nodes) passed through `move`."""
     points, cells = cube(kind, side)
     points = points if move is None else np.transpose(move(points.T))
-    return meshio.Mesh(np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), [(kind, cells)], **data)
+    return meshio.Mesh(
+        np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), [(kind, cells)], **data
+    )
 
 
 def dome(x):
@@ -59,7 +70,9 @@ def dome(x):
 
 
 def under_dome(x):
-    return ((x >= 0).all(axis=0) & (x[:-1] <= 1).all(axis=0)) & (x[-1] <= 1 + (x[:-1] ** 2).sum(axis=0) / 2)
+    return ((x >= 0).all(axis=0) & (x[:-1] <= 1).all(axis=0)) & (
+        x[-1] <= 1 + (x[:-1] ** 2).sum(axis=0) / 2
+    )
 
 
 def side_by_side(*meshes):

@@ -15,14 +15,20 @@ def interpolant(domain, f, order=4, halvings=1, toward=None):
         corners = mesh.at(np.eye(mesh.dimension, mesh.dimension + 1, 1))
         near = None
         if toward is not None:
-            distance = np.linalg.norm(corners - np.reshape(toward, (-1, 1, 1)), axis=0).min(axis=1)
+            distance = np.linalg.norm(
+                corners - np.reshape(toward, (-1, 1, 1)), axis=0
+            ).min(axis=1)
             near = distance < 2 * np.ptp(corners, axis=2).max(axis=0)
         mesh = refine(mesh, near)
     return Function.sample(mesh, order, lambda theta, roots: f(*theta))
 
 
 def result_of(distribution, dimension, **changes):
-    names = tuple("xyz"[:dimension]) if dimension <= 3 else tuple(f"x{i + 1}" for i in range(dimension))
+    names = (
+        tuple("xyz"[:dimension])
+        if dimension <= 3
+        else tuple(f"x{i + 1}" for i in range(dimension))
+    )
     arguments = {
         "method": "solve",
         "bound": 1 / 3,
@@ -44,8 +50,16 @@ def bubble(*theta):
 
 def on_cube(p, halvings=0, **changes):
     psi = interpolant(fp.box(*[(-1, 1)] * p), bubble, 2 * p, halvings)
-    profiles = {"potential": lambda theta: 1 + theta[0] ** 2, "volume": lambda theta: 2 + theta[0]}
-    extras = {"profiles": profiles, "energy": 3.0, "terms": Terms(1.0, 0.1, 2.0), "order": 2 * p}
+    profiles = {
+        "potential": lambda theta: 1 + theta[0] ** 2,
+        "volume": lambda theta: 2 + theta[0],
+    }
+    extras = {
+        "profiles": profiles,
+        "energy": 3.0,
+        "terms": Terms(1.0, 0.1, 2.0),
+        "order": 2 * p,
+    }
     return result_of(MeshPrior(psi), p, **extras | changes)
 
 
@@ -55,8 +69,19 @@ def on_disc():
     angle = np.linspace(0, 2 * np.pi, 100, endpoint=False)
     rim = PointMasses(np.array([np.cos(angle), np.sin(angle)]), np.full(100, 0.004))
     prior = MeshPrior(psi, boundary=rim, layer=np.arange(psi.mesh.size) == 0)
-    biases = {"bias0": lambda theta: -theta[0] / 2, "bias1": lambda theta: -theta[1] / 2}
-    return result_of(prior, 2, method="tighten", ceiling=np.inf, profiles=biases, matrix=np.eye(2), hint="é")
+    biases = {
+        "bias0": lambda theta: -theta[0] / 2,
+        "bias1": lambda theta: -theta[1] / 2,
+    }
+    return result_of(
+        prior,
+        2,
+        method="tighten",
+        ceiling=np.inf,
+        profiles=biases,
+        matrix=np.eye(2),
+        hint="é",
+    )
 
 
 def on_curve(p):
@@ -65,15 +90,30 @@ def on_curve(p):
     points = np.array([s, s**2 / 2, *[0.3 + 0 * s] * (p - 2)])
     psi = interpolant(fp.interval(-1, 1), bubble, 2)
     curve = Curve(
-        points, s, bubble(s) ** 2, 1 + s**2, psi, box.mesh if p <= 3 else None, box.bounds, (0.0, 0.1)
+        points,
+        s,
+        bubble(s) ** 2,
+        1 + s**2,
+        psi,
+        box.mesh if p <= 3 else None,
+        box.bounds,
+        (0.0, 0.1),
     )
-    return result_of(curve, p, energy=3.0, profiles={"potential": lambda theta: 1 + theta[0] ** 2})
+    return result_of(
+        curve, p, energy=3.0, profiles={"potential": lambda theta: 1 + theta[0] ** 2}
+    )
 
 
 def on_points():
-    masses = PointMasses(np.array([[-2.0, 0, 2]]), np.array([0.3, 0.4, 0.3]), fp.interval(-2, 2).mesh)
+    masses = PointMasses(
+        np.array([[-2.0, 0, 2]]), np.array([0.3, 0.4, 0.3]), fp.interval(-2, 2).mesh
+    )
     return result_of(
-        masses, 1, method="minimax", upper=0.34, profiles={"risk": lambda t: 1 / 3 - t[0] ** 2 / 50}
+        masses,
+        1,
+        method="minimax",
+        upper=0.34,
+        profiles={"risk": lambda t: 1 / 3 - t[0] ** 2 / 50},
     )
 
 

@@ -39,7 +39,9 @@ def test_vectorize_keeps_its_fractions(region, inside):
         evaluate = cloudpickle.loads(cloudpickle.dumps(field(function)))
         for part in (slice(None), slice(411, 450)):
             values = evaluate(GRID[:, part])
-            assert (values.reshape(-1, values.shape[-1])[0] == factor * expected[part]).all()
+            assert (
+                values.reshape(-1, values.shape[-1])[0] == factor * expected[part]
+            ).all()
 
 
 @pytest.mark.parametrize(
@@ -58,12 +60,18 @@ def test_vectorize_keeps_its_fractions(region, inside):
         lambda x: 1 + x if (abs(x - 0.411) < 1e-5).any() else 3 + x,
         lambda x: 1 + x if x[0] < 0.7 else 1.002 * (1 + x),
         lambda x: 2 if x.max() > 0.9995 else 1,
-        lambda x: np.vectorize(lambda t: 0.9 if abs(t - 0.411) < 1e-5 else 1)(np.asarray(x)),
-        lambda x: np.apply_along_axis(lambda t: 1 if t[0] < 0.999 else 1.9, 0, np.array([x])),
+        lambda x: np.vectorize(lambda t: 0.9 if abs(t - 0.411) < 1e-5 else 1)(
+            np.asarray(x)
+        ),
+        lambda x: np.apply_along_axis(
+            lambda t: 1 if t[0] < 0.999 else 1.9, 0, np.array([x])
+        ),
     ],
 )
 def test_function_that_mixes_points_is_refused(function):
-    with pytest.raises(fp.InputError, match=r"depends on the other points.*fp\.pointwise"):
+    with pytest.raises(
+        fp.InputError, match=r"depends on the other points.*fp\.pointwise"
+    ):
         use(function)
 
 
@@ -99,7 +107,9 @@ def simulator(system, rtol):
             return np.concatenate(rates(*state.reshape(2, -1), x))
 
         times = [0.5, 1, 2, 5, 10]
-        states = solve_ivp(derivative, (0, 10), np.repeat(start, len(x)), t_eval=times, rtol=rtol)
+        states = solve_ivp(
+            derivative, (0, 10), np.repeat(start, len(x)), t_eval=times, rtol=rtol
+        )
         return states.y[: len(x)].T
 
     return simulate
@@ -111,7 +121,9 @@ def test_noise_of_an_ode_solver_is_accepted(system):
     evaluate = field(simulator(system, 1e-4 if system == "van der Pol" else 1e-3))
     for start in range(0, 1000, 50):
         part = slice(start, None, 3)
-        assert evaluate(GRID[:, part]) == pytest.approx(accurate[:, part], abs=0.05 * accurate.max())
+        assert evaluate(GRID[:, part]) == pytest.approx(
+            accurate[:, part], abs=0.05 * accurate.max()
+        )
 
 
 def test_single_precision_and_a_reused_array_are_accepted():

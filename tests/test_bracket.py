@@ -121,7 +121,9 @@ def test_a_narrow_blind_spot_is_inside_the_bracket(seed):
 def test_a_narrow_spike_of_the_target_is_inside_the_bracket():
     """The data cannot tell its top from its foot, which is 1 lower."""
     target = "x + exp(-((x - 0.6388) / 1e-7)^2)"
-    result = exact_bracket(fp.Problem(UNIT, model=normal("x", 0.1), target=target), 1e-3)
+    result = exact_bracket(
+        fp.Problem(UNIT, model=normal("x", 0.1), target=target), 1e-3
+    )
     assert 0.25 <= result.bound <= result.upper <= 1.001 * result.bound
 
 

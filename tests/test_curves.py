@@ -61,7 +61,13 @@ def assert_reaches(problem, energy, tol=TOL):
             5.01e9,
         ),
         # A step in the potential: the root of one transcendental equation.
-        (fp.box((0, 1), (0, 1)), "diag(where(x < 1/3, 0, 1) + (y - 0.4)^2, 1)", None, 400, 199.910898264),
+        (
+            fp.box((0, 1), (0, 1)),
+            "diag(where(x < 1/3, 0, 1) + (y - 0.4)^2, 1)",
+            None,
+            400,
+            199.910898264,
+        ),
         # The line along the edge that ends in the re-entrant corner, and the one that touches that corner.
         (fp.polygon(L_SHAPE), "diag(2 + y, 0)", (1, 0), 1, free(2, 2)),
         (fp.polygon(L_SHAPE), "diag(1, 0)", (1, 1), 1, free(2, 1)),
@@ -87,13 +93,18 @@ def assert_reaches(problem, energy, tol=TOL):
     ],
 )
 def test_energy_matches_known_values(domain, fisher, direction, n, energy):
-    assert_reaches(fp.Problem(domain, fisher, n=n, target="x", direction=direction), energy)
+    assert_reaches(
+        fp.Problem(domain, fisher, n=n, target="x", direction=direction), energy
+    )
 
 
 def test_twenty_parameters_match_the_spectral_value():
     nuisances = " + ".join(f"(x{i} - 0.3)^2" for i in range(2, 21))
     problem = fp.Problem(
-        fp.box(*[(-1, 1)] * 20), f"diag(1 + x1^2 + {nuisances}{', 1' * 19})", n=100, target="x1"
+        fp.box(*[(-1, 1)] * 20),
+        f"diag(1 + x1^2 + {nuisances}{', 1' * 19})",
+        n=100,
+        target="x1",
     )
     result = assert_reaches(problem, WELL)
     assert result.mode[1:] == pytest.approx(0.3, abs=1e-3)
@@ -124,7 +135,10 @@ def test_nuisances_are_refined_while_the_curve_rests_on_a_re_entrant_corner():
     # Along y = 0 the mean of (θ − 0.3x)² is least at θ = 0, which leaves 1 + 0.45x² for five nuisances.
     domain = fp.polygon(L_SHAPE) * fp.box(*[(-0.5, 1)] * 5)
     alone = fp.solve(fp.Problem(fp.interval(-1, 1), "1 + 0.45*x^2", n=3), tol=1e-11)
-    assert_reaches(fp.Problem(domain, fisher, n=3, target="x1", direction=np.eye(7)[0]), alone.energy)
+    assert_reaches(
+        fp.Problem(domain, fisher, n=3, target="x1", direction=np.eye(7)[0]),
+        alone.energy,
+    )
 
 
 def test_a_curve_across_a_corner_at_large_n_matches_airy_functions():
@@ -137,38 +151,60 @@ def test_a_curve_across_a_corner_at_large_n_matches_airy_functions():
             return a * d - b * c
 
         box = (np.pi / (scale * length)) ** 2
-        return n * (1 + length) + 4 * scale**2 * brentq(mismatch, box, box + scale * length)
+        return n * (1 + length) + 4 * scale**2 * brentq(
+            mismatch, box, box + scale * length
+        )
 
     least = minimize_scalar(energy, bounds=(1e-3, 3e-3), options={"xatol": 1e-9}).fun
-    assert_reaches(fp.Problem(SQUARE, "diag(4 + x + 2*y, 0)", n=n, target="x", direction=(1, -0.7)), least)
+    assert_reaches(
+        fp.Problem(
+            SQUARE, "diag(4 + x + 2*y, 0)", n=n, target="x", direction=(1, -0.7)
+        ),
+        least,
+    )
 
 
 def test_a_curve_that_leaves_and_returns_is_cut_to_its_longest_stretch():
     # The parabolas y = c − x² span x = −1 to 1 at most; higher ones give two short stretches.
     strip = fp.box((-2, 2), (0, 1))
-    assert_reaches(fp.Problem(strip, "diag(1, 0)", target="x", direction="[1, -2*x]"), free(2, 1))
+    assert_reaches(
+        fp.Problem(strip, "diag(1, 0)", target="x", direction="[1, -2*x]"), free(2, 1)
+    )
 
 
 def test_a_slit_stops_curves():
     grid = skfem.MeshTri.init_tensor(np.linspace(-1, 1, 5), np.linspace(-1, 1, 5))
     right = grid.p[0, grid.t].mean(axis=0) > 0.5
-    apart = skfem.MeshTri(np.hstack([grid.p, grid.p]), grid.t + right * grid.p.shape[1]).remove_unused_nodes()
-    assert_reaches(fp.Problem(fp.read_mesh(apart, merge=False), "diag(1, 0)", target="x"), free(1.5, 1))
+    apart = skfem.MeshTri(
+        np.hstack([grid.p, grid.p]), grid.t + right * grid.p.shape[1]
+    ).remove_unused_nodes()
+    assert_reaches(
+        fp.Problem(fp.read_mesh(apart, merge=False), "diag(1, 0)", target="x"),
+        free(1.5, 1),
+    )
 
 
 def test_a_curve_that_touches_the_boundary_does_not_slip_past_the_end_of_a_slit():
     # The parabola through (0, −1) would be twice as long as any real curve.
-    left, right = (skfem.MeshTri.init_tensor(np.array(x), np.array([-1.0, 1])) for x in ([-1.0, 0], [0.0, 1]))
-    cut = fp.read_mesh(
-        skfem.MeshTri(np.hstack([left.p, right.p]), np.hstack([left.t, right.t + 4])), merge=False
+    left, right = (
+        skfem.MeshTri.init_tensor(np.array(x), np.array([-1.0, 1]))
+        for x in ([-1.0, 0], [0.0, 1])
     )
-    assert_reaches(fp.Problem(cut, "diag(1, 0)", target="x", direction="[1, 0.2*x]"), free(1, 1))
+    cut = fp.read_mesh(
+        skfem.MeshTri(np.hstack([left.p, right.p]), np.hstack([left.t, right.t + 4])),
+        merge=False,
+    )
+    assert_reaches(
+        fp.Problem(cut, "diag(1, 0)", target="x", direction="[1, 0.2*x]"), free(1, 1)
+    )
 
 
 def test_a_curve_along_a_kink_of_the_model_stays_under_the_risk_of_the_plain_estimator():
     # With the two readings a and b, 2a + |b| estimates x + y, with a mean-square error of at most 9/n.
     model = fp.models.normal("[min(x, y), x - y]")
-    result = fp.solve(fp.Problem(SQUARE, model=model, n=1e4, target="x + y", direction=(0.5, 0.5)))
+    result = fp.solve(
+        fp.Problem(SQUARE, model=model, n=1e4, target="x + y", direction=(0.5, 0.5))
+    )
     assert result.bound <= 9e-4
     assert result.bound == pytest.approx(1 / free(4, 1e4 / 4), rel=1e-4)
 
@@ -176,14 +212,19 @@ def test_a_curve_along_a_kink_of_the_model_stays_under_the_risk_of_the_plain_est
 def sorted_modes(s, c):
     """F of the first two excited modes, for sources at c ± s/2, to leading order."""
     first, second = c**2 + s**2 / 4, c**4 + 1.5 * c**2 * s**2 + s**4 / 16
-    a, b = np.array([s / 2, 2 * c]), np.array([3 * c**2 * s + s**3 / 4, 4 * c**3 + 3 * c * s**2])
+    a, b = (
+        np.array([s / 2, 2 * c]),
+        np.array([3 * c**2 * s + s**3 / 4, 4 * c**3 + 3 * c * s**2]),
+    )
     return a * a[:, None] / first + 1e-3 * b * b[:, None] / second
 
 
 def test_a_stiff_default_field_matches_radau_and_finite_differences():
     # The curve from the corner turns sharply into the line c = 0, where F is singular.
     n, G = 100, np.pi**2 / 3 * 12 / np.array([16, 2]) ** 2
-    problem = fp.Problem(fp.box(s=(0, 16), c=(-1, 1)), lambda s, c: sorted_modes(s, c), n=n, target="s")
+    problem = fp.Problem(
+        fp.box(s=(0, 16), c=(-1, 1)), lambda s, c: sorted_modes(s, c), n=n, target="s"
+    )
     result = fp.solve(problem)
 
     def slope(s, c):
@@ -191,23 +232,31 @@ def test_a_stiff_default_field_matches_radau_and_finite_differences():
         return -F[0, 1] / (F[1, 1] + G[1])
 
     s, h = np.linspace(0, 4, 100_001, retstep=True)
-    c = solve_ivp(lambda s, c: [slope(s, c[0])], (0, 4), [1], "Radau", s, rtol=1e-9, atol=1e-12).y[0]
+    c = solve_ivp(
+        lambda s, c: [slope(s, c[0])], (0, 4), [1], "Radau", s, rtol=1e-9, atol=1e-12
+    ).y[0]
     v = np.array([1 + 0 * s, slope(s, c)])
     V = n * np.einsum("am,abm,bm->m", v, sorted_modes(s, c), v)[1:-1]
-    energy = eigh_tridiagonal(V + 8 / h**2, np.full(len(V) - 1, -4 / h**2), True, "i", (0, 0))[0]
+    energy = eigh_tridiagonal(
+        V + 8 / h**2, np.full(len(V) - 1, -4 / h**2), True, "i", (0, 0)
+    )[0]
     assert result.converged and result.energy == pytest.approx(energy, rel=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::femprior.ConvergenceWarning")
 def test_a_curve_that_attracts_all_others_gives_the_spectral_value():
     field = "[1, -1e6 * (y - 0.5*sin(3*x))]"
-    result = fp.solve(fp.Problem(SQUARE, "diag(1 + x^2, 0)", n=100, target="x", direction=field))
+    result = fp.solve(
+        fp.Problem(SQUARE, "diag(1 + x^2, 0)", n=100, target="x", direction=field)
+    )
     assert 0 <= result.energy / WELL - 1 + 1e-11 <= 1e-4
 
 
 def test_a_jump_in_fisher_elsewhere_leaves_the_default_field_as_it_is():
     # The jump lies beyond y = 0.9. The default curves y = x²/4 + c have M = 1, but for terms in 1/n.
-    problem = fp.Problem(SQUARE, "[[1 + x^2/4, -x/2], [-x/2, where(y > 0.9, 3, 1)]]", n=1e4, target="x")
+    problem = fp.Problem(
+        SQUARE, "[[1 + x^2/4, -x/2], [-x/2, where(y > 0.9, 3, 1)]]", n=1e4, target="x"
+    )
     assert fp.solve(problem).energy == pytest.approx(free(2, 1e4), rel=1e-5)
 
 
@@ -215,13 +264,18 @@ def test_an_angle_on_a_ring_runs_once_around_the_rim():
     angles = np.linspace(0, 2 * np.pi, 8, endpoint=False)
     domain = fp.polygon(OUTER, [0.5 * np.transpose([np.cos(angles), np.sin(angles)])])
     fisher = "(1 + (sqrt(x^2 + y^2) - 1.5)^2) / (x^2 + y^2)"
-    problem = fp.Problem(domain, fisher, n=10, target="arctan2(y, x)", direction="[-y, x]")
+    problem = fp.Problem(
+        domain, fisher, n=10, target="arctan2(y, x)", direction="[-y, x]"
+    )
     assert_reaches(problem, free(2 * np.pi, 10), 1e-4)
 
 
 def test_closed_curves_on_a_curved_boundary_match_the_rim_as_an_interval():
     result = fp.solve(fp.Problem(DISC, 1, n=10, target="x", direction="[-y, x]"))
-    rim = fp.tighten(fp.Problem(fp.interval(-1.5, 4.6), 1, n=10, target="cos(x)", direction=1), tol=1e-5)
+    rim = fp.tighten(
+        fp.Problem(fp.interval(-1.5, 4.6), 1, n=10, target="cos(x)", direction=1),
+        tol=1e-5,
+    )
     assert result.bound == pytest.approx(rim.bound, rel=2e-4)
     assert np.hypot(*result.curve.points) == pytest.approx(1, abs=1e-4)
 
@@ -229,22 +283,32 @@ def test_closed_curves_on_a_curved_boundary_match_the_rim_as_an_interval():
 def test_a_zero_of_the_field_matches_the_problem_without_the_nuisance():
     result = fp.solve(fp.Problem(SQUARE, 1, n=10, target="x", direction="[x, -y]"))
     alone = fp.tighten(
-        fp.Problem(fp.interval(-16, 0), "exp(2*x)", n=10, target="exp(x)", direction=1), tol=1e-5
+        fp.Problem(fp.interval(-16, 0), "exp(2*x)", n=10, target="exp(x)", direction=1),
+        tol=1e-5,
     )
     assert result.bound == pytest.approx(alone.bound, rel=2e-4)
 
 
 def test_a_target_with_a_flat_point_gives_the_bound_without_the_nuisances():
-    problem = fp.Problem(fp.box(*[(-1, 1)] * 3), "1 + (y - 0.2)^2 + z", n=10, target="x^2")
+    problem = fp.Problem(
+        fp.box(*[(-1, 1)] * 3), "1 + (y - 0.2)^2 + z", n=10, target="x^2"
+    )
     alone = fp.solve(fp.Problem(fp.interval(-1, 1), 0, target="x^2"))
-    assert fp.solve(problem).bound == pytest.approx(alone.bound, rel=0.02)  # their fields are capped alike
+    assert fp.solve(problem).bound == pytest.approx(
+        alone.bound, rel=0.02
+    )  # their fields are capped alike
 
 
 def test_three_parameters_with_varying_n_are_invariant_under_a_change_of_one():
     fisher = "[[1 + x^2 + ({y} - 0.4)^2, 0, 0], [0, 1, 0], [0, 0, 1]]"
     bounds = [
         fp.solve(
-            fp.Problem(fp.box((0, 3), ends, (0, 1)), fisher.format(y=y), target="x", direction="natural")
+            fp.Problem(
+                fp.box((0, 3), ends, (0, 1)),
+                fisher.format(y=y),
+                target="x",
+                direction="natural",
+            )
         ).bound
         for y, ends in (("y", (0, 1)), ("log(y)", (1, np.e)))
     ]
@@ -252,9 +316,17 @@ def test_three_parameters_with_varying_n_are_invariant_under_a_change_of_one():
 
 
 def test_varying_n_gives_the_one_parameter_reference_values():
-    problem = fp.Problem(fp.box((0, 3), (0, 1)), "diag(1 + x^2, 1)", n=50, target="x", direction="natural")
+    problem = fp.Problem(
+        fp.box((0, 3), (0, 1)),
+        "diag(1 + x^2, 1)",
+        n=50,
+        target="x",
+        direction="natural",
+    )
     assert fp.solve(problem, tol=TOL).bound == pytest.approx(0.00218452702965, rel=TOL)
-    assert unwarned(problem, Settings(TOL), best_prior=True).bound == pytest.approx(0.01042825, rel=2e-6)
+    assert unwarned(problem, Settings(TOL), best_prior=True).bound == pytest.approx(
+        0.01042825, rel=2e-6
+    )
 
 
 def test_curves_are_ranked_by_bound_not_by_energy():
@@ -265,7 +337,10 @@ def test_curves_are_ranked_by_bound_not_by_energy():
 
 def test_an_unknown_noise_level_is_worst_at_its_largest():
     model = fp.models.normal("x", "y")
-    assert_reaches(fp.Problem(fp.box((-1, 1), (0.5, 2)), model=model, n=30, target="x"), free(2, 30 / 4))
+    assert_reaches(
+        fp.Problem(fp.box((-1, 1), (0.5, 2)), model=model, n=30, target="x"),
+        free(2, 30 / 4),
+    )
 
 
 def scanned_energy(information, slope, n):
@@ -275,14 +350,22 @@ def scanned_energy(information, slope, n):
         ends = np.clip(np.sort([(-1 - offset) / slope, (1 - offset) / slope]), -1, 1)
         x, h = np.linspace(*ends, 402, retstep=True)
         V = n * information(x[1:-1], offset + slope * x[1:-1]) * (1 + slope**2)
-        energies.append(eigh_tridiagonal(8 / h**2 + V, np.full(399, -4 / h**2), True, "i", (0, 0))[0])
+        energies.append(
+            eigh_tridiagonal(8 / h**2 + V, np.full(399, -4 / h**2), True, "i", (0, 0))[
+                0
+            ]
+        )
     return min(energies)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_smooth_problems_beat_the_mesh_and_a_scan_of_lines(seed):
     rng = np.random.default_rng(seed)
-    waves, slope, n = rng.normal(0, 3, (4, 3)), rng.uniform(-1, 1), 10 ** rng.uniform(0, 3)
+    waves, slope, n = (
+        rng.normal(0, 3, (4, 3)),
+        rng.uniform(-1, 1),
+        10 ** rng.uniform(0, 3),
+    )
 
     def information(x, y):
         return np.exp(sum(np.sin(a * x + b * y + c) for a, b, c in waves) / 2)
@@ -306,9 +389,15 @@ def test_a_nonlinear_change_of_parameters_leaves_the_bound_unchanged():
     plain = fp.Problem(SQUARE, fisher, n=30, target="x", direction="[1, 0.3 + 0.4*x*y]")
     box = fp.box(a=(1 / np.e, np.e), b=(-np.arcsinh(1), np.arcsinh(1)))
     moved = fp.Problem(
-        box, moved_fisher, n=30, target="log(a)", direction="[a, (0.3 + 0.4*log(a)*sinh(b)) / cosh(b)]"
+        box,
+        moved_fisher,
+        n=30,
+        target="log(a)",
+        direction="[a, (0.3 + 0.4*log(a)*sinh(b)) / cosh(b)]",
     )
-    assert fp.solve(moved, tol=TOL).bound == pytest.approx(fp.solve(plain, tol=TOL).bound, rel=TOL)
+    assert fp.solve(moved, tol=TOL).bound == pytest.approx(
+        fp.solve(plain, tol=TOL).bound, rel=TOL
+    )
 
 
 @pytest.mark.parametrize("scale", [1e9, 1e-9])
@@ -317,7 +406,9 @@ def test_rescaling_a_nuisance_leaves_the_default_bound_unchanged(scale):
     fisher = f"[[2 + x*{y}, sin(x + {y}) / {scale}], [sin(x + {y}) / {scale}, (1.5 + {y}) / {scale}^2]]"
     scaled = fp.Problem(fp.box((-1, 1), (-scale, scale)), fisher, n=30, target="x")
     plain = fp.Problem(SQUARE, COUPLED, n=30, target="x")
-    assert fp.solve(scaled, tol=TOL).bound == pytest.approx(fp.solve(plain, tol=TOL).bound, rel=TOL)
+    assert fp.solve(scaled, tol=TOL).bound == pytest.approx(
+        fp.solve(plain, tol=TOL).bound, rel=TOL
+    )
 
 
 def test_the_model_is_called_rarely_and_only_inside_the_polygon():
@@ -339,14 +430,23 @@ def test_the_listed_curve_is_a_prior_with_the_reported_terms(tmp_path):
     tangent = np.gradient(curve.points, curve.s, axis=1)
     M = np.einsum("am,abm,bm->m", tangent, problem.fisher(*curve.points), tangent)
     assert np.trapezoid(curve.density, curve.s) == pytest.approx(1, rel=1e-4)
-    assert np.trapezoid(M * curve.density, curve.s) == pytest.approx(result.terms.M, rel=1e-3)
+    assert np.trapezoid(M * curve.density, curve.s) == pytest.approx(
+        result.terms.M, rel=1e-3
+    )
     result.save(tmp_path / "curve.npz")
-    for copy in (fp.load(tmp_path / "curve.npz"), cloudpickle.loads(cloudpickle.dumps(result))):
-        assert copy.bound == result.bound and np.array_equal(copy.curve.points, curve.points)
+    for copy in (
+        fp.load(tmp_path / "curve.npz"),
+        cloudpickle.loads(cloudpickle.dumps(result)),
+    ):
+        assert copy.bound == result.bound and np.array_equal(
+            copy.curve.points, curve.points
+        )
 
 
 def test_order_and_solver_reach_the_solve_on_the_curve():
-    result = fp.solve(fp.Problem(SQUARE, "diag(4, 0)", target="x"), order=3, solver="arpack")
+    result = fp.solve(
+        fp.Problem(SQUARE, "diag(4, 0)", target="x"), order=3, solver="arpack"
+    )
     assert (result.order, result.solver) == (3, "arpack")
     assert 1 <= result.energy / free(2, 4) <= 1 + 1e-4
 
@@ -355,15 +455,20 @@ def test_segments_lie_in_a_polygon_when_shapely_says_so():
     holes = [[(-1, -1), (1, -0.9), (-1, -0.8)], [(0, 0), (1, 1), (0, 1e-4)]]
     start, stop = np.random.default_rng(0).uniform(-2.1, 2.1, (2, 2, 500))
     expected = shapely.covers(
-        shapely.Polygon(OUTER, holes), shapely.linestrings(np.stack([start.T, stop.T], 1))
+        shapely.Polygon(OUTER, holes),
+        shapely.linestrings(np.stack([start.T, stop.T], 1)),
     )
-    assert np.array_equal(Region(fp.polygon(OUTER, holes)).holds_segments(start, stop), expected)
+    assert np.array_equal(
+        Region(fp.polygon(OUTER, holes)).holds_segments(start, stop), expected
+    )
 
 
 @pytest.mark.parametrize(("radius", "rings"), [(0.003, 9), (0.3, 2)])
 def test_a_segment_that_grazes_a_curved_hole_is_not_held(radius, rings):
     """Oracle: parabolas through 16 points of a circle stay within 0.1% of it, and their chords within 8%."""
-    nodes = np.outer(np.geomspace(radius, 1, rings + 1), np.exp(2j * np.pi * np.arange(8) / 8))
+    nodes = np.outer(
+        np.geomspace(radius, 1, rings + 1), np.exp(2j * np.pi * np.arange(8) / 8)
+    )
     here = np.arange(8 * rings)
     ahead = here - here % 8 + (here + 1) % 8
     corners = np.hstack([[here, ahead, ahead + 8], [here, ahead + 8, here + 8]])
@@ -372,11 +477,18 @@ def test_a_segment_that_grazes_a_curved_hole_is_not_held(radius, rings):
     middles[0, :8] /= np.cos(np.pi / 8)
     points = np.concatenate([ends, middles]).T.ravel()
     cells = [("triangle6", np.arange(len(points)).reshape(-1, 6))]
-    region = Region(fp.read_mesh(meshio.Mesh(np.column_stack([points.real, points.imag]), cells)))
+    region = Region(
+        fp.read_mesh(meshio.Mesh(np.column_stack([points.real, points.imag]), cells))
+    )
     rng = np.random.default_rng(0)
-    outward, reach = np.exp(7j * rng.random(100)), rng.uniform(0.3, 0.8, (2, 100)) * [[1j], [-1j]]
+    outward, reach = (
+        np.exp(7j * rng.random(100)),
+        rng.uniform(0.3, 0.8, (2, 100)) * [[1j], [-1j]],
+    )
     for share in (0.98, 0.998, 1.002):
-        start, stop = (np.array([z.real, z.imag]) for z in outward * (share * radius + reach))
+        start, stop = (
+            np.array([z.real, z.imag]) for z in outward * (share * radius + reach)
+        )
         assert (region.holds_segments(start, stop) == (share > 1)).all()
 
 
@@ -386,5 +498,7 @@ def test_quadratic_steps_meet_the_karush_kuhn_tucker_conditions():
         root, rows = rng.normal(size=(2, 12, 5))
         gradient, limits = 10 * rng.normal(size=5), rng.random(12)
         step, forces = quadratic_step(root.T @ root, gradient, rows, limits)
-        assert root.T @ root @ step + gradient + forces @ rows == pytest.approx(0, abs=1e-9)
+        assert root.T @ root @ step + gradient + forces @ rows == pytest.approx(
+            0, abs=1e-9
+        )
         assert np.minimum(forces, limits - rows @ step) == pytest.approx(0, abs=1e-9)

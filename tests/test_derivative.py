@@ -30,7 +30,9 @@ def test_smooth_function_at_any_unit_and_offset(unit, offset):
 
 @pytest.mark.parametrize("k", [1e2, 1e4, 1e5, 2 * np.pi * 2**12])
 def test_fast_oscillation_is_not_aliased(k):
-    assert slope(lambda x: sin(k * x), 0, 1, UNIT) / k == pytest.approx(cos(k * UNIT), abs=1e-8)
+    assert slope(lambda x: sin(k * x), 0, 1, UNIT) / k == pytest.approx(
+        cos(k * UNIT), abs=1e-8
+    )
 
 
 def test_narrow_bump_on_a_slope():
@@ -56,19 +58,29 @@ def test_next_to_a_singular_end(f, exact):
 
 def test_each_side_of_a_kink_and_a_jump_keeps_its_own_slope():
     x = 0.3 + np.r_[SMALL, -SMALL]
-    assert slope(lambda x: abs(x - 0.3) + (x > 0.3), 0, 1, x) == pytest.approx(np.sign(x - 0.3), rel=1e-8)
-    assert slope(lambda x: np.maximum(x - 0.3, 0), 0, 1, x) == pytest.approx(1.0 * (x > 0.3), abs=1e-8)
+    assert slope(lambda x: abs(x - 0.3) + (x > 0.3), 0, 1, x) == pytest.approx(
+        np.sign(x - 0.3), rel=1e-8
+    )
+    assert slope(lambda x: np.maximum(x - 0.3, 0), 0, 1, x) == pytest.approx(
+        1.0 * (x > 0.3), abs=1e-8
+    )
     assert abs(slope(abs, -1, 1, [0])) == pytest.approx(1)
 
 
 def test_slope_under_a_large_value_is_not_lost():
-    assert slope(lambda x: 1e5 + sin(x), 0, 3, 3 * UNIT) == pytest.approx(cos(3 * UNIT), abs=1e-8)
-    assert slope(lambda x: 1e12 + x, 0, 1, UNIT) == pytest.approx(1, rel=0.05)  # f keeps four digits
+    assert slope(lambda x: 1e5 + sin(x), 0, 3, 3 * UNIT) == pytest.approx(
+        cos(3 * UNIT), abs=1e-8
+    )
+    assert slope(lambda x: 1e12 + x, 0, 1, UNIT) == pytest.approx(
+        1, rel=0.05
+    )  # f keeps four digits
 
 
 def test_complex_entries_of_very_different_sizes_are_each_accurate():
     found = slope(lambda x: np.array([[1e9 * x, 1e-3 * exp(5000j * x)]]), 0, 1, UNIT)
-    assert found == pytest.approx(np.array([[1e9 + 0 * UNIT, 5j * exp(5000j * UNIT)]]), rel=1e-8)
+    assert found == pytest.approx(
+        np.array([[1e9 + 0 * UNIT, 5j * exp(5000j * UNIT)]]), rel=1e-8
+    )
 
 
 def test_absent_parameter_gets_exactly_zero_and_a_smooth_function_is_cheap():
@@ -93,10 +105,21 @@ def rim(radius):
 @pytest.mark.parametrize(
     "case",
     [
-        lambda: (fp.ball((0, 0), 1), np.hstack([rim(1), rim(1 - 1e-12), rim(1 - 1e-7)])),
-        lambda: (fp.ball((0, 0), 1) * fp.interval(0, 1), np.vstack([rim(1), np.linspace(0, 1, 41)])),
+        lambda: (
+            fp.ball((0, 0), 1),
+            np.hstack([rim(1), rim(1 - 1e-12), rim(1 - 1e-7)]),
+        ),
+        lambda: (
+            fp.ball((0, 0), 1) * fp.interval(0, 1),
+            np.vstack([rim(1), np.linspace(0, 1, 41)]),
+        ),
         lambda: (fp.polygon([(0, 0), (1, 0.5), (1, 0.52)]), None),
-        lambda: (fp.polygon([(0, 0), (2, 1), (1, 3), (-1, 1)], [[(0, 1), (1, 1.2), (0.5, 2)]]), None),
+        lambda: (
+            fp.polygon(
+                [(0, 0), (2, 1), (1, 3), (-1, 1)], [[(0, 1), (1, 1.2), (0.5, 2)]]
+            ),
+            None,
+        ),
     ],
     ids=["disc", "cylinder", "needle", "hole"],
 )
@@ -109,7 +132,9 @@ def test_boundary_points_are_differentiated_from_inside(case):
         assert domain.contains(points).all()
         return sin(wave @ points)
 
-    assert gradient(f, theta, domain) == pytest.approx(wave[:, None] * cos(wave @ theta), abs=1e-8)
+    assert gradient(f, theta, domain) == pytest.approx(
+        wave[:, None] * cos(wave @ theta), abs=1e-8
+    )
 
 
 @pytest.mark.parametrize("depth", [None, (0, 1)])
@@ -118,14 +143,18 @@ def test_points_around_a_thin_slot_never_reach_into_it(depth):
     domain = fp.polygon([(0, 0), (1, 0), (1, 1), (0, 1)], [slot])
     domain = domain * fp.box(depth) if depth else domain
     theta = domain.sample(3000)
-    theta[0, :1000] = 0.3 + (theta[1, :1000] - 0.2) / 1.5 - np.geomspace(1e-7, 0.02, 1000)
+    theta[0, :1000] = (
+        0.3 + (theta[1, :1000] - 0.2) / 1.5 - np.geomspace(1e-7, 0.02, 1000)
+    )
     theta = theta[:, domain.contains(theta)]
 
     def f(points):
         assert domain.contains(points).all()
         return 1e4 + sin(points[0])  # the offset calls for long steps
 
-    assert gradient(f, theta, domain)[0] == pytest.approx(cos(theta[0]), abs=1e-6)  # f keeps 12 digits
+    assert gradient(f, theta, domain)[0] == pytest.approx(
+        cos(theta[0]), abs=1e-6
+    )  # f keeps 12 digits
 
 
 def test_extra_rows_are_carried_along():

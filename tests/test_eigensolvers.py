@@ -19,73 +19,105 @@ from femprior.worst_case.solve import solve_run
 WELL = "(x - 0.4)^2 + 2*(y - 0.7)^2"
 
 
-@pytest.mark.parametrize(("dimension", "side", "order"), [(2, 60, 2), (2, 100, 1), (3, 10, 2)])
+@pytest.mark.parametrize(
+    ("dimension", "side", "order"), [(2, 60, 2), (2, 100, 1), (3, 10, 2)]
+)
 def test_multigrid_agrees_with_forced_arpack(dimension, side, order):
     problem = fp.Problem(rough_cube(dimension, side), WELL, n=300, direction="gradient")
     auto, forced = (
-        fp.solve(problem, order=order, adapt=False, tol=1e-9, solver=s) for s in ("auto", "arpack")
+        fp.solve(problem, order=order, adapt=False, tol=1e-9, solver=s)
+        for s in ("auto", "arpack")
     )
     assert (auto.solver, forced.solver) == ("lobpcg", "arpack")
     assert auto.bound == pytest.approx(forced.bound, rel=1e-9)
     theta = problem.domain.sample(50)
-    assert auto.wavefunction(*theta) == pytest.approx(forced.wavefunction(*theta), abs=1e-3)
+    assert auto.wavefunction(*theta) == pytest.approx(
+        forced.wavefunction(*theta), abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("uneven", [0, 1e-3, 0.5])
 def test_multigrid_agrees_with_forced_arpack_however_much_N_varies(uneven):
     direction = f"[[1 + 0.4*x*y + {uneven}*x, 0.8], [0.3*y, 1 - 0.4*x*y]]"
     problem = fp.Problem(rough_cube(2, 46), WELL, n=300, direction=direction)
-    auto, forced = (fp.solve(problem, adapt=False, tol=1e-9, solver=s) for s in ("auto", "arpack"))
+    auto, forced = (
+        fp.solve(problem, adapt=False, tol=1e-9, solver=s) for s in ("auto", "arpack")
+    )
     assert auto.solver == "lobpcg"
     assert auto.bound == pytest.approx(forced.bound, rel=1e-9)
 
 
-@pytest.mark.parametrize(("side", "order", "gap"), [(150, 2, 1e-4), (80, 4, 1e-4), (80, 4, 1e-6)])
-def test_multigrid_does_not_stop_early_among_slivers_where_arpack_goes_on(side, order, gap):
+@pytest.mark.parametrize(
+    ("side", "order", "gap"), [(150, 2, 1e-4), (80, 4, 1e-4), (80, 4, 1e-6)]
+)
+def test_multigrid_does_not_stop_early_among_slivers_where_arpack_goes_on(
+    side, order, gap
+):
     lines = np.linspace(0, 1, side)
-    mesh = skfem.MeshTri.init_tensor(np.sort(np.append(lines, lines[1:-1] + gap)), np.linspace(0, 1, 10))
+    mesh = skfem.MeshTri.init_tensor(
+        np.sort(np.append(lines, lines[1:-1] + gap)), np.linspace(0, 1, 10)
+    )
     auto, forced = (
-        fp.solve(fp.Problem(mesh, 1), order=order, adapt=False, solver=s) for s in ("auto", "arpack")
+        fp.solve(fp.Problem(mesh, 1), order=order, adapt=False, solver=s)
+        for s in ("auto", "arpack")
     )
     assert auto.bound == pytest.approx(forced.bound, rel=1e-4)
 
 
 def shuffled(domain):
     rng, mesh = np.random.default_rng(0), domain.mesh
-    numbers, points = rng.permutation(mesh.points.shape[1]), np.zeros((mesh.points.shape[1], 3))
+    numbers, points = (
+        rng.permutation(mesh.points.shape[1]),
+        np.zeros((mesh.points.shape[1], 3)),
+    )
     points[numbers, : mesh.dimension] = mesh.vertices.T
     cells = rng.permutation(numbers[mesh.cells.T])
-    return fp.read_mesh(meshio.Mesh(points, [(("triangle", "tetra")[mesh.dimension - 2], cells)]))
+    return fp.read_mesh(
+        meshio.Mesh(points, [(("triangle", "tetra")[mesh.dimension - 2], cells)])
+    )
 
 
-@pytest.mark.parametrize(("dimension", "side", "order"), [(2, 50, 2), (2, 30, 3), (2, 92, 1), (3, 9, 2)])
-def test_a_sweep_on_a_shuffled_mesh_agrees_with_the_mesh_in_order(dimension, side, order, monkeypatch):
+@pytest.mark.parametrize(
+    ("dimension", "side", "order"), [(2, 50, 2), (2, 30, 3), (2, 92, 1), (3, 9, 2)]
+)
+def test_a_sweep_on_a_shuffled_mesh_agrees_with_the_mesh_in_order(
+    dimension, side, order, monkeypatch
+):
     monkeypatch.setattr("femprior.fem.ordering.CACHED", 0)
     monkeypatch.setattr("femprior.fem.ground.CHEAP_FACTOR", {dimension: 0})
-    domain, options = rough_cube(dimension, side), {"order": order, "adapt": False, "tol": 1e-8}
+    domain, options = (
+        rough_cube(dimension, side),
+        {"order": order, "adapt": False, "tol": 1e-8},
+    )
     problem = fp.Problem(domain, WELL, n=301, direction="gradient")
     expected = fp.solve(problem, **options)
-    *_, result = solve_run(problem.replace(domain=shuffled(domain)), [300, 301], **options)
+    *_, result = solve_run(
+        problem.replace(domain=shuffled(domain)), [300, 301], **options
+    )
     assert result.solver == "lobpcg"
     assert result.bound == pytest.approx(expected.bound, rel=1e-8)
     theta = domain.sample(50)
-    assert result.wavefunction(*theta) == pytest.approx(expected.wavefunction(*theta), abs=3e-3)
+    assert result.wavefunction(*theta) == pytest.approx(
+        expected.wavefunction(*theta), abs=3e-3
+    )
 
 
 def test_a_v_cycle_nearly_inverts_a_matrix_whose_unknowns_do_not_pull_on_each_other():
     """So it is in a high potential, where no aggregate forms. The oracle is the product."""
     ones = np.ones(20_000)
-    matrix = Halves(sparse.diags_array([ones[1:], 6 * ones], offsets=[-1, 0], format="csr"))
+    matrix = Halves(
+        sparse.diags_array([ones[1:], 6 * ones], offsets=[-1, 0], format="csr")
+    )
     levels, coarsest = coarsened(matrix)
-    assert matrix.dot(v_cycle(levels, superlu(coarsest).solve, ones)) == pytest.approx(ones, abs=0.05)
+    assert matrix.dot(v_cycle(levels, superlu(coarsest).solve, ones)) == pytest.approx(
+        ones, abs=0.05
+    )
 
 
 def test_multigrid_owns_up_to_a_lower_well_that_the_mesh_is_too_coarse_for():
     """The narrow oscillator's energy is 4√n·40; the wide one is raised to 1% above it."""
     n, exact = 1e6, 1.6e5
-    wells = (
-        f"min(1600*((x - 0.253)^2 + (y - 0.31)^2), {(1.01 * exact - 4e3) / n} + (x - 0.7)^2 + (y - 0.7)^2)"
-    )
+    wells = f"min(1600*((x - 0.253)^2 + (y - 0.31)^2), {(1.01 * exact - 4e3) / n} + (x - 0.7)^2 + (y - 0.7)^2)"
     problem = fp.Problem(rough_cube(2, 70), wells + "/2", n=n, direction="gradient")
     result = fp.solve(problem, adapt=False, tol=1e-4)
     assert result.solver == "lobpcg"
@@ -119,28 +151,48 @@ def test_adapting_finds_the_lower_of_two_nearly_tied_oscillators(dimension, lead
 
     def fisher(*theta):
         narrow, wide = (sum((x - centre) ** 2 for x in theta) for centre in centres)
-        return np.minimum(25 * narrow, wide + (8 + 10 * lead) * dimension / np.sqrt(n)) / dimension
+        return (
+            np.minimum(25 * narrow, wide + (8 + 10 * lead) * dimension / np.sqrt(n))
+            / dimension
+        )
 
-    result = fp.solve(fp.Problem(fp.box(*[(-1, 1)] * dimension), fisher, n=n, direction="gradient"), tol=1e-6)
+    result = fp.solve(
+        fp.Problem(fp.box(*[(-1, 1)] * dimension), fisher, n=n, direction="gradient"),
+        tol=1e-6,
+    )
     assert_meets(result, dimension / (10 * np.sqrt(n) * min(1, 1 + lead)), 1e-6)
     assert result.mode == pytest.approx([centres[lead < 0]] * dimension, abs=1e-3)
 
 
 def test_a_crowded_spectrum_along_a_valley_matches_a_spectral_method():
-    problem = fp.Problem(fp.box((-1, 1), (-1, 1)), "(1 + 1e4*x^2 + 1e-3*y^2)/2", n=1e4, direction="gradient")
+    problem = fp.Problem(
+        fp.box((-1, 1), (-1, 1)),
+        "(1 + 1e4*x^2 + 1e-3*y^2)/2",
+        n=1e4,
+        direction="gradient",
+    )
     energy = 1e4 + 2e4 + spectral_energy(lambda y: 10 * y**2, -1, 1)
     assert_meets(fp.solve(problem, tol=1e-6), 4 / energy, 1e-6)
 
 
 @pytest.mark.parametrize(
     ("dimension", "side", "options"),
-    [(1, 2, {}), (2, 2, {"solver": "arpack"}), (3, 2, {"tol": 1e-2}), (2, 60, {"adapt": False})],
+    [
+        (1, 2, {}),
+        (2, 2, {"solver": "arpack"}),
+        (3, 2, {"tol": 1e-2}),
+        (2, 60, {"adapt": False}),
+    ],
 )
-def test_runs_repeat_exactly_and_leave_global_random_state_alone(dimension, side, options):
+def test_runs_repeat_exactly_and_leave_global_random_state_alone(
+    dimension, side, options
+):
     def run(seed):
         np.random.seed(seed)  # noqa: NPY002
         random.seed(seed)
-        result = fp.solve(fp.Problem(rough_cube(dimension, side), "1 + (x - 0.3)^2", n=50), **options)
+        result = fp.solve(
+            fp.Problem(rough_cube(dimension, side), "1 + (x - 0.3)^2", n=50), **options
+        )
         assert np.random.random() == np.random.RandomState(seed).random()  # noqa: NPY002
         assert random.random() == random.Random(seed).random()
         return result.to_dict(), result.prior.psi.values.tobytes()
@@ -148,10 +200,16 @@ def test_runs_repeat_exactly_and_leave_global_random_state_alone(dimension, side
     assert run(1) == run(2)
 
 
-def test_a_second_thread_is_used_if_allowed_and_changes_no_bit_and_calls_no_user_function(monkeypatch):
+def test_a_second_thread_is_used_if_allowed_and_changes_no_bit_and_calls_no_user_function(
+    monkeypatch,
+):
     callers, workers, dot = set(), set(), Halves.dot
     monkeypatch.setattr("femprior.threads.WORTHWHILE", 0)
-    monkeypatch.setattr(Halves, "dot", lambda self, x: workers.add(threading.get_ident()) or dot(self, x))
+    monkeypatch.setattr(
+        Halves,
+        "dot",
+        lambda self, x: workers.add(threading.get_ident()) or dot(self, x),
+    )
 
     def fisher(x, y):
         callers.add(threading.get_ident())
@@ -185,7 +243,10 @@ def test_bad_options_are_refused_by_name(options, words):
 
 def test_problems_past_the_limits_are_refused_with_a_remedy():
     large = fp.Problem(rough_cube(3, 10), 1)
-    for call in (lambda: fp.solve(large, order=10, adapt=False), lambda: fp.assemble(large, order=10)):
+    for call in (
+        lambda: fp.solve(large, order=10, adapt=False),
+        lambda: fp.assemble(large, order=10),
+    ):
         with pytest.raises(fp.InputError, match="lower order"):
             call()
     with pytest.raises(fp.InputError, match="one target at a time"):

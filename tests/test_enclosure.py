@@ -125,9 +125,13 @@ def check(tree, rng, count):
     formula = Formula(text(tree), "xy")
     derivative = formula.derivative()
     centres = rng.normal(size=(2, 1, count)) * rng.choice([0.3, 1, 4], count)
-    vertices = centres + rng.normal(size=(2, 3, count)) * 10 ** rng.uniform(-4, 0.7, count)
+    vertices = centres + rng.normal(size=(2, 3, count)) * 10 ** rng.uniform(
+        -4, 0.7, count
+    )
     weights = rng.dirichlet([0.3] * 3, count).T
-    points = np.where(rng.random(count) < 0.3, vertices[:, 0], (vertices * weights).sum(axis=1))
+    points = np.where(
+        rng.random(count) < 0.3, vertices[:, 0], (vertices * weights).sum(axis=1)
+    )
     points = np.clip(points, vertices.min(axis=1), vertices.max(axis=1))
     vertices = np.concatenate([vertices, points[:, None]], axis=1)
     bounds = np.array(formula.enclose(vertices))
@@ -155,7 +159,9 @@ def check(tree, rng, count):
             slack = (1 + 1j) * (1e-13 * float(abs(slope)) + 1e-15)
             low, high = slope_bounds[:, axis, i]
             assert_inside(slope, low - slack, high + slack, note)
-            assert slopes[axis, i] == pytest.approx(complex(slope), rel=1e-6, abs=1e-9), note
+            assert slopes[axis, i] == pytest.approx(
+                complex(slope), rel=1e-6, abs=1e-9
+            ), note
     return checked
 
 
@@ -184,10 +190,14 @@ def test_lists_and_reshaped_fields_have_derivatives_and_enclosures():
     listed = field([["x*y", 2, "x"], ["y^3", "1j*x^2", "x > 0.5"]]).reshaped((3, 2))
     listed = cloudpickle.loads(cloudpickle.dumps(listed))
     point = np.array([[0.25], [2.0]])
-    expected = np.array([[2, 0, 1, 0, 0.5j, 0], [0.25, 0, 0, 12, 0, 0]]).reshape(2, 3, 2, 1)
+    expected = np.array([[2, 0, 1, 0, 0.5j, 0], [0.25, 0, 0, 12, 0, 0]]).reshape(
+        2, 3, 2, 1
+    )
     assert listed.derivative(point) == pytest.approx(expected)
     derivative = cloudpickle.loads(cloudpickle.dumps(listed.derivative))
-    assert np.array(derivative.enclose(point[:, None])) == pytest.approx(np.array([expected] * 2))
+    assert np.array(derivative.enclose(point[:, None])) == pytest.approx(
+        np.array([expected] * 2)
+    )
     second = derivative.derivative(point).reshape(2, 2, 6)
     assert second[:, :, 0].tolist() == [[0, 1], [1, 0]]
     assert second[:, :, 3].tolist() == [[0, 0], [0, 12]]
@@ -206,10 +216,14 @@ def random_tree(rng, depth, leaves):
 
 def check_random_formula(seed):
     rng = np.random.default_rng(seed)
-    leaves = ["x", "y", "x", "y", 2, 0.75, ("-", ("+", "x", "y"), 0.7)] + [Z] * (seed % 2 * 3)
+    leaves = ["x", "y", "x", "y", 2, 0.75, ("-", ("+", "x", "y"), 0.7)] + [Z] * (
+        seed % 2 * 3
+    )
     try:
         return check(random_tree(rng, 3, leaves), rng, 8)
-    except fp.InputError:  # a complex argument of a real function, or an undefined constant
+    except (
+        fp.InputError
+    ):  # a complex argument of a real function, or an undefined constant
         return 0
 
 
@@ -238,10 +252,14 @@ def test_random_formulas_agree_with_mpmath():
     ],
 )
 def test_slopes_survive_overflow_and_flat_branches(formula, x, expected):
-    assert Formula(formula, "x").derivative()(x)[0] == pytest.approx(float(expected), rel=1e-12, abs=0)
+    assert Formula(formula, "x").derivative()(x)[0] == pytest.approx(
+        float(expected), rel=1e-12, abs=0
+    )
 
 
-@pytest.mark.parametrize("formula", ["min(x, y)", "max(y, x)", "abs(x - y) + x", "clip(x, y, 2)"])
+@pytest.mark.parametrize(
+    "formula", ["min(x, y)", "max(y, x)", "abs(x - y) + x", "clip(x, y, 2)"]
+)
 def test_a_kink_takes_one_side_along_all_axes(formula):
     assert Formula(formula, "xy").derivative()(0.5, 0.5).sum() == 1
 
@@ -281,10 +299,14 @@ def test_derivative_by_some_variables_ignores_staircases_of_the_others():
     ],
 )
 def test_enclosure_is_the_exact_range(formula, start, end, expected):
-    assert np.ravel(field(formula).enclose(segment(start, end))) == pytest.approx(expected, abs=1e-13)
+    assert np.ravel(field(formula).enclose(segment(start, end))) == pytest.approx(
+        expected, abs=1e-13
+    )
 
 
-@pytest.mark.parametrize("formula", ["1/(1 + exp(-x))", "1/(1 + 10^x)", "tanh(x)", "sech(x)^2", "erf(x)"])
+@pytest.mark.parametrize(
+    "formula", ["1/(1 + exp(-x))", "1/(1 + 10^x)", "tanh(x)", "sech(x)^2", "erf(x)"]
+)
 def test_slope_of_a_steep_edge_is_enclosed_narrowly_in_its_tails(formula):
     for tail in (segment(50, 1e9), segment(-1e9, -50)):
         assert np.abs(field(formula).derivative.enclose(tail)).max() < 1e-15
@@ -294,7 +316,10 @@ def test_an_oblique_wall_is_seen_exactly():
     wall = field("where(x > 0.7 - y, 2, y)")
     beside = hull((0, 0), (0.7 - 1e-12, 0), (0, 0.7 - 1e-12))
     across = hull((0, 0), (0.7 + 1e-12, 0), (0, 0.5))
-    assert np.array(wall.derivative.enclose(beside))[..., 0].tolist() == [[0, 1], [0, 1]]
+    assert np.array(wall.derivative.enclose(beside))[..., 0].tolist() == [
+        [0, 1],
+        [0, 1],
+    ]
     assert np.isinf(wall.derivative.enclose(across)).all()
 
 
@@ -319,7 +344,10 @@ def test_an_oblique_wall_is_seen_exactly():
     ],
 )
 def test_slope_is_unbounded_just_where_the_value_may_jump(formula):
-    for derivative in (field(formula).derivative, field([formula, "x"]).reshaped((2, 1)).derivative):
+    for derivative in (
+        field(formula).derivative,
+        field([formula, "x"]).reshaped((2, 1)).derivative,
+    ):
         assert derivative.constant is None
         assert np.isfinite(derivative(np.array([[0.31], [0.5]]))).all()
         low, high = derivative.enclose(segment(0.29, 0.31))
@@ -339,7 +367,9 @@ def test_ends_at_zeros_poles_and_huge_values_hold_numpy_s_values(name):
     rng = np.random.default_rng(2)
     ends = np.sort(rng.choice([*special, *-special[1:]], (2, 2, 3000)), axis=1)
     corners = np.array([ends[0, [0, 0, 1, 1]], ends[1, [0, 1, 0, 1]]])
-    points = np.clip(rng.choice([*special, *-special[1:]], (2, 3000)), ends[:, 0], ends[:, 1])
+    points = np.clip(
+        rng.choice([*special, *-special[1:]], (2, 3000)), ends[:, 0], ends[:, 1]
+    )
     formula = Formula(text((name, *["x", "y", 1][: ARITY[name]])), "xy")
     for each in filter(None, (formula, formula.derivative())):
         low, high = each.enclose(corners)
@@ -355,7 +385,9 @@ def check_net_change(seed):
     """The mean value theorem holds with the enclosure, so no jump goes unseen."""
     rng = np.random.default_rng(seed)
     try:
-        formula = Formula(text(random_tree(rng, 3, ["x", "y", 0.75] + [Z] * (seed % 2))), "xy")
+        formula = Formula(
+            text(random_tree(rng, 3, ["x", "y", 0.75] + [Z] * (seed % 2))), "xy"
+        )
     except fp.InputError:
         return 0
     if (derivative := formula.derivative([0])) is None:
@@ -372,7 +404,9 @@ def check_net_change(seed):
     slope = (values[1] - values[0]) / width
     slack = 1e-9 * (1 + np.abs(values).sum(axis=0))
     for part in (np.real, np.imag):
-        inside = (part(low) - slack <= part(slope)) & (part(slope) <= part(high) + slack)
+        inside = (part(low) - slack <= part(slope)) & (
+            part(slope) <= part(high) + slack
+        )
         assert inside[defined].all(), vertices[..., defined & ~inside][..., 0]
     return (defined & np.isfinite(low) & np.isfinite(high)).sum()
 

@@ -19,10 +19,16 @@ def test_fronts_solve_as_numpy_does_on_scattered_cells(seed, monkeypatch):
     monkeypatch.setattr(fronts, "STRIP", 500)
     mesh = rough_cube(dimension, 15 - 4 * dimension, seed).mesh
     space = Space(mesh.part(random.random(mesh.size) < 0.8), 2 + seed % 3)
-    roots = random.normal(size=(space.mesh.size, space.element.size, 2 * space.element.size))
+    roots = random.normal(
+        size=(space.mesh.size, space.element.size, 2 * space.element.size)
+    )
     blocks, load = roots @ roots.swapaxes(1, 2), random.normal(size=space.size)
-    solved = fronts.Fronts(space.mesh, blocks.__getitem__, space.unknowns.T, space.size).solve(load)
-    assert solved == pytest.approx(np.linalg.solve(Form(space, blocks).dense(), load), abs=1e-12)
+    solved = fronts.Fronts(
+        space.mesh, blocks.__getitem__, space.unknowns.T, space.size
+    ).solve(load)
+    assert solved == pytest.approx(
+        np.linalg.solve(Form(space, blocks).dense(), load), abs=1e-12
+    )
 
 
 def test_an_indefinite_matrix_is_noticed_if_asked_and_else_solved_as_numpy_does():
@@ -32,4 +38,6 @@ def test_an_indefinite_matrix_is_noticed_if_asked_and_else_solved_as_numpy_does(
     with pytest.raises(Indefinite):
         Factor(space, blocks, check=True)
     load = np.ones(space.size)
-    assert Factor(space, blocks)(load) == pytest.approx(np.linalg.solve(Form(space, blocks).dense(), load))
+    assert Factor(space, blocks)(load) == pytest.approx(
+        np.linalg.solve(Form(space, blocks).dense(), load)
+    )

@@ -33,12 +33,18 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=4
         ("x > 0.5 & y > 0.3", [0, 0, 1]),
         ("not x > 0.5 or y == 0.2", [1, 1, 0]),
         ("where(x < 1, log(1 - x), 2)", [np.log(0.7), np.log(0.3), 2]),
-        ("min(x, y, 0.35) + max([x, y])", np.minimum(np.minimum(X, Y), 0.35) + np.maximum(X, Y)),
+        (
+            "min(x, y, 0.35) + max([x, y])",
+            np.minimum(np.minimum(X, Y), 0.35) + np.maximum(X, Y),
+        ),
         ("abs(exp(1j*x) + 1)^2", 2 + 2 * np.cos(X)),
         ("atan2(y, x) + ln(e) + erf(x) + erfc(x)", np.arctan2(Y, X) + 2),
         ("real(x + 1) * ((x + 1) + y)", (X + 1) * (X + 1 + Y)),
         ("[[1 + x^2, 0], [0, 1]] / y", [[(1 + X**2) / Y, 0 * X], [0 * X, 1 / Y]]),
-        ("diag(x, 2) + outer([x, y], [x, y])", [[X + X * X, X * Y], [X * Y, 2 + Y * Y]]),
+        (
+            "diag(x, 2) + outer([x, y], [x, y])",
+            [[X + X * X, X * Y], [X * Y, 2 + Y * Y]],
+        ),
         ("x, y", [X, Y]),
         ("[x, y][1]", Y),
         ("+".join(["x"] * 5000), 5000 * X),
@@ -53,7 +59,10 @@ def test_formula_agrees_with_numpy(text, expected):
 
 
 def test_any_name_can_be_a_parameter():
-    formula = Formula("lambda*θ + μ - `angle (deg)`*e", ("lambda", "θ", "\N{MICRO SIGN}", "angle (deg)", "e"))
+    formula = Formula(
+        "lambda*θ + μ - `angle (deg)`*e",
+        ("lambda", "θ", "\N{MICRO SIGN}", "angle (deg)", "e"),
+    )
     assert formula(2, 3, 4, 5, 7) == 2 * 3 + 4 - 5 * 7
 
 
@@ -106,13 +115,26 @@ def test_name_with_two_meanings_is_refused_only_when_used():
 
 
 def test_slope_is_exact_and_given_only_for_affine_structure():
-    assert Formula("[1e30 + x/4 - 2*(y - 1), -y]", "xy").slope().tolist() == [[0.25, -2], [0, -1]]
-    assert all(Formula(text, "xy").slope() is None for text in ["x*y", "1/x", "abs(x)", "1j*x", "x > 0"])
+    assert Formula("[1e30 + x/4 - 2*(y - 1), -y]", "xy").slope().tolist() == [
+        [0.25, -2],
+        [0, -1],
+    ]
+    assert all(
+        Formula(text, "xy").slope() is None
+        for text in ["x*y", "1/x", "abs(x)", "1j*x", "x > 0"]
+    )
 
 
 def test_sum_of_calls_keeps_its_arguments_as_text():
-    found = calls("normal(x^2, sigma=(1 + y)) + poisson([x + 1, 2*y])", ["normal", "poisson"], what="model")
-    assert found == [Call("normal", ("x^2",), {"sigma": "(1 + y)"}), Call("poisson", ("[x + 1, 2*y]",), {})]
+    found = calls(
+        "normal(x^2, sigma=(1 + y)) + poisson([x + 1, 2*y])",
+        ["normal", "poisson"],
+        what="model",
+    )
+    assert found == [
+        Call("normal", ("x^2",), {"sigma": "(1 + y)"}),
+        Call("poisson", ("[x + 1, 2*y]",), {}),
+    ]
     with pytest.raises(fp.InputError, match="normal"):
         calls("open(x)", ["normal"], what="model")
 
@@ -122,7 +144,10 @@ lambda sin( where( min( sum( diag( outer( floor( erf( clip( real("""
 
 
 @SEEDED
-@given(st.text(max_size=30) | st.lists(st.sampled_from(WORDS.split()), max_size=12).map("".join))
+@given(
+    st.text(max_size=30)
+    | st.lists(st.sampled_from(WORDS.split()), max_size=12).map("".join)
+)
 def test_any_text_gives_numbers_or_an_input_error(text):
     try:
         formula = Formula(text, ("x", "y"))
@@ -134,14 +159,22 @@ def test_any_text_gives_numbers_or_an_input_error(text):
 
 
 def grow(parts):
-    joined = st.tuples(parts, st.sampled_from([" + ", " - ", "*", "/"]), parts).map("".join)
-    wrapped = st.sampled_from(["({})", "-{}", "sin({})", "real({})", "({})**2", "({})**-3", "abs({})**1.5"])
+    joined = st.tuples(parts, st.sampled_from([" + ", " - ", "*", "/"]), parts).map(
+        "".join
+    )
+    wrapped = st.sampled_from(
+        ["({})", "-{}", "sin({})", "real({})", "({})**2", "({})**-3", "abs({})**1.5"]
+    )
     return joined | st.builds(str.format, wrapped, parts)
 
 
 @SEEDED
-@given(st.recursive(st.sampled_from(["x", "y", "(x + 1.5)", "(x*y)"]), grow, max_leaves=12))
+@given(
+    st.recursive(st.sampled_from(["x", "y", "(x + 1.5)", "(x*y)"]), grow, max_leaves=12)
+)
 def test_random_expression_agrees_with_python(text):
     with np.errstate(all="ignore"):
         expected = eval(text, {"x": X, "y": Y, "sin": np.sin, "real": np.real})
-    assert Formula(text, ("x", "y"))(X, Y) == pytest.approx(expected, rel=1e-9, nan_ok=True)
+    assert Formula(text, ("x", "y"))(X, Y) == pytest.approx(
+        expected, rel=1e-9, nan_ok=True
+    )

@@ -3,12 +3,22 @@
 import made_meshes
 import numpy as np
 import pytest
-from known_states import KINDS, assert_meets, rough_cube, round_step_energy, spectral_energy, step_energy
+from known_states import (
+    KINDS,
+    assert_meets,
+    rough_cube,
+    round_step_energy,
+    spectral_energy,
+    step_energy,
+)
 
 import femprior as fp
 
 PI2, TOL = np.pi**2, {1: 1e-8, 2: 1e-7, 3: 1e-5}
-AIRY, QUARTIC = 2.338107410459767, 1.0603620904841829  # the second is Hioe and Montroll's
+AIRY, QUARTIC = (
+    2.338107410459767,
+    1.0603620904841829,
+)  # the second is Hioe and Montroll's
 LINE, UNIT = fp.interval(-1, 1), fp.interval(0, 1)
 SQUARE, CUBE = fp.box(*[(-1, 1)] * 2), fp.box(*[(-1, 1)] * 3)
 L_SHAPE = fp.polygon([(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (0, -1)])
@@ -18,9 +28,19 @@ ENERGIES = {
     "half oscillator": (fp.interval(0, 2), "x^2/8", 1e4, 6 * np.sqrt(1e4 / 8)),
     "Airy": (UNIT, "x", 1e6, 4 ** (1 / 3) * 1e4 * AIRY),
     "quartic": (LINE, "x^4", 1e6, 4 ** (2 / 3) * 1e2 * QUARTIC),
-    "poles, spectral": (UNIT, "1/(x*(1-x))", 10, spectral_energy(lambda x: 10 / (x * (1 - x)), 0, 1)),
+    "poles, spectral": (
+        UNIT,
+        "1/(x*(1-x))",
+        10,
+        spectral_energy(lambda x: 10 / (x * (1 - x)), 0, 1),
+    ),
     "step": (UNIT, "x > 1/3", 400, step_energy(1 / 3, 400)),
-    "the narrow well wins": (LINE, "min(1 + (x+0.5)^2, 0.5 + 2500*(x-0.637)^2)", 1e8, 5.1e7),
+    "the narrow well wins": (
+        LINE,
+        "min(1 + (x+0.5)^2, 0.5 + 2500*(x-0.637)^2)",
+        1e8,
+        5.1e7,
+    ),
     "L-shape, Jones": (L_SHAPE, 1, 1, 2 + 4 * 9.639723844021941),
     "disc": (fp.ball((0, 0), 1), 0, 1, 4 * 5.783185962946783),
     "cube": (fp.box(*[(0, 1)] * 3), 0, 1, 12 * PI2),
@@ -34,7 +54,10 @@ ENERGIES = {
 def test_known_energies_are_met_from_the_safe_side(name):
     domain, fisher, n, energy = ENERGIES[name]
     p = domain.dimension
-    result = fp.solve(fp.Problem(domain, fisher, n=n, direction="gradient" if p > 1 else None), tol=TOL[p])
+    result = fp.solve(
+        fp.Problem(domain, fisher, n=n, direction="gradient" if p > 1 else None),
+        tol=TOL[p],
+    )
     assert_meets(result, p**2 / energy, TOL[p])
     assert result.energy == pytest.approx(energy, rel=TOL[p])
     N, M, P = result.terms
@@ -44,9 +67,21 @@ def test_known_energies_are_met_from_the_safe_side(name):
 @pytest.mark.parametrize(
     ("problem", "energy", "bound"),
     [  # The first and the last are from an independent spectral calculation. The second is a normal mean.
-        (fp.Problem(fp.interval(0, 3), "1 + x^2", n=50, direction="natural"), 7.0955561727, 0.00218452702965),
-        (fp.Problem(fp.interval(1, np.e), "1/x^2", n=3, target="log(x)"), 3 + 4 * PI2, None),
-        (fp.Problem(fp.interval(1, 2), 1, n=10, target="x^2", direction="1/(2*x)"), 5.4352848757, None),
+        (
+            fp.Problem(fp.interval(0, 3), "1 + x^2", n=50, direction="natural"),
+            7.0955561727,
+            0.00218452702965,
+        ),
+        (
+            fp.Problem(fp.interval(1, np.e), "1/x^2", n=3, target="log(x)"),
+            3 + 4 * PI2,
+            None,
+        ),
+        (
+            fp.Problem(fp.interval(1, 2), 1, n=10, target="x^2", direction="1/(2*x)"),
+            5.4352848757,
+            None,
+        ),
     ],
 )
 def test_varying_directions_meet_known_values(problem, energy, bound):
@@ -62,21 +97,31 @@ def test_a_zero_of_the_gradient_stays_under_the_best_gill_levit_bound():
 
 def test_the_prior_of_a_normal_mean_is_cosine_squared():
     result, x = fp.solve(fp.Problem(LINE, 1), tol=1e-8), np.linspace(-1.5, 1.5, 61)
-    assert result.prior(x) == pytest.approx(np.cos(np.pi * x / 2) ** 2 * (np.abs(x) < 1), abs=1e-4)
+    assert result.prior(x) == pytest.approx(
+        np.cos(np.pi * x / 2) ** 2 * (np.abs(x) < 1), abs=1e-4
+    )
     assert result.mode == pytest.approx([0], abs=1e-4)
 
 
 def test_the_prior_is_the_oscillators_even_where_the_bound_hardly_needs_it():
-    result = fp.solve(fp.Problem(SQUARE, "(1 + x^2 + y^2)/2", n=1e10, direction="gradient"))
+    result = fp.solve(
+        fp.Problem(SQUARE, "(1 + x^2 + y^2)/2", n=1e10, direction="gradient")
+    )
     x, y = np.random.default_rng(0).normal(0, 1e-5**0.5, (2, 100))
     peak = 1 / (2 * np.pi * 1e-5)  # of a normal density with variance 1/√n per axis
-    assert result.prior(x, y) == pytest.approx(peak * np.exp(-(x**2 + y**2) / 2e-5), abs=0.01 * peak)
+    assert result.prior(x, y) == pytest.approx(
+        peak * np.exp(-(x**2 + y**2) / 2e-5), abs=0.01 * peak
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_smooth_potentials_match_a_spectral_method(seed):
     random = np.random.default_rng(seed)
-    (a, b, c), n, tol = random.uniform(0, 1, 3), 10 ** random.uniform(0, 4), 10.0 ** -random.integers(3, 9)
+    (a, b, c), n, tol = (
+        random.uniform(0, 1, 3),
+        10 ** random.uniform(0, 4),
+        10.0 ** -random.integers(3, 9),
+    )
 
     def fisher(x):
         return 1 + a * x**2 + np.sin(9 * b * x + 6 * c)
@@ -86,7 +131,9 @@ def test_random_smooth_potentials_match_a_spectral_method(seed):
 
 
 def test_a_curved_jump_matches_bessel_functions():
-    problem = fp.Problem(fp.ball((0, 0), 1), "(x^2 + y^2 > 0.6^2)/2", n=150, direction="gradient")
+    problem = fp.Problem(
+        fp.ball((0, 0), 1), "(x^2 + y^2 > 0.6^2)/2", n=150, direction="gradient"
+    )
     assert_meets(fp.solve(problem), 4 / round_step_energy(2, 0.6, 150), 1e-4)
 
 
@@ -102,8 +149,15 @@ def test_a_curved_jump_matches_bessel_functions():
 )
 def test_the_error_falls_like_h_to_twice_the_order(dimension, order, side):
     def gap(cells):
-        problem = fp.Problem(fp.read_mesh(made_meshes.mesh(KINDS[dimension], cells)), 0, direction="gradient")
-        return fp.solve(problem, order=order, adapt=False, tol=1e-11).energy - 4 * dimension * PI2
+        problem = fp.Problem(
+            fp.read_mesh(made_meshes.mesh(KINDS[dimension], cells)),
+            0,
+            direction="gradient",
+        )
+        return (
+            fp.solve(problem, order=order, adapt=False, tol=1e-11).energy
+            - 4 * dimension * PI2
+        )
 
     coarse, fine = gap(side), gap(2 * side)
     assert 0 < fine < coarse
@@ -113,7 +167,9 @@ def test_the_error_falls_like_h_to_twice_the_order(dimension, order, side):
 @pytest.mark.parametrize("order", [1, 2, 4, 7])
 def test_adapting_at_a_given_order_meets_the_published_l_shape(order):
     tol = 1e-2 if order == 1 else 1e-4
-    result = fp.solve(fp.Problem(L_SHAPE, 0, direction="gradient"), order=order, tol=tol)
+    result = fp.solve(
+        fp.Problem(L_SHAPE, 0, direction="gradient"), order=order, tol=tol
+    )
     assert result.order == order
     assert_meets(result, 1 / 9.639723844021941, tol)
 
@@ -124,8 +180,12 @@ def test_adapting_at_a_given_order_meets_the_published_l_shape(order):
 )
 def test_the_energy_grows_like_n_to_the_two_over_m_plus_two(dimension, power, n):
     distance = "abs(x - 0.2)" if dimension == 1 else "sqrt((x - 0.2)^2 + (y + 0.1)^2)"
-    problem = fp.Problem(fp.box(*[(-1, 1)] * dimension), f"{distance}^{power}", direction="gradient")
-    low, high = (fp.solve(problem.replace(n=size), tol=1e-6).energy for size in (n, 1e4 * n))
+    problem = fp.Problem(
+        fp.box(*[(-1, 1)] * dimension), f"{distance}^{power}", direction="gradient"
+    )
+    low, high = (
+        fp.solve(problem.replace(n=size), tol=1e-6).energy for size in (n, 1e4 * n)
+    )
     assert high / low == pytest.approx(1e4 ** (2 / (power + 2)), rel=2e-6)
 
 
@@ -148,7 +208,9 @@ def warped(t):
 
 
 @pytest.mark.parametrize(("dimension", "tol"), [(1, 1e-8), (2, 1e-6), (3, 1e-3)])
-def test_a_nonlinear_change_of_parameters_leaves_the_bound_and_carries_the_prior(dimension, tol):
+def test_a_nonlinear_change_of_parameters_leaves_the_bound_and_carries_the_prior(
+    dimension, tol
+):
     """In θ the problem has F = Σ θ_i² / p and v_j = e_j, and so it separates."""
 
     def fisher(*t):
@@ -160,12 +222,21 @@ def test_a_nonlinear_change_of_parameters_leaves_the_bound_and_carries_the_prior
 
     targets = [lambda *t, j=j: warped(t)[0][j] for j in range(dimension)]
     cube = fp.box(*[(0, 1)] * dimension)
-    result = fp.solve(fp.Problem(cube, fisher, n=60, target=targets, direction=direction), tol=tol)
-    assert_meets(result, dimension / spectral_energy(lambda x: 60 * x**2, 0, 1), tol, from_below=False)
+    result = fp.solve(
+        fp.Problem(cube, fisher, n=60, target=targets, direction=direction), tol=tol
+    )
+    assert_meets(
+        result,
+        dimension / spectral_energy(lambda x: 60 * x**2, 0, 1),
+        tol,
+        from_below=False,
+    )
     theta, jacobian = warped(t := cube.sample(20))
     factor = fp.solve(fp.Problem(UNIT, "x^2", n=60), tol=1e-10).prior
     carried = factor(theta).prod(axis=0) * np.linalg.det(jacobian.T)
-    assert result.prior(*t) == pytest.approx(carried, abs=3 * np.sqrt(tol) * carried.max())
+    assert result.prior(*t) == pytest.approx(
+        carried, abs=3 * np.sqrt(tol) * carried.max()
+    )
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 3])
@@ -175,11 +246,17 @@ def test_a_metric_changes_the_picture_and_not_the_bound(dimension):
     for metric, g in ("exp(x)", np.exp(theta[0])), ("fisher", 1 + theta[0] ** 2):
         result = fp.solve(flat.replace(metric=metric), adapt=False)
         assert result.bound == pytest.approx(plain.bound, rel=1e-12)
-        assert result.invariant_prior(*theta) * g ** (dimension / 2) == pytest.approx(plain.prior(*theta))
-        assert result.wavefunction(*theta) ** 2 == pytest.approx(result.invariant_prior(*theta))
+        assert result.invariant_prior(*theta) * g ** (dimension / 2) == pytest.approx(
+            plain.prior(*theta)
+        )
+        assert result.wavefunction(*theta) ** 2 == pytest.approx(
+            result.invariant_prior(*theta)
+        )
 
 
-@pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (1e9, 0), (1, 5e6), (1e-12, -3e-9)])
+@pytest.mark.parametrize(
+    ("unit", "offset"), [(1e-9, 0), (1e9, 0), (1, 5e6), (1e-12, -3e-9)]
+)
 def test_units_and_offsets_only_scale_the_default_bound(unit, offset):
     def bound(unit, offset):
         def fisher(*theta):

@@ -35,7 +35,9 @@ def arrival():
 def two_sources():
     def rates(separation, centroid, share):
         edges = np.linspace(-6, 6, 25)[:, None] - centroid
-        left, right = (np.diff(special.ndtr(edges + s * separation / 2), axis=0) for s in (1, -1))
+        left, right = (
+            np.diff(special.ndtr(edges + s * separation / 2), axis=0) for s in (1, -1)
+        )
         return share * left + (1 - share) * right + 1e-4
 
     domain = fp.box(separation=(0, 2), centroid=(-0.5, 0.5), share=(0.3, 0.7))
@@ -61,7 +63,9 @@ def ramsey(n=100, seen=None):
         (normal_mean(fp.box(*[(-1, 1)] * 3)), 3 * 0.390150),
         (normal_mean(fp.ball((0, 0), 1)), 0.626817),
         (
-            normal_mean(fp.polygon(np.sqrt(2) * np.array([(1, 0), (0, 1), (-1, 0), (0, -1)]))),
+            normal_mean(
+                fp.polygon(np.sqrt(2) * np.array([(1, 0), (0, 1), (-1, 0), (0, -1)]))
+            ),
             2 * 0.390150,
         ),
     ],
@@ -77,7 +81,11 @@ def test_the_search_leaves_an_edge_of_the_trinomial():
     triangle = fp.polygon([(0, 0), (1, 0), (0, 1)])
     shares = "[x, y, 1 - x - y]"
     problem = fp.Problem(triangle, model=categorical(shares), n=10, target=shares)
-    assert 0.99 < search(Landscape(problem), 1e-3).masses.value * 1.5 * (1 + 10**0.5) ** 2 <= 1
+    assert (
+        0.99
+        < search(Landscape(problem), 1e-3).masses.value * 1.5 * (1 + 10**0.5) ** 2
+        <= 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,7 +114,9 @@ def test_fifty_parameters_save_load_and_export_and_come_out_the_same(tmp_path):
     assert str(loaded) == str(result)
     assert "the overlap bound" in str(loaded)
     assert "x7=-1" in str(loaded)
-    assert fp.bounds.overlap(problem, loaded).bound == pytest.approx(result.bound, rel=1e-12)
+    assert fp.bounds.overlap(problem, loaded).bound == pytest.approx(
+        result.bound, rel=1e-12
+    )
     table = np.loadtxt(tmp_path / "run.csv", delimiter=",", skiprows=1)
     assert table[:, :50] == pytest.approx(result.prior.points.T)
 
@@ -119,7 +129,9 @@ def test_an_exact_alias_is_found_at_any_n_and_named():
 
 
 def test_a_prior_too_wide_for_points_gets_a_fisher_bound():
-    result = fp.minimax(fp.Problem(UNIT, model=poisson("[1 + x, 2, 3 - x / 1e9]"), n=1e9), tol=1e-4)
+    result = fp.minimax(
+        fp.Problem(UNIT, model=poisson("[1 + x, 2, 3 - x / 1e9]"), n=1e9), tol=1e-4
+    )
     assert 1.99 < result.bound * 1e9 <= 2
     result = fp.minimax(normal_mean(fp.box((0, 1), (0, 1)), n=1e6))
     assert 2 / (1e6 + 4 * np.pi**2) * (1 - 1e-3) < result.bound <= 2e-6
@@ -129,14 +141,18 @@ def test_a_prior_too_wide_for_points_gets_a_fisher_bound():
 @pytest.mark.parametrize(
     "problem",
     [
-        fp.Problem(UNIT, model=quantum("[[2, exp(-1j * x)], [exp(1j * x), 2]] / 4"), n=1e3),
+        fp.Problem(
+            UNIT, model=quantum("[[2, exp(-1j * x)], [exp(1j * x), 2]] / 4"), n=1e3
+        ),
         fp.Problem(
             fp.box((0, 1), (0, 2)),
             model=normal("x", "y") + poisson("[x, y]"),
             n=30,
             target="x",
         ),
-        fp.Problem(UNIT, model=poisson("x * [1, 2, 3, 4, 5, 6] + 1"), n=20, target="sqrt(x)"),
+        fp.Problem(
+            UNIT, model=poisson("x * [1, 2, 3, 4, 5, 6] + 1"), n=20, target="sqrt(x)"
+        ),
     ],
 )
 def test_minimax_is_not_below_solve(problem):

@@ -76,7 +76,9 @@ def test_log_probabilities_of_counts_far_apart_match_mpmath(seed):
             float(k * mpmath.log(mean) - mean - mpmath.loggamma(k + 1))
             for k, mean in zip(map(mpmath.mpf, counts[0]), means[0], strict=True)
         ]
-    assert np.diag(table) + tallies.log_peak(counts[0]) == pytest.approx(exact, abs=1e-9)
+    assert np.diag(table) + tallies.log_peak(counts[0]) == pytest.approx(
+        exact, abs=1e-9
+    )
 
 
 @pytest.mark.parametrize("name", ["poisson", "bernoulli", "varying noise"])

@@ -11,23 +11,33 @@ from femprior.models import density, normal
 TWO_SOURCES = "(exp(-(data - x/2)^2 / 2) + exp(-(data + x/2)^2 / 2)) / sqrt(8*pi)"
 
 
-@pytest.mark.parametrize(("n", "energy"), [(100, 15.669499634), (1e4, 204.98661878), (1e6, 2113.8603581)])
+@pytest.mark.parametrize(
+    ("n", "energy"), [(100, 15.669499634), (1e4, 204.98661878), (1e6, 2113.8603581)]
+)
 def test_direct_imaging_reaches_its_computed_energy_from_above(n, energy):
-    problem = fp.Problem(fp.interval(0, 4), model=density(TWO_SOURCES, (-np.inf, np.inf)), n=n)
+    problem = fp.Problem(
+        fp.interval(0, 4), model=density(TWO_SOURCES, (-np.inf, np.inf)), n=n
+    )
     assert 1 - 1e-4 <= fp.solve(problem).bound * energy <= 1 + 1e-10
 
 
 def test_a_nuisance_without_information_leaves_the_closed_form_and_no_warning():
     with warnings.catch_warnings(action="error"):
-        result = fp.solve(fp.Problem(fp.box((-1, 1), (0, 3)), [[4, 0], [0, 0]], target="x", n=5))
+        result = fp.solve(
+            fp.Problem(fp.box((-1, 1), (0, 3)), [[4, 0], [0, 0]], target="x", n=5)
+        )
     assert 1 - 1e-4 <= result.bound * (20 + np.pi**2) <= 1 + 1e-12
 
 
 def test_ranging_with_nodes_on_the_anchors_gives_the_closed_form_of_a_constant_trace():
     ranges = normal("[hypot(x, y), hypot(x - 1, y - 1), hypot(x - 2, y)]", 0.1)
-    problem = fp.Problem(fp.box((0, 2), (0, 2)), model=ranges, target="all", direction="gradient")
+    problem = fp.Problem(
+        fp.box((0, 2), (0, 2)), model=ranges, target="all", direction="gradient"
+    )
     assert (problem.domain.mesh.vertices == 1).all(axis=0).any()
-    assert np.trace(problem.fisher([0.3, 1, 1], [0.4, 1 + 1e-9, 1])) == pytest.approx(300, rel=1e-8)
+    assert np.trace(problem.fisher([0.3, 1, 1], [0.4, 1 + 1e-9, 1])) == pytest.approx(
+        300, rel=1e-8
+    )
     assert 1 - 1e-4 <= fp.solve(problem).bound * (300 + 2 * np.pi**2) / 4 <= 1 + 1e-9
 
 
@@ -45,7 +55,11 @@ def test_an_edge_that_moves_in_a_hundredth_of_the_range_is_refused():
         return np.where(y > edge, np.exp(np.minimum(edge - y, 0)), 0)
 
     with pytest.raises(fp.InputError, match="not regular"):
-        fp.solve(fp.Problem(fp.interval(0, 1), model=fp.models.density(pdf, (-np.inf, np.inf))))
+        fp.solve(
+            fp.Problem(
+                fp.interval(0, 1), model=fp.models.density(pdf, (-np.inf, np.inf))
+            )
+        )
 
 
 @pytest.mark.parametrize("centre", [0.137, 0.5])
@@ -77,7 +91,12 @@ def test_a_wave_with_whole_periods_between_even_samples_is_counted(periods):
         (lambda f: normal(lambda x: [1e15 + 0 * x, f(x)]), 1),
         (lambda f: fp.models.quantum(lambda x: [1 + 0 * x, 5e-17 * f(x)]), 1e32),
         (lambda f: fp.models.bernoulli(lambda x: 1e-17 * (1 + f(x)) ** 2 / 4), 1e17),
-        (lambda f: fp.models.poisson(lambda x: [1e12 + 0 * x, 1e-4 * (1 + f(x)) ** 2 / 4]), 1e4),
+        (
+            lambda f: fp.models.poisson(
+                lambda x: [1e12 + 0 * x, 1e-4 * (1 + f(x)) ** 2 / 4]
+            ),
+            1e4,
+        ),
     ],
 )
 def test_a_narrow_feature_counts_in_an_entry_that_is_far_smaller_than_another(model, n):
@@ -94,7 +113,9 @@ def test_a_narrow_feature_counts_in_an_entry_that_is_far_smaller_than_another(mo
 
 
 @pytest.mark.parametrize(
-    ("mean", "low"), [("1/(x - 11)", 10), (lambda x: x + (abs(x - 0.6426) < 2e-4), 0)], ids=["pole", "boxcar"]
+    ("mean", "low"),
+    [("1/(x - 11)", 10), (lambda x: x + (abs(x - 0.6426) < 2e-4), 0)],
+    ids=["pole", "boxcar"],
 )
 def test_a_pole_on_a_node_or_a_narrow_boxcar_does_not_pass_for_a_polynomial(mean, low):
     """Oracle: both jump."""
@@ -119,7 +140,9 @@ def test_a_mean_whose_slope_is_lost_in_an_offset_is_refused(mean):
 @pytest.mark.parametrize("mean", ["1e13 + x", lambda x: 1e13 + x])
 def test_an_offset_whose_rounding_goes_unnoticed_gives_the_bound_without_it(mean):
     """Oracle: the cosine-squared prior. Floats lie a fifth of a standard error apart."""
-    bound = fp.solve(fp.Problem(fp.interval(0, 1), model=fp.models.normal(mean), n=1e4)).bound
+    bound = fp.solve(
+        fp.Problem(fp.interval(0, 1), model=fp.models.normal(mean), n=1e4)
+    ).bound
     assert bound * (1e4 + 4 * np.pi**2) == pytest.approx(1, rel=1e-3)
 
 

@@ -27,7 +27,9 @@ def staircase(seed, p):
     shape = ["tanh({z})", "clip({z}, -1, 1)", "erf({z})"][seed % 3]
     stairs = " + ".join(shape.format(z=f"(x - {edge}) / {width}") for edge in edges)
     mean = f"[{RISE / 2} * ({stairs}), {', '.join('yz'[: p - 1]) or 0}]"
-    if seed % 2:  # the same as a Python function, which has neither derivative nor enclosure
+    if (
+        seed % 2
+    ):  # the same as a Python function, which has neither derivative nor enclosure
         field = fp.Problem(cube(p), 1)._parameters.field(mean, "mean")
         mean = lambda *theta: field(np.array(theta))  # noqa: E731
     return models.normal(mean), np.diff([0, *edges, 1])
@@ -38,11 +40,17 @@ def test_steep_edges_leave_the_risk_of_the_middle_of_a_stair(seed):
     model, stairs = staircase(seed, 1)
     problem = fp.Problem(UNIT, model=model)
     assert 0.95 < fp.tighten(problem).bound / (stairs.max() / 2) ** 2 <= 1
-    assert 0.98 < bounds.gill_levit(problem, 1, tol=1e-3).bound / (stairs**3 / 12).sum() <= 1
+    assert (
+        0.98
+        < bounds.gill_levit(problem, 1, tol=1e-3).bound / (stairs**3 / 12).sum()
+        <= 1
+    )
     assert 0.98 < fp.solve(problem).bound / (stairs.max() / 2 / np.pi) ** 2 <= 1.01
 
 
-@pytest.mark.parametrize(("seed", "p"), [(0, 2), (1, 2), (2, 2), (3, 2), (4, 3), (5, 3)])
+@pytest.mark.parametrize(
+    ("seed", "p"), [(0, 2), (1, 2), (2, 2), (3, 2), (4, 3), (5, 3)]
+)
 def test_a_steep_edge_counts_beside_nuisances(seed, p):
     """Oracle: the cosine-squared prior on the longest stair."""
     model, stairs = staircase(seed, p)
@@ -54,7 +62,9 @@ def test_a_steep_edge_counts_beside_nuisances(seed, p):
 def test_a_steep_edge_counts_on_a_mesh(seed):
     """Oracle: the problem separates, and the second part is Ben-Haim and Eldar's."""
     model, stairs = staircase(seed, 2)
-    bound = bounds.gill_levit(fp.Problem(cube(2), model=model, target="all"), 1, tol=1e-3).bound
+    bound = bounds.gill_levit(
+        fp.Problem(cube(2), model=model, target="all"), 1, tol=1e-3
+    ).bound
     assert 0.98 < bound / ((stairs**3 / 12).sum() + 1 - np.tanh(0.5) / 0.5) <= 1
 
 
@@ -62,17 +72,26 @@ def test_a_steep_edge_counts_on_a_mesh(seed):
 def test_a_coarse_given_mesh_does_not_step_over_an_oblique_edge(seed):
     """Oracle: one-sided priors are best, and the larger side is at most 0.7 wide in x."""
     slant, width = np.random.default_rng(seed).uniform(0, 0.2), 10.0 ** -(2 + seed)
-    model = models.normal(lambda x, y: [1e3 * np.tanh((x + slant * y - 0.5) / width), y])
+    model = models.normal(
+        lambda x, y: [1e3 * np.tanh((x + slant * y - 0.5) / width), y]
+    )
     result = fp.solve(
-        fp.Problem(cube(2), model=model, target="all", direction="gradient"), order=3, adapt=False, tol=0.1
+        fp.Problem(cube(2), model=model, target="all", direction="gradient"),
+        order=3,
+        adapt=False,
+        tol=0.1,
     )
     assert result.bound <= 4 / (4 * np.pi**2 * (1 + 1 / 0.7**2))
 
 
 def test_a_thin_curved_wall_is_left_out_of_the_mesh():
     """Oracle: the quarter disc within the wall has the energy 4·(j₂,₁/r)², and the rest is narrower."""
-    model = models.normal(lambda x, y: 10 * np.clip((np.hypot(x, y) - 0.9) / 1e-6, -1, 1))
-    result = fp.solve(fp.Problem(cube(2), model=model, target="all", direction="gradient"), tol=1e-2)
+    model = models.normal(
+        lambda x, y: 10 * np.clip((np.hypot(x, y) - 0.9) / 1e-6, -1, 1)
+    )
+    result = fp.solve(
+        fp.Problem(cube(2), model=model, target="all", direction="gradient"), tol=1e-2
+    )
     assert 0.9 < result.bound * (5.135622301840683 / 0.9) ** 2 <= 1
 
 
@@ -81,7 +100,11 @@ def test_harmless_rounding_gives_the_smooth_bound(seed):
     """Oracle: the cosine-squared prior for the linear mean, below the risk 1/n of inverting it."""
     random, p = np.random.default_rng(seed), 1 + seed % 3
     offset, n = random.uniform(10, 250), 10 ** random.uniform(2, 4)
-    rounded = [lambda y: y.astype(np.float32), lambda y: y.round(5), lambda y: y + 1e10 - 1e10][seed // 3]
+    rounded = [
+        lambda y: y.astype(np.float32),
+        lambda y: y.round(5),
+        lambda y: y + 1e10 - 1e10,
+    ][seed // 3]
     model = models.normal(lambda *theta: rounded(offset + 0.01 * np.array(theta)), 0.01)
     bound = fp.solve(fp.Problem(cube(p), model=model, target="x", n=n)).bound
     assert bound * (n + 4 * np.pi**2) == pytest.approx(1, rel=2e-3)
@@ -91,7 +114,9 @@ def test_a_density_with_a_rounded_mean_gives_the_smooth_bound():
     """Oracle: F = 1."""
 
     def pdf(y, x):
-        return stats.norm.pdf(y, (293 + 0.01 * x).astype(np.float32).astype(float) - 293, 0.01)
+        return stats.norm.pdf(
+            y, (293 + 0.01 * x).astype(np.float32).astype(float) - 293, 0.01
+        )
 
     model = models.density(pdf, (-np.inf, np.inf))
     bound = fp.solve(fp.Problem(UNIT, model=model, n=1e3)).bound
@@ -113,7 +138,9 @@ def test_probabilities_in_single_precision_give_the_smooth_bound_through_their_z
 
 def test_an_ode_solvers_tolerance_gives_the_bound_of_the_solution():
     def decay(rate):
-        return integrate.solve_ivp(lambda t, y: -rate * y, (0, 1), [1.0], rtol=1e-5, atol=1e-9).y[0, -1]
+        return integrate.solve_ivp(
+            lambda t, y: -rate * y, (0, 1), [1.0], rtol=1e-5, atol=1e-9
+        ).y[0, -1]
 
     domain = fp.interval(1, 3)
     solved, exact = (
@@ -127,8 +154,16 @@ def test_an_ode_solvers_tolerance_gives_the_bound_of_the_solution():
     ("domain", "model", "n"),
     [
         (fp.interval(0, 1e-9), models.bernoulli("cos(x)^2"), 2.5e21),
-        (fp.interval(0, 1e-18), models.quantum("[1, exp(2j*pi*4.29e14*(1 + x))]/sqrt(2)"), 1.38e9),
-        (fp.interval(0, 1e-3), models.normal(lambda x: (4.29e14 + x) - 4.29e14, 1e-5), 1),
+        (
+            fp.interval(0, 1e-18),
+            models.quantum("[1, exp(2j*pi*4.29e14*(1 + x))]/sqrt(2)"),
+            1.38e9,
+        ),
+        (
+            fp.interval(0, 1e-3),
+            models.normal(lambda x: (4.29e14 + x) - 4.29e14, 1e-5),
+            1,
+        ),
     ],
 )
 def test_a_change_that_is_lost_inside_the_model_is_refused(domain, model, n):
@@ -136,7 +171,9 @@ def test_a_change_that_is_lost_inside_the_model_is_refused(domain, model, n):
         fp.solve(fp.Problem(domain, model=model, n=n))
 
 
-@pytest.mark.parametrize("p", [lambda x: (1 + np.cos(0 * x)) / 4, lambda x: np.clip(x - 5, 0.25, 0.75)])
+@pytest.mark.parametrize(
+    "p", [lambda x: (1 + np.cos(0 * x)) / 4, lambda x: np.clip(x - 5, 0.25, 0.75)]
+)
 def test_a_model_that_is_truly_constant_leaves_the_bound_without_data(p):
     bound = fp.solve(fp.Problem(UNIT, model=models.bernoulli(p), n=1e6)).bound
     assert 1 - 1e-4 < bound * 4 * np.pi**2 <= 1
@@ -144,7 +181,9 @@ def test_a_model_that_is_truly_constant_leaves_the_bound_without_data(p):
 
 def test_a_tabulated_quantiser_leaves_the_risk_of_its_levels():
     inputs = np.linspace(0, 1, 5000)
-    model = models.normal(lambda x: np.interp(x, inputs, np.floor(7 * inputs).clip(0, 6)), 0.05)
+    model = models.normal(
+        lambda x: np.interp(x, inputs, np.floor(7 * inputs).clip(0, 6)), 0.05
+    )
     assert 0.95 < fp.tighten(fp.Problem(UNIT, model=model)).bound * 14**2 <= 1
 
 
@@ -156,7 +195,9 @@ def test_a_wall_in_the_information_parts_the_interval_at_any_width(seed):
     assert 0.95 < fp.tighten(problem).bound / (max(place, 1 - place) / 2) ** 2 <= 1
 
 
-@pytest.mark.parametrize("method", [bounds.gill_levit, bounds.ziv_zakai, bounds.weiss_weinstein])
+@pytest.mark.parametrize(
+    "method", [bounds.gill_levit, bounds.ziv_zakai, bounds.weiss_weinstein]
+)
 @pytest.mark.parametrize(("place", "width"), [(0.2827, 1e-5), (-0.611, 1e-8)])
 def test_a_spike_in_a_prior_is_found(method, place, width):
     """Oracle: the Bayes risk of a point mass and a slab, by the midpoint rule."""
@@ -164,7 +205,9 @@ def test_a_spike_in_a_prior_is_found(method, place, width):
     x, masses = np.append(x, place), np.append(np.full(2000, 0.1 / 2000), 0.9)
     joint = stats.norm.pdf(y[:, None], x, 0.3) * 0.02 * masses
     risk = (joint * (x - (joint @ x / joint.sum(axis=1))[:, None]) ** 2).sum()
-    prior = f"0.05 + 0.9 * exp(-((x - {place}) / {width})^2 / 2) / ({width} * sqrt(2*pi))"
+    prior = (
+        f"0.05 + 0.9 * exp(-((x - {place}) / {width})^2 / 2) / ({width} * sqrt(2*pi))"
+    )
     problem = fp.Problem(fp.interval(-1, 1), model=models.normal("x", 0.3))
     assert 0.1 < method(problem, prior).bound / risk <= 1
     assert bounds.bayes_risk(problem, prior).value == pytest.approx(risk, rel=1e-4)
@@ -181,11 +224,15 @@ def test_a_spike_in_a_target_counts():
 def test_the_ceiling_covers_a_blind_spot():
     """Oracle: on the blind stretch alone, no estimator beats the square of half its length."""
     with warnings.catch_warnings(action="ignore"):
-        result = fp.tighten(fp.Problem(UNIT, "1e-12 + (abs(x - 0.2642) > 1e-5)", n=1e14))
+        result = fp.tighten(
+            fp.Problem(UNIT, "1e-12 + (abs(x - 0.2642) > 1e-5)", n=1e14)
+        )
     assert result.ceiling >= result.bound > 0.95e-10
 
 
 def test_a_blind_spot_in_the_plane_gets_cells_of_its_own():
     """Oracle: the Bessel prior on the blind disc."""
-    problem = fp.Problem(cube(2), "1e-8 + (hypot(x - 0.2642, y - 0.4874) > 0.001)", n=1e10)
+    problem = fp.Problem(
+        cube(2), "1e-8 + (hypot(x - 0.2642, y - 0.4874) > 0.001)", n=1e10
+    )
     assert 0.9 * 1.72e-7 < fp.solve(problem, tol=0.05).bound < 1.1 * 1.72e-7

@@ -48,14 +48,23 @@ def overwriting(x, y):
 def test_every_form_of_a_field_gives_the_same_matrix(fisher, count):
     x, y = theta = SQUARE.sample(count)
     problem = cloudpickle.loads(cloudpickle.dumps(fp.Problem(SQUARE, fisher)))
-    assert problem.information(theta) == pytest.approx(np.array([[1 + x**2, y], [y, 2 + 0 * x]]))
+    assert problem.information(theta) == pytest.approx(
+        np.array([[1 + x**2, y], [y, 2 + 0 * x]])
+    )
 
 
 MATRIX = np.array([[2, 1], [1, 3]])
 
 
 @pytest.mark.parametrize(
-    "fisher", [MATRIX, MATRIX.tolist(), Operator(MATRIX), scipy.sparse.csr_array(MATRIX), lambda x, y: MATRIX]
+    "fisher",
+    [
+        MATRIX,
+        MATRIX.tolist(),
+        Operator(MATRIX),
+        scipy.sparse.csr_array(MATRIX),
+        lambda x, y: MATRIX,
+    ],
 )
 def test_constant_matrix_is_not_mistaken_for_two_points(fisher):
     values = fp.Problem(SQUARE, fisher).fisher([0.1, 0.2], 0.5)
@@ -95,7 +104,9 @@ def test_function_that_broadcasts_wrongly_is_sent_to_pointwise(function):
 
 
 def test_minimum_over_a_batch_is_caught_when_it_first_meets_a_narrow_well():
-    problem = fp.Problem(LINE, lambda x: np.min([1 + 0 * x, 1e12 * (x - 0.31) ** 2]), n=np.float32(3))
+    problem = fp.Problem(
+        LINE, lambda x: np.min([1 + 0 * x, 1e12 * (x - 0.31) ** 2]), n=np.float32(3)
+    )
     with pytest.raises(fp.InputError, match=r"fp\.pointwise"):
         problem.information(np.array([[0.1, 0.31]]))
 
@@ -108,7 +119,10 @@ def test_minimum_over_a_batch_is_caught_when_it_first_meets_a_narrow_well():
         ({"fisher": -1e-30}, "negative"),
         ({"fisher": [[1e18, 0], [0, -1e-3]]}, "negative.*entry for y"),
         ({"fisher": [[1, 0.5], [0, 1]]}, "not symmetric"),
-        ({"fisher": [[1, 2], [2, 1]]}, r"not positive semidefinite at x=.*\(eigenvalue -1\)"),
+        (
+            {"fisher": [[1, 2], [2, 1]]},
+            r"not positive semidefinite at x=.*\(eigenvalue -1\)",
+        ),
         ({"fisher": [[0, 1e-9], [1e-9, 0]]}, "not positive semidefinite"),
         ({"fisher": "sqrt(x - 0.5)"}, "NaN at x="),
         ({"fisher": fp.pointwise(lambda x, y: math.log(x - 0.5) ** 2)}, "NaN at x="),
@@ -124,8 +138,14 @@ def test_minimum_over_a_batch_is_caught_when_it_first_meets_a_narrow_well():
         ({"fisher": None}, "exactly one"),
         ({"model": fp.models.normal("x")}, "exactly one"),
         ({"fisher": None, "model": "x"}, "fp.models"),
-        ({"fisher": None, "model": fp.models.normal("x")}, "needs a target.*--target x"),
-        *[({"n": n}, "observations") for n in (-1, np.inf, np.nan, 1j, "3", [1, 2], None, 10**400)],
+        (
+            {"fisher": None, "model": fp.models.normal("x")},
+            "needs a target.*--target x",
+        ),
+        *[
+            ({"n": n}, "observations")
+            for n in (-1, np.inf, np.nan, 1j, "3", [1, 2], None, 10**400)
+        ],
         ({"target": 3}, "constant"),
         ({"target": "x - x"}, "constant"),
         ({"target": ["x", "sin(y)^2 + cos(y)^2"]}, "constant"),
@@ -143,7 +163,10 @@ def test_minimum_over_a_batch_is_caught_when_it_first_meets_a_narrow_well():
         ({"fisher": 0, "direction": "natural"}, "singular"),
         ({"metric": -1}, "metric is negative"),
         ({"metric": [[1, 1], [1, 1]]}, "metric is singular"),
-        *[({"names": names}, "2 different") for names in ("a", ("a", "a"), (1, 2), 5, "a,")],
+        *[
+            ({"names": names}, "2 different")
+            for names in ("a", ("a", "a"), (1, 2), 5, "a,")
+        ],
     ],
 )
 def test_bad_input_names_its_cause(changes, cause):
@@ -153,7 +176,13 @@ def test_bad_input_names_its_cause(changes, cause):
 
 @pytest.mark.parametrize(
     "fisher",
-    [0, "1/(x*(1 - x))", "diag(4, 0)", "outer([sin(x), y], [sin(x), y])", "diag(1, sin(x)^2 + cos(x)^2 - 1)"],
+    [
+        0,
+        "1/(x*(1 - x))",
+        "diag(4, 0)",
+        "outer([sin(x), y], [sin(x), y])",
+        "diag(1, sin(x)^2 + cos(x)^2 - 1)",
+    ],
 )
 def test_zero_singular_and_rounded_information_passes_as_semidefinite(fisher):
     matrices = fp.Problem(SQUARE, fisher).fisher(*SQUARE.sample(5000))
@@ -166,7 +195,9 @@ def test_rounding_is_mended_upward_and_isolated_points_do_not_count():
     table = np.outer([1, 1 / 3], [1, 1 / 3]).astype(np.float32).astype(float)
     mended = fp.Problem(SQUARE, table).fisher(0, 0)
     assert np.linalg.eigvalsh(mended)[0] > -1e-15 and (mended >= table).all()
-    assert fp.Problem(fp.interval(-1, 1), "sin(x)/x").information(np.zeros((1, 1))) == pytest.approx(1)
+    assert fp.Problem(fp.interval(-1, 1), "sin(x)/x").information(
+        np.zeros((1, 1))
+    ) == pytest.approx(1)
     assert fp.Problem(LINE, "1/x").fisher(0) == np.inf
 
 
@@ -183,7 +214,10 @@ def test_fault_between_the_samples_is_found_when_it_is_used():
 @pytest.mark.parametrize("p", [2, 3, 7, 50])
 def test_checks_and_cramer_rao_do_not_depend_on_units(p):
     rng = np.random.default_rng(p)
-    basis, unit = np.linalg.qr(rng.normal(size=(p, p)))[0], 10.0 ** rng.choice([-9, 0, 9], p)
+    basis, unit = (
+        np.linalg.qr(rng.normal(size=(p, p)))[0],
+        10.0 ** rng.choice([-9, 0, 9], p),
+    )
     unit[:2] = 1e9, 1e-9
     domain = fp.box(*[(0, each) for each in unit])
 
@@ -195,7 +229,9 @@ def test_checks_and_cramer_rao_do_not_depend_on_units(p):
         )
 
     matrix, regular = problem(0.1)
-    assert regular.cramer_rao(*unit / 2) == pytest.approx(np.linalg.inv(matrix)[1, 1] / 5, rel=1e-8)
+    assert regular.cramer_rao(*unit / 2) == pytest.approx(
+        np.linalg.inv(matrix)[1, 1] / 5, rel=1e-8
+    )
     assert problem(0)[1].cramer_rao(*unit / 2) == np.inf
     with pytest.raises(fp.InputError, match=r"not positive semidefinite.*eigenvalue -"):
         problem(-1e-3)
@@ -205,9 +241,15 @@ def test_cramer_rao_closed_forms():
     singular = fp.Problem(SQUARE, [[1, 1], [1, 1]], target="x")
     assert singular.cramer_rao(0.5, 0.5) == np.inf
     assert singular.replace(target="x + y").cramer_rao(0.5, 0.5) == pytest.approx(1)
-    assert singular.replace(target=lambda x, y: np.exp(x + y)).cramer_rao(0, 1) == pytest.approx(np.e**2)
-    assert singular.replace(fisher="diag(4, 0)").cramer_rao(0, 0) == pytest.approx(1 / 4)
-    assert singular.replace(fisher="diag(4, 2)", target="all").cramer_rao(0, 0) == pytest.approx(3 / 4)
+    assert singular.replace(target=lambda x, y: np.exp(x + y)).cramer_rao(
+        0, 1
+    ) == pytest.approx(np.e**2)
+    assert singular.replace(fisher="diag(4, 0)").cramer_rao(0, 0) == pytest.approx(
+        1 / 4
+    )
+    assert singular.replace(fisher="diag(4, 2)", target="all").cramer_rao(
+        0, 0
+    ) == pytest.approx(3 / 4)
     x = np.linspace(0, 1, 5)
     binomial = fp.Problem(LINE, "1/(x*(1 - x))", n=10)
     assert binomial.cramer_rao(x) == pytest.approx(x * (1 - x) / 10)
@@ -230,8 +272,13 @@ def test_names_of_parameters_and_targets():
     assert problem.target_names == ("angle", "gain")
     assert problem.replace(target=[area, "2*gain"]).target_names == ("area", "2*gain")
     assert problem.replace(target="[angle, gain^2]").target_names == ("angle", "gain^2")
-    assert problem.replace(target=lambda a, b: [a, a * b]).target_names == ("target 1", "target 2")
-    assert problem.replace(names="tilt (°), gain", target="tilt (°)").linear_targets.tolist() == [[1, 0]]
+    assert problem.replace(target=lambda a, b: [a, a * b]).target_names == (
+        "target 1",
+        "target 2",
+    )
+    assert problem.replace(
+        names="tilt (°), gain", target="tilt (°)"
+    ).linear_targets.tolist() == [[1, 0]]
     assert fp.Problem(fp.box(*[(0, 1)] * 4), "x4").names == ("x1", "x2", "x3", "x4")
 
 

@@ -23,10 +23,14 @@ def test_prior_broadcasts_and_is_the_closed_form_inside_and_zero_outside():
     )
     assert isinstance(result.prior(0, 0), float)
     assert result.prior([], []).shape == (0,)
-    np.testing.assert_array_equal(result.prior([np.inf, np.nan, 1e300], 0), [0, np.nan, 0])
+    np.testing.assert_array_equal(
+        result.prior([np.inf, np.nan, 1e300], 0), [0, np.nan, 0]
+    )
 
 
-@pytest.mark.parametrize("arguments", [(0,), ([0, 0],), ([0, 1], [0, 1, 2]), (1j, 0), ("a", 0), (None, 0)])
+@pytest.mark.parametrize(
+    "arguments", [(0,), ([0, 0],), ([0, 1], [0, 1, 2]), (1j, 0), ("a", 0), (None, 0)]
+)
 def test_prior_refuses_what_is_no_point(arguments):
     with pytest.raises(fp.InputError):
         on_cube(2).prior(*arguments)
@@ -58,17 +62,28 @@ def test_scikit_fem_measures_the_mesh_as_the_known_area():
         return skfem.Basis(result.mesh, result.mesh.elem()).dx.sum()
 
     assert area(on_cube(2)) == pytest.approx(4)
-    disc = result_of(MeshPrior(interpolant(fp.ball((0, 0), 1), np.hypot, halvings=2)), 2)
-    assert area(disc) == pytest.approx(np.pi, rel=2e-3)  # straight cells would be 3% short
+    disc = result_of(
+        MeshPrior(interpolant(fp.ball((0, 0), 1), np.hypot, halvings=2)), 2
+    )
+    assert area(disc) == pytest.approx(
+        np.pi, rel=2e-3
+    )  # straight cells would be 3% short
 
 
 def test_result_survives_cloudpickle():
-    assert cloudpickle.loads(cloudpickle.dumps(on_cube(1))).invariant_prior(0) == pytest.approx(15 / 32)
+    assert cloudpickle.loads(cloudpickle.dumps(on_cube(1))).invariant_prior(
+        0
+    ) == pytest.approx(15 / 32)
 
 
 def test_repr_rounds_the_bound_down():
     text = repr(on_cube(1, bound=2 / 3, ceiling=0.7000001))
-    assert "0.666666\n" in text and "0.816496\n" in text and "0.700001\n" in text and "x=0\n" in text
+    assert (
+        "0.666666\n" in text
+        and "0.816496\n" in text
+        and "0.700001\n" in text
+        and "x=0\n" in text
+    )
 
 
 @settings(derandomize=True, deadline=None)

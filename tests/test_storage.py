@@ -36,8 +36,14 @@ def test_round_trip_keeps_every_number_and_a_second_one_every_byte(kind, tmp_pat
     result.save(tmp_path / "a.npz")
     loaded = fp.load(tmp_path / "a.npz")
     assert loaded.to_dict() == result.to_dict()
-    assert (loaded.names, loaded.terms, repr(loaded)) == (result.names, result.terms, repr(result))
-    if result.prior.outline is not None:  # the profiles are polynomials, so their samples are exact
+    assert (loaded.names, loaded.terms, repr(loaded)) == (
+        result.names,
+        result.terms,
+        repr(result),
+    )
+    if (
+        result.prior.outline is not None
+    ):  # the profiles are polynomials, so their samples are exact
         theta = np.random.default_rng(0).uniform(-0.7, 0.7, (len(result.names), 50))
         for name, profile in result.profiles.items():
             assert loaded.profiles[name](theta) == pytest.approx(
@@ -49,7 +55,10 @@ def test_round_trip_keeps_every_number_and_a_second_one_every_byte(kind, tmp_pat
 
 def test_loaded_prior_is_the_closed_form(tmp_path):
     on_cube(2).save(tmp_path / "a.NPZ")
-    loaded, (x, y) = fp.load(tmp_path / "a.NPZ"), np.random.default_rng(1).uniform(-1, 1, (2, 99))
+    loaded, (x, y) = (
+        fp.load(tmp_path / "a.NPZ"),
+        np.random.default_rng(1).uniform(-1, 1, (2, 99)),
+    )
     assert loaded.prior(x, y) == pytest.approx(bubble(x, y) ** 2)
     assert loaded.invariant_prior(x, y) == pytest.approx(bubble(x, y) ** 2 / (2 + x))
 
@@ -57,8 +66,12 @@ def test_loaded_prior_is_the_closed_form(tmp_path):
 def test_loaded_disc_keeps_its_rim_its_layer_and_its_mass(tmp_path):
     on_disc().save(tmp_path / "a.npz")
     prior = fp.load(tmp_path / "a.npz").prior
-    assert prior.psi(np.array([[0.999, 1.001]]) * [[np.cos(0.4)], [np.sin(0.4)]]) == pytest.approx([0.4, 0])
-    assert prior.boundary_mass == pytest.approx(0.4) and np.flatnonzero(prior.layer) == [0]
+    assert prior.psi(
+        np.array([[0.999, 1.001]]) * [[np.cos(0.4)], [np.sin(0.4)]]
+    ) == pytest.approx([0.4, 0])
+    assert prior.boundary_mass == pytest.approx(0.4) and np.flatnonzero(
+        prior.layer
+    ) == [0]
 
 
 def test_missing_foreign_pickled_and_newer_files_are_refused_by_name(tmp_path):
@@ -86,8 +99,13 @@ def test_bombs_are_refused_before_they_are_unpacked(tmp_path):
     np.savez_compressed(path, zeros=np.zeros(2**22))
     with pytest.raises(fp.InputError, match="would unpack"):
         fp.load(path)
-    np.lib.format.write_array_header_1_0(header, {"descr": "<U0", "fortran_order": False, "shape": (10**12,)})
-    for method, words in ((zipfile.ZIP_STORED, "claims the shape"), (zipfile.ZIP_BZIP2, "compressed")):
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<U0", "fortran_order": False, "shape": (10**12,)}
+    )
+    for method, words in (
+        (zipfile.ZIP_STORED, "claims the shape"),
+        (zipfile.ZIP_BZIP2, "compressed"),
+    ):
         with zipfile.ZipFile(path, "w", method) as archive:
             archive.writestr("names.npy", header.getvalue())
         with pytest.raises(fp.InputError, match=words):
@@ -99,7 +117,9 @@ def test_fuzzed_bytes_are_refused_or_change_no_number(tmp_path):
     np.savez_compressed(path, **saved_arrays(result, path))
     original, refused = np.frombuffer(path.read_bytes(), np.uint8), 0
     for trial in range(200):
-        damaged = original[: random.integers(1, len(original)) if trial % 5 == 0 else None].copy()
+        damaged = original[
+            : random.integers(1, len(original)) if trial % 5 == 0 else None
+        ].copy()
         damaged[random.integers(len(damaged), size=2)] = random.integers(256, size=2)
         path.write_bytes(damaged.tobytes())
         try:
@@ -125,20 +145,28 @@ def mutations(array, random):
             -array,
             array[..., ::-1] if array.ndim else array + 1,
         )
-        for value in (np.nan, np.inf, 1e300) if array.dtype.kind == "f" else (2**31 - 1,):
+        for value in (
+            (np.nan, np.inf, 1e300) if array.dtype.kind == "f" else (2**31 - 1,)
+        ):
             spoiled = array.copy()
             spoiled.flat[random.integers(array.size)] = value
             yield spoiled
 
 
-@pytest.mark.parametrize("make", [on_disc, lambda: on_curve(2), on_points], ids=["disc", "curve", "points"])
+@pytest.mark.parametrize(
+    "make", [on_disc, lambda: on_curve(2), on_points], ids=["disc", "curve", "points"]
+)
 def test_fuzzed_arrays_raise_nothing_but_input_error(make, tmp_path):
     path, random = tmp_path / "a.npz", np.random.default_rng(3)
     arrays, loaded = saved_arrays(make(), path), 0
     for name, array in arrays.items():
         options = [{name: spoiled} for spoiled in mutations(array, random)] + [{}]
         for choice in random.choice(len(options), 2, replace=False):
-            np.savez(path, **{key: value for key, value in arrays.items() if key != name}, **options[choice])
+            np.savez(
+                path,
+                **{key: value for key, value in arrays.items() if key != name},
+                **options[choice],
+            )
             with suppress(fp.InputError), np.errstate(all="ignore"):
                 result = fp.load(path)
                 loaded += 1
@@ -147,45 +175,67 @@ def test_fuzzed_arrays_raise_nothing_but_input_error(make, tmp_path):
 
 
 @pytest.mark.parametrize(("p", "tolerance"), [(1, 1e-3), (2, 1e-3), (3, 1e-2)])
-def test_export_is_one_oriented_mesh_whose_linear_interpolant_is_the_closed_form(p, tolerance, tmp_path):
+def test_export_is_one_oriented_mesh_whose_linear_interpolant_is_the_closed_form(
+    p, tolerance, tmp_path
+):
     on_cube(p, halvings=2 * (p == 1)).save(tmp_path / "a.vtu")
     mesh = meshio.read(tmp_path / "a.vtu")
-    points, cells, prior = mesh.points[:, :p], mesh.cells[0].data, mesh.point_data["prior"]
-    volumes = np.linalg.det(points[cells[:, 1:]] - points[cells[:, :1]]) / (1, 2, 6)[p - 1]
+    points, cells, prior = (
+        mesh.points[:, :p],
+        mesh.cells[0].data,
+        mesh.point_data["prior"],
+    )
+    volumes = (
+        np.linalg.det(points[cells[:, 1:]] - points[cells[:, :1]]) / (1, 2, 6)[p - 1]
+    )
     assert volumes.min() > 0 and volumes.sum() == pytest.approx(2**p)
     assert len(np.unique(points.round(9), axis=0)) == len(points)
     assert prior[cells].mean(axis=1) == pytest.approx(
         bubble(*points[cells].mean(axis=1).T) ** 2, abs=tolerance
     )
-    assert mesh.point_data["invariant_prior"] == pytest.approx(prior / (2 + points[:, 0]), rel=1e-5)
+    assert mesh.point_data["invariant_prior"] == pytest.approx(
+        prior / (2 + points[:, 0]), rel=1e-5
+    )
 
 
 def test_export_of_a_disc_follows_the_circle_and_keeps_the_boundary_mass(tmp_path):
     on_disc().save(tmp_path / "a.vtu")
     mesh = meshio.read(tmp_path / "a.vtu")
     triangles = skfem.MeshTri(mesh.points[:, :2].T.copy(), mesh.cells[0].data.T.copy())
-    assert np.linalg.norm(mesh.points[triangles.boundary_nodes()], axis=1) == pytest.approx(1)
+    assert np.linalg.norm(
+        mesh.points[triangles.boundary_nodes()], axis=1
+    ) == pytest.approx(1)
     assert mesh.point_data["boundary_mass"].sum() == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".xdmf", ".msh"])
-def test_every_export_format_holds_curves_and_masses_and_prints_nothing(suffix, tmp_path, capfd):
+def test_every_export_format_holds_curves_and_masses_and_prints_nothing(
+    suffix, tmp_path, capfd
+):
     on_curve(5).save(tmp_path / f"curve{suffix}")
     on_points().save(tmp_path / f"points{suffix}")
     assert capfd.readouterr() == ("", "")
     data = meshio.read(tmp_path / f"curve{suffix}").point_data
-    assert data["prior"] == pytest.approx(bubble(data["x1"]) ** 2) and data["x5"] == pytest.approx(0.3)
-    assert meshio.read(tmp_path / f"points{suffix}").point_data["weight"] == pytest.approx([0.3, 0.4, 0.3])
+    assert data["prior"] == pytest.approx(bubble(data["x1"]) ** 2) and data[
+        "x5"
+    ] == pytest.approx(0.3)
+    assert meshio.read(tmp_path / f"points{suffix}").point_data[
+        "weight"
+    ] == pytest.approx([0.3, 0.4, 0.3])
 
 
 def test_table_of_a_prior_ascends_and_is_the_closed_form(tmp_path):
     on_cube(1).save(tmp_path / "a.csv")
     table = np.genfromtxt(tmp_path / "a.csv", delimiter=",", names=True)
-    assert (np.diff(table["x"]) > 0).all() and table["prior"] == pytest.approx(bubble(table["x"]) ** 2)
+    assert (np.diff(table["x"]) > 0).all() and table["prior"] == pytest.approx(
+        bubble(table["x"]) ** 2
+    )
 
 
 def test_csv_text_is_no_spreadsheet_formula(tmp_path):
-    write_csv(tmp_path / "a.csv", {"=name": ["-x", "a,b"], "n": [np.float64(-0.1), None]})
+    write_csv(
+        tmp_path / "a.csv", {"=name": ["-x", "a,b"], "n": [np.float64(-0.1), None]}
+    )
     assert (tmp_path / "a.csv").read_text() == "'=name,n\n'-x,-0.1\n\"a,b\",\n"
 
 
@@ -199,7 +249,9 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert os.listdir(tmp_path) == ["a.npz"] and path.read_text() == "old"
 
 
-@pytest.mark.parametrize("name", ["missing/a.npz", "folder.npz", "a" * 300 + ".npz", "a.stl", "a"])
+@pytest.mark.parametrize(
+    "name", ["missing/a.npz", "folder.npz", "a" * 300 + ".npz", "a.stl", "a"]
+)
 def test_unwritable_paths_and_unknown_formats_are_refused(name, tmp_path):
     (tmp_path / "folder.npz").mkdir()
     with pytest.raises(fp.InputError):
@@ -207,7 +259,9 @@ def test_unwritable_paths_and_unknown_formats_are_refused(name, tmp_path):
     assert os.listdir(tmp_path) == ["folder.npz"]
 
 
-def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(tmp_path):
+def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(
+    tmp_path,
+):
     def potential(theta):
         return 1 / (1 - theta[0] ** 2) + 50 * (theta[0] > 1 / 3)
 
@@ -215,7 +269,9 @@ def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(t
     x = np.linspace(-1, 1, 9999)[None, 1:-1]
     saved = fp.load(tmp_path / "a.npz").profiles["potential"](x)
     smooth = (abs(x[0]) < 0.9) & (abs(x[0] - 1 / 3) > 0.01)
-    assert saved.min() > 1 - 1e-9 and saved[smooth] == pytest.approx(potential(x)[smooth], rel=1e-6)
+    assert saved.min() > 1 - 1e-9 and saved[smooth] == pytest.approx(
+        potential(x)[smooth], rel=1e-6
+    )
     assert saved[:50] == pytest.approx(potential(x)[:50], rel=0.02)  # beside the pole
 
 
@@ -247,10 +303,13 @@ def test_damaged_fields_and_paths_are_refused(tmp_path):
 
 def test_a_file_of_format_1_still_holds_the_bessel_state_of_the_disc():
     """Saved from solve on the unit disc around (1, 2) with F = 0. Never write this file again."""
-    result, root = fp.load(Path(__file__).parent / "data" / "format1.npz"), special.jn_zeros(0, 1)[0]
+    result, root = (
+        fp.load(Path(__file__).parent / "data" / "format1.npz"),
+        special.jn_zeros(0, 1)[0],
+    )
     assert 1 - 1e-4 < result.bound * root**2 <= 1 and result.names == ("a", "b")
     radius, angle = np.random.default_rng(4).uniform(0, [[1], [2 * np.pi]], (2, 200))
     exact = special.j0(root * radius) ** 2 / (np.pi * special.j1(root) ** 2)
-    assert result.prior(1 + radius * np.cos(angle), 2 + radius * np.sin(angle)) == pytest.approx(
-        exact, abs=5e-3
-    )
+    assert result.prior(
+        1 + radius * np.cos(angle), 2 + radius * np.sin(angle)
+    ) == pytest.approx(exact, abs=5e-3)

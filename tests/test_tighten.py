@@ -21,7 +21,12 @@ def by_shooting(information, low, high):
         def slope(x, b):
             return np.sqrt(information(x) * np.maximum(t * t - b * b, 0)) - 1
 
-        return integrate.solve_ivp(slope, (low, high), [t], rtol=1e-10, atol=1e-12).y[0, -1] + t
+        return (
+            integrate.solve_ivp(slope, (low, high), [t], rtol=1e-10, atol=1e-12).y[
+                0, -1
+            ]
+            + t
+        )
 
     return optimize.brentq(miss, 1e-3, (high - low) / 2, xtol=1e-10) ** 2
 
@@ -42,18 +47,28 @@ def brackets(result, value, tol, rounding=1e-7, gap=None):
         (BINOMIAL, 1 / (4 * (1 + np.sqrt(10)) ** 2), 1e-12),  # the minimax risk
         (BINOMIAL.replace(n=0.5), 1 / (4 * (1 + np.sqrt(0.5)) ** 2), 1e-12),
         (fp.Problem(fp.interval(0, 2), "x^2/8", n=1e4), 0.00966180, 1e-6),
-        (fp.Problem(fp.interval(0, 2), "x^2/8", n=1e12), 0.00966180e-4, 1e-6),  # it scales like n^(−1/2)
+        (
+            fp.Problem(fp.interval(0, 2), "x^2/8", n=1e12),
+            0.00966180e-4,
+            1e-6,
+        ),  # it scales like n^(−1/2)
         (fp.Problem(fp.interval(1, 2), 1, n=10, target="x^2"), 0.4301606, 2e-7),
         (fp.Problem(LINE, 1, n=0), 1, 1e-12),  # no data: half the range, squared
     ],
 )
-def test_bound_and_ceiling_enclose_the_reference_in_one_dimension(problem, value, rounding):
+def test_bound_and_ceiling_enclose_the_reference_in_one_dimension(
+    problem, value, rounding
+):
     brackets(fp.tighten(problem, tol=1e-4), value, 1e-4, rounding)
 
 
 @pytest.mark.parametrize(
     "information",
-    [lambda x: 3 + 2 * x, lambda x: 5 * (x - 0.3) ** 2, lambda x: np.where(x < 1 / 3, 0.5, 4.0)],
+    [
+        lambda x: 3 + 2 * x,
+        lambda x: 5 * (x - 0.3) ** 2,
+        lambda x: np.where(x < 1 / 3, 0.5, 4.0),
+    ],
     ids=["slope", "zero", "jump"],
 )
 def test_bound_and_ceiling_enclose_the_solution_of_the_bias_equation(information):
@@ -65,11 +80,19 @@ def test_bound_and_ceiling_enclose_the_solution_of_the_bias_equation(information
     ("problem", "value"),
     [
         (fp.Problem(fp.interval(1, 2), 1, n=10, target="x^2", direction=1), 0.1862627),
-        (fp.Problem(fp.interval(0, 3), "1 + x^2", n=50, direction="natural"), 0.01042825),
+        (
+            fp.Problem(fp.interval(0, 3), "1 + x^2", n=50, direction="natural"),
+            0.01042825,
+        ),
     ],
 )
-def test_a_fixed_direction_gives_the_computed_best_prior_and_the_free_ceiling(problem, value):
-    result, free = fp.tighten(problem, tol=1e-4), fp.tighten(problem.replace(direction=None), tol=1e-4)
+def test_a_fixed_direction_gives_the_computed_best_prior_and_the_free_ceiling(
+    problem, value
+):
+    result, free = (
+        fp.tighten(problem, tol=1e-4),
+        fp.tighten(problem.replace(direction=None), tol=1e-4),
+    )
     assert result.bound == pytest.approx(value, rel=1e-6)
     assert result.ceiling == pytest.approx(free.ceiling, rel=2e-4)
 
@@ -78,7 +101,11 @@ def test_the_disc_gives_its_computed_value_and_the_best_field_for_its_prior_no_l
     problem = fp.Problem(DISC, 1)
     result = fp.tighten(problem)
     brackets(result, 0.5141, 1e-2, 1e-4)
-    assert result.bound * (1 - 1e-4) <= fp.bounds.gill_levit(problem, result, tol=1e-4).bound <= 0.51415
+    assert (
+        result.bound * (1 - 1e-4)
+        <= fp.bounds.gill_levit(problem, result, tol=1e-4).bound
+        <= 0.51415
+    )
 
 
 def test_the_ball_gives_two_thirds_with_its_mass_on_the_sphere():
@@ -93,13 +120,19 @@ def test_the_cube_gives_three_times_the_interval_with_mass_on_its_edges_and_corn
 
 
 def test_a_parameter_without_information_adds_its_half_range_squared():
-    brackets(fp.tighten(fp.Problem(SQUARE, [[1, 0], [0, 0]]), tol=0.03), NORMAL_MEAN + 1, 0.03)
+    brackets(
+        fp.tighten(fp.Problem(SQUARE, [[1, 0], [0, 0]]), tol=0.03),
+        NORMAL_MEAN + 1,
+        0.03,
+    )
 
 
 def test_one_target_on_the_disc_is_the_normal_mean_on_a_diameter():
     result = fp.tighten(fp.Problem(DISC, 1, target="x"), tol=1e-4)
     brackets(result, NORMAL_MEAN, 1e-4)
-    assert np.trapezoid(result.curve.density, result.curve.s) == pytest.approx(1, abs=0.02)
+    assert np.trapezoid(result.curve.density, result.curve.s) == pytest.approx(
+        1, abs=0.02
+    )
 
 
 def test_the_curve_finds_a_valley_that_the_default_direction_crosses():
@@ -115,8 +148,12 @@ def test_among_twenty_parameters_a_free_parabola_gives_its_one_dimensional_bound
         matrices[0, 0] = 1 + x**2 + sum((t - 0.3 * x**2) ** 2 for t in rest)
         return matrices
 
-    result = fp.tighten(fp.Problem(fp.box(*[(-1, 1)] * 20), fisher, n=3, target="x1"), tol=1e-4)
-    brackets(result, by_shooting(lambda x: 3 * (1 + x**2), -1, 1), 1e-4, 1e-6, gap=np.inf)
+    result = fp.tighten(
+        fp.Problem(fp.box(*[(-1, 1)] * 20), fisher, n=3, target="x1"), tol=1e-4
+    )
+    brackets(
+        result, by_shooting(lambda x: 3 * (1 + x**2), -1, 1), 1e-4, 1e-6, gap=np.inf
+    )
 
 
 def test_the_curve_goes_around_a_hole_and_stays_inside():
@@ -134,8 +171,14 @@ def test_the_bound_belongs_to_the_prior_that_is_returned():
     ends = np.sort(result.mesh.p[0])
     mass = sum(integrate.quad(result.prior, a, b)[0] for a, b in pairwise(ends))
     assert mass == pytest.approx(1, abs=1e-8)
-    assert result.bound * (1 - 1e-6) <= fp.bounds.gill_levit(problem, result).bound <= result.ceiling
-    assert result.bound == pytest.approx(result.terms.N**2 / (3 * result.terms.M + result.terms.P), rel=1e-3)
+    assert (
+        result.bound * (1 - 1e-6)
+        <= fp.bounds.gill_levit(problem, result).bound
+        <= result.ceiling
+    )
+    assert result.bound == pytest.approx(
+        result.terms.N**2 / (3 * result.terms.M + result.terms.P), rel=1e-3
+    )
 
 
 def test_the_bias_proves_the_ceiling_by_finite_differences():
@@ -157,10 +200,15 @@ def test_a_result_survives_saving_and_pickling(tmp_path):
     result = fp.tighten(fp.Problem(LINE, 1, target="x^3"))
     result.save(tmp_path / "run.npz")
     x = np.linspace(-0.9, 0.9, 7)
-    for again in (fp.load(tmp_path / "run.npz"), cloudpickle.loads(cloudpickle.dumps(result))):
+    for again in (
+        fp.load(tmp_path / "run.npz"),
+        cloudpickle.loads(cloudpickle.dumps(result)),
+    ):
         assert (again.bound, again.ceiling) == (result.bound, result.ceiling)
         assert again.prior.boundary_mass == result.prior.boundary_mass
-        assert again.profiles["bias"](x[None]) == pytest.approx(result.profiles["bias"](x[None]), abs=1e-3)
+        assert again.profiles["bias"](x[None]) == pytest.approx(
+            result.profiles["bias"](x[None]), abs=1e-3
+        )
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -169,18 +217,27 @@ def test_solve_is_below_tighten_which_is_below_the_ceiling(seed):
     a, b, c, d = rng.uniform(-2, 2, 4)
     problem = fp.Problem(
         LINE if seed < 14 else SQUARE,
-        lambda *t: (a + np.sin(3 * b * t[0] + t[-1])) ** 2 + max(c, 0 if seed < 14 else 0.3),
+        lambda *t: (
+            (a + np.sin(3 * b * t[0] + t[-1])) ** 2 + max(c, 0 if seed < 14 else 0.3)
+        ),
         n=10 ** rng.uniform(-2, 10 if seed < 14 else 1),
         target=(lambda x: np.sin(d * x)) if seed < 14 and seed % 2 else None,
     )
     result = fp.tighten(problem, tol=0.02)
-    assert fp.solve(problem).bound <= result.bound <= result.ceiling <= 1.021 * result.bound
+    assert (
+        fp.solve(problem).bound
+        <= result.bound
+        <= result.ceiling
+        <= 1.021 * result.bound
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_tighten_is_invariant_under_a_change_of_parameter(seed):
     a, b, n = np.random.default_rng(seed).uniform(0.5, 3, 3)
-    plain = fp.tighten(fp.Problem(LINE, lambda x: 1 + np.sin(b * x) ** 2, n=n**4), tol=1e-4)
+    plain = fp.tighten(
+        fp.Problem(LINE, lambda x: 1 + np.sin(b * x) ** 2, n=n**4), tol=1e-4
+    )
     mapped = fp.Problem(
         fp.interval(np.exp(-a), np.exp(a)),
         lambda s: (1 + np.sin(b * np.log(s) / a) ** 2) / (a * s) ** 2,
@@ -193,7 +250,9 @@ def test_tighten_is_invariant_under_a_change_of_parameter(seed):
 def test_tighten_is_invariant_under_a_change_of_two_parameters():
     """(x, y) = (log a, b) on the unit square."""
     plain = fp.tighten(fp.Problem(fp.box((0, 1), (0, 1)), 10), tol=0.02)
-    mapped = fp.Problem(fp.box((1, np.e), (0, 1)), "[[10/x^2, 0], [0, 10]]", target=["log(x)", "y"])
+    mapped = fp.Problem(
+        fp.box((1, np.e), (0, 1)), "[[10/x^2, 0], [0, 10]]", target=["log(x)", "y"]
+    )
     result = fp.tighten(mapped, tol=0.02)
     assert max(plain.bound, result.bound) <= min(plain.ceiling, result.ceiling)
 

@@ -15,8 +15,14 @@ MAY_WARN = pytest.mark.filterwarnings("ignore::femprior.ConvergenceWarning")
 
 
 def test_the_ceiling_covers_a_line_of_flux_through_a_maze():
-    lower = [(x + 4 * i, y) for i in range(10) for x, y in [(1, 0), (1, 39), (2, 39), (2, 0)]]
-    upper = [(x - 4 * i, y) for i in range(10) for x, y in [(40, 40), (40, 1), (39, 1), (39, 40)]]
+    lower = [
+        (x + 4 * i, y) for i in range(10) for x, y in [(1, 0), (1, 39), (2, 39), (2, 0)]
+    ]
+    upper = [
+        (x - 4 * i, y)
+        for i in range(10)
+        for x, y in [(40, 40), (40, 1), (39, 1), (39, 40)]
+    ]
     maze = fp.polygon([(0, 0), *lower, (41, 0), (41, 40), *upper, (0, 40)])
     result = fp.tighten(fp.Problem(maze, 1, n=0), tol=0.1)
     assert result.bound <= (41**2 + 40**2) / 4 <= result.ceiling <= 1.1 * result.bound
@@ -35,13 +41,19 @@ def test_the_ceiling_covers_a_spiral_of_null_directions():
 
 @MAY_WARN
 def test_the_ceiling_covers_a_null_direction_that_rounding_fills():
-    result = fp.tighten(fp.Problem(SQUARE, [[1, 1], [1, 1]], n=1e12, target="x + x^3"), tol=0.3)
+    result = fp.tighten(
+        fp.Problem(SQUARE, [[1, 1], [1, 1]], n=1e12, target="x + x^3"), tol=0.3
+    )
     assert result.bound <= 4 <= result.ceiling <= 4.001
 
 
 def test_an_identifiable_target_keeps_its_own_ceiling_where_the_null_direction_turns():
-    problem = fp.Problem(fp.box((1, 2), (1, 2)), "[[y^2, x*y], [x*y, x^2]]", n=10, target="x*y")
-    reduced = fp.tighten(fp.Problem(fp.interval(1, 4), 1, n=10))  # the same model, in the parameter xy
+    problem = fp.Problem(
+        fp.box((1, 2), (1, 2)), "[[y^2, x*y], [x*y, x^2]]", n=10, target="x*y"
+    )
+    reduced = fp.tighten(
+        fp.Problem(fp.interval(1, 4), 1, n=10)
+    )  # the same model, in the parameter xy
     assert reduced.bound <= fp.tighten(problem, tol=0.05).ceiling < 1.05 * reduced.bound
 
 
@@ -62,24 +74,37 @@ def test_the_trinomial_gives_the_minimax_risk_of_its_hardest_edge():
     """The binomial's minimax estimator, used for x and for y, has at most that risk on the whole triangle."""
     rest = "1/(1 - x - y)"
     fisher = f"[[1/x + {rest}, {rest}], [{rest}, 1/y + {rest}]]"
-    result = fp.tighten(fp.Problem(fp.polygon([(0, 0), (1, 0), (0, 1)]), fisher, n=4), tol=0.4)
+    result = fp.tighten(
+        fp.Problem(fp.polygon([(0, 0), (1, 0), (0, 1)]), fisher, n=4), tol=0.4
+    )
     assert result.converged
     assert result.bound <= 2 / 36 <= result.ceiling
 
 
 def test_a_pole_inside_leaves_the_bound_of_the_harder_side():
-    whole, side = (fp.tighten(fp.Problem(fp.interval(-1, end), "1/(x - 0.1)^2")) for end in (1, 0.1))
+    whole, side = (
+        fp.tighten(fp.Problem(fp.interval(-1, end), "1/(x - 0.1)^2"))
+        for end in (1, 0.1)
+    )
     assert whole.converged
     assert max(whole.bound, side.bound) <= min(whole.ceiling, side.ceiling)
 
 
 @MAY_WARN
 def test_an_unbounded_target_has_no_ceiling():
-    assert fp.tighten(fp.Problem(fp.interval(0, 1), 1, target="log(x)"), tol=0.5).ceiling == np.inf
+    assert (
+        fp.tighten(fp.Problem(fp.interval(0, 1), 1, target="log(x)"), tol=0.5).ceiling
+        == np.inf
+    )
 
 
 def test_a_band_of_hugely_negative_information_is_not_taken_for_a_pole():
-    problem = fp.Problem(fp.interval(0, 1), lambda x: np.where(abs(x - 0.3137) < 3e-4, -1e15, 1.0))
-    for call in (lambda: problem.fisher(0.3137), lambda: fp.bounds.gill_levit(problem, 1)):
+    problem = fp.Problem(
+        fp.interval(0, 1), lambda x: np.where(abs(x - 0.3137) < 3e-4, -1e15, 1.0)
+    )
+    for call in (
+        lambda: problem.fisher(0.3137),
+        lambda: fp.bounds.gill_levit(problem, 1),
+    ):
         with pytest.raises(fp.InputError, match="negative"):
             call()

@@ -9,7 +9,13 @@ from quanestimation_peer import load
 from scipy import stats
 
 import femprior as fp
-from femprior.bounds import bayes_risk, expected_cramer_rao, weinstein, weiss_weinstein, ziv_zakai
+from femprior.bounds import (
+    bayes_risk,
+    expected_cramer_rao,
+    weinstein,
+    weiss_weinstein,
+    ziv_zakai,
+)
 from femprior.models import bernoulli, density, normal, poisson, quantum
 
 QUBIT_ZIV_ZAKAI = 0.0284733477
@@ -38,7 +44,16 @@ def tone(size: int) -> Callable[[], object]:
 
 
 def command(name: str, n: int, *more: str) -> Callable[[int], list[str]]:
-    return lambda size: [name, "--box", "0:1", "--model", "bernoulli(x)", "-n", str(n * size), *more]
+    return lambda size: [
+        name,
+        "--box",
+        "0:1",
+        "--model",
+        "bernoulli(x)",
+        "-n",
+        str(n * size),
+        *more,
+    ]
 
 
 def our_qubit() -> Callable[[], float]:
@@ -57,9 +72,13 @@ def their_qubit() -> Callable[[], float]:
     return lambda: abs(qzzb([x], prior, states) / QUBIT_ZIV_ZAKAI - 1)
 
 
-def bracket(low: float, high: float, model: fp.models.Model, n: int, exact: float) -> Callable[[], float]:
+def bracket(
+    low: float, high: float, model: fp.models.Model, n: int, exact: float
+) -> Callable[[], float]:
     return lambda: abs(
-        fp.minimax(fp.Problem(fp.interval(low, high), model=model, n=n), tol=1e-4).bound / exact - 1
+        fp.minimax(fp.Problem(fp.interval(low, high), model=model, n=n), tol=1e-4).bound
+        / exact
+        - 1
     )
 
 
@@ -75,20 +94,52 @@ CASES = {
     ),
     "bayes_risk, pure qubits": (bayes_risk, UNIT, quantum(qubit), 100),
     "weiss_weinstein, Poisson": (weiss_weinstein, UNIT, poisson("1 + x"), 1000),
-    "weiss_weinstein, moving edge": (weiss_weinstein, UNIT, density("exp(x - data)", ("x", np.inf)), 10),
+    "weiss_weinstein, moving edge": (
+        weiss_weinstein,
+        UNIT,
+        density("exp(x - data)", ("x", np.inf)),
+        10,
+    ),
     "weiss_weinstein, disc": (weiss_weinstein, DISC, normal("[x, y]"), 10),
-    "weiss_weinstein, cube": (weiss_weinstein, UNIT * UNIT * UNIT, normal("[x, y, z]"), 10),
-    "weinstein, given the data": (partial(weinstein, given="data"), UNIT, bernoulli("x"), 1000),
-    "weinstein, given the parameter": (partial(weinstein, given="parameter"), UNIT, normal("x"), 1000),
+    "weiss_weinstein, cube": (
+        weiss_weinstein,
+        UNIT * UNIT * UNIT,
+        normal("[x, y, z]"),
+        10,
+    ),
+    "weinstein, given the data": (
+        partial(weinstein, given="data"),
+        UNIT,
+        bernoulli("x"),
+        1000,
+    ),
+    "weinstein, given the parameter": (
+        partial(weinstein, given="parameter"),
+        UNIT,
+        normal("x"),
+        1000,
+    ),
     "ziv_zakai, Bernoulli": (ziv_zakai, UNIT, bernoulli("x"), 1000),
-    "ziv_zakai, two Poisson counts": (ziv_zakai, UNIT, poisson("[1 + x, 2 - x^2]"), 1000),
-    "expected_cramer_rao, disc": (expected_cramer_rao, DISC, normal("[x, y]", "2 + x"), 10),
+    "ziv_zakai, two Poisson counts": (
+        ziv_zakai,
+        UNIT,
+        poisson("[1 + x, 2 - x^2]"),
+        1000,
+    ),
+    "expected_cramer_rao, disc": (
+        expected_cramer_rao,
+        DISC,
+        normal("[x, y]", "2 + x"),
+        10,
+    ),
 }
 JOBS = [
     *(Job(name, partial(at_n, *case)) for name, case in CASES.items()),
     Job(
         "minimax, Bernoulli",
-        partial(at_n, lambda problem, _: fp.minimax(problem), UNIT, bernoulli("x"), 1000),
+        partial(
+            at_n, lambda problem, _: fp.minimax(problem), UNIT, bernoulli("x"), 1000
+        ),
         command("minimax", 1000),
     ),
     Job(
@@ -100,9 +151,19 @@ JOBS = [
 ]
 RACES = [
     Race("quantum Ziv-Zakai to 1e-6", our_qubit, 5, "QuanEstimation QZZB", their_qubit),
-    Race("minimax to 1e-4, normal mean in ±0.5", partial(bracket, -0.5, 0.5, normal("x"), 1, 0.198986), 2),
-    Race("minimax to 1e-4, normal mean in ±1", partial(bracket, -1, 1, normal("x"), 1, 0.449600), 2),
     Race(
-        "minimax to 1e-4, binomial", partial(bracket, 0, 1, bernoulli("x"), 10, 0.25 / (1 + 10**0.5) ** 2), 2
+        "minimax to 1e-4, normal mean in ±0.5",
+        partial(bracket, -0.5, 0.5, normal("x"), 1, 0.198986),
+        2,
+    ),
+    Race(
+        "minimax to 1e-4, normal mean in ±1",
+        partial(bracket, -1, 1, normal("x"), 1, 0.449600),
+        2,
+    ),
+    Race(
+        "minimax to 1e-4, binomial",
+        partial(bracket, 0, 1, bernoulli("x"), 10, 0.25 / (1 + 10**0.5) ** 2),
+        2,
     ),
 ]

@@ -12,12 +12,17 @@ from harness import Job, Race
 import femprior as fp
 
 TOL = 1e-6
-WELL, STRAIGHT = 120.6121533478, 1 + np.pi**2  # E_min from a spectral solve, and in closed form
+WELL, STRAIGHT = (
+    120.6121533478,
+    1 + np.pi**2,
+)  # E_min from a spectral solve, and in closed form
 COUPLED = "[[2 + x*y, sin(x + y)], [sin(x + y), 1.5 + y]]"
 
 
 def on_square(fisher: str, direction: object, n: float) -> fp.Problem:
-    return fp.Problem(fp.box((-1, 1), (-1, 1)), fisher, n=n, target="x", direction=direction)
+    return fp.Problem(
+        fp.box((-1, 1), (-1, 1)), fisher, n=n, target="x", direction=direction
+    )
 
 
 def well_formula(count: int) -> str:
@@ -26,16 +31,32 @@ def well_formula(count: int) -> str:
 
 
 def many(count: int) -> fp.Problem:
-    return fp.Problem(fp.box(*[(-1, 1)] * count), well_formula(count), n=100, target="x1")
+    return fp.Problem(
+        fp.box(*[(-1, 1)] * count), well_formula(count), n=100, target="x1"
+    )
 
 
 edge = partial(on_square, "diag(2 + x^2 + y, 1)", (1, 0), 100)
 ROWS = {  # the problem, E_min, and the time limit in seconds
-    "inner line": (partial(on_square, "diag(1 + x^2 + (y - 0.3)^2, 1)", (1, 0), 100), WELL, 1),
+    "inner line": (
+        partial(on_square, "diag(1 + x^2 + (y - 0.3)^2, 1)", (1, 0), 100),
+        WELL,
+        1,
+    ),
     "edge": (edge, WELL, 1),
-    "parabola": (partial(on_square, "diag(1 + x^2 + (y - 0.3*x^2 - 0.2)^2, 0)", "[1, 0.6*x]", 100), WELL, 1),
+    "parabola": (
+        partial(
+            on_square, "diag(1 + x^2 + (y - 0.3*x^2 - 0.2)^2, 0)", "[1, 0.6*x]", 100
+        ),
+        WELL,
+        1,
+    ),
     "diagonal": (partial(on_square, "diag(1, 0)", (1, 1), 1), STRAIGHT, 1),
-    "diameter": (lambda: fp.Problem(fp.ball((0, 0), 1), 1, target="x", direction=(1, 0)), STRAIGHT, 1),
+    "diameter": (
+        lambda: fp.Problem(fp.ball((0, 0), 1), 1, target="x", direction=(1, 0)),
+        STRAIGHT,
+        1,
+    ),
     "20 parameters": (partial(many, 20), WELL, 10),
 }
 
@@ -92,7 +113,10 @@ def meshed(size: int) -> Callable[[], object]:
     """Bending curves on a plate with a hole, whose outline has more and more vertices."""
     angles = np.linspace(0, 2 * np.pi, 100 * size, endpoint=False)
     circle = np.transpose([np.cos(angles), np.sin(angles)])
-    return partial(fp.solve, fp.Problem(fp.polygon(0.8 * circle, [0.3 * circle]), COUPLED, n=30, target="x"))
+    return partial(
+        fp.solve,
+        fp.Problem(fp.polygon(0.8 * circle, [0.3 * circle]), COUPLED, n=30, target="x"),
+    )
 
 
 JOBS = [
@@ -104,5 +128,11 @@ RACES = [
         Race(f"hardest curve: {name}", partial(row, make, energy), limit)
         for name, (make, energy, limit) in ROWS.items()
     ),
-    Race("edge: error in equal time", partial(row, edge, WELL), 0.25, "the solve on a mesh", edge_on_mesh),
+    Race(
+        "edge: error in equal time",
+        partial(row, edge, WELL),
+        0.25,
+        "the solve on a mesh",
+        edge_on_mesh,
+    ),
 ]

@@ -10,7 +10,10 @@ from harness import Job, Race
 
 import femprior as fp
 
-KINDS = {"triangle": (skfem.MeshTri, 2, 2), "tetra": (skfem.MeshTet, 3, 6)}  # dimension, cells in a cube
+KINDS = {
+    "triangle": (skfem.MeshTri, 2, 2),
+    "tetra": (skfem.MeshTet, 3, 6),
+}  # dimension, cells in a cube
 
 
 def write(kind: str, size: int, suffix: str = "vtu") -> str:
@@ -19,12 +22,17 @@ def write(kind: str, size: int, suffix: str = "vtu") -> str:
     side = round((size * 100_000 / pieces) ** (1 / p))
     mesh = shape.init_tensor(*[np.linspace(0, 1, side + 1)] * p)
     inner = ((mesh.p > 0) & (mesh.p < 1)).all(axis=0)
-    points = mesh.p + inner * np.random.default_rng(0).uniform(-0.1, 0.1, mesh.p.shape) / side
+    points = (
+        mesh.p
+        + inner * np.random.default_rng(0).uniform(-0.1, 0.1, mesh.p.shape) / side
+    )
     path, options = (
         f"{kind}{size}.{suffix}",
         {"file_format": "gmsh", "binary": False} if suffix == "msh" else {},
     )
-    meshio.Mesh(np.pad(points.T, ((0, 0), (0, 3 - p))), [(kind, mesh.t.T)]).write(path, **options)
+    meshio.Mesh(np.pad(points.T, ((0, 0), (0, 3 - p))), [(kind, mesh.t.T)]).write(
+        path, **options
+    )
     return path
 
 
@@ -34,14 +42,18 @@ def read(kind: str, size: int, suffix: str = "vtu") -> Callable[[], float]:
 
 
 def solve(kind: str, size: int) -> Callable[[], float]:
-    problem = fp.Problem(write(kind, size), fisher="x^2 + y^2", n=100, direction="gradient")
+    problem = fp.Problem(
+        write(kind, size), fisher="x^2 + y^2", n=100, direction="gradient"
+    )
     return lambda: fp.solve(problem, order=2, adapt=False).energy
 
 
 def outline(size: int) -> Callable[[], object]:
     angles = np.linspace(0, 2 * np.pi, 500 * size)
     radii = 1 + 0.1 * np.sin(7 * angles) + 0.01 * np.sin(131 * angles)
-    return partial(fp.polygon, np.transpose([radii * np.cos(angles), radii * np.sin(angles)]))
+    return partial(
+        fp.polygon, np.transpose([radii * np.cos(angles), radii * np.sin(angles)])
+    )
 
 
 def info(kind: str, size: int, suffix: str = "vtu") -> list[str]:
@@ -49,13 +61,19 @@ def info(kind: str, size: int, suffix: str = "vtu") -> list[str]:
 
 
 JOBS = [
-    Job("read_mesh, triangles in .vtu", partial(read, "triangle"), partial(info, "triangle")),
+    Job(
+        "read_mesh, triangles in .vtu",
+        partial(read, "triangle"),
+        partial(info, "triangle"),
+    ),
     Job(
         "read_mesh, triangles in text .msh",
         partial(read, "triangle", suffix="msh"),
         partial(info, "triangle", suffix="msh"),
     ),
-    Job("read_mesh, tetrahedra in .vtu", partial(read, "tetra"), partial(info, "tetra")),
+    Job(
+        "read_mesh, tetrahedra in .vtu", partial(read, "tetra"), partial(info, "tetra")
+    ),
     Job("polygon", outline),
 ]
 RACES = [

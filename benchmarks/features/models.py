@@ -54,24 +54,34 @@ def imaging_command(size: int) -> list[str]:
 def regularity(size: int) -> Callable[[], object]:
     pixels = np.linspace(-6, 6, 64 * size)[:, None]
     model = poisson(lambda x, y: 1 + y * np.exp(-((pixels - x) ** 2)))
-    return lambda: fp.Problem(fp.box((-1, 1), (1, 2)), model=model, target="x").require_regular()
+    return lambda: fp.Problem(
+        fp.box((-1, 1), (1, 2)), model=model, target="x"
+    ).require_regular()
 
 
 def our_qubits() -> Callable[[], float]:
     x = np.linspace(-1, 1, STATES)
-    return lambda: np.abs(4 * fp.Problem(fp.interval(-1, 1), model=quantum(qubit)).fisher(x) - 1).max()
+    return lambda: np.abs(
+        4 * fp.Problem(fp.interval(-1, 1), model=quantum(qubit)).fisher(x) - 1
+    ).max()
 
 
 def their_qubits() -> Callable[[], float]:
     qfim, x = load("QFIM"), np.linspace(-1, 1, STATES)
     states = [np.array(qubit(at)) for at in x]
     slopes = [state * np.array([[0, -1j], [1j, 0]]) for state in states]
-    return lambda: max(abs(4 * qfim(rho, [slope]) - 1) for rho, slope in zip(states, slopes, strict=True))
+    return lambda: max(
+        abs(4 * qfim(rho, [slope]) - 1)
+        for rho, slope in zip(states, slopes, strict=True)
+    )
 
 
 MODELS = {
     "normal, 8 complex samples": (normal(lambda x: np.exp(1j * LEVELS * x)), 10_000),
-    "normal, varying covariance": (normal("[x, x^2]", covariance="[[2, x], [x, 1 + x]]"), 10_000),
+    "normal, varying covariance": (
+        normal("[x, x^2]", covariance="[[2, x], [x, 1 + x]]"),
+        10_000,
+    ),
     "poisson, 64 pixels": (poisson(lambda x: np.exp(-((PIXELS - x) ** 2))), 10_000),
     "bernoulli": (bernoulli("cos(x)^2"), 100_000),
     "categorical": (categorical("[x^2, 2*x*(1 - x), (1 - x)^2]"), 100_000),
@@ -82,8 +92,19 @@ MODELS = {
     "sum": (normal("x") + poisson("1 + x") + quantum(qubit), 10_000),
 }
 JOBS = [
-    *(Job(f"information: {name}", partial(information, *case)) for name, case in MODELS.items()),
+    *(
+        Job(f"information: {name}", partial(information, *case))
+        for name, case in MODELS.items()
+    ),
     Job("regularity check, Poisson pixels", regularity),
     Job("solve from a density", imaging, imaging_command),
 ]
-RACES = [Race("quantum information of 10,000 qubits", our_qubits, 5, "QuanEstimation QFIM", their_qubits)]
+RACES = [
+    Race(
+        "quantum information of 10,000 qubits",
+        our_qubits,
+        5,
+        "QuanEstimation QFIM",
+        their_qubits,
+    )
+]

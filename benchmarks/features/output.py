@@ -50,7 +50,10 @@ def loading(size: int) -> Callable[[], object]:
 
 
 def evaluating(dimension: int, size: int) -> Callable[[], object]:
-    result, points = solved(dimension), np.random.default_rng(0).uniform(-1, 1, (dimension, 100_000 * size))
+    result, points = (
+        solved(dimension),
+        np.random.default_rng(0).uniform(-1, 1, (dimension, 100_000 * size)),
+    )
     return lambda: afresh(result).prior(*points)
 
 
@@ -67,8 +70,14 @@ def on_saved(arguments: list[str], size: int) -> list[str]:
 JOBS = [
     Job("save .npz, 0.1 and 1 million cells", partial(saving, "run.npz")),
     Job("export .vtu, 0.1 and 1 million cells", partial(saving, "prior.vtu")),
-    Job("load, 0.1 and 1 million cells", loading, partial(on_saved, ["info", "run.npz"])),
+    Job(
+        "load, 0.1 and 1 million cells", loading, partial(on_saved, ["info", "run.npz"])
+    ),
     Job("prior in 2-D at 0.1 and 1 million points", partial(evaluating, 2)),
     Job("prior in 3-D at 0.1 and 1 million points", partial(evaluating, 3)),
-    Job("plot, 0.1 and 1 million cells", plotting, partial(on_saved, ["plot", "run.npz"])),
+    Job(
+        "plot, 0.1 and 1 million cells",
+        plotting,
+        partial(on_saved, ["plot", "run.npz"]),
+    ),
 ]

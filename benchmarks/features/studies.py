@@ -31,7 +31,17 @@ def sweep(size: int) -> Callable[[], object]:
 
 
 def sweep_command(size: int) -> list[str]:
-    return ["sweep", "--box", "-1:1", "--box", "-1:1", "--fisher", WELL, "-n", f"1:1e8:{10 * size}"]
+    return [
+        "sweep",
+        "--box",
+        "-1:1",
+        "--box",
+        "-1:1",
+        "--fisher",
+        WELL,
+        "-n",
+        f"1:1e8:{10 * size}",
+    ]
 
 
 def sample_size(size: int) -> Callable[[], object]:
@@ -46,7 +56,9 @@ def sample_size_command(size: int) -> list[str]:
 
 def cramer_rao(size: int) -> Callable[[], object]:
     """A matrix formula and the derivative of a target, on many points."""
-    problem = well().replace(fisher="[[1 + x^2, x*y], [x*y, 1 + y^2]]", target="sin(x) * exp(y)")
+    problem = well().replace(
+        fisher="[[1 + x^2, x*y], [x*y, 1 + y^2]]", target="sin(x) * exp(y)"
+    )
     theta = problem.domain.sample(100_000 * size)
     return lambda: problem.cramer_rao(*theta)
 
@@ -56,4 +68,12 @@ JOBS = [
     Job("sample size of a 2-D well", sample_size, sample_size_command),
     Job("Cramér-Rao bound at 1e5 or 1e6 points", cramer_rao),
 ]
-RACES = [Race("100 values of n from 1 to 1e8, 2-D", swept, goal=3, peer="separate solves", theirs=separate)]
+RACES = [
+    Race(
+        "100 values of n from 1 to 1e8, 2-D",
+        swept,
+        goal=3,
+        peer="separate solves",
+        theirs=separate,
+    )
+]

@@ -14,14 +14,18 @@ class Answer:
     targets: tuple[str, ...]
     error: float  # the estimated error of the quadrature, in the figure's own units
     matrix: Array | None = None  # (k, k), whose trace is the figure
-    h: Array | float | None = None  # a number, a list for one parameter, or one row per test point
+    h: Array | float | None = (
+        None  # a number, a list for one parameter, or one row per test point
+    )
     s: Array | float | None = None
 
     def _text(self, figure: str) -> str:
         return f"<{self.method} for {', '.join(self.targets)}: {figure}>"
 
     def _no_bound(self, name: str, reason: str) -> NoReturn:
-        raise AttributeError(f"This result of {self.method} has no .bound: {reason}. Use .{name}.")
+        raise AttributeError(
+            f"This result of {self.method} has no .bound: {reason}. Use .{name}."
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -46,10 +50,14 @@ class ConditionalBound(Answer):
 
     @property
     def bound(self) -> NoReturn:
-        self._no_bound("conditional_bound", "given the data, it can exceed the Bayes risk")
+        self._no_bound(
+            "conditional_bound", "given the data, it can exceed the Bayes risk"
+        )
 
     def __repr__(self) -> str:
-        return self._text(f"posterior variance ≥ {rounded_down(self.conditional_bound)}")
+        return self._text(
+            f"posterior variance ≥ {rounded_down(self.conditional_bound)}"
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,9 +74,14 @@ class Value(Answer):
 
     @property
     def bound(self) -> NoReturn:
-        self._no_bound("value", "it is a sampled estimate" if self.sampled else "it is not a lower bound")
+        self._no_bound(
+            "value",
+            "it is a sampled estimate" if self.sampled else "it is not a lower bound",
+        )
 
     def __repr__(self) -> str:
         if self.sampled:
-            return self._text(f"estimate {self.value:.6g} ± {self.standard_error:.2g} (sampled, not a bound)")
+            return self._text(
+                f"estimate {self.value:.6g} ± {self.standard_error:.2g} (sampled, not a bound)"
+            )
         return self._text(f"value {self.value:.6g} (not a bound)")

@@ -30,7 +30,11 @@ from femprior.problem.features import around
 
 ORDER = {1: 10, 2: 7, 3: 4}  # of the flux
 FINER = {1: 5, 2: 2, 3: 2}  # the order of ψ is so much higher
-FIRST_ENTRIES = {1: 10**7, 2: 25 * 10**5, 3: 10**7}  # the order is lowered on a mesh that would pass this
+FIRST_ENTRIES = {
+    1: 10**7,
+    2: 25 * 10**5,
+    3: 10**7,
+}  # the order is lowered on a mesh that would pass this
 FULL_TOL = {1: 1.0, 2: 1e-6, 3: 1e-4}  # and sooner for a looser tolerance than this
 MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
 LARGE = 20_000  # cells, beyond which the order may fall to 2
@@ -38,7 +42,9 @@ AIM = 0.7  # the share of tol for the field; the rest is for the quadrature
 SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
 PLAINLY = 0.1  # of tol: with so little energy in its highest degrees, a flux needs no check by lower orders
 FASTEST = 0.05  # the next change is trusted to be no smaller a share of the last one
-EVEN = 0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
+EVEN = (
+    0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
+)
 LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
 MARGIN = 1e-6  # so near to a facet, a zero is the edge of the prior, which the facet is fitted to
 CRUDE = 3  # a prior with jumps gets a lower order: along a curved one, high orders gain nothing
@@ -52,7 +58,9 @@ class Weight:
 
     prior: Prior
     psi: Function
-    floor: Array | None  # (cells,): what the prior's own ψ stays above; None for the interpolant
+    floor: (
+        Array | None
+    )  # (cells,): what the prior's own ψ stays above; None for the interpolant
     closed: Array  # (cells,): where σ is 0
 
     @classmethod
@@ -60,8 +68,12 @@ class Weight:
         psi = interpolate(mesh, order, prior.root)
         highest = np.abs(psi.values).max(axis=1)
         closed = highest**2 <= NEGLIGIBLE * highest.max() ** 2
-        if (problem := prior.density.problem).n and problem.poles.size:  # no flux can pass a pole of F
-            closed[cell_of(mesh, around(mesh, problem.poles).reshape(mesh.dimension, -1))] = True
+        if (
+            problem := prior.density.problem
+        ).n and problem.poles.size:  # no flux can pass a pole of F
+            closed[
+                cell_of(mesh, around(mesh, problem.poles).reshape(mesh.dimension, -1))
+            ] = True
         if not continuous:
             floor = _floor(mesh, order, prior) * ~closed
             # A node that falls on a pole of π reads 0, which would block the flux.
@@ -76,19 +88,30 @@ class Weight:
         if self.floor is not None:
             psi = self.root(samples)
             return psi, is_open / np.where(is_open, psi, 1), None
-        psi, slope = (at(self.psi.order, self.psi.values.T) for at in (samples.value, samples.slope))
-        return psi, is_open * psi, 2 * is_open * np.einsum("abqc,aqc->bqc", samples.inverse, slope)
+        psi, slope = (
+            at(self.psi.order, self.psi.values.T)
+            for at in (samples.value, samples.slope)
+        )
+        return (
+            psi,
+            is_open * psi,
+            2 * is_open * np.einsum("abqc,aqc->bqc", samples.inverse, slope),
+        )
 
     def root(self, samples: Samples) -> Array:
         """The prior's own ψ."""
         assert self.floor is not None
         return np.maximum(
-            samples.shaped(self.prior.root(samples.points, samples.roots)), self.floor[samples.cells]
+            samples.shaped(self.prior.root(samples.points, samples.roots)),
+            self.floor[samples.cells],
         )
 
     def proof(self, flux: Flux) -> Proof:
         return Proof(
-            self.psi, FluxField(Flux(flux.order, flux.nodal * ~self.closed), weighted=self.floor is None)
+            self.psi,
+            FluxField(
+                Flux(flux.order, flux.nodal * ~self.closed), weighted=self.floor is None
+            ),
         )
 
 
@@ -119,7 +142,9 @@ def best_field(
         and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES[p] / share
     ):
         order -= 1
-    plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
+    plan = WallPlan(
+        prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size)
+    )
     aim = AIM * tol
 
     def solve(plan: WallPlan) -> Pass:
@@ -134,27 +159,43 @@ def best_field(
 
 def _checked(setting: Setting, found: Pass, tol: float) -> Pass:
     """The pass with its certificate. A field that was blind to a jump of F or β is not yet the best."""
-    weight, errors, missed = found.weight, found.estimate.errors, max(1, -found.score) * tol
-    root = None if weight.floor is None or weight.prior.density.resolved else weight.root
-    checked = gill_levit_bound(setting.problem, weight.proof(found.flux), missed / 11, matrix=True, root=root)
+    weight, errors, missed = (
+        found.weight,
+        found.estimate.errors,
+        max(1, -found.score) * tol,
+    )
+    root = (
+        None if weight.floor is None or weight.prior.density.resolved else weight.root
+    )
+    checked = gill_levit_bound(
+        setting.problem, weight.proof(found.flux), missed / 11, matrix=True, root=root
+    )
     bound, pieces = checked.bound * checked.sums.mass, checked.integrals.pieces
     blind = abs(bound - found.value) / max(bound, found.value, TINY) - 2 * checked.error
     if blind > missed and pieces is not None:
-        errors = errors + blind / tol * np.bincount(pieces.cells, None, len(errors)) / len(pieces.cells)
-    return replace(found, estimate=Estimate(errors, found.estimate.decay), checked=checked)
+        errors = errors + blind / tol * np.bincount(
+            pieces.cells, None, len(errors)
+        ) / len(pieces.cells)
+    return replace(
+        found, estimate=Estimate(errors, found.estimate.decay), checked=checked
+    )
 
 
 def _degree(plan: WallPlan) -> int:
     return 2 * plan.order + {1: 12, 2: 6, 3: 3}[plan.mesh.dimension]
 
 
-def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: WallPlan) -> Pass:
+def _solve(
+    setting: Setting, prior: Prior, continuous: bool, tol: float, plan: WallPlan
+) -> Pass:
     """Solve at the plan's order and at lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order
     weight = Weight.on(mesh, order + FINER[mesh.dimension], prior, continuous)
     samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
     (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
-    operator = setting.operator(samples, scale * root, None if drift is None else drift * root)
+    operator = setting.operator(
+        samples, scale * root, None if drift is None else drift * root
+    )
 
     def best(own_order: int) -> tuple[Array, Flux, int]:
         space = FluxSpace(mesh, own_order, weight.closed)
@@ -164,17 +205,25 @@ def _solve(setting: Setting, prior: Prior, continuous: bool, tol: float, plan: W
 
     lag, (values, flux, unknowns) = 1 + (order > 5), best(order)
     value = float((values**2).sum())
-    highest = np.einsum("rsqc,ksqc->cqrk", operator, samples.value(order, flux.beyond(order - lag)))
+    highest = np.einsum(
+        "rsqc,ksqc->cqrk", operator, samples.value(order, flux.beyond(order - lag))
+    )
     change = (highest**2).sum(axis=(1, 2, 3)) / (value + TINY)
     if SAFETY * change.sum() > PLAINLY * tol:
         lower = [best(max(order - steps * lag, 1))[0] for steps in (2, 1)]
-        before, change = (np.diff([*lower, values], axis=0) ** 2).sum(axis=(2, 3, 4)) / (value + TINY)
+        before, change = (np.diff([*lower, values], axis=0) ** 2).sum(
+            axis=(2, 3, 4)
+        ) / (value + TINY)
         change *= np.clip(2 * change / np.maximum(before, change + TINY), FASTEST, 1)
     density = samples.shaped(prior.inside(samples.points, samples.roots))
-    misfit, mass = ((a * samples.weights).sum(axis=0) for a in (np.abs(psi**2 - density), density))
+    misfit, mass = (
+        (a * samples.weights).sum(axis=0) for a in (np.abs(psi**2 - density), density)
+    )
     errors = SAFETY * change + misfit + SHUT_OUT * mass * weight.closed
     estimate = Estimate(errors / tol, np.ones(mesh.size))
-    return Pass(weight, flux, unknowns, float(misfit.sum()), value, estimate, np.empty(0, int))
+    return Pass(
+        weight, flux, unknowns, float(misfit.sum()), value, estimate, np.empty(0, int)
+    )
 
 
 def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
@@ -185,12 +234,16 @@ def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
     p = mesh.dimension
     element, between = lagrange(p, order), quadrature(p, 2 * order).points
     nodes = inset(element.nodes, MARGIN if p > 1 else INSET)
-    at_nodes, elsewhere = (read(mesh, prior.root, points)[1] for points in (nodes, between))
+    at_nodes, elsewhere = (
+        read(mesh, prior.root, points)[1] for points in (nodes, between)
+    )
     least = elsewhere.min(axis=1)
     # At a pole of π the cells are so small that a node may fall on it, and read 0.
     pole = too_small(mesh) & (least**2 * prior.density.problem.domain.measure > 1)
     least = np.where(pole, least, np.minimum(at_nodes.min(axis=1), least))
     guess = Function(mesh, order, np.log(at_nodes + TINY)).at(between)
     follows = np.abs(guess - np.log(elsewhere + TINY)).max(axis=1) < LOG_MISFIT
-    even = EVEN**3 if prior.density.resolved else EVEN  # a polynomial hides less between the points
+    even = (
+        EVEN**3 if prior.density.resolved else EVEN
+    )  # a polynomial hides less between the points
     return EVEN * least * (follows | (least > even * np.median(elsewhere, axis=1)))

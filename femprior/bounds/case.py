@@ -76,7 +76,12 @@ class Case(Experiment):
     @cached_property
     def rounding(self) -> float:
         """What the rounding of θ may do to a figure, relatively."""
-        return float((np.spacing(np.abs(self.problem.domain.bounds).max(axis=0)) / self.resolutions).sum())
+        return float(
+            (
+                np.spacing(np.abs(self.problem.domain.bounds).max(axis=0))
+                / self.resolutions
+            ).sum()
+        )
 
     @cached_property
     def uniform(self) -> bool:
@@ -91,7 +96,12 @@ class Case(Experiment):
         if len(weights) < 2 * count:
             per_cell = (4 * count / self.prior.mesh.size) ** (1 / len(theta))
             theta, weights = self.prior.rule(int(min(2 * per_cell, 41)))
-        return theta[:, np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum())]
+        return theta[
+            :,
+            np.searchsorted(
+                np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum()
+            ),
+        ]
 
     @cached_property
     def widths(self) -> Array:
@@ -101,15 +111,26 @@ class Case(Experiment):
     @cached_property
     def resolutions(self) -> Array:
         """The step (p,) along each axis that n observations just resolve, about 1/√(nF); at most `widths`."""
-        shares, contains, found = 4.0 ** np.arange(-22, 1), self.problem.domain.contains, []
+        shares, contains, found = (
+            4.0 ** np.arange(-22, 1),
+            self.problem.domain.contains,
+            [],
+        )
         start = np.tile(self.spread(5), len(shares))
         for axis, width in zip(np.eye(len(start)), self.widths, strict=True):
             step = np.outer(axis, width * shares.repeat(5))
             stop = np.where(contains(start + step), start + step, start - step)
             stop = np.where(contains(stop), stop, start)
-            apart = np.median(distance(self.model.roughly(), self.n, start, stop).reshape(-1, 5), axis=1)
+            apart = np.median(
+                distance(self.model.roughly(), self.n, start, stop).reshape(-1, 5),
+                axis=1,
+            )
             first = (apart > 1).argmax()
-            found.append(width * shares[first] / min(apart[first], 4) if apart[first] > 1 else width)
+            found.append(
+                width * shares[first] / min(apart[first], 4)
+                if apart[first] > 1
+                else width
+            )
         return np.array(found)
 
     @property
@@ -121,18 +142,27 @@ class Case(Experiment):
     def breaks(self) -> Breaks:
         """Those among the θ that the prior holds likely."""
         problem, resolutions = self.problem, self.surveys
-        points = np.hstack([np.hstack([each.jumps, each.layer_points]) for each in resolutions])
+        points = np.hstack(
+            [np.hstack([each.jumps, each.layer_points]) for each in resolutions]
+        )
         points = points[:, self.prior(points) * problem.domain.measure > LIKELY]
         if problem.dimension == 1:
             listed = points.size <= MOST_BREAKS
         else:
-            listed = not (points.size or any(each.has_hidden_features for each in resolutions))
-        return Breaks(points[:, :MOST_BREAKS], listed and not any(each.is_noisy for each in resolutions))
+            listed = not (
+                points.size or any(each.has_hidden_features for each in resolutions)
+            )
+        return Breaks(
+            points[:, :MOST_BREAKS],
+            listed and not any(each.is_noisy for each in resolutions),
+        )
 
     @cached_property
     def variance(self) -> float:
         """The summed prior variance of the targets, roughly."""
-        return float((self.prior.mean_and_deviation(self.problem.target_values)[1] ** 2).sum())
+        return float(
+            (self.prior.mean_and_deviation(self.problem.target_values)[1] ** 2).sum()
+        )
 
 
 def distance(model: BoundModel, n: float, first: Array, second: Array) -> Array:
@@ -148,7 +178,11 @@ def explained(v: Array, w: Array) -> Array:
     v = np.where(usable[..., None, :], v, 0) * scale[..., None, :]
     if w.shape[-1] == 1:
         return v * v.mT
-    w = np.where(usable[..., None] & usable[..., None, :], w, 0) * scale[..., None] * scale[..., None, :]
+    w = (
+        np.where(usable[..., None] & usable[..., None, :], w, 0)
+        * scale[..., None]
+        * scale[..., None, :]
+    )
     values, vectors = np.linalg.eigh(w)
     root = v @ vectors / np.sqrt(np.abs(values) + RIDGE)[..., None, :]
     return root @ root.mT

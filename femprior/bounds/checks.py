@@ -12,12 +12,16 @@ FINEST_TOL = 1e-12  # rounding takes over below this
 
 def require_problem(problem: object) -> None:
     if not isinstance(problem, Problem):
-        raise InputError(f"The problem is {problem!r:.60}. Make one with fp.Problem(domain, fisher).")
+        raise InputError(
+            f"The problem is {problem!r:.60}. Make one with fp.Problem(domain, fisher)."
+        )
 
 
 def checked_tol(tol: object) -> float:
     if not isinstance(tol, Real) or not FINEST_TOL <= float(tol) < 1:
-        raise InputError(f"tol is {tol!r:.40}. It is relative: give a number from {FINEST_TOL:g} to below 1.")
+        raise InputError(
+            f"tol is {tol!r:.40}. It is relative: give a number from {FINEST_TOL:g} to below 1."
+        )
     return float(tol)
 
 

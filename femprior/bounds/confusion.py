@@ -16,12 +16,16 @@ def confusion(model: BoundModel, n: float, first: Array, second: Array) -> Array
     exact = model.confusion(first, second, n) if n else np.ones(first.shape[1])
     if exact is not None:
         return np.clip(exact, 0, 1)
-    log_fidelity = n * (np.minimum(model.log_fidelity(first, second), 0) - model.overlap_rounding)
+    log_fidelity = n * (
+        np.minimum(model.log_fidelity(first, second), 0) - model.overlap_rounding
+    )
     least = by_fidelity(log_fidelity)
     if model.classical and (near := log_fidelity > -PERIOD / 2).any():
         pairs = np.array([first, second])[..., near]
         spectral = in_batches(
-            lambda batch: by_spectrum(model, n, batch), pairs, model.size * FREQUENCIES // 4
+            lambda batch: by_spectrum(model, n, batch),
+            pairs,
+            model.size * FREQUENCIES // 4,
         )
         least[near] = np.fmax(least[near], spectral)
     return least
@@ -41,8 +45,12 @@ def by_spectrum(model: BoundModel, n: float, pairs: Array) -> Array:
     """
     u, decay = np.arange(FREQUENCIES) / FREQUENCIES, PERIOD / FREQUENCIES / 2
     sinh, cosh, sine = np.sinh(decay / 2), np.cosh(decay / 2), np.sin(np.pi * u)
-    spectrum = ((1 - u) * sinh * np.cos(np.pi * u) + decay / (2 * np.pi) * sine * cosh) / (sinh**2 + sine**2)
+    spectrum = (
+        (1 - u) * sinh * np.cos(np.pi * u) + decay / (2 * np.pi) * sine * cosh
+    ) / (sinh**2 + sine**2)
     power = 0.5 + 2j * np.pi * np.arange(FREQUENCIES) / PERIOD
     logs = model.log_overlaps(pairs, np.column_stack([1 - power, power]))
     waves = np.exp(n * logs.real) * np.cos(n * logs.imag)
-    return (spectrum * np.where(u, 2, 1)) @ waves / FREQUENCIES - 2 / np.expm1(PERIOD / 2)
+    return (spectrum * np.where(u, 2, 1)) @ waves / FREQUENCIES - 2 / np.expm1(
+        PERIOD / 2
+    )

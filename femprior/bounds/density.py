@@ -36,7 +36,11 @@ class Density:
     @cached_property
     def resolutions(self) -> list[Resolution]:
         fields = [self.formula] if isinstance(self.formula, Field) else []
-        subject = Subject.of(self.formula, *fields) if fields else Subject(self.formula, exact=True)
+        subject = (
+            Subject.of(self.formula, *fields)
+            if fields
+            else Subject(self.formula, exact=True)
+        )
         constant = any(field.constant is not None for field in fields)
         return [] if constant else of_coefficient(subject, self.problem.domain)
 
@@ -51,11 +55,15 @@ class Density:
         """Whether this is a result's density, a polynomial on each cell of `mesh`."""
         return self.mesh is not self.problem.domain.mesh
 
-    def __call__(self, theta: Array, roots: Array | None = None, strict: bool = True) -> Array:
+    def __call__(
+        self, theta: Array, roots: Array | None = None, strict: bool = True
+    ) -> Array:
         """The values (m,) at points of Θ. Unless `strict`, an infinite or undefined value counts as 0."""
         values = self.formula(theta, roots)
         if values.dtype.kind == "c":
-            raise InputError("prior is complex. Give a real density, such as abs(amplitude)^2.")
+            raise InputError(
+                "prior is complex. Give a real density, such as abs(amplitude)^2."
+            )
         if values.min(initial=0) >= 0 and values.max(initial=0) < np.inf:
             return values
         finite = np.isfinite(values)
@@ -84,35 +92,54 @@ def as_density(problem: Problem, prior: Any) -> Density:
             )
         hints = own.at(quadrature(own.dimension, 1).points)[:, :, 0]
         mesh = own if _refines(own, hints, mesh) else mesh
-    elif hasattr(prior, "peak") or (hasattr(prior, "pmf") and not hasattr(prior, "pdf")):
+    elif hasattr(prior, "peak") or (
+        hasattr(prior, "pmf") and not hasattr(prior, "pdf")
+    ):
         raise InputError(
             "prior lives on a curve or on separate points, so it has no density on the parameter space. "
             "Give a field, a continuous scipy.stats distribution, or a result with a density."
         )
     elif all(hasattr(factor, "pdf") for factor in factors):
         blocks = [_draw(factor) for factor in factors]
-        formula, hints = partial(_product, factors, [len(block) for block in blocks]), np.vstack(blocks)
+        formula, hints = (
+            partial(_product, factors, [len(block) for block in blocks]),
+            np.vstack(blocks),
+        )
         if len(hints) != problem.dimension:
             raise InputError(
                 f"prior is a distribution of {len(hints)} variable(s), and the problem has "
                 f"{problem.dimension} parameter(s). Give a multivariate one, or a list with one for each."
             )
     else:
-        formula = as_field(prior, what="prior", names=problem.names, domain=problem.domain)
+        formula = as_field(
+            prior, what="prior", names=problem.names, domain=problem.domain
+        )
         if formula.shape != ():
-            raise InputError(f"prior has shape {formula.shape}. Give one number at each point: the density.")
-    return Density(problem, formula, mesh, hints[:, problem.domain.contains(hints)] if hints.size else hints)
+            raise InputError(
+                f"prior has shape {formula.shape}. Give one number at each point: the density."
+            )
+    return Density(
+        problem,
+        formula,
+        mesh,
+        hints[:, problem.domain.contains(hints)] if hints.size else hints,
+    )
 
 
 def _squared(prior: MeshPrior, theta: Array, roots: Array | None) -> Array:
     return prior.psi(theta) ** 2
 
 
-def _product(factors: list[Any], sizes: list[int], theta: Array, roots: Array | None) -> Array:
+def _product(
+    factors: list[Any], sizes: list[int], theta: Array, roots: Array | None
+) -> Array:
     """The joint density of independent distributions of so many variables each."""
     blocks = np.split(theta, np.cumsum(sizes)[:-1])
     with np.errstate(all="ignore"):
-        parts = [f.pdf(x[0] if len(x) == 1 else x.T) for f, x in zip(factors, blocks, strict=True)]
+        parts = [
+            f.pdf(x[0] if len(x) == 1 else x.T)
+            for f, x in zip(factors, blocks, strict=True)
+        ]
         return np.prod([np.reshape(part, -1) for part in parts], axis=0)
 
 
@@ -121,7 +148,9 @@ def _draw(distribution: Any) -> Array:
     generator = np.random.default_rng(0)
     try:
         if hasattr(distribution, "rvs"):
-            return np.reshape(distribution.rvs(size=DRAWS, random_state=generator), (DRAWS, -1)).T
+            return np.reshape(
+                distribution.rvs(size=DRAWS, random_state=generator), (DRAWS, -1)
+            ).T
         return np.reshape(distribution.sample(DRAWS, rng=generator), (DRAWS, -1)).T
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(

@@ -50,7 +50,9 @@ class Direction:
         """The direction at another n, with what does not depend on n carried over."""
         other = Direction(self.problem.replace(n=n))
         vars(other).update(
-            samples=self.samples, capped=self.capped, _prior_information=self._prior_information
+            samples=self.samples,
+            capped=self.capped,
+            _prior_information=self._prior_information,
         )
         return other
 
@@ -64,11 +66,17 @@ class Direction:
             return u
         with np.errstate(all="ignore"):
             if given == "natural":
-                return self._solved(problem.information(theta, roots, strict=False), u, 1, 0)
+                return self._solved(
+                    problem.information(theta, roots, strict=False), u, 1, 0
+                )
             v = u
             if problem.dimension > 1:
                 frozen = self.frozen
-                F = problem.information(theta, roots, strict=False) if frozen is None else frozen[..., None]
+                F = (
+                    problem.information(theta, roots, strict=False)
+                    if frozen is None
+                    else frozen[..., None]
+                )
                 v = self._solved(F, u, problem.n, 1)
             total = np.einsum("kam,kam->m", u, v)
             if not self.capped:
@@ -81,8 +89,12 @@ class Direction:
     def follows_fisher(self) -> bool:
         """Whether the field is made from a varying F."""
         problem = self.problem
-        default = problem.direction is None and problem.dimension > 1 and self.frozen is None
-        return (default or problem.direction == "natural") and not problem.constant_information
+        default = (
+            problem.direction is None and problem.dimension > 1 and self.frozen is None
+        )
+        return (
+            default or problem.direction == "natural"
+        ) and not problem.constant_information
 
     @cached_property
     def samples(self) -> Array:
@@ -117,11 +129,15 @@ class Direction:
         if given == "gradient":
             return problem.linear_targets
         if given is None and (
-            problem.dimension == 1 or problem.constant_information or self.frozen is not None
+            problem.dimension == 1
+            or problem.constant_information
+            or self.frozen is not None
         ):
-            return self(problem.domain.centroid[:, None] if problem.dimension == 1 else self.samples[:, :1])[
-                ..., 0
-            ]
+            return self(
+                problem.domain.centroid[:, None]
+                if problem.dimension == 1
+                else self.samples[:, :1]
+            )[..., 0]
         scaled = self._at_samples / self._spread[:, None]
         varies = np.abs(scaled - scaled[..., :1]).max() > SAME * np.abs(scaled).max()
         # The natural field must follow F everywhere, while the default is free to miss a small feature.
@@ -138,9 +154,13 @@ class Direction:
         if problem.direction is not None or problem.linear_targets is not None:
             return False
         points, typical = self.samples, []
-        cloud = 2 * quasi_random(problem.dimension, 8 * 2 ** min(problem.dimension, 4)) - 1
+        cloud = (
+            2 * quasi_random(problem.dimension, 8 * 2 ** min(problem.dimension, 4)) - 1
+        )
         for zoom in range(9):
-            steepness = np.nan_to_num(self._steepness(problem.target_gradients(points)), nan=np.inf)
+            steepness = np.nan_to_num(
+                self._steepness(problem.target_gradients(points)), nan=np.inf
+            )
             if zoom == 0 and steepness.min() > 0.5 * np.median(steepness):
                 return False
             typical.append(np.median(steepness))
@@ -174,7 +194,11 @@ class Direction:
     @cached_property
     def _typical_steepness(self) -> float:
         steepness = self._steepness(self.problem.target_gradients(self.samples))
-        return float(np.median(steepness[steepness > FLAT * steepness.max()])) if steepness.any() else 1.0
+        return (
+            float(np.median(steepness[steepness > FLAT * steepness.max()]))
+            if steepness.any()
+            else 1.0
+        )
 
     def _solved(self, F: Array, u: Array, n: float, prior: float) -> Array:
         """(nF + prior · G)⁻¹ u_j, with each parameter in units of its spread."""
@@ -192,5 +216,9 @@ class Direction:
         if not prior:  # F may be singular along a parameter that no target depends on
             A += identity * (A == 0)
         if p <= 3:
-            return spread / size * np.einsum("ab...,kb...->ka...", invert(A)[0], spread * u)
+            return (
+                spread
+                / size
+                * np.einsum("ab...,kb...->ka...", invert(A)[0], spread * u)
+            )
         return spread / size * np.linalg.solve(A.T, (spread * u).T).T

@@ -23,7 +23,11 @@ from femprior.result import MeshPrior, Result
 from femprior.threads import single_threaded
 
 TOL = {1: 1e-6, 2: 1e-6, 3: 1e-4}  # the default, by dimension
-LARGEST = {1: 10**6, 2: 250_000, 3: 50_000}  # cells, past which a factorisation takes minutes
+LARGEST = {
+    1: 10**6,
+    2: 250_000,
+    3: 50_000,
+}  # cells, past which a factorisation takes minutes
 FIRST_CELLS = 8  # on an interval: here they cost no more than two, and resolve a bell that dies away in it
 NOTICED = 0.25  # of tol: a larger leak is refused, and a smaller one is counted against the bound
 PLACE = 1e-8  # of the domain's width: faults are read so close to a facet that a 0 is blurred by less
@@ -49,7 +53,12 @@ def gill_levit(problem: Problem, prior: Any, *, tol: float | None = None) -> Res
     and need not vanish on the boundary. `tol` is relative: by default 1e-6, or 1e-4 with three parameters.
     """
     tol = _tolerance(problem, tol)
-    return warned((_best_fields if problem.direction is None else _own_fields)(problem, prior, tol), tol)
+    return warned(
+        (_best_fields if problem.direction is None else _own_fields)(
+            problem, prior, tol
+        ),
+        tol,
+    )
 
 
 @single_threaded
@@ -61,12 +70,29 @@ def _constant_fields(problem: Problem, prior: Any, tol: float) -> Result:
         "jumps",
         "vanishes so steeply that its information J is infinite",
     )
-    leak = _refuse(problem, leaks, tol, "prior", faults, "van_trees does not hold for it: use gill_levit.")
-    proof, error = given_fields(setting, density, _uncoupled(setting, density, axes), tol)
+    leak = _refuse(
+        problem,
+        leaks,
+        tol,
+        "prior",
+        faults,
+        "van_trees does not hold for it: use gill_levit.",
+    )
+    proof, error = given_fields(
+        setting, density, _uncoupled(setting, density, axes), tol
+    )
     sums = _certified(problem, proof, max(tol, error)).sums
-    proof = replace(proof, field=proof.field.mixed(np.linalg.solve(sums.energy, sums.N.T).T))
+    proof = replace(
+        proof, field=proof.field.mixed(np.linalg.solve(sums.energy, sums.N.T).T)
+    )
     return _result(
-        "van_trees", problem, _certified(problem, proof, max(tol, error)), proof, leak + error, 0, tol
+        "van_trees",
+        problem,
+        _certified(problem, proof, max(tol, error)),
+        proof,
+        leak + error,
+        0,
+        tol,
     )
 
 
@@ -81,7 +107,14 @@ def _best_fields(problem: Problem, prior: Any, tol: float) -> Result:
     left_out = max(1 - found.sums.mass - density.error, 0) * (not covers)
     how = {"unknowns": last.unknowns, "order": last.flux.order, "solver": "splu"}
     return _result(
-        "gill_levit", problem, found, last.weight.proof(last.flux), last.misfit + left_out, error, tol, **how
+        "gill_levit",
+        problem,
+        found,
+        last.weight.proof(last.flux),
+        last.misfit + left_out,
+        error,
+        tol,
+        **how,
     )
 
 
@@ -89,7 +122,9 @@ def _best_fields(problem: Problem, prior: Any, tol: float) -> Result:
 def _own_fields(problem: Problem, prior: Any, tol: float) -> Result:
     setting, density = _prepare(problem, prior)
     direction, (theta, weights) = Direction(problem), density.low_rule
-    gains = np.nan_to_num(direction(theta, None) * problem.target_gradients(theta), posinf=0, neginf=0)
+    gains = np.nan_to_num(
+        direction(theta, None) * problem.target_gradients(theta), posinf=0, neginf=0
+    )
     gain = float(np.abs(gains.sum(axis=(0, 1))) @ weights) or 1
     leaks = find_leaks(density, direction, problem.target_values, gain, varying=True)
     faults = "crosses the boundary", "jumps", "vanishes so steeply that <P> is infinite"
@@ -100,7 +135,13 @@ def _own_fields(problem: Problem, prior: Any, tol: float) -> Result:
     leak = _refuse(problem, leaks, tol, "The flux of prior × direction", faults, remedy)
     proof, error = given_fields(setting, density, direction, tol)
     return _result(
-        "gill_levit", problem, _certified(problem, proof, max(tol, error)), proof, leak + error, 0, tol
+        "gill_levit",
+        problem,
+        _certified(problem, proof, max(tol, error)),
+        proof,
+        leak + error,
+        0,
+        tol,
     )
 
 
@@ -122,12 +163,16 @@ def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
         )
     density = as_prior(problem, prior, FIRST_CELLS)
     centre = density.mean_and_deviation(problem.target_values)[0]
-    return Setting(problem, np.where(np.isfinite(centre), centre, 0), density.root), density
+    return Setting(
+        problem, np.where(np.isfinite(centre), centre, 0), density.root
+    ), density
 
 
 def _is_continuous(prior: Prior) -> bool:
     """Only a pole makes the survey halve cells down to rounding."""
-    return not too_small(prior.mesh).any() and (prior.smooth or _along_axes(prior)[1].jump.size < CONTINUOUS)
+    return not too_small(prior.mesh).any() and (
+        prior.smooth or _along_axes(prior)[1].jump.size < CONTINUOUS
+    )
 
 
 def _along_axes(prior: Prior) -> tuple[Array, Leaks]:
@@ -139,7 +184,11 @@ def _along_axes(prior: Prior) -> tuple[Array, Leaks]:
         return np.broadcast_to(axes[:, :, None], (*axes.shape, theta.shape[1]))
 
     return axes, find_leaks(
-        prior, direction, lambda theta, _: theta / deviation[:, None], len(axes), varying=False
+        prior,
+        direction,
+        lambda theta, _: theta / deviation[:, None],
+        len(axes),
+        varying=False,
     )
 
 
@@ -147,13 +196,20 @@ def _uncoupled(setting: Setting, prior: Prior, axes: Array) -> Array:
     """Constant fields in which n<F> + J is near the identity, so that inverting it magnifies no error."""
     theta, weights = prior.low_rule
     information = setting.problem.n * setting.problem.information(theta) @ weights
-    information = information * np.eye(len(axes)) if information.ndim == 0 else information
+    information = (
+        information * np.eye(len(axes)) if information.ndim == 0 else information
+    )
     sizes, mixes = np.linalg.eigh(axes @ information @ axes)
     return (mixes / np.sqrt(1 + sizes.clip(0))).T @ axes
 
 
 def _refuse(
-    problem: Problem, leaks: Leaks, tol: float, what: str, faults: tuple[str, ...], remedy: str
+    problem: Problem,
+    leaks: Leaks,
+    tol: float,
+    what: str,
+    faults: tuple[str, ...],
+    remedy: str,
 ) -> float:
     """Raise for a fault that tol would notice; return what the smaller leaks could change the bound by."""
     found = zip((leaks.boundary, leaks.jump, leaks.steep), faults, strict=True)
@@ -161,7 +217,9 @@ def _refuse(
     if not fault.size <= NOTICED * tol:
         blur = PLACE * np.ptp(problem.domain.bounds, axis=0)
         place = problem.place(np.where(np.abs(fault.place) < blur, 0, fault.place))
-        raise InputError(f"{what} {text} at {place} (relative effect {fault.size:.2g}). {remedy}")
+        raise InputError(
+            f"{what} {text} at {place} (relative effect {fault.size:.2g}). {remedy}"
+        )
     return leaks.boundary.size + leaks.jump.size
 
 
@@ -179,7 +237,11 @@ def _result(
     matrix, safe = found.matrix, max(0.0, 1 - doubt)
     error = min(max(doubt, weak) + found.error, 1)
     psi = replace(proof.psi, values=proof.psi.values / np.sqrt(found.sums.mass))
-    how = how or {"unknowns": psi.values.size, "order": psi.order, "solver": "quadrature"}
+    how = how or {
+        "unknowns": psi.values.size,
+        "order": psi.order,
+        "solver": "quadrature",
+    }
     return Result(
         method=method,
         bound=safe * found.bound,

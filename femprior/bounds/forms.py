@@ -44,15 +44,23 @@ class Ratios:
         """θ + shift, or θ where p is 0 there, and the logarithm of the ratio's factor that has no y."""
         points = theta + shift[:, None]
         if self.joint:
-            factor = log_or_zero(self.case.prior(points)) - log_or_zero(self.case.prior(theta)).clip(-1e3)
+            factor = log_or_zero(self.case.prior(points)) - log_or_zero(
+                self.case.prior(theta)
+            ).clip(-1e3)
         else:
             factor = np.where(self.case.model.defined(points), 0, LOG_ZERO)
         return np.where(factor > LOG_ZERO / 2, points, theta), factor
 
     def cover(self, theta: Array) -> Array:
         """φ²p is largest near θ + 2s·h and θ − 2(1 − s)·h."""
-        factors = [sorted({1, -1, max(2 * s, 1), min(2 * s - 2, -1)}) for s in self.shifts.s]
-        shifts = [factor * h for h, own in zip(self.shifts.h, factors, strict=True) for factor in own]
+        factors = [
+            sorted({1, -1, max(2 * s, 1), min(2 * s - 2, -1)}) for s in self.shifts.s
+        ]
+        shifts = [
+            factor * h
+            for h, own in zip(self.shifts.h, factors, strict=True)
+            for factor in own
+        ]
         return np.hstack([theta, *(self.moved(theta, shift)[0] for shift in shifts)])
 
     def on(self, joint: Joint) -> Callable[[Block], Array]:
@@ -64,16 +72,28 @@ class Ratios:
 
             def values(block: Block) -> Array:
                 with np.errstate(invalid="ignore"):
-                    logs = table(block.rows)[:, block.columns] - block.log_likelihood + factor[block.columns]
+                    logs = (
+                        table(block.rows)[:, block.columns]
+                        - block.log_likelihood
+                        + factor[block.columns]
+                    )
                 exponent = np.minimum(power * logs + block.log_root, LARGEST_EXPONENT)
                 return np.exp(
-                    np.where((block.log_likelihood > LOG_ZERO / 2) & (logs == logs), exponent, -np.inf)
+                    np.where(
+                        (block.log_likelihood > LOG_ZERO / 2) & (logs == logs),
+                        exponent,
+                        -np.inf,
+                    )
                 )
 
             return values
 
-        terms = [(term(h, s), term(-h, 1 - s)) for h, s in zip(*self.shifts, strict=True)]
-        return lambda block: np.stack([ahead(block) - behind(block) for ahead, behind in terms], axis=1)
+        terms = [
+            (term(h, s), term(-h, 1 - s)) for h, s in zip(*self.shifts, strict=True)
+        ]
+        return lambda block: np.stack(
+            [ahead(block) - behind(block) for ahead, behind in terms], axis=1
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,24 +109,36 @@ class OwnTest:
     def on(self, joint: Joint) -> Callable[[Block], Array]:
         def values(block: Block) -> Array:
             row, column = np.nonzero(block.root)
-            data, theta = joint.outcomes.data(block.rows[row]), joint.theta[:, block.columns[column]]
+            data, theta = (
+                joint.outcomes.data(block.rows[row]),
+                joint.theta[:, block.columns[column]],
+            )
             try:
                 with np.errstate(all="ignore"):
                     given = self.function(data, *theta)
-                phi = stack(given, shape_of(given, len(row)), len(row)).reshape(-1, len(row))
+                phi = stack(given, shape_of(given, len(row)), len(row)).reshape(
+                    -1, len(row)
+                )
             except (ShapeError, TypeError, ValueError, IndexError) as error:
                 names = ", ".join(joint.case.problem.names)
                 raise InputError(
                     f"test failed ({error}). It is called as test(data, {names}) with arrays whose last axes "
                     "have one length, and returns one such array or a list of them."
                 ) from error
-            if np.iscomplexobj(phi) or not np.isfinite(phi[:, block.root[row, column] > 1e-12]).all():
-                place = joint.case.problem.place(theta[:, np.isfinite(phi).all(axis=0).argmin()])
+            if (
+                np.iscomplexobj(phi)
+                or not np.isfinite(phi[:, block.root[row, column] > 1e-12]).all()
+            ):
+                place = joint.case.problem.place(
+                    theta[:, np.isfinite(phi).all(axis=0).argmin()]
+                )
                 raise InputError(
                     f"test is not real and finite at {place}. Let it be 0 where it is undefined."
                 )
             out = np.zeros((len(block.rows), len(phi), len(block.columns)))
-            out[row, :, column] = (np.nan_to_num(phi, posinf=0, neginf=0) * block.root[row, column]).T
+            out[row, :, column] = (
+                np.nan_to_num(phi, posinf=0, neginf=0) * block.root[row, column]
+            ).T
             return out
 
         return values
@@ -134,11 +166,19 @@ class Inequality:
         test = self.test.on(joint)
         totals: list[Array] = []
         for block in joint.blocks():
-            terms = (given_data if self.given == "data" else moments)(block, test(block))
-            totals = totals or [np.zeros((len(joint.weights), *term.shape[1:])) for term in terms]
+            terms = (given_data if self.given == "data" else moments)(
+                block, test(block)
+            )
+            totals = totals or [
+                np.zeros((len(joint.weights), *term.shape[1:])) for term in terms
+            ]
             for total, term in zip(totals, terms, strict=True):
                 total[block.columns[: len(term)]] += term
-        return totals if self.given == "parameter" else [total.sum(axis=0) for total in totals]
+        return (
+            totals
+            if self.given == "parameter"
+            else [total.sum(axis=0) for total in totals]
+        )
 
     def matrix(self, sums: list[Array]) -> Array:
         if self.given == "data":
@@ -152,18 +192,34 @@ class Inequality:
 def moments(block: Block, phi: Array) -> list[Array]:
     """For each θ of the block, the sums over y of p·eφᵀ, p·φφᵀ, p·φ and p."""
     weighted = block.marginal[:, None, None] * phi
-    v, w = np.einsum("rkc,rjc->ckj", block.error, weighted), np.einsum("ric,rjc->cij", phi, weighted)
-    return [v, w, np.einsum("rc,rjc->cj", block.root, weighted), block.marginal @ block.root**2]
+    v, w = (
+        np.einsum("rkc,rjc->ckj", block.error, weighted),
+        np.einsum("ric,rjc->cij", phi, weighted),
+    )
+    return [
+        v,
+        w,
+        np.einsum("rc,rjc->cj", block.root, weighted),
+        block.marginal @ block.root**2,
+    ]
 
 
 def given_data(block: Block, phi: Array) -> list[Array]:
     """The sum over the block of p(y) · E[eφᵀ|y] cov(φ|y)⁻¹ E[φeᵀ|y]."""
     centred = phi - (phi @ block.root[..., None]) * block.root[:, None]
     covariance = varying(centred @ centred.mT, phi @ phi.mT, CONSTANT)
-    return [np.tensordot(block.marginal, explained(block.error @ centred.mT, covariance), 1)[None]]
+    return [
+        np.tensordot(
+            block.marginal, explained(block.error @ centred.mT, covariance), 1
+        )[None]
+    ]
 
 
 def varying(covariance: Array, square: Array, rounding: float) -> Array:
     """The covariance with its rounding added, and 0 for a test that varies by no more than that."""
     noise = rounding * square * np.eye(square.shape[-1])
-    return np.where(np.einsum("...jj->...j", covariance - noise)[..., None] > 0, covariance + noise, 0)
+    return np.where(
+        np.einsum("...jj->...j", covariance - noise)[..., None] > 0,
+        covariance + noise,
+        0,
+    )

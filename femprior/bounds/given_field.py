@@ -21,18 +21,24 @@ from femprior.fem.samples import Samples, batches
 from femprior.fem.walls import WallPlan
 
 ORDER = {1: 14, 2: 10, 3: 7}  # nothing is solved, so high orders are cheap
-FIRST_ENTRIES = 2 * 10**8  # the order is lowered on a mesh so large that it would pass this; see `entries`
+FIRST_ENTRIES = (
+    2 * 10**8
+)  # the order is lowered on a mesh so large that it would pass this; see `entries`
 MOST_CELLS = {1: 5000, 2: 15_000, 3: 10_000}  # at which refinement stops
 MISPLACED = 3e-8  # a vertex misses its kink a little, which no node sees; it changes <P> by up to this
 SAFETY = 24  # on the difference between two orders, which understates the error at a singularity
 
 
-def interpolants(mesh: Mesh, order: int, prior: Prior, direction: Vectors | Array) -> Proof:
+def interpolants(
+    mesh: Mesh, order: int, prior: Prior, direction: Vectors | Array
+) -> Proof:
     """Those of √π and of the fields, unless these are constant (m, p)."""
     psi = Function(mesh, order, nodal_values(mesh, order, prior.root))
     if not callable(direction):
         return Proof(psi, LagrangeField(direction))
-    field = nodal_values(mesh, order, lambda *at: np.nan_to_num(direction(*at), posinf=0, neginf=0))
+    field = nodal_values(
+        mesh, order, lambda *at: np.nan_to_num(direction(*at), posinf=0, neginf=0)
+    )
     return Proof(psi, LagrangeField(field.swapaxes(2, 3), order))
 
 
@@ -54,21 +60,32 @@ def given_fields(
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
     while order > 3 and entries(prior.mesh.size, p, order) > FIRST_ENTRIES:
         order -= 1
-    plan = WallPlan(prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size))
+    plan = WallPlan(
+        prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size)
+    )
     last = plan.run(partial(_interpolate, setting, prior, direction, tol / 2))[0]
     return last.proof, -last.score * tol / 2 + MISPLACED * prior.broken
 
 
 def _interpolate(
-    setting: Setting, prior: Prior, direction: Vectors | Array, tol: float, plan: WallPlan
+    setting: Setting,
+    prior: Prior,
+    direction: Vectors | Array,
+    tol: float,
+    plan: WallPlan,
 ) -> Pass:
     """Interpolants, and each cell's error: their misfit, and the change in D from a lower order."""
     mesh, order = plan.mesh, plan.order
-    fine, coarse = (interpolants(mesh, k, prior, direction) for k in (order, order - 1 - (order > 7)))
+    fine, coarse = (
+        interpolants(mesh, k, prior, direction)
+        for k in (order, order - 1 - (order > 7))
+    )
     sums = np.zeros((5, mesh.size))
     for samples in batches(mesh, quadrature(mesh.dimension, 2 * order)):
         psi, divergence, field = fine.at(samples)
-        misfit = np.abs(psi**2 - samples.shaped(prior.inside(samples.points, samples.roots)))
+        misfit = np.abs(
+            psi**2 - samples.shaped(prior.inside(samples.points, samples.roots))
+        )
         size = np.abs(psi * field).sum(axis=0)
         wrong = np.zeros(size.shape)
         if callable(direction):
@@ -85,7 +102,11 @@ def _interpolate(
         ]
         sums[:, samples.cells] = (np.array(parts) * samples.weights).sum(axis=1)
     misfit, wrong, size, change, kinetic = sums
-    errors = misfit + 2 * wrong / (size.sum() + TINY) + SAFETY * change / (kinetic.sum() + TINY)
+    errors = (
+        misfit
+        + 2 * wrong / (size.sum() + TINY)
+        + SAFETY * change / (kinetic.sum() + TINY)
+    )
     return Pass(fine, Estimate(errors / tol, np.ones(mesh.size)), np.empty(0, int))
 
 
@@ -93,5 +114,7 @@ def _finite(setting: Setting, direction: Vectors, samples: Samples) -> Array:
     values = direction(samples.points, samples.roots)
     if not (finite := np.isfinite(values).all(axis=(0, 1))).all():
         place = setting.problem.place(samples.points[:, finite.argmin()])
-        raise InputError(f"direction is not finite at {place}. Leave it out, and the best field is found.")
+        raise InputError(
+            f"direction is not finite at {place}. Leave it out, and the best field is found."
+        )
     return values

@@ -12,7 +12,13 @@ from femprior.bounds.confusion import by_fidelity, confusion
 from femprior.bounds.monotone import Monotone
 from femprior.bounds.search import SCANNED, best_shifts
 from femprior.errors import InputError
-from femprior.models.panels import Integral, Panels, integrate, roughness, second_opinion
+from femprior.models.panels import (
+    Integral,
+    Panels,
+    integrate,
+    roughness,
+    second_opinion,
+)
 from femprior.problem import Problem
 from femprior.threads import single_threaded
 
@@ -36,27 +42,45 @@ def ziv_zakai(problem: Problem, prior: Any) -> Bound:
     It is for one parameter and monotone targets, at any n. For a quantum state without a measurement it
     covers every measurement.
     """
-    if isinstance(problem, Problem) and problem.model is not None and problem.dimension > 1:
+    if (
+        isinstance(problem, Problem)
+        and problem.model is not None
+        and problem.dimension > 1
+    ):
         raise InputError(
             f"ziv_zakai is for one parameter, and this problem has {problem.dimension}. "
             "Use weiss_weinstein, van_trees or gill_levit."
         )
     case = Case.of(problem, prior, "ziv_zakai")
-    parts = [_one_target(case, Monotone(case, j)) for j in range(len(problem.target_names))]
+    parts = [
+        _one_target(case, Monotone(case, j)) for j in range(len(problem.target_names))
+    ]
     value, error = map(float, np.sum(parts, axis=0))
     error += (case.prior.error + case.rounding) * value
     bound = max(value - error, 0.0)
-    return Bound(method=case.method, targets=problem.target_names, bound=bound, error=error)
+    return Bound(
+        method=case.method, targets=problem.target_names, bound=bound, error=error
+    )
 
 
 def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
     """The bound and its error, with the target itself as the parameter."""
     model, point = case.model, case.model.setting.samples[:, :1]
-    exact = not case.n or not model.classical or model.confusion(point, point, case.n) is not None
+    exact = (
+        not case.n
+        or not model.classical
+        or model.confusion(point, point, case.n) is not None
+    )
     integrals = _Integrals(case if exact else case.rough, target, case.breaks.points)
     # One copy of a state that changes slowly across the prior is always within reach.
-    easy = not model.classical and case.n == 1 and case.widths[0] <= 2 * case.resolutions[0]
-    tol = integrals.affordable(TOLERANCES[:1] if easy else TOLERANCES if exact else TOLERANCES[-1:])
+    easy = (
+        not model.classical
+        and case.n == 1
+        and case.widths[0] <= 2 * case.resolutions[0]
+    )
+    tol = integrals.affordable(
+        TOLERANCES[:1] if easy else TOLERANCES if exact else TOLERANCES[-1:]
+    )
     nodes = 21 if tol == TOLERANCES[0] else 13
     value, error = integrals.bound(tol, nodes)
     if exact and error > 1e-5 * value:
@@ -71,7 +95,9 @@ class _Integrals:
         """The `breaks` are the exact model's: the noise of a rough one would pass for many more."""
         self.case, self.target, self.work = case, target, 0
         cells = len(target.marks) - 1
-        panels = min(cells if case.prior.broken else cells // SMOOTH_CELLS + 1, MOST_EDGES)
+        panels = min(
+            cells if case.prior.broken else cells // SMOOTH_CELLS + 1, MOST_EDGES
+        )
         marks = target.marks[np.linspace(0, cells, panels + 1).round().astype(int)]
         breaks = target.forward(breaks) if breaks.size else marks
         self.marks = np.union1d(marks, np.clip(breaks, marks[0], marks[-1]))
@@ -81,7 +107,9 @@ class _Integrals:
         def integrand(owners: Array, b: Array) -> Array:
             theta, priors = self.target(np.append(b, b + h[owners]))
             values = priors.reshape(2, -1).min(axis=0)
-            values[values < NEGLIGIBLE * tol * self.scale**2 / np.ptp(self.marks) ** 3] = 0
+            values[
+                values < NEGLIGIBLE * tol * self.scale**2 / np.ptp(self.marks) ** 3
+            ] = 0
             if (held := values > 0).any():
                 first, second = theta.reshape(2, 1, -1).compress(held, axis=2)
                 values[held] *= confusion(self.case.model, self.case.n, first, second)
@@ -93,14 +121,22 @@ class _Integrals:
             marks[0], marks[-1] - h[:, None]
         )
         return integrate(
-            integrand, Panels.between(edges), len(h), tol / 4, floor=floor / 4, nodes=nodes, crowd=32
+            integrand,
+            Panels.between(edges),
+            len(h),
+            tol / 4,
+            floor=floor / 4,
+            nodes=nodes,
+            crowd=32,
         )
 
     def affordable(self, tolerances: tuple[float, ...]) -> float:
         """The first tolerance within reach. Counts give the integrand a kink for every value of their sum."""
         for tol in tolerances[:-1]:
             self.work = 0
-            self.inner(min(self.scale, np.ptp(self.marks) / 2) * np.array([0.1, 0.7]), tol, 21)
+            self.inner(
+                min(self.scale, np.ptp(self.marks) / 2) * np.array([0.1, 0.7]), tol, 21
+            )
             if self.work / 2 <= MOST_WORK:
                 return tol
         return tolerances[-1]
@@ -108,14 +144,24 @@ class _Integrals:
     def bound(self, tol: float, nodes: int) -> tuple[Any, Any]:
         def integrand(owners: Array, h: Array) -> Array:
             """h·G(h), G(h) and h times G's error."""
-            g, error = (part.reshape(h.shape) for part in self.inner(h.ravel(), tol, nodes)[:2])
+            g, error = (
+                part.reshape(h.shape) for part in self.inner(h.ravel(), tol, nodes)[:2]
+            )
             return np.array([h * g, g, h * error])
 
         floor = np.array([[tol * self.scale**2 / 10], [np.inf], [np.inf]])
         found = integrate(
-            integrand, Panels.between(self.edges[None]), 1, tol, floor=floor, nodes=nodes, crowd=32
+            integrand,
+            Panels.between(self.edges[None]),
+            1,
+            tol,
+            floor=floor,
+            nodes=nodes,
+            crowd=32,
         )
-        return (found.value[0, 0] + _filling(found)) / 2, (found.error[0, 0] + abs(found.value[2, 0])) / 2
+        return (found.value[0, 0] + _filling(found)) / 2, (
+            found.error[0, 0] + abs(found.value[2, 0])
+        ) / 2
 
 
 def _outer_edges(case: Case, target: Monotone) -> tuple[float, Array]:
@@ -125,21 +171,26 @@ def _outer_edges(case: Case, target: Monotone) -> tuple[float, Array]:
     scale = min(stretch * case.resolutions[0], span)
     steps = scale * 3.0 ** np.arange(1, np.log(span / scale) / np.log(3))
     lumps = np.clip(min(span, 2 * stretch * case.widths[0]) / scale // 24, 1, 8)
-    edges = [[0, span], steps, np.arange(lumps) / lumps * min(span, 2 * stretch * case.widths[0])]
+    edges = [
+        [0, span],
+        steps,
+        np.arange(lumps) / lumps * min(span, 2 * stretch * case.widths[0]),
+    ]
 
     def gain(shifts: Array, n: float) -> Array:
         start, stop = np.tile(theta, len(shifts)), (theta + shifts).reshape(1, -1)
         share = np.minimum(case.prior(stop) / case.prior(start), 1)
         apart = distance(case.rough.model, n, start, np.where(share > 0, stop, start))
-        return shifts[:, 0] ** 2 * (share * by_fidelity(-(apart**2) / 8)).reshape(len(shifts), -1).mean(
-            axis=1
-        )
+        return shifts[:, 0] ** 2 * (share * by_fidelity(-(apart**2) / 8)).reshape(
+            len(shifts), -1
+        ).mean(axis=1)
 
     if case.widths[0] > SCANNED[1] / 4 * case.resolutions[0]:
         peaks = best_shifts(gain, case)
         far = np.abs(peaks[gain(peaks, case.n) > case.resolutions[0] ** 2, 0])
         edges += [
-            stretch * peak + np.array([-9, 0, 9]) * scale for peak in far[far > 9 * case.resolutions[0]]
+            stretch * peak + np.array([-9, 0, 9]) * scale
+            for peak in far[far > 9 * case.resolutions[0]]
         ]
     return scale, np.concatenate(edges).clip(0, span)
 
@@ -155,7 +206,11 @@ def _filling(found: Integral) -> float:
     h, basis = panels.at(unit).T, legendre.legvander(2 * unit - 1, series.shape[1] - 1)
     g = (basis @ series[1]).T
     doubt = roughness(series[1]) + np.abs(series[2]).sum(axis=0) / panels.high
-    filled = np.maximum.accumulate((g - doubt[:, None]).ravel()[::-1])[::-1].reshape(g.shape)
+    filled = np.maximum.accumulate((g - doubt[:, None]).ravel()[::-1])[::-1].reshape(
+        g.shape
+    )
     gained = h * np.maximum(filled - g, 0)
-    fine, coarse = (np.trapezoid(gained[:, ::step], h[:, ::step]).sum() for step in (1, 2))
+    fine, coarse = (
+        np.trapezoid(gained[:, ::step], h[:, ::step]).sum() for step in (1, 2)
+    )
     return max(fine - abs(fine - coarse), 0)

@@ -17,7 +17,11 @@ from femprior.models.panels import Panels, integrate
 
 # By dimension: the unfinished panels of one integral past which it is left as it is, how often a panel may be
 # divided, and about how many nodes an axis starts with. The work is the product over the axes.
-CROWD, DEEPEST, NODES = {1: 256, 2: 24, 3: 4}, {1: 48, 2: 16, 3: 1}, {1: 10_000, 2: 120, 3: 56}
+CROWD, DEEPEST, NODES = (
+    {1: 256, 2: 24, 3: 4},
+    {1: 48, 2: 16, 3: 1},
+    {1: 10_000, 2: 120, 3: 56},
+)
 
 
 class Iterated:
@@ -30,7 +34,10 @@ class Iterated:
     def nodes(self, offsets: Array) -> int:
         """The nodes per panel, for offsets (C, T, p): fewer where many shifts make many panels."""
         panels = [
-            len(jumps) * len(np.unique(offsets[0, :, axis])) + len(outline) - 2 * bool(len(jumps)) - 1
+            len(jumps) * len(np.unique(offsets[0, :, axis]))
+            + len(outline)
+            - 2 * bool(len(jumps))
+            - 1
             for axis, (jumps, outline) in enumerate(self.support.marks)
         ]
         return int(np.clip(NODES[self.p] / max(*panels, 2), 6, 25 - 4 * self.p))
@@ -41,17 +48,31 @@ class Iterated:
         if 0 < most < len(jumps):
             jumps = jumps[np.linspace(0, len(jumps) - 1, most).astype(int)]
         jumps = np.append(jumps, self.breaks)
-        reach = self.bounds[:, axis] + np.abs(along).max(axis=1, keepdims=True) * [-1, 1]
-        edges = [reach, np.tile(outline, (len(along), 1)), *(jumps - along.T[..., None])]
+        reach = self.bounds[:, axis] + np.abs(along).max(axis=1, keepdims=True) * [
+            -1,
+            1,
+        ]
+        edges = [
+            reach,
+            np.tile(outline, (len(along), 1)),
+            *(jumps - along.T[..., None]),
+        ]
         if axis == 0 and self.support.has_ends:
-            moved = (others[:, :, None] + np.moveaxis(offsets[:, :, 1:], 2, 0)).reshape(self.p - 1, -1)
+            moved = (others[:, :, None] + np.moveaxis(offsets[:, :, 1:], 2, 0)).reshape(
+                self.p - 1, -1
+            )
             lines, which = np.unique(moved, axis=1, return_inverse=True)
             ends = self.support.ends(lines)[which.ravel()] - along.reshape(-1, 1)
             edges.append(ends.reshape(len(along), ends.size // len(along)))
         return np.hstack(edges)
 
     def __call__(
-        self, f: Callable[[Array, Array], Array], offsets: Array, floor: Array, nodes: int, most: int = 0
+        self,
+        f: Callable[[Array, Array], Array],
+        offsets: Array,
+        floor: Array,
+        nodes: int,
+        most: int = 0,
     ) -> tuple[Array, Array]:
         """∫ f(θ (p, m), which (m,)) dθ and its error (components, C), for C sets of offsets (C, T, p).
 
@@ -72,16 +93,26 @@ class Iterated:
 
             def integrand(owners: Array, x: Array) -> Array:
                 inner = np.vstack([x.ravel(), points[:, np.tile(owners, len(x))]])
-                values = in_batches(partial(within, axis - 1), inner, 256 if axis else count // 4)
+                values = in_batches(
+                    partial(within, axis - 1), inner, 256 if axis else count // 4
+                )
                 return values.reshape(-1, *x.shape)
 
             allowed = floor[:, which] / (4 * extent[axis + 1 :]).prod()
             if axis:  # the inner errors ride along, and divide no panel
                 allowed = np.vstack([allowed, allowed + np.inf])
             panels = Panels.between(self.edges(axis, others, offsets[which], most))
-            limits = {"nodes": nodes, "crowd": CROWD[self.p], "deepest": DEEPEST[self.p] + 2 * (axis == 0)}
-            value, error, *_ = integrate(integrand, panels, len(which), 0, floor=allowed, **limits)
-            return np.vstack([value[:count], error[:count] + (np.abs(value[count:]) if axis else 0)])
+            limits = {
+                "nodes": nodes,
+                "crowd": CROWD[self.p],
+                "deepest": DEEPEST[self.p] + 2 * (axis == 0),
+            }
+            value, error, *_ = integrate(
+                integrand, panels, len(which), 0, floor=allowed, **limits
+            )
+            return np.vstack(
+                [value[:count], error[:count] + (np.abs(value[count:]) if axis else 0)]
+            )
 
         found = within(self.p - 1, np.arange(len(offsets))[None])
         return found[:count], found[count:]

@@ -52,14 +52,24 @@ class Joint:
     drawn: bool  # whether the outcomes are equally likely samples, or the one that was seen
 
     def blocks(self) -> Iterator[Block]:
-        table, beta = self.outcomes.likelihood(self.theta), self.case.problem.target_values(self.theta)
+        table, beta = (
+            self.outcomes.likelihood(self.theta),
+            self.case.problem.target_values(self.theta),
+        )
         count, log_prior = len(self.outcomes.log_weights), np.log(self.weights)
-        for rows in np.array_split(np.arange(count), min(count, count * len(log_prior) // BLOCK + 1)):
+        for rows in np.array_split(
+            np.arange(count), min(count, count * len(log_prior) // BLOCK + 1)
+        ):
             logs = table(rows)
             joint = logs + log_prior
             top = joint.max(axis=1)
             if not (possible := top > LOG_ZERO / 2).all():
-                rows, logs, joint, top = rows[possible], logs[possible], joint[possible], top[possible]
+                rows, logs, joint, top = (
+                    rows[possible],
+                    logs[possible],
+                    joint[possible],
+                    top[possible],
+                )
             joint -= top[:, None]
             columns = np.flatnonzero(joint.max(axis=0, initial=-np.inf) > -REMOTE)
             log_root = joint[:, columns] / 2
@@ -113,7 +123,15 @@ class PosteriorCovariance:
         return theta
 
     def sums(self, found: Joint) -> list[Array]:
-        return [np.sum([np.tensordot(b.marginal, b.error @ b.error.mT, 1) for b in found.blocks()], axis=0)]
+        return [
+            np.sum(
+                [
+                    np.tensordot(b.marginal, b.error @ b.error.mT, 1)
+                    for b in found.blocks()
+                ],
+                axis=0,
+            )
+        ]
 
     def matrix(self, sums: list[Array]) -> Array:
         return sums[0]
@@ -125,23 +143,35 @@ class Figure(NamedTuple):
     standard_error: float | None = None  # of its trace, if it was sampled
 
 
-NO_DATA = Outcomes(np.zeros(1), lambda theta: lambda rows: np.zeros((1, theta.shape[1])), no_summary)
+NO_DATA = Outcomes(
+    np.zeros(1), lambda theta: lambda rows: np.zeros((1, theta.shape[1])), no_summary
+)
 
 
-def by_quadrature(case: Case, mesh: Mesh, form: Form, level: int, pairs: float = MOST_PAIRS) -> Joint | None:
+def by_quadrature(
+    case: Case, mesh: Mesh, form: Form, level: int, pairs: float = MOST_PAIRS
+) -> Joint | None:
     """The joint rule of a level, if it has at most so many pairs."""
     theta, weights = rule(case, mesh, level)
     most = int(min(pairs / form.cost / len(weights), MOST_OUTCOMES))
     outcomes = (
-        case.model.outcomes(Plan(form.cover(theta), case.n, level, most, form.whole)) if case.n else NO_DATA
+        case.model.outcomes(Plan(form.cover(theta), case.n, level, most, form.whole))
+        if case.n
+        else NO_DATA
     )
     return outcomes and Joint(case, theta, weights, outcomes, drawn=False)
 
 
-def by_sampling(case: Experiment, nodes: tuple[Array, Array], form: Form, count: int, seed: int) -> Joint:
+def by_sampling(
+    case: Experiment, nodes: tuple[Array, Array], form: Form, count: int, seed: int
+) -> Joint:
     draws, (theta, weights) = Draws(count, seed), nodes
-    chosen = np.minimum(np.searchsorted(np.cumsum(weights), draws.uniform(1)[0]), len(weights) - 1)
-    outcomes = case.model.simulate(Plan(form.cover(theta), case.n, whole=form.whole), chosen, draws)
+    chosen = np.minimum(
+        np.searchsorted(np.cumsum(weights), draws.uniform(1)[0]), len(weights) - 1
+    )
+    outcomes = case.model.simulate(
+        Plan(form.cover(theta), case.n, whole=form.whole), chosen, draws
+    )
     return Joint(case, theta, weights, outcomes, drawn=True)
 
 
@@ -152,7 +182,10 @@ def converged(matrices: Iterator[Array], tol: float = TOL) -> Figure | None:
         change = float(np.abs(np.diag(matrix - before)).sum())
         # A slow sum may agree with its predecessor by chance, so a tenth of the change before counts too.
         slow = figure.error / 10 if figure and change > tol * np.trace(matrix) else 0.0
-        before, figure = matrix, Figure(matrix, max(SAFETY * change, slow) + 1e-12 * np.trace(matrix))
+        before, figure = (
+            matrix,
+            Figure(matrix, max(SAFETY * change, slow) + 1e-12 * np.trace(matrix)),
+        )
         if change <= tol * np.trace(matrix):
             break
     return figure
@@ -171,14 +204,18 @@ def averaged(case: Case, form: Form, *meshes: Mesh) -> Figure:
             joint = (
                 second
                 if level == 1
-                else by_quadrature(case, mesh, form, level, MOST_PAIRS / (4 if level > 1 else 1))
+                else by_quadrature(
+                    case, mesh, form, level, MOST_PAIRS / (4 if level > 1 else 1)
+                )
             )
             if joint is None:
                 return
             yield form.matrix(form.sums(joint))
 
     for mesh in meshes:
-        if (second := by_quadrature(case, mesh, form, 1)) and (figure := converged(matrices(mesh, second))):
+        if (second := by_quadrature(case, mesh, form, 1)) and (
+            figure := converged(matrices(mesh, second))
+        ):
             return figure
     return sampled(case, meshes[-1], form)
 
@@ -194,7 +231,9 @@ def sampled(case: Case, mesh: Mesh, form: Form) -> Figure:
 
     The error of the rule in θ, seen by summing the same samples on another, is part of the standard error.
     """
-    level = 2 if mesh.dimension > 1 and mesh.size < 100 else 1 if mesh.size < 2000 else 0
+    level = (
+        2 if mesh.dimension > 1 and mesh.size < 100 else 1 if mesh.size < 2000 else 0
+    )
     nodes = rule(case, mesh, level)
     count = sample_count(case, form.cost * len(nodes[1]))
     parts = []
@@ -207,18 +246,26 @@ def sampled(case: Case, mesh: Mesh, form: Form) -> Figure:
     totals = [np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]
 
     def without(part: list[Array]) -> float:
-        return np.trace(form.matrix([(a - b) / (REPLICATES - 1) for a, b in zip(totals, part, strict=True)]))
+        return np.trace(
+            form.matrix(
+                [(a - b) / (REPLICATES - 1) for a, b in zip(totals, part, strict=True)]
+            )
+        )
 
     spread = float(np.std([without(part) for part in parts]) * np.sqrt(REPLICATES - 1))
     return Figure(
-        form.matrix([total / REPLICATES for total in totals]), error, float(np.hypot(spread, error))
+        form.matrix([total / REPLICATES for total in totals]),
+        error,
+        float(np.hypot(spread, error)),
     )
 
 
 def given_data(case: Case, mesh: Mesh, outcomes: Outcomes, level: int) -> Joint:
     joint = Joint(case, *rule(case, mesh, level, least=0), outcomes, drawn=True)
     if log_likelihood(outcomes)(joint.theta).max() < LOG_ZERO / 2:
-        raise InputError("data is impossible wherever the prior is positive. Check it against the model.")
+        raise InputError(
+            "data is impossible wherever the prior is positive. Check it against the model."
+        )
     return joint
 
 

@@ -74,7 +74,9 @@ def overlap(problem: Problem, prior: Any) -> Bound:
         value, error = max(found, key=lambda pair: pair[0] - pair[1])
         error += value * case.prior.error
     bound = max(float(value - error), 0.0)
-    return Bound(method="overlap", targets=problem.target_names, bound=bound, error=error)
+    return Bound(
+        method="overlap", targets=problem.target_names, bound=bound, error=error
+    )
 
 
 def _on_gauss_points(case: Case) -> Iterator[Array]:

@@ -16,7 +16,9 @@ from femprior.models.matrices import kron
 # The largest joint dimension of n > 1 mixed copies, the most numbers kept of all the states, and the most
 # points for pure states, which take any n since only their inner products matter.
 MOST_DIMENSION, MOST_NUMBERS, MOST_PURE = 128, 3e7, 3000
-OTHERS = "Give a measurement, or use ziv_zakai, van_trees, gill_levit, solve or tighten."
+OTHERS = (
+    "Give a measurement, or use ziv_zakai, van_trees, gill_levit, solve or tighten."
+)
 
 
 def require_one_target(case: Experiment) -> None:
@@ -37,16 +39,24 @@ def copies(case: Experiment, theta: Array) -> Array:
             f"here that is {d}^{case.n:g}. {OTHERS}"
         )
     if len(roots) * (d * rank) ** case.n > MOST_NUMBERS:
-        raise InputError(f"{case.method} needs too many points θ for a state of this size. {OTHERS}")
+        raise InputError(
+            f"{case.method} needs too many points θ for a state of this size. {OTHERS}"
+        )
     return reduce(kron, [roots] * int(case.n), np.ones((len(roots), 1, 1)))
 
 
-def best_observable(roots: Array, weights: Array, beta: Array) -> tuple[Array, Array, Array]:
+def best_observable(
+    roots: Array, weights: Array, beta: Array
+) -> tuple[Array, Array, Array]:
     """S with ρ₀S + Sρ₀ = 2ρ₁, where ρ_m = ⟨β^m ρ⟩; the eigenvectors of ρ₀; and 2/(λ_a + λ_b)."""
     stacked = np.moveaxis(roots * np.sqrt(weights)[:, None, None], 0, 1)
     flat = stacked.reshape(len(stacked), -1)
     values, vectors = np.linalg.eigh(flat @ flat.conj().T)
-    first = vectors.conj().T @ ((stacked * beta[:, None]).reshape(flat.shape) @ flat.conj().T) @ vectors
+    first = (
+        vectors.conj().T
+        @ ((stacked * beta[:, None]).reshape(flat.shape) @ flat.conj().T)
+        @ vectors
+    )
     sums = values[:, None] + values
     inverse = np.where(sums > 1e-14, 2 / np.maximum(sums, 1e-14), 0)
     return vectors @ (first * inverse) @ vectors.conj().T, vectors, inverse
@@ -54,10 +64,15 @@ def best_observable(roots: Array, weights: Array, beta: Array) -> tuple[Array, A
 
 def errors(observable: Array, roots: Array, beta: Array) -> Array:
     """(S − β)A (m, D, rank), whose squared norm is the risk of measuring S."""
-    return np.moveaxis(np.tensordot(observable, roots, (1, 1)), 0, 1) - beta[:, None, None] * roots
+    return (
+        np.moveaxis(np.tensordot(observable, roots, (1, 1)), 0, 1)
+        - beta[:, None, None] * roots
+    )
 
 
-def personick_risk(case: Experiment, rules: Iterator[tuple[Array, Array]]) -> Iterator[Array]:
+def personick_risk(
+    case: Experiment, rules: Iterator[tuple[Array, Array]]
+) -> Iterator[Array]:
     """⟨β²⟩ − tr(ρ₁S) (1, 1) on each rule that can be afforded. The first two must be."""
     for level, (theta, weights) in enumerate(rules):
         try:

@@ -38,7 +38,9 @@ class Prior:
             values[inside] = self.inside(theta.compress(inside, axis=1), strict=False)
         return values
 
-    def inside(self, theta: Array, roots: Array | None = None, strict: bool = True) -> Array:
+    def inside(
+        self, theta: Array, roots: Array | None = None, strict: bool = True
+    ) -> Array:
         """π at points known to lie in Θ. Unless `strict`, an infinite or undefined value counts as 0."""
         return self.density(theta, roots, strict) / self.mass
 
@@ -51,7 +53,9 @@ class Prior:
         theta, weights = weigh(self.mesh, self.inside, degree)
         return theta[:, weights > 0], weights[weights > 0]
 
-    def mean_and_deviation(self, f: Callable[[Array, None], Array]) -> tuple[Array, Array]:
+    def mean_and_deviation(
+        self, f: Callable[[Array, None], Array]
+    ) -> tuple[Array, Array]:
         """The means and standard deviations (k,) of a function with values (k, m), by a low rule."""
         theta, weights = self.low_rule
         values = f(theta, None)
@@ -73,7 +77,9 @@ def as_prior(problem: Problem, prior: object, cells: int = 1) -> Prior:
     if isinstance(prior, Prior):
         return prior
     density = as_density(problem, prior)
-    mesh, broken, smooth, rough = Survey(density.mesh) if density.resolved else survey(density, cells)
+    mesh, broken, smooth, rough = (
+        Survey(density.mesh) if density.resolved else survey(density, cells)
+    )
     if rough is None:
         rough = weigh(mesh, density, degree(mesh.dimension))[1].sum(axis=1)
     fine = weigh(mesh, density, degree(mesh.dimension) + 4)[1].sum(axis=1)
@@ -85,7 +91,9 @@ def as_prior(problem: Problem, prior: object, cells: int = 1) -> Prior:
         )
     doubt += np.where(too_small(mesh), fine, 0)
     if not doubt.sum() < WORST_ERROR * mass:
-        place = problem.place(mesh.at(quadrature(mesh.dimension, 1).points)[:, doubt.argmax(), 0])
+        place = problem.place(
+            mesh.at(quadrature(mesh.dimension, 1).points)[:, doubt.argmax(), 0]
+        )
         raise InputError(
             f"prior cannot be normalised: its integral does not settle near {place}. Give a density with a "
             "finite integral, or change the parameter so that it is less singular."

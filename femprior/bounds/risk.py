@@ -87,9 +87,13 @@ def _risk_of_masses(experiment: Experiment, masses: PointMasses) -> joint.Figure
 @single_threaded
 def _risk(case: Case) -> Any:
     if case.model.classical:
-        return joint.averaged(case, joint.PosteriorCovariance(), resolved(case, joint.MOST_CELLS))
+        return joint.averaged(
+            case, joint.PosteriorCovariance(), resolved(case, joint.MOST_CELLS)
+        )
     mesh = resolved(case, joint.MOST_CELLS)
-    return joint.converged(personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh))))
+    return joint.converged(
+        personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh)))
+    )
 
 
 @single_threaded
@@ -110,8 +114,18 @@ def expected_cramer_rao(problem: Problem, prior: Any) -> Value:
     integrate, still = Iterated(density), np.zeros((1, 1, p))
     with np.errstate(invalid="ignore"):
         rough = np.abs(integrate(integrand, still, np.full((1, 1), np.inf), 6)[0])
-        found = integrate(integrand, still, rough * 1e-10 * 1e3 ** (p - 1), integrate.nodes(still) // 2 * 2)
+        found = integrate(
+            integrand,
+            still,
+            rough * 1e-10 * 1e3 ** (p - 1),
+            integrate.nodes(still) // 2 * 2,
+        )
     value, error = (float(part[0, 0]) for part in found)
     if not error <= DIVERGENT[p] * value:
         value, error = np.inf, 0.0
-    return Value(method="expected_cramer_rao", targets=problem.target_names, value=value, error=error)
+    return Value(
+        method="expected_cramer_rao",
+        targets=problem.target_names,
+        value=value,
+        error=error,
+    )

@@ -24,7 +24,11 @@ def climb(
 
     It needs no derivative, so it copes with the kinks where a shifted support meets an edge.
     """
-    z, values, steps = starts.copy(), f(starts), np.broadcast_to(steps, starts.shape).copy()
+    z, values, steps = (
+        starts.copy(),
+        f(starts),
+        np.broadcast_to(steps, starts.shape).copy(),
+    )
     free = np.eye(z.shape[1])[steps.any(axis=0)]
     moves, going = np.vstack([free, -free]), np.arange(len(z) if len(free) else 0)
     for _ in range(rounds):
@@ -32,7 +36,10 @@ def climb(
             break
         trials = z[going, None] + steps[going, None] * moves
         found = f(trials.reshape(-1, z.shape[1])).reshape(len(going), -1)
-        better, flat = found.max(axis=1) > values[going], np.abs(found - values[going, None]).max(axis=1)
+        better, flat = (
+            found.max(axis=1) > values[going],
+            np.abs(found - values[going, None]).max(axis=1),
+        )
         z[going[better]] = trials[better, found.argmax(axis=1)[better]]
         values[going] = np.maximum(values[going], found.max(axis=1))
         steps[going[~better]] /= 3
@@ -40,7 +47,9 @@ def climb(
     return z, values
 
 
-def best_shifts(f: Callable[[Array, float], Array], case: Case, signed: bool = False) -> Array:
+def best_shifts(
+    f: Callable[[Array, float], Array], case: Case, signed: bool = False
+) -> Array:
     """Shifts (K, p) at the highest peaks of f(shifts (C, p), n), the best first.
 
     Where two distant points look alike, f has a peak one resolution wide. At large n no grid finds it, so the
@@ -50,7 +59,11 @@ def best_shifts(f: Callable[[Array, float], Array], case: Case, signed: bool = F
     reach = np.minimum(2 * widths, np.ptp(case.problem.domain.bounds, axis=0))
     sharpness = max((reach / case.resolutions).max() / SCANNED[p], 1)
     grid = reach * (
-        2 * quasi_random(p, int(np.clip((reach / case.resolutions).prod() * 2, 24 * p, 400))).T - 1
+        2
+        * quasi_random(
+            p, int(np.clip((reach / case.resolutions).prod() * 2, 24 * p, 400))
+        ).T
+        - 1
     )
     spacing = reach / len(grid) ** (1 / p)
     rays = np.vstack([np.eye(p), grid[: 4 * (p - 1)] / reach, -np.eye(p)[: p * signed]])
@@ -63,7 +76,8 @@ def best_shifts(f: Callable[[Array, float], Array], case: Case, signed: bool = F
         candidates = np.vstack([kept, near])
         kept = distinct_best(candidates, f(candidates, n), sizes)
         steps = np.minimum(
-            np.abs(kept / sizes).max(axis=1, keepdims=True) / 2 * sizes, np.minimum(spacing, sizes)
+            np.abs(kept / sizes).max(axis=1, keepdims=True) / 2 * sizes,
+            np.minimum(spacing, sizes),
         )
         kept, values = climb(lambda shifts, n=n: f(shifts, n), kept, steps, 8, 1e-2)  # type: ignore[misc]
         if sharpness == 1:
@@ -78,12 +92,18 @@ def distinct_best(candidates: Array, values: Array, sizes: Array) -> Array:
     left = np.argsort(-values, kind="stable")
     while left.size and len(chosen) < BEAM:
         chosen.append(left[0])
-        left = left[np.abs((candidates[left] - candidates[left[0]]) / sizes).max(axis=1) > 1]
+        left = left[
+            np.abs((candidates[left] - candidates[left[0]]) / sizes).max(axis=1) > 1
+        ]
     return candidates[chosen]
 
 
 def polished(
-    f: Callable[[Array, Array], Array], start: Shifts, case: Case, free: tuple[bool, bool], evaluations: int
+    f: Callable[[Array, Array], Array],
+    start: Shifts,
+    case: Case,
+    free: tuple[bool, bool],
+    evaluations: int,
 ) -> Shifts:
     """Climb f(h (C, J, p), s (J,)) from `start`, in the shifts and in a common s, where each is `free`."""
     count, p = start.h.shape
@@ -96,7 +116,10 @@ def polished(
                 values[same] = f(z[same, :-1].reshape(-1, count, p), s)
         return values
 
-    sizes = np.minimum(np.abs(start.h / case.resolutions).max(axis=1, keepdims=True), 1) * case.resolutions
+    sizes = (
+        np.minimum(np.abs(start.h / case.resolutions).max(axis=1, keepdims=True), 1)
+        * case.resolutions
+    )
     steps = np.append(0.3 * sizes * free[0], 0.13 * free[1])
     rounds = min(evaluations // max(2 * int(np.count_nonzero(steps)), 1), 80)
     if not rounds:

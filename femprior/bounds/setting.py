@@ -35,7 +35,9 @@ class Setting:
     def information(self, samples: Samples) -> Array:
         """n·F at the samples: (q, c) or (p, p, q, c). Only a probe may find it infinite."""
         problem = self.problem
-        values = samples.finite(samples.shaped(problem.information(samples.points, samples.roots, False)))
+        values = samples.finite(
+            samples.shaped(problem.information(samples.points, samples.roots, False))
+        )
         if not np.isfinite(values).all():
             # This steps off a single such point, or else raises and names the place.
             values = samples.shaped(problem.information(samples.points, samples.roots))
@@ -43,7 +45,9 @@ class Setting:
 
     def targets(self, samples: Samples) -> Array:
         """β − centre (k, q, c)."""
-        values = samples.finite(samples.shaped(self.problem.target_values(samples.points, samples.roots)))
+        values = samples.finite(
+            samples.shaped(self.problem.target_values(samples.points, samples.roots))
+        )
         if not (finite := np.isfinite(values).all(axis=0).ravel()).all():
             place = self.problem.place(samples.points[:, finite.argmin()])
             raise InputError(
@@ -55,7 +59,9 @@ class Setting:
         """A scalar (m,) that jumps or kinks wherever F, a target or the prior does, and where F vanishes."""
         return self._scales @ self._parts(theta, roots)
 
-    def operator(self, samples: Samples, scale: Array, drift: Array | None = None) -> Array:
+    def operator(
+        self, samples: Samples, scale: Array, drift: Array | None = None
+    ) -> Array:
         """The coefficients of `Rows` with |z| = scale · s. The first row is scale · div σ + drift·σ."""
         p, (to_divergence, to_field) = self.problem.dimension, piola(samples)
         root = cholesky(self.information(samples), np.zeros((p, 1, 1)))
@@ -74,18 +80,26 @@ class Setting:
 
     @cached_property
     def _scales(self) -> Array:
-        sizes = np.abs(self._parts(self.problem.domain.sample(GLANCE), None)).max(axis=1)
+        sizes = np.abs(self._parts(self.problem.domain.sample(GLANCE), None)).max(
+            axis=1
+        )
         return np.sqrt(np.arange(2, 2 + len(sizes))) / np.where(sizes > 0, sizes, 1)
 
     def _parts(self, theta: Array, roots: Array | None) -> Array:
         information = self.problem.information(theta, roots, strict=False)
         with np.errstate(invalid="ignore"):
             if information.ndim > 1:
-                mix = np.sqrt(np.arange(2, 2 + len(theta))) * np.ptp(self.problem.domain.bounds, axis=0)
-                information = np.einsum("ab,abm->m", np.outer(mix, mix) + np.diag(mix**2), information)
+                mix = np.sqrt(np.arange(2, 2 + len(theta))) * np.ptp(
+                    self.problem.domain.bounds, axis=0
+                )
+                information = np.einsum(
+                    "ab,abm->m", np.outer(mix, mix) + np.diag(mix**2), information
+                )
             parts = [information.clip(0) ** ROOT]
         if self.problem.linear_targets is None:
-            parts += list(self.problem.target_values(theta, roots) - self.centre[:, None])
+            parts += list(
+                self.problem.target_values(theta, roots) - self.centre[:, None]
+            )
         if self.root is not None:
             parts.append(self.root(theta, roots))  # type: ignore[arg-type]
         return np.nan_to_num(parts, nan=0, posinf=0, neginf=0)
@@ -95,12 +109,18 @@ def cholesky(information: Array, floor: Array) -> Array:
     """Lower triangular L (p, p, q, c) with L Lᵀ = F + diag(floor), for F (q, c) or (p, p, q, c)."""
     p = len(floor)
     if information.ndim == 2:
-        return np.einsum("ab,aqc->abqc", np.eye(p), np.sqrt(information.clip(0) + floor))
+        return np.einsum(
+            "ab,aqc->abqc", np.eye(p), np.sqrt(information.clip(0) + floor)
+        )
     lower = np.zeros(information.shape)
     for a in range(p):
-        column = information[a:, a] - np.einsum("bkqc,kqc->bqc", lower[a:, :a], lower[a, :a])
+        column = information[a:, a] - np.einsum(
+            "bkqc,kqc->bqc", lower[a:, :a], lower[a, :a]
+        )
         least = floor[a] + ROUNDING * np.abs(information[a, a]) + np.finfo(float).tiny
         lower[a, a] = np.sqrt(column[0].clip(0) + least)
-        most = np.sqrt(np.abs(np.einsum("aaqc->aqc", information)[a + 1 :]))  # only rounding could pass it
+        most = np.sqrt(
+            np.abs(np.einsum("aaqc->aqc", information)[a + 1 :])
+        )  # only rounding could pass it
         lower[a + 1 :, a] = (column[1:] / lower[a, a]).clip(-most, most)
     return lower

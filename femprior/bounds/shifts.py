@@ -18,10 +18,15 @@ class Shifts(NamedTuple):
     def shown(self) -> dict[str, Any]:
         """h and s as the user would write them."""
         h = self.h[:, 0] if self.h.shape[1] == 1 else self.h
-        return {"h": h[0] if len(h) == 1 else h, "s": self.s[0] if np.ptp(self.s) == 0 else self.s}
+        return {
+            "h": h[0] if len(h) == 1 else h,
+            "s": self.s[0] if np.ptp(self.s) == 0 else self.s,
+        }
 
 
-def given_shifts(h: Any, s: Any, p: int, test_points: Any) -> tuple[Array | None, Array | None, int]:
+def given_shifts(
+    h: Any, s: Any, p: int, test_points: Any
+) -> tuple[Array | None, Array | None, int]:
     """The user's h (J, p) and s (J,), either of which may be left to be optimised, and J."""
     if h is not None:
         h = real_array(h, "h", "0.5" if p == 1 else str([0.5] * p))
@@ -31,15 +36,28 @@ def given_shifts(h: Any, s: Any, p: int, test_points: Any) -> tuple[Array | None
             )
         h = h.reshape(-1, p)
         if not h.any(axis=1).all():
-            raise InputError("h is 0, which makes the test function 0. Give a small shift, or leave h out.")
-    if s is not None and not (((s := real_array(s, "s", "0.5").ravel()) > 0) & (s < 1)).all():
+            raise InputError(
+                "h is 0, which makes the test function 0. Give a small shift, or leave h out."
+            )
+    if (
+        s is not None
+        and not (((s := real_array(s, "s", "0.5").ravel()) > 0) & (s < 1)).all()
+    ):
         raise InputError(f"s is {s.squeeze()}, but must lie strictly between 0 and 1.")
-    counts = {len(given) for given in (h, s if s is not None and len(s) != 1 else None) if given is not None}
+    counts = {
+        len(given)
+        for given in (h, s if s is not None and len(s) != 1 else None)
+        if given is not None
+    }
     if test_points is not None:
         counts.add(int(test_points) if isinstance(test_points, int | np.integer) else 0)
     if len(counts) > 1:
-        raise InputError("h, s and test_points disagree on the number of test points. Give one s per shift.")
+        raise InputError(
+            "h, s and test_points disagree on the number of test points. Give one s per shift."
+        )
     count = counts.pop() if counts else p
     if not 1 <= count <= MOST_POINTS:
-        raise InputError(f"The number of test points must be a whole number from 1 to {MOST_POINTS}.")
+        raise InputError(
+            f"The number of test points must be a whole number from 1 to {MOST_POINTS}."
+        )
     return h, None if s is None else np.broadcast_to(s, count), count

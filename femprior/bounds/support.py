@@ -29,7 +29,9 @@ class Support:
 
     @cached_property
     def needs_scan(self) -> bool:
-        return self.root.warp is not None or not self.prior(self.domain.sample(512)).all()
+        return (
+            self.root.warp is not None or not self.prior(self.domain.sample(512)).all()
+        )
 
     @cached_property
     def has_ends(self) -> bool:
@@ -48,18 +50,33 @@ class Support:
         rim = self.root.vertices[axis, self.root.topology.boundary_nodes()]
         places, counts = np.unique(rim, return_counts=True)
         most = np.argsort(-counts, kind="stable")[:MOST_WALLS]
-        return np.array([place for place in places[most[counts[most] >= self.p]] if self.jumps(axis, place)])
+        return np.array(
+            [
+                place
+                for place in places[most[counts[most] >= self.p]]
+                if self.jumps(axis, place)
+            ]
+        )
 
     def jumps(self, axis: int, place: float) -> bool:
         """Whether the support ends with a jump on some of the plane across an axis."""
-        step, sides = 1e-9 * np.ptp(self.domain.bounds[:, axis]), np.tile(self.domain.sample(256), (2, 1, 1))
+        step, sides = (
+            1e-9 * np.ptp(self.domain.bounds[:, axis]),
+            np.tile(self.domain.sample(256), (2, 1, 1)),
+        )
         sides[:, axis] = [[place - step], [place + step]]
         before, after = self.prior(sides[0]), self.prior(sides[1])
-        return bool((np.abs(before - after) * self.domain.measure > 1e-10)[before * after == 0].any())
+        return bool(
+            (np.abs(before - after) * self.domain.measure > 1e-10)[
+                before * after == 0
+            ].any()
+        )
 
     def outline(self, axis: int) -> Array:
         (theta, weights), ends = self.prior.low_rule, self.domain.bounds[:, axis]
-        mass = np.quantile(theta[axis], [1e-9, 0.5, 1 - 1e-9], weights=weights, method="inverted_cdf")
+        mass = np.quantile(
+            theta[axis], [1e-9, 0.5, 1 - 1e-9], weights=weights, method="inverted_cdf"
+        )
         if np.ptp(mass) < 0.8 * np.ptp(ends):
             return np.append(ends, mass)
         return np.append(ends, mass[1]) if axis and not self.domain.is_box else ends
@@ -69,9 +86,15 @@ class Support:
         found = [self.scanned(others)] if self.needs_scan else []
         if self.root.warp is None:
             step = PAIRS // self.facets[0].shape[1] + 1
-            found += [self.crossings(others[:, at : at + step], at) for at in range(0, others.shape[1], step)]
+            found += [
+                self.crossings(others[:, at : at + step], at)
+                for at in range(0, others.shape[1], step)
+            ]
         lines, x = map(np.concatenate, zip(*found, strict=True))
-        order, counts = np.argsort(lines, kind="stable"), np.bincount(lines, minlength=others.shape[1])
+        order, counts = (
+            np.argsort(lines, kind="stable"),
+            np.bincount(lines, minlength=others.shape[1]),
+        )
         table = np.full((len(counts), counts.max()), np.nan)
         table[np.arange(counts.max()) < counts[:, None]] = x[order]
         return table
@@ -86,14 +109,18 @@ class Support:
         topology = self.root.topology
         corners = self.root.vertices[:, topology.facets[:, topology.boundary_facets()]]
         across = (corners - self.root.origin[:, None, None])[1:]
-        inverse, determinant = adjugate(np.concatenate([np.ones_like(corners[:1]), across]))
+        inverse, determinant = adjugate(
+            np.concatenate([np.ones_like(corners[:1]), across])
+        )
         kept = np.abs(determinant) > 1e-14 * self.root.scale[1:].prod()
         return corners[0][:, kept], inverse[..., kept] / determinant[kept]
 
     def crossings(self, others: Array, first: int) -> tuple[Array, Array]:
         """The lines, counted from `first`, that meet a straight facet, and where."""
         x, to_weights = self.facets
-        lines = np.vstack([np.ones(others.shape[1]), others - self.root.origin[1:, None]])
+        lines = np.vstack(
+            [np.ones(others.shape[1]), others - self.root.origin[1:, None]]
+        )
         weights = to_weights.swapaxes(1, 2) @ lines
         facet, line = np.nonzero((weights >= 0).all(axis=0))
         return line + first, (weights[:, facet, line] * x[:, facet]).sum(axis=0)
@@ -103,11 +130,17 @@ class Support:
         (low, high), count = self.domain.bounds[:, 0], others.shape[1]
         scan = low + (high - low) * np.linspace(-1e-3, 1 + 1e-3, SCAN)
         held = (
-            self.prior(np.vstack([np.tile(scan, count), others.repeat(SCAN, axis=1)])).reshape(count, -1) > 0
+            self.prior(
+                np.vstack([np.tile(scan, count), others.repeat(SCAN, axis=1)])
+            ).reshape(count, -1)
+            > 0
         )
         line, index = np.nonzero(held[:, 1:] != held[:, :-1])
         x, step = scan[index], scan[1] - scan[0]
         for _ in range(HALVINGS if len(line) else 0):
             step /= 2
-            x = x + step * ((self.prior(np.vstack([x + step, others[:, line]])) > 0) == held[line, index])
+            x = x + step * (
+                (self.prior(np.vstack([x + step, others[:, line]])) > 0)
+                == held[line, index]
+            )
         return line, x

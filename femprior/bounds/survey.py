@@ -35,7 +35,10 @@ class _Fit:
         rule = quadrature(mesh.dimension, degree(mesh.dimension))
         _, values, volume = read(mesh, density, rule.points)
         weights, basis = rule.weights * volume, rule.table(order)[0].T
-        self.density, self.follower = density, interpolate(mesh, order, partial(density, strict=False))
+        self.density, self.follower = (
+            density,
+            interpolate(mesh, order, partial(density, strict=False)),
+        )
         nodal = self.follower.values
         guesses = nodal @ basis, (np.sqrt(np.maximum(nodal, 0)) @ basis) ** 2
         self.misfit, self.rough = (np.abs(values - guesses) * weights).sum(axis=2)
@@ -59,8 +62,12 @@ class _Fit:
             return theta
         mesh = self.follower.mesh
         cells, reference = locate(mesh, theta)
-        missed = np.abs(self.density(theta, None, False) - self.follower.within(cells, reference))
-        missed *= self.volumes[cells] / SURPRISE * ((cells >= 0) & ~too_small(mesh)[cells])
+        missed = np.abs(
+            self.density(theta, None, False) - self.follower.within(cells, reference)
+        )
+        missed *= (
+            self.volumes[cells] / SURPRISE * ((cells >= 0) & ~too_small(mesh)[cells])
+        )
         new = missed > np.maximum(self.misfit[cells], self.allowed)
         np.maximum.at(self.misfit, cells[new], missed[new])
         return theta[:, new]
@@ -77,8 +84,12 @@ class _Fit:
 class Survey(NamedTuple):
     mesh: Mesh
     broken: bool = False  # whether vertices had to be put on jumps or kinks
-    smooth: bool = False  # whether the density is known to have neither, apart from poles
-    masses: Array | None = None  # of the cells by the rule of `degree`, if they are at hand
+    smooth: bool = (
+        False  # whether the density is known to have neither, apart from poles
+    )
+    masses: Array | None = (
+        None  # of the cells by the rule of `degree`, if they are at hand
+    )
 
 
 def degree(dimension: int) -> int:
@@ -95,14 +106,18 @@ def survey(density: Density, cells: int) -> Survey:
         mesh = with_vertices(mesh, mesh.at(np.arange(1, parts)[None] / parts))
     mesh, _, unresolved = resolving(density.resolutions, mesh)
     if unresolved.any():
-        place = density.problem.place(mesh.vertices[:, mesh.cells[0, unresolved.argmax()]])
+        place = density.problem.place(
+            mesh.vertices[:, mesh.cells[0, unresolved.argmax()]]
+        )
         raise InputError(
             f"prior has a thin, curved ridge or valley near {place}, which no mesh of flat cells can follow. "
             "Change to parameters in which it is straight, or widen it."
         )
     most, watched = MOST_CELLS[mesh.dimension] + mesh.size, density.hints[:, :0]
     fitted = False
-    broken = mesh.dimension == 1 and any(each.has_inner_singularity for each in density.resolutions)
+    broken = mesh.dimension == 1 and any(
+        each.has_inner_singularity for each in density.resolutions
+    )
 
     def root(theta: Array, roots: Array) -> Array:
         return np.sqrt(density(theta, roots, False))
@@ -112,13 +127,20 @@ def survey(density: Density, cells: int) -> Survey:
         fit.notice(watched)
         misfit, each = fit.misfit, fit.allowed / mesh.size
         suspects = np.flatnonzero(np.maximum(misfit, fit.rough) > each)
-        if not fitted and suspects.size and (finer := fit_breaks(mesh, root, suspects)) is not mesh:
+        if (
+            not fitted
+            and suspects.size
+            and (finer := fit_breaks(mesh, root, suspects)) is not mesh
+        ):
             mesh, fitted, broken = finer, True, True
             continue
         if mesh.size > most:
             break
         misfit[too_small(mesh)], fitted = 0, False
-        if misfit.sum() <= fit.allowed and not (watched := fit.notice(fit.hints())).size:
+        if (
+            misfit.sum() <= fit.allowed
+            and not (watched := fit.notice(fit.hints())).size
+        ):
             return Survey(mesh, broken, not broken and fit.is_continuous(), fit.masses)
         mesh = refine(mesh, misfit > max(each, misfit.max() / SURPRISE))
     return Survey(mesh, broken)

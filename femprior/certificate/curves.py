@@ -8,9 +8,7 @@ from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.problem.submodel import Submodel
 
-PRECISION = (
-    1e-9  # of a piece, to which its exit from Θ is placed; and of Θ's width, to which pieces must join
-)
+PRECISION = 1e-9  # of a piece, to which its exit from Θ is placed; and of Θ's width, to which pieces must join
 
 
 def submodel(problem: Problem, path: Paths, direction: float | None = None) -> Submodel:
@@ -21,7 +19,11 @@ def submodel(problem: Problem, path: Paths, direction: float | None = None) -> S
     path = path.shortened(shares * region.contains(region.clipped(path.first)))
     last = path.first + path.step * displacement(path.tangent, np.ones(len(path.step)))
     low, high = np.where(path.step > 0, [path.first, last], [last, path.first])
-    gaps = np.abs(low[:, 1:] - high[:, :-1]) > PRECISION * region.width + 16 * np.spacing(np.abs(low[:, 1:]))
+    gaps = np.abs(
+        low[:, 1:] - high[:, :-1]
+    ) > PRECISION * region.width + 16 * np.spacing(np.abs(low[:, 1:]))
     if gaps.any() or not len(path.step):
-        raise InputError("The prior's curve does not run through the parameter space in one piece.")
+        raise InputError(
+            "The prior's curve does not run through the parameter space in one piece."
+        )
     return Submodel(problem, path, direction)

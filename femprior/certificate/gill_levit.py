@@ -60,7 +60,9 @@ class Certificate:
 
     @property
     def bound(self) -> float:
-        return self.terms.N**2 / self.energy if self.terms.N and self.pole is None else 0.0
+        return (
+            self.terms.N**2 / self.energy if self.terms.N and self.pole is None else 0.0
+        )
 
     @property
     def matrix(self) -> Array:
@@ -98,7 +100,12 @@ def gill_levit_bound(
     integrands = Integrands(problem, proof, matrix, root, observer)
     allowance = partial(integrands.allowance, tol=tol)
     integrals = integrate(
-        proof.psi.mesh, integrands.degree, integrands, allowance, integrands.breaks, problem.resolutions
+        proof.psi.mesh,
+        integrands.degree,
+        integrands,
+        allowance,
+        integrands.breaks,
+        problem.resolutions,
     )
     sums, errors = integrands.sums(integrals.values), integrands.sums(integrals.errors)
 
@@ -108,12 +115,20 @@ def gill_levit_bound(
     with np.errstate(all="ignore"):
         terms = Terms(
             N=float(np.sign(sums.N.trace()) * gain / mass),
-            M=float((max(sums.M.trace(), 0) + errors.M.trace()) * (1 + ROUNDING) / mass),
+            M=float(
+                (max(sums.M.trace(), 0) + errors.M.trace()) * (1 + ROUNDING) / mass
+            ),
             P=float((sums.P.trace() + errors.P.trace()) * (1 + ROUNDING) / mass),
         )
     energy = (problem.n and problem.n * terms.M) + terms.P
     if not (np.isfinite(terms.N) and energy > 0):
         terms = terms._replace(N=0.0)
     plain = sums.N.trace() ** 2 / (sums.mass * sums.energy.trace()) if terms.N else 0
-    error = 1 - terms.N**2 / energy / plain if plain else float(abs(sums.N.trace()) > sums.least_gain)
-    return Certificate(terms, float(energy), 1.0 if pole is not None else error, sums, integrals, pole)
+    error = (
+        1 - terms.N**2 / energy / plain
+        if plain
+        else float(abs(sums.N.trace()) > sums.least_gain)
+    )
+    return Certificate(
+        terms, float(energy), 1.0 if pole is not None else error, sums, integrals, pole
+    )

@@ -16,7 +16,9 @@ from femprior.fem.samples import Samples
 from femprior.problem import Problem
 
 TINY = np.finfo(float).tiny
-CANCELLED = 1e-4  # an N this far below its integrand is only asked for an absolute accuracy
+CANCELLED = (
+    1e-4  # an N this far below its integrand is only asked for an absolute accuracy
+)
 FINE = 250  # cells across Θ: from here on, F is nearly linear in each and a lower degree will do
 
 
@@ -47,7 +49,12 @@ class Integrands:
         root: Callable[[Samples], Array] | None = None,
         observer: Callable[[Samples, Array, Array], None] | None = None,
     ) -> None:
-        self.problem, self.proof, self.root, self.observer = problem, proof, root, observer
+        self.problem, self.proof, self.root, self.observer = (
+            problem,
+            proof,
+            root,
+            observer,
+        )
         self.mesh = mesh = proof.psi.mesh
         fields, targets = len(proof.field.values), len(problem.target_names)
         self.matrix = matrix
@@ -56,9 +63,13 @@ class Integrands:
         order = max(proof.psi.order, proof.field.order)
         self.degree = 2 * order + (2 if mesh.size < FINE**mesh.dimension else 1)
         if not isinstance(proof.field, LagrangeField):
-            self.degree += (5, 2, 1)[mesh.dimension - 1]  # their integrands are quotients or long products
+            self.degree += (5, 2, 1)[
+                mesh.dimension - 1
+            ]  # their integrands are quotients or long products
         # Root cells only help to read the mesh's data, and mean nothing on another mesh.
-        self.knows_roots = bool(problem.domain.data) and mesh.scale is problem.domain.mesh.scale
+        self.knows_roots = (
+            bool(problem.domain.data) and mesh.scale is problem.domain.mesh.scale
+        )
 
     def fields(self, samples: Samples) -> tuple[Array, Array, Array]:
         """ψ, Dψ and V."""
@@ -72,24 +83,44 @@ class Integrands:
         # A prior that is no polynomial may jump, and is then a coefficient to be checked like F.
         divisor = None if self.root is None else np.where(prior > TINY**0.5, prior, 1)
         mass = Term(prior) if divisor is None else Term(np.ones_like(prior), prior)
-        kinetic = [_divided(Term(each), divisor) for each in self._products(derivative, derivative)]
-        potential = [_divided(each, divisor) for each in self._potential(samples, psi, vectors)]
-        return [mass, *self._gains(samples, psi, derivative, vectors), *potential, *kinetic]
+        kinetic = [
+            _divided(Term(each), divisor)
+            for each in self._products(derivative, derivative)
+        ]
+        potential = [
+            _divided(each, divisor) for each in self._potential(samples, psi, vectors)
+        ]
+        return [
+            mass,
+            *self._gains(samples, psi, derivative, vectors),
+            *potential,
+            *kinetic,
+        ]
 
     @cached_property
     def _is_polynomial(self) -> bool:
         """Whether all terms but M are polynomials on a straight cell."""
-        return not (self.proof.field.order or self.matrix) and self.problem.linear_targets is not None
+        return (
+            not (self.proof.field.order or self.matrix)
+            and self.problem.linear_targets is not None
+        )
 
     def _polynomial_terms(self, samples: Samples) -> list[Term]:
         """The same terms, with each polynomial given as its mean over the cell, by Parseval's identity."""
         psi, v = self.proof.psi, self.proof.field.values
-        nodal, inverse_volume = psi.values.T[:, samples.cells], factorial(self.mesh.dimension)
+        nodal, inverse_volume = (
+            psi.values.T[:, samples.cells],
+            factorial(self.mesh.dimension),
+        )
         slopes = psi.element.derivative_modes @ nodal
         derivative = np.einsum(
-            "ksc,smc->kmc", np.einsum("ka,sac->ksc", 2 * v, samples.inverse[:, :, 0]), slopes
+            "ksc,smc->kmc",
+            np.einsum("ka,sac->ksc", 2 * v, samples.inverse[:, :, 0]),
+            slopes,
         )
-        mass = inverse_volume * ((psi.element.modes @ nodal) ** 2).sum(axis=0, keepdims=True)
+        mass = inverse_volume * ((psi.element.modes @ nodal) ** 2).sum(
+            axis=0, keepdims=True
+        )
         kinetic = inverse_volume * np.einsum("kmc,kmc->c", derivative, derivative)[None]
         gain = np.vdot(np.asarray(self.problem.linear_targets), v) * mass
         potential = self._potential(samples, samples.value(psi.order, psi.values.T), v)
@@ -101,14 +132,18 @@ class Integrands:
         both = np.zeros((2, self.shape[1], self.shape[1]))
         both[:, *self.pairs] = both[:, *self.pairs[::-1]] = pairs.reshape(2, -1)
         energy = both[1] + (self.problem.n * both[0] if self.problem.n else 0)
-        return Sums(values[0], gains.reshape(self.shape), both[0], both[1], energy, values[1])
+        return Sums(
+            values[0], gains.reshape(self.shape), both[0], both[1], energy, values[1]
+        )
 
     def allowance(self, values: Array, tol: float) -> Array:
         """The error of each term that changes the bound by about the share `tol`."""
         sums = self.sums(values)
         sizes = np.sqrt(np.abs(sums.energy.diagonal()))
         sizes = np.maximum(sizes, CANCELLED * sizes.max()) + TINY
-        gain = max(np.abs(sums.N / sizes).max(), CANCELLED * sums.gross_gain / sizes.max())
+        gain = max(
+            np.abs(sums.N / sizes).max(), CANCELLED * sums.gross_gain / sizes.max()
+        )
         energies = np.outer(sizes, sizes)[self.pairs]
         gains = np.tile(gain * sizes / 2, self.shape[0])
         with np.errstate(over="ignore"):
@@ -125,7 +160,9 @@ class Integrands:
             return [np.einsum("k...,k...->...", first, second)]
         return [first[a] * second[b] for a, b in zip(*self.pairs, strict=True)]
 
-    def _gains(self, samples: Samples, psi: Array, derivative: Array, vectors: Array) -> list[Term]:
+    def _gains(
+        self, samples: Samples, psi: Array, derivative: Array, vectors: Array
+    ) -> list[Term]:
         """The gross gain and N. By parts, N_ja = −∫ β_j ψ D_aψ, which needs no derivative of the targets."""
         if (slope := self.problem.linear_targets) is not None:
             rule = "ja,kaqc->jkqc" if self.matrix else "ka,kaqc->qc"
@@ -140,33 +177,47 @@ class Integrands:
         outflow = -psi * derivative
         gross = Term(np.abs(targets).sum(axis=0) * np.abs(outflow).sum(axis=0))
         if self.matrix:
-            return [gross, *(Term(each, target) for target in targets for each in outflow)]
+            return [
+                gross,
+                *(Term(each, target) for target in targets for each in outflow),
+            ]
         return [gross, Term(outflow, targets)]
 
     def _potential(self, samples: Samples, psi: Array, vectors: Array) -> list[Term]:
         """M, with all that may be rough in its coefficient."""
         information = self._at(samples, self.problem.information, False)
-        if not np.isfinite(information.sum()):  # this steps off a single such point, or names the place
+        if not np.isfinite(
+            information.sum()
+        ):  # this steps off a single such point, or names the place
             broken = ~np.isfinite(information).reshape(-1, psi.size).all(axis=0)
             information = information.reshape(*information.shape[:-2], -1).copy()
-            information[..., broken] = self.problem.information(samples.points[:, broken])
+            information[..., broken] = self.problem.information(
+                samples.points[:, broken]
+            )
             information = samples.shaped(information)
         field, scalar = self.proof.field, information.ndim == 2
         if isinstance(field, LagrangeField):
             v = field.at(samples)
             with np.errstate(over="ignore", invalid="ignore"):
                 if scalar:
-                    along = [each.sum(axis=0) * information for each in self._products(v, v)]
+                    along = [
+                        each.sum(axis=0) * information for each in self._products(v, v)
+                    ]
                 else:
                     applied = np.einsum("ab...,kb...->ka...", information, v)
                     along = [each.sum(axis=0) for each in self._products(v, applied)]
             if not np.isfinite(along[0].sum()):
-                raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
+                raise InputError(
+                    "vᵀFv overflows. Use units in which fisher and direction are closer to 1."
+                )
             if self.observer is not None and samples.pieces is None:
                 self.observer(samples, along[0], psi)
             return [Term(psi * psi, each) for each in along]
         if scalar:
-            return [Term(each.sum(axis=0), information) for each in self._products(vectors, vectors)]
+            return [
+                Term(each.sum(axis=0), information)
+                for each in self._products(vectors, vectors)
+            ]
         entries = information.reshape(-1, *psi.shape)
         outer = self._products(vectors[:, :, None], vectors[:, None])
         return [Term(each.reshape(entries.shape), entries) for each in outer]
@@ -189,4 +240,7 @@ def _divided(term: Term, divisor: Array | None) -> Term:
     """The same integrand, with 1/divisor moved into its coefficient."""
     if divisor is None:
         return term
-    return Term(term.density * divisor, (1 if term.coefficient is None else term.coefficient) / divisor)
+    return Term(
+        term.density * divisor,
+        (1 if term.coefficient is None else term.coefficient) / divisor,
+    )

@@ -87,7 +87,9 @@ def overlap_estimate(problem: Problem, masses: PointMasses) -> tuple[float, floa
 
     roots = np.sqrt(weights)
     scale = np.outer(roots, roots)
-    test = best_test_function(scale * overlaps, centred_targets(problem, points, weights))
+    test = best_test_function(
+        scale * overlaps, centred_targets(problem, points, weights)
+    )
     return test.value, float((np.abs(test.cofactors) * scale * errors).sum())
 
 
@@ -137,7 +139,9 @@ def finite_targets(problem: Problem, points: Array) -> Array:
     beta = problem.target_values(points)
     if not (finite := np.isfinite(beta).all(axis=0)).all():
         place = problem.place(points[:, finite.argmin()])
-        raise InputError(f"The target is not finite at {place}. Keep the domain away from there.")
+        raise InputError(
+            f"The target is not finite at {place}. Keep the domain away from there."
+        )
     return beta
 
 

@@ -13,7 +13,9 @@ NEGLIGIBLE = 1e-4  # of the largest flux: one that meets a pole and is smaller c
 STOPPING_COST = 4  # times its share: what stopping it may take from <N>
 
 
-def flux_at_poles(problem: Problem, integrands: Integrands, unsettled: Array) -> tuple[float, Array | None]:
+def flux_at_poles(
+    problem: Problem, integrands: Integrands, unsettled: Array
+) -> tuple[float, Array | None]:
     """The share of <N> to give up for the fluxes that meet poles, and the pole (p,) if one is too large.
 
     The poles are the problem's own, and any among the points (p, m) at which the quadrature did not settle.
@@ -28,10 +30,17 @@ def flux_at_poles(problem: Problem, integrands: Integrands, unsettled: Array) ->
         return float(np.abs(psi * vectors / mesh.scale[:, None, None]).max())
 
     cells, reference = locate(mesh, poles)
-    largest = max(map(flux, batches(mesh, quadrature(mesh.dimension, 2 * integrands.proof.psi.order))))
+    largest = max(
+        map(
+            flux,
+            batches(mesh, quadrature(mesh.dimension, 2 * integrands.proof.psi.order)),
+        )
+    )
     shares = np.zeros(len(cells))
     for index in np.flatnonzero(cells >= 0):
-        shares[index] = flux(Samples(mesh, Rule(reference[:, [index]], np.ones(1)), cells[[index]]))
+        shares[index] = flux(
+            Samples(mesh, Rule(reference[:, [index]], np.ones(1)), cells[[index]])
+        )
     shares /= largest or 1
     if shares.max() > NEGLIGIBLE:
         return 0.0, poles[:, shares.argmax()]

@@ -37,7 +37,11 @@ class LagrangeField:
         return v, derivative
 
     def at(self, samples: Samples) -> Array:
-        return samples.value(self.order, self.values) if self.order else self.values[..., None, None]
+        return (
+            samples.value(self.order, self.values)
+            if self.order
+            else self.values[..., None, None]
+        )
 
     def mixed(self, matrix: Array) -> "LagrangeField":
         """The fields Σ_j matrix_ij v_j."""
@@ -64,7 +68,9 @@ class FluxField:
 
     def mixed(self, matrix: Array) -> "FluxField":
         """The fields Σ_j matrix_ij v_j."""
-        return replace(self, flux=Flux(self.order, np.tensordot(matrix, self.values, 1)))
+        return replace(
+            self, flux=Flux(self.order, np.tensordot(matrix, self.values, 1))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +84,9 @@ class Proof:
     field: LagrangeField | FluxField
     path: Paths | None = None
 
-    def at(self, samples: Samples, root: Array | None = None) -> tuple[Array, Array, Array]:
+    def at(
+        self, samples: Samples, root: Array | None = None
+    ) -> tuple[Array, Array, Array]:
         """ψ (q, c), Dψ (k, q, c) and V (k, p, q, c). For fluxes, `root` may give the values of ψ."""
         psi = samples.value(self.psi.order, self.psi.values.T) if root is None else root
         if isinstance(self.field, LagrangeField):
@@ -97,4 +105,6 @@ class Proof:
 
 def gradient(samples: Samples, f: Function) -> Array:
     """∇f (p, q, c)."""
-    return np.einsum("sa...,s...->a...", samples.inverse, samples.slope(f.order, f.values.T))
+    return np.einsum(
+        "sa...,s...->a...", samples.inverse, samples.slope(f.order, f.values.T)
+    )

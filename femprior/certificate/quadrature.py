@@ -75,9 +75,13 @@ def integrate(
     whole = None
     for count in (counts := np.flatnonzero(np.bincount(steps))):
         cells = np.flatnonzero(steps == count) if len(counts) > 1 else None
-        for samples in batches(mesh, rule_pair(mesh.dimension, degree, int(count), False, along), cells):
+        for samples in batches(
+            mesh, rule_pair(mesh.dimension, degree, int(count), False, along), cells
+        ):
             measured = measure(samples, integrand)
-            whole = np.empty((*measured.shape[:2], mesh.size)) if whole is None else whole
+            whole = (
+                np.empty((*measured.shape[:2], mesh.size)) if whole is None else whole
+            )
             whole[:, :, samples.cells] = measured
     assert whole is not None
     values, errors = whole[VALUE].sum(axis=1), whole[ERROR].sum(axis=1)
@@ -85,7 +89,14 @@ def integrate(
     hidden = fitted.mesh.size > mesh.size or fitted.unresolved.any()
     if not hidden and (errors / np.maximum(allowance(values), TINY)).sum() <= 1:
         corrections = np.abs(whole[CORRECTION]).sum(axis=1)
-        return Integrals(values, errors, corrections, None, np.empty(0, int), np.empty((mesh.dimension, 0)))
+        return Integrals(
+            values,
+            errors,
+            corrections,
+            None,
+            np.empty(0, int),
+            np.empty((mesh.dimension, 0)),
+        )
     subdivision = _Subdivision(mesh, degree, integrand, breaks, along, whole)
     if hidden:
         subdivision.expose(fitted)
@@ -109,8 +120,12 @@ class _Subdivision:
         self.plain = whole[VALUE] - whole[CORRECTION]
         self.pieces = Pieces.whole(mesh.dimension, np.arange(mesh.size))
         self.measured = whole
-        self.fractions = np.full((len(local_edges(mesh.dimension)), mesh.size), np.nan)  # of the cuts
-        self.is_cut = np.zeros(mesh.size, bool)  # whether each piece has been searched for jumps
+        self.fractions = np.full(
+            (len(local_edges(mesh.dimension)), mesh.size), np.nan
+        )  # of the cuts
+        self.is_cut = np.zeros(
+            mesh.size, bool
+        )  # whether each piece has been searched for jumps
         self.points = 0
 
     def expose(self, fitted: Fitted) -> None:
@@ -123,12 +138,24 @@ class _Subdivision:
         totals: list[float] = []
         while True:
             with np.errstate(invalid="ignore"):
-                shares = 1 / np.maximum(allowance(self.measured[VALUE].sum(axis=1)), TINY)
-                load = np.nan_to_num(shares[:, None] * self.measured[ERROR], posinf=np.inf).sum(axis=0)
+                shares = 1 / np.maximum(
+                    allowance(self.measured[VALUE].sum(axis=1)), TINY
+                )
+                load = np.nan_to_num(
+                    shares[:, None] * self.measured[ERROR], posinf=np.inf
+                ).sum(axis=0)
             totals.append(load.sum())
             # Noise, which no division cures, soon shows in the work. A spike takes many rounds but little.
-            stalled = len(totals) > 6 and totals[-1] > 0.7 * totals[-6] and self.points > MOST_POINTS / 20
-            spent = self.points > MOST_POINTS or len(totals) > MOST_ROUNDS or totals[-1] == np.inf
+            stalled = (
+                len(totals) > 6
+                and totals[-1] > 0.7 * totals[-6]
+                and self.points > MOST_POINTS / 20
+            )
+            spent = (
+                self.points > MOST_POINTS
+                or len(totals) > MOST_ROUNDS
+                or totals[-1] == np.inf
+            )
             if totals[-1] <= 1 or stalled or spent:
                 return self._result(load)
             order = np.argsort(load, kind="stable")
@@ -139,17 +166,29 @@ class _Subdivision:
         """Look for jumps in these pieces or, where that has been done, in their halves."""
         old = self.pieces[chosen]
         edges = as_simplices(self.mesh, old).edges().corners
-        lengths = np.linalg.norm(edges[:, 1] - edges[:, 0], axis=0).reshape(-1, len(chosen))
-        halved = long_edges(lengths) & (lengths > SHORTEST * self.mesh.rounding) & self.is_cut[chosen]
+        lengths = np.linalg.norm(edges[:, 1] - edges[:, 0], axis=0).reshape(
+            -1, len(chosen)
+        )
+        halved = (
+            long_edges(lengths)
+            & (lengths > SHORTEST * self.mesh.rounding)
+            & self.is_cut[chosen]
+        )
         new = cut_pieces(old, np.where(halved, 0.5, np.nan), lengths)[0]
         self._replace(chosen, new, np.zeros(len(new.cells), bool))
         report(f"checking the integrals on {len(self.is_cut):,} pieces")
 
     def _replace(self, old: Array, new: Pieces, unresolved: Array) -> None:
-        fractions = edge_crossings(self.breaks, as_simplices(self.mesh, new), kinks=True)
+        fractions = edge_crossings(
+            self.breaks, as_simplices(self.mesh, new), kinks=True
+        )
         parts, parents = cut_pieces(new, fractions)
-        each = self._measure(parts, np.ptp(new.corners, axis=1).max(axis=0)[parents], unresolved[parents])
-        summed = np.add.reduceat(each, np.searchsorted(parents, np.arange(len(new.cells))), axis=2)
+        each = self._measure(
+            parts, np.ptp(new.corners, axis=1).max(axis=0)[parents], unresolved[parents]
+        )
+        summed = np.add.reduceat(
+            each, np.searchsorted(parents, np.arange(len(new.cells))), axis=2
+        )
         kept = np.ones(len(self.is_cut), bool)
         kept[old] = False
         self.pieces = Pieces.join([self.pieces[kept], new])
@@ -164,12 +203,17 @@ class _Subdivision:
         higher = max(self.degree, min(self.degree + 4, COMPACT_RULES[p] - 1))
         small = (sizes * self.degree < 1) & (len(sizes) > MANY_PIECES)
         degrees = np.where(small, min(self.degree, SMALL_DEGREE), higher)
-        steps = lattice_steps(p, 2 * sizes.clip(max=0.5) * mesh.widths[parts.cells], self.degree)
+        steps = lattice_steps(
+            p, 2 * sizes.clip(max=0.5) * mesh.widths[parts.cells], self.degree
+        )
         kinds, kind = distinct_columns(np.array([degrees, steps]))
         each = np.empty((*self.measured.shape[:2], len(sizes)))
         for index, (degree, count) in enumerate(kinds.T.tolist()):
             rule, which = rule_pair(p, degree, count, True, self.along), kind == index
-            found = [measure(samples, self.integrand) for samples in batches(mesh, rule, parts[which])]
+            found = [
+                measure(samples, self.integrand)
+                for samples in batches(mesh, rule, parts[which])
+            ]
             each[:, :, which] = np.dstack(found)
             self.points += int(which.sum()) * len(rule.weights)
         # Where a flux passes what could not be resolved, nothing is known. The last term tells where.
@@ -178,14 +222,20 @@ class _Subdivision:
 
     def _result(self, load: Array) -> Integrals:
         mesh, cells = self.mesh, self.pieces.cells
-        by_cell = np.array([np.bincount(cells, row, mesh.size) for row in self.measured[VALUE]])
+        by_cell = np.array(
+            [np.bincount(cells, row, mesh.size) for row in self.measured[VALUE]]
+        )
         worst = as_simplices(mesh, self.pieces[load.argmax(axis=0, keepdims=True)])
         stuck = load.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
         return Integrals(
             values=by_cell.sum(axis=1),
             errors=self.measured[ERROR].sum(axis=1),
             corrections=np.abs(by_cell - self.plain).sum(axis=1),
-            pieces=cut_pieces(self.pieces[self.is_cut], self.fractions[:, self.is_cut])[0],
+            pieces=cut_pieces(self.pieces[self.is_cut], self.fractions[:, self.is_cut])[
+                0
+            ],
             jumps=np.unique(cells[np.isfinite(self.fractions).any(axis=0)]),
-            unsettled=worst.placed(worst.corners.mean(axis=1, keepdims=True))[:, 0, : int(stuck)],
+            unsettled=worst.placed(worst.corners.mean(axis=1, keepdims=True))[
+                :, 0, : int(stuck)
+            ],
         )

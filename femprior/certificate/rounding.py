@@ -36,7 +36,9 @@ def hidden_rounding(model: BoundModel, point: Array, n: float) -> float:
     return total
 
 
-def _first_change(model: BoundModel, point: Array, axis: int, sign: int, n: float) -> tuple[float, float]:
+def _first_change(
+    model: BoundModel, point: Array, axis: int, sign: int, n: float
+) -> tuple[float, float]:
     """How far along an axis the model stays the same, and its squared jump there."""
 
     def jump(step: float) -> float:

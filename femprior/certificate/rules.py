@@ -24,9 +24,15 @@ from femprior.fem.samples import NUDGE, Samples
 # variation counts less, in proportion, ...
 SMOOTH_MISFIT = 1e-3
 OUTLIER = 50  # ... unless it stands out at a probe by this factor
-DEPTHS = 0.25 ** np.arange(2, 16)  # of the probes near a piece's edges, where slivers lie
-BOUNDARY_DENSITY = 0.1  # of its mean: what a density counts as at a probe where it vanishes
-DERIVED = 1e-7  # the relative error of a coefficient that may come from numerical derivatives
+DEPTHS = 0.25 ** np.arange(
+    2, 16
+)  # of the probes near a piece's edges, where slivers lie
+BOUNDARY_DENSITY = (
+    0.1  # of its mean: what a density counts as at a probe where it vanishes
+)
+DERIVED = (
+    1e-7  # the relative error of a coefficient that may come from numerical derivatives
+)
 # Lattice steps per flat unit, which is about half of Θ's width. Intervals are resolved beforehand.
 LATTICE = {1: 1, 2: 64, 3: 16}
 
@@ -62,7 +68,9 @@ def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
 
 
 @cache
-def rule_pair(dimension: int, degree: int, steps: int, slivers: bool, along: int) -> RulePair:
+def rule_pair(
+    dimension: int, degree: int, steps: int, slivers: bool, along: int
+) -> RulePair:
     """The rules of this degree and the next, with a lattice of `steps` and probes `along` each edge."""
     plain, fine = quadrature(dimension, degree), quadrature(dimension, degree + 1)
     if len(fine.weights) == len(plain.weights):
@@ -70,10 +78,12 @@ def rule_pair(dimension: int, degree: int, steps: int, slivers: bool, along: int
     inner = np.concatenate([plain.weights, fine.weights]) / 2
     probes, shares = _probes(dimension, steps, slivers, 1 / len(inner))
     if along:
-        start, stop = np.eye(dimension, dimension + 1, 1)[:, local_edges(dimension).T, None].swapaxes(0, 1)
-        beside = inset(start + (stop - start) * (np.arange(along) + 0.5) / along, DEPTHS[0]).reshape(
-            dimension, -1
-        )
+        start, stop = np.eye(dimension, dimension + 1, 1)[
+            :, local_edges(dimension).T, None
+        ].swapaxes(0, 1)
+        beside = inset(
+            start + (stop - start) * (np.arange(along) + 0.5) / along, DEPTHS[0]
+        ).reshape(dimension, -1)
         probes = np.hstack([probes, beside])
         shares = np.append(shares, np.full(beside.shape[1], 1 / beside.shape[1]))
     points = np.hstack([plain.points, fine.points, probes])
@@ -86,22 +96,34 @@ def rule_pair(dimension: int, degree: int, steps: int, slivers: bool, along: int
     polynomials, root = orthonormal(fit_degree, points).T, np.sqrt(inner)
     fit = np.linalg.pinv(polynomials[: len(inner)] * root[:, None]) * root
     weights = np.concatenate([inner, shares * inner.sum()])
-    return RulePair(points, weights, len(shares), sums=sums, fit=fit, polynomials=polynomials)
+    return RulePair(
+        points, weights, len(shares), sums=sums, fit=fit, polynomials=polynomials
+    )
 
 
-def _probes(dimension: int, steps: int, slivers: bool, share: float) -> tuple[Array, Array]:
+def _probes(
+    dimension: int, steps: int, slivers: bool, share: float
+) -> tuple[Array, Array]:
     """The points besides the rules', and the share of the cell that each stands for."""
     points = lattice(dimension, steps or min(dimension, 2))
-    if dimension > 1:  # a thin slab along the lattice passes between its points, but not between these
-        points = np.hstack([points, simplex_points(dimension, points.shape[1] // 4 * bool(steps))])
+    if (
+        dimension > 1
+    ):  # a thin slab along the lattice passes between its points, but not between these
+        points = np.hstack(
+            [points, simplex_points(dimension, points.shape[1] // 4 * bool(steps))]
+        )
     shares = np.full(points.shape[1], min(share, 1 / points.shape[1]))
     if not slivers:
         return points, shares
     vertices = np.eye(dimension, dimension + 1, 1)
-    middles = (vertices if dimension == 1 else vertices[:, local_edges(dimension)].mean(axis=2))[:, :, None]
+    middles = (
+        vertices if dimension == 1 else vertices[:, local_edges(dimension)].mean(axis=2)
+    )[:, :, None]
     layers = inset(middles, DEPTHS).reshape(dimension, -1)
     # A probe on an edge would count a sliver as thick as its share, however thin that is.
-    kept = ((points > 0).all(axis=0) & (points.sum(axis=0) < 1 - 1e-9)) | (points % 1 == 0).all(axis=0)
+    kept = ((points > 0).all(axis=0) & (points.sum(axis=0) < 1 - 1e-9)) | (
+        points % 1 == 0
+    ).all(axis=0)
     return np.hstack([layers, points[:, kept]]), np.append(
         np.tile(3 * DEPTHS, middles.shape[1]), shares[kept]
     )
@@ -111,7 +133,11 @@ def misfit(samples: Samples, values: Array) -> Array:
     """What is left of values (..., q, c) at the samples of a pair, after a polynomial fit in each cell."""
     rule = samples.rule
     assert isinstance(rule, RulePair)
-    return values - rule.polynomials @ (rule.fit @ values[..., : -rule.probes, :]) if values.any() else values
+    return (
+        values - rule.polynomials @ (rule.fit @ values[..., : -rule.probes, :])
+        if values.any()
+        else values
+    )
 
 
 def measure(samples: Samples, integrand: Integrand) -> Array:
@@ -125,20 +151,28 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
             out[0, index], out[1:, index] = rule.sums[0].sum() * density[0], 0
             continue
         density = density if straight else density * samples.volume
-        out[:2, index] = rule.sums @ (density if coefficient is None else _product(coefficient, density))
+        out[:2, index] = rule.sums @ (
+            density if coefficient is None else _product(coefficient, density)
+        )
         out[2, index] = 2 * np.abs(out[1, index])
         if coefficient is not None:
             out[2, index] += _misfit_error(samples, rule, coefficient, density)
     return out * samples.volume[0] if straight else out
 
 
-def _misfit_error(samples: Samples, rule: RulePair, coefficient: Array, density: Array) -> Array:
+def _misfit_error(
+    samples: Samples, rule: RulePair, coefficient: Array, density: Array
+) -> Array:
     """The integral (c,) of the part of a coefficient that no polynomial follows, times the density."""
     varying = coefficient - coefficient[..., :1, :]
     probes = slice(-rule.probes, None)
-    if samples.pieces is None:  # where the density vanishes, a thin layer beside the probe may still count
+    if (
+        samples.pieces is None
+    ):  # where the density vanishes, a thin layer beside the probe may still count
         mean = (rule.sums[0] @ np.abs(density))[..., None, :]
-        density[..., probes, :] += (density[..., probes, :] == 0) * (BOUNDARY_DENSITY * mean)
+        density[..., probes, :] += (density[..., probes, :] == 0) * (
+            BOUNDARY_DENSITY * mean
+        )
     left = misfit(samples, varying)
     weighted = np.abs(_product(left, density))
     total = rule.weights @ weighted
@@ -149,10 +183,16 @@ def _misfit_error(samples: Samples, rule: RulePair, coefficient: Array, density:
     )  # probes are moved
     if coefficient.ndim > 2:  # its terms may cancel down to their own errors
         usual = usual + DERIVED * np.abs(coefficient[:, probes])
-    outliers = (weighted[probes] - _product(usual, np.abs(density[..., probes, :]))).clip(0)
+    outliers = (
+        weighted[probes] - _product(usual, np.abs(density[..., probes, :]))
+    ).clip(0)
     smoothness = np.minimum(1, total / (SMOOTH_MISFIT * variation + 1e-300))
     return np.maximum(total * smoothness, rule.weights[probes] @ outliers)
 
 
 def _product(coefficient: Array, density: Array) -> Array:
-    return coefficient * density if density.ndim == 2 else (coefficient * density).sum(axis=0)
+    return (
+        coefficient * density
+        if density.ndim == 2
+        else (coefficient * density).sum(axis=0)
+    )

@@ -10,7 +10,9 @@ from femprior.fem.estimate import Estimate
 from femprior.fem.factor import Indefinite
 from femprior.progress import report
 
-MAX_ENTRIES = 2 * 10**8  # in all cell matrices together; the solvers then need about 6 GB
+MAX_ENTRIES = (
+    2 * 10**8
+)  # in all cell matrices together; the solvers then need about 6 GB
 ADAPTIVE_ENTRIES = 4 * 10**7  # refinement stops here, or at a few times the first mesh
 CELL_ENTRIES = 36  # a cell's other arrays weigh as much as so many entries
 MAX_PASSES = 60

@@ -10,14 +10,18 @@ from femprior.fem.form import Form
 from femprior.fem.samples import Samples, batches
 from femprior.fem.space import Space
 
-SMALL_TABLE = 2**19  # entries up to which a table of all products of two basis functions is kept
+SMALL_TABLE = (
+    2**19
+)  # entries up to which a table of all products of two basis functions is kept
 
 
 @cache
 def _products(rule: Rule, order: int) -> Array:
     """w_q φ_i φ_j at each point, (q, b · b)."""
     values = rule.table(order)[0]
-    return np.einsum("q,qi,qj->qij", rule.weights, values, values).reshape(len(values), -1)
+    return np.einsum("q,qi,qj->qij", rule.weights, values, values).reshape(
+        len(values), -1
+    )
 
 
 @cache
@@ -25,7 +29,9 @@ def _slope_products(dimension: int, order: int) -> Array:
     """∫ ∂_a φ_i ∂_b φ_j on the reference simplex, (p · p, b · b)."""
     rule = quadrature(dimension, 2 * order - 2)
     slopes = rule.table(order)[1:]
-    return ((slopes * rule.weights[:, None]).swapaxes(1, 2)[:, None] @ slopes).reshape(dimension**2, -1)
+    return ((slopes * rule.weights[:, None]).swapaxes(1, 2)[:, None] @ slopes).reshape(
+        dimension**2, -1
+    )
 
 
 def weighted_mass(samples: Samples, order: int, coefficient: Array) -> Array:
@@ -35,9 +41,16 @@ def weighted_mass(samples: Samples, order: int, coefficient: Array) -> Array:
     if not coefficient.any():
         return np.zeros((coefficient.shape[1], b, b))
     if samples.pieces is None and q * b * b <= SMALL_TABLE:
-        return ((coefficient * samples.volume).T @ _products(samples.rule, order)).reshape(-1, b, b)
-    values, weights = values.swapaxes(0, 1), np.ascontiguousarray((coefficient * samples.weights).T)
-    if weights.min() >= 0:  # NumPy halves the work in the product of a matrix with its own transpose
+        return (
+            (coefficient * samples.volume).T @ _products(samples.rule, order)
+        ).reshape(-1, b, b)
+    values, weights = (
+        values.swapaxes(0, 1),
+        np.ascontiguousarray((coefficient * samples.weights).T),
+    )
+    if (
+        weights.min() >= 0
+    ):  # NumPy halves the work in the product of a matrix with its own transpose
         values = values * np.sqrt(weights)[:, :, None]
         return values.swapaxes(1, 2) @ values
     return (values.swapaxes(1, 2) * weights[:, None]) @ values
@@ -57,9 +70,13 @@ def squares(samples: Samples, order: int, operators: Array) -> Array:
     b = basis.shape[-1]
     if samples.pieces is None and s * s * q * b * b <= SMALL_TABLE:
         tensor = np.einsum("rsqc,rtqc->stqc", operators * samples.weights, operators)
-        return (tensor.reshape(-1, c).T @ _mixed_products(samples.rule, order)).reshape(c, b, b)
+        return (tensor.reshape(-1, c).T @ _mixed_products(samples.rule, order)).reshape(
+            c, b, b
+        )
     scaled = operators * np.sqrt(samples.weights)
-    rows = (scaled.transpose(3, 2, 0, 1) @ basis.transpose(2, 1, 0, 3)).reshape(c, q * r, b)
+    rows = (scaled.transpose(3, 2, 0, 1) @ basis.transpose(2, 1, 0, 3)).reshape(
+        c, q * r, b
+    )
     return rows.swapaxes(1, 2) @ rows
 
 
@@ -76,6 +93,10 @@ def mass(space: Space, rule: Rule | None = None) -> Form:
     if not mesh.curved.any():
         return Form(space, element.modes.T @ element.modes, mesh.affine[1])
     blocks = np.empty((mesh.size, element.size, element.size))
-    for samples in batches(mesh, rule or quadrature(mesh.dimension, 2 * space.order + 2)):
-        blocks[samples.cells] = weighted_mass(samples, space.order, np.ones(samples.theta.shape[1:]))
+    for samples in batches(
+        mesh, rule or quadrature(mesh.dimension, 2 * space.order + 2)
+    ):
+        blocks[samples.cells] = weighted_mass(
+            samples, space.order, np.ones(samples.theta.shape[1:])
+        )
     return Form(space, blocks)

@@ -47,10 +47,16 @@ def interpolate(mesh: Mesh, order: int, f: Coefficient) -> Function:
 
 def joined(f: Function) -> Function:
     """The continuous function that has the mean of f's values at each node that cells share."""
-    shared = f.mesh.cells if f.mesh.dimension == 1 else Space(f.mesh, f.order, dirichlet=False).dofs
+    shared = (
+        f.mesh.cells
+        if f.mesh.dimension == 1
+        else Space(f.mesh, f.order, dirichlet=False).dofs
+    )
     values, nodes = f.values.copy(), shared.T.ravel()
     own = values[:, : len(shared)]
-    own[:] = (np.bincount(nodes, own.ravel())[nodes] / np.bincount(nodes)[nodes]).reshape(own.shape)
+    own[:] = (
+        np.bincount(nodes, own.ravel())[nodes] / np.bincount(nodes)[nodes]
+    ).reshape(own.shape)
     return Function(f.mesh, f.order, values)
 
 

@@ -11,10 +11,20 @@ from femprior.domains.mesh import Mesh, barycentric
 from femprior.fem.element import lagrange, orthonormal
 
 INSET = 1e-10  # points keep this far inside their cell, so that they are on its side of a jump
-STARTS = 256  # the best points of the whole mesh to climb from, beside the best of each cell
+STARTS = (
+    256  # the best points of the whole mesh to climb from, beside the best of each cell
+)
 MOST_CELLS = 4096  # of a larger mesh, the cells with the largest values are climbed
-WINDOW = {1: 17, 2: 5, 3: 3}  # points along each axis of the window, which shrinks to their spacing
-FINEST = {1: 1e-8, 2: 1e-4, 3: 4e-3}  # half-width of a smooth top's last window; it is flat to its square
+WINDOW = {
+    1: 17,
+    2: 5,
+    3: 3,
+}  # points along each axis of the window, which shrinks to their spacing
+FINEST = {
+    1: 1e-8,
+    2: 1e-4,
+    3: 4e-3,
+}  # half-width of a smooth top's last window; it is flat to its square
 STEEP = 0.01  # a window in which the values differ by this share shrinks further: it may hold a pole
 FLAT = 4  # with `few`, cells whose values lie within this factor of each other are not climbed
 
@@ -25,7 +35,9 @@ class Points:
     The first points may be those of a `head`, whose work is not repeated.
     """
 
-    def __init__(self, mesh: Mesh, cells: Array, reference: Array, head: "Points | None" = None) -> None:
+    def __init__(
+        self, mesh: Mesh, cells: Array, reference: Array, head: "Points | None" = None
+    ) -> None:
         p = mesh.dimension
         self.mesh, self.cells, self.reference = mesh, cells, reference
         self.head = head
@@ -54,11 +66,16 @@ class Points:
         """The values (..., q, c) of field(θ, roots, *more), which is evaluated only once at each point."""
         if field not in self._kept:
             known = [self.head.kept(field, *more)] if self.head else []
-            theta, roots = (a[..., sum(k.shape[-2] for k in known) * len(self.cells) :] for a in self.at)
+            theta, roots = (
+                a[..., sum(k.shape[-2] for k in known) * len(self.cells) :]
+                for a in self.at
+            )
             if roots.size:
                 values = field(theta, roots, *more)
                 known.append(values.reshape(*values.shape[:-1], -1, len(self.cells)))
-            self._kept[field] = known[0] if len(known) == 1 else np.concatenate(known, axis=-2)
+            self._kept[field] = (
+                known[0] if len(known) == 1 else np.concatenate(known, axis=-2)
+            )
         return self._kept[field]
 
     def shaped(self, values: Array) -> Array:
@@ -66,8 +83,12 @@ class Points:
 
     def extended(self, reference: Array) -> "Points":
         """These points and some more, (p, q) or (p, q, c)."""
-        more = np.broadcast_to(np.atleast_3d(reference), (*reference.shape[:2], len(self.cells)))
-        return Points(self.mesh, self.cells, np.concatenate([self.each, more], axis=1), self)
+        more = np.broadcast_to(
+            np.atleast_3d(reference), (*reference.shape[:2], len(self.cells))
+        )
+        return Points(
+            self.mesh, self.cells, np.concatenate([self.each, more], axis=1), self
+        )
 
     def basis(self, order: int) -> Array:
         """The Lagrange basis and its reference derivatives (1 + p, q, c, b), without c if all are shared."""
@@ -93,7 +114,9 @@ class Points:
             if table.shape[2] == 1:
                 jets[:, :, part] = table[:, :, 0].T @ modes
             else:
-                each = table.T @ modes.reshape(-1, *modes.shape[2:]).T  # (c, q, k · (1 + p))
+                each = (
+                    table.T @ modes.reshape(-1, *modes.shape[2:]).T
+                )  # (c, q, k · (1 + p))
                 jets[:, :, part] = each.T.reshape(*modes.shape[:2], *table.shape[1:])
         return jets
 
@@ -109,7 +132,9 @@ def everywhere(mesh: Mesh, reference: Array) -> Points:
     return Points(mesh, np.arange(mesh.size), reference)
 
 
-def climb(f: Callable[[Points], Array], grid: Points, few: bool = False) -> tuple[Array, Array]:
+def climb(
+    f: Callable[[Points], Array], grid: Points, few: bool = False
+) -> tuple[Array, Array]:
     """The largest value (cells,) of f in each cell and its place (p, 1, cells), from a grid on all cells.
 
     Windows of points close in on a top from the grid's best. With `few`, only sharp tops of a positive f.
@@ -122,10 +147,14 @@ def climb(f: Callable[[Points], Array], grid: Points, few: bool = False) -> tupl
     if few:
         starts = best[ranked[tops[ranked] > FLAT * values.min(axis=0)[ranked]]]
     else:
-        starts = np.union1d(best[ranked], np.argsort(-values.ravel(), kind="stable")[:STARTS])
+        starts = np.union1d(
+            best[ranked], np.argsort(-values.ravel(), kind="stable")[:STARTS]
+        )
     if starts.size:
         cells = starts % count
-        heights, ends = ascend(f, mesh, cells, grid.each.reshape(p, -1)[:, starts], 2 * q ** (-1 / p))
+        heights, ends = ascend(
+            f, mesh, cells, grid.each.reshape(p, -1)[:, starts], 2 * q ** (-1 / p)
+        )
         np.maximum.at(tops, cells, heights)
         highest = heights >= tops[cells]
         places[:, cells[highest]] = ends[:, highest]
@@ -133,12 +162,20 @@ def climb(f: Callable[[Points], Array], grid: Points, few: bool = False) -> tupl
 
 
 def ascend(
-    f: Callable[[Points], Array], mesh: Mesh, cells: Array, reference: Array, width: float
+    f: Callable[[Points], Array],
+    mesh: Mesh,
+    cells: Array,
+    reference: Array,
+    width: float,
 ) -> tuple[Array, Array]:
     """The heights (m,) and places (p, m) reached from one point in each of these cells, for f ≥ 0."""
     p, side = mesh.dimension, WINDOW[mesh.dimension]
     window = (2 * np.indices((side,) * p).reshape(p, -1, 1) / (side - 1)) - 1
-    heights, places, going = np.zeros(len(cells)), reference.copy(), np.arange(len(cells))
+    heights, places, going = (
+        np.zeros(len(cells)),
+        reference.copy(),
+        np.arange(len(cells)),
+    )
     while going.size and width > INSET:
         weights = barycentric(places[:, None, going] + width * window).clip(0)
         trial = weights[1:] / weights.sum(axis=0)
@@ -148,7 +185,9 @@ def ascend(
             trial[:, values.argmax(axis=0), range(len(going))],
         )
         drop = np.ptp(values, axis=0)
-        contends = (heights[going] >= heights.max() - drop) & (width >= FINEST[p]) & (drop > 0)
+        contends = (
+            (heights[going] >= heights.max() - drop) & (width >= FINEST[p]) & (drop > 0)
+        )
         going = going[contends | (drop > STEEP * heights[going])]
         width *= min(0.5, 2 / (side - 1))
     return heights, places

@@ -18,7 +18,9 @@ ITERATIONS = 60  # 10 to 25 are usual
 TO_EDGE = 0.97  # the share of the way to the cones' edge that one step may go
 STALLED = 1e-3  # a shorter step means that rounding has taken over
 
-Step = Callable[[Array], tuple[Array, Array]]  # the aim for the multipliers -> the steps in x and in (t, z)
+Step = Callable[
+    [Array], tuple[Array, Array]
+]  # the aim for the multipliers -> the steps in x and in (t, z)
 
 
 def least_sum(rows: Rows, load: Array, shares: Array, tol: float) -> Array:
@@ -36,7 +38,9 @@ def least_sum(rows: Rows, load: Array, shares: Array, tol: float) -> Array:
 
     def linearise(scaling: Scaling) -> Step:
         corner, edge = scaling.border
-        factor = rows.coupled(*_on_cells(rows, scaling.a, -2 * scaling.a**2 / corner, scaling.w[1:]))
+        factor = rows.coupled(
+            *_on_cells(rows, scaling.a, -2 * scaling.a**2 / corner, scaling.w[1:])
+        )
         across = factor(normal.ravel()).reshape(x.shape)
 
         def step(aim: Array) -> tuple[Array, Array]:
@@ -51,9 +55,15 @@ def least_sum(rows: Rows, load: Array, shares: Array, tol: float) -> Array:
 
     return (
         unit
-        * _follow(x, np.vstack([_norm(z) + shares.ravel(), z]), 1.0, shares.ravel(), linearise, np.sum, tol)[
-            0
-        ]
+        * _follow(
+            x,
+            np.vstack([_norm(z) + shares.ravel(), z]),
+            1.0,
+            shares.ravel(),
+            linearise,
+            np.sum,
+            tol,
+        )[0]
     )
 
 
@@ -71,7 +81,9 @@ def least_peak(rows: Rows, offset: Array, tol: float) -> tuple[Array, Array]:
         border = rows.adjoint(_like(rows, edge))
         across = factor(border.ravel()).reshape(x.shape)
         shift = np.vstack([np.ones(len(corner)), -_columns(rows @ across)])
-        pivot = (scaling.inverse(shift) ** 2).sum()  # the Schur complement, free of cancellation
+        pivot = (
+            scaling.inverse(shift) ** 2
+        ).sum()  # the Schur complement, free of cancellation
 
         def step(aim: Array) -> tuple[Array, Array]:
             rhs = rows.adjoint(_like(rows, aim[1:]))
@@ -129,20 +141,31 @@ def _follow(
         if np.vdot(cones, duals) < tol * least:
             break
         try:
-            with np.errstate(invalid="raise", divide="raise", over="raise", under="ignore"):
-                length, dx, change, dual_change = _mehrotra(cones, duals, shares, linearise)
+            with np.errstate(
+                invalid="raise", divide="raise", over="raise", under="ignore"
+            ):
+                length, dx, change, dual_change = _mehrotra(
+                    cones, duals, shares, linearise
+                )
         except (Indefinite, FloatingPointError):
             break
         if not length > STALLED:
             break
-        x, cones, duals = x + length * dx, cones + length * change, duals + length * dual_change
+        x, cones, duals = (
+            x + length * dx,
+            cones + length * change,
+            duals + length * dual_change,
+        )
         if (value := objective(_norm(cones[1:]))) < least:
             best, least = x, value
     return best, duals
 
 
 def _mehrotra(
-    cones: Array, duals: Array, shares: Array | float, linearise: Callable[[Scaling], Step]
+    cones: Array,
+    duals: Array,
+    shares: Array | float,
+    linearise: Callable[[Scaling], Step],
 ) -> tuple[float, Array, Array, Array]:
     """The length of a predictor-corrector step, and its changes to x, the cones and the multipliers."""
     scaling = Scaling.between(cones, duals)
@@ -199,6 +222,8 @@ def _like(rows: Rows, columns: Array) -> Array:
     return columns.T.reshape(*rows.local.shape[:3], -1)
 
 
-def _on_cells(rows: Rows, weights: Array, factors: Array, vectors: Array) -> tuple[Array, Array, Array]:
+def _on_cells(
+    rows: Rows, weights: Array, factors: Array, vectors: Array
+) -> tuple[Array, Array, Array]:
     shape = rows.local.shape[:2]
     return weights.reshape(shape), factors.reshape(shape), _like(rows, vectors)

@@ -17,7 +17,9 @@ RATIOS = {
 }
 STRONG = 0.9  # corners of a smaller exponent are singular whatever the solution looks like so far
 REGULAR = 0.04  # an exponent this close to a whole number gives too weak a singularity to matter
-LARGEST_EXPONENT = 2.0  # that of a right angle; sharper corners hold too little of the solution
+LARGEST_EXPONENT = (
+    2.0  # that of a right angle; sharper corners hold too little of the solution
+)
 # Larger exponents get no layers: in 3-D, plain refinement along many obtuse edges costs less.
 LAYERED = {1: 0.0, 2: LARGEST_EXPONENT, 3: STRONG}
 
@@ -35,7 +37,9 @@ class Corners:
 
     def touching(self, mesh: Mesh) -> Array:
         """The least exponent at a vertex of each cell, of this mesh or a refinement of it."""
-        return np.append(self.exponents, np.inf).take(mesh.cells, mode="clip").min(axis=0)
+        return (
+            np.append(self.exponents, np.inf).take(mesh.cells, mode="clip").min(axis=0)
+        )
 
 
 def find_corners(mesh: Mesh, tensor: Array) -> Corners:
@@ -47,22 +51,34 @@ def find_corners(mesh: Mesh, tensor: Array) -> Corners:
     outer[topology.facets[:, topology.boundary_facets()]] = True
     # A hinge is what is left of a cell without one pair of vertices; its angle lies between their facets.
     pairs = local_edges(p)
-    rest = np.array([[vertex for vertex in range(p + 1) if vertex not in pair] for pair in pairs])
+    rest = np.array(
+        [[vertex for vertex in range(p + 1) if vertex not in pair] for pair in pairs]
+    )
     pair, cells = outer[mesh.cells][rest].all(axis=1).nonzero()
     middles = np.eye(p, p + 1, 1)[:, rest].mean(axis=2)
     inverse = mesh.chart(middles[:, None, pair], cells)[1][:, :, 0]
     normals = np.concatenate([-inverse.sum(axis=0, keepdims=True), inverse])
     first, second = (normals[ends, :, np.arange(len(cells))] for ends in pairs[pair].T)
     aa, ab, bb = (
-        ((a @ tensor) * b).sum(axis=1) for a, b in [(first, first), (first, second), (second, second)]
+        ((a @ tensor) * b).sum(axis=1)
+        for a, b in [(first, first), (first, second), (second, second)]
     )
     angles = np.arccos((-ab / np.sqrt(aa * bb)).clip(-1, 1))
     hinges, index = distinct_columns(mesh.cells[rest[pair].T, cells])
     power = np.pi / np.maximum(np.bincount(index, angles), 1e-9)
     # A full turn is either a hinge inside the domain or the tip of a slit.
     facet_without = np.argsort(opposite_vertices(mesh))
-    on_boundary = np.bincount(index, topology.outer[facet_without[pairs[pair].T], cells].any(axis=0)) > 0
-    singular = on_boundary & (power < LARGEST_EXPONENT) & (np.abs(power - power.round()) > REGULAR)
+    on_boundary = (
+        np.bincount(
+            index, topology.outer[facet_without[pairs[pair].T], cells].any(axis=0)
+        )
+        > 0
+    )
+    singular = (
+        on_boundary
+        & (power < LARGEST_EXPONENT)
+        & (np.abs(power - power.round()) > REGULAR)
+    )
     for vertices in hinges[:, singular]:
         np.minimum.at(exponents, vertices, power[singular])
     return Corners(exponents, hinges[:, singular & (power < LAYERED[p])])
@@ -71,12 +87,17 @@ def find_corners(mesh: Mesh, tensor: Array) -> Corners:
 def deepened(layers: Array, excess: Array, exponents: Array, dimension: int) -> Array:
     """The layers that make each error `excess` times smaller. It goes like the innermost width to the 2λ."""
     depths = np.append(0, -np.log(RATIOS[dimension]).cumsum())
-    return depths[:-1].searchsorted(depths[layers] + np.log(excess.clip(1)) / (2 * exponents))
+    return depths[:-1].searchsorted(
+        depths[layers] + np.log(excess.clip(1)) / (2 * exponents)
+    )
 
 
 def graded(mesh: Mesh, corners: Corners, layers: Array) -> tuple[Mesh, Array]:
     """The mesh with so many layers at each singular vertex, and the parent of each cell."""
-    singular, parents = corners.exponents < LAYERED[mesh.dimension], np.arange(mesh.size)
+    singular, parents = (
+        corners.exponents < LAYERED[mesh.dimension],
+        np.arange(mesh.size),
+    )
     edges, layers = Edges(mesh), layers * singular
     # An edge between two singular vertices can be graded from neither end until it is halved.
     chords = singular[edges.ends].all(axis=0) & (layers[edges.ends] > 0).any(axis=0)

@@ -12,9 +12,15 @@ from femprior.fem.factor import Factor, Indefinite
 from femprior.fem.form import Form
 
 DENSE_SIZE = 100  # up to so many unknowns LAPACK is quicker than setting ARPACK up
-FEW_STEPS = 6  # of Lanczos for one state: ARPACK looks for convergence only at a restart
-RESTARTS = 8  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
-ROUGH = 0.01  # relative accuracy of the quick estimate from which a closer shift is taken
+FEW_STEPS = (
+    6  # of Lanczos for one state: ARPACK looks for convergence only at a restart
+)
+RESTARTS = (
+    8  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
+)
+ROUGH = (
+    0.01  # relative accuracy of the quick estimate from which a closer shift is taken
+)
 SHIFTS = 12  # each is about 30 times closer, so these reach rounding
 GAP = 0.01  # a residual r leaves an error of r² over the relative gap, which is taken to be this small
 FINEST = 1e-13  # the least residual that rounding allows
@@ -41,7 +47,10 @@ def dense(energy: Form, mass: Form) -> State:
     size = energy.space.size
     try:
         inverse, x = eigh(
-            mass.dense(), energy.dense(), subset_by_index=(size - 1, size - 1), check_finite=False
+            mass.dense(),
+            energy.dense(),
+            subset_by_index=(size - 1, size - 1),
+            check_finite=False,
         )
     except np.linalg.LinAlgError as error:
         raise Indefinite from error
@@ -53,7 +62,9 @@ def dense(energy: Form, mass: Form) -> State:
 def arpack(energy: Form, mass: Form, tol: float) -> State:
     """By shift-invert Lanczos, to a relative residual of `tol`, which tells nearly tied wells apart."""
     factor = Factor(energy.space, energy.blocks)
-    values, x, error, converged = _shifted(energy, mass, factor, tol, np.ones(energy.space.size), 1)
+    values, x, error, converged = _shifted(
+        energy, mass, factor, tol, np.ones(energy.space.size), 1
+    )
     return State(x[:, 0], values[0], "arpack", converged, factor, error=error)
 
 
@@ -64,8 +75,13 @@ def lowest_values(energy: Form, mass: Form, count: int) -> Array:
         return 1 / eigh(mass.dense(), energy.dense(), eigvals_only=True)[::-1][:count]
     # A start without symmetry has a part in every state. Spare states let Lanczos find repeated ones.
     start = np.random.default_rng(0).random(size)
-    factor, sought = Factor(energy.space, energy.blocks), min(count + 2 * (count > 1), size - 2)
-    return np.sort(_shifted(energy, mass, factor, FINEST, start, max(sought, count))[0])[:count]
+    factor, sought = (
+        Factor(energy.space, energy.blocks),
+        min(count + 2 * (count > 1), size - 2),
+    )
+    return np.sort(
+        _shifted(energy, mass, factor, FINEST, start, max(sought, count))[0]
+    )[:count]
 
 
 def _shifted(
@@ -79,7 +95,9 @@ def _shifted(
     shift = 0.0
     for _ in range(SHIFTS):
         try:
-            above, x, error = _lanczos(factor, mass, start, max(tol, FINEST), RESTARTS * count, count)
+            above, x, error = _lanczos(
+                factor, mass, start, max(tol, FINEST), RESTARTS * count, count
+            )
             return shift + above, x, error, True
         except ArpackNoConvergence:
             above, x, error = _lanczos(factor, mass, start, ROUGH, None, count)
@@ -87,7 +105,11 @@ def _shifted(
         while step < 1:
             try:
                 closer = values.min() - step * above.min()
-                factor = Factor(energy.space, energy.blocks - closer * mass.dense_blocks(), check=True)
+                factor = Factor(
+                    energy.space,
+                    energy.blocks - closer * mass.dense_blocks(),
+                    check=True,
+                )
                 shift, tol = closer, min(tol / step, ROUGH)
                 break
             except Indefinite:
@@ -96,7 +118,12 @@ def _shifted(
 
 
 def _lanczos(
-    solve: Factor, mass: Form, start: Array, tol: float, restarts: int | None, count: int
+    solve: Factor,
+    mass: Form,
+    start: Array,
+    tol: float,
+    restarts: int | None,
+    count: int,
 ) -> tuple[Array, Array, float]:
     """The `count` lowest eigenvalues of the factored H against the mass, vectors (size, count), and error.
 
@@ -105,10 +132,21 @@ def _lanczos(
     """
     root, transposed = mass.root()
     first = root(start)
-    operator = LinearOperator((len(first), len(first)), lambda y: root(solve(transposed(y))), dtype=float)
-    steps = FEW_STEPS if count == 1 else 2 * count + 2 + round(-1.1 * np.log10(tol))  # about a digit a step
+    operator = LinearOperator(
+        (len(first), len(first)), lambda y: root(solve(transposed(y))), dtype=float
+    )
+    steps = (
+        FEW_STEPS if count == 1 else 2 * count + 2 + round(-1.1 * np.log10(tol))
+    )  # about a digit a step
     inverses, vectors = eigsh(
-        operator, count, which="LA", v0=first, ncv=min(steps, len(start)), tol=tol, maxiter=restarts, rng=0
+        operator,
+        count,
+        which="LA",
+        v0=first,
+        ncv=min(steps, len(start)),
+        tol=tol,
+        maxiter=restarts,
+        rng=0,
     )
     x = np.array([solve(transposed(y)) for y in vectors.T])
     images = np.array([root(vector) for vector in x]).T

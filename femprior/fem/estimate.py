@@ -12,7 +12,9 @@ from femprior.fem.element import Lagrange
 SAFETY = 2.0  # on the extrapolated tail
 FASTEST_DECAY = 0.1  # per degree, trusted at a high order: a weak singularity may hide under a faster one
 OUTER_DECAY = 0.2  # the same at a low order, on the boundary
-SLOWEST_DECAY = 0.6  # beyond this the tail is no geometric series, and the sum is cut off
+SLOWEST_DECAY = (
+    0.6  # beyond this the tail is no geometric series, and the sum is cut off
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ def slope_spectrum(element: Lagrange, nodal: Array, tensor: Array) -> Array:
     return summing @ np.einsum("abc,amc,bmc->mc", tensor, modes, modes).clip(0)
 
 
-def tail(spectrum: Array, singular: Array | bool = False, outer: Array | bool = False) -> Estimate:
+def tail(
+    spectrum: Array, singular: Array | bool = False, outer: Array | bool = False
+) -> Estimate:
     """Continue each cell's spectrum (at least 2 degrees, cells) as a geometric series, and sum the rest.
 
     Degrees are taken in pairs, since symmetry can silence every other one. In `singular` cells the series
@@ -54,13 +58,20 @@ def tail(spectrum: Array, singular: Array | bool = False, outer: Array | bool = 
     """
     count, tiny = len(spectrum), np.finfo(float).tiny
     lag, span = (2, 2) if count >= 4 else (1, count - 1)
-    top, below = spectrum[count - span :].sum(axis=0), spectrum[count - span - lag : count - lag].sum(axis=0)
+    top, below = (
+        spectrum[count - span :].sum(axis=0),
+        spectrum[count - span - lag : count - lag].sum(axis=0),
+    )
     decay = (top / np.maximum(below, top + tiny)) ** (1 / lag)
     # Two or three degrees say little about one cell, but more about all cells together.
     overall = min(top.sum() / (below.sum() + tiny), 1)
     least = FASTEST_DECAY if count >= 4 else np.maximum(overall, OUTER_DECAY * outer)
-    trusted = np.where(singular, np.maximum(decay, SLOWEST_DECAY), np.maximum(decay, least))
+    trusted = np.where(
+        singular, np.maximum(decay, SLOWEST_DECAY), np.maximum(decay, least)
+    )
     following = trusted * np.maximum(
         spectrum[-1], np.minimum(trusted, decay * 2) * spectrum[-2] * (count > 2)
     )
-    return Estimate(SAFETY * following / (1 - np.minimum(trusted, SLOWEST_DECAY)), decay)
+    return Estimate(
+        SAFETY * following / (1 - np.minimum(trusted, SLOWEST_DECAY)), decay
+    )

@@ -35,7 +35,11 @@ class Factor:
 
         def schur(cells: Array | slice) -> Array:
             own = blocks[cells, :outer, :outer]
-            return own - coupling[cells].swapaxes(1, 2) @ self.extension[cells] if inner else own
+            return (
+                own - coupling[cells].swapaxes(1, 2) @ self.extension[cells]
+                if inner
+                else own
+            )
 
         try:
             if check:
@@ -53,9 +57,15 @@ class Factor:
         try:
             if self.shared <= TINY_SYSTEM:
                 return _Dense(summed_densely(schur(every), self.unknowns, self.shared))
-            if space.mesh.dimension > 1 and outer >= WIDE_CELL and outer * self.shared >= LARGE_SYSTEM:
+            if (
+                space.mesh.dimension > 1
+                and outer >= WIDE_CELL
+                and outer * self.shared >= LARGE_SYSTEM
+            ):
                 return Fronts(space.mesh, schur, self.unknowns, self.shared)
-        except np.linalg.LinAlgError:  # SuperLU can go on past a pivot that rounding has made negative
+        except (
+            np.linalg.LinAlgError
+        ):  # SuperLU can go on past a pivot that rounding has made negative
             if check:
                 raise
         lu = superlu(summed(schur(every), self.unknowns.T, self.shared))
@@ -67,9 +77,13 @@ class Factor:
         inside = load[self.shared :].reshape(len(self.inverse), 1, -1)
         x = np.zeros(self.shared + 1)
         if self.lu:
-            passed = np.bincount(self.unknowns.ravel(), (inside @ self.extension).ravel(), len(x))
+            passed = np.bincount(
+                self.unknowns.ravel(), (inside @ self.extension).ravel(), len(x)
+            )
             x[:-1] = self.lu.solve(load[: self.shared] - passed[:-1])
-        own = (inside @ self.inverse).ravel() - (self.extension @ x.take(self.unknowns)[:, :, None]).ravel()
+        own = (inside @ self.inverse).ravel() - (
+            self.extension @ x.take(self.unknowns)[:, :, None]
+        ).ravel()
         return np.concatenate([x[:-1], own])
 
 
@@ -83,4 +97,9 @@ class _Dense:
 
 def superlu(matrix: sparse.csr_array) -> "sparse.linalg.SuperLU":
     """With a symmetric ordering and no pivoting, this is a Cholesky factorisation in all but name."""
-    return splu(matrix.T, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return splu(
+        matrix.T,
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )

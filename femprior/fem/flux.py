@@ -36,12 +36,21 @@ def raviart_thomas(dimension: int, order: int) -> RaviartThomas:
     scalar, cell = lagrange(dimension, order), CELLS[dimension]
     if dimension == 1:
         return RaviartThomas(scalar.tabulate(scalar.nodes)[::-1], 1, order - 1)
-    element = basix.create_element(basix.ElementFamily.RT, cell, order, basix.LagrangeVariant.legendre)
-    dofs = dict(zip(map(tuple, basix.topology(cell)[-2]), element.entity_dofs[-2], strict=True))
-    facets, interior = [dofs[tuple(facet)] for facet in scalar.refdom.facets], element.entity_dofs[-1][0]
+    element = basix.create_element(
+        basix.ElementFamily.RT, cell, order, basix.LagrangeVariant.legendre
+    )
+    dofs = dict(
+        zip(map(tuple, basix.topology(cell)[-2]), element.entity_dofs[-2], strict=True)
+    )
+    facets, interior = (
+        [dofs[tuple(facet)] for facet in scalar.refdom.facets],
+        element.entity_dofs[-1][0],
+    )
     table = np.asarray(element.tabulate(1, np.ascontiguousarray(scalar.nodes.T)))
     table = table[:, :, [*np.ravel(facets), *interior]]
-    nodal = np.concatenate([np.einsum("anba->nb", table[1:])[None], table[0].transpose(2, 0, 1)])
+    nodal = np.concatenate(
+        [np.einsum("anba->nb", table[1:])[None], table[0].transpose(2, 0, 1)]
+    )
     return RaviartThomas(nodal, len(facets[0]), len(interior))
 
 
@@ -55,14 +64,20 @@ class FluxSpace(Space):
         self.mesh, self.order = mesh, order
         self.flux = raviart_thomas(mesh.dimension, order)
         self.element = self.flux  # type: ignore[assignment]
-        facets, each, inner = mesh.topology.t2f, self.flux.facet_dofs, self.flux.interior_dofs
+        facets, each, inner = (
+            mesh.topology.t2f,
+            self.flux.facet_dofs,
+            self.flux.interior_dofs,
+        )
         is_open = np.bincount(facets.ravel()) == 2
         if closed is not None:
             is_open[facets[:, closed]] = False
         shared = each * int(is_open.sum())
         self.size = shared + inner * mesh.size
         first = each * (is_open.cumsum() - 1)[facets][:, None]
-        on_facets = np.where(is_open[facets][:, None], first + np.arange(each)[:, None], self.size)
+        on_facets = np.where(
+            is_open[facets][:, None], first + np.arange(each)[:, None], self.size
+        )
         inside = shared + np.arange(inner * mesh.size).reshape(mesh.size, inner).T
         self.unknowns = np.concatenate([on_facets.reshape(-1, mesh.size), inside])
 
@@ -87,7 +102,9 @@ class Flux:
         """The divergences (k, q, c) and the fields (k, p, q, c)."""
         reference = samples.value(self.order, self.nodal)
         scale, matrix = piola(samples)
-        return scale * reference[:, 0], np.einsum("abqc,kbqc->kaqc", matrix, reference[:, 1:])
+        return scale * reference[:, 0], np.einsum(
+            "abqc,kbqc->kaqc", matrix, reference[:, 1:]
+        )
 
     def beyond(self, order: int) -> Array:
         """The part of `nodal` whose degree is too high for the space of that order, cell by cell."""
@@ -97,7 +114,10 @@ class Flux:
 @cache
 def _high_degrees(dimension: int, order: int, least: int) -> Array:
     """The projection of nodal values onto the orthogonal polynomials of at least that degree."""
-    modes, first = lagrange(dimension, order).modes, comb(least - 1 + dimension, dimension)
+    modes, first = (
+        lagrange(dimension, order).modes,
+        comb(least - 1 + dimension, dimension),
+    )
     return np.linalg.inv(modes)[:, first:] @ modes[first:]
 
 

@@ -43,7 +43,9 @@ class Form:
         if self.factors is None:
             return (
                 lambda x: (space.gather(x).T[:, None] @ lower).ravel(),
-                lambda y: space.scatter((lower @ y.reshape(len(lower), -1, 1))[:, :, 0].T),
+                lambda y: space.scatter(
+                    (lower @ y.reshape(len(lower), -1, 1))[:, :, 0].T
+                ),
             )
         roots = np.sqrt(self.factors)
         return (
@@ -53,7 +55,11 @@ class Form:
 
     def dense_blocks(self) -> Array:
         """The blocks (cells, b, b), written out."""
-        return self.blocks if self.factors is None else self.factors[:, None, None] * self.blocks
+        return (
+            self.blocks
+            if self.factors is None
+            else self.factors[:, None, None] * self.blocks
+        )
 
     def add_to(self, blocks: Array, multiples: Array) -> None:
         """Add a multiple (cells,) of each cell's block to other blocks, in place."""
@@ -61,21 +67,35 @@ class Form:
             blocks += multiples[:, None, None] * self.blocks
         else:  # a rank-one update needs no temporary array
             flat = blocks.reshape(len(blocks), -1).T
-            dger(1.0, self.blocks.ravel(), multiples * self.factors, a=flat, overwrite_a=True)
+            dger(
+                1.0,
+                self.blocks.ravel(),
+                multiples * self.factors,
+                a=flat,
+                overwrite_a=True,
+            )
 
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns, self.space.size)
 
     def dense(self) -> Array:
-        return summed_densely(self.dense_blocks(), self.space.unknowns.T, self.space.size)
+        return summed_densely(
+            self.dense_blocks(), self.space.unknowns.T, self.space.size
+        )
 
     def lowered(self, lower: Space) -> "Form":
         """The same form on a space of no higher order."""
         if lower is self.space:
             return self
         values = lower.element.values(self.space.element.nodes)
-        blocks = self.blocks.reshape(*self.blocks.shape[:-2], -1) @ np.kron(values, values)
-        return Form(lower, blocks.reshape(*blocks.shape[:-1], lower.element.size, -1), self.factors)
+        blocks = self.blocks.reshape(*self.blocks.shape[:-2], -1) @ np.kron(
+            values, values
+        )
+        return Form(
+            lower,
+            blocks.reshape(*blocks.shape[:-1], lower.element.size, -1),
+            self.factors,
+        )
 
 
 def summed_densely(blocks: Array, unknowns: Array, size: int) -> Array:
@@ -94,9 +114,15 @@ def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
     own = np.ascontiguousarray(unknowns.T, dtype=np.int32)
     starts = np.arange(cells * b + 1, dtype=np.int32)
     rows = sparse.csr_array(
-        (blocks.ravel(), own.repeat(b, axis=0).ravel(), starts * b), (cells * b, size + 1)
+        (blocks.ravel(), own.repeat(b, axis=0).ravel(), starts * b),
+        (cells * b, size + 1),
     )
-    total = sparse.csc_array((np.ones(cells * b), own.ravel(), starts), (size + 1, cells * b)).tocsr() @ rows
+    total = (
+        sparse.csc_array(
+            (np.ones(cells * b), own.ravel(), starts), (size + 1, cells * b)
+        ).tocsr()
+        @ rows
+    )
     end = total.indptr[size]
     data, columns = total.data[:end], total.indices[:end]
     held = np.flatnonzero(columns == size)

@@ -17,7 +17,9 @@ from femprior.fem.form import summed_densely
 LEAF = 700  # rows of cell matrices in a group that is cut no further
 MOST_CUTS = 15  # so that groups are numbered in 16 bits, which NumPy sorts fastest
 IMBALANCE = 0.3  # of a group's cells, by which its two parts may differ
-STRIP = 2**15  # entries added to a front at a time: their places stay in the memory cache
+STRIP = (
+    2**15
+)  # entries added to a front at a time: their places stay in the memory cache
 
 Blocks = Callable[[Array | slice], Array]
 """The matrices (cells, b, b) of some cells. Made a few at a time, they never leave the memory cache."""
@@ -32,24 +34,39 @@ def dissection(mesh: Mesh, depth: int) -> Array:
     order = facets.argsort()
     twins = np.flatnonzero(np.diff(facets[order]) == 0)
     pairs = order[np.array([twins, twins + 1])] % mesh.size
-    axes = np.array([axis for axis in product((-1, 0, 1), repeat=mesh.dimension) if axis > (0, 0, 0)])
+    axes = np.array(
+        [
+            axis
+            for axis in product((-1, 0, 1), repeat=mesh.dimension)
+            if axis > (0, 0, 0)
+        ]
+    )
     along = (axes @ mesh.corners().sum(axis=2)).argsort(axis=1, kind="stable")
     groups, places = np.zeros(mesh.size, np.int16), np.arange(mesh.size)
     rows, ranks = np.arange(len(axes))[:, None], np.empty_like(along)
     for _ in range(depth):
-        along = np.take_along_axis(along, groups[along].argsort(axis=1, kind="stable"), axis=1)
+        along = np.take_along_axis(
+            along, groups[along].argsort(axis=1, kind="stable"), axis=1
+        )
         ranks[rows, along] = places
         pairs = pairs[:, groups[pairs[0]] == groups[pairs[1]]]
         ends = ranks[:, pairs] + rows[:, None] * mesh.size
-        opened, closed = (np.bincount(end.ravel(), None, along.size) for end in (ends.min(1), ends.max(1)))
-        severed = (opened - closed).reshape(along.shape).cumsum(axis=1)  # by a cut after each place
+        opened, closed = (
+            np.bincount(end.ravel(), None, along.size)
+            for end in (ends.min(1), ends.max(1))
+        )
+        severed = (
+            (opened - closed).reshape(along.shape).cumsum(axis=1)
+        )  # by a cut after each place
         owner = groups[along[0]]
         before = places + 1 - owner.searchsorted(owner)
         after = owner.searchsorted(owner, "right") - places - 1
         even = abs(before - after) <= 1 + IMBALANCE * (before + after)
         cost = np.where(even, (severed.min(axis=0) + 1) / (before * after + 1), np.inf)
         best = np.lexsort([cost, owner])[owner.searchsorted(groups)]
-        groups = 2 * groups + (ranks[severed.argmin(axis=0)[best], places] > best).astype(np.int16)
+        groups = 2 * groups + (
+            ranks[severed.argmin(axis=0)[best], places] > best
+        ).astype(np.int16)
     return groups.astype(int)
 
 
@@ -67,17 +84,28 @@ class Fronts:
         self.order = keys.argsort(kind="stable")
         self.numbers = np.append(self.order.argsort(), size)
         self.steps: list[tuple[slice, Array, Array, Array]] = []
-        starts = keys[self.order].searchsorted(np.arange(2**depth * (MOST_CUTS + 1) + 1)).tolist()
+        starts = (
+            keys[self.order]
+            .searchsorted(np.arange(2**depth * (MOST_CUTS + 1) + 1))
+            .tolist()
+        )
         updates: list[tuple[Array, Array]] = []
-        members = np.split(groups.argsort(kind="stable"), np.bincount(groups, None, 2**depth).cumsum()[:-1])
+        members = np.split(
+            groups.argsort(kind="stable"),
+            np.bincount(groups, None, 2**depth).cumsum()[:-1],
+        )
         for group, cells in enumerate(members):
-            for height in range((group ^ group + 1).bit_length()):  # of the larger groups that this one ends
+            for height in range(
+                (group ^ group + 1).bit_length()
+            ):  # of the larger groups that this one ends
                 key = group * (MOST_CUTS + 1) + height
                 own = slice(starts[key], starts[key + 1])
                 if height:
                     front, rest = self._merged(own, updates.pop(), updates.pop())
                 else:
-                    front, rest = self._assembled(own, self.numbers[unknowns[cells]], blocks(cells))
+                    front, rest = self._assembled(
+                        own, self.numbers[unknowns[cells]], blocks(cells)
+                    )
                 updates.append((rest, self._eliminated(front, own, rest)))
 
     def _places(self, own: slice, rows: Array) -> tuple[Array, Array, int]:
@@ -88,7 +116,9 @@ class Fronts:
         later = np.sort(rows[rows >= own.stop])
         rest = later[later != np.append(later[1:], len(self.order))]
         count = own.stop - own.start
-        places = np.where(rows < own.stop, rows - own.start, count + rest.searchsorted(rows))
+        places = np.where(
+            rows < own.stop, rows - own.start, count + rest.searchsorted(rows)
+        )
         return rest, places, count + len(rest) + 1
 
     def _assembled(self, own: slice, rows: Array, blocks: Array) -> tuple[Array, Array]:
@@ -97,14 +127,20 @@ class Fronts:
 
     def _merged(self, own: slice, *halves: tuple[Array, Array]) -> tuple[Array, Array]:
         """The sum of two updates, (unknowns, matrix) each. Only lower triangles count."""
-        rest, places, width = self._places(own, np.concatenate([rows for rows, _ in halves]))
+        rest, places, width = self._places(
+            own, np.concatenate([rows for rows, _ in halves])
+        )
         front = np.zeros(width**2)
-        for at, (_, update) in zip(np.split(places, [len(halves[0][0])]), halves, strict=True):
+        for at, (_, update) in zip(
+            np.split(places, [len(halves[0][0])]), halves, strict=True
+        ):
             step = STRIP // (len(at) + 1) + 1
             for start in range(0, len(at), step):
                 strip = slice(start, start + step)
                 np.add.at(
-                    front, (at[strip, None] * width + at[start:]).ravel(), update.T[strip, start:].ravel()
+                    front,
+                    (at[strip, None] * width + at[start:]).ravel(),
+                    update.T[strip, start:].ravel(),
                 )
         return front.reshape(width, width).T[:-1, :-1], rest
 
@@ -117,7 +153,11 @@ class Fronts:
             raise np.linalg.LinAlgError
         below = dtrsm(1.0, lower, front[k:, :k], side=1, lower=1, trans_a=1)
         self.steps.append((own, rest, lower, below))
-        return dsyrk(-1.0, below, 1.0, front[k:, k:], lower=1) if len(rest) else front[k:, k:]
+        return (
+            dsyrk(-1.0, below, 1.0, front[k:, k:], lower=1)
+            if len(rest)
+            else front[k:, k:]
+        )
 
     def solve(self, load: Array) -> Array:
         x = load[self.order]

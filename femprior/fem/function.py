@@ -10,9 +10,15 @@ from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.fem.element import Lagrange, lagrange, lattice, orthonormal
 
-CHUNK = 2**14  # points evaluated at a time, so that their polynomials stay in the memory cache
-PEAK_CELLS = 32  # the cells with the largest nodal values, among which the peak is sought
-PEAK_ZOOMS = 24  # each halves the search window; a maximum is flat to rounding within 1e-8
+CHUNK = (
+    2**14
+)  # points evaluated at a time, so that their polynomials stay in the memory cache
+PEAK_CELLS = (
+    32  # the cells with the largest nodal values, among which the peak is sought
+)
+PEAK_ZOOMS = (
+    24  # each halves the search window; a maximum is flat to rounding within 1e-8
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +30,9 @@ class Function:
     values: Array
 
     @classmethod
-    def sample(cls, mesh: Mesh, order: int, f: Callable[[Array, Array], Array]) -> "Function":
+    def sample(
+        cls, mesh: Mesh, order: int, f: Callable[[Array, Array], Array]
+    ) -> "Function":
         """The interpolant of f(theta, roots)."""
         theta = mesh.at(lagrange(mesh.dimension, order).nodes)
         values = f(theta.reshape(len(theta), -1), np.repeat(mesh.roots, theta.shape[2]))
@@ -44,13 +52,19 @@ class Function:
 
     def within(self, cells: Array, reference: Array) -> Array:
         """The values (m,) at one reference point (p, m) in each of the cells (m,)."""
-        modes, rows = (self.values, cells) if len(cells) > self.mesh.size else (self.values[cells], None)
+        modes, rows = (
+            (self.values, cells)
+            if len(cells) > self.mesh.size
+            else (self.values[cells], None)
+        )
         modes = modes @ self.element.modes.T
         values = np.empty(len(cells))
         for start in range(0, len(cells), CHUNK):
             part = slice(start, start + CHUNK)
             own = modes[part] if rows is None else modes.take(rows[part], axis=0)
-            values[part] = np.einsum("bm,mb->m", orthonormal(self.order, reference[:, part]), own)
+            values[part] = np.einsum(
+                "bm,mb->m", orthonormal(self.order, reference[:, part]), own
+            )
         return values
 
     def at(self, reference: Array) -> Array:
@@ -62,14 +76,18 @@ class Function:
         p = self.mesh.dimension
         cells = np.argsort(-np.abs(self.values).max(axis=1), kind="stable")[:PEAK_CELLS]
         grid = lattice(p, 2 * self.order)
-        best = grid[:, np.abs(self.values[cells] @ self.element.values(grid).T).argmax(axis=1)]
+        best = grid[
+            :, np.abs(self.values[cells] @ self.element.values(grid).T).argmax(axis=1)
+        ]
         stencil = np.indices((3,) * p).reshape(p, 1, -1) - 1.0
         for zoom in range(PEAK_ZOOMS):
-            weights = barycentric(best[:, :, None] + stencil * 0.5**zoom / (2 * self.order)).clip(0)
+            weights = barycentric(
+                best[:, :, None] + stencil * 0.5**zoom / (2 * self.order)
+            ).clip(0)
             trial = weights[1:] / weights.sum(axis=0)
-            heights = np.abs(self.within(np.repeat(cells, 3**p), trial.reshape(p, -1))).reshape(
-                len(cells), -1
-            )
+            heights = np.abs(
+                self.within(np.repeat(cells, 3**p), trial.reshape(p, -1))
+            ).reshape(len(cells), -1)
             best = trial[:, np.arange(len(cells)), heights.argmax(axis=1)]
         top = heights.max(axis=1).argmax()
         return self.mesh.at(best[:, [top]], cells[[top]])[:, 0, 0]

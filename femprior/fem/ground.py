@@ -19,10 +19,18 @@ DEARER = 3  # in 3-D each order above 4 weakens the smoother, and a factorisatio
 # The mean squared aspect of the cells: multigrid sees all errors up to the first, and stalls past the second.
 ROUND, SLENDER = 4, 1e5
 SLENDEREST = 1e14  # for one cell, whose tensor may be singular
-STEPS, PATIENT_STEPS = 60, 600  # of LOBPCG, with and without a factorisation to fall back on
+STEPS, PATIENT_STEPS = (
+    60,
+    600,
+)  # of LOBPCG, with and without a factorisation to fall back on
 RESIDUAL = 10  # times the eigenvalue's tolerance: its error is the residual's square, unless wells are tied
 WARM_STEPS = 6  # more would cost as much as starting afresh
-EXTRAPOLATION = ([1], [2, -1], [3, -3, 1], [4, -6, 4, -1])  # from so many evenly spaced states to the next
+EXTRAPOLATION = (
+    [1],
+    [2, -1],
+    [3, -3, 1],
+    [4, -6, 4, -1],
+)  # from so many evenly spaced states to the next
 ABSENT = 1e-3  # of its peak, the state in a cell that it does not occupy
 
 
@@ -43,7 +51,9 @@ def ground_state(
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
-def continued(energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: State) -> State | None:
+def continued(
+    energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: State
+) -> State | None:
     """The lowest state by a few steps from that of a similar problem on the same space, if that is safe.
 
     It is not if the state is absent from a cell whose potential is below its energy: another well may
@@ -57,12 +67,19 @@ def continued(energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous:
         energy.__matmul__, mass.__matmul__, previous.inverse, start, wanted, WARM_STEPS
     )
     x *= np.sign(x @ previous.x)
-    if not converged or (energy.space.gather(x)[:, lows < value].max(axis=0) < ABSENT * x.max()).any():
+    if (
+        not converged
+        or (
+            energy.space.gather(x)[:, lows < value].max(axis=0) < ABSENT * x.max()
+        ).any()
+    ):
         return None
     return State(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
-def _lowest(energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str) -> State:
+def _lowest(
+    energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
+) -> State:
     space = energy.space
     p, shared = space.mesh.dimension, shared_unknowns(space)
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
@@ -70,14 +87,27 @@ def _lowest(energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accura
     factorable = shared <= LARGEST_FACTOR[p]
     cheap = CHEAP_FACTOR[p] * DEARER ** max(space.order - 4, 0)
     quicker = shared > cheap and space.order <= MULTIGRID_ORDER[p]
-    chosen = quicker if solver == "auto" and factorable else solver != "arpack" and not factorable
+    chosen = (
+        quicker
+        if solver == "auto" and factorable
+        else solver != "arpack" and not factorable
+    )
     chosen = chosen and space.free[: space.mesh.points.shape[1]].any()
-    if chosen and ((aspect := _squared_aspect(space, tensor)) < SLENDER or not factorable):
+    if chosen and (
+        (aspect := _squared_aspect(space, tensor)) < SLENDER or not factorable
+    ):
         from femprior.fem.multilevel import multilevel  # pyamg is slow to import
 
         steps = STEPS if factorable else PATIENT_STEPS
         gain = min(max(aspect, ROUND), SLENDER) / ROUND
-        state = multilevel(energy, mass, lows, replace(wanted, sway=wanted.sway / RESIDUAL), steps, gain)
+        state = multilevel(
+            energy,
+            mass,
+            lows,
+            replace(wanted, sway=wanted.sway / RESIDUAL),
+            steps,
+            gain,
+        )
         if state.converged or not factorable:
             return state
     return arpack(energy, mass, RESIDUAL * wanted.tol)

@@ -12,7 +12,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.threads import both
 
-CAUTION = 10  # rᵀ·precondition(r) falls short of the error where the next eigenvalue is close
+CAUTION = (
+    10  # rᵀ·precondition(r) falls short of the error where the next eigenvalue is close
+)
 SURE = 0.01  # of its distance above another value, the error allowed to a state that is not sought
 STRIP = 4096  # unknowns updated at a time, in place and within the memory cache
 INDEPENDENT = 1e-13  # search directions whose Gram eigenvalue is smaller are dropped
@@ -33,7 +35,12 @@ class Accuracy:
 
 
 def lobpcg(
-    energy: Operator, mass: Operator, precondition: Operator, start: Array, wanted: Accuracy, steps: int
+    energy: Operator,
+    mass: Operator,
+    precondition: Operator,
+    start: Array,
+    wanted: Accuracy,
+    steps: int,
 ) -> tuple[Array, float, float, bool]:
     """From start vectors (m, size): the lowest vector and value, the value's error, and if both will do.
 
@@ -46,7 +53,9 @@ def lobpcg(
     for step in range(steps):
         for row, vector in enumerate(fresh, 2 * m):
             basis[0, row] = vector
-            basis[2, row], basis[1, row] = both(partial(mass, vector), partial(energy, vector), len(vector))
+            basis[2, row], basis[1, row] = both(
+                partial(mass, vector), partial(energy, vector), len(vector)
+            )
         for row, vector in enumerate(fresh, 2 * m):
             grams[:, row] = grams[:, :, row] = basis[1:] @ vector
         values, mix = _ritz(grams[0], grams[1], m)
@@ -57,12 +66,19 @@ def lobpcg(
             strip[:, : 2 * m] = mix @ strip
         residuals = basis[1, :m] - values[:, None] * basis[2, :m]
         fresh = [precondition(residual) for residual in residuals]
-        errors = np.array([residual @ vector for residual, vector in zip(residuals, fresh, strict=True)])
+        errors = np.array(
+            [
+                residual @ vector
+                for residual, vector in zip(residuals, fresh, strict=True)
+            ]
+        )
         # A start of lower order has no high degrees yet, and would show no error of the mesh.
         leads = values - (min(values[0], wanted.ceiling) if step else values[0])
         converged = bool((errors <= wanted.tol * values[0] + SURE * leads).all())
         if converged and wanted.sway and not leads[0]:
-            converged = bool(wanted.sway**2 * (fresh[0] @ mass(fresh[0])) <= wanted.tol**2)
+            converged = bool(
+                wanted.sway**2 * (fresh[0] @ mass(fresh[0])) <= wanted.tol**2
+            )
         if converged:
             break
     x = basis[0, 0]

@@ -46,7 +46,9 @@ def v_cycle(levels: list[Level], coarsest: Operator, load: Array) -> Array:
         return coarsest(load)
     level, a = levels[0], levels[0].matrix
     x = _substituted(a.upper, load, -1)
-    x += level.prolong @ v_cycle(levels[1:], coarsest, level.restrict @ (a.diagonal * x - a.lower @ x))
+    x += level.prolong @ v_cycle(
+        levels[1:], coarsest, level.restrict @ (a.diagonal * x - a.lower @ x)
+    )
     rest = a.upper @ x
     x *= a.diagonal
     x += load
@@ -68,7 +70,11 @@ def coarsened(matrix: Halves) -> tuple[list[Level], sparse.csr_array]:
     whole = matrix.whole()
     while whole.nnz > COARSEST:
         prolong = _aggregated(whole)
-        levels.append(Level(Halves(sparse.tril(whole, format="csr")) if levels else matrix, prolong))
+        levels.append(
+            Level(
+                Halves(sparse.tril(whole, format="csr")) if levels else matrix, prolong
+            )
+        )
         whole = prolong.T.tocsr() @ (whole @ prolong)
     return levels, whole
 
@@ -79,9 +85,13 @@ def _aggregated(matrix: sparse.csr_array) -> sparse.csr_array:
     least = STRONG * np.maximum.reduceat(pulls, matrix.indptr[:-1]).clip(0)
     strong = np.flatnonzero(pulls > least.repeat(counts))
     starts = np.searchsorted(strong, matrix.indptr).astype(np.int32)
-    links = sparse.csr_array((pulls[strong], matrix.indices[strong], starts), matrix.shape)
+    links = sparse.csr_array(
+        (pulls[strong], matrix.indices[strong], starts), matrix.shape
+    )
     groups, roots = standard_aggregation(links)
     groups.resize(size, len(roots))  # without any links, PyAMG gives one empty group
     ones = np.ones(size)
-    links.data *= DAMPING / (links @ ones + (matrix @ ones).clip(0)).repeat(np.diff(starts))
+    links.data *= DAMPING / (links @ ones + (matrix @ ones).clip(0)).repeat(
+        np.diff(starts)
+    )
     return links @ groups + (1 - DAMPING) * groups

@@ -20,11 +20,15 @@ from femprior.threads import both
 # faster. Above this order, linear elements follow the ground state too badly for that.
 SHIFT, SHIFTED_ORDER = 2.0, 2
 START = Accuracy(1e-4)  # the linear-element state is only a start
-OCCUPIED = 0.02  # below this share of its peak, a state is taken to be between two wells
+OCCUPIED = (
+    0.02  # below this share of its peak, a state is taken to be between two wells
+)
 MAX_WELLS = 8  # followed at once
 
 
-def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int, gain: float) -> State:
+def multilevel(
+    energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int, gain: float
+) -> State:
     """Start from the state of linear elements. `lows` is the least potential of each cell.
 
     A cycle may underrate an error by the factor `gain`, so its result is multiplied by that.
@@ -37,11 +41,17 @@ def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: i
     else:
         fine = Ordered(space, order)
         top, (_, levels, inverse, start) = both(
-            lambda: Level(Halves(fine.triangle(energy)), fine.space.embedding(linear.space)),
+            lambda: Level(
+                Halves(fine.triangle(energy)), fine.space.embedding(linear.space)
+            ),
             begin,
             space.size,
         )
-        matrix, levels, start = top.matrix, [top, *levels], np.array([top.prolong @ well for well in start])
+        matrix, levels, start = (
+            top.matrix,
+            [top, *levels],
+            np.array([top.prolong @ well for well in start]),
+        )
     back, forth = fine.back, fine.forth
 
     def cycle(load: Array) -> Array:
@@ -49,8 +59,17 @@ def multilevel(energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: i
         x *= gain
         return x
 
-    x, value, error, met = lobpcg(matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps)
-    return State(x[back], value, "lobpcg", met, lambda load: cycle(load[forth])[back], error=error)
+    x, value, error, met = lobpcg(
+        matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps
+    )
+    return State(
+        x[back],
+        value,
+        "lobpcg",
+        met,
+        lambda load: cycle(load[forth])[back],
+        error=error,
+    )
 
 
 def _linear_stage(
@@ -63,7 +82,9 @@ def _linear_stage(
     levels, coarsest = coarsened(matrix)
     inverse = superlu(coarsest).solve
     cycle = partial(v_cycle, levels, inverse)
-    x, value, *_ = lobpcg(matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START, steps)
+    x, value, *_ = lobpcg(
+        matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START, steps
+    )
     if energy.space.order <= SHIFTED_ORDER:
         inverse = _shifted(inverse, levels, SHIFT * value * lumped)
     return (

@@ -14,7 +14,10 @@ from femprior.fem.form import Form
 from femprior.fem.space import Space
 
 CACHED = 30_000  # cells whose arrays fit the memory cache in any order
-NEAR, SCATTERED = 64, 0.3  # a mesh is scattered if this share of its cells jumps by more vertex numbers
+NEAR, SCATTERED = (
+    64,
+    0.3,
+)  # a mesh is scattered if this share of its cells jumps by more vertex numbers
 
 
 def local_order(mesh: Mesh) -> Array | None:
@@ -40,16 +43,27 @@ class Ordered:
         self.back: Array | slice = slice(None)
         self.forth: Array | slice = slice(None)
         if order is not None:
-            unknowns, last = original.unknowns.take(order, axis=1), np.empty(original.size + 1, np.intp)
+            unknowns, last = (
+                original.unknowns.take(order, axis=1),
+                np.empty(original.size + 1, np.intp),
+            )
             last[unknowns.T.ravel()] = np.arange(unknowns.size)
             numbers = np.full(len(last), original.size)
-            self.forth, self.back, self.space = last[:-1].argsort(), numbers[:-1], copy(original)
+            self.forth, self.back, self.space = (
+                last[:-1].argsort(),
+                numbers[:-1],
+                copy(original),
+            )
             numbers[self.forth] = np.arange(original.size)
             self.space.unknowns = numbers.take(unknowns)
 
     def by_cell(self, values: Array, part: slice = slice(None)) -> Array:
         """Values (cells, ...) in this order, or a part of them."""
-        return values[part] if self.order is None else values.take(self.order[part], axis=0)
+        return (
+            values[part]
+            if self.order is None
+            else values.take(self.order[part], axis=0)
+        )
 
     def form(self, form: Form) -> Form:
         """A form of the original space, on this one."""
@@ -70,11 +84,23 @@ class Ordered:
 
     def _below_diagonal(self, blocks: Array, part: slice) -> sparse.csr_array:
         """Some blocks' entries below the diagonal of the sum, with repeats: adding a matrix merges these."""
-        b, own = blocks.shape[1], np.ascontiguousarray(self.space.unknowns[:, part].T, dtype=np.int32)
+        b, own = (
+            blocks.shape[1],
+            np.ascontiguousarray(self.space.unknowns[:, part].T, dtype=np.int32),
+        )
         i, j = np.tril_indices(b, -1)
-        values = self.by_cell(blocks.reshape(-1, b * b), part).take(i * b + j, axis=1).ravel()
+        values = (
+            self.by_cell(blocks.reshape(-1, b * b), part)
+            .take(i * b + j, axis=1)
+            .ravel()
+        )
         rows, columns = own.take(i, axis=1).ravel(), own.take(j, axis=1).ravel()
-        rows, columns = np.maximum(rows, columns), np.minimum(rows, columns, out=columns)
-        entries = sparse.coo_array((values, (rows, columns)), (self.space.size + 1,) * 2)
+        rows, columns = (
+            np.maximum(rows, columns),
+            np.minimum(rows, columns, out=columns),
+        )
+        entries = sparse.coo_array(
+            (values, (rows, columns)), (self.space.size + 1,) * 2
+        )
         entries.has_canonical_format = True  # or SciPy would sort them
         return entries.tocsr()

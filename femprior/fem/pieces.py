@@ -21,11 +21,16 @@ def as_pieces(mesh: Mesh, finer: Mesh, cells: Array) -> Pieces:
     vertices = mesh.points[:, mesh.cells[:, cells]]
     to_reference = invert(vertices[:, 1:] - vertices[:, :1])[0]
     return Pieces(
-        cells, np.einsum("abm,bvm->avm", to_reference, finer.points[:, finer.cells] - vertices[:, :1])
+        cells,
+        np.einsum(
+            "abm,bvm->avm", to_reference, finer.points[:, finer.cells] - vertices[:, :1]
+        ),
     )
 
 
-def cut_pieces(pieces: Pieces, fractions: Array, ranks: Array | None = None) -> tuple[Pieces, Array]:
+def cut_pieces(
+    pieces: Pieces, fractions: Array, ranks: Array | None = None
+) -> tuple[Pieces, Array]:
     """Pieces cut at the `fractions` (edges, m) that are numbers, highest rank first; and their parents."""
     p, _, m = pieces.corners.shape
     edge, owner = np.isfinite(fractions).nonzero()
@@ -33,7 +38,9 @@ def cut_pieces(pieces: Pieces, fractions: Array, ranks: Array | None = None) -> 
         order = ranks[edge, owner].argsort(kind="stable")
         edge, owner = edge[order], owner[order]
     start, stop = (pieces.corners[:, ends, owner] for ends in local_edges(p)[edge].T)
-    points = np.hstack([pieces.corners.reshape(p, -1), start + fractions[edge, owner] * (stop - start)])
+    points = np.hstack(
+        [pieces.corners.reshape(p, -1), start + fractions[edge, owner] * (stop - start)]
+    )
     new_vertices = np.zeros(fractions.shape, np.intp)
     new_vertices[edge, owner] = (p + 1) * m + np.arange(len(edge))
     cells, parents = split(np.arange((p + 1) * m).reshape(p + 1, m), new_vertices)

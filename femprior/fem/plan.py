@@ -11,18 +11,40 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.fem.adapt import Solution, entries
-from femprior.fem.corners import LAYERED, RATIOS, STRONG, Corners, deepened, find_corners, graded
+from femprior.fem.corners import (
+    LAYERED,
+    RATIOS,
+    STRONG,
+    Corners,
+    deepened,
+    find_corners,
+    graded,
+)
 from femprior.fem.estimate import Estimate
 from femprior.fem.space import Space
 from femprior.resolution.meshes import cut_along_breaks
 from femprior.resolution.subject import Coefficient
 
-MAX_ORDER = {1: 16, 2: 12, 3: 8}  # that is chosen; higher ones cost more than refinement
-FIRST_ENTRIES = {1: 10**5, 2: 10**6, 3: 3 * 10**6}  # the first order is lowered until its matrices fit this
-FEW_TETRAHEDRA = 200  # even with layers, so many can be factored quickly at a high order
+MAX_ORDER = {
+    1: 16,
+    2: 12,
+    3: 8,
+}  # that is chosen; higher ones cost more than refinement
+FIRST_ENTRIES = {
+    1: 10**5,
+    2: 10**6,
+    3: 3 * 10**6,
+}  # the first order is lowered until its matrices fit this
+FEW_TETRAHEDRA = (
+    200  # even with layers, so many can be factored quickly at a high order
+)
 AIM = 0.5  # share of the tolerance aimed at, so that a prediction that is a little off still succeeds
 LAYER_ORDER = 4  # below this order halving beats layers
-FEW_CORNER_CELLS = {1: 0, 2: 24, 3: 60}  # with more, the solution is likely to be far from most corners
+FEW_CORNER_CELLS = {
+    1: 0,
+    2: 24,
+    3: 60,
+}  # with more, the solution is likely to be far from most corners
 WIDE = 0.75  # in flat units: a triangle that spans much of Θ; tetrahedra are too dear to halve in advance
 CORNER_ERROR = 12.0  # times (1 − λ)² (h / order²)^(2λ): a little over the relative error at an exposed corner
 SLOW_DECAY = 0.2  # per order: a corner's cell that gains less than this is dominated by the singularity
@@ -64,9 +86,26 @@ class Plan:
     stretch: Array | None = None
 
     @classmethod
-    def first(cls, mesh: Mesh, order: int, tensor: Array, rough: Coefficient, *, fixed_order: bool) -> "Plan":
+    def first(
+        cls,
+        mesh: Mesh,
+        order: int,
+        tensor: Array,
+        rough: Coefficient,
+        *,
+        fixed_order: bool,
+    ) -> "Plan":
         none = np.zeros(mesh.size, int)
-        return cls(mesh, order, tensor, rough, fixed_order, none, none > 0, np.full(mesh.size, -np.inf))
+        return cls(
+            mesh,
+            order,
+            tensor,
+            rough,
+            fixed_order,
+            none,
+            none > 0,
+            np.full(mesh.size, -np.inf),
+        )
 
     @cached_property
     def corners(self) -> Corners:
@@ -78,11 +117,16 @@ class Plan:
         mesh, parents = self.base, np.arange(self.base.size)
         if self.layers.any():
             layers = np.zeros(len(self.corners.exponents), int)
-            np.maximum.at(layers, mesh.cells.ravel(), np.tile(self.layers, len(mesh.cells)))
+            np.maximum.at(
+                layers, mesh.cells.ravel(), np.tile(self.layers, len(mesh.cells))
+            )
             mesh, parents = graded(mesh, self.corners, layers)
         if self.jumps.any():
             mesh, last = cut_along_breaks(
-                self.rough, mesh, np.flatnonzero(self.jumps[parents]), THINNEST[mesh.dimension]
+                self.rough,
+                mesh,
+                np.flatnonzero(self.jumps[parents]),
+                THINNEST[mesh.dimension],
             )
             parents = parents[last]
         return mesh, parents
@@ -124,10 +168,16 @@ class Plan:
         p = self.base.dimension
         if self.order < LAYER_ORDER or not 0 < len(cells) <= FEW_CORNER_CELLS[p]:
             return self
-        if p == 2 and self.base.widths[cells].max() > WIDE:  # layers cut from such cells have poor angles
+        if (
+            p == 2 and self.base.widths[cells].max() > WIDE
+        ):  # layers cut from such cells have poor angles
             return self._halved(cells, 0.5).foreseeing(tol)
         power, layers = self.exponents[self.exponents < STRONG], self.layers.copy()
-        error = CORNER_ERROR * (1 - power) ** 2 * (self.base.widths[cells] / self.order**2) ** (2 * power)
+        error = (
+            CORNER_ERROR
+            * (1 - power) ** 2
+            * (self.base.widths[cells] / self.order**2) ** (2 * power)
+        )
         layers[cells] = deepened(layers[cells], error / tol, power, p)
         return self._passing_corners(replace(self, layers=layers))
 
@@ -150,14 +200,19 @@ class Plan:
             return replace(self, barrier=np.full(self.base.size, -np.inf))
         errors, jumps = estimate.errors - estimate.leaks, self.jumps.copy()
         jumps[parents[solution.jumps]] = True
-        errors[jumps[parents] & ~self.jumps[parents]] = 0  # first see what cutting along the jump achieves
+        errors[jumps[parents] & ~self.jumps[parents]] = (
+            0  # first see what cutting along the jump achieves
+        )
         layered = (self.exponents < STRONG) | (estimate.decay > SLOW_DECAY)
         layered &= self.exponents < LAYERED[self.base.dimension]
         layered &= self.order >= LAYER_ORDER
         layered &= self.layers[parents] < len(RATIOS[self.base.dimension])
         layered &= errors[layered].sum() > AIM / 2
         plan = replace(
-            self, layers=self._layers(errors, layered), jumps=jumps, barrier=self._barrier(estimate)
+            self,
+            layers=self._layers(errors, layered),
+            jumps=jumps,
+            barrier=self._barrier(estimate),
         )
         errors[layered] = 0
         if errors.sum() > AIM:
@@ -170,7 +225,12 @@ class Plan:
         if layered.any():
             own = errors[layered]
             excess = np.minimum(own / _level(own, AIM / 2), own.sum() / AIM)
-            wanted = deepened(self.layers[parents], excess, self.exponents[layered], self.base.dimension)
+            wanted = deepened(
+                self.layers[parents],
+                excess,
+                self.exponents[layered],
+                self.base.dimension,
+            )
             np.maximum.at(layers, parents, wanted)
         return layers
 
@@ -178,9 +238,13 @@ class Plan:
         """Take in the neighbours of the cells that leak."""
         if np.sum(estimate.leaks) <= AIM / 2:
             return self.barrier
-        leaky = self.built[1][estimate.leaks > 0.1 * _level(np.asarray(estimate.leaks), AIM / 4)]
+        leaky = self.built[1][
+            estimate.leaks > 0.1 * _level(np.asarray(estimate.leaks), AIM / 4)
+        ]
         return np.where(
-            np.isin(self.base.cells, self.base.cells[:, leaky]).any(axis=0), -np.inf, self.barrier
+            np.isin(self.base.cells, self.base.cells[:, leaky]).any(axis=0),
+            -np.inf,
+            self.barrier,
         )
 
     def _finer(self, errors: Array, decay: Array, parents: Array) -> "Plan":
@@ -188,7 +252,11 @@ class Plan:
         p, level = self.base.dimension, max(_level(errors, AIM), 1e-4 * errors.max())
         marked = np.flatnonzero(errors > level)
         # An error shrinks like h^(2·order) where it decays quickly with the order, else like a low power.
-        shrink = np.where(decay[marked] > SLOW_DECAY * 2, 0.5, (level / errors[marked]) ** (0.5 / self.order))
+        shrink = np.where(
+            decay[marked] > SLOW_DECAY * 2,
+            0.5,
+            (level / errors[marked]) ** (0.5 / self.order),
+        )
         growth = 1 + 2 * (shrink.clip(0.5, 0.8) ** -p - 1).sum() / len(errors)
         for order in range(self.order + 1, 0 if self.fixed_order else MAX_ORDER[p] + 1):
             if entries(1, p, order) > 1.5 * growth * entries(1, p, self.order):
@@ -196,17 +264,27 @@ class Plan:
             if errors @ decay ** (order - self.order) <= AIM:
                 return replace(self, order=order)
         # Where halving alone would take many passes, the order rises with it.
-        far = self.order < LAYER_ORDER and errors.sum() > 4**self.order and not self.fixed_order
+        far = (
+            self.order < LAYER_ORDER
+            and errors.sum() > 4**self.order
+            and not self.fixed_order
+        )
         return replace(self._halved(parents[marked], shrink), order=self.order + far)
 
     def _halved(self, cells: Array, shrink: Array | float) -> "Plan":
         finer, old = Edges(self.base, self.stretch).halve(cells, shrink)
         return replace(
-            self, base=finer, layers=self.layers[old], jumps=self.jumps[old], barrier=self.barrier[old]
+            self,
+            base=finer,
+            layers=self.layers[old],
+            jumps=self.jumps[old],
+            barrier=self.barrier[old],
         )
 
 
 def _level(errors: Array, total: float) -> float:
     """The level at which the errors, each cut off there, sum to `total`."""
     ordered = np.sort(errors)
-    return float(((total - (ordered.cumsum() - ordered)) / np.arange(len(errors), 0, -1)).max())
+    return float(
+        ((total - (ordered.cumsum() - ordered)) / np.arange(len(errors), 0, -1)).max()
+    )

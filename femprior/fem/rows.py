@@ -25,15 +25,26 @@ class Rows:
     def __init__(self, space: Space, coefficients: Array, table: Array) -> None:
         self.space, self.outer = space, space.element.size - space.element.interior_dofs
         (r, _, q, cells), b = coefficients.shape, table.shape[-1]
-        table = table.swapaxes(0, 1)[None] if table.ndim == 3 else table.transpose(2, 1, 0, 3)
+        table = (
+            table.swapaxes(0, 1)[None]
+            if table.ndim == 3
+            else table.transpose(2, 1, 0, 3)
+        )
         self.local = np.empty((cells, q, r, b))
         self.flat = self.local.reshape(cells, -1, b)  # the same memory
-        self.inside, self.ridge = np.empty((cells, b - self.outer, b)), np.empty((cells, b, b))
+        self.inside, self.ridge = (
+            np.empty((cells, b - self.outer, b)),
+            np.empty((cells, b, b)),
+        )
         step = BATCH // (q * r * b) + 1
         for part in (slice(start, start + step) for start in range(0, cells, step)):
             own = np.ascontiguousarray(coefficients[..., part].transpose(3, 2, 0, 1))
-            np.matmul(own, table[part] if len(table) > 1 else table, out=self.local[part])
-            self.inside[part], self.ridge[part] = _orthonormalise(self.flat[part], self.outer)
+            np.matmul(
+                own, table[part] if len(table) > 1 else table, out=self.local[part]
+            )
+            self.inside[part], self.ridge[part] = _orthonormalise(
+                self.flat[part], self.outer
+            )
 
     def original(self, x: Array) -> Array:
         """The space's own unknowns for x."""
@@ -41,7 +52,9 @@ class Rows:
         return np.concatenate([x[: len(x) - len(inside)], inside])
 
     def _gather(self, x: Array) -> Array:
-        return np.concatenate([x, np.zeros((1, x.shape[1]))]).take(self.space.unknowns.T, axis=0)
+        return np.concatenate([x, np.zeros((1, x.shape[1]))]).take(
+            self.space.unknowns.T, axis=0
+        )
 
     def __matmul__(self, x: Array) -> Array:
         return (self.flat @ self._gather(x)).reshape(*self.local.shape[:3], -1)
@@ -55,8 +68,12 @@ class Rows:
         """The cell matrices (cells, b, b) of Σ w |z|² for one function, with weights w (cells, q)."""
         if weights is None:
             return self.flat.swapaxes(1, 2) @ self.flat + self.ridge
-        flat = (self.local * np.sqrt(weights)[:, :, None, None]).reshape(self.flat.shape)
-        return flat.swapaxes(1, 2) @ flat + weights.min(axis=1)[:, None, None] * self.ridge
+        flat = (self.local * np.sqrt(weights)[:, :, None, None]).reshape(
+            self.flat.shape
+        )
+        return (
+            flat.swapaxes(1, 2) @ flat + weights.min(axis=1)[:, None, None] * self.ridge
+        )
 
     def least_squares(self, load: Array, weights: Array | None = None) -> Array:
         """The x that minimises Σ w |z|² − 2 load·x, with one factorisation for all k functions."""
@@ -69,14 +86,22 @@ class Rows:
         k, space = vectors.shape[-1], self.space
         scaled = vectors * np.sqrt(np.abs(factors))[:, :, None, None]
         along = (self.local.swapaxes(2, 3) @ scaled).reshape(cells, q, b * k)
-        blocks = along.swapaxes(1, 2) @ along  # NumPy sees the symmetry, and does half the work
+        blocks = (
+            along.swapaxes(1, 2) @ along
+        )  # NumPy sees the symmetry, and does half the work
         blocks *= np.sign(factors.sum())
         gram = self.gram(weights)
         for j in range(k):
             blocks[:, j::k, j::k] += gram
-        unknowns = (space.unknowns[:, None] * k + np.arange(k)[:, None]).reshape(b * k, cells)
-        element = SimpleNamespace(size=b * k, interior_dofs=space.element.interior_dofs * k)
-        copies = SimpleNamespace(mesh=space.mesh, element=element, size=space.size * k, unknowns=unknowns)
+        unknowns = (space.unknowns[:, None] * k + np.arange(k)[:, None]).reshape(
+            b * k, cells
+        )
+        element = SimpleNamespace(
+            size=b * k, interior_dofs=space.element.interior_dofs * k
+        )
+        copies = SimpleNamespace(
+            mesh=space.mesh, element=element, size=space.size * k, unknowns=unknowns
+        )
         return Factor(copies, _with_ridge(blocks))  # type: ignore[arg-type]
 
 
@@ -86,8 +111,12 @@ def _orthonormalise(flat: Array, outer: int) -> tuple[Array, Array]:
     sizes = np.sqrt(np.einsum("crb,crb->cb", inner, inner))
     sizes = np.where(sizes > 0, INNER_RIDGE * sizes, 1)[:, :, None]
     steps = np.arange(inner.shape[2])
-    packed = np.linalg.qr(np.concatenate([inner, sizes * (steps[:, None] == steps)], axis=1), mode="raw")[0]
-    inverse = np.linalg.inv(packed.mT[:, : len(steps)] * (steps[:, None] <= steps))  # of QR's triangle
+    packed = np.linalg.qr(
+        np.concatenate([inner, sizes * (steps[:, None] == steps)], axis=1), mode="raw"
+    )[0]
+    inverse = np.linalg.inv(
+        packed.mT[:, : len(steps)] * (steps[:, None] <= steps)
+    )  # of QR's triangle
     inner[:] = inner @ inverse
     overlap = inner.swapaxes(1, 2) @ flat[:, :, :outer]
     flat[:, :, :outer] -= inner @ overlap

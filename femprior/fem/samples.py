@@ -12,7 +12,9 @@ from femprior.fem.element import Rule, lagrange, orthonormal
 
 BATCH = 2**15  # points at a time: their arrays stay in the memory cache
 FEWEST = 64  # whole cells at a time, which share the reading of a large table
-NUDGE = 1e-10  # a probe sits this share of its cell inside it, or more if rounding needs it
+NUDGE = (
+    1e-10  # a probe sits this share of its cell inside it, or more if rounding needs it
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,10 @@ class Pieces:
 
     @classmethod
     def join(cls, parts: "list[Pieces]") -> "Pieces":
-        return cls(np.concatenate([p.cells for p in parts]), np.concatenate([p.corners for p in parts], 2))
+        return cls(
+            np.concatenate([p.cells for p in parts]),
+            np.concatenate([p.corners for p in parts], 2),
+        )
 
     def __getitem__(self, which: Array | slice) -> "Pieces":
         return Pieces(self.cells[which], self.corners[:, :, which])
@@ -48,18 +53,24 @@ class Samples:
         self.pieces = where if isinstance(where, Pieces) else None
         self.cells = where.cells if isinstance(where, Pieces) else where
         self.reference = (
-            rule.points if self.pieces is None else barycentric(rule.points).T @ self.pieces.corners
+            rule.points
+            if self.pieces is None
+            else barycentric(rule.points).T @ self.pieces.corners
         )
         self.theta, self.inverse, self.volume = mesh.chart(self.reference, self.cells)
         own_inverse = self.inverse[:, :, 0]
         if self.pieces is not None:
-            into_piece, share = invert(self.pieces.corners[:, 1:] - self.pieces.corners[:, :1])
+            into_piece, share = invert(
+                self.pieces.corners[:, 1:] - self.pieces.corners[:, :1]
+            )
             self.volume = self.volume * np.abs(share)
             own_inverse = np.einsum("abc,bdc->adc", into_piece, own_inverse)
         if rule.probes:
             blur = mesh.rounding * mesh.scale @ np.abs(own_inverse).sum(axis=0)
             probes = self.theta[:, -rule.probes :]
-            probes += blur.clip(NUDGE, 0.5) * (probes.mean(axis=1, keepdims=True) - probes)
+            probes += blur.clip(NUDGE, 0.5) * (
+                probes.mean(axis=1, keepdims=True) - probes
+            )
 
     @property
     def points(self) -> Array:
@@ -69,7 +80,11 @@ class Samples:
     @cached_property
     def roots(self) -> Array:
         """The root cell (q · c,) of each of the `points`."""
-        return self.mesh.roots[self.cells][None].repeat(self.theta.shape[1], axis=0).ravel()
+        return (
+            self.mesh.roots[self.cells][None]
+            .repeat(self.theta.shape[1], axis=0)
+            .ravel()
+        )
 
     @cached_property
     def weights(self) -> Array:
@@ -81,8 +96,13 @@ class Samples:
 
     def finite(self, values: Array) -> Array:
         """The values (..., q, c), with a probe's replaced by the cell's first where it is not finite."""
-        if self.rule.probes and not np.isfinite(values[..., -self.rule.probes :, :].sum()):
-            inner = np.arange(values.shape[-2])[:, None] < values.shape[-2] - self.rule.probes
+        if self.rule.probes and not np.isfinite(
+            values[..., -self.rule.probes :, :].sum()
+        ):
+            inner = (
+                np.arange(values.shape[-2])[:, None]
+                < values.shape[-2] - self.rule.probes
+            )
             return np.where(inner | np.isfinite(values), values, values[..., :1, :])
         return values
 
@@ -105,7 +125,9 @@ class Samples:
         """The basis and its reference derivatives (1 + p, q, c, b); c has length 1 in whole cells."""
         if self.pieces is None:
             return self.rule.table(order)[:, :, None]
-        table = lagrange(self.mesh.dimension, order).tabulate(self.reference.reshape(len(self.theta), -1))
+        table = lagrange(self.mesh.dimension, order).tabulate(
+            self.reference.reshape(len(self.theta), -1)
+        )
         return table.reshape(len(table), *self.theta.shape[1:], -1)
 
     def _polynomials(self, order: int) -> Array:
@@ -115,13 +137,19 @@ class Samples:
         return self._by_order[order]
 
 
-def batches(mesh: Mesh, rule: Rule, where: Array | Pieces | None = None) -> Iterator[Samples]:
+def batches(
+    mesh: Mesh, rule: Rule, where: Array | Pieces | None = None
+) -> Iterator[Samples]:
     """Samples of some cells or pieces in their order or, by default, of all cells, curved ones last."""
     step = max(1 if isinstance(where, Pieces) else FEWEST, BATCH // len(rule.weights))
     if where is None and mesh.curved.any():
         yield from batches(mesh, rule, np.flatnonzero(~mesh.curved))
         where = np.flatnonzero(mesh.curved)
-    count = mesh.size if where is None else len(where.cells if isinstance(where, Pieces) else where)
+    count = (
+        mesh.size
+        if where is None
+        else len(where.cells if isinstance(where, Pieces) else where)
+    )
     for start in range(0, count, step):
         part = slice(start, start + step)
         yield Samples(mesh, rule, part if where is None else where[part])

@@ -18,7 +18,11 @@ class Space:
     """
 
     def __init__(self, mesh: Mesh, order: int, *, dirichlet: bool = True) -> None:
-        self.mesh, self.order, self.element = mesh, order, lagrange(mesh.dimension, order)
+        self.mesh, self.order, self.element = (
+            mesh,
+            order,
+            lagrange(mesh.dimension, order),
+        )
         self.dofs = Dofs(mesh.topology, self.element).element_dofs
         self.free = np.zeros(max(int(self.dofs.max()) + 1, mesh.points.shape[1]), bool)
         self.free[self.dofs] = True  # a part of a mesh leaves vertices unused
@@ -52,7 +56,9 @@ class Space:
         held = columns == lower.size
         values[held], columns[held] = 0, 0
         starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
-        matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (self.size, lower.size))
+        matrix = sparse.csr_array(
+            (values.ravel(), columns.ravel(), starts), (self.size, lower.size)
+        )
         matrix.eliminate_zeros()
         return matrix
 

@@ -13,8 +13,14 @@ from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lagrange, lattice
 from femprior.fem.samples import Samples, batches
 
-FINE_STEPS = {1: 32, 2: 12, 3: 8}  # of the lattice on which a quadratic's least value is sought
-MISFITS = 10  # times its worst misfit, V may lie below the quadratic between the samples
+FINE_STEPS = {
+    1: 32,
+    2: 12,
+    3: 8,
+}  # of the lattice on which a quadratic's least value is sought
+MISFITS = (
+    10  # times its worst misfit, V may lie below the quadratic between the samples
+)
 SMOOTH = 0.02  # of V's range: with a smaller misfit, the quadratic's curvature is taken for V's
 HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 POLE = 1e4  # a sample so many times higher than the lowest few lies at a pole
@@ -55,14 +61,25 @@ def heights(potential: Array, dimension: int) -> Array:
     rank = min(dimension + 1, len(potential) - 1)
     nearby = np.partition(potential, rank, axis=0)[rank]
     flank = (high / POLE > nearby) & (low > 0)
-    fall = 2 * (nearby - low) * np.divide(low, 2 * nearby, out=np.ones(len(low)), where=flank)
+    fall = (
+        2
+        * (nearby - low)
+        * np.divide(low, 2 * nearby, out=np.ones(len(low)), where=flank)
+    )
     return np.array([low, np.maximum(low - fall, np.minimum(low, 0)), high - low])
 
 
 def survey(mesh: Mesh, coefficients: Coefficients, steps: int, cells: Array) -> Survey:
     """Of some cells, each sampled on a lattice of so many steps."""
-    parts = [_surveyed(part, coefficients) for part in batches(mesh, _rule(mesh.dimension, steps), cells)]
-    return parts[0] if len(parts) == 1 else Survey(*map(np.hstack, zip(*parts, strict=True)))
+    parts = [
+        _surveyed(part, coefficients)
+        for part in batches(mesh, _rule(mesh.dimension, steps), cells)
+    ]
+    return (
+        parts[0]
+        if len(parts) == 1
+        else Survey(*map(np.hstack, zip(*parts, strict=True)))
+    )
 
 
 def _surveyed(samples: Samples, coefficients: Coefficients) -> Survey:
@@ -73,27 +90,45 @@ def _surveyed(samples: Samples, coefficients: Coefficients) -> Survey:
     fit, table, hessians = _quadratic(samples.rule)
     rise = (potential - low) / (span + TINY)
     nodal = fit @ rise
-    misfit, fitted = np.abs(samples.rule.table(2)[0] @ nodal - rise).max(axis=0), table[0] @ nodal
+    misfit, fitted = (
+        np.abs(samples.rule.table(2)[0] @ nodal - rise).max(axis=0),
+        table[0] @ nodal,
+    )
     least = fitted.min(axis=0).clip(max=0)
     doubt = MISFITS * misfit + 1 / FINE_STEPS[p] ** 2
     bottom = np.maximum(bottom, low + (fitted.min(axis=0) - doubt).clip(max=0) * span)
     lowest = fitted.argmin(axis=0)
     place = np.einsum(
-        "acv,vc->ac", mesh.corners(samples.cells), barycentric(lattice(p, FINE_STEPS[p])[:, lowest])
+        "acv,vc->ac",
+        mesh.corners(samples.cells),
+        barycentric(lattice(p, FINE_STEPS[p])[:, lowest]),
     )
     there = np.einsum("acb,bc->ac", table[1:, lowest], nodal)
     steepness = np.sqrt(np.einsum("abc,ac,bc->c", tensor, there, there).clip(0)) * span
     spread = np.maximum(span - FLAT * np.abs(low), 0)
     scale = np.sqrt(spread * stiff)
     form = hessians @ nodal / 2 * (misfit < SMOOTH)
-    harmonic = scale * _root_trace(np.einsum("abc,bdc->adc", tensor / (stiff + TINY), form))
+    harmonic = scale * _root_trace(
+        np.einsum("abc,bdc->adc", tensor / (stiff + TINY), form)
+    )
     edges = np.subtract(*np.eye(p + 1, p, -1)[local_edges(p).T])
     bend = np.einsum("ea,eb,abc->ec", edges, edges, form).max(axis=0) * spread
     # The first guess suits any well at a vertex, and its last term keeps it from below.
     energy = low + np.maximum(0.7 * scale + 0.02 * stiff, least * span + harmonic)
-    slope = np.einsum("sac,sc->ac", mesh.affine[0][..., samples.cells], table[1:].mean(axis=1) @ nodal)
+    slope = np.einsum(
+        "sac,sc->ac", mesh.affine[0][..., samples.cells], table[1:].mean(axis=1) @ nodal
+    )
     return Survey(
-        low, bottom, spread, stiff, energy, steepness, bend, misfit, place, slope * mesh.scale[:, None]
+        low,
+        bottom,
+        spread,
+        stiff,
+        energy,
+        steepness,
+        bend,
+        misfit,
+        place,
+        slope * mesh.scale[:, None],
     )
 
 
@@ -111,7 +146,9 @@ def _rule(dimension: int, steps: int) -> Rule:
     centre = np.full((dimension, 1), 1 / (dimension + 1) + 0.01)
     points = np.hstack([centre, points[:, inner], points[:, ~inner]])
     return Rule(
-        points, np.full(points.shape[1], 1 / points.shape[1] / factorial(dimension)), int((~inner).sum())
+        points,
+        np.full(points.shape[1], 1 / points.shape[1] / factorial(dimension)),
+        int((~inner).sum()),
     )
 
 
@@ -120,5 +157,11 @@ def _quadratic(rule: Rule) -> tuple[Array, Array, Array]:
     """The least-squares fit (b, q) of quadratics to samples, their table on a lattice, and their Hessians."""
     p = len(rule.points)
     element = lagrange(p, 2)
-    hessians = np.einsum("an,bnm->abm", element.nodal_slopes[:, 0], element.nodal_slopes)
-    return np.linalg.pinv(rule.table(2)[0]), element.tabulate(lattice(p, FINE_STEPS[p])), hessians
+    hessians = np.einsum(
+        "an,bnm->abm", element.nodal_slopes[:, 0], element.nodal_slopes
+    )
+    return (
+        np.linalg.pinv(rule.table(2)[0]),
+        element.tabulate(lattice(p, FINE_STEPS[p])),
+        hessians,
+    )

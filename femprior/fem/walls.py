@@ -18,8 +18,14 @@ RATIO = 0.2  # of one layer's thickness to the next
 MOST_LAYERS = 12
 HELPED = 0.7  # new layers that leave more than this share of the error are followed by halving
 CLINGING = 0.6  # the share of the error in the cells at the boundary from which layers are tried
-BULK = {1: 0.95, 2: 0.9, 3: 0.7}  # the cells that are halved hold this share of the error
-HOPELESS = 0.3  # refinement ends if cells that can be halved hold less of the error, ...
+BULK = {
+    1: 0.95,
+    2: 0.9,
+    3: 0.7,
+}  # the cells that are halved hold this share of the error
+HOPELESS = (
+    0.3  # refinement ends if cells that can be halved hold less of the error, ...
+)
 LEAST_GROWTH = 1.3  # ... or if the mesh has no room to grow by this factor
 # A break this near to the end of an edge is left at its vertex: a sliver of a cell would harm the solvers.
 NEAR_END = {1: 1e-7, 2: 1e-4, 3: 1e-4}
@@ -60,7 +66,9 @@ class WallPlan:
     @property
     def entries(self) -> int:
         """The work, on a scale on which `most` cells are all that the loop allows."""
-        return MAX_ENTRIES * self.mesh.size**2 // max(self.most, 1) ** 2 + (not self.most)
+        return MAX_ENTRIES * self.mesh.size**2 // max(self.most, 1) ** 2 + (
+            not self.most
+        )
 
     @property
     def fits(self) -> bool:
@@ -75,10 +83,16 @@ class WallPlan:
         (mesh, parents), errors = self.graded, solution.estimate.errors
         total, at_wall = errors.sum(), on_boundary(mesh)[mesh.cells].any(axis=0)
         by_cell = np.bincount(parents, errors * ~too_small(mesh), self.base.size)
-        if by_cell.sum() < HOPELESS * total or self.mesh.size * LEAST_GROWTH > self.most:
+        if (
+            by_cell.sum() < HOPELESS * total
+            or self.mesh.size * LEAST_GROWTH > self.most
+        ):
             return replace(self, most=0)
         marked = _bulk(by_cell, BULK[mesh.dimension])
-        if not self.fitted and (fit := fit_breaks(self.base, self.rough, marked)) is not self.base:
+        if (
+            not self.fitted
+            and (fit := fit_breaks(self.base, self.rough, marked)) is not self.base
+        ):
             return replace(self, base=fit, fitted=True)
         # Layers pay where the error clings to the boundary, and as long as they help.
         clings = errors[at_wall].sum() > total * max(CLINGING, 1.2 * at_wall.mean())
@@ -91,7 +105,11 @@ class WallPlan:
         edges = Edges(self.base)
         for share in BULK[mesh.dimension] * 0.7 ** np.arange(4):
             plan = replace(
-                self, base=edges.halve(_bulk(by_cell, share))[0], layers=layers, missed=np.inf, fitted=False
+                self,
+                base=edges.halve(_bulk(by_cell, share))[0],
+                layers=layers,
+                missed=np.inf,
+                fitted=False,
             )
             if plan.fits:
                 break
@@ -107,7 +125,9 @@ def fit_breaks(mesh: Mesh, f: Coefficient, cells: Array) -> Mesh:
 def _bulk(errors: Array, share: float) -> Array:
     """The fewest cells that hold this share of the error, and those alike to them by symmetry."""
     ranked = np.sort(errors)[::-1]
-    return np.flatnonzero(errors >= 0.99 * ranked[np.searchsorted(ranked.cumsum(), share * ranked.sum())])
+    return np.flatnonzero(
+        errors >= 0.99 * ranked[np.searchsorted(ranked.cumsum(), share * ranked.sum())]
+    )
 
 
 def on_boundary(mesh: Mesh) -> Array:
@@ -128,10 +148,16 @@ def _with_interior(mesh: Mesh) -> tuple[Mesh, Array]:
     while (stuck := on_boundary(mesh)[mesh.cells].all(axis=0)).any():
         edges, topology = Edges(mesh), mesh.topology
         inner = np.ones(len(edges.lengths), bool)
-        for facet, outer in zip(topology.elem.refdom.facets, topology.outer, strict=True):
-            inner[edges.of_cell[np.isin(edges.local, facet).all(axis=1)][:, outer]] = False
+        for facet, outer in zip(
+            topology.elem.refdom.facets, topology.outer, strict=True
+        ):
+            inner[edges.of_cell[np.isin(edges.local, facet).all(axis=1)][:, outer]] = (
+                False
+            )
         chords = np.unique(edges.of_cell[:, stuck])
         chords = chords[inner[chords]]
-        mesh, last = edges.cut(chords) if chords.size else edges.halve(np.flatnonzero(stuck))
+        mesh, last = (
+            edges.cut(chords) if chords.size else edges.halve(np.flatnonzero(stuck))
+        )
         parents = parents[last]
     return mesh, parents

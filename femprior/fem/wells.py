@@ -14,7 +14,11 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.fem.survey import FLAT, HIDDEN, SMOOTH, TINY, Coefficients, Survey, survey
 
-FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}  # spread over Θ; a well that none of them feels is not found
+FIRST_SAMPLES = {
+    1: 4096,
+    2: 8192,
+    3: 32768,
+}  # spread over Θ; a well that none of them feels is not found
 LEAST_STEPS = 3  # of the lattice in a cell
 # A cell is too coarse where V varies by more than UNEVEN times its stiffness, and the state's height over
 # the bottom is more than DEEP · order · tol^(1/order) times that, within DEPTHS. In a quadratic well this
@@ -48,7 +52,12 @@ class Wells(NamedTuple):
 
 
 def follow_wells(
-    mesh: Mesh, coefficients: Coefficients, tensor: Array | None, order: int, tol: float, max_cells: int
+    mesh: Mesh,
+    coefficients: Coefficients,
+    tensor: Array | None,
+    order: int,
+    tol: float,
+    max_cells: int,
 ) -> Wells:
     """Halve cells until those near the lowest wells are about as wide as the state there.
 
@@ -68,19 +77,32 @@ def follow_wells(
             shrink = _shrink(cells, energy, height, deep, np.exp(-folds / order))
         coarse = np.flatnonzero((folds < reach) & (shrink < 1))
         if tensor is not None and p > 1 and (len(coarse) or stretch is not None):
-            stretch = _stretch(cells, folds < reach, tensor / np.outer(mesh.scale, mesh.scale), height)
+            stretch = _stretch(
+                cells, folds < reach, tensor / np.outer(mesh.scale, mesh.scale), height
+            )
         if not len(coarse) or not rounds_left:
             break
-        finer, parents = Edges(mesh, stretch).halve(coarse, shrink[coarse], folds <= 2 * reach)
+        finer, parents = Edges(mesh, stretch).halve(
+            coarse, shrink[coarse], folds <= 2 * reach
+        )
         if not mesh.size < finer.size <= max_cells:
             break
-        mesh, cells, steps = finer, Survey(*(column[..., parents] for column in cells)), steps // 2
+        mesh, cells, steps = (
+            finer,
+            Survey(*(column[..., parents] for column in cells)),
+            steps // 2,
+        )
         fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
         surveyed = survey(mesh, coefficients, max(steps, LEAST_STEPS), fresh)
         for column, new in zip(cells, surveyed, strict=True):
             column[..., fresh] = new
-    rough = bool((cells.misfit * (cells.spread > height))[cells.bottom <= energy].max(initial=0) > SMOOTH)
-    reached = (folds <= reach) | (cells.bottom <= energy + (ROUGH_REACH if rough else 1) * height)
+    rough = bool(
+        (cells.misfit * (cells.spread > height))[cells.bottom <= energy].max(initial=0)
+        > SMOOTH
+    )
+    reached = (folds <= reach) | (
+        cells.bottom <= energy + (ROUGH_REACH if rough else 1) * height
+    )
     if reached.mean() > MOST:
         reached |= cells.bottom <= energy + ROUGH_REACH**2 * height
     return Wells(mesh, np.where(reached, -np.inf, cells.bottom), stretch, rough)
@@ -97,11 +119,19 @@ def _folds(cells: Survey, energy: float, height: float) -> Array:
     return np.fmin(2 * above / cells.steepness * np.sqrt(above), round_well)
 
 
-def _shrink(cells: Survey, energy: float, height: float, deep: float, share: Array) -> Array:
+def _shrink(
+    cells: Survey, energy: float, height: float, deep: float, share: Array
+) -> Array:
     """The factor by which each cell is too wide. In the tails only a `share` of the state's height counts."""
-    depth = np.maximum(height * share / deep, np.minimum(energy - cells.bottom, cells.spread) / HIDDEN)
-    squared = np.maximum(np.sqrt(UNEVEN * cells.stiffness / cells.spread), cells.stiffness / depth)
-    roomy = cells.energy - cells.low < 2 * height  # the state does not enter a narrower valley
+    depth = np.maximum(
+        height * share / deep, np.minimum(energy - cells.bottom, cells.spread) / HIDDEN
+    )
+    squared = np.maximum(
+        np.sqrt(UNEVEN * cells.stiffness / cells.spread), cells.stiffness / depth
+    )
+    roomy = (
+        cells.energy - cells.low < 2 * height
+    )  # the state does not enter a narrower valley
     bent = BENT * deep * height / np.abs(share * cells.bend.clip(0) * roomy)
     return np.sqrt(np.fmin(squared, np.maximum(bent, squared / SLIVER)))
 
@@ -118,10 +148,18 @@ def _stretch(cells: Survey, near: Array, tensor: Array, height: float) -> Array 
     weights = 1 / (SMOOTH + cells.misfit[near])
     slopes *= weights / (np.linalg.norm(slopes, axis=0) + TINY)
     scatter, axes = np.linalg.eigh(slopes @ slopes.T)
-    scatter += ((weights * cells.misfit[near]) ** 2).sum()  # a poor fit leaves the direction in doubt
+    scatter += (
+        (weights * cells.misfit[near]) ** 2
+    ).sum()  # a poor fit leaves the direction in doubt
     axes *= (scatter.clip(0) / (scatter[-1] + TINY)) ** 0.25
     places = root_inverse @ cells.place[:, cells.low <= cells.low.min() + 3 * height]
     extent = np.linalg.inv(height * np.cov(places, bias=True) + np.eye(len(tensor)))
-    sizes, axes = np.linalg.eigh(height * root_inverse.T @ (axes @ axes.T + extent) @ root_inverse)
+    sizes, axes = np.linalg.eigh(
+        height * root_inverse.T @ (axes @ axes.T + extent) @ root_inverse
+    )
     sizes = sizes.clip(0) + LONGEST**-2
-    return (axes * np.sqrt(sizes / sizes[-1])).T if sizes[-1] > ELONGATED * sizes[0] else None
+    return (
+        (axes * np.sqrt(sizes / sizes[-1])).T
+        if sizes[-1] > ELONGATED * sizes[0]
+        else None
+    )

@@ -37,11 +37,18 @@ def _near_boundary(mesh: Mesh) -> Array:
     """The pixels within CLEARANCE of the bounding box of some boundary facet."""
     p, topology = mesh.dimension, mesh.topology
     corners = mesh.points[:, topology.facets[:, topology.boundary_facets()]]
-    low, high = corners.min(axis=(1, 2), keepdims=True), corners.max(axis=(1, 2), keepdims=True)
+    low, high = (
+        corners.min(axis=(1, 2), keepdims=True),
+        corners.max(axis=(1, 2), keepdims=True),
+    )
     unit = (corners - low) / (high - low)
-    ends = np.array([_pixel(unit.min(axis=1) - CLEARANCE), _pixel(unit.max(axis=1) + CLEARANCE) + 1])
+    ends = np.array(
+        [_pixel(unit.min(axis=1) - CLEARANCE), _pixel(unit.max(axis=1) + CLEARANCE) + 1]
+    )
     cover = np.zeros((PIXELS[p] + 1,) * p, int)
-    for corner in product((0, 1), repeat=p):  # ±1 at the corners of a box, which the sums below fill
+    for corner in product(
+        (0, 1), repeat=p
+    ):  # ±1 at the corners of a box, which the sums below fill
         np.add.at(cover, tuple(ends[corner, range(p)]), (-1) ** sum(corner))
     for axis in range(p):
         cover = cover.cumsum(axis)

@@ -9,7 +9,12 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.fields import intervals
 from femprior.fields.intervals import Interval
-from femprior.fields.operations import BY_PARTS, COMPLEX_DEFINITIONS, DEFINITIONS, OPERATIONS
+from femprior.fields.operations import (
+    BY_PARTS,
+    COMPLEX_DEFINITIONS,
+    DEFINITIONS,
+    OPERATIONS,
+)
 from femprior.fields.program import Program, interpret
 
 CONDITIONS = ("positive", "nonnegative", "nonzero")
@@ -26,7 +31,9 @@ class Enclosure:
     order, that they are derivatives of. Where one may jump, the result is unbounded.
     """
 
-    def __init__(self, program: Program, results: Array, primitives: Sequence[Array]) -> None:
+    def __init__(
+        self, program: Program, results: Array, primitives: Sequence[Array]
+    ) -> None:
         self.shape = results.shape
         slots = np.ravel([results, *primitives]).tolist()
         self.is_complex = not program.complex.isdisjoint(slots)
@@ -34,7 +41,12 @@ class Enclosure:
         self.program = real.program
         self.results = [real.parts(slot) for slot in results.flat]
         self.primitives = [
-            {part for each in primitives for part in real.parts(each.flat[i]) if part is not None}
+            {
+                part
+                for each in primitives
+                for part in real.parts(each.flat[i])
+                if part is not None
+            }
             for i in range(results.size)
         ]
         needed = {part for parts in (*self.results, *self.primitives) for part in parts}
@@ -42,7 +54,9 @@ class Enclosure:
         self.constants = [*map(_constant, self.program.constants[program.inputs :])]
         # Piecewise constant slots are taken as computed, like constants. Rounded
         # outward, floor(x) + 1 would never be surely equal to 2.
-        self.stepwise = {slot for slot, degree in enumerate(self.program.degrees) if not degree}
+        self.stepwise = {
+            slot for slot, degree in enumerate(self.program.degrees) if not degree
+        }
         for result, name, slots, _ in self.steps:
             if name in STAIRCASES or self.stepwise.issuperset(slots):
                 self.stepwise.add(result)
@@ -51,7 +65,9 @@ class Enclosure:
     def __call__(self, vertices: Array) -> tuple[Array, Array]:
         vertices = np.asarray(vertices, float)
         count = vertices.shape[-1]
-        bounds = np.zeros((2, len(self.results), count), complex if self.is_complex else float)
+        bounds = np.zeros(
+            (2, len(self.results), count), complex if self.is_complex else float
+        )
         for start in range(0, count, BLOCK):
             block = slice(start, start + BLOCK)
             self._fill(bounds[..., block], self._run(vertices[..., block]))
@@ -61,7 +77,9 @@ class Enclosure:
     def _fill(self, bounds: Array, values: list[Any]) -> None:
         parts = (bounds.real, bounds.imag) if self.is_complex else (bounds,)
         for i, slots in enumerate(self.results):
-            jumps = reduce(_either, (values[slot].jumps for slot in self.primitives[i]), False)
+            jumps = reduce(
+                _either, (values[slot].jumps for slot in self.primitives[i]), False
+            )
             for part, slot in zip(parts, slots, strict=False):
                 value = Interval(0.0, 0.0) if slot is None else values[slot]
                 part[0, i], part[1, i], *_ = intervals.unbounded(value, jumps)
@@ -74,7 +92,9 @@ class Enclosure:
         for result, name, slots, spent in self.steps:
             exact = name in EXACT or result in self.stepwise
             if self.program.degrees[result] == 1:
-                at_vertices[result] = _apply(name, [at_vertices[slot] for slot in slots], exact)
+                at_vertices[result] = _apply(
+                    name, [at_vertices[slot] for slot in slots], exact
+                )
                 values[result] = _over_vertices(at_vertices[result])
             else:
                 values[result] = _apply(name, [values[slot] for slot in slots], exact)
@@ -151,13 +171,22 @@ class _RealProgram:
             if isinstance(rule, str):
                 return self.expand(rule, arguments)
             return _Parts(self.program.apply(name, *(a.real for a in arguments)))
-        split = COMPLEX_DEFINITIONS.get(name) or DEFINITIONS.get(name) or OPERATIONS[name].split
+        split = (
+            COMPLEX_DEFINITIONS.get(name)
+            or DEFINITIONS.get(name)
+            or OPERATIONS[name].split
+        )
         assert split is not None
         b = arguments[-1]
         exponent = self.program.constants[b.real]
         if name == "divide" and b.imag is None:
             split = "x/b + 1j*(y/b)"
-        if name == "power" and b.imag is None and exponent is not None and exponent % 1 == 0:
+        if (
+            name == "power"
+            and b.imag is None
+            and exponent is not None
+            and exponent % 1 == 0
+        ):
             split = _whole_power(exponent)
         if split == BY_PARTS:
             return self.by_parts(name, arguments)
@@ -171,7 +200,9 @@ class _RealProgram:
             return _Parts(*(self.program.expand(rule, **slots) for rule in rules))
         if name == "select":
             imags = (reals[0], *imags[1:])
-        return _Parts(self.program.apply(name, *reals), self.program.apply(name, *imags))
+        return _Parts(
+            self.program.apply(name, *reals), self.program.apply(name, *imags)
+        )
 
     def expand(self, rule: str, arguments: Sequence[_Parts]) -> _Parts:
         x, y = map(_Parts, self.both(arguments[0]))

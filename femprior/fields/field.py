@@ -27,12 +27,16 @@ Enclose = Callable[[Array], tuple[Array, Array]]
 class Field:
     """A function of θ with values of a fixed shape, real or complex."""
 
-    evaluate: Callable[[Array, Array | None], Any] | None  # gives nested lists or an array; None if constant
+    evaluate: (
+        Callable[[Array, Array | None], Any] | None
+    )  # gives nested lists or an array; None if constant
     shape: tuple[int, ...]
     what: str  # the argument it was given as, for messages
     label: str  # the formula or the function's name, else `what`
     constant: Array | None = None
-    slope: Array | None = None  # the gradient (*shape, p), if the field is certain to be affine
+    slope: Array | None = (
+        None  # the gradient (*shape, p), if the field is certain to be affine
+    )
     # Bounds (*shape, m) on the values over m convex hulls with vertices (p, V, m), as
     # from `Formula.enclose`. None if the field is known only by its values.
     enclose: Enclose | None = None
@@ -71,7 +75,11 @@ class _View:
 
     def as_field(self) -> Field:
         field = self.field
-        constant = None if field.constant is None else self.arrange(field.constant[..., None])[..., 0]
+        constant = (
+            None
+            if field.constant is None
+            else self.arrange(field.constant[..., None])[..., 0]
+        )
         slope = None if field.slope is None else self.arrange(field.slope)
         enclose = None if field.enclose is None else self.enclose
         return Field(
@@ -105,7 +113,9 @@ class _View:
         return _View(derivative, (derivative.shape[0], *self.shape), swap).as_field()
 
 
-def as_field(spec: Any, *, what: str, names: tuple[str, ...], domain: "Domain") -> Field:
+def as_field(
+    spec: Any, *, what: str, names: tuple[str, ...], domain: "Domain"
+) -> Field:
     """The field of a constant, a function, a formula, or nested lists of those."""
     if isinstance(spec, Field):
         return spec
@@ -115,10 +125,16 @@ def as_field(spec: Any, *, what: str, names: tuple[str, ...], domain: "Domain") 
         return _from_function(spec, what, names, domain)
     if _is_constant(spec):
         try:
-            return _from_constant(stack(spec, shape_of(spec), 1)[..., 0], what, what, len(names))
+            return _from_constant(
+                stack(spec, shape_of(spec), 1)[..., 0], what, what, len(names)
+            )
         except ShapeError as error:
-            raise InputError(f"{what} {error}. Give numbers, a function or a formula.") from None
-    return _from_parts([as_field(part, what=what, names=names, domain=domain) for part in spec], what)
+            raise InputError(
+                f"{what} {error}. Give numbers, a function or a formula."
+            ) from None
+    return _from_parts(
+        [as_field(part, what=what, names=names, domain=domain) for part in spec], what
+    )
 
 
 def _is_function(spec: Any) -> bool:
@@ -135,7 +151,9 @@ def _from_constant(value: Array, what: str, label: str, dimension: int) -> Field
     value = np.array(value)  # a copy, so that the user's later changes do not reach it
     value.flags.writeable = False
     slope = np.broadcast_to(0.0, (*value.shape, dimension))
-    return Field(None, value.shape, what, label, value, slope, partial(_enclose_constant, value))
+    return Field(
+        None, value.shape, what, label, value, slope, partial(_enclose_constant, value)
+    )
 
 
 def _enclose_constant(value: Array, vertices: Array) -> tuple[Array, Array]:
@@ -151,7 +169,11 @@ def _from_text(text: str, what: str, names: tuple[str, ...], domain: "Domain") -
 
 
 def _from_formula(
-    formula: Formula, columns: list[Callable[..., Array]], what: str, label: str, dimension: int
+    formula: Formula,
+    columns: list[Callable[..., Array]],
+    what: str,
+    label: str,
+    dimension: int,
 ) -> Field:
     if formula.constant is not None:
         return _from_constant(formula.constant, what, label, dimension)
@@ -168,7 +190,11 @@ def _from_formula(
 
 def _differentiate_formula(formula: Formula, what: str, dimension: int) -> Field | None:
     derivative = formula.derivative()
-    return None if derivative is None else _from_formula(derivative, [], what, what, dimension)
+    return (
+        None
+        if derivative is None
+        else _from_formula(derivative, [], what, what, dimension)
+    )
 
 
 def _from_function(
@@ -177,15 +203,27 @@ def _from_function(
     vectorised, theta = Vectorised(function, what, names), domain.sample(PROBES)
     with np.errstate(all="ignore"):
         first = vectorised.checked(theta)
-    name = getattr(function.function if isinstance(function, pointwise) else function, "__name__", "")
+    name = getattr(
+        function.function if isinstance(function, pointwise) else function,
+        "__name__",
+        "",
+    )
     cost = POINTWISE_COST if isinstance(function, pointwise) else 1
-    return Field(vectorised, first.shape[:-1], what, name if name.isidentifier() else what, cost=cost)
+    return Field(
+        vectorised,
+        first.shape[:-1],
+        what,
+        name if name.isidentifier() else what,
+        cost=cost,
+    )
 
 
 def _from_parts(parts: list[Field], what: str) -> Field:
     shapes = sorted({part.shape for part in parts})
     if len(shapes) > 1:
-        raise InputError(f"{what} has entries of shapes {shapes[0]} and {shapes[1]}. Give them one shape.")
+        raise InputError(
+            f"{what} has entries of shapes {shapes[0]} and {shapes[1]}. Give them one shape."
+        )
     constants = [part.constant for part in parts if part.constant is not None]
     slopes = [part.slope for part in parts if part.slope is not None]
     if len(constants) == len(parts):
@@ -199,7 +237,9 @@ def _from_parts(parts: list[Field], what: str) -> Field:
         what,
         slope=slope,
         cost=max(part.cost for part in parts),
-        enclose=partial(_enclose_parts, enclosures) if len(enclosures) == len(parts) else None,
+        enclose=partial(_enclose_parts, enclosures)
+        if len(enclosures) == len(parts)
+        else None,
         differentiate=partial(_differentiate_parts, parts, what),
     )
 
@@ -223,10 +263,17 @@ def _data_shape(domain: "Domain", name: str) -> tuple[int, ...]:
 
 
 def _evaluated(
-    formula: Formula, columns: list[Callable[..., Array]], theta: Array, roots: Array | None
+    formula: Formula,
+    columns: list[Callable[..., Array]],
+    theta: Array,
+    roots: Array | None,
 ) -> Any:
-    return formula(*theta, *(np.asarray(column(theta, roots), float) for column in columns))
+    return formula(
+        *theta, *(np.asarray(column(theta, roots), float) for column in columns)
+    )
 
 
 def _listed(parts: list[Field], theta: Array, roots: Array | None) -> list[Array]:
-    return [part(theta, roots) if part.constant is None else part.constant for part in parts]
+    return [
+        part(theta, roots) if part.constant is None else part.constant for part in parts
+    ]

@@ -34,7 +34,12 @@ class Formula:
     """
 
     def __init__(
-        self, text: str, names: Sequence[str], *, what: str = "the field", data: DataShapes | None = None
+        self,
+        text: str,
+        names: Sequence[str],
+        *,
+        what: str = "the field",
+        data: DataShapes | None = None,
     ) -> None:
         tree = parse(text, what)
         compiler = _Compiler(tree, names, what, data or {})
@@ -45,23 +50,33 @@ class Formula:
         self._variables = len(names)
         self._define(compiler.program, slots, ())
 
-    def _define(self, program: Program, slots: Array, primitives: tuple[Array, ...]) -> None:
+    def _define(
+        self, program: Program, slots: Array, primitives: tuple[Array, ...]
+    ) -> None:
         self._program = program
         self._slots = slots
         self._primitives = primitives  # the slots that these are derivatives of
         results = slots.ravel().tolist()
         self._steps = program.schedule(results)
-        self._nonzero = [(i, slot) for i, slot in enumerate(results) if program.constants[slot] != 0]
+        self._nonzero = [
+            (i, slot) for i, slot in enumerate(results) if program.constants[slot] != 0
+        ]
         self.shape: tuple[int, ...] = slots.shape
-        self.constant = None if self._degree() else np.array(self._run([0.0] * program.inputs, ()))
+        self.constant = (
+            None if self._degree() else np.array(self._run([0.0] * program.inputs, ()))
+        )
 
     def __call__(self, *inputs: Any) -> Array:
         """The values (*shape, ...) for real variables that broadcast together."""
         arrays = [np.asarray(x, float) for x in inputs]
         variables = arrays[: self._variables]
         data = zip(arrays[self._variables :], self._data_shapes, strict=True)
-        components = [values[index] for values, shape in data for index in np.ndindex(shape)]
-        return self._run(variables + components, np.broadcast_shapes(*{x.shape for x in variables}))
+        components = [
+            values[index] for values, shape in data for index in np.ndindex(shape)
+        ]
+        return self._run(
+            variables + components, np.broadcast_shapes(*{x.shape for x in variables})
+        )
 
     @np.errstate(all="ignore")
     def _run(self, inputs: Sequence[Any], shape: tuple[int, ...]) -> Array:
@@ -88,11 +103,16 @@ class Formula:
         program = self._program.extension()
         results = self._slots.ravel().tolist()
         try:
-            slopes = [differentiate(program, results, variable) for variable in variables]
+            slopes = [
+                differentiate(program, results, variable) for variable in variables
+            ]
         except NotDifferentiable:
             return None
         slots = np.array(slopes, int).reshape(len(variables), *self.shape)
-        primitives = (np.broadcast_to(each, slots.shape) for each in (*self._primitives, self._slots))
+        primitives = (
+            np.broadcast_to(each, slots.shape)
+            for each in (*self._primitives, self._slots)
+        )
         derivative = copy(self)
         vars(derivative).pop("_enclosure", None)
         derivative._define(program, slots, tuple(primitives))
@@ -141,7 +161,11 @@ class Call(NamedTuple):
 def calls(text: str, known: Collection[str], *, what: str) -> list[Call]:
     """The terms of a sum of calls to `known` names, such as "normal(x, sigma=2) + poisson([x, y])"."""
     tree = parse(text, what)
-    terms = tree.parts if tree.kind == "chain" and set(tree.text.split()) == {"+"} else (tree,)
+    terms = (
+        tree.parts
+        if tree.kind == "chain" and set(tree.text.split()) == {"+"}
+        else (tree,)
+    )
     if any(term.kind != "call" or term.text not in known for term in terms):
         raise InputError(
             f"{what} is {text[:60]!r}, but must call one of {', '.join(known)}, or add such calls."
@@ -150,7 +174,11 @@ def calls(text: str, known: Collection[str], *, what: str) -> list[Call]:
         Call(
             term.text,
             tuple(part.source for part in term.parts if part.kind != "keyword"),
-            {part.text: part.parts[0].source for part in term.parts if part.kind == "keyword"},
+            {
+                part.text: part.parts[0].source
+                for part in term.parts
+                if part.kind == "keyword"
+            },
         )
         for term in terms
     ]
@@ -172,7 +200,9 @@ def _names_in(node: Node) -> Iterator[str]:
 class _Compiler:
     """Turns each node into an array of the program's slots, so that lists cost nothing when it runs."""
 
-    def __init__(self, tree: Node, names: Sequence[str], what: str, data: DataShapes) -> None:
+    def __init__(
+        self, tree: Node, names: Sequence[str], what: str, data: DataShapes
+    ) -> None:
         self.what, self.work = what, 0
         self.known = [*names, *data, "pi"]
         mentioned = set(_names_in(tree))
@@ -185,14 +215,19 @@ class _Compiler:
         for slot, name in enumerate(names):
             self.define(name, f"parameter {slot + 1}", slot)
         for i, name in enumerate(self.used):
-            components = np.arange(starts[i], starts[i + 1]).reshape(self.data_shapes[i])
+            components = np.arange(starts[i], starts[i + 1]).reshape(
+                self.data_shapes[i]
+            )
             self.define(name, f"the mesh's data {name!r}", components)
         for name in mentioned & CONSTANTS.keys():
             self.define(name, "a constant", self.program.number(CONSTANTS[name]))
         for name in (mentioned & SPARE_CONSTANTS.keys()) - self.meanings.keys():
             self.define(name, "a constant", self.program.number(SPARE_CONSTANTS[name]))
         for slot, (name, letter) in enumerate(zip(names, "xyz", strict=False)):
-            if name in (letter, f"x{slot + 1}"):  # the two default spellings stand for each other
+            if name in (
+                letter,
+                f"x{slot + 1}",
+            ):  # the two default spellings stand for each other
                 for alias in {letter, f"x{slot + 1}"} - self.meanings.keys():
                     self.define(alias, f"parameter {slot + 1}", slot)
 
@@ -203,7 +238,10 @@ class _Compiler:
         if node.kind == "call":
             return self.call(node)
         if node.kind == "keyword":
-            self.fail(f"has the keyword {node.text}=", "Give arguments by position, or compare with ==")
+            self.fail(
+                f"has the keyword {node.text}=",
+                "Give arguments by position, or compare with ==",
+            )
         parts = [self.compile(part) for part in node.parts]
         match node.kind:
             case "number":
@@ -221,34 +259,57 @@ class _Compiler:
     def number(self, text: str) -> Array:
         value = complex(text) if text.endswith("j") else float(text)
         if not np.isfinite(value):
-            self.fail(f"has the number {text[:30]}, which is too large", "Rescale the problem")
+            self.fail(
+                f"has the number {text[:30]}, which is too large", "Rescale the problem"
+            )
         return np.asarray(self.program.number(value))
 
     def name(self, name: str) -> Array:
         meanings = self.meanings.get(name, {})
         if len(meanings) > 1:
-            self.fail(f"uses {name!r}, which is both {' and '.join(meanings)}", "Rename one, as with names=")
+            self.fail(
+                f"uses {name!r}, which is both {' and '.join(meanings)}",
+                "Rename one, as with names=",
+            )
         if not meanings and name in FUNCTIONS | REDUCTIONS:
-            self.fail(f"uses the function {name} without brackets", f"Write {name}(...)")
+            self.fail(
+                f"uses the function {name} without brackets", f"Write {name}(...)"
+            )
         if not meanings:
-            known = ", ".join(each if each.isidentifier() else f"`{each}`" for each in self.known)
-            self.fail(f"has the unknown name {name[:60]!r}", f"The known names are {known}")
+            known = ", ".join(
+                each if each.isidentifier() else f"`{each}`" for each in self.known
+            )
+            self.fail(
+                f"has the unknown name {name[:60]!r}", f"The known names are {known}"
+            )
         return next(iter(meanings.values()))
 
     def list(self, entries: Sequence[Array]) -> Array:
         if len({entry.shape for entry in entries}) > 1:
-            self.fail("has a list whose rows differ in length", "Give every row the same number of entries")
+            self.fail(
+                "has a list whose rows differ in length",
+                "Give every row the same number of entries",
+            )
         if entries[0].ndim >= MOST_AXES:
-            self.fail(f"nests lists too deeply: the limit is {MOST_AXES} levels", "Remove some brackets")
+            self.fail(
+                f"nests lists too deeply: the limit is {MOST_AXES} levels",
+                "Remove some brackets",
+            )
         self.spend(len(entries) * entries[0].size)
         return np.array(entries)
 
     def index(self, entries: Array, slot: Array) -> Array:
         index = None if slot.ndim else self.program.constants[slot]
         if not entries.ndim:
-            self.fail("has [ ] after a single number", "Call functions with round brackets; multiply with *")
+            self.fail(
+                "has [ ] after a single number",
+                "Call functions with round brackets; multiply with *",
+            )
         if not isinstance(index, float) or index not in range(len(entries)):
-            self.fail("has an index out of range", f"Give a whole number from 0 to {len(entries) - 1}")
+            self.fail(
+                "has an index out of range",
+                f"Give a whole number from 0 to {len(entries) - 1}",
+            )
         return np.asarray(entries[int(index)])
 
     def chain(self, signs: Sequence[str], parts: Sequence[Array]) -> Array:
@@ -263,10 +324,14 @@ class _Compiler:
     def call(self, node: Node) -> Array:
         name, known = node.text, FUNCTIONS | REDUCTIONS | LIST_FUNCTIONS
         if name in self.meanings:
-            self.fail(f"calls {name!r}, which is {next(iter(self.meanings[name]))}", "Multiply with *")
+            self.fail(
+                f"calls {name!r}, which is {next(iter(self.meanings[name]))}",
+                "Multiply with *",
+            )
         if name not in known:
             self.fail(
-                f"has the unknown function {name[:60]!r}", f"The known ones are {', '.join(sorted(known))}"
+                f"has the unknown function {name[:60]!r}",
+                f"The known ones are {', '.join(sorted(known))}",
             )
         parts = [self.compile(part) for part in node.parts]
         if name in LIST_FUNCTIONS:
@@ -283,36 +348,56 @@ class _Compiler:
         if name == "diag" and not any(part.ndim for part in parts):
             parts = [self.list(parts)]
         if [part.ndim for part in parts] != ([1] if name == "diag" else [1, 1]):
-            self.fail(f"gives {name} the wrong arguments", f"It takes {LIST_FUNCTIONS[name]}")
+            self.fail(
+                f"gives {name} the wrong arguments", f"It takes {LIST_FUNCTIONS[name]}"
+            )
         self.spend(parts[0].size * parts[-1].size)
         if name == "diag":
-            return np.where(np.eye(parts[0].size, dtype=bool), parts[0], self.program.number(0))
+            return np.where(
+                np.eye(parts[0].size, dtype=bool), parts[0], self.program.number(0)
+            )
         return self.apply("multiply", *np.broadcast_arrays(parts[0][:, None], parts[1]))
 
     def apply(self, operation: str, *parts: Array) -> Array:
         """An operation on numbers, or entry by entry on lists of one shape."""
         shapes = sorted({part.shape for part in parts} - {()})
         if len(shapes) > 1:
-            self.fail(f"combines lists of shapes {shapes[0]} and {shapes[1]}", "Give them one shape")
+            self.fail(
+                f"combines lists of shapes {shapes[0]} and {shapes[1]}",
+                "Give them one shape",
+            )
         entries = np.broadcast(*parts)
         self.spend(entries.size)
         try:
-            slots = [self.program.apply(operation, *map(int, entry)) for entry in entries]
+            slots = [
+                self.program.apply(operation, *map(int, entry)) for entry in entries
+            ]
         except TypeError:
-            self.fail("gives a complex number to a function of real numbers", "Take real() or abs()")
+            self.fail(
+                "gives a complex number to a function of real numbers",
+                "Take real() or abs()",
+            )
         except ArithmeticError as error:
             value, operands = error.args
-            fault = "is not a number (NaN)" if np.isnan(value) else "is infinite or too large"
+            fault = (
+                "is not a number (NaN)"
+                if np.isnan(value)
+                else "is infinite or too large"
+            )
             where = " and ".join(f"{operand:.6g}" for operand in operands)
             self.fail(
-                f"has a constant that {fault}, made from {where}", "Check its powers, roots and divisions"
+                f"has a constant that {fault}, made from {where}",
+                "Check its powers, roots and divisions",
             )
         return np.array(slots).reshape(entries.shape)
 
     def spend(self, operations: int) -> None:
         self.work += operations
         if self.work > MOST_OPERATIONS:
-            self.fail(f"is too long: it takes over {MOST_OPERATIONS:,} operations", "Give a Python function")
+            self.fail(
+                f"is too long: it takes over {MOST_OPERATIONS:,} operations",
+                "Give a Python function",
+            )
 
     def fail(self, fault: str, remedy: str) -> NoReturn:
         raise InputError(f"The formula for {self.what} {fault}. {remedy}.") from None

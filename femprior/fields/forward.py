@@ -72,14 +72,18 @@ class _Sweep:
 
     def is_positive(self, slot: int) -> bool:
         constant = self.program.constants[slot]
-        return slot in self.logarithmic or (isinstance(constant, float) and constant > 0)
+        return slot in self.logarithmic or (
+            isinstance(constant, float) and constant > 0
+        )
 
     def expand(self, rule: str, step: Step) -> int:
         slots = dict(zip("abc", step.slots, strict=False), f=step.result)
         damp = not self.saturated.isdisjoint(step.slots)
 
         def apply(name: str, *arguments: int) -> int:
-            return self.program.apply("damped" if damp and name == "multiply" else name, *arguments)
+            return self.program.apply(
+                "damped" if damp and name == "multiply" else name, *arguments
+            )
 
         def meaning(name: str) -> int:
             slot = slots[name[-1]]

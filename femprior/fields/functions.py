@@ -28,27 +28,40 @@ class pointwise:
 
     def __post_init__(self) -> None:
         if not callable(self.function):
-            raise InputError(f"fp.pointwise takes a function, not {self.function!r:.60}.")
+            raise InputError(
+                f"fp.pointwise takes a function, not {self.function!r:.60}."
+            )
 
     def __call__(self, *arguments: Any) -> Array:
         arrays = np.broadcast_arrays(*arguments)
-        values = [self._at(point) for point in zip(*(array.ravel() for array in arrays), strict=True)]
+        values = [
+            self._at(point)
+            for point in zip(*(array.ravel() for array in arrays), strict=True)
+        ]
         shape = next((value.shape for value in values if value is not None), ())
-        values = [np.full(shape, np.nan) if value is None else value for value in values]
+        values = [
+            np.full(shape, np.nan) if value is None else value for value in values
+        ]
         return np.moveaxis(np.array(values), 0, -1).reshape(shape + arrays[0].shape)
 
     def _at(self, point: tuple[float, ...]) -> Array | None:
         try:
             value = self.function(*point)
         except (ArithmeticError, ValueError) as error:
-            if isinstance(error, ArithmeticError) or str(error).startswith(("math domain", "expected a")):
+            if isinstance(error, ArithmeticError) or str(error).startswith(
+                ("math domain", "expected a")
+            ):
                 return None
             raise
         try:
             plain = np.asarray(value)
         except ValueError:
             plain = np.asarray(None)
-        return plain if plain.dtype.kind in "fc" else stack(value, shape_of(value), 1)[..., 0]
+        return (
+            plain
+            if plain.dtype.kind in "fc"
+            else stack(value, shape_of(value), 1)[..., 0]
+        )
 
 
 class Vectorised:
@@ -58,7 +71,9 @@ class Vectorised:
     their values differ. Its values are scalars, unless `checked` finds another shape.
     """
 
-    def __init__(self, function: Callable[..., Any], what: str, names: tuple[str, ...]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], what: str, names: tuple[str, ...]
+    ) -> None:
         self.function = function
         self.what = what
         self.names = names
@@ -96,7 +111,9 @@ class Vectorised:
             return value
         singles = [self._call(point[:, None].astype(float)) for point in theta.T]
         shape = shape_of(singles[0], 1) if self._audit is None else self._shape
-        return np.concatenate([self._stack(each, shape, 1) for each in singles], axis=-1)
+        return np.concatenate(
+            [self._stack(each, shape, 1) for each in singles], axis=-1
+        )
 
     def _call(self, arguments: Array) -> Any:
         """The function's value. It may overwrite the arguments."""
@@ -121,7 +138,9 @@ class Vectorised:
         return InputError(f"The value of {self.what} {error}. {REMEDY}")
 
     def _alone(self, point: Array) -> Array:
-        return self._stack(self._call(point[:, None].astype(float)), self._shape, 1)[..., 0].copy()
+        return self._stack(self._call(point[:, None].astype(float)), self._shape, 1)[
+            ..., 0
+        ].copy()
 
     @np.errstate(all="ignore")
     def _audited(self, theta: Array, value: Any) -> Array:
@@ -141,7 +160,9 @@ class Vectorised:
             self._refuse(theta[:, i], alone[..., index[-1]], values[..., i], index[:-1])
         return values
 
-    def _refuse(self, point: Array, alone: Array, batched: Array, entry: tuple[int, ...]) -> NoReturn:
+    def _refuse(
+        self, point: Array, alone: Array, batched: Array, entry: tuple[int, ...]
+    ) -> NoReturn:
         found = f"{self.what} gives {alone[entry]:.6g} at {place(self.names, point)}"
         again = self._alone(point)
         if not np.array_equal(again, alone, equal_nan=True):
@@ -160,4 +181,7 @@ class Vectorised:
 
 def place(names: tuple[str, ...], point: Any) -> str:
     """A point for a message, such as "x=0.31, y=0.5"."""
-    return ", ".join(f"{name}={value:.6g}" for name, value in zip(names, np.ravel(point), strict=True))
+    return ", ".join(
+        f"{name}={value:.6g}"
+        for name, value in zip(names, np.ravel(point), strict=True)
+    )

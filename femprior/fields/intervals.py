@@ -255,7 +255,9 @@ def where(condition: Interval, a: Interval, b: Interval) -> Interval:
     first = condition.high > 0
     second = condition.low < 1
     low = np.minimum(np.where(first, a.low, np.inf), np.where(second, b.low, np.inf))
-    high = np.maximum(np.where(first, a.high, -np.inf), np.where(second, b.high, -np.inf))
+    high = np.maximum(
+        np.where(first, a.high, -np.inf), np.where(second, b.high, -np.inf)
+    )
     jumps = first & second | first & a.jumps | second & b.jumps
     return Interval(low, high, jumps, first & a.gaps | second & b.gaps)
 
@@ -313,7 +315,9 @@ def gammaln(a: Interval) -> Interval:
     width = a.high - a.low
     low = np.fmax(first + falls * width, last - rises * width)
     pole = _holds_pole_of_gamma(a)
-    low = np.fmax(np.where(pole, -np.inf, low), np.where(a.low < 0, -np.inf, LEAST_GAMMALN))
+    low = np.fmax(
+        np.where(pole, -np.inf, low), np.where(a.low < 0, -np.inf, LEAST_GAMMALN)
+    )
     high = np.where(pole, np.inf, np.maximum(first, last))
     return _padded(_loosened(Interval(low, high)), SPECIAL_ROUNDING)
 

@@ -56,7 +56,11 @@ def _power(a: Any, b: Any) -> Any:
 def _damped(a: Any, b: Any) -> Any:
     """a·b, which is 0 where one factor is, even if the other is not finite."""
     product = a * b
-    return np.where((a == 0) | (b == 0), 0, product) if np.isnan(product).any() else product
+    return (
+        np.where((a == 0) | (b == 0), 0, product)
+        if np.isnan(product).any()
+        else product
+    )
 
 
 def _erf_part(part: Function) -> Operation:

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from femprior.fields.operations import COMPLEX_DEFINITIONS, DEFINITIONS, INFIX, OPERATIONS, PREFIX
+from femprior.fields.operations import (
+    COMPLEX_DEFINITIONS,
+    DEFINITIONS,
+    INFIX,
+    OPERATIONS,
+    PREFIX,
+)
 from femprior.fields.syntax import Node, parse
 
 LINEAR = ("add", "subtract", "negative")
@@ -69,7 +75,10 @@ class Program:
         if is_complex and OPERATIONS[name].split is None:
             raise TypeError(f"{name} needs real arguments")
         known = [self.constants[slot] for slot in slots]
-        if self.derived and (slot := self._without_zeros(name, slots, known)) is not None:
+        if (
+            self.derived
+            and (slot := self._without_zeros(name, slots, known)) is not None
+        ):
             return slot
         if all(value is not None for value in known):
             value = OPERATIONS[name].function(*known)
@@ -106,7 +115,9 @@ class Program:
             arguments = [values[slot] for slot in slots]
             if name in IN_PLACE:
                 spare = next((values[slot] for slot in spent if slot in owned), None)
-                values[result] = function(*arguments, out=spare if _fits(spare, arguments) else None)
+                values[result] = function(
+                    *arguments, out=spare if _fits(spare, arguments) else None
+                )
                 owned.add(result)
             else:
                 values[result] = function(*arguments)
@@ -130,7 +141,9 @@ class Program:
             return min(sum(degrees), 2)
         return max(degrees) if name in LINEAR else 2
 
-    def _rewritten(self, name: str, slots: tuple[int, ...], known: list[Any]) -> int | None:
+    def _rewritten(
+        self, name: str, slots: tuple[int, ...], known: list[Any]
+    ) -> int | None:
         """An equal form that is cheaper, or has a tighter range or a safer slope."""
         a, b = slots[0], slots[-1]
         source, inner = self.sources.get(a, ("", ()))
@@ -146,10 +159,16 @@ class Program:
             return a
         return None
 
-    def _without_zeros(self, name: str, slots: tuple[int, ...], known: list[Any]) -> int | None:
+    def _without_zeros(
+        self, name: str, slots: tuple[int, ...], known: list[Any]
+    ) -> int | None:
         """The result if a 0 or a 1 among the arguments decides it."""
         match name, *known:
-            case ("multiply" | "damped" | "divide", 0, _) | ("multiply" | "damped", _, 0):
+            case ("multiply" | "damped" | "divide", 0, _) | (
+                "multiply" | "damped",
+                _,
+                0,
+            ):
                 return self.number(0)
             case ("add" | "subtract", _, 0) | ("multiply" | "damped" | "divide", _, 1):
                 return slots[0]
@@ -165,7 +184,10 @@ class Program:
 
 
 def interpret(
-    rule: str, meaning: Callable[[str], Any], number: Callable[[Any], Any], apply: Callable[..., Any]
+    rule: str,
+    meaning: Callable[[str], Any],
+    number: Callable[[Any], Any],
+    apply: Callable[..., Any],
 ) -> Any:
     """The value of a rule, in the arithmetic that `number` and `apply` provide."""
 
@@ -173,7 +195,9 @@ def interpret(
         parts = [value(part) for part in node.parts]
         match node.kind:
             case "number":
-                return number(complex(node.text) if "j" in node.text else float(node.text))
+                return number(
+                    complex(node.text) if "j" in node.text else float(node.text)
+                )
             case "name":
                 return number(np.pi) if node.text == "pi" else meaning(node.text)
             case "call":

@@ -34,8 +34,12 @@ def weights(side: int) -> tuple[Array, float]:
     """
     nodes = STENCILS[side]
     derivative = np.linalg.inv(np.vander(nodes, increasing=True))[0]
-    gain = float(np.hypot(np.linalg.norm(derivative / nodes), np.sum(derivative / nodes)))
-    components = np.linalg.qr(np.vander(np.append(nodes, 0), increasing=True))[0][:-1, -2:]
+    gain = float(
+        np.hypot(np.linalg.norm(derivative / nodes), np.sum(derivative / nodes))
+    )
+    components = np.linalg.qr(np.vander(np.append(nodes, 0), increasing=True))[0][
+        :-1, -2:
+    ]
     return np.vstack([derivative, gain * components.T * nodes]), gain
 
 
@@ -44,7 +48,9 @@ def inside(domain: "Domain", points: Array) -> Array:
     flat = points[: domain.dimension].reshape(domain.dimension, -1)
     low, high = domain.bounds[:, :, None]
     within = ((flat >= low) & (flat <= high)).all(axis=0)
-    return (within if domain.is_box else within & domain.contains(flat)).reshape(points.shape[1:])
+    return (within if domain.is_box else within & domain.contains(flat)).reshape(
+        points.shape[1:]
+    )
 
 
 def stepped(domain: "Domain", theta: Array, step: Array) -> Array:
@@ -65,14 +71,19 @@ class Lines:
     value: Array  # (e, L), at t = 0
     clear: Array  # (L,): whether the origin is far from the boundary
 
-    def quotients(self, which: Array, step: float, sides: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    def quotients(
+        self, which: Array, step: float, sides: tuple[int, ...]
+    ) -> tuple[Array, Array, Array]:
         """The derivative at t = 0, its error, and the part of that which no shorter step can lessen.
 
         Each is (e, lines). A line takes the first of the `sides` that has room; with none, its error is inf.
         """
         size = max(CHUNK // (len(CENTRAL) * max(len(self.origin), len(self.value))), 1)
         if len(which) > size:
-            parts = [self.quotients(which[i : i + size], step, sides) for i in range(0, len(which), size)]
+            parts = [
+                self.quotients(which[i : i + size], step, sides)
+                for i in range(0, len(which), size)
+            ]
             slope, error, floor = map(np.hstack, zip(*parts, strict=True))
             return slope, error, floor
         shape = (len(self.value), len(which))
@@ -86,13 +97,19 @@ class Lines:
             lines, t = which[left], step * STENCILS[side][:, None]
             nodes = self.direction.take(lines, 1)[:, None] * t
             nodes += self.origin.take(lines, 1)[:, None]
-            fits = self.clear[lines] & (2 * step <= CLEARANCE)  # directions are rounded to powers of two
+            fits = self.clear[lines] & (
+                2 * step <= CLEARANCE
+            )  # directions are rounded to powers of two
             if not fits.all():
-                fits[~fits] = inside(self.domain, nodes.compress(~fits, axis=2)).all(axis=0)
+                fits[~fits] = inside(self.domain, nodes.compress(~fits, axis=2)).all(
+                    axis=0
+                )
             if fits.all() and len(left) == len(which):
                 return self._differences(lines, nodes, step, side)
             if fits.any():
-                found = self._differences(lines[fits], nodes.compress(fits, axis=2), step, side)
+                found = self._differences(
+                    lines[fits], nodes.compress(fits, axis=2), step, side
+                )
                 done = left[fits]
                 slope[:, done], error[:, done], floor[:, done] = found
             left = left[~fits]
@@ -100,21 +117,31 @@ class Lines:
                 break
         return slope, error, floor
 
-    def _differences(self, lines: Array, nodes: Array, step: float, side: int) -> tuple[Array, Array, Array]:
+    def _differences(
+        self, lines: Array, nodes: Array, step: float, side: int
+    ) -> tuple[Array, Array, Array]:
         rows, gain = weights(side)
-        start, pace = self.origin[self.axis[lines], lines], self.direction[self.axis[lines], lines]
+        start, pace = (
+            self.origin[self.axis[lines], lines],
+            self.direction[self.axis[lines], lines],
+        )
         t = pace * (step * STENCILS[side][:, None])
         t += start
         t -= start  # as the nodes were rounded
         centre = self.value.take(lines, 1)
-        slopes = self.f(nodes.reshape(len(nodes), -1)).reshape(len(centre), *t.shape) - centre[:, None]
+        slopes = (
+            self.f(nodes.reshape(len(nodes), -1)).reshape(len(centre), *t.shape)
+            - centre[:, None]
+        )
         slopes = np.ascontiguousarray(slopes, centre.dtype)
         reach = np.abs(slopes[:, -1])
         slopes *= np.divide(pace, t, out=t)
         combined = (rows @ slopes.view(float)).view(centre.dtype)
         rounding = np.finfo(float).eps / 2 * gain / step
         floor = rounding * np.where(centre == 0, reach, np.abs(centre))
-        error = np.abs(combined[:, 1]) + np.abs(combined[:, 2]) + floor + rounding * reach
+        error = (
+            np.abs(combined[:, 1]) + np.abs(combined[:, 2]) + floor + rounding * reach
+        )
         error[np.isnan(error)] = np.inf
         return combined[:, 0], error, floor
 
@@ -122,15 +149,23 @@ class Lines:
 def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) -> Array:
     """For each point, p independent directions (m, p, p) that lead into Θ, in units of `width`."""
     p, m = theta.shape
-    towards = (domain.sample(BEARINGS)[:, None] - theta[:, :, None]) / width[:, None, None]
-    around = np.hstack([np.eye(p), -np.eye(p), np.random.default_rng(0).normal(size=(p, 4 * BEARINGS))])
-    bearings = np.concatenate([np.broadcast_to(around[:, None], (p, m, around.shape[1])), towards], axis=2)
+    towards = (domain.sample(BEARINGS)[:, None] - theta[:, :, None]) / width[
+        :, None, None
+    ]
+    around = np.hstack(
+        [np.eye(p), -np.eye(p), np.random.default_rng(0).normal(size=(p, 4 * BEARINGS))]
+    )
+    bearings = np.concatenate(
+        [np.broadcast_to(around[:, None], (p, m, around.shape[1])), towards], axis=2
+    )
     bearings /= np.linalg.norm(bearings, axis=0)
     # Far enough that a tangent of a curved edge is plainly outside, where Θ has that much room.
     frames, missing = np.tile(np.eye(p), (m, 1, 1)), np.arange(m)
     for reach in (64 * step, step, step / 64):
         trial = bearings[:, missing]
-        open_ = inside(domain, theta[:, missing, None] + reach * width[:, None, None] * trial)
+        open_ = inside(
+            domain, theta[:, missing, None] + reach * width[:, None, None] * trial
+        )
         frame, spread = _most_independent(np.where(open_, trial, 0))
         frames[missing[spread]] = frame[spread]
         missing = missing[~spread]

@@ -7,13 +7,25 @@ from typing import NamedTuple, NoReturn
 from femprior.errors import InputError
 
 LONGEST = 20_000  # characters: a 50 × 50 matrix fits
-DEEPEST = 60  # levels of brackets, signs and powers; well within Python's recursion limit
+DEEPEST = (
+    60  # levels of brackets, signs and powers; well within Python's recursion limit
+)
 
 SPELLINGS = {
     **dict.fromkeys("−–‐‑", "-"),
     **dict.fromkeys("×·⋅∙∗", "*"),
     **dict.fromkeys("÷⁄∕", "/"),
-    **{"**": "^", "≤": "<=", "≥": ">=", "≠": "!=", "&&": "&", "||": "|", "and": "&", "or": "|", "not": "~"},
+    **{
+        "**": "^",
+        "≤": "<=",
+        "≥": ">=",
+        "≠": "!=",
+        "&&": "&",
+        "||": "|",
+        "and": "&",
+        "or": "|",
+        "not": "~",
+    },
 }
 RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 TOKEN = re.compile(
@@ -36,7 +48,9 @@ ADVICE = {
     ";": "Write a matrix as [[a, b], [c, d]].",
     "@": "There is no matrix product: write out the entries.",
     **dict.fromkeys("{}", "Use round brackets."),
-    **dict.fromkeys([*"'\":", "for"], "A formula is arithmetic only, and cannot run code."),
+    **dict.fromkeys(
+        [*"'\":", "for"], "A formula is arithmetic only, and cannot run code."
+    ),
 }
 
 
@@ -86,7 +100,10 @@ class _Parser:
 
     def __init__(self, text: str, what: str) -> None:
         self.text, self.what = text, what
-        self.tokens = [*map(_token, TOKEN.finditer(text)), Token("end", "", len(text), len(text))]
+        self.tokens = [
+            *map(_token, TOKEN.finditer(text)),
+            Token("end", "", len(text), len(text)),
+        ]
         self.position = self.depth = 0
 
     @property
@@ -113,17 +130,25 @@ class _Parser:
                 self.unexpected(
                     "An operator or a comma is missing: write 2*x, not 2x, and sin(x), not sin x."
                 )
-            self.unexpected(f"Close the bracket with {closer}." if closer else "Remove it.")
+            self.unexpected(
+                f"Close the bracket with {closer}." if closer else "Remove it."
+            )
         self.take()
         return tuple(entries)
 
     def entry(self) -> Node:
         keyword = ""
-        if self.depth and self.next.kind == "name" and self.tokens[self.position + 1].text == "=":
+        if (
+            self.depth
+            and self.next.kind == "name"
+            and self.tokens[self.position + 1].text == "="
+        ):
             keyword = self.take().text
             self.take()
         start = self.next.start
-        node = self.expression(0)._replace(source=self.text[start : self.tokens[self.position - 1].end])
+        node = self.expression(0)._replace(
+            source=self.text[start : self.tokens[self.position - 1].end]
+        )
         return Node("keyword", keyword, (node,)) if keyword else node
 
     def expression(self, loosest: int) -> Node:
@@ -156,7 +181,11 @@ class _Parser:
         if self.sign in ("(", "["):
             closer = ")" if self.take().text == "(" else "]"
             entries = self.entries(closer)
-            return entries[0] if closer == ")" and len(entries) == 1 else Node("list", "", entries)
+            return (
+                entries[0]
+                if closer == ")" and len(entries) == 1
+                else Node("list", "", entries)
+            )
         if self.next.kind not in ("number", "name"):
             self.unexpected("A number, a name or a bracket belongs there.")
         token = self.take()
@@ -176,8 +205,14 @@ class _Parser:
     def unexpected(self, remedy: str) -> NoReturn:
         token = self.next
         if len(self.tokens) == 1:
-            raise InputError(f"The formula for {self.what} is empty. Give one such as 1 + x^2.")
-        found = "ends too early" if token.kind == "end" else f"has an unexpected {token.text[:30]!r}"
+            raise InputError(
+                f"The formula for {self.what} is empty. Give one such as 1 + x^2."
+            )
+        found = (
+            "ends too early"
+            if token.kind == "end"
+            else f"has an unexpected {token.text[:30]!r}"
+        )
         near = self.text[max(token.start - 30, 0) : token.start + 30]
         raise InputError(
             f"The formula for {self.what} {found} at character {token.start + 1}, in {near!r}. "

@@ -19,9 +19,13 @@ def numbers(value: Any) -> Array:
     elif hasattr(value, "toarray"):
         value = value.toarray()
     try:
-        array = np.asarray(value.filled(np.nan) if np.ma.isMaskedArray(value) else value)
+        array = np.asarray(
+            value.filled(np.nan) if np.ma.isMaskedArray(value) else value
+        )
         if value is not None and array.dtype.kind in "biufcO":
-            return array.astype(complex if array.dtype.kind == "c" else float, copy=False)
+            return array.astype(
+                complex if array.dtype.kind == "c" else float, copy=False
+            )
     except (TypeError, ValueError, OverflowError):
         pass
     raise ShapeError(f"holds {value!r:.60}, which is not a number")
@@ -41,23 +45,40 @@ def shape_of(value: Any, count: int | None = None) -> tuple[int, ...]:
         return shape[:-1] if shape and shape[-1] == count else shape
     shapes = {shape_of(entry, count) for entry in value}
     if len(shapes) != 1:
-        raise ShapeError("has rows of different lengths" if shapes else "holds an empty list")
+        raise ShapeError(
+            "has rows of different lengths" if shapes else "holds an empty list"
+        )
     shape = (len(value), *shapes.pop())
-    return () if shape == (count,) and not any(np.ndim(entry) for entry in value) else shape
+    return (
+        ()
+        if shape == (count,) and not any(np.ndim(entry) for entry in value)
+        else shape
+    )
 
 
 def stack(value: Any, shape: tuple[int, ...], count: int) -> Array:
     """The array (*shape, count) of a value. What does not vary from point to point is not copied."""
-    if type(value) is np.ndarray and value.shape == (*shape, count) and value.dtype.char in "dD":
+    if (
+        type(value) is np.ndarray
+        and value.shape == (*shape, count)
+        and value.dtype.char in "dD"
+    ):
         return value
     leaves = dict(_leaves(value, shape, count, ()))
     whole = leaves.get(())
     if whole is None:
-        length = count if any(leaf.shape[-1] == count for leaf in leaves.values()) else 1
-        whole = np.zeros((*shape, length), np.result_type(float, *{leaf.dtype for leaf in leaves.values()}))
+        length = (
+            count if any(leaf.shape[-1] == count for leaf in leaves.values()) else 1
+        )
+        whole = np.zeros(
+            (*shape, length),
+            np.result_type(float, *{leaf.dtype for leaf in leaves.values()}),
+        )
         for index, leaf in leaves.items():
             whole[index] = leaf
-    return whole if whole.shape[-1] == count else np.broadcast_to(whole, (*shape, count))
+    return (
+        whole if whole.shape[-1] == count else np.broadcast_to(whole, (*shape, count))
+    )
 
 
 def _leaves(

@@ -58,8 +58,14 @@ class Setting:
         field = as_field(spec, what=what, names=self.names, domain=self.domain)
         if 0 in field.shape:
             raise InputError(f"{what} is empty. Give at least one entry.")
-        if real and np.abs((values := field(self.samples)).imag).max() > ROUNDING * np.abs(values).max():
-            raise InputError(f"{what} is complex, but must be real. Take abs(...)**2 or the real part.")
+        if (
+            real
+            and np.abs((values := field(self.samples)).imag).max()
+            > ROUNDING * np.abs(values).max()
+        ):
+            raise InputError(
+                f"{what} is complex, but must be real. Take abs(...)**2 or the real part."
+            )
         return field
 
     def place(self, point: Array) -> str:
@@ -88,7 +94,9 @@ class BoundModel(ABC):
     size = 1  # how many numbers describe it at one point: a measure of its cost
     classical = True  # whether it has a likelihood
     divisible = False  # whether it has a meaning at every real n
-    overlap_rounding = 0.0  # the absolute error of `log_overlaps`, beyond a relative one of about 1e-9
+    overlap_rounding = (
+        0.0  # the absolute error of `log_overlaps`, beyond a relative one of about 1e-9
+    )
 
     typical: Array  # what `read` gives at the setting's samples, once `validate` has passed it
 
@@ -126,23 +134,36 @@ class BoundModel(ABC):
         p, axes = len(ends), np.eye(len(ends), dtype=bool)[..., None, None]
         moved = np.where(axes, ends[:, None, :, None], samples[:, None, None, :4])
         rim = np.concatenate([moved.reshape(p, -1), ends], axis=1)
-        values = self.checked(np.concatenate([samples, rim[:, self.domain.contains(rim)]], axis=1))
+        values = self.checked(
+            np.concatenate([samples, rim[:, self.domain.contains(rim)]], axis=1)
+        )
         self.typical = self._if_finite(values[..., :SAMPLES], samples)
 
     def refuse(self, fault: Fault, theta: Array) -> None:
         if fault.where.any():
             at = fault.where.argmax()
             value = f"{fault.values[at]:.8g}"
-            raise InputError(fault.message.format(place=self.setting.place(theta[:, at]), value=value))
+            raise InputError(
+                fault.message.format(
+                    place=self.setting.place(theta[:, at]), value=value
+                )
+            )
 
     def defined(self, theta: Array) -> Array:
         """Whether the formulas still give a model at each point, which may lie outside Θ."""
         try:
             values = self.read(theta)
-        except (ValueError, ArithmeticError, IndexError):  # as a table or `math.sqrt` does beyond its range
+        except (
+            ValueError,
+            ArithmeticError,
+            IndexError,
+        ):  # as a table or `math.sqrt` does beyond its range
             return self.domain.contains(theta)
         with np.errstate(invalid="ignore"):
-            return np.all([all_finite(values), *(~fault.where for fault in self.faults(values))], axis=0)
+            return np.all(
+                [all_finite(values), *(~fault.where for fault in self.faults(values))],
+                axis=0,
+            )
 
     def fisher(self, theta: Array) -> Array:
         """The Fisher information (p, p, m). Where rounding leaves a doubt, it errs upward."""
@@ -202,10 +223,18 @@ class BoundModel(ABC):
         distance = 0.0
         for axis in range(self.domain.dimension):
             # The model need not be defined outside Θ.
-            with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError, IndexError):
-                if steps := hidden_steps(partial(self.subject, roots=None), self.domain, axis):
+            with (
+                np.errstate(all="ignore"),
+                suppress(ValueError, ArithmeticError, IndexError),
+            ):
+                if steps := hidden_steps(
+                    partial(self.subject, roots=None), self.domain, axis
+                ):
                     first, second, share = steps
-                    distance = max(distance, share * np.sqrt(-8 * self.log_fidelity(first, second)[0]))
+                    distance = max(
+                        distance,
+                        share * np.sqrt(-8 * self.log_fidelity(first, second)[0]),
+                    )
         return Rounding(distance, self.setting.samples[:, 0])
 
     def require_precise(self, n: float) -> None:
@@ -283,7 +312,9 @@ def in_batches(f: Callable[[Array], Array], points: Array, size: int) -> Array:
     if points.shape[-1] <= step:
         return f(points)
     starts = range(0, points.shape[-1], step)
-    return np.concatenate([f(points[..., start : start + step]) for start in starts], axis=-1)
+    return np.concatenate(
+        [f(points[..., start : start + step]) for start in starts], axis=-1
+    )
 
 
 def gram(slopes: Array) -> Array:

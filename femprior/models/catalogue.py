@@ -38,10 +38,16 @@ class Model:
         return parts[0] if len(parts) == 1 else Sum(parts)
 
     def __add__(self, other: object) -> "Model":
-        return Model(self.parts + other.parts) if isinstance(other, Model) else NotImplemented
+        return (
+            Model(self.parts + other.parts)
+            if isinstance(other, Model)
+            else NotImplemented
+        )
 
     def __radd__(self, other: object) -> "Model":
-        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum(models)
+        return (
+            self if isinstance(other, int) and other == 0 else NotImplemented
+        )  # for sum(models)
 
     def __repr__(self) -> str:
         return f"<Model: {' + '.join(name for name, _ in self.parts)}>"
@@ -54,7 +60,9 @@ def normal(mean: Any, sigma: Any = 1, *, covariance: Any = None) -> Model:
     """
     if covariance is not None and not (isinstance(sigma, int | float) and sigma == 1):
         raise InputError("Both sigma and covariance are given. Give one of them.")
-    kind, spread = ("sigma", sigma) if covariance is None else ("covariance", covariance)
+    kind, spread = (
+        ("sigma", sigma) if covariance is None else ("covariance", covariance)
+    )
     return Model((("normal", partial(_normal, mean, spread, kind)),))
 
 
@@ -75,9 +83,15 @@ def categorical(probabilities: Any) -> Model:
 
 def density(pdf: Any, support: Any) -> Model:
     """One real number with density `pdf(data, *theta)` on `support=(low, high)`; an end may be infinite."""
-    ends = listed(_as_list(support), what="support") if isinstance(support, str) else support
+    ends = (
+        listed(_as_list(support), what="support")
+        if isinstance(support, str)
+        else support
+    )
     if not np.iterable(ends) or len(list(ends)) != 2:
-        raise InputError(f"support is {support!r:.60}. Give its two ends, like (0, np.inf).")
+        raise InputError(
+            f"support is {support!r:.60}. Give its two ends, like (0, np.inf)."
+        )
     return Model((("density", partial(_density, pdf, list(ends))),))
 
 
@@ -103,15 +117,26 @@ def _categorical(probabilities: Any, setting: Setting) -> BoundModel:
 def _quantum(spec: Any, measurement: Any, setting: Setting) -> BoundModel:
     field = setting.field(spec, "state", real=False)
     if not field.shape or field.shape[1:] not in [(), (1,), field.shape[:1]]:
-        raise InputError(f"state has shape {field.shape}. Give a ket of d entries or a d × d density matrix.")
-    state = Ket(setting, field) if field.shape[1:] in [(), (1,)] else DensityMatrix(setting, field)
+        raise InputError(
+            f"state has shape {field.shape}. Give a ket of d entries or a d × d density matrix."
+        )
+    state = (
+        Ket(setting, field)
+        if field.shape[1:] in [(), (1,)]
+        else DensityMatrix(setting, field)
+    )
     return state if measurement is None else Measured(state, measurement)
 
 
 def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
     limits = [setting.field(end, "support") for end in ends]
-    if any(end.shape for end in limits) or not np.less(*(end(setting.samples) for end in limits)).all():
-        raise InputError(f"support is {ends!r:.60}. Give two numbers, the lower one first.")
+    if (
+        any(end.shape for end in limits)
+        or not np.less(*(end(setting.samples) for end in limits)).all()
+    ):
+        raise InputError(
+            f"support is {ends!r:.60}. Give two numbers, the lower one first."
+        )
     low, high = (
         sign * np.inf if end.constant is None else float(end.constant)
         for sign, end in zip((-1, 1), limits, strict=True)
@@ -120,16 +145,26 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
     formula = None
     if callable(spec):
         pdf: Callable[[Array], Any] = Vectorised(spec, "pdf", names)
-        data = DataAxis(low, high, scale=1).data(np.linspace(-2, 2, setting.samples.shape[1]))[0]
-        shape = Vectorised(spec, "pdf", names).checked(np.vstack([data, setting.samples])).shape[:-1]
+        data = DataAxis(low, high, scale=1).data(
+            np.linspace(-2, 2, setting.samples.shape[1])
+        )[0]
+        shape = (
+            Vectorised(spec, "pdf", names)
+            .checked(np.vstack([data, setting.samples]))
+            .shape[:-1]
+        )
     else:
         formula = Formula(str(spec), names, what="pdf")
         pdf, shape = partial(_unpacked, formula), formula.shape
     if shape:
-        raise InputError(f"pdf has shape {shape}. Give one number for each value of the data.")
+        raise InputError(
+            f"pdf has shape {shape}. Give one number for each value of the data."
+        )
     moving = any(end.constant is None for end in limits)
     if moving:
-        return Density(setting, partial(_cut, pdf, limits[0], limits[1]), low, high, None)
+        return Density(
+            setting, partial(_cut, pdf, limits[0], limits[1]), low, high, None
+        )
     return Density(setting, pdf, low, high, formula)
 
 
@@ -143,4 +178,6 @@ def _unpacked(formula: Formula, points: Array) -> Array:
 
 
 def _cut(pdf: Callable, low: Callable, high: Callable, points: Array) -> Array:
-    return np.where((low(points[1:]) <= points[0]) & (points[0] <= high(points[1:])), pdf(points), 0)
+    return np.where(
+        (low(points[1:]) <= points[0]) & (points[0] <= high(points[1:])), pdf(points), 0
+    )

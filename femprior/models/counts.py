@@ -47,7 +47,11 @@ def deficits(p: Array, powers: Array) -> Array:
         lost, possible = powers[:, 1:] @ (p[1:] - p[0]), np.flatnonzero(p[0] > TINY)
         first, others = p[0, possible], p[1:, possible]
         ratios = others / first
-        logs = np.where(ratios > 0.5, np.log1p((others - first) / first), np.maximum(np.log(ratios), -1e6))
+        logs = np.where(
+            ratios > 0.5,
+            np.log1p((others - first) / first),
+            np.maximum(np.log(ratios), -1e6),
+        )
         lost[:, possible] -= first * np.expm1(powers[:, 1:] @ logs)
     return lost.reshape(len(powers), *shape)
 
@@ -55,7 +59,9 @@ def deficits(p: Array, powers: Array) -> Array:
 def log_of_rest(deficit: Array) -> Array:
     """log(1 − deficit), where rounding may take a real deficit just past 1."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return special.log1p(-deficit if np.iscomplexobj(deficit) else -np.minimum(deficit, 1))
+        return special.log1p(
+            -deficit if np.iscomplexobj(deficit) else -np.minimum(deficit, 1)
+        )
 
 
 class Counts(Explicit):
@@ -82,15 +88,22 @@ class Counts(Explicit):
         w, slopes = values / self.scale, slopes / self.scale
         if self.smoothing is not None:  # no limit at a zero can be taken through noise
             return self.scale * gram(slopes / np.sqrt(np.where(w > 0, w, EMPTY)))
-        steepness, floored = np.einsum("i,ikm,ikm->km", self.setting.extent**2, slopes, slopes), w <= 0
+        steepness, floored = (
+            np.einsum("i,ikm,ikm->km", self.setting.extent**2, slopes, slopes),
+            w <= 0,
+        )
         lost = floored | ((w < EMPTY) & (steepness < LOST**2 * steepness.max(axis=0)))
         total = (steepness / np.where(lost, EMPTY, w)).sum(axis=0)
         floored |= lost & (steepness > 1e-10 * total * w)
         replaced, limit = self.faint.limits(theta, w, slopes, total, floored)
-        return self.scale * (gram(slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))) + limit)
+        return self.scale * (
+            gram(slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))) + limit
+        )
 
     def exact_slopes(self, theta: Array) -> Array:
-        return exact_gradient(self.fields[0], theta).real.reshape(len(theta), -1, theta.shape[1])
+        return exact_gradient(self.fields[0], theta).real.reshape(
+            len(theta), -1, theta.shape[1]
+        )
 
     @cached_property
     def amplitudes(self) -> list[Resolution]:
@@ -107,7 +120,9 @@ class Counts(Explicit):
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
         """Hellinger's, which stays finite at a zero."""
         w = np.maximum(values, 0)
-        return np.nansum((2 * change / (np.sqrt(w + np.abs(change)) + np.sqrt(w))) ** 2, axis=0)
+        return np.nansum(
+            (2 * change / (np.sqrt(w + np.abs(change)) + np.sqrt(w))) ** 2, axis=0
+        )
 
     def expected(self, theta: Array) -> Array:
         return np.maximum(self.finite(theta), 0)
@@ -142,7 +157,12 @@ class Poisson(Counts):
 
     def __init__(self, setting: Setting, rates: object) -> None:
         super().__init__(setting, setting.field(rates, "rates"))
-        self.scale = float(np.median(np.nan_to_num(np.abs(self.read(setting.samples))).max(axis=0))) or 1.0
+        self.scale = (
+            float(
+                np.median(np.nan_to_num(np.abs(self.read(setting.samples))).max(axis=0))
+            )
+            or 1.0
+        )
 
     def faults(self, values: Array) -> Iterator[Fault]:
         least = values.min(axis=0)
@@ -151,7 +171,9 @@ class Poisson(Counts):
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """Σ_k (Π λ_t^w_t − Σ w_t λ_t)."""
-        return -deficits(np.array([self.expected(theta) for theta in thetas]), powers).sum(axis=1)
+        return -deficits(
+            np.array([self.expected(theta) for theta in thetas]), powers
+        ).sum(axis=1)
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = exp(−n Σ (Δ√λ)²/2)."""
@@ -163,7 +185,9 @@ class Poisson(Counts):
         self.require_testable(n)
         if self.size > 1:
             return None
-        a, b = np.sort([n * self.expected(first)[0], n * self.expected(second)[0]], axis=0)
+        a, b = np.sort(
+            [n * self.expected(first)[0], n * self.expected(second)[0]], axis=0
+        )
         a = a * (1 - EPSILON)
         b = b * (1 + EPSILON)
         found = normal_confusion(2 * (b - a) / (np.sqrt(a) + np.sqrt(b) + TINY), a)
@@ -183,7 +207,9 @@ class Poisson(Counts):
 
             return tallies.poisson(mean, seen, plan)
 
-        makers = [partial(channel, *pair) for pair in enumerate(n * self.expected(cover))]
+        makers = [
+            partial(channel, *pair) for pair in enumerate(n * self.expected(cover))
+        ]
         return self.every_count(makers, plan, lambda parts: plain(np.array(parts)))
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
@@ -224,7 +250,9 @@ class Categorical(Counts):
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = Π_trials (Σ √(pq))^n."""
         p = self.by_trial(theta)
-        found = reduce(joint_gram, (power_gram(root, n, columns) for root in np.sqrt(p)))
+        found = reduce(
+            joint_gram, (power_gram(root, n, columns) for root in np.sqrt(p))
+        )
         if not isinstance(self, Bernoulli):
             return found
         # The chance of failure, 1 − p, inherits the absolute rounding of p.
@@ -314,7 +342,9 @@ class Bernoulli(Categorical):
 
     def exact_slopes(self, theta: Array) -> Array:
         slopes = super().exact_slopes(theta)
-        return np.stack([-slopes, slopes], axis=2).reshape(len(theta), -1, theta.shape[1])
+        return np.stack([-slopes, slopes], axis=2).reshape(
+            len(theta), -1, theta.shape[1]
+        )
 
     def spacing(self, values: Array) -> Array:
         """1 − p has the error of p."""
@@ -323,7 +353,11 @@ class Bernoulli(Categorical):
     def faults(self, values: Array) -> Iterator[Fault]:
         low, high = values[1::2].min(axis=0), values[1::2].max(axis=0)
         message = "p is {value} at {place}, outside [0, 1]. Check its formula, or shrink the domain."
-        yield Fault((low < -ROUNDING) | (high > 1 + ROUNDING), np.where(low < -ROUNDING, low, high), message)
+        yield Fault(
+            (low < -ROUNDING) | (high > 1 + ROUNDING),
+            np.where(low < -ROUNDING, low, high),
+            message,
+        )
 
     def magnitudes(self, weights: Array) -> Array:
         """1 − p has the rounding error of p."""
@@ -342,5 +376,7 @@ class Bernoulli(Categorical):
 def whole(values: Array, most: float) -> Array:
     """The user's data, if they are whole numbers from 0 to `most`."""
     if (bad := (values != np.round(values)) | (values < 0) | (values > most)).any():
-        raise InputError(f"data must be whole numbers from 0 to {most:g} here, but holds {values[bad][0]:g}.")
+        raise InputError(
+            f"data must be whole numbers from 0 to {most:g} here, but holds {values[bad][0]:g}."
+        )
     return values

@@ -25,7 +25,9 @@ class DataAxis:
     low: float
     high: float
     centre: float = 0.0
-    scale: float = 1e-30  # so small that a first search is even in log|y|, whatever the units
+    scale: float = (
+        1e-30  # so small that a first search is even in log|y|, whatever the units
+    )
 
     @property
     def finite_ends(self) -> int:
@@ -41,10 +43,14 @@ class DataAxis:
             return self.centre + self.scale * np.sinh(u), self.scale * np.cosh(u)
         if self.finite_ends == 1:
             distance = np.exp(u)
-            return self.low + distance if np.isfinite(self.low) else self.high - distance, distance
+            return self.low + distance if np.isfinite(
+                self.low
+            ) else self.high - distance, distance
         share = special.expit(-np.abs(u))
         distance = (self.high - self.low) * share
-        return np.where(u < 0, self.low + distance, self.high - distance), distance * (1 - share)
+        return np.where(u < 0, self.low + distance, self.high - distance), distance * (
+            1 - share
+        )
 
     def position(self, y: Array) -> Array:
         """u(y), or NaN outside the support."""
@@ -59,11 +65,18 @@ class DataAxis:
         """The axis that is nearly linear across the positions u of typical data."""
         y = self.data(quantiles)[0]
         centre, scale = float(np.median(y)), float(4 * np.ptp(y))
-        return replace(self, centre=centre * (abs(centre) > scale), scale=scale)  # 0 keeps small data exact
+        return replace(
+            self, centre=centre * (abs(centre) > scale), scale=scale
+        )  # 0 keeps small data exact
 
     def around(self, middle: Array, width: Array, further: Array) -> Panels:
         """Panels for masses with these middles and widths (m,) in u, and with further edges for all."""
-        edges = np.hstack([middle[:, None] + width[:, None] * EDGES, np.tile(further, (len(middle), 1))])
+        edges = np.hstack(
+            [
+                middle[:, None] + width[:, None] * EDGES,
+                np.tile(further, (len(middle), 1)),
+            ]
+        )
         return Panels.between(np.clip(edges, *self.limits))
 
     def searches(self, theta: Array) -> Iterator[Panels]:
@@ -71,8 +84,12 @@ class DataAxis:
         whole = np.arange(self.limits[0], self.limits[1] + 1)
         steps = np.outer([-1, 1], 8.0 ** -np.arange(18)).ravel()
         whole = np.append(whole[(np.abs(whole) <= FAR) | (whole % 20 == 0)], steps)
-        near = self.position(theta.T[:, :, None] * (1 + steps)).reshape(theta.shape[1], -1)
-        panels = Panels.between(np.hstack([np.tile(whole, (len(near), 1)), np.clip(near, *self.limits)]))
+        near = self.position(theta.T[:, :, None] * (1 + steps)).reshape(
+            theta.shape[1], -1
+        )
+        panels = Panels.between(
+            np.hstack([np.tile(whole, (len(near), 1)), np.clip(near, *self.limits)])
+        )
         return (panels.split(parts) for parts in (1, 16, 256))
 
 

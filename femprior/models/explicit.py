@@ -10,10 +10,10 @@ from femprior.fields.derivative import gradient
 from femprior.models.base import BoundModel, Rounding, all_finite
 from femprior.models.smoothing import Smoothing
 
-NEGLIGIBLE = 1e-9  # of the model's change across Θ: a slope below this may be taken for 0
-NOISY = (
-    1e-10  # of that change: with larger steps in its values, a model is smoothed before it is differentiated
+NEGLIGIBLE = (
+    1e-9  # of the model's change across Θ: a slope below this may be taken for 0
 )
+NOISY = 1e-10  # of that change: with larger steps in its values, a model is smoothed before it is differentiated
 
 
 class Explicit(BoundModel):
@@ -36,7 +36,9 @@ class Explicit(BoundModel):
 
     def differences(self, theta: Array, values: Array) -> Array:
         """The same by difference quotients."""
-        return gradient(self.primitive, theta, self.domain, values, negligible=self.negligible)
+        return gradient(
+            self.primitive, theta, self.domain, values, negligible=self.negligible
+        )
 
     @cached_property
     def negligible(self) -> float:
@@ -47,15 +49,22 @@ class Explicit(BoundModel):
         values = self.primitive(theta, check=True)
         if self.subject.exact:
             slopes = self.exact_slopes(theta)
-            known = all_finite(slopes)  # not so at the tip of a cone, where differences take one side
+            known = all_finite(
+                slopes
+            )  # not so at the tip of a cone, where differences take one side
         elif self.smoothing is not None:
             fit = self.smoothing(theta, values.reshape(-1, theta.shape[1]))
             slopes, known = fit.slopes.reshape(len(theta), *values.shape), fit.close
-            values = np.where(known, self.smoothed(values, fit.values.reshape(values.shape)), values)
+            values = np.where(
+                known, self.smoothed(values, fit.values.reshape(values.shape)), values
+            )
         else:
             return self.formula(theta, values, self.differences(theta, values))
         if not known.all():
-            found, slopes = self.differences(theta[:, ~known], values[..., ~known]), slopes.copy()
+            found, slopes = (
+                self.differences(theta[:, ~known], values[..., ~known]),
+                slopes.copy(),
+            )
             on_step = (found == 0) & np.isfinite(slopes[..., ~known])
             slopes[..., ~known] = np.where(on_step, slopes[..., ~known], found)
         return self.formula(theta, values, slopes)
@@ -85,15 +94,18 @@ class Explicit(BoundModel):
         errors = [self.spacing(values)]
         if self.smoothing is None:
             errors.append(
-                self.noise.reshape(*values.shape[:-1], 1) / 2 * self.resolution.noise.any() + 0 * values
+                self.noise.reshape(*values.shape[:-1], 1)
+                / 2
+                * self.resolution.noise.any()
+                + 0 * values
             )
         else:
             fit = self.smoothing(theta, self._rows(theta))
             errors.append((fit.values.reshape(values.shape) - values) * fit.close)
         with np.errstate(all="ignore"):
-            distances = np.nan_to_num([self.squared_distance(theta, values, error) for error in errors]).max(
-                axis=0
-            )
+            distances = np.nan_to_num(
+                [self.squared_distance(theta, values, error) for error in errors]
+            ).max(axis=0)
         own = Rounding(float(np.sqrt(distances.max())), theta[:, distances.argmax()])
         return max(own, super().rounding, key=lambda rounding: rounding.distance)
 
@@ -103,7 +115,9 @@ class Explicit(BoundModel):
 
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
         """That (m,) which a small change of the values makes, in standard errors of one observation."""
-        return self.formula(theta, values, np.broadcast_to(change, (len(theta), *change.shape)))[0, 0]
+        return self.formula(
+            theta, values, np.broadcast_to(change, (len(theta), *change.shape))
+        )[0, 0]
 
     def _rows(self, theta: Array) -> Array:
         return self.primitive(theta).reshape(-1, theta.shape[1])

@@ -50,36 +50,67 @@ class Weights:
         with Θ's extent as unit. The `floored` terms had something else than w as their denominator.
         """
         p, extent = len(theta), self.setting.extent[:, None]
-        w, steepness = np.maximum(w, 0), np.einsum("i,ikm,ikm->km", extent[:, 0] ** 2, slopes, slopes)
-        suspect = (w < FAINT) & ((w < NOISE) | floored | (steepness * NOISE > 1e-10 * total * w**2))
+        w, steepness = (
+            np.maximum(w, 0),
+            np.einsum("i,ikm,ikm->km", extent[:, 0] ** 2, slopes, slopes),
+        )
+        suspect = (w < FAINT) & (
+            (w < NOISE) | floored | (steepness * NOISE > 1e-10 * total * w**2)
+        )
         at = suspect.any(axis=0)
         suspect[:, at] &= self.rising(theta[:, at], w[:, at])
         if (doubtful := suspect & ~floored).any():
             entry, at = np.nonzero(doubtful)
-            suspect[doubtful] = self.noisy(np.vstack([theta[:, at], entry]), w[doubtful], slopes[:, doubtful])
+            suspect[doubtful] = self.noisy(
+                np.vstack([theta[:, at], entry]), w[doubtful], slopes[:, doubtful]
+            )
         replaced, sums = np.zeros(w.shape, bool), np.zeros((p, p, w.shape[1]))
         entry, at = np.nonzero(suspect)
         if len(entry):
-            limit = 2 * self.curvature(np.vstack([theta[:, at], entry]), slopes[:, suspect] * extent)
-            size, w, steepness = np.einsum("iim->m", limit), w[suspect], steepness[suspect]
-            replaced[suspect] = agrees = (size * (w + NOISE) >= steepness) & (size * (w - NOISE) <= steepness)
-            np.add.at(sums.T, at[agrees], (limit[..., agrees] / (extent * extent.T)[..., None]).T)
+            limit = 2 * self.curvature(
+                np.vstack([theta[:, at], entry]), slopes[:, suspect] * extent
+            )
+            size, w, steepness = (
+                np.einsum("iim->m", limit),
+                w[suspect],
+                steepness[suspect],
+            )
+            replaced[suspect] = agrees = (size * (w + NOISE) >= steepness) & (
+                size * (w - NOISE) <= steepness
+            )
+            np.add.at(
+                sums.T,
+                at[agrees],
+                (limit[..., agrees] / (extent * extent.T)[..., None]).T,
+            )
         return replaced, sums
 
     def one(self, points: Array) -> Array:
         """One weight at each point, whose last row says which."""
-        return self.read(points[:-1])[points[-1].astype(int), np.arange(points.shape[1])]
+        return self.read(points[:-1])[
+            points[-1].astype(int), np.arange(points.shape[1])
+        ]
 
     def moved(self, points: Array, step: Array) -> Array:
         """The points after a step (p, m) in units of Θ's extent, where that stays in Θ."""
-        moved = np.vstack([points[:-1] + self.setting.extent[:, None] * np.nan_to_num(step), points[-1]])
+        moved = np.vstack(
+            [
+                points[:-1] + self.setting.extent[:, None] * np.nan_to_num(step),
+                points[-1],
+            ]
+        )
         return np.where(inside(self.setting.domain, moved), moved, points)
 
     def rising(self, theta: Array, w: Array) -> Array:
         """Whether each weight (K, m) is several times larger a short step away, to either side."""
-        step = self.probe * self.setting.extent * np.cos(np.arange(len(theta)))  # along no axis or diagonal
+        step = (
+            self.probe * self.setting.extent * np.cos(np.arange(len(theta)))
+        )  # along no axis or diagonal
         near = np.concatenate([theta + step[:, None], theta - step[:, None]], axis=1)
-        held, values = inside(self.setting.domain, near), np.zeros((len(w), near.shape[1]))
+        held, values = (
+            inside(self.setting.domain, near),
+            np.zeros((len(w), near.shape[1])),
+        )
         if held.any():
             values[:, held] = self.read(near[:, held])
         return (values.reshape(len(w), 2, -1) > 4 * w[:, None] + EMPTY).any(axis=1)
@@ -88,10 +119,14 @@ class Weights:
         """Whether rounding shows in the weights (m,), as it does in 1 − cos x but not in x²."""
         scaled = slope * self.setting.extent[:, None]
         ahead, behind = (
-            self.moved(points, sign * NUDGE * w * scaled / (scaled**2).sum(0)) for sign in (1, -1)
+            self.moved(points, sign * NUDGE * w * scaled / (scaled**2).sum(0))
+            for sign in (1, -1)
         )
         predicted = ((ahead - behind)[:-1] * slope).sum(axis=0)
-        return ~(np.abs(self.one(ahead) - self.one(behind) - predicted) < NUDGE / 10 * predicted)
+        return ~(
+            np.abs(self.one(ahead) - self.one(behind) - predicted)
+            < NUDGE / 10 * predicted
+        )
 
     def curvature(self, points: Array, slope: Array) -> Array:
         """The Hessians (p, p, m) in units of Θ's extent, without their negative parts.
@@ -99,13 +134,17 @@ class Weights:
         They are taken a third of the way to the zero, where they match the quotient to second order.
         """
         extent, domain = self.setting.extent[:, None], self.setting.domain
-        enough = EMPTY * RISE / self.probe**2  # against how much the weights change across Θ
+        enough = (
+            EMPTY * RISE / self.probe**2
+        )  # against how much the weights change across Θ
 
         def slopes(points: Array) -> Array:
             return extent * gradient(self.one, points, domain, enough=enough)
 
         def hessian(points: Array) -> Array:
-            second = extent[..., None] * gradient(slopes, points, domain, enough=100 * enough)
+            second = extent[..., None] * gradient(
+                slopes, points, domain, enough=100 * enough
+            )
             return np.nan_to_num((second + second.swapaxes(0, 1)) / 2)
 
         found = hessian(points)

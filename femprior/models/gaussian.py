@@ -43,11 +43,17 @@ class Normal(Explicit):
         self.fields = (mean, spread)
         self.full = kind == "covariance" and len(spread.shape) == 2
         self.complex = any(
-            np.iscomplexobj(field(setting.samples)) for field in (mean, spread)[: 1 + self.full]
+            np.iscomplexobj(field(setting.samples))
+            for field in (mean, spread)[: 1 + self.full]
         )
-        counts = int(np.prod(mean.shape)), spread.shape[0] if self.full else int(np.prod(spread.shape))
+        counts = (
+            int(np.prod(mean.shape)),
+            spread.shape[0] if self.full else int(np.prod(spread.shape)),
+        )
         self.entries = max(counts)
-        if set(counts) - {1, self.entries} or (self.full and spread.shape != (self.entries,) * 2):
+        if set(counts) - {1, self.entries} or (
+            self.full and spread.shape != (self.entries,) * 2
+        ):
             raise InputError(
                 f"mean has shape {mean.shape} and {kind} has shape {spread.shape}. For d observations give "
                 "d means, and one sigma, d of them, or a d × d covariance."
@@ -58,7 +64,11 @@ class Normal(Explicit):
         return np.sqrt(2) * np.concatenate([y.real, y.imag]) if self.complex else y
 
     def as_given(self, y: Array) -> Array:
-        return (y[: self.entries] + 1j * y[self.entries :]) / np.sqrt(2) if self.complex else y
+        return (
+            (y[: self.entries] + 1j * y[self.entries :]) / np.sqrt(2)
+            if self.complex
+            else y
+        )
 
     def mean(self, theta: Array) -> Array:
         return self.as_mean(self.mean_field(theta))
@@ -69,7 +79,9 @@ class Normal(Explicit):
         return self.as_real(np.broadcast_to(given.reshape(-1, m), (self.entries, m)))
 
     def mean_slopes(self, theta: Array) -> Array:
-        return np.array([self.as_mean(slope) for slope in exact_gradient(self.mean_field, theta)])
+        return np.array(
+            [self.as_mean(slope) for slope in exact_gradient(self.mean_field, theta)]
+        )
 
     def covariance(self, theta: Array) -> Array:
         """The blocks (m, B, b, b). A negative sigma gives a negative variance."""
@@ -80,18 +92,20 @@ class Normal(Explicit):
         """The blocks for variances or a covariance matrix in the shape of the user's field."""
         if self.full:
             c = np.moveaxis(variances, -1, 0)
-            return (np.block([[c.real, -c.imag], [c.imag, c.real]]) if self.complex else c)[:, None]
+            return (
+                np.block([[c.real, -c.imag], [c.imag, c.real]]) if self.complex else c
+            )[:, None]
         m = variances.shape[-1]
         variances = np.broadcast_to(variances.real.reshape(-1, m), (self.entries, m))
         return np.tile(variances.T, 1 + self.complex)[..., None, None]
 
     def covariance_faults(self, c: Array) -> Iterator[Fault]:
         size = np.sqrt(np.abs(np.einsum("mkaa->mka", c)))
-        unit = np.nan_to_num(c / size[..., None] / size[..., None, :], posinf=2, neginf=-2)
-        skew = np.abs(unit - unit.swapaxes(2, 3)).max(axis=(1, 2, 3))
-        message = (
-            "covariance is not symmetric (Hermitian) at {place}, by {value}. Check its off-diagonal terms."
+        unit = np.nan_to_num(
+            c / size[..., None] / size[..., None, :], posinf=2, neginf=-2
         )
+        skew = np.abs(unit - unit.swapaxes(2, 3)).max(axis=(1, 2, 3))
+        message = "covariance is not symmetric (Hermitian) at {place}, by {value}. Check its off-diagonal terms."
         yield Fault(skew > ROUNDING, skew, message)
         if self.full:
             least = np.linalg.eigvalsh(unit)[:, 0, 0]
@@ -101,7 +115,9 @@ class Normal(Explicit):
             least = c.min(axis=(1, 2, 3))
             shown = -np.sqrt(np.abs(least)) if self.kind == "sigma" else least
             yield Fault(
-                least < 0, shown, self.kind + " is negative at {place} ({value}). It must be positive."
+                least < 0,
+                shown,
+                self.kind + " is negative at {place} ({value}). It must be positive.",
             )
 
     def require_noise(self, theta: Array) -> None:
@@ -144,7 +160,11 @@ class FixedNoise(Normal):
         return self.mean(theta) if self.full else self.read(theta)
 
     def exact_slopes(self, theta: Array) -> Array:
-        return self.mean_slopes(theta) if self.full else self.whiten(self.mean_slopes(theta))
+        return (
+            self.mean_slopes(theta)
+            if self.full
+            else self.whiten(self.mean_slopes(theta))
+        )
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F = ∇μᵀ C⁻¹ ∇μ."""
@@ -162,7 +182,9 @@ class FixedNoise(Normal):
         given = self._if_finite(self.mean(theta), theta)
         means = self.whiten(given)
         sizes = np.abs(self.whitener[0]) @ np.abs(given) if self.full else means
-        return displaced_gram(np.sqrt(n) / 2 * means, np.sqrt(n) * EPSILON * sizes, columns)
+        return displaced_gram(
+            np.sqrt(n) / 2 * means, np.sqrt(n) * EPSILON * sizes, columns
+        )
 
     def confusion(self, first: Array, second: Array, n: float) -> Array:
         """2Q(√n·|μ₁ − μ₂|/2)."""
@@ -183,7 +205,9 @@ class FixedNoise(Normal):
         if plan.whole:
             basis = np.eye(self.d)
         else:
-            basis = np.linalg.svd(np.linalg.qr((means - centre).T, mode="r"), full_matrices=False)[2]
+            basis = np.linalg.svd(
+                np.linalg.qr((means - centre).T, mode="r"), full_matrices=False
+            )[2]
             reach = np.abs(basis @ (means - centre)).max(axis=1)
             rounding = self.mean_rounding(means, plan.n).max()
             moves = np.sqrt(plan.n) * reach > max(NO_SIGNAL, 4 * rounding)
@@ -198,7 +222,11 @@ class FixedNoise(Normal):
 
         def data(rows: Array) -> Array:
             y = centre + basis.T @ z[:, rows] / np.sqrt(n)
-            y = np.linalg.solve(self.whitener[0], y) if self.full else y / self.whitener[:, 0]
+            y = (
+                np.linalg.solve(self.whitener[0], y)
+                if self.full
+                else y / self.whitener[:, 0]
+            )
             return plain(self.as_given(y))
 
         log_weights = np.full(z.shape[1], -len(z) * np.log(2 * np.pi) / 2)
@@ -223,7 +251,9 @@ class FixedNoise(Normal):
         return self.projected(z, centre, basis, plan.n)
 
     def observed(self, data: Any, n: float) -> Outcomes:
-        y = as_data(data, n, self.entries, "their mean", complex if self.complex else float)
+        y = as_data(
+            data, n, self.entries, "their mean", complex if self.complex else float
+        )
         centre = self.whiten(self.as_real(y.mean(axis=0)[:, None]))
         require_digits(self.mean_rounding(centre, n), n)
         return self.projected(np.zeros((self.d, 1)), centre, np.eye(self.d), n)
@@ -249,7 +279,11 @@ def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
         if len(codes) > 2 * most:
             return None
     z = (np.array(np.unravel_index(codes, shape)) + low) * spacing
-    z = z[:, KDTree(points.T).query(z.T, eps=0.05, distance_upper_bound=1.05 * REACH)[0] < np.inf]
+    z = z[
+        :,
+        KDTree(points.T).query(z.T, eps=0.05, distance_upper_bound=1.05 * REACH)[0]
+        < np.inf,
+    ]
     return z if z.shape[1] <= most else None
 
 
@@ -259,5 +293,11 @@ def whitener(c: Array) -> Array:
         size = np.sqrt(np.einsum("...aa->...a", c))[..., None, :]
         if c.shape[-1] == 1:
             return 1 / size
-        values, vectors = np.linalg.eigh(np.nan_to_num(c / size / size.swapaxes(-1, -2)))
-        return vectors.swapaxes(-1, -2) / np.sqrt(np.where(values > 1e-15, values, 0))[..., None] / size
+        values, vectors = np.linalg.eigh(
+            np.nan_to_num(c / size / size.swapaxes(-1, -2))
+        )
+        return (
+            vectors.swapaxes(-1, -2)
+            / np.sqrt(np.where(values > 1e-15, values, 0))[..., None]
+            / size
+        )

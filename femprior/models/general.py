@@ -12,12 +12,27 @@ from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.models import tallies
-from femprior.models.base import NOT_REGULAR, ROUNDING, BoundModel, Fault, Setting, in_batches
+from femprior.models.base import (
+    NOT_REGULAR,
+    ROUNDING,
+    BoundModel,
+    Fault,
+    Setting,
+    in_batches,
+)
 from femprior.models.counts import Categorical, deficits, log_of_rest
 from femprior.models.families import EPSILON, TEST_ROUNDING, require_digits
 from femprior.models.gram import Gram, power_gram
 from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, Located, occupied
-from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, log_or_zero, no_summary, summary
+from femprior.models.outcomes import (
+    Draws,
+    Outcomes,
+    Plan,
+    as_data,
+    log_or_zero,
+    no_summary,
+    summary,
+)
 from femprior.models.panels import Integral, Panels, covering, integrate, roughness
 from femprior.models.table import Table
 from femprior.resolution.subject import Subject
@@ -48,17 +63,24 @@ class Density(Located):
         """The `formula`, if there is one, is the pdf in the data and the parameters."""
         super().__init__(setting, pdf, low, high)
         self.formula = formula
-        self.derivative = formula and formula.derivative(range(1, 1 + self.domain.dimension))
+        self.derivative = formula and formula.derivative(
+            range(1, 1 + self.domain.dimension)
+        )
 
     @cached_property
     def subject(self) -> Subject:
         """Its moments. A formula is enclosed at some typical data."""
-        data = self.axis.data(np.quantile(self.landmarks, np.linspace(0, 1, ENCLOSED_DATA)))[0]
+        data = self.axis.data(
+            np.quantile(self.landmarks, np.linspace(0, 1, ENCLOSED_DATA))
+        )[0]
         values, slopes = (
-            (partial(_enclosed, f, data),) if f else () for f in (self.formula, self.derivative)
+            (partial(_enclosed, f, data),) if f else ()
+            for f in (self.formula, self.derivative)
         )
         exact = self.derivative is not None
-        return Subject(self._signature, values, slopes, exact, noise=10 * TOL, cost=self.size)
+        return Subject(
+            self._signature, values, slopes, exact, noise=10 * TOL, cost=self.size
+        )
 
     @cached_property
     def binned(self) -> Categorical | None:
@@ -66,7 +88,9 @@ class Density(Located):
         scales = self.resolution.partition.scales
         if scales.noise.max() <= self.subject.noise * scales.size.max():
             return None
-        counts = Categorical(self.setting, self.discretised(Plan(self.setting.samples, 1))[1])
+        counts = Categorical(
+            self.setting, self.discretised(Plan(self.setting.samples, 1))[1]
+        )
         counts.validate()
         return counts
 
@@ -98,16 +122,32 @@ class Density(Located):
             points = np.vstack([theta[:, owners], y])
             density = self.at(y, points[:p])
             if self.derivative is None:
-                slopes = gradient(lambda near: self.at(near[p:], near[:p]), points, self.domain, density)
+                slopes = gradient(
+                    lambda near: self.at(near[p:], near[:p]),
+                    points,
+                    self.domain,
+                    density,
+                )
             else:
-                slopes = np.nan_to_num(self.derivative(y, *points[:p]).real, posinf=0, neginf=0)
-            slopes = slopes * np.where(density > 1e-290, np.sqrt(stretch) / np.sqrt(density), 0)
+                slopes = np.nan_to_num(
+                    self.derivative(y, *points[:p]).real, posinf=0, neginf=0
+                )
+            slopes = slopes * np.where(
+                density > 1e-290, np.sqrt(stretch) / np.sqrt(density), 0
+            )
             return slopes[rows] * slopes[columns]
 
-        floor = TOL**3 / (self.setting.extent[rows] * self.setting.extent[columns])[:, None]
-        found = integrate(terms, occupied(self.mass(theta)), m, TOL, floor=floor, crowd=64)
+        floor = (
+            TOL**3 / (self.setting.extent[rows] * self.setting.extent[columns])[:, None]
+        )
+        found = integrate(
+            terms, occupied(self.mass(theta)), m, TOL, floor=floor, crowd=64
+        )
         fisher = np.empty((p, p, m))
-        doubt = np.maximum(found.error - 16 * TOL * found.value, 0) * (rows == columns)[:, None]
+        doubt = (
+            np.maximum(found.error - 16 * TOL * found.value, 0)
+            * (rows == columns)[:, None]
+        )
         fisher[rows, columns] = fisher[columns, rows] = found.value + doubt
         return fisher
 
@@ -118,45 +158,78 @@ class Density(Located):
         def terms(owners: Array, u: Array) -> Array:
             p, z = self.along(u, theta[:, owners]), (u - middle) / width
             near = p * np.exp(-(z**2))
-            return np.array([near * (2 + z), near, near * (2 + np.sin(7 * z)), near * p * width])
+            return np.array(
+                [near * (2 + z), near, near * (2 + np.sin(7 * z)), near * p * width]
+            )
 
         return integrate(terms, occupied(self.mass(theta)), theta.shape[1], TOL).value
 
     def signature(self, theta: Array) -> Array:
         """The moments, just inside Θ."""
-        low, high = self.domain.bounds[..., None] + MARGIN * np.outer([1, -1], self.setting.extent)[..., None]
+        low, high = (
+            self.domain.bounds[..., None]
+            + MARGIN * np.outer([1, -1], self.setting.extent)[..., None]
+        )
         inner = theta.clip(low, high)
-        return self.moments(np.where(self.domain.contains(inner) & self.domain.contains(theta), inner, theta))
+        return self.moments(
+            np.where(
+                self.domain.contains(inner) & self.domain.contains(theta), inner, theta
+            )
+        )
 
     def require_regular(self) -> None:
         """Over a short step 1 − ∫√(pq) must shrink with the step's square, as the Fisher information says."""
-        if self.binned is not None:  # an edge that moves past the fixed data makes them jump
+        if (
+            self.binned is not None
+        ):  # an edge that moves past the fixed data makes them jump
             self.binned.require_regular()
             return
         theta = self.domain.sample(EDGE_POINTS)
-        direction = self.setting.extent[:, None] * np.random.default_rng(0).standard_normal(theta.shape)
+        direction = self.setting.extent[:, None] * np.random.default_rng(
+            0
+        ).standard_normal(theta.shape)
         step = 1e-4 * direction
         inside = self.domain.contains(theta + step)
         theta, step = theta[:, inside], step[:, inside]
 
         def distance(step: Array) -> Array:
-            return self.lost(np.array([theta, theta + step]), np.array([[0.5, 0.5]]), 1e-13)[0]
+            return self.lost(
+                np.array([theta, theta + step]), np.array([[0.5, 0.5]]), 1e-13
+            )[0]
 
         step = step * np.sqrt(1e-9 / np.clip(distance(step), 1e-9, 1e-3))
         far, near = distance(step), distance(step / 16)
-        expected = np.einsum("im,ijm,jm->m", step, super().fisher(theta + step / 2), step) / 8
+        expected = (
+            np.einsum("im,ijm,jm->m", step, super().fisher(theta + step / 2), step) / 8
+        )
         edge = (far > 1e-18) & ((far < REGULAR_RATIO * near) | (far > 1.001 * expected))
         message = "The model is not regular: near {place} its density has an edge that moves with θ, "
         self.refuse(Fault(edge, far, message + NOT_REGULAR), theta)
         super().require_regular()
 
-    def over_mass(self, f: Callable, theta: Array, tol: float, floor: Array | float) -> tuple[Array, Array]:
+    def over_mass(
+        self, f: Callable, theta: Array, tol: float, floor: Array | float
+    ) -> tuple[Array, Array]:
         """Integrals and their errors wherever p(y|θ) has mass. That density is f's first component."""
         nodes = 21 if tol < ROUGH_TOL else 13
-        found = integrate(f, self.guess(theta), theta.shape[1], tol, floor=floor, nodes=nodes, crowd=64)
+        found = integrate(
+            f,
+            self.guess(theta),
+            theta.shape[1],
+            tol,
+            floor=floor,
+            nodes=nodes,
+            crowd=64,
+        )
         if (np.abs(found.value[0] - 1) > ROUNDING + 3 * found.error[0]).any():
             found = integrate(
-                f, self.mass(theta).panels, theta.shape[1], tol, floor=floor, nodes=nodes, crowd=64
+                f,
+                self.mass(theta).panels,
+                theta.shape[1],
+                tol,
+                floor=floor,
+                nodes=nodes,
+                crowd=64,
             )
         return found.value, found.error
 
@@ -180,21 +253,36 @@ class Density(Located):
                 ((p[1:] - p[0]) ** 2 / (np.abs(p[1:] + p[0]) + 1e-300)).sum(0) / 8,
             )
             return np.concatenate(
-                [p, [apart], lost.real + apart, lost.imag + apart if complex_powers else p[:0]]
+                [
+                    p,
+                    [apart],
+                    lost.real + apart,
+                    lost.imag + apart if complex_powers else p[:0],
+                ]
             )
 
         value, error = self.over_mass(terms, thetas[0], tol, 1e-24)
-        unseen = np.where(value[:count] < 1 - 10 * (ROUNDING + error[:count]), 1 - value[:count], 0)
-        singular = powers[:, :1].real < 0  # these may diverge, so their error is counted upward
+        unseen = np.where(
+            value[:count] < 1 - 10 * (ROUNDING + error[:count]), 1 - value[:count], 0
+        )
+        singular = (
+            powers[:, :1].real < 0
+        )  # these may diverge, so their error is counted upward
         with np.errstate(invalid="ignore"):
             lost = value[count + 1 :] - value[count]
             lost = lost[:rows] + 1j * lost[rows:] if complex_powers else lost
-            lost = lost + powers @ unseen - np.where(singular, error[count + 1 :][:rows], 0)
+            lost = (
+                lost
+                + powers @ unseen
+                - np.where(singular, error[count + 1 :][:rows], 0)
+            )
         return np.where(np.isnan(lost), -np.inf, lost)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         size, tol = self.size * (len(thetas) + len(powers)), self.overlap_tol
-        return log_of_rest(in_batches(lambda batch: self.lost(batch, powers, tol), thetas, size // 16))
+        return log_of_rest(
+            in_batches(lambda batch: self.lost(batch, powers, tol), thetas, size // 16)
+        )
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = (∫ √(pq))^n, from the Legendre series of each √p on common panels.
@@ -238,7 +326,9 @@ class Density(Located):
             return value[1] - error[1]
 
         require_digits(EPSILON * np.sqrt(n), n, TEST_ROUNDING)
-        return in_batches(least, np.array([first, second]), self.size) if n == 1 else None
+        return (
+            in_batches(least, np.array([first, second]), self.size) if n == 1 else None
+        )
 
     def discretised(self, plan: Plan) -> tuple[Array, Callable[[Array], Array]]:
         """Quadrature nodes y (K,) that serve the whole plan, and their probabilities θ -> (K, m)."""
@@ -246,8 +336,12 @@ class Density(Located):
         owners, low, high = occupied(self.mass(cover), min(1e-14, HARMLESS / plan.n))
         width = np.ptp(self.landmarks, axis=0).min()
         # Kinks and edges that move are everywhere, so only those of one point are followed all the way.
-        finest = np.clip(np.ptp(self.landmarks) / 128, width / (16 * plan.n), width / 4) * (owners > 0)
-        u, weights = covering(low, high, np.maximum(high - low, finest)).gauss(round(12 * 1.5**plan.level))
+        finest = np.clip(
+            np.ptp(self.landmarks) / 128, width / (16 * plan.n), width / 4
+        ) * (owners > 0)
+        u, weights = covering(low, high, np.maximum(high - low, finest)).gauss(
+            round(12 * 1.5**plan.level)
+        )
         y, stretch = self.axis.data(u)
 
         def probabilities(theta: Array) -> Array:
@@ -260,7 +354,9 @@ class Density(Located):
     def outcomes(self, plan: Plan) -> Outcomes | None:
         y, probabilities = self.discretised(plan)
         found = tallies.multinomial(probabilities, len(y), plan)
-        return found and found._replace(data=summary(y[None]) if plan.n == 1 else no_summary)
+        return found and found._replace(
+            data=summary(y[None]) if plan.n == 1 else no_summary
+        )
 
     def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
         y, probabilities = self.discretised(plan)
@@ -274,10 +370,14 @@ class Density(Located):
     def observed(self, data: Any, n: float) -> Outcomes:
         y = as_data(data, n, 1)
         if ((y < self.axis.low) | (y > self.axis.high)).any():
-            raise InputError(f"data must lie in the support ({self.axis.low:g}, {self.axis.high:g}).")
+            raise InputError(
+                f"data must lie in the support ({self.axis.low:g}, {self.axis.high:g})."
+            )
 
         def total(theta: Array) -> Array:
-            return log_or_zero(self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)).sum(axis=0)
+            return log_or_zero(
+                self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)
+            ).sum(axis=0)
 
         def likelihood(theta: Array) -> Callable[[Array], Array]:
             table = in_batches(total, theta, len(y))[None]

@@ -23,7 +23,9 @@ class Gram(NamedTuple):
     """Some columns of the Gram matrix A_ij = ⟨ψ_i|ψ_j⟩ of m points."""
 
     log: Array  # (m, columns): log A
-    rounding: Array  # (m,): the squared distance from each ψ to the one without rounding
+    rounding: (
+        Array  # (m,): the squared distance from each ψ to the one without rounding
+    )
     work: float  # the cost, roughly in nanoseconds; it depends on the sizes alone
     error: Array | float = 0.0  # (m, columns): any further absolute error of A
 
@@ -53,7 +55,9 @@ def squared_distances(vectors: Array, columns: int) -> Array:
 
 def product_work(vectors: Array, columns: int) -> float:
     """The cost of evaluating vectors (d, m), and of their `squared_distances`."""
-    return vectors.size * (35 + columns / 12) + 15.0 * vectors.shape[1] * columns + 2.5e4
+    return (
+        vectors.size * (35 + columns / 12) + 15.0 * vectors.shape[1] * columns + 2.5e4
+    )
 
 
 def displaced_gram(vectors: Array, errors: Array, columns: int) -> Gram:

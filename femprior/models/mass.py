@@ -39,7 +39,9 @@ MOST_EXCUSED = 1e12
 class Located(BoundModel):
     """`pdf` takes points (1 + p, m) whose first row is the data. `read` gives its mass."""
 
-    def __init__(self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float) -> None:
+    def __init__(
+        self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float
+    ) -> None:
         super().__init__(setting)
         self.pdf, self.axis = pdf, DataAxis(low, high)
         self.guides, self.further = setting.samples[:, :1], np.empty(0)
@@ -50,7 +52,9 @@ class Located(BoundModel):
             self.landmarks = np.sort(self.axis.position(y), axis=0)
             found, self.guides = quartiles(self.mass(guides)), guides
         self.landmarks = found
-        if not (whole := self.defined(setting.samples)).all():  # a distant peak, which may stay where it is
+        if not (
+            whole := self.defined(setting.samples)
+        ).all():  # a distant peak, which may stay where it is
             peaks = occupied(self.mass(setting.samples[:, [whole.argmin()]]))
             self.further = np.unique([peaks.low, peaks.high])
 
@@ -59,7 +63,9 @@ class Located(BoundModel):
         points = np.empty((1 + len(theta), *y.shape))
         points[0], points[1:] = y, theta[:, None]
         with np.errstate(all="ignore"):
-            p = np.broadcast_to(np.real(self.pdf(points.reshape(len(points), -1))), y.size).reshape(y.shape)
+            p = np.broadcast_to(
+                np.real(self.pdf(points.reshape(len(points), -1))), y.size
+            ).reshape(y.shape)
         return p if np.isfinite(p).all() else np.nan_to_num(p, posinf=0, neginf=0)
 
     def along(self, u: Array, theta: Array) -> Array:
@@ -69,8 +75,13 @@ class Located(BoundModel):
 
     def guess(self, theta: Array) -> Panels:
         """Panels around the mass at the nearest point where it has been found."""
-        a, b = ((x - self.guides[:, :1]) / self.setting.extent[:, None] for x in (theta, self.guides))
-        low, middle, high = self.landmarks[:, ((b**2).sum(axis=0) - 2 * a.T @ b).argmin(axis=1)]
+        a, b = (
+            (x - self.guides[:, :1]) / self.setting.extent[:, None]
+            for x in (theta, self.guides)
+        )
+        low, middle, high = self.landmarks[
+            :, ((b**2).sum(axis=0) - 2 * a.T @ b).argmin(axis=1)
+        ]
         return self.axis.around(middle, 0.6 * (high - low), self.further)
 
     def weigh(self, theta: Array, panels: Panels, tol: float = TOL) -> Integral:
@@ -100,8 +111,12 @@ class Located(BoundModel):
             if mass.value[0, 0] > 1 or is_whole(mass)[0]:
                 break
         self.require_mass(mass, theta)
-        _, low, high = occupied(mass)  # a fine search leaves far more panels than the peaks need
-        edges = np.concatenate([np.setxor1d(low, high), np.sort(low)[:: len(low) // FEW_PANELS + 1]])
+        _, low, high = occupied(
+            mass
+        )  # a fine search leaves far more panels than the peaks need
+        edges = np.concatenate(
+            [np.setxor1d(low, high), np.sort(low)[:: len(low) // FEW_PANELS + 1]]
+        )
         fewer = self.weigh(theta, Panels.between(edges[None]))
         return fewer if is_whole(fewer)[0] else mass
 
@@ -122,7 +137,9 @@ class Located(BoundModel):
                 return self.weigh(theta, Panels.join(parts))
             found = occupied(self.search(theta[:, points[:1]]))
             edges = np.concatenate([found.low, found.high, self.axis.limits])
-            mass = self.weigh(theta[:, points], Panels.between(np.tile(edges, (len(points), 1))))
+            mass = self.weigh(
+                theta[:, points], Panels.between(np.tile(edges, (len(points), 1)))
+            )
             whole = is_whole(mass) | (points == points[0])
 
     def accurate_mass(self, theta: Array) -> Integral:

@@ -25,15 +25,25 @@ def in_eigenbasis(rho: Array, operators: Array) -> tuple[Array, Array]:
     """
     if len(rho) != 2:
         values, vectors = np.linalg.eigh(np.moveaxis(rho, -1, 0))
-        return values.T, np.moveaxis(vectors.conj().mT @ np.moveaxis(operators, -1, 1) @ vectors, 1, -1)
+        return values.T, np.moveaxis(
+            vectors.conj().mT @ np.moveaxis(operators, -1, 1) @ vectors, 1, -1
+        )
     top, bottom, off = rho[0, 0].real, rho[1, 1].real, rho[1, 0]
     coupling, half = off.real**2 + off.imag**2, np.abs(top - bottom) / 2
     radius = np.sqrt(half**2 + coupling)
     large, side = (top + bottom) / 2 + radius, np.where(radius > 0, half + radius, 1)
-    up, down = np.where(top >= bottom, [side, off], [off.conj(), side]) / np.sqrt(side**2 + coupling)
+    up, down = np.where(top >= bottom, [side, off], [off.conj(), side]) / np.sqrt(
+        side**2 + coupling
+    )
     vectors = np.array([[-down.conj(), up], [up.conj(), down]])
-    turned = np.einsum("cam,kcbm->kabm", vectors.conj(), np.einsum("kcdm,dbm->kcbm", operators, vectors))
-    return np.array([(top * bottom - coupling) / np.where(large > 0, large, 1), large]), turned
+    turned = np.einsum(
+        "cam,kcbm->kabm",
+        vectors.conj(),
+        np.einsum("kcdm,dbm->kcbm", operators, vectors),
+    )
+    return np.array(
+        [(top * bottom - coupling) / np.where(large > 0, large, 1), large]
+    ), turned
 
 
 def qubit_roots(rho: Array) -> Array:
@@ -55,4 +65,6 @@ def trace_norm(a: Array) -> Array:
 
 def kron(a: Array, b: Array) -> Array:
     """The tensor products of matrices (m, ·, ·)."""
-    return np.einsum("mab,mcd->macbd", a, b).reshape(len(a), a.shape[1] * b.shape[1], -1)
+    return np.einsum("mab,mcd->macbd", a, b).reshape(
+        len(a), a.shape[1] * b.shape[1], -1
+    )

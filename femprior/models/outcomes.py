@@ -24,7 +24,9 @@ class Outcomes(NamedTuple):
 
     log_weights: Array
     likelihood: Callable[[Array], Table]
-    data: Callable[[Array], Any]  # from the numbers of outcomes to what a user's test function receives
+    data: Callable[
+        [Array], Any
+    ]  # from the numbers of outcomes to what a user's test function receives
     rounding: float = 0.0  # how many standard errors rounding may move the data's mean
 
 
@@ -35,20 +37,31 @@ class Plan(NamedTuple):
     n: float
     level: int = 0  # a higher level gives a finer rule
     most: int = 0  # the number of outcomes that can be afforded
-    whole: bool = False  # whether to keep the parts of the data that tell nothing about θ
+    whole: bool = (
+        False  # whether to keep the parts of the data that tell nothing about θ
+    )
 
 
-def combined(parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any], data: Callable) -> Outcomes:
+def combined(
+    parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any], data: Callable
+) -> Outcomes:
     """Independent parts. `pick` gives the outcome of each part for some of the `count` joint outcomes."""
 
     def likelihood(theta: Array) -> Table:
         tables = [part.likelihood(theta) for part in parts]
-        return lambda rows: reduce(np.add, (t(own) for t, own in zip(tables, pick(rows), strict=True)))
+        return lambda rows: reduce(
+            np.add, (t(own) for t, own in zip(tables, pick(rows), strict=True))
+        )
 
     def gathered(rows: Array) -> Any:
-        return data([part.data(own) for part, own in zip(parts, pick(rows), strict=True)])
+        return data(
+            [part.data(own) for part, own in zip(parts, pick(rows), strict=True)]
+        )
 
-    weights = (part.log_weights[own] for part, own in zip(parts, pick(np.arange(count)), strict=True))
+    weights = (
+        part.log_weights[own]
+        for part, own in zip(parts, pick(np.arange(count)), strict=True)
+    )
     rounding = hypot(*(part.rounding for part in parts))
     return Outcomes(reduce(np.add, weights), likelihood, gathered, rounding)
 
@@ -59,13 +72,19 @@ def product(
     """Every combination of the outcomes that the makers give, if the plan can afford them."""
     parts: list[Outcomes] = []
     for make in makers:
-        part = make(plan._replace(most=plan.most // prod(len(part.log_weights) for part in parts)))
+        part = make(
+            plan._replace(
+                most=plan.most // prod(len(part.log_weights) for part in parts)
+            )
+        )
         if part is None:
             return None
         parts.append(part)
     sizes = np.array([len(part.log_weights) for part in parts])
     strides = np.cumprod(sizes) // sizes
-    return combined(parts, prod(sizes), lambda rows: rows // strides[:, None] % sizes[:, None], data)
+    return combined(
+        parts, prod(sizes), lambda rows: rows // strides[:, None] % sizes[:, None], data
+    )
 
 
 def plain(values: Array) -> Array:
@@ -85,13 +104,18 @@ def no_summary(rows: Array) -> Array:
     )
 
 
-def as_data(data: Any, n: float, entries: int, what: str = "", kind: type = float) -> Array:
+def as_data(
+    data: Any, n: float, entries: int, what: str = "", kind: type = float
+) -> Array:
     """The user's data as (observations, entries): all n, or one row if `what` names a summary of them."""
     try:
         values: Array = np.asarray(data).astype(kind, casting="same_kind")
     except (TypeError, ValueError):
         values = np.array(np.nan)
-    if not np.isfinite(values).all() or values.size not in (n * entries, entries if what else -1):
+    if not np.isfinite(values).all() or values.size not in (
+        n * entries,
+        entries if what else -1,
+    ):
         other = f", or {what}" if what and n != 1 else ""
         raise InputError(
             f"data must hold n = {n:g} observation(s) of {entries} finite number(s) each{other}, "
@@ -120,9 +144,13 @@ class Draws:
 
         self.count, self.generator = count, np.random.default_rng(seed)
         points = qmc.Sobol(self.DIMENSIONS, rng=self.generator).random(count) + 2.0**-31
-        self.unused = points[points[:, 0].argsort()].T  # in the order of θ, so that neighbours are alike
+        self.unused = points[
+            points[:, 0].argsort()
+        ].T  # in the order of θ, so that neighbours are alike
 
     def uniform(self, rows: int) -> Array:
         """The next dimensions (rows, count), strictly between 0 and 1."""
         taken, self.unused = self.unused[:rows], self.unused[rows:]
-        return np.vstack([taken, self.generator.uniform(1e-16, 1, (rows - len(taken), self.count))])
+        return np.vstack(
+            [taken, self.generator.uniform(1e-16, 1, (rows - len(taken), self.count))]
+        )

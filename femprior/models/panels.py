@@ -42,7 +42,9 @@ class Panels(NamedTuple):
 
     def split(self, parts: int = 2) -> "Panels":
         edges = np.linspace(self.low, self.high, parts + 1, axis=1)
-        return Panels(np.repeat(self.owners, parts), edges[:, :-1].ravel(), edges[:, 1:].ravel())
+        return Panels(
+            np.repeat(self.owners, parts), edges[:, :-1].ravel(), edges[:, 1:].ravel()
+        )
 
     def at(self, unit: Array) -> Array:
         """The points (q, panels) that stand for points (q,) of [0, 1]."""
@@ -51,7 +53,9 @@ class Panels(NamedTuple):
     def gauss(self, count: int) -> tuple[Array, Array]:
         """The nodes and weights of a Gauss rule on every panel, panel by panel."""
         nodes, weights = legendre.leggauss(count)
-        return self.at((nodes + 1) / 2).T.ravel(), np.outer(self.high - self.low, weights / 2).ravel()
+        return self.at((nodes + 1) / 2).T.ravel(), np.outer(
+            self.high - self.low, weights / 2
+        ).ravel()
 
 
 class Integral(NamedTuple):
@@ -64,7 +68,9 @@ class Integral(NamedTuple):
 @cache
 def lobatto(count: int) -> tuple[Array, Array]:
     """Lobatto's nodes on [0, 1], and the matrix that takes values there to Legendre coefficients."""
-    inner = legendre.Legendre.basis(count - 1).deriv().roots().real  # newer NumPy types the roots as complex
+    inner = (
+        legendre.Legendre.basis(count - 1).deriv().roots().real
+    )  # newer NumPy types the roots as complex
     nodes = np.concatenate([[2 * INSET - 1], inner, [1 - 2 * INSET]])
     return (nodes + 1) / 2, np.linalg.inv(legendre.legvander(nodes, count - 1))
 
@@ -98,19 +104,33 @@ def integrate(
         with np.errstate(invalid="ignore", over="ignore"):
             series, sizes = to_series @ values, to_series[0] @ np.abs(values) * width
             allowed = tol * (size + by_owner(sizes, panels.owners, count)) + floor
-            excess = np.nan_to_num(roughness(series) * width / (allowed[:, panels.owners] + 1e-300))
+            excess = np.nan_to_num(
+                roughness(series) * width / (allowed[:, panels.owners] + 1e-300)
+            )
         rough = excess.max(axis=0) > 1
-        rough &= (np.bincount(panels.owners[rough], minlength=count) <= crowd)[panels.owners]
+        rough &= (np.bincount(panels.owners[rough], minlength=count) <= crowd)[
+            panels.owners
+        ]
         rough &= (depth < deepest) & (width > 8 * np.spacing(np.abs(panels.low)))
         kept.append((panels.select(~rough), series[..., ~rough]))
         if not rough.any():
             break
         size = size + by_owner(sizes[:, ~rough], panels.owners[~rough], count)
-        panels = divided(panels.select(rough), unit, values[excess[:, rough].argmax(axis=0), :, rough])
-    panels, series = Panels.join([part for part, _ in kept]), np.concatenate([s for _, s in kept], axis=-1)
+        panels = divided(
+            panels.select(rough),
+            unit,
+            values[excess[:, rough].argmax(axis=0), :, rough],
+        )
+    panels, series = (
+        Panels.join([part for part, _ in kept]),
+        np.concatenate([s for _, s in kept], axis=-1),
+    )
     width = panels.high - panels.low
     with np.errstate(invalid="ignore", over="ignore"):
-        value, error = (by_owner(v * width, panels.owners, count) for v in (series[:, 0], roughness(series)))
+        value, error = (
+            by_owner(v * width, panels.owners, count)
+            for v in (series[:, 0], roughness(series))
+        )
     return Integral(value, error, panels, series)
 
 
@@ -118,10 +138,12 @@ def divided(panels: Panels, unit: Array, values: Array) -> Panels:
     """The panels halved, or cut around a step between values (panels, nodes) that outweighs the rest."""
     steps = np.abs(np.diff(values, axis=1))
     gap, margin = steps.argmax(axis=1), len(unit) // 6
-    cuts = unit[np.clip([gap, gap + 1], margin, len(unit) - 1 - margin)]  # near an end, one cut
-    cuts = panels.low + np.where(steps.max(axis=1) > 0.7 * steps.sum(axis=1), cuts, 0.5) * (
-        panels.high - panels.low
-    )
+    cuts = unit[
+        np.clip([gap, gap + 1], margin, len(unit) - 1 - margin)
+    ]  # near an end, one cut
+    cuts = panels.low + np.where(
+        steps.max(axis=1) > 0.7 * steps.sum(axis=1), cuts, 0.5
+    ) * (panels.high - panels.low)
     parts = Panels.between(np.vstack([panels.low, cuts, panels.high]).T)
     return parts._replace(owners=panels.owners[parts.owners])
 

@@ -16,7 +16,9 @@ SPAN = 16  # times the distance to the first change, over which the steps are co
 READINGS = 256
 
 
-def hidden_steps(f: Callable[[Array], Array], domain: Domain, axis: int) -> tuple[Array, Array, float] | None:
+def hidden_steps(
+    f: Callable[[Array], Array], domain: Domain, axis: int
+) -> tuple[Array, Array, float] | None:
     """If f (e, m) is constant along an axis only by rounding: two points that differ, and Θ's share."""
     points = domain.sample(2 * TRIED)
     start, moved = points[:, :TRIED], points[:, :TRIED].copy()
@@ -31,5 +33,11 @@ def hidden_steps(f: Callable[[Array], Array], domain: Domain, axis: int) -> tupl
     if not changed.any():
         return None
     first = distances[changed.argmax()]
-    stairs = np.unique(f(origin + step * first * np.linspace(1, SPAN, READINGS)), axis=1).shape[1]
-    return (origin, origin + step * first, 1 / first) if SPAN / 8 < stairs < READINGS / 2 else None
+    stairs = np.unique(
+        f(origin + step * first * np.linspace(1, SPAN, READINGS)), axis=1
+    ).shape[1]
+    return (
+        (origin, origin + step * first, 1 / first)
+        if SPAN / 8 < stairs < READINGS / 2
+        else None
+    )

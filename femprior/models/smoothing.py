@@ -35,12 +35,26 @@ class Smoothing:
     A box is fitted when it is first needed. It depends only on its place, not on what was asked before.
     """
 
-    def __init__(self, f: Callable[[Array], Array], domain: Domain, tolerance: Array) -> None:
+    def __init__(
+        self, f: Callable[[Array], Array], domain: Domain, tolerance: Array
+    ) -> None:
         self.f, self.domain, self.tolerance = f, domain, tolerance[:, None]
         p = domain.dimension
-        self.degree = max(d for d in range(1, HIGHEST_DEGREE + 1) if d == 1 or comb(d + p, p) <= MOST_TERMS)
-        factors = (combinations_with_replacement(range(p), d) for d in range(self.degree + 1))
-        self.powers = np.array([np.bincount(np.array(c, int), minlength=p) for each in factors for c in each])
+        self.degree = max(
+            d
+            for d in range(1, HIGHEST_DEGREE + 1)
+            if d == 1 or comb(d + p, p) <= MOST_TERMS
+        )
+        factors = (
+            combinations_with_replacement(range(p), d) for d in range(self.degree + 1)
+        )
+        self.powers = np.array(
+            [
+                np.bincount(np.array(c, int), minlength=p)
+                for each in factors
+                for c in each
+            ]
+        )
         self.fits: dict[bytes, tuple[Array, bool] | None] = {}
 
     def __call__(self, theta: Array, values: Array) -> Smooth:
@@ -55,15 +69,23 @@ class Smoothing:
                 continue
             coefficients, follows = fit
             table = self._basis(box, theta[:, points], derivatives=True)
-            fitted[:, points], slopes[:, :, points] = coefficients @ table[0], coefficients @ table[1:]
+            fitted[:, points], slopes[:, :, points] = (
+                coefficients @ table[0],
+                coefficients @ table[1:],
+            )
             if follows:
-                close[points] = (np.abs(fitted - values)[:, points] <= self.tolerance).all(axis=0)
+                close[points] = (
+                    np.abs(fitted - values)[:, points] <= self.tolerance
+                ).all(axis=0)
             elif depth < MOST_HALVINGS * (1 + (p == 1)):
                 axis = depth % p
                 lower, upper = box.copy(), box.copy()
                 lower[1, axis] = upper[0, axis] = box[:, axis].mean()
                 above = theta[axis, points] > upper[0, axis]
-                boxes += [(lower, points[~above], depth + 1), (upper, points[above], depth + 1)]
+                boxes += [
+                    (lower, points[~above], depth + 1),
+                    (upper, points[above], depth + 1),
+                ]
         return Smooth(fitted, slopes, close)
 
     def _fit(self, box: Array) -> tuple[Array, bool] | None:
@@ -74,7 +96,9 @@ class Smoothing:
 
     def _least_squares(self, box: Array) -> tuple[Array, bool] | None:
         count = OVERSAMPLING * len(self.powers)
-        unit = np.sin(np.pi / 2 * quasi_random(box.shape[1], 16 * count)) ** 2  # Chebyshev's density
+        unit = (
+            np.sin(np.pi / 2 * quasi_random(box.shape[1], 16 * count)) ** 2
+        )  # Chebyshev's density
         theta = box[0][:, None] + np.ptp(box, axis=0)[:, None] * unit
         theta = theta[:, self.domain.contains(theta)][:, :count]
         if theta.shape[1] < count / 4 or not np.isfinite(values := self.f(theta)).all():
@@ -84,7 +108,9 @@ class Smoothing:
         orthonormal, triangle = np.linalg.qr(basis.T)
         weights = (values - level) @ orthonormal
         residuals = values - level - weights @ orthonormal.T
-        weights[np.abs(weights) < SIGNIFICANT * residuals.std(axis=1, keepdims=True)] = 0
+        weights[
+            np.abs(weights) < SIGNIFICANT * residuals.std(axis=1, keepdims=True)
+        ] = 0
         coefficients = np.linalg.lstsq(triangle, weights.T)[0].T
         coefficients[:, :1] += level
         return coefficients, bool((np.abs(residuals) <= self.tolerance / 2).all())
@@ -92,10 +118,14 @@ class Smoothing:
     def _basis(self, box: Array, theta: Array, derivatives: bool) -> Array:
         """Products of Legendre polynomials (1, terms, m), or with their derivatives (1 + p, terms, m)."""
         halves = np.ptp(box, axis=0) / 2
-        table = np.ones((1 + len(theta) * derivatives, len(self.powers), theta.shape[1]))
+        table = np.ones(
+            (1 + len(theta) * derivatives, len(self.powers), theta.shape[1])
+        )
         differentiation = legendre.legder(np.eye(self.degree + 1))
         for axis, powers in enumerate(self.powers.T):
-            values = legendre.legvander((theta[axis] - box[0, axis]) / halves[axis] - 1, self.degree).T
+            values = legendre.legvander(
+                (theta[axis] - box[0, axis]) / halves[axis] - 1, self.degree
+            ).T
             slopes = differentiation.T @ values[:-1] / halves[axis]
             for row, products in enumerate(table):
                 products *= (slopes if row == 1 + axis else values)[powers]

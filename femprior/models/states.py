@@ -15,7 +15,13 @@ from femprior.models.counts import Categorical, log_of_rest
 from femprior.models.explicit import Explicit
 from femprior.models.faint import EMPTY, FAINT, NOISE, Weights, probe
 from femprior.models.gram import Gram, power_gram, purifications
-from femprior.models.matrices import in_eigenbasis, kron, qubit_roots, spectrum, trace_norm
+from femprior.models.matrices import (
+    in_eigenbasis,
+    kron,
+    qubit_roots,
+    spectrum,
+    trace_norm,
+)
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
 MOST_COMPARED = 16
@@ -37,7 +43,9 @@ class State(Explicit):
         self.fields = (field,)
 
     def exact_slopes(self, theta: Array) -> Array:
-        return exact_gradient(self.field, theta).reshape(len(theta), *self.typical.shape[:-1], -1)
+        return exact_gradient(self.field, theta).reshape(
+            len(theta), *self.typical.shape[:-1], -1
+        )
 
     @cached_property
     def noise(self) -> Array:
@@ -50,7 +58,9 @@ class State(Explicit):
         def fidelity(pairs: Array) -> Array:
             return trace_norm(self.roots(pairs[0]).conj().mT @ self.roots(pairs[1]))
 
-        return log_of_rest(1 - in_batches(fidelity, np.array([first, second]), self.size))
+        return log_of_rest(
+            1 - in_batches(fidelity, np.array([first, second]), self.size)
+        )
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = ⟨ψ_i|ψ_j⟩^n with its phase, for purifications ψ of the states."""
@@ -77,12 +87,16 @@ class Ket(State):
     def faults(self, values: Array) -> Iterator[Fault]:
         norm = np.sqrt(gram(values[None])[0, 0])
         yield Fault(
-            np.abs(norm - 1) > ROUNDING, norm, "The ket has norm {value} at {place}, not 1. Normalise it."
+            np.abs(norm - 1) > ROUNDING,
+            norm,
+            "The ket has norm {value} at {place}, not 1. Normalise it.",
         )
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩."""
-        return 4 * gram(slopes - values * (values.conj() * slopes).sum(axis=1, keepdims=True))
+        return 4 * gram(
+            slopes - values * (values.conj() * slopes).sum(axis=1, keepdims=True)
+        )
 
     def differences(self, theta: Array, values: Array) -> Array:
         """With the phase of the largest entry held, since a ket's phase may jump while the state does not."""
@@ -113,7 +127,11 @@ class Ket(State):
 
     def response(self, operators: Array, values: Array, change: Array) -> Array:
         """What a small change of the state does to the expectations: 2 Re⟨δψ|M_k|ψ⟩."""
-        applied = operators @ values if operators.ndim == 3 else np.einsum("kabm,bm->kam", operators, values)
+        applied = (
+            operators @ values
+            if operators.ndim == 3
+            else np.einsum("kabm,bm->kam", operators, values)
+        )
         return 2 * np.einsum("am,kam->km", change.conj(), applied).real
 
 
@@ -138,14 +156,21 @@ class DensityMatrix(State):
         sums = values[:, None] + values
         scaled = slopes * np.sqrt(2 / np.where(sums > NOISE, sums, EMPTY))
         fisher = gram(scaled)
-        total, faint = np.einsum("i,iim->m", self.setting.extent**2, fisher), (values < FAINT).sum(axis=0)
+        total, faint = (
+            np.einsum("i,iim->m", self.setting.extent**2, fisher),
+            (values < FAINT).sum(axis=0),
+        )
         for count in set(faint.tolist()) - {0}:
             if count <= self.nullity and values[count - 1].max() < NOISE:
                 continue
             at = np.flatnonzero(faint == count)
             weight = values[:count, at].sum(axis=0, keepdims=True)
-            slope = np.einsum("iaam->im", slopes[:, :count, :count][..., at]).real[:, None]
-            smallest = Weights(partial(self.smallest, count), self.setting, probe(self.typical))
+            slope = np.einsum("iaam->im", slopes[:, :count, :count][..., at]).real[
+                :, None
+            ]
+            smallest = Weights(
+                partial(self.smallest, count), self.setting, probe(self.typical)
+            )
             (replaced,), limit = smallest.limits(
                 theta[:, at], weight, slope, total[at], weight < count * NOISE
             )
@@ -157,11 +182,15 @@ class DensityMatrix(State):
     @cached_property
     def nullity(self) -> int:
         """How many eigenvalues are 0 at all samples. While they stay 0, the rank does not change."""
-        return int((spectrum(self.typical.transpose(2, 0, 1)).max(axis=0) < NOISE).sum())
+        return int(
+            (spectrum(self.typical.transpose(2, 0, 1)).max(axis=0) < NOISE).sum()
+        )
 
     def smallest(self, count: int, theta: Array) -> Array:
         """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""
-        return spectrum(self.read(theta).transpose(2, 0, 1))[None, :, :count].sum(axis=2)
+        return spectrum(self.read(theta).transpose(2, 0, 1))[None, :, :count].sum(
+            axis=2
+        )
 
     def roots(self, theta: Array) -> Array:
         if self.d == 2:
@@ -175,11 +204,15 @@ class DensityMatrix(State):
         """1 − ½ tr|ρ^⊗n − σ^⊗n| (Helstrom)."""
 
         def distance(pairs: Array) -> Array:
-            rho, sigma = (reduce(kron, [np.moveaxis(self.finite(theta), -1, 0)] * int(n)) for theta in pairs)
+            rho, sigma = (
+                reduce(kron, [np.moveaxis(self.finite(theta), -1, 0)] * int(n))
+                for theta in pairs
+            )
             return np.abs(spectrum(rho - sigma)).sum(axis=1) / 2
 
         if n > 1 and (
-            n * np.log2(self.d) > np.log2(MOST_COMPARED) or self.roots(self.setting.samples).shape[2] == 1
+            n * np.log2(self.d) > np.log2(MOST_COMPARED)
+            or self.roots(self.setting.samples).shape[2] == 1
         ):
             return None
         return 1 - in_batches(distance, np.array([first, second]), self.size ** int(n))
@@ -199,7 +232,10 @@ class Measured(Categorical):
     """Born's rule, p_k = tr(M_k ρ). An element given as a ket stands for its projector."""
 
     def __init__(self, state: Ket | DensityMatrix, measurement: object) -> None:
-        self.state, self.field = state, state.setting.field(measurement, "measurement", real=False)
+        self.state, self.field = (
+            state,
+            state.setting.field(measurement, "measurement", real=False),
+        )
         d, shape = state.d, self.field.shape
         if shape[1:] not in [(d, d), (d, 1), (d,)]:
             raise InputError(
@@ -226,12 +262,23 @@ class Measured(Categorical):
         """By the product rule, with the derivative of the state and then that of the measurement."""
         state, values = self.state, self.state.read(theta)
         operators = self.operators(theta) if self.fixed is None else self.fixed
-        slopes = np.array([state.response(operators, values, slope) for slope in state.exact_slopes(theta)])
+        slopes = np.array(
+            [
+                state.response(operators, values, slope)
+                for slope in state.exact_slopes(theta)
+            ]
+        )
         if self.fixed is None:
             for axis, slope in enumerate(exact_gradient(self.field, theta)):
                 turned = self._elements(slope)
-                if turned.shape[2] == 1:  # the real part of the expectation counts both halves of |k⟩⟨k|
-                    turned = 2 * turned * self._elements(self.field(theta)).conj().swapaxes(1, 2)
+                if (
+                    turned.shape[2] == 1
+                ):  # the real part of the expectation counts both halves of |k⟩⟨k|
+                    turned = (
+                        2
+                        * turned
+                        * self._elements(self.field(theta)).conj().swapaxes(1, 2)
+                    )
                 slopes[axis] += state.expectations(turned, values)
         return slopes
 
@@ -241,10 +288,10 @@ class Measured(Categorical):
 
     def require_povm(self, theta: Array) -> None:
         operators = self.operators(theta)
-        gap = np.abs(operators.sum(axis=0) - np.eye(self.state.d)[..., None]).max(axis=(0, 1))
-        message = (
-            "measurement does not sum to the identity at {place}: it is off by {value}. List every outcome."
+        gap = np.abs(operators.sum(axis=0) - np.eye(self.state.d)[..., None]).max(
+            axis=(0, 1)
         )
+        message = "measurement does not sum to the identity at {place}: it is off by {value}. List every outcome."
         for fault in (
             *operator_faults(operators, "An element of measurement"),
             Fault(gap > ROUNDING, gap, message),
@@ -252,7 +299,9 @@ class Measured(Categorical):
             self.state.refuse(fault, theta)
 
     def checked(self, theta: Array) -> Array:
-        inside = self.domain.contains(theta)  # beyond Θ, it is enough that the probabilities are valid
+        inside = self.domain.contains(
+            theta
+        )  # beyond Θ, it is enough that the probabilities are valid
         if inside.any():
             self.state.checked(theta[:, inside])
             if self.fixed is None:
@@ -266,9 +315,13 @@ class Measured(Categorical):
 def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
     """How operators (K, d, d, m) fail to be Hermitian and positive."""
     rows, columns = upper_triangle(operators.shape[1])
-    skew = np.abs(operators[:, rows, columns] - operators[:, columns, rows].conj()).max(axis=(0, 1))
+    skew = np.abs(operators[:, rows, columns] - operators[:, columns, rows].conj()).max(
+        axis=(0, 1)
+    )
     yield Fault(
-        skew > ROUNDING, skew, what + " is not Hermitian at {place}, by {value}. Check the conjugates."
+        skew > ROUNDING,
+        skew,
+        what + " is not Hermitian at {place}, by {value}. Check the conjugates.",
     )
     least = spectrum(operators.transpose(0, 3, 1, 2))[..., 0].min(axis=0)
     message = " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or shrink the domain."

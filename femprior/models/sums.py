@@ -26,7 +26,9 @@ class Sum(BoundModel):
         self.overlap_rounding = sum(part.overlap_rounding for part in parts)
 
     def read(self, theta: Array) -> Array:
-        return np.vstack([part.checked(theta).reshape(-1, theta.shape[1]) for part in self.parts])
+        return np.vstack(
+            [part.checked(theta).reshape(-1, theta.shape[1]) for part in self.parts]
+        )
 
     def defined(self, theta: Array) -> Array:
         return np.all([part.defined(theta) for part in self.parts], axis=0)
@@ -47,7 +49,9 @@ class Sum(BoundModel):
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         terms = np.array([part.log_overlaps(thetas, powers) for part in self.parts])
         return np.where(
-            (terms == -np.inf).any(axis=0), -np.inf, np.where(terms == -np.inf, 0, terms).sum(axis=0)
+            (terms == -np.inf).any(axis=0),
+            -np.inf,
+            np.where(terms == -np.inf, 0, terms).sum(axis=0),
         )
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
@@ -73,8 +77,12 @@ class Sum(BoundModel):
             raise InputError(
                 f"data must be a tuple with an entry for each of the {len(self.parts)} models in the sum."
             )
-        return side_by_side([part.observed(own, n) for part, own in zip(self.parts, data, strict=True)])
+        return side_by_side(
+            [part.observed(own, n) for part, own in zip(self.parts, data, strict=True)]
+        )
 
 
 def side_by_side(parts: Sequence[Outcomes]) -> Outcomes:
-    return combined(parts, len(parts[0].log_weights), lambda rows: [rows] * len(parts), tuple)
+    return combined(
+        parts, len(parts[0].log_weights), lambda rows: [rows] * len(parts), tuple
+    )

@@ -104,7 +104,9 @@ def count_rule(
     n = min(n, last / EPSILON)
     spacing = step(plan.level) / (2 * np.sqrt(n))
     start, stop = np.arcsin(np.sqrt(np.clip([first, last], 1, n - 1) / n))
-    ends = np.concatenate([np.arange(LAST_WHOLE + 1.0), n - np.arange(LAST_WHOLE + 1.0)])
+    ends = np.concatenate(
+        [np.arange(LAST_WHOLE + 1.0), n - np.arange(LAST_WHOLE + 1.0)]
+    )
     ends = ends[(first <= ends) & (ends <= last)]
     if len(ends) + (stop - start) / spacing > plan.most:
         return None
@@ -169,9 +171,15 @@ def multinomial(p: Callable[[Array], Array], size: int, plan: Plan) -> Outcomes 
 def compositions(n: int, size: int) -> sparse.csr_array:
     """Every way to share n ≥ 1 among `size` categories, one per row."""
     if n < size:
-        drawn = np.fromiter(chain.from_iterable(combinations_with_replacement(range(size), n)), int)
-        return sparse.csr_array((np.ones(len(drawn)), (np.arange(len(drawn)) // n, drawn)))
-    bars = np.fromiter(chain.from_iterable(combinations(range(n + size - 1), size - 1)), float)
+        drawn = np.fromiter(
+            chain.from_iterable(combinations_with_replacement(range(size), n)), int
+        )
+        return sparse.csr_array(
+            (np.ones(len(drawn)), (np.arange(len(drawn)) // n, drawn))
+        )
+    bars = np.fromiter(
+        chain.from_iterable(combinations(range(n + size - 1), size - 1)), float
+    )
     bars = bars.reshape(comb(n + size - 1, n), size - 1)
     return sparse.csr_array(np.diff(bars, axis=1, prepend=-1, append=n + size - 1) - 1)
 

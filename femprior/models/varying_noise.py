@@ -49,7 +49,9 @@ class VaryingNoise(Normal):
             self.require_noise(setting.samples)
 
     def read(self, theta: Array) -> Array:
-        return np.vstack([self.mean(theta), self.covariance(theta).reshape(theta.shape[1], -1).T])
+        return np.vstack(
+            [self.mean(theta), self.covariance(theta).reshape(theta.shape[1], -1).T]
+        )
 
     def unpack(self, values: Array) -> tuple[Array, Array]:
         """The means (..., m, B, b, 1) and covariances (..., m, B, b, b) in values (..., size, m)."""
@@ -65,7 +67,9 @@ class VaryingNoise(Normal):
         """Without noise there is no density, though the information may be infinite on Θ's boundary."""
         defined = super().defined(theta)
         if defined.any():
-            defined[defined] = all_finite(whitener(self.covariance(theta[:, defined])).T)
+            defined[defined] = all_finite(
+                whitener(self.covariance(theta[:, defined])).T
+            )
         return defined
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
@@ -79,7 +83,9 @@ class VaryingNoise(Normal):
         slopes = exact_gradient(self.spread, theta) * (
             2 * np.abs(self.spread(theta)) if self.kind == "sigma" else 1
         )
-        stretches = [self.as_blocks(slope).reshape(theta.shape[1], -1).T for slope in slopes]
+        stretches = [
+            self.as_blocks(slope).reshape(theta.shape[1], -1).T for slope in slopes
+        ]
         return np.concatenate([self.mean_slopes(theta), stretches], axis=1)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
@@ -91,13 +97,22 @@ class VaryingNoise(Normal):
         unit = whitener(c[0])
         w = whitener(times(times(unit, c), unit.mT))
         precisions, white = times(w.mT, w), times(w, times(unit, means - means[0]))
-        own = np.log(eigenvalues(precisions)).sum(axis=(2, 3)) - (white**2).sum(axis=(2, 3, 4))
-        p, b = np.tensordot(powers, precisions, 1), np.tensordot(powers, times(w.mT, white), 1)
+        own = np.log(eigenvalues(precisions)).sum(axis=(2, 3)) - (white**2).sum(
+            axis=(2, 3, 4)
+        )
+        p, b = (
+            np.tensordot(powers, precisions, 1),
+            np.tensordot(powers, times(w.mT, white), 1),
+        )
         spectrum = eigenvalues(p)
         diverges = (spectrum.real <= 1e-12).any(axis=(2, 3))
         p[diverges], spectrum[diverges] = np.eye(p.shape[-1]), 1
         pull = (b * (np.linalg.solve(p, b) if self.full else b / p)).sum(axis=(2, 3, 4))
-        return np.where(diverges, np.inf, (powers @ own - np.log(spectrum).sum(axis=(2, 3)) + pull) / 2)
+        return np.where(
+            diverges,
+            np.inf,
+            (powers @ own - np.log(spectrum).sum(axis=(2, 3)) + pull) / 2,
+        )
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """log A = n (¼ Σ log(1 − e²) − |Δμ|²/8), in units of the mean covariance.
@@ -106,7 +121,9 @@ class VaryingNoise(Normal):
         """
         values = self.finite(theta)
         means, c = self.unpack(values)
-        message = f"{self.kind} is singular at {{place}}. Every observation needs noise."
+        message = (
+            f"{self.kind} is singular at {{place}}. Every observation needs noise."
+        )
         self.refuse(Fault(~all_finite(whitener(c).T), theta[0], message), theta)
 
         def rows(chosen: Array) -> Array:
@@ -180,7 +197,9 @@ class VaryingNoise(Normal):
             log_weights.append(np.log(weights * np.sqrt(n / (2 * np.pi))) + log_weight)
             if (most := most - len(y)) < 0:
                 return None
-        mean, spread = (np.concatenate(part).reshape(-1, 1, 1, 1) for part in (means, scatters))
+        mean, spread = (
+            np.concatenate(part).reshape(-1, 1, 1, 1) for part in (means, scatters)
+        )
         found = self.summed(mean, spread, n, full_rank=n > 1)
         found = found._replace(rounding=rounding)
         return found._replace(log_weights=np.concatenate(log_weights))
@@ -199,7 +218,9 @@ class VaryingNoise(Normal):
             spread = np.sqrt(2 / (9 * freedom))
             cube_root = draws.generator.normal(1 - spread**2, spread, root.shape[:-1])
             chi = np.sqrt(freedom * cube_root**3)
-        bartlett = np.tril(draws.generator.standard_normal(root.shape), -1) + chi[..., None] * np.eye(b)
+        bartlett = np.tril(draws.generator.standard_normal(root.shape), -1) + chi[
+            ..., None
+        ] * np.eye(b)
         factor = times(root, bartlett * (freedom > 0))
         mean = mu + times(root, noise) / np.sqrt(n)
         return self.summed(mean, times(factor, factor.mT), n, full_rank=n > 2 * b)
@@ -252,7 +273,9 @@ def flattened(mean: Array, covariance: Array) -> Array:
     return np.hstack([part.reshape(len(part), -1) for part in (mean, covariance)])
 
 
-def scatter_rule(variances: Array, n: float, level: int) -> Iterator[tuple[float, float, Array]]:
+def scatter_rule(
+    variances: Array, n: float, level: int
+) -> Iterator[tuple[float, float, Array]]:
     """Values S of σ²χ²(n − 1), the logarithms of their weights, and where S is likely.
 
     A weight includes all factors of the joint density that the deviance leaves out,

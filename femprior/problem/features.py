@@ -14,10 +14,14 @@ from femprior.problem.targets import Targets
 from femprior.resolution.meshes import avoiding
 from femprior.resolution.survey import Resolution
 
-NEAR_POLE = 64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
+NEAR_POLE = (
+    64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
+)
 FARTHER = 30  # F has no integral if, on coming so many times nearer, ...
 KEPT = 0.7  # ... F times the distance keeps this share
-FEWEST_CROSSINGS = 5  # of a line of poles with the surveyed edges; fewer are single points
+FEWEST_CROSSINGS = (
+    5  # of a line of poles with the surveyed edges; fewer are single points
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +46,19 @@ class Features:
         """Points (p, m) inside Θ across which F cannot be integrated."""
         domain = self.targets.parameters.domain
         points = np.hstack(
-            [np.empty((domain.dimension, 0)), *(each.singular_points for each in self.resolutions)]
+            [
+                np.empty((domain.dimension, 0)),
+                *(each.singular_points for each in self.resolutions),
+            ]
         )
         rounded = (points / np.ptp(domain.bounds, axis=0)[:, None]).round(9)
         points = points[:, np.unique(rounded, axis=1, return_index=True)[1]]
         poles = points[:, self.has_pole_at(points)]
-        return poles if domain.dimension == 1 or poles.shape[1] >= FEWEST_CROSSINGS else poles[:, :0]
+        return (
+            poles
+            if domain.dimension == 1 or poles.shape[1] >= FEWEST_CROSSINGS
+            else poles[:, :0]
+        )
 
     def has_pole_at(self, theta: Array) -> Array:
         """Whether each point (p, m) lies inside Θ, and F grows toward it like 1/distance or faster."""
@@ -56,7 +67,11 @@ class Features:
             return np.zeros(0, bool)
         near, far = around(domain.mesh, theta), around(domain.mesh, theta, FARTHER)
         inner: Array = np.zeros(theta.shape[1], bool)
-        inner[:] = domain.contains(far.reshape(len(far), -1)).reshape(far.shape[1:]).all(axis=0)
+        inner[:] = (
+            domain.contains(far.reshape(len(far), -1))
+            .reshape(far.shape[1:])
+            .all(axis=0)
+        )
         if inner.any():
             high, low = (self._largest(points[..., inner]) for points in (near, far))
             inner[inner] = (high > KEPT * FARTHER * low).any(axis=0)

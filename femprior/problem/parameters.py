@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 SAMPLES = 128  # enough to catch most slips at once; the solvers check every point that they use
 IMAGINARY = 1e-12  # the imaginary share that rounding may leave in a real field
-NUDGE = 2.0**-30  # of Θ's width: off an isolated 0/0, and too little to change any integral
+NUDGE = (
+    2.0**-30
+)  # of Θ's width: off an isolated 0/0, and too little to change any integral
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +34,18 @@ class Parameters:
         p = domain.dimension
         if names is None:
             default = "xyz" if p <= 3 else [f"x{i + 1}" for i in range(p)]
-            return cls(domain, tuple(name or default[i] for i, name in enumerate(domain.names)))
+            return cls(
+                domain, tuple(name or default[i] for i, name in enumerate(domain.names))
+            )
         given = names.split(",") if isinstance(names, str) else names
         given = list(given) if isinstance(given, Iterable) else [given]
-        valid = tuple(name.strip() for name in given if isinstance(name, str) and name.strip())
+        valid = tuple(
+            name.strip() for name in given if isinstance(name, str) and name.strip()
+        )
         if not len(given) == len(set(valid)) == p:
-            raise InputError(f"names is {names!r:.80}. Give {p} different string(s), one for each parameter.")
+            raise InputError(
+                f"names is {names!r:.80}. Give {p} different string(s), one for each parameter."
+            )
         return cls(domain, valid)
 
     @property
@@ -50,7 +58,9 @@ class Parameters:
         theta = np.array(self.domain.sample(SAMPLES))
         if self.domain.is_box:
             low, width = self.domain.bounds[0][:, None], self.width[:, None]
-            theta[:, 1::2] = low + width * np.sin(np.pi / 2 * (theta[:, 1::2] - low) / width) ** 2
+            theta[:, 1::2] = (
+                low + width * np.sin(np.pi / 2 * (theta[:, 1::2] - low) / width) ** 2
+            )
         return theta
 
     def field(self, spec: Any, what: str) -> Field:
@@ -62,8 +72,12 @@ class Parameters:
     def beside(self, theta: Array) -> Array:
         """A point of Θ right next to each of these."""
         toward = self.samples[:, :1] - theta
-        askew = self.width * np.sqrt(np.arange(1, 1 + len(theta)))  # so as not to run along a slanted wall
-        step = np.copysign(np.maximum(NUDGE * askew[:, None], np.spacing(np.abs(theta))), toward)
+        askew = self.width * np.sqrt(
+            np.arange(1, 1 + len(theta))
+        )  # so as not to run along a slanted wall
+        step = np.copysign(
+            np.maximum(NUDGE * askew[:, None], np.spacing(np.abs(theta))), toward
+        )
         return stepped(self.domain, theta, step)
 
     def real(self, values: Array, theta: Array, what: str) -> Array:
@@ -85,7 +99,9 @@ class Parameters:
     def points(self, coordinates: tuple[Any, ...]) -> tuple[Array, tuple[int, ...]]:
         """The points (p, m) of one argument per parameter, and the shape to which those broadcast."""
         try:
-            arrays = np.array(np.broadcast_arrays(*coordinates)).astype(float, casting="same_kind")
+            arrays = np.array(np.broadcast_arrays(*coordinates)).astype(
+                float, casting="same_kind"
+            )
         except (TypeError, ValueError):
             arrays = np.empty(0)
         if len(arrays) != len(self.names):

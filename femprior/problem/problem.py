@@ -54,8 +54,12 @@ class Problem:
     _metric: Semidefinite | None
     _targets: Targets
     _features: Features
-    coefficients: list[Subject]  # F if it is given and varies, and the targets unless they are linear
-    _passed: set[str]  # the slow checks that need not be repeated; shared with variants in n
+    coefficients: list[
+        Subject
+    ]  # F if it is given and varies, and the targets unless they are linear
+    _passed: set[
+        str
+    ]  # the slow checks that need not be repeated; shared with variants in n
 
     def __init__(
         self,
@@ -73,7 +77,11 @@ class Problem:
         state = vars(self)
         state.update(n=_count(n), domain=domains.as_domain(domain), _passed=set())
         parameters = Parameters.named(self.domain, names)
-        state.update(_parameters=parameters, names=parameters.names, dimension=self.domain.dimension)
+        state.update(
+            _parameters=parameters,
+            names=parameters.names,
+            dimension=self.domain.dimension,
+        )
         if model is not None and target is None and self.dimension > 1:
             raise InputError(
                 f"A model with several parameters ({', '.join(self.names)}) needs a target, since some are "
@@ -87,23 +95,40 @@ class Problem:
             state["_information"] = Semidefinite.of(fields[0], parameters)
         else:
             what = "The model's Fisher information"
-            state["_information"] = Semidefinite(partial(_model_information, self.model), parameters, what)
+            state["_information"] = Semidefinite(
+                partial(_model_information, self.model), parameters, what
+            )
         state["_targets"] = Targets.of(target, parameters)
         fields.append(self._targets.field)
-        state["coefficients"] = [Subject.of(field, field) for field in fields if field.slope is None]
+        state["coefficients"] = [
+            Subject.of(field, field) for field in fields if field.slope is None
+        ]
         survey = partial(_resolutions, self.domain, self.model, self.coefficients)
         state["_features"] = Features(survey, self._information, self._targets)
-        state.update(direction=as_direction(direction, self._targets), _metric=self._as_metric(metric))
+        state.update(
+            direction=as_direction(direction, self._targets),
+            _metric=self._as_metric(metric),
+        )
         if self.direction == "natural":
             self._require_identifiable()
-        given = {"fisher": fisher, "model": model, "target": target, "direction": direction, "metric": metric}
-        state["_given"] = {key: _snapshot(value) for key, value in {**given, "names": names}.items()}
+        given = {
+            "fisher": fisher,
+            "model": model,
+            "target": target,
+            "direction": direction,
+            "metric": metric,
+        }
+        state["_given"] = {
+            key: _snapshot(value) for key, value in {**given, "names": names}.items()
+        }
 
     def replace(self, **changes: Any) -> "Problem":
         """A variant with some arguments changed. A new `fisher` or `model` takes the place of either."""
         known = ["domain", "n", *self._given]
         for key in changes.keys() - set(known):
-            raise InputError(f"Problem has no argument {key!r}. The known ones are {', '.join(known)}.")
+            raise InputError(
+                f"Problem has no argument {key!r}. The known ones are {', '.join(known)}."
+            )
         if changes.keys() <= {"n"}:
             variant = copy(self)
             vars(variant)["n"] = _count(changes.get("n", self.n))
@@ -125,11 +150,15 @@ class Problem:
         self.require_regular()
         single = self._single_cramer_rao(points)
         bound = (
-            single / self.n if self.n else np.where(self.target_gradients(points).any(axis=(0, 1)), np.inf, 0)
+            single / self.n
+            if self.n
+            else np.where(self.target_gradients(points).any(axis=(0, 1)), np.inf, 0)
         )
         return bound.reshape(shape) if shape else float(bound[0])
 
-    def information(self, theta: Array, roots: Array | None = None, strict: bool = True) -> Array:
+    def information(
+        self, theta: Array, roots: Array | None = None, strict: bool = True
+    ) -> Array:
         """The checked F at points (p, m): (m,) for a multiple of the identity, else (p, p, m). Read only.
 
         `roots` are the points' cells in `domain.mesh`, if known. Unless `strict`, inf and NaN are passed on.
@@ -199,14 +228,20 @@ class Problem:
 
     def metric_volume(self, theta: Array) -> Array:
         """√det g (m,) at points (p, m); 1 without a metric."""
-        return np.ones(theta.shape[1]) if self._metric is None else _volume(self._metric, theta)
+        return (
+            np.ones(theta.shape[1])
+            if self._metric is None
+            else _volume(self._metric, theta)
+        )
 
     def place(self, point: Any) -> str:
         """A point for a message, such as "x=0.31, y=0.5"."""
         return self._parameters.place(point)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
-        raise AttributeError(f"A Problem is immutable. Make a variant with problem.replace({name}=...).")
+        raise AttributeError(
+            f"A Problem is immutable. Make a variant with problem.replace({name}=...)."
+        )
 
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError("A Problem is immutable.")
@@ -217,7 +252,10 @@ class Problem:
         return f"<Problem: estimate {targets} over ({names}) from {source}, n = {self.n:g}>"
 
     def _single_cramer_rao(self, theta: Array) -> Array:
-        return cramer_rao(self._information.matrices(theta, strict=False), self.target_gradients(theta))
+        return cramer_rao(
+            self._information.matrices(theta, strict=False),
+            self.target_gradients(theta),
+        )
 
     def _require_identifiable(self) -> None:
         samples = self._parameters.samples
@@ -247,18 +285,28 @@ def _resolutions(
 ) -> list[Resolution]:
     parts = model.parts if model else ()
     found = [part.resolution for part in parts]
-    found += [each for part in parts for each in within_cells(part.unchecked_subject, domain)]
-    return found + [each for subject in coefficients for each in of_coefficient(subject, domain)]
+    found += [
+        each for part in parts for each in within_cells(part.unchecked_subject, domain)
+    ]
+    return found + [
+        each for subject in coefficients for each in of_coefficient(subject, domain)
+    ]
 
 
 def _require_one_source(fisher: Any, model: Any) -> None:
     if (fisher is None) == (model is None):
-        given = "Neither fisher nor model is" if fisher is None else "Both fisher and model are"
+        given = (
+            "Neither fisher nor model is"
+            if fisher is None
+            else "Both fisher and model are"
+        )
         raise InputError(f"{given} given. Give exactly one of them.")
     if hasattr(fisher, "bind"):
         raise InputError("fisher is a model. Pass it as model=...")
     if model is not None and not hasattr(model, "bind"):
-        raise InputError(f"model is {model!r:.60}. Give one of fp.models, such as fp.models.normal('x').")
+        raise InputError(
+            f"model is {model!r:.60}. Give one of fp.models, such as fp.models.normal('x')."
+        )
 
 
 def _count(n: Any) -> float:
@@ -286,4 +334,8 @@ def _model_information(model: "BoundModel", theta: Array, roots: Array | None) -
 def _volume(metric: Semidefinite, theta: Array) -> Array:
     values = metric(theta, strict=False)
     with np.errstate(all="ignore"):
-        return values ** (len(theta) / 2) if values.ndim == 1 else np.exp(np.linalg.slogdet(values.T)[1] / 2)
+        return (
+            values ** (len(theta) / 2)
+            if values.ndim == 1
+            else np.exp(np.linalg.slogdet(values.T)[1] / 2)
+        )

@@ -15,11 +15,17 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.problem.parameters import Parameters
 
-ROUNDING = 2.0**-48  # per parameter: the slack that lets a singular matrix pass a Cholesky factorisation
-SINGLE_PRECISION = 5e-7  # a fault up to this, as in a table of float32, is mended on the safe side
+ROUNDING = (
+    2.0**-48
+)  # per parameter: the slack that lets a singular matrix pass a Cholesky factorisation
+SINGLE_PRECISION = (
+    5e-7  # a fault up to this, as in a table of float32, is mended on the safe side
+)
 CANCELLATION = 1e-12  # of an entry's usual size: what x² − 2x + 1 may leave below zero
 TINY = 1e-300
-MOST_UNROLLED = 6  # parameters; beyond, LAPACK is faster than elimination over whole arrays
+MOST_UNROLLED = (
+    6  # parameters; beyond, LAPACK is faster than elimination over whole arrays
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,9 @@ class Semidefinite:
         """Check the shape of a field, and its values at sample points."""
         p = len(parameters.names)
         if field.shape not in ((), (p, p)):
-            hint = " For a diagonal matrix write diag(...)." if field.shape == (p,) else ""
+            hint = (
+                " For a diagonal matrix write diag(...)." if field.shape == (p,) else ""
+            )
             raise InputError(
                 f"{field.what} has shape {field.shape}, but the domain has {p} parameter(s). "
                 f"Give a {p} × {p} matrix, or a scalar for that multiple of the identity.{hint}"
@@ -50,9 +58,13 @@ class Semidefinite:
             value = value[0, 0]
         return cls(field, parameters, field.what, np.asarray(value))
 
-    def __call__(self, theta: Array, roots: Array | None = None, strict: bool = True) -> Array:
+    def __call__(
+        self, theta: Array, roots: Array | None = None, strict: bool = True
+    ) -> Array:
         if self.constant is not None:
-            return np.broadcast_to(self.constant[..., None], (*self.constant.shape, theta.shape[1]))
+            return np.broadcast_to(
+                self.constant[..., None], (*self.constant.shape, theta.shape[1])
+            )
         values = self.evaluate(theta, roots)
         with np.errstate(all="ignore"):
             if values.dtype == float and (not values.size or _plainly_fine(values)):
@@ -62,32 +74,53 @@ class Semidefinite:
     def matrices(self, theta: Array, strict: bool = True) -> Array:
         """The values as (p, p, m), whichever way they were given."""
         values = self(theta, strict=strict)
-        return values if values.ndim > 1 else np.where(np.eye(len(theta), dtype=bool)[..., None], values, 0)
+        return (
+            values
+            if values.ndim > 1
+            else np.where(np.eye(len(theta), dtype=bool)[..., None], values, 0)
+        )
 
-    def _mended(self, values: Array, theta: Array, roots: Array | None, strict: bool) -> Array:
+    def _mended(
+        self, values: Array, theta: Array, roots: Array | None, strict: bool
+    ) -> Array:
         """The slow path: remove what is only rounding, never lowering the matrix, and refuse the rest."""
         matrices = values if values.ndim > 1 else values[None, None]
         diagonal = np.einsum("iim->im", matrices)
         if (diagonal.real < 0).any():
             diagonal[self._flipped_poles(diagonal.real, theta, roots)] = np.inf
         broken = ~np.isfinite(matrices).all(axis=(0, 1))
-        if strict and broken.any():  # a single point, such as the 0/0 of sin(x)/x, counts for nothing
+        if (
+            strict and broken.any()
+        ):  # a single point, such as the 0/0 of sin(x)/x, counts for nothing
             beside = self.parameters.beside(theta[:, broken])
-            values[..., broken] = self.evaluate(beside, None if roots is None else roots[broken])
+            values[..., broken] = self.evaluate(
+                beside, None if roots is None else roots[broken]
+            )
             broken = ~np.isfinite(matrices).all(axis=(0, 1))
             if broken.any():
-                fault = "NaN" if np.isnan(matrices[..., broken.argmax()]).any() else "infinite"
+                fault = (
+                    "NaN"
+                    if np.isnan(matrices[..., broken.argmax()]).any()
+                    else "infinite"
+                )
                 remedy = "It must be finite inside the domain: check its roots, logarithms and divisions"
                 self._refuse(fault, theta[:, broken.argmax()], remedy)
         which = np.flatnonzero(~broken) if broken.any() else slice(None)
         matrices[..., which] = self._semidefinite(matrices[..., which], theta[:, which])
         return np.ascontiguousarray(values.real)
 
-    def _flipped_poles(self, diagonal: Array, theta: Array, roots: Array | None) -> Array:
+    def _flipped_poles(
+        self, diagonal: Array, theta: Array, roots: Array | None
+    ) -> Array:
         """Where rounding has given a pole, such as 1/(1 − x − y), the wrong sign: it is right just beside."""
-        flipped = (diagonal < -self._usual[:, None] / CANCELLATION) & (self._usual[:, None] > 0)
+        flipped = (diagonal < -self._usual[:, None] / CANCELLATION) & (
+            self._usual[:, None] > 0
+        )
         if (at := flipped.any(axis=0)).any():
-            beside = self.evaluate(self.parameters.beside(theta[:, at]), None if roots is None else roots[at])
+            beside = self.evaluate(
+                self.parameters.beside(theta[:, at]),
+                None if roots is None else roots[at],
+            )
             flipped[:, at] &= ~(_diagonal(beside.real) < 0)
         return flipped
 
@@ -95,18 +128,36 @@ class Semidefinite:
         diagonal = np.einsum("iim->im", matrices).real
         floor = self._floor[:, None]
         for i, k in np.argwhere(diagonal < -floor)[:1]:
-            entry = f"the entry for {self.parameters.names[i]} is" if len(diagonal) > 1 else "value"
-            fault = "negative, so not positive semidefinite," if len(diagonal) > 1 else "negative"
+            entry = (
+                f"the entry for {self.parameters.names[i]} is"
+                if len(diagonal) > 1
+                else "value"
+            )
+            fault = (
+                "negative, so not positive semidefinite,"
+                if len(diagonal) > 1
+                else "negative"
+            )
             self._refuse(
-                fault, theta[:, k], "Check its sign, or shrink the domain", f"{entry} {diagonal[i, k]:.6g}"
+                fault,
+                theta[:, k],
+                "Check its sign, or shrink the domain",
+                f"{entry} {diagonal[i, k]:.6g}",
             )
         root = np.sqrt(np.abs(diagonal) + floor / SINGLE_PRECISION + TINY)
         slack = SINGLE_PRECISION * root * root[:, None]
         if np.iscomplexobj(matrices):
             for i, j, k in np.argwhere(np.abs(matrices.imag) > slack)[:1]:
-                self._refuse("complex", theta[:, k], "It must be real", f"value {matrices[i, j, k]:.6g}")
+                self._refuse(
+                    "complex",
+                    theta[:, k],
+                    "It must be real",
+                    f"value {matrices[i, j, k]:.6g}",
+                )
         matrices = matrices.real
-        for i, j, k in np.argwhere(np.abs(matrices - matrices.swapaxes(0, 1)) > slack)[:1]:
+        for i, j, k in np.argwhere(np.abs(matrices - matrices.swapaxes(0, 1)) > slack)[
+            :1
+        ]:
             entries = f"entry [{i}][{j}] is {matrices[i, j, k]:.8g}, [{j}][{i}] is {matrices[j, i, k]:.8g}"
             self._refuse("not symmetric", theta[:, k], "Make the two equal", entries)
         matrices = (matrices + matrices.swapaxes(0, 1)) / 2
@@ -114,9 +165,20 @@ class Semidefinite:
         if len(matrices) > 1 and not _positive(matrices):
             deficit = -np.linalg.eigvalsh((matrices / root / root[:, None]).T)[:, 0]
             for k in np.flatnonzero(~(deficit <= SINGLE_PRECISION))[:1]:
-                lowest = np.linalg.eigvalsh(matrices[..., k])[0]  # badly scaled rows can hide its sign
-                detail = f"eigenvalue {lowest:.6g}" if lowest < 0 else f"scaled eigenvalue {-deficit[k]:.6g}"
-                self._refuse("not positive semidefinite", theta[:, k], "Check the off-diagonal terms", detail)
+                lowest = np.linalg.eigvalsh(matrices[..., k])[
+                    0
+                ]  # badly scaled rows can hide its sign
+                detail = (
+                    f"eigenvalue {lowest:.6g}"
+                    if lowest < 0
+                    else f"scaled eigenvalue {-deficit[k]:.6g}"
+                )
+                self._refuse(
+                    "not positive semidefinite",
+                    theta[:, k],
+                    "Check the off-diagonal terms",
+                    detail,
+                )
             np.einsum("iim->im", matrices)[...] += np.maximum(deficit, 0) * root**2
         return matrices
 
@@ -124,7 +186,9 @@ class Semidefinite:
     def _usual(self) -> Array:
         """The median of each diagonal entry, where it is positive."""
         diagonal = _diagonal(self.evaluate(self.parameters.samples, None).real)
-        usual = np.array([np.median(row[row > 0]) if (row > 0).any() else 0 for row in diagonal])
+        usual = np.array(
+            [np.median(row[row > 0]) if (row > 0).any() else 0 for row in diagonal]
+        )
         return np.where(np.isfinite(usual), usual, 0)
 
     @cached_property
@@ -134,11 +198,18 @@ class Semidefinite:
         One that is nothing but rounding is judged by the others, in units of the domain's widths.
         """
         area = self.parameters.width[: len(self._usual)] ** 2
-        return CANCELLATION * self._usual + ROUNDING * min((self._usual * area).max(), 1) / area
+        return (
+            CANCELLATION * self._usual
+            + ROUNDING * min((self._usual * area).max(), 1) / area
+        )
 
-    def _refuse(self, fault: str, point: Array, remedy: str, detail: str = "") -> NoReturn:
+    def _refuse(
+        self, fault: str, point: Array, remedy: str, detail: str = ""
+    ) -> NoReturn:
         detail = detail and f" ({detail})"
-        raise InputError(f"{self.what} is {fault} at {self.parameters.place(point)}{detail}. {remedy}.")
+        raise InputError(
+            f"{self.what} is {fault} at {self.parameters.place(point)}{detail}. {remedy}."
+        )
 
 
 def _diagonal(values: Array) -> Array:
@@ -149,9 +220,13 @@ def _plainly_fine(values: Array) -> bool:
     diagonal = _diagonal(values)
     if not (diagonal.min() >= 0 and diagonal.max() < np.inf):
         return False
-    if values.ndim == 1 or np.count_nonzero(values != 0) == np.count_nonzero(diagonal != 0):
+    if values.ndim == 1 or np.count_nonzero(values != 0) == np.count_nonzero(
+        diagonal != 0
+    ):
         return True
-    return all((values[i, :i] == values[:i, i]).all() for i in range(1, len(values))) and _positive(values)
+    return all(
+        (values[i, :i] == values[:i, i]).all() for i in range(1, len(values))
+    ) and _positive(values)
 
 
 def _positive(matrices: Array) -> bool:
@@ -162,7 +237,9 @@ def _positive(matrices: Array) -> bool:
         batch = matrices.T.copy()
         np.einsum("mii->im", batch)[...] = diagonal
         try:
-            return bool(np.isfinite(np.einsum("mii->im", np.linalg.cholesky(batch))).all())
+            return bool(
+                np.isfinite(np.einsum("mii->im", np.linalg.cholesky(batch))).all()
+            )
         except np.linalg.LinAlgError:
             return False
     lower = [[*matrices[i, :i], diagonal[i]] for i in range(p)]

@@ -16,7 +16,9 @@ from femprior.resolution.survey import Resolution
 
 SHORTEST = 1e-5  # of the curve: a shorter piece gets no cell of its own
 ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
-CANCELLATION = 4 * np.finfo(float).eps  # what rounding may take from vᵀFv, relative to its terms
+CANCELLATION = (
+    4 * np.finfo(float).eps
+)  # what rounding may take from vᵀFv, relative to its terms
 
 
 class Submodel(Problem):
@@ -27,14 +29,18 @@ class Submodel(Problem):
 
     curve: "_Curve"
 
-    def __init__(self, whole: Problem, path: Paths, direction: float | None = None) -> None:
+    def __init__(
+        self, whole: Problem, path: Paths, direction: float | None = None
+    ) -> None:
         curve = _Curve(whole, path, Region(whole.domain))
         count = len(whole.target_names)
         super().__init__(
             Meshed(curve.mesh()),
             Field(curve.information, (), "fisher", "fisher"),
             n=whole.n,
-            target=Field(curve.targets, (count,), "target", "target", slope=curve.slope()),
+            target=Field(
+                curve.targets, (count,), "target", "target", slope=curve.slope()
+            ),
             direction=direction,
         )
         vars(self)["curve"] = curve
@@ -48,7 +54,9 @@ class Submodel(Problem):
         """Refuse also a jump that only this curve meets."""
         whole = self.curve.whole
         whole.require_regular()
-        for part, own in zip(whole.model.parts if whole.model else (), self.resolutions, strict=False):
+        for part, own in zip(
+            whole.model.parts if whole.model else (), self.resolutions, strict=False
+        ):
             if own.jumps.size:
                 part.refuse_jump(self.curve.at(own.jumps[0, :1])[:, 0])
             if (own.noise > 4 * part.resolution.noise).any() and own.is_noisy:
@@ -62,7 +70,10 @@ class Submodel(Problem):
         for part in whole.model.parts if whole.model else ():
             subject = replace(part.subject.along(self.curve.at), exact=True)
             found.append(Resolution(subject, mesh, part.resolution.partition.scales))
-        return found + [Resolution(subject.along(self.curve.at), mesh) for subject in whole.coefficients]
+        return found + [
+            Resolution(subject.along(self.curve.at), mesh)
+            for subject in whole.coefficients
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +101,11 @@ class _Curve:
         rates = np.tensordot(gradients[0], self.path.tangent, 1)
         mean = rates[0].mean()
         spread = (np.abs(rates[0] - mean) + np.abs(rates[1:]).sum(axis=0)).max()
-        return np.array([[mean - np.sign(mean) * spread]]) if spread < 1e-13 * abs(mean) else None
+        return (
+            np.array([[mean - np.sign(mean) * spread]])
+            if spread < 1e-13 * abs(mean)
+            else None
+        )
 
     def mesh(self) -> Mesh:
         """The mesh in s, with a vertex at each joint."""
@@ -98,10 +113,14 @@ class _Curve:
         least = SHORTEST * (high - low)
         joints = self.path.lows[np.diff(self.path.lows, prepend=low) > least]
         nodes = np.concatenate([[low], joints[joints < high - least], [high]])
-        return Mesh.from_cells(nodes[None], np.arange(len(nodes) - 1) + np.array([[0], [1]]))
+        return Mesh.from_cells(
+            nodes[None], np.arange(len(nodes) - 1) + np.array([[0], [1]])
+        )
 
 
-def information_on(problem: Problem, theta: Array, v: Array, strict: bool = False) -> Array:
+def information_on(
+    problem: Problem, theta: Array, v: Array, strict: bool = False
+) -> Array:
     """vᵀFv (m,) at points (p, m) for vectors (p, m), rounded up where its terms cancel."""
     size, parts = max(ENTRIES // len(theta) ** 2, 1), []
     for start in range(0, theta.shape[1], size):
@@ -112,5 +131,8 @@ def information_on(problem: Problem, theta: Array, v: Array, strict: bool = Fals
                 parts.append(F * (own**2).sum(axis=0))
                 continue
             terms = (np.abs(own) * np.sqrt(np.einsum("iim->im", F))).sum(axis=0) ** 2
-            parts.append(np.einsum("am,am->m", own, np.einsum("abm,bm->am", F, own)) + CANCELLATION * terms)
+            parts.append(
+                np.einsum("am,am->m", own, np.einsum("abm,bm->am", F, own))
+                + CANCELLATION * terms
+            )
     return np.concatenate(parts)

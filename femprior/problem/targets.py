@@ -14,7 +14,9 @@ from femprior.fields.values import is_nested
 from femprior.problem.parameters import Parameters
 
 CONSTANT = 8 * np.finfo(float).eps  # a relative spread that is only rounding
-SECOND_LOOK = 8192  # points searched before a target or a direction is refused as doing nothing
+SECOND_LOOK = (
+    8192  # points searched before a target or a direction is refused as doing nothing
+)
 ORTHOGONAL = 1e-7  # v·∇β beside its terms: what the error of a derivative can leave
 
 
@@ -28,20 +30,34 @@ class Targets:
     def of(cls, spec: Any, parameters: Parameters) -> "Targets":
         p = len(parameters.names)
         if spec is None or (isinstance(spec, str) and spec.strip() == "all"):
-            return cls(Field(_every, (p,), "target", "all", slope=np.eye(p)), parameters.names, parameters)
+            return cls(
+                Field(_every, (p,), "target", "all", slope=np.eye(p)),
+                parameters.names,
+                parameters,
+            )
         entries = spec if is_nested(spec) else [spec]
         if isinstance(spec, str) and spec not in parameters.names:
             entries = listed(spec, what="target")
-        parts = [parameters.field(_quoted(entry, parameters.names), "target") for entry in entries]
+        parts = [
+            parameters.field(_quoted(entry, parameters.names), "target")
+            for entry in entries
+        ]
         shapes = [part.shape for part in parts]
         if not parts or (any(shapes) and (len(parts) > 1 or len(shapes[0]) > 1)):
-            shape = (len(parts), *max(shapes, default=())) if len(parts) != 1 else shapes[0]
-            raise InputError(f"target has shape {shape}. Give one scalar field, or a list of them.")
+            shape = (
+                (len(parts), *max(shapes, default=())) if len(parts) != 1 else shapes[0]
+            )
+            raise InputError(
+                f"target has shape {shape}. Give one scalar field, or a list of them."
+            )
         labels = [part.label.replace("`", "") for part in parts]
         field = parameters.field(parts, "target") if len(parts) > 1 else parts[0]
         count = field.shape[0] if field.shape else 1
         labels *= count // len(labels)
-        names = [f"{label} {j + 1}" if labels.count(label) > 1 else label for j, label in enumerate(labels)]
+        names = [
+            f"{label} {j + 1}" if labels.count(label) > 1 else label
+            for j, label in enumerate(labels)
+        ]
         targets = cls(field.reshaped((count,)), tuple(names), parameters)
         targets._require_variation()
         return targets
@@ -70,10 +86,16 @@ class Targets:
         if self.field.slope is not None:
             constant = ~self.field.slope.any(axis=1)
         elif (constant := _is_constant(values)).any():
-            constant &= _is_constant(self.values(self.parameters.domain.sample(SECOND_LOOK)))
+            constant &= _is_constant(
+                self.values(self.parameters.domain.sample(SECOND_LOOK))
+            )
         if constant.any():
             j = constant.argmax()
-            name = "The target" if self.names[j] == "target" else f"The target {self.names[j]!r}"
+            name = (
+                "The target"
+                if self.names[j] == "target"
+                else f"The target {self.names[j]!r}"
+            )
             raise InputError(
                 f"{name} is constant (value {values[j, 0]:.6g}), so there is nothing to estimate. "
                 f"Give a function of {', '.join(self.parameters.names)}."
@@ -83,17 +105,29 @@ class Targets:
 def as_direction(spec: Any, targets: Targets) -> Field | str | None:
     """None, "gradient", "natural", or a checked field of shape (k, p)."""
     parameters = targets.parameters
-    if spec is None or (isinstance(spec, str) and spec.strip() in ("gradient", "natural")):
+    if spec is None or (
+        isinstance(spec, str) and spec.strip() in ("gradient", "natural")
+    ):
         return spec and spec.strip()
     k, p = len(targets.names), len(parameters.names)
     try:
         field = parameters.field(spec, "direction")
     except InputError as error:
         if isinstance(spec, str) and spec.isalpha():
-            raise InputError(f'{error} The named directions are "gradient" and "natural".') from None
+            raise InputError(
+                f'{error} The named directions are "gradient" and "natural".'
+            ) from None
         raise
-    if field.shape not in ((k, p), tuple(size for size in (k, p) if size > 1), (p,) if k == 1 else None):
-        wanted = f"{p} entries, one per parameter" if k == 1 else f"{k} rows of {p}, or choose one target"
+    if field.shape not in (
+        (k, p),
+        tuple(size for size in (k, p) if size > 1),
+        (p,) if k == 1 else None,
+    ):
+        wanted = (
+            f"{p} entries, one per parameter"
+            if k == 1
+            else f"{k} rows of {p}, or choose one target"
+        )
         raise InputError(
             f"direction has shape {field.shape}, but there are {k} target(s) and {p} parameter(s). "
             f"Give {wanted}."
@@ -113,8 +147,14 @@ def as_direction(spec: Any, targets: Targets) -> Field | str | None:
 
 def _moves(direction: Field, targets: Targets, theta: Array) -> bool:
     """Whether N = Σ v·∇β is more than rounding at any of the points."""
-    terms = targets.parameters.real(direction(theta), theta, "direction") * targets.gradients(theta)
-    return bool((np.abs(terms.sum(axis=(0, 1))) > ORTHOGONAL * np.abs(terms).sum(axis=(0, 1))).any())
+    terms = targets.parameters.real(
+        direction(theta), theta, "direction"
+    ) * targets.gradients(theta)
+    return bool(
+        (
+            np.abs(terms.sum(axis=(0, 1))) > ORTHOGONAL * np.abs(terms).sum(axis=(0, 1))
+        ).any()
+    )
 
 
 def _is_constant(values: Array) -> Array:
@@ -123,7 +163,11 @@ def _is_constant(values: Array) -> Array:
 
 def _quoted(entry: Any, names: tuple[str, ...]) -> Any:
     """A parameter's name is that parameter, even if it does not read as a formula."""
-    return f"`{entry}`" if isinstance(entry, str) and entry in names and not entry.isidentifier() else entry
+    return (
+        f"`{entry}`"
+        if isinstance(entry, str) and entry in names and not entry.isidentifier()
+        else entry
+    )
 
 
 def _every(theta: Array, roots: Array | None) -> Array:

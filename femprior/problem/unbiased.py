@@ -12,14 +12,20 @@ def cramer_rao(information: Array, gradients: Array) -> Array:
     """C = Σ_j u_jᵀ F⁺ u_j (m,) from F (p, p, m) and u (k, p, m); inf where some u_j is outside F's range."""
     with np.errstate(all="ignore"):
         diagonal = np.einsum("iim->im", information)
-        regular = (diagonal > 0) & (diagonal < np.inf)  # an infinite entry: that parameter is known exactly
+        regular = (diagonal > 0) & (
+            diagonal < np.inf
+        )  # an infinite entry: that parameter is known exactly
         scale = np.where(regular, diagonal**-0.5, 0)
-        unit = np.where(regular & regular[:, None], information * scale * scale[:, None], 0)
+        unit = np.where(
+            regular & regular[:, None], information * scale * scale[:, None], 0
+        )
         undefined = np.isnan(diagonal).any(axis=0) | ~np.isfinite(unit).all(axis=(0, 1))
         values, vectors = np.linalg.eigh(np.where(undefined, 0, unit).T)
         weights = np.einsum("mia,kim->kma", vectors, gradients * scale) ** 2
         seen = values > SINGULAR * len(diagonal)
-        unseen = (np.where(seen, 0, weights).sum(axis=2) > UNSEEN**2 * weights.sum(axis=2)).any(axis=0)
+        unseen = (
+            np.where(seen, 0, weights).sum(axis=2) > UNSEEN**2 * weights.sum(axis=2)
+        ).any(axis=0)
         unseen |= ((diagonal == 0) & (gradients != 0)).any(axis=(0, 1))
         total = np.where(seen, weights / values, 0).sum(axis=(0, 2))
     return np.where(undefined, np.nan, np.where(unseen, np.inf, total))

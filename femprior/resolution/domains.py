@@ -25,11 +25,17 @@ def within_cells(subject: Subject, domain: Domain) -> list[Resolution]:
 
 def of_coefficient(subject: Subject, domain: Domain) -> list[Resolution]:
     """For a function that is integrated itself, so that samples see any net change in it."""
-    return [Resolution(subject, domain.mesh)] if _is_small(domain) else within_cells(subject, domain)
+    return (
+        [Resolution(subject, domain.mesh)]
+        if _is_small(domain)
+        else within_cells(subject, domain)
+    )
 
 
 def _is_small(domain: Domain) -> bool:
-    return domain.dimension == 1 or (domain.dimension <= MAX_MESHED and domain.mesh.size <= LARGE)
+    return domain.dimension == 1 or (
+        domain.dimension <= MAX_MESHED and domain.mesh.size <= LARGE
+    )
 
 
 def _chords(domain: Domain) -> Mesh:
@@ -37,7 +43,9 @@ def _chords(domain: Domain) -> Mesh:
     from femprior.domains.region import Region  # scipy.spatial is slow to import
 
     region = Region(domain)
-    points = domain.sample(2 * CHORDS)[:, np.random.default_rng(0).permutation(2 * CHORDS)]
+    points = domain.sample(2 * CHORDS)[
+        :, np.random.default_rng(0).permutation(2 * CHORDS)
+    ]
     start, stop = np.hsplit(points, 2)
     while not (held := region.holds_segments(start, stop)).all():
         stop[:, ~held] = (start + stop)[:, ~held] / 2

@@ -31,7 +31,9 @@ class Edge(NamedTuple):
         return np.asarray(self.height.any(axis=0))
 
 
-def detect_edges(subject: Subject, segments: Simplices, absolute: Array | float, relative: float = 0) -> Edge:
+def detect_edges(
+    subject: Subject, segments: Simplices, absolute: Array | float, relative: float = 0
+) -> Edge:
     """Follow second differences until they sink below a tolerance, or the window below rounding.
 
     The tolerance is `absolute`, a number or one (e, m) for each entry and segment, plus a share of the value.
@@ -49,8 +51,14 @@ def detect_edges(subject: Subject, segments: Simplices, absolute: Array | float,
         with np.errstate(all="ignore"):
             bends = np.nan_to_num(np.abs(np.diff(values, 2, axis=1)), posinf=0)
             tolerance = relative * np.abs(values[:, 1:-1]) + np.finfo(float).tiny
-            tolerance += absolute if np.ndim(absolute) == 0 else np.asarray(absolute)[:, None, going]
-            rise = np.sort(np.abs(np.diff(values, axis=1)), axis=1)[:, SECTIONS // 2, None]
+            tolerance += (
+                absolute
+                if np.ndim(absolute) == 0
+                else np.asarray(absolute)[:, None, going]
+            )
+            rise = np.sort(np.abs(np.diff(values, axis=1)), axis=1)[
+                :, SECTIONS // 2, None
+            ]
             # θ is rounded too, which blurs a steep function.
             blur = rise * np.minimum(SECTIONS * segments.finest[going] / window / 4, 4)
             visible = bends * (bends > tolerance + blur)
@@ -59,7 +67,9 @@ def detect_edges(subject: Subject, segments: Simplices, absolute: Array | float,
         clear, sharp = score > 0, score > KINK_RATIO * previous
         sharp_steps[going[clear]] = (sharp_steps[going[clear]] + 1) * sharp[clear]
         width[going[sharp]] = window
-        place[going[clear]] = _centroid(fractions[1:-1, clear], scores[:, clear], part[clear])
+        place[going[clear]] = _centroid(
+            fractions[1:-1, clear], scores[:, clear], part[clear]
+        )
         at_rounding = window < SECTIONS * segments.finest[going]
         if (jumps := at_rounding & (score > JUMP_RATIO * previous)).any():
             height = np.broadcast_to(height, (len(values), count)).copy()
@@ -75,4 +85,6 @@ def _centroid(fractions: Array, scores: Array, part: Array) -> Array:
     """The centre of mass of the second differences around the largest, which is exactly a kink's place."""
     near = scores * (np.abs(np.arange(len(scores))[:, None] - part) <= 1)
     near /= near.max(axis=0)
-    return fractions[0] + (near * (fractions - fractions[0])).sum(axis=0) / near.sum(axis=0)
+    return fractions[0] + (near * (fractions - fractions[0])).sum(axis=0) / near.sum(
+        axis=0
+    )

@@ -14,18 +14,27 @@ from femprior.resolution.subject import Coefficient, Simplices, Subject
 from femprior.resolution.survey import Resolution, facet_jumps
 
 MOST_NEW_CELLS = {2: 1500, 3: 4000}  # by dimension, and as many again as the mesh had
-DERIVED = 1e-7  # the relative noise of a coefficient that may come from numerical derivatives
+DERIVED = (
+    1e-7  # the relative noise of a coefficient that may come from numerical derivatives
+)
 SURE_KINK = 3  # a kink sinks into that noise in the end, but must first be seen in so many steps
-SURVEYED_CELLS = (128, 4096)  # the least and the most that tell whether a coefficient has any jump
+SURVEYED_CELLS = (
+    128,
+    4096,
+)  # the least and the most that tell whether a coefficient has any jump
 
 
 class Fitted(NamedTuple):
     mesh: Mesh
     parents: Array  # (cells,): the cell of the given mesh that holds each
-    unresolved: Array  # (cells,): whether a cell still hides something, since the work ran out
+    unresolved: (
+        Array  # (cells,): whether a cell still hides something, since the work ran out
+    )
 
 
-def resolving(resolutions: Sequence[Resolution], mesh: Mesh, graded: bool = False) -> Fitted:
+def resolving(
+    resolutions: Sequence[Resolution], mesh: Mesh, graded: bool = False
+) -> Fitted:
     """A refinement of the mesh in which no cell hides a feature of these functions from its samples.
 
     Intervals are cut at the breakpoints, and with `graded` also toward singular points. Triangles and
@@ -63,15 +72,21 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
     most = 2 * mesh.size + MOST_NEW_CELLS[mesh.dimension]
     while True:
         cells, edges = Simplices.cells_of(mesh, fresh).inset(), Edges(mesh)
-        owners, fractions = Points.join([each.layers(cells.edges()) for each in resolutions])
+        owners, fractions = Points.join(
+            [each.layers(cells.edges()) for each in resolutions]
+        )
         hides = np.bincount(owners % len(fresh), minlength=len(fresh)) > 0
         if cutting := cut and hides.any():
             order = np.argsort(np.abs(fractions - 0.5), kind="stable")
-            chosen, first = np.unique(edges.of_cell[:, fresh].ravel()[owners[order]], return_index=True)
+            chosen, first = np.unique(
+                edges.of_cell[:, fresh].ravel()[owners[order]], return_index=True
+            )
             finer, last = edges.cut(chosen, fractions[order[first]])
         else:
             if not hides.all():
-                hides[~hides] = np.any([each.hiding(cells[~hides]) for each in resolutions], axis=0)
+                hides[~hides] = np.any(
+                    [each.hiding(cells[~hides]) for each in resolutions], axis=0
+                )
             finer, last = edges.halve(fresh[hides])
         if not mesh.size < finer.size <= most:
             return Fitted(mesh, parents, np.isin(np.arange(mesh.size), fresh[hides]))
@@ -84,7 +99,9 @@ def _apart(places: Array, mesh: Mesh) -> Array:
     """Those of the places on an interval that rounding tells from its vertices, and from one another."""
     blur = 16 * mesh.rounding * mesh.scale[0]
     places, vertices = np.unique(places), np.sort(mesh.vertices[0])
-    at_vertex = vertices.searchsorted(places - blur) < vertices.searchsorted(places + blur)
+    at_vertex = vertices.searchsorted(places - blur) < vertices.searchsorted(
+        places + blur
+    )
     return places[~at_vertex & (np.diff(places, prepend=-np.inf) > blur)]
 
 
@@ -101,7 +118,9 @@ def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Arr
     return crossings(f, cells.inset().edges(), kinks).reshape(-1, len(cells))
 
 
-def cut_along_breaks(f: Coefficient, mesh: Mesh, cells: Array, thinnest: float) -> tuple[Mesh, Array]:
+def cut_along_breaks(
+    f: Coefficient, mesh: Mesh, cells: Array, thinnest: float
+) -> tuple[Mesh, Array]:
     """Cut some cells' edges at f's jumps and kinks, unless within `thinnest` of an end; and the parents."""
     edges = Edges(mesh)
     found = edge_crossings(f, Simplices.cells_of(mesh, cells), kinks=True)
@@ -114,10 +133,14 @@ def has_jumps(f: Coefficient, mesh: Mesh) -> bool:
     """Whether f is seen to jump, inside cells or from one cell to the next."""
     while mesh.size < SURVEYED_CELLS[0]:
         mesh = refine(mesh)
-    cells = Simplices.cells_of(mesh, slice(None, None, -(-mesh.size // SURVEYED_CELLS[1])))
+    cells = Simplices.cells_of(
+        mesh, slice(None, None, -(-mesh.size // SURVEYED_CELLS[1]))
+    )
     centres = cells.corners.mean(axis=1, keepdims=True)
     # Single odd points, such as beacons, tend to lie on edges.
-    inner = Simplices(mesh, cells.corners + 1e-3 * (centres - cells.corners), cells.roots)
+    inner = Simplices(
+        mesh, cells.corners + 1e-3 * (centres - cells.corners), cells.roots
+    )
     if np.isfinite(edge_crossings(f, inner)).any():
         return True
     size = np.nanmedian(np.abs(Subject(f)(cells.placed(centres)[:, 0], cells.roots)))

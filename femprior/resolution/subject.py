@@ -67,8 +67,12 @@ class Subject:
         return replace(
             self,
             values=partial(_values_along, self.values, curve),
-            enclosures=tuple(partial(_enclosed_along, e, curve) for e in self.enclosures),
-            slope_enclosures=tuple(partial(_enclosed_along, e, curve) for e in self.slope_enclosures),
+            enclosures=tuple(
+                partial(_enclosed_along, e, curve) for e in self.enclosures
+            ),
+            slope_enclosures=tuple(
+                partial(_enclosed_along, e, curve) for e in self.slope_enclosures
+            ),
         )
 
 
@@ -139,11 +143,15 @@ class Simplices:
             return vertices
         ends = local_edges(self.corners.shape[1] - 1)
         middles = self.placed(self.corners[:, ends].mean(axis=2))
-        controls = 2 * middles - vertices[:, ends].mean(axis=2)  # of quadratic Bézier arcs
+        controls = 2 * middles - vertices[:, ends].mean(
+            axis=2
+        )  # of quadratic Bézier arcs
         return np.concatenate([vertices, controls], axis=1)
 
     def _read(self, subject: Subject, theta: Array) -> Array:
-        values = subject(theta.reshape(len(theta), -1), np.tile(self.roots, theta.shape[1]))
+        values = subject(
+            theta.reshape(len(theta), -1), np.tile(self.roots, theta.shape[1])
+        )
         return values.reshape(len(values), *theta.shape[1:])
 
     def _flat(self, fractions: Array) -> Array:
@@ -163,7 +171,9 @@ def _values_along(
     return values(curve(s[0]), None)
 
 
-def _enclosed_along(enclose: Enclosure, curve: Callable[[Array], Array], ends: Array) -> tuple[Array, Array]:
+def _enclosed_along(
+    enclose: Enclosure, curve: Callable[[Array], Array], ends: Array
+) -> tuple[Array, Array]:
     """The enclosure on stretches (1, V, m) of a curve, each taken as two quadratic arcs."""
     s = np.linspace(ends[0].min(axis=0), ends[0].max(axis=0), 5)
     points = curve(s.ravel()).reshape(-1, *s.shape)

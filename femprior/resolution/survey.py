@@ -13,11 +13,19 @@ from femprior.domains.mesh import Mesh, adjugate, barycentric
 from femprior.domains.refine import refine
 from femprior.resolution.enclosures import branch_and_bound
 from femprior.resolution.layers import EVEN_STEPS, layer_edges
-from femprior.resolution.partition import NO_POINTS, Partition, Points, Scales, partition
+from femprior.resolution.partition import (
+    NO_POINTS,
+    Partition,
+    Points,
+    Scales,
+    partition,
+)
 from femprior.resolution.subject import Simplices, Subject
 
 FEWEST_CELLS = 40  # of a surveyed mesh with two or three dimensions
-CHECKS = 2**13  # check points on an interval: a quarter for several entries, and fewer from a cost of CHEAP
+CHECKS = (
+    2**13
+)  # check points on an interval: a quarter for several entries, and fewer from a cost of CHEAP
 INNER_CHECKS = 2**15  # within triangles or tetrahedra, over the cost of the function
 CHEAP = 64
 BATCH = 2**15  # edges that are resolved together, over the cost of the function
@@ -25,11 +33,15 @@ FEW_STEPS = 3  # even steps along an edge, which any quadrature has
 MOST_STEPS = 2000
 VISIBLE_NOISE = 1e-6  # of the range
 SCALE_POINTS = 256  # that tell a function's range
-LATTICE_STEPS = 6  # along the edges of a cell, of the samples that an enclosure is compared with
+LATTICE_STEPS = (
+    6  # along the edges of a cell, of the samples that an enclosure is compared with
+)
 # A function is read on both sides of a point at these distances, in flat units. An edge that is narrower
 # than the first counts as a jump.
 WINDOWS = 2e-9 * 16.0 ** np.arange(3)
-KEPT_HEIGHT = 0.8  # from one window to the next, by a jump; even the cusp |x|^0.1 keeps only 0.76
+KEPT_HEIGHT = (
+    0.8  # from one window to the next, by a jump; even the cusp |x|^0.1 keeps only 0.76
+)
 
 
 class Resolution:
@@ -39,7 +51,9 @@ class Resolution:
     what does not. The mesh may also be a set of segments in a space of many dimensions.
     """
 
-    def __init__(self, subject: Subject, mesh: Mesh, scales: Scales | None = None) -> None:
+    def __init__(
+        self, subject: Subject, mesh: Mesh, scales: Scales | None = None
+    ) -> None:
         while len(mesh.cells) > 2 and mesh.size < FEWEST_CELLS:
             mesh = refine(mesh)
         self.subject, self.mesh = subject, mesh
@@ -51,13 +65,20 @@ class Resolution:
     def partition(self) -> Partition:
         scales = self._known_scales
         if scales is None:
-            owners, fractions = self._spread(SCALE_POINTS // (1 + self.subject.cost // CHEAP))
+            owners, fractions = self._spread(
+                SCALE_POINTS // (1 + self.subject.cost // CHEAP)
+            )
             values = self.edges[owners].read(self.subject, fractions[None])[:, 0]
             scales = Scales.of(values, self.subject.noise)
-        count = max(CHECKS // self.subject.cost, CHECKS // 4 * CHEAP // max(self.subject.cost, CHEAP))
+        count = max(
+            CHECKS // self.subject.cost,
+            CHECKS // 4 * CHEAP // max(self.subject.cost, CHEAP),
+        )
         checks = self._spread(count) if self.mesh.dimension == 1 else NO_POINTS
         if self.cells.corners.shape[1] > 2 and self._is_cleared:
-            return partition(replace(self.subject, enclosures=()), self.edges, scales, checks)
+            return partition(
+                replace(self.subject, enclosures=()), self.edges, scales, checks
+            )
         return partition(self.subject, self.edges, scales, checks)
 
     @cached_property
@@ -66,7 +87,9 @@ class Resolution:
         if not self.subject.enclosures:
             return False
         enclosures = self.subject.enclosures + self.subject.slope_enclosures
-        leads = branch_and_bound(enclosures, self.cells, _lattice(self.cells.corners.shape[1], 2))
+        leads = branch_and_bound(
+            enclosures, self.cells, _lattice(self.cells.corners.shape[1], 2)
+        )
         return not (leads.confirmed | leads.unbounded).any()
 
     @property
@@ -79,7 +102,9 @@ class Resolution:
         """Whether that rounding is much coarser than that of single precision."""
         scales = self.partition.scales
         return bool(
-            scales.noise.max() > VISIBLE_NOISE * scales.spread.max() + self.subject.noise * scales.size.max()
+            scales.noise.max()
+            > VISIBLE_NOISE * scales.spread.max()
+            + self.subject.noise * scales.size.max()
         )
 
     @cached_property
@@ -91,7 +116,11 @@ class Resolution:
             or not (scales.noise * MOST_STEPS > scales.spread)[scales.spread > 0].any()
         ):
             return self
-        return Resolution(replace(self.subject, exact=True), self.mesh) if self.is_noisy else self
+        return (
+            Resolution(replace(self.subject, exact=True), self.mesh)
+            if self.is_noisy
+            else self
+        )
 
     def breakpoints(self, graded: bool) -> Array:
         """The points θ (p, m) between the panels; with `graded`, also those around singular points."""
@@ -130,12 +159,19 @@ class Resolution:
         """Whether some feature is too narrow for the samples of a cell."""
         if self.mesh.dimension == 1:
             return len(self.partition.panels.owners) > len(self.edges)
-        return bool(self._narrow_points.size or (not self._is_cleared and self.hiding(self.cells).any()))
+        return bool(
+            self._narrow_points.size
+            or (not self._is_cleared and self.hiding(self.cells).any())
+        )
 
     @property
     def has_walls(self) -> bool:
         """Whether thin layers stretch across cells, rather than gather around one point."""
-        extent = np.ptp(self._narrow_points, axis=1) / self.mesh.scale if self._narrow_points.size else 0
+        extent = (
+            np.ptp(self._narrow_points, axis=1) / self.mesh.scale
+            if self._narrow_points.size
+            else 0
+        )
         return bool(np.max(extent) > self.mesh.widths.min() / 2)
 
     @cached_property
@@ -146,14 +182,18 @@ class Resolution:
     @cached_property
     def _narrow_points(self) -> Array:
         """The same for layers that would be thin in a larger cell."""
-        return self._placed(layer_edges(self.subject, self.edges, self.partition, FEW_STEPS))
+        return self._placed(
+            layer_edges(self.subject, self.edges, self.partition, FEW_STEPS)
+        )
 
     def layers(self, edges: Simplices) -> Points:
         """The two sides of each narrow feature on some segments."""
         size, found = max(BATCH // self.subject.cost, 1), []
         for start in range(0, len(edges), size):
             some = edges[start : start + size]
-            points = layer_edges(self.subject, some, partition(self.subject, some, self.partition.scales))
+            points = layer_edges(
+                self.subject, some, partition(self.subject, some, self.partition.scales)
+            )
             found.append(points._replace(owners=points.owners + start))
         return Points.join(found)
 
@@ -163,13 +203,20 @@ class Resolution:
         lattice, hiding = _lattice(corners, LATTICE_STEPS), np.zeros(len(cells), bool)
         fine = _lattice(corners, EVEN_STEPS)
         on_edges = np.hstack([lattice, fine[:, np.count_nonzero(fine, axis=0) <= 2]])
-        for enclosures in filter(None, [self.subject.enclosures, self.subject.slope_enclosures]):
+        for enclosures in filter(
+            None, [self.subject.enclosures, self.subject.slope_enclosures]
+        ):
             suspects = np.arange(len(cells))
-            for samples in (lattice, on_edges):  # what shows along the edges is not hidden
+            for samples in (
+                lattice,
+                on_edges,
+            ):  # what shows along the edges is not hidden
                 if len(suspects):
                     leads = branch_and_bound(enclosures, cells[suspects], samples)
                     suspects = suspects[
-                        np.setdiff1d(leads.owners[leads.confirmed], leads.owners[leads.unbounded])
+                        np.setdiff1d(
+                            leads.owners[leads.confirmed], leads.owners[leads.unbounded]
+                        )
                     ]
             hiding[suspects] = True
         if not self.subject.enclosures and corners > 2:
@@ -179,8 +226,12 @@ class Resolution:
     def _surprising(self, cells: Simplices, lattice: Array) -> Array:
         """The same for a function that has no enclosure, by check points as dense in every cell."""
         p, surprising = cells.mesh.dimension, np.zeros(len(cells), bool)
-        volumes = np.abs(adjugate(cells.corners[:, 1:] - cells.corners[:, :1])[1]) / factorial(p)
-        wanted = INNER_CHECKS / self.subject.cost * volumes / self.mesh.flat_volumes().sum()
+        volumes = np.abs(
+            adjugate(cells.corners[:, 1:] - cells.corners[:, :1])[1]
+        ) / factorial(p)
+        wanted = (
+            INNER_CHECKS / self.subject.cost * volumes / self.mesh.flat_volumes().sum()
+        )
         levels = np.log2(np.maximum(wanted, 1)).round().astype(int)
         for level in np.unique(levels[wanted > lattice.shape[1]]):
             weights = np.hstack([lattice, barycentric(simplex_points(p, 2**level))])
@@ -188,7 +239,9 @@ class Resolution:
             seen, checked = np.split(values, [lattice.shape[1]], axis=1)
             least, most = seen.min(axis=1), seen.max(axis=1)
             with np.errstate(invalid="ignore"):
-                beyond = np.maximum(checked.max(axis=1) - most, least - checked.min(axis=1))
+                beyond = np.maximum(
+                    checked.max(axis=1) - most, least - checked.min(axis=1)
+                )
                 surprising[levels == level] = (
                     beyond > most - least + self.partition.scales.least_step[:, None]
                 ).any(axis=0)
@@ -200,13 +253,17 @@ class Resolution:
         chosen = (panels.low > 0) & (plain | graded)
         inner = (singular.fractions > 0) & (singular.fractions < 1)
         joints = Points(panels.owners[chosen], panels.low[chosen])
-        return Points.join([joints, Points(singular.owners[inner], singular.fractions[inner])])
+        return Points.join(
+            [joints, Points(singular.owners[inner], singular.fractions[inner])]
+        )
 
     def _spread(self, count: int) -> Points:
         """Points spread over the edges in proportion to their lengths, with no common period."""
         lengths = np.ptp(self.edges.corners, axis=1).max(axis=0)
         ends = lengths.cumsum()
-        along = (np.arange(count) + 0.25 + quasi_random(1, count)[0] / 2) / count * ends[-1]
+        along = (
+            (np.arange(count) + 0.25 + quasi_random(1, count)[0] / 2) / count * ends[-1]
+        )
         owners = ends.searchsorted(along)
         return Points(owners, 1 - (ends[owners] - along) / lengths[owners])
 
@@ -228,8 +285,14 @@ def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:
     p = mesh.dimension
     if len(mesh.cells) <= p or not (shared := mesh.topology.f2t[1] >= 0).any():
         return np.empty((p, 0))
-    shares = np.sqrt(np.arange(2, p + 2))  # any point of a facet will do that is unlikely to be special
-    middles = np.einsum("avm,v->am", mesh.points[:, mesh.topology.facets[:, shared]], shares / shares.sum())
+    shares = np.sqrt(
+        np.arange(2, p + 2)
+    )  # any point of a facet will do that is unlikely to be special
+    middles = np.einsum(
+        "avm,v->am",
+        mesh.points[:, mesh.topology.facets[:, shared]],
+        shares / shares.sum(),
+    )
     sides = [Simplices.cells_of(mesh, cells) for cells in mesh.topology.f2t[:, shared]]
 
     def beside(cells: Simplices, distance: float) -> Array:
@@ -237,15 +300,26 @@ def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:
         flat = middles + inward * np.minimum(distance / np.abs(inward).max(axis=0), 1)
         return subject(mesh.place(flat, cells.roots), cells.roots)
 
-    jumping = _jumping(lambda distance: beside(sides[1], distance) - beside(sides[0], distance), mesh, least)
+    jumping = _jumping(
+        lambda distance: beside(sides[1], distance) - beside(sides[0], distance),
+        mesh,
+        least,
+    )
     return mesh.place(middles, sides[0].roots)[:, jumping]
 
 
-def _jumping(change: Callable[[float], Array], mesh: Mesh, least: Array | float) -> Array:
+def _jumping(
+    change: Callable[[float], Array], mesh: Mesh, least: Array | float
+) -> Array:
     """Whether changes (e, m) across windows keep their height as the window closes, apart from any slope."""
     with np.errstate(all="ignore"):
-        near, middle, far = (change(window) for window in WINDOWS * max(1, 4 * mesh.rounding / WINDOWS[0]))
+        near, middle, far = (
+            change(window)
+            for window in WINDOWS * max(1, 4 * mesh.rounding / WINDOWS[0])
+        )
         inner, outer = np.abs(16 * near - middle) / 15, np.abs(16 * middle - far) / 15
         return np.asarray(
-            ((inner > least) & (np.abs(near) > least) & (inner > KEPT_HEIGHT * outer)).any(axis=0)
+            (
+                (inner > least) & (np.abs(near) > least) & (inner > KEPT_HEIGHT * outer)
+            ).any(axis=0)
         )

@@ -66,7 +66,10 @@ def write(
     proof: Proof | None,
     profiles: Mapping[str, Profile],
 ) -> None:
-    numbers = {name: np.asarray(value) for name, value in {"femprior_format": FORMAT, **plain}.items()}
+    numbers = {
+        name: np.asarray(value)
+        for name, value in {"femprior_format": FORMAT, **plain}.items()
+    }
     write_arrays(path, numbers | pack(prior, proof, profiles))
 
 
@@ -79,7 +82,9 @@ def read(path: PathLike) -> dict[str, Any]:
             return _arguments(root)
     except InputError as error:
         fault = str(error).rstrip(".")
-        raise InputError(f"Cannot load {path}: {fault}. Give a .npz file from result.save or -o.") from None
+        raise InputError(
+            f"Cannot load {path}: {fault}. Give a .npz file from result.save or -o."
+        ) from None
     raise InputError(
         f"{path} has format {version}, and this femprior reads up to {FORMAT}. Upgrade femprior."
     )
@@ -87,11 +92,15 @@ def read(path: PathLike) -> dict[str, Any]:
 
 def _arguments(root: Folder) -> dict[str, Any]:
     present = REQUIRED | {name: form for name, form in OPTIONAL.items() if name in root}
-    arrays = {name: root.take(name, kind, *shape, finite=False) for name, (kind, shape) in present.items()}
+    arrays = {
+        name: root.take(name, kind, *shape, finite=False)
+        for name, (kind, shape) in present.items()
+    }
     for name in ("bound", "n"):
         root.take(name, "f", low=0)
     plain = {
-        name: tuple(a.tolist()) if a.ndim == 1 else a if a.ndim else a.item() for name, a in arrays.items()
+        name: tuple(a.tolist()) if a.ndim == 1 else a if a.ndim else a.item()
+        for name, a in arrays.items()
     }
     unpacker = Unpacker(root, len(arrays["names"]))
     prior = unpacker.prior()

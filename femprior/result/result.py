@@ -15,7 +15,14 @@ from numpy.typing import ArrayLike
 from femprior.arrays import Array
 from femprior.certificate.gill_levit import Terms
 from femprior.certificate.proof import Proof
-from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile, at_coordinates
+from femprior.distributions import (
+    Curve,
+    Distribution,
+    MeshPrior,
+    PointMasses,
+    Profile,
+    at_coordinates,
+)
 from femprior.result import files
 from femprior.result.skfem_mesh import skfem_mesh
 from femprior.result.summary import summary
@@ -93,7 +100,9 @@ class Result:
             psi = prior.psi(points)
             if "volume" in self.profiles and (inside := psi != 0).any():
                 with np.errstate(divide="ignore"):
-                    psi[inside] /= np.sqrt(np.abs(self.profiles["volume"](points[:, inside])))
+                    psi[inside] /= np.sqrt(
+                        np.abs(self.profiles["volume"](points[:, inside]))
+                    )
             return psi
 
         return at_coordinates(root, len(self.names), theta)
@@ -104,16 +113,25 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The numbers and names, as Python's own types, under the names of their attributes."""
-        plain: dict[str, Any] = files.plain_attributes(self) | {"rmse": self.rmse, "mode": self.mode.tolist()}
+        plain: dict[str, Any] = files.plain_attributes(self) | {
+            "rmse": self.rmse,
+            "mode": self.mode.tolist(),
+        }
         if self.terms is not None:
             plain["terms"] = Terms(*plain["terms"])._asdict()
         prior = self.distribution
         if isinstance(prior, PointMasses):
-            plain["prior"] = {"points": prior.points.tolist(), "weights": prior.weights.tolist()}
+            plain["prior"] = {
+                "points": prior.points.tolist(),
+                "weights": prior.weights.tolist(),
+            }
         elif prior.boundary_mass:
             plain["boundary_mass"] = prior.boundary_mass
         if isinstance(prior, Curve):
-            plain["curve"] = {name: getattr(prior, name).tolist() for name in ("points", "s", "density")}
+            plain["curve"] = {
+                name: getattr(prior, name).tolist()
+                for name in ("points", "s", "density")
+            }
         return plain
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -137,7 +155,12 @@ class Result:
             export(path, self.distribution, self.profiles, self.names)
 
     def __repr__(self) -> str:
-        return "\n".join([f"Result of {self.method}", *(f"  {a:<12}{b}" for a, b in summary(self).items())])
+        return "\n".join(
+            [
+                f"Result of {self.method}",
+                *(f"  {a:<12}{b}" for a, b in summary(self).items()),
+            ]
+        )
 
 
 def load(path: PathLike) -> Result:

@@ -32,9 +32,13 @@ def summary(result: "Result") -> dict[str, str]:
         "rmse": rounded_down(result.rmse),
     }
     if result.upper is not None:
-        rows["upper"] = rounded_up(result.upper) if np.isfinite(result.upper) else "none known"
+        rows["upper"] = (
+            rounded_up(result.upper) if np.isfinite(result.upper) else "none known"
+        )
     if result.ceiling is not None:
-        rows["ceiling"] = rounded_up(result.ceiling) if np.isfinite(result.ceiling) else "none known"
+        rows["ceiling"] = (
+            rounded_up(result.ceiling) if np.isfinite(result.ceiling) else "none known"
+        )
     if result.energy is not None:
         rows["energy"] = f"{result.energy:.6g}"
     status = "converged" if result.converged else "not converged; the bound still holds"
@@ -83,7 +87,9 @@ def _confusion(result: "Result") -> str | None:
     scores = np.outer(prior.weights, prior.weights) * prior.overlaps**2 * gaps
     if not scores.any():
         return None
-    pair = sorted(divmod(int(scores.argmax()), len(scores)), key=lambda i: tuple(rows[:, i]))
+    pair = sorted(
+        divmod(int(scores.argmax()), len(scores)), key=lambda i: tuple(rows[:, i])
+    )
     overlap = prior.overlaps[pair[0], pair[1]]
     words = confusion_in_words(result.names, prior.points[:, pair], overlap)
     return f"{words} (overlap {overlap:.3g})"
@@ -100,9 +106,21 @@ def _prior(result: "Result") -> str:
     if isinstance(prior, PointMasses):
         widths = np.ptp(prior.points, axis=1)
     else:
-        widths = np.ptp(prior.bounds, axis=0) if isinstance(prior, Curve) else 2 * prior.outline.scale
+        widths = (
+            np.ptp(prior.bounds, axis=0)
+            if isinstance(prior, Curve)
+            else 2 * prior.outline.scale
+        )
     place = _place(result.names, result.mode, widths)
     if isinstance(prior, PointMasses):
-        return f"{np.count_nonzero(prior.weights)} point masses, the heaviest at {place}"
-    text = f"peaks at {place}" if isinstance(prior, MeshPrior) else f"lies on a curve, and peaks at {place}"
-    return text + f"; {prior.boundary_mass:.1%} of it is on the boundary" * (prior.boundary_mass >= 5e-4)
+        return (
+            f"{np.count_nonzero(prior.weights)} point masses, the heaviest at {place}"
+        )
+    text = (
+        f"peaks at {place}"
+        if isinstance(prior, MeshPrior)
+        else f"lies on a curve, and peaks at {place}"
+    )
+    return text + f"; {prior.boundary_mass:.1%} of it is on the boundary" * (
+        prior.boundary_mass >= 5e-4
+    )

@@ -30,7 +30,11 @@ class Packer:
 
     def put(self, folder: str, **arrays: object) -> None:
         """Keep as real numbers those that are not None."""
-        given = {key: np.asarray(value, float) for key, value in arrays.items() if value is not None}
+        given = {
+            key: np.asarray(value, float)
+            for key, value in arrays.items()
+            if value is not None
+        }
         self.arrays |= nested(folder, given)
 
     def mesh(self, name: str, mesh: Mesh | None) -> None:
@@ -81,7 +85,12 @@ def pack(
             packer.function("curve/psi", prior.psi)
             packer.mesh("curve/outline", prior.outline)
             packer.put("curve", points=prior.points, s=prior.s, density=prior.density)
-            packer.put("curve", potential=prior.potential, bounds=prior.bounds, end_masses=prior.end_masses)
+            packer.put(
+                "curve",
+                potential=prior.potential,
+                bounds=prior.bounds,
+                end_masses=prior.end_masses,
+            )
             packer.put("curve", bias=prior.with_bias(profiles).bias)
         case PointMasses():
             packer.masses("masses", prior)
@@ -106,22 +115,32 @@ class Unpacker:
         if index not in self.meshes:
             self.meshes[index] = mesh_from_arrays(self.root.folder(f"meshes/{index}"))
         if self.meshes[index].dimension != dimension:
-            raise InputError(f"'{folder.path}{name}' should be a mesh of dimension {dimension}")
+            raise InputError(
+                f"'{folder.path}{name}' should be a mesh of dimension {dimension}"
+            )
         return self.meshes[index]
 
     def outline(self, folder: Folder) -> Mesh | None:
-        return self.mesh(folder, "outline", self.dimension) if "outline" in folder else None
+        return (
+            self.mesh(folder, "outline", self.dimension)
+            if "outline" in folder
+            else None
+        )
 
     def order(self, folder: Folder, dimension: int, least: int = 1) -> int:
         order = int(folder.take("order", "i", low=least))
         if order > MAX_ORDER[dimension]:
-            raise InputError(f"'{folder.path}order' is {order}, above the limit of {MAX_ORDER[dimension]}")
+            raise InputError(
+                f"'{folder.path}order' is {order}, above the limit of {MAX_ORDER[dimension]}"
+            )
         return order
 
     def function(self, folder: Folder, dimension: int, finite: bool = True) -> Function:
         mesh = self.mesh(folder, "mesh", dimension)
         order = self.order(folder, dimension)
-        values = folder.take("values", "f", mesh.size, comb(order + dimension, order), finite=finite)
+        values = folder.take(
+            "values", "f", mesh.size, comb(order + dimension, order), finite=finite
+        )
         return Function(mesh, order, values)
 
     def masses(self, folder: Folder) -> PointMasses:
@@ -136,12 +155,21 @@ class Unpacker:
         return PointMasses(points, weights, self.outline(folder), overlaps)
 
     def layer(self, psi: Function) -> Array | None:
-        return self.root.take("layer", "b", psi.mesh.size) if "layer" in self.root else None
+        return (
+            self.root.take("layer", "b", psi.mesh.size)
+            if "layer" in self.root
+            else None
+        )
 
     def density(self, folder: Folder) -> MeshPrior:
-        psi, boundary = self.function(folder.folder("psi"), self.dimension), folder.folder("boundary")
+        psi, boundary = (
+            self.function(folder.folder("psi"), self.dimension),
+            folder.folder("boundary"),
+        )
         mode = folder.take("mode", "f", self.dimension)
-        return MeshPrior(psi, mode, self.masses(boundary) if boundary else None, self.layer(psi))
+        return MeshPrior(
+            psi, mode, self.masses(boundary) if boundary else None, self.layer(psi)
+        )
 
     def curve(self, folder: Folder) -> Curve:
         psi, s = self.function(folder.folder("psi"), 1), folder.take("s", "f", None)
@@ -150,7 +178,9 @@ class Unpacker:
             raise InputError("'curve/s' and 'curve/bounds' must ascend")
         first, last = folder.take("end_masses", "f", 2, low=0).tolist()
         along = {
-            key: folder.take(key, "f", len(s), finite=False) for key in ("potential", "bias") if key in folder
+            key: folder.take(key, "f", len(s), finite=False)
+            for key in ("potential", "bias")
+            if key in folder
         }
         return Curve(
             points=folder.take("points", "f", self.dimension, len(s)),
@@ -166,7 +196,11 @@ class Unpacker:
         )
 
     def prior(self) -> Distribution:
-        for name, read in (("density", self.density), ("curve", self.curve), ("masses", self.masses)):
+        for name, read in (
+            ("density", self.density),
+            ("curve", self.curve),
+            ("masses", self.masses),
+        ):
             if folder := self.root.folder(name):
                 return read(folder)
         raise InputError("the prior is missing")
@@ -210,4 +244,7 @@ class Unpacker:
     def profiles(self) -> dict[str, Function]:
         folder = self.root.folder("profiles")
         names = dict.fromkeys(key.rpartition("/")[0] for key in folder)
-        return {name: self.function(folder.folder(name), self.dimension, finite=False) for name in names}
+        return {
+            name: self.function(folder.folder(name), self.dimension, finite=False)
+            for name in names
+        }

@@ -21,15 +21,21 @@ def atomic(path: PathLike) -> Iterator[Path]:
     target = Path(os.path.realpath(os.path.expanduser(given)))
     try:
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-            raise OSError(0, "it is read-only" if target.is_file() else "it is not a regular file")
+            raise OSError(
+                0, "it is read-only" if target.is_file() else "it is not a regular file"
+            )
         if not target.parent.is_dir():
             raise OSError(0, f"there is no folder {given.parent}")
         with TemporaryDirectory(prefix=".femprior-", dir=target.parent) as folder:
             yield Path(folder, given.name)
             for file in sorted(Path(folder).iterdir()):
-                file.replace(target if file.name == given.name else target.with_name(file.name))
+                file.replace(
+                    target if file.name == given.name else target.with_name(file.name)
+                )
     except OSError as error:
-        raise InputError(f"Cannot write {given}: {error.strerror or error}. Choose another path.") from None
+        raise InputError(
+            f"Cannot write {given}: {error.strerror or error}. Choose another path."
+        ) from None
 
 
 def require_writable(path: PathLike) -> None:

@@ -40,7 +40,9 @@ def write_arrays(path: PathLike, arrays: Mapping[str, Array]) -> None:
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+                np.lib.format.write_array(
+                    member, array, version=(1, 0), allow_pickle=False
+                )
 
 
 def read_arrays(path: PathLike) -> dict[str, Array]:
@@ -51,12 +53,17 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             size = sum(member.file_size for member in members)
-            allowed = min(MAX_BYTES, max(SMALL_BYTES, MAX_EXPANSION * os.path.getsize(path)))
+            allowed = min(
+                MAX_BYTES, max(SMALL_BYTES, MAX_EXPANSION * os.path.getsize(path))
+            )
             if size > allowed or len(members) > MAX_ARRAYS:
                 raise InputError(
                     f"it would unpack to {len(members):,} arrays and {size:,} bytes, past the limit"
                 )
-            return {member.filename.removesuffix(".npy"): _array(archive, member) for member in members}
+            return {
+                member.filename.removesuffix(".npy"): _array(archive, member)
+                for member in members
+            }
     except InputError:
         raise
     except (OSError, *DAMAGE) as error:
@@ -64,13 +71,23 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack without limit
-        raise InputError(f"{member.filename} is compressed in a way that .npz files are not")
+    if member.compress_type not in (
+        zipfile.ZIP_STORED,
+        zipfile.ZIP_DEFLATED,
+    ):  # others unpack without limit
+        raise InputError(
+            f"{member.filename} is compressed in a way that .npz files are not"
+        )
     with archive.open(member) as stream:
         np.lib.format.read_magic(stream)
         shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-        if math.prod(max(length, 1) for length in shape) * max(dtype.itemsize, 1) > member.file_size:
-            raise InputError(f"{member.filename} claims the shape {shape}, which is more than it holds")
+        if (
+            math.prod(max(length, 1) for length in shape) * max(dtype.itemsize, 1)
+            > member.file_size
+        ):
+            raise InputError(
+                f"{member.filename} claims the shape {shape}, which is more than it holds"
+            )
         stream.seek(0)
         return np.lib.format.read_array(stream, allow_pickle=False)
 
@@ -84,18 +101,28 @@ class Folder(dict[str, Array]):
 
     def folder(self, name: str) -> "Folder":
         prefix = f"{name}/"
-        inside = {key.removeprefix(prefix): array for key, array in self.items() if key.startswith(prefix)}
+        inside = {
+            key.removeprefix(prefix): array
+            for key, array in self.items()
+            if key.startswith(prefix)
+        }
         return Folder(inside, self.path + prefix)
 
     def take(
-        self, name: str, kind: str, *shape: int | None, finite: bool = True, low: float = -np.inf
+        self,
+        name: str,
+        kind: str,
+        *shape: int | None,
+        finite: bool = True,
+        low: float = -np.inf,
     ) -> Array:
         """The array of this NumPy kind and shape, where None is any positive length."""
         if name not in self:
             raise InputError(f"'{self.path}{name}' is missing")
         array = self[name]
         fits = array.ndim == len(shape) and all(
-            length > 0 and wanted in (None, length) for length, wanted in zip(array.shape, shape, strict=True)
+            length > 0 and wanted in (None, length)
+            for length, wanted in zip(array.shape, shape, strict=True)
         )
         if array.dtype.kind != kind or not fits:
             raise InputError(
@@ -104,10 +131,20 @@ class Folder(dict[str, Array]):
             )
         if kind in "fi" and (
             (array < low).any()
-            or (finite and not -MAX_VALUE < float(array.min()) <= float(array.max()) < MAX_VALUE)
+            or (
+                finite
+                and not -MAX_VALUE
+                < float(array.min())
+                <= float(array.max())
+                < MAX_VALUE
+            )
         ):
             raise InputError(f"'{self.path}{name}' holds an impossible value")
-        if kind == "U" and np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4").max() > 0x10FFFF:
+        if (
+            kind == "U"
+            and np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4").max()
+            > 0x10FFFF
+        ):
             raise InputError(f"'{self.path}{name}' is not text")
         return array.astype(float, copy=False) if kind == "f" else array
 

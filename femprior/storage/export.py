@@ -19,7 +19,13 @@ from femprior.storage.lattice import subdivide
 from femprior.storage.table import write_csv
 
 # The mesh formats that keep both every kind of cell used here and the data at the points.
-MESH_FORMATS = {".vtu": "vtu", ".vtk": "vtk", ".xdmf": "xdmf", ".xmf": "xdmf", ".msh": "gmsh22"}
+MESH_FORMATS = {
+    ".vtu": "vtu",
+    ".vtk": "vtk",
+    ".xdmf": "xdmf",
+    ".xmf": "xdmf",
+    ".msh": "gmsh22",
+}
 # Viewers interpolate linearly, so each edge is cut into up to this many pieces per order of the element,
 PIECES_PER_ORDER = 8
 # as far as this many small cells allow, but never into fewer pieces than the order.
@@ -38,15 +44,23 @@ class Samples(NamedTuple):
 
 
 def export(
-    path: PathLike, prior: Distribution, profiles: Mapping[str, Profile], names: Sequence[str]
+    path: PathLike,
+    prior: Distribution,
+    profiles: Mapping[str, Profile],
+    names: Sequence[str],
 ) -> None:
     """Write the prior in the format that the extension names. Past three, parameters become point data."""
     points, cells, data = _samples(prior, profiles)
     taken = {name: f"{name} (parameter)" for name in data}
-    parameters = {taken.get(name, name): row for name, row in zip(names, points, strict=True)}
+    parameters = {
+        taken.get(name, name): row for name, row in zip(names, points, strict=True)
+    }
     suffix = Path(path).suffix.lower()
     if suffix == ".csv":
-        write_csv(path, {name: column.tolist() for name, column in (parameters | data).items()})
+        write_csv(
+            path,
+            {name: column.tolist() for name, column in (parameters | data).items()},
+        )
         return
     import meshio
 
@@ -54,9 +68,17 @@ def export(
     padded[:, : len(points)] = points[:3].T
     data = (parameters if len(points) > 3 else {}) | data
     mesh = meshio.Mesh(padded, [(CELL_TYPES[len(cells) - 1], cells.T)], point_data=data)
-    options = {"compression": None} if suffix == ".vtu" and cells.shape[1] > MOST_COMPRESSED else {}
+    options = (
+        {"compression": None}
+        if suffix == ".vtu" and cells.shape[1] > MOST_COMPRESSED
+        else {}
+    )
     # meshio prints its remarks, and the library must not.
-    with atomic(path) as scratch, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+    with (
+        atomic(path) as scratch,
+        redirect_stdout(StringIO()),
+        redirect_stderr(StringIO()),
+    ):
         try:
             mesh.write(scratch, MESH_FORMATS[suffix], **options)
         except ImportError as error:
@@ -71,11 +93,20 @@ def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> Samples:
     index = np.arange(prior.points.shape[1])
     if isinstance(prior, PointMasses):
         return Samples(prior.points, index[None], {"weight": prior.weights})
-    return Samples(prior.points, np.array([index[:-1], index[1:]]), _along(prior.with_bias(profiles)))
+    return Samples(
+        prior.points,
+        np.array([index[:-1], index[1:]]),
+        _along(prior.with_bias(profiles)),
+    )
 
 
 def _along(curve: Curve) -> dict[str, Array]:
-    known = {"s": curve.s, "prior": curve.density, "potential": curve.potential, "bias": curve.bias}
+    known = {
+        "s": curve.s,
+        "prior": curve.density,
+        "potential": curve.potential,
+        "bias": curve.bias,
+    }
     data = {name: values for name, values in known.items() if values is not None}
     if curve.boundary_mass:
         data["boundary_mass"] = np.zeros(len(curve.s))
@@ -86,7 +117,9 @@ def _along(curve: Curve) -> dict[str, Array]:
 def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> Samples:
     mesh, order = prior.psi.mesh, prior.psi.order
     affordable = int((CELL_BUDGET / mesh.size) ** (1 / mesh.dimension))
-    reference, source, cells = subdivide(mesh, max(order, min(PIECES_PER_ORDER * order, affordable)))
+    reference, source, cells = subdivide(
+        mesh, max(order, min(PIECES_PER_ORDER * order, affordable))
+    )
     points = _placed(mesh, reference, source)
     psi = prior.psi.at(reference).ravel()[source]
     data = {"prior": psi**2, "wavefunction": psi}
@@ -97,7 +130,9 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> Samples:
             data[name] = profile(_placed(mesh, inset(reference, JUST_INSIDE), source))
     if "volume" in data:
         with np.errstate(all="ignore"):
-            data["wavefunction"] = np.nan_to_num(psi / np.sqrt(np.abs(data["volume"])), posinf=0, neginf=0)
+            data["wavefunction"] = np.nan_to_num(
+                psi / np.sqrt(np.abs(data["volume"])), posinf=0, neginf=0
+            )
         data["invariant_prior"] = data["wavefunction"] ** 2
     if prior.boundary is not None:
         data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)
@@ -111,7 +146,11 @@ def _placed(mesh: Mesh, reference: Array, source: Array) -> Array:
     for part in batches(source, 1):
         cells, points = np.divmod(part, weights.shape[1])
         corners = mesh.points.take(mesh.cells.take(cells, axis=1), axis=1)
-        parts.append(mesh.place((corners * weights.take(points, axis=1)).sum(axis=1), mesh.roots[cells]))
+        parts.append(
+            mesh.place(
+                (corners * weights.take(points, axis=1)).sum(axis=1), mesh.roots[cells]
+            )
+        )
     return np.hstack(parts)
 
 

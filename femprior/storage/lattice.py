@@ -17,11 +17,17 @@ def divide(dimension: int, level: int) -> tuple[Array, Array]:
     corners = np.indices((level,) * dimension).reshape(dimension, 1, -1)
     steps = np.tri(dimension + 1, dimension, -1, dtype=int).T
     paths = np.concatenate(
-        [corners + steps[list(axes), :, None] for axes in permutations(range(dimension))], 2
+        [
+            corners + steps[list(axes), :, None]
+            for axes in permutations(range(dimension))
+        ],
+        2,
     )
     paths = paths[:, :, (np.diff(paths, axis=0) <= 0).all(axis=(0, 1))]
     points, index = distinct_columns(paths.reshape(dimension, -1))
-    return -np.diff(points, axis=0, prepend=level, append=0), index.reshape(dimension + 1, -1)
+    return -np.diff(points, axis=0, prepend=level, append=0), index.reshape(
+        dimension + 1, -1
+    )
 
 
 def subdivide(mesh: Mesh, level: int) -> tuple[Array, Array, Array]:
@@ -32,9 +38,15 @@ def subdivide(mesh: Mesh, level: int) -> tuple[Array, Array, Array]:
     """
     counts, parts = divide(mesh.dimension, level)
     # Neighbours know a shared point by the same vertices with the same weights.
-    keys = (mesh.cells[:, :, None].astype(np.int64) * level + counts[:, None]) * (counts > 0)[:, None]
+    keys = (mesh.cells[:, :, None].astype(np.int64) * level + counts[:, None]) * (
+        counts > 0
+    )[:, None]
     distinct, vertex = distinct_columns(np.sort(keys.reshape(len(keys), -1), axis=0))
     source = np.empty(distinct.shape[1], int)
     source[vertex] = np.arange(len(vertex))
-    cells = vertex.reshape(mesh.size, -1)[:, parts].transpose(1, 0, 2).reshape(len(parts), -1)
+    cells = (
+        vertex.reshape(mesh.size, -1)[:, parts]
+        .transpose(1, 0, 2)
+        .reshape(len(parts), -1)
+    )
     return counts[1:] / level, source, cells

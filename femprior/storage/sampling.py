@@ -26,24 +26,38 @@ NOISE = 1e-6
 HALVINGS, MOST_CELLS = 12, 2000
 
 
-def sampled_profiles(profiles: Mapping[str, Profile], mesh: Mesh | None) -> dict[str, Function]:
+def sampled_profiles(
+    profiles: Mapping[str, Profile], mesh: Mesh | None
+) -> dict[str, Function]:
     """Each profile as a function on a mesh of Θ. Without such a mesh, only those that already are one."""
-    kept = {name: profile for name, profile in profiles.items() if isinstance(profile, Function)}
+    kept = {
+        name: profile
+        for name, profile in profiles.items()
+        if isinstance(profile, Function)
+    }
     if mesh is None or len(kept) == len(profiles):
         return kept
     while mesh.size < FEWEST_CELLS:
         mesh = refine(mesh)
     order = MAX_ORDER
-    while order > 1 and mesh.size * lagrange(mesh.dimension, order).nodes.shape[1] > VALUE_BUDGET:
+    while (
+        order > 1
+        and mesh.size * lagrange(mesh.dimension, order).nodes.shape[1] > VALUE_BUDGET
+    ):
         order -= 1
-    return {name: kept.get(name) or _refined(f, mesh, order) for name, f in profiles.items()}
+    return {
+        name: kept.get(name) or _refined(f, mesh, order) for name, f in profiles.items()
+    }
 
 
 def _refined(profile: Profile, mesh: Mesh, order: int) -> Function:
     """The interpolant, on smaller cells around the profile's jumps and poles."""
     function, swings = _interpolant(profile, mesh, order)
     for _ in range(HALVINGS):
-        if not swings.any() or function.mesh.size + swings.sum() * 2**mesh.dimension > MOST_CELLS:
+        if (
+            not swings.any()
+            or function.mesh.size + swings.sum() * 2**mesh.dimension > MOST_CELLS
+        ):
             break
         function, swings = _interpolant(profile, refine(function.mesh, swings), order)
     return function
@@ -53,17 +67,24 @@ def _interpolant(profile: Profile, mesh: Mesh, order: int) -> tuple[Function, Ar
     """The interpolant, and the cells where it would swing. Those are linear between their corners."""
     element, p = lagrange(mesh.dimension, order), mesh.dimension
     nodes, checks = inset(element.nodes, INSET), quadrature(p, 2).points
-    to_nodes, to_checks = np.linalg.inv(element.values(nodes)).T, element.values(checks).T
+    to_nodes, to_checks = (
+        np.linalg.inv(element.values(nodes)).T,
+        element.values(checks).T,
+    )
     reference = np.hstack([nodes, checks])
     step = VALUE_BUDGET // element.size
     values, swings = np.empty((mesh.size, element.size)), np.empty(mesh.size, bool)
     for start in range(0, mesh.size, step):
         cells = slice(start, start + step)
-        samples = profile(mesh.at(reference, cells).reshape(p, -1)).reshape(-1, reference.shape[1])
+        samples = profile(mesh.at(reference, cells).reshape(p, -1)).reshape(
+            -1, reference.shape[1]
+        )
         with np.errstate(all="ignore"):
             fitted = samples[:, : element.size] @ to_nodes
             misfit = np.abs(fitted @ to_checks - samples[:, element.size :]).max(axis=1)
-            allowed = MAX_MISFIT * np.ptp(samples, axis=1) + NOISE * np.abs(samples[:, 0])
+            allowed = MAX_MISFIT * np.ptp(samples, axis=1) + NOISE * np.abs(
+                samples[:, 0]
+            )
             swings[cells] = bad = ~(misfit <= allowed)
             fitted[bad] = samples[bad, : p + 1] @ barycentric(element.nodes)
         values[cells] = fitted

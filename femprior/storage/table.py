@@ -11,11 +11,20 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def as_cell(value: object) -> object:
     """Text stays text when a spreadsheet opens it. Numbers keep all their digits."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.startswith(FORMULA_STARTS)
+        else value
+    )
 
 
 def write_csv(path: PathLike, columns: Mapping[str, Iterable[object]]) -> None:
     """Write columns of one length under their names. None gives an empty cell."""
     rows = [columns.keys(), *zip(*columns.values(), strict=True)]
-    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([as_cell(value) for value in row] for row in rows)
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", newline="", encoding="utf-8") as file,
+    ):
+        csv.writer(file, lineterminator="\n").writerows(
+            [as_cell(value) for value in row] for row in rows
+        )

@@ -41,7 +41,9 @@ class Matrices:
     def basis(self) -> skfem.CellBasis:
         """The scikit-fem basis, in the user's coordinates."""
         space = self._discrete.space
-        return skfem.CellBasis(skfem_mesh(space.mesh), space.element, quadrature=tuple(self._discrete.rule))
+        return skfem.CellBasis(
+            skfem_mesh(space.mesh), space.element, quadrature=tuple(self._discrete.rule)
+        )
 
     def eigenvalues(self, k: int = 1) -> Array:
         """The k lowest energies, by ARPACK. Unlike `solve`'s, their quadrature is not checked."""
@@ -63,12 +65,23 @@ def assemble(problem: Problem, *, order: int = 2) -> Matrices:
     operator, space = operator_of(problem), Space(mesh, order)
     field_degree = 0 if operator.direction.constant is not None else 2 * min(order, 3)
     rule = quadrature(mesh.dimension, 2 * order + 4 + field_degree)
-    discrete, everywhere = Discrete(operator, space, rule), Space(mesh, order, dirichlet=False)
-    stiffness, potential = np.empty((2, mesh.size, space.element.size, space.element.size))
+    discrete, everywhere = (
+        Discrete(operator, space, rule),
+        Space(mesh, order, dirichlet=False),
+    )
+    stiffness, potential = np.empty(
+        (2, mesh.size, space.element.size, space.element.size)
+    )
     for samples in batches(mesh, rule):
         v = discrete.field(samples)
         stiffness[samples.cells] = discrete.stiffness(samples, v)[0]
-        potential[samples.cells] = assembly.weighted_mass(samples, order, operator.information(samples, v))
-    forms = Form(everywhere, stiffness), Form(everywhere, potential), assembly.mass(everywhere, rule)
+        potential[samples.cells] = assembly.weighted_mass(
+            samples, order, operator.information(samples, v)
+        )
+    forms = (
+        Form(everywhere, stiffness),
+        Form(everywhere, potential),
+        assembly.mass(everywhere, rule),
+    )
     stiffness, potential, mass = (form.matrix().sorted_indices() for form in forms)
     return Matrices(stiffness, potential, mass, np.flatnonzero(space.free), discrete)

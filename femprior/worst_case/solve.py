@@ -19,7 +19,12 @@ LOOSE = 0.15  # where P is this share of the energy, `tighten` has been seen to 
 
 
 def solve(
-    problem: Problem, *, tol: float = 1e-4, order: int | None = None, adapt: bool = True, solver: str = "auto"
+    problem: Problem,
+    *,
+    tol: float = 1e-4,
+    order: int | None = None,
+    adapt: bool = True,
+    solver: str = "auto",
 ) -> Result:
     """A lower bound on the worst-case mean-square error of every estimator, and the prior that proves it.
 
@@ -38,7 +43,9 @@ def solve(
     return warned(with_confusion_hint(problem, result), tol)
 
 
-def solve_run(problem: Problem, ns: Sequence[float], **options: Any) -> Iterator[Result]:
+def solve_run(
+    problem: Problem, ns: Sequence[float], **options: Any
+) -> Iterator[Result]:
     """`solve` with these options for each n, reusing meshes and factorisations between neighbours."""
     settings = _checked(problem, **{**(solve.__kwdefaults__ or {}), **options})
     _require_solvable(problem)
@@ -48,19 +55,30 @@ def solve_run(problem: Problem, ns: Sequence[float], **options: Any) -> Iterator
         yield warned(_advised(problem, result), settings.tol)
 
 
-def _checked(problem: Problem, tol: float, order: int | None, adapt: bool, solver: str) -> Settings:
+def _checked(
+    problem: Problem, tol: float, order: int | None, adapt: bool, solver: str
+) -> Settings:
     require_problem(problem)
     if solver not in ("auto", "arpack"):
         raise InputError(f'solver is {solver!r:.40}. Give "auto" or "arpack".')
-    return Settings(checked_tol(tol), None if order is None else checked_order(problem, order), adapt, solver)
+    return Settings(
+        checked_tol(tol),
+        None if order is None else checked_order(problem, order),
+        adapt,
+        solver,
+    )
 
 
 @single_threaded
-def unwarned(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
+def unwarned(
+    problem: Problem, settings: Settings, *, best_prior: bool = False
+) -> Result:
     """`solve` for checked settings. With `best_prior`, the prior that maximises the bound for this field."""
     _require_solvable(problem)
     if problem.dimension > 1 and len(problem.target_names) == 1 and settings.adapt:
-        from femprior.worst_case.curve.hardest import hardest_curve  # scipy.spatial is slow to import
+        from femprior.worst_case.curve.hardest import (
+            hardest_curve,
+        )  # scipy.spatial is slow to import
 
         return hardest_curve(problem, settings, best_prior=best_prior)
     return ground_state(problem, settings, best_prior=best_prior)
@@ -78,7 +96,9 @@ def _require_solvable(problem: Problem) -> None:
 def checked_order(problem: Problem, order: object) -> int:
     most = MAX_ORDER[min(problem.dimension, 3)]
     if not isinstance(order, Integral) or not 1 <= int(order) <= most:
-        raise InputError(f"order is {order!r:.40}. Give a whole number from 1 to {most}, or leave it out.")
+        raise InputError(
+            f"order is {order!r:.40}. Give a whole number from 1 to {most}, or leave it out."
+        )
     return int(order)
 
 
@@ -87,4 +107,6 @@ def _advised(problem: Problem, result: Result) -> Result:
     if LOOSE * result.energy > result.terms.P and problem.direction != "natural":
         return result
     free = "" if problem.direction is None else ", with no direction given,"
-    return replace(result, hint=f"tighten{free} is likely to give a much higher bound here.")
+    return replace(
+        result, hint=f"tighten{free} is likely to give a much higher bound here."
+    )

@@ -17,14 +17,21 @@ MOST_STEPS = 150
 POINTS = 1025  # along the prior's support, at which the walls are looked for
 RADIUS = 0.3  # the longest move of any variable
 LENGTHS = np.array([1, 2.5, 0.4, 0.1, 0.01])  # multiples of the step that are tried
-BENDS = (0.03, 1.0)  # a step d also keeps these multiples of |d|² from the walls, since curves bend
-CENTRED = 0.15  # a seed nearer than this to an end of the support is moved to the summit
+BENDS = (
+    0.03,
+    1.0,
+)  # a step d also keeps these multiples of |d|² from the walls, since curves bend
+CENTRED = (
+    0.15  # a seed nearer than this to an end of the support is moved to the summit
+)
 SOFTEST = 1e-8  # curvature that is assumed at first, relative to the greatest
 CAUTION = 30  # the predicted gain may be this much too low, along a valley that has not been explored
 PROBE = 1e-3  # in widths of Θ, for the first guess at the curvature
 
 
-def quadratic_step(hessian: Array, gradient: Array, rows: Array, limits: Array) -> tuple[Array, Array]:
+def quadratic_step(
+    hessian: Array, gradient: Array, rows: Array, limits: Array
+) -> tuple[Array, Array]:
     """The d that minimises gᵀd + dᵀHd/2 with rows · d ≤ limits, and the multipliers; zeros if there is none.
 
     It is a least-distance problem, as in Lawson and Hanson, Solving Least Squares Problems.
@@ -45,7 +52,11 @@ class _Model:
     """The linearised bound and walls at one curve."""
 
     def __init__(self, flow: Flow, variation: Variation) -> None:
-        self.variation, self.gradient, size = variation, variation.gradient, len(variation.gradient)
+        self.variation, self.gradient, size = (
+            variation,
+            variation.gradient,
+            len(variation.gradient),
+        )
         ends = np.where(variation.walled, variation.path.ends[:, 0], variation.support)
         self.s = np.linspace(ends[0], ends[1], POINTS)
         self.point, self.normal, gaps = walls(flow.region, variation.path.at(self.s)[0])
@@ -61,13 +72,17 @@ class _Model:
         nodes, motion = self.variation.s, self.variation.motion
         places = np.interp(self.s[other.point], nodes, np.arange(len(nodes)))
         below = np.minimum(places.astype(int), len(nodes) - 2)
-        first, second = ((other.normal[:, None] @ motion[below + k])[:, 0] for k in (0, 1))
+        first, second = (
+            (other.normal[:, None] @ motion[below + k])[:, 0] for k in (0, 1)
+        )
         return first + (places - below)[:, None] * (second - first)
 
     def step(self, hessian: Array, margin: float = 0) -> tuple[Array, Array]:
         """The step, and the forces of the walls."""
         stiff = hessian + 100 * hessian.diagonal().max() * self.gauge
-        step, forces = quadratic_step(stiff, self.gradient, self.rows, self.limits - margin * self.inner)
+        step, forces = quadratic_step(
+            stiff, self.gradient, self.rows, self.limits - margin * self.inner
+        )
         return step, forces[: len(self.point)]
 
 
@@ -87,7 +102,8 @@ def descent(flow: Flow, climb: Climb, goal: float, tilted: bool) -> Steps:
         step, forces = model.step(hessian)
         if last is not None:
             hessian = _updated(
-                hessian, *_secant(last[0], model, (curve.seed - last[1]) / region.width, forces)
+                hessian,
+                *_secant(last[0], model, (curve.seed - last[1]) / region.width, forces),
             )
             step = model.step(hessian)[0]
         predicted = -float(model.gradient @ step)
@@ -96,13 +112,22 @@ def descent(flow: Flow, climb: Climb, goal: float, tilted: bool) -> Steps:
             return
         trials = [np.outer(step, LENGTHS)]
         if (model.limits - model.rows @ step < step @ step)[model.inner].any():
-            trials += [np.outer(model.step(hessian, bend * (step @ step))[0], [1, 0.3]) for bend in BENDS]
+            trials += [
+                np.outer(model.step(hessian, bend * (step @ step))[0], [1, 0.3])
+                for bend in BENDS
+            ]
         if region.facets is not None and region.facets.hollow.any():
             # The walls do not foresee a re-entrant corner. The box axes can still gain while the others wait.
-            pinned = np.diag(hessian.diagonal().max() / SOFTEST * (np.arange(len(step)) < region.meshed))
+            pinned = np.diag(
+                hessian.diagonal().max()
+                / SOFTEST
+                * (np.arange(len(step)) < region.meshed)
+            )
             trials.append(np.outer(model.step(hessian + pinned)[0], [1, 0.3]))
             trials[-1][: region.meshed] = 0
-        curves = yield region.clipped(curve.seed + region.width * np.hstack(trials)[:-2])
+        curves = yield region.clipped(
+            curve.seed + region.width * np.hstack(trials)[:-2]
+        )
         climb.offer([trial for trial in curves if trial])
         gain = climb.best.bound / curve.bound - 1
         climb.hope = max(predicted, gain) if count >= 2 else np.inf
@@ -124,23 +149,34 @@ def _first_hessian(flow: Flow, seed: Array, variation: Variation) -> Array:
     points, i, j = points[:, inside], i[inside], j[inside]
     M[i, j] = M[j, i] = flow.information(points, flow.velocity(points))
     with np.errstate(all="ignore"):
-        curvature = (M - M[-1] - M[:, -1:] + M[-1, -1]) * np.outer(signs, signs) / PROBE**2
+        curvature = (
+            (M - M[-1] - M[:, -1:] + M[-1, -1]) * np.outer(signs, signs) / PROBE**2
+        )
         curvature *= flow.problem.n / variation.energy
-    values, vectors = np.linalg.eigh(np.where(np.isfinite(curvature), curvature, 0)[:p, :p])
+    values, vectors = np.linalg.eigh(
+        np.where(np.isfinite(curvature), curvature, 0)[:p, :p]
+    )
     hessian = np.diag(
-        np.abs(variation.gradient) / RADIUS + np.append(np.zeros(p), [6 * variation.kinetic] * 2)
+        np.abs(variation.gradient) / RADIUS
+        + np.append(np.zeros(p), [6 * variation.kinetic] * 2)
     )
     hessian[:p, :p] += vectors * np.abs(values) @ vectors.T
     return hessian + SOFTEST * hessian.diagonal().max() * np.eye(p + 2)
 
 
-def _secant(old: _Model, new: _Model, move: Array, forces: Array) -> tuple[Array, Array]:
+def _secant(
+    old: _Model, new: _Model, move: Array, forces: Array
+) -> tuple[Array, Array]:
     """The step that was taken, and the change in the gradient of the Lagrangian."""
     before, after = old.variation, new.variation
     length = np.ptp(after.support)
     ends = (after.support - before.support) / length * (before.walled & after.walled)
     units = np.append(np.ones(len(move)), [length / np.ptp(before.support)] * 2)
-    change = new.gradient + forces @ new.pushes(new) - (old.gradient + forces @ old.pushes(new)) * units
+    change = (
+        new.gradient
+        + forces @ new.pushes(new)
+        - (old.gradient + forces @ old.pushes(new)) * units
+    )
     return np.append(move, ends), change
 
 
@@ -152,4 +188,8 @@ def _updated(hessian: Array, move: Array, change: Array) -> Array:
         return hessian
     if found < 0.2 * assumed:
         change = expected + (change - expected) * 0.8 * assumed / (assumed - found)
-    return hessian + np.outer(change, change) / (move @ change) - np.outer(expected, expected) / assumed
+    return (
+        hessian
+        + np.outer(change, change) / (move @ change)
+        - np.outer(expected, expected) / assumed
+    )

@@ -11,7 +11,9 @@ from femprior.domains.region import Region
 from femprior.problem.submodel import ENTRIES, information_on
 
 NOISE = 1e-9  # a component of v this small beside the largest is dropped, so that curves stay on a face
-STEP = 2.0**-22  # of difference quotients, in widths of Θ. A search needs few digits, and F may be costly.
+STEP = (
+    2.0**-22
+)  # of difference quotients, in widths of Θ. A search needs few digits, and F may be costly.
 LEAP = 0.05  # of the target's range: a change this large between two close points is a jump
 
 
@@ -21,13 +23,17 @@ class Flow:
     def __init__(self, direction: Direction) -> None:
         self.direction, self.problem = direction, direction.problem
         self.region = Region(self.problem.domain)
-        self.constant = None if direction.constant is None else self._cleaned(direction.constant.T)
+        self.constant = (
+            None if direction.constant is None else self._cleaned(direction.constant.T)
+        )
 
     def velocity(self, theta: Array) -> Array:
         """v (p, m) at points (p, m) of Θ. It may be infinite or NaN."""
         if self.constant is not None:
             return np.broadcast_to(self.constant, theta.shape)
-        return self._cleaned(self._chunked(lambda points: self.direction(points)[0], theta))
+        return self._cleaned(
+            self._chunked(lambda points: self.direction(points)[0], theta)
+        )
 
     def speed(self, v: Array) -> Array:
         """The largest component of vectors (p, ...), in widths of Θ."""
@@ -39,7 +45,11 @@ class Flow:
 
     def progress(self, theta: Array, v: Array) -> Array:
         """N = v·∇β (m,)."""
-        return self._chunked(lambda at, v: (self.problem.target_gradients(at)[0] * v).sum(axis=0), theta, v)
+        return self._chunked(
+            lambda at, v: (self.problem.target_gradients(at)[0] * v).sum(axis=0),
+            theta,
+            v,
+        )
 
     def target(self, theta: Array) -> Array:
         """β (m,)."""
@@ -48,10 +58,16 @@ class Flow:
     def leaps(self, start: Array, stop: Array) -> Array:
         """Whether β may jump between points, as an angle does. N would be wrong there, so curves stop."""
         with np.errstate(invalid="ignore"):
-            return ~(np.abs(self.target(stop) - self.target(start)) <= LEAP * self._target_range)
+            return ~(
+                np.abs(self.target(stop) - self.target(start))
+                <= LEAP * self._target_range
+            )
 
     def linearised(
-        self, f: Callable[[Array], Array], points: Array, some: Array | slice = slice(None)
+        self,
+        f: Callable[[Array], Array],
+        points: Array,
+        some: Array | slice = slice(None),
     ) -> tuple[Array, Array]:
         """f at points, and at some m of them its slopes (m, k, p) per width of Θ, taken from inside Θ."""
         region, theta, (p, count) = self.region, points[:, some], points.shape
@@ -61,7 +77,11 @@ class Flow:
         beside = (theta[:, None] + signs * moves).reshape(p, -1)
         with np.errstate(invalid="ignore"):
             values, moved = np.hsplit(f(np.hstack([points, beside])), [count])
-            slopes = (moved.reshape(len(moved), p, -1) - values[:, None, some]) * signs / STEP
+            slopes = (
+                (moved.reshape(len(moved), p, -1) - values[:, None, some])
+                * signs
+                / STEP
+            )
         return values, np.where(np.isfinite(slopes), slopes, 0).transpose(2, 0, 1)
 
     @cached_property
@@ -72,7 +92,13 @@ class Flow:
         return np.where(np.abs(v) < NOISE * self.speed(v) * self.region.width, 0.0, v)
 
     def _chunked(self, f: Callable[..., Array], theta: Array, *others: Array) -> Array:
-        size, arrays = max(ENTRIES // len(theta) ** 2, 1), (self.region.clipped(theta), *others)
+        size, arrays = (
+            max(ENTRIES // len(theta) ** 2, 1),
+            (self.region.clipped(theta), *others),
+        )
         with np.errstate(all="ignore"):
-            parts = [f(*(a[:, i : i + size] for a in arrays)) for i in range(0, theta.shape[1], size)]
+            parts = [
+                f(*(a[:, i : i + size] for a in arrays))
+                for i in range(0, theta.shape[1], size)
+            ]
         return np.concatenate(parts, axis=-1)

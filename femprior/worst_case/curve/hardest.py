@@ -12,10 +12,14 @@ from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.curve.search import search
 from femprior.worst_case.ground.meshed import Settings, ground_state, operator_of
 
-FINAL_SHARE = 0.5  # of the tolerance, for the solve on the curve; the search has the rest
+FINAL_SHARE = (
+    0.5  # of the tolerance, for the solve on the curve; the search has the rest
+)
 
 
-def hardest_curve(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
+def hardest_curve(
+    problem: Problem, settings: Settings, *, best_prior: bool = False
+) -> Result:
     """The certified bound of the integral curve of v on which it is largest."""
     result = _along(Flow(Direction(problem)), settings, best_prior)
     if result.converged or problem.dimension > MAX_MESHED:
@@ -34,4 +38,8 @@ def _along(flow: Flow, settings: Settings, best_prior: bool) -> Result:
     final = replace(settings, tol=FINAL_SHARE * settings.tol)
     result = lifted(flow, line.path, ground_state(line, final, best_prior=found.tilted))
     error = min(result.discretization_error + found.error, 1.0)
-    return replace(result, discretization_error=error, converged=result.converged and error <= settings.tol)
+    return replace(
+        result,
+        discretization_error=error,
+        converged=result.converged and error <= settings.tol,
+    )

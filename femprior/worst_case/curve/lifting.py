@@ -44,7 +44,9 @@ def _listed(prior: MeshPrior) -> Array:
     """Ascending values of s that show both the whole curve and the prior, however narrow."""
     mesh = prior.psi.mesh
     even = np.linspace(mesh.vertices.min(), mesh.vertices.max(), POINTS + 1)
-    heavy = np.flatnonzero(np.abs(prior.psi.values).max(axis=1) > 1e-4 * np.abs(prior.psi.values).max())
+    heavy = np.flatnonzero(
+        np.abs(prior.psi.values).max(axis=1) > 1e-4 * np.abs(prior.psi.values).max()
+    )
     steps = max(4 * POINTS // len(heavy), 4)
     fine = mesh.at(np.arange(steps + 1)[None] / steps, heavy).ravel()
     s = np.sort(np.concatenate([even, fine])).clip(even[0], even[-1])

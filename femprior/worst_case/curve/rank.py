@@ -21,9 +21,9 @@ OUTLINE = 256  # points that stand for a curve when distances are measured
 HUGE = 1e100  # stands for a potential that is not finite
 
 _POWERS = np.vander(RULE.points[0, 1:-1] - 0.5, increasing=True)
-_SLOPES = np.polynomial.polynomial.polyvander(RULE.points[0] - 0.5, len(_POWERS) - 2) @ (
-    np.polynomial.polynomial.polyder(np.linalg.inv(_POWERS))
-)
+_SLOPES = np.polynomial.polynomial.polyvander(
+    RULE.points[0] - 0.5, len(_POWERS) - 2
+) @ (np.polynomial.polynomial.polyder(np.linalg.inv(_POWERS)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,9 @@ class Candidate:
     def distances(self, points: Array, width: Array) -> Array:
         """How far points (p, m) are from the prior's support, in these widths (p, 1)."""
         s = self.among.support[0, self.index] + np.linspace(0, self.extent, OUTLINE)
-        return cdist((points / width).T, (self.among.traced.paths.at(s, self.index)[0] / width).T).min(axis=1)
+        return cdist(
+            (points / width).T, (self.among.traced.paths.at(s, self.index)[0] / width).T
+        ).min(axis=1)
 
     @property
     def extent(self) -> float:
@@ -82,12 +84,18 @@ class Candidate:
 
 
 def rank_seeds(
-    flow: Flow, seeds: Array, tilted: bool, accuracy: float, horizon: Array | float = np.inf
+    flow: Flow,
+    seeds: Array,
+    tilted: bool,
+    accuracy: float,
+    horizon: Array | float = np.inf,
 ) -> Ranked:
     return rank(flow, seeds, trace(flow, seeds, accuracy, horizon), tilted, accuracy)
 
 
-def rank(flow: Flow, seeds: Array, traced: Traced, tilted: bool, accuracy: float) -> Ranked:
+def rank(
+    flow: Flow, seeds: Array, traced: Traced, tilted: bool, accuracy: float
+) -> Ranked:
     """By the bound of each curve's ground state or, if `tilted`, of its best prior."""
     paths = traced.paths
     bound, error, peak, first, last = np.zeros((5, paths.count))
@@ -98,27 +106,46 @@ def rank(flow: Flow, seeds: Array, traced: Traced, tilted: bool, accuracy: float
             break
         states, curves = States(cells, tilted, accuracy), cells.owner[cells.starts]
         errors, (low, high) = states.errors(), paths.ends[:, cells.owner]
-        bound[curves], error[curves] = np.nan_to_num(states.bound), cells.total(errors[None])
+        bound[curves], error[curves] = (
+            np.nan_to_num(states.bound),
+            cells.total(errors[None]),
+        )
         s = low + (high - low) * cells.points
         peak[curves] = cells.at_top(states.density, s)
         faint = states.density < -SUPPORT * cells.least(-states.density)[cells.index]
-        faint[[0, -1]] = faint[[1, -2]]  # ψ is zero at a curve's end, even if the prior reaches it
+        faint[[0, -1]] = faint[
+            [1, -2]
+        ]  # ψ is zero at a curve's end, even if the prior reaches it
         first[curves], last[curves] = (
             sign * cells.least(np.where(faint, np.inf, sign * s)) for sign in (1, -1)
         )
-        allowed = np.maximum(accuracy, BEHIND * (1 - bound / (bound.max() + 1e-300)))[cells.owner]
+        allowed = np.maximum(accuracy, BEHIND * (1 - bound / (bound.max() + 1e-300)))[
+            cells.owner
+        ]
         counts = np.bincount(cells.index)[cells.index]
         excess = errors * counts / allowed
-        marked = (excess > 1) & (error[cells.owner] > allowed) & (cells.width > NARROWEST)
+        marked = (
+            (excess > 1) & (error[cells.owner] > allowed) & (cells.width > NARROWEST)
+        )
         marked &= (counts < MOST_CELLS) & (remaining > 0)
         going = cells.total(marked[None])[cells.index] > 0
         finished.append(cells[~going])
         parts = np.where(excess[marked] > FAR, 4, 2)
         owner, left, width = (part[marked].repeat(parts) for part in cells.parts[:3])
         width = width / parts.repeat(parts)
-        children = _sampled(flow, paths, owner, left + width * runs(0 * parts, parts), width)
+        children = _sampled(
+            flow, paths, owner, left + width * runs(0 * parts, parts), width
+        )
         cells = Cells.join(cells[going & ~marked], children)
-    return Ranked(seeds, traced, bound, error, peak, np.array([first, last]), Cells.join(*finished))
+    return Ranked(
+        seeds,
+        traced,
+        bound,
+        error,
+        peak,
+        np.array([first, last]),
+        Cells.join(*finished),
+    )
 
 
 def _first_cells(paths: Paths) -> tuple[Array, Array, Array]:
@@ -131,7 +158,9 @@ def _first_cells(paths: Paths) -> tuple[Array, Array, Array]:
     return curves.repeat(4), nodes[:, :-1].ravel(), np.diff(nodes).ravel()
 
 
-def _sampled(flow: Flow, paths: Paths, owner: Array, left: Array, width: Array) -> Cells:
+def _sampled(
+    flow: Flow, paths: Paths, owner: Array, left: Array, width: Array
+) -> Cells:
     """The cells with V = nM and N, from each curve's own tangent when it is scaled to unit length in s."""
     shape = (len(RULE.weights), len(owner))
     if not len(owner):
@@ -148,4 +177,6 @@ def _sampled(flow: Flow, paths: Paths, owner: Array, left: Array, width: Array) 
             target = flow.target(theta).reshape(shape)[1:-1]
             N = _SLOPES @ (target - target[0]) / width
     V[[0, -1]] = np.where(V[[0, -1]] < HUGE, V[[0, -1]], V[[1, -2]])
-    return Cells(owner, left, width, np.where(V < HUGE, V, HUGE), np.where(np.isfinite(N), N, 0))
+    return Cells(
+        owner, left, width, np.where(V < HUGE, V, HUGE), np.where(np.isfinite(N), N, 0)
+    )

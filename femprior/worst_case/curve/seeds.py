@@ -8,14 +8,27 @@ from femprior.bounds.direction import prior_information
 from femprior.domains.domain import quasi_random
 from femprior.worst_case.curve.flow import Flow
 
-SAMPLES, FEW = 8192, 2048  # of Θ, up to three parameters and beyond; a well that none feels is not found
+SAMPLES, FEW = (
+    8192,
+    2048,
+)  # of Θ, up to three parameters and beyond; a well that none feels is not found
 SAMPLED_ENTRIES = 2**21  # of F, which limit the samples when there are many parameters
 NEIGHBOURS = 8  # a sample that beats so many marks a well
 WELL_POINTS = 512  # in each step of the descent into the wells, which limits how many are followed
 DESCENTS = 40
 LEVEL = 1e-4  # relative differences in a well, and steps against a wall, at which its descent ends
-SPREAD, PROMISING, CORNERS = 96, 32, 128  # seeds all over Θ, at the best samples, and at boundary vertices
-INSETS = (0.0, 1e-6, 1e-4, 1e-2, 0.1)  # from a well toward the inside: the curve through a corner is short
+SPREAD, PROMISING, CORNERS = (
+    96,
+    32,
+    128,
+)  # seeds all over Θ, at the best samples, and at boundary vertices
+INSETS = (
+    0.0,
+    1e-6,
+    1e-4,
+    1e-2,
+    0.1,
+)  # from a well toward the inside: the curve through a corner is short
 
 
 def promise(flow: Flow, theta: Array, strict: bool = False) -> Array:
@@ -23,7 +36,9 @@ def promise(flow: Flow, theta: Array, strict: bool = False) -> Array:
     v = flow.velocity(theta)
     with np.errstate(all="ignore"):
         P = (v * (prior_information(flow.problem) @ v)).sum(axis=0)
-        values = flow.progress(theta, v) ** 2 / (flow.problem.n * flow.information(theta, v, strict) + P)
+        values = flow.progress(theta, v) ** 2 / (
+            flow.problem.n * flow.information(theta, v, strict) + P
+        )
     return np.where(np.isfinite(values), values, 0)
 
 
@@ -31,7 +46,9 @@ def first_seeds(flow: Flow) -> Array:
     """Points (p, m) of Θ. Of curves that tie the earlier one wins, so the centre comes first."""
     region, domain = flow.region, flow.problem.domain
     most = SAMPLES if domain.dimension <= 3 else FEW
-    samples = domain.sample(int(np.clip(SAMPLED_ENTRIES // domain.dimension**2, 4 * SPREAD, most)))
+    samples = domain.sample(
+        int(np.clip(SAMPLED_ENTRIES // domain.dimension**2, 4 * SPREAD, most))
+    )
     values = promise(flow, samples, strict=True)
     order = np.argsort(-values, kind="stable")
     wells, homes = _wells(flow, samples[:, order], values[order])
@@ -60,7 +77,9 @@ def _on_boundary(flow: Flow, well: Array) -> Array:
         return points
     vertices = region.facets.mesh.vertices[:, np.unique(region.facets.vertices)]
     vertices = vertices[:, :: 1 + vertices.shape[1] // CORNERS]
-    return np.hstack([points, np.vstack([vertices, well[d:].repeat(vertices.shape[1], axis=1)])])
+    return np.hstack(
+        [points, np.vstack([vertices, well[d:].repeat(vertices.shape[1], axis=1)])]
+    )
 
 
 def _wells(flow: Flow, samples: Array, values: Array) -> tuple[Array, Array]:
@@ -70,18 +89,25 @@ def _wells(flow: Flow, samples: Array, values: Array) -> tuple[Array, Array]:
     tops = np.flatnonzero(neighbours.min(axis=1) == np.arange(len(values)))
     # A narrow well shows as a sample that stands far above its neighbours, even if it is not high.
     contrast = np.argsort(
-        np.median(values[neighbours[tops]], axis=1) / (values[tops] + 1e-300), kind="stable"
+        np.median(values[neighbours[tops]], axis=1) / (values[tops] + 1e-300),
+        kind="stable",
     )
     most = max(WELL_POINTS // (2 * p) // 2, 2)
     tops = np.union1d(tops[:most], tops[contrast[:most]])
-    points, heights = _climb(flow, samples[:, tops], values[tops], distances[tops, 1] / np.sqrt(p))
+    points, heights = _climb(
+        flow, samples[:, tops], values[tops], distances[tops, 1] / np.sqrt(p)
+    )
     order = np.argsort(-heights, kind="stable")
-    apart = np.unique(np.round(points[:, order] / flow.region.width, 3), axis=1, return_index=True)[1]
+    apart = np.unique(
+        np.round(points[:, order] / flow.region.width, 3), axis=1, return_index=True
+    )[1]
     order = order[np.sort(apart)][: PROMISING // 2]
     return points[:, order], samples[:, tops[order]]
 
 
-def _climb(flow: Flow, points: Array, heights: Array, radii: Array) -> tuple[Array, Array]:
+def _climb(
+    flow: Flow, points: Array, heights: Array, radii: Array
+) -> tuple[Array, Array]:
     """A compass search from many points at once, which also tries the joint step to the parabolas' tops."""
     region, p = flow.region, len(points)
     steps, going = region.width * radii, np.arange(len(heights))
@@ -95,18 +121,31 @@ def _climb(flow: Flow, points: Array, heights: Array, radii: Array) -> tuple[Arr
 
     for _ in range(DESCENTS):
         here, step, height = points[:, going], steps[:, going], heights[going]
-        polled, values = tried(here[:, None] + np.hstack([np.eye(p), -np.eye(p)])[..., None] * step[:, None])
+        polled, values = tried(
+            here[:, None]
+            + np.hstack([np.eye(p), -np.eye(p)])[..., None] * step[:, None]
+        )
         up, down = values[:p] - height, values[p:] - height
         with np.errstate(all="ignore"):
-            move = np.where(up + down < 0, (down - up) / (up + down) / 2, 4 * np.sign(up - down)).clip(-4, 4)
-        joint, more = tried(here[:, None] + (move * step)[:, None] * np.array([[1], [0.5], [0.2]]))
+            move = np.where(
+                up + down < 0, (down - up) / (up + down) / 2, 4 * np.sign(up - down)
+            ).clip(-4, 4)
+        joint, more = tried(
+            here[:, None] + (move * step)[:, None] * np.array([[1], [0.5], [0.2]])
+        )
         trials, values = np.hstack([polled, joint]), np.vstack([values, more])
         best, gained = values.argmax(axis=0), values.max(axis=0) > height
         points[:, going[gained]] = trials[:, best, np.arange(len(going))][:, gained]
         heights[going] = np.maximum(values.max(axis=0), height)
-        steps[:, going] *= np.where(np.maximum(up, down) > 0, np.abs(move).clip(0.5, 2), 0.25)
-        walled = (values[: 2 * p] == 0) & ((step / region.width).max(axis=0) < LEVEL)  # at the boundary
-        going = going[(np.abs(np.vstack([up, down])) * ~walled).max(axis=0) > LEVEL * height]
+        steps[:, going] *= np.where(
+            np.maximum(up, down) > 0, np.abs(move).clip(0.5, 2), 0.25
+        )
+        walled = (values[: 2 * p] == 0) & (
+            (step / region.width).max(axis=0) < LEVEL
+        )  # at the boundary
+        going = going[
+            (np.abs(np.vstack([up, down])) * ~walled).max(axis=0) > LEVEL * height
+        ]
         if not len(going):
             break
     return points, heights

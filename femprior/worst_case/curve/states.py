@@ -19,7 +19,10 @@ from femprior.fem.wells import UNEVEN
 ORDER = 7
 _GAUSS = quadrature(1, 2 * ORDER + 2)
 # Probes at both ends of a cell have no weight. They notice a jump, or a narrow well around a seed.
-RULE = Rule(np.hstack([[[1e-7]], np.sort(_GAUSS.points), [[1 - 1e-7]]]), np.pad(_GAUSS.weights, 1))
+RULE = Rule(
+    np.hstack([[[1e-7]], np.sort(_GAUSS.points), [[1 - 1e-7]]]),
+    np.pad(_GAUSS.weights, 1),
+)
 _LEGENDRE = orthonormal(ORDER, RULE.points).T
 MISFIT = np.eye(len(RULE.weights)) - _LEGENDRE @ _LEGENDRE.T * RULE.weights
 SOLVES = 3  # with each factorisation
@@ -46,7 +49,12 @@ class Cells:
 
     @classmethod
     def join(cls, *groups: "Cells") -> "Cells":
-        cells = cls(*(np.concatenate(part, axis=-1) for part in zip(*(g.parts for g in groups), strict=True)))
+        cells = cls(
+            *(
+                np.concatenate(part, axis=-1)
+                for part in zip(*(g.parts for g in groups), strict=True)
+            )
+        )
         return cells[np.lexsort((cells.left, cells.owner))]
 
     @cached_property
@@ -92,7 +100,9 @@ class States:
         lefts = np.arange(size) + cells.index
         points = np.arange(lefts[-1] + 2.0)[None]
         ends = np.array([lefts, lefts + 1], np.int32)
-        self.space = Space(Mesh(points, ends, np.zeros(1), np.ones(1), np.arange(size)), ORDER)
+        self.space = Space(
+            Mesh(points, ends, np.zeros(1), np.ones(1), np.arange(size)), ORDER
+        )
         self.samples = Samples(self.space.mesh, RULE, slice(None))
         self.tensor = 4 / cells.width[None, None]
         self.stiffness = assembly.constant_stiffness(ORDER, self.tensor)
@@ -103,7 +113,9 @@ class States:
         self.tilt = np.zeros(len(cells.starts))
         if tilted:
             H = cells.V + CONFINEMENT
-            self.tilt = cells.at_top(cells.N**2 / H, 2 * H / np.where(cells.N == 0, np.inf, cells.N))
+            self.tilt = cells.at_top(
+                cells.N**2 / H, 2 * H / np.where(cells.N == 0, np.inf, cells.N)
+            )
         self._converge(tilted, accuracy)
 
     @property
@@ -125,29 +137,49 @@ class States:
             x, residual = self._inverse_iteration(np.abs(x), shift)
             settled = residual <= np.sqrt(accuracy) * 0.01 * self.P
             if tilted:
-                miss = 2 * self.energy / np.where(self.N == 0, np.inf, self.N) - self.tilt
+                miss = (
+                    2 * self.energy / np.where(self.N == 0, np.inf, self.N) - self.tilt
+                )
                 # The plain step τ ← 2H/N always gains; the secant lengthens it where it creeps.
-                slope = -1 if previous is None else (miss - previous[1]) / (self.tilt - previous[0] + 1e-300)
+                slope = (
+                    -1
+                    if previous is None
+                    else (miss - previous[1]) / (self.tilt - previous[0] + 1e-300)
+                )
                 limit = np.abs(self.tilt) / 2 + np.abs(miss) * (self.tilt == 0)
                 step = (miss / np.clip(-slope, 0.05, 1)).clip(-limit, limit)
                 settled &= np.abs(step * miss) <= 0.1 * accuracy * self.tilt**2
                 previous, self.tilt = (self.tilt, miss), self.tilt + step
-                residual += np.abs(step) * np.sqrt(self.mean((cells.N - self.N[cells.index]) ** 2))
+                residual += np.abs(step) * np.sqrt(
+                    self.mean((cells.N - self.N[cells.index]) ** 2)
+                )
             if settled.all():
                 return
-            shift = self.energy - self.tilt * self.N - 2 * residual - 1e-3 * self.P - 1e-14 * self.energy
+            shift = (
+                self.energy
+                - self.tilt * self.N
+                - 2 * residual
+                - 1e-3 * self.P
+                - 1e-14 * self.energy
+            )
             shift = np.maximum(shift, cells.least(self.potential[1:-1]))
 
     def _inverse_iteration(self, x: Array, shift: Array) -> tuple[Array, Array]:
         """A better state, and the norm of its residual."""
         cells = self.cells
         shifted = (self.potential - shift[cells.index]) * cells.width
-        factor = Factor(self.space, self.stiffness + assembly.weighted_mass(self.samples, ORDER, shifted))
+        factor = Factor(
+            self.space,
+            self.stiffness + assembly.weighted_mass(self.samples, ORDER, shifted),
+        )
         load = self.mass @ x
         for _ in range(SOLVES):
             y = factor(load)
             new = self.mass @ y
-            norm, overlap = np.sqrt(np.bincount(self.home, y * new)), np.bincount(self.home, y * load)
+            norm, overlap = (
+                np.sqrt(np.bincount(self.home, y * new)),
+                np.bincount(self.home, y * load),
+            )
             x, load = y / norm[self.home], new / norm[self.home]
         self.psi = self.space.gather(x)
         self.density = self.samples.value(ORDER, self.psi) ** 2
@@ -159,7 +191,10 @@ class States:
     def errors(self) -> Array:
         """What each cell may cost the bound, relatively: through ψ, quadrature, or a hidden well."""
         cells, potential = self.cells, self.potential
-        level, energy = (self.energy - self.tilt * self.N)[cells.index], self.energy[cells.index]
+        level, energy = (
+            (self.energy - self.tilt * self.N)[cells.index],
+            self.energy[cells.index],
+        )
         height, stiff = RULE.weights @ np.abs(potential - level), 8 / cells.width**2
         mass = value_spectrum(self.space.element, self.psi)[1:] * cells.width
         own = tail(self.kinetic + height * mass).errors * np.maximum(
@@ -169,5 +204,9 @@ class States:
         misfit += 2 * np.abs(MISFIT @ cells.N) / (np.abs(self.N[cells.index]) + 1e-300)
         low, second, third = np.sort(potential, axis=0)[:3]
         depth = level - (low - 2 * (np.maximum(second, third) - low))
-        hidden = np.where(np.minimum(depth, np.ptp(potential, axis=0)) > 8 * UNEVEN * stiff, depth, 0)
-        return (own + hidden) / energy + (misfit * self.density).mean(axis=0) * cells.width / 4
+        hidden = np.where(
+            np.minimum(depth, np.ptp(potential, axis=0)) > 8 * UNEVEN * stiff, depth, 0
+        )
+        return (own + hidden) / energy + (misfit * self.density).mean(
+            axis=0
+        ) * cells.width / 4

@@ -28,7 +28,9 @@ def walls(region: Region, theta: Array) -> tuple[Array, Array, Array]:
     if d:
         base, width = theta[:d, watched], region.width[:d]
         own, feet, outward = (
-            _on_ball(region, base) if region.facets is None else _on_facets(region.facets, base)
+            _on_ball(region, base)
+            if region.facets is None
+            else _on_facets(region.facets, base)
         )
         outward = outward * width / (np.linalg.norm(outward * width, axis=0) + 1e-300)
         point, normal = (
@@ -59,8 +61,12 @@ def _on_facets(facets: Facets, theta: Array) -> tuple[Array, Array, Array]:
     weights /= weights.sum(axis=0)
     feet = (mesh.points[:, facets.vertices[:, which]] * weights).sum(axis=1)
     order = np.lexsort((np.linalg.norm(feet - flat[:, own], axis=0), own))
-    order = order[np.arange(len(order)) - own[order].searchsorted(own[order]) < MOST_FACETS]
+    order = order[
+        np.arange(len(order)) - own[order].searchsorted(own[order]) < MOST_FACETS
+    ]
     feet, outward, roots = feet[:, order], outward[:, order], facets.roots[which[order]]
     if mesh.warp is not None and len(order):
-        outward = np.einsum("abm,am->bm", invert(mesh.warp.forward(feet, roots)[1])[0], outward)
+        outward = np.einsum(
+            "abm,am->bm", invert(mesh.warp.forward(feet, roots)[1])[0], outward
+        )
     return own[order], mesh.place(feet, roots), outward / mesh.scale[:, None]

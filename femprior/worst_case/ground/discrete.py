@@ -29,10 +29,16 @@ class Discrete:
     divergence is known exactly, so the bound holds however far it is from the given one.
     """
 
-    def __init__(self, operator: Operator, space: Space, rule: Rule | None = None) -> None:
+    def __init__(
+        self, operator: Operator, space: Space, rule: Rule | None = None
+    ) -> None:
         self.operator, self.space, self.order = operator, space, space.order
-        self.degree = 2 * space.order + (2 if space.mesh.size < FINE**space.mesh.dimension else 1)
-        lean = self.degree - 1 == COMPACT_RULES[space.mesh.dimension]  # a degree less, far fewer points
+        self.degree = 2 * space.order + (
+            2 if space.mesh.size < FINE**space.mesh.dimension else 1
+        )
+        lean = (
+            self.degree - 1 == COMPACT_RULES[space.mesh.dimension]
+        )  # a degree less, far fewer points
         self.rule = rule or quadrature(space.mesh.dimension, self.degree - lean)
         self.constant = operator.direction.constant
         self.field_order = max(space.order, 2)
@@ -58,21 +64,31 @@ class Discrete:
         coefficients[:, 1:] = convection
         if self.nodal is not None:
             slopes = samples.slope(self.field_order, self.nodal)
-            coefficients[:, 0] = np.einsum("kas...,sa...->k...", slopes, samples.inverse)
+            coefficients[:, 0] = np.einsum(
+                "kas...,sa...->k...", slopes, samples.inverse
+            )
         return coefficients
 
     def stiffness(self, samples: Samples, v: Array) -> tuple[Array, Array]:
         """Σ ∫ D_jφ D_jφ' (c, b, b), and the mean tensor (p, p, c) of its second-order part."""
         if self.nodal is None and samples.inverse.shape[2] == 1:
             tensor = mean_tensor(reference_field(samples, v))
-            return assembly.constant_stiffness(self.order, tensor * samples.volume[0]), tensor
+            return assembly.constant_stiffness(
+                self.order, tensor * samples.volume[0]
+            ), tensor
         coefficients = self.derivative(samples, v)
-        return assembly.squares(samples, self.order, coefficients), mean_tensor(coefficients[:, 1:])
+        return assembly.squares(samples, self.order, coefficients), mean_tensor(
+            coefficients[:, 1:]
+        )
 
     def _interpolated(self) -> Array:
         """The nodal values (k, p, b, cells) of v."""
         mesh, direction = self.space.mesh, self.operator.direction
-        space = self.space if self.field_order == self.order else Space(mesh, self.field_order)
+        space = (
+            self.space
+            if self.field_order == self.order
+            else Space(mesh, self.field_order)
+        )
         local, cells = space.homes
 
         def at_nodes(which: Array, depth: float) -> Array:
@@ -90,8 +106,13 @@ class Discrete:
         if len(plain):
             values[:, :, plain] = at_nodes(plain, 0)
         if len(rest := np.flatnonzero(used & ~np.isfinite(values).all(axis=(0, 1)))):
-            near, next_, far = (np.nan_to_num(at_nodes(rest, depth), posinf=0, neginf=0) for depth in INSETS)
-            unbounded = np.abs(near).max(axis=(0, 1)) > 1.1 * np.abs(next_).max(axis=(0, 1))
+            near, next_, far = (
+                np.nan_to_num(at_nodes(rest, depth), posinf=0, neginf=0)
+                for depth in INSETS
+            )
+            unbounded = np.abs(near).max(axis=(0, 1)) > 1.1 * np.abs(next_).max(
+                axis=(0, 1)
+            )
             values[:, :, rest] = np.where(unbounded, far, 2 * near - next_)
         return values.take(space.dofs, axis=2)
 
@@ -105,7 +126,11 @@ class Assembled:
 
     def __init__(self, discrete: Discrete, pieces: Pieces | None = None) -> None:
         space, rule, operator = discrete.space, discrete.rule, discrete.operator
-        mesh, b, divided = space.mesh, space.element.size, np.zeros(space.mesh.size, bool)
+        mesh, b, divided = (
+            space.mesh,
+            space.element.size,
+            np.zeros(space.mesh.size, bool),
+        )
         self.lows, self.means, self.volume = np.empty((3, mesh.size))
         self.tensor = np.empty((mesh.dimension, mesh.dimension, mesh.size))
         self.mass, blocks = assembly.mass(space, rule), np.empty((mesh.size, b, b))
@@ -129,7 +154,9 @@ class Assembled:
         for samples in batches(mesh, rule, pieces) if pieces is not None else ():
             potential = operator.potential(samples, discrete.field(samples))
             self.floor = min(self.floor, potential.min())
-            part = assembly.weighted_mass(samples, space.order, self._above_low(potential, samples.cells))
+            part = assembly.weighted_mass(
+                samples, space.order, self._above_low(potential, samples.cells)
+            )
             np.add.at(blocks, np.asarray(samples.cells), part)
         self.floor -= DEFINITE * np.sum(operator.tensor.diagonal() / mesh.scale**2)
         self.mass.add_to(blocks, self.lows - self.floor)
@@ -137,4 +164,7 @@ class Assembled:
 
     def _above_low(self, potential: Array, cells: Array | slice) -> Array:
         """The potential above each cell's least, so that a large n cancels no digits; walls are cut off."""
-        return np.minimum(potential - self.lows[cells], STEEPEST * cell_stiffness(self.tensor[:, :, cells]))
+        return np.minimum(
+            potential - self.lows[cells],
+            STEEPEST * cell_stiffness(self.tensor[:, :, cells]),
+        )

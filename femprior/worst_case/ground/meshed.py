@@ -27,7 +27,9 @@ DEFAULT_ORDER = 2  # on a given mesh
 FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
 WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
 CHEAP_ENTRIES = 3 * 10**5  # a solve of some hundredths of a second
-COLLAPSING_ENTRIES = 5 * 10**6  # a collapsing state is factored several times, so refinement stops sooner
+COLLAPSING_ENTRIES = (
+    5 * 10**6
+)  # a collapsing state is factored several times, so refinement stops sooner
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,12 @@ class Operators:
         ):
             mesh = problem.domain.mesh
             steps = max(2, round((FROZEN_SAMPLES / mesh.size) ** (1 / mesh.dimension)))
-            theta = mesh.chart(0.01 / (mesh.dimension + 1) + 0.99 * lattice(mesh.dimension, steps))[0]
-            direction = direction.freeze(theta.reshape(len(theta), -1), np.tile(mesh.roots, theta.shape[1]))
+            theta = mesh.chart(
+                0.01 / (mesh.dimension + 1) + 0.99 * lattice(mesh.dimension, steps)
+            )[0]
+            direction = direction.freeze(
+                theta.reshape(len(theta), -1), np.tile(mesh.roots, theta.shape[1])
+            )
         return Operator(direction)
 
     @cached_property
@@ -67,7 +73,9 @@ def operator_of(problem: Problem) -> Operator:
     return Operators(problem).at(problem.n)
 
 
-def ground_state(problem: Problem, settings: Settings, *, best_prior: bool = False) -> Result:
+def ground_state(
+    problem: Problem, settings: Settings, *, best_prior: bool = False
+) -> Result:
     """The ground state's bound. With `best_prior`, or where the default N varies, the best prior's."""
     operator = operator_of(problem)
     try:
@@ -95,17 +103,27 @@ def solve_from(
     if not settings.adapt:
         return _on_given_mesh(operator, plan, tol, settings.solver)
     one_pass = partial(solve_on, operator, tol=tol, solver=settings.solver)
-    return adapt.adapt(plan, one_pass, _limit(operator), passes, lambda one: one.noise)[0]
+    return adapt.adapt(plan, one_pass, _limit(operator), passes, lambda one: one.noise)[
+        0
+    ]
 
 
 def _on_given_mesh(operator: Operator, plan: Plan, tol: float, solver: str) -> Pass:
     """A coarse mesh's own estimate is very cautious, but there a higher order is cheap and tells better."""
-    own, higher = solve_on(operator, plan, tol, solver, last=True), replace(plan, order=plan.order + 2)
+    own, higher = (
+        solve_on(operator, plan, tol, solver, last=True),
+        replace(plan, order=plan.order + 2),
+    )
     if not operator.elliptic or higher.entries > CHEAP_ENTRIES or own.error < tol:
         return own
     other = solve_on(operator, higher, max(tol, 1e-5 * own.error), "auto", last=True)
     distance = abs(other.score - own.score) / max(other.score, own.score, 1e-300)
-    return replace(own, error=min(own.error, distance + other.error) if distance < own.error else distance)
+    return replace(
+        own,
+        error=min(own.error, distance + other.error)
+        if distance < own.error
+        else distance,
+    )
 
 
 def _limit(operator: Operator) -> int:
@@ -114,25 +132,39 @@ def _limit(operator: Operator) -> int:
 
 def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
     """The given mesh or, to adapt from, one that has found the wells."""
-    mesh = operator.problem.resolved_mesh if settings.adapt else operator.problem.domain.mesh
+    mesh = (
+        operator.problem.resolved_mesh
+        if settings.adapt
+        else operator.problem.domain.mesh
+    )
     order = settings.order
     p, wells = mesh.dimension, Wells(mesh, np.full(mesh.size, -np.inf))
     tensor = operator.tensor if operator.elliptic else None
     if settings.adapt:
         given = mesh.size
-        lowest, highest = (order or first_order(given, p, tol, rough) for rough in (True, False))
+        lowest, highest = (
+            order or first_order(given, p, tol, rough) for rough in (True, False)
+        )
         while lowest <= p and mesh.size < 10**4 and not _fills(mesh, lowest):
             mesh = refine(mesh)
         most = _limit(operator) // adapt.entries(1, p, order or 4)
         wells = follow_wells(mesh, operator.survey, tensor, highest, tol, most)
         # Cells made for the wells are no finer than the order needs, so they count for less.
-        counted = int(np.isinf(wells.barrier).sum()) // (WELL_CELLS if operator.elliptic else 1)
+        counted = int(np.isinf(wells.barrier).sum()) // (
+            WELL_CELLS if operator.elliptic else 1
+        )
         order = order or first_order(max(counted, given), p, tol, wells.rough)
     order = order or DEFAULT_ORDER
-    require_fit(wells.mesh.part(np.isinf(wells.barrier)) if settings.adapt else mesh, order)
+    require_fit(
+        wells.mesh.part(np.isinf(wells.barrier)) if settings.adapt else mesh, order
+    )
     tensor = np.diag(mesh.scale**2) if tensor is None else tensor
     plan = Plan.first(
-        wells.mesh, order, tensor, operator.problem.indicator, fixed_order=settings.order is not None
+        wells.mesh,
+        order,
+        tensor,
+        operator.problem.indicator,
+        fixed_order=settings.order is not None,
     )
     plan = replace(plan, barrier=wells.barrier, stretch=wells.stretch)
     return plan.foreseeing(tol) if settings.adapt and operator.elliptic else plan

@@ -47,7 +47,12 @@ class Operator:
         v = self.direction.sampled
         if len(v) < v.shape[1] or v.shape[1] == 1:
             return v.shape[1] == 1
-        sizes = np.linalg.svd((v / self.problem.domain.mesh.scale[:, None]).T, compute_uv=False) ** 2
+        sizes = (
+            np.linalg.svd(
+                (v / self.problem.domain.mesh.scale[:, None]).T, compute_uv=False
+            )
+            ** 2
+        )
         return bool((sizes[:, -1] > FLAT * sizes[:, 0]).any())
 
     def information(self, samples: Samples, v: Array) -> Array:
@@ -63,7 +68,9 @@ class Operator:
             with np.errstate(over="ignore"):
                 M.flat[bad] = information_along(F, v if v.ndim == 2 else v[..., bad])
             if not np.isfinite(M).all():
-                raise InputError("vᵀFv overflows. Use units in which fisher and direction are closer to 1.")
+                raise InputError(
+                    "vᵀFv overflows. Use units in which fisher and direction are closer to 1."
+                )
         return M
 
     def _fisher(self, samples: Samples) -> Array:
@@ -84,7 +91,9 @@ class Operator:
         potential = self.problem.n * self.information(samples, v)
         if self.tilt:
             u = samples.shaped(self.problem.target_gradients(samples.points))
-            potential -= self.tilt * np.nan_to_num(np.einsum("ka...,ka...->...", v, u), posinf=0, neginf=0)
+            potential -= self.tilt * np.nan_to_num(
+                np.einsum("ka...,ka...->...", v, u), posinf=0, neginf=0
+            )
         return potential
 
     def survey(self, samples: Samples) -> tuple[Array, Array]:
@@ -92,8 +101,12 @@ class Operator:
         v = self.direction.constant
         if v is None:
             v = samples.shaped(self.direction(samples.points, samples.roots))
-            v = np.nan_to_num(np.where(np.isfinite(v), v, v[:, :, :1]), posinf=0, neginf=0)
-        return self.potential(samples, v), mean_tensor(reference_field(samples, v)[:, :, :1])
+            v = np.nan_to_num(
+                np.where(np.isfinite(v), v, v[:, :, :1]), posinf=0, neginf=0
+            )
+        return self.potential(samples, v), mean_tensor(
+            reference_field(samples, v)[:, :, :1]
+        )
 
 
 def reference_field(samples: Samples, v: Array) -> Array:

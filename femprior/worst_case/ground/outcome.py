@@ -29,7 +29,9 @@ def as_result(operator: Operator, final: Pass, tol: float, adapted: bool) -> Res
         converged &= final.error <= tol
     if adapted:
         converged &= final.estimate.errors.sum() <= RESOLVED
-    profiles: dict[str, Profile] = {"potential": partial(_potential, operator.direction)}
+    profiles: dict[str, Profile] = {
+        "potential": partial(_potential, operator.direction)
+    }
     if problem.has_metric:
         profiles["volume"] = problem.metric_volume
     return Result(
@@ -55,4 +57,6 @@ def _potential(direction: Direction, theta: Array) -> Array:
     """nM at points (p, m)."""
     problem = direction.problem
     with np.errstate(all="ignore"):
-        return problem.n * information_along(problem.information(theta, strict=False), direction(theta))
+        return problem.n * information_along(
+            problem.information(theta, strict=False), direction(theta)
+        )

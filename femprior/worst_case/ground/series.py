@@ -9,18 +9,27 @@ from femprior.fem.plan import MAX_ORDER, Plan
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
-from femprior.worst_case.ground.meshed import Operators, Settings, ground_state, solve_from
+from femprior.worst_case.ground.meshed import (
+    Operators,
+    Settings,
+    ground_state,
+    solve_from,
+)
 from femprior.worst_case.ground.operator import Operator
 from femprior.worst_case.ground.outcome import as_result
 from femprior.worst_case.ground.state import Pass, solve_on
 
 NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
 RESERVE = 0.06  # a mesh is refined for this share of the tolerance, so that it lasts for several values
-OVERGROWN = 3  # a mesh whose matrices have grown so much since it was made is made afresh
+OVERGROWN = (
+    3  # a mesh whose matrices have grown so much since it was made is made afresh
+)
 SMALL = 2 * 10**4  # entries, below which a pass takes about as long at any order
 
 
-def ground_states(problem: Problem, ns: Sequence[float], settings: Settings) -> Iterator[Result]:
+def ground_states(
+    problem: Problem, ns: Sequence[float], settings: Settings
+) -> Iterator[Result]:
     """Every result is certified and estimated like one solved alone."""
     operators, run = Operators(problem), _Run(settings)
     memory: WeakKeyDictionary = WeakKeyDictionary()
@@ -41,7 +50,9 @@ class _Run:
         self.settings = settings
         self.plan: Plan | None = None
         self.state: State | None = None
-        self.used = 0.0  # the share of the tolerance that the last pass on this plan used
+        self.used = (
+            0.0  # the share of the tolerance that the last pass on this plan used
+        )
         self.most_entries = 0
 
     @single_threaded
@@ -51,7 +62,14 @@ class _Run:
             final = solve_from(settings, operator, tol)
             self.most_entries = OVERGROWN * final.plan.entries
             return final
-        final = solve_on(operator, self.plan, tol, settings.solver, last=not settings.adapt, start=self.state)
+        final = solve_on(
+            operator,
+            self.plan,
+            tol,
+            settings.solver,
+            last=not settings.adapt,
+            start=self.state,
+        )
         if settings.adapt and final.estimate.errors.sum() > 1:
             return solve_from(settings, operator, tol, self._lasting(final))
         return final
@@ -65,7 +83,11 @@ class _Run:
             if self.settings.adapt and used * growth > 0.9:
                 plan, self.state, self.used = self._lasting(final), None, 0.0
             elif self._underintegrated(final):
-                plan, self.state, self.used = replace(plan, order=plan.order + 2), None, 0.0
+                plan, self.state, self.used = (
+                    replace(plan, order=plan.order + 2),
+                    None,
+                    0.0,
+                )
             near = plan.entries <= self.most_entries
         self.plan = plan.raised(factor) if near else None
 
@@ -73,7 +95,9 @@ class _Run:
         """Whether a small mesh had to divide its integrals for a smooth F. A higher order costs less."""
         plan, certificate = final.plan, final.certificate
         free = (
-            self.settings.adapt and not plan.fixed_order and plan.order + 2 <= MAX_ORDER[plan.mesh.dimension]
+            self.settings.adapt
+            and not plan.fixed_order
+            and plan.order + 2 <= MAX_ORDER[plan.mesh.dimension]
         )
         return (
             free

@@ -33,7 +33,9 @@ ROUGH_LEAD = 0.03  # beyond this share, no stalled iteration could have hidden a
 LESSER = 0.7  # at a peak lower than this, a state counts the errors of that well less than half
 NOISE = 1e-3  # of its peak: a state below this may be the eigensolver's noise
 SLOW_SAFETY = 1.5  # on a collapsing state's error, which is taken to fall like 1/order
-CORE = 0.1  # the share of the cells, those with most of that state, that are blamed for it
+CORE = (
+    0.1  # the share of the cells, those with most of that state, that are blamed for it
+)
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,21 @@ class Pass:
             values[..., kept] = nodal
             return values
 
-        field = replace(self.field, values=extended(self.field.values)) if self.field.order else self.field
+        field = (
+            replace(self.field, values=extended(self.field.values))
+            if self.field.order
+            else self.field
+        )
         return Proof(Function(mesh, self.plan.order, extended(self.nodal).T), field)
 
     def judged_by(self, factor: float) -> "Pass":
         """The same pass, for a tolerance so many times its own."""
         estimate = self.estimate
         return replace(
-            self, estimate=Estimate(estimate.errors / factor, estimate.decay, estimate.leaks / factor)
+            self,
+            estimate=Estimate(
+                estimate.errors / factor, estimate.decay, estimate.leaks / factor
+            ),
         )
 
     @property
@@ -109,12 +118,19 @@ class _Eigenpair:
                 "vanishes. Raise the order, or let femprior refine the mesh (adapt=True)."
             )
         assembled = Assembled(discrete, pieces)
-        solver = "direct" if goal.solver == "auto" and not operator.elliptic else goal.solver
+        solver = (
+            "direct" if goal.solver == "auto" and not operator.elliptic else goal.solver
+        )
         forms = assembled.energy, assembled.mass, assembled.lows - assembled.floor
-        wanted = Accuracy(EIGEN_SHARE * tol, _sway(discrete), goal.ceiling - assembled.floor)
+        wanted = Accuracy(
+            EIGEN_SHARE * tol, _sway(discrete), goal.ceiling - assembled.floor
+        )
         warm = start and solver == "auto" and continued(*forms, wanted, start)
         self.state = warm or ground_state(*forms, assembled.tensor, wanted, solver)
-        self.psi, self.energy = self.space.gather(self.state.x), assembled.floor + self.state.value
+        self.psi, self.energy = (
+            self.space.gather(self.state.x),
+            assembled.floor + self.state.value,
+        )
         del assembled.energy
         self.spectra = Spectra(discrete, assembled, self.psi, self.energy)
 
@@ -135,15 +151,32 @@ class _Examined:
     """The lowest state on a space, its certificate, and its energy's error by cell and from `misplaced` V."""
 
     def __init__(
-        self, discrete: Discrete, plan: Plan, cells: Array | slice, goal: _Goal, start: State | None = None
+        self,
+        discrete: Discrete,
+        plan: Plan,
+        cells: Array | slice,
+        goal: _Goal,
+        start: State | None = None,
     ) -> None:
         operator, tol, pieces = discrete.operator, goal.tol, None
         for _ in range(1 + REASSEMBLIES):
             # What an iteration leaves lies in the highest degrees, and would pass for the mesh's error.
-            self.pair = pair = _Eigenpair(discrete, tol / (1 if goal.last else 10), goal, pieces, start)
-            estimate, excess = _estimate(pair, plan.exponents[cells], goal), pair.state.value
-            deserved = tol if goal.last else max(tol, min(estimate.errors.sum() / excess, 0.01))
-            proof = Proof(Function(discrete.space.mesh, discrete.order, pair.psi.T), discrete.interpolant)
+            self.pair = pair = _Eigenpair(
+                discrete, tol / (1 if goal.last else 10), goal, pieces, start
+            )
+            estimate, excess = (
+                _estimate(pair, plan.exponents[cells], goal),
+                pair.state.value,
+            )
+            deserved = (
+                tol
+                if goal.last
+                else max(tol, min(estimate.errors.sum() / excess, 0.01))
+            )
+            proof = Proof(
+                Function(discrete.space.mesh, discrete.order, pair.psi.T),
+                discrete.interpolant,
+            )
             residuals = Residuals(operator.problem.n, discrete.space.mesh.size)
             certificate = gill_levit_bound(
                 operator.problem, proof, QUADRATURE_SHARE * deserved, observer=residuals
@@ -156,8 +189,12 @@ class _Examined:
                 else abs(self.energy - pair.energy)
             )
             # The state is that of a slightly wrong potential, which costs at second order if it has a gap.
-            self.misplaced: float = drift * min(drift / excess, 1) if operator.elliptic else drift
-            self.noise = certificate.error * certificate.energy * (certificate.error > deserved)
+            self.misplaced: float = (
+                drift * min(drift / excess, 1) if operator.elliptic else drift
+            )
+            self.noise = (
+                certificate.error * certificate.energy * (certificate.error > deserved)
+            )
             harmless = max(EIGEN_SHARE * deserved * excess, self.noise)
             if integrals.pieces is None or self.misplaced <= harmless:
                 break
@@ -166,7 +203,11 @@ class _Examined:
             pair.spectra.with_unseen(estimate, residuals, integrals.jumps),
             pair.spectra.leaks(plan),
         )
-        self.errors, self.decay, self.leaks = estimate.errors + leaks, estimate.decay, leaks
+        self.errors, self.decay, self.leaks = (
+            estimate.errors + leaks,
+            estimate.decay,
+            leaks,
+        )
 
 
 def solve_on(
@@ -191,10 +232,15 @@ def solve_on(
     )
     if operator.elliptic and (last or errors.sum() <= allowed):
         for cells, rival in _rivals(own, plan, goal):
-            decay[cells] = np.where(rival.errors > errors[cells], rival.decay, decay[cells])
+            decay[cells] = np.where(
+                rival.errors > errors[cells], rival.decay, decay[cells]
+            )
             errors[cells] += rival.errors
             leaks[cells] += rival.leaks
-    error = min((errors.sum() + own.misplaced + pair.state.error) / energy + certificate.error, 1.0)
+    error = min(
+        (errors.sum() + own.misplaced + pair.state.error) / energy + certificate.error,
+        1.0,
+    )
     return Pass(
         plan,
         pair.psi / np.sqrt(certificate.sums.mass),
@@ -207,24 +253,41 @@ def solve_on(
     )
 
 
-def _rivals(own: _Examined, plan: Plan, goal: _Goal) -> Iterator[tuple[Array, Estimate]]:
+def _rivals(
+    own: _Examined, plan: Plan, goal: _Goal
+) -> Iterator[tuple[Array, Estimate]]:
     """Other wells that would be lower if their cells were finer, and by how much.
 
     The state is too small there to show their errors, so each is solved by itself.
     """
-    sizes, operator = np.abs(own.pair.psi).max(axis=0), own.pair.spectra.discrete.operator
-    peaks = _lesser_peaks(plan.mesh, sizes) & (own.pair.spectra.assembled.lows < own.energy)
-    region = sizes <= min(2 * sizes[peaks].max(initial=0) + NOISE * sizes.max(), LESSER * sizes.max())
-    goal = replace(goal, last=False, ceiling=own.energy + ROUGH_LEAD * own.pair.state.value)
+    sizes, operator = (
+        np.abs(own.pair.psi).max(axis=0),
+        own.pair.spectra.discrete.operator,
+    )
+    peaks = _lesser_peaks(plan.mesh, sizes) & (
+        own.pair.spectra.assembled.lows < own.energy
+    )
+    region = sizes <= min(
+        2 * sizes[peaks].max(initial=0) + NOISE * sizes.max(), LESSER * sizes.max()
+    )
+    goal = replace(
+        goal, last=False, ceiling=own.energy + ROUGH_LEAD * own.pair.state.value
+    )
     for _ in range(RIVALS):
         cells = np.flatnonzero(region)
-        if not peaks[cells].any() or not (space := Space(plan.mesh.part(cells), plan.order)).size:
+        if (
+            not peaks[cells].any()
+            or not (space := Space(plan.mesh.part(cells), plan.order)).size
+        ):
             return
         rival = _Examined(Discrete(operator, space), plan, cells, goal)
         total = rival.errors.sum()
         if (deficit := own.energy - rival.energy + total) > 0:
             share = deficit / total if np.isfinite(total) else 1
-            yield cells, Estimate(share * rival.errors, rival.decay, share * rival.leaks)
+            yield (
+                cells,
+                Estimate(share * rival.errors, rival.decay, share * rival.leaks),
+            )
         if -deficit > CLEAR_LEAD * own.pair.state.value:
             return
         taken = np.abs(rival.pair.psi).max(axis=0)
@@ -236,22 +299,36 @@ def _lesser_peaks(mesh: Mesh, sizes: Array) -> Array:
     around = np.zeros(mesh.points.shape[1])
     for vertices in mesh.cells:
         np.maximum.at(around, vertices, sizes)
-    return (sizes >= around.take(mesh.cells).max(axis=0)) & (sizes < LESSER * sizes.max())
+    return (sizes >= around.take(mesh.cells).max(axis=0)) & (
+        sizes < LESSER * sizes.max()
+    )
 
 
 def _estimate(pair: _Eigenpair, exponents: Array, goal: _Goal) -> Estimate:
     """The energy's error. Where the state's own spectrum cannot tell, another order on the same mesh does."""
-    operator, mesh, order = pair.spectra.discrete.operator, pair.space.mesh, pair.space.order
+    operator, mesh, order = (
+        pair.spectra.discrete.operator,
+        pair.space.mesh,
+        pair.space.order,
+    )
     if operator.elliptic and order > 1:
         return pair.spectra.estimate(exponents)
     space = Space(mesh, order - 1 if order > 1 else 2)
     if not space.size:
-        return Estimate(np.full(mesh.size, pair.state.value / mesh.size), np.ones(mesh.size))
-    other = _Eigenpair(Discrete(operator, space), max(goal.tol, 1e-6), replace(goal, ceiling=np.inf))
+        return Estimate(
+            np.full(mesh.size, pair.state.value / mesh.size), np.ones(mesh.size)
+        )
+    other = _Eigenpair(
+        Discrete(operator, space), max(goal.tol, 1e-6), replace(goal, ceiling=np.inf)
+    )
     gap = abs(other.energy - pair.energy)
     if operator.elliptic:
         shares, rest = other.spectra.total[-1], other.spectra.estimate(exponents).errors
-        return Estimate(gap * shares / (shares.sum() + 1e-300) + rest, np.ones(mesh.size))
+        return Estimate(
+            gap * shares / (shares.sum() + 1e-300) + rest, np.ones(mesh.size)
+        )
     shares = pair.spectra.mass.sum(axis=0)
     shares *= shares >= np.quantile(shares, 1 - CORE)
-    return Estimate(SLOW_SAFETY * max(order, 2) * gap * shares / shares.sum(), np.ones(mesh.size))
+    return Estimate(
+        SLOW_SAFETY * max(order, 2) * gap * shares / shares.sum(), np.ones(mesh.size)
+    )

@@ -24,7 +24,10 @@ from femprior.worst_case.tighten.pair import best_pair, norm
 from femprior.worst_case.tighten.plan import Plan
 
 FINEST = 2e-8  # tol: the skin would be lost in rounding below this
-PATIENCE, STUCK = 2, 0.12  # a gap this wide after so many passes hints at a prior on a curve
+PATIENCE, STUCK = (
+    2,
+    0.12,
+)  # a gap this wide after so many passes hints at a prior on a curve
 SPOILT = 1.1  # a finer mesh whose ceiling is so many times higher has been spoilt by rounding
 MET = Estimate(np.zeros(1), np.ones(1))  # of a pass that meets the tolerance
 
@@ -61,7 +64,9 @@ class Bracket:
     def masses(self) -> Array:
         """∫ψ² on each cell."""
         rule = quadrature(self.psi.mesh.dimension, 2 * self.psi.order + 1)
-        return (self.psi.at(rule.points) ** 2 * self.psi.mesh.geometry(rule.points)[1]) @ rule.weights
+        return (
+            self.psi.at(rule.points) ** 2 * self.psi.mesh.geometry(rule.points)[1]
+        ) @ rule.weights
 
     @property
     def boundary_mass(self) -> float:
@@ -69,7 +74,12 @@ class Bracket:
 
 
 def bracket(
-    setting: Setting, mesh: Mesh, tol: float, known: float = 0, effort: float = 1, rival: Rival | None = None
+    setting: Setting,
+    mesh: Mesh,
+    tol: float,
+    known: float = 0,
+    effort: float = 1,
+    rival: Rival | None = None,
 ) -> Bracket:
     """Refine until the ceiling is within tol of the bound, or of a bound that is `known` already.
 
@@ -78,7 +88,10 @@ def bracket(
     search = _Search(setting, max(tol, FINEST), known, rival)
     Plan.first(setting, mesh, search.tol, effort).run(search.solve)
     assert search.best is not None
-    return replace(search.best, ceiling=min(search.ceilings, key=lambda top: (not top.sure, top.value)))
+    return replace(
+        search.best,
+        ceiling=min(search.ceilings, key=lambda top: (not top.sure, top.value)),
+    )
 
 
 @dataclass
@@ -93,54 +106,86 @@ class _Search:
     best: Bracket | None = None
 
     def solve(self, plan: Plan) -> Bracket:
-        setting, tol, degree = self.setting, self.tol, 2 * plan.order + (5 if plan.base.dimension == 1 else 1)
-        psi, flux, found, unknowns = best_pair(setting, plan.mesh, plan.order, degree, tol)
+        setting, tol, degree = (
+            self.setting,
+            self.tol,
+            2 * plan.order + (5 if plan.base.dimension == 1 else 1),
+        )
+        psi, flux, found, unknowns = best_pair(
+            setting, plan.mesh, plan.order, degree, tol
+        )
         self.known = max(self.known, found.bound)
         if self.gap > tol:
             means = Space(plan.graded[0], plan.means_order, dirichlet=False)
             enough = self.known * (1 + tol)
-            self.ceilings.append(lowest_ceiling(setting.problem, means, setting.centre, tol / 3, enough))
+            self.ceilings.append(
+                lowest_ceiling(setting.problem, means, setting.centre, tol / 3, enough)
+            )
         result = Bracket(plan, psi, flux, found, unknowns, self.ceilings[-1])
-        self.best = self.best if self.best and self.best.bound > result.bound else result
+        self.best = (
+            self.best if self.best and self.best.bound > result.bound else result
+        )
         if self.rival and len(self.ceilings) >= PATIENCE and self.gap > max(STUCK, tol):
             self.known, self.rival = max(self.known, self.rival(result)), None
         if self.gap <= tol:
             return result
-        if result.ceiling.level > SPOILT * (1 + self.gap) * self.known > 0 and not result.ceiling.blinded:
+        if (
+            result.ceiling.level > SPOILT * (1 + self.gap) * self.known > 0
+            and not result.ceiling.blinded
+        ):
             raise Indefinite
-        errors = min(self.gap, 1e9) / tol * _blame(setting, result, degree + 2, self.known, self.gap)
+        errors = (
+            min(self.gap, 1e9)
+            / tol
+            * _blame(setting, result, degree + 2, self.known, self.gap)
+        )
         return replace(result, estimate=Estimate(errors, np.ones(len(errors))))
 
     @property
     def gap(self) -> float:
-        return min((ceiling.value for ceiling in self.ceilings), default=np.inf) / (self.known + TINY) - 1
+        return (
+            min((ceiling.value for ceiling in self.ceilings), default=np.inf)
+            / (self.known + TINY)
+            - 1
+        )
 
 
-def _blame(setting: Setting, found: Bracket, degree: int, known: float, gap: float) -> Array:
+def _blame(
+    setting: Setting, found: Bracket, degree: int, known: float, gap: float
+) -> Array:
     """Each graded cell's share in the gap between the bound and the ceiling.
 
     With t² the largest r at the sample points, t·s − Σ (σ·∇c + b div σ) is nowhere negative and integrates
     to t∫s − N. To that come the misfit of the prior, and the places where r passes t² between the points.
     """
-    (mesh, parents), graded, ceiling = found.plan.skinned, found.plan.graded[0], found.ceiling
+    (mesh, parents), graded, ceiling = (
+        found.plan.skinned,
+        found.plan.graded[0],
+        found.ceiling,
+    )
     rule = quadrature(mesh.dimension, degree)
     samples = Samples(mesh, rule, slice(None))
     s, (divergence, vectors) = norm(setting, found.flux, samples), found.flux(samples)
     total = (s * samples.weights).sum()
     bias, slope = ceiling.means.parts(_in_parents(mesh, rule, graded, parents))
-    slack = s - ((vectors * slope).sum(axis=(0, 1)) + (bias * divergence).sum(axis=0)) / np.sqrt(
-        ceiling.level
-    )
+    slack = s - (
+        (vectors * slope).sum(axis=(0, 1)) + (bias * divergence).sum(axis=0)
+    ) / np.sqrt(ceiling.level)
     density = samples.value(found.psi.order, found.psi.values.T) ** 2
     local = 2 * np.abs(slack) / total + (s / total - density) ** 2 / density
-    gaps, mass = (np.bincount(parents, (a * samples.weights).sum(axis=0)) for a in (local, density))
+    gaps, mass = (
+        np.bincount(parents, (a * samples.weights).sum(axis=0))
+        for a in (local, density)
+    )
     gaps *= min(
         1, max(ceiling.level / (known + TINY) - 1, gap / 10) / (gaps.sum() + TINY)
     )  # a better bound may be known
     # Where the ceiling is held up by cells in which the prior has no mass, the fault is theirs.
     unexplained = (ceiling.pressure - 2 * mass).clip(0)
     shares = gaps + gaps.sum() * unexplained / max(1 - unexplained.sum(), 0.1)
-    excess = (ceiling.overshoot / ceiling.level).clip(max=gap)  # the best ceiling may have had no such pole
+    excess = (ceiling.overshoot / ceiling.level).clip(
+        max=gap
+    )  # the best ceiling may have had no such pole
     shares += excess**2 * excess.max() / ((excess**2).sum() + TINY)
     return shares / shares.sum()
 
@@ -152,5 +197,7 @@ def _in_parents(mesh: Mesh, rule: Rule, coarse: Mesh, parents: Array) -> Points:
         - coarse.points[:, None, coarse.cells[0, parents]]
     )
     return Points(
-        coarse, parents, np.einsum("abc,b,bqc->aqc", coarse.affine[0][..., parents], coarse.scale, flat)
+        coarse,
+        parents,
+        np.einsum("abc,b,bqc->aqc", coarse.affine[0][..., parents], coarse.scale, flat),
     )

@@ -55,9 +55,18 @@ def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
 def _best_prior(problem: Problem, tol: float) -> Result:
     fine = Settings(min(tol, SOLVE_TOL))
     ground = unwarned(problem, fine)
-    best = max(unwarned(problem, fine, best_prior=True), ground, key=lambda result: result.bound)
+    best = max(
+        unwarned(problem, fine, best_prior=True),
+        ground,
+        key=lambda result: result.bound,
+    )
     ceiling, biases = _side_ceiling(centred(problem, best), best, tol, best.bound)[0]
-    return _finished(best, ceiling, {**best.profiles, **biases}, converged=best.discretization_error <= tol)
+    return _finished(
+        best,
+        ceiling,
+        {**best.profiles, **biases},
+        converged=best.discretization_error <= tol,
+    )
 
 
 @single_threaded
@@ -66,21 +75,36 @@ def _best_pair(problem: Problem, tol: float) -> Result:
     ground = unwarned(problem, fine if problem.dimension == 1 else Settings(ROUGH_TOL))
     setting = centred(problem, ground)
     on_curve = problem.dimension > 1 and len(problem.target_names) == 1
-    best, (ceiling, biases) = (_on_curve if on_curve else _on_mesh)(setting, ground, tol)
-    if problem.dimension > 1 and best.bound < (CLEAR_GAIN + 3 * ground.discretization_error) * ground.bound:
+    best, (ceiling, biases) = (_on_curve if on_curve else _on_mesh)(
+        setting, ground, tol
+    )
+    if (
+        problem.dimension > 1
+        and best.bound < (CLEAR_GAIN + 3 * ground.discretization_error) * ground.bound
+    ):
         ground = max(unwarned(problem, fine), ground, key=lambda result: result.bound)
     error = best.discretization_error if on_curve else 1
     best = max(best, ground, key=lambda result: result.bound)
     if ceiling >= best.bound > 0:
         error = min(error, 1 - best.bound / ceiling)
-    return _finished(best, ceiling, biases, discretization_error=error, converged=error <= tol)
+    return _finished(
+        best, ceiling, biases, discretization_error=error, converged=error <= tol
+    )
 
 
-def _finished(result: Result, ceiling: float, profiles: dict[str, Profile], **changes: Any) -> Result:
+def _finished(
+    result: Result, ceiling: float, profiles: dict[str, Profile], **changes: Any
+) -> Result:
     """A ceiling below the bound has missed a feature of F that the bound saw, so it is dropped."""
     ceiling = ceiling if ceiling >= result.bound else np.inf
     return replace(
-        result, method="tighten", ceiling=ceiling, energy=None, hint=None, profiles=profiles, **changes
+        result,
+        method="tighten",
+        ceiling=ceiling,
+        energy=None,
+        hint=None,
+        profiles=profiles,
+        **changes,
     )
 
 
@@ -90,7 +114,9 @@ def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]
         return ground, top
     mesh = first_mesh(problem, ground)
     if nearly_best(ground, tol):
-        ceiling = lowest_ceiling(problem, Space(mesh, 2, dirichlet=False), setting.centre, tol / 3, enough)
+        ceiling = lowest_ceiling(
+            problem, Space(mesh, 2, dirichlet=False), setting.centre, tol / 3, enough
+        )
         if ceiling.sure and ceiling.value <= enough:
             return ground, (ceiling.value, ceiling.means.profiles())
     curves: list[Result] = []
@@ -103,12 +129,21 @@ def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]
             curve = _result(ground, path.best, path, 1.0)
             assert curve.proof is not None
             curves.append(
-                replace(curve, proof=replace(curve.proof, field=curve.proof.field.mixed(axis[:, None])))
+                replace(
+                    curve,
+                    proof=replace(
+                        curve.proof, field=curve.proof.field.mixed(axis[:, None])
+                    ),
+                )
             )
         return max([0, *(curve.bound for curve in curves)])
 
-    found = bracket(setting, mesh, tol, ground.bound, rival=rival if problem.dimension > 1 else None)
-    best = max([_result(ground, found, None, 1.0), *curves], key=lambda result: result.bound)
+    found = bracket(
+        setting, mesh, tol, ground.bound, rival=rival if problem.dimension > 1 else None
+    )
+    best = max(
+        [_result(ground, found, None, 1.0), *curves], key=lambda result: result.bound
+    )
     return best, _top(found.ceiling, best.bound, tol)
 
 
@@ -119,13 +154,17 @@ def _hardest_axis(problem: Problem, found: Bracket) -> Array:
     where the prior gathers on a curve, as it may along a null direction of F, and no mesh can follow that.
     """
     ceiling = found.ceiling
-    centres = everywhere(ceiling.means.space.mesh, quadrature(problem.dimension, 1).points)
+    centres = everywhere(
+        ceiling.means.space.mesh, quadrature(problem.dimension, 1).points
+    )
     biases = ceiling.means.parts(centres)[0][:, 0]
     return np.linalg.eigh(biases * ceiling.pressure @ biases.T)[1][:, -1]
 
 
 def _projected(problem: Problem, axis: Array, *theta: Array) -> Array:
-    return (axis @ problem.target_values(np.reshape(theta, (len(theta), -1)))).reshape(np.shape(theta[0]))
+    return (axis @ problem.target_values(np.reshape(theta, (len(theta), -1)))).reshape(
+        np.shape(theta[0])
+    )
 
 
 def _paths_from(setting: Setting, ground: Result, tol: float) -> list[Path]:
@@ -133,7 +172,9 @@ def _paths_from(setting: Setting, ground: Result, tol: float) -> list[Path]:
     if ground.curve is None:
         return []
     held = np.flatnonzero(ground.curve.density > 1e-8 * ground.curve.density.max())
-    path = best_path(setting, ground.curve.points[:, max(held[0] - 1, 0) : held[-1] + 2], tol)
+    path = best_path(
+        setting, ground.curve.points[:, max(held[0] - 1, 0) : held[-1] + 2], tol
+    )
     return [path] if path else []
 
 
@@ -148,18 +189,26 @@ def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top
             start, close = route(problem, meshed), top[0] <= known * (1 + ROUGH_TOL)
             if not (close and any(path.follows(start) for path in paths)):
                 paths += filter(None, [best_path(setting, start, tol)])
-        if top[0] > max([path.best.bound for path in paths] + [known]) * (1 + max(tol, ROUGH_TOL)):
+        if top[0] > max([path.best.bound for path in paths] + [known]) * (
+            1 + max(tol, ROUGH_TOL)
+        ):
             paths += filter(None, [best_path(setting, crossing(problem), tol)])
         results.append(_result(ground, meshed, None, 1.0))
     results = [replace(result, discretization_error=1.0) for result in results]
     curves = [_result(ground, path.best, path, path.error) for path in paths]
     best = max(results + curves, key=lambda result: result.bound)
     # A curve that falls just short of the best tells as well how much is left to gain.
-    errors = [c.discretization_error for c in curves if c.bound > best.bound * (1 - tol)]
-    return replace(best, discretization_error=min([best.discretization_error, *errors])), top
+    errors = [
+        c.discretization_error for c in curves if c.bound > best.bound * (1 - tol)
+    ]
+    return replace(
+        best, discretization_error=min([best.discretization_error, *errors])
+    ), top
 
 
-def _side_ceiling(setting: Setting, ground: Result, tol: float, known: float) -> tuple[Top, Bracket | None]:
+def _side_ceiling(
+    setting: Setting, ground: Result, tol: float, known: float
+) -> tuple[Top, Bracket | None]:
     """The ceiling for a bound that was found otherwise, and the solution on a mesh if one was needed."""
     problem = setting.problem
     top = by_target(problem, tol)
@@ -172,7 +221,9 @@ def _side_ceiling(setting: Setting, ground: Result, tol: float, known: float) ->
     return lower(top, _top(found.ceiling, max(known, found.bound), tol)), found
 
 
-def _without_mesh(ground: Result, problem: Problem, known: float, tol: float, effort: float) -> Top | None:
+def _without_mesh(
+    ground: Result, problem: Problem, known: float, tol: float, effort: float
+) -> Top | None:
     """The ceiling of shrinking, if the mesh is too large for a better one or if none is needed."""
     mesh = problem.resolved_mesh
     large = not within_reach(mesh, round(len(ground.targets) / effort))
@@ -193,8 +244,12 @@ def _top(ceiling: Ceiling, bound: float, tol: float) -> Top:
 
 def _mesh_prior(found: Bracket) -> MeshPrior:
     mesh, layer = found.psi.mesh, found.layer
-    centres = mesh.at(quadrature(mesh.dimension, 1).points, np.flatnonzero(layer))[:, :, 0]
-    return MeshPrior(found.psi, boundary=PointMasses(centres, found.masses[layer]), layer=layer)
+    centres = mesh.at(quadrature(mesh.dimension, 1).points, np.flatnonzero(layer))[
+        :, :, 0
+    ]
+    return MeshPrior(
+        found.psi, boundary=PointMasses(centres, found.masses[layer]), layer=layer
+    )
 
 
 def _result(ground: Result, found: Bracket, path: Path | None, error: float) -> Result:

@@ -33,11 +33,15 @@ from femprior.worst_case.tighten.reshape import reshaped
 SEGMENTS = (12, 24, 24, 48, 48, 96, 96, 192, 192)  # of the polyline, round by round
 EMPTY = 1e-5  # the ends of a curve are dropped where the flux is below this share of its peak
 LEVEL = 1e-7  # a change in the target below this share of its range is none
-ONWARD = 0.15  # the share of its length by which a curve may grow at each end in a round
+ONWARD = (
+    0.15  # the share of its length by which a curve may grow at each end in a round
+)
 SAMPLES = 17  # per cell, in the curve that is returned
 BESIDE = 0.1  # in widths of Θ: a route through a mesh that keeps this near to a curve is the same one
 REACH = 2  # standard errors each way, of a first segment: a longer one may not fit a narrow place
-INWARD = np.geomspace(1e-6, 1, 21)  # shares of the way from a cell's boundary to its middle
+INWARD = np.geomspace(
+    1e-6, 1, 21
+)  # shares of the way from a cell's boundary to its middle
 TAILS = 0.05  # a route through a mesh prior joins its two tails of this mass
 
 
@@ -54,7 +58,11 @@ class Path:
         flow, psi, layer = self.flow, self.best.psi, self.best.layer
         domain = flow.problem.domain
         # ψ jumps at the skin, so samples keep just inside their cells: less far than the skin is thick.
-        inside = (1 - (1 - self.best.plan.skin / 1000) * np.cos(np.linspace(0, np.pi, SAMPLES)[None])) / 2
+        inside = (
+            1
+            - (1 - self.best.plan.skin / 1000)
+            * np.cos(np.linspace(0, np.pi, SAMPLES)[None])
+        ) / 2
         s, ascending = np.unique(psi.mesh.at(inside), return_index=True)
         masses, first = self.best.masses * layer, psi.mesh.at(inside)[0, :, 0] < 0.5
         points, tangents = self.line.at(s)
@@ -81,7 +89,9 @@ class Path:
         mesh = self.best.psi.mesh
         flux = Function(mesh, self.best.flux.order, self.best.flux.nodal[0, 1].T)
         size = np.abs(flux.values).max(axis=1)
-        held = mesh.vertices[0, mesh.cells[:, ~self.best.layer & (size > EMPTY * size.max())]]
+        held = mesh.vertices[
+            0, mesh.cells[:, ~self.best.layer & (size > EMPTY * size.max())]
+        ]
         s = np.linspace(held.min(), held.max(), segments + 1)
         return self.line.at(s)[0], flux(s[None])
 
@@ -94,7 +104,12 @@ def best_path(setting: Setting, start: Array, tol: float) -> Path | None:
         partial(_on_polyline, setting, Flow(Direction(problem)), fence, tol),
     )
     best = solve(
-        np.array([np.interp(np.linspace(0, along[-1], SEGMENTS[1] + 1), along, row) for row in start])
+        np.array(
+            [
+                np.interp(np.linspace(0, along[-1], SEGMENTS[1] + 1), along, row)
+                for row in start
+            ]
+        )
     )
     if best is None:
         return None
@@ -102,8 +117,12 @@ def best_path(setting: Setting, start: Array, tol: float) -> Path | None:
     for done, segments in enumerate(SEGMENTS):
         report("reshaping the curve", done=done, total=len(SEGMENTS))
         nodes, flux = best.resampled(segments)
-        trial = solve(_prolonged(problem, reshaped(problem, fence, fence(nodes), flux, tol)))
-        gains.append(0 if trial is None else max(trial.best.bound / best.best.bound - 1, 0))
+        trial = solve(
+            _prolonged(problem, reshaped(problem, fence, fence(nodes), flux, tol))
+        )
+        gains.append(
+            0 if trial is None else max(trial.best.bound / best.best.bound - 1, 0)
+        )
         best = trial if trial is not None and gains[-1] else best
         if done >= 2 and sum(gains[-2:]) < tol / 2:
             break
@@ -115,17 +134,27 @@ def route(problem: Problem, found: Bracket) -> Array:
     mesh = found.psi.mesh
     samples = Samples(mesh, quadrature(mesh.dimension, 1), slice(None))
     widths, masses = np.ptp(problem.domain.bounds, axis=0)[:, None], found.masses
-    edges, targets = Edges(mesh), problem.target_values(samples.points, samples.roots)[0]
+    edges, targets = (
+        Edges(mesh),
+        problem.target_values(samples.points, samples.roots)[0],
+    )
     strength = np.zeros(len(edges.lengths))
     np.maximum.at(
-        strength, edges.of_cell.T, np.linalg.norm(found.flux(samples)[1][0, :, 0] / widths, axis=0)[:, None]
+        strength,
+        edges.of_cell.T,
+        np.linalg.norm(found.flux(samples)[1][0, :, 0] / widths, axis=0)[:, None],
     )
     costs = edges.lengths / (strength / strength.max() + EMPTY)
     graph = sparse.csr_array((costs, tuple(edges.ends)), (mesh.points.shape[1],) * 2)
     ranked = targets.argsort()
-    low, high = (cells[masses[cells].cumsum() - masses[cells] < TAILS] for cells in (ranked, ranked[::-1]))
+    low, high = (
+        cells[masses[cells].cumsum() - masses[cells] < TAILS]
+        for cells in (ranked, ranked[::-1])
+    )
     vertices = [mesh.cells[0, low[masses[low].argmax()]]]
-    distances, previous = dijkstra(graph, directed=False, indices=vertices[0], return_predecessors=True)
+    distances, previous = dijkstra(
+        graph, directed=False, indices=vertices[0], return_predecessors=True
+    )
     last = high[(masses[high] / (distances[mesh.cells[0, high]] + EMPTY)).argmax()]
     vertices = [mesh.cells[0, last]]
     while previous[vertices[-1]] >= 0:
@@ -143,8 +172,12 @@ def crossing(problem: Problem) -> Array:
     centres = Points(mesh, cell, inset(top, INWARD[:, None])).theta[:, :, 0]
     for centre in centres.T[:, :, None]:
         slope = problem.target_gradients(centre)[0, :, 0]
-        information = problem.n * np.nan_to_num(problem.fisher(*centre[:, 0]), posinf=0, neginf=0)
-        v = np.linalg.lstsq(information + np.diag(np.ptp(problem.domain.bounds, axis=0) ** -2), slope)[0]
+        information = problem.n * np.nan_to_num(
+            problem.fisher(*centre[:, 0]), posinf=0, neginf=0
+        )
+        v = np.linalg.lstsq(
+            information + np.diag(np.ptp(problem.domain.bounds, axis=0) ** -2), slope
+        )[0]
         ends = centre + np.outer(v / np.sqrt(slope @ v + TINY), [-REACH, REACH])
         if problem.domain.contains(ends).all():
             break
@@ -158,7 +191,9 @@ def _rising(problem: Problem, nodes: Array) -> Array:
         nodes, targets = nodes[:, ::-1], targets[::-1]
     level = LEVEL * np.ptp(targets)
     stop = (targets >= targets.max() - level).argmax() + 1
-    return nodes[:, np.flatnonzero(targets[:stop] <= targets[:stop].min() + level)[-1] : stop]
+    return nodes[
+        :, np.flatnonzero(targets[:stop] <= targets[:stop].min() + level)[-1] : stop
+    ]
 
 
 def _prolonged(problem: Problem, nodes: Array) -> Array:
@@ -168,17 +203,24 @@ def _prolonged(problem: Problem, nodes: Array) -> Array:
     """
     ends = []
     for end, inner in (nodes[:, :2].T, nodes[:, :-3:-1].T):
-        ray = end[:, None] + np.outer(end - inner, np.linspace(0, ONWARD * nodes.shape[1], 65)[1:])
+        ray = end[:, None] + np.outer(
+            end - inner, np.linspace(0, ONWARD * nodes.shape[1], 65)[1:]
+        )
         inside = problem.domain.contains(ray)
         ends.append(ray[:, [-1 if inside.all() else inside.argmin()]])
     return np.hstack([ends[0], nodes, ends[1]])
 
 
-def _on_polyline(setting: Setting, flow: Flow, fence: Fence, tol: float, nodes: Array) -> Path | None:
+def _on_polyline(
+    setting: Setting, flow: Flow, fence: Fence, tol: float, nodes: Array
+) -> Path | None:
     """The best prior on the polyline through these nodes, once it is led around what is not Θ."""
     nodes = _rising(setting.problem, fence.around(_spaced(fence, fence(nodes), EMPTY)))
     nodes = _spaced(fence, nodes, LEVEL**2)
-    if nodes.shape[1] < 2 or not flow.region.holds_segments(nodes[:, :-1], nodes[:, 1:]).all():
+    if (
+        nodes.shape[1] < 2
+        or not flow.region.holds_segments(nodes[:, :-1], nodes[:, 1:]).all()
+    ):
         return None
     along = fence.distances(nodes)
     line = submodel(flow.problem, Paths.polyline(along / along[-1], nodes))

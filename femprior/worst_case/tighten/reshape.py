@@ -18,31 +18,39 @@ from femprior.worst_case.tighten.boundary import Fence
 
 STEP = 1e-6  # of the differences that give the gradient, in widths of Θ: above the noise of a model's F
 ITERATIONS = 300
-STRETCH = (
-    2.5  # a segment so many times longer than the mean is held back, lest it leap a hole or a ridge of F
-)
+STRETCH = 2.5  # a segment so many times longer than the mean is held back, lest it leap a hole or a ridge of F
 TENSION = 0.1  # how strongly
 BETWEEN = np.array([0.25, 0.5, 0.75])  # where a segment is tested for leaving Θ
 WALL = 20  # how strongly it is pushed back, per node
 
 
-def reshaped(problem: Problem, fence: Fence, nodes: Array, flux: Array, tol: float) -> Array:
+def reshaped(
+    problem: Problem, fence: Fence, nodes: Array, flux: Array, tol: float
+) -> Array:
     """Better nodes (p, m) for the flux (m,). They lie in Θ."""
     flux = flux / np.abs(flux).max()
     information = _information(problem, nodes)
-    diagonal = information if information.ndim == 1 else np.einsum("aam->am", information)
-    # Each coordinate is measured by how stiffly the polyline resists its change.
-    stiffness = (np.median(diagonal * fence.widths**2, axis=1, keepdims=True) + np.pi**2) * (
-        np.abs(flux) + 0.05
+    diagonal = (
+        information if information.ndim == 1 else np.einsum("aam->am", information)
     )
-    unit = fence.widths * np.sqrt(stiffness.min() / stiffness) * fence.distances(nodes)[-1] / len(flux)
+    # Each coordinate is measured by how stiffly the polyline resists its change.
+    stiffness = (
+        np.median(diagonal * fence.widths**2, axis=1, keepdims=True) + np.pi**2
+    ) * (np.abs(flux) + 0.05)
+    unit = (
+        fence.widths
+        * np.sqrt(stiffness.min() / stiffness)
+        * fence.distances(nodes)[-1]
+        / len(flux)
+    )
     found = minimize(
         partial(_loss, problem, fence, flux, nodes, unit),
         np.zeros(nodes.size),
         jac=True,
         method="L-BFGS-B",
         bounds=Bounds(
-            ((fence.low - nodes) / unit).ravel(), ((fence.low + fence.widths - nodes) / unit).ravel()
+            ((fence.low - nodes) / unit).ravel(),
+            ((fence.low + fence.widths - nodes) / unit).ravel(),
         ),
         options={"maxfun": ITERATIONS, "ftol": tol * 1e-4, "gtol": 0, "maxcor": 20},
     )
@@ -55,17 +63,26 @@ def _loss(
     """Minus the logarithm of the bound's root, plus the tension; and its gradient."""
     (p, m), free = start.shape, start + unit * x.reshape(start.shape)
     steps = STEP * fence.widths * np.where(free < fence.low + fence.widths / 2, 1, -1)
-    trials = fence((free[:, None] + np.eye(p, p + 1, 1)[:, :, None] * steps[:, None]).reshape(p, -1))
+    trials = fence(
+        (free[:, None] + np.eye(p, p + 1, 1)[:, :, None] * steps[:, None]).reshape(
+            p, -1
+        )
+    )
     information = _information(problem, trials)
     information = information.reshape(*information.shape[:-1], p + 1, m)
-    targets, trials = problem.target_values(trials)[0].reshape(p + 1, m), trials.reshape(p, p + 1, m)
+    targets, trials = (
+        problem.target_values(trials)[0].reshape(p + 1, m),
+        trials.reshape(p, p + 1, m),
+    )
     chords, mean = np.diff(trials[:, 0]), (flux[1:] + flux[:-1]) / 2
     before, after = (
         _times(information[..., 1:], chords),
         _times(information[..., :-1], chords),
     )  # (p, 1 + p, m − 1)
     ends = np.einsum("eatm,am->etm", [before, after], chords)
-    norms = np.sqrt((mean**2 * ends[:, 0].mean(axis=0)).clip(0) + np.diff(flux) ** 2 + 1e-30)
+    norms = np.sqrt(
+        (mean**2 * ends[:, 0].mean(axis=0)).clip(0) + np.diff(flux) ** 2 + 1e-30
+    )
     cost, gain = norms.sum() + abs(flux[0]) + abs(flux[-1]), mean @ np.diff(targets[0])
     if not gain > 0:
         return 1e3, np.zeros(x.size)
@@ -74,7 +91,9 @@ def _loss(
     weight = mean**2 / (2 * norms * cost)
     pull = pull / fence.widths + weight * (before + after)[:, 0]
     # The loss, linearised in each node's place, target and F, at the node and at its p shifted copies.
-    local = np.einsum("am,atm->tm", push - np.diff(pull, prepend=0, append=0), trials - trials[:, :1])
+    local = np.einsum(
+        "am,atm->tm", push - np.diff(pull, prepend=0, append=0), trials - trials[:, :1]
+    )
     local += np.diff(mean, prepend=0, append=0) / gain * (targets - targets[0])
     local[:, 1:] += weight / 2 * (ends[0] - ends[0, 0])
     local[:, :-1] += weight / 2 * (ends[1] - ends[1, 0])
@@ -85,8 +104,12 @@ def _trespass(fence: Fence, nodes: Array) -> tuple[float, Array]:
     """The penalty on segments that leave Θ between their nodes, and its gradient by the nodes."""
     if fence.outline is None:
         return 0.0, np.zeros(nodes.shape)
-    points = (nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * BETWEEN).reshape(len(nodes), -1)
-    depth = ((points - fence(points)) / fence.widths).reshape(len(nodes), -1, len(BETWEEN))
+    points = (nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * BETWEEN).reshape(
+        len(nodes), -1
+    )
+    depth = ((points - fence(points)) / fence.widths).reshape(
+        len(nodes), -1, len(BETWEEN)
+    )
     stiffness, push = WALL * nodes.shape[1], np.zeros(nodes.shape)
     push[:, :-1] += depth @ (1 - BETWEEN)
     push[:, 1:] += depth @ BETWEEN

@@ -19,8 +19,14 @@ from femprior.problem import Problem
 
 LEAST_SLACK = 1e-6  # below this its square is lost to rounding
 PROBE = 0.01  # times tol: the slack with which the zeros of F are sought
-WEAK = 0.1  # times tol: F counts as singular in a cell where the slack is this share of it
-TRACKS = {1: 1, 2: 4, 3: 3}  # the order of the nodes from which the zeros in a cell are tracked down
+WEAK = (
+    0.1  # times tol: F counts as singular in a cell where the slack is this share of it
+)
+TRACKS = {
+    1: 1,
+    2: 4,
+    3: 3,
+}  # the order of the nodes from which the zeros in a cell are tracked down
 SHARP = 8  # F so many times weaker than is usual in a cell is tracked down as if it were singular
 LOPSIDED = 0.1  # a direction this much weaker than another is null; if none is, flux has no cause to wind
 TURNING = 1e-4  # null directions that differ by more are not the same
@@ -38,29 +44,42 @@ class Slack:
 
 def choose_slack(problem: Problem, grid: Points, tol: float) -> Slack:
     """A slack that raises the ceiling by about tol, from a grid of points on all cells."""
-    mesh, softness = grid.mesh, partial(_softness, problem, max(PROBE * tol, LEAST_SLACK))
+    mesh, softness = (
+        grid.mesh,
+        partial(_softness, problem, max(PROBE * tol, LEAST_SLACK)),
+    )
     (soft, weakest), coarse = climb(softness, grid, few=True), softness(grid)
     chords = np.ptp(mesh.vertices[:, mesh.cells], axis=1) / _widths(problem)[:, 0]
     lengths = np.linalg.norm(chords, axis=0) * np.sqrt(len(problem.target_names))
     size = max(tol / max(lengths[tol * soft > WEAK].sum(), 1), LEAST_SLACK)
     points = Points(mesh, grid.cells, weakest)
-    weakest = weakest[:, : int((soft > coarse.max(axis=0) * (1 + tol)).any())]  # else the grid will do
+    weakest = weakest[
+        :, : int((soft > coarse.max(axis=0) * (1 + tol)).any())
+    ]  # else the grid will do
     share = _share(problem, size, points)
     weak = share > WEAK * tol
     sure = not _turning(problem, size, points, WEAK * tol)
     if not sure:
         least = max(np.sqrt(WEAK * tol / soft.max()), LEAST_SLACK)
-        if (largest := _share(problem, least, points).max()) < 0.5:  # F is small, but not singular
+        if (
+            largest := _share(problem, least, points).max()
+        ) < 0.5:  # F is small, but not singular
             return Slack(least, 1 / (1 - largest), True, weakest)
     # F's own rounding adds to the slack.
-    hidden = lengths[weak] @ np.sqrt(share[weak] / _softness(problem, size, points)[0, weak])
+    hidden = lengths[weak] @ np.sqrt(
+        share[weak] / _softness(problem, size, points)[0, weak]
+    )
     factor = (1 + hidden / 2) ** 2 / (1 - share[~weak].max(initial=0))
     thin = np.flatnonzero(soft > np.where(weak, 2, SHARP) * np.median(coarse, axis=0))
     if thin.size and mesh.dimension > 1:
         starts = lagrange(mesh.dimension, TRACKS[mesh.dimension]).nodes
-        ends = ascend(softness, mesh, np.tile(thin, starts.shape[1]), starts.repeat(len(thin), axis=1), 0.5)[
-            1
-        ]
+        ends = ascend(
+            softness,
+            mesh,
+            np.tile(thin, starts.shape[1]),
+            starts.repeat(len(thin), axis=1),
+            0.5,
+        )[1]
         weakest = points.each.repeat(1 + starts.shape[1], axis=1)
         weakest[:, 1:, thin] = ends.reshape(*starts.shape, -1)
     return Slack(size, factor, sure, weakest)
@@ -83,7 +102,9 @@ def _whitener(problem: Problem, points: Points, slack: float) -> tuple[Array, Ar
         known = np.einsum("bqc,bdqc->dqc", lower[a, :a], inverse[:a])
         inverse[a] = (np.eye(p)[a, :, None, None] - known) / lower[a, a]
     inverse *= finite  # a point where F is infinite or undefined constrains nothing
-    return inverse, floor + (information.ndim > 2 and ROUNDING * np.einsum("aaqc->aqc", information))
+    return inverse, floor + (
+        information.ndim > 2 and ROUNDING * np.einsum("aaqc->aqc", information)
+    )
 
 
 def _widths(problem: Problem) -> Array:
@@ -104,9 +125,15 @@ def _share(problem: Problem, slack: float, points: Points) -> Array:
 def _turning(problem: Problem, slack: float, weakest: Points, weak: float) -> bool:
     """Whether the null directions of F vary, over a part of Θ that has room for a spiral."""
     mesh = weakest.mesh
-    points = weakest if mesh.dimension == 3 else everywhere(mesh, quadrature(mesh.dimension, 3).points[:, :1])
+    points = (
+        weakest
+        if mesh.dimension == 3
+        else everywhere(mesh, quadrature(mesh.dimension, 3).points[:, :1])
+    )
     whiten = (whitener(problem, points, slack) / _widths(problem))[:, :, 0]
-    inverse = np.einsum("abc,adc->bdc", whiten, whiten)[:, :, _share(problem, slack, points) > weak]
+    inverse = np.einsum("abc,adc->bdc", whiten, whiten)[
+        :, :, _share(problem, slack, points) > weak
+    ]
     sizes, axes = np.linalg.eigh(inverse.T)
     null = sizes > LOPSIDED * sizes[:, -1:]
     projectors = ((axes * null[:, None]) @ axes.swapaxes(1, 2))[~null.all(axis=1)]

@@ -14,7 +14,10 @@ from femprior.problem import Problem
 from femprior.result import Result
 
 HEAVIEST = 0.3  # the share of the ground state that one cell of the first mesh may hold
-NOTABLE, HUDDLED = 0.01, 0.2  # nor may a cell hold this share with so little of a uniform mass's variance
+NOTABLE, HUDDLED = (
+    0.01,
+    0.2,
+)  # nor may a cell hold this share with so little of a uniform mass's variance
 NEARLY_BEST = 2  # times tol: with a smaller share of P in its energy, the ground state may be good enough
 
 
@@ -26,7 +29,11 @@ def centred(problem: Problem, ground: Result) -> Setting:
 
 def nearly_best(ground: Result, tol: float) -> bool:
     """Whether n is so large that the ground state may be within tol of the best."""
-    return bool(ground.terms and ground.energy and NEARLY_BEST * tol * ground.energy > ground.terms.P)
+    return bool(
+        ground.terms
+        and ground.energy
+        and NEARLY_BEST * tol * ground.energy > ground.terms.P
+    )
 
 
 def first_mesh(problem: Problem, ground: Result) -> Mesh:
@@ -36,11 +43,16 @@ def first_mesh(problem: Problem, ground: Result) -> Mesh:
     while True:
         cells, reference = locate(mesh, points)
         held, *sums = (
-            np.bincount(cells + 1, masses * a, mesh.size + 1)[1:] for a in (1, *reference, *reference**2)
+            np.bincount(cells + 1, masses * a, mesh.size + 1)[1:]
+            for a in (1, *reference, *reference**2)
         )
         variance = sum(sums[p:]) - sum(np.square(sums[:p])) / np.maximum(held, TINY)
-        huddled = (variance < HUDDLED * p**2 / ((p + 1) ** 2 * (p + 2)) * held) & (held > notable)
-        coarse = (huddled | (held > HEAVIEST)) & (held > 2 * masses.max()) & ~too_small(mesh)
+        huddled = (variance < HUDDLED * p**2 / ((p + 1) ** 2 * (p + 2)) * held) & (
+            held > notable
+        )
+        coarse = (
+            (huddled | (held > HEAVIEST)) & (held > 2 * masses.max()) & ~too_small(mesh)
+        )
         if not coarse.any():
             return mesh
         mesh = refine(mesh, coarse)
@@ -56,6 +68,8 @@ def _masses(result: Result) -> tuple[Array, Array]:
         mesh = prior.psi.mesh
         reference, weights = quadrature(mesh.dimension, 2 * prior.psi.order)
         points = mesh.at(reference).reshape(mesh.dimension, -1)
-        masses = (prior.psi.at(reference) ** 2 * weights * mesh.geometry(reference)[1]).ravel()
+        masses = (
+            prior.psi.at(reference) ** 2 * weights * mesh.geometry(reference)[1]
+        ).ravel()
     held = masses > 1e-6 * masses.max()
     return points[:, held], masses[held] / masses[held].sum()
