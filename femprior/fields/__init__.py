@@ -1,6 +1,6 @@
 """Anything that depends on θ: constants, functions, formulas and mesh data, and their derivatives."""
 
-from femprior.fields.field import Field, as_field
+from femprior.fields.field import Field, FieldLike, as_field
 from femprior.fields.functions import pointwise
 
-__all__ = ["Field", "as_field", "pointwise"]
+__all__ = ["Field", "FieldLike", "as_field", "pointwise"]

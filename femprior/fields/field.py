@@ -1,11 +1,12 @@
 """One type for constants, functions, formulas and lists of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from femprior.arrays import Array
 from femprior.errors import InputError
@@ -21,6 +22,9 @@ PROBES = 59
 POINTWISE_COST = 512  # a function of floats is slow, and may be a simulator
 
 Enclose = Callable[[Array], tuple[Array, Array]]
+
+FieldLike: TypeAlias = "ArrayLike | Callable[..., object] | Field | Sequence[FieldLike]"
+"""A constant, a function of the parameters, a formula, or nested lists of those."""
 
 
 @dataclass(frozen=True, eq=False)
