@@ -8,7 +8,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import require_problem
-from femprior.bounds.prior import Prior, as_prior
+from femprior.bounds.priors.prior import Prior, as_prior
 from femprior.certificate.overlap import required_model
 from femprior.errors import InputError
 from femprior.models import BoundModel

@@ -6,8 +6,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.case import Experiment
-from femprior.bounds.joint import NO_DATA
-from femprior.bounds.personick import best_observable, copies, errors
+from femprior.bounds.likelihood.joint import NO_DATA
+from femprior.bounds.likelihood.personick import best_observable, copies, errors
 from femprior.certificate.overlap import finite_targets
 from femprior.errors import InputError
 from femprior.models.base import in_batches

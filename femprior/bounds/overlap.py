@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds import joint
 from femprior.bounds.answers import Bound
 from femprior.bounds.case import Case
 from femprior.bounds.checks import require_problem
-from femprior.bounds.nodes import resolved, rule
+from femprior.bounds.likelihood import joint
+from femprior.bounds.likelihood.nodes import resolved, rule
 from femprior.certificate.overlap import overlap_bound, required_model, whole_n
 from femprior.distributions import PointMasses
 from femprior.domains.domain import quasi_random

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds import joint
 from femprior.bounds.case import Experiment, model_of
 from femprior.bounds.games import game
-from femprior.bounds.joint import Figure
+from femprior.bounds.likelihood import joint
+from femprior.bounds.likelihood.joint import Figure
 from femprior.certificate.overlap import checked_masses, finite_targets
 from femprior.distributions import PointMasses
 from femprior.models.base import in_batches

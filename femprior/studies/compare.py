@@ -11,7 +11,7 @@ import numpy as np
 
 from femprior import bounds
 from femprior.bounds.checks import checked_tol, require_problem
-from femprior.bounds.prior import as_prior
+from femprior.bounds.priors.prior import as_prior
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.gill_levit import Certificate
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.fem.climb import Points
@@ -74,7 +74,7 @@ class Bracket:
 
 
 def bracket(
-    setting: Setting,
+    setting: FluxForm,
     mesh: Mesh,
     tol: float,
     known: float = 0,
@@ -98,7 +98,7 @@ def bracket(
 class _Search:
     """What the passes of the adaptive loop hand on."""
 
-    setting: Setting
+    setting: FluxForm
     tol: float
     known: float
     rival: Rival | None
@@ -151,7 +151,7 @@ class _Search:
 
 
 def _blame(
-    setting: Setting, found: Bracket, degree: int, known: float, gap: float
+    setting: FluxForm, found: Bracket, degree: int, known: float, gap: float
 ) -> Array:
     """Each graded cell's share in the gap between the bound and the ceiling.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import checked_tol, require_problem, warned
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.proof import FluxField, Proof
 from femprior.distributions import MeshPrior, PointMasses, Profile
 from femprior.domains.domain import MAX_MESHED
@@ -108,7 +108,7 @@ def _finished(
     )
 
 
-def _on_mesh(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
+def _on_mesh(setting: FluxForm, ground: Result, tol: float) -> tuple[Result, Top]:
     problem, enough = setting.problem, ground.bound * (1 + tol)
     if top := _without_mesh(ground, problem, ground.bound, tol, 1):
         return ground, top
@@ -167,7 +167,7 @@ def _projected(problem: Problem, axis: Array, *theta: Array) -> Array:
     )
 
 
-def _paths_from(setting: Setting, ground: Result, tol: float) -> list[Path]:
+def _paths_from(setting: FluxForm, ground: Result, tol: float) -> list[Path]:
     """The best path near the ground state's curve, if there is one."""
     if ground.curve is None:
         return []
@@ -178,7 +178,7 @@ def _paths_from(setting: Setting, ground: Result, tol: float) -> list[Path]:
     return [path] if path else []
 
 
-def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top]:
+def _on_curve(setting: FluxForm, ground: Result, tol: float) -> tuple[Result, Top]:
     """The best of the curves that start from the ground state's and from the flux on a mesh."""
     problem, paths = setting.problem, _paths_from(setting, ground, tol)
     known = max([path.best.bound for path in paths] + [ground.bound])
@@ -207,7 +207,7 @@ def _on_curve(setting: Setting, ground: Result, tol: float) -> tuple[Result, Top
 
 
 def _side_ceiling(
-    setting: Setting, ground: Result, tol: float, known: float
+    setting: FluxForm, ground: Result, tol: float, known: float
 ) -> tuple[Top, Bracket | None]:
     """The ceiling for a bound that was found otherwise, and the solution on a mesh if one was needed."""
     problem = setting.problem

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.mesh import Mesh
@@ -33,7 +33,7 @@ FAINT = 1e-3  # the weight of the points that show the solver such poles
 
 
 def best_pair(
-    setting: Setting, mesh: Mesh, order: int, degree: int, tol: float
+    setting: FluxForm, mesh: Mesh, order: int, degree: int, tol: float
 ) -> tuple[Function, Flux, Certificate, int]:
     """The best ψ and fluxes on the mesh, their certificate, and the number of unknowns."""
     space, (samples, operator) = (
@@ -59,7 +59,7 @@ def best_pair(
 
 
 def _operator(
-    setting: Setting, mesh: Mesh, order: int, degree: int
+    setting: FluxForm, mesh: Mesh, order: int, degree: int
 ) -> tuple[Samples, Array]:
     """The points at which s is summed, and the coefficients of its rows there.
 
@@ -88,7 +88,9 @@ def _operator(
     return samples, operator
 
 
-def _rim(setting: Setting, mesh: Mesh, rule: Rule, rim: Array) -> tuple[Samples, Array]:
+def _rim(
+    setting: FluxForm, mesh: Mesh, rule: Rule, rim: Array
+) -> tuple[Samples, Array]:
     """Samples of a rule and of points on the cell's boundary, and F (q, c) over its largest at the rule."""
     weights = np.append(
         rule.weights, np.full(rim.shape[1], FAINT * rule.weights.mean())
@@ -103,7 +105,7 @@ def _rim(setting: Setting, mesh: Mesh, rule: Rule, rim: Array) -> tuple[Samples,
     )
 
 
-def norm(setting: Setting, flux: Flux, samples: Samples) -> Array:
+def norm(setting: FluxForm, flux: Flux, samples: Samples) -> Array:
     """s (q, c)."""
     (divergence, vectors), information = flux(samples), setting.information(samples)
     if information.ndim == 2:
@@ -113,7 +115,7 @@ def norm(setting: Setting, flux: Flux, samples: Samples) -> Array:
     return np.sqrt(potential.clip(0) + (divergence**2).sum(axis=0))
 
 
-def _root(setting: Setting, flux: Flux, mesh: Mesh, tol: float) -> Function:
+def _root(setting: FluxForm, flux: Flux, mesh: Mesh, tol: float) -> Function:
     """ψ ≈ √s: on each cell the positive polynomial with the least ∫ ψ² + s²/ψ², by Newton's method."""
     order, rule = flux.order, _rimmed(mesh.dimension, flux.order)
     s, table = (

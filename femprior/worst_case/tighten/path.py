@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import TINY, Array
 from femprior.bounds.direction import Direction
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.curves import submodel
 from femprior.distributions import Curve
 from femprior.domains.domain import MAX_MESHED
@@ -96,7 +96,7 @@ class Path:
         return self.line.at(s)[0], flux(s[None])
 
 
-def best_path(setting: Setting, start: Array, tol: float) -> Path | None:
+def best_path(setting: FluxForm, start: Array, tol: float) -> Path | None:
     """The best polyline near the one through these points of Θ; None if the target is constant on it."""
     problem, fence = setting.problem, Fence(setting.problem.domain)
     along, solve = (
@@ -212,7 +212,7 @@ def _prolonged(problem: Problem, nodes: Array) -> Array:
 
 
 def _on_polyline(
-    setting: Setting, flow: Flow, fence: Fence, tol: float, nodes: Array
+    setting: FluxForm, flow: Flow, fence: Fence, tol: float, nodes: Array
 ) -> Path | None:
     """The best prior on the polyline through these nodes, once it is led around what is not Θ."""
     nodes = _rising(setting.problem, fence.around(_spaced(fence, fence(nodes), EMPTY)))
@@ -224,7 +224,7 @@ def _on_polyline(
         return None
     along = fence.distances(nodes)
     line = submodel(flow.problem, Paths.polyline(along / along[-1], nodes))
-    found = bracket(Setting(line, setting.centre), line.resolved_mesh, tol / 2)
+    found = bracket(FluxForm(line, setting.centre), line.resolved_mesh, tol / 2)
     return (
         Path(flow, line.path, found, max(found.ceiling.value / found.bound - 1, 0))
         if found.bound > 0

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from femprior.arrays import TINY, Array
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Profile
 from femprior.domains import interval
 from femprior.domains.mesh import Mesh
@@ -78,7 +78,7 @@ def _reduced(
     """The ceiling of a problem in the target alone, over its range and with this Cramér-Rao bound."""
     reduced = Problem(interval(-half, half), 1 / unbiased)
     ceiling = bracket(
-        Setting(reduced, np.zeros(1)), refine(reduced.domain.mesh), tol / 2
+        FluxForm(reduced, np.zeros(1)), refine(reduced.domain.mesh), tol / 2
     ).ceiling
     return ceiling.value, {
         "bias": partial(

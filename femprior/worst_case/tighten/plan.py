@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.domains.mesh import Mesh, opposite_vertices
 from femprior.domains.refine import Edges
 from femprior.fem.walls import WallPlan, fit_breaks, on_boundary
@@ -53,12 +53,17 @@ class Plan(WallPlan):
     ridges: bool = False
 
     @classmethod
-    def first(cls, setting: Setting, mesh: Mesh, tol: float, effort: float) -> Self:
+    def first(cls, setting: FluxForm, mesh: Mesh, tol: float, effort: float) -> Self:
         """The plan to start from. `effort` scales the size at which refinement stops."""
         p, k = mesh.dimension, len(setting.centre)
         most = round(effort * STAGES[p][0][2] * min(p / k, 1) ** 2)
         plan = cls(
-            mesh, STAGES[p][0][0], setting.rough, most, 2 if p == 1 else 0, SKIN * tol
+            mesh,
+            STAGES[p][0][0],
+            setting.break_indicator,
+            most,
+            2 if p == 1 else 0,
+            SKIN * tol,
         )
         size = plan.mesh.size
         for _ in range(
@@ -67,7 +72,9 @@ class Plan(WallPlan):
             plan = plan.raised()
         if size >= plan.most:
             return plan
-        return replace(plan, base=fit_breaks(mesh, setting.rough, np.arange(mesh.size)))
+        return replace(
+            plan, base=fit_breaks(mesh, setting.break_indicator, np.arange(mesh.size))
+        )
 
     @cached_property
     def skinned(self) -> tuple[Mesh, Array]:

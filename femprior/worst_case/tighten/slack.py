@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.setting import ROUNDING, cholesky
+from femprior.bounds.fisher.flux_form import ROUNDING, cholesky
 from femprior.fem.climb import Points, ascend, climb, everywhere
 from femprior.fem.element import lagrange, quadrature
 from femprior.problem import Problem

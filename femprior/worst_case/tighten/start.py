@@ -3,7 +3,7 @@
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Curve, MeshPrior
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
@@ -21,10 +21,10 @@ NOTABLE, HUDDLED = (
 NEARLY_BEST = 2  # times tol: with a smaller share of P in its energy, the ground state may be good enough
 
 
-def centred(problem: Problem, ground: Result) -> Setting:
+def centred(problem: Problem, ground: Result) -> FluxForm:
     """The setting whose centre is the targets' mean under the ground state."""
     points, masses = _masses(ground)
-    return Setting(problem, np.nan_to_num(problem.target_values(points)) @ masses)
+    return FluxForm(problem, np.nan_to_num(problem.target_values(points)) @ masses)
 
 
 def nearly_best(ground: Result, tol: float) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.case import Case
-from femprior.bounds.shifts import Shifts
+from femprior.bounds.likelihood.shifts import Shifts
 from femprior.domains.domain import quasi_random
 
 # The best s is sought between this and 1 minus it.

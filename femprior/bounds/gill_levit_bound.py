@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.best_field import best_field
 from femprior.bounds.checks import checked_tol, require_problem, warned
 from femprior.bounds.direction import Direction
-from femprior.bounds.given_field import given_fields
-from femprior.bounds.leaks import Leaks, find_leaks
-from femprior.bounds.prior import Prior, as_prior
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.admissibility import Leaks, find_leaks
+from femprior.bounds.fisher.best_field import best_field
+from femprior.bounds.fisher.flux_form import FluxForm
+from femprior.bounds.fisher.given_field import given_fields
+from femprior.bounds.priors.prior import Prior, as_prior
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import Proof
 from femprior.errors import InputError
@@ -154,7 +154,7 @@ def _tolerance(problem: Problem, tol: float | None) -> float:
     return TOL[min(problem.dimension, 3)] if tol is None else checked_tol(tol)
 
 
-def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
+def _prepare(problem: Problem, prior: Any) -> tuple[FluxForm, Prior]:
     problem.require_regular()
     if (mesh := problem.domain.mesh).size > LARGEST[mesh.dimension]:
         raise InputError(
@@ -163,7 +163,7 @@ def _prepare(problem: Problem, prior: Any) -> tuple[Setting, Prior]:
         )
     density = as_prior(problem, prior, FIRST_CELLS)
     centre = density.mean_and_deviation(problem.target_values)[0]
-    return Setting(
+    return FluxForm(
         problem, np.where(np.isfinite(centre), centre, 0), density.root
     ), density
 
@@ -192,7 +192,7 @@ def _along_axes(prior: Prior) -> tuple[Array, Leaks]:
     )
 
 
-def _uncoupled(setting: Setting, prior: Prior, axes: Array) -> Array:
+def _uncoupled(setting: FluxForm, prior: Prior, axes: Array) -> Array:
     """Constant fields in which n<F> + J is near the identity, so that inverting it magnifies no error."""
     theta, weights = prior.low_rule
     information = setting.problem.n * setting.problem.information(theta) @ weights

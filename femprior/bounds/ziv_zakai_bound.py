@@ -8,9 +8,9 @@ from numpy.polynomial import legendre
 from femprior.arrays import Array
 from femprior.bounds.answers import Bound
 from femprior.bounds.case import Case, distance
-from femprior.bounds.confusion import by_fidelity, confusion
-from femprior.bounds.monotone import Monotone
-from femprior.bounds.search import SCANNED, best_shifts
+from femprior.bounds.likelihood.error_probability import by_fidelity, confusion
+from femprior.bounds.likelihood.monotone import Monotone
+from femprior.bounds.likelihood.search import SCANNED, best_shifts
 from femprior.errors import InputError
 from femprior.models.panels import (
     Integral,

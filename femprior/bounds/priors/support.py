@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.prior import Prior
+from femprior.bounds.priors.prior import Prior
 from femprior.domains.mesh import adjugate
 
 # Ends that no straight facet gives are sought at this many points of a line (an odd number, to hit the middle

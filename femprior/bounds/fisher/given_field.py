@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.bounds.leaks import Vectors
-from femprior.bounds.prior import Prior
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.admissibility import Vectors
+from femprior.bounds.fisher.flux_form import FluxForm
+from femprior.bounds.priors.prior import Prior
 from femprior.certificate.proof import LagrangeField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
@@ -54,21 +54,24 @@ class Pass:
 
 
 def given_fields(
-    setting: Setting, prior: Prior, direction: Vectors | Array, tol: float
+    setting: FluxForm, prior: Prior, direction: Vectors | Array, tol: float
 ) -> tuple[Proof, float]:
     """The interpolants of the prior and the fields, and the relative error of the interpolation."""
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
     while order > 3 and entries(prior.mesh.size, p, order) > FIRST_ENTRIES:
         order -= 1
     plan = WallPlan(
-        prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size)
+        prior.mesh,
+        order,
+        setting.break_indicator,
+        max(MOST_CELLS[p], 2 * prior.mesh.size),
     )
     last = plan.run(partial(_interpolate, setting, prior, direction, tol / 2))[0]
     return last.proof, -last.score * tol / 2 + MISPLACED * prior.broken
 
 
 def _interpolate(
-    setting: Setting,
+    setting: FluxForm,
     prior: Prior,
     direction: Vectors | Array,
     tol: float,
@@ -110,7 +113,7 @@ def _interpolate(
     return Pass(fine, Estimate(errors / tol, np.ones(mesh.size)), np.empty(0, int))
 
 
-def _finite(setting: Setting, direction: Vectors, samples: Samples) -> Array:
+def _finite(setting: FluxForm, direction: Vectors, samples: Samples) -> Array:
     values = direction(samples.points, samples.roots)
     if not (finite := np.isfinite(values).all(axis=(0, 1))).all():
         place = setting.problem.place(samples.points[:, finite.argmin()])

@@ -12,8 +12,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.case import Case, explained
-from femprior.bounds.joint import Block, Joint
-from femprior.bounds.shifts import Shifts
+from femprior.bounds.likelihood.joint import Block, Joint
+from femprior.bounds.likelihood.shifts import Shifts
 from femprior.errors import InputError
 from femprior.fields.values import ShapeError, shape_of, stack
 from femprior.models.outcomes import LOG_ZERO, log_or_zero

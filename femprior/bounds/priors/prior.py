@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.density import Density, as_density
-from femprior.bounds.survey import ORDER, Survey, degree, survey
+from femprior.bounds.priors.density import Density, as_density
+from femprior.bounds.priors.meshing import ORDER, Survey, degree, survey
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.cellwise import weigh

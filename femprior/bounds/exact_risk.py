@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds import joint
 from femprior.bounds.answers import Value
 from femprior.bounds.case import Case, Experiment, model_of
 from femprior.bounds.checks import require_problem
-from femprior.bounds.iterated import Iterated
-from femprior.bounds.nodes import resolved, rule
-from femprior.bounds.personick import personick_risk, require_one_target
+from femprior.bounds.likelihood import joint
+from femprior.bounds.likelihood.nodes import resolved, rule
+from femprior.bounds.likelihood.personick import personick_risk, require_one_target
 from femprior.bounds.point_masses import simulated, summed
-from femprior.bounds.prior import as_prior
+from femprior.bounds.priors.iterated import Iterated
+from femprior.bounds.priors.prior import as_prior
 from femprior.certificate.overlap import checked_masses
 from femprior.errors import ConvergenceWarning
 from femprior.problem import Problem

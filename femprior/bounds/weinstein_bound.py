@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds import joint
 from femprior.bounds.answers import Bound, ConditionalBound, Value
 from femprior.bounds.case import Case
-from femprior.bounds.forms import Inequality, OwnTest, Ratios
-from femprior.bounds.nodes import cut_for, resolved, rule
-from femprior.bounds.overlaps import WeissWeinstein
-from femprior.bounds.search import polished
-from femprior.bounds.shifts import Shifts, given_shifts
+from femprior.bounds.likelihood import joint
+from femprior.bounds.likelihood.inequalities import Inequality, OwnTest, Ratios
+from femprior.bounds.likelihood.nodes import cut_for, resolved, rule
+from femprior.bounds.likelihood.search import polished
+from femprior.bounds.likelihood.shifts import Shifts, given_shifts
+from femprior.bounds.weiss_weinstein_bound import WeissWeinstein
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.models.outcomes import Outcomes

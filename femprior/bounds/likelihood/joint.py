@@ -12,7 +12,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.case import Case, Experiment
-from femprior.bounds.nodes import DEGREES, rule
+from femprior.bounds.likelihood.nodes import DEGREES, rule
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.models.outcomes import LOG_ZERO, Draws, Outcomes, Plan, no_summary

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.prior import Prior
-from femprior.bounds.support import Support
+from femprior.bounds.priors.prior import Prior
+from femprior.bounds.priors.support import Support
 from femprior.models.base import in_batches
 from femprior.models.panels import Panels, integrate
 

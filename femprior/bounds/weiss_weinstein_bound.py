@@ -9,9 +9,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.answers import Bound
 from femprior.bounds.case import Case, explained
-from femprior.bounds.iterated import Iterated
-from femprior.bounds.search import best_shifts, polished
-from femprior.bounds.shifts import Shifts
+from femprior.bounds.likelihood.search import best_shifts, polished
+from femprior.bounds.likelihood.shifts import Shifts
+from femprior.bounds.priors.iterated import Iterated
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
 from femprior.models.panels import second_opinion
 from femprior.progress import report

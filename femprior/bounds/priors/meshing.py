@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.density import Density
+from femprior.bounds.priors.density import Density
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine, with_vertices

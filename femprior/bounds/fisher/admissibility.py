@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.prior import Prior
+from femprior.bounds.priors.prior import Prior
 from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh, barycentric, opposite_vertices
 from femprior.fem.element import Rule, quadrature

@@ -4,7 +4,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.case import Case
-from femprior.bounds.nodes import weigh
+from femprior.bounds.likelihood.nodes import weigh
 from femprior.errors import InputError
 
 # Points in all at which the target must be monotone. A turn between them loses prior mass, which is safe.

@@ -22,7 +22,7 @@ GLANCE = 32  # points that tell the size of a function
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class FluxForm:
     """A problem, a `centre` (k,) near the targets' values under the prior, and the prior's root if given.
 
     N is the same for any centre, but one near β loses no digits when the prior is narrow.
@@ -55,7 +55,7 @@ class Setting:
             )
         return values - self.centre[:, None, None]
 
-    def rough(self, theta: Array, roots: Array) -> Array:
+    def break_indicator(self, theta: Array, roots: Array) -> Array:
         """A scalar (m,) that jumps or kinks wherever F, a target or the prior does, and where F vanishes."""
         return self._scales @ self._parts(theta, roots)
 

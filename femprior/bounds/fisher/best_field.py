@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.bounds.prior import Prior
-from femprior.bounds.setting import Setting
+from femprior.bounds.fisher.flux_form import FluxForm
+from femprior.bounds.priors.prior import Prior
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.locate import cell_of
@@ -132,7 +132,7 @@ class Pass:
 
 
 def best_field(
-    setting: Setting, prior: Prior, continuous: bool, tol: float
+    setting: FluxForm, prior: Prior, continuous: bool, tol: float
 ) -> tuple[Certificate, Pass, float]:
     """The certificate of the best fields, the last pass, and its relative distance from the limit."""
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
@@ -143,7 +143,10 @@ def best_field(
     ):
         order -= 1
     plan = WallPlan(
-        prior.mesh, order, setting.rough, max(MOST_CELLS[p], 2 * prior.mesh.size)
+        prior.mesh,
+        order,
+        setting.break_indicator,
+        max(MOST_CELLS[p], 2 * prior.mesh.size),
     )
     aim = AIM * tol
 
@@ -157,7 +160,7 @@ def best_field(
     return last.checked, last, -last.score * aim
 
 
-def _checked(setting: Setting, found: Pass, tol: float) -> Pass:
+def _checked(setting: FluxForm, found: Pass, tol: float) -> Pass:
     """The pass with its certificate. A field that was blind to a jump of F or β is not yet the best."""
     weight, errors, missed = (
         found.weight,
@@ -186,7 +189,7 @@ def _degree(plan: WallPlan) -> int:
 
 
 def _solve(
-    setting: Setting, prior: Prior, continuous: bool, tol: float, plan: WallPlan
+    setting: FluxForm, prior: Prior, continuous: bool, tol: float, plan: WallPlan
 ) -> Pass:
     """Solve at the plan's order and at lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order

@@ -1,0 +1,1 @@
+"""What the bounds from the Fisher information share: van Trees and Gill-Levit."""

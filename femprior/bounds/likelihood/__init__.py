@@ -1,0 +1,1 @@
+"""What the bounds from the likelihood, and the Bayes risk itself, share."""

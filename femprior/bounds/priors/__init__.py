@@ -1,0 +1,1 @@
+"""A user's prior: its forms, its mesh, its support, and integrals over it."""
