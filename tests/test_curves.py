@@ -16,7 +16,7 @@ from scipy.special import airy
 import femprior as fp
 from femprior.domains.region import Region
 from femprior.worst_case.curve.descent import quadratic_step
-from femprior.worst_case.ground.meshed import Settings
+from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.solve import unwarned
 
 SQUARE, DISC = fp.box((-1, 1), (-1, 1)), fp.ball((0, 0), 1)

@@ -15,7 +15,7 @@ from femprior.bounds.direction import Direction
 from femprior.domains.paths import Paths
 from femprior.worst_case.curve import hardest
 from femprior.worst_case.curve.search import Found
-from femprior.worst_case.ground import error, state
+from femprior.worst_case.ground import indicators, step
 from femprior.worst_case.tighten import pair
 
 pytestmark = pytest.mark.filterwarnings("ignore::femprior.ConvergenceWarning")
@@ -60,7 +60,7 @@ def noisy(x, size):
     ids=["eigenvalue", "norm", "vector"],
 )
 def test_a_wrong_eigensolver(monkeypatch, domain, most, change):
-    calls = spoil(monkeypatch, state, "ground_state", change)
+    calls = spoil(monkeypatch, step, "ground_state", change)
     problem = fp.Problem(domain, 1)
     assert_true(problem, fp.solve(problem, adapt=False, order=6), most)
     assert calls
@@ -68,7 +68,9 @@ def test_a_wrong_eigensolver(monkeypatch, domain, most, change):
 
 @pytest.mark.parametrize("factor", [0.5, 1e-9])
 def test_an_error_estimator_that_flatters(monkeypatch, factor):
-    calls = spoil(monkeypatch, error, "slope_spectrum", lambda found: factor * found)
+    calls = spoil(
+        monkeypatch, indicators, "slope_spectrum", lambda found: factor * found
+    )
     oscillator = fp.Problem(LINE, "x^2", n=1e4)
     assert_true(oscillator, fp.solve(oscillator), 1 / 200)
     ell = fp.polygon([(-1, -1), (0, -1), (0, 0), (1, 0), (1, 1), (-1, 1)])
@@ -112,8 +114,8 @@ def test_a_wrong_direction(monkeypatch, domain, target, most):
 )
 def test_a_curve_counts_only_until_it_leaves(monkeypatch, domain, end, exact):
     tangent = np.tile(np.reshape(end, (2, 1, 1)), 2).astype(float)
-    step = np.array([-1.0, 1.0])
-    path = Paths(1, np.zeros(2, int), np.zeros(2), step, np.zeros((2, 2)), tangent)
+    ends = np.array([-1.0, 1.0])
+    path = Paths(1, np.zeros(2, int), np.zeros(2), ends, np.zeros((2, 2)), tangent)
     monkeypatch.setattr(hardest, "search", lambda *_: Found(path, 0.0, False))
     problem = fp.Problem(domain, 1, target="x")
     result = fp.solve(problem)

@@ -19,8 +19,8 @@ from femprior.fem.samples import batches
 from femprior.fem.space import Space
 from femprior.problem import Problem
 from femprior.result.skfem_mesh import skfem_mesh
-from femprior.worst_case.ground.discrete import Assembled, Discrete
-from femprior.worst_case.ground.meshed import operator_of, require_fit
+from femprior.worst_case.ground.adaptive import hamiltonian_of, require_fit
+from femprior.worst_case.ground.kernel import Assembled, Discrete
 from femprior.worst_case.solve import checked_order
 
 
@@ -62,7 +62,7 @@ def assemble(problem: Problem, *, order: int = 2) -> Matrices:
     problem.require_regular()
     mesh, order = problem.domain.mesh, checked_order(problem, order)
     require_fit(mesh, order)
-    operator, space = operator_of(problem), Space(mesh, order)
+    operator, space = hamiltonian_of(problem), Space(mesh, order)
     field_degree = 0 if operator.direction.constant is not None else 2 * min(order, 3)
     rule = quadrature(mesh.dimension, 2 * order + 4 + field_degree)
     discrete, everywhere = (

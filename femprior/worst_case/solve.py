@@ -10,8 +10,8 @@ from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
-from femprior.worst_case.ground.meshed import Settings, ground_state
-from femprior.worst_case.ground.series import ground_states
+from femprior.worst_case.ground.adaptive import Settings, ground_state
+from femprior.worst_case.ground.continuation import ground_states
 from femprior.worst_case.minimax.confusion import with_confusion_hint
 
 MAX_ORDER = {1: 30, 2: 20, 3: 10}  # that a user may ask for

@@ -10,7 +10,7 @@ from femprior.result import Result
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.curve.search import search
-from femprior.worst_case.ground.meshed import Settings, ground_state, operator_of
+from femprior.worst_case.ground.adaptive import Settings, ground_state, hamiltonian_of
 
 FINAL_SHARE = (
     0.5  # of the tolerance, for the solve on the curve; the search has the rest
@@ -25,7 +25,7 @@ def hardest_curve(
     if result.converged or problem.dimension > MAX_MESHED:
         return result
     # Where F jumps, the default v may point at the jump from both sides, and its curves end there.
-    continuous = operator_of(problem).direction
+    continuous = hamiltonian_of(problem).direction
     if continuous.frozen is None:
         return result
     other = _along(Flow(continuous), settings, best_prior)

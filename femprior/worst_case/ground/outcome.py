@@ -9,13 +9,13 @@ from femprior.bounds.direction import Direction, information_along
 from femprior.distributions import Profile
 from femprior.errors import InputError
 from femprior.result import MeshPrior, Result
-from femprior.worst_case.ground.operator import Operator
-from femprior.worst_case.ground.state import Pass
+from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.step import Pass
 
 RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
 
 
-def as_result(operator: Operator, final: Pass, tol: float, adapted: bool) -> Result:
+def as_result(operator: Hamiltonian, final: Pass, tol: float, adapted: bool) -> Result:
     problem, certificate = operator.problem, final.certificate
     if certificate.pole is not None:
         raise InputError(

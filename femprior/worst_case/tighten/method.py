@@ -18,7 +18,7 @@ from femprior.fem.space import Space
 from femprior.problem import Problem
 from femprior.result import Result, Terms
 from femprior.threads import single_threaded
-from femprior.worst_case.ground.meshed import Settings
+from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.minimax.confusion import with_confusion_hint
 from femprior.worst_case.solve import unwarned
 from femprior.worst_case.tighten.bracket import Bracket, bracket

@@ -11,7 +11,7 @@ from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.plan import Plan
 from femprior.fem.samples import Samples, batches
 from femprior.fem.survey import HIDDEN, heights, stiffness
-from femprior.worst_case.ground.discrete import HUGE, Assembled, Discrete
+from femprior.worst_case.ground.kernel import HUGE, Assembled, Discrete
 
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
 NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²

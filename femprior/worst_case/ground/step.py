@@ -18,9 +18,9 @@ from femprior.fem.lobpcg import Accuracy
 from femprior.fem.plan import Plan
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
-from femprior.worst_case.ground.discrete import Assembled, Discrete
-from femprior.worst_case.ground.error import Residuals, Spectra
-from femprior.worst_case.ground.operator import Operator
+from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.indicators import Residuals, Spectra
+from femprior.worst_case.ground.kernel import Assembled, Discrete
 
 # Shares of the tolerance. The mesh has the rest.
 EIGEN_SHARE, QUADRATURE_SHARE = 0.1, 0.15
@@ -211,7 +211,7 @@ class _Examined:
 
 
 def solve_on(
-    operator: Operator,
+    operator: Hamiltonian,
     plan: Plan,
     tol: float,
     solver: str,

@@ -9,15 +9,15 @@ from femprior.fem.plan import MAX_ORDER, Plan
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
-from femprior.worst_case.ground.meshed import (
-    Operators,
+from femprior.worst_case.ground.adaptive import (
+    Hamiltonians,
     Settings,
     ground_state,
     solve_from,
 )
-from femprior.worst_case.ground.operator import Operator
+from femprior.worst_case.ground.hamiltonian import Hamiltonian
 from femprior.worst_case.ground.outcome import as_result
-from femprior.worst_case.ground.state import Pass, solve_on
+from femprior.worst_case.ground.step import Pass, solve_on
 
 NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
 RESERVE = 0.06  # a mesh is refined for this share of the tolerance, so that it lasts for several values
@@ -31,7 +31,7 @@ def ground_states(
     problem: Problem, ns: Sequence[float], settings: Settings
 ) -> Iterator[Result]:
     """Every result is certified and estimated like one solved alone."""
-    operators, run = Operators(problem), _Run(settings)
+    operators, run = Hamiltonians(problem), _Run(settings)
     memory: WeakKeyDictionary = WeakKeyDictionary()
     for n, following in zip(ns, [*ns[1:], -1.0], strict=False):
         operator = replace(operators.at(n), memory=memory)
@@ -56,7 +56,7 @@ class _Run:
         self.most_entries = 0
 
     @single_threaded
-    def solve(self, operator: Operator) -> Pass:
+    def solve(self, operator: Hamiltonian) -> Pass:
         settings, tol = self.settings, self.settings.tol
         if self.plan is None:
             final = solve_from(settings, operator, tol)

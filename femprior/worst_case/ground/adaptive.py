@@ -18,10 +18,10 @@ from femprior.fem.wells import Wells, follow_wells
 from femprior.problem import Problem
 from femprior.resolution.meshes import has_jumps
 from femprior.result import Result
-from femprior.worst_case.ground.operator import Operator
+from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.multiplier import best_tilt
 from femprior.worst_case.ground.outcome import as_result
-from femprior.worst_case.ground.state import Pass, solve_on
-from femprior.worst_case.ground.tilt import best_tilt
+from femprior.worst_case.ground.step import Pass, solve_on
 
 DEFAULT_ORDER = 2  # on a given mesh
 FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
@@ -40,13 +40,13 @@ class Settings:
     solver: str = "auto"
 
 
-class Operators:
+class Hamiltonians:
     """The D-operator at any n, for the problem's direction or, by default, for a continuous one."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.direction = problem, Direction(problem)
 
-    def at(self, n: float) -> Operator:
+    def at(self, n: float) -> Hamiltonian:
         problem, direction = self.problem, self.direction.at(n)
         if (
             problem.direction is None
@@ -62,22 +62,22 @@ class Operators:
             direction = direction.freeze(
                 theta.reshape(len(theta), -1), np.tile(mesh.roots, theta.shape[1])
             )
-        return Operator(direction)
+        return Hamiltonian(direction)
 
     @cached_property
     def _jumps(self) -> bool:
         return has_jumps(self.problem.indicator, self.problem.domain.mesh)
 
 
-def operator_of(problem: Problem) -> Operator:
-    return Operators(problem).at(problem.n)
+def hamiltonian_of(problem: Problem) -> Hamiltonian:
+    return Hamiltonians(problem).at(problem.n)
 
 
 def ground_state(
     problem: Problem, settings: Settings, *, best_prior: bool = False
 ) -> Result:
     """The ground state's bound. With `best_prior`, or where the default N varies, the best prior's."""
-    operator = operator_of(problem)
+    operator = hamiltonian_of(problem)
     try:
         if best_prior or operator.direction.capped:
             final = best_tilt(operator, partial(solve_from, settings), settings.tol)
@@ -93,7 +93,7 @@ def ground_state(
 
 def solve_from(
     settings: Settings,
-    operator: Operator,
+    operator: Hamiltonian,
     tol: float,
     plan: Plan | None = None,
     passes: int = adapt.MAX_PASSES,
@@ -108,7 +108,7 @@ def solve_from(
     ]
 
 
-def _on_given_mesh(operator: Operator, plan: Plan, tol: float, solver: str) -> Pass:
+def _on_given_mesh(operator: Hamiltonian, plan: Plan, tol: float, solver: str) -> Pass:
     """A coarse mesh's own estimate is very cautious, but there a higher order is cheap and tells better."""
     own, higher = (
         solve_on(operator, plan, tol, solver, last=True),
@@ -126,11 +126,11 @@ def _on_given_mesh(operator: Operator, plan: Plan, tol: float, solver: str) -> P
     )
 
 
-def _limit(operator: Operator) -> int:
+def _limit(operator: Hamiltonian) -> int:
     return adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
 
 
-def first_plan(operator: Operator, settings: Settings, tol: float) -> Plan:
+def first_plan(operator: Hamiltonian, settings: Settings, tol: float) -> Plan:
     """The given mesh or, to adapt from, one that has found the wells."""
     mesh = (
         operator.problem.resolved_mesh

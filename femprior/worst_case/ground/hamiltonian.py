@@ -19,10 +19,10 @@ REMEMBERED = 2000  # cells, up to which F at their samples takes little room
 
 
 @dataclass(frozen=True)
-class Operator:
+class Hamiltonian:
     """H for a problem's direction. With a `tilt` τ it is H − τN, whose ground state suits a varying N.
 
-    Operators at several n may share a `memory` of F on small meshes.
+    Hamiltonians at several n may share a `memory` of F on small meshes.
     """
 
     direction: Direction

@@ -13,7 +13,11 @@ from femprior.fem.form import Form
 from femprior.fem.samples import BATCH, Pieces, Samples, batches
 from femprior.fem.space import Space
 from femprior.fem.survey import stiffness as cell_stiffness
-from femprior.worst_case.ground.operator import Operator, mean_tensor, reference_field
+from femprior.worst_case.ground.hamiltonian import (
+    Hamiltonian,
+    mean_tensor,
+    reference_field,
+)
 
 HUGE = 1e120  # the largest energy, whose square must not overflow
 STEEPEST = 1e11  # times a cell's stiffness: a higher wall in it shuts ψ out no better, and rounding would win
@@ -30,7 +34,7 @@ class Discrete:
     """
 
     def __init__(
-        self, operator: Operator, space: Space, rule: Rule | None = None
+        self, operator: Hamiltonian, space: Space, rule: Rule | None = None
     ) -> None:
         self.operator, self.space, self.order = operator, space, space.order
         self.degree = 2 * space.order + (

@@ -11,8 +11,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.direction import information_along, prior_information
-from femprior.worst_case.ground.operator import Operator
-from femprior.worst_case.ground.state import Pass
+from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.step import Pass
 
 SCAN_TOL, SCAN_PASSES = (
     1e-3,
@@ -26,7 +26,7 @@ HOPELESS = 0.1  # with so large an error on the mesh, refining the tilt is no us
 MOST_TRIALS, MOST_STEPS = 12, 25
 
 
-def best_tilt(operator: Operator, solve: Callable[..., Pass], tol: float) -> Pass:
+def best_tilt(operator: Hamiltonian, solve: Callable[..., Pass], tol: float) -> Pass:
     """The best of the passes `solve(tilted operator, tolerance, plan to start from, most passes)`."""
     rough = max(tol, SCAN_TOL)
     trials = [
@@ -73,7 +73,7 @@ def _implied(trial: Pass) -> float:
     )
 
 
-def _candidates(operator: Operator) -> Array:
+def _candidates(operator: Hamiltonian) -> Array:
     """The tilts 2H/N of priors centred on the most promising points, no two within a step of each other."""
     problem, theta = operator.problem, operator.direction.samples
     with np.errstate(all="ignore"):
