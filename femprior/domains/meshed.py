@@ -73,16 +73,6 @@ class Meshed(Domain):
     def _volumes(self) -> Array:
         return self.mesh.flat_volumes()
 
-    @cached_property
-    def _largest_cells(self) -> Array:
-        """The largest cell of each piece."""
-        largest = np.zeros(self.pieces)
-        np.maximum.at(largest, self._piece_of_cell, self._volumes)
-        candidates = np.flatnonzero(self._volumes == largest[self._piece_of_cell])
-        cells = np.empty(self.pieces, int)
-        cells[self._piece_of_cell[candidates]] = candidates
-        return cells
-
     def _moments(self) -> tuple[float, Array, Array]:
         # With x = (1, unit coordinates), ∫ x xᵀ holds the moments of order 0, 1 and 2.
         mesh = self.mesh
@@ -103,9 +93,13 @@ class Meshed(Domain):
         cells = (cumulative / cumulative[-1]).searchsorted(cube[0])
         # A piece that got no point takes one from those that have more than one.
         reached, firsts = np.unique(self._piece_of_cell[cells], return_index=True)
-        missed = np.delete(self._largest_cells, reached)
-        spare = np.delete(np.arange(len(cells)), firsts)[::-1][: len(missed)]
-        cells[spare] = missed[: len(spare)]
+        if len(reached) < self.pieces:
+            by_volume = self._volumes.argsort(kind="stable")
+            largest = np.empty(self.pieces, int)  # of each piece, as it is written last
+            largest[self._piece_of_cell[by_volume]] = by_volume
+            missed = np.delete(largest, reached)
+            spare = np.delete(np.arange(len(cells)), firsts)[::-1][: len(missed)]
+            cells[spare] = missed[: len(spare)]
         weights = barycentric(cube_to_simplex(cube[1:]))
         flat = np.einsum("amk,km->am", self.mesh.corners(cells), weights)
         return self.mesh.place(flat, self.mesh.roots[cells])
