@@ -149,5 +149,8 @@ def coincident(nodes: Nodes, blocks: list[Block]) -> Array:
         distances = np.abs(flat[:, first] - flat[:, second]).max(axis=0)
         same = distances <= np.minimum(radii[active], radii[active + lag])
         pairs.append((first[same], second[same]))
-    labels = components(flat.shape[1], *np.hstack(pairs))
+    first, second = np.hstack(pairs)
+    if not first.size:
+        return np.arange(flat.shape[1], dtype=np.int32)
+    labels = components(flat.shape[1], first, second)
     return np.unique(labels, return_index=True)[1].astype(np.int32)[labels]
