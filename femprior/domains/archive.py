@@ -76,7 +76,9 @@ def _warp(arrays: Mapping[str, Array], points: Array, roots: Array) -> Warp | No
     return PolynomialWarp(is_curved, corners, shifts, degree)
 
 
-def _checked(arrays: Mapping[str, Array], name: str, kind: type, shape: tuple, limits: tuple) -> Array:
+def _checked(
+    arrays: Mapping[str, Array], name: str, kind: type, shape: tuple, limits: tuple
+) -> Array:
     """One array, of this kind and shape and within these limits. None is any length."""
     _require(name in arrays, name)
     array = np.asarray(arrays[name])

@@ -37,7 +37,9 @@ class PolynomialWarp:
     degree : int
     """
 
-    def __init__(self, is_curved: Array, corners: Array, displacements: Array, degree: int) -> None:
+    def __init__(
+        self, is_curved: Array, corners: Array, displacements: Array, degree: int
+    ) -> None:
         self.is_curved = is_curved
         self.degree = degree
         self.simplices = Simplices(corners)
@@ -53,7 +55,9 @@ class PolynomialWarp:
         if curved.all():
             return self._forward(flat, cells)
         unit, jacobian = identity_warp(flat)
-        unit[..., curved], jacobian[..., curved] = self._forward(flat[..., curved], cells)
+        unit[..., curved], jacobian[..., curved] = self._forward(
+            flat[..., curved], cells
+        )
         return unit, jacobian
 
     def backward(self, unit: Array, slack: float) -> Array:
@@ -109,7 +113,9 @@ class PolynomialWarp:
         """The Bézier points (p, b, cells), whose convex hull holds each curved cell."""
         corners = self.simplices.corners
         nodes = barycentric(lattice(len(corners), self.degree)).T @ corners
-        shifts = bernstein_coefficients(self.displacement.values, len(corners), self.degree)
+        shifts = bernstein_coefficients(
+            self.displacement.values, len(corners), self.degree
+        )
         return nodes + shifts.transpose(1, 2, 0)
 
     @cached_property

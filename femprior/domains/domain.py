@@ -410,7 +410,10 @@ class Product(Domain):
 
     @property
     def data(self) -> Mapping[str, Data]:
-        return {name: partial(self._on_base, field) for name, field in self.base.data.items()}
+        return {
+            name: partial(self._on_base, field)
+            for name, field in self.base.data.items()
+        }
 
     @property
     def factors(self) -> tuple[Domain, Array]:
@@ -435,7 +438,9 @@ class Product(Domain):
 
     def _from_cube(self, cube: Array) -> Array:
         used = self.base.dimension + 1
-        return np.vstack([self.base._from_cube(cube[:used]), self.box._from_cube(cube[used:])])
+        return np.vstack(
+            [self.base._from_cube(cube[:used]), self.box._from_cube(cube[used:])]
+        )
 
 
 def quasi_random(dimension: int, count: int) -> Array:
@@ -498,7 +503,9 @@ def box(*ranges: Sequence[float], **named: Sequence[float]) -> Domain:
         what = f"The range of {names[axis] or f'parameter {axis + 1}'}"
         pair = real_array(given, what, "(0, 1)")
         if pair.shape != (2,):
-            raise InputError(f"{what} is {given!r:.80}. Give one pair each, like {example}.")
+            raise InputError(
+                f"{what} is {given!r:.80}. Give one pair each, like {example}."
+            )
         require_extent(pair[:, None], what)
         ends.append(pair)
     return Box(np.transpose(ends), names)

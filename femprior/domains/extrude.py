@@ -38,7 +38,9 @@ def extrude(base: Mesh | None, ranges: Array) -> Mesh:
     (Freudenthal, "Simplizialzerlegungen von beschränkter Flachheit").
     """
     if base is None:
-        base = Mesh.unrefined(np.empty((0, 1)), np.zeros((1, 1)), np.empty(0), np.empty(0))
+        base = Mesh.unrefined(
+            np.empty((0, 1)), np.zeros((1, 1)), np.empty(0), np.empty(0)
+        )
     ends, origin, scale = normalise(ranges.T)
     points = base.points
     cells = base.cells

@@ -93,7 +93,9 @@ class Facets:
         # Heights are 0 at the apex of a facet's cell, and 1 on the facet.
         apexes = (self.outward * self.cells.corners[:, 0]).sum(axis=0)
         heights = (self.outward.T @ points).max(axis=1) - apexes
-        return heights > 1 + PERTURBATION * self.slack * np.abs(self.outward).sum(axis=0)
+        return heights > 1 + PERTURBATION * self.slack * np.abs(self.outward).sum(
+            axis=0
+        )
 
     @cached_property
     def _bulges(self) -> Array:
@@ -138,7 +140,9 @@ class Facets:
 
         # The barycentric coordinates of a polygon, and their errors from two sources.
         weights = self.weights(polygons[..., pieces], facets)
-        from_rounding = margin * np.abs(self.cells.inverse[..., facets]).sum(axis=(0, 1))
+        from_rounding = margin * np.abs(self.cells.inverse[..., facets]).sum(
+            axis=(0, 1)
+        )
         from_warp = np.zeros((1, len(pieces)))
         if self.mesh.warp is not None:
             moved = self.weights((polygons[:, :1] + errors)[..., pieces], facets)
@@ -151,7 +155,9 @@ class Facets:
         meets &= (weights.max(axis=1) > -error).all(axis=0)
         return pieces[meets], facets[meets], (from_warp[0] > from_rounding)[meets]
 
-    def _exits(self, start: Array, stop: Array, move: Array, facets: Array) -> tuple[Array, Array]:
+    def _exits(
+        self, start: Array, stop: Array, move: Array, facets: Array
+    ) -> tuple[Array, Array]:
         """Where segments (p, k, m), once moved, pass outward through their facets (m,).
 
         Returns the index into `facets` of each passage, and its θ before the move.
@@ -179,7 +185,9 @@ class Facets:
         undecided[pieces[inexact]] = True
 
         p, k, count = polygons.shape
-        start = polygons[:, [*range(k - 1), 0]][..., pieces]  # the sides, then the chord
+        start = polygons[:, [*range(k - 1), 0]][
+            ..., pieces
+        ]  # the sides, then the chord
         stop = polygons[:, [*range(1, k), k - 1]][..., pieces]
         overhang = stop - start
         overhang *= OVERHANG * self.slack / (np.abs(overhang).max(axis=0) + 1e-300)

@@ -65,7 +65,9 @@ class Grid:
             boxes = self.table.indices.take(runs(starts[batch], counts[batch]))
             for row, low, high in zip(points, self.low, self.high, strict=True):
                 x = row.take(asked)
-                inside = np.flatnonzero((low.take(boxes) <= x) & (x <= high.take(boxes)))
+                inside = np.flatnonzero(
+                    (low.take(boxes) <= x) & (x <= high.take(boxes))
+                )
                 asked = asked.take(inside)
                 boxes = boxes.take(inside)
             # In reverse, so that the first box to pass is written last.

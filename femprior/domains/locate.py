@@ -26,7 +26,11 @@ class Simplices:
         self.slack = slack
         self.inverse = invert(spanning_edges(corners))[0]  # ∂ξ/∂x (p, p, cells)
         # Each cell's first corner and inverse side by side, to be fetched at once.
-        self._maps = np.concatenate([corners[None, :, 0], self.inverse]).transpose(2, 0, 1).copy()
+        self._maps = (
+            np.concatenate([corners[None, :, 0], self.inverse])
+            .transpose(2, 0, 1)
+            .copy()
+        )
 
     def reference(self, flat: Array, cells: Array) -> Array:
         """ξ (p, ..., m) of points (p, ..., m) in the cells (m,)."""
@@ -46,7 +50,9 @@ class Simplices:
         flat[:, out] = (self.corners[..., cells[out]] * weights).sum(axis=1)
         return flat
 
-    def hold(self, flat: Array, cells: Array, slack: float, least: Array | None = None) -> Array:
+    def hold(
+        self, flat: Array, cells: Array, slack: float, least: Array | None = None
+    ) -> Array:
         """Whether each point (p, m) lies within the distance `slack` of its cell (m,).
 
         `least` (p + 1, cells) replaces 0 as the limit of the barycentric coordinates.
@@ -88,7 +94,9 @@ class Simplices:
     def _half_spaces(self) -> tuple[Array, Array]:
         """A (p + 1, cells, p) and b (p + 1, cells, 1), for the cells {x: A x ≥ b}."""
         gradients = self._gradients()
-        limits = (gradients * self.corners[:, 0]).sum(axis=1) - self.slack * self._slopes
+        limits = (gradients * self.corners[:, 0]).sum(
+            axis=1
+        ) - self.slack * self._slopes
         limits[0] -= 1
         return gradients.swapaxes(1, 2).copy(), limits[..., None]
 
@@ -116,7 +124,9 @@ _simplices: WeakKeyDictionary[Mesh, Simplices] = WeakKeyDictionary()
 def simplices_of(mesh: Mesh) -> Simplices:
     """The flat cells of a mesh. They are kept for as long as the mesh lives."""
     if mesh not in _simplices:
-        _simplices[mesh] = Simplices(mesh.points.take(mesh.cells, axis=1), rounding(mesh))
+        _simplices[mesh] = Simplices(
+            mesh.points.take(mesh.cells, axis=1), rounding(mesh)
+        )
     return _simplices[mesh]
 
 

@@ -64,7 +64,12 @@ class Mesh:
 
     @classmethod
     def unrefined(
-        cls, points: Array, cells: Array, origin: Array, scale: Array, warp: Warp | None = None
+        cls,
+        points: Array,
+        cells: Array,
+        origin: Array,
+        scale: Array,
+        warp: Warp | None = None,
     ) -> "Mesh":
         """The mesh in which each cell is its own root. The cells must be ascending."""
         points = np.ascontiguousarray(points)
@@ -111,7 +116,9 @@ class Mesh:
 
     def unscaled(self) -> "Mesh":
         """The same mesh, with its unit coordinates for θ."""
-        return replace(self, origin=np.zeros(self.dimension), scale=np.ones(self.dimension))
+        return replace(
+            self, origin=np.zeros(self.dimension), scale=np.ones(self.dimension)
+        )
 
     def corners(self, cells: Array | slice = slice(None)) -> Array:
         """The flat vertices (p, cells, p + 1) of some cells."""
@@ -122,7 +129,9 @@ class Mesh:
         unit = flat if self.warp is None else self.warp.forward(flat, roots)[0]
         return self.origin[:, None] + self.scale[:, None] * unit
 
-    def chart(self, reference: Array, cells: Array | slice = slice(None)) -> tuple[Array, Array, Array]:
+    def chart(
+        self, reference: Array, cells: Array | slice = slice(None)
+    ) -> tuple[Array, Array, Array]:
         """The map from the reference simplex onto some cells, at q points ξ.
 
         The points are the same (p, q) in each cell, or each has its own (p, q, cells).
@@ -134,7 +143,11 @@ class Mesh:
         corners = vertices.take(self.cells[:, cells], axis=1)
         weights = barycentric(reference)
         shared = reference.ndim == 2
-        points = weights.T @ corners if shared else np.einsum("vqc,avc->aqc", weights, corners)
+        points = (
+            weights.T @ corners
+            if shared
+            else np.einsum("vqc,avc->aqc", weights, corners)
+        )
         inverse = self.affine[0][..., cells]
         determinant = self.affine[1][cells]
         if self.warp is None or straight:
@@ -161,7 +174,9 @@ class Mesh:
             return corners @ barycentric(reference)
         return self.chart(reference, cells)[0].swapaxes(1, 2)
 
-    def geometry(self, reference: Array, cells: Array | slice = slice(None)) -> tuple[Array, Array]:
+    def geometry(
+        self, reference: Array, cells: Array | slice = slice(None)
+    ) -> tuple[Array, Array]:
         """∂ξ/∂θ (p, p, cells, q) and |det ∂θ/∂ξ| (cells, q): `chart`'s, transposed."""
         _, inverse, determinant = self.chart(reference, cells)
         return inverse.swapaxes(2, 3), determinant.T
@@ -249,7 +264,9 @@ def adjugate(a: Array) -> tuple[Array, Array]:
             out[j, i] = a[i - 1, j - 1] if i == j else -a[i - 1, j - 1]
     elif p == 3:
         for i, j in np.ndindex(3, 3):
-            out[j, i] = a[i - 2, j - 2] * a[i - 1, j - 1] - a[i - 2, j - 1] * a[i - 1, j - 2]
+            out[j, i] = (
+                a[i - 2, j - 2] * a[i - 1, j - 1] - a[i - 2, j - 1] * a[i - 1, j - 2]
+            )
     return out, (a[0] * out[:, 0]).sum(axis=0)
 
 

@@ -23,7 +23,12 @@ EXTENT_STEPS = {1: 1, 2: 64, 3: 16}
 class Meshed(Domain):
     """The union of the cells of a mesh, with its file's data and entries for `info`."""
 
-    def __init__(self, mesh: Mesh, data: Mapping[str, Data] | None = None, info: Info | None = None) -> None:
+    def __init__(
+        self,
+        mesh: Mesh,
+        data: Mapping[str, Data] | None = None,
+        info: Info | None = None,
+    ) -> None:
         self.mesh = mesh
         self.names = (None,) * mesh.dimension
         self._data = data or {}

@@ -66,7 +66,9 @@ class Paths:
     def shortened(self, shares: Array) -> "Paths":
         """Only the first share (pieces,) of each piece."""
         tangent = stretched(self.tangent, shares)
-        return replace(self, step=self.step * shares, tangent=tangent).pieces(shares > 0)
+        return replace(self, step=self.step * shares, tangent=tangent).pieces(
+            shares > 0
+        )
 
     @cached_property
     def lows(self) -> Array:

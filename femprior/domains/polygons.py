@@ -84,7 +84,9 @@ def _ring(given: ArrayLike, what: str) -> Array:
     ring = real_array(given, what, "[(0, 0), (1, 0), (0, 1)]")
     if ring.ndim != 2 or ring.shape[1] != 2 or not ring.size:
         more = ", and holes as a list of those" if "Hole" in what else ""
-        raise InputError(f"{what} has shape {ring.shape}. Give a list of (x, y) pairs{more}.")
+        raise InputError(
+            f"{what} has shape {ring.shape}. Give a list of (x, y) pairs{more}."
+        )
     steps = np.abs(ring - np.roll(ring, -1, axis=0))
     ring = ring[(steps > REPEATED * np.ptp(ring, axis=0)).any(axis=1)]
     if len(ring) < 3:

@@ -50,7 +50,9 @@ def _monomials(weights: Array, degree: int) -> Array:
 def _multinomials(dimension: int, degree: int) -> Array:
     """degree! / α! (b,)."""
     alphas = exponents(dimension, degree).T
-    return np.array([factorial(degree) / prod(map(factorial, alpha)) for alpha in alphas])
+    return np.array(
+        [factorial(degree) / prod(map(factorial, alpha)) for alpha in alphas]
+    )
 
 
 @cache
@@ -99,7 +101,10 @@ class Piecewise:
         p = len(simplices.corners)
         index = {tuple(alpha): k for k, alpha in enumerate(exponents(p, degree).T)}
         lower = exponents(p, degree - 1).T
-        raised = [[index[tuple(alpha + e)] for alpha in lower] for e in np.eye(p + 1, dtype=int)]
+        raised = [
+            [index[tuple(alpha + e)] for alpha in lower]
+            for e in np.eye(p + 1, dtype=int)
+        ]
         table = bernstein_coefficients(values, p, degree).take(raised, axis=2)
         table *= _multinomials(p, degree - 1)
         self._table = table.reshape(len(values), -1, len(lower))  # g = table @ λ^α

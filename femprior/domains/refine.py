@@ -64,7 +64,9 @@ class Edges:
         mesh = self.mesh
         start, stop = mesh.points[:, self.ends[:, edges]].swapaxes(0, 1)
         order = np.argsort(self.spans[edges], kind="stable")
-        points = np.hstack([mesh.points, (start + fractions * (stop - start))[:, order]])
+        points = np.hstack(
+            [mesh.points, (start + fractions * (stop - start))[:, order]]
+        )
         new_vertex = np.zeros(len(self.lengths), np.int32)
         new_vertex[edges[order]] = np.arange(mesh.points.shape[1], points.shape[1])
         cells, parents = split(mesh.cells, new_vertex[self.of_cell])
@@ -96,7 +98,9 @@ class Edges:
         chosen[edges[long_edges(self.spans[edges], shrink)]] = True
         return self.bisect(chosen & (self.lengths > SHORTEST * self.mesh.rounding), fat)
 
-    def grade(self, vertices: Array, ratio: float, among: Array | bool = True) -> tuple[Mesh, Array]:
+    def grade(
+        self, vertices: Array, ratio: float, among: Array | bool = True
+    ) -> tuple[Mesh, Array]:
         """Add a layer of cells around the vertices in a mask, thinner by `ratio`.
 
         Where these vertices form a line or a surface, the layer is thin across it
@@ -116,7 +120,9 @@ def split(cells: Array, new_vertices: Array) -> tuple[Array, Array]:
     An entry 0 leaves its edge whole. Returns the children and the parent of each.
     """
     local = local_edges(len(cells) - 1)
-    avoids = (local[:, :, None] != np.arange(len(cells))).all(axis=1)  # (edges, corners)
+    avoids = (local[:, :, None] != np.arange(len(cells))).all(
+        axis=1
+    )  # (edges, corners)
     parents = np.arange(cells.shape[1])
     cells = cells.copy()
     pending = new_vertices.copy()

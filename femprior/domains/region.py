@@ -78,7 +78,9 @@ class Region:
         lines = Paths(m, np.arange(m), np.zeros(m), np.ones(m), start, tangents)
         return held & (self.shares(lines, 1e-9) >= 1 - 1e-8)
 
-    def shares(self, paths: Paths, precision: float, barrier: Barrier | None = None) -> Array:
+    def shares(
+        self, paths: Paths, precision: float, barrier: Barrier | None = None
+    ) -> Array:
         """The fraction (pieces,) of each piece that is reached from s = 0 within Θ.
 
         A curve ends at most `precision` times |s| before the point where it leaves.
@@ -100,7 +102,9 @@ class Region:
                 break
             offsets = subdivision(k - 1, PARTS) @ offsets[:, None]
             offsets = offsets.transpose(0, 2, 3, 1).reshape(p, k, -1)
-            begin = (begin[:, None] + length[:, None] * np.arange(PARTS) / PARTS).ravel()
+            begin = (
+                begin[:, None] + length[:, None] * np.arange(PARTS) / PARTS
+            ).ravel()
             length = length.repeat(PARTS) / PARTS
             piece = piece.repeat(PARTS)
             branch = branch_of_piece[piece]

@@ -121,7 +121,9 @@ def ball(center: float | Sequence[float], radius: float) -> Domain:
         fault = f"The centre of a ball is {center!r:.80}."
         raise InputError(f"{fault} Give one number for each parameter.")
     if size.ndim or size <= 0:
-        raise InputError(f"The radius of a ball is {radius!r:.80}. Give one positive number.")
+        raise InputError(
+            f"The radius of a ball is {radius!r:.80}. Give one positive number."
+        )
     domain = Ball(middle, float(size))
     require_extent(domain.bounds, "The ball")
     return domain if middle.size > 1 else Box(domain.bounds, domain.names)

@@ -46,7 +46,9 @@ class Topology(skfem.Mesh):
     """A scikit-fem mesh whose cells list their vertices in ascending order."""
 
     @staticmethod
-    def build_entities(t: Array, indices: Sequence[Sequence[int]] | None, sort: bool = True) -> tuple:
+    def build_entities(
+        t: Array, indices: Sequence[Sequence[int]] | None, sort: bool = True
+    ) -> tuple:
         return (None, None) if indices is None else entities(t, indices)
 
     @cached_property
@@ -73,4 +75,9 @@ class _Tetrahedra(Topology, skfem.MeshTet1):
 def topology(points: Array, cells: Array) -> Topology:
     """The scikit-fem mesh of these points and ascending cells."""
     kind = (_Lines, _Triangles, _Tetrahedra)[len(points) - 1]
-    return kind(np.ascontiguousarray(points), np.ascontiguousarray(cells), sort_t=False, validate=False)
+    return kind(
+        np.ascontiguousarray(points),
+        np.ascontiguousarray(cells),
+        sort_t=False,
+        validate=False,
+    )

@@ -18,7 +18,9 @@ def real_array(value: object, what: str, example: str) -> Array:
             return array.astype(float)
     except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"{what} must be finite and real, not {value!r:.80}. Write it like {example}.")
+    raise InputError(
+        f"{what} must be finite and real, not {value!r:.80}. Write it like {example}."
+    )
 
 
 def require_extent(bounds: Array, what: str) -> None:

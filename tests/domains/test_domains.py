@@ -28,7 +28,12 @@ DOMAINS = {  # with the closed form of each measure
     "frame": (lambda: fp.polygon(*FRAME), 11),
     "frame × interval": (lambda: fp.polygon(*FRAME) * fp.box(clock=(0, 2)), 22),
     "dome": (lambda: fp.read_mesh(made.mesh("quad9", move=made.dome)), 7 / 6),
-    "dome × interval": (lambda: fp.read_mesh(made.mesh("triangle6", move=made.dome)) * fp.interval(0, 6), 7),
+    "dome × interval": (
+        lambda: (
+            fp.read_mesh(made.mesh("triangle6", move=made.dome)) * fp.interval(0, 6)
+        ),
+        7,
+    ),
 }
 
 
@@ -47,9 +52,13 @@ def test_mesh_and_domain_both_have_the_closed_form_measure_and_the_same_moments(
     assert domain.measure == pytest.approx(measure, rel=1e-13)
     assert weights.sum() == pytest.approx(measure, rel=1e-6)
     spread = np.sqrt(np.diag(domain.covariance))
-    assert np.abs((np.average(theta, 1, weights) - domain.centroid) / spread).max() < 1e-6
+    assert (
+        np.abs((np.average(theta, 1, weights) - domain.centroid) / spread).max() < 1e-6
+    )
     covariance = np.cov(theta, aweights=weights, bias=True)
-    assert np.abs((covariance - domain.covariance) / np.outer(spread, spread)).max() < 1e-5
+    assert (
+        np.abs((covariance - domain.covariance) / np.outer(spread, spread)).max() < 1e-5
+    )
     assert domain.contains(theta[:, ::97]).all()
     assert domain.contains(mesh.vertices).all()
 
@@ -60,7 +69,12 @@ def test_locate_inverts_the_map_of_each_cell(case):
     cells, reference = locate(mesh, theta)
     assert cells.min() >= 0
     flat = np.einsum("amk,km->am", mesh.corners(cells), barycentric(reference))
-    assert np.abs((mesh.place(flat, mesh.roots[cells]) - theta) / mesh.scale[:, None]).max() < 1e-13
+    assert (
+        np.abs(
+            (mesh.place(flat, mesh.roots[cells]) - theta) / mesh.scale[:, None]
+        ).max()
+        < 1e-13
+    )
 
 
 def test_the_share_of_the_bounding_box_inside_is_the_measure(case):
@@ -70,7 +84,9 @@ def test_the_share_of_the_bounding_box_inside_is_the_measure(case):
     inside = domain.contains(theta)
     assert inside.mean() == pytest.approx(measure / around.measure, abs=5e-3)
     assert ((locate(domain.mesh, theta)[0] >= 0) == inside).all()
-    assert not domain.contains(np.tile([np.nan, np.inf, 1e300], (domain.dimension, 1))).any()
+    assert not domain.contains(
+        np.tile([np.nan, np.inf, 1e300], (domain.dimension, 1))
+    ).any()
     assert domain.contains(np.empty((domain.dimension, 0))).shape == (0,)
 
 
@@ -78,7 +94,9 @@ def test_a_mesh_is_the_same_after_arrays_and_a_domain_after_pickling(case):
     domain, _ = case
     mesh, points = refine(domain.mesh), np.full((domain.dimension, 1), 0.2)
     assert (mesh_from_arrays(mesh_to_arrays(mesh)).at(points) == mesh.at(points)).all()
-    assert (cloudpickle.loads(cloudpickle.dumps(domain)).sample(9) == domain.sample(9)).all()
+    assert (
+        cloudpickle.loads(cloudpickle.dumps(domain)).sample(9) == domain.sample(9)
+    ).all()
 
 
 @pytest.mark.parametrize("name", ["cylinder", "dome × interval"])
@@ -96,7 +114,9 @@ def test_every_damage_to_a_saved_mesh_is_an_input_error(name):
             with pytest.raises(fp.InputError, match="damaged"):
                 mesh_from_arrays(arrays | {key: damaged})
         with pytest.raises(fp.InputError, match="damaged"):
-            mesh_from_arrays({other: value for other, value in arrays.items() if other != key})
+            mesh_from_arrays(
+                {other: value for other, value in arrays.items() if other != key}
+            )
 
 
 @pytest.mark.parametrize("p", [1, 2, 3])
@@ -118,12 +138,16 @@ def test_points_of_the_sphere_are_located_and_points_just_outside_are_not(p):
 
 
 def test_the_disc_reaches_the_first_zero_of_bessels_function_from_above():
-    result = fp.solve(fp.Problem(fp.ball((3, 4), 1), fisher=0, direction="gradient"), tol=1e-7)
+    result = fp.solve(
+        fp.Problem(fp.ball((3, 4), 1), fisher=0, direction="gradient"), tol=1e-7
+    )
     assert -1e-13 < result.energy / (4 * 5.783185962946783) - 1 < 1e-7
 
 
 def test_a_cylinders_eigenvalue_is_the_sum_of_its_factors():
-    result = fp.solve(fp.Problem(DOMAINS["cylinder"][0](), fisher=0, direction="gradient"))
+    result = fp.solve(
+        fp.Problem(DOMAINS["cylinder"][0](), fisher=0, direction="gradient")
+    )
     assert 0 < result.energy / (4 * 5.783185962946783 + np.pi**2) - 1 < 1e-4
 
 
@@ -146,7 +170,8 @@ def test_samples_reach_a_tiny_piece():
 
 
 @pytest.mark.parametrize(
-    "outline", [L_SHAPE, L_SHAPE[::-1], [*L_SHAPE, L_SHAPE[0]], np.repeat(L_SHAPE, 2, 0)]
+    "outline",
+    [L_SHAPE, L_SHAPE[::-1], [*L_SHAPE, L_SHAPE[0]], np.repeat(L_SHAPE, 2, 0)],
 )
 def test_any_way_of_writing_the_l_shape_gives_the_published_eigenvalue(outline):
     result = fp.solve(fp.Problem(fp.polygon(outline), fisher=0, direction="gradient"))
@@ -163,7 +188,9 @@ def test_random_polygons_cover_what_shapely_says_with_a_conforming_mesh(seed):
     theta, topology = rng.uniform(-2, 2, (2, 2000)), domain.mesh.topology
     sides = domain.mesh.vertices[:, topology.facets[:, topology.boundary_facets()]]
     assert domain.measure == pytest.approx(region.area, rel=1e-12)
-    assert np.hypot(*(sides[:, 0] - sides[:, 1])).sum() == pytest.approx(region.length, rel=1e-12)
+    assert np.hypot(*(sides[:, 0] - sides[:, 1])).sum() == pytest.approx(
+        region.length, rel=1e-12
+    )
     assert (domain.contains(theta) == shapely.contains_xy(region, *theta)).all()
     assert domain.mesh.size < 400
 
@@ -180,15 +207,21 @@ def test_random_polygons_cover_what_shapely_says_with_a_conforming_mesh(seed):
 )
 def test_nearly_degenerate_polygons_keep_their_area_in_few_cells(outline, holes):
     domain = fp.polygon(outline, holes)
-    assert domain.measure == pytest.approx(shapely.Polygon(outline, holes).area, rel=1e-8)
+    assert domain.measure == pytest.approx(
+        shapely.Polygon(outline, holes).area, rel=1e-8
+    )
     assert domain.mesh.flat_volumes().min() > 0
     assert domain.mesh.size < 3000
 
 
 def test_a_regular_polygon_gets_no_angle_under_20_degrees():
-    corners = fp.polygon(shapely.Point(0, 0).buffer(1, quad_segs=25).exterior.coords).mesh.corners()
+    corners = fp.polygon(
+        shapely.Point(0, 0).buffer(1, quad_segs=25).exterior.coords
+    ).mesh.corners()
     a, b, c = np.sort(np.hypot(*(corners - np.roll(corners, 1, axis=2)))).T
-    assert np.degrees(np.arccos((b**2 + c**2 - a**2) / (2 * b * c))).min() > 19.99  # the law of cosines
+    assert (
+        np.degrees(np.arccos((b**2 + c**2 - a**2) / (2 * b * c))).min() > 19.99
+    )  # the law of cosines
 
 
 @pytest.mark.parametrize(
@@ -208,7 +241,10 @@ def test_a_regular_polygon_gets_no_angle_under_20_degrees():
         (lambda: fp.ball([[0, 0]], 1), "each parameter"),
         (lambda: fp.polygon([(0, 0), (1, 0), (0, 0)]), "2 distinct"),
         (lambda: fp.polygon([(0, 0), (1, 1), (2, 2)]), "not valid"),
-        (lambda: fp.polygon([(0, 0), (4, 2), (4, 0), (0, 2)]), r"self-intersection at \(2, 1\)"),
+        (
+            lambda: fp.polygon([(0, 0), (4, 2), (4, 0), (0, 2)]),
+            r"self-intersection at \(2, 1\)",
+        ),
         (lambda: fp.polygon(L_SHAPE, [[(5, 5), (6, 5), (6, 6)]]), "hole lies outside"),
         (lambda: fp.polygon(FRAME[0], FRAME[1][0]), "holes as a list"),
         (lambda: fp.polygon(np.eye(3)), "pairs"),
@@ -222,10 +258,18 @@ def test_bad_shapes_are_refused_with_their_cause(build, message):
 
 @pytest.mark.parametrize(
     ("name", "measure", "error"),
-    [("interval", 2, 0), ("lshape", 3, 0), ("floorplan", 118.72, 0), ("step", 3, 0), ("disc", np.pi, 1e-4)],
+    [
+        ("interval", 2, 0),
+        ("lshape", 3, 0),
+        ("floorplan", 118.72, 0),
+        ("step", 3, 0),
+        ("disc", np.pi, 1e-4),
+    ],
 )
 def test_the_samples_have_the_measures_of_their_shapes(name, measure, error):
-    assert fp.read_mesh(SAMPLES / f"{name}.msh").measure == pytest.approx(measure, rel=error + 1e-12)
+    assert fp.read_mesh(SAMPLES / f"{name}.msh").measure == pytest.approx(
+        measure, rel=error + 1e-12
+    )
 
 
 @pytest.mark.parametrize("p", [1, 2, 3])

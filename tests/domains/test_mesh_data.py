@@ -29,7 +29,9 @@ def test_linear_point_data_are_exact_on_any_cell_with_or_without_roots(kind):
     domain = fp.read_mesh(tabulated(kind, linear, twisted_dome))
     mesh, p = refine(domain.mesh), domain.dimension
     theta = mesh.at(np.full((p, 2), [0.1, 0.3])).reshape(p, -1)
-    assert domain.data["f"](theta, mesh.roots.repeat(2)) == pytest.approx(linear(theta), abs=1e-11)
+    assert domain.data["f"](theta, mesh.roots.repeat(2)) == pytest.approx(
+        linear(theta), abs=1e-11
+    )
     assert domain.data["f"](theta) == pytest.approx(linear(theta), abs=1e-11)
     assert np.isnan(domain.data["f"](np.full((p, 1), -1.0))).all()
 
@@ -49,28 +51,42 @@ def test_data_that_are_never_negative_stay_so_between_nodes():
 
 def test_data_follow_cells_through_merging_dropping_splitting_and_a_product():
     mesh = made.side_by_side(
-        made.mesh("line"), made.mesh("quad"), made.mesh("triangle", move=made.shifted(1, 0))
+        made.mesh("line"),
+        made.mesh("quad"),
+        made.mesh("triangle", move=made.shifted(1, 0)),
     )
     mesh.cells.append(meshio.CellBlock("quad", mesh.cells[1].data[:1]))
-    mesh.cell_data["left edge"] = [mesh.points[block.data, 0].min(axis=1) for block in mesh.cells]
+    mesh.cell_data["left edge"] = [
+        mesh.points[block.data, 0].min(axis=1) for block in mesh.cells
+    ]
     mesh.point_data["jump"] = np.repeat([7.0, 1.0, 5.0], [3, 9, 9])
     domain = fp.read_mesh(mesh) * fp.interval(0, 1)
     fine = refine(domain.mesh)
     theta = fine.at(np.full((3, 1), 0.25))[:, :, 0]
     for roots in (None, fine.roots):
-        assert (domain.data["left_edge"](theta, roots) == np.floor(2 * theta[0]) / 2).all()
-        assert domain.data["jump"](theta, roots) == pytest.approx(np.where(theta[0] < 1, 1, 5))
+        assert (
+            domain.data["left_edge"](theta, roots) == np.floor(2 * theta[0]) / 2
+        ).all()
+        assert domain.data["jump"](theta, roots) == pytest.approx(
+            np.where(theta[0] < 1, 1, 5)
+        )
 
 
 def test_a_tabulated_matrix_gives_the_bound_of_its_formula():
     mesh = made.mesh("quad")
     x, y, zero = mesh.points.T
-    padded = np.transpose([2 + x, y, zero, y, 3 + zero, zero, zero, zero, zero])  # as VTK stores a tensor
+    padded = np.transpose(
+        [2 + x, y, zero, y, 3 + zero, zero, zero, zero, zero]
+    )  # as VTK stores a tensor
     mesh.point_data.update(Fxx=2 + x, Fxy=y, F=padded, row=np.c_[2 + x, y, 3 + zero])
     mesh.cell_data["Fyy"] = [np.full(4, 3)]
-    exact = fp.solve(fp.Problem(fp.box((0, 1), (0, 1)), "[[2 + x, y], [y, 3]]", n=50)).bound
+    exact = fp.solve(
+        fp.Problem(fp.box((0, 1), (0, 1)), "[[2 + x, y], [y, 3]]", n=50)
+    ).bound
     for fisher in ("[[Fxx, Fxy], [Fxy, Fyy]]", "F", "[[row_0, row_1], [row_1, row_2]]"):
-        assert fp.solve(fp.Problem(mesh, fisher, n=50)).bound == pytest.approx(exact, rel=1e-4)
+        assert fp.solve(fp.Problem(mesh, fisher, n=50)).bound == pytest.approx(
+            exact, rel=1e-4
+        )
 
 
 def test_a_jump_in_cell_data_gives_the_exact_energy_of_a_step():
@@ -90,12 +106,27 @@ def test_a_name_shared_by_point_and_cell_data_must_be_qualified():
     [
         ({"cell_sets": {"left": [[0, 1]]}}, "left"),
         ({"cell_data": {"medit:ref": [[7, 7, 8, 8]]}}, 7),
-        ({"cell_data": {"gmsh:physical": [[7, 7, 8, 8]]}, "field_data": {"left": np.array([7, 2])}}, "left"),
-        ({"cell_data": {"gmsh:physical": [[7, 7, 8, 8]]}, "field_data": {"left": np.array([7, 2])}}, "7"),
+        (
+            {
+                "cell_data": {"gmsh:physical": [[7, 7, 8, 8]]},
+                "field_data": {"left": np.array([7, 2])},
+            },
+            "left",
+        ),
+        (
+            {
+                "cell_data": {"gmsh:physical": [[7, 7, 8, 8]]},
+                "field_data": {"left": np.array([7, 2])},
+            },
+            "7",
+        ),
     ],
 )
 def test_a_group_is_chosen_by_name_or_number(marks, group):
-    assert fp.read_mesh(made.mesh("quad", **marks), group=group).bounds.tolist() == [[0, 0], [0.5, 1]]
+    assert fp.read_mesh(made.mesh("quad", **marks), group=group).bounds.tolist() == [
+        [0, 0],
+        [0.5, 1],
+    ]
     with pytest.raises(fp.InputError, match=r"no group 'right'\. Choose one of"):
         fp.read_mesh(made.mesh("quad", **marks), group="right")
 

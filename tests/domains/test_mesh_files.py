@@ -14,12 +14,39 @@ from femprior.domains.reader import files, read
 
 SAMPLES = Path(__file__).parents[2] / "meshes"
 FORMATS = [
-    *[(f"a.{suffix}", {}) for suffix in ("vtu", "vtk", "xdmf", "mesh", "meshb", "obj", "off", "stl", "ply")],
     *[
         (f"a.{suffix}", {})
-        for suffix in ("inp", "med", "exo", "vol", "xml", "msh", "bdf", "dat", "avs", "mdpa")
+        for suffix in (
+            "vtu",
+            "vtk",
+            "xdmf",
+            "mesh",
+            "meshb",
+            "obj",
+            "off",
+            "stl",
+            "ply",
+        )
     ],
-    *[(f"a.{suffix}", {"binary": False}) for suffix in ("vtu", "vtk", "stl", "ply", "msh")],
+    *[
+        (f"a.{suffix}", {})
+        for suffix in (
+            "inp",
+            "med",
+            "exo",
+            "vol",
+            "xml",
+            "msh",
+            "bdf",
+            "dat",
+            "avs",
+            "mdpa",
+        )
+    ],
+    *[
+        (f"a.{suffix}", {"binary": False})
+        for suffix in ("vtu", "vtk", "stl", "ply", "msh")
+    ],
     *[
         ("a.msh", {"file_format": kind, "binary": binary})
         for kind in ("gmsh", "gmsh22")
@@ -71,7 +98,9 @@ def test_each_format_gives_the_square_and_no_cut_of_it_crashes_hangs_or_prints(
     capfd.readouterr()
     whole = path.read_bytes()
     assert fp.read_mesh(path).measure == pytest.approx(1)
-    assert fp.read_mesh(written(tmp_path, "b é" + path.suffix.upper(), whole)).pieces == 1
+    assert (
+        fp.read_mesh(written(tmp_path, "b é" + path.suffix.upper(), whole)).pieces == 1
+    )
     for length in [*np.linspace(0, len(whole) - 1, 12).astype(int), len(whole) - 6]:
         try:
             measure = fp.read_mesh(written(tmp_path, name, whole[:length])).measure
@@ -111,23 +140,36 @@ def test_data_come_back_from_what_meshio_writes_as_gmsh(kind, binary, tmp_path):
     mesh = made.mesh("quad", cell_data={"number": [np.arange(4.0)]})
     mesh.point_data["east"] = mesh.points[:, 0]
     mesh.write(tmp_path / "a.msh", kind, binary=binary)
-    data, theta = fp.read_mesh(tmp_path / "a.msh").data, np.array([[0.2, 0.2, 0.7], [0.2, 0.7, 0.7]])
+    data, theta = (
+        fp.read_mesh(tmp_path / "a.msh").data,
+        np.array([[0.2, 0.2, 0.7], [0.2, 0.7, 0.7]]),
+    )
     assert data["east"](theta) == pytest.approx(theta[0])
     assert data["number"](theta).tolist() == [0, 1, 3]
 
 
 def test_the_rooms_of_the_floor_plan_have_their_areas():
-    assert fp.read_mesh(SAMPLES / "floorplan.msh", group="annex").measure == pytest.approx(6 * 4)
-    assert fp.read_mesh(SAMPLES / "floorplan.msh", group="hall").measure == pytest.approx(12 * 8 - 2 * 0.8**2)
+    assert fp.read_mesh(
+        SAMPLES / "floorplan.msh", group="annex"
+    ).measure == pytest.approx(6 * 4)
+    assert fp.read_mesh(
+        SAMPLES / "floorplan.msh", group="hall"
+    ).measure == pytest.approx(12 * 8 - 2 * 0.8**2)
 
 
 def test_every_abaqus_part_counts_and_a_moved_one_is_refused(tmp_path):
     written(tmp_path, "b.inp", ABAQUS_PART.format("B", 1, 3))
     parts = ABAQUS_PART.format("A", 0, 1) + "*Include, input=b.inp\n"
-    assembly = "*Assembly\n*Instance, name=A-1, part=A\n{}*End Instance\n*End Assembly\n"
+    assembly = (
+        "*Assembly\n*Instance, name=A-1, part=A\n{}*End Instance\n*End Assembly\n"
+    )
     assert fp.read_mesh(written(tmp_path, "a.inp", parts)).measure == pytest.approx(3)
-    assert fp.read_mesh(tmp_path / "a.inp", group="B").centroid == pytest.approx([5 / 3, 2 / 3])
-    assert fp.read_mesh(written(tmp_path, "a.inp", parts + assembly.format(""))).measure == pytest.approx(1)
+    assert fp.read_mesh(tmp_path / "a.inp", group="B").centroid == pytest.approx(
+        [5 / 3, 2 / 3]
+    )
+    assert fp.read_mesh(
+        written(tmp_path, "a.inp", parts + assembly.format(""))
+    ).measure == pytest.approx(1)
     with pytest.raises(fp.InputError, match="moves"):
         fp.read_mesh(written(tmp_path, "a.inp", parts + assembly.format("5, 0, 0\n")))
 
@@ -135,10 +177,14 @@ def test_every_abaqus_part_counts_and_a_moved_one_is_refused(tmp_path):
 def test_every_piece_of_a_vtu_file_counts(tmp_path):
     texts = []
     for k in range(2):
-        made.mesh("quad", 1, made.shifted(k, 0), cell_data={"k": [[k]]}).write(tmp_path / "a.vtu")
+        made.mesh("quad", 1, made.shifted(k, 0), cell_data={"k": [[k]]}).write(
+            tmp_path / "a.vtu"
+        )
         texts.append((tmp_path / "a.vtu").read_text())
     second = re.search("<Piece.*</Piece>", texts[1], re.DOTALL)[0]
-    domain = fp.read_mesh(written(tmp_path, "a.vtu", texts[0].replace("</Piece>", "</Piece>" + second)))
+    domain = fp.read_mesh(
+        written(tmp_path, "a.vtu", texts[0].replace("</Piece>", "</Piece>" + second))
+    )
     assert (domain.measure, domain.pieces) == (pytest.approx(2), 1)
     assert domain.data["k"](np.array([[0.5, 1.5], [0.5, 0.5]])).tolist() == [0, 1]
 
@@ -146,14 +192,20 @@ def test_every_piece_of_a_vtu_file_counts(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.obj", "v 0 0 0 1 0 0\nv 1 0 0 0 1 0\nv 0 1 0 0 0 1\nvn 0 0 1\nf 1//1 2//1 3//1\n"),
+        (
+            "a.obj",
+            "v 0 0 0 1 0 0\nv 1 0 0 0 1 0\nv 0 1 0 0 0 1\nvn 0 0 1\nf 1//1 2//1 3//1\n",
+        ),
         ("a.off", "OFF 3  1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n"),
         (
             "a.mesh",
             "MeshVersionFormatted 1\nDimension 2\n"
             + "Vertices 3\n0 0 0\n1 0 0\n0 1 0\nTriangles 1\n1 2 3 0\n",
         ),
-        ("a.bdf", "GRID,1,,0.,0.,0.\nGRID,2,,1.,0.,0.\nGRID,3,,0.,1.,0.\nCTRIA3,1,1,1,2,3\nENDDATA\n"),
+        (
+            "a.bdf",
+            "GRID,1,,0.,0.,0.\nGRID,2,,1.,0.,0.\nGRID,3,,0.,1.,0.\nCTRIA3,1,1,1,2,3\nENDDATA\n",
+        ),
     ],
 )
 def test_common_dialects_give_their_triangle(name, text, tmp_path):
@@ -175,7 +227,8 @@ def test_common_dialects_give_their_triangle(name, text, tmp_path):
         ("a.msh", GMSH.replace("\n1 6 1 60\n", "\n1 6 1 9000000000\n"), "limit"),
         (
             "a.vtk",
-            "# vtk DataFile Version 3.0\nx\nASCII\n" + "DATASET STRUCTURED_POINTS\nDIMENSIONS 999 999 999",
+            "# vtk DataFile Version 3.0\nx\nASCII\n"
+            + "DATASET STRUCTURED_POINTS\nDIMENSIONS 999 999 999",
             "limit",
         ),
     ],
@@ -201,8 +254,12 @@ def test_the_limits_are_enforced(monkeypatch):
         fp.read_mesh(SAMPLES / "lshape.msh")
 
 
-@pytest.mark.parametrize(("name", "module"), [("a.xdmf", "h5py"), ("a.med", "h5py"), ("a.exo", "netCDF4")])
-def test_a_missing_library_is_met_with_the_name_of_the_extra(name, module, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "module"), [("a.xdmf", "h5py"), ("a.med", "h5py"), ("a.exo", "netCDF4")]
+)
+def test_a_missing_library_is_met_with_the_name_of_the_extra(
+    name, module, tmp_path, monkeypatch
+):
     meshio.write(tmp_path / name, made.mesh("triangle"))
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(fp.InputError, match=re.escape("femprior[hdf]")):

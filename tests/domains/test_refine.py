@@ -13,18 +13,24 @@ from femprior.domains.refine import Edges, refine
 
 def volumes(mesh):
     corners = mesh.vertices[:, mesh.cells]
-    return np.abs(np.linalg.det((corners[:, 1:] - corners[:, :1]).T)) / factorial(mesh.dimension)
+    return np.abs(np.linalg.det((corners[:, 1:] - corners[:, :1]).T)) / factorial(
+        mesh.dimension
+    )
 
 
 def assert_tiles_the_unit_cube(mesh, root):
     """Inner facets have two cells, outer ones have one, and cells fill their root."""
-    facets = Counter(facet for cell in mesh.cells.T for facet in combinations(cell, mesh.dimension))
+    facets = Counter(
+        facet for cell in mesh.cells.T for facet in combinations(cell, mesh.dimension)
+    )
     for facet, count in facets.items():
         corners = mesh.vertices[:, facet]
         on_face = (np.abs(corners - np.round(corners[:, :1])) < 1e-14).all(axis=1).any()
         assert count == (1 if on_face else 2)
     assert (np.diff(mesh.cells, axis=0) > 0).all() and volumes(mesh).min() > 0
-    assert np.bincount(mesh.roots, volumes(mesh)) == pytest.approx(volumes(root), rel=1e-12)
+    assert np.bincount(mesh.roots, volumes(mesh)) == pytest.approx(
+        volumes(root), rel=1e-12
+    )
 
 
 @pytest.mark.parametrize("seed", range(9))
@@ -33,7 +39,9 @@ def test_random_halving_grading_and_cutting_stay_conforming(seed):
     mesh = root = rough_cube(1 + seed % 3, 2, seed).mesh
     for _ in range(2):
         mesh = refine(mesh, random.choice(mesh.size, 2, replace=False))
-        mesh = Edges(mesh).grade(np.arange(mesh.points.shape[1]) == random.integers(3), 0.2)[0]
+        mesh = Edges(mesh).grade(
+            np.arange(mesh.points.shape[1]) == random.integers(3), 0.2
+        )[0]
         edges = Edges(mesh)
         chosen = np.flatnonzero(random.random(len(edges.lengths)) < 0.2)
         mesh = edges.cut(chosen, random.uniform(0.1, 0.9, len(chosen)))[0]

@@ -50,7 +50,9 @@ class Shape:
     def edges(self) -> list[tuple[int, ...]]:
         if self.is_simplex:
             return list(combinations(range(self.size), 2))
-        sides = [(face[k - 1], face[k]) for face in self.faces for k in range(len(face))]
+        sides = [
+            (face[k - 1], face[k]) for face in self.faces for k in range(len(face))
+        ]
         return sorted({tuple(sorted(side)) for side in sides})
 
 
@@ -60,7 +62,9 @@ def _shape(name: str, corners: str, faces: str, factors: str) -> Shape:
     def digits(words: str) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(map(int, word)) for word in words.split())
 
-    return Shape(name, np.array(digits(corners), float).T, digits(faces), digits(factors))
+    return Shape(
+        name, np.array(digits(corners), float).T, digits(faces), digits(factors)
+    )
 
 
 # Faces run anticlockwise, seen from outside.
@@ -73,7 +77,12 @@ SHAPES = {
         _shape("quad", "00 10 11 01", "01 12 23 30", "0 1"),
         _shape("wedge", "000 100 010 001 101 011", "021 345 0143 1254 2035", "01 2"),
         _shape("pyramid", "000 100 110 010 001", "0321 014 124 234 304", "0 1"),
-        _shape("hexahedron", "000 100 110 010 001 101 111 011", "0321 4567 0154 1265 2376 3047", "0 1 2"),
+        _shape(
+            "hexahedron",
+            "000 100 110 010 001 101 111 011",
+            "0321 4567 0154 1265 2376 3047",
+            "0 1 2",
+        ),
     )
 }
 
@@ -130,7 +139,9 @@ def _lagrange(shape: Shape, exponents: Array, nodes: Array, at: Array) -> Array:
     def monomials(x: Array) -> Array:
         values = (x[:, None] ** exponents[:, :, None]).prod(axis=0)
         if shape.name == "pyramid":
-            values /= np.where(x[2] < 1, 1 - x[2], 1) ** exponents[:2].min(axis=0)[:, None]
+            values /= (
+                np.where(x[2] < 1, 1 - x[2], 1) ** exponents[:2].min(axis=0)[:, None]
+            )
         return values
 
     return np.linalg.solve(monomials(nodes), monomials(at))

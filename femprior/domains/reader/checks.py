@@ -13,7 +13,13 @@ from femprior.arrays import Array
 from femprior.domains.batching import slices
 from femprior.domains.curved import MARGIN, PolynomialWarp
 from femprior.domains.locate import Simplices, cell_of
-from femprior.domains.mesh import ROUNDING, Mesh, adjugate, opposite_vertices, spanning_edges
+from femprior.domains.mesh import (
+    ROUNDING,
+    Mesh,
+    adjugate,
+    opposite_vertices,
+    spanning_edges,
+)
 from femprior.domains.meshed import outer_facets
 from femprior.domains.polynomial import exponents
 from femprior.domains.reader.nodes import GENERIC, MEASURES, NEAR, SAME, Nodes
@@ -177,7 +183,9 @@ def _cells_near(mesh: Mesh, points: Array) -> Array:
     ends = (corners.max(axis=1) + 1, corners.min(axis=1))
     marks = np.zeros(mesh.size, np.int32)
     for lower in product((0, 1), repeat=p):  # inclusion and exclusion
-        index = sum(ends[end][k] * (side + 1) ** (p - 1 - k) for k, end in enumerate(lower))
+        index = sum(
+            ends[end][k] * (side + 1) ** (p - 1 - k) for k, end in enumerate(lower)
+        )
         marks += (-1) ** sum(lower) * table.take(index)
     marks[0] = 1
     return np.flatnonzero(marks)

@@ -23,7 +23,11 @@ ALIASES = {
     "voxel": "hexahedron",
 }
 # The nodes to take from the cells that do not follow VTK's usual order.
-NODE_ORDERS = {"pixel": [0, 1, 3, 2], "voxel": [0, 1, 3, 2, 4, 5, 7, 6], "triangle7": [0, 1, 2, 3, 4, 5]}
+NODE_ORDERS = {
+    "pixel": [0, 1, 3, 2],
+    "voxel": [0, 1, 3, 2, 4, 5, 7, 6],
+    "triangle7": [0, 1, 2, 3, 4, 5],
+}
 # The arrays that are a format's own bookkeeping.
 NOT_DATA = r".*:.*|facet_normals|cell_tags|point_tags"
 
@@ -44,7 +48,11 @@ class Contents:
         """The mask of the cells of the top dimension, in the group or in the file."""
         dimensions = self.dimensions
         if group is not None:
-            name = str(group) if str(group) in self.groups else self.aliases.get(str(group))
+            name = (
+                str(group)
+                if str(group) in self.groups
+                else self.aliases.get(str(group))
+            )
             if name is None:
                 known = ", ".join(map(repr, list(self.groups)[:40]))
                 remedy = f"Choose one of {known}"
@@ -74,13 +82,18 @@ class Contents:
                 tables[kind].append(nodes.take(rows, axis=0))
                 numbers[kind].append(start + rows)
             start += len(nodes)
-        return [_block(kind[0], np.vstack(tables[kind]), np.hstack(numbers[kind])) for kind in tables]
+        return [
+            _block(kind[0], np.vstack(tables[kind]), np.hstack(numbers[kind]))
+            for kind in tables
+        ]
 
 
 def _checked(name: str, nodes: Array, count: int) -> Array:
     """A table (cells, nodes), if it holds only numbers of the `count` nodes."""
     if name.startswith("polyhedron"):
-        raise InputError("General polyhedra are not supported. Export the mesh as tetrahedra.")
+        raise InputError(
+            "General polyhedra are not supported. Export the mesh as tetrahedra."
+        )
     kind = nodes.dtype.kind
     whole = kind in "iu" or (kind == "f" and not (nodes % 1).any())
     if nodes.ndim != 2 or not nodes.size or not whole:
@@ -129,7 +142,10 @@ def from_meshio(pieces: Sequence[meshio.Mesh]) -> Contents:
                 aliases[number] = name
         nodes += len(piece.points)
         cells += sum(map(len, piece.cells))
-    point_data = [{name: [values] for name, values in piece.point_data.items()} for piece in pieces]
+    point_data = [
+        {name: [values] for name, values in piece.point_data.items()}
+        for piece in pieces
+    ]
     return Contents(
         np.concatenate([piece.points for piece in pieces]),
         tables,
@@ -150,7 +166,11 @@ def _complete_data(pieces: list[dict[str, list]], count: int) -> dict[str, Array
         if not numeric or re.fullmatch(NOT_DATA, name):
             continue
         alike = len({array.shape[1:] for array in arrays}) == 1
-        if alike and sum(map(len, arrays)) == count and any(array.size for array in arrays):
+        if (
+            alike
+            and sum(map(len, arrays)) == count
+            and any(array.size for array in arrays)
+        ):
             data[name] = np.concatenate(arrays)
     return data
 
@@ -162,7 +182,11 @@ def from_skfem(mesh: skfem.Mesh) -> Contents:
     is_linear = len(mesh.elem.doflocs) == mesh.elem.nodal_dofs * shape.size
     nodes = mesh.t if is_linear else mesh.dofs.element_dofs
     # Bring the corners into VTK's order.
-    corners = np.abs(reference[:, :, None] - shape.corners[:, None]).sum(axis=0).argmin(axis=0)
+    corners = (
+        np.abs(reference[:, :, None] - shape.corners[:, None])
+        .sum(axis=0)
+        .argmin(axis=0)
+    )
     nodes = nodes[[*corners, *range(shape.size, len(nodes))]]
     dimensions = np.full(nodes.shape[1], shape.dimension, np.int8)
     groups = dict(mesh.subdomains or {})

@@ -46,7 +46,9 @@ class PointData:
         """The polynomials, and which components have no negative value at a node."""
         rows = self.values.reshape(-1, self.values.shape[-1])
         on_lattice = self.interpolation(rows)
-        pieces = Piecewise(simplices_of(self.mesh), on_lattice, self.interpolation.degree)
+        pieces = Piecewise(
+            simplices_of(self.mesh), on_lattice, self.interpolation.degree
+        )
         return pieces, np.flatnonzero(~(rows.real < 0).any(axis=1))
 
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
@@ -78,14 +80,20 @@ class Ambiguous:
         raise InputError(f"{fault} Write {' or '.join(self.choices)}.")
 
 
-def named_data(contents: Contents, mesh: Mesh, interpolation: Interpolation) -> dict[str, Data]:
+def named_data(
+    contents: Contents, mesh: Mesh, interpolation: Interpolation
+) -> dict[str, Data]:
     """The data of a file, under names that formulas can use."""
     p = mesh.dimension
     # The file's number for the cell of each simplex.
-    numbers = np.hstack([part.block.numbers[part.cells] for part in interpolation.parts])
+    numbers = np.hstack(
+        [part.block.numbers[part.cells] for part in interpolation.parts]
+    )
     found: dict[str, list[Data]] = defaultdict(list)
     for name, values in contents.point_data.items():
-        found[_identifier(name)].append(PointData(mesh, interpolation, _tensor(values, p)))
+        found[_identifier(name)].append(
+            PointData(mesh, interpolation, _tensor(values, p))
+        )
     for name, values in contents.cell_data.items():
         found[_identifier(name)].append(CellData(mesh, _tensor(values[numbers], p)))
 
@@ -109,7 +117,9 @@ def named_data(contents: Contents, mesh: Mesh, interpolation: Interpolation) -> 
 
 def _identifier(name: str) -> str:
     name = re.sub(r"\W+", "_", name.strip())
-    return name if name.isidentifier() and not keyword.iskeyword(name) else "data_" + name
+    return (
+        name if name.isidentifier() and not keyword.iskeyword(name) else "data_" + name
+    )
 
 
 def _tensor(values: Array, p: int) -> Array:
@@ -119,6 +129,8 @@ def _tensor(values: Array, p: int) -> Array:
     values = values.reshape(len(values), *shapes.get(values[0].size, values.shape[1:]))
     if values.shape[1:] == (3,) and not values[:, p:].any():
         values = values[:, :p]
-    elif values.shape[1:] == (3, 3) and not (values[:, p:].any() or values[..., p:].any()):
+    elif values.shape[1:] == (3, 3) and not (
+        values[:, p:].any() or values[..., p:].any()
+    ):
         values = values[:, :p, :p]
     return np.ascontiguousarray(np.moveaxis(values, 0, -1))

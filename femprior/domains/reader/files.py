@@ -19,11 +19,25 @@ from femprior.domains.reader.limits import MAX_BYTES, require_within
 from femprior.errors import InputError
 
 EXPORT = "Export the mesh again, as gmsh .msh (version 4.1 or 2.2) or as .vtu."
-GEOMETRY = {".geo", ".step", ".stp", ".iges", ".igs", ".brep", ".dxf", ".dwg", ".svg", ".poly", ".wkt"}
+GEOMETRY = {
+    ".geo",
+    ".step",
+    ".stp",
+    ".iges",
+    ".igs",
+    ".brep",
+    ".dxf",
+    ".dwg",
+    ".svg",
+    ".poly",
+    ".wkt",
+}
 # How a file starts if it is not a mesh that meshio can read, and what it is instead.
 SIGNATURES = {
     rb"\s*\Z": f"empty. {EXPORT}",
-    rb"version https://git-lfs": ("a Git LFS pointer, not a mesh. Fetch it with `git lfs pull`."),
+    rb"version https://git-lfs": (
+        "a Git LFS pointer, not a mesh. Fetch it with `git lfs pull`."
+    ),
     rb"\s*(?i:<!doctype html|<html)": "a web page, not a mesh. Download the raw file.",
     rb"MFEM ": f"in MFEM's own format, which is not supported. {EXPORT}",
 }
@@ -32,7 +46,18 @@ LOSSES = "not closed by|cannot handle|could not parse"
 
 # The readers that take an open file. The others do not loop at the end of a file.
 BINARY = {"gmsh", "vtk", "ansys", "ply", "mdpa", "meshb"}
-TEXT = {"abaqus", "avsucd", "medit", "nastran", "netgen", "obj", "off", "permas", "su2", "tecplot"}
+TEXT = {
+    "abaqus",
+    "avsucd",
+    "medit",
+    "nastran",
+    "netgen",
+    "obj",
+    "off",
+    "permas",
+    "su2",
+    "tecplot",
+}
 READERS = reader_map | {
     "abaqus": abaqus.read,
     "gmsh": gmsh.read,
@@ -94,7 +119,9 @@ def load(path: Path) -> Contents:
 
 def _content(path: Path) -> bytes:
     if not path.is_file():
-        fault = "It is not a regular file" if path.exists() else "The file does not exist"
+        fault = (
+            "It is not a regular file" if path.exists() else "The file does not exist"
+        )
         raise InputError(f"{fault}. Give the path of a mesh file.")
     require_within(path.stat().st_size, MAX_BYTES, "bytes")
     content = path.read_bytes()
@@ -151,7 +178,12 @@ def _no_collection() -> Iterator[None]:
 def _silence() -> Iterator[None]:
     """Keep meshio from printing, and raise if it says that it has lost something."""
     said = io.StringIO()
-    with _console, redirect_stdout(said), redirect_stderr(said), warnings.catch_warnings(action="ignore"):
+    with (
+        _console,
+        redirect_stdout(said),
+        redirect_stderr(said),
+        warnings.catch_warnings(action="ignore"),
+    ):
         yield
     for warning in " ".join(said.getvalue().split()).split("Warning: "):
         if re.search(LOSSES, warning):

@@ -41,7 +41,9 @@ def read(file: IO[bytes]) -> meshio.Mesh:
             # The reader of version 4.1 alone subtracts 1 from the tags.
             node_tags = reader._read_nodes(file, *options)[1] + (reader is _gmsh41)
         elif section == b"Elements" and b"$_ElementData" in content:
-            cell_tags = _cell_tags(mesh, content[start:stop], reader is _gmsh22, is_text)
+            cell_tags = _cell_tags(
+                mesh, content[start:stop], reader is _gmsh22, is_text
+            )
         elif section == b"NodeData":
             name, values = _table(file, is_text, node_tags)
             mesh.point_data[name] = values
@@ -64,7 +66,9 @@ def _add_groups(mesh: meshio.Mesh, physical: tuple[dict, ...]) -> None:
             members[index] = np.arange(len(block))
 
 
-def _cell_tags(mesh: meshio.Mesh, section: bytes, version_2: bool, is_text: bool) -> Array:
+def _cell_tags(
+    mesh: meshio.Mesh, section: bytes, version_2: bool, is_text: bool
+) -> Array:
     """The number that the section $Elements gives to each cell."""
     sizes = [len(block) for block in mesh.cells]
     if is_text:
@@ -93,7 +97,9 @@ def _table(file: IO[bytes], is_text: bool, wanted: Array) -> tuple[str, Array]:
     counted_lines()  # the time
     width, rows = map(int, counted_lines()[1:3])
     if is_text:
-        table = np.fromfile(file, count=rows * (1 + width), sep=" ").reshape(rows, 1 + width)
+        table = np.fromfile(file, count=rows * (1 + width), sep=" ").reshape(
+            rows, 1 + width
+        )
         tags = table[:, 0]
         values = table[:, 1:]
     else:

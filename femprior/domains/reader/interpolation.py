@@ -47,7 +47,9 @@ class Interpolation:
         points = barycentric(lattice(self.parts[0].block.shape.dimension, self.degree))
         tables = []
         for part, element in zip(self.parts, self.elements, strict=True):
-            table = np.zeros((len(part.cells), len(values), points.shape[1]), values.dtype)
+            table = np.zeros(
+                (len(part.cells), len(values), points.shape[1]), values.dtype
+            )
             tables.append(table)
             if nonlinear and not element:
                 continue
@@ -71,7 +73,9 @@ def _equal_columns(array: Array) -> Iterator[tuple[Array, Array]]:
     return zip(columns.T, members, strict=True)
 
 
-def needed_elements(blocks: list[Block], nodes: Nodes, merged: Array, has_data: bool) -> list[Element | None]:
+def needed_elements(
+    blocks: list[Block], nodes: Nodes, merged: Array, has_data: bool
+) -> list[Element | None]:
     """The element of each block, or None for all if straight simplices will do.
 
     These fill the same domain unless an edge is curved or a boundary face is twisted.
@@ -124,7 +128,9 @@ def _has_twisted_boundary(blocks: list[Block], nodes: Nodes, merged: Array) -> b
     return bool((np.bincount(distinct_columns(faces)[1]) == 1).any())
 
 
-def curve(mesh: Mesh, interpolation: Interpolation, nodes: Nodes) -> tuple[Mesh, Interpolation]:
+def curve(
+    mesh: Mesh, interpolation: Interpolation, nodes: Nodes
+) -> tuple[Mesh, Interpolation]:
     """The mesh warped onto the file's cells, and the interpolation that matches it.
 
     Curved cells cost more to solve on. So if only twisted faces call for them, the
@@ -140,9 +146,13 @@ def curve(mesh: Mesh, interpolation: Interpolation, nodes: Nodes) -> tuple[Mesh,
     return replace(mesh, warp=_warp(mesh, interpolation, nodes)), interpolation
 
 
-def _warp(mesh: Mesh, interpolation: Interpolation, nodes: Nodes) -> PolynomialWarp | None:
+def _warp(
+    mesh: Mesh, interpolation: Interpolation, nodes: Nodes
+) -> PolynomialWarp | None:
     displacements = interpolation.nonlinear(nodes.flat)
-    displacements *= np.abs(displacements).max(axis=1, keepdims=True) > _tolerance(nodes)
+    displacements *= np.abs(displacements).max(axis=1, keepdims=True) > _tolerance(
+        nodes
+    )
     curved = np.abs(displacements).max(axis=(1, 2)) > 0
     if not curved.any():
         return None

@@ -44,7 +44,11 @@ def flat_nodes(points: Array, used: Array, dimension: int) -> Nodes:
     """Points (nodes, axes) less their constant axes, normalised by the used nodes."""
     if points.ndim == 1:
         points = points[:, None]
-    if points.ndim != 2 or points.dtype.kind not in "iuf" or points.shape[1] < dimension:
+    if (
+        points.ndim != 2
+        or points.dtype.kind not in "iuf"
+        or points.shape[1] < dimension
+    ):
         raise InputError(
             f"Cells of dimension {dimension} need real points of shape "
             f"(nodes, {dimension} to 3), not {points.dtype} of shape {points.shape}. "
@@ -78,7 +82,10 @@ def flat_nodes(points: Array, used: Array, dimension: int) -> Nodes:
 def _not_flat(theta: Array, dimension: int) -> InputError:
     """The refusal of cells that have fewer dimensions than the space they bend in."""
     spread = np.linalg.svd(theta - theta.mean(axis=1, keepdims=True), compute_uv=False)
-    if len(spread) <= dimension or spread[dimension] <= 10 * THIN * spread[dimension - 1]:
+    if (
+        len(spread) <= dimension
+        or spread[dimension] <= 10 * THIN * spread[dimension - 1]
+    ):
         thing = "line" if dimension == 1 else "plane"
         where = "onto the x axis" if dimension == 1 else "into the xy plane"
         return InputError(

@@ -30,7 +30,9 @@ from femprior.errors import InputError
 MeshSource: TypeAlias = str | os.PathLike[str] | meshio.Mesh | skfem.Mesh
 
 
-def read_mesh(source: MeshSource, *, group: str | int | None = None, merge: bool = True) -> Domain:
+def read_mesh(
+    source: MeshSource, *, group: str | int | None = None, merge: bool = True
+) -> Domain:
     """The domain that a mesh covers, curved cells included.
 
     Parameters
@@ -154,7 +156,10 @@ def _without_repeats(block: Block, merged: Array) -> Block:
 
 
 def _join(
-    parts: list[Triangulation], elements: list[Element | None], nodes: Nodes, merged: Array
+    parts: list[Triangulation],
+    elements: list[Element | None],
+    nodes: Nodes,
+    merged: Array,
 ) -> tuple[Mesh, Interpolation]:
     """The mesh of all the simplices, in which the node merged[k] stands for node k."""
     points = nodes.flat
@@ -179,7 +184,9 @@ def _join(
     used = np.zeros(points.shape[1], bool)
     used[simplices] = True
     simplices = (used.cumsum(dtype=np.int32) - 1)[simplices]
-    mesh = Mesh.unrefined(points.compress(used, axis=1), simplices, nodes.origin, nodes.scale)
+    mesh = Mesh.unrefined(
+        points.compress(used, axis=1), simplices, nodes.origin, nodes.scale
+    )
     # Cells of no size divide by zero here, and `check` refuses them.
     with np.errstate(divide="ignore", invalid="ignore"):
         return curve(mesh, Interpolation(ascending_parts, elements), nodes)

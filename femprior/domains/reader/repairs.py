@@ -44,7 +44,12 @@ SUBSTITUTIONS = {
     # Normals and textures are refused unless there is one for each vertex.
     "obj": [(rb"\nv[nt] [^\n]*", b"")],
     # The counts must stand alone on the second line.
-    "off": [(rb"\A(?:#.*\s+)*OFF\s+(?:#.*\s+)*(\d+)[ \t]+(\d+)[ \t]+(\d+).*", rb"OFF\n\1 \2 \3")],
+    "off": [
+        (
+            rb"\A(?:#.*\s+)*OFF\s+(?:#.*\s+)*(\d+)[ \t]+(\d+)[ \t]+(\d+).*",
+            rb"OFF\n\1 \2 \3",
+        )
+    ],
     # Blank lines at the end are refused.
     "stl": [(rb"(?s)\A(\s*solid.*endsolid[^\n]*)\n\s+\Z", rb"\1")],
 }
@@ -73,8 +78,12 @@ def extend_tables() -> None:
         meshio._mesh.topological_dimension.setdefault(name, dimension)
         meshio._common.num_nodes_per_cell.setdefault(name, nodes)
     meshio._vtk_common.vtk_to_meshio_type.setdefault(11, "voxel")
-    meshio.abaqus._abaqus.abaqus_to_meshio_type.update(C3D5="pyramid", C3D18="wedge18", C3D27="hexahedron27")
-    meshio.med._med.med_to_meshio_type.update(QU9="quad9", P18="wedge18", H27="hexahedron27")
+    meshio.abaqus._abaqus.abaqus_to_meshio_type.update(
+        C3D5="pyramid", C3D18="wedge18", C3D27="hexahedron27"
+    )
+    meshio.med._med.med_to_meshio_type.update(
+        QU9="quad9", P18="wedge18", H27="hexahedron27"
+    )
 
 
 def prepare(kind: str, content: bytes, path: Path) -> Iterator[bytes]:

@@ -32,7 +32,9 @@ class Triangulation:
     cells: Array
 
 
-def triangulate(blocks: list[Block], nodes: Nodes, merged: Array) -> list[Triangulation]:
+def triangulate(
+    blocks: list[Block], nodes: Nodes, merged: Array
+) -> list[Triangulation]:
     """The simplices of each block.
 
     Corners are ranked by position, so that the numbering of a file does not matter.
@@ -55,7 +57,9 @@ def _triangulate(block: Block, nodes: Nodes, ranks: Array) -> Triangulation:
     quality = _quality(corners, local, cells)
     poor = np.flatnonzero(quality < SLIVER)
     if poor.size:
-        new_local, new_cells, new_quality = _recut(shape, rank[:, poor], corners[..., poor])
+        new_local, new_cells, new_quality = _recut(
+            shape, rank[:, poor], corners[..., poor]
+        )
         better = new_quality > quality[poor]
         quality[poor[better]] = new_quality[better]
         kept = ~np.isin(cells, poor[better])
@@ -116,10 +120,14 @@ def _quality(corners: Array, local: Array, cells: Array) -> Array:
     It is not positive if their orientations differ.
     """
     p, _, count = corners.shape
-    vertices = corners.reshape(p, -1).take(local.astype(np.intp) * count + cells, axis=1)
+    vertices = corners.reshape(p, -1).take(
+        local.astype(np.intp) * count + cells, axis=1
+    )
     volumes = adjugate(spanning_edges(vertices))[1]
     total = np.bincount(cells, volumes, count)
-    per_average = np.bincount(cells, minlength=count) / np.where(total == 0, np.inf, total)
+    per_average = np.bincount(cells, minlength=count) / np.where(
+        total == 0, np.inf, total
+    )
     quality = np.where(total == 0, 0.0, 1.0)
     np.minimum.at(quality, cells, volumes * per_average[cells])
     return quality
