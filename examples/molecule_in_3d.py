@@ -41,8 +41,6 @@ result = fp.minimax(problem)
 print(result)
 
 in_focus = problem.cramer_rao(0, 0, 0, 650, 12) ** 0.5
-print(
-    f"The Cramér-Rao bound of a typical molecule in focus is {1000 * in_focus:.0f} nm."
-)
+print(f"A molecule in focus has a Cramér-Rao bound of {1000 * in_focus:.0f} nm.")
 print(f"Every estimator is off by at least {int(1000 * result.rmse)} nm somewhere.")
 result.plot().figure.savefig("molecule_in_3d.png", dpi=150)

@@ -32,9 +32,16 @@ BETWEEN = {
     "pyramid": "01 12 23 30 04 14 24 34 0123",
 }
 LINEAR = list(CUBE_CUTS)
-QUADRATIC = (
-    ["triangle6", "quad8", "quad9", "tetra10", "hexahedron20", "hexahedron27", "wedge18", "pyramid14"]
-)
+QUADRATIC = [
+    "triangle6",
+    "quad8",
+    "quad9",
+    "tetra10",
+    "hexahedron20",
+    "hexahedron27",
+    "wedge18",
+    "pyramid14",
+]
 
 
 def cube(kind, side=2):

@@ -36,13 +36,21 @@ def test_bracket_holds_the_known_minimax_risk(problem, exact, rounding):
 
 
 def test_both_ends_belong_to_the_returned_prior_by_brute_force():
-    result = cloudpickle.loads(cloudpickle.dumps(fp.minimax(on(0, 4, poisson("x + (x > 1.3)"), 2))))
-    points, weights, k = result.prior.points[0], result.prior.weights, np.arange(70)[:, None]
+    result = cloudpickle.loads(
+        cloudpickle.dumps(fp.minimax(on(0, 4, poisson("x + (x > 1.3)"), 2)))
+    )
+    points, weights, k = (
+        result.prior.points[0],
+        result.prior.weights,
+        np.arange(70)[:, None],
+    )
 
     def chances(x):
         return stats.poisson.pmf(k, 2 * (x + (x > 1.3)))
 
-    estimate = (chances(points) @ (weights * points) / (chances(points) @ weights))[:, None]
+    estimate = (chances(points) @ (weights * points) / (chances(points) @ weights))[
+        :, None
+    ]
 
     def risk(x):
         return (chances(x) * (estimate - x) ** 2).sum(axis=0)
@@ -83,7 +91,9 @@ def test_no_worst_case_bound_passes_the_upper_end(seed):
 
 
 def test_compare_sees_the_threshold_effect_in_the_computed_frequency_example():
-    tone = normal(lambda f: np.sqrt(0.1) * np.exp(2j * np.pi * f * np.arange(32)[:, None] / 1000))
+    tone = normal(
+        lambda f: np.sqrt(0.1) * np.exp(2j * np.pi * f * np.arange(32)[:, None] / 1000)
+    )
     comparison = fp.compare(on(-250, 250, tone), 1)
     assert comparison.best == "overlap"
     assert np.sqrt(comparison.bound) == pytest.approx(59.8232, abs=5e-5)
@@ -101,7 +111,10 @@ def test_compare_tabulates_saves_and_draws_the_normal_closed_form(tmp_path):
     assert comparison.risk == pytest.approx(0.5)
     assert len(comparison.bounds) == 10
     assert all(0.24 < bound <= 0.5 for bound in comparison.bounds.values())
-    assert json.loads(json.dumps(comparison.to_dict()))["rows"][-1]["kind"] == "not a bound"
+    assert (
+        json.loads(json.dumps(comparison.to_dict()))["rows"][-1]["kind"]
+        == "not a bound"
+    )
     comparison.save(tmp_path / "all.csv")
     rows = list(csv.DictReader((tmp_path / "all.csv").read_text().splitlines()))
     assert [row["method"] for row in rows] == [

@@ -23,7 +23,9 @@ def on(low, high, model, n=1, **options):
 
 
 def two_points(problem, first, second):
-    return overlap_bound(problem, PointMasses(np.array([[first, second]], float), np.ones(2)))
+    return overlap_bound(
+        problem, PointMasses(np.array([[first, second]], float), np.ones(2))
+    )
 
 
 def finite_problem(family, table, beta, n):
@@ -55,14 +57,18 @@ def personick(states, weights, beta):
 def test_classical_bound_is_the_risk_of_the_roots_and_below_the_bayes_risk(seed):
     generator = np.random.default_rng(seed)
     outcomes, count, n, k = generator.integers([2, 2, 1, 1], [5, 7, 4, 3])
-    table = generator.random((outcomes, count)) * (generator.random((outcomes, count)) > 0.3)
+    table = generator.random((outcomes, count)) * (
+        generator.random((outcomes, count)) > 0.3
+    )
     table[0] += 1e-3
     table /= table.sum(axis=0)
     beta = generator.standard_normal((k, count))
     picks, masses = random_masses(generator, count)
     bound = overlap_bound(finite_problem(categorical, table, beta, n), masses)
 
-    chances = np.array([table[data, :].prod(axis=0) for data in product(range(outcomes), repeat=n)])
+    chances = np.array(
+        [table[data, :].prod(axis=0) for data in product(range(outcomes), repeat=n)]
+    )
     chances = chances[chances.any(axis=1)][:, picks]
     joint = chances * masses.weights
     means = beta[:, picks] @ joint.T / joint.sum(axis=1)
@@ -127,7 +133,9 @@ def test_bound_is_below_the_risk_of_a_binomial_test_at_huge_n(seed):
     bound = overlap_bound(problem, PointMasses(rare[None] / n, weights)) * n**2
     assert bound <= risk
     roots = np.sqrt(joint / weights)
-    assert bound == pytest.approx(personick(np.einsum("ym,zm->myz", roots, roots), weights, rare), rel=1e-5)
+    assert bound == pytest.approx(
+        personick(np.einsum("ym,zm->myz", roots, roots), weights, rare), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,7 +151,9 @@ def test_bound_is_below_the_risk_of_a_binomial_test_at_huge_n(seed):
         (bernoulli("x"), 1.2, (0.1**0.5 + 0.4**0.5) ** 2),
     ],
 )
-def test_two_points_give_the_closed_form_with_n_rounded_up_where_it_must_be(model, n, overlap):
+def test_two_points_give_the_closed_form_with_n_rounded_up_where_it_must_be(
+    model, n, overlap
+):
     exact = overlap**2 * 0.3**2 / 4
     assert exact * (1 - 1e-5) < two_points(on(0, 1, model, n), 0.2, 0.5) <= exact
 
@@ -177,7 +187,9 @@ def test_bound_is_unchanged_by_a_change_of_parameters_and_units(seed):
     unit = 10.0 ** generator.integers(-30, 30)
 
     def model(x, y):
-        return normal(lambda a, b: x(a) * y(b), lambda a, b: y(b)) + poisson(lambda a, b: x(a))
+        return normal(lambda a, b: x(a) * y(b), lambda a, b: y(b)) + poisson(
+            lambda a, b: x(a)
+        )
 
     plain = fp.Problem(fp.box((1, 2), (1, 2)), model=model(abs, abs), n=9, target="x")
     mapped = fp.Problem(
@@ -188,7 +200,9 @@ def test_bound_is_unchanged_by_a_change_of_parameters_and_units(seed):
     )
     images = np.array([unit * points[0] ** 3, np.log(points[1])])
     expected = overlap_bound(plain, PointMasses(points, weights)) * np.cbrt(unit) ** 2
-    assert overlap_bound(mapped, PointMasses(images, weights)) == pytest.approx(expected, 1e-8, 0)
+    assert overlap_bound(mapped, PointMasses(images, weights)) == pytest.approx(
+        expected, 1e-8, 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -221,7 +235,9 @@ def test_rounding_that_n_observations_would_notice_is_taken_off(high, model, n, 
     assert two_points(on(0, high, model, n), 0.1 * high, 0.9 * high) <= risk
 
 
-@pytest.mark.parametrize("mean", ["0 * x", "floor(3 * x)", "max(abs(x) - 5, 0)", "x > 7"])
+@pytest.mark.parametrize(
+    "mean", ["0 * x", "floor(3 * x)", "max(abs(x) - 5, 0)", "x > 7"]
+)
 def test_a_model_that_is_truly_flat_keeps_its_bound(mean):
     bound = two_points(on(0, 1, normal(mean), 1e9), 0.4, 0.6)
     assert bound == pytest.approx(0.01, rel=1e-6)
@@ -274,4 +290,6 @@ def test_a_likelihood_too_narrow_for_gauss_points_nears_the_cramer_rao_bound():
 )
 def test_masses_that_are_no_prior_are_refused(points, weights, words):
     with pytest.raises(fp.InputError, match=words):
-        fp.bounds.overlap(on(0, 1, normal("x")), PointMasses(np.array(points), np.array(weights)))
+        fp.bounds.overlap(
+            on(0, 1, normal("x")), PointMasses(np.array(points), np.array(weights))
+        )

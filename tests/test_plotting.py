@@ -6,7 +6,16 @@ import matplotlib
 import meshio
 import numpy as np
 import pytest
-from made_results import KINDS, bubble, interpolant, on_cube, on_curve, on_disc, on_points, result_of
+from made_results import (
+    KINDS,
+    bubble,
+    interpolant,
+    on_cube,
+    on_curve,
+    on_disc,
+    on_points,
+    result_of,
+)
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
@@ -24,14 +33,21 @@ def plot(result):
 
 def pixels(ax):
     """The coordinates and values of the pixels inside the domain."""
-    values, (left, right, low, high) = ax.images[0].get_array(), ax.images[0].get_extent()
+    values, (left, right, low, high) = (
+        ax.images[0].get_array(),
+        ax.images[0].get_extent(),
+    )
     row, column = np.nonzero(~np.ma.getmaskarray(values))
     x, y = (column + 0.5) / values.shape[1], (row + 0.5) / values.shape[0]
     return left + (right - left) * x, low + (high - low) * y, values.compressed()
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("cube", "curve in 3")])
-def test_a_loaded_result_draws_with_labels_and_leaves_matplotlib_as_it_was(kind, tmp_path):
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind not in ("cube", "curve in 3")]
+)
+def test_a_loaded_result_draws_with_labels_and_leaves_matplotlib_as_it_was(
+    kind, tmp_path
+):
     KINDS[kind]().save(tmp_path / "a.npz")
     settings, figures = matplotlib.rcParams.copy(), pyplot.get_fignums()
     ax = plot(fp.load(tmp_path / "a.npz"))[0]
@@ -42,8 +58,13 @@ def test_a_loaded_result_draws_with_labels_and_leaves_matplotlib_as_it_was(kind,
 
 def test_line_shows_the_prior_the_potential_and_the_energy():
     ax, twin = plot(on_cube(1))
-    (x, prior), potential, energy = ax.lines[0].get_data(), *(line.get_ydata() for line in twin.lines)
-    assert prior == pytest.approx(bubble(x) ** 2) and potential == pytest.approx(1 + x**2)
+    (x, prior), potential, energy = (
+        ax.lines[0].get_data(),
+        *(line.get_ydata() for line in twin.lines),
+    )
+    assert prior == pytest.approx(bubble(x) ** 2) and potential == pytest.approx(
+        1 + x**2
+    )
     assert list(energy) == [3, 3] and twin.get_ylim()[0] < 1 < 3 < twin.get_ylim()[1]
 
 
@@ -59,13 +80,18 @@ def test_disc_has_a_round_outline_and_an_even_rim_and_its_bias():
     assert np.linalg.norm(outline.get_segments(), axis=2) == pytest.approx(1)
     assert np.ptp(rim.get_linewidths()) < 0.05 * max(rim.get_linewidths())
     x, y, values = pixels(bias)
-    assert np.abs(values - np.hypot(x, y) / 2).max() < 1e-12 and np.hypot(x, y).max() <= 1
+    assert (
+        np.abs(values - np.hypot(x, y) / 2).max() < 1e-12 and np.hypot(x, y).max() <= 1
+    )
 
 
 def test_slices_of_a_ball_pass_through_the_peak_and_are_circles():
     peak = np.array([0.3, -0.2, 0.5])
     psi = interpolant(
-        fp.ball((0, 0, 0), 1), lambda *theta: 4 - ((np.transpose(theta) - peak) ** 2).sum(axis=1), 2, 0
+        fp.ball((0, 0, 0), 1),
+        lambda *theta: 4 - ((np.transpose(theta) - peak) ** 2).sum(axis=1),
+        2,
+        0,
     )
     axs = plot(result_of(MeshPrior(psi, mode=peak), 3))
     assert [ax.get_title() for ax in axs] == ["z = 0.5", "y = −0.2", "x = 0.3"]
@@ -97,22 +123,32 @@ def test_masses_stand_at_their_points_under_the_risk():
 
 def test_names_are_never_typeset_and_free_axes_take_panels():
     figure = Figure(dpi=30)
-    result = on_cube(1, names=(r"$\broken{$",), profiles={"bias": lambda theta: -theta[0]})
+    result = on_cube(
+        1, names=(r"$\broken{$",), profiles={"bias": lambda theta: -theta[0]}
+    )
     result.plot(figure.add_axes((0.5, 0.5, 0.4, 0.4)))
     figure.draw_without_rendering()  # mathtext would raise
-    assert len(figure.axes) == 2 and all(ax.get_position().x0 >= 0.5 for ax in figure.axes)
+    assert len(figure.axes) == 2 and all(
+        ax.get_position().x0 >= 0.5 for ax in figure.axes
+    )
 
 
 def test_the_bias_along_a_curve_without_a_mesh_comes_back_from_a_file(tmp_path):
-    replace(on_curve(5), profiles={"bias": lambda theta: theta[2] - theta[0]}).save(tmp_path / "a.npz")
-    (ax,) = (ax for ax in plot(fp.load(tmp_path / "a.npz")) if ax.get_ylabel() == "bias")
+    replace(on_curve(5), profiles={"bias": lambda theta: theta[2] - theta[0]}).save(
+        tmp_path / "a.npz"
+    )
+    (ax,) = (
+        ax for ax in plot(fp.load(tmp_path / "a.npz")) if ax.get_ylabel() == "bias"
+    )
     s, bias = ax.lines[0].get_data()
     assert bias == pytest.approx(0.3 - s)
 
 
 @pytest.mark.parametrize("domain", [fp.ball((0, 0), 1), fp.box((-1, 1), (-1, 1))])
 def test_the_best_prior_peaks_at_the_centre_of_symmetry_and_not_in_a_sliver(domain):
-    assert fp.tighten(fp.Problem(domain, 1, n=10), tol=0.02).mode == pytest.approx([0, 0], abs=0.1)
+    assert fp.tighten(fp.Problem(domain, 1, n=10), tol=0.02).mode == pytest.approx(
+        [0, 0], abs=0.1
+    )
 
 
 def test_links_join_the_masses_whose_data_overlap():
@@ -147,7 +183,9 @@ def test_confused_points_survive_every_kind_of_file(p, tmp_path):
     loaded.save(tmp_path / "a.vtu")
     table = np.loadtxt(tmp_path / "a.csv", delimiter=",", skiprows=1)
     assert np.array_equal(table[:, :p].T, result.prior.points)
-    assert meshio.read(tmp_path / "a.vtu").point_data["weight"].sum() == pytest.approx(1)
+    assert meshio.read(tmp_path / "a.vtu").point_data["weight"].sum() == pytest.approx(
+        1
+    )
     ax = plot(loaded)[0]
     ax.figure.draw_without_rendering()
     link = ax.collections[1].get_segments()[-1]  # the sign of a cannot be known

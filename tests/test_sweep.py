@@ -19,7 +19,9 @@ import femprior as fp
 
 TOL = 1e-4
 NORMAL_MEAN = fp.Problem(fp.interval(-1, 1), 1)  # bound 1/(n + π²)
-IMAGING = fp.Problem(fp.interval(0, 2), lambda s: s**2 / 8)  # bound 1/(6√(n/8)) from n ≈ 1e4
+IMAGING = fp.Problem(
+    fp.interval(0, 2), lambda s: s**2 / 8
+)  # bound 1/(6√(n/8)) from n ≈ 1e4
 LARGE = np.geomspace(1e4, 1e9, 11)
 
 
@@ -34,37 +36,53 @@ def test_regular_sweep_meets_its_closed_form_in_the_order_given():
     assert (sweep.n == n).all() and sweep.converged
     assert_just_below(sweep.bound, 1 / (n + np.pi**2), 1e-8)
     assert sweep.rate == pytest.approx(-1e6 / (1e6 + np.pi**2))
-    assert fp.sweep(NORMAL_MEAN, 10).rate == pytest.approx(-10 / (10 + np.pi**2), rel=1e-3)
+    assert fp.sweep(NORMAL_MEAN, 10).rate == pytest.approx(
+        -10 / (10 + np.pi**2), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("power", [1, 2, 4])
 def test_rate_near_a_zero_of_order_m_is_two_over_m_plus_two(power):
     problem = fp.Problem(fp.interval(0, 1), f"x^{power}")
-    assert fp.sweep(problem, [1e3, 1e9]).rate == pytest.approx(-2 / (power + 2), abs=2e-3)
+    assert fp.sweep(problem, [1e3, 1e9]).rate == pytest.approx(
+        -2 / (power + 2), abs=2e-3
+    )
 
 
 def test_warm_starts_follow_a_narrowing_well_in_two_dimensions():
-    problem = fp.Problem(fp.box((-1, 1), (-1, 1)), "((x - 0.3)^2 + y^2)/2", direction="gradient")
+    problem = fp.Problem(
+        fp.box((-1, 1), (-1, 1)), "((x - 0.3)^2 + y^2)/2", direction="gradient"
+    )
     n = np.geomspace(2e4, 1e10, 25)
     assert_just_below(fp.sweep(problem, n).bound, 1 / np.sqrt(n))
 
 
 def test_warm_starts_move_to_a_well_that_wins_only_at_large_n():
-    problem = fp.Problem(fp.interval(-1, 1), "min(1 + (x + 0.5)^2, 0.5 + 2500*(x - 0.637)^2)")
+    problem = fp.Problem(
+        fp.interval(-1, 1), "min(1 + (x + 0.5)^2, 0.5 + 2500*(x - 0.637)^2)"
+    )
     n = np.geomspace(1e3, 1e8, 30)
     exact = 1 / np.minimum(n + 2 * np.sqrt(n), n / 2 + 100 * np.sqrt(n))
     far_from_the_tie = (n > 2e6) | ((n > 4e3) & (n < 1e4))
-    assert_just_below(fp.sweep(problem, n).bound[far_from_the_tie], exact[far_from_the_tie])
+    assert_just_below(
+        fp.sweep(problem, n).bound[far_from_the_tie], exact[far_from_the_tie]
+    )
 
 
 def test_sweep_of_tighten_meets_the_binomial_minimax_risk():
     n = np.array([4, 10, 25])
-    sweep = fp.sweep(fp.Problem(fp.interval(0, 1), "1/(x*(1 - x))"), n, method=fp.tighten)
+    sweep = fp.sweep(
+        fp.Problem(fp.interval(0, 1), "1/(x*(1 - x))"), n, method=fp.tighten
+    )
     assert_just_below(sweep.bound, 1 / (4 * (1 + np.sqrt(n)) ** 2), 1e-2)
 
 
 def test_rate_of_a_method_without_terms_is_a_secant():
-    sweep = fp.sweep(IMAGING, [1e6, 1e4], method=lambda problem: replace(fp.solve(problem), terms=None))
+    sweep = fp.sweep(
+        IMAGING,
+        [1e6, 1e4],
+        method=lambda problem: replace(fp.solve(problem), terms=None),
+    )
     assert sweep.rate == pytest.approx(-0.5, abs=1e-4)
 
 
@@ -72,22 +90,34 @@ def test_missed_values_give_one_warning_and_progress_counts_all(caplog):
     def missing(problem):
         return replace(fp.solve(problem), converged=problem.n < 2)
 
-    with caplog.at_level(logging.INFO, "femprior.progress"), pytest.warns(fp.ConvergenceWarning) as caught:
+    with (
+        caplog.at_level(logging.INFO, "femprior.progress"),
+        pytest.warns(fp.ConvergenceWarning) as caught,
+    ):
         assert not fp.sweep(NORMAL_MEAN, [1, 2, 3], method=missing).converged
     assert [str(each.message)[:6] for each in caught] == ["2 of 3"]
-    assert [record.done for record in caplog.records if record.total == 3] == [0, 1, 2, 3]
+    assert [record.done for record in caplog.records if record.total == 3] == [
+        0,
+        1,
+        2,
+        3,
+    ]
 
 
 def test_table_and_plot_hold_the_numbers(tmp_path):
     sweep = fp.sweep(IMAGING.replace(target="-x"), LARGE)
     sweep.save(tmp_path / "sweep.csv")
-    rows = list(csv.DictReader((tmp_path / "sweep.csv").read_text("utf-8").splitlines()))
+    rows = list(
+        csv.DictReader((tmp_path / "sweep.csv").read_text("utf-8").splitlines())
+    )
     assert [float(row["bound"]) for row in rows] == sweep.bound.tolist()
     assert rows[0]["targets"] == "'-x"  # no spreadsheet formula
     ax = sweep.plot(Figure().subplots(), label="$5")
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
     assert ax.get_legend_handles_labels()[1] == [r"\$5", "rate $n^{-1/2}$"]
-    assert ax.lines[1].get_ydata() == pytest.approx(1 / (6 * np.sqrt(ax.lines[1].get_xdata() / 8)), rel=1e-2)
+    assert ax.lines[1].get_ydata() == pytest.approx(
+        1 / (6 * np.sqrt(ax.lines[1].get_xdata() / 8)), rel=1e-2
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +147,9 @@ by_solve = partial(fp.sample_size, method=fp.solve)
 @pytest.mark.parametrize("information", [1, 1e-20, 1e12])
 def test_sample_size_of_a_normal_mean_errs_low(rmse, information):
     exact = (rmse**-2 - np.pi**2) / information
-    assert_just_below(by_solve(NORMAL_MEAN.replace(fisher=information), rmse=rmse), exact, 10 * TOL)
+    assert_just_below(
+        by_solve(NORMAL_MEAN.replace(fisher=information), rmse=rmse), exact, 10 * TOL
+    )
 
 
 @pytest.mark.parametrize("rmse", [0.05, 1e-3])
@@ -129,7 +161,9 @@ def test_sample_size_is_zero_or_infinite_where_it_must_be():
     assert by_solve(NORMAL_MEAN, rmse=0.32) == 0  # above 1/π
     assert by_solve(NORMAL_MEAN, rmse=0) == np.inf
     assert by_solve(NORMAL_MEAN.replace(fisher=0), rmse=0.3) == np.inf
-    blind = NORMAL_MEAN.replace(fisher="x > 0")  # the bound falls to (1/2π)², that of the blind half
+    blind = NORMAL_MEAN.replace(
+        fisher="x > 0"
+    )  # the bound falls to (1/2π)², that of the blind half
     assert by_solve(blind, rmse=0.15) == np.inf
     assert 0 < by_solve(blind, rmse=0.17) < np.inf
     tied = fp.Problem(fp.box((-1, 1), (-1, 1)), [[1, 1], [1, 1]], target="x")
@@ -148,12 +182,17 @@ def test_sample_size_takes_the_strongest_method_that_fits_its_options():
     assert fp.sample_size(coin, rmse=0.118) == 10
     information = fp.Problem(unit, "1/(x*(1 - x))")
     assert_just_below(fp.sample_size(information, rmse=0.1), 16, 2e-2)
-    assert_just_below(fp.sample_size(NORMAL_MEAN, rmse=0.1, order=6), 100 - np.pi**2, 1e-3)
+    assert_just_below(
+        fp.sample_size(NORMAL_MEAN, rmse=0.1, order=6), 100 - np.pi**2, 1e-3
+    )
 
 
 def test_sample_size_sees_that_no_n_tells_aliases_apart():
     line = fp.interval(-1, 1)
-    assert fp.sample_size(fp.Problem(line, model=fp.models.normal("x^2")), rmse=0.5) == np.inf
+    assert (
+        fp.sample_size(fp.Problem(line, model=fp.models.normal("x^2")), rmse=0.5)
+        == np.inf
+    )
     wrapped = fp.Problem(line, model=fp.models.normal("[cos(4*x), sin(4*x)]", 1e-3))
     assert fp.sample_size(wrapped, rmse=0.5) > 1e17
 
@@ -176,7 +215,9 @@ def test_an_unsettled_minimax_gives_no_warning():
 
 def test_sample_size_by_minimax_is_the_last_whole_n_that_fails():
     problem = fp.Problem(fp.interval(0, 1), model=fp.models.bernoulli("x"))
-    assert fp.sample_size(problem, rmse=0.118, method=fp.minimax) == 10  # RMSE = 1/(2 + 2√n) at n = 10.48
+    assert (
+        fp.sample_size(problem, rmse=0.118, method=fp.minimax) == 10
+    )  # RMSE = 1/(2 + 2√n) at n = 10.48
 
 
 def test_sample_size_keeps_what_minimax_proved_before_its_limit():
@@ -190,13 +231,26 @@ def test_sample_size_keeps_what_minimax_proved_before_its_limit():
 
 
 def test_problems_and_results_survive_cloudpickle():
-    model = fp.models.normal(lambda x, y: [x, x * y], "1 + y^2") + fp.models.poisson(fp.pointwise(max))
-    problem = fp.Problem(fp.ball((2, 5), 1), model=model, target=["x", lambda x, y: y**2], metric="fisher")
+    model = fp.models.normal(lambda x, y: [x, x * y], "1 + y^2") + fp.models.poisson(
+        fp.pointwise(max)
+    )
+    problem = fp.Problem(
+        fp.ball((2, 5), 1),
+        model=model,
+        target=["x", lambda x, y: y**2],
+        metric="fisher",
+    )
     copy = cloudpickle.loads(cloudpickle.dumps(problem))
     assert copy.cramer_rao(2, 5) == problem.cramer_rao(2, 5)
     sweep = fp.sweep(IMAGING.replace(metric="fisher"), [1e4])
-    (before,), (after,) = sweep.results, cloudpickle.loads(cloudpickle.dumps(sweep)).results
-    assert (after.bound, after.invariant_prior(0.2)) == (before.bound, before.invariant_prior(0.2))
+    (before,), (after,) = (
+        sweep.results,
+        cloudpickle.loads(cloudpickle.dumps(sweep)).results,
+    )
+    assert (after.bound, after.invariant_prior(0.2)) == (
+        before.bound,
+        before.invariant_prior(0.2),
+    )
 
 
 def test_process_pool_takes_lambdas():
@@ -211,22 +265,38 @@ def test_process_pool_takes_lambdas():
 def test_thread_pool_takes_what_cannot_be_pickled():
     lock = threading.Lock()
     with ThreadPoolExecutor(3) as pool:
-        sweep = fp.sweep(IMAGING.replace(fisher=lambda s: lock and s**2 / 8), LARGE, executor=pool)
+        sweep = fp.sweep(
+            IMAGING.replace(fisher=lambda s: lock and s**2 / 8), LARGE, executor=pool
+        )
     assert_just_below(sweep.bound, 1 / (6 * np.sqrt(LARGE / 8)))
 
 
 def test_dask_cluster_matches_the_serial_run(tmp_path):
-    designs = [IMAGING.replace(fisher=lambda s, gain=gain: gain * s**2, n=1e4) for gain in range(1, 9)]
-    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
-    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its status page takes any free port
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+    designs = [
+        IMAGING.replace(fisher=lambda s, gain=gain: gain * s**2, n=1e4)
+        for gain in range(1, 9)
+    ]
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "local_directory": tmp_path,
+    }
+    local["scheduler_kwargs"] = {
+        "dashboard_address": "127.0.0.1:0"
+    }  # its status page takes any free port
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        Client(cluster) as client,
+    ):
         sweep = fp.sweep(IMAGING, LARGE, executor=client.get_executor())
         results = client.gather(client.map(fp.solve, designs))
     assert sweep.bound == pytest.approx(fp.sweep(IMAGING, LARGE).bound, rel=TOL)
     assert [each.bound for each in results] == pytest.approx(
         [fp.solve(each).bound for each in designs], rel=TOL
     )
-    assert_just_below([each.bound for each in results], 1 / (600 * np.sqrt(np.arange(1, 9))))
+    assert_just_below(
+        [each.bound for each in results], 1 / (600 * np.sqrt(np.arange(1, 9)))
+    )
 
 
 def test_a_sweep_reads_the_information_far_less_often_than_separate_solves_and_agrees_with_them():

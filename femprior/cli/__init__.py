@@ -18,7 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(GARBAGE_INTERVAL)
     atexit.register(gc.freeze)  # spares the last search
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names may be Greek, and the terminal not
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # names may be Greek, and the terminal not
     try:
         from femprior.cli.commands import app
 

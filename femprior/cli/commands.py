@@ -9,7 +9,17 @@ import typer
 from typer import Argument, Option
 
 from femprior import __version__
-from femprior.cli.options import EXPERIMENT, METHOD, Count, Group, Json, NoMerge, Shared, option, with_shared
+from femprior.cli.options import (
+    EXPERIMENT,
+    METHOD,
+    Count,
+    Group,
+    Json,
+    NoMerge,
+    Shared,
+    option,
+    with_shared,
+)
 
 if TYPE_CHECKING:
     from femprior.cli import run
@@ -32,7 +42,10 @@ class Method(StrEnum):
 
 
 Saved = Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")]
-Via = Annotated[Method, option(METHOD, metavar="solve|tighten|minimax", help="The bound to use at each n.")]
+Via = Annotated[
+    Method,
+    option(METHOD, metavar="solve|tighten|minimax", help="The bound to use at each n."),
+]
 
 
 def print_version(wanted: bool) -> None:
@@ -44,7 +57,13 @@ def print_version(wanted: bool) -> None:
 @app.callback()
 def femprior(
     version: Annotated[
-        bool, Option("--version", callback=print_version, is_eager=True, help="Print the version and exit.")
+        bool,
+        Option(
+            "--version",
+            callback=print_version,
+            is_eager=True,
+            help="Print the version and exit.",
+        ),
     ] = False,
 ) -> None:
     """The error that no estimator can beat, and the prior that proves it."""
@@ -55,9 +74,15 @@ def femprior(
 def solve(
     shared: Shared,
     n: Count = 1,
-    order: Annotated[int | None, option(METHOD, metavar="K", help="The order of the elements.")] = None,
-    no_adapt: Annotated[bool, option(METHOD, "--no-adapt", help="Solve on exactly the given mesh.")] = False,
-    solver: Annotated[str, option(METHOD, metavar="auto|arpack", help="The eigensolver.")] = "auto",
+    order: Annotated[
+        int | None, option(METHOD, metavar="K", help="The order of the elements.")
+    ] = None,
+    no_adapt: Annotated[
+        bool, option(METHOD, "--no-adapt", help="Solve on exactly the given mesh.")
+    ] = False,
+    solver: Annotated[
+        str, option(METHOD, metavar="auto|arpack", help="The eigensolver.")
+    ] = "auto",
 ) -> None:
     """Bound the worst-case error, with the ground-state prior."""
     run.bound(shared, "solve", n, order=order, adapt=not no_adapt, solver=solver)
@@ -82,10 +107,18 @@ def minimax(shared: Shared, n: Count = 1) -> None:
 def sweep(
     shared: Shared,
     n: Annotated[
-        str, option(EXPERIMENT, "-n", metavar="LO:HI:COUNT", help="Log-spaced, or a list: 1,10,50.")
+        str,
+        option(
+            EXPERIMENT,
+            "-n",
+            metavar="LO:HI:COUNT",
+            help="Log-spaced, or a list: 1,10,50.",
+        ),
     ],
     method: Via = Method.solve,
-    jobs: Annotated[int, option(METHOD, metavar="J", help="The number of processes.")] = 1,
+    jobs: Annotated[
+        int, option(METHOD, metavar="J", help="The number of processes.")
+    ] = 1,
 ) -> None:
     """Follow the bound as the number of observations grows."""
     run.sweep(shared, method, n, jobs)
@@ -95,7 +128,10 @@ def sweep(
 @with_shared
 def sample_size(
     shared: Shared,
-    rmse: Annotated[float, option(EXPERIMENT, metavar="R", help="The worst-case RMSE that is wanted.")],
+    rmse: Annotated[
+        float,
+        option(EXPERIMENT, metavar="R", help="The worst-case RMSE that is wanted."),
+    ],
     n: Annotated[float, Option("-n", hidden=True)] = 1,
     method: Annotated[
         Method | None,
@@ -115,7 +151,12 @@ def sample_size(
 def compare(
     shared: Shared,
     prior: Annotated[
-        str, option(EXPERIMENT, metavar="P", help="A formula (1 is uniform), or a saved .npz result.")
+        str,
+        option(
+            EXPERIMENT,
+            metavar="P",
+            help="A formula (1 is uniform), or a saved .npz result.",
+        ),
     ],
     n: Count = 1,
 ) -> None:
@@ -136,7 +177,9 @@ def verify(
 
 @app.command()
 def info(
-    mesh: Annotated[Path, Argument(metavar="MESH", help="A mesh file, or a saved .npz result.")],
+    mesh: Annotated[
+        Path, Argument(metavar="MESH", help="A mesh file, or a saved .npz result.")
+    ],
     group: Group = None,
     no_merge: NoMerge = False,
     json: Json = False,
@@ -149,7 +192,14 @@ def info(
 def plot(
     result: Saved,
     output: Annotated[
-        Path | None, Option("-o", "--output", "--plot", metavar="FILE", help="The picture. Default: RUN.png.")
+        Path | None,
+        Option(
+            "-o",
+            "--output",
+            "--plot",
+            metavar="FILE",
+            help="The picture. Default: RUN.png.",
+        ),
     ] = None,
 ) -> None:
     """Draw a saved result."""
@@ -158,7 +208,9 @@ def plot(
 
 @app.command()
 def example(
-    name: Annotated[str | None, Argument(metavar="NAME", help="Leave out to list them.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="Leave out to list them.")
+    ] = None,
 ) -> None:
     """Copy a sample mesh into the working folder."""
     from femprior.cli.examples import copy_sample, samples

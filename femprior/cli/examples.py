@@ -13,17 +13,25 @@ NOT_MESHES = ("", ".py", ".md")
 
 def samples() -> dict[str, Path]:
     folder = next(folder for folder in FOLDERS if folder.is_dir())
-    return {path.stem: path for path in sorted(folder.iterdir()) if path.suffix not in NOT_MESHES}
+    return {
+        path.stem: path
+        for path in sorted(folder.iterdir())
+        if path.suffix not in NOT_MESHES
+    }
 
 
 def copy_sample(name: str) -> Path:
     """Copy a sample into the working folder, never over a different file."""
     source = samples().get(Path(name).stem)
     if source is None:
-        raise InputError(f"There is no sample mesh '{name}'. Choose from {', '.join(samples())}.")
+        raise InputError(
+            f"There is no sample mesh '{name}'. Choose from {', '.join(samples())}."
+        )
     target, content = Path(source.name), source.read_bytes()
     if target.is_file() and target.read_bytes() != content:
-        raise InputError(f"{target} exists here and differs from the sample. Move it away first.")
+        raise InputError(
+            f"{target} exists here and differs from the sample. Move it away first."
+        )
     with atomic(target) as scratch:
         scratch.write_bytes(content)
     return target

@@ -23,56 +23,99 @@ SPACE, EXPERIMENT, ESTIMATE, METHOD, OUTPUT = (
     "Output",
 )
 
-Group = Annotated[str | None, option(SPACE, metavar="G", help="Use only this physical group of the mesh.")]
-NoMerge = Annotated[bool, option(SPACE, "--no-merge", help="Keep coincident nodes apart, as along a slit.")]
-Json = Annotated[bool, option(OUTPUT, "--json", help="Print one JSON object and nothing else.")]
-Count = Annotated[float, option(EXPERIMENT, "-n", metavar="N", help="The number of observations.")]
+Group = Annotated[
+    str | None,
+    option(SPACE, metavar="G", help="Use only this physical group of the mesh."),
+]
+NoMerge = Annotated[
+    bool,
+    option(SPACE, "--no-merge", help="Keep coincident nodes apart, as along a slit."),
+]
+Json = Annotated[
+    bool, option(OUTPUT, "--json", help="Print one JSON object and nothing else.")
+]
+Count = Annotated[
+    float, option(EXPERIMENT, "-n", metavar="N", help="The number of observations.")
+]
 
 
 @dataclass(frozen=True)
 class Shared:
     """The problem as typed, but for n, and where the answer goes."""
 
-    mesh: Annotated[Path | None, Argument(metavar="MESH", help="A mesh of the parameter space.")] = None
+    mesh: Annotated[
+        Path | None, Argument(metavar="MESH", help="A mesh of the parameter space.")
+    ] = None
     box: Annotated[
         list[str] | None,
         option(
-            SPACE, metavar="[NAME=]LO:HI", help="A parameter's range; once for each, or to add to the mesh."
+            SPACE,
+            metavar="[NAME=]LO:HI",
+            help="A parameter's range; once for each, or to add to the mesh.",
         ),
     ] = None
     group: Group = None
     no_merge: NoMerge = False
     names: Annotated[
-        str | None, option(SPACE, metavar="A,B", help="The parameters' names. Default: x,y,z.")
+        str | None,
+        option(SPACE, metavar="A,B", help="The parameters' names. Default: x,y,z."),
     ] = None
     fisher: Annotated[
         str | None,
-        option(EXPERIMENT, metavar="F", help="One observation's Fisher information, as a formula."),
+        option(
+            EXPERIMENT,
+            metavar="F",
+            help="One observation's Fisher information, as a formula.",
+        ),
     ] = None
     model: Annotated[
-        str | None, option(EXPERIMENT, metavar="M", help='The experiment: "poisson(x + 1)", or file.py:name.')
+        str | None,
+        option(
+            EXPERIMENT,
+            metavar="M",
+            help='The experiment: "poisson(x + 1)", or file.py:name.',
+        ),
     ] = None
     target: Annotated[
         list[str] | None,
-        option(ESTIMATE, metavar="T", help='A formula to estimate; once for each, or "all".'),
+        option(
+            ESTIMATE,
+            metavar="T",
+            help='A formula to estimate; once for each, or "all".',
+        ),
     ] = None
     direction: Annotated[
-        str | None, option(METHOD, metavar="V", help='The field v: a formula, "gradient" or "natural".')
+        str | None,
+        option(
+            METHOD, metavar="V", help='The field v: a formula, "gradient" or "natural".'
+        ),
     ] = None
     metric: Annotated[
         str | None,
-        option(METHOD, metavar="G", help='The metric of the invariant prior: a formula or "fisher".'),
+        option(
+            METHOD,
+            metavar="G",
+            help='The metric of the invariant prior: a formula or "fisher".',
+        ),
     ] = None
-    tol: Annotated[float | None, option(METHOD, metavar="T", help="The bound's relative tolerance.")] = None
+    tol: Annotated[
+        float | None,
+        option(METHOD, metavar="T", help="The bound's relative tolerance."),
+    ] = None
     json: Json = False
     output: Annotated[
         Path | None,
         option(
-            OUTPUT, "-o", "--output", metavar="FILE", help="Save a result as .npz or .vtu, a table as .csv."
+            OUTPUT,
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Save a result as .npz or .vtu, a table as .csv.",
         ),
     ] = None
     plot: Annotated[
-        Path | None, option(OUTPUT, metavar="FILE", help="Save a picture: .png, .pdf or .svg.")
+        Path | None,
+        option(OUTPUT, metavar="FILE", help="Save a picture: .png, .pdf or .svg."),
     ] = None
 
     @property
@@ -92,6 +135,8 @@ def with_shared(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [*shared.values(), *list(signature(command).parameters.values())[1:]]
     # A saved result is the first argument, since the mesh may be left out.
     parameters.sort(key=lambda parameter: parameter.name != "result")
-    run.__signature__ = Signature([p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    run.__signature__ = Signature(
+        [p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters]
+    )  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

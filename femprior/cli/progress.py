@@ -27,7 +27,9 @@ class Display(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.message = record.getMessage()
-        if total := getattr(record, "total", None):  # a count outlives the reports of its single steps
+        if total := getattr(
+            record, "total", None
+        ):  # a count outlives the reports of its single steps
             self.done, self.total = getattr(record, "done", 0) or 0, total
 
     def show(self) -> None:
@@ -41,16 +43,32 @@ class Display(logging.Handler):
         from rich.table import Column
 
         text = progress.TextColumn(
-            "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+            "{task.description}",
+            markup=False,
+            table_column=Column(no_wrap=True, ratio=1),
         )
-        columns = (progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text)
+        columns = (
+            progress.BarColumn(20),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            text,
+        )
         console = Console(stderr=True)
         with progress.Progress(
-            *columns, console=console, expand=True, transient=True, redirect_stdout=False
+            *columns,
+            console=console,
+            expand=True,
+            transient=True,
+            redirect_stdout=False,
         ) as bar:
             task = bar.add_task(self.message, total=self.total)
             while not self.finished.wait(FRAME):
-                bar.update(task, description=self.message, completed=self.done, total=self.total)
+                bar.update(
+                    task,
+                    description=self.message,
+                    completed=self.done,
+                    total=self.total,
+                )
 
 
 @contextmanager

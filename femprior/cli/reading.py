@@ -41,11 +41,17 @@ def read_problem(shared: Shared, n: float) -> "fp.Problem":
 def read_domain(shared: Shared) -> "fp.Domain":
     factors = [read_range(text) for text in shared.box or ()]
     if shared.mesh is not None:
-        factors.insert(0, fp.read_mesh(shared.mesh, group=shared.group, merge=not shared.no_merge))
+        factors.insert(
+            0, fp.read_mesh(shared.mesh, group=shared.group, merge=not shared.no_merge)
+        )
     elif not factors:
-        raise InputError("There is no parameter space. Give a mesh file, or --box LO:HI for each parameter.")
+        raise InputError(
+            "There is no parameter space. Give a mesh file, or --box LO:HI for each parameter."
+        )
     elif shared.group is not None or shared.no_merge:
-        raise InputError("--group and --no-merge apply to a mesh file. Give one, or leave them out.")
+        raise InputError(
+            "--group and --no-merge apply to a mesh file. Give one, or leave them out."
+        )
     return reduce(mul, factors)
 
 
@@ -64,17 +70,25 @@ def read_counts(text: str) -> Array:
     if ":" not in text:
         return np.array([number(part, "-n") for part in text.split(",")])
     parts = [number(part, "-n") for part in text.split(":")]
-    if len(parts) != 3 or not 0 < parts[0] <= parts[1] < np.inf or parts[2] not in range(1, MAX_COUNT + 1):
+    if (
+        len(parts) != 3
+        or not 0 < parts[0] <= parts[1] < np.inf
+        or parts[2] not in range(1, MAX_COUNT + 1)
+    ):
         raise InputError(
             f"-n is {text!r}, not LO:HI:COUNT with 0 < LO <= HI and a whole COUNT from 1 to {MAX_COUNT:,}. "
             "Write it like -n 1:1e6:25."
         )
-    return np.array([float(f"{n:.15g}") for n in np.geomspace(parts[0], parts[1], int(parts[2]))])
+    return np.array(
+        [float(f"{n:.15g}") for n in np.geomspace(parts[0], parts[1], int(parts[2]))]
+    )
 
 
 def number(text: str, what: str) -> float:
     """A real number, which may be written as a formula such as "-pi/2"."""
     value = Formula(text, (), what=what).constant
     if value is None or value.ndim or np.iscomplexobj(value):
-        raise InputError(f"{what} has {text!r} where one real number belongs. Write it like 1.5 or -pi/2.")
+        raise InputError(
+            f"{what} has {text!r} where one real number belongs. Write it like 1.5 or -pi/2."
+        )
     return float(value)

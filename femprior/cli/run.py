@@ -17,7 +17,9 @@ from femprior.storage.table import write_csv
 def bound(shared: Shared, method: str, n: float, **options: Any) -> None:
     saving.check_files(shared)
     with working():
-        result = getattr(fp, method)(read_problem(shared, n), **shared.tolerance, **options)
+        result = getattr(fp, method)(
+            read_problem(shared, n), **shared.tolerance, **options
+        )
         saving.save_files(result, shared.output, shared.plot)
     show(result, writing.print_result, shared.json, shared.output, shared.plot)
 
@@ -29,7 +31,13 @@ def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
     n = read_counts(counts)
     with working(), processes(jobs, len(n)) as executor:
         problem = read_problem(shared, n[0])
-        study = fp.sweep(problem, n=n, method=getattr(fp, method), executor=executor, **shared.tolerance)
+        study = fp.sweep(
+            problem,
+            n=n,
+            method=getattr(fp, method),
+            executor=executor,
+            **shared.tolerance,
+        )
         saving.save_files(study, shared.output, shared.plot)
     show(study, writing.print_sweep, shared.json, shared.output, shared.plot)
 
@@ -39,23 +47,35 @@ def sample_size(shared: Shared, method: str | None, n: float, rmse: float) -> No
     from femprior.studies.sample_size import ruled_out  # it loads every method
 
     saving.check_files(shared)
-    table = shared.output if shared.output and shared.output.suffix.lower() == ".csv" else None
+    table = (
+        shared.output
+        if shared.output and shared.output.suffix.lower() == ".csv"
+        else None
+    )
     output = None if table else shared.output
     with working():
         problem = read_problem(shared, n)
         solver = None if method is None else getattr(fp, method)
         n, result, _ = ruled_out(problem, rmse, solver, shared.tolerance)
         if table:
-            write_csv(table, {"target": [", ".join(problem.target_names)], "rmse": [rmse], "n": [n]})
+            write_csv(
+                table,
+                {"target": [", ".join(problem.target_names)], "rmse": [rmse], "n": [n]},
+            )
         if math.isfinite(n) and (output or shared.plot):
             saving.save_files(result, output, shared.plot)
         elif output or shared.plot:
-            warnings.warn("No n is enough, so there is no prior to save or to draw.", stacklevel=1)
+            warnings.warn(
+                "No n is enough, so there is no prior to save or to draw.", stacklevel=1
+            )
     if shared.json:
         answer = {"n": n, "rmse": rmse, "finite": math.isfinite(n)}
-        return writing.print_json({"method": result.method, "targets": problem.target_names, **answer})
+        about = {"method": result.method, "targets": problem.target_names}
+        return writing.print_json(about | answer)
     writing.print_sample_size(n, rmse, result)
-    return writing.print_saved(table, *((output, shared.plot) if math.isfinite(n) else ()))
+    return writing.print_saved(
+        table, *((output, shared.plot) if math.isfinite(n) else ())
+    )
 
 
 def compare(shared: Shared, n: float, prior: str) -> None:

@@ -20,10 +20,14 @@ def check_files(shared: Shared, *, table: bool = False) -> None:
         if not table:
             require_result_format(output.suffix)
         elif output.suffix.lower() != ".csv":
-            raise InputError(f"This command saves a table, not {output}. End the file's name in .csv.")
+            raise InputError(
+                f"This command saves a table, not {output}. End the file's name in .csv."
+            )
         require_writable(output)
         if shared.mesh is not None and output.resolve() == shared.mesh.resolve():
-            raise InputError(f"-o would overwrite the mesh {shared.mesh}. Choose another name.")
+            raise InputError(
+                f"-o would overwrite the mesh {shared.mesh}. Choose another name."
+            )
     if shared.plot is not None:
         check_picture(shared.plot)
 

@@ -28,7 +28,9 @@ def processes(jobs: int, tasks: int) -> Iterator[futures.Executor | None]:
     if jobs == 1:
         yield None
         return
-    context = multiprocessing.get_context("spawn")  # a fork would inherit the progress thread's locks
+    context = multiprocessing.get_context(
+        "spawn"
+    )  # a fork would inherit the progress thread's locks
     with Pool(min(jobs, tasks), context, initializer=step_back) as pool:
         try:
             yield pool

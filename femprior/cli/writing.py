@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 WIDTH = 100
 
 
-def show(answer: Any, in_words: Callable[[Any], None], as_json: bool, *saved: Path | None) -> None:
+def show(
+    answer: Any, in_words: Callable[[Any], None], as_json: bool, *saved: Path | None
+) -> None:
     """Print an answer as JSON alone, or in words and with the names of the files that hold it."""
     if as_json:
         print_json(answer.to_dict())
@@ -44,7 +46,10 @@ def print_rows(rows: Mapping[str, str], bold: tuple[str, ...] = ()) -> None:
 
 def print_sentence(text: str) -> None:
     width = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
-    typer.echo("\n" + textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False))
+    typer.echo(
+        "\n"
+        + textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False)
+    )
 
 
 def print_saved(*paths: Path | None) -> None:
@@ -53,9 +58,7 @@ def print_saved(*paths: Path | None) -> None:
 
 
 def no_estimator(targets: tuple[str, ...]) -> str:
-    return (
-        f"estimator of {targets[0] if len(targets) == 1 else '(' + ', '.join(targets) + ')'}, biased or not,"
-    )
+    return f"estimator of {targets[0] if len(targets) == 1 else '(' + ', '.join(targets) + ')'}, biased or not,"
 
 
 def bound_in_words(bound: float, targets: tuple[str, ...]) -> str:
@@ -97,11 +100,10 @@ def print_sweep(sweep: "Sweep") -> None:
     for result in sweep.results:
         numbers = f"{result.n:>12.6g}{rounded_down(result.bound):>14}{rounded_down(result.rmse):>14}"
         typer.echo(
-            f"{numbers}{result.discretization_error:>10.1e}" + "  not converged" * (not result.converged)
+            f"{numbers}{result.discretization_error:>10.1e}"
+            + "  not converged" * (not result.converged)
         )
-    text = (
-        f"No {no_estimator(sweep.results[0].targets)} has a worst-case mean-square error below these bounds."
-    )
+    text = f"No {no_estimator(sweep.results[0].targets)} has a worst-case mean-square error below these bounds."
     if math.isfinite(sweep.rate):
         text += f" At the largest n they fall like n^{sweep.rate:.3f}; a regular problem ends at n^-1."
     print_sentence(text)
@@ -115,19 +117,30 @@ def print_sample_size(n: float, rmse: float, result: Result) -> None:
         "method": result.method,
     }
     print_rows(rows, bold=("n",))
-    claim = f"no {no_estimator(result.targets)} reaches a worst-case RMSE of {rmse:.15g}"
+    claim = (
+        f"no {no_estimator(result.targets)} reaches a worst-case RMSE of {rmse:.15g}"
+    )
     if n == 0:
         fewest = "one observation" if result.rmse >= rmse else "no observations"
-        print_sentence(f"This bound does not rule out a worst-case RMSE of {rmse:.15g}, even with {fewest}.")
+        text = f"This bound does not rule out a worst-case RMSE of {rmse:.15g}"
+        print_sentence(f"{text}, even with {fewest}.")
     elif n == math.inf:
         print_sentence(f"However many observations there are, {claim}.")
     else:
-        print_sentence(f"With fewer than {rounded_down(n)} observations, {claim}. It may take more.")
+        print_sentence(
+            f"With fewer than {rounded_down(n)} observations, {claim}. It may take more."
+        )
 
 
 def print_info(info: Mapping[str, Any]) -> None:
-    rows = {key.replace("_", " "): _described(value) for key, value in info.items() if key != "notes"}
-    rows["bounding box"] = " × ".join(f"[{low:.12g}, {high:.12g}]" for low, high in info["bounding_box"])
+    rows = {
+        key.replace("_", " "): _described(value)
+        for key, value in info.items()
+        if key != "notes"
+    }
+    rows["bounding box"] = " × ".join(
+        f"[{low:.12g}, {high:.12g}]" for low, high in info["bounding_box"]
+    )
     print_rows(rows)
     for note in info["notes"]:
         print_sentence(note)
@@ -138,4 +151,10 @@ def _described(value: object) -> str:
         value = [f"{key}: {_described(entry)}" for key, entry in value.items()]
     if isinstance(value, list | tuple):
         return ", ".join(map(_described, value)) or "none"
-    return f"{value:.10g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
+    return (
+        f"{value:.10g}"
+        if isinstance(value, float)
+        else f"{value:,}"
+        if type(value) is int
+        else str(value)
+    )

@@ -27,11 +27,16 @@ TICK_DIGITS = 3
 
 def axes(ax: Axes | None, size: Sequence[float] = (6.0, 4.0)) -> Axes:
     """The user's axes, or those of a new figure of this size in inches."""
-    return ax if ax is not None else pyplot.subplots(figsize=size, layout="constrained")[1]
+    return (
+        ax if ax is not None else pyplot.subplots(figsize=size, layout="constrained")[1]
+    )
 
 
 def panels(
-    ax: Axes | None, widths: Sequence[float], heights: Sequence[float], count: int | None = None
+    ax: Axes | None,
+    widths: Sequence[float],
+    heights: Sequence[float],
+    count: int | None = None,
 ) -> list[Axes]:
     """A grid of axes, row by row, in the place of the user's axes, which become the first of them.
 
@@ -42,14 +47,28 @@ def panels(
         return [ax]
     figure, box = ax.figure, ax.get_position()
     place = (
-        ax.get_subplotspec() or figure.add_gridspec(left=box.x0, right=box.x1, bottom=box.y0, top=box.y1)[0]
+        ax.get_subplotspec()
+        or figure.add_gridspec(left=box.x0, right=box.x1, bottom=box.y0, top=box.y1)[0]
     )
-    gap = 0.06 if figure.get_constrained_layout() else 0.6  # room for labels, where no layout engine makes it
+    gap = (
+        0.06 if figure.get_constrained_layout() else 0.6
+    )  # room for labels, where no layout engine makes it
     grid = place.subgridspec(
-        len(heights), len(widths), width_ratios=widths, height_ratios=heights, wspace=gap, hspace=gap
+        len(heights),
+        len(widths),
+        width_ratios=widths,
+        height_ratios=heights,
+        wspace=gap,
+        hspace=gap,
     )
     ax.set_subplotspec(grid[0])
-    return [ax, *(figure.add_subplot(grid[i]) for i in range(1, count or len(widths) * len(heights)))]
+    return [
+        ax,
+        *(
+            figure.add_subplot(grid[i])
+            for i in range(1, count or len(widths) * len(heights))
+        ),
+    ]
 
 
 def literal(text: str) -> str:
@@ -68,7 +87,9 @@ def label_axis(axis: Axis, name: str, low: float, high: float, ticks: int = 6) -
     axis.set_label_text(name)
     if not 0 < high - low < float("inf"):
         return
-    offset = roundest(low, high) if max(-low, high) > 10**TICK_DIGITS * (high - low) else 0.0
+    offset = (
+        roundest(low, high) if max(-low, high) > 10**TICK_DIGITS * (high - low) else 0.0
+    )
     power = floor(log10(max(offset - low, high - offset)))
     if offset:
         name = f"{name} {'−' if offset > 0 else '+'} {abs(offset):,.15g}"
@@ -78,7 +99,11 @@ def label_axis(axis: Axis, name: str, low: float, high: float, ticks: int = 6) -
         name = f"{f'({name})' if offset else name} / $10^{{{power}}}$"
     axis.set_label_text(name)
     axis.set_major_formatter(
-        FuncFormatter(lambda value, _: coordinate((value - offset) / 10.0**power, (high - low) / 10.0**power))
+        FuncFormatter(
+            lambda value, _: coordinate(
+                (value - offset) / 10.0**power, (high - low) / 10.0**power
+            )
+        )
     )
 
 
@@ -86,7 +111,9 @@ def roundest(low: float, high: float) -> float:
     """The number with the fewest digits in a range, or within its width of it."""
     middle = (low + high) / 2
     candidates = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
-    return next(value for value in candidates if abs(value - middle) <= 1.5 * (high - low))
+    return next(
+        value for value in candidates if abs(value - middle) <= 1.5 * (high - low)
+    )
 
 
 def coordinate(value: float, width: float) -> str:
@@ -94,11 +121,16 @@ def coordinate(value: float, width: float) -> str:
 
 
 def colour_bar(
-    ax: Axes, image: ScalarMappable, name: str, extend: str = "neither", offset: float = 0.0
+    ax: Axes,
+    image: ScalarMappable,
+    name: str,
+    extend: str = "neither",
+    offset: float = 0.0,
 ) -> Colorbar:
-    """A colour bar as high as the axes, on their right, past `offset` of their width."""
+    """A colour bar as high as the axes, `offset` of their width to their right."""
     width = 0.045 * max(ax.get_box_aspect() or 1, 0.6)
-    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1 + offset + width, 0, width, 1)), extend=extend)
+    place = ax.inset_axes((1 + offset + width, 0, width, 1))
+    bar = ax.figure.colorbar(image, cax=place, extend=extend)
     if isinstance(image.norm, LogNorm):
         bar.set_label(name)
     else:
@@ -108,8 +140,12 @@ def colour_bar(
 
 def require_picture_format(path: PathLike) -> None:
     suffix = Path(path).suffix
-    if suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes().keys() - {"pgf"}:  # needs LaTeX
-        raise InputError(f"{path} names no picture format. End the file's name in .png, .pdf or .svg.")
+    if suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes().keys() - {
+        "pgf"
+    }:  # needs LaTeX
+        raise InputError(
+            f"{path} names no picture format. End the file's name in .png, .pdf or .svg."
+        )
 
 
 def save_picture(ax: Axes, path: PathLike) -> None:

@@ -40,7 +40,9 @@ def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
     else:
         on_domain(axs[:maps], curve, curve.outline, scene)
     s = midpoints(shown, SAMPLES)
-    potential = None if curve.potential is None else np.interp(s, curve.s, curve.potential)
+    potential = (
+        None if curve.potential is None else np.interp(s, curve.s, curve.potential)
+    )
     density_panel(axs[maps], curve, s, potential, scene.energy)
     if bias is not None:
         bias_panel(axs[-1], s, [np.interp(s, curve.s, bias)])
@@ -65,10 +67,24 @@ def on_domain(axs: Sequence[Axes], curve: Curve, mesh: Mesh, scene: Scene) -> No
         image = atlas.draw(ax, view, pixels, greys, norm)
         path = points[list(view.axes)].T
         segments = np.stack([path[:-1], path[1:]], axis=1)
-        ax.add_collection(LineCollection(list(segments), color=BLUE, linewidths=widths, capstyle="round"))
-        ax.annotate("", path[-1], path[-4], arrowprops={"arrowstyle": "-|>", "color": BLUE, "shrinkB": 0})
+        ax.add_collection(
+            LineCollection(
+                list(segments), color=BLUE, linewidths=widths, capstyle="round"
+            )
+        )
+        ax.annotate(
+            "",
+            path[-1],
+            path[-4],
+            arrowprops={"arrowstyle": "-|>", "color": BLUE, "shrinkB": 0},
+        )
         ax.plot(
-            *curve.peak[list(view.axes)], "o", color=RED, markeredgecolor="white", markersize=7, label="peak"
+            *curve.peak[list(view.axes)],
+            "o",
+            color=RED,
+            markeredgecolor="white",
+            markersize=7,
+            label="peak",
         )
     axs[-1].plot([], [], color=BLUE, linewidth=3, label="curve, as wide as its density")
     legend_below(axs[-1])
@@ -94,15 +110,31 @@ def parameters(ax: Axes, curve: Curve, names: Sequence[str]) -> None:
     name = "place in the parameter's range"
     if len(names) <= MAX_LINES:
         styles = ("-", "--", "-.", ":")  # parameters often run on top of each other
-        lines = [ax.plot(s, row, linestyle=styles[i % 4])[0] for i, row in enumerate(fractions)]
-        ax.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
+        lines = [
+            ax.plot(s, row, linestyle=styles[i % 4])[0]
+            for i, row in enumerate(fractions)
+        ]
+        ax.legend(
+            lines,
+            names,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            frameon=False,
+            fontsize="small",
+        )
         ax.set(ylim=(-0.04, 1.04), ylabel=name)
         ax.set_yticks([0, 0.25, 0.5, 0.75, 1], ["low", "", "middle", "", "high"])
         span(ax, ALONG, s[0], s[-1])
         return
     extent = (s[0], s[-1], len(names) - 0.5, -0.5)
     image = ax.imshow(
-        fractions, "coolwarm", vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="nearest"
+        fractions,
+        "coolwarm",
+        vmin=0,
+        vmax=1,
+        extent=extent,
+        aspect="auto",
+        interpolation="nearest",
     )
     step = len(names) // 21 + 1
     ax.set_yticks(range(0, len(names), step), names[::step], fontsize="small")

@@ -49,11 +49,17 @@ def bounding_box(mesh: Mesh) -> Array:
 def boundary_pieces(mesh: Mesh) -> Array:
     """The corners (p, pieces, p) of segments or triangles that follow the boundary, curved or not."""
     p, outer = mesh.dimension, mesh.topology.outer
-    level = 1 if mesh.warp is None else int(np.ceil((BOUNDARY_PIECES[p] / outer.sum()) ** (1 / (p - 1))))
+    level = (
+        1
+        if mesh.warp is None
+        else int(np.ceil((BOUNDARY_PIECES[p] / outer.sum()) ** (1 / (p - 1))))
+    )
     counts, parts = divide(p - 1, level)
     vertices = np.eye(p, p + 1, 1)
     pieces = [
-        mesh.at(vertices[:, facet] @ counts / level, np.flatnonzero(cells))[:, :, parts.T].reshape(p, -1, p)
+        mesh.at(vertices[:, facet] @ counts / level, np.flatnonzero(cells))[
+            :, :, parts.T
+        ].reshape(p, -1, p)
         for facet, cells in zip(mesh.topology.refdom.facets, outer, strict=True)
         if cells.any()
     ]
@@ -102,7 +108,11 @@ class View:
 
     def grid(self, count: int) -> Array:
         """The centres θ (p, count²) of a grid of pixels, row by row from below."""
-        return self.embed(np.reshape(np.meshgrid(*(midpoints(ends, count) for ends in self.limits)), (2, -1)))
+        return self.embed(
+            np.reshape(
+                np.meshgrid(*(midpoints(ends, count) for ends in self.limits)), (2, -1)
+            )
+        )
 
     def outline(self, pieces: Array) -> Array:
         """The segments (segments, 2 ends, 2 axes) in which the plane meets the boundary."""
@@ -110,9 +120,15 @@ class View:
             return pieces.transpose(1, 2, 0)
         height = pieces[self.normal] - self.point[self.normal]
         following = np.roll(height, -1, axis=1)
-        piece, corner = np.nonzero((height > 0) != (following > 0))  # two edges of each triangle that is cut
-        fraction = height[piece, corner] / (height[piece, corner] - following[piece, corner])
-        start, stop = (pieces[list(self.axes)][:, piece, end] for end in (corner, (corner + 1) % 3))
+        piece, corner = np.nonzero(
+            (height > 0) != (following > 0)
+        )  # two edges of each triangle that is cut
+        fraction = height[piece, corner] / (
+            height[piece, corner] - following[piece, corner]
+        )
+        start, stop = (
+            pieces[list(self.axes)][:, piece, end] for end in (corner, (corner + 1) % 3)
+        )
         return (start + fraction * (stop - start)).T.reshape(-1, 2, 2)
 
 
@@ -120,7 +136,11 @@ def views(window: Array, point: Array) -> list[View]:
     """The plane itself, or the three slices through a point. A point on the window's face is moved inside."""
     margin = 1e-6 * (window[1] - window[0])
     point = np.clip(point, window[0] + margin, window[1] - margin)
-    return [View(axes, window, point) for axes in ((0, 1), (0, 2), (1, 2)) if axes[1] < len(point)]
+    return [
+        View(axes, window, point)
+        for axes in ((0, 1), (0, 2), (1, 2))
+        if axes[1] < len(point)
+    ]
 
 
 def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
@@ -129,7 +149,10 @@ def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
     mesh, heights = psi.mesh, np.abs(psi.values).max(axis=1)
     cells = np.argsort(-heights, kind="stable")
     mass = ((psi.values**2).mean(axis=1) * mesh.flat_volumes())[cells].cumsum()
-    floor = min(np.sqrt(VISIBLE) * heights.max(), heights[cells[mass.searchsorted(SHOWN_MASS * mass[-1])]])
+    floor = min(
+        np.sqrt(VISIBLE) * heights.max(),
+        heights[cells[mass.searchsorted(SHOWN_MASS * mass[-1])]],
+    )
     cells = cells[heights[cells] >= floor]
     part = touching(mesh, cells)
     tops = np.unique(part, return_index=True)[1]
@@ -138,14 +161,20 @@ def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
     peaks = mesh.at(psi.element.nodes, cells[tops])[:, np.arange(len(tops)), nodes]
     main = np.linalg.norm((peaks.T - psi.peak()) / mesh.scale, axis=1).argmin()
     # Beside a layer, the highest part may be a mere spike.
-    points = above(psi, cells[part == part[tops[main]]] if prior.layer is None else cells, floor)
-    return zoom(points, box) if prior.boundary_mass < SHOWN_MASS else None, np.delete(peaks, main, axis=1)
+    points = above(
+        psi, cells[part == part[tops[main]]] if prior.layer is None else cells, floor
+    )
+    return zoom(points, box) if prior.boundary_mass < SHOWN_MASS else None, np.delete(
+        peaks, main, axis=1
+    )
 
 
 def touching(mesh: Mesh, cells: Array) -> Array:
     """A label for each of some cells, equal for those that a chain of them joins."""
     corners = mesh.cells[:, cells]
-    return components(mesh.points.shape[1], corners.ravel(), np.tile(corners[0], len(corners)))[corners[0]]
+    return components(
+        mesh.points.shape[1], corners.ravel(), np.tile(corners[0], len(corners))
+    )[corners[0]]
 
 
 def above(psi: Function, cells: Array, floor: float) -> Array:
@@ -154,13 +183,19 @@ def above(psi: Function, cells: Array, floor: float) -> Array:
     if len(cells) > FEW_CELLS:
         return mesh.vertices[:, mesh.cells[:, cells].ravel()]
     reference = lattice(mesh.dimension, 2 * psi.order + 2)
-    return mesh.at(reference, cells)[:, np.abs(psi.values[cells] @ psi.element.values(reference).T) >= floor]
+    return mesh.at(reference, cells)[
+        :, np.abs(psi.values[cells] @ psi.element.values(reference).T) >= floor
+    ]
 
 
 def below_rim(density: Array, share: float) -> float:
     """The top of the scale for a density that soars beside the boundary, in this share of the samples."""
     values = density[np.isfinite(density)]
-    return min(values.max(), RIM_FACTOR * np.quantile(values, 1 - share)) if values.size else 0.0
+    return (
+        min(values.max(), RIM_FACTOR * np.quantile(values, 1 - share))
+        if values.size
+        else 0.0
+    )
 
 
 def zoom(points: Array, box: Array) -> Array | None:

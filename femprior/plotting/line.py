@@ -8,7 +8,13 @@ from matplotlib.axes import Axes
 from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, inner
 from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, label_axis, panels
-from femprior.plotting.geometry import below_rim, bounding_box, inside_only, midpoints, specks
+from femprior.plotting.geometry import (
+    below_rim,
+    bounding_box,
+    inside_only,
+    midpoints,
+    specks,
+)
 from femprior.plotting.scene import Scene
 
 SAMPLES = 1500
@@ -32,8 +38,14 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     potential = scene.profiles.get("potential")
     roles = [""] if window is None else ["overview", "zoom"]
     for panel, shown, role in zip(axs, windows, roles, strict=False):
-        x = np.union1d(*(midpoints(ends[:, 0], SAMPLES) for ends in (shown, windows[-1])))
-        values = None if potential is None else inside_only(potential, prior.outline, x[None])
+        x = np.union1d(
+            *(midpoints(ends[:, 0], SAMPLES) for ends in (shown, windows[-1]))
+        )
+        values = (
+            None
+            if potential is None
+            else inside_only(potential, prior.outline, x[None])
+        )
         density_panel(panel, prior, x, values, scene.energy, role)
         span(panel, scene.names[0], *shown[:, 0])
         if prior.boundary is not None:
@@ -42,7 +54,11 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
         axs[1].set_title("zoom", fontsize="medium")
     if scene.biases:
         x = midpoints(windows[-1][:, 0], SAMPLES)
-        bias_panel(axs[-1], x, [inside_only(bias, prior.outline, x[None]) for bias in scene.biases])
+        bias_panel(
+            axs[-1],
+            x,
+            [inside_only(bias, prior.outline, x[None]) for bias in scene.biases],
+        )
         span(axs[-1], scene.names[0], *windows[-1][:, 0])
     return axs[0]
 
@@ -73,14 +89,21 @@ def density_panel(
     density = inside_only(psi, psi.mesh, x[None]) ** 2
     ax.plot(x, density, color=BLUE, label="prior")
     ax.fill_between(x, density, color=BLUE, alpha=0.2, linewidth=0)
-    rise(ax, "prior density", 0, below_rim(density, RIM_SHARE * (prior.layer is not None)))
+    rise(
+        ax,
+        "prior density",
+        0,
+        below_rim(density, RIM_SHARE * (prior.layer is not None)),
+    )
     if potential is None or np.isnan(potential).all():
         return
     twin = ax.twinx()
     twin.plot(x, potential, color=GREY, linewidth=1.2, label="potential $nM$")
     low, high = np.nanmin(potential), float(np.nanquantile(potential, 0.9))
     if energy is not None:
-        twin.axhline(energy, color=RED, linestyle="--", linewidth=1.2, label=r"energy $E_{\min}$")
+        twin.axhline(
+            energy, color=RED, linestyle="--", linewidth=1.2, label=r"energy $E_{\min}$"
+        )
         low = min(low, energy)
         if role != "overview":
             high = min(high, low + WELL_HEIGHT * (energy - low))
@@ -89,7 +112,9 @@ def density_panel(
     rise(
         twin,
         "potential",
-        0 if low < 0.2 * high or high - low <= 1e-12 * high else low - 0.03 * (high - low),
+        0
+        if low < 0.2 * high or high - low <= 1e-12 * high
+        else low - 0.03 * (high - low),
         high,
     )
     if role != "zoom":
@@ -98,9 +123,23 @@ def density_panel(
 
 def legend(ax: Axes, *sources: Axes) -> None:
     """One row above the axes, where it covers nothing."""
-    handles = [handle for source in sources for handle in source.get_legend_handles_labels()[0]]
-    style = {"fontsize": "small", "columnspacing": 1.2, "handlelength": 1.6, "borderaxespad": 0.1}
-    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, **style)
+    handles = [
+        handle for source in sources for handle in source.get_legend_handles_labels()[0]
+    ]
+    style = {
+        "fontsize": "small",
+        "columnspacing": 1.2,
+        "handlelength": 1.6,
+        "borderaxespad": 0.1,
+    }
+    ax.legend(
+        handles=handles,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=3,
+        frameon=False,
+        **style,
+    )
 
 
 def end_masses(ax: Axes, places: Array, masses: Array) -> None:
@@ -108,20 +147,41 @@ def end_masses(ax: Axes, places: Array, masses: Array) -> None:
     (low, high), where = ax.get_xlim(), ax.get_xaxis_transform()
     for place, mass in zip(places, masses, strict=True):
         if mass > LIGHTEST * masses.max() and low <= place <= high:
-            height, left = 0.4 + 0.5 * mass / max(masses.max(), 0.5), place < (low + high) / 2
+            height, left = (
+                0.4 + 0.5 * mass / max(masses.max(), 0.5),
+                place < (low + high) / 2,
+            )
             ax.plot(
-                [place] * 2, [0, height], color=RED, marker="^", markevery=[1], linewidth=2, transform=where
+                [place] * 2,
+                [0, height],
+                color=RED,
+                marker="^",
+                markevery=[1],
+                linewidth=2,
+                transform=where,
             )
             box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}
             label = ax.annotate(
-                f"mass {mass:.3g}", (place, height), (7 if left else -7, 0), where, "offset points", bbox=box
+                f"mass {mass:.3g}",
+                (place, height),
+                (7 if left else -7, 0),
+                where,
+                "offset points",
+                bbox=box,
             )
-            label.set(color=RED, size="small", ha="left" if left else "right", va="center")
+            label.set(
+                color=RED, size="small", ha="left" if left else "right", va="center"
+            )
 
 
 def bias_panel(ax: Axes, x: Array, biases: Sequence[Array]) -> None:
     for index, values in enumerate(biases):
-        ax.plot(x, values, color=None if len(biases) > 1 else GREEN, label=f"target {index + 1}")
+        ax.plot(
+            x,
+            values,
+            color=None if len(biases) > 1 else GREEN,
+            label=f"target {index + 1}",
+        )
     ax.axhline(0, color=GREY, linewidth=0.6)
     label_axis(ax.yaxis, "bias", *ax.get_ylim())
     if len(biases) > 1:

@@ -54,25 +54,50 @@ class Atlas:
         return inside_only(profile, self.mesh, theta).reshape(-1, count, count)
 
     def draw(
-        self, ax: Axes, view: View, pixels: Array, colours: str | Colormap, norm: Normalize
+        self,
+        ax: Axes,
+        view: View,
+        pixels: Array,
+        colours: str | Colormap,
+        norm: Normalize,
     ) -> AxesImage:
         """One view, with the outline of the domain and labelled axes."""
         limits = view.limits
-        image = ax.imshow(pixels, colours, norm, origin="lower", extent=tuple(limits.ravel()), aspect="auto")
+        image = ax.imshow(
+            pixels,
+            colours,
+            norm,
+            origin="lower",
+            extent=tuple(limits.ravel()),
+            aspect="auto",
+        )
         outline = LineCollection(
-            list(view.outline(self.pieces)), color="black", linewidth=1, capstyle="round"
+            list(view.outline(self.pieces)),
+            color="black",
+            linewidth=1,
+            capstyle="round",
         )
         ax.add_collection(outline, autolim=False)
-        margin = 0.04 * np.diff(limits) * (limits == self.box.T[list(view.axes)]) * [-1, 1]
-        ax.set(xlim=limits[0] + margin[0], ylim=limits[1] + margin[1], box_aspect=aspect(limits + margin))
+        margin = (
+            0.04 * np.diff(limits) * (limits == self.box.T[list(view.axes)]) * [-1, 1]
+        )
+        ax.set(
+            xlim=limits[0] + margin[0],
+            ylim=limits[1] + margin[1],
+            box_aspect=aspect(limits + margin),
+        )
         ax.spines[["top", "right"]].set_visible(not margin.any())
         sizes = (1 / aspect(limits), aspect(limits))
         for axis, index, (low, high), size in zip(
             (ax.xaxis, ax.yaxis), view.axes, limits, sizes, strict=True
         ):
-            label_axis(axis, self.names[index], low, high, ticks=5 if size >= 0.7 else 3)
+            label_axis(
+                axis, self.names[index], low, high, ticks=5 if size >= 0.7 else 3
+            )
         if view.normal is not None:
-            place = coordinate(view.point[view.normal], 10 * np.ptp(view.window[:, view.normal]))
+            place = coordinate(
+                view.point[view.normal], 10 * np.ptp(view.window[:, view.normal])
+            )
             ax.set_title(f"{self.names[view.normal]} = {place}", fontsize="medium")
         return image
 
@@ -95,10 +120,19 @@ def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     axs = map_panels(ax, whole, 1 + bool(close) + bool(scene.biases))
 
     density = atlas.pixels(inner(prior), whole + close) ** 2
-    top = colour_top(density[-len(whole) :], atlas.box) if masses else np.nanmax(density, initial=0) or 1
+    top = (
+        colour_top(density[-len(whole) :], atlas.box)
+        if masses
+        else np.nanmax(density, initial=0) or 1
+    )
     for panel, view, pixels in zip(axs, whole + close, density, strict=False):
         image = atlas.draw(panel, view, pixels, DENSITY_COLOURS, Normalize(0, top))
-    colour_bar(axs[len(density) - 1], image, "prior density", "max" if (density > top).any() else "neither")
+    colour_bar(
+        axs[len(density) - 1],
+        image,
+        "prior density",
+        "max" if (density > top).any() else "neither",
+    )
     for panel, view, zoomed in zip(axs, whole, close, strict=False):
         mark_speck(panel, view, zoomed, np.column_stack([centre, rivals]))
     if len(close) == 1:
@@ -115,7 +149,9 @@ def map_panels(ax: Axes | None, shown: Sequence[View], count: int) -> list[Axes]
     if len(shown) > 1:
         return panels(ax, [3.5] * len(shown), [3.4] * count)
     width = 5.6 if count == 1 else 4.6
-    height = np.clip((width - 1.6) * aspect(shown[0].limits), 1.5 if count == 1 else 3.0, 4.6)
+    height = np.clip(
+        (width - 1.6) * aspect(shown[0].limits), 1.5 if count == 1 else 3.0, 4.6
+    )
     return panels(ax, [width] * count, [height + 0.9])
 
 
@@ -142,33 +178,62 @@ def mark_speck(ax: Axes, view: View, zoomed: View, peaks: Array) -> None:
     framed = fractions.max() > 0.06
     if framed:
         ax.add_patch(
-            Rectangle(tuple(zoomed.limits[:, 0]), *np.ptp(zoomed.limits, axis=1), fill=False, color=RED)
+            Rectangle(
+                tuple(zoomed.limits[:, 0]),
+                *np.ptp(zoomed.limits, axis=1),
+                fill=False,
+                color=RED,
+            )
         )
     x, y = peaks[list(view.axes), int(framed) :]
     ax.plot(x, y, "o", color=RED, fillstyle="none", markersize=11, markeredgewidth=1.3)
     ax.plot(x, y, ".", color="#081d58", markersize=4)
 
 
-def boundary_mass(axs: Sequence[Axes], shown: Sequence[View], pieces: Array, masses: PointMasses) -> None:
+def boundary_mass(
+    axs: Sequence[Axes], shown: Sequence[View], pieces: Array, masses: PointMasses
+) -> None:
     """Thicken the outline in proportion to the mass near it, smoothed over the gaps between the masses."""
     from scipy.spatial import KDTree
 
     size = np.ptp(shown[0].window, axis=0)
-    tree, lines = KDTree(masses.points.T / size), [short_segments(view, pieces) for view in shown]
+    tree, lines = (
+        KDTree(masses.points.T / size),
+        [short_segments(view, pieces) for view in shown],
+    )
     places = (
-        np.hstack([view.embed(line.mean(axis=1).T) for view, line in zip(shown, lines, strict=True)]).T / size
+        np.hstack(
+            [
+                view.embed(line.mean(axis=1).T)
+                for view, line in zip(shown, lines, strict=True)
+            ]
+        ).T
+        / size
     )
     reach = np.clip(1.5 * tree.query(places)[0].max(initial=0), *SMOOTHING)
     near = KDTree(places).sparse_distance_matrix(tree, 3 * reach, output_type="ndarray")
     amounts = np.bincount(
-        near["i"], masses.weights[near["j"]] * np.exp(-0.5 * (near["v"] / reach) ** 2), len(places)
+        near["i"],
+        masses.weights[near["j"]] * np.exp(-0.5 * (near["v"] / reach) ** 2),
+        len(places),
     )
-    widths = np.split(BOUNDARY_WIDTH * amounts / (amounts.max(initial=0) or 1), np.cumsum([*map(len, lines)]))
+    widths = np.split(
+        BOUNDARY_WIDTH * amounts / (amounts.max(initial=0) or 1),
+        np.cumsum([*map(len, lines)]),
+    )
     for ax, line, width in zip(axs, lines, widths, strict=False):
         ax.add_collection(
-            LineCollection(list(line), color=RED, linewidths=width, capstyle="round", zorder=1.5)
+            LineCollection(
+                list(line), color=RED, linewidths=width, capstyle="round", zorder=1.5
+            )
         )
-    axs[0].plot([], [], color=RED, linewidth=4, label=f"mass on the boundary: {masses.weights.sum():.3g}")
+    axs[0].plot(
+        [],
+        [],
+        color=RED,
+        linewidth=4,
+        label=f"mass on the boundary: {masses.weights.sum():.3g}",
+    )
     legend_below(axs[0])
 
 
@@ -190,22 +255,39 @@ def short_segments(view: View, pieces: Array) -> Array:
 
     low, size = view.limits[:, 0], np.ptp(view.limits, axis=1)
     lines = shapely.clip_by_rect(
-        shapely.linestrings((view.outline(pieces) - low) / size), -0.05, -0.05, 1.05, 1.05
+        shapely.linestrings((view.outline(pieces) - low) / size),
+        -0.05,
+        -0.05,
+        1.05,
+        1.05,
     )
     lines = lines[shapely.length(lines) > 0]
-    points, line = shapely.get_coordinates(shapely.segmentize(lines, 0.01), return_index=True)
-    return low + size * np.stack([points[:-1], points[1:]], axis=1)[line[:-1] == line[1:]]
+    points, line = shapely.get_coordinates(
+        shapely.segmentize(lines, 0.01), return_index=True
+    )
+    return (
+        low + size * np.stack([points[:-1], points[1:]], axis=1)[line[:-1] == line[1:]]
+    )
 
 
-def bias_maps(axs: Sequence[Axes], shown: Sequence[View], atlas: Atlas, scene: Scene) -> None:
+def bias_maps(
+    axs: Sequence[Axes], shown: Sequence[View], atlas: Atlas, scene: Scene
+) -> None:
     """The bias of one target, or its length for several; with arrows if there is a target for each axis."""
     values, count = atlas.pixels(scene.bias, shown), len(scene.biases)
     top = np.nanmax(np.abs(values), initial=0) or 1
-    colours, norm = ("PRGn", Normalize(-top, top)) if count == 1 else ("Greens", Normalize(0, top))
+    colours, norm = (
+        ("PRGn", Normalize(-top, top)) if count == 1 else ("Greens", Normalize(0, top))
+    )
     for ax, view, pixels in zip(axs, shown, values, strict=True):
         image = atlas.draw(ax, view, pixels, colours, norm)
         if count == atlas.mesh.dimension:
             theta = view.grid(10)
-            u, v = (np.ma.masked_invalid(inside_only(scene.biases[i], atlas.mesh, theta)) for i in view.axes)
-            ax.quiver(*theta[list(view.axes)], u, v, angles="xy", scale=12 * top, width=0.006)
+            u, v = (
+                np.ma.masked_invalid(inside_only(scene.biases[i], atlas.mesh, theta))
+                for i in view.axes
+            )
+            ax.quiver(
+                *theta[list(view.axes)], u, v, angles="xy", scale=12 * top, width=0.006
+            )
     colour_bar(axs[-1], image, "bias" if count == 1 else "length of the bias")

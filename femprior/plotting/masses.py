@@ -48,12 +48,12 @@ def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
             links = on_line(panel, prior, scene, shown[:, 0])
     else:
         planes = informative_planes(prior, scene)
-        shown_views = [View(pair, each, prior.peak) for each in windows for pair in planes]
+        views = [View(pair, each, prior.peak) for each in windows for pair in planes]
         if len(planes) > 1:
             axs = panels(ax, [3.8] * len(planes), [3.3] * len(windows))
         else:
             axs = panels(ax, [6.0] if window is None else [5.0, 5.0], [4.2])
-        for panel, view in zip(axs, shown_views, strict=True):
+        for panel, view in zip(axs, views, strict=True):
             links = on_plane(panel, prior, scene, view)
     if window is not None:
         axs[len(axs) // 2].set_title("zoom", fontsize="medium", loc="left")
@@ -67,7 +67,8 @@ def heavy_part(prior: PointMasses) -> PointMasses:
     """The masses that are heavy enough to be seen."""
     heavy = prior.weights > LIGHTEST * prior.weights.max()
     overlaps = None if prior.overlaps is None else prior.overlaps[np.ix_(heavy, heavy)]
-    return PointMasses(prior.points[:, heavy], prior.weights[heavy], prior.outline, overlaps)
+    points = prior.points[:, heavy]
+    return PointMasses(points, prior.weights[heavy], prior.outline, overlaps)
 
 
 def frame(prior: PointMasses) -> Array:
@@ -129,7 +130,12 @@ def strongest_links(prior: PointMasses) -> tuple[Array, Array, Array]:
     return pairs[:, order], overlaps[order], strengths[order]
 
 
-def draw_links(ax: Axes, paths: Array, overlaps: Array, widths: Array) -> LineCollection:
+def draw_links(
+    ax: Axes,
+    paths: Array,
+    overlaps: Array,
+    widths: Array,
+) -> LineCollection:
     """Paths (l, q, 2), coloured by their overlaps."""
     links = LineCollection(list(paths), linewidths=widths, zorder=1.5)
     links.set(array=overlaps, cmap=LINK_COLOURS, norm=Normalize(0, 1))
@@ -143,7 +149,7 @@ def crowding(prior: PointMasses) -> float:
 
 
 def on_line(ax: Axes, prior: PointMasses, scene: Scene, ends: Array) -> LineCollection:
-    """Stems joined by arches, under the risk of their Bayes estimator if it is known."""
+    """Stems joined by arches, under the risk of their Bayes estimator if known."""
     x = prior.points[0]
     weights = prior.weights
     size = crowding(prior)
@@ -168,18 +174,19 @@ def on_line(ax: Axes, prior: PointMasses, scene: Scene, ends: Array) -> LineColl
         x = midpoints(ends, SAMPLES)
         values = inside_only(risk, mesh, x[None])
         twin.plot(x, values, color=GREEN, label="risk of its Bayes estimator")
-        twin.axhline(scene.bound, color=RED, linestyle="--", linewidth=1.2, label="bound")
+        twin.axhline(scene.bound, color=RED, ls="--", linewidth=1.2, label="bound")
         rise(twin, "mean-square error", 0, np.nanmax(values, initial=scene.bound))
         legend(twin, ax, twin)
     return links
 
 
 def on_plane(ax: Axes, prior: PointMasses, scene: Scene, view: View) -> LineCollection:
-    """Discs with the areas of the masses, projected on two axes, and joined by lines."""
+    """Discs with the areas of the masses, projected on two axes, and their links."""
     points = prior.points[list(view.axes)]
     size = crowding(prior)
     areas = MASS_AREA * size**2 * prior.weights / prior.weights.max()
-    ax.scatter(points[0], points[1], areas, BLUE, edgecolors="white", linewidths=0.4, zorder=3)
+    x, y = points
+    ax.scatter(x, y, areas, BLUE, edgecolors="white", linewidths=0.4, zorder=3)
     pairs, overlaps, strengths = strongest_links(prior)
     links = draw_links(ax, points[:, pairs].T, overlaps, LINK_WIDTH * size * strengths)
 
@@ -190,6 +197,7 @@ def on_plane(ax: Axes, prior: PointMasses, scene: Scene, view: View) -> LineColl
         walls = LineCollection(outline, color="black", linewidth=1, zorder=1)
         ax.add_collection(walls, autolim=False)
         ax.set_box_aspect(aspect(limits))
-    for axis, index, ends in zip((ax.xaxis, ax.yaxis), view.axes, view.limits, strict=True):
-        label_axis(axis, scene.names[index], ends[0], ends[1], ticks=5)
+    for axis, index in zip((ax.xaxis, ax.yaxis), view.axes, strict=True):
+        low, high = view.window[:, index]
+        label_axis(axis, scene.names[index], low, high, ticks=5)
     return links

@@ -22,7 +22,11 @@ class Scene:
     @property
     def biases(self) -> list[Profile]:
         """The bias of each target."""
-        return [profile for name, profile in self.profiles.items() if name.startswith("bias")]
+        return [
+            profile
+            for name, profile in self.profiles.items()
+            if name.startswith("bias")
+        ]
 
     def bias(self, theta: Array) -> Array:
         """The bias of one target, or the length of the bias of several."""

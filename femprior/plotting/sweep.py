@@ -15,7 +15,12 @@ GID = "femprior-sweep"
 
 
 def draw(
-    n: Array, bound: Array, rate: float, targets: Sequence[str], label: str | None, ax: Axes | None
+    n: Array,
+    bound: Array,
+    rate: float,
+    targets: Sequence[str],
+    label: str | None,
+    ax: Axes | None,
 ) -> Axes:
     """The bound on log-log axes, with a dashed tangent at the largest n, which the legend names."""
     ax = axes(ax)
@@ -29,9 +34,18 @@ def draw(
     if len(positive) > 1 and np.isfinite(rate):
         ends = positive[[0, -1]]
         if rate < 0:  # no higher than a little above the curve
-            ends[0] = max(ends[0], ends[1] * (3 * bound.max() / bound[-1]) ** (1 / rate))
+            ends[0] = max(
+                ends[0], ends[1] * (3 * bound.max() / bound[-1]) ** (1 / rate)
+            )
         tangent = bound[-1] * (ends / ends[1]) ** rate
-        ax.plot(ends, tangent, "--", color=colour, linewidth=1, label=f"rate $n^{{{_exponent(rate)}}}$")
+        ax.plot(
+            ends,
+            tangent,
+            "--",
+            color=colour,
+            linewidth=1,
+            label=f"rate $n^{{{_exponent(rate)}}}$",
+        )
     if n[0] > 0:
         ax.set_xscale("log")
     elif len(positive):  # n = 0 has no logarithm

@@ -56,7 +56,9 @@ class Comparison:
     def bounds(self) -> dict[str, float]:
         """The true lower bounds on the Bayes risk, the best first."""
         found = {
-            name: float(result.bound) for name, result in self.results.items() if hasattr(result, "bound")
+            name: float(result.bound)
+            for name, result in self.results.items()
+            if hasattr(result, "bound")
         }
         return dict(sorted(found.items(), key=lambda item: -item[1]))
 
@@ -73,31 +75,62 @@ class Comparison:
     @property
     def risk(self) -> float | None:
         """The Bayes risk, exact or sampled, where it is known."""
-        return self.results["bayes_risk"].value if "bayes_risk" in self.results else None
+        return (
+            self.results["bayes_risk"].value if "bayes_risk" in self.results else None
+        )
 
     @property
     def rows(self) -> list[Row]:
         """The Bayes risk, the bounds from the best down, and the figures that are no bounds."""
-        rows = [Row(name, "lower bound", bound, None) for name, bound in self.bounds.items()]
+        rows = [
+            Row(name, "lower bound", bound, None) for name, bound in self.bounds.items()
+        ]
         for name, result in self.results.items():
             if not hasattr(result, "bound"):
-                kind = "estimate" if result.sampled else "exact" if name == "bayes_risk" else "not a bound"
-                row = Row(name, kind, result.value, result.standard_error if result.sampled else None)
+                kind = (
+                    "estimate"
+                    if result.sampled
+                    else "exact"
+                    if name == "bayes_risk"
+                    else "not a bound"
+                )
+                row = Row(
+                    name,
+                    kind,
+                    result.value,
+                    result.standard_error if result.sampled else None,
+                )
                 rows.insert(0 if name == "bayes_risk" else len(rows), row)
         return rows
 
     def to_dict(self) -> dict[str, Any]:
         """The table in plain Python types."""
         names = ("targets", "n", "best", "bound", "risk", "bounds", "skipped")
-        return {name: getattr(self, name) for name in names} | {"rows": [row._asdict() for row in self.rows]}
+        return {name: getattr(self, name) for name in names} | {
+            "rows": [row._asdict() for row in self.rows]
+        }
 
     def save(self, path: PathLike) -> None:
         """Write the table as a CSV file."""
         if Path(path).suffix.lower() != ".csv":
-            raise InputError(f"A comparison is saved as a table, not as {str(path)!r}. End the name in .csv.")
+            raise InputError(
+                f"A comparison is saved as a table, not as {str(path)!r}. End the name in .csv."
+            )
         rows: list[tuple] = [(*row, np.sqrt(row.mse), None) for row in self.rows]
-        rows += [(name, "not run", None, None, None, reason) for name, reason in self.skipped.items()]
-        write_csv(path, dict(zip((*Row._fields, "rmse", "reason"), zip(*rows, strict=True), strict=True)))
+        rows += [
+            (name, "not run", None, None, None, reason)
+            for name, reason in self.skipped.items()
+        ]
+        write_csv(
+            path,
+            dict(
+                zip(
+                    (*Row._fields, "rmse", "reason"),
+                    zip(*rows, strict=True),
+                    strict=True,
+                )
+            ),
+        )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A bar for each bound, and a line at the Bayes risk."""
@@ -109,7 +142,9 @@ class Comparison:
         cells = [("method", "MSE", "RMSE", "of risk", "kind")]
         for name, kind, mse, standard_error in self.rows:
             text = rounded_down if kind == "lower bound" else "{:.6g}".format
-            share = f"{mse / self.risk:.1%}" if self.risk and mse < 100 * self.risk else ""
+            share = (
+                f"{mse / self.risk:.1%}" if self.risk and mse < 100 * self.risk else ""
+            )
             kind += "" if standard_error is None else f" (± {standard_error:.2g})"
             cells.append((name, text(mse), text(np.sqrt(mse)), share, kind))
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -117,12 +152,17 @@ class Comparison:
         for row in cells:
             lines.append(
                 "  ".join(
-                    f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>>><", widths, strict=True)
+                    f"{cell:{side}{width}}"
+                    for cell, side, width in zip(row, "<>>><", widths, strict=True)
                 ).rstrip()
             )
         for reason in dict.fromkeys(self.skipped.values()):
-            names = "; ".join(name for name, own in self.skipped.items() if own == reason)
-            lines.append(fill(f"Not run: {names}. {reason}", 100, subsequent_indent="  "))
+            names = "; ".join(
+                name for name, own in self.skipped.items() if own == reason
+            )
+            lines.append(
+                fill(f"Not run: {names}. {reason}", 100, subsequent_indent="  ")
+            )
         return "\n".join(lines)
 
 
@@ -140,7 +180,10 @@ def compare(problem: Problem, prior: Any, *, tol: float | None = None) -> Compar
         "overlap": bounds.overlap,
         "ziv_zakai": bounds.ziv_zakai,
         "weiss_weinstein": bounds.weiss_weinstein,
-        **{name: partial(bounds.weinstein, given=given, test=test) for name, (given, test) in FORMS.items()},
+        **{
+            name: partial(bounds.weinstein, given=given, test=test)
+            for name, (given, test) in FORMS.items()
+        },
         "expected_cramer_rao": bounds.expected_cramer_rao,
     }
     results: dict[str, Any] = {}
@@ -152,7 +195,9 @@ def compare(problem: Problem, prior: Any, *, tol: float | None = None) -> Compar
                 raise InputError(ONLY_SAMPLED)
             results[name] = method(problem, density)
         except InputError as error:
-            skipped[name] = str(error).replace(f"{name.split(',')[0]} needs", "It needs", 1)
+            skipped[name] = str(error).replace(
+                f"{name.split(',')[0]} needs", "It needs", 1
+            )
     if not results:
         raise InputError(f"No method applies. {skipped['bayes_risk']}")
     return Comparison(results, skipped, problem.target_names, problem.n)

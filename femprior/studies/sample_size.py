@@ -24,7 +24,9 @@ from femprior.worst_case.tighten.method import tighten
 
 MOST_STEPS = 80  # solves; five or so is usual
 LARGEST = 1e150  # of n: products with F must not overflow
-LONGEST_STEP = 1e6  # factor in n: while the bound is level, its slope says little about the root
+LONGEST_STEP = (
+    1e6  # factor in n: while the bound is level, its slope says little about the root
+)
 # A bound that falls no faster than n^-FLAT has levelled off. What is left of its fall is at most PATIENCE
 # times that exponent, since near a zero of order m it fades like n^(-1/(m + 2)).
 FLAT, PATIENCE = 1e-3, 50
@@ -113,8 +115,9 @@ def ruled_out(
         raise refusals[0]
     best = max(answers, key=lambda answer: answer.n)
     if not answers[-1].sharp:
+        claim = f"The error is impossible below n = {best.n:.6g}, and maybe beyond."
         warnings.warn(
-            f"The sample size missed tol. The error is impossible below n = {best.n:.6g}, and maybe beyond.",
+            f"The sample size missed tol. {claim}",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -167,14 +170,20 @@ def _estimate(result: Result, previous: Result, goal: float) -> float:
         return 0.0
     terms, excess = result.terms, result.bound / goal
     if not result.n:
-        return (excess - 1) * terms.P / terms.M if terms is not None and terms.M > 0 else 1.0
+        return (
+            (excess - 1) * terms.P / terms.M
+            if terms is not None and terms.M > 0
+            else 1.0
+        )
     power = max(_power(result, previous), 1e-300)
     linear = result.n * (1 + (excess - 1) / power)
     if 1 / 2 < excess < 2:
         return min(linear, result.n * LONGEST_STEP)
     # A secant is a poorer guide, unless the bound is level.
     longest = log(LONGEST_STEP) / (3 if terms is None and power > FLAT else 1)
-    return result.n * exp(min(max(log(excess) / power, -longest), max(longest, log(excess))))
+    return result.n * exp(
+        min(max(log(excess) / power, -longest), max(longest, log(excess)))
+    )
 
 
 def _power(result: Result, previous: Result) -> float:
@@ -187,7 +196,9 @@ def _power(result: Result, previous: Result) -> float:
     return log(max(previous.bound / result.bound, 1e-300)) / log(result.n / previous.n)
 
 
-def _never_falls(problem: Problem, result: Result, previous: Result, goal: float) -> bool:
+def _never_falls(
+    problem: Problem, result: Result, previous: Result, goal: float
+) -> bool:
     """Whether the bound has levelled off above the goal, where the data cannot identify the target."""
     if not previous.n:
         return False
@@ -221,7 +232,9 @@ def _only_rounding_is_left(problem: Problem, result: Result, previous: Result) -
 
     Such points are aliases to all the digits that a search can find.
     """
-    if result.n < HUGE or result is previous or not isinstance(result.prior, PointMasses):
+    if result.n < HUGE or result is previous:
+        return False
+    if not isinstance(result.prior, PointMasses):
         return False
     model = required_model(problem, result.method)
     visible = hidden_rounding(model, result.mode, result.n) > EPSILON

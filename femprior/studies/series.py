@@ -25,12 +25,18 @@ class Series:
     def of(cls, problem: Problem, method: Method, options: dict[str, Any]) -> "Series":
         require_problem(problem)
         if not callable(method):
-            raise InputError(f"method is {method!r:.60}. Give a function, such as fp.solve or fp.tighten.")
+            raise InputError(
+                f"method is {method!r:.60}. Give a function, such as fp.solve or fp.tighten."
+            )
         try:
             inspect.signature(method).bind(problem, **options)
         except TypeError as error:
-            raise InputError(f"The method cannot be called with these options: {error}.") from None
-        return cls(problem, partial(method, **options))  # a partial of a partial is flattened
+            raise InputError(
+                f"The method cannot be called with these options: {error}."
+            ) from None
+        return cls(
+            problem, partial(method, **options)
+        )  # a partial of a partial is flattened
 
     @property
     def tol(self) -> Any:
@@ -48,13 +54,19 @@ class Series:
 
     def run(self, values: Sequence[float]) -> Iterator[Result]:
         """The results for ascending n."""
-        return solve_run(self.problem, values, **self.method.keywords) if self.warm else map(self.at, values)
+        return (
+            solve_run(self.problem, values, **self.method.keywords)
+            if self.warm
+            else map(self.at, values)
+        )
 
 
 def elasticity(result: Result) -> float | None:
     """−d log B / d log n = nM / (nM + P), for the result's own prior and field."""
     terms = result.terms
-    return None if terms is None else result.n * terms.M / (result.n * terms.M + terms.P)
+    return (
+        None if terms is None else result.n * terms.M / (result.n * terms.M + terms.P)
+    )
 
 
 def missed_tol(result: Result) -> bool:

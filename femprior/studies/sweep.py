@@ -70,8 +70,14 @@ class Sweep:
     def to_dict(self) -> dict[str, Any]:
         """The numbers and names, as Python's own types."""
         first = self.results[0]
-        names = {"method": first.method, "names": list(first.names), "targets": list(first.targets)}
-        return names | self._columns() | {"rate": self.rate, "converged": self.converged}
+        names = {
+            "method": first.method,
+            "names": list(first.names),
+            "targets": list(first.targets),
+        }
+        return (
+            names | self._columns() | {"rate": self.rate, "converged": self.converged}
+        )
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
         """Draw the bound against n on log-log axes, with its rate. Draw several on one `ax` to compare."""
@@ -82,13 +88,18 @@ class Sweep:
     def save(self, path: PathLike) -> None:
         """Write a .csv table with one row for each n."""
         if Path(path).suffix.lower() != ".csv":
-            raise InputError(f"A sweep is saved as a table, not as {path}. End the file's name in .csv.")
+            raise InputError(
+                f"A sweep is saved as a table, not as {path}. End the file's name in .csv."
+            )
         targets = "; ".join(self.results[0].targets)
         write_csv(path, self._columns() | {"targets": [targets] * len(self.results)})
 
     def __repr__(self) -> str:
         first = self.results[0]
-        rows = [f"{r.n:>14.6g}{rounded_down(r.bound):>14}{rounded_down(r.rmse):>14}" for r in self.results]
+        rows = [
+            f"{r.n:>14.6g}{rounded_down(r.bound):>14}{rounded_down(r.rmse):>14}"
+            for r in self.results
+        ]
         if len(rows) > SHOWN:
             rows[SHOWN // 2 : -SHOWN // 2] = [f"{'…':>14}"]
         title = f"Sweep of {first.method} for {', '.join(first.targets)}: rate {self.rate:.3g}"
@@ -120,18 +131,28 @@ def sweep(
     series = Series.of(problem, method, options)
     given = _counts(problem, n)
     if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"executor is {executor!r:.60}. Give one such as ProcessPoolExecutor(4).")
+        raise InputError(
+            f"executor is {executor!r:.60}. Give one such as ProcessPoolExecutor(4)."
+        )
     values = sorted(set(given))
     found: list[Result] = []
     progress.report("sweeping", done=0, total=len(values))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # one warning stands for all, wherever they ran
-        for result in series.run(values) if executor is None else _distribute(series, values, executor):
+        warnings.simplefilter(
+            "ignore", ConvergenceWarning
+        )  # one warning stands for all, wherever they ran
+        for result in (
+            series.run(values)
+            if executor is None
+            else _distribute(series, values, executor)
+        ):
             found.append(result)
             progress.report(f"n = {result.n:.4g}", done=len(found), total=len(values))
     if missed := [result.n for result in found if missed_tol(result)]:
         message = f"{len(missed)} of {len(found)} values missed tol, the first at n = {missed[0]:.6g}."
-        warnings.warn(f"{message} They are still valid bounds.", ConvergenceWarning, stacklevel=2)
+        warnings.warn(
+            f"{message} They are still valid bounds.", ConvergenceWarning, stacklevel=2
+        )
     by_count = dict(zip(values, found, strict=True))
     return Sweep(tuple(by_count[value] for value in given))
 
@@ -141,17 +162,26 @@ def _counts(problem: Problem, n: Any) -> list[float]:
     for value in n if np.iterable(n) and not isinstance(n, str) else [n]:
         counts.append(problem.replace(n=value).n)
         if len(counts) > MOST_VALUES:
-            raise InputError(f"n has over {MOST_VALUES:,} values, the limit. Space fewer with np.geomspace.")
+            raise InputError(
+                f"n has over {MOST_VALUES:,} values, the limit. Space fewer with np.geomspace."
+            )
     if not counts:
-        raise InputError("n is empty. Give the numbers of observations, such as np.geomspace(1, 1e6, 25).")
+        raise InputError(
+            "n is empty. Give the numbers of observations, such as np.geomspace(1, 1e6, 25)."
+        )
     return counts
 
 
-def _distribute(series: Series, values: list[float], executor: Executor) -> Iterator[Result]:
+def _distribute(
+    series: Series, values: list[float], executor: Executor
+) -> Iterator[Result]:
     """Only the first n of a run starts cold, so √count runs share the work widely and waste little."""
     length = ceil(sqrt(len(values))) if series.warm else 1
     parcel = _Parcel(series)
-    futures = [executor.submit(_task, parcel, values[i : i + length]) for i in range(0, len(values), length)]
+    futures = [
+        executor.submit(_task, parcel, values[i : i + length])
+        for i in range(0, len(values), length)
+    ]
     try:
         for future in futures:
             yield from future.result().contents

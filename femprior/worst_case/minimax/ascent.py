@@ -14,7 +14,9 @@ SHRINK, MARGIN = 0.15, 0.99
 NEGLIGIBLE = 1e-6
 
 
-def least_favourable(reply: Callable[[Array], tuple[Array, Array]], count: int, tol: float) -> Array:
+def least_favourable(
+    reply: Callable[[Array], tuple[Array, Array]], count: int, tol: float
+) -> Array:
     """Weights w (count,) whose Bayes risk w·R is within `tol` of the largest risk R on the grid.
 
     `reply(w)` gives R and G, with Hessian −GᵀG. A primal-dual barrier method follows R + z = λ, w·z = μ.
@@ -25,20 +27,33 @@ def least_favourable(reply: Callable[[Array], tuple[Array, Array]], count: int, 
     slack, best = barrier / weights, (np.inf, weights)
     for _ in range(MOST_STEPS):
         value = weights @ risks
-        best = min(best, ((risks.max() - value) / max(value, 1e-300), weights), key=lambda pair: pair[0])
+        best = min(
+            best,
+            ((risks.max() - value) / max(value, 1e-300), weights),
+            key=lambda pair: pair[0],
+        )
         if best[0] <= tol:
             break
         slope = risks - value + barrier / weights
         step = newton_step(factor, weights, slack, slope)
-        length, merit = min(1.0, longest(weights, step)), value + barrier * np.log(weights).sum()
+        length, merit = (
+            min(1.0, longest(weights, step)),
+            value + barrier * np.log(weights).sum(),
+        )
         while True:
             trial = weights + length * step
             risks, factor = reply(trial)
-            if trial @ risks + barrier * np.log(trial).sum() >= merit - 1e-14 * value or length < 1e-6:
+            if (
+                trial @ risks + barrier * np.log(trial).sum() >= merit - 1e-14 * value
+                or length < 1e-6
+            ):
                 break
             length /= 2
         change = (barrier - slack * step) / weights - slack
-        weights, slack = trial / trial.sum(), slack + min(1.0, longest(slack, change)) * change
+        weights, slack = (
+            trial / trial.sum(),
+            slack + min(1.0, longest(slack, change)) * change,
+        )
         if length > 0.5 and risks.max() - weights @ risks < 30 * count * barrier:
             barrier = max(SHRINK * barrier, tol * value / count / 4)
     return without_dust(reply, best[1], 10 * tol)
@@ -65,11 +80,17 @@ def newton_step(factor: Array, weights: Array, slack: Array, slope: Array) -> Ar
     scaled = factor * root
     sizes = np.einsum("ym,ym->y", scaled, scaled)
     scaled = scaled[sizes > NEGLIGIBLE * sizes.mean()]
-    scaled[np.abs(scaled) < 1e-30 * np.sqrt(sizes.max())] = 0  # spares the slow subnormal numbers
+    scaled[np.abs(scaled) < 1e-30 * np.sqrt(sizes.max())] = (
+        0  # spares the slow subnormal numbers
+    )
     matrix = scaled.T @ scaled
     matrix[np.diag_indices_from(matrix)] += slack + 1e-14 * np.trace(matrix)
     free, even = (
-        root * cho_solve(cho_factor(matrix, check_finite=False), np.column_stack([root * slope, root])).T
+        root
+        * cho_solve(
+            cho_factor(matrix, check_finite=False),
+            np.column_stack([root * slope, root]),
+        ).T
     )
     return free - even * free.sum() / even.sum()
 

@@ -34,12 +34,12 @@ LAST_LEVEL = 6
 MOST_NEWTON_WORK = 2e10
 # The most pairs of an outcome and a point θ in one supremum.
 MOST_SUPREMUM_PAIRS = 6e8
-# Work is counted in multiplications. This is that of such a pair, the most for a bracket
-# (about fifteen seconds), and what may be spent on one that is not expected to close.
+# Work is counted in multiplications. This is that of such a pair, the most for a
+# bracket (about fifteen seconds), and the most for one that is not expected to close.
 PAIR_WORK = 600
 MOST_WORK = 1.3e12
 CHEAP_WORK = 1.5e11
-# The usual number of Newton steps, and the factor by which a good round narrows the gap.
+# The usual number of Newton steps, and the factor by which a round narrows the gap.
 NEWTON_STEPS = 25
 NARROWING = 10.0
 # A supremum may go on for so many times the work of its first pass, and so many pairs.
@@ -64,7 +64,9 @@ class Bracket(NamedTuple):
 
 
 @single_threaded
-def exact_bracket(problem: Problem, tol: float, start: PointMasses | None = None) -> Result | None:
+def exact_bracket(
+    problem: Problem, tol: float, start: PointMasses | None = None
+) -> Result | None:
     """The minimax risk from both sides; None if the data or Θ are too large to sum.
 
     `bound` is the Bayes risk of point masses, and `upper` is the largest risk of their
@@ -131,7 +133,7 @@ def _exchange(
             best = bracket
         if best.gap <= tol * best.lower or stalls == PATIENCE:
             break
-        # New points lower the peaks, but not the supremum's doubt, as at a slanted jump.
+        # New points lower the peaks, but not the interpolants' error at a jump.
         excess = found.heights.max() - lower
         if excess < 10 * tol * lower < found.upper - found.heights.max():
             break

@@ -49,7 +49,9 @@ def with_confusion_hint(problem: Problem, result: Result) -> Result:
 
 
 @single_threaded
-def distant_confusion(problem: Problem, least: float) -> tuple[PointMasses, float] | None:
+def distant_confusion(
+    problem: Problem, least: float
+) -> tuple[PointMasses, float] | None:
     """Two equal masses and their overlap bound, if it is found above `least`.
 
     It takes the best pair of a coarse survey, and zooms in on both of its ends. With
@@ -60,7 +62,9 @@ def distant_confusion(problem: Problem, least: float) -> tuple[PointMasses, floa
     effort = min(p, 3)
     points = spread(landscape, SURVEYED * effort)
     radius = landscape.project.width * points.shape[1] ** (-1 / p)
-    draws = (2 * quasi_random(p, 2 * LEVELS * DRAWN * effort**2) - 1).reshape(p, LEVELS, 2, -1)
+    draws = (2 * quasi_random(p, 2 * LEVELS * DRAWN * effort**2) - 1).reshape(
+        p, LEVELS, 2, -1
+    )
     best = (-np.inf, points[:, :2])
     for level in range(LEVELS + 1):
         plain, together = pair_scores(landscape, points)

@@ -71,7 +71,9 @@ class Landscape:
         self.work += gram.work + 3e5
         return gram.log
 
-    def test_function(self, points: Array, weights: Array, overlaps: Array) -> tuple[TestFunction, Array]:
+    def test_function(
+        self, points: Array, weights: Array, overlaps: Array
+    ) -> tuple[TestFunction, Array]:
         """The best test function, and the centred targets (k, m)."""
         beta = centred_targets(self.problem, points, weights)
         gram = np.sqrt(np.outer(weights, weights)) * overlaps
@@ -104,11 +106,18 @@ class Landscape:
         hᵢᵀ nF hⱼ = (dᵢ² + dⱼ² − dᵢⱼ²)/2.
         """
         steps = self._steps(points, self.standard_errors(points[:, 0], self.n))
-        stencils = self._stencil(points, steps)[0].reshape(len(points), -1, points.shape[1])
-        logs = [self.log_gram(near, self.n, near.shape[1]).real for near in np.moveaxis(stencils, -1, 0)]
+        stencils = self._stencil(points, steps)[0].reshape(
+            len(points), -1, points.shape[1]
+        )
+        logs = [
+            self.log_gram(near, self.n, near.shape[1]).real
+            for near in np.moveaxis(stencils, -1, 0)
+        ]
         squares = -8 * np.stack(logs, axis=-1)
         information = (squares[:1, 1:] + squares[1:, :1] - squares[1:, 1:]) / 2
-        beta = self.problem.target_values(stencils.reshape(len(points), -1)).reshape(-1, *stencils.shape[1:])
+        beta = self.problem.target_values(stencils.reshape(len(points), -1)).reshape(
+            -1, *stencils.shape[1:]
+        )
         return cramer_rao(information, beta[:, 1:] - beta[:, :1])
 
     def reweigh(self, start: Masses, effort: Effort) -> Masses:
@@ -118,7 +127,9 @@ class Landscape:
 
         def slopes(roots: Array, _: Array) -> tuple[Masses, Array]:
             test, _ = self.test_function(start.points, roots**2, overlaps)
-            return Masses(start.points, roots**2, test.value), _by_root(test, roots, overlaps)
+            return Masses(start.points, roots**2, test.value), _by_root(
+                test, roots, overlaps
+            )
 
         return self._maximise(slopes, start, np.empty((2, 0)), effort)
 
@@ -134,20 +145,28 @@ class Landscape:
         units /= np.sqrt(start.weights.clip(0.05 / m))
 
         def slopes(roots: Array, moves: Array) -> tuple[Masses, Array]:
-            points, signed = self._stencil(start.points + units * moves.reshape(p, m), steps)
+            points, signed = self._stencil(
+                start.points + units * moves.reshape(p, m), steps
+            )
             overlaps = exponential(self.log_gram(points, n, m)).reshape(1 + p, m, m)
             # A point moves together with itself, so its own overlap stays 1.
             overlaps[:, np.arange(m), np.arange(m)] = 1
             test, _ = self.test_function(points[:, :m], roots**2, overlaps[0])
             beta = self.problem.target_values(points).reshape(-1, 1 + p, m)
-            by_overlap = (test.cofactors.conj() * (overlaps[1:] - overlaps[0])).real @ roots
+            by_overlap = (
+                test.cofactors.conj() * (overlaps[1:] - overlaps[0])
+            ).real @ roots
             by_target = (test.a * overlaps[0].T).real @ roots
-            change = by_overlap + np.einsum("kpm,km->pm", beta[:, 1:] - beta[:, :1], by_target)
+            change = by_overlap + np.einsum(
+                "kpm,km->pm", beta[:, 1:] - beta[:, :1], by_target
+            )
             by_move = 2 * roots * change * units / signed
             found = Masses(points[:, :m], roots**2, test.value)
             return found, np.append(_by_root(test, roots, overlaps[0]), by_move)
 
-        limits = (np.array([self.project.low, self.project.high]) - start.points) / units
+        limits = (
+            np.array([self.project.low, self.project.high]) - start.points
+        ) / units
         return self._maximise(slopes, start, limits.reshape(2, -1), effort)
 
     def _steps(self, points: Array, errors: Array) -> Array:
@@ -157,7 +176,9 @@ class Landscape:
         """The points and a step along each axis, projected; and the signed steps."""
         steps = np.where(points + steps > self.project.high, -steps, steps)
         shifted = points[:, None] + np.eye(len(points))[..., None] * steps
-        return self.project(np.hstack([points, shifted.reshape(len(points), -1)])), steps
+        return self.project(
+            np.hstack([points, shifted.reshape(len(points), -1)])
+        ), steps
 
     def _maximise(
         self,
@@ -194,7 +215,9 @@ class Landscape:
             np.pad(np.sqrt(start.weights), (0, limits.shape[1])),
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(*np.hstack([np.tile([[1e-6], [np.inf]], m), limits])),
+            bounds=optimize.Bounds(
+                *np.hstack([np.tile([[1e-6], [np.inf]], m), limits])
+            ),
             callback=watch,
             options={
                 "maxfun": effort.evaluations,
@@ -216,7 +239,9 @@ class Landscape:
         points = np.hstack([masses.points, candidates])
         overlaps = exponential(self.log_gram(points, self.n, m))
         test, beta = self.test_function(masses.points, masses.weights, overlaps[:m])
-        targets = centred_targets(self.problem, points, np.pad(masses.weights, (0, candidates.shape[1])))
+        targets = centred_targets(
+            self.problem, points, np.pad(masses.weights, (0, candidates.shape[1]))
+        )
         kept = test.eigenvalues > NULL
         roots = np.sqrt(test.eigenvalues[kept])[:, None]
         adjoint = test.eigenvectors[:, kept].conj().T

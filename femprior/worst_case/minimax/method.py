@@ -97,17 +97,27 @@ def _highest(problem: Problem, tol: float) -> Result:
         bracket = _bracket(problem, tol, best.prior)
     known = max(best.bound, bracket.bound if bracket else 0)
     rivals = [best, *filter(None, [bracket])]
-    if not (bracket and bracket.converged) and _fisher_could_win(problem, best, known, tol):
+    if not (bracket and bracket.converged) and _fisher_could_win(
+        problem, best, known, tol
+    ):
         rivals += _fisher_results(problem, known, tol)
     best = max(rivals, key=lambda result: result.bound)
     if value > 0 and best.bound == 0:
         _refuse_rounding(problem, best.mode)
-    best = replace(_with_overlaps(problem, best), method="minimax", ceiling=None, hint=None)
+    best = replace(
+        _with_overlaps(problem, best), method="minimax", ceiling=None, hint=None
+    )
     # An upper end below the bound has missed a feature that the bound saw.
-    if bracket is None or bracket.upper is None or not best.bound <= bracket.upper < np.inf:
+    if (
+        bracket is None
+        or bracket.upper is None
+        or not best.bound <= bracket.upper < np.inf
+    ):
         return replace(best, upper=np.inf)
     width = bracket.upper / best.bound - 1 if best.bound else np.inf
-    return replace(best, upper=bracket.upper, discretization_error=width, converged=width <= tol)
+    return replace(
+        best, upper=bracket.upper, discretization_error=width, converged=width <= tol
+    )
 
 
 def _refuse_rounding(problem: Problem, point: Array) -> NoReturn:
@@ -161,7 +171,9 @@ def _bracket(problem: Problem, tol: float, start: PointMasses | None) -> Result 
     if result is None or not isinstance(result.prior, PointMasses):
         return result
     heaviest = np.argsort(-result.prior.weights)[:16]
-    masses = PointMasses(result.prior.points[:, heaviest], result.prior.weights[heaviest])
+    masses = PointMasses(
+        result.prior.points[:, heaviest], result.prior.weights[heaviest]
+    )
     _, error = overlap_estimate(problem, masses)
     return result if error <= max(tol, 1e-4) * result.bound else None
 
@@ -176,7 +188,9 @@ def _with_overlaps(problem: Problem, result: Result) -> Result:
     return replace(result, distribution=replace(masses, overlaps=np.exp(gram.log.real)))
 
 
-def _fisher_could_win(problem: Problem, points: Result, known: float, tol: float) -> bool:
+def _fisher_could_win(
+    problem: Problem, points: Result, known: float, tol: float
+) -> bool:
     """Whether a Fisher bound may pass the `known` one by more than tol.
 
     Where it is quick, it is always tried. Elsewhere the most that it can give is
@@ -194,13 +208,18 @@ def _fisher_could_win(problem: Problem, points: Result, known: float, tol: float
         variances = landscape.cramer_rao(theta)
     except InputError:  # the model fails on the boundary, which a Fisher bound may not
         return True
-    variance = SAMPLING * variances.max()
+    # Between the samples it rises no further than it varies among them.
+    largest = variances.max()
+    typical = np.median(variances)
+    variance = largest
+    if typical < largest:
+        variance = min(SAMPLING * largest, 2 * largest - typical)
     width = np.linalg.norm(np.ptp(problem.target_values(theta), axis=1))
     if not (model.classical and _is_narrow(problem, points)):
         width += 4 * np.sqrt(variance)  # about what mass on the boundary gains
     elif variance > PEAK * known:
         # A peak that held a wide prior would have drawn the points away.
-        variance = np.median(variances)
+        variance = typical
     with np.errstate(divide="ignore"):
         ceiling = 1 / (1 / variance + (2 * np.pi / width) ** 2)
     return not ceiling <= known * (1 + tol)
@@ -226,7 +245,9 @@ def _fisher_results(problem: Problem, known: float, tol: float) -> list[Result]:
             # about (2π/w)², and `tighten` gains about as much as four more would give.
             terms = ground.terms
             share = terms.P / (problem.n * terms.M + terms.P) if terms else 1.0
-            if ground.bound * (1 + 2 * share**1.5) > max(known, ground.bound) * (1 + coarse):
+            if ground.bound * (1 + 2 * share**1.5) > max(known, ground.bound) * (
+                1 + coarse
+            ):
                 results.append(tighten(problem, tol=coarse))
     except InputError:  # the model is not regular, or the targets need too large a mesh
         pass

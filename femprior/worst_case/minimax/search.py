@@ -94,7 +94,9 @@ def ranked_pairs(landscape: Landscape, points: Array) -> list[Array]:
     return [points[:, pair] for pair in pairs]
 
 
-def polished_pair(landscape: Landscape, points: Array, floor: float, effort: Effort) -> Masses:
+def polished_pair(
+    landscape: Landscape, points: Array, floor: float, effort: Effort
+) -> Masses:
     """The best pair near these points, followed as n rises from where they overlap.
 
     The bound only falls on the way, so a pair that falls below `floor` is given up.
@@ -123,7 +125,9 @@ def hardest_pairs(landscape: Landscape, points: Array) -> list[Masses]:
     return pairs
 
 
-def grown(landscape: Landscape, starts: list[Masses], points: Array, tol: float) -> Found:
+def grown(
+    landscape: Landscape, starts: list[Masses], points: Array, tol: float
+) -> Found:
     """The best masses that grow from these starts, given a survey (p, m) of Θ."""
     generator = np.random.default_rng(0)
     even = points[:, -MOST_POINTS:]
@@ -140,7 +144,9 @@ def grown(landscape: Landscape, starts: list[Masses], points: Array, tol: float)
         stalled = history[-1] <= history[-2] * (1 + tol / 2)
         for index, masses in enumerate(rivals):
             if landscape.work < BUDGET:
-                rivals[index] = _round(landscape, masses, points, generator, stalled, tol)
+                rivals[index] = _round(
+                    landscape, masses, points, generator, stalled, tol
+                )
         rivals.sort(key=lambda masses: -masses.value)
         history.append(rivals[0].value)
         gain = 1 - history[-3] / history[-1] if history[-1] else 0.0
@@ -148,7 +154,9 @@ def grown(landscape: Landscape, starts: list[Masses], points: Array, tol: float)
         if len(history) > 6 or landscape.work > BUDGET / 2:
             rivals = rivals[: max(len(rivals) // 2, 1)]
     if broad.value > rivals[0].value * (1 + tol):
-        polished = landscape.polish(broad, landscape.n, Effort(EVALUATIONS, BUDGET / 10, tol))
+        polished = landscape.polish(
+            broad, landscape.n, Effort(EVALUATIONS, BUDGET / 10, tol)
+        )
         return Found(polished, max(gain, 1 - broad.value / polished.value))
     return Found(_merged(landscape, rivals[0], tol), gain)
 
@@ -164,7 +172,9 @@ def _merged(landscape: Landscape, masses: Masses, tol: float) -> Masses:
     weights = np.bincount(owners, masses.weights[order], len(order))
     kept = weights > tol / len(order)
     start = Masses(points[:, kept], weights[kept] / weights[kept].sum(), 0.0)
-    found = landscape.polish(start, landscape.n, Effort(EVALUATIONS, BUDGET / 20, tol / 100))
+    found = landscape.polish(
+        start, landscape.n, Effort(EVALUATIONS, BUDGET / 20, tol / 100)
+    )
     return found if found.value > masses.value * (1 - tol / 50) else masses
 
 
@@ -191,9 +201,13 @@ def _round(
         steepest = np.argsort(-slopes)[: min(12 + 4 * m, (slopes > tol).sum())]
         added = _distinct(landscape, candidates[:, steepest])[:, : 2 + 2 * m // 3]
     added = added[:, : MOST_POINTS - m]
-    weights = np.append(masses.weights, np.full(added.shape[1], (1 if stalled else 0.1) / m))
+    weights = np.append(
+        masses.weights, np.full(added.shape[1], (1 if stalled else 0.1) / m)
+    )
     found = Masses(np.hstack([masses.points, added]), weights / weights.sum(), 0.0)
-    effort = Effort(EVALUATIONS, BUDGET * (0.01 + 0.06 * len(weights) / MOST_POINTS), tol)
+    effort = Effort(
+        EVALUATIONS, BUDGET * (0.01 + 0.06 * len(weights) / MOST_POINTS), tol
+    )
     if stalled:
         found = landscape.polish(found, landscape.n, effort)
     found = landscape.reweigh(found, effort._replace(work=effort.work / 3))
@@ -209,22 +223,32 @@ def _shifted_copies(landscape: Landscape, masses: Masses) -> Array:
     if len(problem.target_names) == 1:
         return points[:, :0]
     errors = landscape.standard_errors(points[:, 0], landscape.n)[:, 0]
-    slopes = np.nan_to_num(problem.target_gradients(points[:, :1])[..., 0] * errors, posinf=0, neginf=0)
+    slopes = np.nan_to_num(
+        problem.target_gradients(points[:, :1])[..., 0] * errors, posinf=0, neginf=0
+    )
     sizes = np.linalg.norm(slopes, axis=1)
-    spreads = centred_targets(problem, masses.points, masses.weights) ** 2 @ masses.weights
+    spreads = (
+        centred_targets(problem, masses.points, masses.weights) ** 2 @ masses.weights
+    )
     least = np.argmax(sizes**2 / (spreads + sizes**2 / 100 + 1e-300))
     step = 1.5 * errors * slopes[least] / (sizes[least] or 1)
     copies = points[..., None] + np.outer(step, [1, -1])[:, None]
     return landscape.project(copies.reshape(len(points), -1))
 
 
-def _candidates(landscape: Landscape, masses: Masses, points: Array, generator: np.random.Generator) -> Array:
+def _candidates(
+    landscape: Landscape, masses: Masses, points: Array, generator: np.random.Generator
+) -> Array:
     """Points (p, c) about a standard error from the masses, and some of the survey."""
     p, m = masses.points.shape
     count = min(64 + 3 * m, points.shape[1] // 3)
-    chosen = generator.choice(m, (3, count), p=np.sqrt(masses.weights) / np.sqrt(masses.weights).sum())
+    chosen = generator.choice(
+        m, (3, count), p=np.sqrt(masses.weights) / np.sqrt(masses.weights).sum()
+    )
     first, second, third = masses.points[:, chosen].swapaxes(0, 1)
-    errors = landscape.standard_errors(masses.points[:, masses.weights.argmax()], landscape.n)
+    errors = landscape.standard_errors(
+        masses.points[:, masses.weights.argmax()], landscape.n
+    )
     # Random steps along a few axes explore. Differences follow the shape of the prior.
     moves = generator.random((p, count)) < 2 / p
     steps = 1.5 * errors * moves * generator.standard_normal((p, count))
