@@ -282,7 +282,8 @@ def test_json_is_alone_on_stdout_when_the_model_runs_a_program(tmp_path):
 
 
 def modules_after(*arguments):
-    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import femprior.cli as c; c.main()"
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
+    code += "import femprior.cli as c; c.main()"
     return set(
         subprocess.check_output(
             [sys.executable, "-c", code, *arguments], text=True

@@ -135,8 +135,7 @@ def with_shared(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [*shared.values(), *list(signature(command).parameters.values())[1:]]
     # A saved result is the first argument, since the mesh may be left out.
     parameters.sort(key=lambda parameter: parameter.name != "result")
-    run.__signature__ = Signature(
-        [p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters]
-    )  # type: ignore[attr-defined]
+    keywords = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters]
+    run.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

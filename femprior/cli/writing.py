@@ -58,7 +58,8 @@ def print_saved(*paths: Path | None) -> None:
 
 
 def no_estimator(targets: tuple[str, ...]) -> str:
-    return f"estimator of {targets[0] if len(targets) == 1 else '(' + ', '.join(targets) + ')'}, biased or not,"
+    listed = targets[0] if len(targets) == 1 else f"({', '.join(targets)})"
+    return f"estimator of {listed}, biased or not,"
 
 
 def bound_in_words(bound: float, targets: tuple[str, ...]) -> str:
@@ -103,7 +104,8 @@ def print_sweep(sweep: "Sweep") -> None:
             f"{numbers}{result.discretization_error:>10.1e}"
             + "  not converged" * (not result.converged)
         )
-    text = f"No {no_estimator(sweep.results[0].targets)} has a worst-case mean-square error below these bounds."
+    estimator = no_estimator(sweep.results[0].targets)
+    text = f"No {estimator} has a worst-case mean-square error below these bounds."
     if math.isfinite(sweep.rate):
         text += f" At the largest n they fall like n^{sweep.rate:.3f}; a regular problem ends at n^-1."
     print_sentence(text)
