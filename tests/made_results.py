@@ -4,7 +4,7 @@ import numpy as np
 
 import femprior as fp
 from femprior.domains.refine import refine
-from femprior.fem.function import Function
+from femprior.fem.cellwise import interpolate
 from femprior.result import Curve, MeshPrior, PointMasses, Result, Terms
 
 
@@ -20,7 +20,7 @@ def interpolant(domain, f, order=4, halvings=1, toward=None):
             ).min(axis=1)
             near = distance < 2 * np.ptp(corners, axis=2).max(axis=0)
         mesh = refine(mesh, near)
-    return Function.sample(mesh, order, lambda theta, roots: f(*theta))
+    return interpolate(mesh, order, lambda theta, roots: f(*theta))
 
 
 def result_of(distribution, dimension, **changes):

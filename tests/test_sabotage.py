@@ -129,7 +129,7 @@ def test_a_curve_counts_only_until_it_leaves(monkeypatch, domain, end, exact):
     ids=["scale", "noise"],
 )
 def test_a_wrong_cone_solver(monkeypatch, change):
-    calls = spoil(monkeypatch, pair, "least_sum", change)
+    calls = spoil(monkeypatch, pair, "minimise_sum_of_norms", change)
     problem = fp.Problem(LINE, 1)
     assert_true(problem, fp.tighten(problem, tol=0.1), MINIMAX)
     assert calls

@@ -10,7 +10,7 @@ from harness import Job
 
 import femprior as fp
 from femprior.domains.refine import refine
-from femprior.fem.function import Function
+from femprior.fem.cellwise import interpolate
 from femprior.plotting.canvas import save_picture
 from femprior.result import MeshPrior
 
@@ -29,7 +29,7 @@ def large(size: int) -> fp.Result:
     mesh = result.prior.psi.mesh
     while (missing := 100_000 * size - mesh.size) > 1000 * size:
         mesh = refine(mesh, np.arange(min(mesh.size, missing // 4)))
-    psi = Function.sample(mesh, 2, lambda theta, roots: result.prior.psi(theta))
+    psi = interpolate(mesh, 2, lambda theta, roots: result.prior.psi(theta))
     return replace(result, distribution=MeshPrior(psi))
 
 

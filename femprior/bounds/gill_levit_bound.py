@@ -16,7 +16,7 @@ from femprior.bounds.priors.prior import Prior, as_prior
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import Proof
 from femprior.errors import InputError
-from femprior.fem.walls import too_small
+from femprior.fem.boundary_layers import too_small
 from femprior.problem import Problem
 from femprior.resolution.meshes import avoiding
 from femprior.result import MeshPrior, Result

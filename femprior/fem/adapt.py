@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self, TypeVar
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.fem.estimate import Estimate
-from femprior.fem.factor import Indefinite
+from femprior.numerics.matrices import Indefinite
 from femprior.progress import report
 
 MAX_ENTRIES = (

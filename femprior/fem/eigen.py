@@ -8,8 +8,9 @@ from scipy.linalg import eigh
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from femprior.arrays import Array
-from femprior.fem.factor import Factor, Indefinite
+from femprior.fem.factor import Factor
 from femprior.fem.form import Form
+from femprior.numerics.matrices import Indefinite
 
 DENSE_SIZE = 100  # up to so many unknowns LAPACK is quicker than setting ARPACK up
 FEW_STEPS = (
@@ -27,7 +28,7 @@ FINEST = 1e-13  # the least residual that rounding allows
 
 
 @dataclass(frozen=True)
-class State:
+class Eigenpair:
     """An eigenvector with xᵀMx = 1, its eigenvalue, and whether the solver met its tolerance.
 
     The solver's approximate `inverse` and the `earlier` vectors, latest first, help with a similar problem.
@@ -42,7 +43,7 @@ class State:
     error: float = 0.0  # of the value
 
 
-def dense(energy: Form, mass: Form) -> State:
+def dense(energy: Form, mass: Form) -> Eigenpair:
     """By LAPACK. It solves the inverse problem, whose top eigenvalue is accurate on any graded mesh."""
     size = energy.space.size
     try:
@@ -56,16 +57,16 @@ def dense(energy: Form, mass: Form) -> State:
         raise Indefinite from error
     if not (len(inverse) and inverse[0] > 0):
         raise Indefinite
-    return State(x[:, 0] / np.sqrt(inverse[0]), 1 / inverse[0], "dense")
+    return Eigenpair(x[:, 0] / np.sqrt(inverse[0]), 1 / inverse[0], "dense")
 
 
-def arpack(energy: Form, mass: Form, tol: float) -> State:
+def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
     """By shift-invert Lanczos, to a relative residual of `tol`, which tells nearly tied wells apart."""
     factor = Factor(energy.space, energy.blocks)
     values, x, error, converged = _shifted(
         energy, mass, factor, tol, np.ones(energy.space.size), 1
     )
-    return State(x[:, 0], values[0], "arpack", converged, factor, error=error)
+    return Eigenpair(x[:, 0], values[0], "arpack", converged, factor, error=error)
 
 
 def lowest_values(energy: Form, mass: Form, count: int) -> Array:

@@ -21,12 +21,12 @@ SLOWEST_DECAY = (
 class Estimate:
     """Each cell's error, and the factor by which one more order would shrink it.
 
-    `leaks` is the part of the errors that comes from leaving out the cells beyond.
+    `truncation` is the part of the errors that comes from leaving out the cells beyond.
     """
 
     errors: Array
     decay: Array
-    leaks: Array | float = 0.0
+    truncation: Array | float = 0.0
 
 
 @cache

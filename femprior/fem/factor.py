@@ -3,20 +3,15 @@
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dpotrs
-from scipy.sparse.linalg import splu
 
 from femprior.arrays import Array
-from femprior.fem.form import summed, summed_densely
-from femprior.fem.fronts import Blocks, Fronts
 from femprior.fem.space import Space
+from femprior.numerics.matrices import Indefinite, summed, summed_densely, superlu
+from femprior.numerics.multifrontal import Blocks, MultifrontalCholesky
 
 # Dense fronts overtake SuperLU from so many unknowns on a cell's boundary, and so many times those in all.
 WIDE_CELL, LARGE_SYSTEM = 6, 30_000
 TINY_SYSTEM = 150  # unknowns, up to which one dense matrix is quickest
-
-
-class Indefinite(ArithmeticError):
-    """The matrix is not positive definite."""
 
 
 class Factor:
@@ -52,7 +47,7 @@ class Factor:
 
     def _factored(
         self, space: Space, schur: Blocks, check: bool
-    ) -> "_Dense | Fronts | sparse.linalg.SuperLU":
+    ) -> "_Dense | MultifrontalCholesky | sparse.linalg.SuperLU":
         outer, every = self.unknowns.shape[1], slice(None)
         try:
             if self.shared <= TINY_SYSTEM:
@@ -62,7 +57,9 @@ class Factor:
                 and outer >= WIDE_CELL
                 and outer * self.shared >= LARGE_SYSTEM
             ):
-                return Fronts(space.mesh, schur, self.unknowns, self.shared)
+                return MultifrontalCholesky(
+                    space.mesh, schur, self.unknowns, self.shared
+                )
         except (
             np.linalg.LinAlgError
         ):  # SuperLU can go on past a pivot that rounding has made negative
@@ -93,13 +90,3 @@ class _Dense:
 
     def solve(self, load: Array) -> Array:
         return dpotrs(self.upper, load)[0]
-
-
-def superlu(matrix: sparse.csr_array) -> "sparse.linalg.SuperLU":
-    """With a symmetric ordering and no pivoting, this is a Cholesky factorisation in all but name."""
-    return splu(
-        matrix.T,
-        permc_spec="MMD_AT_PLUS_A",
-        diag_pivot_thresh=0,
-        options={"SymmetricMode": True},
-    )

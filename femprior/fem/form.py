@@ -9,6 +9,7 @@ from scipy.linalg.blas import dger
 
 from femprior.arrays import Array
 from femprior.fem.space import Space
+from femprior.numerics.matrices import summed, summed_densely
 
 STRIP = 2**15  # nodal values multiplied at a time: they stay in the memory cache
 
@@ -96,37 +97,3 @@ class Form:
             blocks.reshape(*blocks.shape[:-1], lower.element.size, -1),
             self.factors,
         )
-
-
-def summed_densely(blocks: Array, unknowns: Array, size: int) -> Array:
-    """The dense sum of blocks (cells, b, b) on `unknowns` (cells, b), without those numbered `size`."""
-    width = size + 1
-    places = (unknowns[:, :, None] * width + unknowns[:, None]).ravel()
-    return np.bincount(places, blocks.ravel(), width**2).reshape(width, width)[:-1, :-1]
-
-
-def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
-    """The sparse sum of blocks (cells, b, b) on `unknowns` (b, cells), without those numbered `size`.
-
-    The blocks' rows already are a sparse matrix; one sparse product adds them up, without any sorting.
-    """
-    cells, b, _ = blocks.shape
-    own = np.ascontiguousarray(unknowns.T, dtype=np.int32)
-    starts = np.arange(cells * b + 1, dtype=np.int32)
-    rows = sparse.csr_array(
-        (blocks.ravel(), own.repeat(b, axis=0).ravel(), starts * b),
-        (cells * b, size + 1),
-    )
-    total = (
-        sparse.csc_array(
-            (np.ones(cells * b), own.ravel(), starts), (size + 1, cells * b)
-        ).tocsr()
-        @ rows
-    )
-    end = total.indptr[size]
-    data, columns = total.data[:end], total.indices[:end]
-    held = np.flatnonzero(columns == size)
-    data[held], columns[held] = 0, 0
-    matrix = sparse.csr_array((data, columns, total.indptr[:-1]), (size, size))
-    matrix.eliminate_zeros()
-    return matrix

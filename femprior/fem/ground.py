@@ -6,10 +6,10 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import adjugate
-from femprior.fem.eigen import DENSE_SIZE, State, arpack, dense
+from femprior.fem.eigen import DENSE_SIZE, Eigenpair, arpack, dense
 from femprior.fem.form import Form
-from femprior.fem.lobpcg import Accuracy, lobpcg
 from femprior.fem.space import Space
+from femprior.numerics.lobpcg import Accuracy, lobpcg
 
 # Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and its limit.
 CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
@@ -40,7 +40,7 @@ def shared_unknowns(space: Space) -> int:
 
 def ground_state(
     energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
-) -> State:
+) -> Eigenpair:
     """The lowest state, mostly positive.
 
     `lows` is the least potential in each cell, and `tensor` (p, p, cells) the mean second-order part.
@@ -52,8 +52,8 @@ def ground_state(
 
 
 def continued(
-    energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: State
-) -> State | None:
+    energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: Eigenpair
+) -> Eigenpair | None:
     """The lowest state by a few steps from that of a similar problem on the same space, if that is safe.
 
     It is not if the state is absent from a cell whose potential is below its energy: another well may
@@ -74,12 +74,12 @@ def continued(
         ).any()
     ):
         return None
-    return State(x, value, "lobpcg", True, previous.inverse, history, error)
+    return Eigenpair(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
 def _lowest(
     energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
-) -> State:
+) -> Eigenpair:
     space = energy.space
     p, shared = space.mesh.dimension, shared_unknowns(space)
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
@@ -104,7 +104,7 @@ def _lowest(
             energy,
             mass,
             lows,
-            replace(wanted, sway=wanted.sway / RESIDUAL),
+            replace(wanted, sensitivity=wanted.sensitivity / RESIDUAL),
             steps,
             gain,
         )

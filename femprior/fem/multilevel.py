@@ -7,13 +7,13 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
-from femprior.fem.eigen import State
-from femprior.fem.factor import superlu
+from femprior.fem.eigen import Eigenpair
 from femprior.fem.form import Form
-from femprior.fem.lobpcg import Accuracy, Operator, lobpcg
-from femprior.fem.multigrid import Halves, Level, coarsened, v_cycle
 from femprior.fem.ordering import Ordered, local_order
 from femprior.fem.space import Space
+from femprior.numerics.lobpcg import Accuracy, Operator, lobpcg
+from femprior.numerics.matrices import superlu
+from femprior.numerics.multigrid import Halves, Level, coarsened, v_cycle
 from femprior.threads import both
 
 # The coarsest level is shifted by so many times the linear-element energy, which damps the next few states
@@ -28,7 +28,7 @@ MAX_WELLS = 8  # followed at once
 
 def multilevel(
     energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int, gain: float
-) -> State:
+) -> Eigenpair:
     """Start from the state of linear elements. `lows` is the least potential of each cell.
 
     A cycle may underrate an error by the factor `gain`, so its result is multiplied by that.
@@ -62,7 +62,7 @@ def multilevel(
     x, value, error, met = lobpcg(
         matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps
     )
-    return State(
+    return Eigenpair(
         x[back],
         value,
         "lobpcg",

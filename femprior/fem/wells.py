@@ -12,7 +12,15 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
-from femprior.fem.survey import FLAT, HIDDEN, SMOOTH, TINY, Coefficients, Survey, survey
+from femprior.fem.potential import (
+    FLAT,
+    HIDING_DEPTH,
+    SMOOTH,
+    TINY,
+    CellPotentials,
+    Coefficients,
+    survey,
+)
 
 FIRST_SAMPLES = {
     1: 4096,
@@ -46,9 +54,9 @@ class Wells(NamedTuple):
     """
 
     mesh: Mesh
-    barrier: Array
+    excluded_potential: Array
     stretch: Array | None = None
-    rough: bool = False
+    anharmonic: bool = False
 
 
 def follow_wells(
@@ -89,7 +97,7 @@ def follow_wells(
             break
         mesh, cells, steps = (
             finer,
-            Survey(*(column[..., parents] for column in cells)),
+            CellPotentials(*(column[..., parents] for column in cells)),
             steps // 2,
         )
         fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
@@ -108,7 +116,7 @@ def follow_wells(
     return Wells(mesh, np.where(reached, -np.inf, cells.bottom), stretch, rough)
 
 
-def _folds(cells: Survey, energy: float, height: float) -> Array:
+def _folds(cells: CellPotentials, energy: float, height: float) -> Array:
     """By how many e-folds the state's density has fallen at each cell: 2 (V − E)^(3/2) / (∇Vᵀ T ∇V)^½.
 
     That is the leading term along the axes of a quadratic well, and too little between them. It says nothing
@@ -120,11 +128,12 @@ def _folds(cells: Survey, energy: float, height: float) -> Array:
 
 
 def _shrink(
-    cells: Survey, energy: float, height: float, deep: float, share: Array
+    cells: CellPotentials, energy: float, height: float, deep: float, share: Array
 ) -> Array:
     """The factor by which each cell is too wide. In the tails only a `share` of the state's height counts."""
     depth = np.maximum(
-        height * share / deep, np.minimum(energy - cells.bottom, cells.spread) / HIDDEN
+        height * share / deep,
+        np.minimum(energy - cells.bottom, cells.spread) / HIDING_DEPTH,
     )
     squared = np.maximum(
         np.sqrt(UNEVEN * cells.stiffness / cells.spread), cells.stiffness / depth
@@ -136,7 +145,9 @@ def _shrink(
     return np.sqrt(np.fmin(squared, np.maximum(bent, squared / SLIVER)))
 
 
-def _stretch(cells: Survey, near: Array, tensor: Array, height: float) -> Array | None:
+def _stretch(
+    cells: CellPotentials, near: Array, tensor: Array, height: float
+) -> Array | None:
     """The map of flat coordinates that makes the state about round, if it is far from that.
 
     Where T is the identity, the state's inverse squared widths are about height · √S, for the scatter S of

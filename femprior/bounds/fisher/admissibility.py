@@ -10,8 +10,8 @@ from femprior.arrays import Array
 from femprior.bounds.priors.prior import Prior
 from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh, barycentric, opposite_vertices
+from femprior.fem.boundary_layers import fit_breaks
 from femprior.fem.element import Rule, quadrature
-from femprior.fem.walls import fit_breaks
 from femprior.resolution.meshes import crossings
 from femprior.resolution.subject import Coefficient, Simplices
 

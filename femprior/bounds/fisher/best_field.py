@@ -18,14 +18,14 @@ from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh, inset
 from femprior.fem.adapt import entries
+from femprior.fem.boundary_layers import LayeredDiscretisation, too_small
 from femprior.fem.cellwise import INSET, interpolate, joined, read
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
-from femprior.fem.rows import Rows
+from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.samples import Samples
-from femprior.fem.walls import WallPlan, too_small
 from femprior.problem.features import around
 
 ORDER = {1: 10, 2: 7, 3: 4}  # of the flux
@@ -142,7 +142,7 @@ def best_field(
         and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES[p] / share
     ):
         order -= 1
-    plan = WallPlan(
+    plan = LayeredDiscretisation(
         prior.mesh,
         order,
         setting.break_indicator,
@@ -150,7 +150,7 @@ def best_field(
     )
     aim = AIM * tol
 
-    def solve(plan: WallPlan) -> Pass:
+    def solve(plan: LayeredDiscretisation) -> Pass:
         found = _solve(setting, prior, continuous, aim, plan)
         return _checked(setting, found, aim) if found.score >= -1 else found
 
@@ -184,12 +184,16 @@ def _checked(setting: FluxForm, found: Pass, tol: float) -> Pass:
     )
 
 
-def _degree(plan: WallPlan) -> int:
+def _degree(plan: LayeredDiscretisation) -> int:
     return 2 * plan.order + {1: 12, 2: 6, 3: 3}[plan.mesh.dimension]
 
 
 def _solve(
-    setting: FluxForm, prior: Prior, continuous: bool, tol: float, plan: WallPlan
+    setting: FluxForm,
+    prior: Prior,
+    continuous: bool,
+    tol: float,
+    plan: LayeredDiscretisation,
 ) -> Pass:
     """Solve at the plan's order and at lower ones; the changes' energies foretell each cell's error."""
     mesh, order = plan.mesh, plan.order
@@ -202,7 +206,7 @@ def _solve(
 
     def best(own_order: int) -> tuple[Array, Flux, int]:
         space = FluxSpace(mesh, own_order, weight.closed)
-        rows = Rows(space, operator, space.table(samples))
+        rows = SampledOperator(space, operator, space.table(samples))
         x = rows.least_squares(setting.load(rows, samples, psi * root))
         return rows @ x, space.field(rows.original(x)), x.size
 

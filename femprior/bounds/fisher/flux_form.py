@@ -11,7 +11,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fem.flux import piola
-from femprior.fem.rows import Rows
+from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
 from femprior.resolution.subject import Coefficient
@@ -62,7 +62,7 @@ class FluxForm:
     def operator(
         self, samples: Samples, scale: Array, drift: Array | None = None
     ) -> Array:
-        """The coefficients of `Rows` with |z| = scale · s. The first row is scale · div σ + drift·σ."""
+        """The coefficients of `SampledOperator` with |z| = scale · s. The first row is scale · div σ + drift·σ."""
         p, (to_divergence, to_field) = self.problem.dimension, piola(samples)
         root = cholesky(self.information(samples), np.zeros((p, 1, 1)))
         coefficients = np.zeros((1 + p, 1 + p, *samples.theta.shape[1:]))
@@ -72,7 +72,9 @@ class FluxForm:
             coefficients[0, 1:] = np.einsum("bqc,bdqc->dqc", drift, to_field)
         return coefficients
 
-    def load(self, rows: Rows, samples: Samples, factor: Array | float) -> Array:
+    def load(
+        self, rows: SampledOperator, samples: Samples, factor: Array | float
+    ) -> Array:
         """The load (size, k) with N = load·x, where `factor` times the first row is w · div σ."""
         z = np.zeros((*rows.local.shape[:3], len(self.centre)))
         z[:, :, 0] = -(self.targets(samples) * factor).T

@@ -13,12 +13,12 @@ from femprior.certificate.proof import LagrangeField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.adapt import entries
+from femprior.fem.boundary_layers import LayeredDiscretisation
 from femprior.fem.cellwise import nodal_values
 from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
 from femprior.fem.samples import Samples, batches
-from femprior.fem.walls import WallPlan
 
 ORDER = {1: 14, 2: 10, 3: 7}  # nothing is solved, so high orders are cheap
 FIRST_ENTRIES = (
@@ -60,7 +60,7 @@ def given_fields(
     p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
     while order > 3 and entries(prior.mesh.size, p, order) > FIRST_ENTRIES:
         order -= 1
-    plan = WallPlan(
+    plan = LayeredDiscretisation(
         prior.mesh,
         order,
         setting.break_indicator,
@@ -75,7 +75,7 @@ def _interpolate(
     prior: Prior,
     direction: Vectors | Array,
     tol: float,
-    plan: WallPlan,
+    plan: LayeredDiscretisation,
 ) -> Pass:
     """Interpolants, and each cell's error: their misfit, and the change in D from a lower order."""
     mesh, order = plan.mesh, plan.order

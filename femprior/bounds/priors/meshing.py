@@ -11,9 +11,9 @@ from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine, with_vertices
 from femprior.errors import InputError
+from femprior.fem.boundary_layers import fit_breaks, too_small
 from femprior.fem.cellwise import interpolate, read
 from femprior.fem.element import quadrature
-from femprior.fem.walls import fit_breaks, too_small
 from femprior.resolution.meshes import resolving
 
 # By dimension: the order of the polynomials, how closely they follow the density (in total mass), and the

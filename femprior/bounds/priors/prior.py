@@ -11,9 +11,9 @@ from femprior.bounds.priors.density import Density, as_density
 from femprior.bounds.priors.meshing import ORDER, Survey, degree, survey
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
+from femprior.fem.boundary_layers import too_small
 from femprior.fem.cellwise import weigh
 from femprior.fem.element import quadrature
-from femprior.fem.walls import too_small
 from femprior.problem import Problem
 
 WORST_ERROR = 0.02  # a mass more uncertain than this is not that of a usable density

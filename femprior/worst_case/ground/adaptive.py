@@ -11,10 +11,10 @@ from femprior.domains.refine import refine
 from femprior.errors import InputError
 from femprior.fem import adapt
 from femprior.fem.element import lattice
-from femprior.fem.factor import Indefinite
-from femprior.fem.plan import Plan, first_order
+from femprior.fem.hp import HpDiscretisation, first_order
 from femprior.fem.space import Space
 from femprior.fem.wells import Wells, follow_wells
+from femprior.numerics.matrices import Indefinite
 from femprior.problem import Problem
 from femprior.resolution.meshes import has_jumps
 from femprior.result import Result
@@ -95,7 +95,7 @@ def solve_from(
     settings: Settings,
     operator: Hamiltonian,
     tol: float,
-    plan: Plan | None = None,
+    plan: HpDiscretisation | None = None,
     passes: int = adapt.MAX_PASSES,
 ) -> Pass:
     """The last pass of the adaptive loop from this plan, or from a fresh one."""
@@ -108,7 +108,9 @@ def solve_from(
     ]
 
 
-def _on_given_mesh(operator: Hamiltonian, plan: Plan, tol: float, solver: str) -> Pass:
+def _on_given_mesh(
+    operator: Hamiltonian, plan: HpDiscretisation, tol: float, solver: str
+) -> Pass:
     """A coarse mesh's own estimate is very cautious, but there a higher order is cheap and tells better."""
     own, higher = (
         solve_on(operator, plan, tol, solver, last=True),
@@ -130,7 +132,9 @@ def _limit(operator: Hamiltonian) -> int:
     return adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
 
 
-def first_plan(operator: Hamiltonian, settings: Settings, tol: float) -> Plan:
+def first_plan(
+    operator: Hamiltonian, settings: Settings, tol: float
+) -> HpDiscretisation:
     """The given mesh or, to adapt from, one that has found the wells."""
     mesh = (
         operator.problem.resolved_mesh
@@ -150,24 +154,29 @@ def first_plan(operator: Hamiltonian, settings: Settings, tol: float) -> Plan:
         most = _limit(operator) // adapt.entries(1, p, order or 4)
         wells = follow_wells(mesh, operator.survey, tensor, highest, tol, most)
         # Cells made for the wells are no finer than the order needs, so they count for less.
-        counted = int(np.isinf(wells.barrier).sum()) // (
+        counted = int(np.isinf(wells.excluded_potential).sum()) // (
             WELL_CELLS if operator.elliptic else 1
         )
-        order = order or first_order(max(counted, given), p, tol, wells.rough)
+        order = order or first_order(max(counted, given), p, tol, wells.anharmonic)
     order = order or DEFAULT_ORDER
     require_fit(
-        wells.mesh.part(np.isinf(wells.barrier)) if settings.adapt else mesh, order
+        wells.mesh.part(np.isinf(wells.excluded_potential)) if settings.adapt else mesh,
+        order,
     )
     tensor = np.diag(mesh.scale**2) if tensor is None else tensor
-    plan = Plan.first(
+    plan = HpDiscretisation.first(
         wells.mesh,
         order,
         tensor,
         operator.problem.indicator,
         fixed_order=settings.order is not None,
     )
-    plan = replace(plan, barrier=wells.barrier, stretch=wells.stretch)
-    return plan.foreseeing(tol) if settings.adapt and operator.elliptic else plan
+    plan = replace(
+        plan, excluded_potential=wells.excluded_potential, stretch=wells.stretch
+    )
+    return (
+        plan.with_corner_layers(tol) if settings.adapt and operator.elliptic else plan
+    )
 
 
 def _fills(mesh: Mesh, order: int) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from femprior.fem.eigen import State
-from femprior.fem.plan import MAX_ORDER, Plan
+from femprior.fem.eigen import Eigenpair
+from femprior.fem.hp import MAX_ORDER, HpDiscretisation
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
@@ -48,8 +48,8 @@ class _Run:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.plan: Plan | None = None
-        self.state: State | None = None
+        self.plan: HpDiscretisation | None = None
+        self.state: Eigenpair | None = None
         self.used = (
             0.0  # the share of the tolerance that the last pass on this plan used
         )
@@ -89,7 +89,7 @@ class _Run:
                     0.0,
                 )
             near = plan.entries <= self.most_entries
-        self.plan = plan.raised(factor) if near else None
+        self.plan = plan.with_scaled_potential(factor) if near else None
 
     def _underintegrated(self, final: Pass) -> bool:
         """Whether a small mesh had to divide its integrals for a smooth F. A higher order costs less."""
@@ -107,5 +107,5 @@ class _Run:
         )
 
     @staticmethod
-    def _lasting(final: Pass) -> Plan:
+    def _lasting(final: Pass) -> HpDiscretisation:
         return final.plan.improved(final.judged_by(RESERVE))

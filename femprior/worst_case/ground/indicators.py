@@ -8,9 +8,9 @@ from femprior.arrays import Array
 from femprior.certificate.rules import misfit
 from femprior.domains.mesh import adjugate
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
-from femprior.fem.plan import Plan
+from femprior.fem.hp import HpDiscretisation
+from femprior.fem.potential import HIDING_DEPTH, potential_range, stiffness
 from femprior.fem.samples import Samples, batches
-from femprior.fem.survey import HIDDEN, heights, stiffness
 from femprior.worst_case.ground.kernel import HUGE, Assembled, Discrete
 
 STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
@@ -132,7 +132,7 @@ class Spectra:
         """
         discrete, limit, depth = (
             self.discrete,
-            HIDDEN * self.stiffness,
+            HIDING_DEPTH * self.stiffness,
             np.zeros(len(lows)),
         )
         mesh, suspects = (
@@ -144,21 +144,24 @@ class Spectra:
                 part.cells,
                 discrete.operator.potential(part, discrete.field(part)),
             )
-            _, bottom, spread = heights(
+            _, bottom, spread = potential_range(
                 np.vstack([potential, lows[cells]]), mesh.dimension
             )
             below = self.energy - bottom
             depth[cells] = np.where(np.minimum(below, spread) > limit[cells], below, 0)
         return depth
 
-    def leaks(self, plan: Plan) -> Array:
+    def leaks(self, plan: HpDiscretisation) -> Array:
         """What it costs to hold ψ at zero beyond the plan's cells: its kinetic energy density there, times
         the depth to which it would have reached. It is infinite where the cells left out are no barrier."""
         space, assembled = self.discrete.space, self.assembled
         mesh, p = space.mesh, space.mesh.dimension
         if plan.kept.all():
             return np.zeros(mesh.size)
-        wall = plan.barrier[np.isfinite(plan.barrier)].min() - self.energy
+        wall = (
+            plan.excluded_potential[np.isfinite(plan.excluded_potential)].min()
+            - self.energy
+        )
         if wall <= 0:
             return np.full(mesh.size, np.inf)
         beyond = np.zeros(mesh.points.shape[1], bool)

@@ -10,9 +10,9 @@ from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.element import COMPACT_RULES, Rule, quadrature
 from femprior.fem.form import Form
+from femprior.fem.potential import stiffness as cell_stiffness
 from femprior.fem.samples import BATCH, Pieces, Samples, batches
 from femprior.fem.space import Space
-from femprior.fem.survey import stiffness as cell_stiffness
 from femprior.worst_case.ground.hamiltonian import (
     Hamiltonian,
     mean_tensor,

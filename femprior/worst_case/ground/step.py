@@ -10,14 +10,14 @@ from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import LagrangeField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.fem.eigen import State
+from femprior.fem.eigen import Eigenpair
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
 from femprior.fem.ground import continued, ground_state
-from femprior.fem.lobpcg import Accuracy
-from femprior.fem.plan import Plan
+from femprior.fem.hp import HpDiscretisation
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
+from femprior.numerics.lobpcg import Accuracy
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
 from femprior.worst_case.ground.indicators import Residuals, Spectra
 from femprior.worst_case.ground.kernel import Assembled, Discrete
@@ -45,10 +45,10 @@ class Pass:
     `noise` is the quadrature's doubt, in the same shares, if it failed to get that within its allowance.
     """
 
-    plan: Plan
+    plan: HpDiscretisation
     nodal: Array
     field: LagrangeField
-    state: State
+    state: Eigenpair
     certificate: Certificate
     estimate: Estimate
     error: float
@@ -79,7 +79,7 @@ class Pass:
         return replace(
             self,
             estimate=Estimate(
-                estimate.errors / factor, estimate.decay, estimate.leaks / factor
+                estimate.errors / factor, estimate.decay, estimate.truncation / factor
             ),
         )
 
@@ -109,7 +109,7 @@ class _Eigenpair:
         tol: float,
         goal: _Goal,
         pieces: Pieces | None = None,
-        start: State | None = None,
+        start: Eigenpair | None = None,
     ) -> None:
         operator, self.space = discrete.operator, discrete.space
         if not self.space.size:
@@ -153,10 +153,10 @@ class _Examined:
     def __init__(
         self,
         discrete: Discrete,
-        plan: Plan,
+        plan: HpDiscretisation,
         cells: Array | slice,
         goal: _Goal,
-        start: State | None = None,
+        start: Eigenpair | None = None,
     ) -> None:
         operator, tol, pieces = discrete.operator, goal.tol, None
         for _ in range(1 + REASSEMBLIES):
@@ -212,12 +212,12 @@ class _Examined:
 
 def solve_on(
     operator: Hamiltonian,
-    plan: Plan,
+    plan: HpDiscretisation,
     tol: float,
     solver: str,
     *,
     last: bool = False,
-    start: State | None = None,
+    start: Eigenpair | None = None,
 ) -> Pass:
     """The pass on a plan's mesh. Unless it is the `last`, integrals are only as exact as the mesh deserves.
 
@@ -236,7 +236,7 @@ def solve_on(
                 rival.errors > errors[cells], rival.decay, decay[cells]
             )
             errors[cells] += rival.errors
-            leaks[cells] += rival.leaks
+            leaks[cells] += rival.truncation
     error = min(
         (errors.sum() + own.misplaced + pair.state.error) / energy + certificate.error,
         1.0,
@@ -254,7 +254,7 @@ def solve_on(
 
 
 def _rivals(
-    own: _Examined, plan: Plan, goal: _Goal
+    own: _Examined, plan: HpDiscretisation, goal: _Goal
 ) -> Iterator[tuple[Array, Estimate]]:
     """Other wells that would be lower if their cells were finer, and by how much.
 

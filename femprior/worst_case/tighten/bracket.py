@@ -10,15 +10,15 @@ from femprior.arrays import TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.gill_levit import Certificate
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.fem.climb import Points
+from femprior.fem.boundary_layers import on_boundary
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.estimate import Estimate
-from femprior.fem.factor import Indefinite
 from femprior.fem.flux import Flux
 from femprior.fem.function import Function
+from femprior.fem.maximise import CellPoints
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
-from femprior.fem.walls import on_boundary
+from femprior.numerics.matrices import Indefinite
 from femprior.worst_case.tighten.ceiling import Ceiling, lowest_ceiling
 from femprior.worst_case.tighten.pair import best_pair, norm
 from femprior.worst_case.tighten.plan import Plan
@@ -190,13 +190,13 @@ def _blame(
     return shares / shares.sum()
 
 
-def _in_parents(mesh: Mesh, rule: Rule, coarse: Mesh, parents: Array) -> Points:
+def _in_parents(mesh: Mesh, rule: Rule, coarse: Mesh, parents: Array) -> CellPoints:
     """The rule's points in the cells of a mesh, as points of the coarser mesh that it refines."""
     flat = (
         barycentric(rule.points).T @ mesh.points[:, mesh.cells]
         - coarse.points[:, None, coarse.cells[0, parents]]
     )
-    return Points(
+    return CellPoints(
         coarse,
         parents,
         np.einsum("abc,b,bqc->aqc", coarse.affine[0][..., parents], coarse.scale, flat),

@@ -17,12 +17,12 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.distributions import Profile
 from femprior.domains.mesh import Mesh
-from femprior.fem.climb import Points, climb, everywhere
-from femprior.fem.cone import least_peak
 from femprior.fem.element import lagrange, lattice
 from femprior.fem.function import Function
-from femprior.fem.rows import Rows
+from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell
+from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.space import Space
+from femprior.numerics.cone import minimise_largest_norm
 from femprior.problem import Problem
 from femprior.worst_case.tighten.slack import choose_slack, whitener
 
@@ -54,7 +54,7 @@ class Means:
     slack: float
 
     def operator(
-        self, points: Points, whiten: Array | None = None
+        self, points: CellPoints, whiten: Array | None = None
     ) -> tuple[Array, Array]:
         """Coefficients (1 + p, 1 + p, q, c) and an offset (1 + p, k, q, c) of a vector of length √r."""
         p, shape = self.problem.dimension, points.theta.shape[1:]
@@ -75,7 +75,7 @@ class Means:
             )
         return coefficients, offset
 
-    def risk(self, points: Points) -> Array:
+    def risk(self, points: CellPoints) -> Array:
         """r (q, c) at the points."""
         coefficients, offset = self.operator(points)
         z = offset + np.einsum(
@@ -83,7 +83,7 @@ class Means:
         )
         return np.einsum("rkqc,rkqc->qc", z, z)
 
-    def parts(self, points: Points) -> tuple[Array, Array]:
+    def parts(self, points: CellPoints) -> tuple[Array, Array]:
         """The biases (k, q, c) and the gradients of the means (k, p, q, c)."""
         jet = points.jet(self.space.order, self.nodal)
         bias, slope = (
@@ -131,7 +131,7 @@ def lowest_ceiling(
     """The means of this space whose largest r is least, to about tol, if it could be as low as `enough`."""
     mesh, p = space.mesh, problem.dimension
     steps = DENSITY[p] * space.order + (p == 3)
-    points = everywhere(mesh, lagrange(p, steps).nodes)
+    points = in_every_cell(mesh, lagrange(p, steps).nodes)
     slack = choose_slack(problem, points, tol)
     checks = survey(
         mesh, steps + space.order - 1, CLOSER if slack.weakest.shape[1] > 1 else 1
@@ -172,7 +172,7 @@ def lowest_ceiling(
                 pressure,
                 np.zeros(mesh.size),
             )
-        tops, worst = climb(
+        tops, worst = cell_maxima(
             means.risk, checks.extended(points.each[:, points.shared :])
         )
         value = float(max(tops.max(), level) * slack.factor * (1 + MARGIN))
@@ -192,7 +192,7 @@ def lowest_ceiling(
         frozen = np.where(
             blind,
             frozen,
-            whitener(problem, Points(mesh, points.cells, worst), slack.size),
+            whitener(problem, CellPoints(mesh, points.cells, worst), slack.size),
         )
         blind |= poles
     assert best is not None
@@ -210,10 +210,10 @@ def bounded(problem: Problem, mesh: Mesh) -> bool:
         return not np.isinf(problem.target_values(mesh.vertices)).any()
 
 
-def survey(mesh: Mesh, steps: int, closer: int = 1) -> Points:
+def survey(mesh: Mesh, steps: int, closer: int = 1) -> CellPoints:
     """Points among which to seek a supremum: so many steps along each edge, or more on few cells."""
     p = mesh.dimension
-    return everywhere(
+    return in_every_cell(
         mesh,
         lattice(
             p,
@@ -233,13 +233,13 @@ def named(biases: Sequence[Profile]) -> dict[str, Profile]:
 
 
 def _level(
-    start: Means, points: Points, whiten: Array, tol: float
+    start: Means, points: CellPoints, whiten: Array, tol: float
 ) -> tuple[Means, Array]:
     """The means with the least largest r at these points, and each cell's share in it."""
     space = start.space
     coefficients, offset = start.operator(points, whiten)
-    rows = Rows(space, coefficients, points.basis(space.order))
-    x, shares = least_peak(rows, offset.transpose(3, 2, 0, 1), tol / 4)
+    rows = SampledOperator(space, coefficients, points.basis(space.order))
+    x, shares = minimise_largest_norm(rows, offset.transpose(3, 2, 0, 1), tol / 4)
     nodal = np.stack([space.gather(column) for column in rows.original(x).T])
     return replace(start, nodal=nodal), shares.sum(axis=1)
 

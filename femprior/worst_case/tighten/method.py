@@ -12,8 +12,8 @@ from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.proof import FluxField, Proof
 from femprior.distributions import MeshPrior, PointMasses, Profile
 from femprior.domains.domain import MAX_MESHED
-from femprior.fem.climb import everywhere
 from femprior.fem.element import quadrature
+from femprior.fem.maximise import in_every_cell
 from femprior.fem.space import Space
 from femprior.problem import Problem
 from femprior.result import Result, Terms
@@ -154,7 +154,7 @@ def _hardest_axis(problem: Problem, found: Bracket) -> Array:
     where the prior gathers on a curve, as it may along a null direction of F, and no mesh can follow that.
     """
     ceiling = found.ceiling
-    centres = everywhere(
+    centres = in_every_cell(
         ceiling.means.space.mesh, quadrature(problem.dimension, 1).points
     )
     biases = ceiling.means.parts(centres)[0][:, 0]

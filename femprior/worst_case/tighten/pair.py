@@ -13,12 +13,12 @@ from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.mesh import Mesh
-from femprior.fem.cone import least_sum
 from femprior.fem.element import Rule, lagrange, lattice, quadrature
 from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
-from femprior.fem.rows import Rows
+from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.samples import Samples
+from femprior.numerics.cone import minimise_sum_of_norms
 
 LEAST_LEVEL = (
     0.3  # times tol: the prior stays above this share of its largest value in each cell
@@ -40,9 +40,9 @@ def best_pair(
         FluxSpace(mesh, order),
         _operator(setting, mesh, order, degree),
     )
-    rows = Rows(space, operator, space.table(samples))
+    rows = SampledOperator(space, operator, space.table(samples))
     load = setting.load(rows, samples, 1)
-    x = least_sum(rows, load, samples.rule.weights, tol / 10)
+    x = minimise_sum_of_norms(rows, load, samples.rule.weights, tol / 10)
     psi = _root(setting, space.field(rows.original(x)), mesh, tol)
     # ψ² is not quite s, so the fluxes are made the best ones for it.
     x = rows.least_squares(

@@ -17,9 +17,9 @@ from femprior.domains.domain import MAX_MESHED
 from femprior.domains.mesh import inset
 from femprior.domains.paths import Paths
 from femprior.domains.refine import Edges
-from femprior.fem.climb import Points, climb
 from femprior.fem.element import quadrature
 from femprior.fem.function import Function
+from femprior.fem.maximise import CellPoints, cell_maxima
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
 from femprior.progress import report
@@ -60,7 +60,7 @@ class Path:
         # ψ jumps at the skin, so samples keep just inside their cells: less far than the skin is thick.
         inside = (
             1
-            - (1 - self.best.plan.skin / 1000)
+            - (1 - self.best.plan.outer_thickness / 1000)
             * np.cos(np.linspace(0, np.pi, SAMPLES)[None])
         ) / 2
         s, ascending = np.unique(psi.mesh.at(inside), return_index=True)
@@ -165,11 +165,11 @@ def route(problem: Problem, found: Bracket) -> Array:
 def crossing(problem: Problem) -> Array:
     """The ends (p, 2) of a short segment in the hardest direction, where the Cramér-Rao bound is largest."""
     mesh = problem.domain.mesh
-    tops, places = climb(partial(cramer_rao, problem), survey(mesh, 2))
+    tops, places = cell_maxima(partial(cramer_rao, problem), survey(mesh, 2))
     cell = tops.argmax(axis=0, keepdims=True)
     # The top is often on the boundary, so the segment is moved toward the middle of its cell until it fits.
     top = places[:, :, cell]
-    centres = Points(mesh, cell, inset(top, INWARD[:, None])).theta[:, :, 0]
+    centres = CellPoints(mesh, cell, inset(top, INWARD[:, None])).theta[:, :, 0]
     for centre in centres.T[:, :, None]:
         slope = problem.target_gradients(centre)[0, :, 0]
         information = problem.n * np.nan_to_num(

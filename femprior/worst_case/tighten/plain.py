@@ -11,7 +11,7 @@ from femprior.distributions import Profile
 from femprior.domains import interval
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
-from femprior.fem.climb import Points, climb
+from femprior.fem.maximise import CellPoints, cell_maxima
 from femprior.problem import Problem
 from femprior.resolution.meshes import has_jumps
 from femprior.worst_case.tighten.bracket import bracket
@@ -54,9 +54,11 @@ def by_shrinking(problem: Problem, mesh: Mesh, tol: float) -> Top:
         return np.inf, {}
     grid = survey(mesh, 2)
     middle = _middle(problem.target_values(*grid.at))
-    spread = climb(partial(_distance, problem, middle), grid)[0].max()
+    spread = cell_maxima(partial(_distance, problem, middle), grid)[0].max()
     broken = problem.linear_targets is None and has_jumps(problem.target_values, mesh)
-    unbiased = np.inf if broken else climb(partial(cramer_rao, problem), grid)[0].max()
+    unbiased = (
+        np.inf if broken else cell_maxima(partial(cramer_rao, problem), grid)[0].max()
+    )
     unbiased *= 1 + SLOPE_ERROR * (problem.linear_targets is None)
     share = 1 / (1 + spread / (unbiased + TINY))
     biases = [
@@ -107,13 +109,13 @@ def _middle(values: Array) -> Array:
     return middle + size * found.x
 
 
-def _distance(problem: Problem, middle: Array, points: Points) -> Array:
+def _distance(problem: Problem, middle: Array, points: CellPoints) -> Array:
     return points.shaped(
         np.nansum((problem.target_values(*points.at) - middle[:, None]) ** 2, axis=0)
     )
 
 
-def cramer_rao(problem: Problem, points: Points) -> Array:
+def cramer_rao(problem: Problem, points: CellPoints) -> Array:
     """The Cramér-Rao bound (q, c), huge where a target cannot be identified."""
     return points.shaped(
         np.nan_to_num(problem.cramer_rao(*points.at[0]), nan=0, posinf=1 / TINY)

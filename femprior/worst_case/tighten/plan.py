@@ -10,7 +10,7 @@ from femprior.arrays import Array
 from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.domains.mesh import Mesh, opposite_vertices
 from femprior.domains.refine import Edges
-from femprior.fem.walls import WallPlan, fit_breaks, on_boundary
+from femprior.fem.boundary_layers import LayeredDiscretisation, fit_breaks, on_boundary
 
 # Stage by stage: the orders of the fluxes and of the means, and the cells at which a pass takes too long.
 STAGES = {
@@ -46,7 +46,7 @@ CROWDED = (
 
 
 @dataclass(frozen=True)
-class Plan(WallPlan):
+class Plan(LayeredDiscretisation):
     """A plan whose skin, with `ridges`, has skins of its own for mass on the edges and corners of Θ."""
 
     stage: int = 0
@@ -70,7 +70,7 @@ class Plan(WallPlan):
             sum(size * k / p * max(tol / USUAL_TOL, 1) <= small for small in SMALL[p])
         ):
             plan = plan.raised()
-        if size >= plan.most:
+        if size >= plan.max_cells:
             return plan
         return replace(
             plan, base=fit_breaks(mesh, setting.break_indicator, np.arange(mesh.size))
@@ -80,13 +80,13 @@ class Plan(WallPlan):
     def skinned(self) -> tuple[Mesh, Array]:
         """The mesh to solve on, and the cell of the graded mesh that holds each cell."""
         mesh, parents = Edges(self.graded[0]).grade(
-            on_boundary(self.graded[0]), self.skin
+            on_boundary(self.graded[0]), self.outer_thickness
         )
         for faces in range(2, mesh.dimension + 1 if self.ridges else 0):
             edges = Edges(mesh)
             mesh, last = edges.grade(
                 _faces(mesh) >= faces,
-                self.skin,
+                self.outer_thickness,
                 np.logical_and(*on_boundary(mesh)[edges.ends]),
             )
             parents = parents[last]
@@ -109,8 +109,8 @@ class Plan(WallPlan):
             self,
             stage=self.stage + 1,
             order=order,
-            most=self.most * most // before,
-            missed=np.inf,
+            max_cells=self.max_cells * most // before,
+            previous_error=np.inf,
         )
 
     def improved(self, solution: Any) -> Self:
@@ -131,11 +131,12 @@ class Plan(WallPlan):
 
     def finer(self, solution: Any) -> Self:
         """The plan with a finer mesh. Its new edges are cut at breaks at once, which saves a pass."""
-        plan = WallPlan.improved(replace(self, fitted=True), solution)
+        plan = LayeredDiscretisation.improved(replace(self, fitted=True), solution)
         if plan.base is self.base:
             return plan
         fit = replace(
-            plan, base=fit_breaks(plan.base, self.rough, np.arange(plan.base.size))
+            plan,
+            base=fit_breaks(plan.base, self.coefficient, np.arange(plan.base.size)),
         )
         return fit if fit.fits else plan
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.fisher.flux_form import ROUNDING, cholesky
-from femprior.fem.climb import Points, ascend, climb, everywhere
 from femprior.fem.element import lagrange, quadrature
+from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell, pattern_search
 from femprior.problem import Problem
 
 LEAST_SLACK = 1e-6  # below this its square is lost to rounding
@@ -42,17 +42,17 @@ class Slack:
     weakest: Array
 
 
-def choose_slack(problem: Problem, grid: Points, tol: float) -> Slack:
+def choose_slack(problem: Problem, grid: CellPoints, tol: float) -> Slack:
     """A slack that raises the ceiling by about tol, from a grid of points on all cells."""
     mesh, softness = (
         grid.mesh,
         partial(_softness, problem, max(PROBE * tol, LEAST_SLACK)),
     )
-    (soft, weakest), coarse = climb(softness, grid, few=True), softness(grid)
+    (soft, weakest), coarse = cell_maxima(softness, grid, few=True), softness(grid)
     chords = np.ptp(mesh.vertices[:, mesh.cells], axis=1) / _widths(problem)[:, 0]
     lengths = np.linalg.norm(chords, axis=0) * np.sqrt(len(problem.target_names))
     size = max(tol / max(lengths[tol * soft > WEAK].sum(), 1), LEAST_SLACK)
-    points = Points(mesh, grid.cells, weakest)
+    points = CellPoints(mesh, grid.cells, weakest)
     weakest = weakest[
         :, : int((soft > coarse.max(axis=0) * (1 + tol)).any())
     ]  # else the grid will do
@@ -73,7 +73,7 @@ def choose_slack(problem: Problem, grid: Points, tol: float) -> Slack:
     thin = np.flatnonzero(soft > np.where(weak, 2, SHARP) * np.median(coarse, axis=0))
     if thin.size and mesh.dimension > 1:
         starts = lagrange(mesh.dimension, TRACKS[mesh.dimension]).nodes
-        ends = ascend(
+        ends = pattern_search(
             softness,
             mesh,
             np.tile(thin, starts.shape[1]),
@@ -85,12 +85,14 @@ def choose_slack(problem: Problem, grid: Points, tol: float) -> Slack:
     return Slack(size, factor, sure, weakest)
 
 
-def whitener(problem: Problem, points: Points, slack: float) -> Array:
+def whitener(problem: Problem, points: CellPoints, slack: float) -> Array:
     """The inverse (p, p, q, c) of the Cholesky factor of nF + (slack/width)²."""
     return _whitener(problem, points, slack)[0]
 
 
-def _whitener(problem: Problem, points: Points, slack: float) -> tuple[Array, Array]:
+def _whitener(
+    problem: Problem, points: CellPoints, slack: float
+) -> tuple[Array, Array]:
     """The whitener, and what was added to the diagonal of nF (p, q, c), its rounding included."""
     p, floor = problem.dimension, (slack / _widths(problem)) ** 2
     information = points.kept(problem.information, False)
@@ -111,24 +113,24 @@ def _widths(problem: Problem) -> Array:
     return np.ptp(problem.domain.bounds, axis=0)[:, None, None]
 
 
-def _softness(problem: Problem, slack: float, points: Points) -> Array:
+def _softness(problem: Problem, slack: float, points: CellPoints) -> Array:
     """The trace (q, c) of the inverse of the raised nF, in widths of Θ."""
     return ((whitener(problem, points, slack) / _widths(problem)) ** 2).sum(axis=(0, 1))
 
 
-def _share(problem: Problem, slack: float, points: Points) -> Array:
+def _share(problem: Problem, slack: float, points: CellPoints) -> Array:
     """At one point in each cell, the largest share of the raised nF, in any direction, that was added."""
     whiten, added = _whitener(problem, points, slack)
     return (whiten**2 * added).sum(axis=(0, 1, 2))
 
 
-def _turning(problem: Problem, slack: float, weakest: Points, weak: float) -> bool:
+def _turning(problem: Problem, slack: float, weakest: CellPoints, weak: float) -> bool:
     """Whether the null directions of F vary, over a part of Θ that has room for a spiral."""
     mesh = weakest.mesh
     points = (
         weakest
         if mesh.dimension == 3
-        else everywhere(mesh, quadrature(mesh.dimension, 3).points[:, :1])
+        else in_every_cell(mesh, quadrature(mesh.dimension, 3).points[:, :1])
     )
     whiten = (whitener(problem, points, slack) / _widths(problem))[:, :, 0]
     inverse = np.einsum("abc,adc->bdc", whiten, whiten)[

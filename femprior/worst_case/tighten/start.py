@@ -8,8 +8,8 @@ from femprior.distributions import Curve, MeshPrior
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
+from femprior.fem.boundary_layers import too_small
 from femprior.fem.element import quadrature
-from femprior.fem.walls import too_small
 from femprior.problem import Problem
 from femprior.result import Result
 

@@ -10,7 +10,7 @@ from pyamg.aggregation import standard_aggregation
 from scipy import sparse
 
 from femprior.arrays import Array
-from femprior.fem.lobpcg import Operator
+from femprior.numerics.lobpcg import Operator
 
 COARSEST = 30_000  # matrix entries at which the levels end, for a factorisation
 STRONG = 0.25  # of an unknown's strongest pull: only neighbours that pull so hard share its aggregate

@@ -66,7 +66,7 @@ def first_order(cells: int, p: int, tol: float, rough: bool = False) -> int:
 
 
 @dataclass(frozen=True)
-class Plan:
+class HpDiscretisation:
     """How to make a pass's mesh and space.
 
     The `base` mesh is only ever halved, so its cells stay fat, as seen after a `stretch`. The `layers` at
@@ -82,7 +82,7 @@ class Plan:
     fixed_order: bool
     layers: Array
     jumps: Array
-    barrier: Array
+    excluded_potential: Array
     stretch: Array | None = None
 
     @classmethod
@@ -94,7 +94,7 @@ class Plan:
         rough: Coefficient,
         *,
         fixed_order: bool,
-    ) -> "Plan":
+    ) -> "HpDiscretisation":
         none = np.zeros(mesh.size, int)
         return cls(
             mesh,
@@ -134,7 +134,7 @@ class Plan:
     @cached_property
     def kept(self) -> Array:
         """Which cells of the `whole` mesh are solved on."""
-        return np.isinf(self.barrier)[self.whole[1]]
+        return np.isinf(self.excluded_potential)[self.whole[1]]
 
     @cached_property
     def built(self) -> tuple[Mesh, Array]:
@@ -162,7 +162,7 @@ class Plan:
     def entries(self) -> int:
         return entries(self.mesh.size, self.mesh.dimension, self.order)
 
-    def foreseeing(self, tol: float) -> "Plan":
+    def with_corner_layers(self, tol: float) -> "HpDiscretisation":
         """With the layers that a few strong corners or edges usually need, which spares a pass."""
         cells = self.built[1][self.exponents < STRONG]
         p = self.base.dimension
@@ -171,7 +171,7 @@ class Plan:
         if (
             p == 2 and self.base.widths[cells].max() > WIDE
         ):  # layers cut from such cells have poor angles
-            return self._halved(cells, 0.5).foreseeing(tol)
+            return self._halved(cells, 0.5).with_corner_layers(tol)
         power, layers = self.exponents[self.exponents < STRONG], self.layers.copy()
         error = (
             CORNER_ERROR
@@ -181,24 +181,24 @@ class Plan:
         layers[cells] = deepened(layers[cells], error / tol, power, p)
         return self._passing_corners(replace(self, layers=layers))
 
-    def _passing_corners(self, plan: "Plan") -> "Plan":
+    def _passing_corners(self, plan: "HpDiscretisation") -> "HpDiscretisation":
         """The other plan, spared the search for corners if its base is the same."""
         if plan.base is self.base:
             vars(plan)["corners"] = self.corners
         return plan
 
-    def raised(self, factor: float) -> "Plan":
+    def with_scaled_potential(self, factor: float) -> "HpDiscretisation":
         """The same mesh and space, for a potential so many times higher."""
         other = copy(self)
-        vars(other)["barrier"] = self.barrier * factor
+        vars(other)["excluded_potential"] = self.excluded_potential * factor
         return other
 
-    def improved(self, solution: Solution) -> "Plan":
+    def improved(self, solution: Solution) -> "HpDiscretisation":
         """The plan that is predicted to meet the tolerance, or to come a good step closer."""
         parents, estimate = self.built[1], solution.estimate
-        if np.isinf(estimate.leaks).any():
-            return replace(self, barrier=np.full(self.base.size, -np.inf))
-        errors, jumps = estimate.errors - estimate.leaks, self.jumps.copy()
+        if np.isinf(estimate.truncation).any():
+            return replace(self, excluded_potential=np.full(self.base.size, -np.inf))
+        errors, jumps = estimate.errors - estimate.truncation, self.jumps.copy()
         jumps[parents[solution.jumps]] = True
         errors[jumps[parents] & ~self.jumps[parents]] = (
             0  # first see what cutting along the jump achieves
@@ -212,7 +212,7 @@ class Plan:
             self,
             layers=self._layers(errors, layered),
             jumps=jumps,
-            barrier=self._barrier(estimate),
+            excluded_potential=self._barrier(estimate),
         )
         errors[layered] = 0
         if errors.sum() > AIM:
@@ -236,18 +236,18 @@ class Plan:
 
     def _barrier(self, estimate: Estimate) -> Array:
         """Take in the neighbours of the cells that leak."""
-        if np.sum(estimate.leaks) <= AIM / 2:
-            return self.barrier
+        if np.sum(estimate.truncation) <= AIM / 2:
+            return self.excluded_potential
         leaky = self.built[1][
-            estimate.leaks > 0.1 * _level(np.asarray(estimate.leaks), AIM / 4)
+            estimate.truncation > 0.1 * _level(np.asarray(estimate.truncation), AIM / 4)
         ]
         return np.where(
             np.isin(self.base.cells, self.base.cells[:, leaky]).any(axis=0),
             -np.inf,
-            self.barrier,
+            self.excluded_potential,
         )
 
-    def _finer(self, errors: Array, decay: Array, parents: Array) -> "Plan":
+    def _finer(self, errors: Array, decay: Array, parents: Array) -> "HpDiscretisation":
         """A higher order, if that is predicted to do and to cost less than halving cells."""
         p, level = self.base.dimension, max(_level(errors, AIM), 1e-4 * errors.max())
         marked = np.flatnonzero(errors > level)
@@ -271,14 +271,14 @@ class Plan:
         )
         return replace(self._halved(parents[marked], shrink), order=self.order + far)
 
-    def _halved(self, cells: Array, shrink: Array | float) -> "Plan":
+    def _halved(self, cells: Array, shrink: Array | float) -> "HpDiscretisation":
         finer, old = Edges(self.base, self.stretch).halve(cells, shrink)
         return replace(
             self,
             base=finer,
             layers=self.layers[old],
             jumps=self.jumps[old],
-            barrier=self.barrier[old],
+            excluded_potential=self.excluded_potential[old],
         )
 
 

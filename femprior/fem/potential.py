@@ -22,7 +22,7 @@ MISFITS = (
     10  # times its worst misfit, V may lie below the quadratic between the samples
 )
 SMOOTH = 0.02  # of V's range: with a smaller misfit, the quadratic's curvature is taken for V's
-HIDDEN = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
+HIDING_DEPTH = 8.0  # times its stiffness: a cell needs a well so deep to hide a state from the elements
 POLE = 1e4  # a sample so many times higher than the lowest few lies at a pole
 FLAT = 1e-13  # of the potential: lesser heights are its rounding
 TINY = 1e-300
@@ -31,7 +31,7 @@ Coefficients = Callable[[Samples], tuple[Array, Array]]
 """V (q, c) at the samples, and the mean (p, p, c) of T in each cell, in reference coordinates."""
 
 
-class Survey(NamedTuple):
+class CellPotentials(NamedTuple):
     """Arrays that end in the axis of the cells."""
 
     low: Array  # the least sample of V
@@ -51,7 +51,7 @@ def stiffness(tensor: Array) -> Array:
     return np.trace(tensor) + tensor.sum(axis=(0, 1))
 
 
-def heights(potential: Array, dimension: int) -> Array:
+def potential_range(potential: Array, dimension: int) -> Array:
     """Each cell's least sample of V (q, c), a cautious guess at its least V, and the samples' range.
 
     V may go on falling as it does among the lowest samples, though not below zero. On the flank of a pole
@@ -69,7 +69,9 @@ def heights(potential: Array, dimension: int) -> Array:
     return np.array([low, np.maximum(low - fall, np.minimum(low, 0)), high - low])
 
 
-def survey(mesh: Mesh, coefficients: Coefficients, steps: int, cells: Array) -> Survey:
+def survey(
+    mesh: Mesh, coefficients: Coefficients, steps: int, cells: Array
+) -> CellPotentials:
     """Of some cells, each sampled on a lattice of so many steps."""
     parts = [
         _surveyed(part, coefficients)
@@ -78,15 +80,15 @@ def survey(mesh: Mesh, coefficients: Coefficients, steps: int, cells: Array) -> 
     return (
         parts[0]
         if len(parts) == 1
-        else Survey(*map(np.hstack, zip(*parts, strict=True)))
+        else CellPotentials(*map(np.hstack, zip(*parts, strict=True)))
     )
 
 
-def _surveyed(samples: Samples, coefficients: Coefficients) -> Survey:
+def _surveyed(samples: Samples, coefficients: Coefficients) -> CellPotentials:
     """Where a quadratic fits the samples, it tells more about V than they do."""
     potential, tensor = coefficients(samples)
     p, mesh, stiff = len(tensor), samples.mesh, stiffness(tensor)
-    low, bottom, span = heights(potential, p)
+    low, bottom, span = potential_range(potential, p)
     fit, table, hessians = _quadratic(samples.rule)
     rise = (potential - low) / (span + TINY)
     nodal = fit @ rise
@@ -118,7 +120,7 @@ def _surveyed(samples: Samples, coefficients: Coefficients) -> Survey:
     slope = np.einsum(
         "sac,sc->ac", mesh.affine[0][..., samples.cells], table[1:].mean(axis=1) @ nodal
     )
-    return Survey(
+    return CellPotentials(
         low,
         bottom,
         spread,

@@ -32,7 +32,7 @@ NEAR_END = {1: 1e-7, 2: 1e-4, 3: 1e-4}
 
 
 @dataclass(frozen=True)
-class WallPlan:
+class LayeredDiscretisation:
     """A `base` mesh, with `layers` graded toward the boundary and room for a `skin`, if a subclass adds that.
 
     Cells in error get vertices on the jumps and kinks of `rough`, or are halved, while the mesh has no more
@@ -41,18 +41,18 @@ class WallPlan:
 
     base: Mesh
     order: int
-    rough: Coefficient
-    most: int
+    coefficient: Coefficient
+    max_cells: int
     layers: int = 0
-    skin: float = 0.0
-    missed: float = np.inf  # the error before the last layers were added
+    outer_thickness: float = 0.0
+    previous_error: float = np.inf  # the error before the last layers were added
     fitted: bool = False  # whether the last change put vertices on breaks
 
     @cached_property
     def graded(self) -> tuple[Mesh, Array]:
         """The mesh without its skin, and the base cell of each cell."""
         mesh, parents = self.base, np.arange(self.base.size)
-        if self.layers or self.skin:
+        if self.layers or self.outer_thickness:
             mesh, parents = _with_interior(mesh)
         for _ in range(self.layers):
             mesh, last = Edges(mesh).grade(on_boundary(mesh), RATIO)
@@ -66,13 +66,13 @@ class WallPlan:
     @property
     def entries(self) -> int:
         """The work, on a scale on which `most` cells are all that the loop allows."""
-        return MAX_ENTRIES * self.mesh.size**2 // max(self.most, 1) ** 2 + (
-            not self.most
+        return MAX_ENTRIES * self.mesh.size**2 // max(self.max_cells, 1) ** 2 + (
+            not self.max_cells
         )
 
     @property
     def fits(self) -> bool:
-        return self.mesh.size <= self.most
+        return self.mesh.size <= self.max_cells
 
     def run(self, solve: Callable[[Self], S]) -> tuple[S, Self]:
         """The adaptive loop from this plan: its best solution, and the plan of that."""
@@ -85,21 +85,26 @@ class WallPlan:
         by_cell = np.bincount(parents, errors * ~too_small(mesh), self.base.size)
         if (
             by_cell.sum() < HOPELESS * total
-            or self.mesh.size * LEAST_GROWTH > self.most
+            or self.mesh.size * LEAST_GROWTH > self.max_cells
         ):
-            return replace(self, most=0)
+            return replace(self, max_cells=0)
         marked = _bulk(by_cell, BULK[mesh.dimension])
         if (
             not self.fitted
-            and (fit := fit_breaks(self.base, self.rough, marked)) is not self.base
+            and (fit := fit_breaks(self.base, self.coefficient, marked))
+            is not self.base
         ):
             return replace(self, base=fit, fitted=True)
         # Layers pay where the error clings to the boundary, and as long as they help.
         clings = errors[at_wall].sum() > total * max(CLINGING, 1.2 * at_wall.mean())
         layers = min(self.layers + clings, MOST_LAYERS)
         if mesh.dimension > 1:
-            deeper = replace(self, layers=layers, missed=total, fitted=False)
-            if layers > self.layers and total < HELPED * self.missed and deeper.fits:
+            deeper = replace(self, layers=layers, previous_error=total, fitted=False)
+            if (
+                layers > self.layers
+                and total < HELPED * self.previous_error
+                and deeper.fits
+            ):
                 return deeper
             layers = self.layers
         edges = Edges(self.base)
@@ -108,7 +113,7 @@ class WallPlan:
                 self,
                 base=edges.halve(_bulk(by_cell, share))[0],
                 layers=layers,
-                missed=np.inf,
+                previous_error=np.inf,
                 fitted=False,
             )
             if plan.fits:

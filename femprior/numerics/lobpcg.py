@@ -24,13 +24,13 @@ Operator = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The relative `tol` of the lowest value, and of `sway` times its vector in the mass's norm.
+    """The relative `tol` of the lowest value, and of `sensitivity` times its vector in the mass's norm.
 
     A state above the lowest, or above the `ceiling`, needs only enough accuracy to be sure that it stays so.
     """
 
     tol: float
-    sway: float = 0.0
+    sensitivity: float = 0.0
     ceiling: float = np.inf
 
 
@@ -75,9 +75,9 @@ def lobpcg(
         # A start of lower order has no high degrees yet, and would show no error of the mesh.
         leads = values - (min(values[0], wanted.ceiling) if step else values[0])
         converged = bool((errors <= wanted.tol * values[0] + SURE * leads).all())
-        if converged and wanted.sway and not leads[0]:
+        if converged and wanted.sensitivity and not leads[0]:
             converged = bool(
-                wanted.sway**2 * (fresh[0] @ mass(fresh[0])) <= wanted.tol**2
+                wanted.sensitivity**2 * (fresh[0] @ mass(fresh[0])) <= wanted.tol**2
             )
         if converged:
             break

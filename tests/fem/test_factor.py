@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from known_states import rough_cube
 
-from femprior.fem import fronts
 from femprior.fem.assembly import mass
-from femprior.fem.factor import Factor, Indefinite
+from femprior.fem.factor import Factor
 from femprior.fem.form import Form
 from femprior.fem.space import Space
+from femprior.numerics import multifrontal as fronts
+from femprior.numerics.matrices import Indefinite
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -23,7 +24,7 @@ def test_fronts_solve_as_numpy_does_on_scattered_cells(seed, monkeypatch):
         size=(space.mesh.size, space.element.size, 2 * space.element.size)
     )
     blocks, load = roots @ roots.swapaxes(1, 2), random.normal(size=space.size)
-    solved = fronts.Fronts(
+    solved = fronts.MultifrontalCholesky(
         space.mesh, blocks.__getitem__, space.unknowns.T, space.size
     ).solve(load)
     assert solved == pytest.approx(

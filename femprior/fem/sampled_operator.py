@@ -13,7 +13,7 @@ INNER_RIDGE = 1e-9  # the same for the columns inside a cell, before they are sq
 BATCH = 2**16  # entries worked on at a time: they stay in the memory cache
 
 
-class Rows:
+class SampledOperator:
     """The map from unknowns x (size, k) to values z (cells, q, r, k), with r rows at each of q points.
 
     `coefficients` (r, s, q, cells) combine the s parts of the basis `table` (s, q, b) or (s, q, cells, b),

@@ -7,12 +7,12 @@ stopping early only weakens the answer. Points of the cones are arrays (1 + r·k
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.fem.factor import Indefinite
-from femprior.fem.rows import Rows
+from femprior.numerics.matrices import Indefinite
 
 ITERATIONS = 60  # 10 to 25 are usual
 TO_EDGE = 0.97  # the share of the way to the cones' edge that one step may go
@@ -23,7 +23,25 @@ Step = Callable[
 ]  # the aim for the multipliers -> the steps in x and in (t, z)
 
 
-def least_sum(rows: Rows, load: Array, shares: Array, tol: float) -> Array:
+class LinearMap(Protocol):
+    """What the cone programs need of the map from unknowns to vectors."""
+
+    local: Array
+
+    def __matmul__(self, x: Array) -> Array: ...
+
+    def adjoint(self, z: Array) -> Array: ...
+
+    def least_squares(self, load: Array, weights: Array | None = None) -> Array: ...
+
+    def coupled(
+        self, weights: Array, factors: Array, vectors: Array
+    ) -> Callable[[Array], Array]: ...
+
+
+def minimise_sum_of_norms(
+    rows: LinearMap, load: Array, shares: Array, tol: float
+) -> Array:
     """The x with load·x = 1 that minimises Σ |z| over the points, where z = rows @ x.
 
     Where several x do equally well, |z| is spread over each cell's points by their `shares` (q,).
@@ -67,7 +85,9 @@ def least_sum(rows: Rows, load: Array, shares: Array, tol: float) -> Array:
     )
 
 
-def least_peak(rows: Rows, offset: Array, tol: float) -> tuple[Array, Array]:
+def minimise_largest_norm(
+    rows: LinearMap, offset: Array, tol: float
+) -> tuple[Array, Array]:
     """The x that minimises the largest |offset + rows @ x|, and each point's share (cells, q) in that."""
     x = rows.least_squares(-rows.adjoint(offset))
     z = _columns(offset + rows @ x)
@@ -218,12 +238,12 @@ def _columns(z: Array) -> Array:
     return np.ascontiguousarray(z.reshape(z.shape[0] * z.shape[1], -1).T)
 
 
-def _like(rows: Rows, columns: Array) -> Array:
+def _like(rows: LinearMap, columns: Array) -> Array:
     return columns.T.reshape(*rows.local.shape[:3], -1)
 
 
 def _on_cells(
-    rows: Rows, weights: Array, factors: Array, vectors: Array
+    rows: LinearMap, weights: Array, factors: Array, vectors: Array
 ) -> tuple[Array, Array, Array]:
     shape = rows.local.shape[:2]
     return weights.reshape(shape), factors.reshape(shape), _like(rows, vectors)

@@ -12,8 +12,8 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import femprior as fp
-from femprior.fem.factor import superlu
-from femprior.fem.multigrid import Halves, coarsened, v_cycle
+from femprior.numerics.matrices import superlu
+from femprior.numerics.multigrid import Halves, coarsened, v_cycle
 from femprior.worst_case.solve import solve_run
 
 WELL = "(x - 0.4)^2 + 2*(y - 0.7)^2"

@@ -29,14 +29,18 @@ STEEP = 0.01  # a window in which the values differ by this share shrinks furthe
 FLAT = 4  # with `few`, cells whose values lie within this factor of each other are not climbed
 
 
-class Points:
+class CellPoints:
     """q points in each of c cells, at reference coordinates (p, q, c), or (p, q) if they are the same.
 
     The first points may be those of a `head`, whose work is not repeated.
     """
 
     def __init__(
-        self, mesh: Mesh, cells: Array, reference: Array, head: "Points | None" = None
+        self,
+        mesh: Mesh,
+        cells: Array,
+        reference: Array,
+        head: "CellPoints | None" = None,
     ) -> None:
         p = mesh.dimension
         self.mesh, self.cells, self.reference = mesh, cells, reference
@@ -81,12 +85,12 @@ class Points:
     def shaped(self, values: Array) -> Array:
         return values.reshape(*values.shape[:-1], *self.theta.shape[1:])
 
-    def extended(self, reference: Array) -> "Points":
+    def extended(self, reference: Array) -> "CellPoints":
         """These points and some more, (p, q) or (p, q, c)."""
         more = np.broadcast_to(
             np.atleast_3d(reference), (*reference.shape[:2], len(self.cells))
         )
-        return Points(
+        return CellPoints(
             self.mesh, self.cells, np.concatenate([self.each, more], axis=1), self
         )
 
@@ -127,13 +131,13 @@ class Points:
         return [part for part in parts if part[1].size]
 
 
-def everywhere(mesh: Mesh, reference: Array) -> Points:
+def in_every_cell(mesh: Mesh, reference: Array) -> CellPoints:
     """The same points (p, q) in every cell."""
-    return Points(mesh, np.arange(mesh.size), reference)
+    return CellPoints(mesh, np.arange(mesh.size), reference)
 
 
-def climb(
-    f: Callable[[Points], Array], grid: Points, few: bool = False
+def cell_maxima(
+    f: Callable[[CellPoints], Array], grid: CellPoints, few: bool = False
 ) -> tuple[Array, Array]:
     """The largest value (cells,) of f in each cell and its place (p, 1, cells), from a grid on all cells.
 
@@ -152,7 +156,7 @@ def climb(
         )
     if starts.size:
         cells = starts % count
-        heights, ends = ascend(
+        heights, ends = pattern_search(
             f, mesh, cells, grid.each.reshape(p, -1)[:, starts], 2 * q ** (-1 / p)
         )
         np.maximum.at(tops, cells, heights)
@@ -161,8 +165,8 @@ def climb(
     return tops, places[:, None]
 
 
-def ascend(
-    f: Callable[[Points], Array],
+def pattern_search(
+    f: Callable[[CellPoints], Array],
     mesh: Mesh,
     cells: Array,
     reference: Array,
@@ -179,7 +183,7 @@ def ascend(
     while going.size and width > INSET:
         weights = barycentric(places[:, None, going] + width * window).clip(0)
         trial = weights[1:] / weights.sum(axis=0)
-        values = f(Points(mesh, cells[going], trial))
+        values = f(CellPoints(mesh, cells[going], trial))
         heights[going], places[:, going] = (
             values.max(axis=0),
             trial[:, values.argmax(axis=0), range(len(going))],

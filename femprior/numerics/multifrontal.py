@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
-from femprior.fem.form import summed_densely
+from femprior.numerics.matrices import summed_densely
 
 LEAF = 700  # rows of cell matrices in a group that is cut no further
 MOST_CUTS = 15  # so that groups are numbered in 16 bits, which NumPy sorts fastest
@@ -70,7 +70,7 @@ def dissection(mesh: Mesh, depth: int) -> Array:
     return groups.astype(int)
 
 
-class Fronts:
+class MultifrontalCholesky:
     """Solves with the sum of blocks on `unknowns` (cells, b), without those numbered `size`.
 
     An unknown is eliminated in the smallest group that holds all its cells. A matrix that is not positive

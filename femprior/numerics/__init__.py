@@ -1,0 +1,1 @@
+"""Linear algebra and optimisation. This layer knows no meshes or finite elements."""
