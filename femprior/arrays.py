@@ -1,4 +1,7 @@
-"""The array type. Points run along the last axis everywhere: m points of Θ have shape (p, m)."""
+"""The array type, and the limits of floating point.
+
+Points run along the last axis everywhere: m points of Θ have shape (p, m).
+"""
 
 from functools import cache
 from typing import Any
@@ -8,8 +11,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-upper_triangle = cache(
-    np.triu_indices
-)  # the rows and columns of a square matrix's; read only
-
+EPSILON = float(np.finfo(float).eps)
 TINY = np.finfo(float).tiny  # added to a divisor that may be 0
+# A user's sum, trace, sign or symmetry may be off by this much. It is the rounding of
+# single precision, or of seven digits.
+INPUT_ROUNDING = 5e-7
+
+# The rows and columns of a square matrix's upper triangle. Do not write to them.
+upper_triangle = cache(np.triu_indices)

@@ -8,7 +8,7 @@ from scipy import stats
 import femprior as fp
 from femprior import bounds, models
 from femprior.models import tallies
-from femprior.models.outcomes import Draws, Plan
+from femprior.models.outcomes import Draws, SumRequest
 
 LINE = (-np.inf, np.inf)
 BELL = "exp(-(data - x)^2 / 2)"
@@ -86,7 +86,7 @@ def test_log_probabilities_of_counts_far_apart_match_mpmath(seed):
 def test_the_probabilities_of_the_outcomes_sum_to_one(name, n):
     problem = fp.Problem(fp.interval(0, 0.2), model=MODELS[name][0], n=n)
     theta = np.linspace(0, min(0.2, 20 / n**0.5), 9)[None]
-    outcomes = problem.model.outcomes(Plan(theta, n, 1, 10**6))
+    outcomes = problem.model.outcomes(SumRequest(theta, n, 1, 10**6))
     logs = outcomes.likelihood(theta)(np.arange(len(outcomes.log_weights)))
     total = np.exp(logs + outcomes.log_weights[:, None]).sum(axis=0)
     assert total == pytest.approx(1, abs=1e-9 + 4 * outcomes.rounding)

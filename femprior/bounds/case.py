@@ -71,7 +71,7 @@ class Case(Experiment):
     @cached_property
     def rough(self) -> "Case":
         """The same, for searches: its overlaps are quicker and less exact."""
-        return replace(self, model=self.model.roughly())
+        return replace(self, model=self.model.coarse())
 
     @cached_property
     def rounding(self) -> float:
@@ -122,7 +122,7 @@ class Case(Experiment):
             stop = np.where(contains(start + step), start + step, start - step)
             stop = np.where(contains(stop), stop, start)
             apart = np.median(
-                distance(self.model.roughly(), self.n, start, stop).reshape(-1, 5),
+                distance(self.model.coarse(), self.n, start, stop).reshape(-1, 5),
                 axis=1,
             )
             first = (apart > 1).argmax()

@@ -4,15 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.bounds.case import Experiment
 from femprior.bounds.likelihood.joint import NO_DATA
 from femprior.bounds.likelihood.personick import best_observable, copies, errors
 from femprior.certificate.overlap import finite_targets
 from femprior.errors import InputError
 from femprior.models.base import in_batches
-from femprior.models.families import EPSILON
-from femprior.models.outcomes import REACH, Outcomes, Plan
+from femprior.models.outcomes import REACH, Outcomes, SumRequest
 from femprior.problem import Problem
 
 # The most pairs of an outcome and a point to keep in memory, and the most outcomes.
@@ -155,7 +154,7 @@ def game(
     most = int(min(min(pairs, MOST_PAIRS) / points.shape[1], MOST_OUTCOMES))
     if model.classical:
         cover = points if cover is None else np.hstack([points, cover])
-        plan = Plan(cover, problem.n, level, most)
+        plan = SumRequest(cover, problem.n, level, most)
         outcomes = model.outcomes(plan) if problem.n else NO_DATA
         return outcomes and Classical(problem, points, outcomes)
     if len(problem.target_names) > 1:  # their best measurements may be incompatible

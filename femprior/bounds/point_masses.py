@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.bounds.case import Experiment, model_of
 from femprior.bounds.games import game
 from femprior.bounds.likelihood import joint
@@ -12,7 +12,6 @@ from femprior.bounds.likelihood.joint import Figure
 from femprior.certificate.overlap import checked_masses, finite_targets
 from femprior.distributions import PointMasses
 from femprior.models.base import in_batches
-from femprior.models.families import EPSILON
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.threads import single_threaded
@@ -88,7 +87,7 @@ def _rare_confusion(
     beta = problem.target_values(points)
 
     def log_fidelity(pairs: Array) -> Array:
-        return model.roughly().log_fidelity(*pairs)
+        return model.coarse().log_fidelity(*pairs)
 
     logs = in_batches(log_fidelity, np.array([points[:, i], points[:, j]]), model.size)
     chances = np.sqrt(weights[i] * weights[j]) * np.exp(problem.n * np.minimum(logs, 0))

@@ -13,7 +13,7 @@ from femprior.bounds.likelihood.search import best_shifts, polished
 from femprior.bounds.likelihood.shifts import Shifts
 from femprior.bounds.priors.iterated import Iterated
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
-from femprior.models.panels import second_opinion
+from femprior.models.panels import two_rule_error
 from femprior.progress import report
 
 # By dimension: the tolerance of a panel's error estimate.
@@ -150,7 +150,7 @@ class WeissWeinstein:
         floors = moments.floors(rough[0], tol)
         values, errors = run(floors, nodes)
         if self.p > 1 and not most:
-            errors = second_opinion(values, run(floors, nodes - 1)[0], errors)
+            errors = two_rule_error(values, run(floors, nodes - 1)[0], errors)
         return values, errors
 
     def matrices(self, h: Array, s: Array, quick: bool = False) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from femprior.models.panels import (
     Panels,
     integrate,
     roughness,
-    second_opinion,
+    two_rule_error,
 )
 from femprior.problem import Problem
 from femprior.threads import single_threaded
@@ -65,7 +65,7 @@ def ziv_zakai(problem: Problem, prior: Any) -> Bound:
 
 def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
     """The bound and its error, with the target itself as the parameter."""
-    model, point = case.model, case.model.setting.samples[:, :1]
+    model, point = case.model, case.model.parameters.samples[:, :1]
     exact = (
         not case.n
         or not model.classical
@@ -84,7 +84,7 @@ def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
     nodes = 21 if tol == TOLERANCES[0] else 13
     value, error = integrals.bound(tol, nodes)
     if exact and error > 1e-5 * value:
-        error = second_opinion(value, integrals.bound(tol, nodes - 1)[0], error)
+        error = two_rule_error(value, integrals.bound(tol, nodes - 1)[0], error)
     return value, error
 
 

@@ -15,12 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.errors import InputError
 from femprior.models import BoundModel
-from femprior.models.families import EPSILON
 from femprior.problem import Problem
 
 # The relative error of log A that the arithmetic of `squared_distances` can leave.

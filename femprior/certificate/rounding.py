@@ -6,10 +6,9 @@ change: the height of that step is the size of the rounding.
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.errors import InputError
 from femprior.models import BoundModel
-from femprior.models.families import EPSILON
 
 # The step grows by this factor, until it is so many times as long as Θ.
 GROWTH = 32.0
@@ -26,7 +25,7 @@ def hidden_rounding(model: BoundModel, point: Array, n: float) -> float:
     """
     total = 0.0
     for part in getattr(model, "parts", [model]):
-        for axis, extent in enumerate(part.setting.extent):
+        for axis, extent in enumerate(part.parameters.width):
             ahead, rise = _first_change(part, point, axis, +1, n)
             behind, fall = _first_change(part, point, axis, -1, n)
             height = min(rise, fall)
@@ -46,7 +45,7 @@ def _first_change(
         pair[axis, 1] += sign * step
         return -2 * float(model.gram(pair, 1, 1).log[1, 0].real)
 
-    extent = model.setting.extent[axis]
+    extent = model.parameters.width[axis]
     spacing = float(np.spacing(max(abs(point[axis]), extent)))
     low = 0.0
     high = spacing

@@ -14,7 +14,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.fields.clearance import is_clear
 from femprior.fields.field import Field
-from femprior.fields.stencils import Lines, inside, oblique_frames, stepped
+from femprior.fields.stencils import NUDGE, Lines, inside, oblique_frames, stepped
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -35,9 +35,6 @@ BLOCK = (
     2**17
 )  # slopes searched together, so that the few that need more steps share their calls
 ANY_SIDE = (0, 1, -1)
-ASIDE = (
-    2.0**-30
-)  # in widths of Θ: so far from a kink, all axes take their slope from the same side of it
 
 
 def exact_gradient(field: Field, theta: Array) -> Array:
@@ -99,7 +96,7 @@ def _gradient(
         direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
         axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
     lines = Lines(f, domain, origin, direction, axis, np.tile(value, p), clear)
-    search = _Search(lines, *goals)
+    search = _StepSearch(lines, *goals)
     slopes = search.run().reshape(-1, p, m)
     if stuck.any():
         slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
@@ -121,7 +118,7 @@ def _beside(domain: "Domain", theta: Array, width: Array) -> Array:
     """Points of Θ next to these, in a direction that no natural kink follows."""
     p = len(width)
     size = np.maximum(
-        ASIDE * width[:, None], FEWEST_ULPS**2 * np.abs(np.spacing(theta[:p]))
+        NUDGE * width[:, None], FEWEST_ULPS**2 * np.abs(np.spacing(theta[:p]))
     )
     move = np.copysign(
         size * np.exp(np.arange(p) / p)[:, None], domain.centroid[:, None] - theta[:p]
@@ -140,7 +137,7 @@ def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -
     return stuck
 
 
-class _Search:
+class _StepSearch:
     """The best slope so far of every entry on every line, and the search for a better step."""
 
     def __init__(self, lines: Lines, enough: float, negligible: float) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.fields.audit import Audit, WatchedArray
+from femprior.fields.spot_checks import Audit, WatchedArray
 from femprior.fields.values import ShapeError, shape_of, stack
 
 REMEDY = (

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-EPSILON = np.finfo(float).eps
+from femprior.arrays import EPSILON
+
 SMALLEST = np.finfo(float).tiny
 LARGEST = np.finfo(float).max
 ROUNDING = 4 * EPSILON  # covers the relative error of NumPy's elementary functions

@@ -23,6 +23,8 @@ CHUNK = 2**16  # numbers per call of f: they stay in the cache
 BEARINGS = 512
 # A direction is of use only if this much of it is new.
 LEAST_SPREAD = 1e-4
+# A step off a kink or an isolated 0/0, in widths of Θ. It changes no integral.
+NUDGE = 2.0**-30
 
 
 @cache

@@ -7,28 +7,22 @@ any n, and sets of outcomes, which stand for the sum over the data of all n obse
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.domains.domain import Domain
+from femprior.arrays import INPUT_ROUNDING, Array
 from femprior.errors import InputError
-from femprior.fields import Field, as_field
-from femprior.fields.functions import place
+from femprior.fields import Field
+from femprior.fields.parameters import Parameters
 from femprior.models.gram import Gram
-from femprior.models.outcomes import Draws, Outcomes, Plan
+from femprior.models.outcomes import Draws, Outcomes, SumRequest
 from femprior.models.rounding import hidden_steps
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
-# A sum, a trace or a sign may be off by this much: the rounding of single precision, or of seven digits.
-ROUNDING = 5e-7
-# A model is checked at this many points when it is bound, and later wherever it is used.
-SAMPLES = 64
 # The numbers in one batch of values: few enough for the memory cache.
 BATCH = 1 << 16
 # Rounding is harmless while it moves the distribution of all n observations by fewer standard errors.
@@ -39,40 +33,24 @@ NOT_REGULAR = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """The domain and the names of its parameters."""
-
-    domain: Domain
-    names: tuple[str, ...]
-
-    @cached_property
-    def samples(self) -> Array:
-        return self.domain.sample(SAMPLES)
-
-    @cached_property
-    def extent(self) -> Array:
-        return self.domain.bounds[1] - self.domain.bounds[0]
-
-    def field(self, spec: object, what: str, *, real: bool = True) -> Field:
-        field = as_field(spec, what=what, names=self.names, domain=self.domain)
-        if 0 in field.shape:
-            raise InputError(f"{what} is empty. Give at least one entry.")
-        if (
-            real
-            and np.abs((values := field(self.samples)).imag).max()
-            > ROUNDING * np.abs(values).max()
-        ):
+def model_field(
+    parameters: Parameters, spec: object, what: str, *, real: bool = True
+) -> Field:
+    """The field for an argument of a model, which must not be empty."""
+    field = parameters.field(spec, what)
+    if 0 in field.shape:
+        raise InputError(f"{what} is empty. Give at least one entry.")
+    if real:
+        values = field(parameters.samples)
+        if np.abs(values.imag).max() > INPUT_ROUNDING * np.abs(values).max():
             raise InputError(
-                f"{what} is complex, but must be real. Take abs(...)**2 or the real part."
+                f"{what} is complex, but must be real. "
+                "Take abs(...)**2 or the real part."
             )
-        return field
-
-    def place(self, point: Array) -> str:
-        return place(self.names, point)
+    return field
 
 
-class Fault(NamedTuple):
+class Violation(NamedTuple):
     """Where (m,) a model is not one, the offending values (m,), and a message with {place} and {value}."""
 
     where: Array
@@ -100,14 +78,14 @@ class BoundModel(ABC):
 
     typical: Array  # what `read` gives at the setting's samples, once `validate` has passed it
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting, self.domain = setting, setting.domain
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters, self.domain = parameters, parameters.domain
 
     @abstractmethod
     def read(self, theta: Array) -> Array:
         """The numbers (..., m) that fix the distribution, unchecked."""
 
-    def faults(self, values: Array) -> Iterator[Fault]:
+    def violations(self, values: Array) -> Iterator[Violation]:
         """The ways in which what `read` gave may fail to be a model."""
         return iter(())
 
@@ -115,8 +93,8 @@ class BoundModel(ABC):
         """What `read` gives, or an InputError where that is no model. NaN and inf are passed on."""
         values = self.read(theta)
         with np.errstate(invalid="ignore"):
-            for fault in self.faults(values):
-                self.refuse(fault, theta)
+            for violation in self.violations(values):
+                self.refuse(violation, theta)
         return values
 
     def finite(self, theta: Array) -> Array:
@@ -125,27 +103,27 @@ class BoundModel(ABC):
 
     def _if_finite(self, values: Array, theta: Array) -> Array:
         message = "The model is not finite at {place}. Check its formula there, or shrink the domain."
-        self.refuse(Fault(~all_finite(values), theta[0], message), theta)
+        self.refuse(Violation(~all_finite(values), theta[0], message), theta)
         return values
 
     def validate(self) -> None:
         """Check the model inside Θ, and where Θ touches the box around it: models fail at the ends."""
-        samples, ends = self.setting.samples, self.domain.bounds.T
+        samples, ends = self.parameters.samples, self.domain.bounds.T
         p, axes = len(ends), np.eye(len(ends), dtype=bool)[..., None, None]
         moved = np.where(axes, ends[:, None, :, None], samples[:, None, None, :4])
         rim = np.concatenate([moved.reshape(p, -1), ends], axis=1)
         values = self.checked(
             np.concatenate([samples, rim[:, self.domain.contains(rim)]], axis=1)
         )
-        self.typical = self._if_finite(values[..., :SAMPLES], samples)
+        self.typical = self._if_finite(values[..., : samples.shape[1]], samples)
 
-    def refuse(self, fault: Fault, theta: Array) -> None:
-        if fault.where.any():
-            at = fault.where.argmax()
-            value = f"{fault.values[at]:.8g}"
+    def refuse(self, violation: Violation, theta: Array) -> None:
+        if violation.where.any():
+            at = violation.where.argmax()
+            value = f"{violation.values[at]:.8g}"
             raise InputError(
-                fault.message.format(
-                    place=self.setting.place(theta[:, at]), value=value
+                violation.message.format(
+                    place=self.parameters.place(theta[:, at]), value=value
                 )
             )
 
@@ -161,7 +139,10 @@ class BoundModel(ABC):
             return self.domain.contains(theta)
         with np.errstate(invalid="ignore"):
             return np.all(
-                [all_finite(values), *(~fault.where for fault in self.faults(values))],
+                [
+                    all_finite(values),
+                    *(~violation.where for violation in self.violations(values)),
+                ],
                 axis=0,
             )
 
@@ -213,7 +194,7 @@ class BoundModel(ABC):
 
     def refuse_jump(self, point: Array) -> NoReturn:
         raise InputError(
-            f"The model is not regular: it jumps at {self.setting.place(point)}, {NOT_REGULAR} "
+            f"The model is not regular: it jumps at {self.parameters.place(point)}, {NOT_REGULAR} "
             "If the jump is only the rounding of its values, compute them with more digits."
         )
 
@@ -235,14 +216,14 @@ class BoundModel(ABC):
                         distance,
                         share * np.sqrt(-8 * self.log_fidelity(first, second)[0]),
                     )
-        return Rounding(distance, self.setting.samples[:, 0])
+        return Rounding(distance, self.parameters.samples[:, 0])
 
     def require_precise(self, n: float) -> None:
         """Refuse a model whose rounding n observations would notice."""
         if (distance := np.sqrt(n) * self.rounding.distance) > HARMLESS:
             raise InputError(
                 f"At n = {n:g} rounding hides the model's information: near "
-                f"{self.setting.place(self.rounding.place)} it is off by {distance:.2g} standard errors. "
+                f"{self.parameters.place(self.rounding.place)} it is off by {distance:.2g} standard errors. "
                 "Compute it with more digits. Subtract that offset, if it has a large one, and write a small "
                 "probability itself, such as sin(x)^2 for 1 - cos(x)^2. If its steps are meant, it is not "
                 f"regular, {NOT_REGULAR}"
@@ -269,7 +250,7 @@ class BoundModel(ABC):
         """log ∫ √(p q) dy, which is about −hᵀFh/8 for points a step h apart."""
         return self.log_overlaps(np.array([first, second]), np.array([[0.5, 0.5]]))[0]
 
-    def roughly(self) -> "BoundModel":
+    def coarse(self) -> "BoundModel":
         """The same model with quicker overlaps, good to about 1e-4."""
         return self
 
@@ -285,11 +266,11 @@ class BoundModel(ABC):
         )
 
     @abstractmethod
-    def outcomes(self, plan: Plan) -> Outcomes | None:
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
         """A rule for the sum over the data, or None if it needs more outcomes than the plan can afford."""
 
     @abstractmethod
-    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
         """The data of n observations at each of the points plan.cover[:, chosen]."""
 
     @abstractmethod

@@ -12,11 +12,12 @@ from femprior.domains.domain import Domain
 from femprior.errors import InputError
 from femprior.fields.formula import Formula, listed
 from femprior.fields.functions import Vectorised
-from femprior.models.base import BoundModel, Setting
+from femprior.fields.parameters import Parameters
+from femprior.models.base import BoundModel, model_field
 from femprior.models.counts import Bernoulli, Categorical, Poisson
 from femprior.models.data_axis import DataAxis
+from femprior.models.densities import DensityModel
 from femprior.models.gaussian import FixedNoise
-from femprior.models.general import Density
 from femprior.models.states import DensityMatrix, Ket, Measured
 from femprior.models.sums import Sum
 from femprior.models.varying_noise import VaryingNoise
@@ -26,13 +27,13 @@ from femprior.models.varying_noise import VaryingNoise
 class Model:
     """The distribution of one observation. `a + b` observes both, independently."""
 
-    parts: tuple[tuple[str, Callable[[Setting], BoundModel]], ...]
+    parts: tuple[tuple[str, Callable[[Parameters], BoundModel]], ...]
 
     def bind(self, domain: Domain, names: tuple[str, ...]) -> BoundModel:
         """The model on this domain, checked at points spread over it."""
-        setting = Setting(domain, names)
+        parameters = Parameters(domain, names)
         with np.errstate(all="ignore"):
-            parts = [make(setting) for _, make in self.parts]
+            parts = [make(parameters) for _, make in self.parts]
             for part in parts:
                 part.validate()
         return parts[0] if len(parts) == 1 else Sum(parts)
@@ -104,35 +105,39 @@ def quantum(state: Any, measurement: Any = None) -> Model:
     return Model((("quantum", partial(_quantum, state, measurement)),))
 
 
-def _normal(mean: Any, spread: Any, kind: str, setting: Setting) -> BoundModel:
-    noise = setting.field(spread, kind, real=kind == "sigma")
+def _normal(mean: Any, spread: Any, kind: str, parameters: Parameters) -> BoundModel:
+    noise = model_field(parameters, spread, kind, real=kind == "sigma")
     family = VaryingNoise if noise.constant is None else FixedNoise
-    return family(setting, setting.field(mean, "mean", real=False), noise, kind)
+    return family(
+        parameters, model_field(parameters, mean, "mean", real=False), noise, kind
+    )
 
 
-def _categorical(probabilities: Any, setting: Setting) -> BoundModel:
-    return Categorical(setting, setting.field(probabilities, "probabilities"))
+def _categorical(probabilities: Any, parameters: Parameters) -> BoundModel:
+    return Categorical(
+        parameters, model_field(parameters, probabilities, "probabilities")
+    )
 
 
-def _quantum(spec: Any, measurement: Any, setting: Setting) -> BoundModel:
-    field = setting.field(spec, "state", real=False)
+def _quantum(spec: Any, measurement: Any, parameters: Parameters) -> BoundModel:
+    field = model_field(parameters, spec, "state", real=False)
     if not field.shape or field.shape[1:] not in [(), (1,), field.shape[:1]]:
         raise InputError(
             f"state has shape {field.shape}. Give a ket of d entries or a d × d density matrix."
         )
     state = (
-        Ket(setting, field)
+        Ket(parameters, field)
         if field.shape[1:] in [(), (1,)]
-        else DensityMatrix(setting, field)
+        else DensityMatrix(parameters, field)
     )
     return state if measurement is None else Measured(state, measurement)
 
 
-def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
-    limits = [setting.field(end, "support") for end in ends]
+def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
+    limits = [model_field(parameters, end, "support") for end in ends]
     if (
         any(end.shape for end in limits)
-        or not np.less(*(end(setting.samples) for end in limits)).all()
+        or not np.less(*(end(parameters.samples) for end in limits)).all()
     ):
         raise InputError(
             f"support is {ends!r:.60}. Give two numbers, the lower one first."
@@ -141,16 +146,16 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
         sign * np.inf if end.constant is None else float(end.constant)
         for sign, end in zip((-1, 1), limits, strict=True)
     )
-    names = ("data", *setting.names)
+    names = ("data", *parameters.names)
     formula = None
     if callable(spec):
         pdf: Callable[[Array], Any] = Vectorised(spec, "pdf", names)
         data = DataAxis(low, high, scale=1).data(
-            np.linspace(-2, 2, setting.samples.shape[1])
+            np.linspace(-2, 2, parameters.samples.shape[1])
         )[0]
         shape = (
             Vectorised(spec, "pdf", names)
-            .checked(np.vstack([data, setting.samples]))
+            .checked(np.vstack([data, parameters.samples]))
             .shape[:-1]
         )
     else:
@@ -162,10 +167,10 @@ def _density(spec: Any, ends: list[Any], setting: Setting) -> BoundModel:
         )
     moving = any(end.constant is None for end in limits)
     if moving:
-        return Density(
-            setting, partial(_cut, pdf, limits[0], limits[1]), low, high, None
+        return DensityModel(
+            parameters, partial(_cut, pdf, limits[0], limits[1]), low, high, None
         )
-    return Density(setting, pdf, low, high, formula)
+    return DensityModel(parameters, pdf, low, high, formula)
 
 
 def _as_list(text: str) -> str:

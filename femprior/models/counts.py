@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, INPUT_ROUNDING, Array
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
+from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import ROUNDING, Fault, Setting, gram
+from femprior.models.base import Violation, gram, model_field
 from femprior.models.explicit import Explicit
-from femprior.models.faint import EMPTY, Weights, probe
 from femprior.models.families import (
-    EPSILON,
     NORMAL_LIMIT,
     SUM_ROUNDING,
     TEST_ROUNDING,
@@ -24,7 +23,15 @@ from femprior.models.families import (
     require_digits,
 )
 from femprior.models.gram import Gram, displaced_gram, joint_gram, power_gram
-from femprior.models.outcomes import Draws, Outcomes, Plan, as_data, plain, product
+from femprior.models.outcomes import (
+    Draws,
+    Outcomes,
+    SumRequest,
+    as_data,
+    plain,
+    product,
+)
+from femprior.models.zeros import EMPTY, Weights, probe
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
@@ -67,18 +74,20 @@ def log_of_rest(deficit: Array) -> Array:
 class Counts(Explicit):
     """Counts whose expected values w (K, m) give F = Σ ∇w∇wᵀ/w."""
 
-    def __init__(self, setting: Setting, weights: Callable[[Array], Array]) -> None:
-        super().__init__(setting)
+    def __init__(
+        self, parameters: Parameters, weights: Callable[[Array], Array]
+    ) -> None:
+        super().__init__(parameters)
         self.weights, self.scale = weights, 1.0
         self.fields = (weights,) if isinstance(weights, Field) else ()
-        self.size = len(self.read(setting.samples[:, :1]))
+        self.size = len(self.read(parameters.samples[:, :1]))
 
     def read(self, theta: Array) -> Array:
         return self.weights(theta).real.reshape(-1, theta.shape[1])
 
     @cached_property
     def faint(self) -> Weights:
-        return Weights(self.relative, self.setting, probe(self.typical / self.scale))
+        return Weights(self.relative, self.parameters, probe(self.typical / self.scale))
 
     def relative(self, theta: Array) -> Array:
         return self.read(theta) / self.scale
@@ -89,7 +98,7 @@ class Counts(Explicit):
         if self.smoothing is not None:  # no limit at a zero can be taken through noise
             return self.scale * gram(slopes / np.sqrt(np.where(w > 0, w, EMPTY)))
         steepness, floored = (
-            np.einsum("i,ikm,ikm->km", self.setting.extent**2, slopes, slopes),
+            np.einsum("i,ikm,ikm->km", self.parameters.width**2, slopes, slopes),
             w <= 0,
         )
         lost = floored | ((w < EMPTY) & (steepness < LOST**2 * steepness.max(axis=0)))
@@ -143,31 +152,33 @@ class Counts(Explicit):
     def every_count(
         self,
         makers: Sequence[Callable],
-        plan: Plan,
+        request: SumRequest,
         data: Callable,
     ) -> Outcomes | None:
         """The product of the makers' outcomes, unless rounding spoils their sum."""
-        rounding = self.count_rounding(plan.n * self.expected(plan.cover)).max()
-        found = product(makers, plan, data) if rounding <= SUM_ROUNDING else None
+        rounding = self.count_rounding(request.n * self.expected(request.cover)).max()
+        found = product(makers, request, data) if rounding <= SUM_ROUNDING else None
         return found and found._replace(rounding=rounding)
 
 
 class Poisson(Counts):
     divisible = True
 
-    def __init__(self, setting: Setting, rates: object) -> None:
-        super().__init__(setting, setting.field(rates, "rates"))
+    def __init__(self, parameters: Parameters, rates: object) -> None:
+        super().__init__(parameters, model_field(parameters, rates, "rates"))
         self.scale = (
             float(
-                np.median(np.nan_to_num(np.abs(self.read(setting.samples))).max(axis=0))
+                np.median(
+                    np.nan_to_num(np.abs(self.read(parameters.samples))).max(axis=0)
+                )
             )
             or 1.0
         )
 
-    def faults(self, values: Array) -> Iterator[Fault]:
+    def violations(self, values: Array) -> Iterator[Violation]:
         least = values.min(axis=0)
         message = "A Poisson rate is negative at {place} ({value}). Check its formula, or shrink the domain."
-        yield Fault(least < -1e-6 * ROUNDING * self.scale, least, message)
+        yield Violation(least < -1e-6 * INPUT_ROUNDING * self.scale, least, message)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """Σ_k (Π λ_t^w_t − Σ w_t λ_t)."""
@@ -198,22 +209,22 @@ class Poisson(Counts):
         found[small] = special.pdtrc(k, a) + special.pdtr(k, b)
         return found
 
-    def outcomes(self, plan: Plan) -> Outcomes | None:
-        cover, n = plan[:2]
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
+        cover, n = request[:2]
 
-        def channel(index: int, seen: Array, plan: Plan) -> Outcomes | None:
+        def channel(index: int, seen: Array, request: SumRequest) -> Outcomes | None:
             def mean(theta: Array) -> Array:
                 return n * self.expected(theta)[[index]]
 
-            return tallies.poisson(mean, seen, plan)
+            return tallies.poisson(mean, seen, request)
 
         makers = [
             partial(channel, *pair) for pair in enumerate(n * self.expected(cover))
         ]
-        return self.every_count(makers, plan, lambda parts: plain(np.array(parts)))
+        return self.every_count(makers, request, lambda parts: plain(np.array(parts)))
 
-    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
-        cover, n = plan[:2]
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
+        cover, n = request[:2]
         means = n * self.expected(cover)[:, chosen]
         require_digits(self.count_rounding(means), n)
         counts = tallies.draw_poisson(means, draws)
@@ -230,12 +241,12 @@ class Categorical(Counts):
 
     trials = 1
 
-    def faults(self, values: Array) -> Iterator[Fault]:
+    def violations(self, values: Array) -> Iterator[Violation]:
         least, total = values.min(axis=0), values.sum(axis=0)
         message = "A probability is negative at {place} ({value}). Check its formula, or shrink the domain."
-        yield Fault(least < -ROUNDING, least, message)
+        yield Violation(least < -INPUT_ROUNDING, least, message)
         message = "The probabilities sum to {value} at {place}, not to 1. List every outcome, and normalise."
-        yield Fault(np.abs(total - 1) > ROUNDING, total, message)
+        yield Violation(np.abs(total - 1) > INPUT_ROUNDING, total, message)
 
     def by_trial(self, theta: Array) -> Array:
         """The probabilities (trials, results, m)."""
@@ -287,21 +298,21 @@ class Categorical(Counts):
         """What a test function gets for counts (trials, results, r): the result if n = 1, else the counts."""
         return counts[0].argmax(axis=0) if n == 1 else counts[0]
 
-    def outcomes(self, plan: Plan) -> Outcomes | None:
-        cover, n = plan[:2]
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
+        cover, n = request[:2]
 
-        def trial(index: int, p: Array, plan: Plan) -> Outcomes | None:
+        def trial(index: int, p: Array, request: SumRequest) -> Outcomes | None:
             def chances(theta: Array) -> Array:
                 return self.by_trial(theta)[index]
 
             if len(p) == 2:
-                return tallies.binomial(chances, p, plan)
-            return tallies.multinomial(chances, len(p), plan)
+                return tallies.binomial(chances, p, request)
+            return tallies.multinomial(chances, len(p), request)
 
         makers = [partial(trial, *pair) for pair in enumerate(self.by_trial(cover))]
         return self.every_count(
             makers,
-            plan,
+            request,
             lambda parts: self.summarise(np.array(parts), n),
         )
 
@@ -316,9 +327,9 @@ class Categorical(Counts):
         found = tallies.counted(flat, means)
         return found._replace(data=lambda rows: self.summarise(counts[..., rows], n))
 
-    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
-        p = self.by_trial(plan.cover)[..., chosen]
-        return self.tallied(tallies.draw_multinomial(plan.n, p, draws), plan.n)
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
+        p = self.by_trial(request.cover)[..., chosen]
+        return self.tallied(tallies.draw_multinomial(request.n, p, draws), request.n)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         """The number of each result, or the count of every category. Counts that sum to n are counts."""
@@ -332,8 +343,8 @@ class Categorical(Counts):
 
 
 class Bernoulli(Categorical):
-    def __init__(self, setting: Setting, p: object) -> None:
-        super().__init__(setting, setting.field(p, "p"))
+    def __init__(self, parameters: Parameters, p: object) -> None:
+        super().__init__(parameters, model_field(parameters, p, "p"))
         self.trials = self.size // 2
 
     def read(self, theta: Array) -> Array:
@@ -350,12 +361,12 @@ class Bernoulli(Categorical):
         """1 − p has the error of p."""
         return super().spacing(values[1::2]).repeat(2, axis=0)
 
-    def faults(self, values: Array) -> Iterator[Fault]:
+    def violations(self, values: Array) -> Iterator[Violation]:
         low, high = values[1::2].min(axis=0), values[1::2].max(axis=0)
         message = "p is {value} at {place}, outside [0, 1]. Check its formula, or shrink the domain."
-        yield Fault(
-            (low < -ROUNDING) | (high > 1 + ROUNDING),
-            np.where(low < -ROUNDING, low, high),
+        yield Violation(
+            (low < -INPUT_ROUNDING) | (high > 1 + INPUT_ROUNDING),
+            np.where(low < -INPUT_ROUNDING, low, high),
             message,
         )
 

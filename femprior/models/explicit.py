@@ -42,7 +42,7 @@ class Explicit(BoundModel):
 
     @cached_property
     def negligible(self) -> float:
-        values = self.primitive(self.setting.samples)
+        values = self.primitive(self.parameters.samples)
         return NEGLIGIBLE * float(np.abs(values - values[..., :1]).max())
 
     def information(self, theta: Array) -> Array:
@@ -89,7 +89,7 @@ class Explicit(BoundModel):
     @cached_property
     def rounding(self) -> Rounding:
         """The worst of the spacing of floats, of the distance from the fit, and of what could be hidden."""
-        theta = self.setting.samples
+        theta = self.parameters.samples
         values = self.primitive(theta)
         errors = [self.spacing(values)]
         if self.smoothing is None:

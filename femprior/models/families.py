@@ -11,11 +11,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.errors import InputError
 from femprior.models.outcomes import Table
 
-EPSILON = float(np.finfo(float).eps)
 # The rounding error that a log-likelihood may have.
 LOG_TOL = 1e-10
 # A likelihood that is exp(−UNDERFLOW) times the largest is zero in floating point.

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, INPUT_ROUNDING, Array
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
-from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram
+from femprior.fields.parameters import Parameters
+from femprior.models.base import Violation, all_finite, gram
 from femprior.models.explicit import Explicit
 from femprior.models.families import (
-    EPSILON,
     SUM_ROUNDING,
     TEST_ROUNDING,
     Family,
@@ -24,7 +24,7 @@ from femprior.models.outcomes import (
     REACH,
     Draws,
     Outcomes,
-    Plan,
+    SumRequest,
     as_data,
     plain,
     step,
@@ -37,13 +37,15 @@ NO_SIGNAL = 1e-7
 class Normal(Explicit):
     """What all normal models share. The covariance is kept in B blocks of size b: d of 1, or one of d."""
 
-    def __init__(self, setting: Setting, mean: Field, spread: Field, kind: str) -> None:
-        super().__init__(setting)
+    def __init__(
+        self, parameters: Parameters, mean: Field, spread: Field, kind: str
+    ) -> None:
+        super().__init__(parameters)
         self.mean_field, self.spread, self.kind = mean, spread, kind
         self.fields = (mean, spread)
         self.full = kind == "covariance" and len(spread.shape) == 2
         self.complex = any(
-            np.iscomplexobj(field(setting.samples))
+            np.iscomplexobj(field(parameters.samples))
             for field in (mean, spread)[: 1 + self.full]
         )
         counts = (
@@ -99,22 +101,23 @@ class Normal(Explicit):
         variances = np.broadcast_to(variances.real.reshape(-1, m), (self.entries, m))
         return np.tile(variances.T, 1 + self.complex)[..., None, None]
 
-    def covariance_faults(self, c: Array) -> Iterator[Fault]:
+    def covariance_violations(self, c: Array) -> Iterator[Violation]:
         size = np.sqrt(np.abs(np.einsum("mkaa->mka", c)))
         unit = np.nan_to_num(
             c / size[..., None] / size[..., None, :], posinf=2, neginf=-2
         )
         skew = np.abs(unit - unit.swapaxes(2, 3)).max(axis=(1, 2, 3))
-        message = "covariance is not symmetric (Hermitian) at {place}, by {value}. Check its off-diagonal terms."
-        yield Fault(skew > ROUNDING, skew, message)
+        message = "covariance is not symmetric (Hermitian) at {place}, by {value}. "
+        message += "Check its off-diagonal terms."
+        yield Violation(skew > INPUT_ROUNDING, skew, message)
         if self.full:
             least = np.linalg.eigvalsh(unit)[:, 0, 0]
             message = "covariance is not positive definite at {place} (scaled eigenvalue {value}). Check it."
-            yield Fault(least < -ROUNDING, least, message)
+            yield Violation(least < -INPUT_ROUNDING, least, message)
         else:
             least = c.min(axis=(1, 2, 3))
             shown = -np.sqrt(np.abs(least)) if self.kind == "sigma" else least
-            yield Fault(
+            yield Violation(
                 least < 0,
                 shown,
                 self.kind + " is negative at {place} ({value}). It must be positive.",
@@ -122,10 +125,10 @@ class Normal(Explicit):
 
     def require_noise(self, theta: Array) -> None:
         c = self.covariance(theta)
-        for fault in self.covariance_faults(c):
-            self.refuse(fault, theta)
+        for violation in self.covariance_violations(c):
+            self.refuse(violation, theta)
         message = f"{self.kind} is singular or not finite at {{place}}. Every observation needs some noise."
-        self.refuse(Fault(~all_finite(whitener(c).T), theta[0], message), theta)
+        self.refuse(Violation(~all_finite(whitener(c).T), theta[0], message), theta)
 
 
 class UnitNormal(Family):
@@ -143,11 +146,13 @@ class FixedNoise(Normal):
 
     divisible = True
 
-    def __init__(self, setting: Setting, mean: Field, spread: Field, kind: str) -> None:
-        super().__init__(setting, mean, spread, kind)
+    def __init__(
+        self, parameters: Parameters, mean: Field, spread: Field, kind: str
+    ) -> None:
+        super().__init__(parameters, mean, spread, kind)
         with np.errstate(all="ignore"):
-            self.require_noise(setting.samples[:, :1])
-        self.whitener = whitener(self.covariance(setting.samples[:, :1]))[0]
+            self.require_noise(parameters.samples[:, :1])
+        self.whitener = whitener(self.covariance(parameters.samples[:, :1]))[0]
 
     def whiten(self, y: Array) -> Array:
         return self.whitener[0] @ y if self.full else self.whitener[:, 0] * y
@@ -198,21 +203,21 @@ class FixedNoise(Normal):
         """By how many standard errors (m,) rounding may move whitened means (d, m)."""
         return EPSILON * np.sqrt(n) * np.linalg.norm(means, axis=0)
 
-    def signal(self, plan: Plan) -> tuple[Array, Array, Array]:
+    def signal(self, request: SumRequest) -> tuple[Array, Array, Array]:
         """A centre of the plan's means, a basis (r, d) of the space in which they differ, and z for each."""
-        means = self.finite(plan.cover)
+        means = self.finite(request.cover)
         centre = means.mean(axis=1, keepdims=True)
-        if plan.whole:
+        if request.whole:
             basis = np.eye(self.d)
         else:
             basis = np.linalg.svd(
                 np.linalg.qr((means - centre).T, mode="r"), full_matrices=False
             )[2]
             reach = np.abs(basis @ (means - centre)).max(axis=1)
-            rounding = self.mean_rounding(means, plan.n).max()
-            moves = np.sqrt(plan.n) * reach > max(NO_SIGNAL, 4 * rounding)
+            rounding = self.mean_rounding(means, request.n).max()
+            moves = np.sqrt(request.n) * reach > max(NO_SIGNAL, 4 * rounding)
             basis = basis[moves if moves.any() else [0]]
-        return centre, basis, np.sqrt(plan.n) * basis @ (means - centre)
+        return centre, basis, np.sqrt(request.n) * basis @ (means - centre)
 
     def projected(self, z: Array, centre: Array, basis: Array, n: float) -> Outcomes:
         """The outcomes z = √n·basis·(ȳ − centre), which are normal with unit covariance."""
@@ -232,23 +237,25 @@ class FixedNoise(Normal):
         log_weights = np.full(z.shape[1], -len(z) * np.log(2 * np.pi) / 2)
         return Outcomes(log_weights, UnitNormal().likelihood(z.T, means), data)
 
-    def outcomes(self, plan: Plan) -> Outcomes | None:
-        rounding = self.mean_rounding(self.finite(plan.cover), plan.n).max()
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
+        rounding = self.mean_rounding(self.finite(request.cover), request.n).max()
         if rounding > SUM_ROUNDING:
             return None
-        centre, basis, means = self.signal(plan)
-        z = lattice_near(means, step(plan.level), plan.most)
+        centre, basis, means = self.signal(request)
+        z = lattice_near(means, step(request.level), request.most)
         if z is None:
             return None
-        found = self.projected(z, centre, basis, plan.n)
-        log_weights = found.log_weights + len(z) * np.log(step(plan.level))
+        found = self.projected(z, centre, basis, request.n)
+        log_weights = found.log_weights + len(z) * np.log(step(request.level))
         return found._replace(log_weights=log_weights, rounding=rounding)
 
-    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
-        require_digits(self.mean_rounding(self.finite(plan.cover), plan.n), plan.n)
-        centre, basis, means = self.signal(plan)
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
+        require_digits(
+            self.mean_rounding(self.finite(request.cover), request.n), request.n
+        )
+        centre, basis, means = self.signal(request)
         z = means[:, chosen] + special.ndtri(draws.uniform(len(basis)))
-        return self.projected(z, centre, basis, plan.n)
+        return self.projected(z, centre, basis, request.n)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         y = as_data(

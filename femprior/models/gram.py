@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.models.families import EPSILON
+from femprior.arrays import EPSILON, Array
 
 # |a|² + |b|² − 2a·b has lost too many digits if it is below this share of its terms.
 CANCELLED = 1e-3

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import INPUT_ROUNDING, Array
 from femprior.errors import InputError
-from femprior.models.base import ROUNDING, BoundModel, Fault, Setting, in_batches
+from femprior.fields.parameters import Parameters
+from femprior.models.base import BoundModel, Violation, in_batches
 from femprior.models.data_axis import DataAxis, quartiles
 from femprior.models.panels import Integral, Panels, integrate, roughness
 
@@ -36,26 +37,34 @@ ARITHMETIC = 1e-11
 MOST_EXCUSED = 1e12
 
 
-class Located(BoundModel):
+class LocatedDensity(BoundModel):
     """`pdf` takes points (1 + p, m) whose first row is the data. `read` gives its mass."""
 
     def __init__(
-        self, setting: Setting, pdf: Callable[[Array], Array], low: float, high: float
+        self,
+        parameters: Parameters,
+        pdf: Callable[[Array], Array],
+        low: float,
+        high: float,
     ) -> None:
-        super().__init__(setting)
+        super().__init__(parameters)
         self.pdf, self.axis = pdf, DataAxis(low, high)
-        self.guides, self.further = setting.samples[:, :1], np.empty(0)
+        self.guides, self.further = parameters.samples[:, :1], np.empty(0)
         found = quartiles(self.search(self.guides))
-        for guides in (setting.samples[:, :1], setting.samples, setting.samples):
+        for guides in (
+            parameters.samples[:, :1],
+            parameters.samples,
+            parameters.samples,
+        ):
             y = self.axis.data(found)[0]
             self.axis = self.axis.fitted(found)
             self.landmarks = np.sort(self.axis.position(y), axis=0)
             found, self.guides = quartiles(self.mass(guides)), guides
         self.landmarks = found
         if not (
-            whole := self.defined(setting.samples)
+            whole := self.defined(parameters.samples)
         ).all():  # a distant peak, which may stay where it is
-            peaks = occupied(self.mass(setting.samples[:, [whole.argmin()]]))
+            peaks = occupied(self.mass(parameters.samples[:, [whole.argmin()]]))
             self.further = np.unique([peaks.low, peaks.high])
 
     def at(self, y: Array, theta: Array) -> Array:
@@ -76,7 +85,7 @@ class Located(BoundModel):
     def guess(self, theta: Array) -> Panels:
         """Panels around the mass at the nearest point where it has been found."""
         a, b = (
-            (x - self.guides[:, :1]) / self.setting.extent[:, None]
+            (x - self.guides[:, :1]) / self.parameters.width[:, None]
             for x in (theta, self.guides)
         )
         low, middle, high = self.landmarks[
@@ -96,13 +105,13 @@ class Located(BoundModel):
     def require_mass(self, mass: Integral, theta: Array) -> None:
         total, negative = mass.value
         message = "pdf is negative for some data at {place} (with mass {value}). Check it, and its support."
-        self.refuse(Fault(negative > ROUNDING, -negative, message), theta)
+        self.refuse(Violation(negative > INPUT_ROUNDING, -negative, message), theta)
         message = (
             "pdf has mass {value} at {place}, not 1. Check its constant factor, and give a support that "
             "holds all of its mass; a tight one, if the density is a narrow peak far from 0. If it is "
             "infinite at an end of the support, shift or mirror the data so that this end is 0."
         )
-        self.refuse(Fault(~is_whole(mass), total, message), theta)
+        self.refuse(Violation(~is_whole(mass), total, message), theta)
 
     def search(self, theta: Array) -> Integral:
         """The mass at one point, wherever it lies."""
@@ -189,10 +198,10 @@ class Located(BoundModel):
         points = theta.T[np.argsort(-missing, kind="stable")[:SEARCHED_POINTS]]
         found = [self.overlooked_at(point[:, None]) for point in points]
         worst = found.index(max(found))
-        return *found[worst], self.setting.place(points[worst])
+        return *found[worst], self.parameters.place(points[worst])
 
     def require_accounted(self, n: float) -> None:
-        if n * ROUNDING <= HARMLESS:  # that much is checked at every use
+        if n * INPUT_ROUNDING <= HARMLESS:  # that much is checked at every use
             return
         mass, datum, place = self.overlooked
         if n * mass > HARMLESS:
@@ -211,12 +220,12 @@ class Located(BoundModel):
             "and a support that holds its tails. If it has a faint, narrow component, "
             "give that as a model of its own."
         )
-        self.refuse(Fault(n * missing > MOST_MISSING, missing, message), theta)
+        self.refuse(Violation(n * missing > MOST_MISSING, missing, message), theta)
         message = (
             f"pdf has mass 1 + {{value}} at {{place}}, which could hide data among "
             f"n = {n:g} observations. Give its constant factor without rounding."
         )
-        self.refuse(Fault(-n * missing > MOST_EXCESS, -missing, message), theta)
+        self.refuse(Violation(-n * missing > MOST_EXCESS, -missing, message), theta)
 
     def read(self, theta: Array) -> Array:
         return self.mass(theta).value[:1]
@@ -234,8 +243,8 @@ class Located(BoundModel):
 
 def is_whole(mass: Integral) -> Array:
     """Whether the mass is 1, as far as the quadrature can tell: it cannot follow a sinc² tail to its end."""
-    allowed = ROUNDING + np.minimum(mass.error[0], ROUGH_TOL)
-    return (np.abs(mass.value[0] - 1) <= allowed) & (mass.value[1] <= ROUNDING)
+    allowed = INPUT_ROUNDING + np.minimum(mass.error[0], ROUGH_TOL)
+    return (np.abs(mass.value[0] - 1) <= allowed) & (mass.value[1] <= INPUT_ROUNDING)
 
 
 def occupied(mass: Integral, least: float = NO_MASS) -> Panels:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.models.faint import NOISE
+from femprior.models.zeros import NOISE
 
 
 def spectrum(a: Array) -> Array:

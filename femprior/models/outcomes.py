@@ -30,7 +30,7 @@ class Outcomes(NamedTuple):
     rounding: float = 0.0  # how many standard errors rounding may move the data's mean
 
 
-class Plan(NamedTuple):
+class SumRequest(NamedTuple):
     """What a set of outcomes is for."""
 
     cover: Array  # (p, m): it serves near these points
@@ -67,14 +67,16 @@ def combined(
 
 
 def product(
-    makers: Sequence[Callable[[Plan], Outcomes | None]], plan: Plan, data: Callable
+    makers: Sequence[Callable[[SumRequest], Outcomes | None]],
+    request: SumRequest,
+    data: Callable,
 ) -> Outcomes | None:
     """Every combination of the outcomes that the makers give, if the plan can afford them."""
     parts: list[Outcomes] = []
     for make in makers:
         part = make(
-            plan._replace(
-                most=plan.most // prod(len(part.log_weights) for part in parts)
+            request._replace(
+                most=request.most // prod(len(part.log_weights) for part in parts)
             )
         )
         if part is None:

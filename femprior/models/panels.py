@@ -148,7 +148,7 @@ def divided(panels: Panels, unit: Array, values: Array) -> Panels:
     return parts._replace(owners=panels.owners[parts.owners])
 
 
-def second_opinion(first: Array, second: Array, error: Array) -> Array:
+def two_rule_error(first: Array, second: Array, error: Array) -> Array:
     """The error of `first`, given the same integral by another rule.
 
     Across many kinks the panels' own estimates add up to far more than the errors do, which mostly cancel.

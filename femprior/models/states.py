@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from femprior.arrays import Array, upper_triangle
+from femprior.arrays import INPUT_ROUNDING, Array, upper_triangle
 from femprior.errors import InputError
 from femprior.fields.derivative import exact_gradient, gradient
-from femprior.models.base import ROUNDING, Fault, Setting, all_finite, gram, in_batches
+from femprior.fields.parameters import Parameters
+from femprior.models.base import Violation, all_finite, gram, in_batches, model_field
 from femprior.models.counts import Categorical, log_of_rest
 from femprior.models.explicit import Explicit
-from femprior.models.faint import EMPTY, FAINT, NOISE, Weights, probe
 from femprior.models.gram import Gram, power_gram, purifications
 from femprior.models.matrices import (
     in_eigenbasis,
@@ -22,6 +22,7 @@ from femprior.models.matrices import (
     spectrum,
     trace_norm,
 )
+from femprior.models.zeros import EMPTY, FAINT, NOISE, Weights, probe
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
 MOST_COMPARED = 16
@@ -31,14 +32,14 @@ NO_LIKELIHOOD = (
 )
 
 
-class State(Explicit):
+class QuantumState(Explicit):
     """A state that may be measured in any way. It has no likelihood."""
 
     classical = False
     overlap_rounding = NOISE
 
-    def __init__(self, setting: Setting, field: Any) -> None:
-        super().__init__(setting)
+    def __init__(self, parameters: Parameters, field: Any) -> None:
+        super().__init__(parameters)
         self.field, self.size, self.d = field, prod(field.shape), field.shape[0]
         self.fields = (field,)
 
@@ -80,14 +81,14 @@ class State(Explicit):
     outcomes = simulate = observed = log_overlaps
 
 
-class Ket(State):
+class Ket(QuantumState):
     def read(self, theta: Array) -> Array:
         return self.field(theta).reshape(self.d, -1)
 
-    def faults(self, values: Array) -> Iterator[Fault]:
+    def violations(self, values: Array) -> Iterator[Violation]:
         norm = np.sqrt(gram(values[None])[0, 0])
-        yield Fault(
-            np.abs(norm - 1) > ROUNDING,
+        yield Violation(
+            np.abs(norm - 1) > INPUT_ROUNDING,
             norm,
             "The ket has norm {value} at {place}, not 1. Normalise it.",
         )
@@ -135,15 +136,15 @@ class Ket(State):
         return 2 * np.einsum("am,kam->km", change.conj(), applied).real
 
 
-class DensityMatrix(State):
+class DensityMatrix(QuantumState):
     def read(self, theta: Array) -> Array:
         return self.field(theta)
 
-    def faults(self, values: Array) -> Iterator[Fault]:
-        yield from operator_faults(values[None], "The state")
+    def violations(self, values: Array) -> Iterator[Violation]:
+        yield from operator_violations(values[None], "The state")
         trace = values.real.trace()
-        yield Fault(
-            np.abs(trace - 1) > ROUNDING,
+        yield Violation(
+            np.abs(trace - 1) > INPUT_ROUNDING,
             trace,
             "The state has trace {value} at {place}, not 1. Normalise it.",
         )
@@ -157,7 +158,7 @@ class DensityMatrix(State):
         scaled = slopes * np.sqrt(2 / np.where(sums > NOISE, sums, EMPTY))
         fisher = gram(scaled)
         total, faint = (
-            np.einsum("i,iim->m", self.setting.extent**2, fisher),
+            np.einsum("i,iim->m", self.parameters.width**2, fisher),
             (values < FAINT).sum(axis=0),
         )
         for count in set(faint.tolist()) - {0}:
@@ -169,7 +170,7 @@ class DensityMatrix(State):
                 :, None
             ]
             smallest = Weights(
-                partial(self.smallest, count), self.setting, probe(self.typical)
+                partial(self.smallest, count), self.parameters, probe(self.typical)
             )
             (replaced,), limit = smallest.limits(
                 theta[:, at], weight, slope, total[at], weight < count * NOISE
@@ -212,7 +213,7 @@ class DensityMatrix(State):
 
         if n > 1 and (
             n * np.log2(self.d) > np.log2(MOST_COMPARED)
-            or self.roots(self.setting.samples).shape[2] == 1
+            or self.roots(self.parameters.samples).shape[2] == 1
         ):
             return None
         return 1 - in_batches(distance, np.array([first, second]), self.size ** int(n))
@@ -234,21 +235,21 @@ class Measured(Categorical):
     def __init__(self, state: Ket | DensityMatrix, measurement: object) -> None:
         self.state, self.field = (
             state,
-            state.setting.field(measurement, "measurement", real=False),
+            model_field(state.parameters, measurement, "measurement", real=False),
         )
         d, shape = state.d, self.field.shape
         if shape[1:] not in [(d, d), (d, 1), (d,)]:
             raise InputError(
                 f"measurement has shape {shape}. Give a list of {d} × {d} matrices, one per outcome."
             )
-        first = state.setting.samples[:, :1]
+        first = state.parameters.samples[:, :1]
         self.fixed = None
         if self.field.constant is not None:
             self.require_povm(first)
             self.fixed = self.operators(first)[..., 0]
-        super().__init__(state.setting, self.born)
+        super().__init__(state.parameters, self.born)
         self.fields = (state.field, self.field)
-        state.typical = state.read(state.setting.samples)
+        state.typical = state.read(state.parameters.samples)
 
     def operators(self, theta: Array) -> Array:
         given = self._elements(self.field(theta))
@@ -291,12 +292,13 @@ class Measured(Categorical):
         gap = np.abs(operators.sum(axis=0) - np.eye(self.state.d)[..., None]).max(
             axis=(0, 1)
         )
-        message = "measurement does not sum to the identity at {place}: it is off by {value}. List every outcome."
-        for fault in (
-            *operator_faults(operators, "An element of measurement"),
-            Fault(gap > ROUNDING, gap, message),
+        message = "measurement does not sum to the identity at {place}: it is off by {value}. "
+        message += "List every outcome."
+        for violation in (
+            *operator_violations(operators, "An element of measurement"),
+            Violation(gap > INPUT_ROUNDING, gap, message),
         ):
-            self.state.refuse(fault, theta)
+            self.state.refuse(violation, theta)
 
     def checked(self, theta: Array) -> Array:
         inside = self.domain.contains(
@@ -308,21 +310,21 @@ class Measured(Categorical):
                 self.require_povm(theta[:, inside])
         return super().checked(theta)
 
-    def faults(self, values: Array) -> Iterator[Fault]:
-        return super().faults(values / values.sum(axis=0))
+    def violations(self, values: Array) -> Iterator[Violation]:
+        return super().violations(values / values.sum(axis=0))
 
 
-def operator_faults(operators: Array, what: str) -> Iterator[Fault]:
+def operator_violations(operators: Array, what: str) -> Iterator[Violation]:
     """How operators (K, d, d, m) fail to be Hermitian and positive."""
     rows, columns = upper_triangle(operators.shape[1])
     skew = np.abs(operators[:, rows, columns] - operators[:, columns, rows].conj()).max(
         axis=(0, 1)
     )
-    yield Fault(
-        skew > ROUNDING,
+    yield Violation(
+        skew > INPUT_ROUNDING,
         skew,
         what + " is not Hermitian at {place}, by {value}. Check the conjugates.",
     )
     least = spectrum(operators.transpose(0, 3, 1, 2))[..., 0].min(axis=0)
     message = " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or shrink the domain."
-    yield Fault(least < -ROUNDING, least, what + message)
+    yield Violation(least < -INPUT_ROUNDING, least, what + message)

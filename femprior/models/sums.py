@@ -11,14 +11,14 @@ from femprior.errors import InputError
 from femprior.models.base import BoundModel
 from femprior.models.gram import Gram, joint_gram
 from femprior.models.matrices import kron
-from femprior.models.outcomes import Draws, Outcomes, Plan, combined, product
+from femprior.models.outcomes import Draws, Outcomes, SumRequest, combined, product
 
 
 class Sum(BoundModel):
     """Information and the logarithms of overlaps add. The data are a tuple, with an entry for each part."""
 
     def __init__(self, parts: Sequence[BoundModel]) -> None:
-        super().__init__(parts[0].setting)
+        super().__init__(parts[0].parameters)
         self._parts = parts
         self.size = sum(part.size for part in parts)
         self.classical = all(part.classical for part in parts)
@@ -60,17 +60,19 @@ class Sum(BoundModel):
     def log_fidelity(self, first: Array, second: Array) -> Array:
         return np.sum([part.log_fidelity(first, second) for part in self.parts], axis=0)
 
-    def roughly(self) -> BoundModel:
-        return Sum([part.roughly() for part in self.parts])
+    def coarse(self) -> BoundModel:
+        return Sum([part.coarse() for part in self.parts])
 
     def roots(self, theta: Array) -> Array:
         return reduce(kron, [part.roots(theta) for part in self.parts])
 
-    def outcomes(self, plan: Plan) -> Outcomes | None:
-        return product([part.outcomes for part in self.parts], plan, tuple)
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
+        return product([part.outcomes for part in self.parts], request, tuple)
 
-    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
-        return side_by_side([part.simulate(plan, chosen, draws) for part in self.parts])
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
+        return side_by_side(
+            [part.simulate(request, chosen, draws) for part in self.parts]
+        )
 
     def observed(self, data: Any, n: float) -> Outcomes:
         if not np.iterable(data) or len(list(data)) != len(self.parts):

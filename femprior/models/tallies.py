@@ -7,9 +7,8 @@ from math import comb
 import numpy as np
 from scipy import sparse, special
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.models.families import (
-    EPSILON,
     NORMAL_LIMIT,
     Family,
     log_ratio,
@@ -20,7 +19,7 @@ from femprior.models.outcomes import (
     REACH,
     Draws,
     Outcomes,
-    Plan,
+    SumRequest,
     Table,
     log_or_zero,
     step,
@@ -91,7 +90,7 @@ def count_rule(
     first: float,
     last: float,
     n: float,
-    plan: Plan,
+    request: SumRequest,
 ) -> tuple[Array, Array] | None:
     """Counts k from first to last out of n, and weights that sum a smooth function.
 
@@ -100,15 +99,15 @@ def count_rule(
     """
     if last - first <= LISTED:
         k = first + np.arange(last - first + 1)
-        return (k, np.ones(len(k))) if len(k) <= plan.most else None
+        return (k, np.ones(len(k))) if len(k) <= request.most else None
     n = min(n, last / EPSILON)
-    spacing = step(plan.level) / (2 * np.sqrt(n))
+    spacing = step(request.level) / (2 * np.sqrt(n))
     start, stop = np.arcsin(np.sqrt(np.clip([first, last], 1, n - 1) / n))
     ends = np.concatenate(
         [np.arange(LAST_WHOLE + 1.0), n - np.arange(LAST_WHOLE + 1.0)]
     )
     ends = ends[(first <= ends) & (ends <= last)]
-    if len(ends) + (stop - start) / spacing > plan.most:
+    if len(ends) + (stop - start) / spacing > request.most:
         return None
     angles = start + spacing * np.arange((stop - start) / spacing)
     k = np.concatenate([ends, n * np.sin(angles) ** 2])
@@ -123,23 +122,27 @@ def counted(counts: Array, means: Callable[[Array], Array]) -> Outcomes:
     return Outcomes(np.zeros(counts.shape[1]), likelihood, summary(counts))
 
 
-def poisson(mean: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes | None:
+def poisson(
+    mean: Callable[[Array], Array], seen: Array, request: SumRequest
+) -> Outcomes | None:
     """One count with a mean(θ) (1, m) like those `seen`, if it has few values."""
     first, last = likely_range(seen.min(), seen.max())
-    if (rule := count_rule(first, last, np.inf, plan)) is None:
+    if (rule := count_rule(first, last, np.inf, request)) is None:
         return None
     k, weights = rule
     log_weights = log_or_zero(weights) + log_peak(k)
     return counted(k[None], mean)._replace(log_weights=log_weights)
 
 
-def binomial(p: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes | None:
+def binomial(
+    p: Callable[[Array], Array], seen: Array, request: SumRequest
+) -> Outcomes | None:
     """`multinomial` for two results. The rarer is counted, which keeps more digits."""
-    n = plan.n
+    n = request.n
     rarer = seen.sum(axis=1).argmin()
     first, last = likely_range(n * seen[rarer].min(), n * seen[rarer].max())
     fewest, most = likely_range(n * seen[1 - rarer].min(), n * seen[1 - rarer].max())
-    rule = count_rule(max(first, n - most), min(last, n - fewest), n, plan)
+    rule = count_rule(max(first, n - most), min(last, n - fewest), n, request)
     if rule is None:
         return None
     k, weights = rule
@@ -148,13 +151,15 @@ def binomial(p: Callable[[Array], Array], seen: Array, plan: Plan) -> Outcomes |
     return counted(counts, lambda theta: n * p(theta))._replace(log_weights=log_weights)
 
 
-def multinomial(p: Callable[[Array], Array], size: int, plan: Plan) -> Outcomes | None:
+def multinomial(
+    p: Callable[[Array], Array], size: int, request: SumRequest
+) -> Outcomes | None:
     """Every tally of n draws with probabilities p(θ) (size, m), if they are few enough.
 
     Then n is too small for logarithms to cancel, and the counts can stay sparse.
     """
-    n = int(plan.n)
-    if size > 1 and (n > plan.most or comb(n + size - 1, n) > plan.most):
+    n = int(request.n)
+    if size > 1 and (n > request.most or comb(n + size - 1, n) > request.most):
         return None
     counts = compositions(n, size)
     factorials = counts.copy()
@@ -164,7 +169,7 @@ def multinomial(p: Callable[[Array], Array], size: int, plan: Plan) -> Outcomes 
         logs = log_or_zero(p(theta))
         return lambda rows: counts[rows] @ logs
 
-    log_weights = special.gammaln(plan.n + 1) - factorials.sum(axis=1)
+    log_weights = special.gammaln(request.n + 1) - factorials.sum(axis=1)
     return Outcomes(log_weights, likelihood, lambda rows: counts[rows].toarray().T)
 
 

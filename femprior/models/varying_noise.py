@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
-from femprior.models.base import Fault, Setting, all_finite, gram, in_batches
+from femprior.fields.parameters import Parameters
+from femprior.models.base import Violation, all_finite, gram, in_batches
 from femprior.models.families import (
-    EPSILON,
     NORMAL_LIMIT,
     SUM_ROUNDING,
     TEST_ROUNDING,
@@ -27,7 +27,7 @@ from femprior.models.outcomes import (
     REACH,
     Draws,
     Outcomes,
-    Plan,
+    SumRequest,
     as_data,
     no_summary,
     step,
@@ -40,13 +40,15 @@ from femprior.models.tallies import log_peak
 class VaryingNoise(Normal):
     """`read` gives the mean, and then the entries of the covariance's blocks."""
 
-    def __init__(self, setting: Setting, mean: Field, spread: Field, kind: str) -> None:
-        super().__init__(setting, mean, spread, kind)
+    def __init__(
+        self, parameters: Parameters, mean: Field, spread: Field, kind: str
+    ) -> None:
+        super().__init__(parameters, mean, spread, kind)
         self.blocks = (1, self.d) if self.full else (self.d, 1)
         self.size = self.d * (1 + self.blocks[1])
         self.overlap_rounding = 1e-15 * self.size
         with np.errstate(all="ignore"):
-            self.require_noise(setting.samples)
+            self.require_noise(parameters.samples)
 
     def read(self, theta: Array) -> Array:
         return np.vstack(
@@ -60,8 +62,8 @@ class VaryingNoise(Normal):
         mean = values[..., : self.d].reshape(*shape, 1)
         return mean, values[..., self.d :].reshape(*shape, self.blocks[1])
 
-    def faults(self, values: Array) -> Iterator[Fault]:
-        return self.covariance_faults(self.unpack(values)[1])
+    def violations(self, values: Array) -> Iterator[Violation]:
+        return self.covariance_violations(self.unpack(values)[1])
 
     def defined(self, theta: Array) -> Array:
         """Without noise there is no density, though the information may be infinite on Θ's boundary."""
@@ -124,7 +126,7 @@ class VaryingNoise(Normal):
         message = (
             f"{self.kind} is singular at {{place}}. Every observation needs noise."
         )
-        self.refuse(Fault(~all_finite(whitener(c).T), theta[0], message), theta)
+        self.refuse(Violation(~all_finite(whitener(c).T), theta[0], message), theta)
 
         def rows(chosen: Array) -> Array:
             mine = c[chosen]
@@ -174,11 +176,11 @@ class VaryingNoise(Normal):
         data = summary(given) if n == 1 else no_summary
         return Outcomes(np.zeros(len(mean)), likelihood, data)
 
-    def outcomes(self, plan: Plan) -> Outcomes | None:
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
         """For one real number: a lattice in the logarithm of the scatter, and panels in the mean for each."""
         if self.d > 1:
             return None
-        cover, n, level, most, _ = plan
+        cover, n, level, most, _ = request
         mu, variance = values = self.finite(cover)
         rounding = self.moment_rounding(values, n).max()
         width = np.ptp(np.log(variance)) * np.sqrt(n / 2)  # in standard errors
@@ -204,9 +206,9 @@ class VaryingNoise(Normal):
         found = found._replace(rounding=rounding)
         return found._replace(log_weights=np.concatenate(log_weights))
 
-    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
         """The scatter has Wishart's distribution, drawn by Bartlett's decomposition."""
-        n, values = plan.n, self.finite(plan.cover)
+        n, values = request.n, self.finite(request.cover)
         require_digits(self.moment_rounding(values, n), n)
         mu, c = self.unpack(values)
         mu, root, b = mu[chosen], np.linalg.cholesky(c)[chosen], self.blocks[1]

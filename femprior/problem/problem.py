@@ -11,8 +11,8 @@ from femprior import domains
 from femprior.arrays import Array
 from femprior.errors import InputError
 from femprior.fields import Field
+from femprior.fields.parameters import Parameters
 from femprior.problem.features import Features
-from femprior.problem.parameters import Parameters
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.targets import Targets, as_direction
 from femprior.problem.unbiased import cramer_rao
@@ -258,11 +258,11 @@ class Problem:
         )
 
     def _require_identifiable(self) -> None:
-        samples = self._parameters.samples
-        if np.isinf(self._single_cramer_rao(samples)).all():
+        check_points = self._parameters.check_points
+        if np.isinf(self._single_cramer_rao(check_points)).all():
             raise InputError(
                 'direction "natural" is F⁻¹∇β, but F is singular along the target everywhere, as at '
-                f'{self.place(samples[:, 0])}. Leave direction out, or give "gradient".'
+                f'{self.place(check_points[:, 0])}. Leave direction out, or give "gradient".'
             )
 
     def _as_metric(self, spec: Any) -> Semidefinite | None:
@@ -271,10 +271,10 @@ class Problem:
         parameters, metric = self._parameters, self._information
         if not (isinstance(spec, str) and spec.strip() == "fisher"):
             metric = Semidefinite.of(parameters.field(spec, "metric"), parameters)
-        matrices = metric.matrices(parameters.samples)
+        matrices = metric.matrices(parameters.check_points)
         if np.isinf(cramer_rao(matrices, np.eye(self.dimension)[..., None])).all():
             raise InputError(
-                f"metric is singular everywhere, as at {self.place(parameters.samples[:, 0])}, so it "
+                f"metric is singular everywhere, as at {self.place(parameters.check_points[:, 0])}, so it "
                 "measures no volume. Give a positive definite metric, or leave it out."
             )
         return metric

@@ -10,17 +10,15 @@ from typing import NoReturn
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import INPUT_ROUNDING, Array
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.problem.parameters import Parameters
+from femprior.fields.parameters import Parameters
 
 ROUNDING = (
     2.0**-48
 )  # per parameter: the slack that lets a singular matrix pass a Cholesky factorisation
-SINGLE_PRECISION = (
-    5e-7  # a fault up to this, as in a table of float32, is mended on the safe side
-)
+
 CANCELLATION = 1e-12  # of an entry's usual size: what x² − 2x + 1 may leave below zero
 TINY = 1e-300
 MOST_UNROLLED = (
@@ -51,9 +49,9 @@ class Semidefinite:
             )
         checked = cls(field.reshaped(()) if p == 1 else field, parameters, field.what)
         if field.constant is None:
-            checked(parameters.samples)
+            checked(parameters.check_points)
             return checked
-        value = checked(parameters.samples[:, :1])[..., 0]
+        value = checked(parameters.check_points[:, :1])[..., 0]
         if value.ndim and np.array_equal(value, value[0, 0] * np.eye(p)):
             value = value[0, 0]
         return cls(field, parameters, field.what, np.asarray(value))
@@ -144,8 +142,8 @@ class Semidefinite:
                 "Check its sign, or shrink the domain",
                 f"{entry} {diagonal[i, k]:.6g}",
             )
-        root = np.sqrt(np.abs(diagonal) + floor / SINGLE_PRECISION + TINY)
-        slack = SINGLE_PRECISION * root * root[:, None]
+        root = np.sqrt(np.abs(diagonal) + floor / INPUT_ROUNDING + TINY)
+        slack = INPUT_ROUNDING * root * root[:, None]
         if np.iscomplexobj(matrices):
             for i, j, k in np.argwhere(np.abs(matrices.imag) > slack)[:1]:
                 self._refuse(
@@ -164,7 +162,7 @@ class Semidefinite:
         np.einsum("iim->im", matrices)[...] = np.maximum(diagonal, 0)
         if len(matrices) > 1 and not _positive(matrices):
             deficit = -np.linalg.eigvalsh((matrices / root / root[:, None]).T)[:, 0]
-            for k in np.flatnonzero(~(deficit <= SINGLE_PRECISION))[:1]:
+            for k in np.flatnonzero(~(deficit <= INPUT_ROUNDING))[:1]:
                 lowest = np.linalg.eigvalsh(matrices[..., k])[
                     0
                 ]  # badly scaled rows can hide its sign
@@ -185,7 +183,7 @@ class Semidefinite:
     @cached_property
     def _usual(self) -> Array:
         """The median of each diagonal entry, where it is positive."""
-        diagonal = _diagonal(self.evaluate(self.parameters.samples, None).real)
+        diagonal = _diagonal(self.evaluate(self.parameters.check_points, None).real)
         usual = np.array(
             [np.median(row[row > 0]) if (row > 0).any() else 0 for row in diagonal]
         )

@@ -10,8 +10,8 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import listed
+from femprior.fields.parameters import Parameters
 from femprior.fields.values import is_nested
-from femprior.problem.parameters import Parameters
 
 CONSTANT = 8 * np.finfo(float).eps  # a relative spread that is only rounding
 SECOND_LOOK = (
@@ -81,7 +81,7 @@ class Targets:
         return self.field.derivative(theta).real.swapaxes(0, 1)
 
     def _require_variation(self) -> None:
-        theta = self.parameters.samples
+        theta = self.parameters.check_points
         values = self.parameters.real(self.field(theta), theta, "target")
         if self.field.slope is not None:
             constant = ~self.field.slope.any(axis=1)
@@ -134,12 +134,12 @@ def as_direction(spec: Any, targets: Targets) -> Field | str | None:
         )
     field = field.reshaped((k, p))
     if not (
-        _moves(field, targets, parameters.samples)
+        _moves(field, targets, parameters.check_points)
         or _moves(field, targets, parameters.domain.sample(SECOND_LOOK))
     ):
         raise InputError(
             f"direction never moves the target {', '.join(targets.names)}: v·∇β is 0 everywhere, as at "
-            f"{parameters.place(parameters.samples[:, 0])}, so the bound would be 0. "
+            f"{parameters.place(parameters.check_points[:, 0])}, so the bound would be 0. "
             "Give it a part along the target's gradient, or leave it out."
         )
     return field

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from femprior import progress
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.bounds.checks import require_problem
 from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
 from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.errors import ConvergenceWarning, InputError
-from femprior.models.families import EPSILON
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.studies.series import Method, Series, elasticity, missed_tol

@@ -15,7 +15,7 @@ from femprior.bounds.case import Case, Experiment
 from femprior.bounds.likelihood.nodes import DEGREES, rule
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.models.outcomes import LOG_ZERO, Draws, Outcomes, Plan, no_summary
+from femprior.models.outcomes import LOG_ZERO, Draws, Outcomes, SumRequest, no_summary
 from femprior.progress import report
 
 # The pairs of an outcome and a point that one sum may visit (some seconds), and the most outcomes and cells.
@@ -155,7 +155,9 @@ def by_quadrature(
     theta, weights = rule(case, mesh, level)
     most = int(min(pairs / form.cost / len(weights), MOST_OUTCOMES))
     outcomes = (
-        case.model.outcomes(Plan(form.cover(theta), case.n, level, most, form.whole))
+        case.model.outcomes(
+            SumRequest(form.cover(theta), case.n, level, most, form.whole)
+        )
         if case.n
         else NO_DATA
     )
@@ -170,7 +172,7 @@ def by_sampling(
         np.searchsorted(np.cumsum(weights), draws.uniform(1)[0]), len(weights) - 1
     )
     outcomes = case.model.simulate(
-        Plan(form.cover(theta), case.n, whole=form.whole), chosen, draws
+        SumRequest(form.cover(theta), case.n, whole=form.whole), chosen, draws
     )
     return Joint(case, theta, weights, outcomes, drawn=True)
 

@@ -74,7 +74,7 @@ def _spans(problem: Problem, model: BoundModel, edges: Edges) -> Array:
     usable = model.defined(first) & model.defined(second)
     steps = np.zeros(len(usable))
     ends = first[:, usable], second[:, usable]
-    steps[usable] = distance(model.roughly(), problem.n, *ends)
+    steps[usable] = distance(model.coarse(), problem.n, *ends)
     speeds = np.sort(steps.reshape(len(fractions), -1), axis=0)[-2] / stretch
     p = mesh.dimension
     return np.maximum(speeds / LONGEST[p], edges.lengths / LONGEST_FLAT[p])

@@ -7,27 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from femprior.arrays import Array, upper_triangle
+from femprior.arrays import EPSILON, INPUT_ROUNDING, Array, upper_triangle
 from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
+from femprior.fields.parameters import Parameters
 from femprior.models import tallies
 from femprior.models.base import (
     NOT_REGULAR,
-    ROUNDING,
     BoundModel,
-    Fault,
-    Setting,
+    Violation,
     in_batches,
 )
 from femprior.models.counts import Categorical, deficits, log_of_rest
-from femprior.models.families import EPSILON, TEST_ROUNDING, require_digits
+from femprior.models.families import TEST_ROUNDING, require_digits
 from femprior.models.gram import Gram, power_gram
-from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, Located, occupied
+from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, LocatedDensity, occupied
 from femprior.models.outcomes import (
     Draws,
     Outcomes,
-    Plan,
+    SumRequest,
     as_data,
     log_or_zero,
     no_summary,
@@ -46,7 +45,7 @@ ENCLOSED_DATA = 9
 EDGE_POINTS = 256  # of Θ, at which a density is checked for a moving edge
 
 
-class Density(Located):
+class DensityModel(LocatedDensity):
     """Its information, overlaps and outcomes are integrals over the panels that hold its mass."""
 
     size = 256
@@ -54,14 +53,14 @@ class Density(Located):
 
     def __init__(
         self,
-        setting: Setting,
+        parameters: Parameters,
         pdf: Callable[[Array], Array],
         low: float,
         high: float,
         formula: Formula | None,
     ) -> None:
         """The `formula`, if there is one, is the pdf in the data and the parameters."""
-        super().__init__(setting, pdf, low, high)
+        super().__init__(parameters, pdf, low, high)
         self.formula = formula
         self.derivative = formula and formula.derivative(
             range(1, 1 + self.domain.dimension)
@@ -89,7 +88,7 @@ class Density(Located):
         if scales.noise.max() <= self.subject.noise * scales.size.max():
             return None
         counts = Categorical(
-            self.setting, self.discretised(Plan(self.setting.samples, 1))[1]
+            self.parameters, self.discretised(SumRequest(self.parameters.samples, 1))[1]
         )
         counts.validate()
         return counts
@@ -138,7 +137,8 @@ class Density(Located):
             return slopes[rows] * slopes[columns]
 
         floor = (
-            TOL**3 / (self.setting.extent[rows] * self.setting.extent[columns])[:, None]
+            TOL**3
+            / (self.parameters.width[rows] * self.parameters.width[columns])[:, None]
         )
         found = integrate(
             terms, occupied(self.mass(theta)), m, TOL, floor=floor, crowd=64
@@ -168,7 +168,7 @@ class Density(Located):
         """The moments, just inside Θ."""
         low, high = (
             self.domain.bounds[..., None]
-            + MARGIN * np.outer([1, -1], self.setting.extent)[..., None]
+            + MARGIN * np.outer([1, -1], self.parameters.width)[..., None]
         )
         inner = theta.clip(low, high)
         return self.moments(
@@ -185,7 +185,7 @@ class Density(Located):
             self.binned.require_regular()
             return
         theta = self.domain.sample(EDGE_POINTS)
-        direction = self.setting.extent[:, None] * np.random.default_rng(
+        direction = self.parameters.width[:, None] * np.random.default_rng(
             0
         ).standard_normal(theta.shape)
         step = 1e-4 * direction
@@ -204,7 +204,7 @@ class Density(Located):
         )
         edge = (far > 1e-18) & ((far < REGULAR_RATIO * near) | (far > 1.001 * expected))
         message = "The model is not regular: near {place} its density has an edge that moves with θ, "
-        self.refuse(Fault(edge, far, message + NOT_REGULAR), theta)
+        self.refuse(Violation(edge, far, message + NOT_REGULAR), theta)
         super().require_regular()
 
     def over_mass(
@@ -221,7 +221,7 @@ class Density(Located):
             nodes=nodes,
             crowd=64,
         )
-        if (np.abs(found.value[0] - 1) > ROUNDING + 3 * found.error[0]).any():
+        if (np.abs(found.value[0] - 1) > INPUT_ROUNDING + 3 * found.error[0]).any():
             found = integrate(
                 f,
                 self.mass(theta).panels,
@@ -233,7 +233,7 @@ class Density(Located):
             )
         return found.value, found.error
 
-    def roughly(self) -> BoundModel:
+    def coarse(self) -> BoundModel:
         rough = copy(self)
         rough.overlap_tol = ROUGH_TOL
         return rough
@@ -263,7 +263,9 @@ class Density(Located):
 
         value, error = self.over_mass(terms, thetas[0], tol, 1e-24)
         unseen = np.where(
-            value[:count] < 1 - 10 * (ROUNDING + error[:count]), 1 - value[:count], 0
+            value[:count] < 1 - 10 * (INPUT_ROUNDING + error[:count]),
+            1 - value[:count],
+            0,
         )
         singular = (
             powers[:, :1].real < 0
@@ -307,7 +309,7 @@ class Density(Located):
             return found, (found.series * norms).reshape(theta.shape[1], -1)
 
         found, vectors = expand(self.guess(theta))
-        if (np.abs((vectors**2).sum(axis=1) - 1) > ROUNDING).any():
+        if (np.abs((vectors**2).sum(axis=1) - 1) > INPUT_ROUNDING).any():
             found, vectors = expand(occupied(self.mass(theta)))
         masses = (vectors**2).sum(axis=1)
         tails = roughness(found.series) ** 2 @ (found.panels.high - found.panels.low)
@@ -330,17 +332,19 @@ class Density(Located):
             in_batches(least, np.array([first, second]), self.size) if n == 1 else None
         )
 
-    def discretised(self, plan: Plan) -> tuple[Array, Callable[[Array], Array]]:
+    def discretised(
+        self, request: SumRequest
+    ) -> tuple[Array, Callable[[Array], Array]]:
         """Quadrature nodes y (K,) that serve the whole plan, and their probabilities θ -> (K, m)."""
-        cover = plan.cover[:, :: plan.cover.shape[1] // 512 + 1]
-        owners, low, high = occupied(self.mass(cover), min(1e-14, HARMLESS / plan.n))
+        cover = request.cover[:, :: request.cover.shape[1] // 512 + 1]
+        owners, low, high = occupied(self.mass(cover), min(1e-14, HARMLESS / request.n))
         width = np.ptp(self.landmarks, axis=0).min()
         # Kinks and edges that move are everywhere, so only those of one point are followed all the way.
         finest = np.clip(
-            np.ptp(self.landmarks) / 128, width / (16 * plan.n), width / 4
+            np.ptp(self.landmarks) / 128, width / (16 * request.n), width / 4
         ) * (owners > 0)
         u, weights = covering(low, high, np.maximum(high - low, finest)).gauss(
-            round(12 * 1.5**plan.level)
+            round(12 * 1.5**request.level)
         )
         y, stretch = self.axis.data(u)
 
@@ -351,20 +355,20 @@ class Density(Located):
 
         return y, probabilities
 
-    def outcomes(self, plan: Plan) -> Outcomes | None:
-        y, probabilities = self.discretised(plan)
-        found = tallies.multinomial(probabilities, len(y), plan)
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
+        y, probabilities = self.discretised(request)
+        found = tallies.multinomial(probabilities, len(y), request)
         return found and found._replace(
-            data=summary(y[None]) if plan.n == 1 else no_summary
+            data=summary(y[None]) if request.n == 1 else no_summary
         )
 
-    def simulate(self, plan: Plan, chosen: Array, draws: Draws) -> Outcomes:
-        y, probabilities = self.discretised(plan)
-        require_digits(EPSILON * np.sqrt(plan.n), plan.n)
-        p = probabilities(plan.cover)[None, :, chosen]
-        counts = tallies.draw_multinomial(plan.n, p, draws)[0]
-        found = tallies.counted(counts, lambda theta: plan.n * probabilities(theta))
-        data = summary(y[None, counts.argmax(axis=0)]) if plan.n == 1 else no_summary
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
+        y, probabilities = self.discretised(request)
+        require_digits(EPSILON * np.sqrt(request.n), request.n)
+        p = probabilities(request.cover)[None, :, chosen]
+        counts = tallies.draw_multinomial(request.n, p, draws)[0]
+        found = tallies.counted(counts, lambda theta: request.n * probabilities(theta))
+        data = summary(y[None, counts.argmax(axis=0)]) if request.n == 1 else no_summary
         return found._replace(data=data)
 
     def observed(self, data: Any, n: float) -> Outcomes:

@@ -12,8 +12,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.derivative import gradient
+from femprior.fields.parameters import Parameters
 from femprior.fields.stencils import inside
-from femprior.models.base import Setting
 
 # The absolute rounding error of a weight of size 1.
 NOISE = 1e-15
@@ -38,7 +38,7 @@ class Weights:
     """Weights (K, m) on a scale of 1, as a function of θ."""
 
     read: Callable[[Array], Array]
-    setting: Setting
+    parameters: Parameters
     probe: float
 
     def limits(
@@ -49,7 +49,7 @@ class Weights:
         `slopes` (p, K, m) is the gradient of w. `total` (m,) is the whole information, summed over the axes
         with Θ's extent as unit. The `floored` terms had something else than w as their denominator.
         """
-        p, extent = len(theta), self.setting.extent[:, None]
+        p, extent = len(theta), self.parameters.width[:, None]
         w, steepness = (
             np.maximum(w, 0),
             np.einsum("i,ikm,ikm->km", extent[:, 0] ** 2, slopes, slopes),
@@ -95,20 +95,20 @@ class Weights:
         """The points after a step (p, m) in units of Θ's extent, where that stays in Θ."""
         moved = np.vstack(
             [
-                points[:-1] + self.setting.extent[:, None] * np.nan_to_num(step),
+                points[:-1] + self.parameters.width[:, None] * np.nan_to_num(step),
                 points[-1],
             ]
         )
-        return np.where(inside(self.setting.domain, moved), moved, points)
+        return np.where(inside(self.parameters.domain, moved), moved, points)
 
     def rising(self, theta: Array, w: Array) -> Array:
         """Whether each weight (K, m) is several times larger a short step away, to either side."""
         step = (
-            self.probe * self.setting.extent * np.cos(np.arange(len(theta)))
+            self.probe * self.parameters.width * np.cos(np.arange(len(theta)))
         )  # along no axis or diagonal
         near = np.concatenate([theta + step[:, None], theta - step[:, None]], axis=1)
         held, values = (
-            inside(self.setting.domain, near),
+            inside(self.parameters.domain, near),
             np.zeros((len(w), near.shape[1])),
         )
         if held.any():
@@ -117,7 +117,7 @@ class Weights:
 
     def noisy(self, points: Array, w: Array, slope: Array) -> Array:
         """Whether rounding shows in the weights (m,), as it does in 1 − cos x but not in x²."""
-        scaled = slope * self.setting.extent[:, None]
+        scaled = slope * self.parameters.width[:, None]
         ahead, behind = (
             self.moved(points, sign * NUDGE * w * scaled / (scaled**2).sum(0))
             for sign in (1, -1)
@@ -133,7 +133,7 @@ class Weights:
 
         They are taken a third of the way to the zero, where they match the quotient to second order.
         """
-        extent, domain = self.setting.extent[:, None], self.setting.domain
+        extent, domain = self.parameters.width[:, None], self.parameters.domain
         enough = (
             EMPTY * RISE / self.probe**2
         )  # against how much the weights change across Θ

@@ -1,4 +1,4 @@
-"""Θ with a name for each parameter, and the points at which a problem is checked."""
+"""Θ with a name for each parameter, and the points at which input is checked."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,22 +9,23 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.fields import Field, as_field
+from femprior.fields.field import Field, as_field
 from femprior.fields.functions import place
-from femprior.fields.stencils import stepped
+from femprior.fields.stencils import NUDGE, stepped
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
-SAMPLES = 128  # enough to catch most slips at once; the solvers check every point that they use
-IMAGINARY = 1e-12  # the imaginary share that rounding may leave in a real field
-NUDGE = (
-    2.0**-30
-)  # of Θ's width: off an isolated 0/0, and too little to change any integral
+# Enough to catch most slips at once. Every point that is used later is checked too.
+SAMPLES = 64
+# The imaginary share that rounding may leave in a real field.
+IMAGINARY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
+    """The domain Θ and the names of its parameters."""
+
     domain: "Domain"
     names: tuple[str, ...]
 
@@ -48,14 +49,20 @@ class Parameters:
             )
         return cls(domain, valid)
 
-    @property
+    @cached_property
     def width(self) -> Array:
+        """The sides (p,) of the box around Θ."""
         return self.domain.bounds[1] - self.domain.bounds[0]
 
     @cached_property
     def samples(self) -> Array:
-        """Interior points. In a box half of them crowd toward the faces, where signs tend to go wrong."""
-        theta = np.array(self.domain.sample(SAMPLES))
+        """Points (p, m) spread evenly inside Θ."""
+        return self.domain.sample(SAMPLES)
+
+    @cached_property
+    def check_points(self) -> Array:
+        """Twice as many. In a box half crowd toward the faces, where signs go wrong."""
+        theta = np.array(self.domain.sample(2 * SAMPLES))
         if self.domain.is_box:
             low, width = self.domain.bounds[0][:, None], self.width[:, None]
             theta[:, 1::2] = (
@@ -71,7 +78,7 @@ class Parameters:
 
     def beside(self, theta: Array) -> Array:
         """A point of Θ right next to each of these."""
-        toward = self.samples[:, :1] - theta
+        toward = self.check_points[:, :1] - theta
         askew = self.width * np.sqrt(
             np.arange(1, 1 + len(theta))
         )  # so as not to run along a slanted wall
