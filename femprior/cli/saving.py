@@ -9,7 +9,7 @@ from femprior.result.files import require_result_format
 from femprior.storage.atomic import PathLike, require_writable
 
 
-class Answer(Protocol):
+class Savable(Protocol):
     def plot(self) -> Any: ...
     def save(self, path: PathLike) -> None: ...
 
@@ -42,7 +42,7 @@ def check_picture(path: Path) -> None:
     require_writable(path)
 
 
-def save_files(answer: Answer, output: Path | None, picture: Path | None) -> None:
+def save_files(answer: Savable, output: Path | None, picture: Path | None) -> None:
     if output is not None:
         answer.save(output)
     if picture is not None:

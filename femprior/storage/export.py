@@ -37,7 +37,7 @@ JUST_INSIDE = 1e-6
 CELL_TYPES = ("vertex", "line", "triangle", "tetra")
 
 
-class Samples(NamedTuple):
+class PointData(NamedTuple):
     points: Array  # (p, m)
     cells: Array  # (vertices of a cell, cells)
     data: dict[str, Array]  # each (m,)
@@ -87,13 +87,13 @@ def export(
             ) from None
 
 
-def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> Samples:
+def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> PointData:
     if isinstance(prior, MeshPrior):
         return _on_mesh(prior, profiles)
     index = np.arange(prior.points.shape[1])
     if isinstance(prior, PointMasses):
-        return Samples(prior.points, index[None], {"weight": prior.weights})
-    return Samples(
+        return PointData(prior.points, index[None], {"weight": prior.weights})
+    return PointData(
         prior.points,
         np.array([index[:-1], index[1:]]),
         _along(prior.with_bias(profiles)),
@@ -114,7 +114,7 @@ def _along(curve: Curve) -> dict[str, Array]:
     return data
 
 
-def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> Samples:
+def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> PointData:
     mesh, order = prior.psi.mesh, prior.psi.order
     affordable = int((CELL_BUDGET / mesh.size) ** (1 / mesh.dimension))
     reference, source, cells = subdivide(
@@ -136,7 +136,7 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> Samples:
         data["invariant_prior"] = data["wavefunction"] ** 2
     if prior.boundary is not None:
         data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)
-    samples = Samples(points, _oriented(points, cells), data)
+    samples = PointData(points, _oriented(points, cells), data)
     return _ascending(samples) if mesh.dimension == 1 else samples
 
 
@@ -162,11 +162,11 @@ def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:
     return np.bincount(nearest, masses.weights, points.shape[1])
 
 
-def _ascending(line: Samples) -> Samples:
+def _ascending(line: PointData) -> PointData:
     """Points on a line in ascending order, so that a table of them can be plotted as it is."""
     order = line.points[0].argsort()
     data = {name: values[order] for name, values in line.data.items()}
-    return Samples(line.points[:, order], order.argsort()[line.cells], data)
+    return PointData(line.points[:, order], order.argsort()[line.cells], data)
 
 
 def _oriented(points: Array, cells: Array) -> Array:

@@ -37,7 +37,7 @@ ROUGHEST = 1e-2
 HUGE = 1e18
 
 
-class Answer(NamedTuple):
+class RuledOut(NamedTuple):
     """An n that is ruled out, and the result that shows it."""
 
     n: float
@@ -89,7 +89,7 @@ def ruled_out(
     rmse: float,
     method: Method | None,
     options: dict[str, Any],
-) -> Answer:
+) -> RuledOut:
     """The answer of `sample_size`, with its result."""
     require_problem(problem)
     methods = _default_methods(problem, options) if method is None else [method]
@@ -130,22 +130,22 @@ def _default_methods(problem: Problem, options: dict[str, Any]) -> list[Method]:
     return [tighten if problem.model is None else minimax, solve]
 
 
-def _search(series: Series, goal: float) -> Answer:
+def _search(series: Series, goal: float) -> RuledOut:
     """The largest n seen with a bound of at least `goal`."""
     low = result = previous = series.at(0)
     if not goal or low.bound < goal:
-        return Answer(0.0 if goal else inf, low, not missed_tol(low))
+        return RuledOut(0.0 if goal else inf, low, not missed_tol(low))
     problem = series.problem
     tol = min(series.tol if isinstance(series.tol, float) else inf, LOOSEST)
     whole = low.method == "minimax" and whole_n(problem.replace(n=0.5)) == 1
     high = inf
     for _ in range(MOST_STEPS):
         if low is result and _never_falls(problem, result, previous, goal):
-            return Answer(inf, low, True)
+            return RuledOut(inf, low, True)
         # The root is not sought more finely than the bound is known.
         margin = max(tol, min(low.discretization_error, ROUGHEST)) / 4
         if low.bound <= goal * (1 + margin) or high <= low.n * (1 + margin) + whole:
-            return Answer(low.n, low, not missed_tol(low))
+            return RuledOut(low.n, low, not missed_tol(low))
         if low.n >= LARGEST or _only_rounding_is_left(problem, low, previous):
             break
         n = min(_estimate(result, previous, goal * (1 + margin / 4)), LARGEST)
@@ -160,7 +160,7 @@ def _search(series: Series, goal: float) -> Answer:
                 raise
             break  # the model's rounding limits n, and what has been shown still holds
         low, high = (result, high) if result.bound >= goal else (low, result.n)
-    return Answer(low.n, low, False)
+    return RuledOut(low.n, low, False)
 
 
 def _estimate(result: Result, previous: Result, goal: float) -> float:

@@ -21,8 +21,8 @@ from femprior.problem import Problem
 from femprior.progress import report
 from femprior.result import PointMasses, Result
 from femprior.threads import single_threaded
-from femprior.worst_case.minimax.ascent import least_favourable
-from femprior.worst_case.minimax.grid import Grid, first_grid
+from femprior.worst_case.minimax.grid import RiskGrid, first_grid
+from femprior.worst_case.minimax.interior_point import least_favourable
 from femprior.worst_case.minimax.supremum import DEGREES, Supremum, bernstein, supremum
 
 # The most exchanges, and how many in a row may fail to narrow the bracket by a tenth.
@@ -49,7 +49,7 @@ CHEAP_PAIRS = 2e7
 RIPPLE_POINTS = 4096
 
 
-class Bracket(NamedTuple):
+class RiskBracket(NamedTuple):
     """A prior with its Bayes risk, and the largest risk of its Bayes estimator."""
 
     lower: float
@@ -86,10 +86,10 @@ def exact_bracket(
 
 def _exchange(
     experiment: Experiment,
-    grid: Grid,
+    grid: RiskGrid,
     points: Array,
     tol: float,
-) -> Bracket | None:
+) -> RiskBracket | None:
     """The narrowest bracket that the exchange method finds from these points."""
     mesh = grid.mesh
     vertices = grid.vertices
@@ -126,7 +126,9 @@ def _exchange(
             theta = experiment.problem.domain.sample(RIPPLE_POINTS)
             upper += np.abs(risk(theta) - profile(theta)).max()
         upper *= 1 + fine.rounding + 1e-12
-        bracket = Bracket(lower * (1 - fine.rounding), upper, points, weights, profile)
+        bracket = RiskBracket(
+            lower * (1 - fine.rounding), upper, points, weights, profile
+        )
 
         stalls = stalls + 1 if best and bracket.gap > 0.9 * best.gap else 0
         if best is None or bracket.gap < best.gap:
@@ -164,7 +166,7 @@ def _rounds_left(gaps: list[float], goal: float) -> float:
 
 def _games(
     experiment: Experiment,
-    grid: Grid,
+    grid: RiskGrid,
     points: Array,
     level: int,
 ) -> tuple[Game, Game] | None:
@@ -193,7 +195,7 @@ def _local_peaks(mesh: Mesh, found: Supremum, least: float) -> Array:
     return found.peaks[:, highest & (found.heights > least)]
 
 
-def _result(problem: Problem, best: Bracket, tol: float) -> Result | None:
+def _result(problem: Problem, best: RiskBracket, tol: float) -> Result | None:
     held = best.weights > 0
     masses = PointMasses(best.points[:, held], best.weights[held], problem.domain.mesh)
     if (bound := summed_bayes_risk(problem, masses)) is None:

@@ -13,7 +13,7 @@ from femprior.result import Result
 from femprior.result.summary import confusion_in_words
 from femprior.rounding import rounded_down
 from femprior.threads import single_threaded
-from femprior.worst_case.minimax.landscape import Landscape
+from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import pair_scores, spread
 
 # A bound that is so many times a result's own is worth a hint.
@@ -57,29 +57,29 @@ def distant_confusion(
     It takes the best pair of a coarse survey, and zooms in on both of its ends. With
     one parameter the model is evaluated at about 200 points at most.
     """
-    landscape = Landscape(problem, MARGIN)
+    objective = OverlapObjective(problem, MARGIN)
     p = problem.dimension
     effort = min(p, 3)
-    points = spread(landscape, SURVEYED * effort)
-    radius = landscape.project.width * points.shape[1] ** (-1 / p)
+    points = spread(objective, SURVEYED * effort)
+    radius = objective.project.width * points.shape[1] ** (-1 / p)
     draws = (2 * quasi_random(p, 2 * LEVELS * DRAWN * effort**2) - 1).reshape(
         p, LEVELS, 2, -1
     )
     best = (-np.inf, points[:, :2])
     for level in range(LEVELS + 1):
-        plain, together = pair_scores(landscape, points)
+        plain, together = pair_scores(objective, points)
         ends = divmod(int(plain.argmax()), len(plain))
         best = max(best, (plain.max(), points[:, ends]), key=lambda found: found[0])
         if level == LEVELS or np.exp(together.max()) <= least:
             break
         pair = points[:, divmod(int(together.argmax()), len(plain))]
         around = pair[..., None] + radius[..., None] * draws[:, level]
-        points = np.hstack([pair, landscape.project(around.reshape(p, -1))])
+        points = np.hstack([pair, objective.project(around.reshape(p, -1))])
         radius = radius / ZOOM ** (1 / effort)
     if np.exp(best[0]) <= least:
         return None
     pair = best[1][:, np.lexsort(best[1][::-1])]
-    overlaps = np.exp(landscape.log_gram(pair, landscape.n, 2).real)
+    overlaps = np.exp(objective.log_gram(pair, objective.n, 2).real)
     masses = PointMasses(pair, np.full(2, 0.5), overlaps=overlaps)
     bound = overlap_bound(problem, masses)
     return (masses, bound) if bound > least else None

@@ -26,14 +26,14 @@ SHORTEST_FLAT = 1e-10
 CLOSEST = 0.25
 
 
-class Grid(NamedTuple):
+class RiskGrid(NamedTuple):
     mesh: Mesh
     vertices: Array  # (p, m): moved into a cell where the model is undefined at them
     points: Array  # (p, fewer): some of these, spread over all of Θ
     noisy: bool  # whether the model or a target has steps that the mesh does not follow
 
 
-def first_grid(problem: Problem, model: BoundModel) -> Grid | None:
+def first_grid(problem: Problem, model: BoundModel) -> RiskGrid | None:
     """A mesh with edges of about a standard error; None if that has too many cells."""
     # The data show every step of the model, even one that looks like rounding.
     surveys = [each.literal for each in problem.resolutions]
@@ -47,7 +47,7 @@ def first_grid(problem: Problem, model: BoundModel) -> Grid | None:
         long = (edges.spans > 1) & (edges.lengths > shortest)
         if not long.any():
             vertices = _usable_vertices(model, mesh)
-            return Grid(mesh, vertices, vertices[:, _spread_out(edges)], noisy)
+            return RiskGrid(mesh, vertices, vertices[:, _spread_out(edges)], noisy)
         mesh = edges.cut(np.flatnonzero(long))[0]
     return None
 

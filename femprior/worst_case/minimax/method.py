@@ -23,8 +23,8 @@ from femprior.result import Result
 from femprior.result.summary import OVERLAP_SOLVER
 from femprior.threads import single_threaded
 from femprior.worst_case.minimax.bracket import exact_bracket
-from femprior.worst_case.minimax.landscape import Landscape
-from femprior.worst_case.minimax.search import MOST_POINTS, Found, search, spread
+from femprior.worst_case.minimax.objective import OverlapObjective
+from femprior.worst_case.minimax.search import MOST_POINTS, BestMasses, search, spread
 from femprior.worst_case.solve import solve
 from femprior.worst_case.tighten.method import tighten
 
@@ -130,16 +130,18 @@ def _refuse_rounding(problem: Problem, point: Array) -> NoReturn:
     )
 
 
-def _searched(problem: Problem, tol: float) -> Found:
+def _searched(problem: Problem, tol: float) -> BestMasses:
     for margin in MARGINS[:-1]:
         try:
-            return search(Landscape(problem, margin), tol)
+            return search(OverlapObjective(problem, margin), tol)
         except InputError:
             continue
-    return search(Landscape(problem, MARGINS[-1]), tol)
+    return search(OverlapObjective(problem, MARGINS[-1]), tol)
 
 
-def _overlap_result(problem: Problem, found: Found, tol: float) -> tuple[Result, float]:
+def _overlap_result(
+    problem: Problem, found: BestMasses, tol: float
+) -> tuple[Result, float]:
     """The result for these masses, and its bound before the error was taken off."""
     points, weights, _ = found.masses
     order = np.lexsort(points[::-1])
@@ -201,11 +203,11 @@ def _fisher_could_win(
     model = required_model(problem, "minimax")
     if problem.dimension <= 2 and model.size <= SMALL_MODEL:
         return True
-    landscape = Landscape(problem, MARGINS[-1])
-    mode = landscape.project(points.mode[:, None])
-    theta = np.hstack([mode, spread(landscape, CEILING_POINTS)])
+    objective = OverlapObjective(problem, MARGINS[-1])
+    mode = objective.project(points.mode[:, None])
+    theta = np.hstack([mode, spread(objective, CEILING_POINTS)])
     try:
-        variances = landscape.cramer_rao(theta)
+        variances = objective.cramer_rao(theta)
     except InputError:  # the model fails on the boundary, which a Fisher bound may not
         return True
     # Between the samples it rises no further than it varies among them.

@@ -86,7 +86,7 @@ class Bernstein:
 bernstein = cache(Bernstein)
 
 
-class Pieces(NamedTuple):
+class BernsteinPatches(NamedTuple):
     """Simplices inside the cells of a mesh, each with a polynomial and its error."""
 
     cells: Array  # (m,)
@@ -94,10 +94,10 @@ class Pieces(NamedTuple):
     coefficients: Array  # (m, b)
     errors: Array  # (m,)
 
-    def select(self, chosen: Array) -> "Pieces":
-        return Pieces(*(part[chosen] for part in self))
+    def select(self, chosen: Array) -> "BernsteinPatches":
+        return BernsteinPatches(*(part[chosen] for part in self))
 
-    def halved(self, differences: Array) -> "Pieces":
+    def halved(self, differences: Array) -> "BernsteinPatches":
         """The halves of each, across the edge with the largest of these differences."""
         basis = bernstein(self.corners.shape[1])
         chosen = np.abs(differences @ self.coefficients.T).max(axis=1).argmax(axis=0)
@@ -108,7 +108,7 @@ class Pieces(NamedTuple):
                 coefficients = own.coefficients @ restriction.T
                 moved = own.corners @ corners
                 parts.append((own.cells, moved, coefficients, own.errors))
-        return Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+        return BernsteinPatches(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Supremum(NamedTuple):
@@ -138,7 +138,7 @@ def supremum(
     def place(flat: Array, cells: Array) -> Array:
         return mesh.place(flat, mesh.roots[cells])
 
-    def interpolated(cells: Array, corners: Array) -> Pieces:
+    def interpolated(cells: Array, corners: Array) -> BernsteinPatches:
         widths = np.ptp(corners, axis=2).max(axis=1)
         # The nodes of a narrow simplex must not be rounded onto its sides.
         shares = np.minimum(mesh.rounding / 4 / widths, 0.5)[:, None, None]
@@ -150,41 +150,43 @@ def supremum(
         coefficients = values @ basis.from_values.T
         coefficients[tiny] = values[tiny].max(axis=1, keepdims=True)
         errors = np.abs(values @ basis.to_tail.T).max(axis=1) * ~tiny
-        return Pieces(cells, corners, coefficients, errors)
+        return BernsteinPatches(cells, corners, coefficients, errors)
 
-    pieces = interpolated(np.arange(mesh.size), mesh.corners().swapaxes(0, 1))
-    first = pieces.coefficients @ basis.to_values.T
+    patches = interpolated(np.arange(mesh.size), mesh.corners().swapaxes(0, 1))
+    first = patches.coefficients @ basis.to_values.T
     heights = np.full(mesh.size, -np.inf)
     peaks = np.empty((mesh.size, mesh.dimension))
     upper = -np.inf
     evaluations = 0
-    while len(pieces.cells):
-        values = pieces.coefficients @ basis.to_values.T
+    while len(patches.cells):
+        values = patches.coefficients @ basis.to_values.T
         tops = values.max(axis=1)
         # A slight gain is not worth a peak that rounding may move across a jump.
-        higher = tops > heights[pieces.cells] + share * tol / 100
+        higher = tops > heights[patches.cells] + share * tol / 100
         gains = np.where(higher, tops, -np.inf)
-        np.maximum.at(heights, pieces.cells, gains)
-        best = gains == heights[pieces.cells]
+        np.maximum.at(heights, patches.cells, gains)
+        best = gains == heights[patches.cells]
         nodes = basis.nodes[:, values[best].argmax(axis=1)]
-        peaks[pieces.cells[best]] = np.einsum("mpv,vm->mp", pieces.corners[best], nodes)
+        peaks[patches.cells[best]] = np.einsum(
+            "mpv,vm->mp", patches.corners[best], nodes
+        )
 
         margin = share * max(tol, heights.max() - floor)
-        bounds = pieces.coefficients.max(axis=1) + pieces.errors
-        goals = np.maximum(heights[pieces.cells], floor) + margin
+        bounds = patches.coefficients.max(axis=1) + patches.errors
+        goals = np.maximum(heights[patches.cells], floor) + margin
         undecided = bounds > goals
         # Where the interpolant's error takes half of the room, f is evaluated anew.
-        inexact = undecided & (2 * pieces.errors > goals - tops)
+        inexact = undecided & (2 * patches.errors > goals - tops)
         evaluations += 2 * size * inexact.sum()
         if evaluations > most or undecided.sum() * size > MOST_COEFFICIENTS:
             undecided[:] = inexact[:] = False
         upper = max(upper, bounds[~undecided].max(initial=-np.inf))
 
-        parts = [pieces.select(undecided & ~inexact).halved(basis.second_differences)]
+        parts = [patches.select(undecided & ~inexact).halved(basis.second_differences)]
         if inexact.any():
-            halves = pieces.select(inexact).halved(basis.high_differences)
+            halves = patches.select(inexact).halved(basis.high_differences)
             parts.append(interpolated(halves.cells, halves.corners))
-        pieces = Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+        patches = BernsteinPatches(*map(np.concatenate, zip(*parts, strict=True)))
     theta = place(peaks.T, np.arange(mesh.size))
     evaluations = first.size + min(evaluations, int(most))
     return Supremum(float(upper), theta, heights, first, evaluations)

@@ -17,6 +17,8 @@ import femprior as fp
 from femprior.storage.atomic import atomic, require_writable
 from femprior.storage.table import write_csv
 
+DATA = Path(__file__).parents[1] / "data"
+
 
 def saved_arrays(result, path):
     result.save(path)
@@ -277,7 +279,7 @@ def test_a_saved_potential_with_poles_and_a_jump_stays_above_its_known_minimum(
 
 def test_a_file_of_format_2_still_proves_the_bound_of_the_diameter():
     """From tighten for x on the unit disc with F = 1. Never write this file again."""
-    result = fp.load(Path(__file__).parent / "data" / "format2.npz")
+    result = fp.load(DATA / "format2.npz")
     problem = fp.Problem(fp.ball((0, 0), 1), 1, target="x")
     assert fp.verify(problem, result) == pytest.approx(result.bound, rel=1e-5)
     # With no data, the best flux along a diameter gives the square of the radius.
@@ -286,7 +288,7 @@ def test_a_file_of_format_2_still_proves_the_bound_of_the_diameter():
 
 def test_damaged_fields_and_paths_are_refused(tmp_path):
     path = tmp_path / "a.npz"
-    arrays = dict(np.load(Path(__file__).parent / "data" / "format2.npz"))
+    arrays = dict(np.load(DATA / "format2.npz"))
     faults = {
         "no kind of field": {"field/kind": "other"},
         "above the limit": {"field/order": 99},
@@ -304,7 +306,7 @@ def test_damaged_fields_and_paths_are_refused(tmp_path):
 def test_a_file_of_format_1_still_holds_the_bessel_state_of_the_disc():
     """Saved from solve on the unit disc around (1, 2) with F = 0. Never write this file again."""
     result, root = (
-        fp.load(Path(__file__).parent / "data" / "format1.npz"),
+        fp.load(DATA / "format1.npz"),
         special.jn_zeros(0, 1)[0],
     )
     assert 1 - 1e-4 < result.bound * root**2 <= 1 and result.names == ("a", "b")

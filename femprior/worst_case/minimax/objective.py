@@ -36,7 +36,7 @@ class Masses(NamedTuple):
     value: float
 
 
-class Effort(NamedTuple):
+class StoppingRule(NamedTuple):
     """When a maximisation stops."""
 
     evaluations: int
@@ -44,7 +44,7 @@ class Effort(NamedTuple):
     tol: float
 
 
-class Landscape:
+class OverlapObjective:
     """The overlap bound of one problem. `work` adds up the cost of all evaluations.
 
     Points keep the share `margin` of Θ's width from its boundary.
@@ -120,7 +120,7 @@ class Landscape:
         )
         return cramer_rao(information, beta[:, 1:] - beta[:, :1])
 
-    def reweigh(self, start: Masses, effort: Effort) -> Masses:
+    def reweigh(self, start: Masses, stop: StoppingRule) -> Masses:
         """The best masses on these points. The bound is concave in them."""
         m = len(start.weights)
         overlaps = exponential(self.log_gram(start.points, self.n, m))
@@ -131,9 +131,9 @@ class Landscape:
                 test, roots, overlaps
             )
 
-        return self._maximise(slopes, start, np.empty((2, 0)), effort)
+        return self._maximise(slopes, start, np.empty((2, 0)), stop)
 
-    def polish(self, start: Masses, n: float, effort: Effort) -> Masses:
+    def polish(self, start: Masses, n: float, stop: StoppingRule) -> Masses:
         """A local maximum of the bound for n observations, over points and masses."""
         p, m = start.points.shape
         errors = self.standard_errors(start.points[:, start.weights.argmax()], n)
@@ -167,7 +167,7 @@ class Landscape:
         limits = (
             np.array([self.project.low, self.project.high]) - start.points
         ) / units
-        return self._maximise(slopes, start, limits.reshape(2, -1), effort)
+        return self._maximise(slopes, start, limits.reshape(2, -1), stop)
 
     def _steps(self, points: Array, errors: Array) -> Array:
         return np.maximum(STEP * errors, 8 * np.spacing(np.abs(points)))
@@ -185,17 +185,17 @@ class Landscape:
         slopes: Callable[[Array, Array], tuple[Masses, Array]],
         start: Masses,
         limits: Array,
-        effort: Effort,
+        stop: StoppingRule,
     ) -> Masses:
         """L-BFGS-B on log(bound), in √weights and in moves within limits (2, ·)."""
         from scipy import optimize  # slow to import
 
         m = len(start.weights)
-        last = self.work + effort.work
+        last = self.work + stop.work
         best = start._replace(value=0.0)
         fading = np.zeros(m, bool)
 
-        def objective(x: Array) -> tuple[float, Array]:
+        def negative_log(x: Array) -> tuple[float, Array]:
             nonlocal best, fading
             norm = np.linalg.norm(x[:m])
             found, gradient = slopes(x[:m] / norm, x[m:])
@@ -211,7 +211,7 @@ class Landscape:
                 raise StopIteration
 
         optimize.minimize(
-            objective,
+            negative_log,
             np.pad(np.sqrt(start.weights), (0, limits.shape[1])),
             jac=True,
             method="L-BFGS-B",
@@ -220,10 +220,10 @@ class Landscape:
             ),
             callback=watch,
             options={
-                "maxfun": effort.evaluations,
+                "maxfun": stop.evaluations,
                 "maxls": 8,
                 "ftol": 0,
-                "gtol": np.sqrt(effort.tol) / 100,
+                "gtol": np.sqrt(stop.tol) / 100,
             },
         )
         kept = best.weights > np.where(fading, LIGHT, LIGHTEST) * best.weights.max()

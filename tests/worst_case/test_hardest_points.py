@@ -7,7 +7,7 @@ from scipy import special
 import femprior as fp
 from femprior.models import bernoulli, categorical, density, normal, poisson, quantum
 from femprior.worst_case.minimax.confusion import distant_confusion
-from femprior.worst_case.minimax.landscape import Landscape
+from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import search
 
 UNIT = fp.interval(0, 1)
@@ -71,7 +71,7 @@ def ramsey(n=100, seen=None):
     ],
 )
 def test_the_search_finds_the_known_best_overlap_bound(problem, best):
-    found = search(Landscape(problem), 1e-3).masses
+    found = search(OverlapObjective(problem), 1e-3).masses
     assert found.value == pytest.approx(best, rel=2e-4)
     assert problem.domain.contains(found.points).all()
 
@@ -83,7 +83,9 @@ def test_the_search_leaves_an_edge_of_the_trinomial():
     problem = fp.Problem(triangle, model=categorical(shares), n=10, target=shares)
     assert (
         0.99
-        < search(Landscape(problem), 1e-3).masses.value * 1.5 * (1 + 10**0.5) ** 2
+        < search(OverlapObjective(problem), 1e-3).masses.value
+        * 1.5
+        * (1 + 10**0.5) ** 2
         <= 1
     )
 
