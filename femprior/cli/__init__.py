@@ -9,7 +9,8 @@ from io import TextIOWrapper
 from femprior.errors import InputError
 
 BAD_INPUT, INTERRUPTED = 2, 130
-# New objects between searches for garbage. By default, searching the imports is a fifth of a small solve.
+# New objects between searches for garbage. By default, searching the imports is a fifth
+# of a small solve.
 GARBAGE_INTERVAL = 20_000
 
 

@@ -21,7 +21,8 @@ def read_model(text: str) -> models.Model:
         return from_file(Path(file).expanduser(), name)
     if text.lower().endswith(".py"):
         raise InputError(
-            f"--model names the file {text} but no model in it. Write --model {text}:name."
+            f"--model names the file {text} but no model in it. "
+            f"Write --model {text}:name."
         )
     return reduce(add, map(from_call, calls(text, KINDS, what="--model")))
 

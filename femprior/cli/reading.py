@@ -46,7 +46,8 @@ def read_domain(shared: Shared) -> "fp.Domain":
         )
     elif not factors:
         raise InputError(
-            "There is no parameter space. Give a mesh file, or --box LO:HI for each parameter."
+            "There is no parameter space. "
+            "Give a mesh file, or --box LO:HI for each parameter."
         )
     elif shared.group is not None or shared.no_merge:
         raise InputError(
@@ -59,7 +60,8 @@ def read_range(text: str) -> "fp.Domain":
     name, _, ends = text.rpartition("=")
     if ends.count(":") != 1:
         raise InputError(
-            f"--box is {text!r}, not [NAME=]LO:HI. Write it like --box -1:1 or --box angle=0:pi."
+            f"--box is {text!r}, not [NAME=]LO:HI. "
+            "Write it like --box -1:1 or --box angle=0:pi."
         )
     pair = [number(end, f"--box {text}") for end in ends.split(":")]
     return fp.box(**{name.strip(): pair}) if name else fp.box(pair)
@@ -76,7 +78,8 @@ def read_counts(text: str) -> Array:
         or parts[2] not in range(1, MAX_COUNT + 1)
     ):
         raise InputError(
-            f"-n is {text!r}, not LO:HI:COUNT with 0 < LO <= HI and a whole COUNT from 1 to {MAX_COUNT:,}. "
+            f"-n is {text!r}, not LO:HI:COUNT with 0 < LO <= HI and a whole COUNT from "
+            f"1 to {MAX_COUNT:,}. "
             "Write it like -n 1:1e6:25."
         )
     return np.array(
@@ -89,6 +92,7 @@ def number(text: str, what: str) -> float:
     value = Formula(text, (), what=what).constant
     if value is None or value.ndim or np.iscomplexobj(value):
         raise InputError(
-            f"{what} has {text!r} where one real number belongs. Write it like 1.5 or -pi/2."
+            f"{what} has {text!r} where one real number belongs. "
+            "Write it like 1.5 or -pi/2."
         )
     return float(value)

@@ -21,7 +21,8 @@ def check_files(shared: Shared, *, table: bool = False) -> None:
             require_result_format(output.suffix)
         elif output.suffix.lower() != ".csv":
             raise InputError(
-                f"This command saves a table, not {output}. End the file's name in .csv."
+                f"This command saves a table, not {output}. "
+                "End the file's name in .csv."
             )
         require_writable(output)
         if shared.mesh is not None and output.resolve() == shared.mesh.resolve():

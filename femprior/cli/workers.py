@@ -36,7 +36,8 @@ def processes(jobs: int, tasks: int) -> Iterator[futures.Executor | None]:
             yield pool
         except futures.BrokenExecutor:
             raise InputError(
-                "A worker of --jobs ended abruptly, as when memory runs out or the model's code crashes. "
+                "A worker of --jobs ended abruptly, as when memory runs out or the "
+                "model's code crashes. "
                 "Run with fewer jobs."
             ) from None
         except BaseException:

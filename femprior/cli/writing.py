@@ -130,7 +130,8 @@ def print_sample_size(n: float, rmse: float, result: Result) -> None:
         print_sentence(f"However many observations there are, {claim}.")
     else:
         print_sentence(
-            f"With fewer than {rounded_down(n)} observations, {claim}. It may take more."
+            f"With fewer than {rounded_down(n)} observations, {claim}. "
+            "It may take more."
         )
 
 

@@ -21,7 +21,8 @@ from femprior.storage.atomic import PathLike, atomic
 # From Okabe and Ito's palette, which survives colour blindness and grey print.
 BLUE, RED, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#555555"
 PRINT_DPI = 200
-# Tick labels stay short: past this many digits, an offset or a power of ten moves into the axis label.
+# Tick labels stay short: past this many digits, an offset or a power of ten moves into
+# the axis label.
 TICK_DIGITS = 3
 
 
@@ -144,7 +145,8 @@ def require_picture_format(path: PathLike) -> None:
         "pgf"
     }:  # needs LaTeX
         raise InputError(
-            f"{path} names no picture format. End the file's name in .png, .pdf or .svg."
+            f"{path} names no picture format. "
+            "End the file's name in .png, .pdf or .svg."
         )
 
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from femprior.plotting.canvas import BLUE, GREY, RED, axes, brief
 from femprior.rounding import rounded_down
 
-# A figure that is no bound is cut off at this multiple of the others, so that it does not squash them.
+# A figure that is no bound is cut off at this multiple of the others, so that it does
+# not squash them.
 OFF_SCALE = 1.5
 
 

@@ -18,19 +18,24 @@ from femprior.storage.lattice import divide
 VISIBLE = 1e-3
 # Even beside a tall spike, a zoom shows this much of the mass.
 SHOWN_MASS = 0.99
-# Beside mass on the boundary, a scale ends at this multiple of the highest density away from it.
+# Beside mass on the boundary, a scale ends at this multiple of the highest density away
+# from it.
 RIM_FACTOR = 1.5
 # A separate peak is marked if it reaches this fraction of the highest.
 RIVAL = 0.1
-# A prior is a speck if its visible part spans less than this fraction of some parameter's range.
+# A prior is a speck if its visible part spans less than this fraction of some
+# parameter's range.
 SPECK = 0.1
-# Past this ratio of its sides a window is stretched to fill its panel, and no longer drawn to scale.
+# Past this ratio of its sides a window is stretched to fill its panel, and no longer
+# drawn to scale.
 MAX_ASPECT = 4.0
 # A zoom shows this much of the speck's width again on each side.
 MARGIN = 0.15
-# A speck of more cells than this is measured by their corners; one of fewer, by points inside them.
+# A speck of more cells than this is measured by their corners; one of fewer, by points
+# inside them.
 FEW_CELLS = 3000
-# About this many flat pieces make the boundary of a curved domain look smooth, by dimension.
+# About this many flat pieces make the boundary of a curved domain look smooth, by
+# dimension.
 BOUNDARY_PIECES = {2: 2_000, 3: 20_000}
 
 
@@ -41,7 +46,8 @@ def bounding_box(mesh: Mesh) -> Array:
         points = boundary_pieces(mesh).reshape(mesh.dimension, -1)
     if not np.isfinite(points).all():
         raise InputError(
-            "The result's mesh does not fit its curved boundary: its file is damaged. Save it again."
+            "The result's mesh does not fit its curved boundary: its file is damaged. "
+            "Save it again."
         )
     return np.array([points.min(axis=1), points.max(axis=1)])
 

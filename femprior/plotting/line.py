@@ -20,7 +20,8 @@ from femprior.plotting.scene import Scene
 SAMPLES = 1500
 # Room above the curves.
 HEADROOM = 1.08
-# The potential's axis reaches this many times the energy's height above the floor of the well.
+# The potential's axis reaches this many times the energy's height above the floor of
+# the well.
 WELL_HEIGHT = 4.0
 # The share of the samples that may belong to the spikes beside mass at the ends.
 RIM_SHARE = 0.015
@@ -108,7 +109,8 @@ def density_panel(
         if role != "overview":
             high = min(high, low + WELL_HEIGHT * (energy - low))
         high = max(high, low + 1.3 * (energy - low))
-    # A floor near 0, or a flat one, is drawn from 0; any other a little above the frame.
+    # A floor near 0, or a flat one, is drawn from 0; any other a little above the
+    # frame.
     rise(
         twin,
         "potential",

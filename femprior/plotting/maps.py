@@ -27,7 +27,8 @@ from femprior.plotting.geometry import (
 from femprior.plotting.scene import Scene
 
 DENSITY_COLOURS = "YlGnBu"
-# Pixels along each side of a map, by dimension: the outline then covers their steps in print.
+# Pixels along each side of a map, by dimension: the outline then covers their steps in
+# print.
 PIXELS = {2: 450, 3: 260}
 # The share of a map's pixels that may belong to the rim beside mass on the boundary.
 RIM_SHARE = 0.05

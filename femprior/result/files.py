@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from femprior.arrays import Array
 from femprior.certificate.proof import Proof
 from femprior.distributions import Distribution, Profile
 from femprior.errors import InputError
@@ -44,7 +45,8 @@ def require_result_format(suffix: str) -> str:
     known = (".npz", *MESH_FORMATS, ".csv")
     if suffix.lower() not in known:
         raise InputError(
-            f"A result cannot be saved as '{suffix}'. End the file's name in .npz to load it again, "
+            f"A result cannot be saved as '{suffix}'. "
+            "End the file's name in .npz to load it again, "
             f"in .vtu for ParaView, or in one of {', '.join(known[2:])}."
         )
     return suffix.lower()
@@ -86,8 +88,16 @@ def read(path: PathLike) -> dict[str, Any]:
             f"Cannot load {path}: {fault}. Give a .npz file from result.save or -o."
         ) from None
     raise InputError(
-        f"{path} has format {version}, and this femprior reads up to {FORMAT}. Upgrade femprior."
+        f"{path} has format {version}, and this femprior reads up to {FORMAT}. "
+        "Upgrade femprior."
     )
+
+
+def _attribute(array: Array) -> object:
+    """A scalar as Python's own type, a vector as a tuple, and a matrix as it is."""
+    if array.ndim == 0:
+        return array.item()
+    return tuple(array.tolist()) if array.ndim == 1 else array
 
 
 def _arguments(root: Folder) -> dict[str, Any]:
@@ -98,10 +108,7 @@ def _arguments(root: Folder) -> dict[str, Any]:
     }
     for name in ("bound", "n"):
         root.take(name, "f", low=0)
-    plain = {
-        name: tuple(a.tolist()) if a.ndim == 1 else a if a.ndim else a.item()
-        for name, a in arrays.items()
-    }
+    plain = {name: _attribute(array) for name, array in arrays.items()}
     unpacker = Unpacker(root, len(arrays["names"]))
     prior = unpacker.prior()
     return plain | {

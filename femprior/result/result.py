@@ -37,10 +37,65 @@ if TYPE_CHECKING:
 class Result:
     """A lower bound on the mean-square error, and the prior that proves it.
 
-    `profiles` holds functions of θ that go with the prior: "potential" (n·M), "volume" (√det g),
-    "bias" (or "bias0", "bias1", … for several targets) and "risk".
+    `solve`, `tighten`, `minimax`, `bounds.van_trees`, `bounds.gill_levit` and `load`
+    return one. What a method does not give is None.
 
-    `proof` holds the prior's root and the fields of a Fisher bound, for `verify`.
+    Attributes
+    ----------
+    method : str
+        The name of the function that found the bound.
+    bound : float
+        The lower bound on the mean-square error, summed over the targets.
+    discretization_error : float
+        The estimated relative distance of `bound` from its converged value.
+    converged : bool
+        Whether that error met `tol`. The bound holds either way.
+    unknowns : int
+        The size of the last discrete problem.
+    solver : str
+        The algorithm that solved it.
+    n : float
+        The number of observations.
+    names : tuple of str
+        The names of the p parameters.
+    targets : tuple of str
+        The names of the k quantities that are estimated.
+    distribution : MeshPrior or Curve or PointMasses
+        The same as `prior`.
+    proof : Proof or None
+        For a Fisher bound, the root ψ of the prior and the field v. `verify` reads it.
+    energy : float or None
+        From `solve`: the ground-state energy.
+    terms : Terms or None
+        The averages `.N`, `.M` and `.P` over the prior in bound = N² / (n·M + P).
+    ceiling : float or None
+        From `tighten`: no bound of this family can pass it. Infinite if none is known.
+    upper : float or None
+        From `minimax`: the worst-case risk of an actual estimator. Infinite if none is
+        known.
+    matrix : ndarray or None
+        The bound (k, k) on the error matrix, where several targets have one.
+    order : int or None
+        The polynomial order of the elements.
+    hint : str or None
+        One line of advice, such as that `tighten` would gain much.
+    profiles : mapping of str to callable
+        Functions from points (p, m) to values (m,) that go with the prior: "potential"
+        (n·M), "volume" (√det g), "bias" ("bias0", "bias1", … for several targets) and
+        "risk".
+
+    Examples
+    --------
+    With no information on an interval of length π, the bound is 1/4 and the prior is
+    proportional to sin² x.
+
+    >>> import numpy as np
+    >>> import femprior as fp
+    >>> result = fp.solve(fp.Problem(fp.interval(0, np.pi), fisher=1, n=0))
+    >>> round(result.bound, 3), round(result.rmse, 3)
+    (0.25, 0.5)
+    >>> print(f"{result.prior(np.pi / 2):.2f} at {result.mode[0]:.2f}")
+    0.64 at 1.57
     """
 
     method: str
@@ -70,7 +125,12 @@ class Result:
 
     @property
     def prior(self) -> Distribution:
-        """The prior. Call it for the density, `prior(x, y, ...)`; point masses have `.points`, `.weights`."""
+        """The prior: a density on Θ, a density along a curve, or point masses.
+
+        Call a density on Θ as `prior(x, y, ...)`, with numbers or arrays that
+        broadcast; it is 0 outside Θ. Point masses have `.points` (p, m), `.weights`
+        (m,) and `.overlaps` (m, m). For a curve, see `curve`.
+        """
         return self.distribution
 
     @property
@@ -80,39 +140,102 @@ class Result:
 
     @property
     def curve(self) -> Curve | None:
-        """The curve that carries the prior, if it lives on one."""
+        """The curve that carries the prior, or None.
+
+        It has `.points` (p, m) at the values `.s` (m,) of its parameter, and the
+        `.density` (m,) per unit of s.
+        """
         return self.distribution if isinstance(self.distribution, Curve) else None
 
     @cached_property
     def mesh(self) -> skfem.Mesh | None:
-        """The final mesh, in the user's coordinates. For a curve it is the mesh of its parameter s."""
+        """The final mesh in the user's coordinates, or None for point masses.
+
+        For a curve it is the mesh of the curve's parameter s.
+        """
         if isinstance(self.distribution, MeshPrior | Curve):
             return skfem_mesh(self.distribution.psi.mesh)
         return None
 
     def wavefunction(self, *theta: ArrayLike) -> Array:
-        """√ρ = ψ / (det g)^¼, the root of `invariant_prior`."""
+        """The root of `invariant_prior`, √ρ = ψ / (det g)^¼.
+
+        Parameters
+        ----------
+        *theta : array_like
+            A number or an array for each parameter. They must broadcast.
+
+        Returns
+        -------
+        ndarray
+            The values in the broadcast shape, and 0 outside Θ.
+
+        Raises
+        ------
+        InputError
+            If the prior lies on a curve or on points, and so has no density on Θ.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> result = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1))
+        >>> result.wavefunction([0.5, 1, 3]).round(1)
+        array([0.7, 1. , 0. ])
+        """
         prior = self.distribution
         if not isinstance(prior, MeshPrior):
             prior(*theta)  # says why there is no density
 
         def root(points: Array) -> Array:
             psi = prior.psi(points)
-            if "volume" in self.profiles and (inside := psi != 0).any():
+            inside = psi != 0
+            if "volume" in self.profiles and inside.any():
+                volume = np.abs(self.profiles["volume"](points[:, inside]))
                 with np.errstate(divide="ignore"):
-                    psi[inside] /= np.sqrt(
-                        np.abs(self.profiles["volume"](points[:, inside]))
-                    )
+                    psi[inside] /= np.sqrt(volume)
             return psi
 
         return at_coordinates(root, len(self.names), theta)
 
     def invariant_prior(self, *theta: ArrayLike) -> Array:
-        """ρ = π / √det g, the density per unit of the metric's volume. With no metric it is `prior`."""
+        """The density per unit of the metric's volume, ρ = π / √det g.
+
+        Without a metric it is the prior itself.
+
+        Parameters
+        ----------
+        *theta : array_like
+            A number or an array for each parameter. They must broadcast.
+
+        Returns
+        -------
+        ndarray
+            The values in the broadcast shape, and 0 outside Θ.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> result = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1, metric=4))
+        >>> print(f"{result.prior(1):.1f} {result.invariant_prior(1):.1f}")
+        1.0 0.5
+        """
         return self.wavefunction(*theta) ** 2
 
     def to_dict(self) -> dict[str, Any]:
-        """The numbers and names, as Python's own types, under the names of their attributes."""
+        """The numbers and names, as Python's own types.
+
+        Returns
+        -------
+        dict
+            The attributes that are not None, under their own names. Point masses and
+            curves are included, and a density on Θ is not.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> fp.solve(fp.Problem(fp.interval(0, 2), fisher=1)).to_dict()["names"]
+        ['x']
+        """
         plain: dict[str, Any] = files.plain_attributes(self) | {
             "rmse": self.rmse,
             "mode": self.mode.tolist(),
@@ -135,7 +258,27 @@ class Result:
         return plain
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the prior on these axes, or in a new figure. Further panels share their place."""
+        """Draw the prior.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default in a new figure. Further panels, such as a zoom,
+            share the place of these axes.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The first panel. Its data coordinates are the parameters themselves.
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> import femprior as fp
+        >>> result = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1))
+        >>> result.plot(Figure().add_subplot()).get_ylabel()
+        'prior density'
+        """
         from femprior.plotting.canvas import brief
         from femprior.plotting.prior import draw
         from femprior.plotting.scene import Scene
@@ -147,7 +290,28 @@ class Result:
         return draw(self.distribution, scene, ax)
 
     def save(self, path: PathLike) -> None:
-        """Write a .npz file for `femprior.load`, a mesh file such as .vtu for ParaView, or a .csv table."""
+        """Write the result to a file, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            Its extension chooses the format. `.npz` holds everything, for `load`.
+            `.vtu`, `.vtk`, `.msh` and `.xdmf` hold the prior as point data, for
+            ParaView or Gmsh, and `.csv` holds the same data as a table.
+
+        Raises
+        ------
+        InputError
+            If the extension is unknown or the file cannot be written.
+
+        Examples
+        --------
+        >>> from tempfile import TemporaryDirectory
+        >>> import femprior as fp
+        >>> result = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1))
+        >>> with TemporaryDirectory() as folder:
+        ...     result.save(f"{folder}/prior.csv")
+        """
         if files.require_result_format(Path(path).suffix) == ".npz":
             plain = files.plain_attributes(self)
             files.write(path, plain, self.distribution, self.proof, self.profiles)
@@ -155,16 +319,40 @@ class Result:
             export(path, self.distribution, self.profiles, self.names)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [
-                f"Result of {self.method}",
-                *(f"  {a:<12}{b}" for a, b in summary(self).items()),
-            ]
-        )
+        rows = [f"  {label:<12}{text}" for label, text in summary(self).items()]
+        return "\n".join([f"Result of {self.method}", *rows])
 
 
 def load(path: PathLike) -> Result:
-    """The result that `Result.save` wrote to a .npz file. Nothing in the file is run."""
+    """Read a result that `Result.save` wrote. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        A `.npz` file, from this version of femprior or an earlier one.
+
+    Returns
+    -------
+    Result
+        The numbers, the prior and the field come back exactly. The `profiles` come back
+        as piecewise polynomials.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, too large or of a newer format.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> import femprior as fp
+    >>> result = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1))
+    >>> with TemporaryDirectory() as folder:
+    ...     result.save(f"{folder}/run.npz")
+    ...     again = fp.load(f"{folder}/run.npz")
+    >>> again.bound == result.bound
+    True
+    """
     arguments = files.read(path)
     if "terms" in arguments:
         arguments["terms"] = Terms(*arguments["terms"])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.distributions import Curve, MeshPrior, PointMasses
+from femprior.distributions import Curve, PointMasses
 from femprior.rounding import coordinate, rounded_down, rounded_up
 
 if TYPE_CHECKING:
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 MAX_LISTED = 8
 # The `solver` of a result whose bound is the overlap bound.
 OVERLAP_SOLVER = "conditional gradient"
-# What two points do whose overlap is at least so high.
+# The least mass on the boundary that does not print as 0.0%.
+NOTABLE_MASS = 5e-4
+# The words for two points, by the least overlap that earns them.
 LIKENESS = {
     0.9: "give almost the same data",
     0.3: "give similar data",
@@ -31,14 +33,9 @@ def summary(result: "Result") -> dict[str, str]:
         "bound": rounded_down(result.bound),
         "rmse": rounded_down(result.rmse),
     }
-    if result.upper is not None:
-        rows["upper"] = (
-            rounded_up(result.upper) if np.isfinite(result.upper) else "none known"
-        )
-    if result.ceiling is not None:
-        rows["ceiling"] = (
-            rounded_up(result.ceiling) if np.isfinite(result.ceiling) else "none known"
-        )
+    for label, value in (("upper", result.upper), ("ceiling", result.ceiling)):
+        if value is not None:
+            rows[label] = rounded_up(value) if np.isfinite(value) else "none known"
     if result.energy is not None:
         rows["energy"] = f"{result.energy:.6g}"
     status = "converged" if result.converged else "not converged; the bound still holds"
@@ -87,9 +84,8 @@ def _confusion(result: "Result") -> str | None:
     scores = np.outer(prior.weights, prior.weights) * prior.overlaps**2 * gaps
     if not scores.any():
         return None
-    pair = sorted(
-        divmod(int(scores.argmax()), len(scores)), key=lambda i: tuple(rows[:, i])
-    )
+    best = np.unravel_index(scores.argmax(), scores.shape)
+    pair = sorted(best, key=lambda i: tuple(rows[:, i]))
     overlap = prior.overlaps[pair[0], pair[1]]
     words = confusion_in_words(result.names, prior.points[:, pair], overlap)
     return f"{words} (overlap {overlap:.3g})"
@@ -104,23 +100,14 @@ def _place(names: tuple[str, ...], point: Array, widths: Array) -> str:
 def _prior(result: "Result") -> str:
     prior = result.distribution
     if isinstance(prior, PointMasses):
-        widths = np.ptp(prior.points, axis=1)
+        place = _place(result.names, result.mode, np.ptp(prior.points, axis=1))
+        count = np.count_nonzero(prior.weights)
+        return f"{count} point masses, the heaviest at {place}"
+    if isinstance(prior, Curve):
+        place = _place(result.names, result.mode, np.ptp(prior.bounds, axis=0))
+        text = f"lies on a curve, and peaks at {place}"
     else:
-        widths = (
-            np.ptp(prior.bounds, axis=0)
-            if isinstance(prior, Curve)
-            else 2 * prior.outline.scale
-        )
-    place = _place(result.names, result.mode, widths)
-    if isinstance(prior, PointMasses):
-        return (
-            f"{np.count_nonzero(prior.weights)} point masses, the heaviest at {place}"
-        )
-    text = (
-        f"peaks at {place}"
-        if isinstance(prior, MeshPrior)
-        else f"lies on a curve, and peaks at {place}"
-    )
-    return text + f"; {prior.boundary_mass:.1%} of it is on the boundary" * (
-        prior.boundary_mass >= 5e-4
-    )
+        text = f"peaks at {_place(result.names, result.mode, 2 * prior.outline.scale)}"
+    if prior.boundary_mass >= NOTABLE_MASS:
+        text += f"; {prior.boundary_mass:.1%} of it is on the boundary"
+    return text

@@ -131,7 +131,8 @@ class Unpacker:
         order = int(folder.take("order", "i", low=least))
         if order > MAX_ORDER[dimension]:
             raise InputError(
-                f"'{folder.path}order' is {order}, above the limit of {MAX_ORDER[dimension]}"
+                f"'{folder.path}order' is {order}, above the limit of "
+                f"{MAX_ORDER[dimension]}"
             )
         return order
 

@@ -15,7 +15,8 @@ from femprior.storage.atomic import PathLike, atomic
 
 # The largest solve saves well under this.
 MAX_BYTES = 4 * 2**30
-# Past SMALL_BYTES, a file that expands more than this is a decompression bomb: no result zips so well.
+# Past SMALL_BYTES, a file that expands more than this is a decompression bomb: no
+# result zips so well.
 MAX_EXPANSION = 100
 SMALL_BYTES = 2**24
 # A result has a few dozen arrays.
@@ -58,7 +59,8 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
             )
             if size > allowed or len(members) > MAX_ARRAYS:
                 raise InputError(
-                    f"it would unpack to {len(members):,} arrays and {size:,} bytes, past the limit"
+                    f"it would unpack to {len(members):,} arrays and {size:,} bytes, "
+                    "past the limit"
                 )
             return {
                 member.filename.removesuffix(".npy"): _array(archive, member)
@@ -86,7 +88,8 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
             > member.file_size
         ):
             raise InputError(
-                f"{member.filename} claims the shape {shape}, which is more than it holds"
+                f"{member.filename} claims the shape {shape}, which is more than it "
+                "holds"
             )
         stream.seek(0)
         return np.lib.format.read_array(stream, allow_pickle=False)
@@ -127,7 +130,8 @@ class Folder(dict[str, Array]):
         if array.dtype.kind != kind or not fits:
             raise InputError(
                 f"'{self.path}{name}' has type {array.dtype} and shape {array.shape}, "
-                f"but should hold {KINDS[kind]} in the shape {str(shape).replace('None', 'any')}"
+                f"but should hold {KINDS[kind]} in the shape "
+                f"{str(shape).replace('None', 'any')}"
             )
         if kind in "fi" and (
             (array < low).any()

@@ -18,7 +18,8 @@ from femprior.storage.atomic import PathLike, atomic
 from femprior.storage.lattice import subdivide
 from femprior.storage.table import write_csv
 
-# The mesh formats that keep both every kind of cell used here and the data at the points.
+# The mesh formats that keep both every kind of cell used here and the data at the
+# points.
 MESH_FORMATS = {
     ".vtu": "vtu",
     ".vtk": "vtk",
@@ -26,13 +27,16 @@ MESH_FORMATS = {
     ".xmf": "xdmf",
     ".msh": "gmsh22",
 }
-# Viewers interpolate linearly, so each edge is cut into up to this many pieces per order of the element,
+# Viewers interpolate linearly, so each edge is cut into up to this many pieces per
+# order of the element,
 PIECES_PER_ORDER = 8
 # as far as this many small cells allow, but never into fewer pieces than the order.
 CELL_BUDGET = 200_000
-# Compression takes twice as long as all the rest, so a .vtu file of more small cells goes without.
+# Compression takes twice as long as all the rest, so a .vtu file of more small cells
+# goes without.
 MOST_COMPRESSED = 1_000_000
-# Profiles may be undefined on the boundary, so they are taken this fraction of a cell inside it.
+# Profiles may be undefined on the boundary, so they are taken this fraction of a cell
+# inside it.
 JUST_INSIDE = 1e-6
 CELL_TYPES = ("vertex", "line", "triangle", "tetra")
 

@@ -11,18 +11,23 @@ from femprior.domains.refine import refine
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
 
-# A profile is sampled on at least this many cells: the prior's mesh is coarse where the prior is small.
+# A profile is sampled on at least this many cells: the prior's mesh is coarse where the
+# prior is small.
 FEWEST_CELLS = 200
-# The order of the samples is the highest, up to MAX_ORDER, that needs no more than about this many values.
+# The order of the samples is the highest, up to MAX_ORDER, that needs no more than
+# about this many values.
 VALUE_BUDGET = 300_000
 MAX_ORDER = 4
-# Samples are drawn in from a cell's faces by this fraction: there a profile may jump or be infinite.
+# Samples are drawn in from a cell's faces by this fraction: there a profile may jump or
+# be infinite.
 INSET = 0.02
-# A polynomial that misses further samples by this fraction of their range does not resolve the profile.
+# A polynomial that misses further samples by this fraction of their range does not
+# resolve the profile.
 MAX_MISFIT = 0.02
 # A relative misfit below this is the noise of numerical derivatives.
 NOISE = 1e-6
-# Cells that do not resolve it are halved up to this often, as long as the file stays small.
+# Cells that do not resolve it are halved up to this often, as long as the file stays
+# small.
 HALVINGS, MOST_CELLS = 12, 2000
 
 

@@ -34,6 +34,8 @@ ONLY_SAMPLED = "The data have too many dimensions for quadrature, so it gives an
 
 
 class Row(NamedTuple):
+    """One line of a comparison. Only an estimate has a standard error."""
+
     method: str
     kind: str  # "lower bound", "exact", "estimate" or "not a bound"
     mse: float
@@ -42,7 +44,19 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What each method returned, by name, and why the others did not apply."""
+    """The table that `compare` returns. Print it, or index it by a method's name.
+
+    Attributes
+    ----------
+    results : dict
+        What each method returned, under its name.
+    skipped : dict of str to str
+        Why each of the other methods did not apply.
+    targets : tuple of str
+        The names of the quantities that are estimated.
+    n : float
+        The number of observations.
+    """
 
     results: dict[str, Any]
     skipped: dict[str, str]
@@ -75,104 +89,138 @@ class Comparison:
     @property
     def risk(self) -> float | None:
         """The Bayes risk, exact or sampled, where it is known."""
-        return (
-            self.results["bayes_risk"].value if "bayes_risk" in self.results else None
-        )
+        risk = self.results.get("bayes_risk")
+        return None if risk is None else risk.value
 
     @property
     def rows(self) -> list[Row]:
-        """The Bayes risk, the bounds from the best down, and the figures that are no bounds."""
+        """The Bayes risk, the bounds from the best down, and then the other figures."""
         rows = [
-            Row(name, "lower bound", bound, None) for name, bound in self.bounds.items()
+            Row(name, "lower bound", mse, None) for name, mse in self.bounds.items()
         ]
         for name, result in self.results.items():
-            if not hasattr(result, "bound"):
-                kind = (
-                    "estimate"
-                    if result.sampled
-                    else "exact"
-                    if name == "bayes_risk"
-                    else "not a bound"
-                )
+            if hasattr(result, "bound"):
+                continue
+            is_risk = name == "bayes_risk"
+            if result.sampled:
+                row = Row(name, "estimate", result.value, result.standard_error)
+            else:
                 row = Row(
-                    name,
-                    kind,
-                    result.value,
-                    result.standard_error if result.sampled else None,
+                    name, "exact" if is_risk else "not a bound", result.value, None
                 )
-                rows.insert(0 if name == "bayes_risk" else len(rows), row)
+            rows.insert(0 if is_risk else len(rows), row)
         return rows
 
     def to_dict(self) -> dict[str, Any]:
-        """The table in plain Python types."""
+        """The table, as Python's own types.
+
+        Returns
+        -------
+        dict
+            "targets", "n", "best", "bound", "risk", "bounds", "skipped" and "rows".
+        """
         names = ("targets", "n", "best", "bound", "risk", "bounds", "skipped")
         return {name: getattr(self, name) for name in names} | {
             "rows": [row._asdict() for row in self.rows]
         }
 
     def save(self, path: PathLike) -> None:
-        """Write the table as a CSV file."""
+        """Write the table, with a row for each method that did not run too.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The name of a `.csv` file.
+        """
         if Path(path).suffix.lower() != ".csv":
             raise InputError(
-                f"A comparison is saved as a table, not as {str(path)!r}. End the name in .csv."
+                f"A comparison is saved as a table, not as {str(path)!r}. "
+                "End the name in .csv."
             )
         rows: list[tuple] = [(*row, np.sqrt(row.mse), None) for row in self.rows]
         rows += [
             (name, "not run", None, None, None, reason)
             for name, reason in self.skipped.items()
         ]
-        write_csv(
-            path,
-            dict(
-                zip(
-                    (*Row._fields, "rmse", "reason"),
-                    zip(*rows, strict=True),
-                    strict=True,
-                )
-            ),
-        )
+        header = (*Row._fields, "rmse", "reason")
+        columns = zip(*rows, strict=True)
+        write_csv(path, dict(zip(header, columns, strict=True)))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """A bar for each bound, and a line at the Bayes risk."""
+        """Draw a bar for each bound, and a line at the Bayes risk.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         from femprior.plotting.compare import draw
 
         return draw(self.rows, self.targets, ax)
 
     def __repr__(self) -> str:
         cells = [("method", "MSE", "RMSE", "of risk", "kind")]
-        for name, kind, mse, standard_error in self.rows:
-            text = rounded_down if kind == "lower bound" else "{:.6g}".format
-            share = (
-                f"{mse / self.risk:.1%}" if self.risk and mse < 100 * self.risk else ""
-            )
-            kind += "" if standard_error is None else f" (± {standard_error:.2g})"
-            cells.append((name, text(mse), text(np.sqrt(mse)), share, kind))
+        cells += [self._cells(row) for row in self.rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [f"Bayes risk of {', '.join(self.targets)}, n = {self.n:g}"]
         for row in cells:
-            lines.append(
-                "  ".join(
-                    f"{cell:{side}{width}}"
-                    for cell, side, width in zip(row, "<>>><", widths, strict=True)
-                ).rstrip()
-            )
+            columns = zip(row, "<>>><", widths, strict=True)
+            padded = [f"{cell:{side}{width}}" for cell, side, width in columns]
+            lines.append("  ".join(padded).rstrip())
         for reason in dict.fromkeys(self.skipped.values()):
-            names = "; ".join(
-                name for name, own in self.skipped.items() if own == reason
-            )
-            lines.append(
-                fill(f"Not run: {names}. {reason}", 100, subsequent_indent="  ")
-            )
+            names = [name for name, own in self.skipped.items() if own == reason]
+            text = f"Not run: {'; '.join(names)}. {reason}"
+            lines.append(fill(text, 100, subsequent_indent="  "))
         return "\n".join(lines)
+
+    def _cells(self, row: Row) -> tuple[str, str, str, str, str]:
+        """The texts of one row. Bounds are rounded down."""
+        name, kind, mse, standard_error = row
+        text = rounded_down if kind == "lower bound" else "{:.6g}".format
+        share = f"{mse / self.risk:.1%}" if self.risk and mse < 100 * self.risk else ""
+        if standard_error is not None:
+            kind += f" (± {standard_error:.2g})"
+        return name, text(mse), text(np.sqrt(mse)), share, kind
 
 
 def compare(problem: Problem, prior: Any, *, tol: float | None = None) -> Comparison:
-    """Every bound on the Bayes risk that applies, the risk itself where it is known, and why any did not run.
+    """Every bound on the Bayes risk of a prior, beside the risk itself.
 
-    `tol` goes to van_trees and gill_levit.
+    Parameters
+    ----------
+    problem : Problem
+        Without a model, only the bounds from the Fisher information apply.
+    prior : FieldLike, frozen scipy.stats distribution or Result
+        It need not be normalised, and `1` is uniform.
+    tol : float, optional
+        The relative accuracy of `bounds.van_trees` and `bounds.gill_levit`.
+
+    Returns
+    -------
+    Comparison
+        A table to print, plot or save. It says why any method did not run.
+
+    Raises
+    ------
+    InputError
+        If no method applies.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> problem = fp.Problem(fp.interval(0, 1), fisher=1, n=10)
+    >>> table = fp.compare(problem, "sin(pi * x)^2")
+    >>> round(table.bounds["van_trees"], 4)  # 1 / (10 + 4π²)
+    0.0202
     """
     require_problem(problem)
-    tol, density = tol if tol is None else checked_tol(tol), as_prior(problem, prior)
+    tol = None if tol is None else checked_tol(tol)
+    density = as_prior(problem, prior)
     methods: dict[str, Callable[..., Any]] = {
         "bayes_risk": bounds.bayes_risk,
         "van_trees": partial(bounds.van_trees, tol=tol),
@@ -195,9 +243,8 @@ def compare(problem: Problem, prior: Any, *, tol: float | None = None) -> Compar
                 raise InputError(ONLY_SAMPLED)
             results[name] = method(problem, density)
         except InputError as error:
-            skipped[name] = str(error).replace(
-                f"{name.split(',')[0]} needs", "It needs", 1
-            )
+            function = name.split(",")[0]
+            skipped[name] = str(error).replace(f"{function} needs", "It needs", 1)
     if not results:
         raise InputError(f"No method applies. {skipped['bayes_risk']}")
     return Comparison(results, skipped, problem.target_names, problem.n)

@@ -26,7 +26,8 @@ class Series:
         require_problem(problem)
         if not callable(method):
             raise InputError(
-                f"method is {method!r:.60}. Give a function, such as fp.solve or fp.tighten."
+                f"method is {method!r:.60}. "
+                "Give a function, such as fp.solve or fp.tighten."
             )
         try:
             inspect.signature(method).bind(problem, **options)
@@ -34,18 +35,17 @@ class Series:
             raise InputError(
                 f"The method cannot be called with these options: {error}."
             ) from None
-        return cls(
-            problem, partial(method, **options)
-        )  # a partial of a partial is flattened
+        # Python flattens a partial of a partial, so `func` is the method itself.
+        return cls(problem, partial(method, **options))
 
     @property
     def tol(self) -> Any:
-        """The tolerance that was given, or else the method's own; None if it has none."""
+        """The tolerance that was given, or else the method's default, or None."""
         parameter = inspect.signature(self.method).parameters.get("tol")
         return None if parameter is None else parameter.default
 
     @property
-    def warm(self) -> bool:
+    def shares_work(self) -> bool:
         """Whether neighbouring n share work."""
         return self.method.func is solve
 
@@ -54,21 +54,19 @@ class Series:
 
     def run(self, values: Sequence[float]) -> Iterator[Result]:
         """The results for ascending n."""
-        return (
-            solve_run(self.problem, values, **self.method.keywords)
-            if self.warm
-            else map(self.at, values)
-        )
+        if self.shares_work:
+            return solve_run(self.problem, values, **self.method.keywords)
+        return map(self.at, values)
 
 
 def elasticity(result: Result) -> float | None:
     """−d log B / d log n = nM / (nM + P), for the result's own prior and field."""
-    terms = result.terms
-    return (
-        None if terms is None else result.n * terms.M / (result.n * terms.M + terms.P)
-    )
+    if result.terms is None:
+        return None
+    data_term = result.n * result.terms.M
+    return data_term / (data_term + result.terms.P)
 
 
 def missed_tol(result: Result) -> bool:
-    """Whether a result calls for a warning. `minimax` has no accuracy to promise."""
+    """Whether a result calls for a warning. `minimax` never does."""
     return not result.converged and result.method != "minimax"

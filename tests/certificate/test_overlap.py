@@ -222,7 +222,8 @@ def test_bound_is_unchanged_by_a_change_of_parameters_and_units(seed):
         (
             1,
             density(
-                f"0.9999996 * {BELL.replace('x)', '0)')} + 4e-7 * {BELL.replace('x)', '300 - x)')}",
+                f"0.9999996 * {BELL.replace('x)', '0)')} + 4e-7 * "
+                f"{BELL.replace('x)', '300 - x)')}",
                 LINE,
             ),
             1e10,

@@ -105,7 +105,8 @@ def test_boxes_take_names_and_formulas_and_follow_a_mesh(answer, run):
         ("poisson([(x + 2)^2, (2 - x)^2])", 8),
         ("density(exp(-(data - x)^2 / 2) / sqrt(2*pi), (-inf, inf))", 1),
         (
-            "quantum([1, exp(1j*(x + 1.5))] / sqrt(2), [[[.5, .5], [.5, .5]], [[.5, -.5], [-.5, .5]]])",
+            "quantum([1, exp(1j*(x + 1.5))] / sqrt(2), [[[.5, .5], [.5, .5]], [[.5, "
+            "-.5], [-.5, .5]]])",
             1,
         ),
         ("my models.py:counts", 4),
@@ -115,7 +116,8 @@ def test_models_with_constant_information_give_the_cosine_bound(
     model, information, answer
 ):
     Path("my models.py").write_text(
-        "import femprior as fp\nprint(1)\ncounts = fp.models.poisson(lambda x: (x + 2) ** 2)"
+        "import femprior as fp\nprint(1)\ncounts = fp.models.poisson(lambda x: (x + "
+        "2) ** 2)"
     )
     found = answer("solve", "--box", "-1:1", "--model", model)
     assert found["bound"] == pytest.approx(1 / (information + np.pi**2), rel=1e-4)
@@ -158,7 +160,8 @@ def test_sweep_follows_the_closed_form(jobs, answer):
 def test_a_worker_that_exits_gives_one_line_and_no_file(run):
     Path("fatal.py").write_text(
         "import multiprocessing, os, femprior\n"
-        "model = femprior.models.normal(lambda x: os._exit(3) if multiprocessing.parent_process() else x)\n"
+        "model = femprior.models.normal(lambda x: os._exit(3) if "
+        "multiprocessing.parent_process() else x)\n"
     )
     arguments = (
         "sweep --box 0:1 --model fatal.py:model -n 1,2,3,4 --jobs 2 -o sweep.csv"
@@ -269,7 +272,8 @@ def test_progress_keeps_its_count_and_shows_only_on_a_terminal(
 def test_json_is_alone_on_stdout_when_the_model_runs_a_program(tmp_path):
     model = tmp_path / "noisy.py"
     model.write_text(
-        "import os, femprior\nos.system('echo noise')\nmodel = femprior.models.normal('x')\n"
+        "import os, femprior\nos.system('echo noise')\nmodel = "
+        "femprior.models.normal('x')\n"
     )
     arguments = ["solve", "--box", "0:1", "--model", f"{model}:model", "--json"]
     done = subprocess.run(

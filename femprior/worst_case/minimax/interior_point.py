@@ -8,7 +8,8 @@ from scipy.linalg import cho_factor, cho_solve
 from femprior.arrays import Array
 
 MOST_STEPS = 80
-# The barrier shrinks by this factor after a full step, and no step uses up more than this share of a weight.
+# The barrier shrinks by this factor after a full step, and no step uses up more than
+# this share of a weight.
 SHRINK, MARGIN = 0.15, 0.99
 # A row of G with less than this share of the mean square is left out of the Hessian.
 NEGLIGIBLE = 1e-6

@@ -69,6 +69,11 @@ def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
         case `converged` says only whether the search has settled, and otherwise
         whether the bracket is narrower than `tol`. Neither gives a warning.
 
+    References
+    ----------
+    P. J. Kempthorne, "Numerical specification of discrete least favorable prior
+    distributions".
+
     Examples
     --------
     >>> import femprior as fp
