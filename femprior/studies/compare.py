@@ -30,7 +30,10 @@ FORMS = {
     "weinstein, given data, joint test": ("data", "joint"),
     "weinstein, given parameter, joint test": ("parameter", "joint"),
 }
-ONLY_SAMPLED = "The data have too many dimensions for quadrature, so it gives an estimate and no bound."
+ONLY_SAMPLED = (
+    "The data have too many dimensions for quadrature, "
+    "so it gives an estimate and no bound."
+)
 
 
 class Row(NamedTuple):

@@ -225,11 +225,7 @@ def sweep(
     with warnings.catch_warnings():
         # One warning below stands for all, wherever they ran.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        if executor is None:
-            results = series.run(values)
-        else:
-            results = _distribute(series, values, executor)
-        for result in results:
+        for result in _run(series, values, executor):
             found.append(result)
             progress.report(f"n = {result.n:.4g}", done=len(found), total=len(values))
     if missed := [result.n for result in found if missed_tol(result)]:
@@ -261,14 +257,17 @@ def _counts(problem: Problem, n: Any) -> list[float]:
     return counts
 
 
-def _distribute(
-    series: Series, values: list[float], executor: Executor
+def _run(
+    series: Series, values: list[float], executor: Executor | None
 ) -> Iterator[Result]:
-    """The results for ascending n, computed by the executor in runs of neighbours.
+    """The results for ascending n. An executor gets them in runs of neighbours.
 
     Only the first n of a run starts from nothing. Runs of about √count values keep many
     workers busy and repeat little work.
     """
+    if executor is None:
+        yield from series.run(values)
+        return
     length = ceil(sqrt(len(values))) if series.shares_work else 1
     packed = _Cloudpickled(series)
     futures = [
