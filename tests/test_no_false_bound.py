@@ -68,20 +68,13 @@ def test_a_steep_edge_counts_on_a_mesh(seed):
     assert 0.98 < bound / ((stairs**3 / 12).sum() + 1 - np.tanh(0.5) / 0.5) <= 1
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_coarse_given_mesh_does_not_step_over_an_oblique_edge(seed):
-    """Oracle: one-sided priors are best, and the larger side is at most 0.7 wide in x."""
-    slant, width = np.random.default_rng(seed).uniform(0, 0.2), 10.0 ** -(2 + seed)
-    model = models.normal(
-        lambda x, y: [1e3 * np.tanh((x + slant * y - 0.5) / width), y]
-    )
-    result = fp.solve(
-        fp.Problem(cube(2), model=model, target="all", direction="gradient"),
-        order=3,
-        adapt=False,
-        tol=0.1,
-    )
-    assert result.bound <= 4 / (4 * np.pi**2 * (1 + 1 / 0.7**2))
+@pytest.mark.parametrize("width", [1e-2, 1e-5])
+def test_a_coarse_given_mesh_does_not_step_over_an_oblique_edge(width):
+    """Oracle: one-sided priors are best, and the larger side is at most 0.7 wide."""
+    model = models.normal(f"[1e3 * clip((x + 0.13*y - 0.5) / {width}, -1, 1), y]")
+    problem = fp.Problem(cube(2), model=model, target="all", direction="gradient")
+    result = fp.solve(problem, order=3, adapt=False, tol=0.1)
+    assert 0 < result.bound <= 4 / (4 * np.pi**2 * (1 + 1 / 0.7**2))
 
 
 def test_a_thin_curved_wall_is_left_out_of_the_mesh():
@@ -121,6 +114,17 @@ def test_a_density_with_a_rounded_mean_gives_the_smooth_bound():
     model = models.density(pdf, (-np.inf, np.inf))
     bound = fp.solve(fp.Problem(UNIT, model=model, n=1e3)).bound
     assert bound * (1e3 + 4 * np.pi**2) == pytest.approx(1, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n"), [(lambda x: 0.1 * x, 1e3), (lambda x: np.maximum(x, 2 * x - 0.4), 1e4)]
+)
+def test_few_steps_or_a_kink_in_single_precision_give_the_smooth_bound(shape, n):
+    def bound(kind):
+        model = models.normal(lambda x: (293 + 0.01 * shape(x)).astype(kind), 0.01)
+        return fp.solve(fp.Problem(UNIT, model=model, n=n)).bound
+
+    assert bound(np.float32) == pytest.approx(bound(float), rel=0.01)
 
 
 def test_rounding_that_the_data_would_notice_is_refused():

@@ -18,6 +18,7 @@ HIGHEST_DEGREE = 14
 MOST_TERMS = 300  # of a polynomial; the degree is lowered to fit
 OVERSAMPLING = 8  # points for each term
 SIGNIFICANT = 4  # standard deviations of the noise: a smaller coefficient is dropped
+STRICT_HALVINGS = 4  # so often, a box is halved for a misfit that could be noise
 MOST_HALVINGS = 12  # of the box around Θ; twice as many on an interval
 
 
@@ -55,7 +56,7 @@ class Smoothing:
                 for c in each
             ]
         )
-        self.fits: dict[bytes, tuple[Array, bool] | None] = {}
+        self.fits: dict[bytes, tuple[Array, float] | None] = {}
 
     def __call__(self, theta: Array, values: Array) -> Smooth:
         """The fit at points (p, m) where the function has these values."""
@@ -67,13 +68,13 @@ class Smoothing:
             box, points, depth = boxes.pop()
             if not len(points) or (fit := self._fit(box)) is None:
                 continue
-            coefficients, follows = fit
+            coefficients, misfit = fit
             table = self._basis(box, theta[:, points], derivatives=True)
             fitted[:, points], slopes[:, :, points] = (
                 coefficients @ table[0],
                 coefficients @ table[1:],
             )
-            if follows:
+            if misfit <= (1 / 8 if depth < STRICT_HALVINGS else 1 / 2):
                 close[points] = (
                     np.abs(fitted - values)[:, points] <= self.tolerance
                 ).all(axis=0)
@@ -88,13 +89,13 @@ class Smoothing:
                 ]
         return Smooth(fitted, slopes, close)
 
-    def _fit(self, box: Array) -> tuple[Array, bool] | None:
-        """The coefficients (e, terms) and whether they follow f; None if too little of the box is in Θ."""
+    def _fit(self, box: Array) -> tuple[Array, float] | None:
+        """The coefficients (e, terms) and the misfit over the tolerance; None if too little of the box is in Θ."""
         if box.tobytes() not in self.fits:
             self.fits[box.tobytes()] = self._least_squares(box)
         return self.fits[box.tobytes()]
 
-    def _least_squares(self, box: Array) -> tuple[Array, bool] | None:
+    def _least_squares(self, box: Array) -> tuple[Array, float] | None:
         count = OVERSAMPLING * len(self.powers)
         unit = (
             np.sin(np.pi / 2 * quasi_random(box.shape[1], 16 * count)) ** 2
@@ -113,7 +114,7 @@ class Smoothing:
         ] = 0
         coefficients = np.linalg.lstsq(triangle, weights.T)[0].T
         coefficients[:, :1] += level
-        return coefficients, bool((np.abs(residuals) <= self.tolerance / 2).all())
+        return coefficients, float((np.abs(residuals) / self.tolerance).max())
 
     def _basis(self, box: Array, theta: Array, derivatives: bool) -> Array:
         """Products of Legendre polynomials (1, terms, m), or with their derivatives (1 + p, terms, m)."""

@@ -13,6 +13,7 @@ THINNEST_UNCUT = (
     STEEPER * EVEN_STEPS
 )  # so a layer is thinner than its segment over this
 TAIL = 1e-5  # of the peak: a layer that has begun before its segment does, and rises less, is a tail
+SLIVER = 1 / 200  # of a segment: a jump so near to its end bounds a layer
 LONE_JUMP = 256  # rounding errors of θ: a layer that is thinner is a jump
 
 
@@ -65,6 +66,7 @@ def layer_edges(
     own, begin, end = owners[first], fractions[first], fractions[last]
     blur = LONE_JUMP * segments.finest[own]
     kept = (end - begin > blur) | _crowded(own, begin, end, 1 / steps)
+    kept |= np.minimum(begin, 1 - end) < SLIVER  # the other side has been cut already
     climbed = (
         np.add.reduceat(np.abs(changes) * steep, first, axis=1)
         if len(first)

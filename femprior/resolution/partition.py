@@ -40,6 +40,7 @@ ENCLOSED_PARTS = (
 ROUNDING_STEP = (
     0.01  # of a function's range: a smaller jump may be the rounding of its values
 )
+MANY_STEPS = 12  # so many even steps may be rounding too, although they are larger
 MOST_ROUNDS = 100  # of splitting
 MOST_PANELS = (
     2**12,
@@ -178,6 +179,7 @@ def _by_values(
     added, most = 0, max(MOST_PANELS[0], MOST_PANELS[1] / subject.cost)
     done: list[tuple[Panels, Array, Array]] = []
     singular = []
+    steps = np.empty((len(scales.size), 0))  # the heights of the jumps so far
     floors = np.zeros((count, len(scales.size)))
     while True:
         stretches = segments[panels.owners].between(panels.low, panels.high)
@@ -217,7 +219,10 @@ def _by_values(
         inner = stretches[failed].between(inset, 1 - inset)
         edge = detect_edges(subject, inner, tolerance[:, failed])
         edge = edge._replace(place=inset + edge.place * (1 - 2 * inset))
-        noisy = _with_rounding(scales, edge, subject.exact)
+        inside = np.abs(edge.place - 0.5) < 0.5 - 2 * edge.width
+        if (jumps := inside & edge.is_jump).any():
+            steps = np.hstack([steps, edge.height[:, jumps]])
+        noisy = _with_rounding(scales, steps, subject.exact)
         if (noisy.noise > 2 * scales.noise).any():
             return _by_values(subject, segments, noisy, checks)
         if (
@@ -337,21 +342,20 @@ def _leads(subject: Subject, segments: Simplices, panels: Panels) -> Points:
     )
 
 
-def _with_rounding(scales: Scales, edge: Edge, exact: bool) -> Scales:
-    """The scales, with the small jumps among these edges counted as noise.
+def _with_rounding(scales: Scales, steps: Array, exact: bool) -> Scales:
+    """The scales, with the small or numerous among some jumps (e, m) counted as noise.
 
-    A function that is `exact` means its jumps, unless they are as small as the rounding of floats.
+    A function that is `exact` means its jumps, unless they are as small as the
+    rounding of floats: that of its largest entry, or of a 1 that has cancelled.
     """
-    inside = np.abs(edge.place - 0.5) < 0.5 - 2 * edge.width
-    floats = (
-        64 * np.finfo(float).eps
-    )  # of the largest entry, or of a term of size 1 that has cancelled
-    floats = np.maximum(
-        floats * scales.size.max(), np.minimum(floats, ROUNDING_STEP * scales.spread)
-    )
-    largest = np.maximum(ROUNDING_STEP * scales.spread * (not exact), floats)[:, None]
-    heights = edge.height * inside * (edge.height <= largest)
-    return replace(scales, noise=np.maximum(scales.noise, heights.max(axis=1)))
+    floats = 64 * np.finfo(float).eps
+    small = ROUNDING_STEP * scales.spread
+    largest = np.maximum(floats * scales.size.max(), np.minimum(floats, small))
+    if not exact:
+        numerous = np.count_nonzero(steps, axis=1) >= MANY_STEPS
+        largest = np.maximum(largest, np.where(numerous, scales.spread / MANY_STEPS, small))
+    heights = (steps * (steps <= largest[:, None])).max(axis=1, initial=0)
+    return replace(scales, noise=np.maximum(scales.noise, heights))
 
 
 def _is_singular(edge: Edge, finest: Array) -> Array:

@@ -106,7 +106,7 @@ class Simplices:
     def inset(self) -> "Simplices":
         """The simplices shrunk by a rounding error, so that a jump along a facet lies outside."""
         centres = self.corners.mean(axis=1, keepdims=True)
-        share = np.minimum(4 * self.finest, 0.1)
+        share = np.minimum(self.finest, 0.1)
         return replace(self, corners=self.corners + share * (centres - self.corners))
 
     def edges(self) -> "Simplices":
