@@ -1,4 +1,6 @@
-"""A curve in Θ is a model with one parameter, and its bounds are bounds for the whole problem."""
+"""A curve in Θ is a model with one parameter, and its bounds are bounds for the whole
+problem.
+"""
 
 import numpy as np
 
@@ -8,11 +10,15 @@ from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.problem.submodel import Submodel
 
-PRECISION = 1e-9  # of a piece, to which its exit from Θ is placed; and of Θ's width, to which pieces must join
+# Of a piece, to which its exit from Θ is placed; and of Θ's width, to which pieces must
+# join.
+PRECISION = 1e-9
 
 
 def submodel(problem: Problem, path: Paths, direction: float | None = None) -> Submodel:
-    """The problem on as much of a curve as is reached from s = 0 without a gap, and without leaving Θ."""
+    """The problem on as much of a curve as is reached from s = 0 without a gap, and
+    without leaving Θ.
+    """
     region = Region(problem.domain)
     shares = region.shares(path, PRECISION)
     shares[shares > 1 - 10 * PRECISION] = 1

@@ -1,10 +1,13 @@
-"""The Gill-Levit bound of a prior and its fields, with every integral taken on its safe side.
+"""The Gill-Levit bound of a prior and its fields, with every integral taken on its safe
+side.
 
-    B = <N>² / (n<M> + <P>),    N = Σ v_j·∇β_j,    M = Σ v_jᵀ F v_j,    <P> = Σ ∫ (D_jψ)²
+    B = <N>² / (n<M> + <P>),    N = Σ v_j·∇β_j,    M = Σ v_jᵀ F v_j,    <P> = Σ ∫
+    (D_jψ)²
 
-(Gill and Levit, "Applications of the van Trees inequality: a Bayesian Cramér-Rao bound"; Tsang,
-"Physics-inspired forms of the Bayesian Cramér-Rao bound", eqs. 1.6 and 3.3 to 3.5.) It holds for any prior
-and any fields whose fluxes do not leak, so how these were found does not matter.
+(Gill and Levit, "Applications of the van Trees inequality: a Bayesian Cramér-Rao
+bound"; Tsang, "Physics-inspired forms of the Bayesian Cramér-Rao bound", eqs. 1.6 and
+3.3 to 3.5.) It holds for any prior and any fields whose fluxes do not leak, so how
+these were found does not matter.
 """
 
 from collections.abc import Callable
@@ -66,7 +69,9 @@ class Certificate:
 
     @property
     def matrix(self) -> Array:
-        """The bound on the error matrix, t (N + Nᵀ) − t² H for H = nM + P, scaled to the trace `bound`."""
+        """The bound on the error matrix, t (N + Nᵀ) − t² H for H = nM + P, scaled to
+        the trace `bound`.
+        """
         gain, energy = self.sums.N, self.sums.energy
         if not self.bound:
             return np.zeros_like(gain)
@@ -83,18 +88,21 @@ def gill_levit_bound(
     root: Callable[[Samples], Array] | None = None,
     observer: Callable[[Samples, Array, Array], None] | None = None,
 ) -> Certificate:
-    """The bound of a proof on the problem's own parameters. For one on a curve, see `curves.submodel`.
+    """The bound of a proof on the problem's own parameters. For one on a curve, see
+    `curves.submodel`.
 
     Parameters
     ----------
     tol
-        The relative error of the quadrature that is aimed at. The error that remains is taken off.
+        The relative error of the quadrature that is aimed at. The error that remains is
+        taken off.
     matrix
         Whether to integrate every pair of fields, for the error matrix.
     root
         The values of ψ, for a prior that is no polynomial on the cells.
     observer
-        It is shown M and ψ at the samples of each whole cell, and has no say in the result.
+        It is shown M and ψ at the samples of each whole cell, and has no say in the
+        result.
     """
     problem.require_regular()
     integrands = Integrands(problem, proof, matrix, root, observer)
@@ -121,7 +129,7 @@ def gill_levit_bound(
             P=float((sums.P.trace() + errors.P.trace()) * (1 + ROUNDING) / mass),
         )
     energy = (problem.n and problem.n * terms.M) + terms.P
-    if not (np.isfinite(terms.N) and energy > 0):
+    if integrals.blind or not (np.isfinite(terms.N) and energy > 0):
         terms = terms._replace(N=0.0)
     plain = sums.N.trace() ** 2 / (sums.mass * sums.energy.trace()) if terms.N else 0
     error = (

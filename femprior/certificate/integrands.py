@@ -16,14 +16,18 @@ from femprior.fem.samples import Samples
 from femprior.problem import Problem
 
 TINY = np.finfo(float).tiny
-CANCELLED = (
-    1e-4  # an N this far below its integrand is only asked for an absolute accuracy
-)
-FINE = 250  # cells across Θ: from here on, F is nearly linear in each and a lower degree will do
+# An N this far below its integrand is only asked for an absolute accuracy.
+CANCELLED = 1e-4
+# Cells across Θ: from here on, F is nearly linear in each and a lower degree will do.
+FINE = 250
+# The integrands of fluxes are quotients or long products, and get so many degrees more.
+FLUX_DEGREES = {1: 5, 2: 2, 3: 1}
 
 
 class Sums(NamedTuple):
-    """∫ψ², and N_ja = ∫ψ V_a·∇β_j, M_ab = ∫V_aᵀ F V_b and P_ab = ∫D_aψ D_bψ, or their traces as 1 × 1."""
+    """∫ψ², and N_ja = ∫ψ V_a·∇β_j, M_ab = ∫V_aᵀ F V_b and P_ab = ∫D_aψ D_bψ, or their
+    traces as 1 × 1.
+    """
 
     mass: float
     N: Array
@@ -49,27 +53,22 @@ class Integrands:
         root: Callable[[Samples], Array] | None = None,
         observer: Callable[[Samples, Array, Array], None] | None = None,
     ) -> None:
-        self.problem, self.proof, self.root, self.observer = (
-            problem,
-            proof,
-            root,
-            observer,
-        )
-        self.mesh = mesh = proof.psi.mesh
-        fields, targets = len(proof.field.values), len(problem.target_names)
+        self.problem = problem
+        self.proof = proof
         self.matrix = matrix
-        self.shape = (targets, fields) if matrix else (1, 1)
+        self.root = root
+        self.observer = observer
+        self.mesh = mesh = proof.psi.mesh
+        counts = len(problem.target_names), len(proof.field.values)
+        self.shape = counts if matrix else (1, 1)
         self.pairs = np.triu_indices(self.shape[1])
         order = max(proof.psi.order, proof.field.order)
         self.degree = 2 * order + (2 if mesh.size < FINE**mesh.dimension else 1)
         if not isinstance(proof.field, LagrangeField):
-            self.degree += (5, 2, 1)[
-                mesh.dimension - 1
-            ]  # their integrands are quotients or long products
-        # Root cells only help to read the mesh's data, and mean nothing on another mesh.
-        self.knows_roots = (
-            bool(problem.domain.data) and mesh.scale is problem.domain.mesh.scale
-        )
+            self.degree += FLUX_DEGREES[mesh.dimension]
+        # Root cells help to read a mesh's data, and mean nothing on another mesh.
+        has_data = bool(problem.domain.data)
+        self.knows_roots = has_data and mesh.scale is problem.domain.mesh.scale
 
     def fields(self, samples: Samples) -> tuple[Array, Array, Array]:
         """ψ, Dψ and V."""
@@ -80,48 +79,36 @@ class Integrands:
             return self._polynomial_terms(samples)
         psi, derivative, vectors = self.fields(samples)
         prior = psi * psi
-        # A prior that is no polynomial may jump, and is then a coefficient to be checked like F.
-        divisor = None if self.root is None else np.where(prior > TINY**0.5, prior, 1)
-        mass = Term(prior) if divisor is None else Term(np.ones_like(prior), prior)
-        kinetic = [
-            _divided(Term(each), divisor)
-            for each in self._products(derivative, derivative)
-        ]
-        potential = [
-            _divided(each, divisor) for each in self._potential(samples, psi, vectors)
-        ]
-        return [
-            mass,
-            *self._gains(samples, psi, derivative, vectors),
-            *potential,
-            *kinetic,
-        ]
+        mass = Term(prior)
+        gains = self._gains(samples, psi, derivative, vectors)
+        energies = self._potential(samples, psi, vectors)
+        energies += map(Term, self._products(derivative, derivative))
+        if self.root is not None:
+            # A prior that is no polynomial may jump, so it is checked like F.
+            mass = Term(np.ones_like(prior), prior)
+            divisor = np.where(prior > TINY**0.5, prior, 1)
+            energies = [_divided(term, divisor) for term in energies]
+        return [mass, *gains, *energies]
 
     @cached_property
     def _is_polynomial(self) -> bool:
         """Whether all terms but M are polynomials on a straight cell."""
-        return (
-            not (self.proof.field.order or self.matrix)
-            and self.problem.linear_targets is not None
-        )
+        constant_field = self.proof.field.order == 0
+        linear = self.problem.linear_targets is not None
+        return constant_field and linear and not self.matrix
 
     def _polynomial_terms(self, samples: Samples) -> list[Term]:
-        """The same terms, with each polynomial given as its mean over the cell, by Parseval's identity."""
-        psi, v = self.proof.psi, self.proof.field.values
-        nodal, inverse_volume = (
-            psi.values.T[:, samples.cells],
-            factorial(self.mesh.dimension),
-        )
+        """The same terms, each polynomial as its cell's mean by Parseval's identity."""
+        psi = self.proof.psi
+        v = self.proof.field.values
+        nodal = psi.values.T[:, samples.cells]
+        per_volume = factorial(self.mesh.dimension)
+        modes = psi.element.modes @ nodal
+        mass = per_volume * (modes**2).sum(axis=0, keepdims=True)
+        convection = np.einsum("ka,sac->ksc", 2 * v, samples.inverse[:, :, 0])
         slopes = psi.element.derivative_modes @ nodal
-        derivative = np.einsum(
-            "ksc,smc->kmc",
-            np.einsum("ka,sac->ksc", 2 * v, samples.inverse[:, :, 0]),
-            slopes,
-        )
-        mass = inverse_volume * ((psi.element.modes @ nodal) ** 2).sum(
-            axis=0, keepdims=True
-        )
-        kinetic = inverse_volume * np.einsum("kmc,kmc->c", derivative, derivative)[None]
+        derivative = np.einsum("ksc,smc->kmc", convection, slopes)
+        kinetic = per_volume * np.einsum("kmc,kmc->c", derivative, derivative)[None]
         gain = np.vdot(np.asarray(self.problem.linear_targets), v) * mass
         potential = self._potential(samples, samples.value(psi.order, psi.values.T), v)
         return [Term(mass), Term(np.abs(gain)), Term(gain), *potential, Term(kinetic)]
@@ -155,7 +142,7 @@ class Integrands:
         return self.problem.indicator(theta, roots if self.knows_roots else None)
 
     def _products(self, first: Array, second: Array) -> list[Array]:
-        """first_a · second_b for each pair of fields (k, ...), or the sum over a = b."""
+        """The products for each pair of fields (k, ...), or their sum over a = b."""
         if not self.matrix:
             return [np.einsum("k...,k...->...", first, second)]
         return [first[a] * second[b] for a, b in zip(*self.pairs, strict=True)]
@@ -163,7 +150,10 @@ class Integrands:
     def _gains(
         self, samples: Samples, psi: Array, derivative: Array, vectors: Array
     ) -> list[Term]:
-        """The gross gain and N. By parts, N_ja = −∫ β_j ψ D_aψ, which needs no derivative of the targets."""
+        """The gross gain and N.
+
+        By parts, N_ja = −∫ β_j ψ D_aψ, which needs no derivative of the targets.
+        """
         if (slope := self.problem.linear_targets) is not None:
             rule = "ja,kaqc->jkqc" if self.matrix else "ka,kaqc->qc"
             gains = (np.einsum(rule, slope, vectors) * psi).reshape(-1, *psi.shape)
@@ -172,7 +162,8 @@ class Integrands:
         if not (finite := np.isfinite(targets).all(axis=0).ravel()).all():
             place = self.problem.place(samples.points[:, finite.argmin()])
             raise InputError(
-                f"target is not finite at {place}. Give one that is defined on the whole domain."
+                f"target is not finite at {place}. Give one that is defined on the "
+                "whole domain."
             )
         outflow = -psi * derivative
         gross = Term(np.abs(targets).sum(axis=0) * np.abs(outflow).sum(axis=0))
@@ -184,43 +175,47 @@ class Integrands:
         return [gross, Term(outflow, targets)]
 
     def _potential(self, samples: Samples, psi: Array, vectors: Array) -> list[Term]:
-        """M, with all that may be rough in its coefficient."""
-        information = self._at(samples, self.problem.information, False)
-        if not np.isfinite(
-            information.sum()
-        ):  # this steps off a single such point, or names the place
-            broken = ~np.isfinite(information).reshape(-1, psi.size).all(axis=0)
-            information = information.reshape(*information.shape[:-2], -1).copy()
-            information[..., broken] = self.problem.information(
-                samples.points[:, broken]
-            )
-            information = samples.shaped(information)
-        field, scalar = self.proof.field, information.ndim == 2
-        if isinstance(field, LagrangeField):
-            v = field.at(samples)
-            with np.errstate(over="ignore", invalid="ignore"):
-                if scalar:
-                    along = [
-                        each.sum(axis=0) * information for each in self._products(v, v)
-                    ]
-                else:
-                    applied = np.einsum("ab...,kb...->ka...", information, v)
-                    along = [each.sum(axis=0) for each in self._products(v, applied)]
-            if not np.isfinite(along[0].sum()):
-                raise InputError(
-                    "vᵀFv overflows. Use units in which fisher and direction are closer to 1."
-                )
+        """M, with all that may jump in its coefficient."""
+        information = self._information(samples)
+        if isinstance(self.proof.field, LagrangeField):
+            along = self._along(information, self.proof.field.at(samples))
             if self.observer is not None and samples.pieces is None:
                 self.observer(samples, along[0], psi)
             return [Term(psi * psi, each) for each in along]
-        if scalar:
-            return [
-                Term(each.sum(axis=0), information)
-                for each in self._products(vectors, vectors)
-            ]
+        if information.ndim == 2:
+            squares = self._products(vectors, vectors)
+            return [Term(each.sum(axis=0), information) for each in squares]
         entries = information.reshape(-1, *psi.shape)
         outer = self._products(vectors[:, :, None], vectors[:, None])
         return [Term(each.reshape(entries.shape), entries) for each in outer]
+
+    def _along(self, information: Array, v: Array) -> list[Array]:
+        """v_aᵀ F v_b (q, c) for each pair of fields."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if information.ndim == 2:
+                along = [
+                    each.sum(axis=0) * information for each in self._products(v, v)
+                ]
+            else:
+                applied = np.einsum("ab...,kb...->ka...", information, v)
+                along = [each.sum(axis=0) for each in self._products(v, applied)]
+        if not np.isfinite(along[0].sum()):
+            raise InputError(
+                "vᵀFv overflows. Use units in which fisher and direction are closer "
+                "to 1."
+            )
+        return along
+
+    def _information(self, samples: Samples) -> Array:
+        """F (p, p, q, c), or (q, c) for a multiple of the identity."""
+        information = self._at(samples, self.problem.information, False)
+        if np.isfinite(information.sum()):
+            return information
+        # The strict call steps off a single such point, or names the place.
+        values = information.reshape(*information.shape[:-2], -1).copy()
+        broken = ~np.isfinite(values).reshape(-1, values.shape[-1]).all(axis=0)
+        values[..., broken] = self.problem.information(samples.points[:, broken])
+        return samples.shaped(values)
 
     def _at(self, samples: Samples, f: Callable[..., Array], *more: object) -> Array:
         roots = samples.roots if self.knows_roots else None
@@ -228,7 +223,9 @@ class Integrands:
 
     @cached_property
     def _centre(self) -> Array:
-        """The targets (k, 1, 1) where the prior is heaviest. Subtracting them changes only the rounding."""
+        """The targets (k, 1, 1) where the prior is heaviest. Subtracting them changes
+        only the rounding.
+        """
         mesh, values = self.mesh, self.proof.psi.values
         cell = ((values**2).max(axis=1) * mesh.affine[1]).argmax(keepdims=True)
         inside = 0.9 * lagrange(mesh.dimension, 1).nodes.mean(axis=1, keepdims=True)

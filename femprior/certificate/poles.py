@@ -1,4 +1,6 @@
-"""Poles of F inside Θ. No sum of samples bounds an integral that diverges, so no flux may meet one."""
+"""Poles of F inside Θ. No sum of samples bounds an integral that diverges, so no flux
+may meet one.
+"""
 
 import numpy as np
 
@@ -9,16 +11,19 @@ from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import Samples, batches
 from femprior.problem import Problem
 
-NEGLIGIBLE = 1e-4  # of the largest flux: one that meets a pole and is smaller can be stopped short of it
+# Of the largest flux: one that meets a pole and is smaller can be stopped short of it.
+NEGLIGIBLE = 1e-4
 STOPPING_COST = 4  # times its share: what stopping it may take from <N>
 
 
 def flux_at_poles(
     problem: Problem, integrands: Integrands, unsettled: Array
 ) -> tuple[float, Array | None]:
-    """The share of <N> to give up for the fluxes that meet poles, and the pole (p,) if one is too large.
+    """The share of <N> to give up for the fluxes that meet poles, and the pole (p,) if
+    one is too large.
 
-    The poles are the problem's own, and any among the points (p, m) at which the quadrature did not settle.
+    The poles are the problem's own, and any among the points (p, m) at which the
+    quadrature did not settle.
     """
     mesh = integrands.mesh
     poles = np.hstack([problem.poles, unsettled[:, problem.has_pole_at(unsettled)]])

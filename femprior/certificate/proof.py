@@ -1,11 +1,12 @@
 """A proof of a Gill-Levit bound: a prior ψ², and one vector field for each target.
 
-Each kind of field gives, at the samples of a quadrature, the two things that the bound is made of:
+Each kind of field gives, at the samples of a quadrature, the two things that the bound
+is made of:
 
     V_j = ψ v_j      and      D_jψ = (div v_j) ψ + 2 v_j·∇ψ      (Tsang 2020, eq. 3.5).
 
-The flux of field j is then ψ V_j, and its divergence is ψ D_jψ. All are piecewise polynomials or their
-quotients, so no derivative is numerical.
+The flux of field j is then ψ V_j, and its divergence is ψ D_jψ. All are piecewise
+polynomials or their quotients, so no derivative is numerical.
 """
 
 from dataclasses import dataclass, replace
@@ -21,7 +22,9 @@ from femprior.fem.samples import Samples
 
 @dataclass(frozen=True, eq=False)
 class LagrangeField:
-    """Fields v_j that are constant, with `values` (k, p), or have nodal values (k, p, b, cells)."""
+    """Fields v_j that are constant, with `values` (k, p), or have nodal values (k, p,
+    b, cells).
+    """
 
     values: Array
     order: int = 0
@@ -50,7 +53,8 @@ class LagrangeField:
 
 @dataclass(frozen=True, eq=False)
 class FluxField:
-    """Raviart-Thomas fields: the v_j themselves if `weighted` by the prior, and else the fluxes ψ² v_j.
+    """Raviart-Thomas fields: the v_j themselves if `weighted` by the prior, and else
+    the fluxes ψ² v_j.
 
     Fluxes leave the prior free to jump, and to stay positive on the boundary.
     """
@@ -87,7 +91,9 @@ class Proof:
     def at(
         self, samples: Samples, root: Array | None = None
     ) -> tuple[Array, Array, Array]:
-        """ψ (q, c), Dψ (k, q, c) and V (k, p, q, c). For fluxes, `root` may give the values of ψ."""
+        """ψ (q, c), Dψ (k, q, c) and V (k, p, q, c). For fluxes, `root` may give the
+        values of ψ.
+        """
         psi = samples.value(self.psi.order, self.psi.values.T) if root is None else root
         if isinstance(self.field, LagrangeField):
             v, derivative = self.field(samples, self.psi)

@@ -1,7 +1,9 @@
-"""Adaptive quadrature with an error estimate that is safe also where a coefficient jumps or spikes.
+"""Adaptive quadrature with an error estimate that is safe also where a coefficient
+jumps or spikes.
 
-Cells are first cut so that none hides a feature. Pieces with too much error are then halved, and cut along
-jumps and kinks, which makes the integral exact where these are flat.
+Cells are first cut so that none hides a feature. Pieces with too much error are then
+halved, and cut along jumps and kinks, which makes the integral exact where these are
+flat.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,13 +41,19 @@ class Integrals:
     Attributes
     ----------
     values, errors
-        One for each term. The errors are infinite if a feature that matters could not be resolved.
+        One for each term.
     corrections
-        For each term, the sum over the cells of how far the plain rule was from the final value.
+        For each term, the sum over the cells of how far the plain rule was from the
+        final value.
     pieces, jumps
-        The pieces that tile the cells that were divided, and those cells among them that hold a jump.
+        The pieces that tile the cells that were divided, and those cells among them
+        that hold a jump.
     unsettled
-        Points θ (p, m) at which an integral was still growing when the pieces had shrunk to rounding.
+        Points θ (p, m) at which an integral was still growing when the pieces had
+        shrunk to rounding.
+    blind
+        Whether the last term is not 0 in a cell that could not be resolved. The
+        errors then mean nothing.
     """
 
     values: Array
@@ -54,6 +62,7 @@ class Integrals:
     pieces: Pieces | None
     jumps: Array
     unsettled: Array
+    blind: bool = False
 
 
 def integrate(
@@ -64,9 +73,11 @@ def integrate(
     breaks: Coefficient,
     resolutions: Sequence[Resolution],
 ) -> Integrals:
-    """Integrate until Σ error / allowance(values) ≤ 1 over the terms, or the work runs out.
+    """Integrate until Σ error / allowance(values) ≤ 1 over the terms, or the work runs
+    out.
 
-    `breaks` jumps wherever a coefficient does, and `resolutions` are those of the coefficients.
+    `breaks` jumps wherever a coefficient does, and `resolutions` are those of the
+    coefficients.
     """
     steps = lattice_steps(mesh.dimension, mesh.widths, degree)
     # A layer that is too thick to be cut out must meet a probe.
@@ -104,7 +115,9 @@ def integrate(
 
 
 class _Subdivision:
-    """The pieces so far. Halving keeps them fat, so the cuts along jumps are made afresh in each."""
+    """The pieces so far. Halving keeps them fat, so the cuts along jumps are made
+    afresh in each.
+    """
 
     def __init__(
         self,
@@ -120,13 +133,12 @@ class _Subdivision:
         self.plain = whole[VALUE] - whole[CORRECTION]
         self.pieces = Pieces.whole(mesh.dimension, np.arange(mesh.size))
         self.measured = whole
-        self.fractions = np.full(
-            (len(local_edges(mesh.dimension)), mesh.size), np.nan
-        )  # of the cuts
-        self.is_cut = np.zeros(
-            mesh.size, bool
-        )  # whether each piece has been searched for jumps
+        # Of the cuts.
+        self.fractions = np.full((len(local_edges(mesh.dimension)), mesh.size), np.nan)
+        # Whether each piece has been searched for jumps.
+        self.is_cut = np.zeros(mesh.size, bool)
         self.points = 0
+        self.blind = False
 
     def expose(self, fitted: Fitted) -> None:
         """Replace the cells that hid a feature by their parts in the fitted mesh."""
@@ -137,25 +149,17 @@ class _Subdivision:
     def run(self, allowance: Callable[[Array], Array]) -> Integrals:
         totals: list[float] = []
         while True:
-            with np.errstate(invalid="ignore"):
-                shares = 1 / np.maximum(
-                    allowance(self.measured[VALUE].sum(axis=1)), TINY
-                )
-                load = np.nan_to_num(
-                    shares[:, None] * self.measured[ERROR], posinf=np.inf
-                ).sum(axis=0)
+            allowed = allowance(self.measured[VALUE].sum(axis=1))
+            load = 1 / np.maximum(allowed, TINY) @ self.measured[ERROR]
             totals.append(load.sum())
-            # Noise, which no division cures, soon shows in the work. A spike takes many rounds but little.
+            # Noise, which no division cures, soon shows in the work. A spike takes many
+            # rounds but little.
             stalled = (
                 len(totals) > 6
                 and totals[-1] > 0.7 * totals[-6]
                 and self.points > MOST_POINTS / 20
             )
-            spent = (
-                self.points > MOST_POINTS
-                or len(totals) > MOST_ROUNDS
-                or totals[-1] == np.inf
-            )
+            spent = self.points > MOST_POINTS or len(totals) > MOST_ROUNDS or self.blind
             if totals[-1] <= 1 or stalled or spent:
                 return self._result(load)
             order = np.argsort(load, kind="stable")
@@ -163,7 +167,7 @@ class _Subdivision:
             self._divide(order[~harmless][-MOST_POINTS // 1000 :])
 
     def _divide(self, chosen: Array) -> None:
-        """Look for jumps in these pieces or, where that has been done, in their halves."""
+        """Look for jumps in these pieces or, if that has been done, in their halves."""
         old = self.pieces[chosen]
         edges = as_simplices(self.mesh, old).edges().corners
         lengths = np.linalg.norm(edges[:, 1] - edges[:, 0], axis=0).reshape(
@@ -197,9 +201,10 @@ class _Subdivision:
         self.is_cut = np.append(self.is_cut[kept], np.ones(len(new.cells), bool))
 
     def _measure(self, parts: Pieces, sizes: Array, unresolved: Array) -> Array:
-        """What `measure` gives for parts that are `sizes` times as wide as their cells."""
+        """What `measure` gives for parts `sizes` times as wide as their cells."""
         mesh, p = self.mesh, self.mesh.dimension
-        # On a smooth integrand a higher degree does more than halving, as long as there is a compact rule.
+        # On a smooth integrand a higher degree does more than halving, as long as there
+        # is a compact rule.
         higher = max(self.degree, min(self.degree + 4, COMPACT_RULES[p] - 1))
         small = (sizes * self.degree < 1) & (len(sizes) > MANY_PIECES)
         degrees = np.where(small, min(self.degree, SMALL_DEGREE), higher)
@@ -216,8 +221,8 @@ class _Subdivision:
             ]
             each[:, :, which] = np.dstack(found)
             self.points += int(which.sum()) * len(rule.weights)
-        # Where a flux passes what could not be resolved, nothing is known. The last term tells where.
-        each[ERROR, -1, unresolved & (each[VALUE, -1] != 0)] = np.inf
+        # The last term is an energy, which is 0 only where no flux passes.
+        self.blind |= bool(each[VALUE, -1, unresolved].any())
         return each
 
     def _result(self, load: Array) -> Integrals:
@@ -228,6 +233,7 @@ class _Subdivision:
         worst = as_simplices(mesh, self.pieces[load.argmax(axis=0, keepdims=True)])
         stuck = load.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
         return Integrals(
+            blind=self.blind,
             values=by_cell.sum(axis=1),
             errors=self.measured[ERROR].sum(axis=1),
             corrections=np.abs(by_cell - self.plain).sum(axis=1),

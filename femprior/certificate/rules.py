@@ -1,8 +1,9 @@
 """Pairs of quadrature rules that estimate their own error.
 
-A cell is sampled by two rules with positive weights, by probes just inside its vertices and edges, where no
-rule has points, and on a lattice if it is large. The error is taken from the rules' disagreement and from how
-badly a polynomial fits the coefficient, since two rules can agree at a jump by chance.
+A cell is sampled by two rules with positive weights, by probes just inside its vertices
+and edges, where no rule has points, and on a lattice if it is large. The error is taken
+from the rules' disagreement and from how badly a polynomial fits the coefficient, since
+two rules can agree at a jump by chance.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,28 +21,26 @@ from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lattice, orthonormal, quadrature
 from femprior.fem.samples import NUDGE, Samples
 
-# A smooth coefficient leaves a misfit even where the rules are exact. So a misfit below this share of its
-# variation counts less, in proportion, ...
+# A smooth coefficient leaves a misfit even where the rules are exact. So a misfit below
+# this share of its variation counts less, in proportion, ...
 SMOOTH_MISFIT = 1e-3
 OUTLIER = 50  # ... unless it stands out at a probe by this factor
-DEPTHS = 0.25 ** np.arange(
-    2, 16
-)  # of the probes near a piece's edges, where slivers lie
-BOUNDARY_DENSITY = (
-    0.1  # of its mean: what a density counts as at a probe where it vanishes
-)
-DERIVED = (
-    1e-7  # the relative error of a coefficient that may come from numerical derivatives
-)
-# Lattice steps per flat unit, which is about half of Θ's width. Intervals are resolved beforehand.
+# Of the probes near a piece's edges, where slivers lie.
+DEPTHS = 0.25 ** np.arange(2, 16)
+# Of its mean: what a density counts as at a probe where it vanishes.
+BOUNDARY_DENSITY = 0.1
+# The relative error of a coefficient that may come from numerical derivatives.
+DERIVED = 1e-7
+# Lattice steps per flat unit, which is about half of Θ's width. Intervals are resolved
+# beforehand.
 LATTICE = {1: 1, 2: 64, 3: 16}
 
 
 class Term(NamedTuple):
     """An integrand: a smooth density (q, c) times a coefficient that may be rough.
 
-    Both may have a first axis more, over which their product is summed. A density of one row
-    is constant on each cell.
+    Both may have a first axis more, over which their product is summed. A density of
+    one row is constant on each cell.
     """
 
     density: Array
@@ -55,13 +54,16 @@ Integrand = Callable[[Samples], Sequence[Term]]
 class RulePair(Rule):
     """All the points, with weights that spread a misfit over the cell."""
 
-    sums: Array  # (2, q): the weights of the finer rule, and their difference from the plain rule's
+    # (2, q): the weights of the finer rule, and their difference from the plain rule's.
+    sums: Array
     fit: Array  # (modes, q − probes): least squares on the rules' points
     polynomials: Array  # (q, modes)
 
 
 def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
-    """For cells of these flat widths: a power of two, so that halves see what the whole saw; 0 for none."""
+    """For cells of these flat widths: a power of two, so that halves see what the whole
+    saw; 0 for none.
+    """
     wanted = (widths * LATTICE[dimension]).clip(1, 2 * LATTICE[dimension])
     steps = 2 ** np.ceil(np.log2(wanted) - 0.1).astype(int)
     return np.where(steps > degree // 2 + 2, steps, 0)
@@ -71,7 +73,9 @@ def lattice_steps(dimension: int, widths: Array, degree: int) -> Array:
 def rule_pair(
     dimension: int, degree: int, steps: int, slivers: bool, along: int
 ) -> RulePair:
-    """The rules of this degree and the next, with a lattice of `steps` and probes `along` each edge."""
+    """The rules of this degree and the next, with a lattice of `steps` and probes
+    `along` each edge.
+    """
     plain, fine = quadrature(dimension, degree), quadrature(dimension, degree + 1)
     if len(fine.weights) == len(plain.weights):
         fine = quadrature(dimension, degree + 2)
@@ -106,9 +110,8 @@ def _probes(
 ) -> tuple[Array, Array]:
     """The points besides the rules', and the share of the cell that each stands for."""
     points = lattice(dimension, steps or min(dimension, 2))
-    if (
-        dimension > 1
-    ):  # a thin slab along the lattice passes between its points, but not between these
+    # A thin slab along the lattice passes between its points, but not between these.
+    if dimension > 1:
         points = np.hstack(
             [points, simplex_points(dimension, points.shape[1] // 4 * bool(steps))]
         )
@@ -120,7 +123,8 @@ def _probes(
         vertices if dimension == 1 else vertices[:, local_edges(dimension)].mean(axis=2)
     )[:, :, None]
     layers = inset(middles, DEPTHS).reshape(dimension, -1)
-    # A probe on an edge would count a sliver as thick as its share, however thin that is.
+    # A probe on an edge would count a sliver as thick as its share, however thin that
+    # is.
     kept = ((points > 0).all(axis=0) & (points.sum(axis=0) < 1 - 1e-9)) | (
         points % 1 == 0
     ).all(axis=0)
@@ -130,7 +134,9 @@ def _probes(
 
 
 def misfit(samples: Samples, values: Array) -> Array:
-    """What is left of values (..., q, c) at the samples of a pair, after a polynomial fit in each cell."""
+    """What is left of values (..., q, c) at the samples of a pair, after a polynomial
+    fit in each cell.
+    """
     rule = samples.rule
     assert isinstance(rule, RulePair)
     return (
@@ -141,7 +147,9 @@ def misfit(samples: Samples, values: Array) -> Array:
 
 
 def measure(samples: Samples, integrand: Integrand) -> Array:
-    """Each term's integral, its change from the plain rule, and its error: (3, terms, c)."""
+    """Each term's integral, its change from the plain rule, and its error: (3, terms,
+    c).
+    """
     rule, terms = samples.rule, integrand(samples)
     assert isinstance(rule, RulePair)
     out = np.empty((3, len(terms), samples.theta.shape[2]))
@@ -163,12 +171,13 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
 def _misfit_error(
     samples: Samples, rule: RulePair, coefficient: Array, density: Array
 ) -> Array:
-    """The integral (c,) of the part of a coefficient that no polynomial follows, times the density."""
+    """The integral (c,) of the part of a coefficient that no polynomial follows, times
+    the density.
+    """
     varying = coefficient - coefficient[..., :1, :]
     probes = slice(-rule.probes, None)
-    if (
-        samples.pieces is None
-    ):  # where the density vanishes, a thin layer beside the probe may still count
+    # Where the density vanishes, a thin layer beside the probe may still count.
+    if samples.pieces is None:
         mean = (rule.sums[0] @ np.abs(density))[..., None, :]
         density[..., probes, :] += (density[..., probes, :] == 0) * (
             BOUNDARY_DENSITY * mean
@@ -178,9 +187,10 @@ def _misfit_error(
     total = rule.weights @ weighted
     variation = rule.weights @ np.abs(_product(varying, density))
     usual = OUTLIER * (rule.sums[0] / rule.sums[0].sum() @ np.abs(left))[..., None, :]
+    # Probes are moved.
     usual = usual + 100 * NUDGE * np.abs(varying[..., probes, :]).mean(
         axis=-2, keepdims=True
-    )  # probes are moved
+    )
     if coefficient.ndim > 2:  # its terms may cancel down to their own errors
         usual = usual + DERIVED * np.abs(coefficient[:, probes])
     outliers = (

@@ -1,4 +1,6 @@
-"""Models whose information is a formula in the numbers that `read` gives, and in their slopes."""
+"""Models whose information is a formula in the numbers that `read` gives, and in their
+slopes.
+"""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -10,14 +12,17 @@ from femprior.fields.derivative import gradient
 from femprior.models.base import BoundModel, Rounding, all_finite
 from femprior.models.smoothing import Smoothing
 
-NEGLIGIBLE = (
-    1e-9  # of the model's change across Θ: a slope below this may be taken for 0
-)
-NOISY = 1e-10  # of that change: with larger steps in its values, a model is smoothed before it is differentiated
+# Of the model's change across Θ: a slope below this may be taken for 0.
+NEGLIGIBLE = 1e-9
+# Of that change: with larger steps in its values, a model is smoothed before it is
+# differentiated.
+NOISY = 1e-10
 
 
 class Explicit(BoundModel):
-    """The slopes are exact for formulas. Otherwise they are differences, or those of a fit through noise."""
+    """The slopes are exact for formulas. Otherwise they are differences, or those of a
+    fit through noise.
+    """
 
     def primitive(self, theta: Array, check: bool = False) -> Array:
         """The numbers (..., m) that are differentiated."""
@@ -28,11 +33,13 @@ class Explicit(BoundModel):
 
     @abstractmethod
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
-        """F (p, p, m), from the values (..., m) of the `primitive` and their slopes (p, ..., m)."""
+        """F (p, p, m), from the values (..., m) of the `primitive` and their slopes (p,
+        ..., m).
+        """
 
     @abstractmethod
     def exact_slopes(self, theta: Array) -> Array:
-        """The slopes of the `primitive`, if every one of the `fields` has a derivative."""
+        """The slopes of the `primitive`, if all the `fields` have a derivative."""
 
     def differences(self, theta: Array, values: Array) -> Array:
         """The same by difference quotients."""
@@ -49,9 +56,8 @@ class Explicit(BoundModel):
         values = self.primitive(theta, check=True)
         if self.subject.exact:
             slopes = self.exact_slopes(theta)
-            known = all_finite(
-                slopes
-            )  # not so at the tip of a cone, where differences take one side
+            # Not so at the tip of a cone, where differences take one side.
+            known = all_finite(slopes)
         elif self.smoothing is not None:
             fit = self.smoothing(theta, values.reshape(-1, theta.shape[1]))
             slopes, known = fit.slopes.reshape(len(theta), *values.shape), fit.close
@@ -75,7 +81,9 @@ class Explicit(BoundModel):
 
     @cached_property
     def noise(self) -> Array:
-        """The size (e,) of the steps in each entry of the `primitive`, if it changes at all."""
+        """The size (e,) of the steps in each entry of the `primitive`, if it changes at
+        all.
+        """
         scales = self.resolution.partition.scales
         return np.maximum(scales.noise, np.spacing(scales.size) * (scales.spread > 0))
 
@@ -88,7 +96,9 @@ class Explicit(BoundModel):
 
     @cached_property
     def rounding(self) -> Rounding:
-        """The worst of the spacing of floats, of the distance from the fit, and of what could be hidden."""
+        """The worst of the spacing of floats, of the distance from the fit, and of what
+        could be hidden.
+        """
         theta = self.parameters.samples
         values = self.primitive(theta)
         errors = [self.spacing(values)]
@@ -114,7 +124,9 @@ class Explicit(BoundModel):
         return np.spacing(np.abs(values)) / 2
 
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
-        """That (m,) which a small change of the values makes, in standard errors of one observation."""
+        """That (m,) which a small change of the values makes, in standard errors of one
+        observation.
+        """
         return self.formula(
             theta, values, np.broadcast_to(change, (len(theta), *change.shape))
         )[0, 0]

@@ -1,4 +1,5 @@
-"""A change that is lost to rounding inside a model, as that of 1 + x on a range of 1e-18.
+"""A change that is lost to rounding inside a model, as that of 1 + x on a range of
+1e-18.
 
 Such a model is constant on Θ. Unlike one that truly is, it climbs in steps farther out.
 """
@@ -19,7 +20,9 @@ READINGS = 256
 def hidden_steps(
     f: Callable[[Array], Array], domain: Domain, axis: int
 ) -> tuple[Array, Array, float] | None:
-    """If f (e, m) is constant along an axis only by rounding: two points that differ, and Θ's share."""
+    """If f (e, m) is constant along an axis only by rounding: two points that differ,
+    and Θ's share.
+    """
     points = domain.sample(2 * TRIED)
     start, moved = points[:, :TRIED], points[:, :TRIED].copy()
     moved[axis] = points[axis, TRIED:]

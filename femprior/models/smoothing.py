@@ -1,6 +1,8 @@
-"""The smooth function behind values that are rounded or noisy, by piecewise least squares.
+"""The smooth function behind values that are rounded or noisy, by piecewise least
+squares.
 
-Between the steps of a rounded function every difference quotient is 0, while a fit keeps its true slope.
+Between the steps of a rounded function every difference quotient is 0, while a fit
+keeps its true slope.
 """
 
 from collections.abc import Callable
@@ -23,7 +25,9 @@ MOST_HALVINGS = 12  # of the box around Θ; twice as many on an interval
 
 
 class Smooth(NamedTuple):
-    """A fit at some points. It is `close` where it follows the function to within the noise."""
+    """A fit at some points. It is `close` where it follows the function to within the
+    noise.
+    """
 
     values: Array  # (e, m)
     slopes: Array  # (p, e, m)
@@ -31,9 +35,11 @@ class Smooth(NamedTuple):
 
 
 class Smoothing:
-    """Fits of f: (p, m) → (e, m) on boxes, which are halved until the misfit is within `tolerance` (e,).
+    """Fits of f: (p, m) → (e, m) on boxes, which are halved until the misfit is within
+    `tolerance` (e,).
 
-    A box is fitted when it is first needed. It depends only on its place, not on what was asked before.
+    A box is fitted when it is first needed. It depends only on its place, not on what
+    was asked before.
     """
 
     def __init__(
@@ -90,16 +96,17 @@ class Smoothing:
         return Smooth(fitted, slopes, close)
 
     def _fit(self, box: Array) -> tuple[Array, float] | None:
-        """The coefficients (e, terms) and the misfit over the tolerance; None if too little of the box is in Θ."""
+        """The coefficients (e, terms) and the misfit over the tolerance; None if too
+        little of the box is in Θ.
+        """
         if box.tobytes() not in self.fits:
             self.fits[box.tobytes()] = self._least_squares(box)
         return self.fits[box.tobytes()]
 
     def _least_squares(self, box: Array) -> tuple[Array, float] | None:
         count = OVERSAMPLING * len(self.powers)
-        unit = (
-            np.sin(np.pi / 2 * quasi_random(box.shape[1], 16 * count)) ** 2
-        )  # Chebyshev's density
+        # Chebyshev's density.
+        unit = np.sin(np.pi / 2 * quasi_random(box.shape[1], 16 * count)) ** 2
         theta = box[0][:, None] + np.ptp(box, axis=0)[:, None] * unit
         theta = theta[:, self.domain.contains(theta)][:, :count]
         if theta.shape[1] < count / 4 or not np.isfinite(values := self.f(theta)).all():
@@ -117,7 +124,9 @@ class Smoothing:
         return coefficients, float((np.abs(residuals) / self.tolerance).max())
 
     def _basis(self, box: Array, theta: Array, derivatives: bool) -> Array:
-        """Products of Legendre polynomials (1, terms, m), or with their derivatives (1 + p, terms, m)."""
+        """Products of Legendre polynomials (1, terms, m), or with their derivatives (1
+        + p, terms, m).
+        """
         halves = np.ptp(box, axis=0) / 2
         table = np.ones(
             (1 + len(theta) * derivatives, len(self.powers), theta.shape[1])

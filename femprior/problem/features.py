@@ -1,4 +1,6 @@
-"""The narrow features, jumps and poles of a problem. They do not depend on n, and are found once."""
+"""The narrow features, jumps and poles of a problem. They do not depend on n, and are
+found once.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,14 +16,12 @@ from femprior.problem.targets import Targets
 from femprior.resolution.meshes import avoiding
 from femprior.resolution.survey import Resolution
 
-NEAR_POLE = (
-    64  # shortest edges: so far from a pole, the doubt about its place hardly changes F
-)
+# Shortest edges: so far from a pole, the doubt about its place hardly changes F.
+NEAR_POLE = 64
 FARTHER = 30  # F has no integral if, on coming so many times nearer, ...
 KEPT = 0.7  # ... F times the distance keeps this share
-FEWEST_CROSSINGS = (
-    5  # of a line of poles with the surveyed edges; fewer are single points
-)
+# Of a line of poles with the surveyed edges; fewer are single points.
+FEWEST_CROSSINGS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,9 @@ class Features:
 
     @cached_property
     def meshed(self) -> tuple[Mesh, bool]:
-        """The domain's mesh, refined until no cell hides a feature; and whether it still covers Θ."""
+        """The domain's mesh, refined until no cell hides a feature; and whether it
+        still covers Θ.
+        """
         return avoiding(self.resolutions, self.targets.parameters.domain.mesh)
 
     @cached_property
@@ -61,7 +63,9 @@ class Features:
         )
 
     def has_pole_at(self, theta: Array) -> Array:
-        """Whether each point (p, m) lies inside Θ, and F grows toward it like 1/distance or faster."""
+        """Whether each point (p, m) lies inside Θ, and F grows toward it like
+        1/distance or faster.
+        """
         domain = self.targets.parameters.domain
         if not theta.size:
             return np.zeros(0, bool)
@@ -95,6 +99,8 @@ class Features:
 
 
 def around(mesh: Mesh, theta: Array, times: float = 1) -> Array:
-    """Points (p, 2p, m) along each axis, so many times as far from each point as a quadrature can come."""
+    """Points (p, 2p, m) along each axis, so many times as far from each point as a
+    quadrature can come.
+    """
     steps = np.diag(times * NEAR_POLE * SHORTEST * mesh.rounding * mesh.scale)
     return theta[:, None] + np.hstack([steps, -steps])[..., None]

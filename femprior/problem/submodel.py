@@ -16,13 +16,13 @@ from femprior.resolution.survey import Resolution
 
 SHORTEST = 1e-5  # of the curve: a shorter piece gets no cell of its own
 ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
-CANCELLATION = (
-    4 * np.finfo(float).eps
-)  # what rounding may take from vᵀFv, relative to its terms
+# What rounding may take from vᵀFv, relative to its terms.
+CANCELLATION = 4 * np.finfo(float).eps
 
 
 class Submodel(Problem):
-    """Its information θ'ᵀFθ' and its targets β(θ(s)) are those of the curve as it is given.
+    """Its information θ'ᵀFθ' and its targets β(θ(s)) are those of the curve as it is
+    given.
 
     With `direction` 1 the field is the curve's tangent; with None its length is free.
     """
@@ -61,11 +61,14 @@ class Submodel(Problem):
                 part.refuse_jump(self.curve.at(own.jumps[0, :1])[:, 0])
             if (own.noise > 4 * part.resolution.noise).any() and own.is_noisy:
                 raise InputError(
-                    "The model changes too often along the hardest curve to be followed. Smooth it."
+                    "The model changes too often along the hardest curve to be "
+                    "followed. Smooth it."
                 )
 
     def _survey(self) -> list[Resolution]:
-        """Along the curve, no more is taken for a model's rounding than was found and weighed on Θ."""
+        """Along the curve, no more is taken for a model's rounding than was found and
+        weighed on Θ.
+        """
         whole, mesh, found = self.curve.whole, self.domain.mesh, []
         for part in whole.model.parts if whole.model else ():
             subject = replace(part.subject.along(self.curve.at), exact=True)
@@ -95,7 +98,9 @@ class _Curve:
         return self.whole.target_values(self.at(s[0]))
 
     def slope(self) -> Array | None:
-        """dβ/ds (1, 1) of a single target, if it is constant but for rounding; then its least size."""
+        """dβ/ds (1, 1) of a single target, if it is constant but for rounding; then its
+        least size.
+        """
         if (gradients := self.whole.linear_targets) is None or len(gradients) > 1:
             return None
         rates = np.tensordot(gradients[0], self.path.tangent, 1)
@@ -121,7 +126,7 @@ class _Curve:
 def information_on(
     problem: Problem, theta: Array, v: Array, strict: bool = False
 ) -> Array:
-    """vᵀFv (m,) at points (p, m) for vectors (p, m), rounded up where its terms cancel."""
+    """vᵀFv (m,) for points and vectors (p, m), rounded up where its terms cancel."""
     size, parts = max(ENTRIES // len(theta) ** 2, 1), []
     for start in range(0, theta.shape[1], size):
         own = v[:, start : start + size]

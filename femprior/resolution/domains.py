@@ -1,4 +1,6 @@
-"""The meshes along whose edges a function is resolved on a domain of any size and dimension."""
+"""The meshes along whose edges a function is resolved on a domain of any size and
+dimension.
+"""
 
 import numpy as np
 
@@ -7,24 +9,31 @@ from femprior.domains.mesh import Mesh
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
-LARGE = 4096  # cells: a larger mesh has too many edges to follow, and its own samples are dense
+# cells: a larger mesh has too many edges to follow, and its own samples are dense.
+LARGE = 4096
 CHORDS = 96
 
 
 def along_edges(subject: Subject, domain: Domain) -> Resolution:
-    """A function resolved on the domain's own mesh or, where that is too large or missing, on chords."""
+    """A function resolved on the domain's own mesh or, where that is too large or
+    missing, on chords.
+    """
     return Resolution(subject, domain.mesh if _is_small(domain) else _chords(domain))
 
 
 def within_cells(subject: Subject, domain: Domain) -> list[Resolution]:
-    """For a formula on a large mesh: its resolution on the box around Θ, where enclosures cover all of it."""
+    """For a formula on a large mesh: its resolution on the box around Θ, where
+    enclosures cover all of it.
+    """
     if _is_small(domain) or domain.dimension > MAX_MESHED or not subject.enclosures:
         return []
     return [Resolution(subject, box(*domain.bounds.T).mesh)]
 
 
 def of_coefficient(subject: Subject, domain: Domain) -> list[Resolution]:
-    """For a function that is integrated itself, so that samples see any net change in it."""
+    """For a function that is integrated itself, so that samples see any net change in
+    it.
+    """
     return (
         [Resolution(subject, domain.mesh)]
         if _is_small(domain)

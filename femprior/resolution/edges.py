@@ -1,7 +1,7 @@
 """Edge detection: where on a segment a function jumps, has a kink, or is steepest.
 
-The method is that of Pachón, Platte and Trefethen, "Piecewise-smooth chebfuns": zoom in on the largest
-second difference. How fast that shrinks tells what lies there.
+The method is that of Pachón, Platte and Trefethen, "Piecewise-smooth chebfuns": zoom in
+on the largest second difference. How fast that shrinks tells what lies there.
 """
 
 from typing import NamedTuple
@@ -11,20 +11,45 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.resolution.subject import Simplices, Subject
 
-SECTIONS = 17  # each step keeps two of so many parts; a prime, so that rounded values do not look smooth
-# In one step a second difference keeps its size at a jump, and 1/16 or more of it at a kink.
+# Each step keeps two of so many parts; a prime, so that rounded values do not look
+# smooth.
+SECTIONS = 17
+# In one step a second difference keeps its size at a jump, and 1/16 or more of it at a
+# kink.
 # Where the function is smooth it keeps 1/64. These ratios lie between the three.
 JUMP_RATIO = 1 / 2
 KINK_RATIO = 1 / 32
+# An edge that spans fewer rounding errors of θ is a singular point.
+UNRESOLVABLE = 2000
 
 
 class Edge(NamedTuple):
-    """What the zoom found on each segment. Places and widths are fractions of its length."""
+    """What the zoom found on each segment, in fractions of its length.
+
+    Attributes
+    ----------
+    place
+        Where the zoom ended.
+    width
+        That of the last window in which the function did not look smooth; else 1.
+    sharp_steps
+        How many of the last steps in a row saw a kink or worse.
+    height
+        The second difference (e, m) at a jump or a pole, and 0 where there is none.
+    finest
+        The rounding of θ.
+    """
 
     place: Array
-    width: Array  # of the last window in which the function did not look smooth; 1 if there was none
-    sharp_steps: Array  # how many of the last steps in a row saw a kink or worse
-    height: Array  # (e, m): the second difference at a jump or a pole, and 0 where there is none
+    width: Array
+    sharp_steps: Array
+    height: Array
+    finest: Array
+
+    @property
+    def is_singular(self) -> Array:
+        """Whether the function never turned smooth, down to the scale of rounding."""
+        return (self.sharp_steps > 0) | (self.width < UNRESOLVABLE * self.finest)
 
     @property
     def is_jump(self) -> Array:
@@ -34,9 +59,11 @@ class Edge(NamedTuple):
 def detect_edges(
     subject: Subject, segments: Simplices, absolute: Array | float, relative: float = 0
 ) -> Edge:
-    """Follow second differences until they sink below a tolerance, or the window below rounding.
+    """Follow second differences until they sink below a tolerance, or the window below
+    rounding.
 
-    The tolerance is `absolute`, a number or one (e, m) for each entry and segment, plus a share of the value.
+    The tolerance is `absolute`, a number or one (e, m) for each entry and segment, plus
+    a share of the value.
     """
     count = len(segments)
     steps = np.linspace(0, 1, SECTIONS + 1)[:, None]
@@ -78,11 +105,13 @@ def detect_edges(
         low = (low + window / SECTIONS * part)[onward]
         going, previous = going[onward], score[onward]
         window *= 2 / SECTIONS
-    return Edge(place, width, sharp_steps, height)
+    return Edge(place, width, sharp_steps, height, segments.finest)
 
 
 def _centroid(fractions: Array, scores: Array, part: Array) -> Array:
-    """The centre of mass of the second differences around the largest, which is exactly a kink's place."""
+    """The centre of mass of the second differences around the largest, which is exactly
+    a kink's place.
+    """
     near = scores * (np.abs(np.arange(len(scores))[:, None] - part) <= 1)
     near /= near.max(axis=0)
     return fractions[0] + (near * (fractions - fractions[0])).sum(axis=0) / near.sum(

@@ -1,8 +1,9 @@
 """Where a formula hides something from its samples, by interval branch and bound.
 
-A simplex is cleared if the formula's enclosure on it stays near the range of the samples. Otherwise it is
-divided. The excess of an enclosure that is merely pessimistic soon vanishes, while a spike, a well or a
-pole keeps it at any width (Moore, Kearfott and Cloud, "Introduction to Interval Analysis").
+A simplex is cleared if the formula's enclosure on it stays near the range of the
+samples. Otherwise it is divided. The excess of an enclosure that is merely pessimistic
+soon vanishes, while a spike, a well or a pole keeps it at any width (Moore, Kearfott
+and Cloud, "Introduction to Interval Analysis").
 """
 
 from collections.abc import Sequence
@@ -16,9 +17,8 @@ from femprior.domains.refine import local_edges
 from femprior.resolution.subject import Enclosure, Simplices, real_rows
 
 BISECTIONS = 3  # between two enclosures
-BEAM = (
-    8  # the parts of one simplex that are followed, those with the largest excess first
-)
+# The parts of one simplex that are followed, those with the largest excess first.
+BEAM = 8
 UNDERFLOW = 1e-280  # smaller values are about to lose their digits
 MARGIN = 1e-6  # of a value: the least excess that counts
 
@@ -29,15 +29,16 @@ class Leads(NamedTuple):
     owners: Array  # (m,): the simplex of each
     centres: Array  # (p, m), in flat coordinates
     confirmed: Array  # (m,): whether the value at the centre is out of range itself
-    unbounded: (
-        Array  # (m,): whether the enclosure is still infinite at the scale of rounding
-    )
+    # (m,): whether the enclosure is still infinite at the scale of rounding.
+    unbounded: Array
 
 
 def branch_and_bound(
     enclosures: Sequence[Enclosure], simplices: Simplices, samples: Array
 ) -> Leads:
-    """The leads to values far outside those at some barycentric coordinates `samples` (V, q)."""
+    """The leads to values far outside those at some barycentric coordinates `samples`
+    (V, q).
+    """
     low, high = _at(
         enclosures, simplices, np.einsum("avm,vq->aqm", simplices.corners, samples)
     )
@@ -76,7 +77,9 @@ def branch_and_bound(
 
 
 def _excess(low: Array, high: Array, ranges: Array) -> Array:
-    """By how many times its own width each interval (d, m) reaches beyond a range (2, d, m), at most."""
+    """By how many times its own width each interval (d, m) reaches beyond a range (2,
+    d, m), at most.
+    """
     least, most = ranges
     with np.errstate(all="ignore"):
         margin = most - least + MARGIN * np.maximum(-least, most) + UNDERFLOW
@@ -97,7 +100,9 @@ def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> tuple[Array, Arr
 
 
 def _at(enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array) -> Array:
-    """The low and the high bounds (2, d, q, m) at flat points (p, q, m); NaN where they are not finite."""
+    """The low and the high bounds (2, d, q, m) at flat points (p, q, m); NaN where they
+    are not finite.
+    """
     bounds = np.array(
         _enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1))
     )
@@ -117,7 +122,9 @@ def _best_of_each(owners: Array, scores: Array) -> Array:
 
 
 def _bisected(simplices: Simplices) -> Simplices:
-    """The first halves of all the simplices and then the second, each cut across its longest edge."""
+    """The first halves of all the simplices and then the second, each cut across its
+    longest edge.
+    """
     corners, each = simplices.corners, np.arange(len(simplices))
     ends = local_edges(corners.shape[1] - 1)
     lengths = (np.diff(corners[:, ends], axis=2)[:, :, 0] ** 2).sum(axis=0)

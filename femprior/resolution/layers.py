@@ -1,96 +1,133 @@
-"""Thin layers: stretches of a segment on which a function changes faster than even samples would show."""
+"""Thin layers: where a function changes faster than even samples would show."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.domain import quasi_random
-from femprior.resolution.partition import NO_POINTS, NODES, Partition, Points, Scales
+from femprior.resolution.panels import NODES, NOWHERE, Positions
+from femprior.resolution.partition import Partition
 from femprior.resolution.subject import Simplices, Subject
 
-EVEN_STEPS = 24  # between the even samples
-STEEPER = 2  # the factor by which a layer's slope passes any between them
-THINNEST_UNCUT = (
-    STEEPER * EVEN_STEPS
-)  # so a layer is thinner than its segment over this
-TAIL = 1e-5  # of the peak: a layer that has begun before its segment does, and rises less, is a tail
-SLIVER = 1 / 200  # of a segment: a jump so near to its end bounds a layer
-LONE_JUMP = 256  # rounding errors of θ: a layer that is thinner is a jump
+# A layer is STEEPER times as steep as any of the even steps along its segment.
+EVEN_STEPS = 24
+STEEPER = 2
+# So what is thicker than its segment over this is no layer.
+THINNEST_UNCUT = STEEPER * EVEN_STEPS
+# What reaches into a segment and rises by less than this share of the tallest feature
+# is only the tail of a layer.
+TAIL = 1e-5
+# A layer that spans fewer rounding errors of θ is a jump.
+JUMP_WIDTH = 256
+# A jump within this share of a segment's end may be the second side of a layer.
+SLIVER = 1 / 200
+
+
+class _Steps(NamedTuple):
+    """The nodes of all panels in a row, and the steps from each to the next."""
+
+    owners: Array  # (nodes,)
+    fractions: Array  # (nodes,)
+    lengths: Array  # (nodes − 1,)
+    changes: Array  # (e, nodes − 1)
+    usable: Array  # (nodes − 1,): within one segment, and not beside a singular point
 
 
 def layer_edges(
-    subject: Subject, segments: Simplices, resolved: Partition, steps: int = EVEN_STEPS
-) -> Points:
-    """Where each layer begins and ends, unless that is an end of its segment. `steps` part the even samples.
+    subject: Subject,
+    segments: Simplices,
+    resolved: Partition,
+    count: int = EVEN_STEPS,
+    slivers: bool = False,
+) -> Positions:
+    """Where each layer begins and ends, unless that is an end of its segment.
 
-    A jump shows in any samples, so it counts only if another lies close by.
+    The segments are sampled in `count` even steps. A jump shows in any samples, so it
+    counts only if another lies close by or, with `slivers`, if an end does.
     """
-    panels = resolved.panels
-    in_split = np.bincount(panels.owners)[panels.owners] > 1
+    owners = resolved.panels.owners
+    in_split = np.bincount(owners)[owners] > 1
     if not in_split.any():
-        return NO_POINTS
-    panels, values = panels.take(in_split), resolved.values[..., in_split]
+        return NOWHERE
+    panels = resolved.panels.take(in_split)
+    values = resolved.values[..., in_split]
     split, numbers = np.unique(panels.owners, return_inverse=True)
     segments = segments[split]
-    even = segments.read(
-        subject, np.linspace(0, 1, steps + 1)[:, None].repeat(len(split), axis=1)
+
+    owners = numbers.repeat(len(NODES))
+    fractions = (panels.low + NODES[:, None] * (panels.high - panels.low)).T.ravel()
+    plain = ~panels.graded.repeat(len(NODES))
+    steps = _Steps(
+        owners,
+        fractions,
+        lengths=np.maximum(np.diff(fractions), 4 * segments.finest[owners[1:]]),
+        changes=np.diff(values.swapaxes(1, 2).reshape(len(values), -1)),
+        usable=(owners[1:] == owners[:-1]) & plain[1:] & plain[:-1],
     )
-    secants = np.diff(np.nan_to_num(even, posinf=0, neginf=0), axis=1) * steps
+    tallest = np.zeros((len(split), len(values)))
+    np.maximum.at(tallest, numbers, np.ptp(values, axis=1).T)
+    # Far down its tails, a layer has ended.
+    noticeable = np.abs(steps.changes) > TAIL**2 * tallest.T[:, owners[1:]]
+    surplus = _surplus(subject, segments, steps, count)
+    steep = noticeable & (surplus > resolved.scales.least_step[:, None])
+    steep = steep.any(axis=0) & steps.usable
+    if not steep.any():
+        return NOWHERE
+    found = _sides(
+        steps,
+        steep,
+        segments.finest,
+        resolved.scales.height,
+        1 / count,
+        SLIVER * slivers,
+    )
+    return found._replace(owners=split[found.owners])
+
+
+def _surplus(subject: Subject, segments: Simplices, steps: _Steps, count: int) -> Array:
+    """By how much each step (e, m) passes what even samples of its segment allow."""
+    even = np.linspace(0, 1, count + 1)[:, None].repeat(len(segments), axis=1)
+    values = np.nan_to_num(segments.read(subject, even), posinf=0, neginf=0)
+    secants = np.diff(values, axis=1) * count
     trend = np.median(secants, axis=1)
     seen = np.abs(secants - trend[:, None]).max(axis=1)
 
-    fractions = (panels.low + NODES[:, None] * (panels.high - panels.low)).T.ravel()
-    owners, graded = numbers.repeat(len(NODES)), panels.graded.repeat(len(NODES))
-    changes = np.diff(values.swapaxes(1, 2).reshape(len(values), -1))
-    own = owners[1:]
-    gaps = np.maximum(np.diff(fractions), 4 * segments.finest[own])
     # A wave can slip between even samples too, but its slope shows anywhere.
-    anywhere = np.arange(len(split))[:, None] + quasi_random(1, EVEN_STEPS)
-    met = np.searchsorted(owners + fractions, anywhere).clip(1, len(gaps)) - 1
-    seen = np.maximum(
-        seen,
-        2 * np.median(np.abs(changes[:, met] / gaps[met] - trend[..., None]), axis=2),
-    )
-    least = resolved.scales.least_step[:, None]
-    steep = (
-        np.abs(changes - trend[:, own] * gaps) > STEEPER * seen[:, own] * gaps + least
-    )
-    # Far down its tails, a layer has ended.
-    tallest = np.zeros((len(split), len(values)))
-    np.maximum.at(tallest, numbers, np.ptp(values, axis=1).T)
-    steep &= np.abs(changes) > TAIL**2 * tallest.T[:, own]
-    steep = steep.any(axis=0) & (own == owners[:-1]) & ~graded[1:] & ~graded[:-1]
+    anywhere = np.arange(len(segments))[:, None] + quasi_random(1, EVEN_STEPS)
+    met = np.searchsorted(steps.owners + steps.fractions, anywhere)
+    met = met.clip(1, len(steps.lengths)) - 1
+    slopes = steps.changes[:, met] / steps.lengths[met]
+    seen = np.maximum(seen, 2 * np.median(np.abs(slopes - trend[..., None]), axis=2))
 
-    first, last = (
-        np.flatnonzero(np.diff(steep, prepend=False, append=False)).reshape(-1, 2).T
-    )
-    own, begin, end = owners[first], fractions[first], fractions[last]
-    blur = LONE_JUMP * segments.finest[own]
-    kept = (end - begin > blur) | _crowded(own, begin, end, 1 / steps)
-    kept |= np.minimum(begin, 1 - end) < SLIVER  # the other side has been cut already
-    climbed = (
-        np.add.reduceat(np.abs(changes) * steep, first, axis=1)
-        if len(first)
-        else changes[:, :0]
-    )
-    faint = (climbed <= TAIL * _heights(resolved.scales)[:, None]).all(axis=0)
-    kept &= ~(faint & ((begin < blur) | (end > 1 - blur)))
-    sides, own, blur = (
-        np.append(begin[kept], end[kept]),
-        np.tile(own[kept], 2),
-        np.tile(blur[kept], 2),
-    )
-    inner = np.abs(sides - 0.5) < 0.5 - blur
-    return Points(split[own[inner]], sides[inner])
+    own = steps.owners[1:]
+    departure = np.abs(steps.changes - trend[:, own] * steps.lengths)
+    return departure - STEEPER * seen[:, own] * steps.lengths
 
 
-def _heights(scales: Scales) -> Array:
-    """About the height (e,) of a function's tallest feature."""
-    return scales.spread + scales.peak - scales.size
+def _sides(
+    steps: _Steps,
+    steep: Array,
+    finest: Array,
+    height: Array,
+    spacing: float,
+    sliver: float,
+) -> Positions:
+    """The ends of those runs of steep steps that are layers."""
+    bounds = np.flatnonzero(np.diff(steep, prepend=False, append=False))
+    first, last = bounds.reshape(-1, 2).T
+    owners = steps.owners[first]
+    begin = steps.fractions[first]
+    end = steps.fractions[last]
+    blur = JUMP_WIDTH * finest[owners]
+    clearance = np.minimum(begin, 1 - end)
 
+    close = (owners[1:] == owners[:-1]) & (begin[1:] - end[:-1] < spacing)
+    crowded = np.append(close, False) | np.append(False, close) | (clearance < sliver)
+    rise = np.add.reduceat(np.abs(steps.changes) * steep, first, axis=1)
+    is_tail = (clearance < blur) & (rise <= TAIL * height[:, None]).all(axis=0)
+    is_layer = ((end - begin > blur) | crowded) & ~is_tail
 
-def _crowded(owners: Array, begin: Array, end: Array, gap: float) -> Array:
-    """Whether another layer lies so close to each that no even sample need fall between them."""
-    close = (owners[1:] == owners[:-1]) & (begin[1:] - end[:-1] < gap)
-    return (
-        np.append(close, False)[: len(owners)] | np.append(False, close)[: len(owners)]
-    )
+    sides = np.array([begin, end])
+    kept = is_layer & (np.minimum(sides, 1 - sides) > blur)
+    return Positions(np.array([owners, owners])[kept], sides[kept])

@@ -8,39 +8,44 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at, refine
+from femprior.errors import InputError
 from femprior.resolution.edges import detect_edges
-from femprior.resolution.partition import Points
+from femprior.resolution.panels import Positions
 from femprior.resolution.subject import Coefficient, Simplices, Subject
 from femprior.resolution.survey import Resolution, facet_jumps
 
 MOST_NEW_CELLS = {2: 1500, 3: 4000}  # by dimension, and as many again as the mesh had
-DERIVED = (
-    1e-7  # the relative noise of a coefficient that may come from numerical derivatives
-)
-SURE_KINK = 3  # a kink sinks into that noise in the end, but must first be seen in so many steps
-SURVEYED_CELLS = (
-    128,
-    4096,
-)  # the least and the most that tell whether a coefficient has any jump
+# The relative noise of a coefficient that may come from numerical derivatives.
+DERIVED = 1e-7
+# A kink sinks into that noise in the end, but must first be seen in so many steps.
+SURE_KINK = 3
+# The least and the most that tell whether a coefficient has any jump.
+SURVEYED_CELLS = (128, 4096)
 
 
 class Fitted(NamedTuple):
     mesh: Mesh
     parents: Array  # (cells,): the cell of the given mesh that holds each
-    unresolved: (
-        Array  # (cells,): whether a cell still hides something, since the work ran out
-    )
+    # (cells,): whether a cell still hides something, since the work ran out.
+    unresolved: Array
 
 
 def resolving(
     resolutions: Sequence[Resolution], mesh: Mesh, graded: bool = False
 ) -> Fitted:
-    """A refinement of the mesh in which no cell hides a feature of these functions from its samples.
+    """A refinement of the mesh in which no cell hides a feature of these functions from
+    its samples.
 
-    Intervals are cut at the breakpoints, and with `graded` also toward singular points. Triangles and
-    tetrahedra are cut along both sides of every thin layer, and halved toward spikes and wells.
+    Intervals are cut at the breakpoints, and with `graded` also toward singular points.
+    Triangles and tetrahedra are cut along both sides of every thin layer, and halved
+    toward spikes and wells.
     """
     resolutions = [each for each in resolutions if each.has_hidden_features]
+    if any(each.is_overwhelming for each in resolutions):
+        raise InputError(
+            "A formula has more narrow spikes or wells than can be followed. Shrink "
+            "the domain to hold fewer of them, or widen them."
+        )
     if not resolutions:
         return Fitted(mesh, np.arange(mesh.size), np.zeros(mesh.size, bool))
     if mesh.dimension == 1:
@@ -57,8 +62,8 @@ def resolving(
 def avoiding(resolutions: Sequence[Resolution], mesh: Mesh) -> tuple[Mesh, bool]:
     """The `resolving` mesh without its unresolved cells, and whether that is all of it.
 
-    Flat cells cannot follow a thin layer that is curved. No flux enters the cells that are left out, so a
-    bound on the rest needs to know nothing of them.
+    Flat cells cannot follow a thin layer that is curved. No flux enters the cells that
+    are left out, so a bound on the rest needs to know nothing of them.
     """
     mesh, _, unresolved = resolving(resolutions, mesh)
     if unresolved.all() or not unresolved.any():
@@ -67,16 +72,20 @@ def avoiding(resolutions: Sequence[Resolution], mesh: Mesh) -> tuple[Mesh, bool]
 
 
 def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted:
-    """Halve the cells that hide something or, with `cut`, first cut them along the sides of the layers."""
+    """Halve the cells that hide something or, with `cut`, first cut them along the
+    sides of the layers.
+    """
     parents, fresh = np.arange(mesh.size), np.arange(mesh.size)
     most = 2 * mesh.size + MOST_NEW_CELLS[mesh.dimension]
+    cutting = False
     while True:
         cells, edges = Simplices.cells_of(mesh, fresh).inset(), Edges(mesh)
-        owners, fractions = Points.join(
-            [each.layers(cells.edges()) for each in resolutions]
+        owners, fractions = Positions.join(
+            [each.layers(cells.edges(), slivers=cutting) for each in resolutions]
         )
         hides = np.bincount(owners % len(fresh), minlength=len(fresh)) > 0
-        if cutting := cut and hides.any():
+        cutting = cut and bool(hides.any())
+        if cutting:
             order = np.argsort(np.abs(fractions - 0.5), kind="stable")
             chosen, first = np.unique(
                 edges.of_cell[:, fresh].ravel()[owners[order]], return_index=True
@@ -96,7 +105,9 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
 
 
 def _apart(places: Array, mesh: Mesh) -> Array:
-    """Those of the places on an interval that rounding tells from its vertices, and from one another."""
+    """Those of the places on an interval that rounding tells from its vertices, and
+    from one another.
+    """
     blur = 16 * mesh.rounding * mesh.scale[0]
     places, vertices = np.unique(places), np.sort(mesh.vertices[0])
     at_vertex = vertices.searchsorted(places - blur) < vertices.searchsorted(
@@ -106,7 +117,9 @@ def _apart(places: Array, mesh: Mesh) -> Array:
 
 
 def crossings(f: Coefficient, segments: Simplices, kinks: bool = False) -> Array:
-    """The fraction of each segment at which f jumps or, with `kinks`, bends sharply; else NaN."""
+    """The fraction of each segment at which f jumps or, with `kinks`, bends sharply;
+    else NaN.
+    """
     edge = detect_edges(Subject(f), segments, 0, DERIVED)
     found = edge.is_jump | (kinks & (edge.sharp_steps >= SURE_KINK))
     inside = np.abs(edge.place - 0.5) < 0.5 - edge.width / 8 - 64 * segments.finest
@@ -121,7 +134,9 @@ def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Arr
 def cut_along_breaks(
     f: Coefficient, mesh: Mesh, cells: Array, thinnest: float
 ) -> tuple[Mesh, Array]:
-    """Cut some cells' edges at f's jumps and kinks, unless within `thinnest` of an end; and the parents."""
+    """Cut some cells' edges at f's jumps and kinks, unless within `thinnest` of an end;
+    and the parents.
+    """
     edges = Edges(mesh)
     found = edge_crossings(f, Simplices.cells_of(mesh, cells), kinks=True)
     clear = np.abs(found - 0.5) < 0.5 - thinnest

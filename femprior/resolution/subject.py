@@ -13,7 +13,9 @@ from femprior.domains.refine import local_edges
 from femprior.fields import Field
 
 Coefficient = Callable[[Array, Any], Array]
-"""From θ (p, m) and its root cells (m,) or None to values (..., m), which need not be finite."""
+"""From θ (p, m) and its root cells (m,) or None to values (..., m), which need not be
+finite.
+"""
 
 Enclosure = Callable[[Array], tuple[Array, Array]]
 """From vertices (p, V, m) to a low and a high bound (..., m) on each convex hull."""
@@ -80,7 +82,8 @@ class Subject:
 class Simplices:
     """Segments, triangles or tetrahedra in the flat coordinates of a mesh.
 
-    Each has V `corners` (p, V, m), and lies in one of the mesh's root cells `roots` (m,).
+    Each has V `corners` (p, V, m), and lies in one of the mesh's root cells `roots`
+    (m,).
     """
 
     mesh: Mesh
@@ -98,13 +101,19 @@ class Simplices:
         return Simplices(self.mesh, self.corners[:, :, which], self.roots[which])
 
     @cached_property
+    def widths(self) -> Array:
+        """The largest extent (m,) of each simplex along a flat axis."""
+        return np.ptp(self.corners, axis=1).max(axis=0)
+
+    @cached_property
     def finest(self) -> Array:
         """The share (m,) of each simplex below which rounding blurs its points."""
-        widths = np.ptp(self.corners, axis=1).max(axis=0)
-        return self.mesh.rounding / np.maximum(widths, self.mesh.rounding)
+        return self.mesh.rounding / np.maximum(self.widths, self.mesh.rounding)
 
     def inset(self) -> "Simplices":
-        """The simplices shrunk by a rounding error, so that a jump along a facet lies outside."""
+        """The simplices shrunk by a rounding error, so that a jump along a facet lies
+        outside.
+        """
         centres = self.corners.mean(axis=1, keepdims=True)
         share = np.minimum(self.finest, 0.1)
         return replace(self, corners=self.corners + share * (centres - self.corners))
@@ -133,7 +142,9 @@ class Simplices:
         return self._read(subject, self.at(fractions))
 
     def read_inside(self, subject: Subject, weights: Array) -> Array:
-        """The values (e, q, m) at the same barycentric coordinates (V, q) in every simplex."""
+        """The values (e, q, m) at the same barycentric coordinates (V, q) in every
+        simplex.
+        """
         return self._read(subject, self.placed(weights.T @ self.corners))
 
     def hulls(self) -> Array:
@@ -143,9 +154,8 @@ class Simplices:
             return vertices
         ends = local_edges(self.corners.shape[1] - 1)
         middles = self.placed(self.corners[:, ends].mean(axis=2))
-        controls = 2 * middles - vertices[:, ends].mean(
-            axis=2
-        )  # of quadratic Bézier arcs
+        # Of quadratic Bézier arcs.
+        controls = 2 * middles - vertices[:, ends].mean(axis=2)
         return np.concatenate([vertices, controls], axis=1)
 
     def _read(self, subject: Subject, theta: Array) -> Array:
@@ -174,7 +184,9 @@ def _values_along(
 def _enclosed_along(
     enclose: Enclosure, curve: Callable[[Array], Array], ends: Array
 ) -> tuple[Array, Array]:
-    """The enclosure on stretches (1, V, m) of a curve, each taken as two quadratic arcs."""
+    """The enclosure on stretches (1, V, m) of a curve, each taken as two quadratic
+    arcs.
+    """
     s = np.linspace(ends[0].min(axis=0), ends[0].max(axis=0), 5)
     points = curve(s.ravel()).reshape(-1, *s.shape)
     points[:, 1::2] = 2 * points[:, 1::2] - (points[:, :-1:2] + points[:, 2::2]) / 2

@@ -1,4 +1,6 @@
-"""What is known of a function once it has been resolved along all the edges of a mesh of Θ."""
+"""What is known of a function once it has been resolved along all the edges of a mesh
+of Θ.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,42 +15,44 @@ from femprior.domains.mesh import Mesh, adjugate, barycentric
 from femprior.domains.refine import refine
 from femprior.resolution.enclosures import branch_and_bound
 from femprior.resolution.layers import EVEN_STEPS, layer_edges
-from femprior.resolution.partition import (
-    NO_POINTS,
-    Partition,
-    Points,
-    Scales,
-    partition,
-)
+from femprior.resolution.panels import NOWHERE, Positions
+from femprior.resolution.partition import Partition, partition
 from femprior.resolution.subject import Simplices, Subject
+from femprior.resolution.tolerance import Scales
 
-FEWEST_CELLS = 40  # of a surveyed mesh with two or three dimensions
-CHECKS = (
-    2**13
-)  # check points on an interval: a quarter for several entries, and fewer from a cost of CHEAP
-INNER_CHECKS = 2**15  # within triangles or tetrahedra, over the cost of the function
+# A mesh of triangles or tetrahedra is first refined to at least so many cells.
+FEWEST_CELLS = 40
+# The points that tell a function's range.
+SCALE_POINTS = 256
+# The check points on an interval. A function with several entries gets a quarter of
+# them, and one whose cost passes CHEAP fewer still.
+CHECKS = 2**13
 CHEAP = 64
-BATCH = 2**15  # edges that are resolved together, over the cost of the function
-FEW_STEPS = 3  # even steps along an edge, which any quadrature has
+# The check points within triangles or tetrahedra, and the edges that are resolved
+# together; both are divided by the cost of the function.
+INNER_CHECKS = 2**15
+BATCH = 2**15
+# Any quadrature rule sees as much of an edge as so many even steps do.
+FEW_STEPS = 3
+# The steps of the lattice in a cell, with whose samples an enclosure is compared.
+LATTICE_STEPS = 6
+# Noise above this share of the range is coarser than single precision.
+VISIBLE_NOISE = 1e-6
+# The steps of a rounded function can be listed if there are at most so many.
 MOST_STEPS = 2000
-VISIBLE_NOISE = 1e-6  # of the range
-SCALE_POINTS = 256  # that tell a function's range
-LATTICE_STEPS = (
-    6  # along the edges of a cell, of the samples that an enclosure is compared with
-)
-# A function is read on both sides of a point at these distances, in flat units. An edge that is narrower
-# than the first counts as a jump.
+# A function is read on both sides of a point at these distances, in flat units. An edge
+# that is narrower than the first counts as a jump.
 WINDOWS = 2e-9 * 16.0 ** np.arange(3)
-KEPT_HEIGHT = (
-    0.8  # from one window to the next, by a jump; even the cusp |x|^0.1 keeps only 0.76
-)
+# From one window to the next, by a jump; even the cusp |x|^0.1 keeps only 0.76.
+KEPT_HEIGHT = 0.8
 
 
 class Resolution:
     """A function, resolved along the edges of a mesh.
 
-    Any edge or wall that parts two regions of Θ crosses some of them. Within the cells, enclosures look for
-    what does not. The mesh may also be a set of segments in a space of many dimensions.
+    Any edge or wall that parts two regions of Θ crosses some of them. Within the cells,
+    enclosures look for what does not. The mesh may also be a set of segments in a space
+    of many dimensions.
     """
 
     def __init__(
@@ -74,7 +78,7 @@ class Resolution:
             CHECKS // self.subject.cost,
             CHECKS // 4 * CHEAP // max(self.subject.cost, CHEAP),
         )
-        checks = self._spread(count) if self.mesh.dimension == 1 else NO_POINTS
+        checks = self._spread(count) if self.mesh.dimension == 1 else NOWHERE
         if self.cells.corners.shape[1] > 2 and self._is_cleared:
             return partition(
                 replace(self.subject, enclosures=()), self.edges, scales, checks
@@ -83,7 +87,9 @@ class Resolution:
 
     @cached_property
     def _is_cleared(self) -> bool:
-        """Whether the enclosures on the cells show nothing new, and so none on the edges would."""
+        """Whether the enclosures on the cells show nothing new, and so none on the
+        edges would.
+        """
         if not self.subject.enclosures:
             return False
         enclosures = self.subject.enclosures + self.subject.slope_enclosures
@@ -109,7 +115,9 @@ class Resolution:
 
     @cached_property
     def literal(self) -> "Resolution":
-        """The resolution that takes no step for rounding, if the steps are few enough to be listed."""
+        """The resolution that takes no step for rounding, if the steps are few enough
+        to be listed.
+        """
         scales = self.partition.scales
         if (
             self.mesh.dimension > 1
@@ -123,7 +131,9 @@ class Resolution:
         )
 
     def breakpoints(self, graded: bool) -> Array:
-        """The points θ (p, m) between the panels; with `graded`, also those around singular points."""
+        """The points θ (p, m) between the panels; with `graded`, also those around
+        singular points.
+        """
         return self._placed(self._joints(graded))
 
     @property
@@ -138,10 +148,12 @@ class Resolution:
 
     @cached_property
     def jumps(self) -> Array:
-        """Points θ (p, m) at which the function jumps by more than its noise, in a cell or between two."""
+        """Points θ (p, m) at which the function jumps by more than its noise, in a cell
+        or between two.
+        """
         owners, joints = self._joints(graded=False)
         edges, scales = self.edges[owners], self.partition.scales
-        lengths = np.ptp(edges.corners, axis=1).max(axis=0)
+        lengths = edges.widths
 
         def across_joints(distance: float) -> Array:
             fractions = joints + np.array([[-distance], [distance]]) / lengths
@@ -151,7 +163,7 @@ class Resolution:
         found = [facet_jumps(self.subject, self.mesh, least)]
         if len(joints):
             jumping = _jumping(across_joints, self.mesh, least)
-            found.append(self._placed(Points(owners[jumping], joints[jumping])))
+            found.append(self._placed(Positions(owners[jumping], joints[jumping])))
         return np.hstack(found)
 
     @cached_property
@@ -165,8 +177,17 @@ class Resolution:
         )
 
     @property
+    def is_overwhelming(self) -> bool:
+        """Whether the work ran out on a formula's features that no samples show."""
+        scales = self.partition.scales
+        unseen = (scales.peak > 2 * scales.size).any()
+        return bool(self.subject.enclosures and unseen and not self.partition.complete)
+
+    @property
     def has_walls(self) -> bool:
-        """Whether thin layers stretch across cells, rather than gather around one point."""
+        """Whether thin layers stretch across cells, rather than gather around one
+        point.
+        """
         extent = (
             np.ptp(self._narrow_points, axis=1) / self.mesh.scale
             if self._narrow_points.size
@@ -186,19 +207,20 @@ class Resolution:
             layer_edges(self.subject, self.edges, self.partition, FEW_STEPS)
         )
 
-    def layers(self, edges: Simplices) -> Points:
+    def layers(self, edges: Simplices, slivers: bool) -> Positions:
         """The two sides of each narrow feature on some segments."""
         size, found = max(BATCH // self.subject.cost, 1), []
         for start in range(0, len(edges), size):
             some = edges[start : start + size]
-            points = layer_edges(
-                self.subject, some, partition(self.subject, some, self.partition.scales)
-            )
+            resolved = partition(self.subject, some, self.partition.scales)
+            points = layer_edges(self.subject, some, resolved, slivers=slivers)
             found.append(points._replace(owners=points.owners + start))
-        return Points.join(found)
+        return Positions.join(found)
 
     def hiding(self, cells: Simplices) -> Array:
-        """Whether each cell holds a spike or a well that a lattice misses. A pole shows from afar."""
+        """Whether each cell holds a spike or a well that a lattice misses. A pole shows
+        from afar.
+        """
         corners = cells.corners.shape[1]
         lattice, hiding = _lattice(corners, LATTICE_STEPS), np.zeros(len(cells), bool)
         fine = _lattice(corners, EVEN_STEPS)
@@ -207,10 +229,8 @@ class Resolution:
             None, [self.subject.enclosures, self.subject.slope_enclosures]
         ):
             suspects = np.arange(len(cells))
-            for samples in (
-                lattice,
-                on_edges,
-            ):  # what shows along the edges is not hidden
+            # What shows along the edges is not hidden.
+            for samples in (lattice, on_edges):
                 if len(suspects):
                     leads = branch_and_bound(enclosures, cells[suspects], samples)
                     suspects = suspects[
@@ -224,7 +244,9 @@ class Resolution:
         return hiding
 
     def _surprising(self, cells: Simplices, lattice: Array) -> Array:
-        """The same for a function that has no enclosure, by check points as dense in every cell."""
+        """The same for a function that has no enclosure, by check points as dense in
+        every cell.
+        """
         p, surprising = cells.mesh.dimension, np.zeros(len(cells), bool)
         volumes = np.abs(
             adjugate(cells.corners[:, 1:] - cells.corners[:, :1])[1]
@@ -247,27 +269,29 @@ class Resolution:
                 ).any(axis=0)
         return surprising
 
-    def _joints(self, graded: bool) -> Points:
+    def _joints(self, graded: bool) -> Positions:
         panels, singular = self.partition.panels, self.partition.singular
         plain = ~(panels.graded | np.roll(panels.graded, 1))
         chosen = (panels.low > 0) & (plain | graded)
         inner = (singular.fractions > 0) & (singular.fractions < 1)
-        joints = Points(panels.owners[chosen], panels.low[chosen])
-        return Points.join(
-            [joints, Points(singular.owners[inner], singular.fractions[inner])]
+        joints = Positions(panels.owners[chosen], panels.low[chosen])
+        return Positions.join(
+            [joints, Positions(singular.owners[inner], singular.fractions[inner])]
         )
 
-    def _spread(self, count: int) -> Points:
-        """Points spread over the edges in proportion to their lengths, with no common period."""
-        lengths = np.ptp(self.edges.corners, axis=1).max(axis=0)
+    def _spread(self, count: int) -> Positions:
+        """Points spread over the edges in proportion to their lengths, with no common
+        period.
+        """
+        lengths = self.edges.widths
         ends = lengths.cumsum()
         along = (
             (np.arange(count) + 0.25 + quasi_random(1, count)[0] / 2) / count * ends[-1]
         )
         owners = ends.searchsorted(along)
-        return Points(owners, 1 - (ends[owners] - along) / lengths[owners])
+        return Positions(owners, 1 - (ends[owners] - along) / lengths[owners])
 
-    def _placed(self, points: Points) -> Array:
+    def _placed(self, points: Positions) -> Array:
         if not len(points.owners):
             return np.empty((self.mesh.dimension, 0))
         return self.edges[points.owners].at(points.fractions[None])[:, 0]
@@ -281,13 +305,14 @@ def _lattice(corners: int, steps: int) -> Array:
 
 
 def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:
-    """Points θ (p, m) at which a function steps by more than `least` (e, 1) from one cell to the next."""
+    """Points θ (p, m) at which a function steps by more than `least` (e, 1) from one
+    cell to the next.
+    """
     p = mesh.dimension
     if len(mesh.cells) <= p or not (shared := mesh.topology.f2t[1] >= 0).any():
         return np.empty((p, 0))
-    shares = np.sqrt(
-        np.arange(2, p + 2)
-    )  # any point of a facet will do that is unlikely to be special
+    # Any point of a facet will do that is unlikely to be special.
+    shares = np.sqrt(np.arange(2, p + 2))
     middles = np.einsum(
         "avm,v->am",
         mesh.points[:, mesh.topology.facets[:, shared]],
@@ -311,7 +336,9 @@ def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:
 def _jumping(
     change: Callable[[float], Array], mesh: Mesh, least: Array | float
 ) -> Array:
-    """Whether changes (e, m) across windows keep their height as the window closes, apart from any slope."""
+    """Whether changes (e, m) across windows keep their height as the window closes,
+    apart from any slope.
+    """
     with np.errstate(all="ignore"):
         near, middle, far = (
             change(window)

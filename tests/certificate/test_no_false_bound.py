@@ -1,4 +1,4 @@
-"""No bound passes the risk of an explicit estimator, however a model hides its changes."""
+"""No bound passes the risk of an explicit estimator, whatever a model hides."""
 
 import warnings
 
@@ -10,7 +10,8 @@ import femprior as fp
 from femprior import bounds, models
 
 UNIT = fp.interval(0, 1)
-RISE = 20  # standard errors from one stair to the next: the data then always tell the stair
+# Standard errors from one stair to the next: the data then always tell the stair.
+RISE = 20
 
 pytestmark = pytest.mark.filterwarnings("ignore::femprior.errors.ConvergenceWarning")
 
@@ -20,16 +21,17 @@ def cube(p):
 
 
 def staircase(seed, p):
-    """A model whose first entry climbs in steep edges at random x, and the lengths of its stairs."""
+    """A model whose first entry climbs in steep edges at random x, and the lengths of
+    its stairs.
+    """
     random = np.random.default_rng(seed)
     edges = np.sort(random.uniform(0.05, 0.95, random.integers(1, 4 if p == 1 else 2)))
     width = 10 ** random.uniform(-7.5, -3.5)
     shape = ["tanh({z})", "clip({z}, -1, 1)", "erf({z})"][seed % 3]
     stairs = " + ".join(shape.format(z=f"(x - {edge}) / {width}") for edge in edges)
     mean = f"[{RISE / 2} * ({stairs}), {', '.join('yz'[: p - 1]) or 0}]"
-    if (
-        seed % 2
-    ):  # the same as a Python function, which has neither derivative nor enclosure
+    # The same as a Python function, which has neither derivative nor enclosure.
+    if seed % 2:
         field = fp.Problem(cube(p), 1)._parameters.field(mean, "mean")
         mean = lambda *theta: field(np.array(theta))  # noqa: E731
     return models.normal(mean), np.diff([0, *edges, 1])
@@ -78,19 +80,23 @@ def test_a_coarse_given_mesh_does_not_step_over_an_oblique_edge(width):
 
 
 def test_a_thin_curved_wall_is_left_out_of_the_mesh():
-    """Oracle: the quarter disc within the wall has the energy 4·(j₂,₁/r)², and the rest is narrower."""
+    """Oracle: the quarter disc within the wall has the energy 4·(j₂,₁/r)², and the rest
+    is narrower.
+    """
     model = models.normal(
         lambda x, y: 10 * np.clip((np.hypot(x, y) - 0.9) / 1e-6, -1, 1)
     )
-    result = fp.solve(
-        fp.Problem(cube(2), model=model, target="all", direction="gradient"), tol=1e-2
-    )
+    problem = fp.Problem(cube(2), model=model, target="all", direction="gradient")
+    result = fp.solve(problem, tol=1e-2)
+    assert fp.solve(problem, adapt=False).bound == 0
     assert 0.9 < result.bound * (5.135622301840683 / 0.9) ** 2 <= 1
 
 
 @pytest.mark.parametrize("seed", range(9))
 def test_harmless_rounding_gives_the_smooth_bound(seed):
-    """Oracle: the cosine-squared prior for the linear mean, below the risk 1/n of inverting it."""
+    """Oracle: the cosine-squared prior for the linear mean, below the risk 1/n of
+    inverting it.
+    """
     random, p = np.random.default_rng(seed), 1 + seed % 3
     offset, n = random.uniform(10, 250), 10 ** random.uniform(2, 4)
     rounded = [
@@ -117,7 +123,8 @@ def test_a_density_with_a_rounded_mean_gives_the_smooth_bound():
 
 
 @pytest.mark.parametrize(
-    ("shape", "n"), [(lambda x: 0.1 * x, 1e3), (lambda x: np.maximum(x, 2 * x - 0.4), 1e4)]
+    ("shape", "n"),
+    [(lambda x: 0.1 * x, 1e3), (lambda x: np.maximum(x, 2 * x - 0.4), 1e4)],
 )
 def test_few_steps_or_a_kink_in_single_precision_give_the_smooth_bound(shape, n):
     def bound(kind):
@@ -193,7 +200,9 @@ def test_a_tabulated_quantiser_leaves_the_risk_of_its_levels():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_wall_in_the_information_parts_the_interval_at_any_width(seed):
-    """Oracle: a mean of slope √F rises by over a thousand across the wall, and shows the side."""
+    """Oracle: a mean of slope √F rises by over a thousand across the wall, and shows
+    the side.
+    """
     place, width = np.random.default_rng(seed).uniform(0.1, 0.9), 10.0 ** -(4 + seed)
     problem = fp.Problem(UNIT, f"{1e6 / width**2} * exp(-((x - {place}) / {width})^2)")
     assert 0.95 < fp.tighten(problem).bound / (max(place, 1 - place) / 2) ** 2 <= 1
@@ -226,7 +235,9 @@ def test_a_spike_in_a_target_counts():
 
 
 def test_the_ceiling_covers_a_blind_spot():
-    """Oracle: on the blind stretch alone, no estimator beats the square of half its length."""
+    """Oracle: on the blind stretch alone, no estimator beats the square of half its
+    length.
+    """
     with warnings.catch_warnings(action="ignore"):
         result = fp.tighten(
             fp.Problem(UNIT, "1e-12 + (abs(x - 0.2642) > 1e-5)", n=1e14)

@@ -20,7 +20,7 @@ SQUARE = fp.box((-1, 1), (-1, 1))
 CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 ELL = fp.polygon([(-1, -1), (0, -1), (0, 0), (1, 0), (1, 1), (-1, 1)])
 DISC = fp.ball((0, 0), 1)
-MESHES = Path(__file__).parents[1] / "meshes"
+MESHES = Path(__file__).parents[2] / "meshes"
 NORMAL = fp.models.normal("x")
 
 
@@ -227,7 +227,7 @@ def test_a_false_divergence_and_a_broken_flux_are_refused(domain, tmp_path):
 
 def test_poles_other_shapes_and_format_1_are_refused():
     result = fp.solve(fp.Problem(LINE, 1))
-    old = fp.load(Path(__file__).parent / "data" / "format1.npz")
+    old = fp.load(Path(__file__).parents[1] / "data" / "format1.npz")
     for problem, given_result, words in (
         (fp.Problem(LINE, "1 / abs(x - 0.3)"), result, "pole at x=0.3"),
         (fp.Problem(SQUARE, 1, target="x"), result, "1 parameter"),
