@@ -1,4 +1,9 @@
-"""`solve`: the ground-state prior and its bound."""
+"""`solve`: the ground-state prior and its bound.
+
+This file checks the arguments and chooses between a mesh of Θ and a curve. The method
+itself is `solve_on_mesh` in `ground/eigenproblem.py`, and its weak form stands in
+`femprior/weak_form.py`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,8 +19,10 @@ from femprior.worst_case.ground.adaptive import Settings, ground_state
 from femprior.worst_case.ground.continuation import ground_states
 from femprior.worst_case.minimax.confusion import with_confusion_hint
 
-MAX_ORDER = {1: 30, 2: 20, 3: 10}  # that a user may ask for
-LOOSE = 0.15  # where P is this share of the energy, `tighten` has been seen to gain a third or more
+# The highest order that a user may ask for, by dimension.
+ORDER_LIMIT = {1: 30, 2: 20, 3: 10}
+# Where ⟨P⟩ is this share of the energy, `tighten` tends to gain a third or more.
+LARGE_PRIOR_INFORMATION = 0.15
 
 
 def solve(
@@ -26,33 +33,105 @@ def solve(
     adapt: bool = True,
     solver: str = "auto",
 ) -> Result:
-    """A lower bound on the worst-case mean-square error of every estimator, and the prior that proves it.
+    """A lower bound on the worst-case mean-square error of every estimator.
 
-    The bound is valid on any mesh. A result that misses `tol` is only weaker; it comes with
-    `converged=False` and a `ConvergenceWarning`.
+    It is the Gill-Levit bound ⟨N⟩² / (n⟨M⟩ + ⟨P⟩) of the prior ψ², where ψ is the
+    finite-element ground state of the energy in the denominator. The bound is valid
+    on any mesh: a result that misses `tol` is only weaker.
 
-    Args:
-        problem: what is estimated, from what, and over which parameter space.
-        tol: the relative accuracy of `bound`. The prior is resolved as well.
-        order: of the finite elements. By default it is chosen, or 2 with `adapt=False`.
-        adapt: if false, solve on exactly the given mesh; `tol` then governs the eigensolver and quadrature.
-        solver: "auto", or "arpack" to force ARPACK at any size.
+    Parameters
+    ----------
+    problem : Problem
+        What is estimated, from what, and over which parameter space.
+    tol : float
+        The relative accuracy of the bound. The prior is resolved as well.
+    order : int, optional
+        The polynomial order of the finite elements. By default it is chosen to suit
+        `tol`, or is 2 with `adapt=False`.
+    adapt : bool
+        If false, solve on exactly the given mesh. `tol` then governs the eigensolver
+        and the quadrature.
+    solver : {"auto", "arpack"}
+        "arpack" forces ARPACK at any size. "auto" uses LAPACK instead on the smallest
+        systems, and LOBPCG with multigrid on the largest.
+
+    Returns
+    -------
+    Result
+        The `bound` and the `prior` that proves it, with its `energy` and `terms`.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid, or Fisher information cannot bound this problem.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was missed. The result then has `converged=False`.
+
+    References
+    ----------
+    M. Tsang, "Physics-inspired forms of the Bayesian Cramér-Rao bound" (2020).
+
+    R. D. Gill and B. Y. Levit, "Applications of the van Trees inequality: a Bayesian
+    Cramér-Rao bound" (1995).
+
+    Examples
+    --------
+    One observation of a normal mean in (−1, 1) has the bound 1 / (1 + π²).
+
+    >>> import femprior as fp
+    >>> result = fp.solve(fp.Problem(fp.interval(-1, 1), fisher=1))
+    >>> print(f"{result.bound:.4f}")
+    0.0920
     """
     settings = _checked(problem, tol, order, adapt, solver)
-    result = _advised(problem, unwarned(problem, settings))
+    result = _with_tighten_hint(problem, unwarned(problem, settings))
     return warned(with_confusion_hint(problem, result), tol)
+
+
+@single_threaded
+def unwarned(
+    problem: Problem, settings: Settings, *, best_prior: bool = False
+) -> Result:
+    """`solve` for checked settings, without hints or warnings.
+
+    With `best_prior`, the prior maximises the bound for this field even if N varies.
+    """
+    _require_solvable(problem)
+    if _collapses_onto_curve(problem) and settings.adapt:
+        # It is imported late, because scipy.spatial is slow to load.
+        from femprior.worst_case.curve.hardest import hardest_curve
+
+        return hardest_curve(problem, settings, best_prior=best_prior)
+    return ground_state(problem, settings, best_prior=best_prior)
 
 
 def solve_run(
     problem: Problem, ns: Sequence[float], **options: Any
 ) -> Iterator[Result]:
-    """`solve` with these options for each n, reusing meshes and factorisations between neighbours."""
-    settings = _checked(problem, **{**(solve.__kwdefaults__ or {}), **options})
+    """`solve` for each n, reusing meshes and factorisations between neighbours."""
+    defaults = solve.__kwdefaults__ or {}
+    settings = _checked(problem, **(defaults | options))
     _require_solvable(problem)
-    on_mesh = problem.dimension == 1 or len(problem.target_names) > 1
-    alone = (unwarned(problem.replace(n=n), settings) for n in ns)
-    for result in ground_states(problem, ns, settings) if on_mesh else alone:
-        yield warned(_advised(problem, result), settings.tol)
+    results: Iterator[Result]
+    if _collapses_onto_curve(problem):
+        results = (unwarned(problem.replace(n=n), settings) for n in ns)
+    else:
+        results = ground_states(problem, ns, settings)
+    for result in results:
+        yield warned(_with_tighten_hint(problem, result), settings.tol)
+
+
+def checked_order(problem: Problem, order: object) -> int:
+    most = ORDER_LIMIT[min(problem.dimension, 3)]
+    if not isinstance(order, Integral) or not 1 <= int(order) <= most:
+        raise InputError(
+            f"order is {order!r:.40}. Give a whole number from 1 to {most}, or leave "
+            "it out."
+        )
+    return int(order)
 
 
 def _checked(
@@ -61,52 +140,33 @@ def _checked(
     require_problem(problem)
     if solver not in ("auto", "arpack"):
         raise InputError(f'solver is {solver!r:.40}. Give "auto" or "arpack".')
-    return Settings(
-        checked_tol(tol),
-        None if order is None else checked_order(problem, order),
-        adapt,
-        solver,
-    )
+    tol = checked_tol(tol)
+    if order is not None:
+        order = checked_order(problem, order)
+    return Settings(tol, order, adapt, solver)
 
 
-@single_threaded
-def unwarned(
-    problem: Problem, settings: Settings, *, best_prior: bool = False
-) -> Result:
-    """`solve` for checked settings. With `best_prior`, the prior that maximises the bound for this field."""
-    _require_solvable(problem)
-    if problem.dimension > 1 and len(problem.target_names) == 1 and settings.adapt:
-        from femprior.worst_case.curve.hardest import (
-            hardest_curve,
-        )  # scipy.spatial is slow to import
-
-        return hardest_curve(problem, settings, best_prior=best_prior)
-    return ground_state(problem, settings, best_prior=best_prior)
+def _collapses_onto_curve(problem: Problem) -> bool:
+    """With one target among several parameters, the prior collapses onto a curve."""
+    return problem.dimension > 1 and len(problem.target_names) == 1
 
 
 def _require_solvable(problem: Problem) -> None:
     problem.require_regular()
     if problem.dimension > 3 and len(problem.target_names) > 1:
         raise InputError(
-            f"{len(problem.target_names)} targets at once need a mesh, and meshes stop at 3 parameters; here "
-            f'there are {problem.dimension}. Take one target at a time, such as target="{problem.names[0]}".'
+            f"{len(problem.target_names)} targets at once need a mesh, and meshes stop "
+            f"at 3 parameters; here there are {problem.dimension}. Take one target at "
+            f'a time, such as target="{problem.names[0]}".'
         )
 
 
-def checked_order(problem: Problem, order: object) -> int:
-    most = MAX_ORDER[min(problem.dimension, 3)]
-    if not isinstance(order, Integral) or not 1 <= int(order) <= most:
-        raise InputError(
-            f"order is {order!r:.40}. Give a whole number from 1 to {most}, or leave it out."
-        )
-    return int(order)
-
-
-def _advised(problem: Problem, result: Result) -> Result:
+def _with_tighten_hint(problem: Problem, result: Result) -> Result:
+    """The result, with a hint if `tighten` is likely to gain much."""
     assert result.terms is not None and result.energy is not None
-    if LOOSE * result.energy > result.terms.P and problem.direction != "natural":
+    data_dominate = LARGE_PRIOR_INFORMATION * result.energy > result.terms.P
+    if data_dominate and problem.direction != "natural":
         return result
-    free = "" if problem.direction is None else ", with no direction given,"
-    return replace(
-        result, hint=f"tighten{free} is likely to give a much higher bound here."
-    )
+    proviso = "" if problem.direction is None else ", with no direction given,"
+    hint = f"tighten{proviso} is likely to give a much higher bound here."
+    return replace(result, hint=hint)

@@ -15,7 +15,7 @@ from femprior.bounds.direction import Direction
 from femprior.domains.paths import Paths
 from femprior.worst_case.curve import hardest
 from femprior.worst_case.curve.search import Found
-from femprior.worst_case.ground import indicators, step
+from femprior.worst_case.ground import eigenproblem, indicators
 from femprior.worst_case.tighten import pair
 
 pytestmark = pytest.mark.filterwarnings("ignore::femprior.ConvergenceWarning")
@@ -60,7 +60,7 @@ def noisy(x, size):
     ids=["eigenvalue", "norm", "vector"],
 )
 def test_a_wrong_eigensolver(monkeypatch, domain, most, change):
-    calls = spoil(monkeypatch, step, "ground_state", change)
+    calls = spoil(monkeypatch, eigenproblem, "ground_state", change)
     problem = fp.Problem(domain, 1)
     assert_true(problem, fp.solve(problem, adapt=False, order=6), most)
     assert calls

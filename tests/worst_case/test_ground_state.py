@@ -1,4 +1,4 @@
-"""`solve` against known ground states, convergence rates, invariances and scaling laws."""
+"""`solve` against known ground states, convergence rates and invariances."""
 
 import made_meshes
 import numpy as np
@@ -14,15 +14,17 @@ from known_states import (
 
 import femprior as fp
 
-PI2, TOL = np.pi**2, {1: 1e-8, 2: 1e-7, 3: 1e-5}
-AIRY, QUARTIC = (
-    2.338107410459767,
-    1.0603620904841829,
-)  # the second is Hioe and Montroll's
-LINE, UNIT = fp.interval(-1, 1), fp.interval(0, 1)
-SQUARE, CUBE = fp.box(*[(-1, 1)] * 2), fp.box(*[(-1, 1)] * 3)
+PI2 = np.pi**2
+TOL = {1: 1e-8, 2: 1e-7, 3: 1e-5}
+AIRY = 2.338107410459767
+QUARTIC = 1.0603620904841829  # Hioe and Montroll
+LINE = fp.interval(-1, 1)
+UNIT = fp.interval(0, 1)
+SQUARE = fp.box(*[(-1, 1)] * 2)
+CUBE = fp.box(*[(-1, 1)] * 3)
 L_SHAPE = fp.polygon([(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (0, -1)])
-# Θ, F, n, and E_min for the direction "gradient": closed forms, unless a source is named.
+# Θ, F, n, and E_min for the direction "gradient". They are closed forms, unless
+# a source is named.
 ENERGIES = {
     "normal mean": (LINE, 1, 1, 1 + PI2),
     "half oscillator": (fp.interval(0, 2), "x^2/8", 1e4, 6 * np.sqrt(1e4 / 8)),
@@ -66,7 +68,9 @@ def test_known_energies_are_met_from_the_safe_side(name):
 
 @pytest.mark.parametrize(
     ("problem", "energy", "bound"),
-    [  # The first and the last are from an independent spectral calculation. The second is a normal mean.
+    # The first and the last are from an independent spectral calculation. The second
+    # is a normal mean.
+    [
         (
             fp.Problem(fp.interval(0, 3), "1 + x^2", n=50, direction="natural"),
             7.0955561727,
@@ -96,7 +100,8 @@ def test_a_zero_of_the_gradient_stays_under_the_best_gill_levit_bound():
 
 
 def test_the_prior_of_a_normal_mean_is_cosine_squared():
-    result, x = fp.solve(fp.Problem(LINE, 1), tol=1e-8), np.linspace(-1.5, 1.5, 61)
+    result = fp.solve(fp.Problem(LINE, 1), tol=1e-8)
+    x = np.linspace(-1.5, 1.5, 61)
     assert result.prior(x) == pytest.approx(
         np.cos(np.pi * x / 2) ** 2 * (np.abs(x) < 1), abs=1e-4
     )
@@ -117,11 +122,9 @@ def test_the_prior_is_the_oscillators_even_where_the_bound_hardly_needs_it():
 @pytest.mark.parametrize("seed", range(12))
 def test_random_smooth_potentials_match_a_spectral_method(seed):
     random = np.random.default_rng(seed)
-    (a, b, c), n, tol = (
-        random.uniform(0, 1, 3),
-        10 ** random.uniform(0, 4),
-        10.0 ** -random.integers(3, 9),
-    )
+    a, b, c = random.uniform(0, 1, 3)
+    n = 10 ** random.uniform(0, 4)
+    tol = 10.0 ** -random.integers(3, 9)
 
     def fisher(x):
         return 1 + a * x**2 + np.sin(9 * b * x + 6 * c)
@@ -198,7 +201,8 @@ def test_a_positive_floor_adds_n_times_itself(n):
 
 def warped(t):
     """θ(t) and ∂θ/∂t: a map of the unit cube onto itself that mixes the axes."""
-    p, t = len(t), np.array(t)
+    p = len(t)
+    t = np.array(t)
     strength = 0.3 + 0.3 * np.roll(t, 1, axis=0) * (p > 1)
     jacobian = np.zeros((p, *t.shape))
     for i in range(p):
@@ -231,7 +235,8 @@ def test_a_nonlinear_change_of_parameters_leaves_the_bound_and_carries_the_prior
         tol,
         from_below=False,
     )
-    theta, jacobian = warped(t := cube.sample(20))
+    t = cube.sample(20)
+    theta, jacobian = warped(t)
     factor = fp.solve(fp.Problem(UNIT, "x^2", n=60), tol=1e-10).prior
     carried = factor(theta).prod(axis=0) * np.linalg.det(jacobian.T)
     assert result.prior(*t) == pytest.approx(
@@ -242,7 +247,8 @@ def test_a_nonlinear_change_of_parameters_leaves_the_bound_and_carries_the_prior
 @pytest.mark.parametrize("dimension", [1, 2, 3])
 def test_a_metric_changes_the_picture_and_not_the_bound(dimension):
     flat = fp.Problem(rough_cube(dimension, 3), "1 + x^2", n=20, direction="gradient")
-    plain, theta = fp.solve(flat, adapt=False), flat.domain.sample(20)
+    plain = fp.solve(flat, adapt=False)
+    theta = flat.domain.sample(20)
     for metric, g in ("exp(x)", np.exp(theta[0])), ("fisher", 1 + theta[0] ** 2):
         result = fp.solve(flat.replace(metric=metric), adapt=False)
         assert result.bound == pytest.approx(plain.bound, rel=1e-12)

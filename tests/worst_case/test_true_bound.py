@@ -1,4 +1,4 @@
-"""Every bound of `solve` is a true bound, on any mesh, and it says how far it is from converged."""
+"""Every bound of `solve` is true on any mesh, and comes with an honest error."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ PI2 = np.pi**2
 
 
 def coarse_case(seed):
-    """A generator, and a dimension, cells along an axis and order that leave at least one unknown."""
+    """A generator, and a dimension, mesh size and order that leave an unknown."""
     random, p = np.random.default_rng(seed), 1 + seed % 3
     return (
         random,
@@ -88,7 +88,7 @@ def test_a_curved_jump_inside_cells_never_passes_the_bessel_bound(seed):
 
 
 def brute_force(result, fisher, direction, gradients, points):
-    """The mass, N, M and P of the returned prior: Gauss-Legendre on each cell, and central differences."""
+    """The mass, N, M and P of the prior, by Gauss-Legendre and central differences."""
     p, corners = len(result.names), result.mesh.p[:, result.mesh.t]
     nodes, weights = np.polynomial.legendre.leggauss(points)
     cube = np.indices((points,) * p).reshape(p, -1)
@@ -231,7 +231,7 @@ def test_a_tolerance_out_of_reach_warns_and_still_gives_a_true_bound():
 
 
 def test_a_narrow_peak_of_information_is_seen():
-    """It all but cuts (−1, 1) in two, so the bound lies between those for a wall on either side of it."""
+    """It all but cuts (−1, 1) in two, so a cut at either side brackets the bound."""
     result = fp.solve(
         fp.Problem(fp.interval(-1, 1), "1 + 1e6*exp(-((x - 0.123)/1e-3)^2)"), tol=1e-6
     )
@@ -256,7 +256,7 @@ def test_information_that_spans_a_hundred_decades_lies_between_two_walls():
 
 
 def test_a_thin_slab_is_not_lost_between_passes():
-    """Oracle: the slab is nearly a wall, so the state lives in the rectangle on its wider side."""
+    """Oracle: the slab all but confines the state to the wider rectangle."""
     problem = fp.Problem(
         fp.box((-1, 1), (-1, 1)), "abs(x - 0.23) < 0.002", n=1e8, direction="gradient"
     )
@@ -272,7 +272,7 @@ def test_a_skin_on_the_boundary_counts():
 
 
 def test_a_kink_beside_a_vertex_matches_airy():
-    """Oracle: V = n|x| has E = 4^(1/3) n^(2/3) |a₁'|. The kink lies where only a probe sees it."""
+    """Oracle: V = n|x| has E = 4^(1/3) n^(2/3) |a₁'|. Only a probe sees the kink."""
     n, kink = 3.4e9, -71 / 512 + 3e-5
     result = fp.solve(
         fp.Problem(fp.interval(-1, 1), f"0.8 + abs(x - {kink})", n=n), tol=1e-6
@@ -288,13 +288,13 @@ def test_a_kink_beside_a_vertex_matches_airy():
     [(1, 1e-3, 1e-4), (1, 1e-3, 1e-2), (1, 1e-6, 1e-4), (2, 1e-6, 1e-4)],
 )
 def test_information_that_cannot_be_integrated_is_refused(p, n, tol):
-    """Oracle: ∫ ψ²/|x − 0.3| diverges unless ψ(0.3) = 0, so no sum of samples proves a bound."""
+    """Oracle: ∫ ψ²/|x − 0.3| diverges unless ψ(0.3) = 0, whatever its samples say."""
     with pytest.raises(fp.InputError, match=r"infinite at x=0\.3"):
         fp.solve(fp.Problem(fp.box(*[(0, 1)] * p), "1/abs(x - 0.3)", n=n), tol=tol)
 
 
 def test_the_lowest_of_several_valleys_is_found():
-    """Oracle: the problem separates, so its energy is the sum of two one-dimensional ones."""
+    """Oracle: the problem separates, so its energy is a sum of two in 1-D."""
     across, along, n = (
         "1 + sin(23.657*y + 0.562) + 0.1*y^2",
         "where(x < 0.631, 0.344, 1.344)",

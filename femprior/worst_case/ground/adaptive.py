@@ -1,194 +1,170 @@
-"""The ground state on a mesh of Θ: on the given one, or on one that is adapted to a tolerance."""
+"""The ground state on the given mesh of Θ, or on one that is adapted to a tolerance."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
-from femprior.bounds.direction import Direction
+from femprior.arrays import TINY
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.errors import InputError
 from femprior.fem import adapt
-from femprior.fem.element import lattice
 from femprior.fem.hp import HpDiscretisation, first_order
 from femprior.fem.space import Space
-from femprior.fem.wells import Wells, follow_wells
+from femprior.fem.wells import follow_wells
 from femprior.numerics.matrices import Indefinite
 from femprior.problem import Problem
-from femprior.resolution.meshes import has_jumps
 from femprior.result import Result
-from femprior.worst_case.ground.hamiltonian import Hamiltonian
-from femprior.worst_case.ground.multiplier import best_tilt
+from femprior.worst_case.ground.hamiltonian import Hamiltonian, hamiltonian_of
+from femprior.worst_case.ground.multiplier import best_multiplier
 from femprior.worst_case.ground.outcome import as_result
-from femprior.worst_case.ground.step import Pass, solve_on
+from femprior.worst_case.ground.step import AdaptiveStep, adaptive_step
 
 DEFAULT_ORDER = 2  # on a given mesh
-FROZEN_SAMPLES = 2**14  # on which the hardest region is sought, where F jumps
-WELL_CELLS = 6  # cells made for wells that count as one of the given mesh, when the order is chosen
-CHEAP_ENTRIES = 3 * 10**5  # a solve of some hundredths of a second
-COLLAPSING_ENTRIES = (
-    5 * 10**6
-)  # a collapsing state is factored several times, so refinement stops sooner
+# Cells that were made for the wells are no finer than the order needs. When the order
+# is chosen, so many of them count as one cell of the given mesh.
+WELL_CELLS = 6
+# The entries of the cell matrices in a solve of some hundredths of a second.
+CHEAP_ENTRIES = 3 * 10**5
+# A collapsing state needs several factorisations, so its refinement stops early.
+COLLAPSING_ENTRIES = 5 * 10**6
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked options of `solve`."""
+
     tol: float
     order: int | None = None
     adapt: bool = True
     solver: str = "auto"
 
 
-class Hamiltonians:
-    """The D-operator at any n, for the problem's direction or, by default, for a continuous one."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.direction = problem, Direction(problem)
-
-    def at(self, n: float) -> Hamiltonian:
-        problem, direction = self.problem, self.direction.at(n)
-        if (
-            problem.direction is None
-            and direction.follows_fisher
-            and direction.constant is None
-            and self._jumps
-        ):
-            mesh = problem.domain.mesh
-            steps = max(2, round((FROZEN_SAMPLES / mesh.size) ** (1 / mesh.dimension)))
-            theta = mesh.chart(
-                0.01 / (mesh.dimension + 1) + 0.99 * lattice(mesh.dimension, steps)
-            )[0]
-            direction = direction.freeze(
-                theta.reshape(len(theta), -1), np.tile(mesh.roots, theta.shape[1])
-            )
-        return Hamiltonian(direction)
-
-    @cached_property
-    def _jumps(self) -> bool:
-        return has_jumps(self.problem.indicator, self.problem.domain.mesh)
-
-
-def hamiltonian_of(problem: Problem) -> Hamiltonian:
-    return Hamiltonians(problem).at(problem.n)
-
-
 def ground_state(
     problem: Problem, settings: Settings, *, best_prior: bool = False
 ) -> Result:
-    """The ground state's bound. With `best_prior`, or where the default N varies, the best prior's."""
-    operator = hamiltonian_of(problem)
+    """The bound of the ground state.
+
+    With `best_prior`, or where N varies for the default field, it is the bound of the
+    best prior for the field instead.
+    """
+    hamiltonian = hamiltonian_of(problem)
+    solve = partial(solve_adaptively, settings)
     try:
-        if best_prior or operator.direction.capped:
-            final = best_tilt(operator, partial(solve_from, settings), settings.tol)
+        if best_prior or hamiltonian.direction.capped:
+            last = best_multiplier(hamiltonian, solve, settings.tol)
         else:
-            final = solve_from(settings, operator, settings.tol)
+            last = solve(hamiltonian, settings.tol)
     except Indefinite:
         raise InputError(
-            "The direction, which by default follows the target's gradient, varies over more decades than "
-            "floating point can hold. Shrink the domain to where the target changes, or give a direction."
+            "The direction, which by default follows the target's gradient, varies "
+            "over more decades than floating point can hold. Shrink the domain to "
+            "where the target changes, or give a direction."
         ) from None
-    return as_result(operator, final, settings.tol, settings.adapt)
+    return as_result(hamiltonian, last, settings.tol, settings.adapt)
 
 
-def solve_from(
+def solve_adaptively(
     settings: Settings,
-    operator: Hamiltonian,
+    hamiltonian: Hamiltonian,
     tol: float,
-    plan: HpDiscretisation | None = None,
-    passes: int = adapt.MAX_PASSES,
-) -> Pass:
-    """The last pass of the adaptive loop from this plan, or from a fresh one."""
-    plan = plan or first_plan(operator, settings, tol)
+    hp: HpDiscretisation | None = None,
+    steps: int = adapt.MAX_PASSES,
+) -> AdaptiveStep:
+    """Solve, estimate and refine, starting from `hp` or from a first mesh."""
     if not settings.adapt:
-        return _on_given_mesh(operator, plan, tol, settings.solver)
-    one_pass = partial(solve_on, operator, tol=tol, solver=settings.solver)
-    return adapt.adapt(plan, one_pass, _limit(operator), passes, lambda one: one.noise)[
-        0
-    ]
-
-
-def _on_given_mesh(
-    operator: Hamiltonian, plan: HpDiscretisation, tol: float, solver: str
-) -> Pass:
-    """A coarse mesh's own estimate is very cautious, but there a higher order is cheap and tells better."""
-    own, higher = (
-        solve_on(operator, plan, tol, solver, last=True),
-        replace(plan, order=plan.order + 2),
-    )
-    if not operator.elliptic or higher.entries > CHEAP_ENTRIES or own.error < tol:
-        return own
-    other = solve_on(operator, higher, max(tol, 1e-5 * own.error), "auto", last=True)
-    distance = abs(other.score - own.score) / max(other.score, own.score, 1e-300)
-    return replace(
-        own,
-        error=min(own.error, distance + other.error)
-        if distance < own.error
-        else distance,
-    )
-
-
-def _limit(operator: Hamiltonian) -> int:
-    return adapt.ADAPTIVE_ENTRIES if operator.elliptic else COLLAPSING_ENTRIES
-
-
-def first_plan(
-    operator: Hamiltonian, settings: Settings, tol: float
-) -> HpDiscretisation:
-    """The given mesh or, to adapt from, one that has found the wells."""
-    mesh = (
-        operator.problem.resolved_mesh
-        if settings.adapt
-        else operator.problem.domain.mesh
-    )
-    order = settings.order
-    p, wells = mesh.dimension, Wells(mesh, np.full(mesh.size, -np.inf))
-    tensor = operator.tensor if operator.elliptic else None
-    if settings.adapt:
-        given = mesh.size
-        lowest, highest = (
-            order or first_order(given, p, tol, rough) for rough in (True, False)
-        )
-        while lowest <= p and mesh.size < 10**4 and not _fills(mesh, lowest):
-            mesh = refine(mesh)
-        most = _limit(operator) // adapt.entries(1, p, order or 4)
-        wells = follow_wells(mesh, operator.survey, tensor, highest, tol, most)
-        # Cells made for the wells are no finer than the order needs, so they count for less.
-        counted = int(np.isinf(wells.excluded_potential).sum()) // (
-            WELL_CELLS if operator.elliptic else 1
-        )
-        order = order or first_order(max(counted, given), p, tol, wells.anharmonic)
-    order = order or DEFAULT_ORDER
-    require_fit(
-        wells.mesh.part(np.isinf(wells.excluded_potential)) if settings.adapt else mesh,
-        order,
-    )
-    tensor = np.diag(mesh.scale**2) if tensor is None else tensor
-    plan = HpDiscretisation.first(
-        wells.mesh,
-        order,
-        tensor,
-        operator.problem.indicator,
-        fixed_order=settings.order is not None,
-    )
-    plan = replace(
-        plan, excluded_potential=wells.excluded_potential, stretch=wells.stretch
-    )
-    return (
-        plan.with_corner_layers(tol) if settings.adapt and operator.elliptic else plan
-    )
-
-
-def _fills(mesh: Mesh, order: int) -> bool:
-    """Whether nearly all cells have an unknown. In one without, ψ is zero and no error would show."""
-    space = Space(mesh, order)
-    return bool((space.unknowns < space.size).any(axis=0).mean() > 0.9)
+        hp = hp or _given_discretisation(hamiltonian, settings)
+        return _solve_without_refining(hamiltonian, hp, tol, settings.solver)
+    hp = hp or _first_discretisation(hamiltonian, settings, tol)
+    solve = partial(adaptive_step, hamiltonian, tol=tol, solver=settings.solver)
+    limit = _entry_limit(hamiltonian)
+    last, _ = adapt.adapt(hp, solve, limit, steps, lambda step: step.noise)
+    return last
 
 
 def require_fit(mesh: Mesh, order: int) -> None:
     """Refuse a mesh and order whose matrices would not fit into memory."""
-    if (count := adapt.entries(mesh.size, mesh.dimension, order)) > adapt.MAX_ENTRIES:
+    entries = adapt.entries(mesh.size, mesh.dimension, order)
+    if entries > adapt.MAX_ENTRIES:
         raise InputError(
-            f"{mesh.size:,} cells of order {order} need {count:.2g} matrix entries, past the limit of "
-            f"{adapt.MAX_ENTRIES:.0g}. Use a lower order or a coarser mesh."
+            f"{mesh.size:,} cells of order {order} need {entries:.2g} matrix entries, "
+            f"past the limit of {adapt.MAX_ENTRIES:.0g}. Use a lower order or a "
+            "coarser mesh."
         )
+
+
+def _solve_without_refining(
+    hamiltonian: Hamiltonian, hp: HpDiscretisation, tol: float, solver: str
+) -> AdaptiveStep:
+    """One step. On a small mesh, a solve at a higher order measures its error.
+
+    The indicators are very cautious on a coarse mesh.
+    """
+    step = adaptive_step(hamiltonian, hp, tol, solver, final=True)
+    higher = replace(hp, order=hp.order + 2)
+    if not hamiltonian.elliptic or higher.entries > CHEAP_ENTRIES or step.error < tol:
+        return step
+    loose = max(tol, 1e-5 * step.error)
+    reference = adaptive_step(hamiltonian, higher, loose, "auto", final=True)
+    gain = abs(reference.score - step.score) / max(reference.score, step.score, TINY)
+    error = np.clip(step.error, gain, gain + reference.error)
+    return replace(step, error=float(error))
+
+
+def _given_discretisation(
+    hamiltonian: Hamiltonian, settings: Settings
+) -> HpDiscretisation:
+    mesh = hamiltonian.problem.domain.mesh
+    order = settings.order or DEFAULT_ORDER
+    require_fit(mesh, order)
+    return _discretisation(hamiltonian, mesh, order, settings)
+
+
+def _first_discretisation(
+    hamiltonian: Hamiltonian, settings: Settings, tol: float
+) -> HpDiscretisation:
+    """A mesh that resolves the model and the wells, and an order that suits `tol`."""
+    mesh = hamiltonian.problem.resolved_mesh
+    p = mesh.dimension
+    given_cells = mesh.size
+    lowest = settings.order or first_order(given_cells, p, tol, True)
+    highest = settings.order or first_order(given_cells, p, tol, False)
+    while lowest <= p and mesh.size < 10**4 and _lacks_unknowns(mesh, lowest):
+        mesh = refine(mesh)
+
+    elliptic = hamiltonian.elliptic
+    tensor = hamiltonian.tensor if elliptic else None
+    max_cells = _entry_limit(hamiltonian) // adapt.entries(1, p, settings.order or 4)
+    wells = follow_wells(
+        mesh, hamiltonian.coefficients, tensor, highest, tol, max_cells
+    )
+
+    kept = np.isinf(wells.excluded_potential)
+    cells = max(int(kept.sum()) // (WELL_CELLS if elliptic else 1), given_cells)
+    order = settings.order or first_order(cells, p, tol, wells.anharmonic)
+    require_fit(wells.mesh.part(kept), order)
+    hp = _discretisation(hamiltonian, wells.mesh, order, settings)
+    hp = replace(hp, excluded_potential=wells.excluded_potential, stretch=wells.stretch)
+    return hp.with_corner_layers(tol) if elliptic else hp
+
+
+def _discretisation(
+    hamiltonian: Hamiltonian, mesh: Mesh, order: int, settings: Settings
+) -> HpDiscretisation:
+    """Corner angles are measured in T or, if that is singular, in Θ's size."""
+    tensor = hamiltonian.tensor if hamiltonian.elliptic else np.diag(mesh.scale**2)
+    indicator = hamiltonian.problem.indicator
+    fixed = settings.order is not None
+    return HpDiscretisation.first(mesh, order, tensor, indicator, fixed_order=fixed)
+
+
+def _entry_limit(hamiltonian: Hamiltonian) -> int:
+    return adapt.ADAPTIVE_ENTRIES if hamiltonian.elliptic else COLLAPSING_ENTRIES
+
+
+def _lacks_unknowns(mesh: Mesh, order: int) -> bool:
+    """Whether a tenth of the cells have no unknown. There ψ = 0, and no error shows."""
+    space = Space(mesh, order)
+    has_unknown = (space.unknowns < space.size).any(axis=0)
+    return bool(has_unknown.mean() <= 0.9)

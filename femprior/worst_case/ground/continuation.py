@@ -1,111 +1,110 @@
-"""Ground states for a run of neighbouring n, each on the mesh and from the state of the one before."""
+"""Continuation in n: each solve starts from the mesh and state of the one before."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from femprior.fem.eigen import Eigenpair
 from femprior.fem.hp import MAX_ORDER, HpDiscretisation
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
-from femprior.worst_case.ground.adaptive import (
-    Hamiltonians,
-    Settings,
-    ground_state,
-    solve_from,
+from femprior.worst_case.ground.adaptive import Settings, ground_state, solve_adaptively
+from femprior.worst_case.ground.hamiltonian import (
+    FisherCache,
+    Hamiltonian,
+    HamiltonianFamily,
 )
-from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.indicators import scaled
 from femprior.worst_case.ground.outcome import as_result
-from femprior.worst_case.ground.step import Pass, solve_on
+from femprior.worst_case.ground.step import AdaptiveStep, adaptive_step
 
-NEIGHBOURS = 3.0  # values of n further apart than this factor share nothing
-RESERVE = 0.06  # a mesh is refined for this share of the tolerance, so that it lasts for several values
-OVERGROWN = (
-    3  # a mesh whose matrices have grown so much since it was made is made afresh
-)
-SMALL = 2 * 10**4  # entries, below which a pass takes about as long at any order
+# Values of n that are further apart than this factor share nothing.
+MAX_RATIO = 3.0
+# A mesh is refined for this share of the tolerance, so that it lasts for several n.
+REFINEMENT_TARGET = 0.06
+# A mesh whose matrices have grown by this factor since the start is made afresh.
+MAX_GROWTH = 3
+# With fewer entries in the cell matrices, a step takes about as long at any order.
+FEW_ENTRIES = 2 * 10**4
 
 
 def ground_states(
     problem: Problem, ns: Sequence[float], settings: Settings
 ) -> Iterator[Result]:
-    """Every result is certified and estimated like one solved alone."""
-    operators, run = Hamiltonians(problem), _Run(settings)
-    memory: WeakKeyDictionary = WeakKeyDictionary()
-    for n, following in zip(ns, [*ns[1:], -1.0], strict=False):
-        operator = replace(operators.at(n), memory=memory)
-        if operator.direction.capped or not operator.elliptic:
-            yield single_threaded(ground_state)(operator.problem, settings)
+    """The result for each n. It is certified and estimated as if solved alone."""
+    family = HamiltonianFamily(problem)
+    continuation = _Continuation(settings)
+    cache = FisherCache()
+    for i, n in enumerate(ns):
+        hamiltonian = replace(family.at(n), cache=cache)
+        if hamiltonian.direction.capped or not hamiltonian.elliptic:
+            yield single_threaded(ground_state)(hamiltonian.problem, settings)
             continue
-        final = run.solve(operator)
-        yield as_result(operator, final, settings.tol, settings.adapt)
-        run.advance(final, following / n if n else -1)
+        step = continuation.solve(hamiltonian)
+        yield as_result(hamiltonian, step, settings.tol, settings.adapt)
+        if i + 1 < len(ns):
+            continuation.advance(step, ns[i + 1] / n if n else 0)
 
 
-class _Run:
-    """What one n hands to the next."""
+class _Continuation:
+    """What one n hands on to the next."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.plan: HpDiscretisation | None = None
-        self.state: Eigenpair | None = None
-        self.used = (
-            0.0  # the share of the tolerance that the last pass on this plan used
-        )
-        self.most_entries = 0
+        self.hp: HpDiscretisation | None = None
+        self.start: Eigenpair | None = None
+        # The last error on `hp`, as a share of the tolerance.
+        self.error = 0.0
+        self.max_entries = 0
 
     @single_threaded
-    def solve(self, operator: Hamiltonian) -> Pass:
-        settings, tol = self.settings, self.settings.tol
-        if self.plan is None:
-            final = solve_from(settings, operator, tol)
-            self.most_entries = OVERGROWN * final.plan.entries
-            return final
-        final = solve_on(
-            operator,
-            self.plan,
-            tol,
-            settings.solver,
-            last=not settings.adapt,
-            start=self.state,
+    def solve(self, hamiltonian: Hamiltonian) -> AdaptiveStep:
+        settings = self.settings
+        tol = settings.tol
+        if self.hp is None:
+            step = solve_adaptively(settings, hamiltonian, tol)
+            self.max_entries = MAX_GROWTH * step.hp.entries
+            return step
+        final = not settings.adapt
+        step = adaptive_step(
+            hamiltonian, self.hp, tol, settings.solver, final=final, start=self.start
         )
-        if settings.adapt and final.estimate.errors.sum() > 1:
-            return solve_from(settings, operator, tol, self._lasting(final))
-        return final
+        if final or step.estimate.errors.sum() <= 1:
+            return step
+        return solve_adaptively(settings, hamiltonian, tol, _refined(step))
 
-    def advance(self, final: Pass, factor: float) -> None:
-        """Prepare for an n so many times larger, refining now if a pass on this mesh would be wasted."""
-        used = float(final.estimate.errors.sum())
-        growth = used / self.used if final.plan is self.plan and self.used else 1.5
-        plan, self.state, self.used = final.plan, final.state, used
-        if near := 1 / NEIGHBOURS <= factor <= NEIGHBOURS:
-            if self.settings.adapt and used * growth > 0.9:
-                plan, self.state, self.used = self._lasting(final), None, 0.0
-            elif self._underintegrated(final):
-                plan, self.state, self.used = (
-                    replace(plan, order=plan.order + 2),
-                    None,
-                    0.0,
-                )
-            near = plan.entries <= self.most_entries
-        self.plan = plan.with_scaled_potential(factor) if near else None
+    def advance(self, step: AdaptiveStep, ratio: float) -> None:
+        """Prepare for an n that is `ratio` times that of this step."""
+        if not 1 / MAX_RATIO <= ratio <= MAX_RATIO:
+            self.hp = None
+            return
+        # Refine now if the error, growing as it did, is about to pass the tolerance.
+        error = float(step.estimate.errors.sum())
+        growth = error / self.error if step.hp is self.hp and self.error else 1.5
+        hp = step.hp
+        if self.settings.adapt and error * growth > 0.9:
+            hp = _refined(step)
+        elif self.settings.adapt and _underintegrated(step):
+            hp = replace(hp, order=hp.order + 2)
 
-    def _underintegrated(self, final: Pass) -> bool:
-        """Whether a small mesh had to divide its integrals for a smooth F. A higher order costs less."""
-        plan, certificate = final.plan, final.certificate
-        free = (
-            self.settings.adapt
-            and not plan.fixed_order
-            and plan.order + 2 <= MAX_ORDER[plan.mesh.dimension]
-        )
-        return (
-            free
-            and plan.entries < SMALL
-            and certificate.integrals.pieces is not None
-            and not len(final.jumps)
-        )
+        unchanged = hp is step.hp
+        self.start = step.eigenpair if unchanged else None
+        self.error = error if unchanged else 0.0
+        fits = hp.entries <= self.max_entries
+        self.hp = hp.with_scaled_potential(ratio) if fits else None
 
-    @staticmethod
-    def _lasting(final: Pass) -> HpDiscretisation:
-        return final.plan.improved(final.judged_by(RESERVE))
+
+def _refined(step: AdaptiveStep) -> HpDiscretisation:
+    estimate = scaled(step.estimate, 1 / REFINEMENT_TARGET)
+    return step.hp.improved(replace(step, estimate=estimate))
+
+
+def _underintegrated(step: AdaptiveStep) -> bool:
+    """Whether a small mesh had to subdivide its integrals for a smooth F.
+
+    A higher order, with its finer rule, then costs less.
+    """
+    hp = step.hp
+    may_rise = not hp.fixed_order and hp.order + 2 <= MAX_ORDER[hp.mesh.dimension]
+    subdivided = step.certificate.integrals.pieces is not None
+    return may_rise and hp.entries < FEW_ENTRIES and subdivided and not len(step.jumps)

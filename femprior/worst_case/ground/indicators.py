@@ -1,204 +1,249 @@
-"""How far a discrete ground state's energy is from the converged one, cell by cell."""
+"""A posteriori indicators: how far a discrete energy is from the exact one, by cell.
+
+They steer the refinement and decide `converged`. They have no part in the bound. The
+main one continues the decay of ψ's expansion in orthogonal polynomials (Mavriplis,
+"Adaptive mesh strategies for the spectral element method"). The others cover what that
+expansion cannot show. The safety factors are empirical.
+"""
 
 from math import factorial
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.certificate.rules import misfit
 from femprior.domains.mesh import adjugate
+from femprior.fem.eigen import Eigenpair
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.potential import HIDING_DEPTH, potential_range, stiffness
 from femprior.fem.samples import Samples, batches
-from femprior.worst_case.ground.kernel import HUGE, Assembled, Discrete
+from femprior.worst_case.ground.kernel import MAX_ENERGY, CellMatrices
 
-STALLED = 0.4  # a spectrum that decays more slowly in a high potential belongs to a cell that acts as a wall
-NEXT_MODES = 1.0  # their stiffness, in units of the cell's times order²
-SLENDER = 10  # a cell so many times stiffer than a round one of its volume counts up to 4 times
-SHARP = 0.75  # at a corner of a smaller exponent, the spectrum's tail is longer in proportion
-LONE = 2.0  # in one dimension a degree has a single mode, which can be small by chance
-LEAK_SAFETY = {
-    1: 8.0,
-    2: 3.0,
-    3: 2.0,
-}  # a coarse last cell shows too little of the slope at its far side
-FIRST_ORDER = 0.3  # share of v's interpolation error that reaches the bound; most of it averages out
+# A slower decay per degree suggests a boundary layer that the cell does not resolve.
+STALLED_DECAY = 0.4
+# Locking starts in a cell so many times stiffer than a regular one of its volume.
+SLENDER = 10
+# At a corner of a smaller exponent, the expansion's tail is longer in proportion.
+SHARP_EXPONENT = 0.75
+# In one dimension a degree has a single mode, which can be small by chance.
+SINGLE_MODE_SAFETY = 2.0
+# By dimension. A coarse last cell shows too little of the slope at its far side.
+TRUNCATION_SAFETY = {1: 8.0, 2: 3.0, 3: 2.0}
+# The share of v's interpolation error that reaches the bound. The rest averages out.
+FIELD_ERROR_SHARE = 0.3
+# The error of a collapsing state is taken to fall like 1/order, with this margin.
+COLLAPSE_SAFETY = 1.5
 
 
-class Residuals:
-    """What the certificate's samples show of the potential nM in each cell.
+class ErrorEstimator:
+    """The indicators of an eigenpair, with nodal values `psi` (b, cells) and mass 1.
 
-    `squares` is ∫ r² for the part r of nMψ that no polynomial follows, as at a jump. `lows` is the least nM.
+    Attributes
+    ----------
+    energy
+        The eigenvalue, with the matrices' shift added back.
+    kinetic, mass, spectrum
+        The kinetic energy, ∫ ψ² and the whole energy by degree (degrees, cells).
+    height
+        The distance of each cell's potential from the energy.
+    stiffness
+        The kinetic energy scale of a state as large as the cell.
+    residual, least_sampled
+        What `observe` has seen in each cell.
     """
 
-    def __init__(self, n: float, cells: int) -> None:
-        self.n = n
-        self.squares, self.lows = np.empty((2, cells))
-
-    def __call__(self, samples: Samples, M: Array, psi: Array) -> None:
-        left = (self.n * misfit(samples, (M - M[0]) * psi)).clip(-HUGE, HUGE) * (
-            psi != 0
-        )
-        self.squares[samples.cells] = np.einsum(
-            "qc,qc,qc->c", left, left, samples.weights
-        )
-        self.lows[samples.cells] = self.n * M.min(axis=0)
-
-
-class Spectra:
-    """The energy of a state (nodal values `psi`, mass 1) in each cell, by polynomial degree."""
-
     def __init__(
-        self, discrete: Discrete, assembled: Assembled, psi: Array, energy: float
+        self, matrices: CellMatrices, eigenpair: Eigenpair, psi: Array
     ) -> None:
-        self.discrete, self.assembled, self.psi, self.energy = (
-            discrete,
-            assembled,
-            psi,
-            energy,
-        )
-        element = discrete.space.element
-        self.kinetic = slope_spectrum(element, psi, assembled.tensor * assembled.volume)
-        self.mass = value_spectrum(element, psi) * assembled.volume
-        self.height = np.maximum(
-            np.abs(assembled.means - energy), (assembled.means - assembled.lows) / 2
-        )
-        self.stiffness = stiffness(assembled.tensor)
-        self.stiffness += (
-            1e-60 * self.stiffness.max() + 1e-300
-        )  # v may vanish on a whole cell
-        self.total = self.kinetic + self.height * self.mass[1:]
+        self.matrices = matrices
+        self.discrete = matrices.discrete
+        self.space = matrices.discrete.space
+        self.eigenpair = eigenpair
+        self.psi = psi
+        self.energy = matrices.shift + eigenpair.value
 
-    def estimate(self, exponents: Array) -> Estimate:
-        """The error in the energy, given the exponent of the corner that each cell touches."""
-        assembled, order = self.assembled, self.discrete.order
-        space, stiff = self.discrete.space, self.stiffness
-        outer = (space.unknowns[: len(space.mesh.cells)] == space.size).any(axis=0)
-        own = tail(self.total, np.isfinite(exponents), outer)
-        # A cell too coarse for the layer in which ψ dies away shuts ψ out, and so shows less than it costs.
-        wall = np.where(
-            own.decay > STALLED,
-            np.maximum(2 * np.sqrt(self.height / stiff) / order**2, 1),
-            1,
-        )
-        # In a slender cell the elements can lock, with as little to show for it.
-        p = space.mesh.dimension
-        roundness = np.abs(adjugate(assembled.tensor / stiff)[1]) ** (1 / p) * 2 * p
-        errors = (
-            own.errors
-            * wall
-            * np.maximum(SHARP / exponents, 1)
-            / np.clip(SLENDER * roundness, 0.25, 1)
-        )
-        errors, decay = errors * (LONE if p == 1 else 1), own.decay
-        if self.discrete.nodal is not None:
-            field = self._field_estimate(self.discrete.nodal, stiff)
-            errors, decay = (
-                errors + field.errors,
-                np.where(field.errors > errors, field.decay, decay),
-            )
-        return Estimate(errors, decay)
+        element = self.space.element
+        mean = matrices.mean_potential
+        variation = (mean - matrices.least_potential) / 2
+        self.height = np.maximum(np.abs(mean - self.energy), variation)
+        self.kinetic = slope_spectrum(element, psi, matrices.tensor * matrices.volume)
+        self.mass = value_spectrum(element, psi) * matrices.volume
+        self.spectrum = self.kinetic + self.height * self.mass[1:]
+        self.stiffness = stiffness(matrices.tensor)
+        # It is used as a divisor, and v may vanish on a whole cell.
+        self.stiffness += 1e-60 * self.stiffness.max() + TINY
+        self.residual = np.empty(self.space.mesh.size)
+        self.least_sampled = np.empty(self.space.mesh.size)
 
-    def with_unseen(
-        self, estimate: Estimate, residuals: Residuals, jumps: Array
-    ) -> Estimate:
-        """Add what leaves no trace in the spectrum: a jump near a cell's boundary, or too narrow a well.
+    def observe(self, samples: Samples, M: Array, psi: Array) -> None:
+        """Record what the certificate's quadrature points show of the potential nM.
 
-        A residual r in a cell lets the energy fall by ∫ r² over the stiffness of the next modes.
+        That is its least value, and ∫ r² for the part r of nMψ that no polynomial
+        follows, as at a jump.
         """
-        assembled, operator = self.assembled, self.discrete.operator
-        lows = assembled.lows if operator.tilt else residuals.lows
-        more = self._hidden_depth(lows)
-        if operator.elliptic:
-            next_modes = NEXT_MODES * self.stiffness * self.discrete.order**2
-            more += residuals.squares / (next_modes + self.height)
-        # A wall inside a cell can shut ψ out of the cell's low part too.
-        steepness = self.height / (self.stiffness * self.discrete.order**4)
-        share = assembled.volume / assembled.volume[lows < self.energy].sum(
-            initial=assembled.volume.min()
-        )
-        locked = np.minimum(self.total[-1] * steepness, 4 * self.kinetic.sum() * share)
-        more += np.where((lows < self.energy) & (steepness > 10), locked, 0)
-        more[jumps] += estimate.errors[jumps]  # their spectra decay only slowly
-        return Estimate(
-            estimate.errors + more, np.where(more > estimate.errors, 1, estimate.decay)
-        )
+        n = self.discrete.hamiltonian.problem.n
+        r = n * misfit(samples, (M - M[0]) * psi)
+        r = r.clip(-MAX_ENERGY, MAX_ENERGY) * (psi != 0)
+        self.residual[samples.cells] = np.einsum("qc,qc,qc->c", r, r, samples.weights)
+        self.least_sampled[samples.cells] = n * M.min(axis=0)
 
-    def _hidden_depth(self, lows: Array) -> Array:
-        """How far below the energy a state could lie that is too narrow for its cell; 0 in most cells.
+    def from_decay(self, corner_exponents: Array) -> Estimate:
+        """The error from the decay of the energy with the polynomial degree."""
+        space = self.space
+        vertices = space.unknowns[: len(space.mesh.cells)]
+        on_boundary = (vertices == space.size).any(axis=0)
+        series = tail(self.spectrum, np.isfinite(corner_exponents), on_boundary)
 
-        `lows` is one more sample of the potential in each cell, besides the quadrature's.
+        errors = series.errors * self._unresolved_layer_factor(series.decay)
+        errors *= np.maximum(SHARP_EXPONENT / corner_exponents, 1)
+        errors *= self._locking_factor()
+        if space.mesh.dimension == 1:
+            errors *= SINGLE_MODE_SAFETY
+        estimate = Estimate(errors, series.decay)
+        if self.discrete.constant:
+            return estimate
+        return added(estimate, self._interpolation_error())
+
+    def from_higher(self, higher: "ErrorEstimator", corner_exponents: Array) -> Array:
+        """The hierarchical estimate: the gain of a higher order, plus its own error."""
+        gain = abs(higher.energy - self.energy)
+        top = higher.spectrum[-1]
+        remaining = higher.from_decay(corner_exponents).errors
+        return gain * top / (top.sum() + TINY) + remaining
+
+    def from_collapse(self, other: "ErrorEstimator") -> Array:
+        """The error of a collapsing state, from the energy at a neighbouring order.
+
+        It is charged to the tenth of the cells that hold most of the state.
         """
-        discrete, limit, depth = (
-            self.discrete,
-            HIDING_DEPTH * self.stiffness,
-            np.zeros(len(lows)),
-        )
-        mesh, suspects = (
-            discrete.space.mesh,
-            np.flatnonzero(self.energy - min(lows.min(), 0) > limit),
-        )
-        for part in batches(mesh, discrete.rule, suspects):
-            cells, potential = (
-                part.cells,
-                discrete.operator.potential(part, discrete.field(part)),
-            )
-            _, bottom, spread = potential_range(
-                np.vstack([potential, lows[cells]]), mesh.dimension
-            )
+        gain = abs(other.energy - self.energy)
+        error = COLLAPSE_SAFETY * max(self.space.order, 2) * gain
+        mass = self.mass.sum(axis=0)
+        mass *= mass >= np.quantile(mass, 0.9)
+        return error * mass / mass.sum()
+
+    def with_data_oscillation(self, estimate: Estimate, jumps: Array) -> Estimate:
+        """Add the effect of features of the potential that leave no trace in ψ.
+
+        `observe` must have seen all cells. `jumps` are the cells in which F jumps.
+        """
+        hamiltonian = self.discrete.hamiltonian
+        # The certificate samples nM, and knows nothing of a multiplier's term.
+        if hamiltonian.multiplier:
+            lows = self.matrices.least_potential
+        else:
+            lows = self.least_sampled
+
+        errors = self._hidden_well_depth(lows)
+        if hamiltonian.elliptic:
+            # A residual r lets the energy fall by ∫ r² over that of the next modes.
+            next_modes = self.stiffness * self.space.order**2 + self.height
+            errors += self.residual / next_modes
+        errors += self._steep_rise_error(lows)
+        # Across a jump the expansion decays only slowly, so its tail counts twice.
+        errors[jumps] += estimate.errors[jumps]
+        return added(estimate, Estimate(errors, np.ones(len(errors))))
+
+    def truncation_error(self, hp: HpDiscretisation) -> Array:
+        """The cost of holding ψ at zero in the cells that were left out of the mesh.
+
+        It is the kinetic energy density on the artificial boundary, times the depth to
+        which ψ would have tunnelled. It is infinite if the potential in those cells is
+        not above the energy.
+        """
+        mesh = self.space.mesh
+        element = self.space.element
+        p = mesh.dimension
+        if hp.kept.all():
+            return np.zeros(mesh.size)
+        excluded = hp.excluded_potential[np.isfinite(hp.excluded_potential)]
+        excess = excluded.min() - self.energy
+        if excess <= 0:
+            return np.full(mesh.size, np.inf)
+
+        touches_excluded = np.zeros(mesh.points.shape[1], bool)
+        touches_excluded[hp.whole[0].cells[:, ~hp.kept]] = True
+        artificial = touches_excluded[mesh.cells][element.refdom.facets].all(axis=1)
+        facets, cells = (mesh.topology.outer & artificial).nonzero()
+
+        slopes = element.nodal_slopes @ self.psi[:, cells]
+        tensor = self.matrices.tensor[:, :, cells]
+        nodes = element.on_facet[:, facets]
+        weights = nodes / nodes.sum(axis=0)
+        density = np.einsum("abc,anc,bnc,nc->c", tensor, slopes, slopes, weights)
+        area = self.matrices.volume[cells] / factorial(p - 1)
+        depth = np.sqrt(stiffness(tensor) / (2 * p * excess))
+        errors = TRUNCATION_SAFETY[p] * density * area * depth
+        return np.bincount(cells, errors, mesh.size)
+
+    def _unresolved_layer_factor(self, decay: Array) -> Array:
+        """A cell too coarse for the layer in which ψ dies away keeps ψ out altogether.
+
+        It then shows less error than it causes.
+        """
+        layers_per_cell = np.sqrt(self.height / self.stiffness)
+        factor = np.maximum(2 * layers_per_cell / self.space.order**2, 1)
+        return np.where(decay > STALLED_DECAY, factor, 1)
+
+    def _locking_factor(self) -> Array:
+        """In a slender cell the elements can lock, hiding up to 3/4 of the error."""
+        p = self.space.mesh.dimension
+        _, determinant = adjugate(self.matrices.tensor / self.stiffness)
+        roundness = np.abs(determinant) ** (1 / p) * 2 * p
+        return 1 / np.clip(SLENDER * roundness, 0.25, 1)
+
+    def _steep_rise_error(self, lows: Array) -> Array:
+        """A steep rise within a cell can keep ψ out of the cell's low part as well."""
+        volume = self.matrices.volume
+        accessible = lows < self.energy
+        steepness = self.height / (self.stiffness * self.space.order**4)
+        # At worst the state loses the cell's share of the region that it occupies.
+        share = volume / volume[accessible].sum(initial=volume.min())
+        worst = 4 * self.kinetic.sum() * share
+        errors = np.minimum(self.spectrum[-1] * steepness, worst)
+        return np.where(accessible & (steepness > 10), errors, 0)
+
+    def _hidden_well_depth(self, lows: Array) -> Array:
+        """How far below the energy a state could lie that is too narrow for its cell.
+
+        `lows` is one more sample of the potential in each cell, besides the assembly's.
+        """
+        mesh = self.space.mesh
+        needed = HIDING_DEPTH * self.stiffness
+        suspects = np.flatnonzero(self.energy - min(lows.min(), 0) > needed)
+        depth = np.zeros(mesh.size)
+        for samples in batches(mesh, self.discrete.rule, suspects):
+            cells = samples.cells
+            potential = np.vstack([self.discrete.potential(samples), lows[cells]])
+            _, bottom, spread = potential_range(potential, mesh.dimension)
             below = self.energy - bottom
-            depth[cells] = np.where(np.minimum(below, spread) > limit[cells], below, 0)
+            depth[cells] = np.where(np.minimum(below, spread) > needed[cells], below, 0)
         return depth
 
-    def leaks(self, plan: HpDiscretisation) -> Array:
-        """What it costs to hold ψ at zero beyond the plan's cells: its kinetic energy density there, times
-        the depth to which it would have reached. It is infinite where the cells left out are no barrier."""
-        space, assembled = self.discrete.space, self.assembled
-        mesh, p = space.mesh, space.mesh.dimension
-        if plan.kept.all():
-            return np.zeros(mesh.size)
-        wall = (
-            plan.excluded_potential[np.isfinite(plan.excluded_potential)].min()
-            - self.energy
-        )
-        if wall <= 0:
-            return np.full(mesh.size, np.inf)
-        beyond = np.zeros(mesh.points.shape[1], bool)
-        beyond[plan.whole[0].cells[:, ~plan.kept]] = True
-        facets, cells = (
-            mesh.topology.outer
-            & beyond[mesh.cells][space.element.refdom.facets].all(axis=1)
-        ).nonzero()
-        slopes, tensor = (
-            space.element.nodal_slopes @ self.psi[:, cells],
-            assembled.tensor[:, :, cells],
-        )
-        nodes = space.element.on_facet[:, facets]
-        density = np.einsum(
-            "abc,anc,bnc,nc->c", tensor, slopes, slopes, nodes / nodes.sum(axis=0)
-        )
-        layer = (
-            assembled.volume[cells]
-            / factorial(p - 1)
-            * np.sqrt(stiffness(tensor) / (2 * p * wall))
-        )
-        return np.bincount(cells, LEAK_SAFETY[p] * density * layer, mesh.size)
-
-    def _field_estimate(self, nodal: Array, stiff: Array) -> Estimate:
-        """The effect of interpolating v, which is of first order, and of second order in its divergence."""
-        space = self.discrete.space
-        spectrum = value_spectrum(
-            space.element, nodal / space.mesh.scale[:, None, None]
-        ).sum(axis=(0, 1))
-        own = tail(spectrum[1:] / (spectrum.sum(axis=0) + 1e-300))
+    def _interpolation_error(self) -> Estimate:
+        """The effect of interpolating v: of first order, and of second in div v."""
+        space = self.space
+        v = self.discrete.field.values / space.mesh.scale[:, None, None]
+        spectrum = value_spectrum(space.element, v).sum(axis=(0, 1))
+        squared = tail(spectrum[1:] / (spectrum.sum(axis=0) + TINY))
         mass = self.mass.sum(axis=0)
-        first = (
-            FIRST_ORDER
-            * np.sqrt(own.errors)
-            * (self.kinetic.sum(axis=0) + self.height * mass)
+        energy = self.kinetic.sum(axis=0) + self.height * mass
+        first = FIELD_ERROR_SHARE * np.sqrt(squared.errors) * energy
+        second = squared.errors * self.stiffness * space.order**2 * mass
+        return added(
+            Estimate(second, squared.decay), Estimate(first, np.sqrt(squared.decay))
         )
-        second = own.errors * stiff * space.order**2 * mass
-        return Estimate(
-            first + second, np.where(first > second, np.sqrt(own.decay), own.decay)
-        )
+
+
+def added(a: Estimate, b: Estimate) -> Estimate:
+    """The sum of two estimates. In each cell it decays like the larger one."""
+    decay = np.where(b.errors > a.errors, b.decay, a.decay)
+    return Estimate(a.errors + b.errors, decay, a.truncation + b.truncation)
+
+
+def scaled(estimate: Estimate, factor: float) -> Estimate:
+    """The estimate with its errors multiplied by a factor."""
+    return Estimate(
+        factor * estimate.errors, estimate.decay, factor * estimate.truncation
+    )

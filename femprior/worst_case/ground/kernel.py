@@ -1,4 +1,10 @@
-"""The D-operator on a finite-element space, and its cell matrices."""
+"""The fast assembly of the weak form, for `solve`.
+
+It gives the matrices of `femprior/weak_form.py`, and is tested against them.
+scikit-fem evaluates an integrand for each pair of basis functions. Here the
+coefficients of a whole batch of cells are multiplied once with tables of the reference
+element, and the cell matrices are left unsummed, for static condensation.
+"""
 
 import numpy as np
 
@@ -10,165 +16,193 @@ from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.element import COMPACT_RULES, Rule, quadrature
 from femprior.fem.form import Form
-from femprior.fem.potential import stiffness as cell_stiffness
+from femprior.fem.potential import stiffness as energy_scale
 from femprior.fem.samples import BATCH, Pieces, Samples, batches
 from femprior.fem.space import Space
 from femprior.worst_case.ground.hamiltonian import (
     Hamiltonian,
+    convection,
+    finite_or_zero,
     mean_tensor,
-    reference_field,
 )
 
-HUGE = 1e120  # the largest energy, whose square must not overflow
-STEEPEST = 1e11  # times a cell's stiffness: a higher wall in it shuts ψ out no better, and rounding would win
-DEFINITE = 1e-12  # of the kinetic energy's scale, added so that H stays definite where v vanishes
-# Where v cannot be had at a node, it is extrapolated from two depths or, if unbounded, taken at the third.
-INSETS = (1e-5, 2e-5, 1e-2)
+# The largest energy. Its square must not overflow.
+MAX_ENERGY = 1e120
+# Within a cell, the potential is cut off at this multiple of the cell's kinetic energy
+# scale. A higher one would confine ψ no better, and would drown the rest in rounding.
+MAX_POTENTIAL_RISE = 1e11
+# This share of the kinetic energy scale keeps H positive definite where v vanishes.
+REGULARISATION = 1e-12
+# Where v is not finite at a node, it is extrapolated from these shares of the way into
+# the cell. If it is unbounded there, it is taken further in.
+NEAR_DEPTH = 1e-5
+FAR_DEPTH = 1e-2
 
 
-class Discrete:
-    """The operator on a space.
+class DiscreteHamiltonian:
+    """The Hamiltonian on a finite-element space.
 
-    A varying v is replaced by its continuous interpolant. That is a field in its own right, whose
-    divergence is known exactly, so the bound holds however far it is from the given one.
+    A varying v is replaced by its continuous interpolant, the `field`. That is a field
+    in its own right, whose divergence is known exactly, so the bound holds however far
+    it is from the given one.
     """
 
     def __init__(
-        self, operator: Hamiltonian, space: Space, rule: Rule | None = None
+        self, hamiltonian: Hamiltonian, space: Space, rule: Rule | None = None
     ) -> None:
-        self.operator, self.space, self.order = operator, space, space.order
-        self.degree = 2 * space.order + (
-            2 if space.mesh.size < FINE**space.mesh.dimension else 1
-        )
-        lean = (
-            self.degree - 1 == COMPACT_RULES[space.mesh.dimension]
-        )  # a degree less, far fewer points
-        self.rule = rule or quadrature(space.mesh.dimension, self.degree - lean)
-        self.constant = operator.direction.constant
-        self.field_order = max(space.order, 2)
-        self.nodal = None if self.constant is not None else self._interpolated()
+        self.hamiltonian = hamiltonian
+        self.space = space
+        self.rule = rule or _default_rule(space)
+        direction = hamiltonian.direction
+        self.constant = direction.constant is not None
+        if self.constant:
+            self.field = LagrangeField(direction.sampled[..., 0])
+        else:
+            self.field = self._interpolant()
 
-    @property
-    def interpolant(self) -> LagrangeField:
-        """The field that the operator is made of."""
-        if self.nodal is None:
-            return LagrangeField(self.operator.direction.sampled[..., 0])
-        return LagrangeField(self.nodal, self.field_order)
+    def v(self, samples: Samples) -> Array:
+        """v (k, p, q, c), or (k, p) if it is constant."""
+        return self.field.values if self.constant else self.field.at(samples)
 
-    def field(self, samples: Samples) -> Array:
-        """v, as (k, p) or (k, p, q, c)."""
-        if self.nodal is None:
-            return self.operator.direction.sampled[..., 0]
-        return samples.value(self.field_order, self.nodal)
+    def div_v(self, samples: Samples) -> Array:
+        """div v_j (k, q, c), or zeros (k, 1, 1) if v is constant."""
+        if self.constant:
+            return np.zeros((len(self.field.values), 1, 1))
+        slopes = samples.slope(self.field.order, self.field.values)
+        return np.einsum("kas...,sa...->k...", slopes, samples.inverse)
 
-    def derivative(self, samples: Samples, v: Array) -> Array:
-        """The coefficients (k, 1 + p, q, c) of D_j: div v_j, and then 2 v_j in reference coordinates."""
-        convection = reference_field(samples, v)
-        coefficients = np.zeros((len(v), 1 + v.shape[1], *samples.theta.shape[1:]))
-        coefficients[:, 1:] = convection
-        if self.nodal is not None:
-            slopes = samples.slope(self.field_order, self.nodal)
-            coefficients[:, 0] = np.einsum(
-                "kas...,sa...->k...", slopes, samples.inverse
-            )
-        return coefficients
+    def potential(self, samples: Samples) -> Array:
+        return self.hamiltonian.potential(samples, self.v(samples))
 
     def stiffness(self, samples: Samples, v: Array) -> tuple[Array, Array]:
-        """Σ ∫ D_jφ D_jφ' (c, b, b), and the mean tensor (p, p, c) of its second-order part."""
-        if self.nodal is None and samples.inverse.shape[2] == 1:
-            tensor = mean_tensor(reference_field(samples, v))
-            return assembly.constant_stiffness(
-                self.order, tensor * samples.volume[0]
-            ), tensor
-        coefficients = self.derivative(samples, v)
-        return assembly.squares(samples, self.order, coefficients), mean_tensor(
-            coefficients[:, 1:]
-        )
+        """The cell matrices Σ ∫ D_jψ D_jφ (c, b, b), and each cell's T (p, p, c)."""
+        order = self.space.order
+        w = convection(samples, v)
+        tensor = mean_tensor(w)
+        straight = samples.inverse.shape[2] == 1
+        if self.constant and straight:
+            blocks = assembly.constant_stiffness(order, tensor * samples.volume[0])
+            return blocks, tensor
+        # The coefficients in D_jψ: first that of ψ, and then those of ∇ψ.
+        k, p = v.shape[:2]
+        D = np.empty((k, 1 + p, *samples.theta.shape[1:]))
+        D[:, 0] = self.div_v(samples)
+        D[:, 1:] = w
+        return assembly.squares(samples, order, D), tensor
 
-    def _interpolated(self) -> Array:
-        """The nodal values (k, p, b, cells) of v."""
-        mesh, direction = self.space.mesh, self.operator.direction
-        space = (
-            self.space
-            if self.field_order == self.order
-            else Space(mesh, self.field_order)
-        )
+    def _interpolant(self) -> LagrangeField:
+        """v in continuous Lagrange elements of the space's order, but at least 2."""
+        mesh = self.space.mesh
+        direction = self.hamiltonian.direction
+        space = self.space if self.space.order > 1 else Space(mesh, 2)
         local, cells = space.homes
 
-        def at_nodes(which: Array, depth: float) -> Array:
+        def at_nodes(dofs: Array, depth: float) -> Array:
             parts = []
-            for part in np.array_split(which, 1 + len(which) // BATCH):
+            for part in np.array_split(dofs, 1 + len(dofs) // BATCH):
                 nodes = space.element.nodes[:, None, local[part]]
                 theta = mesh.chart(inset(nodes, depth), cells[part])[0][:, 0]
                 parts.append(direction(theta, mesh.roots[cells[part]]))
             return np.dstack(parts)
 
-        # F may be infinite on the boundary, and anything at all a rounding error beyond it.
+        # F is not evaluated on the boundary: it may be infinite there, and anything at
+        # all a rounding error beyond it.
         used = np.bincount(space.dofs.ravel(), minlength=len(cells)) > 0
-        plain = np.flatnonzero(space.free if direction.follows_fisher else used)
+        safe = np.flatnonzero(space.free if direction.follows_fisher else used)
         values = np.full((*direction.sampled.shape[:2], len(cells)), np.nan)
-        if len(plain):
-            values[:, :, plain] = at_nodes(plain, 0)
-        if len(rest := np.flatnonzero(used & ~np.isfinite(values).all(axis=(0, 1)))):
-            near, next_, far = (
-                np.nan_to_num(at_nodes(rest, depth), posinf=0, neginf=0)
-                for depth in INSETS
+        if len(safe):
+            values[:, :, safe] = at_nodes(safe, 0)
+
+        missing = np.flatnonzero(used & ~np.isfinite(values).all(axis=(0, 1)))
+        if len(missing):
+            first, second, far = (
+                finite_or_zero(at_nodes(missing, depth))
+                for depth in (NEAR_DEPTH, 2 * NEAR_DEPTH, FAR_DEPTH)
             )
-            unbounded = np.abs(near).max(axis=(0, 1)) > 1.1 * np.abs(next_).max(
-                axis=(0, 1)
-            )
-            values[:, :, rest] = np.where(unbounded, far, 2 * near - next_)
-        return values.take(space.dofs, axis=2)
+            sizes = np.abs([first, second]).max(axis=(1, 2))
+            unbounded = sizes[0] > 1.1 * sizes[1]
+            values[:, :, missing] = np.where(unbounded, far, 2 * first - second)
+        return LagrangeField(values.take(space.dofs, axis=2), space.order)
 
 
-class Assembled:
-    """H − floor · mass on a space, where the `floor` is the least potential that any quadrature point saw.
+class CellMatrices:
+    """The cell matrices of H − shift · mass, and of the mass.
 
-    The cells that `pieces` tile are integrated on these. Each cell's least and mean potential are kept in
-    `lows` and `means`, and its mean `tensor` (p, p, cells) and `volume` factor.
+    The shift is just below the least potential at any quadrature point. It is taken
+    off before the matrices are summed, so that a large n cancels no digits. In the
+    cells that `pieces` subdivide, the potential is integrated on these pieces.
+
+    Attributes
+    ----------
+    energy, mass
+        The two sides of the eigenproblem. `energy` is positive definite.
+    least_potential, mean_potential, volume
+        Of each cell. The volume is relative to that of the reference cell.
+    tensor
+        The mean T (p, p, cells), in reference coordinates.
     """
 
-    def __init__(self, discrete: Discrete, pieces: Pieces | None = None) -> None:
-        space, rule, operator = discrete.space, discrete.rule, discrete.operator
-        mesh, b, divided = (
-            space.mesh,
-            space.element.size,
-            np.zeros(space.mesh.size, bool),
-        )
-        self.lows, self.means, self.volume = np.empty((3, mesh.size))
+    def __init__(
+        self, discrete: DiscreteHamiltonian, pieces: Pieces | None = None
+    ) -> None:
+        hamiltonian = discrete.hamiltonian
+        space = discrete.space
+        rule = discrete.rule
+        mesh = space.mesh
+        self.discrete = discrete
+        self.least_potential = np.empty(mesh.size)
+        self.mean_potential = np.empty(mesh.size)
+        self.volume = np.empty(mesh.size)
         self.tensor = np.empty((mesh.dimension, mesh.dimension, mesh.size))
-        self.mass, blocks = assembly.mass(space, rule), np.empty((mesh.size, b, b))
-        divided[[] if pieces is None else pieces.cells] = True
+        self.mass = assembly.mass(space, rule)
+
+        undivided = np.ones(mesh.size, bool)
+        if pieces is not None:
+            undivided[pieces.cells] = False
+        blocks = np.empty((mesh.size, space.element.size, space.element.size))
         for samples in batches(mesh, rule):
-            cells, v = samples.cells, discrete.field(samples)
-            potential = operator.potential(samples, v)
-            self.lows[cells] = potential.min(axis=0)
-            self.means[cells] = rule.weights / rule.weights.sum() @ potential
+            cells = samples.cells
+            v = discrete.v(samples)
+            potential = hamiltonian.potential(samples, v)
+            self.least_potential[cells] = potential.min(axis=0)
+            self.mean_potential[cells] = rule.weights / rule.weights.sum() @ potential
             self.volume[cells] = samples.volume.mean(axis=0)
-            stiffness, self.tensor[:, :, cells] = discrete.stiffness(samples, v)
-            above = self._above_low(potential, cells) * ~divided[cells]
-            stiffness += assembly.weighted_mass(samples, space.order, above)
-            blocks[cells] = stiffness
-        self.floor = float(self.lows.min())
-        if self.floor > HUGE:
+            energy, self.tensor[:, :, cells] = discrete.stiffness(samples, v)
+            rise = self._rise(potential, cells) * undivided[cells]
+            energy += assembly.weighted_mass(samples, space.order, rise)
+            blocks[cells] = energy
+
+        self.shift = float(self.least_potential.min())
+        if self.shift > MAX_ENERGY:
             raise InputError(
-                f"n times the information is at least {self.floor:.3g}, past the limit of {HUGE:g}. "
-                "Lower n, or measure the parameters in smaller units."
+                f"n times the information is at least {self.shift:.3g}, past the limit "
+                f"of {MAX_ENERGY:g}. Lower n, or measure the parameters in smaller "
+                "units."
             )
-        for samples in batches(mesh, rule, pieces) if pieces is not None else ():
-            potential = operator.potential(samples, discrete.field(samples))
-            self.floor = min(self.floor, potential.min())
-            part = assembly.weighted_mass(
-                samples, space.order, self._above_low(potential, samples.cells)
-            )
-            np.add.at(blocks, np.asarray(samples.cells), part)
-        self.floor -= DEFINITE * np.sum(operator.tensor.diagonal() / mesh.scale**2)
-        self.mass.add_to(blocks, self.lows - self.floor)
+        if pieces is not None:
+            for samples in batches(mesh, rule, pieces):
+                potential = discrete.potential(samples)
+                self.shift = min(self.shift, potential.min())
+                rise = self._rise(potential, samples.cells)
+                parts = assembly.weighted_mass(samples, space.order, rise)
+                np.add.at(blocks, np.asarray(samples.cells), parts)
+
+        kinetic_scale = np.sum(hamiltonian.tensor.diagonal() / mesh.scale**2)
+        self.shift -= REGULARISATION * kinetic_scale
+        self.mass.add_to(blocks, self.least_potential - self.shift)
         self.energy = Form(space, blocks)
 
-    def _above_low(self, potential: Array, cells: Array | slice) -> Array:
-        """The potential above each cell's least, so that a large n cancels no digits; walls are cut off."""
-        return np.minimum(
-            potential - self.lows[cells],
-            STEEPEST * cell_stiffness(self.tensor[:, :, cells]),
-        )
+    def _rise(self, potential: Array, cells: Array | slice) -> Array:
+        """The potential (q, c) above each cell's least one, with steep rises capped."""
+        cap = MAX_POTENTIAL_RISE * energy_scale(self.tensor[:, :, cells])
+        return np.minimum(potential - self.least_potential[cells], cap)
+
+
+def _default_rule(space: Space) -> Rule:
+    """A rule that is exact for a quadratic potential, or a linear one on fine grids."""
+    p = space.mesh.dimension
+    degree = 2 * space.order + (2 if space.mesh.size < FINE**p else 1)
+    # Just past the last compact rule, one degree less needs far fewer points.
+    if degree == COMPACT_RULES[p] + 1:
+        degree -= 1
+    return quadrature(p, degree)

@@ -1,7 +1,8 @@
 """The best prior for a field whose N varies.
 
-Since N²/H = max over t of 2tN − t²H, the best prior is the ground state of H − τN for some tilt τ = 2/t,
-and at that tilt τ = 2H/N. There can be several such tilts, so they are scanned before one is refined.
+Since N²/H = max over t of 2tN − t²H, the best prior is the ground state of H − τN for
+some Lagrange multiplier τ = 2/t, which is a fixed point of τ ← 2⟨H⟩/⟨N⟩. There can be
+several fixed points, so candidates are scanned before the best is refined.
 """
 
 from collections.abc import Callable
@@ -12,87 +13,93 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.direction import information_along, prior_information
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
-from femprior.worst_case.ground.step import Pass
+from femprior.worst_case.ground.step import AdaptiveStep
 
-SCAN_TOL, SCAN_PASSES = (
-    1e-3,
-    3,
-)  # too small a tilt lets the state sink into a zero of v, without end
-SAME_MESH = 0.02  # a tilt that moves by less keeps the mesh
-SCAN_STEP = 1.6  # between the tilts that are tried
-RIVAL = 0.2  # places whose guessed bound reaches this share of the best guess get their tilts tried
-CONFINEMENT = (1, 4, 16)  # guesses at P, in units of that of a prior as wide as Θ
-HOPELESS = 0.1  # with so large an error on the mesh, refining the tilt is no use
-MOST_TRIALS, MOST_STEPS = 12, 25
+# The scan's tolerance and adaptive steps. These are few, because too small a
+# multiplier lets the state sink into a zero of v without end.
+SCAN_TOL = 1e-3
+SCAN_STEPS = 3
+SCAN_RATIO = 1.6  # between neighbouring candidates
+MAX_CANDIDATES = 12
+MAX_ITERATIONS = 25
+# A point gives a candidate if its guessed bound reaches this share of the best guess.
+CANDIDATE_SHARE = 0.2
+# Guesses at ⟨P⟩, in units of that of a prior as wide as Θ.
+PRIOR_INFORMATION_GUESSES = (1, 4, 16)
+# A multiplier that changes by a smaller share keeps the mesh.
+SMALL_CHANGE = 0.02
+# With a larger error of the discretisation, a better multiplier gains nothing.
+LARGE_ERROR = 0.1
 
 
-def best_tilt(operator: Hamiltonian, solve: Callable[..., Pass], tol: float) -> Pass:
-    """The best of the passes `solve(tilted operator, tolerance, plan to start from, most passes)`."""
-    rough = max(tol, SCAN_TOL)
-    trials = [
-        solve(replace(operator, tilt=tilt), rough, None, SCAN_PASSES)
-        for tilt in _candidates(operator)
+def best_multiplier(
+    hamiltonian: Hamiltonian, solve: Callable[..., AdaptiveStep], tol: float
+) -> AdaptiveStep:
+    """The ground state of H − τN with the highest bound.
+
+    `solve(hamiltonian, tol, hp, steps)` runs the adaptive loop.
+    """
+    scan_tol = max(tol, SCAN_TOL)
+    scan = [
+        solve(replace(hamiltonian, multiplier=tau), scan_tol, None, SCAN_STEPS)
+        for tau in _candidates(hamiltonian)
     ]
-    tilt = _implied(max(trials, key=lambda trial: trial.score))
-    passes: list[Pass] = []
-    previous = None
-    for _ in range(MOST_STEPS):
-        near = previous is not None and abs(tilt / previous[0] - 1) < SAME_MESH
-        passes.append(
-            solve(replace(operator, tilt=tilt), tol, passes[-1].plan if near else None)
-        )
-        miss = _implied(passes[-1]) - tilt
-        # The plain step τ ← 2H/N always gains; the secant lengthens it where it creeps.
-        slope = (
-            -1
-            if previous is None or previous[0] == tilt
-            else (miss - previous[1]) / (tilt - previous[0])
-        )
-        step = miss / min(max(-slope, 0.05), 1)
-        remaining = abs(step * miss) / tilt**2 if tilt else 0
-        if remaining <= 0.01 * tol and (
-            previous is not None or remaining <= 1e-4 * tol
-        ):
+    tau = _fixed_point_map(max(scan, key=lambda step: step.score))
+
+    steps: list[AdaptiveStep] = []
+    last_tau = last_residual = 0.0
+    for iteration in range(MAX_ITERATIONS):
+        nearby = abs(tau - last_tau) < SMALL_CHANGE * abs(last_tau)
+        hp = steps[-1].hp if nearby else None
+        steps.append(solve(replace(hamiltonian, multiplier=tau), tol, hp))
+        residual = _fixed_point_map(steps[-1]) - tau
+
+        # The plain iteration always gains. Where it is slow, the secant method
+        # lengthens its step, up to twentyfold.
+        change = residual
+        if iteration and tau != last_tau:
+            slope = (residual - last_residual) / (tau - last_tau)
+            change /= min(max(-slope, 0.05), 1)
+
+        # The bound is quadratic in τ near its maximum. Before there is a secant, its
+        # curvature is unknown, and the test is stricter.
+        remaining_gain = abs(change * residual) / tau**2 if tau else 0
+        if remaining_gain <= (1e-2 if iteration else 1e-4) * tol:
             break
-        if previous is not None and passes[-1].error > HOPELESS:
+        if iteration and steps[-1].error > LARGE_ERROR:
             break
-        previous, tilt = (
-            (tilt, miss),
-            tilt + float(np.clip(step, -abs(tilt) / 2, abs(tilt))),
-        )
-    best = max(passes, key=lambda trial: trial.score)
-    return replace(best, error=min(best.error + remaining, 1.0))
+        last_tau = tau
+        last_residual = residual
+        tau += float(np.clip(change, -abs(tau) / 2, abs(tau)))
+    best = max(steps, key=lambda step: step.score)
+    return replace(best, error=min(best.error + remaining_gain, 1.0))
 
 
-def _implied(trial: Pass) -> float:
-    """2H/N."""
-    return (
-        2 * trial.certificate.energy / trial.certificate.terms.N
-        if trial.certificate.terms.N
-        else 0.0
-    )
+def _fixed_point_map(step: AdaptiveStep) -> float:
+    """2⟨H⟩/⟨N⟩."""
+    N = step.certificate.terms.N
+    return 2 * step.certificate.energy / N if N else 0.0
 
 
-def _candidates(operator: Hamiltonian) -> Array:
-    """The tilts 2H/N of priors centred on the most promising points, no two within a step of each other."""
-    problem, theta = operator.problem, operator.direction.samples
+def _candidates(hamiltonian: Hamiltonian) -> Array:
+    """The multipliers 2H/N of priors around the points with the best guessed bounds."""
+    problem = hamiltonian.problem
+    theta = hamiltonian.direction.samples
     with np.errstate(all="ignore"):
-        v = operator.direction(theta)
+        v = hamiltonian.direction(theta)
         N = np.einsum("kam,kam->m", v, problem.target_gradients(theta))
-        P = information_along(
-            np.repeat(prior_information(problem)[..., None], len(N), axis=2), v
-        )
-        H = problem.n * information_along(problem.information(theta), v) + np.outer(
-            CONFINEMENT, P
-        )
-        guesses, tilts = np.nan_to_num(N**2 / H), 2 * H / N
-    if not guesses.any():
+        M = information_along(problem.information(theta), v)
+        P = np.einsum("kam,ab,kbm->m", v, prior_information(problem), v)
+        H = problem.n * M + np.outer(PRIOR_INFORMATION_GUESSES, P)
+        bounds = np.nan_to_num(N**2 / H)
+        multipliers = 2 * H / N
+    if not bounds.any():
         return np.zeros(1)
-    guesses /= guesses.max(axis=1, keepdims=True)
-    tilts = tilts.ravel()[
-        np.argsort(-guesses.ravel(), kind="stable")[
-            : np.count_nonzero(guesses >= RIVAL)
-        ]
-    ]
-    bins = np.sign(tilts) * (1e4 + np.round(np.log(np.abs(tilts)) / np.log(SCAN_STEP)))
-    return tilts[np.sort(np.unique(bins, return_index=True)[1])[:MOST_TRIALS]]
+
+    shares = (bounds / bounds.max(axis=1, keepdims=True)).ravel()
+    best_first = np.argsort(-shares, kind="stable")
+    multipliers = multipliers.ravel()[best_first[shares[best_first] >= CANDIDATE_SHARE]]
+    # Of those with the same sign and about the same size, the best is kept.
+    sizes = np.round(np.log(np.abs(multipliers)) / np.log(SCAN_RATIO))
+    _, firsts = np.unique([np.sign(multipliers), sizes], axis=1, return_index=True)
+    return multipliers[np.sort(firsts)[:MAX_CANDIDATES]]

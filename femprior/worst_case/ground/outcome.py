@@ -1,49 +1,57 @@
-"""The result of the last pass: whether it has converged, and whether its bound is proved."""
+"""The last step of the adaptive loop, as a `Result`."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.direction import Direction, information_along
+from femprior.certificate.proof import LagrangeField, Proof
 from femprior.distributions import Profile
 from femprior.errors import InputError
+from femprior.fem.function import Function
 from femprior.result import MeshPrior, Result
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
-from femprior.worst_case.ground.step import Pass
+from femprior.worst_case.ground.step import AdaptiveStep
 
-RESOLVED = 100  # times the tolerance, within which the prior must be if refinement ran out before it met it
+# If refinement ran out after the bound met the tolerance, the result has converged as
+# long as the prior is within this multiple of it.
+PRIOR_TOL_FACTOR = 100
 
 
-def as_result(operator: Hamiltonian, final: Pass, tol: float, adapted: bool) -> Result:
-    problem, certificate = operator.problem, final.certificate
+def as_result(
+    hamiltonian: Hamiltonian, last: AdaptiveStep, tol: float, adapted: bool
+) -> Result:
+    problem = hamiltonian.problem
+    certificate = last.certificate
     if certificate.pole is not None:
         raise InputError(
-            f"fisher is infinite at {problem.place(certificate.pole)}, inside the domain, and cannot be "
-            "integrated there. Let the domain end at that point, or change to parameters in which "
-            "it is finite."
+            f"fisher is infinite at {problem.place(certificate.pole)}, inside the "
+            "domain, and cannot be integrated there. Let the domain end at that point, "
+            "or change to parameters in which it is finite."
         )
-    proof = final.proof
-    converged = final.state.converged and certificate.error <= tol
-    if adapted or not operator.elliptic:
-        converged &= final.error <= tol
+    converged = last.eigenpair.converged and certificate.error <= tol
+    if adapted or not hamiltonian.elliptic:
+        converged &= last.error <= tol
     if adapted:
-        converged &= final.estimate.errors.sum() <= RESOLVED
-    profiles: dict[str, Profile] = {
-        "potential": partial(_potential, operator.direction)
-    }
+        converged &= last.estimate.errors.sum() <= PRIOR_TOL_FACTOR
+
+    profiles: dict[str, Profile] = {}
+    profiles["potential"] = partial(_potential, hamiltonian.direction)
     if problem.has_metric:
         profiles["volume"] = problem.metric_volume
+    proof = _proof_on_domain(last)
     return Result(
         method="solve",
         bound=certificate.bound,
         energy=certificate.energy,
         terms=certificate.terms,
-        discretization_error=float(final.error),
+        discretization_error=float(last.error),
         converged=bool(converged),
-        unknowns=len(final.state.x),
-        order=final.plan.order,
-        solver=final.state.solver,
+        unknowns=len(last.eigenpair.x),
+        order=last.hp.order,
+        solver=last.eigenpair.solver,
         n=problem.n,
         names=problem.names,
         targets=problem.target_names,
@@ -53,10 +61,29 @@ def as_result(operator: Hamiltonian, final: Pass, tol: float, adapted: bool) -> 
     )
 
 
+def _proof_on_domain(step: AdaptiveStep) -> Proof:
+    """ψ with mass 1, and v. Both are extended by zero to the cells left out."""
+    mesh, _ = step.hp.whole
+    kept = step.hp.kept
+
+    def extended(nodal: Array) -> Array:
+        if kept.all():
+            return nodal
+        values = np.zeros((*nodal.shape[:-1], mesh.size))
+        values[..., kept] = nodal
+        return values
+
+    psi = step.proof.psi.values.T / np.sqrt(step.certificate.sums.mass)
+    field = step.proof.field
+    assert isinstance(field, LagrangeField)
+    if field.order:
+        field = replace(field, values=extended(field.values))
+    return Proof(Function(mesh, step.hp.order, extended(psi).T), field)
+
+
 def _potential(direction: Direction, theta: Array) -> Array:
     """nM at points (p, m)."""
     problem = direction.problem
     with np.errstate(all="ignore"):
-        return problem.n * information_along(
-            problem.information(theta, strict=False), direction(theta)
-        )
+        F = problem.information(theta, strict=False)
+        return problem.n * information_along(F, direction(theta))

@@ -1,0 +1,187 @@
+"""The method on one mesh: the discrete ground state, and the bound that it proves."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.certificate.gill_levit import Certificate, gill_levit_bound
+from femprior.certificate.proof import Proof
+from femprior.domains.mesh import Mesh
+from femprior.errors import InputError
+from femprior.fem.eigen import Eigenpair
+from femprior.fem.estimate import Estimate
+from femprior.fem.function import Function
+from femprior.fem.ground import continued, ground_state
+from femprior.fem.samples import Pieces
+from femprior.fem.space import Space
+from femprior.numerics.lobpcg import Accuracy
+from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.indicators import ErrorEstimator
+from femprior.worst_case.ground.kernel import CellMatrices, DiscreteHamiltonian
+
+# Shares of the tolerance. The discretisation has the rest.
+EIGEN_SHARE = 0.1
+QUADRATURE_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class SolveOptions:
+    """How `solve_on_mesh` is to work.
+
+    Attributes
+    ----------
+    tol, solver
+        As in `solve`.
+    final
+        Whether the mesh will not be refined. If it may be, the quadrature is only as
+        accurate as the discretisation.
+    corner_exponents
+        For each cell, the exponent of the singular corner that it touches, or inf.
+    cutoff
+        An eigenvalue above this is needed only to low accuracy.
+    pieces
+        A subdivision of some cells, on which to integrate the potential.
+    start
+        The eigenpair of a similar Hamiltonian on the same space.
+    """
+
+    tol: float
+    solver: str
+    final: bool
+    corner_exponents: Array
+    cutoff: float = np.inf
+    pieces: Pieces | None = None
+    start: Eigenpair | None = None
+
+
+@dataclass(frozen=True)
+class GroundState:
+    """What `solve_on_mesh` finds.
+
+    `estimate` is the error of the energy by cell, as far as ψ's expansion shows it.
+    `quadrature_tol` is the relative accuracy that the integrals need on this mesh.
+    """
+
+    eigenpair: Eigenpair
+    proof: Proof
+    certificate: Certificate
+    estimator: ErrorEstimator
+    estimate: Estimate
+    quadrature_tol: float
+
+
+def solve_on_mesh(
+    hamiltonian: Hamiltonian, mesh: Mesh, order: int, options: SolveOptions
+) -> GroundState:
+    """The ground state in Lagrange elements of this order, and its Gill-Levit bound."""
+    # The prior ψ² vanishes on the boundary.
+    space = Space(mesh, order, dirichlet=True)
+
+    # The matrices of the weak form: H = stiffness + n · potential, and the mass.
+    discrete = DiscreteHamiltonian(hamiltonian, space)
+    matrices = CellMatrices(discrete, options.pieces)
+
+    # The lowest solution of H ψ = E · mass ψ: by ARPACK, unless it is tiny or huge.
+    eigenpair = _lowest_eigenpair(matrices, options)
+    psi = Function(mesh, order, space.gather(eigenpair.x).T)
+
+    # How far E is from the exact energy. This only guides the work that follows.
+    estimator = ErrorEstimator(matrices, eigenpair, psi.values.T)
+    estimate = _discretisation_error(estimator, options)
+    tol = _quadrature_tol(estimate, eigenpair, options)
+
+    # The bound ⟨N⟩² / (n⟨M⟩ + ⟨P⟩) is integrated afresh for this very ψ and v. It is
+    # therefore true whatever the errors of the steps above.
+    proof = Proof(psi, discrete.field)
+    certificate = gill_levit_bound(
+        hamiltonian.problem, proof, QUADRATURE_SHARE * tol, observer=estimator.observe
+    )
+    return GroundState(eigenpair, proof, certificate, estimator, estimate, tol)
+
+
+def _lowest_eigenpair(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
+    """The lowest eigenpair of the shifted matrices. It frees their `energy`."""
+    discrete = matrices.discrete
+    if not discrete.space.size:
+        raise InputError(
+            f"At order {discrete.space.order} every node of this mesh lies on the "
+            "boundary, where the prior vanishes. Raise the order, or let femprior "
+            "refine the mesh (adapt=True)."
+        )
+    energy = matrices.energy
+    del matrices.energy
+
+    # An iteration leaves its error in the highest degrees, where it would be mistaken
+    # for the error of the mesh and cause needless refinement.
+    tol = options.tol if options.final else options.tol / 10
+    accuracy = Accuracy(
+        EIGEN_SHARE * tol, _sensitivity(discrete), options.cutoff - matrices.shift
+    )
+    solver = options.solver
+    if solver == "auto" and not discrete.hamiltonian.elliptic:
+        solver = "direct"
+    lows = matrices.least_potential - matrices.shift
+    if options.start is not None and solver == "auto":
+        eigenpair = continued(energy, matrices.mass, lows, accuracy, options.start)
+        if eigenpair is not None:
+            return eigenpair
+    return ground_state(energy, matrices.mass, lows, matrices.tensor, accuracy, solver)
+
+
+def _sensitivity(discrete: DiscreteHamiltonian) -> float:
+    """The first-order error of the bound for each unit of error in ψ, from 0 to 1.
+
+    The energy is stationary at the ground state, but ⟨N⟩ is not, unless N is constant.
+    """
+    problem = discrete.hamiltonian.problem
+    if problem.direction is None:
+        return 0.0
+    if problem.linear_targets is None:
+        return 1.0
+    if discrete.constant:
+        return 0.0
+    N = np.tensordot(problem.linear_targets, discrete.field.values, 2)
+    # Both ψ and ⟨N⟩ enter the bound squared, and each gives a factor of 2.
+    change = 4 * np.ptp(N)
+    least = np.abs(N).min()
+    return float(change / least) if change < least else 1.0
+
+
+def _quadrature_tol(
+    estimate: Estimate, eigenpair: Eigenpair, options: SolveOptions
+) -> float:
+    """A mesh that will be refined needs integrals only as good as itself, or 1%."""
+    if options.final:
+        return options.tol
+    mesh_error = estimate.errors.sum() / eigenpair.value
+    return max(options.tol, min(mesh_error, 0.01))
+
+
+def _discretisation_error(estimator: ErrorEstimator, options: SolveOptions) -> Estimate:
+    """The error of the energy by cell.
+
+    It is read from the decay of ψ's expansion. At order 1, or if the state collapses,
+    that tells too little, and the energy is compared with that of another order.
+    """
+    hamiltonian = estimator.discrete.hamiltonian
+    mesh = estimator.space.mesh
+    order = estimator.space.order
+    if hamiltonian.elliptic and order > 1:
+        return estimator.from_decay(options.corner_exponents)
+
+    no_decay = np.ones(mesh.size)
+    space = Space(mesh, order - 1 if order > 1 else 2)
+    if not space.size:
+        return Estimate(no_decay * estimator.eigenpair.value / mesh.size, no_decay)
+    matrices = CellMatrices(DiscreteHamiltonian(hamiltonian, space))
+    loose = replace(
+        options, tol=max(options.tol, 1e-6), final=True, cutoff=np.inf, start=None
+    )
+    eigenpair = _lowest_eigenpair(matrices, loose)
+    other = ErrorEstimator(matrices, eigenpair, space.gather(eigenpair.x))
+    if hamiltonian.elliptic:
+        return Estimate(
+            estimator.from_higher(other, options.corner_exponents), no_decay
+        )
+    return Estimate(estimator.from_collapse(other), no_decay)
