@@ -19,19 +19,18 @@ PI2 = np.pi**2
 
 def coarse_case(seed):
     """A generator, and a dimension, mesh size and order that leave an unknown."""
-    random, p = np.random.default_rng(seed), 1 + seed % 3
-    return (
-        random,
-        p,
-        int(random.integers(2, (9, 6, 4)[p - 1])),
-        int(random.integers(1, (7, 5, 3)[p - 1])),
-    )
+    random = np.random.default_rng(seed)
+    p = 1 + seed % 3
+    side = int(random.integers(2, (9, 6, 4)[p - 1]))
+    order = int(random.integers(1, (7, 5, 3)[p - 1]))
+    return random, p, side, order
 
 
 @pytest.mark.parametrize("seed", range(18))
 def test_a_coarse_mesh_never_passes_the_spectral_bound(seed):
     random, p, side, order = coarse_case(seed)
-    n, (centre, waves) = 10 ** random.uniform(0, 4), random.uniform(0, (1, 30 / p**2))
+    n = 10 ** random.uniform(0, 4)
+    centre, waves = random.uniform(0, (1, 30 / p**2))
 
     def along(x):
         return (x - centre) ** 2 + np.sin(waves * x) ** 2
@@ -53,7 +52,8 @@ def test_a_coarse_mesh_never_passes_the_spectral_bound(seed):
 @pytest.mark.parametrize("seed", range(18))
 def test_a_flat_jump_inside_cells_never_passes_the_exact_bound(seed):
     random, p, side, order = coarse_case(seed)
-    place, n = random.uniform(0.1, 0.9), 10 ** random.uniform(0, 3.5)
+    place = random.uniform(0.1, 0.9)
+    n = 10 ** random.uniform(0, 3.5)
     problem = fp.Problem(
         rough_cube(p, side, seed), f"(x > {place})/{p}", n=n, direction="gradient"
     )
@@ -67,12 +67,11 @@ def test_a_flat_jump_inside_cells_never_passes_the_exact_bound(seed):
 
 @pytest.mark.parametrize("seed", range(7))
 def test_a_curved_jump_inside_cells_never_passes_the_bessel_bound(seed):
-    random, p = np.random.default_rng(seed), 2 + (seed > 5)
-    radius, n, order = (
-        random.uniform(0.3, 0.9),
-        10 ** random.uniform(0, 3),
-        int(random.integers(2, 14 - 3 * p)),
-    )
+    random = np.random.default_rng(seed)
+    p = 2 + (seed > 5)
+    radius = random.uniform(0.3, 0.9)
+    n = 10 ** random.uniform(0, 3)
+    order = int(random.integers(2, 14 - 3 * p))
     ball = fp.ball([0] * p, 1)
     problem = fp.Problem(
         ball, lambda *x: (sum(np.square(x)) > radius**2) / p, n=n, direction="gradient"
@@ -89,13 +88,13 @@ def test_a_curved_jump_inside_cells_never_passes_the_bessel_bound(seed):
 
 def brute_force(result, fisher, direction, gradients, points):
     """The mass, N, M and P of the prior, by Gauss-Legendre and central differences."""
-    p, corners = len(result.names), result.mesh.p[:, result.mesh.t]
+    p = len(result.names)
+    corners = result.mesh.p[:, result.mesh.t]
     nodes, weights = np.polynomial.legendre.leggauss(points)
     cube = np.indices((points,) * p).reshape(p, -1)
     s = (nodes[cube] + 1) / 2
-    left = np.cumprod(
-        np.vstack([np.ones(s.shape[1]), 1 - s[:-1]]), axis=0
-    )  # Duffy's map onto the simplex
+    # Duffy's map takes the cube onto the simplex.
+    left = np.cumprod(np.vstack([np.ones(s.shape[1]), 1 - s[:-1]]), axis=0)
     edges = corners[:, 1:] - corners[:, :1]
     theta = (
         corners[:, 0, :, None] + np.einsum("abc,bq->acq", edges, s * left)
@@ -108,15 +107,14 @@ def brute_force(result, fisher, direction, gradients, points):
         step = 1e-7 * np.eye(p)[:, [axis]]
         return (np.array(f(*(theta + step))) - np.array(f(*(theta - step)))) / 2e-7
 
-    psi, v = result.wavefunction(*theta), np.array(direction(*theta))
+    psi = result.wavefunction(*theta)
+    v = np.array(direction(*theta))
     D = sum(
         slope(direction, a)[:, a] * psi + 2 * v[:, a] * slope(result.wavefunction, a)
         for a in range(p)
     )
-    N, M = (
-        (v * gradients(*theta)).sum(axis=(0, 1)),
-        fisher(*theta) * (v**2).sum(axis=(0, 1)),
-    )
+    N = (v * gradients(*theta)).sum(axis=(0, 1))
+    M = fisher(*theta) * (v**2).sum(axis=(0, 1))
     return np.array([psi**2, N * psi**2, M * psi**2, (D**2).sum(axis=0)]) @ weight
 
 
@@ -161,10 +159,8 @@ def test_a_jump_is_counted_against_the_prior_as_exact_integration_would(place, t
         adapt=False,
         tol=tol,
     )
-    ends, (nodes, weights) = (
-        np.unique([place, max(place, 0.5), 1]),
-        np.polynomial.legendre.leggauss(4),
-    )
+    ends = np.unique([place, max(place, 0.5), 1])
+    nodes, weights = np.polynomial.legendre.leggauss(4)
     halves = np.diff(ends)[:, None] / 2
     M = (result.prior(ends[:-1, None] + halves * (nodes + 1)) * halves * weights).sum()
     assert -1e-12 <= 300 * (result.terms.M - M) / result.energy <= tol
@@ -208,7 +204,8 @@ def test_one_target_on_a_given_mesh_admits_its_distance_from_the_hardest_line(
 
 @pytest.mark.parametrize(("along_z", "tol"), [("(z - 0.3)^2", 1e-2), ("1 + z", 3e-2)])
 def test_two_targets_of_three_admit_their_distance_from_the_hardest_plane(along_z, tol):
-    fisher, cube = f"(1 + x^2 + y^2 + {along_z})/2", fp.box(*[(-1, 1)] * 3)
+    fisher = f"(1 + x^2 + y^2 + {along_z})/2"
+    cube = fp.box(*[(-1, 1)] * 3)
     result = solve_anyway(
         fp.Problem(cube, fisher, n=10, target=["x", "y"], direction="gradient"), tol=tol
     )
@@ -273,7 +270,8 @@ def test_a_skin_on_the_boundary_counts():
 
 def test_a_kink_beside_a_vertex_matches_airy():
     """Oracle: V = n|x| has E = 4^(1/3) n^(2/3) |a₁'|. Only a probe sees the kink."""
-    n, kink = 3.4e9, -71 / 512 + 3e-5
+    n = 3.4e9
+    kink = -71 / 512 + 3e-5
     result = fp.solve(
         fp.Problem(fp.interval(-1, 1), f"0.8 + abs(x - {kink})", n=n), tol=1e-6
     )
@@ -295,11 +293,9 @@ def test_information_that_cannot_be_integrated_is_refused(p, n, tol):
 
 def test_the_lowest_of_several_valleys_is_found():
     """Oracle: the problem separates, so its energy is a sum of two in 1-D."""
-    across, along, n = (
-        "1 + sin(23.657*y + 0.562) + 0.1*y^2",
-        "where(x < 0.631, 0.344, 1.344)",
-        7.1e4,
-    )
+    across = "1 + sin(23.657*y + 0.562) + 0.1*y^2"
+    along = "where(x < 0.631, 0.344, 1.344)"
+    n = 7.1e4
     parts = [
         fp.Problem(fp.interval(-1, 1), f, n=n, names=[a])
         for f, a in [(across, "y"), (along, "x")]

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from femprior.fem.eigen import Eigenpair
 from femprior.fem.hp import MAX_ORDER, HpDiscretisation
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
 from femprior.worst_case.ground.adaptive import Settings, ground_state, solve_adaptively
+from femprior.worst_case.ground.eigenproblem import WarmStart
 from femprior.worst_case.ground.hamiltonian import (
     FisherCache,
     Hamiltonian,
@@ -52,7 +52,7 @@ class _Continuation:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.hp: HpDiscretisation | None = None
-        self.start: Eigenpair | None = None
+        self.start: WarmStart | None = None
         # The last error on `hp`, as a share of the tolerance.
         self.error = 0.0
         self.max_entries = 0
@@ -88,7 +88,7 @@ class _Continuation:
             hp = replace(hp, order=hp.order + 2)
 
         unchanged = hp is step.hp
-        self.start = step.eigenpair if unchanged else None
+        self.start = WarmStart(step.space, step.eigenpair) if unchanged else None
         self.error = error if unchanged else 0.0
         fits = hp.entries <= self.max_entries
         self.hp = hp.with_scaled_potential(ratio) if fits else None

@@ -1,6 +1,7 @@
 """The method on one mesh: the discrete ground state, and the bound that it proves."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,13 @@ EIGEN_SHARE = 0.1
 QUADRATURE_SHARE = 0.15
 
 
+class WarmStart(NamedTuple):
+    """The space and eigenpair of a similar Hamiltonian, on the same mesh and order."""
+
+    space: Space
+    eigenpair: Eigenpair
+
+
 @dataclass(frozen=True)
 class SolveOptions:
     """How `solve_on_mesh` is to work.
@@ -43,7 +51,7 @@ class SolveOptions:
     pieces
         A subdivision of some cells, on which to integrate the potential.
     start
-        The eigenpair of a similar Hamiltonian on the same space.
+        What a neighbouring n has left, in a sweep.
     """
 
     tol: float
@@ -52,7 +60,7 @@ class SolveOptions:
     corner_exponents: Array
     cutoff: float = np.inf
     pieces: Pieces | None = None
-    start: Eigenpair | None = None
+    start: WarmStart | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ def solve_on_mesh(
 ) -> GroundState:
     """The ground state in Lagrange elements of this order, and its Gill-Levit bound."""
     # The prior ψ² vanishes on the boundary.
-    space = Space(mesh, order, dirichlet=True)
+    space = options.start.space if options.start else Space(mesh, order, dirichlet=True)
 
     # The matrices of the weak form: H = stiffness + n · potential, and the mass.
     discrete = DiscreteHamiltonian(hamiltonian, space)
@@ -123,7 +131,8 @@ def _lowest_eigenpair(matrices: CellMatrices, options: SolveOptions) -> Eigenpai
         solver = "direct"
     lows = matrices.least_potential - matrices.shift
     if options.start is not None and solver == "auto":
-        eigenpair = continued(energy, matrices.mass, lows, accuracy, options.start)
+        previous = options.start.eigenpair
+        eigenpair = continued(energy, matrices.mass, lows, accuracy, previous)
         if eigenpair is not None:
             return eigenpair
     return ground_state(energy, matrices.mass, lows, matrices.tensor, accuracy, solver)

@@ -18,6 +18,7 @@ from femprior.worst_case.ground.eigenproblem import (
     QUADRATURE_SHARE,
     GroundState,
     SolveOptions,
+    WarmStart,
     solve_on_mesh,
 )
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
@@ -57,6 +58,7 @@ class AdaptiveStep:
     """
 
     hp: HpDiscretisation
+    space: Space
     eigenpair: Eigenpair
     proof: Proof
     certificate: Certificate
@@ -90,7 +92,7 @@ def adaptive_step(
     solver: str,
     *,
     final: bool = False,
-    start: Eigenpair | None = None,
+    start: WarmStart | None = None,
 ) -> AdaptiveStep:
     """Solve on one discretisation, and estimate the error. See `SolveOptions`."""
     options = SolveOptions(tol, solver, final, hp.exponents, start=start)
@@ -109,6 +111,7 @@ def adaptive_step(
     energy_error = estimate.errors.sum() + own.consistency_error + eigenpair.error
     return AdaptiveStep(
         hp,
+        own.state.estimator.space,
         eigenpair,
         own.state.proof,
         certificate,
