@@ -44,6 +44,7 @@ nav:
       - results.md
       - cli.md
       - api.md
+      - notation.md
   - Evidence:
       - validation.md
       - performance.md
