@@ -4,5 +4,6 @@ import lazy_loader
 
 __version__ = "0.2.0"
 
-# The public names stand in __init__.pyi and load on first use, so that `femprior --help` is quick.
+# The public names stand in __init__.pyi. They load on first use, so that
+# `femprior --help` is quick.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -19,3 +19,8 @@ INPUT_ROUNDING = 5e-7
 
 # The rows and columns of a square matrix's upper triangle. Do not write to them.
 upper_triangle = cache(np.triu_indices)
+
+
+def all_finite(values: Array) -> Array:
+    """Whether the values (..., m) at each point are finite."""
+    return np.asarray(np.isfinite(values).all(axis=tuple(range(values.ndim - 1))))

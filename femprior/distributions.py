@@ -1,4 +1,4 @@
-"""The three forms a prior takes in a result: a density on a mesh, a density along a curve, point masses."""
+"""The forms of a result's prior: a density on a mesh or a curve, or point masses."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,25 +13,27 @@ from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.function import Function
 
-SLIVER = 2e-3  # a cell with less than this share of the volume around most of its vertices is one
+# A cell is a sliver if it has less than this share of the volume around most of its
+# vertices.
+SLIVER = 2e-3
 
 Profile = Callable[[Array], Array]
-"""A scalar function that goes with a prior, from points (p, m) inside Θ to values (m,)."""
+"""A scalar function that goes with a prior, from points (p, m) of Θ to values (m,)."""
 
 
 def at_coordinates(
     profile: Profile, dimension: int, coordinates: tuple[ArrayLike, ...]
 ) -> Array:
-    """The values at one number or array per parameter, in their broadcast shape. NaN gives NaN."""
+    """The values at one number or array per parameter, broadcast. NaN gives NaN."""
     if len(coordinates) != dimension:
         raise InputError(
-            f"The prior takes {dimension} argument(s), a number or an array for each parameter, "
-            f"but got {len(coordinates)}. To pass a point or an array of shape (p, m), write *points."
+            f"The prior takes {dimension} argument(s), a number or an array for each "
+            f"parameter, but got {len(coordinates)}. To pass a point or an array of "
+            "shape (p, m), write *points."
         )
     try:
-        theta = np.array(np.broadcast_arrays(*coordinates)).astype(
-            float, casting="same_kind", copy=False
-        )
+        given = np.array(np.broadcast_arrays(*coordinates))
+        theta = given.astype(float, casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"The coordinates must be real and broadcast to one shape: {error}"
@@ -39,24 +41,32 @@ def at_coordinates(
     finite = np.isfinite(theta).all(axis=0)
     values = np.where(np.isnan(theta).any(axis=0), np.nan, 0.0)
     if finite.any():
-        values[finite] = profile(
-            theta.reshape(dimension, -1).compress(finite.ravel(), axis=1)
-        )
+        points = theta.reshape(dimension, -1).compress(finite.ravel(), axis=1)
+        values[finite] = profile(points)
     return values[()]
 
 
 @dataclass(frozen=True, eq=False)
 class PointMasses:
-    """A discrete prior. `outline` is a mesh of Θ, on which its profiles are drawn and saved.
+    """A discrete prior.
 
-    `overlaps` says how alike the data of all n observations are at each pair of points:
-    1 if they have the same distribution, and 0 if they can never be confused.
+    Attributes
+    ----------
+    points : ndarray of shape (p, m)
+        Where the masses lie.
+    weights : ndarray of shape (m,)
+        The mass of each point.
+    outline : Mesh or None
+        A mesh of Θ, on which the prior's profiles are drawn and saved.
+    overlaps : ndarray of shape (m, m) or None
+        How alike the data of all n observations are at each pair of points: 1 if they
+        have the same distribution, and 0 if they can never be confused.
     """
 
-    points: Array  # (p, m)
-    weights: Array  # (m,)
+    points: Array
+    weights: Array
     outline: Mesh | None = None
-    overlaps: Array | None = None  # (m, m)
+    overlaps: Array | None = None
 
     @property
     def peak(self) -> Array:
@@ -72,34 +82,43 @@ class PointMasses:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MeshPrior:
-    """The density ψ² on a mesh.
+    """The density ψ² on a mesh. Call it with one number or array per parameter.
 
-    Mass on the boundary itself sits in a `layer` of very thin cells. It is part of ψ²; `boundary` sums it up.
+    Attributes
+    ----------
+    psi : Function
+        The square root of the density.
+    mode : ndarray of shape (p,) or None
+        Where the density is largest, if that is known already.
+    boundary : PointMasses or None
+        A summary of the mass on the boundary itself. That mass is part of ψ².
+    layer : ndarray of bool or None
+        The very thin cells that hold the mass on the boundary.
     """
 
     psi: Function
     mode: Array | None = None
     boundary: PointMasses | None = None
-    layer: Array | None = None  # a mask of cells
+    layer: Array | None = None
 
     @property
     def outline(self) -> Mesh:
+        """The mesh of Θ."""
         return self.psi.mesh
 
     @property
     def boundary_mass(self) -> float:
+        """The probability of the boundary of Θ."""
         return 0.0 if self.boundary is None else float(self.boundary.weights.sum())
 
     @cached_property
     def peak(self) -> Array:
-        """Where the density is largest, or the heaviest boundary point if most of the mass is there."""
+        """The mode, or the heaviest boundary point if the boundary holds most mass."""
         if self.mode is not None:
             return np.asarray(self.mode, float)
-        return (
-            self.boundary.peak
-            if self.boundary and self.boundary_mass > 0.5
-            else inner(self).peak()
-        )
+        if self.boundary and self.boundary_mass > 0.5:
+            return self.boundary.peak
+        return inner(self).peak()
 
     def __call__(self, *theta: ArrayLike) -> Array:
         """The density at one number or array per parameter; 0 outside Θ."""
@@ -111,24 +130,46 @@ class MeshPrior:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Curve:
-    """A prior that lives on the curve θ(s), sampled at ascending values of s."""
+    """A prior that lives on the curve θ(s), sampled at ascending values of s.
 
-    points: Array  # (p, m)
-    s: Array  # (m,)
-    density: Array  # (m,): per unit of s
-    potential: Array | None  # (m,): n·M
-    psi: Function  # the root of the density, on a mesh in s
-    outline: Mesh | None  # a mesh of Θ, up to three parameters
-    bounds: Array  # (2, p): the box around Θ
-    end_masses: tuple[float, float] = (
-        0.0,
-        0.0,
-    )  # the part of the density that sits in the layer
-    layer: Array | None = None  # a mask of the very thin cells at the ends
-    bias: Array | None = None  # (m,): the profile of that name at the points
+    Attributes
+    ----------
+    points : ndarray of shape (p, m)
+        θ(s).
+    s : ndarray of shape (m,)
+        The curve's parameter.
+    density : ndarray of shape (m,)
+        The prior per unit of s.
+    potential : ndarray of shape (m,) or None
+        n·M at the points.
+    psi : Function
+        The square root of the density, on a mesh in s.
+    outline : Mesh or None
+        A mesh of Θ, for up to three parameters.
+    bounds : ndarray of shape (2, p)
+        The box around Θ.
+    end_masses : tuple of float
+        The mass at each end of the curve. It is part of the density.
+    layer : ndarray of bool or None
+        The very thin cells that hold the mass at the ends.
+    bias : ndarray of shape (m,) or None
+        The profile of that name at the points.
+    """
+
+    points: Array
+    s: Array
+    density: Array
+    potential: Array | None
+    psi: Function
+    outline: Mesh | None
+    bounds: Array
+    end_masses: tuple[float, float] = (0.0, 0.0)
+    layer: Array | None = None
+    bias: Array | None = None
 
     @property
     def boundary_mass(self) -> float:
+        """The probability of the two ends."""
         return float(sum(self.end_masses))
 
     def with_bias(self, profiles: Mapping[str, Profile]) -> "Curve":
@@ -139,7 +180,7 @@ class Curve:
 
     @cached_property
     def peak(self) -> Array:
-        """Where the density along the curve is largest, or the heavier end if the ends hold most mass."""
+        """The mode along the curve, or the heavier end if the ends hold most mass."""
         if self.boundary_mass > 0.5:
             return self.points[:, 0 if self.end_masses[0] >= self.end_masses[1] else -1]
         return self.at(inner(self).peak())[:, 0]
@@ -150,23 +191,25 @@ class Curve:
 
     def __call__(self, *theta: ArrayLike) -> NoReturn:
         raise InputError(
-            "This prior lives on a curve, so it has no density on the whole parameter space. "
-            "Use result.curve.points and result.curve.density."
+            "This prior lives on a curve, so it has no density on the whole parameter "
+            "space. Use result.curve.points and result.curve.density."
         )
 
     def __repr__(self) -> str:
-        return f"<density along a curve: points {self.points.shape}, s, density, end_masses>"
+        shape = self.points.shape
+        return f"<density along a curve: points {shape}, s, density, end_masses>"
 
 
 def inner(prior: MeshPrior | Curve) -> Function:
     """ψ without the layer that stands for mass on the boundary.
 
-    Cutting that layer leaves slivers that reach inward. ψ is erratic in them, since they hold next to no
-    mass, so there it takes the level of the cells around.
+    Cutting that layer leaves slivers that reach inward. ψ is erratic in them, since
+    they hold next to no mass, so there it takes the level of the cells around.
     """
     if prior.layer is None:
         return prior.psi
-    mesh, values = prior.psi.mesh, prior.psi.values * ~prior.layer[:, None]
+    mesh = prior.psi.mesh
+    values = prior.psi.values * ~prior.layer[:, None]
     volumes = mesh.flat_volumes() * ~prior.layer
     around, amounts = (
         np.bincount(mesh.cells.ravel(), np.tile(weights, len(mesh.cells)))[mesh.cells]

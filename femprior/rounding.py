@@ -1,4 +1,4 @@
-"""Numbers as text. A printed bound must still be a bound, so it is rounded to its safe side."""
+"""Numbers as text. A bound is rounded to its safe side, so that it stays a bound."""
 
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from math import floor, log10
@@ -15,13 +15,14 @@ def rounded_up(value: float, digits: int = 6) -> str:
 
 
 def coordinate(value: float, width: float) -> str:
-    """A coordinate, to a ten-thousandth of the width of its range, whatever its offset."""
-    return (
-        f"{round(float(value), 4 - floor(log10(width))) + 0:.15g}"
-        if width > 0
-        else f"{value:.6g}"
-    )
+    """A coordinate, to a ten-thousandth of its range's width, whatever its offset."""
+    if not width > 0:
+        return f"{value:.6g}"
+    decimals = 4 - floor(log10(width))
+    # Adding 0 turns −0.0 into 0.0.
+    return f"{round(float(value), decimals) + 0:.15g}"
 
 
 def _rounded(value: float, digits: int, rounding: str) -> str:
-    return f"{float(Context(digits, rounding).create_decimal(repr(float(value)))):.{digits}g}"
+    decimal = Context(digits, rounding).create_decimal(repr(float(value)))
+    return f"{float(decimal):.{digits}g}"

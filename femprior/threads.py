@@ -1,7 +1,8 @@
-"""The threads of femprior's own work: one for BLAS, and at times a second for sparse matrices.
+"""The threads of femprior's own work: one for BLAS, at times two for sparse matrices.
 
-Its matrix products are small. NumPy and SciPy each bring a pool of threads that wait by spinning, and
-on a busy machine these made a solve over ten times slower. Sweeps use processes instead.
+Its matrix products are small. NumPy and SciPy each bring a pool of threads that wait by
+spinning, and on a busy machine these made a solve over ten times slower. Sweeps use
+processes instead.
 """
 
 from collections.abc import Callable
@@ -17,9 +18,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
 
-WORTHWHILE = (
-    50_000  # unknowns from which a product takes far longer than starting a thread
-)
+# From this many unknowns on, a product takes far longer than starting a thread.
+WORTHWHILE = 50_000
 
 _pools = cache(lambda: ThreadpoolController().select(user_api="blas"))
 _allowed = ContextVar("threads", default=1)  # by the user's settings for BLAS
@@ -30,11 +30,8 @@ def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:
-        if (
-            most := max(
-                (pool.num_threads for pool in _pools().lib_controllers), default=1
-            )
-        ) == 1:
+        most = max((pool.num_threads for pool in _pools().lib_controllers), default=1)
+        if most == 1:
             return function(*args, **kwargs)
         token = _allowed.set(most)
         try:
@@ -47,9 +44,10 @@ def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def both(first: Callable[[], R], second: Callable[[], S], unknowns: int) -> tuple[R, S]:
-    """The results of two independent calls, made side by side if they are large and BLAS had two threads.
+    """The results of two independent calls.
 
-    The second must call none of the user's functions. Its thread has ended when this returns.
+    They run side by side if they are large and BLAS had two threads. The second must
+    call none of the user's functions. Its thread has ended when this returns.
     """
     if unknowns < WORTHWHILE or _allowed.get() < 2:
         return first(), second()

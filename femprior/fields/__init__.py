@@ -1,4 +1,4 @@
-"""Anything that depends on θ: constants, functions, formulas and mesh data, and their derivatives."""
+"""Anything that depends on θ: constants, functions, formulas, and their derivatives."""
 
 from femprior.fields.field import Field, FieldLike, as_field
 from femprior.fields.functions import pointwise

@@ -1,4 +1,4 @@
-"""Which points of Θ are far from its boundary. Around those, no difference needs to locate its nodes."""
+"""Which points of Θ are so far from its boundary that a stencil is sure to fit."""
 
 from itertools import product
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ _pictures: WeakKeyDictionary[Mesh, Array] = WeakKeyDictionary()
 
 
 def is_clear(domain: "Domain", theta: Array) -> Array:
-    """Whether the box that reaches CLEARANCE around each point of Θ is certain to lie in Θ."""
+    """Whether the box that reaches CLEARANCE around each point surely lies in Θ."""
     low, high = domain.bounds[:, :, None]
     unit = (theta - low) / (high - low)
     clear = ((unit > CLEARANCE) & (unit < 1 - CLEARANCE)).all(axis=0)
@@ -35,20 +35,18 @@ def is_clear(domain: "Domain", theta: Array) -> Array:
 
 def _near_boundary(mesh: Mesh) -> Array:
     """The pixels within CLEARANCE of the bounding box of some boundary facet."""
-    p, topology = mesh.dimension, mesh.topology
+    p = mesh.dimension
+    topology = mesh.topology
     corners = mesh.points[:, topology.facets[:, topology.boundary_facets()]]
-    low, high = (
-        corners.min(axis=(1, 2), keepdims=True),
-        corners.max(axis=(1, 2), keepdims=True),
-    )
+    low = corners.min(axis=(1, 2), keepdims=True)
+    high = corners.max(axis=(1, 2), keepdims=True)
     unit = (corners - low) / (high - low)
     ends = np.array(
         [_pixel(unit.min(axis=1) - CLEARANCE), _pixel(unit.max(axis=1) + CLEARANCE) + 1]
     )
     cover = np.zeros((PIXELS[p] + 1,) * p, int)
-    for corner in product(
-        (0, 1), repeat=p
-    ):  # ±1 at the corners of a box, which the sums below fill
+    # Put ±1 at the corners of each box. The cumulative sums then fill the boxes.
+    for corner in product((0, 1), repeat=p):
         np.add.at(cover, tuple(ends[corner, range(p)]), (-1) ** sum(corner))
     for axis in range(p):
         cover = cover.cumsum(axis)

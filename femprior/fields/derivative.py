@@ -1,9 +1,10 @@
-"""The one differentiator, for targets and models alike.
+"""Adaptive finite differences, for targets and models that have no exact derivative.
 
-Every point and axis starts with a sixth-order rule at one step, which settles a smooth function in a single
-call. Only what is left goes on: to one-sided rules beside a kink, to shorter steps for a fine feature or a
-singular end, and to longer ones where rounding hides the slope. `scipy.differentiate` only ever shortens
-its step and knows nothing of Θ, so it cannot serve.
+Every point and axis starts with a sixth-order rule at one step, which settles a smooth
+function in a single call. Only what is left goes on: to one-sided rules beside a kink,
+to shorter steps for a fine feature or a singular end, and to longer ones where rounding
+hides the slope. `scipy.differentiate` only ever shortens its step and knows nothing of
+Θ, so it cannot serve.
 """
 
 from collections.abc import Callable
@@ -20,20 +21,25 @@ if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
 TOLERANCE = 1e-9  # on the error estimate, a tenth of the accuracy that is promised
-# Steps are in widths of Θ. The first sees features of 1e-4, and loses only five digits to rounding.
+# A share of a gradient that callers should put down to its error, with a wide margin.
+GRADIENT_ERROR = 1e-7
+# Steps are in widths of Θ. The first sees features of 1e-4, and loses only five digits
+# to rounding.
 FIRST_STEP = 2.0**-14
 LONGER_STEPS = (2.0**-11, 2.0**-8, 2.0**-6, 2.0**-4, 2.0**-2)
 SHORTER_STEPS = tuple(2.0**-k for k in (*range(17, 62, 3), *range(62, 200, 12)))
 FEWEST_ULPS = 64  # in a step, so that its nodes stay apart
-NOISE = (
-    16  # times the rounding of f: a slope or an error below this is no sign of anything
-)
-# After an estimate this good, a step that is worse by GROWTH has met noise, not a feature.
-TRUSTED, GROWTH = 1e-5, 30
-DOUBT = 4  # the factor by which an error estimate may be low by chance
-BLOCK = (
-    2**17
-)  # slopes searched together, so that the few that need more steps share their calls
+# A slope or an error below so many times the rounding of f is no sign of anything.
+ROUNDING_FACTOR = 16
+# After an estimate with a relative error of TRUSTED, a step whose error is GROWTH times
+# larger has met noise, not a feature.
+TRUSTED = 1e-5
+GROWTH = 30
+# The factor by which an error estimate may be low by chance.
+SAFETY = 4
+# So many slopes are searched together, so that those needing more steps share calls.
+BLOCK = 2**17
+# The central stencil, then the forward and the backward one.
 ANY_SIDE = (0, 1, -1)
 
 
@@ -52,21 +58,24 @@ def gradient(
     enough: float = 0,
     negligible: float = np.inf,
 ) -> Array:
-    """∂f/∂θ (p, *shape, m) of f: (p, m) → (*shape, m), real or complex, evaluating f only in Θ.
+    """∂f/∂θ (p, *shape, m) of f: (p, m) → (*shape, m), evaluating f only in Θ.
 
-    At a kink the gradient is that of one side; where f is not finite it is NaN. Pass `value` if f(theta) is
-    at hand. Rows of theta beyond Θ's p reach f unchanged. A slope is accurate relative to itself, or until
-    its error would change f by less than `enough` across Θ. One that is lost in rounding is given as 0, if
-    what it might change is `negligible`.
+    f may be complex. At a kink the gradient is that of one side; where f is not finite
+    it is NaN. Pass `value` if f(theta) is at hand. Rows of theta beyond Θ's p reach f
+    unchanged.
+
+    A slope is accurate relative to itself, or until its error would change f by less
+    than `enough` across Θ. One that is lost in rounding is given as 0, if what it might
+    change is `negligible`.
     """
     theta = np.asarray(theta, float)
-    p, m = domain.dimension, theta.shape[1]
+    p = domain.dimension
+    m = theta.shape[1]
     with np.errstate(all="ignore"):
         value = np.asarray(f(theta) if value is None else value)
         shape = value.shape[:-1]
-        value = value.reshape(np.prod(shape, dtype=int), m).astype(
-            np.result_type(value, float), copy=False
-        )
+        value = value.reshape(np.prod(shape, dtype=int), m)
+        value = value.astype(np.result_type(value, float), copy=False)
         result = np.empty((p, *value.shape), value.dtype)
         size = max(BLOCK // (p * max(p, len(value))), 1)
         for start in range(0, m, size):
@@ -85,9 +94,11 @@ def _gradient(
     goals: tuple[float, float],
     moved: bool = False,
 ) -> Array:
-    p, m = domain.dimension, theta.shape[1]
+    p = domain.dimension
+    m = theta.shape[1]
     width = 2.0 ** np.round(np.log2(domain.bounds[1] - domain.bounds[0]))
-    origin, axis = np.tile(theta, p), np.repeat(np.arange(p), m)
+    origin = np.tile(theta, p)
+    axis = np.repeat(np.arange(p), m)
     direction = np.repeat(np.eye(len(theta), p) * width, m, axis=1)
     clear = np.tile(is_clear(domain, theta[:p]), p)
     stuck = _cornered(domain, origin, direction, clear).reshape(p, m).any(axis=0)
@@ -101,16 +112,13 @@ def _gradient(
     if stuck.any():
         slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
     slopes = slopes.transpose(1, 0, 2) * (1 / width[:, None, None])
-    # Slopes from different sides are no gradient: on the diagonal, min(x, y) would seem to be constant.
-    if (
-        p > 1
-        and not moved
-        and len(kinks := np.flatnonzero(search.kinked.reshape(p, m).any(axis=0)))
-    ):
+    # Slopes from different sides of a kink are no gradient: on the diagonal, min(x, y)
+    # would seem to be constant. So such points are moved to one side, once.
+    kinks = np.flatnonzero(search.kinked.reshape(p, m).any(axis=0))
+    if p > 1 and not moved and len(kinks):
         beside = _beside(domain, theta[:, kinks], width)
-        slopes[..., kinks] = _gradient(
-            f, domain, beside, f(beside).reshape(len(value), -1), goals, True
-        )
+        values = f(beside).reshape(len(value), -1)
+        slopes[..., kinks] = _gradient(f, domain, beside, values, goals, moved=True)
     return slopes
 
 
@@ -138,28 +146,29 @@ def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -
 
 
 class _StepSearch:
-    """The best slope so far of every entry on every line, and the search for a better step."""
+    """The best slope so far of each entry on each line, and the search for its step.
+
+    `which` always holds the indices of some lines. `floor` is the part of an error that
+    comes from the rounding of f.
+    """
 
     def __init__(self, lines: Lines, enough: float, negligible: float) -> None:
-        self.lines, self.enough, self.negligible = lines, enough, negligible
+        self.lines = lines
+        self.enough = enough
+        self.negligible = negligible
         self.all = np.arange(lines.origin.shape[1])
-        self.kinked = np.zeros(
-            len(self.all), bool
-        )  # whether the two sides of a line differ
+        # Whether the two sides of a line have different slopes.
+        self.kinked = np.zeros(len(self.all), bool)
         self.slope, self.error, self.floor = lines.quotients(
             self.all, FIRST_STEP, ANY_SIDE
         )
 
     def run(self) -> Array:
         which = self.drop_constant(self.all[self.unsettled(slice(None)).any(axis=0)])
-        rough = which[
-            (
-                self.unsettled(which)
-                & (self.error[:, which] > NOISE * self.floor[:, which])
-            ).any(axis=0)
-        ]
-        self.shorten(rough)
-        self.sidestep(rough)
+        above_rounding = self.error[:, which] > ROUNDING_FACTOR * self.floor[:, which]
+        inaccurate = which[(self.unsettled(which) & above_rounding).any(axis=0)]
+        self.shorten(inaccurate)
+        self.sidestep(inaccurate)
         self.lengthen(which)
         found = (
             self.slope[:, which],
@@ -170,18 +179,20 @@ class _StepSearch:
         return self.slope
 
     def unsettled(self, which: Array | slice) -> Array:
-        """The entries that miss the tolerance, except those lost in the rounding of the others."""
-        size, error = np.abs(self.slope[:, which]), self.error[:, which]
+        """The entries that miss the tolerance, unless lost in the others' rounding."""
+        size = np.abs(self.slope[:, which])
+        error = self.error[:, which]
         unsettled = ~(error <= TOLERANCE * size + self.enough)
         if len(size) > 1:
             lost = np.minimum(
-                NOISE * self.floor[:, which].max(axis=0), TOLERANCE * size.max(axis=0)
+                ROUNDING_FACTOR * self.floor[:, which].max(axis=0),
+                TOLERANCE * size.max(axis=0),
             )
             unsettled &= ~(size + error <= lost)
         return unsettled & np.isfinite(self.lines.value[:, which])
 
     def drop_constant(self, which: Array) -> Array:
-        """Give slope 0 to the lines on which f only rounds, near and far. Return the others."""
+        """Give slope 0 to lines where f is flat near and far. Return the others."""
         flat = _is_flat(
             self.slope[:, which], self.error[:, which], self.floor[:, which]
         )
@@ -193,56 +204,58 @@ class _StepSearch:
         return which[~flat]
 
     def shorten(self, which: Array) -> None:
+        """Try ever shorter steps, for a fine feature or a singular end."""
         lines = self.lines
         axis = lines.axis[which]
         shortest = FEWEST_ULPS * np.abs(
             np.spacing(lines.origin[axis, which]) / lines.direction[axis, which]
         )
         for step in SHORTER_STEPS:
-            which, shortest = which[step >= shortest], shortest[step >= shortest]
+            which = which[step >= shortest]
+            shortest = shortest[step >= shortest]
             if not len(which):
                 return
             slope, error, floor = lines.quotients(which, step, ANY_SIDE)
-            size, best, least = (
-                np.abs(slope),
-                np.abs(self.slope[:, which]),
-                self.error[:, which],
-            )
-            noisy = (
-                (least < TRUSTED * best) & (error > GROWTH * least) & np.isfinite(error)
-            )
-            alive = (
-                self.unsettled(which) & ~noisy & ~((size == 0) & (error <= floor))
-            )  # f may be a staircase
-            sharper = (error < TRUSTED * size) & (
-                error * best < least * size
-            )  # a steep end dwarfs old errors
-            self.accept(
-                which, slope, error, alive & ((error * DOUBT < least) | sharper)
-            )
-            going = (alive & self.unsettled(which) & (error > NOISE * floor)).any(
-                axis=0
-            )
-            which, shortest = which[going], shortest[going]
+            size = np.abs(slope)
+            best = np.abs(self.slope[:, which])
+            least = self.error[:, which]
+            trusted = least < TRUSTED * best
+            noisy = trusted & (error > GROWTH * least) & np.isfinite(error)
+            on_stair = (size == 0) & (error <= floor)
+            active = self.unsettled(which) & ~noisy & ~on_stair
+            # At a steep end the slope grows, so relative errors are compared too.
+            sharper = (error < TRUSTED * size) & (error * best < least * size)
+            better = (error * SAFETY < least) | sharper
+            self.accept(which, slope, error, active & better)
+            above_rounding = error > ROUNDING_FACTOR * floor
+            going = (active & self.unsettled(which) & above_rounding).any(axis=0)
+            which = which[going]
+            shortest = shortest[going]
 
     def sidestep(self, which: Array) -> None:
-        """On a kink or a jump, or too near one for any step, one side is still smooth."""
-        if not len(which := which[self.unsettled(which).any(axis=0)]):
+        """On or very near a kink or a jump, one side is still smooth."""
+        which = which[self.unsettled(which).any(axis=0)]
+        if not len(which):
             return
         found = []
         for side in (1, -1):
             slope, error, floor = self.lines.quotients(which, FIRST_STEP, (side,))
-            smooth = error <= np.maximum(TOLERANCE * np.abs(slope), NOISE * floor)
+            smooth = error <= np.maximum(
+                TOLERANCE * np.abs(slope), ROUNDING_FACTOR * floor
+            )
             better = error * GROWTH < self.error[:, which]
             self.accept(which, slope, error, self.unsettled(which) & smooth & better)
             found.append((slope, np.where(smooth, error, np.inf)))
         (right, right_error), (left, left_error) = found
-        self.kinked[which] = (
-            np.abs(right - left) > GROWTH**2 * (right_error + left_error)
-        ).any(axis=0)
+        differ = np.abs(right - left) > GROWTH**2 * (right_error + left_error)
+        self.kinked[which] = differ.any(axis=0)
 
     def lengthen(self, which: Array) -> None:
-        """A longer step wins unless it is far worse: its estimate is of lower order than its true error."""
+        """Try ever longer steps, where rounding hides the slope.
+
+        A longer step wins unless it is far worse, since its error estimate is of lower
+        order than its true error.
+        """
         which = which[self.unsettled(which).any(axis=0)]
         for step in LONGER_STEPS:
             if not len(which):
@@ -254,19 +267,19 @@ class _StepSearch:
             )
             better = self.unsettled(which) & agrees & (error < GROWTH * least)
             self.accept(which, slope, np.minimum(error, least), better)
-            which = which[
-                (self.unsettled(which) & ~(error > GROWTH * least)).any(axis=0)
-            ]
+            going = self.unsettled(which) & ~(error > GROWTH * least)
+            which = which[going.any(axis=0)]
 
     def accept(self, which: Array, slope: Array, error: Array, better: Array) -> None:
         self.slope[:, which] = np.where(better, slope, self.slope[:, which])
         self.error[:, which] = np.where(better, error, self.error[:, which])
 
     def is_zero(self, slope: Array, error: Array, floor: Array) -> Array:
-        return _is_flat(slope, error, floor) & (np.abs(slope) <= self.negligible).all(
-            axis=0
-        )
+        negligible = (np.abs(slope) <= self.negligible).all(axis=0)
+        return _is_flat(slope, error, floor) & negligible
 
 
 def _is_flat(slope: Array, error: Array, floor: Array) -> Array:
-    return np.all((error <= NOISE * floor) & (np.abs(slope) <= DOUBT * error), axis=0)
+    return np.all(
+        (error <= ROUNDING_FACTOR * floor) & (np.abs(slope) <= SAFETY * error), axis=0
+    )

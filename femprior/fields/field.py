@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,13 +17,16 @@ from femprior.fields.values import ShapeError, is_nested, shape_of, stack
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
-# The batch that a function is first called with: a length that no axis of its value is likely to share.
+# The batch that a function is first called with: a length that no axis of its value is
+# likely to share.
 PROBES = 59
 POINTWISE_COST = 512  # a function of floats is slow, and may be a simulator
 
 Enclose = Callable[[Array], tuple[Array, Array]]
 
-FieldLike: TypeAlias = "ArrayLike | Callable[..., object] | Field | Sequence[FieldLike]"
+FieldLike: TypeAlias = Union[
+    ArrayLike, Callable[..., object], "Field", Sequence["FieldLike"]
+]
 """A constant, a function of the parameters, a formula, or nested lists of those."""
 
 
@@ -31,16 +34,14 @@ FieldLike: TypeAlias = "ArrayLike | Callable[..., object] | Field | Sequence[Fie
 class Field:
     """A function of θ with values of a fixed shape, real or complex."""
 
-    evaluate: (
-        Callable[[Array, Array | None], Any] | None
-    )  # gives nested lists or an array; None if constant
+    # It gives nested lists or an array. None if the field is constant.
+    evaluate: Callable[[Array, Array | None], Any] | None
     shape: tuple[int, ...]
     what: str  # the argument it was given as, for messages
     label: str  # the formula or the function's name, else `what`
     constant: Array | None = None
-    slope: Array | None = (
-        None  # the gradient (*shape, p), if the field is certain to be affine
-    )
+    # The gradient (*shape, p), if the field is certain to be affine.
+    slope: Array | None = None
     # Bounds (*shape, m) on the values over m convex hulls with vertices (p, V, m), as
     # from `Formula.enclose`. None if the field is known only by its values.
     enclose: Enclose | None = None
@@ -49,7 +50,10 @@ class Field:
 
     @np.errstate(all="ignore")
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
-        """The values (*shape, m) at points (p, m). Do not write to them; NaN and inf are passed on."""
+        """The read-only values (*shape, m) at points (p, m). NaN and inf pass.
+
+        `roots` are the points' cells in the domain's mesh, if known.
+        """
         value = self.constant if self.evaluate is None else self.evaluate(theta, roots)
         try:
             return stack(value, self.shape, theta.shape[1])
@@ -194,39 +198,33 @@ def _from_formula(
 
 def _differentiate_formula(formula: Formula, what: str, dimension: int) -> Field | None:
     derivative = formula.derivative()
-    return (
-        None
-        if derivative is None
-        else _from_formula(derivative, [], what, what, dimension)
-    )
+    if derivative is None:
+        return None
+    return _from_formula(derivative, [], what, what, dimension)
 
 
 def _from_function(
     function: Callable[..., Any], what: str, names: tuple[str, ...], domain: "Domain"
 ) -> Field:
-    vectorised, theta = Vectorised(function, what, names), domain.sample(PROBES)
+    vectorised = Vectorised(function, what, names)
+    theta = domain.sample(PROBES)
     with np.errstate(all="ignore"):
-        first = vectorised.checked(theta)
-    name = getattr(
-        function.function if isinstance(function, pointwise) else function,
-        "__name__",
-        "",
-    )
-    cost = POINTWISE_COST if isinstance(function, pointwise) else 1
-    return Field(
-        vectorised,
-        first.shape[:-1],
-        what,
-        name if name.isidentifier() else what,
-        cost=cost,
-    )
+        shape = vectorised.checked(theta).shape[:-1]
+    cost = 1
+    if isinstance(function, pointwise):
+        cost = POINTWISE_COST
+        function = function.function
+    name = getattr(function, "__name__", "")
+    label = name if name.isidentifier() else what
+    return Field(vectorised, shape, what, label, cost=cost)
 
 
 def _from_parts(parts: list[Field], what: str) -> Field:
     shapes = sorted({part.shape for part in parts})
     if len(shapes) > 1:
         raise InputError(
-            f"{what} has entries of shapes {shapes[0]} and {shapes[1]}. Give them one shape."
+            f"{what} has entries of shapes {shapes[0]} and {shapes[1]}. Give them one "
+            "shape."
         )
     constants = [part.constant for part in parts if part.constant is not None]
     slopes = [part.slope for part in parts if part.slope is not None]

@@ -1,4 +1,4 @@
-"""Formulas in strings, such as "[[1 + x^2, 0], [0, 1]]". A formula is data: it can never run code."""
+"""Formulas in strings, such as "[[1 + x^2, 0], [0, 1]]". They can never run code."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -16,7 +16,8 @@ from femprior.fields.operations import FUNCTIONS, INFIX, PREFIX, REDUCTIONS, SYN
 from femprior.fields.program import Program
 from femprior.fields.syntax import COMPARISONS, Node, normal, parse
 
-MOST_OPERATIONS = 50_000  # counting each entry of a list, so that a short text cannot ask for endless work
+# Each entry of a list counts, so that a short text cannot ask for endless work.
+MOST_OPERATIONS = 50_000
 MOST_AXES = 4  # a list of matrices needs three
 CONSTANTS = {"pi": np.pi, "π": np.pi}
 # A parameter or mesh data of the same name takes the place of one of these.
@@ -27,10 +28,11 @@ DataShapes = Mapping[str, Callable[[], tuple[int, ...]]]
 
 
 class Formula:
-    """A formula in some variables: `Formula("exp(-(data - x)^2)", ("data", "x"))(data, x)`.
+    """A formula in some variables, as in `Formula("exp(-a*x)", ("a", "x"))(a, x)`.
 
-    `data` maps further names to calls that give the shape of one value. Those that the formula uses
-    are listed in `.data`, and their values (*shape, m) follow the variables in a call.
+    `data` maps further names to calls that give the shape of one value. Those that the
+    formula uses are listed in `.data`, and their values (*shape, m) follow the
+    variables in a call.
     """
 
     def __init__(
@@ -134,7 +136,7 @@ class Formula:
         return Enclosure(self._program, self._slots, self._primitives)
 
     def slope(self) -> Array | None:
-        """The gradient (*shape, variables) if the formula is real and affine by its structure."""
+        """The gradient (*shape, variables), if it is real and affine by structure."""
         if self._degree() > 1 or not self._program.complex.isdisjoint(self._slots.flat):
             return None
         derivative = self.derivative()
@@ -159,7 +161,7 @@ class Call(NamedTuple):
 
 
 def calls(text: str, known: Collection[str], *, what: str) -> list[Call]:
-    """The terms of a sum of calls to `known` names, such as "normal(x, sigma=2) + poisson([x, y])"."""
+    """The terms of a sum of calls to `known` names, like "normal(x) + poisson(y)"."""
     tree = parse(text, what)
     terms = (
         tree.parts
@@ -168,7 +170,8 @@ def calls(text: str, known: Collection[str], *, what: str) -> list[Call]:
     )
     if any(term.kind != "call" or term.text not in known for term in terms):
         raise InputError(
-            f"{what} is {text[:60]!r}, but must call one of {', '.join(known)}, or add such calls."
+            f"{what} is {text[:60]!r}, but must call one of {', '.join(known)}, or add "
+            "such calls."
         )
     return [
         Call(
@@ -198,12 +201,13 @@ def _names_in(node: Node) -> Iterator[str]:
 
 
 class _Compiler:
-    """Turns each node into an array of the program's slots, so that lists cost nothing when it runs."""
+    """Turns each node into an array of slots, so lists cost nothing at run time."""
 
     def __init__(
         self, tree: Node, names: Sequence[str], what: str, data: DataShapes
     ) -> None:
-        self.what, self.work = what, 0
+        self.what = what
+        self.work = 0
         self.known = [*names, *data, "pi"]
         mentioned = set(_names_in(tree))
         self.used = tuple(name for name in data if normal(name) in mentioned)
@@ -224,11 +228,10 @@ class _Compiler:
         for name in (mentioned & SPARE_CONSTANTS.keys()) - self.meanings.keys():
             self.define(name, "a constant", self.program.number(SPARE_CONSTANTS[name]))
         for slot, (name, letter) in enumerate(zip(names, "xyz", strict=False)):
-            if name in (
-                letter,
-                f"x{slot + 1}",
-            ):  # the two default spellings stand for each other
-                for alias in {letter, f"x{slot + 1}"} - self.meanings.keys():
+            # The two default spellings stand for each other.
+            spellings = {letter, f"x{slot + 1}"}
+            if name in spellings:
+                for alias in spellings - self.meanings.keys():
                     self.define(alias, f"parameter {slot + 1}", slot)
 
     def define(self, name: str, meaning: str, slots: Any) -> None:
@@ -322,7 +325,8 @@ class _Compiler:
         return total
 
     def call(self, node: Node) -> Array:
-        name, known = node.text, FUNCTIONS | REDUCTIONS | LIST_FUNCTIONS
+        name = node.text
+        known = FUNCTIONS | REDUCTIONS | LIST_FUNCTIONS
         if name in self.meanings:
             self.fail(
                 f"calls {name!r}, which is {next(iter(self.meanings[name]))}",

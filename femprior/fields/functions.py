@@ -5,26 +5,43 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.fields.spot_checks import Audit, WatchedArray
+from femprior.fields.spot_checks import SpotChecks, WatchedArray
 from femprior.fields.values import ShapeError, shape_of, stack
 
 REMEDY = (
-    "It is called with one 1-D array per parameter, and returns nested lists of numbers and such arrays, "
-    "or one array with the points along its last axis. Wrap a function of floats in fp.pointwise(f)."
+    "It is called with one 1-D array per parameter, and returns nested lists of "
+    "numbers and such arrays, or one array with the points along its last axis. Wrap a "
+    "function of floats in fp.pointwise(f)."
 )
 
 
 @dataclass(frozen=True)
 class pointwise:
-    """A function of floats as a field: `fp.pointwise(lambda x: math.erf(x))`. It is called point by point.
+    """A field from a function of floats, which is called once for each point.
 
-    Where it divides by zero or leaves the domain of a `math` function, its value is NaN.
+    That is always right, but far slower than a function of arrays or a formula.
+
+    Parameters
+    ----------
+    function : callable
+        It takes one float per parameter, and returns a number or nested lists of them.
+        Where it divides by zero or leaves the domain of a `math` function, the field
+        is NaN.
+
+    Examples
+    --------
+    >>> import math
+    >>> import femprior as fp
+    >>> fisher = fp.pointwise(lambda x: math.gamma(x))
+    >>> fp.Problem(fp.interval(1, 5), fisher).fisher(4)
+    array([[6.]])
     """
 
-    function: Callable[..., Any]
+    function: Callable[..., object]
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -32,7 +49,8 @@ class pointwise:
                 f"fp.pointwise takes a function, not {self.function!r:.60}."
             )
 
-    def __call__(self, *arguments: Any) -> Array:
+    def __call__(self, *arguments: ArrayLike) -> Array:
+        """The values (*shape, ...) at one number or array per parameter."""
         arrays = np.broadcast_arrays(*arguments)
         values = [
             self._at(point)
@@ -48,24 +66,22 @@ class pointwise:
         try:
             value = self.function(*point)
         except (ArithmeticError, ValueError) as error:
-            if isinstance(error, ArithmeticError) or str(error).startswith(
-                ("math domain", "expected a")
-            ):
+            # The wording of `math` depends on the version of Python.
+            from_math = str(error).startswith(("math domain", "expected a"))
+            if from_math or isinstance(error, ArithmeticError):
                 return None
             raise
         try:
             plain = np.asarray(value)
         except ValueError:
             plain = np.asarray(None)
-        return (
-            plain
-            if plain.dtype.kind in "fc"
-            else stack(value, shape_of(value), 1)[..., 0]
-        )
+        if plain.dtype.kind in "fc":
+            return plain
+        return stack(value, shape_of(value), 1)[..., 0]
 
 
 class Vectorised:
-    """A function with one array argument per parameter, whose values are audited.
+    """A function with one array argument per parameter, whose values are spot-checked.
 
     Some points of each batch are evaluated again alone, and the function is refused if
     their values differ. Its values are scalars, unless `checked` finds another shape.
@@ -78,13 +94,13 @@ class Vectorised:
         self.what = what
         self.names = names
         self._shape: tuple[int, ...] = ()
-        self._audit: Audit | None = None
+        self._spot_checks: SpotChecks | None = None
         self._is_pointwise = isinstance(function, pointwise)
         self._watches_casts = not self._is_pointwise
 
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
         """The values (*shape, m) at points (p, m)."""
-        return self._audited(theta, self._batch(theta))
+        return self._spot_checked(theta, self._batch(theta))
 
     def checked(self, theta: Array) -> Array:
         """The values at a first batch, whose length no axis of a value shares."""
@@ -93,7 +109,7 @@ class Vectorised:
             self._shape = shape_of(value, theta.shape[1])
         except ShapeError as error:
             raise self._misshapen(error) from None
-        return self._audited(theta, value)
+        return self._spot_checked(theta, value)
 
     def _batch(self, theta: Array) -> Any:
         """What the function returns, with no fraction lost to np.vectorize."""
@@ -105,12 +121,12 @@ class Vectorised:
         except InputError:  # perhaps it takes only plain arrays
             self._watches_casts = False
             return self._batch(theta)
-        if self._audit is None:
+        if self._spot_checks is None:
             self._watches_casts = bool(watched.casts)
         if not any(watched.casts):
             return value
         singles = [self._call(point[:, None].astype(float)) for point in theta.T]
-        shape = shape_of(singles[0], 1) if self._audit is None else self._shape
+        shape = shape_of(singles[0], 1) if self._spot_checks is None else self._shape
         return np.concatenate(
             [self._stack(each, shape, 1) for each in singles], axis=-1
         )
@@ -138,25 +154,24 @@ class Vectorised:
         return InputError(f"The value of {self.what} {error}. {REMEDY}")
 
     def _alone(self, point: Array) -> Array:
-        return self._stack(self._call(point[:, None].astype(float)), self._shape, 1)[
-            ..., 0
-        ].copy()
+        value = self._call(point[:, None].astype(float))
+        return self._stack(value, self._shape, 1)[..., 0].copy()
 
     @np.errstate(all="ignore")
-    def _audited(self, theta: Array, value: Any) -> Array:
+    def _spot_checked(self, theta: Array, value: Any) -> Array:
         values = self._stack(value, self._shape, theta.shape[1])
         if self._is_pointwise or theta.shape[1] < 2:
             return values
-        self._audit = self._audit or Audit(values)
-        suspects = self._audit.suspects(theta, values)
-        if not suspects:
+        self._spot_checks = self._spot_checks or SpotChecks(values)
+        candidates = self._spot_checks.candidates(theta, values)
+        if not candidates:
             return values
         if values.strides[-1]:
             values = values.copy()  # the function may reuse its array
-        alone = np.stack([self._alone(theta[:, i]) for i in suspects], axis=-1)
-        index = self._audit.disagreement(alone, values[..., suspects])
+        alone = np.stack([self._alone(theta[:, i]) for i in candidates], axis=-1)
+        index = self._spot_checks.disagreement(alone, values[..., candidates])
         if index is not None:
-            i = suspects[index[-1]]
+            i = candidates[index[-1]]
             self._refuse(theta[:, i], alone[..., index[-1]], values[..., i], index[:-1])
         return values
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from femprior.arrays import EPSILON
+from femprior.arrays import EPSILON, TINY
 
-SMALLEST = np.finfo(float).tiny
 LARGEST = np.finfo(float).max
-ROUNDING = 4 * EPSILON  # covers the relative error of NumPy's elementary functions
+# This covers the relative error of NumPy's elementary functions.
+ELEMENTARY_ROUNDING = 4 * EPSILON
 SPECIAL_ROUNDING = 1e-13  # covers the error of SciPy's special functions
 LEAST_GAMMALN = -0.12148629053585  # on the positive axis, rounded down
 Function = Callable[..., Any]
@@ -37,8 +37,8 @@ def rounded_outward(a: Interval) -> Interval:
     """Wider by a few units in the last place. Zero stays, and NaN becomes infinite."""
     low = np.minimum(a.low, LARGEST)
     high = np.maximum(a.high, -LARGEST)
-    low -= ROUNDING * np.abs(low)
-    high += ROUNDING * np.abs(high)
+    low -= ELEMENTARY_ROUNDING * np.abs(low)
+    high += ELEMENTARY_ROUNDING * np.abs(high)
     return without_nan(Interval(low, high, a.jumps, a.gaps))
 
 
@@ -74,7 +74,7 @@ def _holds_zero(a: Interval) -> Any:
 
 def _holds_whole_number(low: Any, high: Any) -> Any:
     """Whether an interval with rounded ends may hold an integer."""
-    margin = ROUNDING * (np.abs(low) + np.abs(high))
+    margin = ELEMENTARY_ROUNDING * (np.abs(low) + np.abs(high))
     return ~(np.ceil(low - margin) > high + margin)
 
 
@@ -123,12 +123,12 @@ def staircase(function: Function) -> Rule:
 
 def exp(a: Interval) -> Interval:
     # An upper bound that underflowed to 0 would cancel any factor, however large.
-    return Interval(np.exp(a.low), np.maximum(np.exp(a.high), SMALLEST))
+    return Interval(np.exp(a.low), np.maximum(np.exp(a.high), TINY))
 
 
 def logaddexp(a: Interval, b: Interval) -> Interval:
     # Its two terms, of which one is at most log(2), can cancel.
-    return _padded(increasing(np.logaddexp)(a, b), ROUNDING)
+    return _padded(increasing(np.logaddexp)(a, b), ELEMENTARY_ROUNDING)
 
 
 # Arithmetic

@@ -31,7 +31,7 @@ class Parameters:
 
     @classmethod
     def named(cls, domain: "Domain", names: Any) -> "Parameters":
-        """Given names come first, then the domain's, then x, y, z, or x1, x2, ... beyond three."""
+        """With the given names, else the domain's, else x, y, z or x1, x2, ..."""
         p = domain.dimension
         if names is None:
             default = "xyz" if p <= 3 else [f"x{i + 1}" for i in range(p)]
@@ -45,7 +45,8 @@ class Parameters:
         )
         if not len(given) == len(set(valid)) == p:
             raise InputError(
-                f"names is {names!r:.80}. Give {p} different string(s), one for each parameter."
+                f"names is {names!r:.80}. Give {p} different string(s), one for each "
+                "parameter."
             )
         return cls(domain, valid)
 
@@ -64,7 +65,8 @@ class Parameters:
         """Twice as many. In a box half crowd toward the faces, where signs go wrong."""
         theta = np.array(self.domain.sample(2 * SAMPLES))
         if self.domain.is_box:
-            low, width = self.domain.bounds[0][:, None], self.width[:, None]
+            low = self.domain.bounds[0][:, None]
+            width = self.width[:, None]
             theta[:, 1::2] = (
                 low + width * np.sin(np.pi / 2 * (theta[:, 1::2] - low) / width) ** 2
             )
@@ -79,48 +81,47 @@ class Parameters:
     def beside(self, theta: Array) -> Array:
         """A point of Θ right next to each of these."""
         toward = self.check_points[:, :1] - theta
-        askew = self.width * np.sqrt(
-            np.arange(1, 1 + len(theta))
-        )  # so as not to run along a slanted wall
-        step = np.copysign(
-            np.maximum(NUDGE * askew[:, None], np.spacing(np.abs(theta))), toward
-        )
+        # Unequal steps along the axes, so as not to run along a slanted boundary.
+        askew = self.width * np.sqrt(np.arange(1, 1 + len(theta)))
+        length = np.maximum(NUDGE * askew[:, None], np.spacing(np.abs(theta)))
+        step = np.copysign(length, toward)
         return stepped(self.domain, theta, step)
 
     def real(self, values: Array, theta: Array, what: str) -> Array:
         """Real, finite values (..., m), or an InputError with the place."""
+        size = np.abs(values).max(axis=-1, keepdims=True, initial=0)
         faults = {
-            "complex": np.abs(values.imag)
-            > IMAGINARY * np.abs(values).max(axis=-1, keepdims=True, initial=0),
+            "complex": np.abs(values.imag) > IMAGINARY * size,
             "not finite": ~np.isfinite(values),
         }
         for fault, wrong in faults.items():
             if wrong.any():
                 index = tuple(np.argwhere(wrong)[0])
                 raise InputError(
-                    f"{what} is {fault} at {self.place(theta[:, index[-1]])} (value {values[index]:.6g}). "
-                    "It must be a real number everywhere inside the domain."
+                    f"{what} is {fault} at {self.place(theta[:, index[-1]])} (value "
+                    f"{values[index]:.6g}). It must be a real number everywhere inside "
+                    "the domain."
                 )
         return values.real
 
     def points(self, coordinates: tuple[Any, ...]) -> tuple[Array, tuple[int, ...]]:
-        """The points (p, m) of one argument per parameter, and the shape to which those broadcast."""
+        """The points (p, m) for one argument per parameter, and their common shape."""
         try:
-            arrays = np.array(np.broadcast_arrays(*coordinates)).astype(
-                float, casting="same_kind"
-            )
+            given = np.array(np.broadcast_arrays(*coordinates))
+            arrays = given.astype(float, casting="same_kind")
         except (TypeError, ValueError):
             arrays = np.empty(0)
         if len(arrays) != len(self.names):
             raise InputError(
-                f"The point is {coordinates!r:.80}. Give one real number or array for each of "
-                f"{', '.join(self.names)}, as separate arguments."
+                f"The point is {coordinates!r:.80}. Give one real number or array for "
+                f"each of {', '.join(self.names)}, as separate arguments."
             )
         theta = arrays.reshape(len(arrays), -1)
         within = np.isfinite(theta).all(axis=0)
         within[within] = self.domain.contains(theta[:, within])
         if not within.all():
             raise InputError(
-                f"{self.place(theta[:, within.argmin()])} is outside the domain. Give a point in it."
+                f"{self.place(theta[:, within.argmin()])} is outside the domain. Give "
+                "a point in it."
             )
         return theta, arrays.shape[1:]

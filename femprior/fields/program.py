@@ -1,4 +1,4 @@
-"""A straight list of NumPy calls, with constants folded and repeated terms computed once."""
+"""A straight-line program of NumPy calls, with constant folding and shared terms."""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
@@ -145,7 +145,8 @@ class Program:
         self, name: str, slots: tuple[int, ...], known: list[Any]
     ) -> int | None:
         """An equal form that is cheaper, or has a tighter range or a safer slope."""
-        a, b = slots[0], slots[-1]
+        a = slots[0]
+        b = slots[-1]
         source, inner = self.sources.get(a, ("", ()))
         if name == "power" and b in self.complex and a not in self.complex:
             return self.apply(name, self.apply("multiply", a, self.number(1 + 0j)), b)

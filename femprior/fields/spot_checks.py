@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import INPUT_ROUNDING, Array
 
 POINTS_PER_CHECK = 50  # so that checks add 2% to the evaluations of a costly function
 FIRST_CHECKS = 12  # allowed on top of that
 # Vector and scalar code round differently, perhaps in single precision.
-ROUNDING = 1e-6
+BATCH_ROUNDING = 2 * INPUT_ROUNDING
 # A solver that shares its steps among a batch makes all values differ a little. At a
 # relative tolerance of 1e-3, `solve_ivp` is off by some percent on an oscillator.
 NOISE_BY_SIZE = 0.1  # of an entry's size over Θ
@@ -20,7 +20,7 @@ SOLVER_ATOL = 3e-5  # for entries that have decayed; SciPy's default asks for 1e
 STRICTNESS = 1e-3
 
 
-class Audit:
+class SpotChecks:
     """Which points to evaluate again alone, and how far their values may then differ.
 
     It is made from the values (*shape, m) of a first batch, which set the scales.
@@ -37,7 +37,7 @@ class Audit:
         self.common: bytes | None = None  # the last value given for a batch as a whole
         self.random = np.random.default_rng(0)
 
-    def suspects(self, theta: Array, values: Array) -> list[int]:
+    def candidates(self, theta: Array, values: Array) -> list[int]:
         """The points of a batch to check: new extremes, or else one at random.
 
         A branch taken for the whole batch is wrong at most of its points, or else
@@ -65,7 +65,7 @@ class Audit:
         return sorted(chosen)
 
     def disagreement(self, alone: Array, batched: Array) -> tuple[int, ...] | None:
-        """Where the suspects' values (*shape, k) differ beyond noise, if anywhere."""
+        """Where the chosen values (*shape, k) differ beyond noise, if anywhere."""
         same = (alone == batched) | ~(np.isfinite(alone) | np.isfinite(batched))
         if self.leeway is None:
             repeats = same.reshape(-1, same.shape[-1]).all(axis=0).any()
@@ -73,7 +73,7 @@ class Audit:
         if same.all():
             return None
         size = np.minimum(np.abs(alone), np.abs(batched))
-        rounding = ROUNDING * (size + ROUNDING * self.size.max())
+        rounding = BATCH_ROUNDING * (size + BATCH_ROUNDING * self.size.max())
         noise = NOISE_BY_SIZE * np.maximum(self.size, size) + SOLVER_ATOL
         noise = np.minimum(noise, NOISE_BY_SPREAD * self.spread)
         wrong = ~(same | (np.abs(alone - batched) <= rounding + self.leeway * noise))

@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.fields.clearance import CLEARANCE
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
-# Nodes beside the point itself, in steps. They are short binary fractions, so that θ + node · step is exact,
-# but have no common period, so that neither an oscillation nor rounding can pass for a smooth function.
+# Nodes beside the point itself, in steps. They are short binary fractions, so that θ +
+# node · step is exact, but have no common period, so that neither an oscillation nor
+# rounding can pass for a smooth function.
 CENTRAL = np.array([-4096, -3001, -1481, 1481, 3001, 4096]) / 4096
 FORWARD = np.array([331, 1097, 2039, 3067, 3793, 4096]) / 4096
 STENCILS = {0: CENTRAL, 1: FORWARD, -1: -FORWARD}
 CHUNK = 2**16  # numbers per call of f: they stay in the cache
-# Directions tried where an axis leaves Θ on both sides: enough for a corner of about a degree.
+# Directions tried where an axis leaves Θ on both sides: enough for a corner of about a
+# degree.
 BEARINGS = 512
 # A direction is of use only if this much of it is new.
 LEAST_SPREAD = 1e-4
@@ -29,34 +31,33 @@ NUDGE = 2.0**-30
 
 @cache
 def weights(side: int) -> tuple[Array, float]:
-    """Three rows that act on the slopes (f(t) − f(0)) / t at the nodes, and the rule's gain on noise.
+    """Three rows that act on (f(t) − f(0)) / t at the nodes, and the gain on noise.
 
-    The first row gives f′(0). The others give the two highest orthogonal components of the values, which
-    vanish for a smooth function, and are scaled so that noise in f shows in them as it does in f′(0).
+    The first row gives f′(0). The others are null rules: they give the two highest
+    orthogonal components of the values, which vanish for a smooth function. They are
+    scaled so that noise in f shows in them as it does in f′(0).
     """
     nodes = STENCILS[side]
     derivative = np.linalg.inv(np.vander(nodes, increasing=True))[0]
-    gain = float(
-        np.hypot(np.linalg.norm(derivative / nodes), np.sum(derivative / nodes))
-    )
-    components = np.linalg.qr(np.vander(np.append(nodes, 0), increasing=True))[0][
-        :-1, -2:
-    ]
+    on_values = derivative / nodes
+    gain = float(np.hypot(np.linalg.norm(on_values), np.sum(on_values)))
+    orthogonal, _ = np.linalg.qr(np.vander(np.append(nodes, 0), increasing=True))
+    components = orthogonal[:-1, -2:]
     return np.vstack([derivative, gain * components.T * nodes]), gain
 
 
 def inside(domain: "Domain", points: Array) -> Array:
-    """Whether points (p, ...) are in Θ, with no allowance for rounding at its bounding box."""
+    """Whether points (p, ...) are in Θ, and exactly within the box around it."""
     flat = points[: domain.dimension].reshape(domain.dimension, -1)
     low, high = domain.bounds[:, :, None]
     within = ((flat >= low) & (flat <= high)).all(axis=0)
-    return (within if domain.is_box else within & domain.contains(flat)).reshape(
-        points.shape[1:]
-    )
+    if not domain.is_box:
+        within &= domain.contains(flat)
+    return within.reshape(points.shape[1:])
 
 
 def stepped(domain: "Domain", theta: Array, step: Array) -> Array:
-    """Points (p, m) after a step or, if that leaves Θ, after its opposite; unmoved if both do."""
+    """Points (p, m) after a step, else after its opposite; unmoved if both leave Θ."""
     back = np.where(inside(domain, theta - step), theta - step, theta)
     return np.where(inside(domain, theta + step), theta + step, back)
 
@@ -76,9 +77,10 @@ class Lines:
     def quotients(
         self, which: Array, step: float, sides: tuple[int, ...]
     ) -> tuple[Array, Array, Array]:
-        """The derivative at t = 0, its error, and the part of that which no shorter step can lessen.
+        """The derivative at t = 0, its error, and the rounding part of that error.
 
-        Each is (e, lines). A line takes the first of the `sides` that has room; with none, its error is inf.
+        Each is (e, lines). A line takes the first of the `sides` that has room. With
+        none, its error is infinite.
         """
         size = max(CHUNK // (len(CENTRAL) * max(len(self.origin), len(self.value))), 1)
         if len(which) > size:
@@ -89,23 +91,20 @@ class Lines:
             slope, error, floor = map(np.hstack, zip(*parts, strict=True))
             return slope, error, floor
         shape = (len(self.value), len(which))
-        slope, error, floor = (
-            np.full(shape, np.nan, self.value.dtype),
-            np.full(shape, np.inf),
-            np.zeros(shape),
-        )
+        slope = np.full(shape, np.nan, self.value.dtype)
+        error = np.full(shape, np.inf)
+        floor = np.zeros(shape)
         left = np.arange(len(which))
         for side in sides:
-            lines, t = which[left], step * STENCILS[side][:, None]
+            lines = which[left]
+            t = step * STENCILS[side][:, None]
             nodes = self.direction.take(lines, 1)[:, None] * t
             nodes += self.origin.take(lines, 1)[:, None]
-            fits = self.clear[lines] & (
-                2 * step <= CLEARANCE
-            )  # directions are rounded to powers of two
+            # A direction is up to twice Θ's width, as it is rounded to a power of two.
+            fits = self.clear[lines] & (2 * step <= CLEARANCE)
             if not fits.all():
-                fits[~fits] = inside(self.domain, nodes.compress(~fits, axis=2)).all(
-                    axis=0
-                )
+                unsure = nodes.compress(~fits, axis=2)
+                fits[~fits] = inside(self.domain, unsure).all(axis=0)
             if fits.all() and len(left) == len(which):
                 return self._differences(lines, nodes, step, side)
             if fits.any():
@@ -123,23 +122,18 @@ class Lines:
         self, lines: Array, nodes: Array, step: float, side: int
     ) -> tuple[Array, Array, Array]:
         rows, gain = weights(side)
-        start, pace = (
-            self.origin[self.axis[lines], lines],
-            self.direction[self.axis[lines], lines],
-        )
+        start = self.origin[self.axis[lines], lines]
+        pace = self.direction[self.axis[lines], lines]
         t = pace * (step * STENCILS[side][:, None])
         t += start
         t -= start  # as the nodes were rounded
         centre = self.value.take(lines, 1)
-        slopes = (
-            self.f(nodes.reshape(len(nodes), -1)).reshape(len(centre), *t.shape)
-            - centre[:, None]
-        )
-        slopes = np.ascontiguousarray(slopes, centre.dtype)
+        values = self.f(nodes.reshape(len(nodes), -1)).reshape(len(centre), *t.shape)
+        slopes = np.ascontiguousarray(values - centre[:, None], centre.dtype)
         reach = np.abs(slopes[:, -1])
         slopes *= np.divide(pace, t, out=t)
         combined = (rows @ slopes.view(float)).view(centre.dtype)
-        rounding = np.finfo(float).eps / 2 * gain / step
+        rounding = EPSILON / 2 * gain / step
         floor = rounding * np.where(centre == 0, reach, np.abs(centre))
         error = (
             np.abs(combined[:, 1]) + np.abs(combined[:, 2]) + floor + rounding * reach
@@ -149,11 +143,10 @@ class Lines:
 
 
 def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) -> Array:
-    """For each point, p independent directions (m, p, p) that lead into Θ, in units of `width`."""
+    """p independent directions (m, p, p) into Θ at each point, in units of `width`."""
     p, m = theta.shape
-    towards = (domain.sample(BEARINGS)[:, None] - theta[:, :, None]) / width[
-        :, None, None
-    ]
+    towards = domain.sample(BEARINGS)[:, None] - theta[:, :, None]
+    towards = towards / width[:, None, None]
     around = np.hstack(
         [np.eye(p), -np.eye(p), np.random.default_rng(0).normal(size=(p, 4 * BEARINGS))]
     )
@@ -161,8 +154,10 @@ def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) ->
         [np.broadcast_to(around[:, None], (p, m, around.shape[1])), towards], axis=2
     )
     bearings /= np.linalg.norm(bearings, axis=0)
-    # Far enough that a tangent of a curved edge is plainly outside, where Θ has that much room.
-    frames, missing = np.tile(np.eye(p), (m, 1, 1)), np.arange(m)
+    # Far enough that a tangent of a curved edge is plainly outside, where Θ has that
+    # much room.
+    frames = np.tile(np.eye(p), (m, 1, 1))
+    missing = np.arange(m)
     for reach in (64 * step, step, step / 64):
         trial = bearings[:, missing]
         open_ = inside(
@@ -177,8 +172,13 @@ def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) ->
 
 
 def _most_independent(bearings: Array) -> tuple[Array, Array]:
-    """p of the vectors (p, m, count) by pivoted Gram-Schmidt, as rows (m, p, p), and whether they span."""
-    rest, points, chosen = bearings.copy(), np.arange(bearings.shape[1]), []
+    """p of the vectors (p, m, count) as rows (m, p, p), and whether they span.
+
+    They are chosen by Gram-Schmidt with pivoting.
+    """
+    rest = bearings.copy()
+    points = np.arange(bearings.shape[1])
+    chosen = []
     for _ in bearings:
         lengths = np.linalg.norm(rest, axis=0)
         best = lengths.argmax(axis=1)

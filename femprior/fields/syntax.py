@@ -1,4 +1,4 @@
-"""The grammar of formulas. Text becomes a tree of names, numbers and operations; Python never sees it."""
+"""The grammar of formulas. Text becomes a tree; Python never evaluates it."""
 
 import re
 import unicodedata
@@ -7,9 +7,8 @@ from typing import NamedTuple, NoReturn
 from femprior.errors import InputError
 
 LONGEST = 20_000  # characters: a 50 × 50 matrix fits
-DEEPEST = (
-    60  # levels of brackets, signs and powers; well within Python's recursion limit
-)
+# Levels of brackets, signs and powers. This is well within Python's recursion limit.
+DEEPEST = 60
 
 SPELLINGS = {
     **dict.fromkeys("−–‐‑", "-"),
@@ -62,7 +61,7 @@ class Token(NamedTuple):
 
 
 class Node(NamedTuple):
-    """A number, name, call, keyword, list, index, prefix, or chain of operands with signs between them."""
+    """A number, name, call, keyword, list, index, prefix, or chain of operations."""
 
     kind: str
     text: str
@@ -74,15 +73,15 @@ def parse(text: str, what: str) -> Node:
     """The tree of a formula. `what` names the formula in messages."""
     if len(text) > LONGEST:
         raise InputError(
-            f"The formula for {what} is too long: {len(text):,} characters, and the limit is {LONGEST:,}. "
-            "Give a Python function instead."
+            f"The formula for {what} is too long: {len(text):,} characters, and the "
+            f"limit is {LONGEST:,}. Give a Python function instead."
         )
     entries = _Parser(text, what).entries("")
     return entries[0] if len(entries) == 1 else Node("list", "", entries, text.strip())
 
 
 def normal(name: str) -> str:
-    """One spelling for names that look alike, such as x₁ and x1, or the micro sign and mu."""
+    """One spelling for names that look alike, such as x₁ and x1."""
     return unicodedata.normalize("NFKC", name)
 
 
@@ -99,7 +98,8 @@ class _Parser:
     """Precedence climbing."""
 
     def __init__(self, text: str, what: str) -> None:
-        self.text, self.what = text, what
+        self.text = text
+        self.what = what
         self.tokens = [
             *map(_token, TOKEN.finditer(text)),
             Token("end", "", len(text), len(text)),
@@ -128,7 +128,8 @@ class _Parser:
         if self.sign != closer:
             if self.next.kind in ("name", "number") or self.sign in ("(", "[", "√"):
                 self.unexpected(
-                    "An operator or a comma is missing: write 2*x, not 2x, and sin(x), not sin x."
+                    "An operator or a comma is missing: write 2*x, not 2x, and sin(x), "
+                    "not sin x."
                 )
             self.unexpected(
                 f"Close the bracket with {closer}." if closer else "Remove it."
@@ -155,7 +156,8 @@ class _Parser:
         self.descend()
         node = self.operand()
         while (level := BINDING.get(self.sign or "", -1)) >= loosest:
-            signs, parts = [], [node]
+            signs = []
+            parts = [node]
             while self.sign in LEVELS[level]:
                 signs.append(self.take().text)
                 parts.append(self.expression(level if signs[-1] == "^" else level + 1))
@@ -167,7 +169,8 @@ class _Parser:
         if self.sign in PREFIXES:
             sign = self.take().text
             return Node("prefix", sign, (self.expression(PREFIXES[sign]),))
-        node, depth = self.atom(), self.depth
+        node = self.atom()
+        depth = self.depth
         while self.sign == "[" and node.kind != "number":
             self.take()
             self.descend()
@@ -198,8 +201,8 @@ class _Parser:
         self.depth += 1
         if self.depth > DEEPEST:
             raise InputError(
-                f"The formula for {self.what} is nested too deeply: the limit is {DEEPEST} levels. "
-                "Simplify it, or give a Python function."
+                f"The formula for {self.what} is nested too deeply: the limit is "
+                f"{DEEPEST} levels. Simplify it, or give a Python function."
             )
 
     def unexpected(self, remedy: str) -> NoReturn:
@@ -215,6 +218,6 @@ class _Parser:
         )
         near = self.text[max(token.start - 30, 0) : token.start + 30]
         raise InputError(
-            f"The formula for {self.what} {found} at character {token.start + 1}, in {near!r}. "
-            f"{ADVICE.get(token.text, remedy)}"
+            f"The formula for {self.what} {found} at character {token.start + 1}, in "
+            f"{near!r}. {ADVICE.get(token.text, remedy)}"
         )

@@ -1,4 +1,4 @@
-"""What users write or return, such as nested lists that mix numbers and arrays, as one array."""
+"""What users write or return, such as lists of numbers and arrays, as one array."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,11 +9,14 @@ from femprior.arrays import Array
 
 
 class ShapeError(ValueError):
-    """A value is not an array of numbers of the expected shape. The message completes "the value ..."."""
+    """A value is not an array of numbers of the expected shape.
+
+    The message completes "the value ...".
+    """
 
 
 def numbers(value: Any) -> Array:
-    """A number, an array, a QuTiP object or a sparse matrix as a real or complex array."""
+    """A number, array, QuTiP object or sparse matrix as a real or complex array."""
     if hasattr(value, "full"):
         value = value.full()
     elif hasattr(value, "toarray"):
@@ -39,7 +42,7 @@ def is_nested(value: Any) -> bool:
 
 
 def shape_of(value: Any, count: int | None = None) -> tuple[int, ...]:
-    """The shape at one point of a value for `count` points, which run along the last axis of its arrays."""
+    """The shape at one point, of a value whose last axes run over `count` points."""
     if not is_nested(value):
         shape = numbers(value).shape
         return shape[:-1] if shape and shape[-1] == count else shape
@@ -49,15 +52,13 @@ def shape_of(value: Any, count: int | None = None) -> tuple[int, ...]:
             "has rows of different lengths" if shapes else "holds an empty list"
         )
     shape = (len(value), *shapes.pop())
-    return (
-        ()
-        if shape == (count,) and not any(np.ndim(entry) for entry in value)
-        else shape
-    )
+    if shape == (count,) and not any(np.ndim(entry) for entry in value):
+        return ()  # a list with one number for each point
+    return shape
 
 
 def stack(value: Any, shape: tuple[int, ...], count: int) -> Array:
-    """The array (*shape, count) of a value. What does not vary from point to point is not copied."""
+    """The array (*shape, count) of a value. A constant is broadcast, not copied."""
     if (
         type(value) is np.ndarray
         and value.shape == (*shape, count)
@@ -67,13 +68,9 @@ def stack(value: Any, shape: tuple[int, ...], count: int) -> Array:
     leaves = dict(_leaves(value, shape, count, ()))
     whole = leaves.get(())
     if whole is None:
-        length = (
-            count if any(leaf.shape[-1] == count for leaf in leaves.values()) else 1
-        )
-        whole = np.zeros(
-            (*shape, length),
-            np.result_type(float, *{leaf.dtype for leaf in leaves.values()}),
-        )
+        varies = any(leaf.shape[-1] == count for leaf in leaves.values())
+        dtype = np.result_type(float, *{leaf.dtype for leaf in leaves.values()})
+        whole = np.zeros((*shape, count if varies else 1), dtype)
         for index, leaf in leaves.items():
             whole[index] = leaf
     return (
@@ -84,7 +81,7 @@ def stack(value: Any, shape: tuple[int, ...], count: int) -> Array:
 def _leaves(
     value: Any, shape: tuple[int, ...], count: int, index: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """All but the plain zeros in a value, each with its index and a last axis of length `count` or 1."""
+    """All entries but plain zeros, with their indices. Last axes are `count` or 1."""
     if shape and is_nested(value) and len(value) == shape[0]:
         for i, entry in enumerate(value):
             if len(shape) > 1 or type(entry) not in (int, float) or entry:

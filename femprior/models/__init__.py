@@ -1,4 +1,4 @@
-"""Experiments, from which femprior derives the Fisher information and the likelihood."""
+"""Experiments, from which femprior derives the Fisher information and likelihood."""
 
 from femprior.models.base import BoundModel
 from femprior.models.catalogue import (

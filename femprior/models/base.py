@@ -1,7 +1,8 @@
 """What every model offers once it is bound to a domain.
 
-Fisher bounds use `fisher` and `require_regular`. Bounds built on the likelihood use overlaps, which work at
-any n, and sets of outcomes, which stand for the sum over the data of all n observations.
+Fisher bounds use `fisher` and `require_regular`. Bounds built on the likelihood use
+overlaps, which work at any n, and sets of outcomes, which stand for the sum over the
+data of all n observations.
 """
 
 from abc import ABC, abstractmethod
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array
+from femprior.arrays import INPUT_ROUNDING, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
@@ -25,11 +26,13 @@ from femprior.resolution.survey import Resolution
 
 # The numbers in one batch of values: few enough for the memory cache.
 BATCH = 1 << 16
-# Rounding is harmless while it moves the distribution of all n observations by fewer standard errors.
-HARMLESS = 0.4
+# Rounding may move the distribution of all n observations by so many standard errors.
+MOST_ROUNDING = 0.4
+# What a table or `math.sqrt` raises beyond its range.
+OUT_OF_RANGE = (ValueError, ArithmeticError, IndexError)
 NOT_REGULAR = (
-    "so no bound built on Fisher information holds. "
-    "Use fp.bounds.weiss_weinstein, fp.bounds.ziv_zakai or fp.minimax, which need no regularity."
+    "so no bound built on Fisher information holds. Use fp.bounds.weiss_weinstein, "
+    "fp.bounds.ziv_zakai or fp.minimax, which need no regularity."
 )
 
 
@@ -51,15 +54,15 @@ def model_field(
 
 
 class Violation(NamedTuple):
-    """Where (m,) a model is not one, the offending values (m,), and a message with {place} and {value}."""
+    """A condition of a valid model, and the points at which it fails."""
 
-    where: Array
-    values: Array
-    message: str
+    where: Array  # (m,): whether it fails
+    values: Array  # (m,): the offending values
+    message: str  # with the fields {place} and {value}
 
 
 class Rounding(NamedTuple):
-    """The most that rounding moves the distribution of one observation, in standard errors, and where."""
+    """The most standard errors by which rounding moves one observation, and where."""
 
     distance: float
     place: Array
@@ -72,14 +75,14 @@ class BoundModel(ABC):
     size = 1  # how many numbers describe it at one point: a measure of its cost
     classical = True  # whether it has a likelihood
     divisible = False  # whether it has a meaning at every real n
-    overlap_rounding = (
-        0.0  # the absolute error of `log_overlaps`, beyond a relative one of about 1e-9
-    )
-
-    typical: Array  # what `read` gives at the setting's samples, once `validate` has passed it
+    # The absolute error of `log_overlaps`, beyond a relative one of about 1e-9.
+    overlap_rounding = 0.0
+    # What `read` gives at the samples of Θ. It is set by `validate`.
+    typical: Array
 
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters, self.domain = parameters, parameters.domain
+        self.parameters = parameters
+        self.domain = parameters.domain
 
     @abstractmethod
     def read(self, theta: Array) -> Array:
@@ -90,7 +93,7 @@ class BoundModel(ABC):
         return iter(())
 
     def checked(self, theta: Array) -> Array:
-        """What `read` gives, or an InputError where that is no model. NaN and inf are passed on."""
+        """What `read` gives, or an InputError if it is invalid. NaN and inf pass."""
         values = self.read(theta)
         with np.errstate(invalid="ignore"):
             for violation in self.violations(values):
@@ -102,52 +105,46 @@ class BoundModel(ABC):
         return self._if_finite(self.checked(theta), theta)
 
     def _if_finite(self, values: Array, theta: Array) -> Array:
-        message = "The model is not finite at {place}. Check its formula there, or shrink the domain."
+        message = (
+            "The model is not finite at {place}. Check its formula there, or shrink "
+            "the domain."
+        )
         self.refuse(Violation(~all_finite(values), theta[0], message), theta)
         return values
 
     def validate(self) -> None:
-        """Check the model inside Θ, and where Θ touches the box around it: models fail at the ends."""
-        samples, ends = self.parameters.samples, self.domain.bounds.T
-        p, axes = len(ends), np.eye(len(ends), dtype=bool)[..., None, None]
+        """Check the model inside Θ, and on the box around Θ: models fail at ends."""
+        samples = self.parameters.samples
+        ends = self.domain.bounds.T
+        p = len(ends)
+        # Four samples moved onto each face of the box, and two opposite corners.
+        axes = np.eye(p, dtype=bool)[..., None, None]
         moved = np.where(axes, ends[:, None, :, None], samples[:, None, None, :4])
-        rim = np.concatenate([moved.reshape(p, -1), ends], axis=1)
-        values = self.checked(
-            np.concatenate([samples, rim[:, self.domain.contains(rim)]], axis=1)
-        )
+        on_box = np.concatenate([moved.reshape(p, -1), ends], axis=1)
+        on_box = on_box[:, self.domain.contains(on_box)]
+        values = self.checked(np.concatenate([samples, on_box], axis=1))
         self.typical = self._if_finite(values[..., : samples.shape[1]], samples)
 
     def refuse(self, violation: Violation, theta: Array) -> None:
+        """Raise an InputError for the first point at which a condition fails."""
         if violation.where.any():
             at = violation.where.argmax()
+            place = self.parameters.place(theta[:, at])
             value = f"{violation.values[at]:.8g}"
-            raise InputError(
-                violation.message.format(
-                    place=self.parameters.place(theta[:, at]), value=value
-                )
-            )
+            raise InputError(violation.message.format(place=place, value=value))
 
     def defined(self, theta: Array) -> Array:
-        """Whether the formulas still give a model at each point, which may lie outside Θ."""
+        """Whether the model is valid at each point, which may lie outside Θ."""
         try:
             values = self.read(theta)
-        except (
-            ValueError,
-            ArithmeticError,
-            IndexError,
-        ):  # as a table or `math.sqrt` does beyond its range
+        except OUT_OF_RANGE:
             return self.domain.contains(theta)
         with np.errstate(invalid="ignore"):
-            return np.all(
-                [
-                    all_finite(values),
-                    *(~violation.where for violation in self.violations(values)),
-                ],
-                axis=0,
-            )
+            valid = [~violation.where for violation in self.violations(values)]
+            return np.all([all_finite(values), *valid], axis=0)
 
     def fisher(self, theta: Array) -> Array:
-        """The Fisher information (p, p, m). Where rounding leaves a doubt, it errs upward."""
+        """The Fisher information (p, p, m). Where rounding matters, it errs upward."""
         with np.errstate(all="ignore"):
             return in_batches(self.information, theta, self.size)
 
@@ -166,7 +163,7 @@ class BoundModel(ABC):
 
     @cached_property
     def subject(self) -> Subject:
-        """The model as it is judged: by its values."""
+        """The function whose jumps and fine features stand for those of the model."""
         return Subject.of(self._signature, *self.fields, cost=self.size)
 
     @property
@@ -180,63 +177,63 @@ class BoundModel(ABC):
 
     @cached_property
     def resolution(self) -> Resolution:
+        """What is known of the jumps, the noise and the fine features of `subject`."""
         return along_edges(self.subject, self.domain)
 
     @property
     def amplitudes(self) -> list[Resolution]:
-        """The resolution of √p, if that is singular in places where the signature is smooth."""
+        """The resolution of √p, if that can be singular where `signature` is smooth."""
         return []
 
     def require_regular(self) -> None:
-        """Refuse a model whose distribution jumps in θ, or whose support has a moving edge."""
+        """Refuse a model that jumps in θ, or whose support has a moving edge."""
         if self.resolution.jumps.size:
             self.refuse_jump(self.resolution.jumps[:, 0])
 
     def refuse_jump(self, point: Array) -> NoReturn:
         raise InputError(
-            f"The model is not regular: it jumps at {self.parameters.place(point)}, {NOT_REGULAR} "
-            "If the jump is only the rounding of its values, compute them with more digits."
+            f"The model is not regular: it jumps at {self.parameters.place(point)}, "
+            f"{NOT_REGULAR} If the jump is only the rounding of its values, compute "
+            "them with more digits."
         )
 
     @cached_property
     def rounding(self) -> Rounding:
-        """That of a change which is lost inside the model."""
+        """The effect of a change in θ that is lost inside the model, as in 1 + x."""
         distance = 0.0
+        signature = partial(self.subject, roots=None)
         for axis in range(self.domain.dimension):
             # The model need not be defined outside Θ.
-            with (
-                np.errstate(all="ignore"),
-                suppress(ValueError, ArithmeticError, IndexError),
-            ):
-                if steps := hidden_steps(
-                    partial(self.subject, roots=None), self.domain, axis
-                ):
+            with np.errstate(all="ignore"), suppress(*OUT_OF_RANGE):
+                steps = hidden_steps(signature, self.domain, axis)
+                if steps:
                     first, second, share = steps
-                    distance = max(
-                        distance,
-                        share * np.sqrt(-8 * self.log_fidelity(first, second)[0]),
-                    )
+                    apart = np.sqrt(-8 * self.log_fidelity(first, second)[0])
+                    distance = max(distance, share * apart)
         return Rounding(distance, self.parameters.samples[:, 0])
 
     def require_precise(self, n: float) -> None:
         """Refuse a model whose rounding n observations would notice."""
-        if (distance := np.sqrt(n) * self.rounding.distance) > HARMLESS:
+        distance = np.sqrt(n) * self.rounding.distance
+        if distance > MOST_ROUNDING:
             raise InputError(
                 f"At n = {n:g} rounding hides the model's information: near "
-                f"{self.parameters.place(self.rounding.place)} it is off by {distance:.2g} standard errors. "
-                "Compute it with more digits. Subtract that offset, if it has a large one, and write a small "
-                "probability itself, such as sin(x)^2 for 1 - cos(x)^2. If its steps are meant, it is not "
-                f"regular, {NOT_REGULAR}"
+                f"{self.parameters.place(self.rounding.place)} it is off by "
+                f"{distance:.2g} standard errors. Compute it with more digits. "
+                "Subtract that offset, if it has a large one, and write a small "
+                "probability itself, such as sin(x)^2 for 1 - cos(x)^2. If its steps "
+                f"are meant, it is not regular, {NOT_REGULAR}"
             )
 
     def require_accounted(self, n: float) -> None:  # noqa: B027
-        """Refuse a model whose probability is not all accounted for, if n observations would notice that."""
+        """Refuse a model that lacks probability which n observations would notice."""
 
     @abstractmethod
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """log ∫ Π_t p(y|θ_t)^w_t dy (rows, m), over the y that are possible at θ_0.
 
-        `thetas` is (T, p, m). Each row w of `powers` (rows, T) sums to 1, and only w_0 may be negative.
+        `thetas` is (T, p, m). Each row w of `powers` (rows, T) sums to 1, and only w_0
+        may be negative.
         """
 
     @abstractmethod
@@ -255,23 +252,27 @@ class BoundModel(ABC):
         return self
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
-        """2·P_e = ∫ min(p, q) dy between two points after n observations, if it is known exactly."""
+        """2·P_e = ∫ min(p, q) dy after n observations, if it is known exactly.
+
+        P_e is the error probability of the best test between the two points.
+        """
         return None
 
     def roots(self, theta: Array) -> Array:
         """For a quantum state, matrices A (m, d, rank) with ρ = AA†."""
         raise InputError(
-            "The best measurement is not known for a sum of quantum states and classical data. Give every "
-            "state a measurement, or use ziv_zakai, van_trees or gill_levit."
+            "The best measurement is not known for a sum of quantum states and "
+            "classical data. Give every state a measurement, or use ziv_zakai, "
+            "van_trees or gill_levit."
         )
 
     @abstractmethod
     def outcomes(self, request: SumRequest) -> Outcomes | None:
-        """A rule for the sum over the data, or None if it needs more outcomes than the plan can afford."""
+        """A rule for the sum over the data, or None if it needs too many outcomes."""
 
     @abstractmethod
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        """The data of n observations at each of the points plan.cover[:, chosen]."""
+        """The data of n observations at each point of request.cover[:, chosen]."""
 
     @abstractmethod
     def observed(self, data: Any, n: float) -> Outcomes:
@@ -280,11 +281,6 @@ class BoundModel(ABC):
 
 def _stacked(fields: list[Field], theta: Array, roots: Array | None) -> Array:
     return np.vstack([field(theta).reshape(-1, theta.shape[1]) for field in fields])
-
-
-def all_finite(values: Array) -> Array:
-    """Whether the values (..., m) at each point are finite."""
-    return np.asarray(np.isfinite(values).all(axis=tuple(range(values.ndim - 1))))
 
 
 def in_batches(f: Callable[[Array], Array], points: Array, size: int) -> Array:
@@ -298,7 +294,7 @@ def in_batches(f: Callable[[Array], Array], points: Array, size: int) -> Array:
     )
 
 
-def gram(slopes: Array) -> Array:
+def inner_products(slopes: Array) -> Array:
     """Re Σ_k conj(a_ik) a_jk (p, p, m), from a (p, ..., m)."""
     slopes = slopes.reshape(len(slopes), -1, slopes.shape[-1])
     return np.einsum("ikm,jkm->ijm", slopes.conj(), slopes).real

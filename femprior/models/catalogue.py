@@ -1,6 +1,9 @@
-"""The models as users write them. Every argument is a field: a constant, a function of θ or a formula."""
+"""The models as users write them.
 
-from collections.abc import Callable
+Every argument is a field: a constant, a function of θ, a formula, or lists of those.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +13,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.domain import Domain
 from femprior.errors import InputError
+from femprior.fields import FieldLike
 from femprior.fields.formula import Formula, listed
 from femprior.fields.functions import Vectorised
 from femprior.fields.parameters import Parameters
@@ -25,7 +29,16 @@ from femprior.models.varying_noise import VaryingNoise
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """The distribution of one observation. `a + b` observes both, independently."""
+    """The distribution of one observation, as the functions of this module make it.
+
+    ``a + b`` and ``sum(models)`` observe all the terms, independently.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> fp.models.normal("x") + fp.models.poisson("x^2")
+    <Model: normal + poisson>
+    """
 
     parts: tuple[tuple[str, Callable[[Parameters], BoundModel]], ...]
 
@@ -39,56 +52,159 @@ class Model:
         return parts[0] if len(parts) == 1 else Sum(parts)
 
     def __add__(self, other: object) -> "Model":
-        return (
-            Model(self.parts + other.parts)
-            if isinstance(other, Model)
-            else NotImplemented
-        )
+        if not isinstance(other, Model):
+            return NotImplemented
+        return Model(self.parts + other.parts)
 
     def __radd__(self, other: object) -> "Model":
-        return (
-            self if isinstance(other, int) and other == 0 else NotImplemented
-        )  # for sum(models)
+        """`sum(models)` starts from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def __repr__(self) -> str:
         return f"<Model: {' + '.join(name for name, _ in self.parts)}>"
 
 
-def normal(mean: Any, sigma: Any = 1, *, covariance: Any = None) -> Model:
-    """y = mean + noise, with one `sigma` for all entries, one for each, or a `covariance` matrix.
+def normal(
+    mean: FieldLike, sigma: FieldLike = 1, *, covariance: FieldLike | None = None
+) -> Model:
+    """A signal in normal noise: y = mean + noise.
 
-    A complex mean has circular noise with E|w|² = σ².
+    The Fisher information is ∇μᵀC⁻¹∇μ + ½ tr(C⁻¹∇C C⁻¹∇C).
+
+    Parameters
+    ----------
+    mean : field
+        μ: one number or d of them. A complex mean has circular noise with E|w|² = σ².
+    sigma : field, default 1
+        The standard deviation of independent noise: one for all entries, or d.
+    covariance : field, optional
+        The d × d matrix C, in place of `sigma`.
+
+    Returns
+    -------
+    Model
+
+    References
+    ----------
+    Kay, "Fundamentals of Statistical Signal Processing: Estimation Theory".
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> model = fp.models.normal("3*x", sigma=0.5)
+    >>> fp.Problem(fp.interval(0, 1), model=model).fisher(0.2).round(6)
+    array([[36.]])
     """
-    if covariance is not None and not (isinstance(sigma, int | float) and sigma == 1):
+    if covariance is None:
+        return Model((("normal", partial(_normal, mean, sigma, "sigma")),))
+    if not (isinstance(sigma, int | float) and sigma == 1):
         raise InputError("Both sigma and covariance are given. Give one of them.")
-    kind, spread = (
-        ("sigma", sigma) if covariance is None else ("covariance", covariance)
-    )
-    return Model((("normal", partial(_normal, mean, spread, kind)),))
+    return Model((("normal", partial(_normal, mean, covariance, "covariance")),))
 
 
-def poisson(rates: Any) -> Model:
-    """Independent Poisson counts with these expected values."""
+def poisson(rates: FieldLike) -> Model:
+    """Independent Poisson counts.
+
+    The Fisher information is Σ ∇λ∇λᵀ/λ, or its limit where a rate touches zero.
+
+    Parameters
+    ----------
+    rates : field
+        λ, the expected counts of one observation: one number, or a list.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> model = fp.models.poisson("x^2 / 16")
+    >>> fp.Problem(fp.interval(0, 4), model=model).fisher(0.5).round(6)
+    array([[0.25]])
+    """
     return Model((("poisson", partial(Poisson, rates=rates)),))
 
 
-def bernoulli(p: Any) -> Model:
-    """One trial that succeeds with probability p or, for a list, independent trials."""
+def bernoulli(p: FieldLike) -> Model:
+    """A trial that gives 1 with probability p, and else 0.
+
+    The Fisher information is Σ ∇p∇pᵀ/(p(1 − p)).
+
+    Parameters
+    ----------
+    p : field
+        The probability of success. A list stands for independent trials.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> model = fp.models.bernoulli("sin(x)^2")
+    >>> fp.Problem(fp.interval(0, 1), model=model).fisher(0.3).round(6)
+    array([[4.]])
+    """
     return Model((("bernoulli", partial(Bernoulli, p=p)),))
 
 
-def categorical(probabilities: Any) -> Model:
-    """One draw from outcomes 0, 1, … with these probabilities, which sum to 1."""
+def categorical(probabilities: FieldLike) -> Model:
+    """One draw from the outcomes 0, 1, 2 and so on.
+
+    The Fisher information is Σ ∇p∇pᵀ/p.
+
+    Parameters
+    ----------
+    probabilities : field
+        A list with the probability of every outcome. They must sum to 1.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> genotypes = fp.models.categorical("[x^2, 2*x*(1 - x), (1 - x)^2]")
+    >>> fp.Problem(fp.interval(0, 1), model=genotypes).fisher(0.5).round(6)
+    array([[8.]])
+    """
     return Model((("categorical", partial(_categorical, probabilities)),))
 
 
-def density(pdf: Any, support: Any) -> Model:
-    """One real number with density `pdf(data, *theta)` on `support=(low, high)`; an end may be infinite."""
-    ends = (
-        listed(_as_list(support), what="support")
-        if isinstance(support, str)
-        else support
-    )
+def density(
+    pdf: str | Callable[..., object], support: str | Sequence[FieldLike] | Array
+) -> Model:
+    """One real number with a given probability density.
+
+    The Fisher information is ∫ ∇p∇pᵀ/p dy, by adaptive quadrature.
+
+    Parameters
+    ----------
+    pdf : str or callable
+        The normalised density: a function ``pdf(data, *theta)`` of arrays, or a formula
+        in which the data are called ``data``.
+    support : pair of fields
+        The lower and the upper end of the data. An end may be infinite. If one depends
+        on θ, the model may not be regular, and then the Fisher bounds refuse it.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import femprior as fp
+    >>> lifetime = fp.models.density("exp(-data/x) / x", support=(0, np.inf))
+    >>> fp.Problem(fp.interval(1, 3), model=lifetime).fisher(2).round(6)
+    array([[0.25]])
+    """
+    ends = support
+    if isinstance(support, str):
+        ends = listed(_as_list(support), what="support")
     if not np.iterable(ends) or len(list(ends)) != 2:
         raise InputError(
             f"support is {support!r:.60}. Give its two ends, like (0, np.inf)."
@@ -96,11 +212,34 @@ def density(pdf: Any, support: Any) -> Model:
     return Model((("density", partial(_density, pdf, list(ends))),))
 
 
-def quantum(state: Any, measurement: Any = None) -> Model:
-    """A ket or a density matrix, with a list of POVM elements.
+def quantum(state: FieldLike, measurement: FieldLike | None = None) -> Model:
+    """A quantum state, measured in a given way or in any way.
 
-    Without a measurement the information is that of the symmetric logarithmic derivative, which bounds the
-    information of every measurement.
+    Parameters
+    ----------
+    state : field
+        A ket of d entries, or a d × d density matrix. QuTiP's objects count as arrays.
+    measurement : field, optional
+        A list of POVM elements, in which a ket stands for its projector. Without it,
+        the information is that of the symmetric logarithmic derivative, and the bounds
+        hold for every measurement, even of all n copies together.
+
+    Returns
+    -------
+    Model
+
+    References
+    ----------
+    Helstrom, "Quantum Detection and Estimation Theory".
+
+    Braunstein and Caves, "Statistical distance and the geometry of quantum states".
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> model = fp.models.quantum("[1, exp(1j*x)] / sqrt(2)")
+    >>> fp.Problem(fp.interval(0, 1), model=model).fisher(0.5).round(6)
+    array([[1.]])
     """
     return Model((("quantum", partial(_quantum, state, measurement)),))
 
@@ -123,13 +262,11 @@ def _quantum(spec: Any, measurement: Any, parameters: Parameters) -> BoundModel:
     field = model_field(parameters, spec, "state", real=False)
     if not field.shape or field.shape[1:] not in [(), (1,), field.shape[:1]]:
         raise InputError(
-            f"state has shape {field.shape}. Give a ket of d entries or a d × d density matrix."
+            f"state has shape {field.shape}. Give a ket of d entries or a d × d "
+            "density matrix."
         )
-    state = (
-        Ket(parameters, field)
-        if field.shape[1:] in [(), (1,)]
-        else DensityMatrix(parameters, field)
-    )
+    is_ket = field.shape[1:] in [(), (1,)]
+    state = Ket(parameters, field) if is_ket else DensityMatrix(parameters, field)
     return state if measurement is None else Measured(state, measurement)
 
 
@@ -150,26 +287,22 @@ def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
     formula = None
     if callable(spec):
         pdf: Callable[[Array], Any] = Vectorised(spec, "pdf", names)
-        data = DataAxis(low, high, scale=1).data(
-            np.linspace(-2, 2, parameters.samples.shape[1])
-        )[0]
-        shape = (
-            Vectorised(spec, "pdf", names)
-            .checked(np.vstack([data, parameters.samples]))
-            .shape[:-1]
-        )
+        u = np.linspace(-2, 2, parameters.samples.shape[1])
+        data, _ = DataAxis(low, high, scale=1).data(u)
+        points = np.vstack([data, parameters.samples])
+        # A second wrapper, so that these arbitrary data set no scale for spot checks.
+        shape = Vectorised(spec, "pdf", names).checked(points).shape[:-1]
     else:
         formula = Formula(str(spec), names, what="pdf")
-        pdf, shape = partial(_unpacked, formula), formula.shape
+        pdf = partial(_unpacked, formula)
+        shape = formula.shape
     if shape:
         raise InputError(
             f"pdf has shape {shape}. Give one number for each value of the data."
         )
-    moving = any(end.constant is None for end in limits)
-    if moving:
-        return DensityModel(
-            parameters, partial(_cut, pdf, limits[0], limits[1]), low, high, None
-        )
+    if any(end.constant is None for end in limits):
+        pdf = partial(_cut, pdf, limits[0], limits[1])
+        formula = None
     return DensityModel(parameters, pdf, low, high, formula)
 
 
@@ -183,6 +316,7 @@ def _unpacked(formula: Formula, points: Array) -> Array:
 
 
 def _cut(pdf: Callable, low: Callable, high: Callable, points: Array) -> Array:
-    return np.where(
-        (low(points[1:]) <= points[0]) & (points[0] <= high(points[1:])), pdf(points), 0
-    )
+    """The density, and 0 beyond the ends of a support that moves with θ."""
+    data = points[0]
+    theta = points[1:]
+    return np.where((low(theta) <= data) & (data <= high(theta)), pdf(points), 0)

@@ -13,7 +13,7 @@ from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import Violation, gram, model_field
+from femprior.models.base import Violation, inner_products, model_field
 from femprior.models.explicit import Explicit
 from femprior.models.families import (
     NORMAL_LIMIT,
@@ -31,36 +31,40 @@ from femprior.models.outcomes import (
     plain,
     product,
 )
-from femprior.models.zeros import EMPTY, Weights, probe
+from femprior.models.zeros import EMPTY, NEGLIGIBLE_SHARE, Weights, probing_step
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
 # In overlaps a smaller weight counts as 0, so that ratios stay finite.
-TINY = 1e-280
+LEAST_WEIGHT = 1e-280
 # The differentiator does not resolve a slope below this share of the largest.
-LOST = 2e-9
+LEAST_SLOPE = 2e-9
 # A fit through noise gives a weight only where that is so many times the noise.
-CLEAR = 30
+SIGNAL_TO_NOISE = 30
 
 
 def deficits(p: Array, powers: Array) -> Array:
-    """Σ_t w_t p_t − Π_t p_t^w_t (rows, ...) for p (T, ...); the product counts as 0 where p_0 = 0.
+    """Σ_t w_t p_t − Π_t p_t^w_t (rows, ...) for p (T, ...) and powers w (rows, T).
 
-    It is written in l_t = log(p_t/p_0), so that it keeps its digits when the p_t are close.
+    The product counts as 0 where p_0 = 0. It is written in log(p_t/p_0), so that it
+    keeps its digits when the p_t are close.
     """
-    shape, p = p.shape[1:], np.maximum(p, 0).reshape(len(p), -1)
+    shape = p.shape[1:]
+    p = np.maximum(p, 0).reshape(len(p), -1)
     with np.errstate(all="ignore"):
-        lost, possible = powers[:, 1:] @ (p[1:] - p[0]), np.flatnonzero(p[0] > TINY)
-        first, others = p[0, possible], p[1:, possible]
+        deficit = powers[:, 1:] @ (p[1:] - p[0])
+        possible = np.flatnonzero(p[0] > LEAST_WEIGHT)
+        first = p[0, possible]
+        others = p[1:, possible]
         ratios = others / first
         logs = np.where(
             ratios > 0.5,
             np.log1p((others - first) / first),
             np.maximum(np.log(ratios), -1e6),
         )
-        lost[:, possible] -= first * np.expm1(powers[:, 1:] @ logs)
-    return lost.reshape(len(powers), *shape)
+        deficit[:, possible] -= first * np.expm1(powers[:, 1:] @ logs)
+    return deficit.reshape(len(powers), *shape)
 
 
 def log_of_rest(deficit: Array) -> Array:
@@ -78,7 +82,8 @@ class Counts(Explicit):
         self, parameters: Parameters, weights: Callable[[Array], Array]
     ) -> None:
         super().__init__(parameters)
-        self.weights, self.scale = weights, 1.0
+        self.weights = weights
+        self.scale = 1.0
         self.fields = (weights,) if isinstance(weights, Field) else ()
         self.size = len(self.read(parameters.samples[:, :1]))
 
@@ -86,33 +91,37 @@ class Counts(Explicit):
         return self.weights(theta).real.reshape(-1, theta.shape[1])
 
     @cached_property
-    def faint(self) -> Weights:
-        return Weights(self.relative, self.parameters, probe(self.typical / self.scale))
+    def near_zeros(self) -> Weights:
+        return Weights(
+            self.relative, self.parameters, probing_step(self.typical / self.scale)
+        )
 
     def relative(self, theta: Array) -> Array:
         return self.read(theta) / self.scale
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
-        """An empty weight whose slope is lost in the rounding of the others must not blow that slope up."""
-        w, slopes = values / self.scale, slopes / self.scale
+        """Σ ∇w∇wᵀ/w, with each term replaced by its limit where w touches zero."""
+        w = values / self.scale
+        slopes = slopes / self.scale
         if self.smoothing is not None:  # no limit at a zero can be taken through noise
-            return self.scale * gram(slopes / np.sqrt(np.where(w > 0, w, EMPTY)))
-        steepness, floored = (
-            np.einsum("i,ikm,ikm->km", self.parameters.width**2, slopes, slopes),
-            w <= 0,
-        )
-        lost = floored | ((w < EMPTY) & (steepness < LOST**2 * steepness.max(axis=0)))
-        total = (steepness / np.where(lost, EMPTY, w)).sum(axis=0)
-        floored |= lost & (steepness > 1e-10 * total * w)
-        replaced, limit = self.faint.limits(theta, w, slopes, total, floored)
-        return self.scale * (
-            gram(slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))) + limit
-        )
+            return self.scale * inner_products(
+                slopes / np.sqrt(np.where(w > 0, w, EMPTY))
+            )
+
+        # An empty weight must not blow up a slope that is only the rounding of others.
+        steepness = np.einsum("i,ikm,ikm->km", self.parameters.width**2, slopes, slopes)
+        unresolved = steepness < LEAST_SLOPE**2 * steepness.max(axis=0)
+        empty = (w <= 0) | ((w < EMPTY) & unresolved)
+        total = (steepness / np.where(empty, EMPTY, w)).sum(axis=0)
+        floored = (w <= 0) | (empty & (steepness > NEGLIGIBLE_SHARE * total * w))
+
+        replaced, limit = self.near_zeros.limits(theta, w, slopes, total, floored)
+        scores = slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))
+        return self.scale * (inner_products(scores) + limit)
 
     def exact_slopes(self, theta: Array) -> Array:
-        return exact_gradient(self.fields[0], theta).real.reshape(
-            len(theta), -1, theta.shape[1]
-        )
+        slopes = exact_gradient(self.fields[0], theta).real
+        return slopes.reshape(len(theta), -1, theta.shape[1])
 
     @cached_property
     def amplitudes(self) -> list[Resolution]:
@@ -122,26 +131,25 @@ class Counts(Explicit):
         return np.sqrt(np.maximum(self.read(theta), 0))
 
     def smoothed(self, values: Array, fitted: Array) -> Array:
-        """Near a zero, a fit may fall below it. The model's own weight is kept there, just off zero."""
-        noise = CLEAR * self.noise[:, None]
+        """A fit may fall below a zero. Near one, keep the model's weight, raised."""
+        noise = SIGNAL_TO_NOISE * self.noise[:, None]
         return np.where(fitted > noise, fitted, values + noise**2 / self.scale)
 
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
-        """Hellinger's, which stays finite at a zero."""
+        """That of Hellinger, which stays finite at a zero."""
         w = np.maximum(values, 0)
-        return np.nansum(
-            (2 * change / (np.sqrt(w + np.abs(change)) + np.sqrt(w))) ** 2, axis=0
-        )
+        root_change = change / (np.sqrt(w + np.abs(change)) + np.sqrt(w))
+        return np.nansum((2 * root_change) ** 2, axis=0)
 
     def expected(self, theta: Array) -> Array:
         return np.maximum(self.finite(theta), 0)
 
     def magnitudes(self, weights: Array) -> Array:
-        """The sizes (K, m) of the numbers whose rounding the weights (K, m) inherit."""
+        """The sizes (K, m) of the numbers whose rounding the weights inherit."""
         return weights
 
     def count_rounding(self, means: Array) -> Array:
-        """By how many standard errors (m,) rounding may move the mean counts (K, m)."""
+        """By how many standard errors (m,) rounding may move mean counts (K, m)."""
         return tallies.count_rounding(means, self.magnitudes(means))
 
     def require_testable(self, n: float) -> None:
@@ -162,29 +170,27 @@ class Counts(Explicit):
 
 
 class Poisson(Counts):
+    """Independent counts. `read` gives their rates."""
+
     divisible = True
 
     def __init__(self, parameters: Parameters, rates: object) -> None:
         super().__init__(parameters, model_field(parameters, rates, "rates"))
-        self.scale = (
-            float(
-                np.median(
-                    np.nan_to_num(np.abs(self.read(parameters.samples))).max(axis=0)
-                )
-            )
-            or 1.0
-        )
+        largest = np.nan_to_num(np.abs(self.read(parameters.samples))).max(axis=0)
+        self.scale = float(np.median(largest)) or 1.0
 
     def violations(self, values: Array) -> Iterator[Violation]:
         least = values.min(axis=0)
-        message = "A Poisson rate is negative at {place} ({value}). Check its formula, or shrink the domain."
+        message = (
+            "A Poisson rate is negative at {place} ({value}). Check its formula, or "
+            "shrink the domain."
+        )
         yield Violation(least < -1e-6 * INPUT_ROUNDING * self.scale, least, message)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """Σ_k (Π λ_t^w_t − Σ w_t λ_t)."""
-        return -deficits(
-            np.array([self.expected(theta) for theta in thetas]), powers
-        ).sum(axis=1)
+        rates = np.array([self.expected(theta) for theta in thetas])
+        return -deficits(rates, powers).sum(axis=1)
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = exp(−n Σ (Δ√λ)²/2)."""
@@ -192,7 +198,7 @@ class Poisson(Counts):
         return displaced_gram(roots, 2 * EPSILON * roots, columns)
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
-        """The counts up to (b − a)/log(b/a) speak for the lower mean a, the others for b."""
+        """For means a < b, the best test decides for a up to k = (b − a)/log(b/a)."""
         self.require_testable(n)
         if self.size > 1:
             return None
@@ -201,16 +207,20 @@ class Poisson(Counts):
         )
         a = a * (1 - EPSILON)
         b = b * (1 + EPSILON)
-        found = normal_confusion(2 * (b - a) / (np.sqrt(a) + np.sqrt(b) + TINY), a)
+        found = normal_confusion(
+            2 * (b - a) / (np.sqrt(a) + np.sqrt(b) + LEAST_WEIGHT), a
+        )
         small = a < NORMAL_LIMIT
-        a, b = a[small], b[small]
+        a = a[small]
+        b = b[small]
         with np.errstate(all="ignore"):
             k = np.floor(np.nan_to_num((b - a) / np.log1p((b - a) / a)))
         found[small] = special.pdtrc(k, a) + special.pdtr(k, b)
         return found
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
-        cover, n = request[:2]
+        cover = request.cover
+        n = request.n
 
         def channel(index: int, seen: Array, request: SumRequest) -> Outcomes | None:
             def mean(theta: Array) -> Array:
@@ -224,8 +234,8 @@ class Poisson(Counts):
         return self.every_count(makers, request, lambda parts: plain(np.array(parts)))
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        cover, n = request[:2]
-        means = n * self.expected(cover)[:, chosen]
+        n = request.n
+        means = n * self.expected(request.cover)[:, chosen]
         require_digits(self.count_rounding(means), n)
         counts = tallies.draw_poisson(means, draws)
         return tallies.counted(counts, lambda theta: n * self.expected(theta))
@@ -237,15 +247,22 @@ class Poisson(Counts):
 
 
 class Categorical(Counts):
-    """Independent trials, each with the same number of possible results: one trial, unless Bernoulli."""
+    """Independent trials with equally many results. Only `Bernoulli` has several."""
 
     trials = 1
 
     def violations(self, values: Array) -> Iterator[Violation]:
-        least, total = values.min(axis=0), values.sum(axis=0)
-        message = "A probability is negative at {place} ({value}). Check its formula, or shrink the domain."
+        least = values.min(axis=0)
+        total = values.sum(axis=0)
+        message = (
+            "A probability is negative at {place} ({value}). Check its formula, or "
+            "shrink the domain."
+        )
         yield Violation(least < -INPUT_ROUNDING, least, message)
-        message = "The probabilities sum to {value} at {place}, not to 1. List every outcome, and normalise."
+        message = (
+            "The probabilities sum to {value} at {place}, not to 1. List every "
+            "outcome, and normalise."
+        )
         yield Violation(np.abs(total - 1) > INPUT_ROUNDING, total, message)
 
     def by_trial(self, theta: Array) -> Array:
@@ -255,8 +272,8 @@ class Categorical(Counts):
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """Σ_trials log Σ_k Π p_t^w_t."""
-        lost = deficits(np.array([self.by_trial(theta) for theta in thetas]), powers)
-        return log_of_rest(lost.sum(axis=2)).sum(axis=1)
+        deficit = deficits(np.array([self.by_trial(theta) for theta in thetas]), powers)
+        return log_of_rest(deficit.sum(axis=2)).sum(axis=1)
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = Π_trials (Σ √(pq))^n."""
@@ -271,11 +288,12 @@ class Categorical(Counts):
         return found._replace(rounding=found.rounding + n * (moved**2).sum(axis=0))
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
-        """With two results, the counts up to the one where the likelihoods cross speak for the lower p."""
+        """With two results, the best test cuts the count where likelihoods cross."""
         self.require_testable(n)
         if self.trials > 1 or (n > 1 and self.size > 2):
             return None
-        (p,), (q,) = self.by_trial(first), self.by_trial(second)
+        p = self.by_trial(first)[0]
+        q = self.by_trial(second)[0]
         if n == 1:
             return np.minimum(p, q).sum(axis=0)
         rarer = (p + q).argmin(axis=0)
@@ -283,10 +301,11 @@ class Categorical(Counts):
         rounding = EPSILON * np.choose(rarer, self.magnitudes(np.maximum(p, q)))
         a = np.maximum(a - rounding, 0)
         b = np.minimum(b + rounding, 1)
-        sine = (b - a) / (np.sqrt(b * (1 - a)) + np.sqrt(a * (1 - b)) + TINY)
+        sine = (b - a) / (np.sqrt(b * (1 - a)) + np.sqrt(a * (1 - b)) + LEAST_WEIGHT)
         found = normal_confusion(2 * np.sqrt(n) * np.arcsin(np.minimum(sine, 1)), n * a)
         small = n * a < NORMAL_LIMIT
-        a, b = a[small], b[small]
+        a = a[small]
+        b = b[small]
         with np.errstate(all="ignore"):
             share = 1 / (1 + np.log1p((b - a) / a) / np.log1p((b - a) / (1 - b)))
         k = np.clip(np.floor(n * np.nan_to_num(share)), 0, n - 1)
@@ -295,11 +314,15 @@ class Categorical(Counts):
         return found
 
     def summarise(self, counts: Array, n: float) -> Array:
-        """What a test function gets for counts (trials, results, r): the result if n = 1, else the counts."""
+        """What a test function gets for counts (trials, results, r).
+
+        That is the result if n = 1, and else the counts.
+        """
         return counts[0].argmax(axis=0) if n == 1 else counts[0]
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
-        cover, n = request[:2]
+        cover = request.cover
+        n = request.n
 
         def trial(index: int, p: Array, request: SumRequest) -> Outcomes | None:
             def chances(theta: Array) -> Array:
@@ -332,7 +355,7 @@ class Categorical(Counts):
         return self.tallied(tallies.draw_multinomial(request.n, p, draws), request.n)
 
     def observed(self, data: Any, n: float) -> Outcomes:
-        """The number of each result, or the count of every category. Counts that sum to n are counts."""
+        """From each observation's result, or from counts, which must sum to n."""
         given = np.ravel(data)
         if given.size == self.size and given.dtype.kind in "iuf" and given.sum() == n:
             counts = whole(given, n)
@@ -343,6 +366,8 @@ class Categorical(Counts):
 
 
 class Bernoulli(Categorical):
+    """Trials with two results. `read` gives 1 − p and p for each in turn."""
+
     def __init__(self, parameters: Parameters, p: object) -> None:
         super().__init__(parameters, model_field(parameters, p, "p"))
         self.trials = self.size // 2
@@ -353,17 +378,20 @@ class Bernoulli(Categorical):
 
     def exact_slopes(self, theta: Array) -> Array:
         slopes = super().exact_slopes(theta)
-        return np.stack([-slopes, slopes], axis=2).reshape(
-            len(theta), -1, theta.shape[1]
-        )
+        pairs = np.stack([-slopes, slopes], axis=2)
+        return pairs.reshape(len(theta), -1, theta.shape[1])
 
     def spacing(self, values: Array) -> Array:
         """1 − p has the error of p."""
         return super().spacing(values[1::2]).repeat(2, axis=0)
 
     def violations(self, values: Array) -> Iterator[Violation]:
-        low, high = values[1::2].min(axis=0), values[1::2].max(axis=0)
-        message = "p is {value} at {place}, outside [0, 1]. Check its formula, or shrink the domain."
+        low = values[1::2].min(axis=0)
+        high = values[1::2].max(axis=0)
+        message = (
+            "p is {value} at {place}, outside [0, 1]. Check its formula, or shrink the "
+            "domain."
+        )
         yield Violation(
             (low < -INPUT_ROUNDING) | (high > 1 + INPUT_ROUNDING),
             np.where(low < -INPUT_ROUNDING, low, high),
@@ -386,8 +414,10 @@ class Bernoulli(Categorical):
 
 def whole(values: Array, most: float) -> Array:
     """The user's data, if they are whole numbers from 0 to `most`."""
-    if (bad := (values != np.round(values)) | (values < 0) | (values > most)).any():
+    bad = (values != np.round(values)) | (values < 0) | (values > most)
+    if bad.any():
         raise InputError(
-            f"data must be whole numbers from 0 to {most:g} here, but holds {values[bad][0]:g}."
+            f"data must be whole numbers from 0 to {most:g} here, but holds "
+            f"{values[bad][0]:g}."
         )
     return values

@@ -9,25 +9,28 @@ from scipy import special
 from femprior.arrays import Array
 from femprior.models.panels import Integral, Panels
 
-# The first panels end this many widths from the middle of the mass. Beyond 7 the steps are for heavy tails.
+# The first panels end this many widths from the middle of the mass. Beyond 7 the steps
+# are for heavy tails.
 EDGES = np.array([-np.inf, -100, -16, -6.5, -2.8, 0, 2.8, 6.5, 16, 100, np.inf])
-# How far u runs toward an infinite end (data of 1e60 scales), and toward a finite one (the smallest float).
-FAR, NEAR = 140.0, 700.0
+# How far u runs toward an infinite end (data of 1e60 scales), and toward a finite one
+# (the smallest float).
+FAR = 140.0
+NEAR = 700.0
 
 
 @dataclass(frozen=True)
 class DataAxis:
-    """The map from u onto the support, in which power-law tails and singular ends all decay exponentially.
+    """A map from u onto the support, under which the density decays exponentially.
 
-    It is sinh on the whole line, exp on a half-line and the logistic function on an interval.
+    That holds for power-law tails and singular ends alike. The map is sinh on the whole
+    line, exp on a half-line and the logistic function on an interval.
     """
 
     low: float
     high: float
     centre: float = 0.0
-    scale: float = (
-        1e-30  # so small that a first search is even in log|y|, whatever the units
-    )
+    # The default is so small that a first search is even in log|y|, in any units.
+    scale: float = 1e-30
 
     @property
     def finite_ends(self) -> int:
@@ -43,14 +46,13 @@ class DataAxis:
             return self.centre + self.scale * np.sinh(u), self.scale * np.cosh(u)
         if self.finite_ends == 1:
             distance = np.exp(u)
-            return self.low + distance if np.isfinite(
-                self.low
-            ) else self.high - distance, distance
+            if np.isfinite(self.low):
+                return self.low + distance, distance
+            return self.high - distance, distance
         share = special.expit(-np.abs(u))
         distance = (self.high - self.low) * share
-        return np.where(u < 0, self.low + distance, self.high - distance), distance * (
-            1 - share
-        )
+        y = np.where(u < 0, self.low + distance, self.high - distance)
+        return y, distance * (1 - share)
 
     def position(self, y: Array) -> Array:
         """u(y), or NaN outside the support."""
@@ -64,38 +66,35 @@ class DataAxis:
     def fitted(self, quantiles: Array) -> "DataAxis":
         """The axis that is nearly linear across the positions u of typical data."""
         y = self.data(quantiles)[0]
-        centre, scale = float(np.median(y)), float(4 * np.ptp(y))
-        return replace(
-            self, centre=centre * (abs(centre) > scale), scale=scale
-        )  # 0 keeps small data exact
+        centre = float(np.median(y))
+        scale = float(4 * np.ptp(y))
+        # A centre of 0 keeps small data exact.
+        return replace(self, centre=centre * (abs(centre) > scale), scale=scale)
 
-    def around(self, middle: Array, width: Array, further: Array) -> Panels:
-        """Panels for masses with these middles and widths (m,) in u, and with further edges for all."""
-        edges = np.hstack(
-            [
-                middle[:, None] + width[:, None] * EDGES,
-                np.tile(further, (len(middle), 1)),
-            ]
-        )
+    def around(self, middle: Array, width: Array, fixed_edges: Array) -> Panels:
+        """Panels for masses with middles and widths (m,) in u, and common edges."""
+        own = middle[:, None] + width[:, None] * EDGES
+        edges = np.hstack([own, np.tile(fixed_edges, (len(middle), 1))])
         return Panels.between(np.clip(edges, *self.limits))
 
     def searches(self, theta: Array) -> Iterator[Panels]:
-        """Ever finer panels over the whole axis, closing in on 0 and θ, which often mark the mass."""
+        """Ever finer panels over the whole axis.
+
+        They are graded toward 0 and the parameters, which often mark the mass.
+        """
         whole = np.arange(self.limits[0], self.limits[1] + 1)
         steps = np.outer([-1, 1], 8.0 ** -np.arange(18)).ravel()
         whole = np.append(whole[(np.abs(whole) <= FAR) | (whole % 20 == 0)], steps)
-        near = self.position(theta.T[:, :, None] * (1 + steps)).reshape(
-            theta.shape[1], -1
-        )
-        panels = Panels.between(
-            np.hstack([np.tile(whole, (len(near), 1)), np.clip(near, *self.limits)])
-        )
+        near = self.position(theta.T[:, :, None] * (1 + steps))
+        near = np.clip(near.reshape(theta.shape[1], -1), *self.limits)
+        panels = Panels.between(np.hstack([np.tile(whole, (len(near), 1)), near]))
         return (panels.split(parts) for parts in (1, 16, 256))
 
 
-def quartiles(mass: Integral) -> Array:
+def central_quantiles(mass: Integral) -> Array:
     """The positions (3, m) below which 16%, 50% and 84% of each mass lie, roughly."""
-    panels, found = mass.panels, []
+    panels = mass.panels
+    found = []
     shares = np.maximum(mass.series[0, 0], 0) * (panels.high - panels.low)
     for owner in range(mass.value.shape[1]):
         own = np.flatnonzero(panels.owners == owner)

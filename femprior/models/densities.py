@@ -22,7 +22,13 @@ from femprior.models.base import (
 from femprior.models.counts import Categorical, deficits, log_of_rest
 from femprior.models.families import TEST_ROUNDING, require_digits
 from femprior.models.gram import Gram, power_gram
-from femprior.models.mass import HARMLESS, ROUGH_TOL, TOL, LocatedDensity, occupied
+from femprior.models.mass import (
+    COARSE_TOL,
+    NEGLIGIBLE_CHANCE,
+    TOL,
+    LocatedDensity,
+    occupied,
+)
 from femprior.models.outcomes import (
     Draws,
     Outcomes,
@@ -33,20 +39,24 @@ from femprior.models.outcomes import (
     summary,
 )
 from femprior.models.panels import Integral, Panels, covering, integrate, roughness
-from femprior.models.table import Table
+from femprior.models.table import FisherTable
 from femprior.resolution.subject import Subject
 
-# The search for jumps keeps this share of Θ from its ends, where a density may shrink to a point.
+# The search for jumps keeps this share of Θ from its ends, where a density may shrink
+# to a point.
 MARGIN = 1e-6
-# Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if it has a moving
-# jump, and by about 215 if it has a moving edge of finite slope, whose information is infinite.
+# Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if
+# it has a moving jump, and by about 215 if it has a moving edge of finite slope, whose
+# information is infinite.
 REGULAR_RATIO = 236
+# A formula is enclosed at so many values of the data.
 ENCLOSED_DATA = 9
-EDGE_POINTS = 256  # of Θ, at which a density is checked for a moving edge
+# A density is checked for a moving edge at so many points of Θ.
+EDGE_POINTS = 256
 
 
 class DensityModel(LocatedDensity):
-    """Its information, overlaps and outcomes are integrals over the panels that hold its mass."""
+    """Information, overlaps and outcomes, as integrals over the panels with mass."""
 
     size = 256
     overlap_tol = TOL / 10
@@ -59,7 +69,7 @@ class DensityModel(LocatedDensity):
         high: float,
         formula: Formula | None,
     ) -> None:
-        """The `formula`, if there is one, is the pdf in the data and the parameters."""
+        """The `formula`, if there is one, is the pdf in the data and parameters."""
         super().__init__(parameters, pdf, low, high)
         self.formula = formula
         self.derivative = formula and formula.derivative(
@@ -69,9 +79,8 @@ class DensityModel(LocatedDensity):
     @cached_property
     def subject(self) -> Subject:
         """Its moments. A formula is enclosed at some typical data."""
-        data = self.axis.data(
-            np.quantile(self.landmarks, np.linspace(0, 1, ENCLOSED_DATA))
-        )[0]
+        u = np.quantile(self.quantiles, np.linspace(0, 1, ENCLOSED_DATA))
+        data, _ = self.axis.data(u)
         values, slopes = (
             (partial(_enclosed, f, data),) if f else ()
             for f in (self.formula, self.derivative)
@@ -83,13 +92,12 @@ class DensityModel(LocatedDensity):
 
     @cached_property
     def binned(self) -> Categorical | None:
-        """If the density is noisy in θ: its probabilities at fixed data, which are smoothed."""
+        """If the density is noisy in θ: its probabilities at fixed data, smoothed."""
         scales = self.resolution.partition.scales
         if scales.noise.max() <= self.subject.noise * scales.size.max():
             return None
-        counts = Categorical(
-            self.parameters, self.discretised(SumRequest(self.parameters.samples, 1))[1]
-        )
+        _, probabilities = self.discretised(SumRequest(self.parameters.samples, 1))
+        counts = Categorical(self.parameters, probabilities)
         counts.validate()
         return counts
 
@@ -99,7 +107,7 @@ class DensityModel(LocatedDensity):
             self.binned.require_precise(n)
 
     def fisher(self, theta: Array) -> Array:
-        """Every value costs a quadrature, so on a box of one or two parameters they come from a table."""
+        """Each value costs a quadrature, so a box with p ≤ 2 gets a table."""
         if self.binned is not None:
             return self.binned.fisher(theta)
         if not self.domain.is_box or self.domain.dimension > 2:
@@ -108,8 +116,10 @@ class DensityModel(LocatedDensity):
             return in_batches(self.table, theta, 1)
 
     @cached_property
-    def table(self) -> Table:
-        return Table(partial(BoundModel.fisher, self), self.moments, self.domain.bounds)
+    def table(self) -> FisherTable:
+        return FisherTable(
+            partial(BoundModel.fisher, self), self.moments, self.domain.bounds
+        )
 
     def information(self, theta: Array) -> Array:
         """F = ∫ ∇p∇pᵀ/p dy, with any error beyond the tolerance added."""
@@ -136,27 +146,24 @@ class DensityModel(LocatedDensity):
             )
             return slopes[rows] * slopes[columns]
 
-        floor = (
-            TOL**3
-            / (self.parameters.width[rows] * self.parameters.width[columns])[:, None]
-        )
-        found = integrate(
-            terms, occupied(self.mass(theta)), m, TOL, floor=floor, crowd=64
-        )
+        width = self.parameters.width
+        floor = TOL**3 / (width[rows] * width[columns])[:, None]
+        panels = occupied(self.mass(theta))
+        found = integrate(terms, panels, m, TOL, floor=floor, crowd=64)
+        excess_error = np.maximum(found.error - 16 * TOL * found.value, 0)
+        entries = found.value + excess_error * (rows == columns)[:, None]
         fisher = np.empty((p, p, m))
-        doubt = (
-            np.maximum(found.error - 16 * TOL * found.value, 0)
-            * (rows == columns)[:, None]
-        )
-        fisher[rows, columns] = fisher[columns, rows] = found.value + doubt
+        fisher[rows, columns] = fisher[columns, rows] = entries
         return fisher
 
     def moments(self, theta: Array) -> Array:
-        """Some moments of the distribution, and ∫p², which sees the shape of a narrow one."""
-        middle, width = np.median(self.landmarks), np.ptp(self.landmarks)
+        """Some moments of the distribution, and ∫p² to follow a narrow one's shape."""
+        middle = np.median(self.quantiles)
+        width = np.ptp(self.quantiles)
 
         def terms(owners: Array, u: Array) -> Array:
-            p, z = self.along(u, theta[:, owners]), (u - middle) / width
+            p = self.along(u, theta[:, owners])
+            z = (u - middle) / width
             near = p * np.exp(-(z**2))
             return np.array(
                 [near * (2 + z), near, near * (2 + np.sin(7 * z)), near * p * width]
@@ -166,125 +173,103 @@ class DensityModel(LocatedDensity):
 
     def signature(self, theta: Array) -> Array:
         """The moments, just inside Θ."""
-        low, high = (
-            self.domain.bounds[..., None]
-            + MARGIN * np.outer([1, -1], self.parameters.width)[..., None]
-        )
+        margins = MARGIN * np.outer([1, -1], self.parameters.width)
+        low, high = (self.domain.bounds + margins)[..., None]
         inner = theta.clip(low, high)
-        return self.moments(
-            np.where(
-                self.domain.contains(inner) & self.domain.contains(theta), inner, theta
-            )
-        )
+        movable = self.domain.contains(inner) & self.domain.contains(theta)
+        return self.moments(np.where(movable, inner, theta))
 
     def require_regular(self) -> None:
-        """Over a short step 1 − ∫√(pq) must shrink with the step's square, as the Fisher information says."""
-        if (
-            self.binned is not None
-        ):  # an edge that moves past the fixed data makes them jump
+        """Over a short step h, 1 − ∫√(pq) must be hᵀFh/8, and shrink like h²."""
+        if self.binned is not None:
+            # An edge that moves past the fixed data makes their probabilities jump.
             self.binned.require_regular()
             return
         theta = self.domain.sample(EDGE_POINTS)
-        direction = self.parameters.width[:, None] * np.random.default_rng(
-            0
-        ).standard_normal(theta.shape)
+        random = np.random.default_rng(0).standard_normal(theta.shape)
+        direction = self.parameters.width[:, None] * random
         step = 1e-4 * direction
         inside = self.domain.contains(theta + step)
-        theta, step = theta[:, inside], step[:, inside]
+        theta = theta[:, inside]
+        step = step[:, inside]
 
         def distance(step: Array) -> Array:
-            return self.lost(
-                np.array([theta, theta + step]), np.array([[0.5, 0.5]]), 1e-13
-            )[0]
+            pairs = np.array([theta, theta + step])
+            return self.overlap_deficits(pairs, np.array([[0.5, 0.5]]), 1e-13)[0]
 
+        # Shorten the steps until the distance is about 1e-9.
         step = step * np.sqrt(1e-9 / np.clip(distance(step), 1e-9, 1e-3))
-        far, near = distance(step), distance(step / 16)
-        expected = (
-            np.einsum("im,ijm,jm->m", step, super().fisher(theta + step / 2), step) / 8
-        )
+        far = distance(step)
+        near = distance(step / 16)
+        fisher = super().fisher(theta + step / 2)
+        expected = np.einsum("im,ijm,jm->m", step, fisher, step) / 8
         edge = (far > 1e-18) & ((far < REGULAR_RATIO * near) | (far > 1.001 * expected))
-        message = "The model is not regular: near {place} its density has an edge that moves with θ, "
+        message = (
+            "The model is not regular: near {place} its density has an edge that moves "
+            "with θ, "
+        )
         self.refuse(Violation(edge, far, message + NOT_REGULAR), theta)
         super().require_regular()
 
     def over_mass(
         self, f: Callable, theta: Array, tol: float, floor: Array | float
     ) -> tuple[Array, Array]:
-        """Integrals and their errors wherever p(y|θ) has mass. That density is f's first component."""
-        nodes = 21 if tol < ROUGH_TOL else 13
-        found = integrate(
-            f,
-            self.guess(theta),
-            theta.shape[1],
-            tol,
-            floor=floor,
-            nodes=nodes,
-            crowd=64,
-        )
+        """The integrals of f and their errors, over the data where p(y|θ) has mass.
+
+        That density must be the first component of f.
+        """
+        nodes = 21 if tol < COARSE_TOL else 13
+
+        def over(panels: Panels) -> Integral:
+            count = theta.shape[1]
+            return integrate(f, panels, count, tol, floor=floor, nodes=nodes, crowd=64)
+
+        found = over(self.guess(theta))
         if (np.abs(found.value[0] - 1) > INPUT_ROUNDING + 3 * found.error[0]).any():
-            found = integrate(
-                f,
-                self.mass(theta).panels,
-                theta.shape[1],
-                tol,
-                floor=floor,
-                nodes=nodes,
-                crowd=64,
-            )
+            found = over(self.mass(theta).panels)
         return found.value, found.error
 
     def coarse(self) -> BoundModel:
-        rough = copy(self)
-        rough.overlap_tol = ROUGH_TOL
-        return rough
+        coarse = copy(self)
+        coarse.overlap_tol = COARSE_TOL
+        return coarse
 
-    def lost(self, thetas: Array, powers: Array, tol: float) -> Array:
-        """1 − the overlaps (rows, m), on the panels of θ_0. What lies beyond them overlaps with nothing.
+    def overlap_deficits(self, thetas: Array, powers: Array, tol: float) -> Array:
+        """1 − the overlaps (rows, m), integrated on the panels of θ_0.
 
-        A row may vanish but for rounding, so all are integrated on top of a distance that sets their scale.
+        Mass beyond those panels overlaps with nothing. A row may vanish but for
+        rounding, so a distance that sets its scale is added to it during quadrature.
         """
-        count, rows, complex_powers = len(thetas), len(powers), np.iscomplexobj(powers)
+        count = len(thetas)
+        rows = len(powers)
+        complex_powers = np.iscomplexobj(powers)
 
         def terms(owners: Array, u: Array) -> Array:
             y, stretch = self.axis.data(u)
             p = np.array([self.at(y, theta[:, owners]) for theta in thetas]) * stretch
-            lost, apart = (
-                deficits(p, powers),
-                ((p[1:] - p[0]) ** 2 / (np.abs(p[1:] + p[0]) + 1e-300)).sum(0) / 8,
-            )
-            return np.concatenate(
-                [
-                    p,
-                    [apart],
-                    lost.real + apart,
-                    lost.imag + apart if complex_powers else p[:0],
-                ]
-            )
+            deficit = deficits(p, powers)
+            apart = ((p[1:] - p[0]) ** 2 / (np.abs(p[1:] + p[0]) + 1e-300)).sum(0) / 8
+            imaginary = deficit.imag + apart if complex_powers else p[:0]
+            return np.concatenate([p, [apart], deficit.real + apart, imaginary])
 
         value, error = self.over_mass(terms, thetas[0], tol, 1e-24)
-        unseen = np.where(
-            value[:count] < 1 - 10 * (INPUT_ROUNDING + error[:count]),
-            1 - value[:count],
-            0,
-        )
-        singular = (
-            powers[:, :1].real < 0
-        )  # these may diverge, so their error is counted upward
+        masses = value[:count]
+        incomplete = masses < 1 - 10 * (INPUT_ROUNDING + error[:count])
+        beyond = np.where(incomplete, 1 - masses, 0)
+        # Overlaps with a negative power may diverge, so their error counts upward.
+        singular = powers[:, :1].real < 0
+        margin = np.where(singular, error[count + 1 :][:rows], 0)
         with np.errstate(invalid="ignore"):
-            lost = value[count + 1 :] - value[count]
-            lost = lost[:rows] + 1j * lost[rows:] if complex_powers else lost
-            lost = (
-                lost
-                + powers @ unseen
-                - np.where(singular, error[count + 1 :][:rows], 0)
-            )
-        return np.where(np.isnan(lost), -np.inf, lost)
+            deficit = value[count + 1 :] - value[count]
+            if complex_powers:
+                deficit = deficit[:rows] + 1j * deficit[rows:]
+            deficit = deficit + powers @ beyond - margin
+        return np.where(np.isnan(deficit), -np.inf, deficit)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
-        size, tol = self.size * (len(thetas) + len(powers)), self.overlap_tol
-        return log_of_rest(
-            in_batches(lambda batch: self.lost(batch, powers, tol), thetas, size // 16)
-        )
+        size = self.size * (len(thetas) + len(powers))
+        deficit = partial(self.overlap_deficits, powers=powers, tol=self.overlap_tol)
+        return log_of_rest(in_batches(deficit, thetas, size // 16))
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = (∫ √(pq))^n, from the Legendre series of each √p on common panels.
@@ -314,8 +299,8 @@ class DensityModel(LocatedDensity):
         masses = (vectors**2).sum(axis=1)
         tails = roughness(found.series) ** 2 @ (found.panels.high - found.panels.low)
         gram = power_gram(vectors.T / np.sqrt(masses), n, columns)
-        doubt = n * (2 * tails + np.abs(1 - masses))
-        error = (doubt[:, None] + doubt[:columns]).clip(max=2)
+        own_error = n * (2 * tails + np.abs(1 - masses))
+        error = (own_error[:, None] + own_error[:columns]).clip(max=2)
         return gram._replace(work=gram.work + 60 * evaluations + 1e6, error=error)
 
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
@@ -328,24 +313,25 @@ class DensityModel(LocatedDensity):
             return value[1] - error[1]
 
         require_digits(EPSILON * np.sqrt(n), n, TEST_ROUNDING)
-        return (
-            in_batches(least, np.array([first, second]), self.size) if n == 1 else None
-        )
+        if n != 1:
+            return None
+        return in_batches(least, np.array([first, second]), self.size)
 
     def discretised(
         self, request: SumRequest
     ) -> tuple[Array, Callable[[Array], Array]]:
-        """Quadrature nodes y (K,) that serve the whole plan, and their probabilities θ -> (K, m)."""
+        """Quadrature nodes y (K,) for a request, and their probabilities θ → (K, m)."""
         cover = request.cover[:, :: request.cover.shape[1] // 512 + 1]
-        owners, low, high = occupied(self.mass(cover), min(1e-14, HARMLESS / request.n))
-        width = np.ptp(self.landmarks, axis=0).min()
-        # Kinks and edges that move are everywhere, so only those of one point are followed all the way.
-        finest = np.clip(
-            np.ptp(self.landmarks) / 128, width / (16 * request.n), width / 4
-        ) * (owners > 0)
-        u, weights = covering(low, high, np.maximum(high - low, finest)).gauss(
-            round(12 * 1.5**request.level)
+        owners, low, high = occupied(
+            self.mass(cover), min(1e-14, NEGLIGIBLE_CHANCE / request.n)
         )
+        width = np.ptp(self.quantiles, axis=0).min()
+        # Kinks and edges that move with θ are everywhere, so only those of the first
+        # point get panels narrower than this.
+        spread = np.ptp(self.quantiles)
+        finest = np.clip(spread / 128, width / (16 * request.n), width / 4)
+        panels = covering(low, high, np.maximum(high - low, finest * (owners > 0)))
+        u, weights = panels.gauss(round(12 * 1.5**request.level))
         y, stretch = self.axis.data(u)
 
         def probabilities(theta: Array) -> Array:
@@ -358,9 +344,8 @@ class DensityModel(LocatedDensity):
     def outcomes(self, request: SumRequest) -> Outcomes | None:
         y, probabilities = self.discretised(request)
         found = tallies.multinomial(probabilities, len(y), request)
-        return found and found._replace(
-            data=summary(y[None]) if request.n == 1 else no_summary
-        )
+        data = summary(y[None]) if request.n == 1 else no_summary
+        return found and found._replace(data=data)
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
         y, probabilities = self.discretised(request)
@@ -379,9 +364,8 @@ class DensityModel(LocatedDensity):
             )
 
         def total(theta: Array) -> Array:
-            return log_or_zero(
-                self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)
-            ).sum(axis=0)
+            p = self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)
+            return log_or_zero(p).sum(axis=0)
 
         def likelihood(theta: Array) -> Callable[[Array], Array]:
             table = in_batches(total, theta, len(y))[None]
@@ -391,9 +375,10 @@ class DensityModel(LocatedDensity):
 
 
 def _enclosed(formula: Formula, data: Array, vertices: Array) -> tuple[Array, Array]:
-    """The bounds (..., m) of a formula at each of the data, on hulls with vertices (p, V, m)."""
+    """Bounds (..., m) on a formula at each datum, on hulls with vertices (p, V, m)."""
     p, corners, m = vertices.shape
     points = np.empty((1 + p, corners, len(data), m))
-    points[0], points[1:] = data[:, None], vertices[:, :, None]
+    points[0] = data[:, None]
+    points[1:] = vertices[:, :, None]
     low, high = formula.enclose(points.reshape(1 + p, corners, -1))
     return low.reshape(-1, m), high.reshape(-1, m)

@@ -1,4 +1,4 @@
-"""Normal models. A complex one is the real one of twice the size, for √2·(Re y, Im y)."""
+"""Normal models. A complex one is the real one of twice the size, √2·(Re y, Im y)."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from femprior.arrays import EPSILON, INPUT_ROUNDING, Array
+from femprior.arrays import EPSILON, INPUT_ROUNDING, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import Violation, all_finite, gram
+from femprior.models.base import Violation, inner_products
 from femprior.models.explicit import Explicit
 from femprior.models.families import (
     SUM_ROUNDING,
@@ -30,18 +30,24 @@ from femprior.models.outcomes import (
     step,
 )
 
-# Directions in which the mean moves by less than this many standard deviations tell nothing.
+# Directions in which the mean moves by less than this many standard deviations tell
+# nothing.
 NO_SIGNAL = 1e-7
 
 
 class Normal(Explicit):
-    """What all normal models share. The covariance is kept in B blocks of size b: d of 1, or one of d."""
+    """What all normal models share.
+
+    The covariance is kept in B blocks of size b: d blocks of size 1, or one of size d.
+    """
 
     def __init__(
         self, parameters: Parameters, mean: Field, spread: Field, kind: str
     ) -> None:
         super().__init__(parameters)
-        self.mean_field, self.spread, self.kind = mean, spread, kind
+        self.mean_field = mean
+        self.spread = spread
+        self.kind = kind
         self.fields = (mean, spread)
         self.full = kind == "covariance" and len(spread.shape) == 2
         self.complex = any(
@@ -57,8 +63,9 @@ class Normal(Explicit):
             self.full and spread.shape != (self.entries,) * 2
         ):
             raise InputError(
-                f"mean has shape {mean.shape} and {kind} has shape {spread.shape}. For d observations give "
-                "d means, and one sigma, d of them, or a d × d covariance."
+                f"mean has shape {mean.shape} and {kind} has shape {spread.shape}. For "
+                "d observations give d means, and one sigma, d of them, or a d × d "
+                "covariance."
             )
         self.d = self.size = self.entries * (1 + self.complex)
 
@@ -66,17 +73,15 @@ class Normal(Explicit):
         return np.sqrt(2) * np.concatenate([y.real, y.imag]) if self.complex else y
 
     def as_given(self, y: Array) -> Array:
-        return (
-            (y[: self.entries] + 1j * y[self.entries :]) / np.sqrt(2)
-            if self.complex
-            else y
-        )
+        if not self.complex:
+            return y
+        return (y[: self.entries] + 1j * y[self.entries :]) / np.sqrt(2)
 
     def mean(self, theta: Array) -> Array:
         return self.as_mean(self.mean_field(theta))
 
     def as_mean(self, given: Array) -> Array:
-        """The real mean (d, m) for values of the user's field, or for their slopes along one axis."""
+        """The real mean (d, m) for values of the user's field, or for their slopes."""
         m = given.shape[-1]
         return self.as_real(np.broadcast_to(given.reshape(-1, m), (self.entries, m)))
 
@@ -91,12 +96,12 @@ class Normal(Explicit):
         return self.as_blocks(given * np.abs(given) if self.kind == "sigma" else given)
 
     def as_blocks(self, variances: Array) -> Array:
-        """The blocks for variances or a covariance matrix in the shape of the user's field."""
+        """The blocks for variances, or a matrix, in the shape of the user's field."""
         if self.full:
             c = np.moveaxis(variances, -1, 0)
-            return (
-                np.block([[c.real, -c.imag], [c.imag, c.real]]) if self.complex else c
-            )[:, None]
+            if self.complex:
+                c = np.block([[c.real, -c.imag], [c.imag, c.real]])
+            return c[:, None]
         m = variances.shape[-1]
         variances = np.broadcast_to(variances.real.reshape(-1, m), (self.entries, m))
         return np.tile(variances.T, 1 + self.complex)[..., None, None]
@@ -107,27 +112,32 @@ class Normal(Explicit):
             c / size[..., None] / size[..., None, :], posinf=2, neginf=-2
         )
         skew = np.abs(unit - unit.swapaxes(2, 3)).max(axis=(1, 2, 3))
-        message = "covariance is not symmetric (Hermitian) at {place}, by {value}. "
-        message += "Check its off-diagonal terms."
+        message = (
+            "covariance is not symmetric (Hermitian) at {place}, by {value}. Check its "
+            "off-diagonal terms."
+        )
         yield Violation(skew > INPUT_ROUNDING, skew, message)
         if self.full:
             least = np.linalg.eigvalsh(unit)[:, 0, 0]
-            message = "covariance is not positive definite at {place} (scaled eigenvalue {value}). Check it."
+            message = (
+                "covariance is not positive definite at {place} (scaled eigenvalue "
+                "{value}). Check it."
+            )
             yield Violation(least < -INPUT_ROUNDING, least, message)
         else:
             least = c.min(axis=(1, 2, 3))
             shown = -np.sqrt(np.abs(least)) if self.kind == "sigma" else least
-            yield Violation(
-                least < 0,
-                shown,
-                self.kind + " is negative at {place} ({value}). It must be positive.",
-            )
+            message = " is negative at {place} ({value}). It must be positive."
+            yield Violation(least < 0, shown, self.kind + message)
 
     def require_noise(self, theta: Array) -> None:
         c = self.covariance(theta)
         for violation in self.covariance_violations(c):
             self.refuse(violation, theta)
-        message = f"{self.kind} is singular or not finite at {{place}}. Every observation needs some noise."
+        message = (
+            f"{self.kind} is singular or not finite at {{place}}. Every observation "
+            "needs some noise."
+        )
         self.refuse(Violation(~all_finite(whitener(c).T), theta[0], message), theta)
 
 
@@ -142,7 +152,7 @@ class UnitNormal(Family):
 
 
 class FixedNoise(Normal):
-    """A mean that moves in noise that does not. `read` gives the mean in units of the noise."""
+    """A constant covariance. `read` gives the mean in units of the noise."""
 
     divisible = True
 
@@ -161,24 +171,25 @@ class FixedNoise(Normal):
         return self.whiten(self.mean(theta))
 
     def primitive(self, theta: Array, check: bool = False) -> Array:
-        """A full covariance is applied last: it would drown a small entry in the rounding of a large one."""
+        """The mean, whitened unless the covariance is full.
+
+        Whitening would then drown a small entry in the rounding of a large one.
+        """
         return self.mean(theta) if self.full else self.read(theta)
 
     def exact_slopes(self, theta: Array) -> Array:
-        return (
-            self.mean_slopes(theta)
-            if self.full
-            else self.whiten(self.mean_slopes(theta))
-        )
+        slopes = self.mean_slopes(theta)
+        return slopes if self.full else self.whiten(slopes)
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F = ∇μᵀ C⁻¹ ∇μ."""
-        return gram(self.whiten(slopes) if self.full else slopes)
+        return inner_products(self.whiten(slopes) if self.full else slopes)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """½ |Σ w_t δ_t|² − ½ Σ w_t |δ_t|², with δ_t = μ_t − μ_0."""
         means = np.array([self.finite(theta) for theta in thetas])
-        products, w = gram(means[1:] - means[0]), powers[:, 1:]
+        products = inner_products(means[1:] - means[0])
+        w = powers[:, 1:]
         pairs = w[:, :, None] * w[:, None] - w[:, :, None] * np.eye(w.shape[1])
         return np.tensordot(pairs, products) / 2
 
@@ -194,25 +205,28 @@ class FixedNoise(Normal):
     def confusion(self, first: Array, second: Array, n: float) -> Array:
         """2Q(√n·|μ₁ − μ₂|/2)."""
         require_digits(np.median(self.mean_rounding(self.typical, n)), n, TEST_ROUNDING)
-        a, b = self.finite(first), self.finite(second)
+        a = self.finite(first)
+        b = self.finite(second)
         distance = np.sqrt(n) * np.linalg.norm(a - b, axis=0)
         rounding = self.mean_rounding(a, n) + self.mean_rounding(b, n)
         return special.erfc((distance + rounding) / np.sqrt(8))
 
     def mean_rounding(self, means: Array, n: float) -> Array:
-        """By how many standard errors (m,) rounding may move whitened means (d, m)."""
+        """By how many standard errors (m,) rounding may move whitened means."""
         return EPSILON * np.sqrt(n) * np.linalg.norm(means, axis=0)
 
     def signal(self, request: SumRequest) -> tuple[Array, Array, Array]:
-        """A centre of the plan's means, a basis (r, d) of the space in which they differ, and z for each."""
+        """The subspace in which the means of the request's points differ.
+
+        It returns a centre, a basis (r, d), and the z of `projected` for each point.
+        """
         means = self.finite(request.cover)
         centre = means.mean(axis=1, keepdims=True)
         if request.whole:
             basis = np.eye(self.d)
         else:
-            basis = np.linalg.svd(
-                np.linalg.qr((means - centre).T, mode="r"), full_matrices=False
-            )[2]
+            triangle = np.linalg.qr((means - centre).T, mode="r")
+            basis = np.linalg.svd(triangle, full_matrices=False).Vh
             reach = np.abs(basis @ (means - centre)).max(axis=1)
             rounding = self.mean_rounding(means, request.n).max()
             moves = np.sqrt(request.n) * reach > max(NO_SIGNAL, 4 * rounding)
@@ -220,7 +234,7 @@ class FixedNoise(Normal):
         return centre, basis, np.sqrt(request.n) * basis @ (means - centre)
 
     def projected(self, z: Array, centre: Array, basis: Array, n: float) -> Outcomes:
-        """The outcomes z = √n·basis·(ȳ − centre), which are normal with unit covariance."""
+        """The outcomes z = √n·basis·(ȳ − centre), normal with unit covariance."""
 
         def means(theta: Array) -> Array:
             return np.sqrt(n) * basis @ (self.finite(theta) - centre)
@@ -267,10 +281,14 @@ class FixedNoise(Normal):
 
 
 def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
-    """The points (r, count) of a cubic lattice within REACH of any of these, if there are at most `most`."""
+    """The points (r, count) of a cubic lattice within REACH of any of these.
+
+    None if there are more than `most`.
+    """
     from scipy.spatial import KDTree
 
-    r, reach = len(points), int(REACH / spacing) + 1
+    r = len(points)
+    reach = int(REACH / spacing) + 1
     if (1.5 * reach) ** r > most:
         return None
     cells = np.round(points / spacing).astype(int)
@@ -286,25 +304,18 @@ def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
         if len(codes) > 2 * most:
             return None
     z = (np.array(np.unravel_index(codes, shape)) + low) * spacing
-    z = z[
-        :,
-        KDTree(points.T).query(z.T, eps=0.05, distance_upper_bound=1.05 * REACH)[0]
-        < np.inf,
-    ]
+    tree = KDTree(points.T)
+    distances, _ = tree.query(z.T, eps=0.05, distance_upper_bound=1.05 * REACH)
+    z = z[:, distances < np.inf]
     return z if z.shape[1] <= most else None
 
 
 def whitener(c: Array) -> Array:
-    """Matrices W with WᵀW = C⁻¹ for blocks (..., b, b); not finite where C is singular."""
+    """Matrices W with WᵀW = C⁻¹ for blocks (..., b, b); not finite if C is singular."""
     with np.errstate(all="ignore"):
         size = np.sqrt(np.einsum("...aa->...a", c))[..., None, :]
         if c.shape[-1] == 1:
             return 1 / size
-        values, vectors = np.linalg.eigh(
-            np.nan_to_num(c / size / size.swapaxes(-1, -2))
-        )
-        return (
-            vectors.swapaxes(-1, -2)
-            / np.sqrt(np.where(values > 1e-15, values, 0))[..., None]
-            / size
-        )
+        values, vectors = np.linalg.eigh(np.nan_to_num(c / size / size.mT))
+        roots = np.sqrt(np.where(values > 1e-15, values, 0))
+        return vectors.mT / roots[..., None] / size

@@ -22,9 +22,7 @@ class Gram(NamedTuple):
     """Some columns of the Gram matrix A_ij = ⟨ψ_i|ψ_j⟩ of m points."""
 
     log: Array  # (m, columns): log A
-    rounding: (
-        Array  # (m,): the squared distance from each ψ to the one without rounding
-    )
+    rounding: Array  # (m,): the squared distance by which rounding may move each ψ
     work: float  # the cost, roughly in nanoseconds; it depends on the sizes alone
     error: Array | float = 0.0  # (m, columns): any further absolute error of A
 

@@ -1,4 +1,7 @@
-"""Finite sets of outcomes that stand for all the data of n observations, by their sufficient statistics."""
+"""Finite sets of outcomes that stand for all the data of n observations.
+
+An outcome is a value of the sufficient statistics.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -10,42 +13,48 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.errors import InputError
 
-# Stands for log 0, so that a count of zero times it is zero. No true log-likelihood comes near it.
+# Stands for log 0, so that a count of zero times it is zero. No true log-likelihood
+# comes near it.
 LOG_ZERO = -1e100
-# Data further than this many standard deviations from the mean have probability under 1e-13.
+# Data further than this many standard deviations from the mean have probability under
+# 1e-13.
 REACH = 7.5
 
 Table = Callable[[Array], Array]
-"""From the numbers (r,) of some outcomes to their log-likelihoods (r, m) at fixed points θ."""
+"""From the indices (r,) of outcomes to their log-likelihoods (r, m) at fixed θ."""
 
 
 class Outcomes(NamedTuple):
-    """Outcome y has probability exp(log_weights[y] + likelihood(θ)(y)), quadrature weight included."""
+    """Outcome y has probability exp(log_weights[y] + likelihood(θ)(y)).
+
+    That includes its quadrature weight.
+    """
 
     log_weights: Array
     likelihood: Callable[[Array], Table]
-    data: Callable[
-        [Array], Any
-    ]  # from the numbers of outcomes to what a user's test function receives
-    rounding: float = 0.0  # how many standard errors rounding may move the data's mean
+    # From the indices of outcomes to what a user's test function receives.
+    data: Callable[[Array], Any]
+    # By how many standard errors rounding may move the data's mean.
+    rounding: float = 0.0
 
 
 class SumRequest(NamedTuple):
-    """What a set of outcomes is for."""
+    """What a rule for the sum over the data must serve, and what it may cost."""
 
-    cover: Array  # (p, m): it serves near these points
+    cover: Array  # (p, m): it must be accurate near these points
     n: float
     level: int = 0  # a higher level gives a finer rule
     most: int = 0  # the number of outcomes that can be afforded
-    whole: bool = (
-        False  # whether to keep the parts of the data that tell nothing about θ
-    )
+    whole: bool = False  # whether to keep parts of the data that tell nothing about θ
 
 
 def combined(
     parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any], data: Callable
 ) -> Outcomes:
-    """Independent parts. `pick` gives the outcome of each part for some of the `count` joint outcomes."""
+    """The `count` joint outcomes of independent parts.
+
+    `pick` takes the indices of joint outcomes to those of each part's outcomes.
+    """
 
     def likelihood(theta: Array) -> Table:
         tables = [part.likelihood(theta) for part in parts]
@@ -71,14 +80,11 @@ def product(
     request: SumRequest,
     data: Callable,
 ) -> Outcomes | None:
-    """Every combination of the outcomes that the makers give, if the plan can afford them."""
+    """Every combination of the makers' outcomes, or None if there are too many."""
     parts: list[Outcomes] = []
     for make in makers:
-        part = make(
-            request._replace(
-                most=request.most // prod(len(part.log_weights) for part in parts)
-            )
-        )
+        so_far = prod(len(part.log_weights) for part in parts)
+        part = make(request._replace(most=request.most // so_far))
         if part is None:
             return None
         parts.append(part)
@@ -90,7 +96,7 @@ def product(
 
 
 def plain(values: Array) -> Array:
-    """Data (d, outcomes) as a test function receives them: a single number comes without its axis."""
+    """Data (d, outcomes) as a test function gets them: without the axis if d = 1."""
     return values[0] if len(values) == 1 else values
 
 
@@ -101,7 +107,8 @@ def summary(values: Array) -> Callable[[Array], Array]:
 
 def no_summary(rows: Array) -> Array:
     raise InputError(
-        "A test function of your own needs data that one number or vector sums up, and this model has no "
+        "A test function of your own needs data that one number or vector sums up, and "
+        "this model has no "
         'such statistic beyond n = 1. Use test="likelihood" or test="joint".'
     )
 
@@ -109,19 +116,20 @@ def no_summary(rows: Array) -> Array:
 def as_data(
     data: Any, n: float, entries: int, what: str = "", kind: type = float
 ) -> Array:
-    """The user's data as (observations, entries): all n, or one row if `what` names a summary of them."""
+    """The user's data as (observations, entries).
+
+    They hold all n observations or, if `what` names such a summary, one row.
+    """
     try:
         values: Array = np.asarray(data).astype(kind, casting="same_kind")
     except (TypeError, ValueError):
         values = np.array(np.nan)
-    if not np.isfinite(values).all() or values.size not in (
-        n * entries,
-        entries if what else -1,
-    ):
+    sizes = (n * entries, entries) if what else (n * entries,)
+    if not np.isfinite(values).all() or values.size not in sizes:
         other = f", or {what}" if what and n != 1 else ""
         raise InputError(
-            f"data must hold n = {n:g} observation(s) of {entries} finite number(s) each{other}, "
-            f"but is {data!r:.80}."
+            f"data must hold n = {n:g} observation(s) of {entries} finite number(s) "
+            f"each{other}, but is {data!r:.80}."
         )
     return values.reshape(-1, entries)
 
@@ -132,27 +140,27 @@ def log_or_zero(values: Array) -> Array:
 
 
 def step(level: int) -> float:
-    """The spacing of data in standard deviations. On a normal curve, 0.9 already errs by only 1e-10."""
+    """The spacing of data in standard deviations. On a normal, 0.9 errs by 1e-10."""
     return 0.9 / 1.3**level
 
 
 class Draws:
-    """Seeded random numbers: scrambled Sobol' points in the first dimensions, where they help, then plain."""
+    """Seeded random numbers. The first dimensions are scrambled Sobol' points."""
 
     DIMENSIONS = 64
 
     def __init__(self, count: int, seed: int) -> None:
         from scipy.stats import qmc
 
-        self.count, self.generator = count, np.random.default_rng(seed)
+        self.count = count
+        self.generator = np.random.default_rng(seed)
         points = qmc.Sobol(self.DIMENSIONS, rng=self.generator).random(count) + 2.0**-31
-        self.unused = points[
-            points[:, 0].argsort()
-        ].T  # in the order of θ, so that neighbours are alike
+        # The first coordinate chooses θ. Sorting by it makes neighbouring draws alike.
+        self.unused = points[points[:, 0].argsort()].T
 
     def uniform(self, rows: int) -> Array:
         """The next dimensions (rows, count), strictly between 0 and 1."""
-        taken, self.unused = self.unused[:rows], self.unused[rows:]
-        return np.vstack(
-            [taken, self.generator.uniform(1e-16, 1, (rows - len(taken), self.count))]
-        )
+        taken = self.unused[:rows]
+        self.unused = self.unused[rows:]
+        rest = self.generator.uniform(1e-16, 1, (rows - len(taken), self.count))
+        return np.vstack([taken, rest])

@@ -1,7 +1,7 @@
-"""Adaptive quadrature of many one-dimensional integrals at once, each on panels of its own.
+"""Adaptive Lobatto quadrature of many 1-D integrals at once, each on its own panels.
 
-SciPy's vectorised integrators share one partition among all integrands. Here every integral has its kinks and
-jumps in a different place.
+SciPy's vectorised integrators share one partition among all integrands. Here every
+integral has its kinks and jumps in a different place.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,8 @@ from numpy.polynomial import legendre
 
 from femprior.arrays import Array
 
-# The end nodes lie this share of a panel inside it: a jump on its edge is not seen, and any other is.
+# The end nodes lie this share of a panel inside it: a jump on its edge is not seen, and
+# any other is.
 INSET = 1e-6
 # Fifty halvings use up the digits of a float.
 DEEPEST = 50
@@ -28,7 +29,7 @@ class Panels(NamedTuple):
 
     @classmethod
     def between(cls, edges: Array) -> "Panels":
-        """The panels between the edges (integrals, edges), which may be unsorted, repeated or NaN."""
+        """The panels between edges (integrals, edges): unsorted, repeated or NaN."""
         edges = np.sort(edges, axis=1)
         owners, index = np.nonzero(edges[:, 1:] > edges[:, :-1])
         return cls(owners, edges[owners, index], edges[owners, index + 1])
@@ -53,30 +54,28 @@ class Panels(NamedTuple):
     def gauss(self, count: int) -> tuple[Array, Array]:
         """The nodes and weights of a Gauss rule on every panel, panel by panel."""
         nodes, weights = legendre.leggauss(count)
-        return self.at((nodes + 1) / 2).T.ravel(), np.outer(
-            self.high - self.low, weights / 2
-        ).ravel()
+        points = self.at((nodes + 1) / 2).T
+        return points.ravel(), np.outer(self.high - self.low, weights / 2).ravel()
 
 
 class Integral(NamedTuple):
     value: Array  # (components, integrals)
     error: Array  # (components, integrals)
     panels: Panels
-    series: Array  # (components, degree + 1, panels): the Legendre coefficients on each panel
+    series: Array  # (components, degree + 1, panels): Legendre coefficients
 
 
 @cache
 def lobatto(count: int) -> tuple[Array, Array]:
-    """Lobatto's nodes on [0, 1], and the matrix that takes values there to Legendre coefficients."""
-    inner = (
-        legendre.Legendre.basis(count - 1).deriv().roots().real
-    )  # newer NumPy types the roots as complex
+    """Lobatto's nodes on [0, 1], and the matrix from values to Legendre series."""
+    # Newer versions of NumPy give the roots a complex type.
+    inner = legendre.Legendre.basis(count - 1).deriv().roots().real
     nodes = np.concatenate([[2 * INSET - 1], inner, [1 - 2 * INSET]])
     return (nodes + 1) / 2, np.linalg.inv(legendre.legvander(nodes, count - 1))
 
 
 def roughness(series: Array) -> Array:
-    """How far a function may lie from its Legendre series (..., degree + 1, panels): the last two terms."""
+    """The error of Legendre series (..., degree + 1, panels): their last two terms."""
     return np.abs(series[..., -2:, :]).sum(axis=-2)
 
 
@@ -93,66 +92,66 @@ def integrate(
 ) -> Integral:
     """`count` integrals of f(owners (P,), x (nodes, P)) -> (components, nodes, P).
 
-    A panel is divided until its error is below tol·∫|f| + floor in every component. An integral with more
-    than `crowd` unfinished panels is noise, or beyond reach: it is left as it is, with its error.
+    A panel is divided until its error is below tol·∫|f| + floor in every component. An
+    integral with more than `crowd` unfinished panels is noise, or beyond reach: it is
+    left as it is, with its error.
     """
     unit, to_series = lobatto(nodes)
-    kept: list[tuple[Panels, Array]] = []
-    size: Array | float = 0.0
+    finished_panels = []
+    finished_series = []
+    finished_size: Array | float = 0.0  # ∫|f| over the finished panels
     for depth in range(deepest + 1):
-        values, width = f(panels.owners, panels.at(unit)), panels.high - panels.low
+        values = f(panels.owners, panels.at(unit))
+        width = panels.high - panels.low
         with np.errstate(invalid="ignore", over="ignore"):
-            series, sizes = to_series @ values, to_series[0] @ np.abs(values) * width
-            allowed = tol * (size + by_owner(sizes, panels.owners, count)) + floor
-            excess = np.nan_to_num(
-                roughness(series) * width / (allowed[:, panels.owners] + 1e-300)
-            )
-        rough = excess.max(axis=0) > 1
-        rough &= (np.bincount(panels.owners[rough], minlength=count) <= crowd)[
-            panels.owners
-        ]
-        rough &= (depth < deepest) & (width > 8 * np.spacing(np.abs(panels.low)))
-        kept.append((panels.select(~rough), series[..., ~rough]))
-        if not rough.any():
+            series = to_series @ values
+            sizes = to_series[0] @ np.abs(values) * width
+            size = finished_size + by_owner(sizes, panels.owners, count)
+            allowed = (tol * size + floor)[:, panels.owners] + 1e-300
+            excess = np.nan_to_num(roughness(series) * width / allowed)
+
+        refine = excess.max(axis=0) > 1
+        unfinished = np.bincount(panels.owners[refine], minlength=count)
+        refine &= unfinished[panels.owners] <= crowd
+        refine &= (depth < deepest) & (width > 8 * np.spacing(np.abs(panels.low)))
+        done = ~refine
+        finished_panels.append(panels.select(done))
+        finished_series.append(series[..., done])
+        if done.all():
             break
-        size = size + by_owner(sizes[:, ~rough], panels.owners[~rough], count)
-        panels = divided(
-            panels.select(rough),
-            unit,
-            values[excess[:, rough].argmax(axis=0), :, rough],
-        )
-    panels, series = (
-        Panels.join([part for part, _ in kept]),
-        np.concatenate([s for _, s in kept], axis=-1),
-    )
+        finished_size += by_owner(sizes[:, done], panels.owners[done], count)
+        worst = excess[:, refine].argmax(axis=0)
+        panels = divided(panels.select(refine), unit, values[worst, :, refine])
+
+    panels = Panels.join(finished_panels)
+    series = np.concatenate(finished_series, axis=-1)
     width = panels.high - panels.low
     with np.errstate(invalid="ignore", over="ignore"):
-        value, error = (
-            by_owner(v * width, panels.owners, count)
-            for v in (series[:, 0], roughness(series))
-        )
+        value = by_owner(series[:, 0] * width, panels.owners, count)
+        error = by_owner(roughness(series) * width, panels.owners, count)
     return Integral(value, error, panels, series)
 
 
 def divided(panels: Panels, unit: Array, values: Array) -> Panels:
-    """The panels halved, or cut around a step between values (panels, nodes) that outweighs the rest."""
+    """The panels halved, or cut on both sides of a jump in values (panels, nodes)."""
     steps = np.abs(np.diff(values, axis=1))
-    gap, margin = steps.argmax(axis=1), len(unit) // 6
-    cuts = unit[
-        np.clip([gap, gap + 1], margin, len(unit) - 1 - margin)
-    ]  # near an end, one cut
-    cuts = panels.low + np.where(
-        steps.max(axis=1) > 0.7 * steps.sum(axis=1), cuts, 0.5
-    ) * (panels.high - panels.low)
+    has_jump = steps.max(axis=1) > 0.7 * steps.sum(axis=1)
+    gap = steps.argmax(axis=1)
+    # For a jump near an end of the panel, the two cuts coincide.
+    margin = len(unit) // 6
+    around_jump = unit[np.clip([gap, gap + 1], margin, len(unit) - 1 - margin)]
+    shares = np.where(has_jump, around_jump, 0.5)
+    cuts = panels.low + shares * (panels.high - panels.low)
     parts = Panels.between(np.vstack([panels.low, cuts, panels.high]).T)
     return parts._replace(owners=panels.owners[parts.owners])
 
 
 def two_rule_error(first: Array, second: Array, error: Array) -> Array:
-    """The error of `first`, given the same integral by another rule.
+    """The error of `first`, given its own estimate and the integral by another rule.
 
-    Across many kinks the panels' own estimates add up to far more than the errors do, which mostly cancel.
-    The two rules may agree by chance, so a share of those estimates always stays.
+    Across many kinks the panels' own estimates add up to far more than the errors do,
+    which mostly cancel. The two rules may agree by chance, so a share of those
+    estimates always stays.
     """
     return np.minimum(error, 3 * np.abs(first - second) + error / 100)
 
@@ -163,12 +162,20 @@ def by_owner(values: Array, owners: Array, count: int) -> Array:
 
 
 def covering(low: Array, high: Array, widths: Array) -> Panels:
-    """Panels over the union of the intervals (low, high), none wider than any interval it meets allows."""
-    starts, stops, x = [], [], low.min()
+    """Panels over the union of the intervals (low, high).
+
+    No panel is wider than the `widths` of the intervals that it meets.
+    """
+    starts = []
+    stops = []
+    x = low.min()
     while (ahead := high > x).any():
-        low, high, widths = low[ahead], high[ahead], widths[ahead]
+        low = low[ahead]
+        high = high[ahead]
+        widths = widths[ahead]
         x = max(x, low.min())
         starts.append(x)
         x = max(np.maximum(low, x + widths).min(), np.nextafter(x, np.inf))
-        stops.append(x := min(x, high.max()))
+        x = min(x, high.max())
+        stops.append(x)
     return Panels(np.zeros(len(starts), int), np.array(starts), np.array(stops))

@@ -1,4 +1,4 @@
-"""Quantum states, with a measurement or with the information that bounds every measurement."""
+"""Quantum states, with a measurement or with the information that bounds them all."""
 
 from collections.abc import Iterator
 from functools import cached_property, partial, reduce
@@ -7,11 +7,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array, upper_triangle
+from femprior.arrays import INPUT_ROUNDING, Array, all_finite, upper_triangle
 from femprior.errors import InputError
 from femprior.fields.derivative import exact_gradient, gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import Violation, all_finite, gram, in_batches, model_field
+from femprior.models.base import (
+    Violation,
+    in_batches,
+    inner_products,
+    model_field,
+)
 from femprior.models.counts import Categorical, log_of_rest
 from femprior.models.explicit import Explicit
 from femprior.models.gram import Gram, power_gram, purifications
@@ -22,13 +27,21 @@ from femprior.models.matrices import (
     spectrum,
     trace_norm,
 )
-from femprior.models.zeros import EMPTY, FAINT, NOISE, Weights, probe
+from femprior.models.zeros import (
+    EMPTY,
+    SMALL_WEIGHT,
+    WEIGHT_ROUNDING,
+    Weights,
+    probing_step,
+)
 
-# The largest joint dimension of n copies of a mixed state whose trace distance is worked out, at 1e4 pairs.
+# The largest joint dimension of n copies of a mixed state whose trace distance is
+# worked out, at 1e4 pairs.
 MOST_COMPARED = 16
 NO_LIKELIHOOD = (
-    "A quantum state has no likelihood until it is measured. Give fp.models.quantum a measurement, or use "
-    "ziv_zakai, van_trees, gill_levit or bayes_risk, which cover every measurement."
+    "A quantum state has no likelihood until it is measured. Give fp.models.quantum a "
+    "measurement, or use ziv_zakai, van_trees, gill_levit or bayes_risk, which cover "
+    "every measurement."
 )
 
 
@@ -36,17 +49,18 @@ class QuantumState(Explicit):
     """A state that may be measured in any way. It has no likelihood."""
 
     classical = False
-    overlap_rounding = NOISE
+    overlap_rounding = WEIGHT_ROUNDING
 
     def __init__(self, parameters: Parameters, field: Any) -> None:
         super().__init__(parameters)
-        self.field, self.size, self.d = field, prod(field.shape), field.shape[0]
+        self.field = field
+        self.size = prod(field.shape)
+        self.d = field.shape[0]
         self.fields = (field,)
 
     def exact_slopes(self, theta: Array) -> Array:
-        return exact_gradient(self.field, theta).reshape(
-            len(theta), *self.typical.shape[:-1], -1
-        )
+        slopes = exact_gradient(self.field, theta)
+        return slopes.reshape(len(theta), *self.typical.shape[:-1], -1)
 
     @cached_property
     def noise(self) -> Array:
@@ -70,9 +84,9 @@ class QuantumState(Explicit):
         work = found.work + len(roots) * (4000 + 300 * roots[0].size)
         if self.field.shape != (self.d, self.d):
             return found._replace(work=work)
-        # Rounding moves an eigenvalue by NOISE, and so the root of a small one by more.
+        # Rounding moves the root of a small eigenvalue by more than the eigenvalue.
         values = spectrum(roots @ roots.conj().mT).clip(0)
-        moved = np.sqrt(values + self.d * NOISE) - np.sqrt(values)
+        moved = np.sqrt(values + self.d * WEIGHT_ROUNDING) - np.sqrt(values)
         return found._replace(rounding=n * (moved**2).sum(axis=1), work=work)
 
     def log_overlaps(self, *_: Any, **__: Any) -> NoReturn:
@@ -86,21 +100,20 @@ class Ket(QuantumState):
         return self.field(theta).reshape(self.d, -1)
 
     def violations(self, values: Array) -> Iterator[Violation]:
-        norm = np.sqrt(gram(values[None])[0, 0])
-        yield Violation(
-            np.abs(norm - 1) > INPUT_ROUNDING,
-            norm,
-            "The ket has norm {value} at {place}, not 1. Normalise it.",
-        )
+        norm = np.sqrt(inner_products(values[None])[0, 0])
+        message = "The ket has norm {value} at {place}, not 1. Normalise it."
+        yield Violation(np.abs(norm - 1) > INPUT_ROUNDING, norm, message)
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
         """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩."""
-        return 4 * gram(
-            slopes - values * (values.conj() * slopes).sum(axis=1, keepdims=True)
-        )
+        along = (values.conj() * slopes).sum(axis=1, keepdims=True)
+        return 4 * inner_products(slopes - values * along)
 
     def differences(self, theta: Array, values: Array) -> Array:
-        """With the phase of the largest entry held, since a ket's phase may jump while the state does not."""
+        """With the phase of the largest entry held fixed.
+
+        A ket's global phase may jump while the state does not.
+        """
 
         def phase(psi: Array, pivot: Array) -> Array:
             return np.sign(psi[pivot.astype(int), np.arange(len(pivot))])
@@ -143,61 +156,60 @@ class DensityMatrix(QuantumState):
     def violations(self, values: Array) -> Iterator[Violation]:
         yield from operator_violations(values[None], "The state")
         trace = values.real.trace()
-        yield Violation(
-            np.abs(trace - 1) > INPUT_ROUNDING,
-            trace,
-            "The state has trace {value} at {place}, not 1. Normalise it.",
-        )
+        message = "The state has trace {value} at {place}, not 1. Normalise it."
+        yield Violation(np.abs(trace - 1) > INPUT_ROUNDING, trace, message)
 
     def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
-        """F_ij = Σ_ab 2 Re(⟨a|∂_iρ|b⟩⟨b|∂_jρ|a⟩) / (λ_a + λ_b), in the eigenvectors of ρ."""
+        """F_ij = Σ_ab 2 Re(⟨a|∂_iρ|b⟩⟨b|∂_jρ|a⟩) / (λ_a + λ_b), in ρ's eigenvectors.
+
+        Where the rank changes, the terms among the vanishing eigenvalues are replaced
+        by their limit.
+        """
         finite = all_finite(values)
         values, slopes = in_eigenbasis(np.where(finite, values, 0), slopes)
         values = np.maximum(values, 0)
         sums = values[:, None] + values
-        scaled = slopes * np.sqrt(2 / np.where(sums > NOISE, sums, EMPTY))
-        fisher = gram(scaled)
-        total, faint = (
-            np.einsum("i,iim->m", self.parameters.width**2, fisher),
-            (values < FAINT).sum(axis=0),
-        )
-        for count in set(faint.tolist()) - {0}:
-            if count <= self.nullity and values[count - 1].max() < NOISE:
+        scaled = slopes * np.sqrt(2 / np.where(sums > WEIGHT_ROUNDING, sums, EMPTY))
+        fisher = inner_products(scaled)
+        total = np.einsum("i,iim->m", self.parameters.width**2, fisher)
+        small = (values < SMALL_WEIGHT).sum(axis=0)
+        for count in set(small.tolist()) - {0}:
+            if count <= self.nullity and values[count - 1].max() < WEIGHT_ROUNDING:
                 continue
-            at = np.flatnonzero(faint == count)
+            at = np.flatnonzero(small == count)
             weight = values[:count, at].sum(axis=0, keepdims=True)
-            slope = np.einsum("iaam->im", slopes[:, :count, :count][..., at]).real[
-                :, None
-            ]
+            block = slopes[:, :count, :count][..., at]
+            slope = np.einsum("iaam->im", block).real[:, None]
             smallest = Weights(
-                partial(self.smallest, count), self.parameters, probe(self.typical)
+                partial(self.smallest, count),
+                self.parameters,
+                probing_step(self.typical),
             )
             (replaced,), limit = smallest.limits(
-                theta[:, at], weight, slope, total[at], weight < count * NOISE
+                theta[:, at], weight, slope, total[at], weight < count * WEIGHT_ROUNDING
             )
-            if (at := at[replaced]).size:
+            at = at[replaced]
+            if at.size:
                 scaled[:, :count, :count, at] = 0
-                fisher[..., at] = gram(scaled[..., at]) + limit[..., replaced]
+                fisher[..., at] = inner_products(scaled[..., at]) + limit[..., replaced]
         return np.where(finite, fisher, np.nan)
 
     @cached_property
     def nullity(self) -> int:
-        """How many eigenvalues are 0 at all samples. While they stay 0, the rank does not change."""
-        return int(
-            (spectrum(self.typical.transpose(2, 0, 1)).max(axis=0) < NOISE).sum()
-        )
+        """How many eigenvalues are 0 at all samples. They mark no change of rank."""
+        largest = spectrum(self.typical.transpose(2, 0, 1)).max(axis=0)
+        return int((largest < WEIGHT_ROUNDING).sum())
 
     def smallest(self, count: int, theta: Array) -> Array:
-        """The sum (1, m) of the smallest eigenvalues, which is smooth where they cross."""
-        return spectrum(self.read(theta).transpose(2, 0, 1))[None, :, :count].sum(
-            axis=2
-        )
+        """The sum (1, m) of the least eigenvalues, which is smooth where they cross."""
+        values = spectrum(self.read(theta).transpose(2, 0, 1))
+        return values[None, :, :count].sum(axis=2)
 
     def roots(self, theta: Array) -> Array:
         if self.d == 2:
             return qubit_roots(self.finite(theta))
         values, vectors = np.linalg.eigh(np.moveaxis(self.finite(theta), -1, 0))
-        values = np.where(values > self.d * NOISE, values, 0)
+        values = np.where(values > self.d * WEIGHT_ROUNDING, values, 0)
         roots = vectors * np.sqrt(values / values.sum(axis=1, keepdims=True))[:, None]
         return roots[..., values.any(axis=0)]
 
@@ -230,17 +242,19 @@ class DensityMatrix(QuantumState):
 
 
 class Measured(Categorical):
-    """Born's rule, p_k = tr(M_k ρ). An element given as a ket stands for its projector."""
+    """Born's rule, p_k = tr(M_k ρ). An element that is a ket means its projector."""
 
     def __init__(self, state: Ket | DensityMatrix, measurement: object) -> None:
-        self.state, self.field = (
-            state,
-            model_field(state.parameters, measurement, "measurement", real=False),
+        self.state = state
+        self.field = model_field(
+            state.parameters, measurement, "measurement", real=False
         )
-        d, shape = state.d, self.field.shape
+        d = state.d
+        shape = self.field.shape
         if shape[1:] not in [(d, d), (d, 1), (d,)]:
             raise InputError(
-                f"measurement has shape {shape}. Give a list of {d} × {d} matrices, one per outcome."
+                f"measurement has shape {shape}. Give a list of {d} × {d} matrices, "
+                "one per outcome."
             )
         first = state.parameters.samples[:, :1]
         self.fixed = None
@@ -260,8 +274,9 @@ class Measured(Categorical):
         return given.reshape(len(given), self.state.d, -1, given.shape[-1])
 
     def exact_slopes(self, theta: Array) -> Array:
-        """By the product rule, with the derivative of the state and then that of the measurement."""
-        state, values = self.state, self.state.read(theta)
+        """By the product rule: first the state varies, and then the measurement."""
+        state = self.state
+        values = self.state.read(theta)
         operators = self.operators(theta) if self.fixed is None else self.fixed
         slopes = np.array(
             [
@@ -272,14 +287,10 @@ class Measured(Categorical):
         if self.fixed is None:
             for axis, slope in enumerate(exact_gradient(self.field, theta)):
                 turned = self._elements(slope)
-                if (
-                    turned.shape[2] == 1
-                ):  # the real part of the expectation counts both halves of |k⟩⟨k|
-                    turned = (
-                        2
-                        * turned
-                        * self._elements(self.field(theta)).conj().swapaxes(1, 2)
-                    )
+                if turned.shape[2] == 1:
+                    # d|k⟩⟨k| has two halves, whose expectations have one real part.
+                    kets = self._elements(self.field(theta))
+                    turned = 2 * turned * kets.conj().swapaxes(1, 2)
                 slopes[axis] += state.expectations(turned, values)
         return slopes
 
@@ -289,11 +300,12 @@ class Measured(Categorical):
 
     def require_povm(self, theta: Array) -> None:
         operators = self.operators(theta)
-        gap = np.abs(operators.sum(axis=0) - np.eye(self.state.d)[..., None]).max(
-            axis=(0, 1)
+        identity = np.eye(self.state.d)[..., None]
+        gap = np.abs(operators.sum(axis=0) - identity).max(axis=(0, 1))
+        message = (
+            "measurement does not sum to the identity at {place}: it is off by "
+            "{value}. List every outcome."
         )
-        message = "measurement does not sum to the identity at {place}: it is off by {value}. "
-        message += "List every outcome."
         for violation in (
             *operator_violations(operators, "An element of measurement"),
             Violation(gap > INPUT_ROUNDING, gap, message),
@@ -301,9 +313,8 @@ class Measured(Categorical):
             self.state.refuse(violation, theta)
 
     def checked(self, theta: Array) -> Array:
-        inside = self.domain.contains(
-            theta
-        )  # beyond Θ, it is enough that the probabilities are valid
+        # Beyond Θ, it is enough that the probabilities are valid.
+        inside = self.domain.contains(theta)
         if inside.any():
             self.state.checked(theta[:, inside])
             if self.fixed is None:
@@ -317,14 +328,13 @@ class Measured(Categorical):
 def operator_violations(operators: Array, what: str) -> Iterator[Violation]:
     """How operators (K, d, d, m) fail to be Hermitian and positive."""
     rows, columns = upper_triangle(operators.shape[1])
-    skew = np.abs(operators[:, rows, columns] - operators[:, columns, rows].conj()).max(
-        axis=(0, 1)
-    )
-    yield Violation(
-        skew > INPUT_ROUNDING,
-        skew,
-        what + " is not Hermitian at {place}, by {value}. Check the conjugates.",
-    )
+    mirrored = operators[:, columns, rows].conj()
+    skew = np.abs(operators[:, rows, columns] - mirrored).max(axis=(0, 1))
+    message = " is not Hermitian at {place}, by {value}. Check the conjugates."
+    yield Violation(skew > INPUT_ROUNDING, skew, what + message)
     least = spectrum(operators.transpose(0, 3, 1, 2))[..., 0].min(axis=0)
-    message = " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or shrink the domain."
+    message = (
+        " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or "
+        "shrink the domain."
+    )
     yield Violation(least < -INPUT_ROUNDING, least, what + message)

@@ -15,7 +15,7 @@ from femprior.models.outcomes import Draws, Outcomes, SumRequest, combined, prod
 
 
 class Sum(BoundModel):
-    """Information and the logarithms of overlaps add. The data are a tuple, with an entry for each part."""
+    """Information and log-overlaps add. The data are a tuple, one entry per part."""
 
     def __init__(self, parts: Sequence[BoundModel]) -> None:
         super().__init__(parts[0].parameters)
@@ -48,11 +48,10 @@ class Sum(BoundModel):
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         terms = np.array([part.log_overlaps(thetas, powers) for part in self.parts])
-        return np.where(
-            (terms == -np.inf).any(axis=0),
-            -np.inf,
-            np.where(terms == -np.inf, 0, terms).sum(axis=0),
-        )
+        # One disjoint part makes the whole disjoint, even if another diverges.
+        disjoint = terms == -np.inf
+        total = np.where(disjoint, 0, terms).sum(axis=0)
+        return np.where(disjoint.any(axis=0), -np.inf, total)
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         return reduce(joint_gram, (part.gram(theta, n, columns) for part in self.parts))
@@ -77,7 +76,8 @@ class Sum(BoundModel):
     def observed(self, data: Any, n: float) -> Outcomes:
         if not np.iterable(data) or len(list(data)) != len(self.parts):
             raise InputError(
-                f"data must be a tuple with an entry for each of the {len(self.parts)} models in the sum."
+                f"data must be a tuple with an entry for each of the {len(self.parts)} "
+                "models in the sum."
             )
         return side_by_side(
             [part.observed(own, n) for part, own in zip(self.parts, data, strict=True)]

@@ -1,4 +1,4 @@
-"""The sums over counts: every count where they are small, and a sparse lattice where they are large."""
+"""Sums over counts: every count where they are small, else a sparse lattice."""
 
 from collections.abc import Callable
 from itertools import chain, combinations, combinations_with_replacement
@@ -26,9 +26,12 @@ from femprior.models.outcomes import (
     summary,
 )
 
-# In u = 2√k a count has standard deviation 1. Around u = HANDOVER the whole counts hand over to the lattice,
-# by an error function of width BLEND: smooth on the scale of both, and complete by k = 4 and k = LAST_WHOLE.
-HANDOVER, BLEND, LAST_WHOLE = 11.5, 1.5, 92
+# In u = 2√k a count has standard deviation 1. Around u = HANDOVER the whole counts hand
+# over to the lattice, by an error function of width BLEND: smooth on the scale of both,
+# and complete by k = 4 and k = LAST_WHOLE.
+HANDOVER = 11.5
+BLEND = 1.5
+LAST_WHOLE = 92
 # Up to this many counts are simply listed.
 LISTED = 400
 # Stands for a mean count of zero, in logarithms.
@@ -78,7 +81,10 @@ def lattice_share(k: Array) -> Array:
 
 
 def likely_range(low: float, high: float) -> tuple[float, float]:
-    """The counts that matter for means from low to high. The lower tail is the heavier in 2√k."""
+    """The counts that matter for means from low to high.
+
+    In 2√k, the lower tail is the heavier one.
+    """
     least = max(np.sqrt(low) - REACH / np.sqrt(2), 0) ** 2
     high = max(high, LEAST_MEAN)
     guesses = np.linspace(high, (np.sqrt(high) + REACH / 2) ** 2 + 2, 64)

@@ -1,4 +1,7 @@
-"""The normal model whose covariance depends on θ. Its sufficient statistics are the mean and the scatter."""
+"""The normal model whose covariance depends on θ.
+
+Its sufficient statistics are the sample mean and the scatter matrix.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, Array, all_finite
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import Violation, all_finite, gram, in_batches
+from femprior.models.base import Violation, in_batches, inner_products
 from femprior.models.families import (
     NORMAL_LIMIT,
     SUM_ROUNDING,
@@ -56,7 +59,7 @@ class VaryingNoise(Normal):
         )
 
     def unpack(self, values: Array) -> tuple[Array, Array]:
-        """The means (..., m, B, b, 1) and covariances (..., m, B, b, b) in values (..., size, m)."""
+        """Values (..., size, m) as means (..., m, B, b, 1) and covariance blocks."""
         values = values.swapaxes(-1, -2)
         shape = (*values.shape[:-1], *self.blocks)
         mean = values[..., : self.d].reshape(*shape, 1)
@@ -66,7 +69,7 @@ class VaryingNoise(Normal):
         return self.covariance_violations(self.unpack(values)[1])
 
     def defined(self, theta: Array) -> Array:
-        """Without noise there is no density, though the information may be infinite on Θ's boundary."""
+        """Without noise there is no density, so the covariance must be regular."""
         defined = super().defined(theta)
         if defined.any():
             defined[defined] = all_finite(
@@ -78,43 +81,45 @@ class VaryingNoise(Normal):
         """F_ij = ∂_iμᵀ C⁻¹ ∂_jμ + ½ tr(C⁻¹ ∂_iC C⁻¹ ∂_jC)."""
         w = whitener(self.unpack(values)[1])
         shift, stretch = self.unpack(slopes)
-        shift, stretch = times(w, shift), times(times(w, stretch), w.mT)
-        return gram(np.moveaxis(shift, 1, -1)) + gram(np.moveaxis(stretch, 1, -1)) / 2
+        shift = times(w, shift)
+        stretch = times(times(w, stretch), w.mT)
+        return (
+            inner_products(np.moveaxis(shift, 1, -1))
+            + inner_products(np.moveaxis(stretch, 1, -1)) / 2
+        )
 
     def exact_slopes(self, theta: Array) -> Array:
-        slopes = exact_gradient(self.spread, theta) * (
-            2 * np.abs(self.spread(theta)) if self.kind == "sigma" else 1
-        )
+        slopes = exact_gradient(self.spread, theta)
+        if self.kind == "sigma":
+            slopes = slopes * (2 * np.abs(self.spread(theta)))
         stretches = [
             self.as_blocks(slope).reshape(theta.shape[1], -1).T for slope in slopes
         ]
         return np.concatenate([self.mean_slopes(theta), stretches], axis=1)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
-        """½ (Σ w log|P_t| − log|P| − Σ w δ_tᵀP_tδ_t + bᵀP⁻¹b), with P = Σ w P_t and b = Σ w P_t δ_t.
+        """½ (Σ w log|P_t| − log|P| − Σ w δ_tᵀP_tδ_t + bᵀP⁻¹b).
 
-        P_t = C_t⁻¹ and δ_t = μ_t − μ_0 are in units of C_0. The integral diverges unless P is positive.
+        P_t = C_t⁻¹ and δ_t = μ_t − μ_0 are in units of C_0. P is Σ w P_t, and b is
+        Σ w P_t δ_t. The integral diverges unless P is positive definite.
         """
         means, c = self.unpack(np.array([self.finite(theta) for theta in thetas]))
         unit = whitener(c[0])
         w = whitener(times(times(unit, c), unit.mT))
-        precisions, white = times(w.mT, w), times(w, times(unit, means - means[0]))
-        own = np.log(eigenvalues(precisions)).sum(axis=(2, 3)) - (white**2).sum(
-            axis=(2, 3, 4)
-        )
-        p, b = (
-            np.tensordot(powers, precisions, 1),
-            np.tensordot(powers, times(w.mT, white), 1),
-        )
+        precisions = times(w.mT, w)
+        white = times(w, times(unit, means - means[0]))
+        log_determinants = np.log(eigenvalues(precisions)).sum(axis=(2, 3))
+        own = log_determinants - (white**2).sum(axis=(2, 3, 4))
+        p = np.tensordot(powers, precisions, 1)
+        b = np.tensordot(powers, times(w.mT, white), 1)
         spectrum = eigenvalues(p)
         diverges = (spectrum.real <= 1e-12).any(axis=(2, 3))
-        p[diverges], spectrum[diverges] = np.eye(p.shape[-1]), 1
-        pull = (b * (np.linalg.solve(p, b) if self.full else b / p)).sum(axis=(2, 3, 4))
-        return np.where(
-            diverges,
-            np.inf,
-            (powers @ own - np.log(spectrum).sum(axis=(2, 3)) + pull) / 2,
-        )
+        p[diverges] = np.eye(p.shape[-1])
+        spectrum[diverges] = 1
+        solved = np.linalg.solve(p, b) if self.full else b / p
+        quadratic = (b * solved).sum(axis=(2, 3, 4))
+        logs = (powers @ own - np.log(spectrum).sum(axis=(2, 3)) + quadratic) / 2
+        return np.where(diverges, np.inf, logs)
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """log A = n (¼ Σ log(1 − e²) − |Δμ|²/8), in units of the mean covariance.
@@ -147,7 +152,8 @@ class VaryingNoise(Normal):
             return None
         typical = np.median(self.moment_rounding(self.typical, n))
         require_digits(typical, n, TEST_ROUNDING)
-        a, b = self.finite(first), self.finite(second)
+        a = self.finite(first)
+        b = self.finite(second)
         middle = (a + b) / 2
         distance = np.sqrt(n * self.formula(first, middle, (b - a)[None])[0, 0])
         distance += 2 * self.moment_rounding(middle, n)
@@ -168,7 +174,7 @@ class VaryingNoise(Normal):
         n: float,
         full_rank: bool,
     ) -> Outcomes:
-        """The outcomes with sample means (r, B, b, 1) and scatter matrices (r, B, b, b)."""
+        """The outcomes with sample means (r, B, b, 1) and scatters (r, B, b, b)."""
         statistics = flattened(mean, scatter / n)
         family = NormalFamily(self, n, full_rank)
         likelihood = family.likelihood(statistics, self.finite)
@@ -177,7 +183,7 @@ class VaryingNoise(Normal):
         return Outcomes(np.zeros(len(mean)), likelihood, data)
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
-        """For one real number: a lattice in the logarithm of the scatter, and panels in the mean for each."""
+        """For d = 1: a lattice in the log of the scatter, and panels in the mean."""
         if self.d > 1:
             return None
         cover, n, level, most, _ = request
@@ -186,32 +192,39 @@ class VaryingNoise(Normal):
         width = np.ptp(np.log(variance)) * np.sqrt(n / 2)  # in standard errors
         if not rounding <= SUM_ROUNDING or width > most:
             return None
-        means, scatters, log_weights = [], [], []
+        means = []
+        scatters = []
+        log_weights = []
         for scatter, log_weight, likely in scatter_rule(variance, n, level):
             sd = np.sqrt(variance[likely] / n)
             if np.ptp(mu[likely]) > most * sd.max():
                 return None
-            y, weights = covering(
-                mu[likely] - REACH * sd, mu[likely] + REACH * sd, 6 * step(level) * sd
-            ).gauss(12)
+            reach = REACH * sd
+            widths = 6 * step(level) * sd
+            panels = covering(mu[likely] - reach, mu[likely] + reach, widths)
+            y, weights = panels.gauss(12)
             means.append(y)
             scatters.append(np.full(len(y), scatter))
             log_weights.append(np.log(weights * np.sqrt(n / (2 * np.pi))) + log_weight)
-            if (most := most - len(y)) < 0:
+            most -= len(y)
+            if most < 0:
                 return None
         mean, spread = (
             np.concatenate(part).reshape(-1, 1, 1, 1) for part in (means, scatters)
         )
         found = self.summed(mean, spread, n, full_rank=n > 1)
-        found = found._replace(rounding=rounding)
-        return found._replace(log_weights=np.concatenate(log_weights))
+        weights = np.concatenate(log_weights)
+        return found._replace(log_weights=weights, rounding=rounding)
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        """The scatter has Wishart's distribution, drawn by Bartlett's decomposition."""
-        n, values = request.n, self.finite(request.cover)
+        """The scatter is Wishart-distributed, and drawn by Bartlett's decomposition."""
+        n = request.n
+        values = self.finite(request.cover)
         require_digits(self.moment_rounding(values, n), n)
         mu, c = self.unpack(values)
-        mu, root, b = mu[chosen], np.linalg.cholesky(c)[chosen], self.blocks[1]
+        mu = mu[chosen]
+        root = np.linalg.cholesky(c)[chosen]
+        b = self.blocks[1]
         noise = special.ndtri(draws.uniform(self.d)).T.reshape(mu.shape)
         freedom = np.maximum(n - 1 - np.arange(b), 0)
         if n < NORMAL_LIMIT:
@@ -220,9 +233,8 @@ class VaryingNoise(Normal):
             spread = np.sqrt(2 / (9 * freedom))
             cube_root = draws.generator.normal(1 - spread**2, spread, root.shape[:-1])
             chi = np.sqrt(freedom * cube_root**3)
-        bartlett = np.tril(draws.generator.standard_normal(root.shape), -1) + chi[
-            ..., None
-        ] * np.eye(b)
+        below = np.tril(draws.generator.standard_normal(root.shape), -1)
+        bartlett = below + chi[..., None] * np.eye(b)
         factor = times(root, bartlett * (freedom > 0))
         mean = mu + times(root, noise) / np.sqrt(n)
         return self.summed(mean, times(factor, factor.mT), n, full_rank=n > 2 * b)
@@ -286,7 +298,8 @@ def scatter_rule(
     if n == 1:
         yield 0.0, 0.0, np.ones(len(variances), bool)
         return
-    a, tail = (n - 1) / 2, special.ndtr(-REACH)
+    a = (n - 1) / 2
+    tail = special.ndtr(-REACH)
     if n < NORMAL_LIMIT:
         quantiles = special.gammaincinv(a, tail), special.gammainccinv(a, tail)
         ends = np.array(quantiles) / a

@@ -1,16 +1,18 @@
-"""An estimation problem: where the parameters lie, what the data tell, and what is to be estimated."""
+"""An estimation problem: the parameters, what the data tell, and what is estimated."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from femprior import domains
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.fields import Field
+from femprior.fields import Field, FieldLike
 from femprior.fields.parameters import Parameters
 from femprior.problem.features import Features
 from femprior.problem.semidefinite import Semidefinite
@@ -23,23 +25,67 @@ from femprior.resolution.survey import Resolution
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
     from femprior.domains.mesh import Mesh
-    from femprior.models.base import BoundModel
+    from femprior.domains.reader.read import MeshSource
+    from femprior.models import BoundModel, Model
 
 
 class Problem:
     """An estimation problem. It is immutable, and checked when it is made.
 
-    Args:
-        domain: Θ, as a shape, a mesh, or the path of a mesh file.
-        fisher: the Fisher information of one observation, a p × p field or a multiple of the identity.
-        model: one of `fp.models`, in place of `fisher`.
-        n: the number of observations, any real number from 0 up.
-        target: what is estimated: a scalar field, a list of them, or "all" for every parameter.
-        direction: the field v, one row per target; or "gradient" or "natural". By default femprior chooses.
-        metric: a field, or "fisher". It changes the invariant prior and the wavefunction, never the bound.
-        names: of the parameters, for formulas and outputs.
+    A *field* is a constant, a function with one array argument per parameter, a formula
+    in a string, or nested lists of those.
 
-    A field is a constant, a function with one array argument per parameter, or a formula in a string.
+    Parameters
+    ----------
+    domain : Domain, path or mesh
+        Θ, the set of parameters: a shape, or anything that `read_mesh` takes.
+    fisher : field, optional
+        The Fisher information F of one observation: a p × p matrix, or a scalar for
+        that multiple of the identity.
+    model : Model, optional
+        One of `femprior.models`, from which F is derived. Give exactly one of `fisher`
+        and `model`.
+    n : float, default 1
+        The number of observations: any real number from 0 up.
+    target : field or "all", optional
+        β, what is estimated: a scalar field, or a list of them whose squared errors are
+        summed. The default is "all" parameters, but a model with several must say.
+    direction : field, "gradient" or "natural", optional
+        The field v of the Gill-Levit bound, with one row per target. "gradient" is ∇β,
+        and "natural" is F⁻¹∇β. Any choice gives a true bound; by default femprior
+        chooses.
+    metric : field or "fisher", optional
+        It changes a result's invariant prior and wavefunction, never its bound.
+    names : str or sequence of str, optional
+        The names of the parameters in formulas and outputs, in place of the domain's.
+
+    Attributes
+    ----------
+    domain : Domain
+    dimension : int
+        p, the number of parameters.
+    names : tuple of str
+    n : float
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid, such as an F that is not positive semidefinite.
+
+    References
+    ----------
+    Gill and Levit, "Applications of the van Trees inequality: a Bayesian Cramér-Rao
+    bound".
+
+    Tsang, "Physics-inspired forms of the Bayesian Cramér-Rao bound".
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> domain = fp.box(phase=(0, 1.5), gain=(1, 2))
+    >>> model = fp.models.normal("gain * exp(1j*phase)")
+    >>> fp.Problem(domain, model=model, n=100, target="phase")
+    <Problem: estimate phase over (phase, gain) from a model, n = 100>
     """
 
     domain: "Domain"
@@ -54,114 +100,182 @@ class Problem:
     _metric: Semidefinite | None
     _targets: Targets
     _features: Features
-    coefficients: list[
-        Subject
-    ]  # F if it is given and varies, and the targets unless they are linear
-    _passed: set[
-        str
-    ]  # the slow checks that need not be repeated; shared with variants in n
+    # F if it is given and varies, and the targets unless they are linear.
+    coefficients: list[Subject]
+    # The slow checks that need not be repeated. Variants in n share this set.
+    _passed: set[str]
 
     def __init__(
         self,
-        domain: Any,
-        fisher: Any = None,
+        domain: "Domain | MeshSource",
+        fisher: FieldLike | None = None,
         *,
-        model: Any = None,
+        model: "Model | None" = None,
         n: float = 1,
-        target: Any = None,
-        direction: Any = None,
-        metric: Any = None,
-        names: Any = None,
+        target: FieldLike | None = None,
+        direction: FieldLike | None = None,
+        metric: FieldLike | None = None,
+        names: str | Sequence[str] | None = None,
     ) -> None:
         _require_one_source(fisher, model)
-        state = vars(self)
-        state.update(n=_count(n), domain=domains.as_domain(domain), _passed=set())
-        parameters = Parameters.named(self.domain, names)
-        state.update(
-            _parameters=parameters,
-            names=parameters.names,
-            dimension=self.domain.dimension,
-        )
+        state = vars(self)  # `__setattr__` refuses all changes
+        state["n"] = _count(n)
+        state["domain"] = domains.as_domain(domain)
+        state["dimension"] = self.domain.dimension
+        state["_parameters"] = parameters = Parameters.named(self.domain, names)
+        state["names"] = parameters.names
+        state["_passed"] = set()
         if model is not None and target is None and self.dimension > 1:
             raise InputError(
-                f"A model with several parameters ({', '.join(self.names)}) needs a target, since some are "
-                f'usually nuisances. Give target="{self.names[0]}", a list of targets, or target="all" '
+                f"A model with several parameters ({', '.join(self.names)}) needs a "
+                "target, since some are usually nuisances. Give "
+                f'target="{self.names[0]}", a list of targets, or target="all" '
                 f"(on the command line, --target {self.names[0]})."
             )
+
         state["model"] = None if model is None else model.bind(self.domain, self.names)
         fields = []
         if self.model is None:
             fields.append(parameters.field(fisher, "fisher"))
             state["_information"] = Semidefinite.of(fields[0], parameters)
         else:
+            evaluate = partial(_model_information, self.model)
             what = "The model's Fisher information"
-            state["_information"] = Semidefinite(
-                partial(_model_information, self.model), parameters, what
-            )
+            state["_information"] = Semidefinite(evaluate, parameters, what)
+
         state["_targets"] = Targets.of(target, parameters)
         fields.append(self._targets.field)
         state["coefficients"] = [
             Subject.of(field, field) for field in fields if field.slope is None
         ]
-        survey = partial(_resolutions, self.domain, self.model, self.coefficients)
-        state["_features"] = Features(survey, self._information, self._targets)
-        state.update(
-            direction=as_direction(direction, self._targets),
-            _metric=self._as_metric(metric),
-        )
+        resolve = partial(_resolutions, self.domain, self.model, self.coefficients)
+        state["_features"] = Features(resolve, self._information, self._targets)
+
+        state["direction"] = as_direction(direction, self._targets)
+        state["_metric"] = self._as_metric(metric)
         if self.direction == "natural":
             self._require_identifiable()
+
         given = {
             "fisher": fisher,
             "model": model,
             "target": target,
             "direction": direction,
             "metric": metric,
+            "names": names,
         }
-        state["_given"] = {
-            key: _snapshot(value) for key, value in {**given, "names": names}.items()
-        }
+        state["_given"] = {key: _snapshot(value) for key, value in given.items()}
 
-    def replace(self, **changes: Any) -> "Problem":
-        """A variant with some arguments changed. A new `fisher` or `model` takes the place of either."""
+    def replace(self, **changes: object) -> "Problem":
+        """A variant with some arguments changed.
+
+        Parameters
+        ----------
+        **changes
+            Any arguments of `Problem`. A new `fisher` or `model` takes the place of
+            either.
+
+        Returns
+        -------
+        Problem
+            If only `n` changes, it shares the checks that were made on this one.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> problem = fp.Problem(fp.interval(0, 1), fisher="1 + x^2")
+        >>> problem.replace(n=100).n
+        100.0
+        """
         known = ["domain", "n", *self._given]
         for key in changes.keys() - set(known):
             raise InputError(
-                f"Problem has no argument {key!r}. The known ones are {', '.join(known)}."
+                f"Problem has no argument {key!r}. The known ones are "
+                f"{', '.join(known)}."
             )
         if changes.keys() <= {"n"}:
             variant = copy(self)
             vars(variant)["n"] = _count(changes.get("n", self.n))
             return variant
-        arguments = {"domain": self.domain, "n": self.n, **self._given}
+        arguments: dict[str, Any] = {"domain": self.domain, "n": self.n, **self._given}
         if any(changes.get(source) is not None for source in ("fisher", "model")):
             arguments.update(fisher=None, model=None)
-        return Problem(**arguments | changes)
+        arguments.update(changes)
+        return Problem(**arguments)
 
-    def fisher(self, *theta: Any) -> Array:
-        """The p × p Fisher information of one observation. For arrays of points it is (p, p, ...)."""
+    def fisher(self, *theta: ArrayLike) -> Array:
+        """The Fisher information of one observation.
+
+        Parameters
+        ----------
+        *theta : array_like
+            One number or array per parameter. They broadcast to points of Θ.
+
+        Returns
+        -------
+        ndarray of shape (p, p, ...)
+            The matrices, followed by the axes of the points.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> problem = fp.Problem(fp.interval(0, 1), model=fp.models.bernoulli("x"))
+        >>> problem.fisher(0.5).round(6)
+        array([[4.]])
+        """
         points, shape = self._parameters.points(theta)
         matrices = self._information.matrices(points, strict=False)
         return np.array(matrices).reshape(self.dimension, self.dimension, *shape)
 
-    def cramer_rao(self, *theta: Any) -> Any:
-        """Σ ∇βᵀF⁻¹∇β / n, which binds unbiased estimators only; inf where a target cannot be identified."""
+    @overload
+    def cramer_rao(self, *theta: float) -> float: ...
+    @overload
+    def cramer_rao(self, *theta: ArrayLike) -> float | Array: ...
+    def cramer_rao(self, *theta: ArrayLike) -> float | Array:
+        """The Cramér-Rao bound Σ ∇βᵀF⁻¹∇β / n. It binds unbiased estimators only.
+
+        Parameters
+        ----------
+        *theta : array_like
+            One number or array per parameter. They broadcast to points of Θ.
+
+        Returns
+        -------
+        float or ndarray
+            The bound on the mean squared error at each point. It is infinite where a
+            target cannot be identified.
+
+        Raises
+        ------
+        InputError
+            If a point lies outside Θ, or the model is not regular.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> fp.Problem(fp.interval(0, 1), fisher=4, n=100).cramer_rao(0.5)
+        0.0025
+        """
         points, shape = self._parameters.points(theta)
         self.require_regular()
         single = self._single_cramer_rao(points)
-        bound = (
-            single / self.n
-            if self.n
-            else np.where(self.target_gradients(points).any(axis=(0, 1)), np.inf, 0)
-        )
+        if self.n:
+            bound = single / self.n
+        else:
+            varies = self.target_gradients(points).any(axis=(0, 1))
+            bound = np.where(varies, np.inf, 0)
         return bound.reshape(shape) if shape else float(bound[0])
+
+    # The members below serve the solvers, and are not part of the public interface.
 
     def information(
         self, theta: Array, roots: Array | None = None, strict: bool = True
     ) -> Array:
-        """The checked F at points (p, m): (m,) for a multiple of the identity, else (p, p, m). Read only.
+        """The checked F at points (p, m). Do not write to it.
 
-        `roots` are the points' cells in `domain.mesh`, if known. Unless `strict`, inf and NaN are passed on.
+        It is (m,) for a multiple of the identity, and else (p, p, m). `roots` are the
+        points' cells in `domain.mesh`, if known. Unless `strict`, inf and NaN are
+        passed on.
         """
         return self._information(theta, roots, strict)
 
@@ -171,12 +285,12 @@ class Problem:
 
     @property
     def resolutions(self) -> list[Resolution]:
-        """Those of the model or of F, and of the targets."""
+        """What is known of the fine features of the model or F, and of the targets."""
         return self._features.resolutions
 
     @property
     def resolved_mesh(self) -> "Mesh":
-        """The domain's mesh, refined until no cell hides a feature of these functions."""
+        """The domain's mesh, refined until no cell hides one of those features."""
         return self._features.meshed[0]
 
     @property
@@ -197,7 +311,7 @@ class Problem:
         return self._features.indicator(theta, roots)
 
     def require_regular(self) -> None:
-        """Refuse a model for which Fisher information bounds nothing, such as one with a moving edge."""
+        """Refuse a model for which F bounds nothing, such as one with a moving edge."""
         for part in self.model.parts if self.model else ():
             part.require_precise(self.n)
             if "regular" not in self._passed:
@@ -228,11 +342,9 @@ class Problem:
 
     def metric_volume(self, theta: Array) -> Array:
         """√det g (m,) at points (p, m); 1 without a metric."""
-        return (
-            np.ones(theta.shape[1])
-            if self._metric is None
-            else _volume(self._metric, theta)
-        )
+        if self._metric is None:
+            return np.ones(theta.shape[1])
+        return _volume(self._metric, theta)
 
     def place(self, point: Any) -> str:
         """A point for a message, such as "x=0.31, y=0.5"."""
@@ -248,8 +360,12 @@ class Problem:
 
     def __repr__(self) -> str:
         source = "a given Fisher information" if self.model is None else "a model"
-        targets, names = ", ".join(self.target_names), ", ".join(self.names)
-        return f"<Problem: estimate {targets} over ({names}) from {source}, n = {self.n:g}>"
+        targets = ", ".join(self.target_names)
+        names = ", ".join(self.names)
+        return (
+            f"<Problem: estimate {targets} over ({names}) from {source}, "
+            f"n = {self.n:g}>"
+        )
 
     def _single_cramer_rao(self, theta: Array) -> Array:
         return cramer_rao(
@@ -261,21 +377,24 @@ class Problem:
         check_points = self._parameters.check_points
         if np.isinf(self._single_cramer_rao(check_points)).all():
             raise InputError(
-                'direction "natural" is F⁻¹∇β, but F is singular along the target everywhere, as at '
-                f'{self.place(check_points[:, 0])}. Leave direction out, or give "gradient".'
+                'direction "natural" is F⁻¹∇β, but F is singular along the target '
+                f"everywhere, as at {self.place(check_points[:, 0])}. "
+                'Leave direction out, or give "gradient".'
             )
 
     def _as_metric(self, spec: Any) -> Semidefinite | None:
         if spec is None:
             return None
-        parameters, metric = self._parameters, self._information
+        parameters = self._parameters
+        metric = self._information
         if not (isinstance(spec, str) and spec.strip() == "fisher"):
             metric = Semidefinite.of(parameters.field(spec, "metric"), parameters)
         matrices = metric.matrices(parameters.check_points)
         if np.isinf(cramer_rao(matrices, np.eye(self.dimension)[..., None])).all():
             raise InputError(
-                f"metric is singular everywhere, as at {self.place(parameters.check_points[:, 0])}, so it "
-                "measures no volume. Give a positive definite metric, or leave it out."
+                "metric is singular everywhere, as at "
+                f"{self.place(parameters.check_points[:, 0])}, so it measures no "
+                "volume. Give a positive definite metric, or leave it out."
             )
         return metric
 
@@ -285,42 +404,40 @@ def _resolutions(
 ) -> list[Resolution]:
     parts = model.parts if model else ()
     found = [part.resolution for part in parts]
-    found += [
-        each for part in parts for each in within_cells(part.unchecked_subject, domain)
-    ]
-    return found + [
-        each for subject in coefficients for each in of_coefficient(subject, domain)
-    ]
+    for part in parts:
+        found += within_cells(part.unchecked_subject, domain)
+    for subject in coefficients:
+        found += of_coefficient(subject, domain)
+    return found
 
 
 def _require_one_source(fisher: Any, model: Any) -> None:
-    if (fisher is None) == (model is None):
-        given = (
-            "Neither fisher nor model is"
-            if fisher is None
-            else "Both fisher and model are"
-        )
-        raise InputError(f"{given} given. Give exactly one of them.")
+    if fisher is None and model is None:
+        raise InputError("Neither fisher nor model is given. Give exactly one of them.")
+    if fisher is not None and model is not None:
+        raise InputError("Both fisher and model are given. Give exactly one of them.")
     if hasattr(fisher, "bind"):
         raise InputError("fisher is a model. Pass it as model=...")
     if model is not None and not hasattr(model, "bind"):
         raise InputError(
-            f"model is {model!r:.60}. Give one of fp.models, such as fp.models.normal('x')."
+            f"model is {model!r:.60}. Give one of fp.models, such as "
+            "fp.models.normal('x')."
         )
 
 
 def _count(n: Any) -> float:
     value = n.item() if isinstance(n, np.ndarray | np.generic) and n.ndim == 0 else n
-    if not isinstance(value, Real) or not 0 <= value <= float(np.finfo(float).max):  # type: ignore[operator]
+    largest = float(np.finfo(float).max)
+    if not isinstance(value, Real) or not 0 <= value <= largest:  # type: ignore[operator]
         raise InputError(
-            f"n is {n!s:.60}, but the number of observations must be one finite number, not negative. "
-            "For several values use fp.sweep."
+            f"n is {n!s:.60}, but the number of observations must be one finite "
+            "number, not negative. For several values use fp.sweep."
         )
     return float(value)
 
 
 def _snapshot(spec: Any) -> Any:
-    """A copy of lists and arrays, so that the user's later changes do not reach `replace`."""
+    """A copy of lists and arrays, so that later changes do not reach `replace`."""
     if isinstance(spec, list | tuple):
         return [_snapshot(entry) for entry in spec]
     return spec.copy() if isinstance(spec, np.ndarray) else spec
@@ -334,8 +451,6 @@ def _model_information(model: "BoundModel", theta: Array, roots: Array | None) -
 def _volume(metric: Semidefinite, theta: Array) -> Array:
     values = metric(theta, strict=False)
     with np.errstate(all="ignore"):
-        return (
-            values ** (len(theta) / 2)
-            if values.ndim == 1
-            else np.exp(np.linalg.slogdet(values.T)[1] / 2)
-        )
+        if values.ndim == 1:
+            return values ** (len(theta) / 2)
+        return np.exp(np.linalg.slogdet(values.T)[1] / 2)

@@ -1,6 +1,7 @@
-"""Fields of symmetric positive semidefinite matrices, checked at every point where they are used.
+"""Fields of symmetric positive semidefinite matrices, checked wherever they are used.
 
-Each test compares an entry with the diagonal of its own row and column, so none depends on units.
+Each test compares an entry with the diagonal of its own row and column, so none depends
+on units.
 """
 
 from collections.abc import Callable
@@ -10,20 +11,20 @@ from typing import NoReturn
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array
+from femprior.arrays import EPSILON, INPUT_ROUNDING, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
 
-ROUNDING = (
-    2.0**-48
-)  # per parameter: the slack that lets a singular matrix pass a Cholesky factorisation
-
-CANCELLATION = 1e-12  # of an entry's usual size: what x² − 2x + 1 may leave below zero
-TINY = 1e-300
-MOST_UNROLLED = (
-    6  # parameters; beyond, LAPACK is faster than elimination over whole arrays
-)
+# With its diagonal raised by p times this share, a singular matrix has a Cholesky
+# factor.
+CHOLESKY_SHIFT = 16 * EPSILON
+# How far below zero x² − 2x + 1 may come out, as a share of the entry's usual size.
+CANCELLATION = 1e-12
+# Added to a diagonal, so that a row of zeros can be scaled and factorised.
+LEAST_DIAGONAL = 1e-300
+# Up to this many parameters, elimination over whole arrays is faster than LAPACK.
+MOST_UNROLLED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +45,9 @@ class Semidefinite:
                 " For a diagonal matrix write diag(...)." if field.shape == (p,) else ""
             )
             raise InputError(
-                f"{field.what} has shape {field.shape}, but the domain has {p} parameter(s). "
-                f"Give a {p} × {p} matrix, or a scalar for that multiple of the identity.{hint}"
+                f"{field.what} has shape {field.shape}, but the domain has {p} "
+                f"parameter(s). Give a {p} × {p} matrix, or a scalar for that multiple "
+                f"of the identity.{hint}"
             )
         checked = cls(field.reshaped(()) if p == 1 else field, parameters, field.what)
         if field.constant is None:
@@ -72,111 +74,95 @@ class Semidefinite:
     def matrices(self, theta: Array, strict: bool = True) -> Array:
         """The values as (p, p, m), whichever way they were given."""
         values = self(theta, strict=strict)
-        return (
-            values
-            if values.ndim > 1
-            else np.where(np.eye(len(theta), dtype=bool)[..., None], values, 0)
-        )
+        if values.ndim > 1:
+            return values
+        return np.where(np.eye(len(theta), dtype=bool)[..., None], values, 0)
 
     def _mended(
         self, values: Array, theta: Array, roots: Array | None, strict: bool
     ) -> Array:
-        """The slow path: remove what is only rounding, never lowering the matrix, and refuse the rest."""
+        """Remove what is only rounding, never lowering the matrix; refuse the rest."""
         matrices = values if values.ndim > 1 else values[None, None]
         diagonal = np.einsum("iim->im", matrices)
         if (diagonal.real < 0).any():
             diagonal[self._flipped_poles(diagonal.real, theta, roots)] = np.inf
-        broken = ~np.isfinite(matrices).all(axis=(0, 1))
-        if (
-            strict and broken.any()
-        ):  # a single point, such as the 0/0 of sin(x)/x, counts for nothing
-            beside = self.parameters.beside(theta[:, broken])
-            values[..., broken] = self.evaluate(
-                beside, None if roots is None else roots[broken]
-            )
-            broken = ~np.isfinite(matrices).all(axis=(0, 1))
+        broken = ~all_finite(matrices)
+        if strict and broken.any():
+            # A single point, such as the 0/0 of sin(x)/x, counts for nothing.
+            values[..., broken] = self._beside(theta, roots, broken)
+            broken = ~all_finite(matrices)
             if broken.any():
-                fault = (
-                    "NaN"
-                    if np.isnan(matrices[..., broken.argmax()]).any()
-                    else "infinite"
+                k = broken.argmax()
+                fault = "NaN" if np.isnan(matrices[..., k]).any() else "infinite"
+                remedy = (
+                    "It must be finite inside the domain: "
+                    "check its roots, logarithms and divisions"
                 )
-                remedy = "It must be finite inside the domain: check its roots, logarithms and divisions"
-                self._refuse(fault, theta[:, broken.argmax()], remedy)
+                self._refuse(fault, theta[:, k], remedy)
         which = np.flatnonzero(~broken) if broken.any() else slice(None)
         matrices[..., which] = self._semidefinite(matrices[..., which], theta[:, which])
         return np.ascontiguousarray(values.real)
 
+    def _beside(self, theta: Array, roots: Array | None, chosen: Array) -> Array:
+        """The unchecked values right next to the chosen points."""
+        beside = self.parameters.beside(theta[:, chosen])
+        return self.evaluate(beside, None if roots is None else roots[chosen])
+
     def _flipped_poles(
         self, diagonal: Array, theta: Array, roots: Array | None
     ) -> Array:
-        """Where rounding has given a pole, such as 1/(1 − x − y), the wrong sign: it is right just beside."""
-        flipped = (diagonal < -self._usual[:, None] / CANCELLATION) & (
-            self._usual[:, None] > 0
-        )
-        if (at := flipped.any(axis=0)).any():
-            beside = self.evaluate(
-                self.parameters.beside(theta[:, at]),
-                None if roots is None else roots[at],
-            )
-            flipped[:, at] &= ~(_diagonal(beside.real) < 0)
+        """Where rounding has given a pole, such as 1/(1 − x − y), the wrong sign.
+
+        Such an entry is hugely negative at the point, and not negative beside it.
+        """
+        usual = self._usual[:, None]
+        flipped = (diagonal < -usual / CANCELLATION) & (usual > 0)
+        at = np.asarray(flipped.any(axis=0))
+        if at.any():
+            flipped[:, at] &= ~(_diagonal(self._beside(theta, roots, at).real) < 0)
         return flipped
 
     def _semidefinite(self, matrices: Array, theta: Array) -> Array:
+        """Finite matrices (p, p, m), made real, symmetric and semidefinite."""
         diagonal = np.einsum("iim->im", matrices).real
         floor = self._floor[:, None]
         for i, k in np.argwhere(diagonal < -floor)[:1]:
-            entry = (
-                f"the entry for {self.parameters.names[i]} is"
-                if len(diagonal) > 1
-                else "value"
-            )
-            fault = (
-                "negative, so not positive semidefinite,"
-                if len(diagonal) > 1
-                else "negative"
-            )
-            self._refuse(
-                fault,
-                theta[:, k],
-                "Check its sign, or shrink the domain",
-                f"{entry} {diagonal[i, k]:.6g}",
-            )
-        root = np.sqrt(np.abs(diagonal) + floor / INPUT_ROUNDING + TINY)
-        slack = INPUT_ROUNDING * root * root[:, None]
+            fault = "negative"
+            detail = f"value {diagonal[i, k]:.6g}"
+            if len(diagonal) > 1:
+                fault = "negative, so not positive semidefinite,"
+                name = self.parameters.names[i]
+                detail = f"the entry for {name} is {diagonal[i, k]:.6g}"
+            remedy = "Check its sign, or shrink the domain"
+            self._refuse(fault, theta[:, k], remedy, detail)
+
+        root = np.sqrt(np.abs(diagonal) + floor / INPUT_ROUNDING + LEAST_DIAGONAL)
+        allowed = INPUT_ROUNDING * root * root[:, None]
         if np.iscomplexobj(matrices):
-            for i, j, k in np.argwhere(np.abs(matrices.imag) > slack)[:1]:
-                self._refuse(
-                    "complex",
-                    theta[:, k],
-                    "It must be real",
-                    f"value {matrices[i, j, k]:.6g}",
-                )
+            for i, j, k in np.argwhere(np.abs(matrices.imag) > allowed)[:1]:
+                detail = f"value {matrices[i, j, k]:.6g}"
+                self._refuse("complex", theta[:, k], "It must be real", detail)
         matrices = matrices.real
-        for i, j, k in np.argwhere(np.abs(matrices - matrices.swapaxes(0, 1)) > slack)[
-            :1
-        ]:
-            entries = f"entry [{i}][{j}] is {matrices[i, j, k]:.8g}, [{j}][{i}] is {matrices[j, i, k]:.8g}"
-            self._refuse("not symmetric", theta[:, k], "Make the two equal", entries)
+
+        skew = np.abs(matrices - matrices.swapaxes(0, 1))
+        for i, j, k in np.argwhere(skew > allowed)[:1]:
+            detail = (
+                f"entry [{i}][{j}] is {matrices[i, j, k]:.8g}, "
+                f"[{j}][{i}] is {matrices[j, i, k]:.8g}"
+            )
+            self._refuse("not symmetric", theta[:, k], "Make the two equal", detail)
         matrices = (matrices + matrices.swapaxes(0, 1)) / 2
         np.einsum("iim->im", matrices)[...] = np.maximum(diagonal, 0)
+
         if len(matrices) > 1 and not _positive(matrices):
             deficit = -np.linalg.eigvalsh((matrices / root / root[:, None]).T)[:, 0]
             for k in np.flatnonzero(~(deficit <= INPUT_ROUNDING))[:1]:
-                lowest = np.linalg.eigvalsh(matrices[..., k])[
-                    0
-                ]  # badly scaled rows can hide its sign
-                detail = (
-                    f"eigenvalue {lowest:.6g}"
-                    if lowest < 0
-                    else f"scaled eigenvalue {-deficit[k]:.6g}"
-                )
-                self._refuse(
-                    "not positive semidefinite",
-                    theta[:, k],
-                    "Check the off-diagonal terms",
-                    detail,
-                )
+                lowest = np.linalg.eigvalsh(matrices[..., k])[0]
+                detail = f"eigenvalue {lowest:.6g}"
+                if not lowest < 0:  # badly scaled rows can hide its sign
+                    detail = f"scaled eigenvalue {-deficit[k]:.6g}"
+                remedy = "Check the off-diagonal terms"
+                self._refuse("not positive semidefinite", theta[:, k], remedy, detail)
             np.einsum("iim->im", matrices)[...] += np.maximum(deficit, 0) * root**2
         return matrices
 
@@ -193,12 +179,13 @@ class Semidefinite:
     def _floor(self) -> Array:
         """How far below zero rounding may take each diagonal entry.
 
-        One that is nothing but rounding is judged by the others, in units of the domain's widths.
+        An entry that is nothing but rounding is judged by the others, in units of the
+        domain's widths.
         """
         area = self.parameters.width[: len(self._usual)] ** 2
         return (
             CANCELLATION * self._usual
-            + ROUNDING * min((self._usual * area).max(), 1) / area
+            + CHOLESKY_SHIFT * min((self._usual * area).max(), 1) / area
         )
 
     def _refuse(
@@ -206,7 +193,8 @@ class Semidefinite:
     ) -> NoReturn:
         detail = detail and f" ({detail})"
         raise InputError(
-            f"{self.what} is {fault} at {self.parameters.place(point)}{detail}. {remedy}."
+            f"{self.what} is {fault} at {self.parameters.place(point)}{detail}. "
+            f"{remedy}."
         )
 
 
@@ -215,22 +203,25 @@ def _diagonal(values: Array) -> Array:
 
 
 def _plainly_fine(values: Array) -> bool:
+    """Whether the values are finite, symmetric and semidefinite as they stand."""
     diagonal = _diagonal(values)
     if not (diagonal.min() >= 0 and diagonal.max() < np.inf):
         return False
-    if values.ndim == 1 or np.count_nonzero(values != 0) == np.count_nonzero(
-        diagonal != 0
-    ):
+    if values.ndim == 1:
         return True
-    return all(
-        (values[i, :i] == values[:i, i]).all() for i in range(1, len(values))
-    ) and _positive(values)
+    if np.count_nonzero(values != 0) == np.count_nonzero(diagonal != 0):
+        return True
+    rows = range(1, len(values))
+    symmetric = all((values[i, :i] == values[:i, i]).all() for i in rows)
+    return symmetric and _positive(values)
 
 
 def _positive(matrices: Array) -> bool:
-    """Whether symmetric matrices (p, p, m) all have a Cholesky factor, given a little slack."""
+    """Whether symmetric matrices (p, p, m) all have a Cholesky factor once shifted."""
     p = len(matrices)
-    diagonal = np.einsum("iim->im", matrices) * (1 + p * ROUNDING) + TINY
+    diagonal = (
+        np.einsum("iim->im", matrices) * (1 + p * CHOLESKY_SHIFT) + LEAST_DIAGONAL
+    )
     if p > MOST_UNROLLED:
         batch = matrices.T.copy()
         np.einsum("mii->im", batch)[...] = diagonal

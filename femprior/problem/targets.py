@@ -1,27 +1,28 @@
-"""What is to be estimated, and the direction in which the bound varies the parameters."""
+"""What is estimated, and the direction in which the bound varies the parameters."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.fields.derivative import gradient
+from femprior.fields.derivative import GRADIENT_ERROR, gradient
 from femprior.fields.formula import listed
 from femprior.fields.parameters import Parameters
 from femprior.fields.values import is_nested
 
-CONSTANT = 8 * np.finfo(float).eps  # a relative spread that is only rounding
-SECOND_LOOK = (
-    8192  # points searched before a target or a direction is refused as doing nothing
-)
-ORTHOGONAL = 1e-7  # v·∇β beside its terms: what the error of a derivative can leave
+# A relative spread that is only rounding.
+CONSTANT = 8 * EPSILON
+# So many points are searched before a target or a direction is refused as trivial.
+SEARCHED_POINTS = 8192
 
 
 @dataclass(frozen=True, eq=False)
 class Targets:
+    """The k functions β of the parameters that are estimated, with their names."""
+
     field: Field  # (k,)
     names: tuple[str, ...]
     parameters: Parameters
@@ -30,11 +31,8 @@ class Targets:
     def of(cls, spec: Any, parameters: Parameters) -> "Targets":
         p = len(parameters.names)
         if spec is None or (isinstance(spec, str) and spec.strip() == "all"):
-            return cls(
-                Field(_every, (p,), "target", "all", slope=np.eye(p)),
-                parameters.names,
-                parameters,
-            )
+            identity = Field(_every, (p,), "target", "all", slope=np.eye(p))
+            return cls(identity, parameters.names, parameters)
         entries = spec if is_nested(spec) else [spec]
         if isinstance(spec, str) and spec not in parameters.names:
             entries = listed(spec, what="target")
@@ -63,7 +61,7 @@ class Targets:
         return targets
 
     def values(self, theta: Array, roots: Array | None = None) -> Array:
-        """β (k, m). It may be NaN or infinite at single points, but not on a part of Θ."""
+        """β (k, m). It may be NaN or infinite at single points, but not on a region."""
         values = self.field(theta, roots)
         if not np.isfinite(values).all():
             beside = self.parameters.beside(theta[:, ~np.isfinite(values).all(axis=0)])
@@ -85,10 +83,11 @@ class Targets:
         values = self.parameters.real(self.field(theta), theta, "target")
         if self.field.slope is not None:
             constant = ~self.field.slope.any(axis=1)
-        elif (constant := _is_constant(values)).any():
-            constant &= _is_constant(
-                self.values(self.parameters.domain.sample(SECOND_LOOK))
-            )
+        else:
+            constant = _is_constant(values)
+            if constant.any():
+                many = self.parameters.domain.sample(SEARCHED_POINTS)
+                constant &= _is_constant(self.values(many))
         if constant.any():
             j = constant.argmax()
             name = (
@@ -97,8 +96,8 @@ class Targets:
                 else f"The target {self.names[j]!r}"
             )
             raise InputError(
-                f"{name} is constant (value {values[j, 0]:.6g}), so there is nothing to estimate. "
-                f"Give a function of {', '.join(self.parameters.names)}."
+                f"{name} is constant (value {values[j, 0]:.6g}), so there is nothing "
+                f"to estimate. Give a function of {', '.join(self.parameters.names)}."
             )
 
 
@@ -109,7 +108,8 @@ def as_direction(spec: Any, targets: Targets) -> Field | str | None:
         isinstance(spec, str) and spec.strip() in ("gradient", "natural")
     ):
         return spec and spec.strip()
-    k, p = len(targets.names), len(parameters.names)
+    k = len(targets.names)
+    p = len(parameters.names)
     try:
         field = parameters.field(spec, "direction")
     except InputError as error:
@@ -118,43 +118,39 @@ def as_direction(spec: Any, targets: Targets) -> Field | str | None:
                 f'{error} The named directions are "gradient" and "natural".'
             ) from None
         raise
-    if field.shape not in (
-        (k, p),
-        tuple(size for size in (k, p) if size > 1),
-        (p,) if k == 1 else None,
-    ):
+    shapes = [(k, p), tuple(size for size in (k, p) if size > 1)]
+    if k == 1:
+        shapes.append((p,))
+    if field.shape not in shapes:
         wanted = (
             f"{p} entries, one per parameter"
             if k == 1
             else f"{k} rows of {p}, or choose one target"
         )
         raise InputError(
-            f"direction has shape {field.shape}, but there are {k} target(s) and {p} parameter(s). "
-            f"Give {wanted}."
+            f"direction has shape {field.shape}, but there are {k} target(s) and {p} "
+            f"parameter(s). Give {wanted}."
         )
     field = field.reshaped((k, p))
     if not (
         _moves(field, targets, parameters.check_points)
-        or _moves(field, targets, parameters.domain.sample(SECOND_LOOK))
+        or _moves(field, targets, parameters.domain.sample(SEARCHED_POINTS))
     ):
         raise InputError(
-            f"direction never moves the target {', '.join(targets.names)}: v·∇β is 0 everywhere, as at "
-            f"{parameters.place(parameters.check_points[:, 0])}, so the bound would be 0. "
-            "Give it a part along the target's gradient, or leave it out."
+            f"direction never moves the target {', '.join(targets.names)}: v·∇β is 0 "
+            f"everywhere, as at {parameters.place(parameters.check_points[:, 0])}, so "
+            "the bound would be 0. Give it a part along the target's gradient, or "
+            "leave it out."
         )
     return field
 
 
 def _moves(direction: Field, targets: Targets, theta: Array) -> bool:
     """Whether N = Σ v·∇β is more than rounding at any of the points."""
-    terms = targets.parameters.real(
-        direction(theta), theta, "direction"
-    ) * targets.gradients(theta)
-    return bool(
-        (
-            np.abs(terms.sum(axis=(0, 1))) > ORTHOGONAL * np.abs(terms).sum(axis=(0, 1))
-        ).any()
-    )
+    v = targets.parameters.real(direction(theta), theta, "direction")
+    terms = v * targets.gradients(theta)
+    error = GRADIENT_ERROR * np.abs(terms).sum(axis=(0, 1))
+    return bool((np.abs(terms.sum(axis=(0, 1))) > error).any())
 
 
 def _is_constant(values: Array) -> Array:
@@ -163,11 +159,9 @@ def _is_constant(values: Array) -> Array:
 
 def _quoted(entry: Any, names: tuple[str, ...]) -> Any:
     """A parameter's name is that parameter, even if it does not read as a formula."""
-    return (
-        f"`{entry}`"
-        if isinstance(entry, str) and entry in names and not entry.isidentifier()
-        else entry
-    )
+    if isinstance(entry, str) and entry in names and not entry.isidentifier():
+        return f"`{entry}`"
+    return entry
 
 
 def _every(theta: Array, roots: Array | None) -> Array:

@@ -1,4 +1,4 @@
-"""A function whose value at a point depends on its batch is evaluated rightly or refused."""
+"""A function whose values depend on their batch is evaluated rightly or refused."""
 
 import cloudpickle
 import numpy as np

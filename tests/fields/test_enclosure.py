@@ -29,8 +29,8 @@ def trunc(a):
     return mp.sign(a) * mp.floor(abs(a))
 
 
-NAMED_ALIKE = """sin cos tan sinh cosh tanh sec csc cot sech csch coth exp expm1 log log10
-log1p sqrt hypot sign floor ceil erf erfc conj power radians degrees"""
+NAMED_ALIKE = """sin cos tan sinh cosh tanh sec csc cot sech csch coth exp expm1 log
+log10 log1p sqrt hypot sign floor ceil erf erfc conj power radians degrees"""
 ORACLE = {name: getattr(mp, name) for name in NAMED_ALIKE.split()}
 ORACLE |= {name: getattr(mp, "a" + name[3:]) for name in FUNCTIONS if name[:3] == "arc"}
 ORACLE |= {

@@ -139,7 +139,8 @@ def test_sum_of_calls_keeps_its_arguments_as_text():
         calls("open(x)", ["normal"], what="model")
 
 
-WORDS = """x y pi e inf 0 1 2.5 1j 1e308 + - * / ^ ** // % < == & ~ ( ) ( ) [ ] [ ] , , . = ' ` ² ⁻ √ −
+WORDS = """x y pi e inf 0 1 2.5 1j 1e308 + - * / ^ ** // % < == & ~ ( ) ( )
+[ ] [ ] , , . = ' ` ² ⁻ √ −
 lambda sin( where( min( sum( diag( outer( floor( erf( clip( real("""
 
 

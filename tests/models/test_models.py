@@ -1,4 +1,4 @@
-"""Fisher information of every model, against closed forms and computed reference values."""
+"""Fisher information of every model, against closed forms and reference values."""
 
 import cloudpickle
 import numpy as np
@@ -421,7 +421,7 @@ def test_a_qubits_eigenbasis_agrees_with_lapack():
         (fp.models.normal("1e4 + x^3"), lambda x: 9 * x**4),
     ],
 )
-def test_the_information_of_a_polynomial_model_is_its_closed_form_at_many_points_at_once(
+def test_a_polynomial_model_has_its_closed_form_information_at_many_points_at_once(
     model, exact
 ):
     x = np.random.default_rng(0).uniform(0.05, 0.95, 500)

@@ -1,4 +1,4 @@
-"""Models and singular information through `solve`, against closed forms and computed reference values."""
+"""Models and singular information through `solve`, against known values."""
 
 import warnings
 
@@ -75,7 +75,7 @@ def test_a_narrow_faint_bump_in_a_model_is_counted_as_in_its_information(centre)
 
 @pytest.mark.parametrize("periods", [2048, 2304])
 def test_a_wave_with_whole_periods_between_even_samples_is_counted(periods):
-    """Oracle: F = (1 + a·cos)² has the mean 1 + a²/2, and varies too quickly for the prior to follow."""
+    """Oracle: F = (1 + a·cos)² averages to 1 + a²/2, as the prior cannot follow it."""
     wave = fp.models.normal(lambda x: x + 1e-5 * np.sin(2 * np.pi * periods * x))
     mean = 1 + (2e-5 * np.pi * periods) ** 2 / 2
     bound = fp.bounds.van_trees(
@@ -100,7 +100,7 @@ def test_a_wave_with_whole_periods_between_even_samples_is_counted(periods):
     ],
 )
 def test_a_narrow_feature_counts_in_an_entry_that_is_far_smaller_than_another(model, n):
-    """Oracle: nF = f'², so van Trees' bound is 1/(<f'²> + 40), here by the trapezoid rule."""
+    """Oracle: nF = f'², so van Trees gives 1/(<f'²> + 40), by the trapezoid rule."""
 
     def f(x):
         return x + 0.1 * np.maximum(1 - ((x - 0.4441) / 6e-4) ** 2, 0) ** 4
@@ -139,7 +139,7 @@ def test_a_mean_whose_slope_is_lost_in_an_offset_is_refused(mean):
 
 @pytest.mark.parametrize("mean", ["1e13 + x", lambda x: 1e13 + x])
 def test_an_offset_whose_rounding_goes_unnoticed_gives_the_bound_without_it(mean):
-    """Oracle: the cosine-squared prior. Floats lie a fifth of a standard error apart."""
+    """Oracle: the cosine-squared prior. Floats lie 0.2 standard errors apart."""
     bound = fp.solve(
         fp.Problem(fp.interval(0, 1), model=fp.models.normal(mean), n=1e4)
     ).bound

@@ -1,4 +1,4 @@
-"""`Problem`: the forms of a field, closed forms of the Cramér-Rao bound, and bad input."""
+"""`Problem`: forms of a field, closed forms of the Cramér-Rao bound, and bad input."""
 
 import math
 
