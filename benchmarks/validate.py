@@ -1,58 +1,77 @@
 """Print the validation page: `python benchmarks/validate.py > docs/validation.md`."""
 
+import argparse
+import inspect
 import sys
 import warnings
 from decimal import Decimal
 
-from known import REFUSALS, TABLES, Row
+from known import REFUSALS, TABLES, Computed, Row
 
 import femprior as fp
 
 ROUNDING = 1e-14  # relative, of a closed form in floating point
 HEAD = """# Validation
 
-`python benchmarks/validate.py > docs/validation.md` makes this page from `benchmarks/known.py`.
-Unless a row says otherwise, n = 1 and every parameter is a target.
+`python benchmarks/validate.py > docs/validation.md` makes this page from
+`benchmarks/known.py`. Unless a row says otherwise, n = 1 and every parameter is a
+target.
 
-A row passes if it converged, and its relative difference is within `tol` plus the known value's rounding.
-A figure with a side must also lie on it, to within that rounding: ≤ for a bound, ≥ for an energy.
+A row passes if it converged, and its relative difference is within `tol` plus the known
+value's rounding. A figure with a side must also lie on it, to within that rounding:
+≤ for a bound, ≥ for an energy.
 
-| source | meaning |
-|---|---|
-| a formula, or exact | A closed form. |
-| computed | An independent spectral, ODE or brute-force calculation, whose script is not included. |
-| Hioe and Montroll | Their ground-state energy of the quartic oscillator, 1.0603620904841829, rescaled. |
-| Jones | The lowest Laplace eigenvalue of the L-shape, 9.639723844021941, rescaled. |
-| Ben-Haim and Eldar | Their formulas for a uniform prior on a normal mean (arXiv:0804.4391), evaluated. |"""
+A source that ends in `.py` is a script in `benchmarks/references/`, which uses only
+NumPy and SciPy. `python benchmarks/validate.py --references` runs them all, and checks
+every digit of their rows' known values.
+"""
+SOURCES = {
+    "a formula, or exact": "A closed form.",
+    "Hioe and Montroll": (
+        "Their ground-state energy of the quartic oscillator, 1.0603620904841829, "
+        "rescaled."
+    ),
+    "Jones": (
+        "The lowest Laplace eigenvalue of the L-shape, 9.639723844021941, rescaled."
+    ),
+    "Ben-Haim and Eldar": (
+        "Their formula for a uniform prior on a normal mean (arXiv:0804.4391)."
+    ),
+}
+
+
+def computed_values(row: Row) -> list[Computed]:
+    """The row's known value, or the ends of its range, if a script gives them."""
+    values = row.known if isinstance(row.known, tuple) else [row.known]
+    return [value for value in values if isinstance(value, Computed)]
+
+
+def written(value: float | Computed) -> str:
+    return value.digits if isinstance(value, Computed) else f"{value:.12g}"
+
+
+def rounding(value: float | Computed) -> float:
+    """The relative rounding of a known value: half a unit of its last digit."""
+    if not isinstance(value, Computed):
+        return ROUNDING
+    return 10.0 ** Decimal(value.digits).as_tuple().exponent / 2 / float(value)
 
 
 def judged(row: Row) -> tuple[list[str], bool]:
-    """The cells for the known value, the figure and their difference; and whether the row passes."""
+    """The cells for the known value, the figure and their difference; and a verdict."""
     try:
         figure = float(row.figure())
     except (fp.ConvergenceWarning, fp.InputError) as error:
-        return [str(row.known), str(error), ""], False
+        return ["", str(error), ""], False
     if isinstance(row.known, tuple):
         low, high = row.known
-        return [
-            f"{low:g} to {high:g}" if low < high else f"{low:g}",
-            f"{figure:.6g}",
-            "",
-        ], low <= figure <= high
-    known = float(row.known)
-    if isinstance(row.known, str):
-        text, rounding = (
-            row.known,
-            10.0 ** Decimal(row.known).as_tuple().exponent / 2 / known,
-        )
-    else:
-        text, rounding = f"{known:.12g}", ROUNDING
-    difference = figure / known - 1
-    passes = (
-        abs(difference) <= row.tol + rounding and row.side * difference >= -rounding
-    )
+        known = written(low) if low == high else f"{written(low)} to {written(high)}"
+        return [known, f"{figure:.6g}", ""], float(low) <= figure <= float(high)
+    difference = figure / float(row.known) - 1
+    slack = rounding(row.known)
+    passes = abs(difference) <= row.tol + slack and row.side * difference >= -slack
     sign = {-1: "≤ ", 0: "", 1: "≥ "}[row.side]
-    return [sign + text, f"{figure:.12g}", f"{difference:+.0e}"], passes
+    return [sign + written(row.known), f"{figure:.12g}", f"{difference:+.0e}"], passes
 
 
 def is_refused(call) -> bool:
@@ -63,28 +82,75 @@ def is_refused(call) -> bool:
     return False
 
 
-def main() -> int:
+def print_cells(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_cells(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def reported(cells: list[str], passes: bool) -> bool:
+    print_cells(*cells, "pass" if passes else "**FAIL**")
+    return passes
+
+
+def print_sources(rows: list[Row]) -> None:
+    print_header("source", "meaning")
+    for source, meaning in SOURCES.items():
+        print_cells(source, meaning)
+    scripts = {value.script: value for row in rows for value in computed_values(row)}
+    for script, value in scripts.items():
+        summary = inspect.getmodule(value.recompute.func).__doc__.splitlines()[0]
+        print_cells(f"`{script}`", summary)
+
+
+def check_femprior() -> list[bool]:
+    """Compare femprior's figures with the known values, and print the page."""
     warnings.simplefilter("error", fp.ConvergenceWarning)
-    outcomes = []
-
-    def line(cells: list[str], passes: bool) -> None:
-        outcomes.append(passes)
-        print(
-            "|", " | ".join([*cells, "pass" if passes else "**FAIL**"]), "|", flush=True
-        )
-
+    tables = {inspect.getdoc(table): list(table()) for table in TABLES}
     print(HEAD)
-    for table in TABLES:
-        print(
-            f"\n## {table.__doc__}\n\n| case | source | known | femprior | difference | tol | |"
-        )
-        print("|---" * 7 + "|")
-        for row in table():
+    print_sources([row for rows in tables.values() for row in rows])
+    outcomes = []
+    for title, rows in tables.items():
+        print(f"\n## {title}\n")
+        print_header("case", "source", "known", "femprior", "difference", "tol", "")
+        for row in rows:
+            computed = computed_values(row)
+            source = f"`{computed[0].script}`" if computed else row.source
             cells, passes = judged(row)
-            line([row.case, row.source, *cells, f"{row.tol:g}"], passes)
-    print("\n## Input that must be refused\n\n| case | |\n|---|---|")
+            cells = [row.case, source, *cells, f"{row.tol:g}"]
+            outcomes.append(reported(cells, passes))
+    print("\n## Input that must be refused\n")
+    print_header("case", "")
     for case, call in REFUSALS.items():
-        line([case], is_refused(call))
+        outcomes.append(reported([case], is_refused(call)))
+    return outcomes
+
+
+def check_references() -> list[bool]:
+    """Compare the known values with the scripts that give them."""
+    print_header("case", "script", "known", "recomputed", "")
+    outcomes = []
+    for row in (row for table in TABLES for row in table()):
+        for value in computed_values(row):
+            figure = value.recompute()
+            cells = [row.case, value.script, value.digits, f"{figure:.14g}"]
+            passes = abs(figure / float(value) - 1) <= rounding(value)
+            outcomes.append(reported(cells, passes))
+    return outcomes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--references",
+        action="store_true",
+        help="recompute the known values with the scripts in references/ instead",
+    )
+    check = check_references if parser.parse_args().references else check_femprior
+    outcomes = check()
     print(f"\n{sum(outcomes)} of {len(outcomes)} rows pass.")
     return not all(outcomes)
 
