@@ -1,7 +1,9 @@
-"""Run an example, or every snippet of a page, in a scratch folder: `python .ci/snippets.py FILE`.
+"""Run an example, or every snippet of a page, in a scratch folder.
 
-A page's `python` blocks share one namespace. In its `console` blocks, a line that starts with `$ ` is a
-command. A missed tolerance in Python is a failure.
+    python .ci/snippets.py FILE
+
+A page's `python` blocks share one namespace. In its `console` blocks, a line that
+starts with `$ ` is a command. A missed tolerance in Python is a failure.
 """
 
 import contextlib
@@ -35,9 +37,8 @@ def run_page(page: Path) -> None:
         ):
             done = subprocess.run(command, shell=True, capture_output=True, text=True)
             if done.returncode:
-                sys.exit(
-                    f"{page}: `{command}` ended with {done.returncode}\n{done.stdout}{done.stderr}"
-                )
+                output = done.stdout + done.stderr
+                sys.exit(f"{page}: `{command}` ended with {done.returncode}\n{output}")
 
 
 def run(path: Path) -> None:

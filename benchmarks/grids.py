@@ -1,4 +1,7 @@
-"""The meshes on which femprior and its peers race, as points (vertices, p) and cells (cells, p + 1)."""
+"""The meshes on which femprior and its peers race.
+
+Each is a pair: points (vertices, p) and cells (cells, p + 1).
+"""
 
 from functools import cache
 from itertools import permutations

@@ -1,8 +1,9 @@
 """What the benchmarks share: how a job is declared.
 
-A module in `features/` lists `JOBS` (a feature at two sizes, the large one ten times the small) and `RACES`
-(femprior against a peer, or against a time limit). `run.py` runs each in a process of its own, in a
-scratch folder, and repeats the set-up before every timed call, so that no cache flatters it.
+A module in `features/` lists `JOBS` (a feature at two sizes, the large one ten times
+the small) and `RACES` (femprior against a peer, or against a time limit). `run.py` runs
+each in a process of its own, in a scratch folder, and repeats the set-up before every
+timed call, so that no cache flatters it.
 """
 
 from collections.abc import Callable
@@ -11,10 +12,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Job:
-    """`prepare(size)` does the untimed set-up for size 1 or 10, and returns the call to time.
+    """`prepare(size)` sets up size 1 or 10, untimed, and returns the call to time.
 
-    `command(size)` may write files into the working folder, and returns the arguments of `femprior`
-    that do the same job.
+    `command(size)` may write files into the working folder, and returns the arguments
+    of `femprior` that do the same job.
     """
 
     name: str
@@ -26,8 +27,9 @@ class Job:
 class Race:
     """`ours()` and `theirs()` do the untimed set-up and return the calls to time.
 
-    Each timed call returns a number for the table: its error against the known answer, or its result.
-    `goal` is the speed-up wanted over the peer or, with no peer, the time limit in seconds.
+    Each timed call returns a number for the table: its error against the known answer,
+    or its result. `goal` is the speed-up wanted over the peer or, with no peer, the
+    time limit in seconds.
     """
 
     name: str

@@ -1,4 +1,6 @@
-"""One measurement, in a process that `run.py` starts for it. The answer goes to a file as JSON.
+"""One measurement, in a process that `run.py` starts for it.
+
+The answer goes to a file as JSON.
 
 Peak memory is that of the whole process during the timed call. Reading it needs Linux.
 """
@@ -30,7 +32,10 @@ def peak() -> float:
 
 
 def once(prepare: Callable[[], Callable[[], object]], limit: float) -> dict:
-    """A fresh set-up and one timed call. Past `limit` seconds the alarm ends the process, even inside C."""
+    """A fresh set-up and one timed call.
+
+    Past `limit` seconds the alarm ends the process, even inside C.
+    """
     call = prepare()
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -50,7 +55,10 @@ def once(prepare: Callable[[], Callable[[], object]], limit: float) -> dict:
 def best(
     prepare: Callable[[], Callable[[], object]], limit: float, least: int = 1
 ) -> dict:
-    """The least time and memory of as many calls as fit the budget, the last of them with imports warm."""
+    """The least time and memory of as many calls as fit the budget.
+
+    The last of them runs with imports warm.
+    """
     runs, start = [once(prepare, limit)], time.perf_counter()
     least = 1 if runs[0]["seconds"] > LONG else least
     budget = BUDGET - runs[0]["seconds"] * runs[0]["warm"]
@@ -83,7 +91,7 @@ def listing(features: list[str]) -> dict:
 
 
 def job(feature: str, index: int, limit: float) -> dict:
-    """The library's figures at both sizes, and the command's arguments by the folder of their files."""
+    """The library's figures at both sizes, and the command's arguments by folder."""
     chosen, commands = import_module(f"features.{feature}").JOBS[index], {}
     library = [best(partial(chosen.prepare, size), limit) for size in (1, 10)]
     for size in (1, 10) if chosen.command else ():

@@ -1,7 +1,8 @@
 """NGSolve at its best on −4Δψ + n|x|²ψ = Eψ. Install with `pip install ngsolve`.
 
-Each public function builds its mesh and returns the call to time, which gives E. The adaptive loop is
-stopped by the known answer, and the hand-made meshes know where the state lies and how wide it is.
+Each public function builds its mesh and returns the call to time, which gives E. The
+adaptive loop is stopped by the known answer, and the hand-made meshes know where the
+state lies and how wide it is.
 """
 
 import os
@@ -55,7 +56,10 @@ def lobpcg(
     x: ng.BaseVector,
     tol: float,
 ) -> float:
-    """One-vector LOBPCG, which overwrites x. Each block holds the state, the search and the last step."""
+    """One-vector LOBPCG, which overwrites x.
+
+    Each block holds the state, the search and the last step.
+    """
     S, HS, MS = blocks = [ng.MultiVector(x, 3) for _ in range(3)]
     S[0].data, HS[0].data, MS[0].data = x, H * x, mass * x
     norm, residual = ng.InnerProduct(x, MS[0]) ** 0.5, x.CreateVector()
@@ -85,7 +89,10 @@ def lobpcg(
 def forms(
     space: ng.H1, n: float, bonus: int = 0, fields: Fields = None
 ) -> list[ng.BilinearForm]:
-    """H and the mass. With fields, Σ (D_jψ)² is integrated by parts into one tensor and one potential."""
+    """H and the mass.
+
+    With fields, Σ (D_jψ)² is integrated by parts into one tensor and one potential.
+    """
     (u, w), axes = space.TnT(), AXES[: space.mesh.dim]
     H, potential = (
         ng.BilinearForm(space, symmetric=True),
@@ -153,7 +160,10 @@ class TwoLevel(ng.BaseMatrix):
 
 
 def on_given(grid: Grid, n: float, fields: Fields = None) -> Callable[[], float]:
-    """Quadratic elements, from the linear ground state. The coarse solver is Cholesky, or AMG in 3-D."""
+    """Quadratic elements, from the linear ground state.
+
+    The coarse solver is Cholesky, or AMG in 3-D.
+    """
     mesh, amg = converted(grid), grid[0].shape[1] == 3
 
     def energy() -> float:
@@ -184,7 +194,7 @@ def direct(
 def adaptive(
     grid: Grid, order: int, n: float, exact: float, tol: float
 ) -> Callable[[], float]:
-    """Refinement of triangles by the Zienkiewicz-Zhu estimator, until E is within `tol` of `exact`."""
+    """Zienkiewicz-Zhu refinement of triangles, until E is within `tol` of `exact`."""
     mesh = converted(grid)
 
     def energy() -> float:
@@ -226,7 +236,7 @@ def hp_lshape(order: int, layers: int, ratio: float, tol: float) -> Callable[[],
 def hp_fichera(
     order: int, layers: int, ratio: float, tol: float
 ) -> Callable[[], float]:
-    """Layers that shrink by `ratio` toward the three re-entrant edges and their corner."""
+    """Layers that shrink by `ratio` toward the re-entrant edges and their corner."""
     from netgen.occ import Box, OCCGeometry
 
     body = Box((-1, -1, -1), (1, 1, 1)) - Box((0, 0, 0), (1, 1, 1))
@@ -241,9 +251,10 @@ def hp_fichera(
 def hp_well(
     dimension: int, n: float, order: int, cells: int, reach: float, tol: float
 ) -> Callable[[], float]:
-    """A tensor mesh with so many cells across the state, out to `reach` times its width.
+    """A tensor mesh with so many cells across the state, out to `reach` widths.
 
-    In 1-D Θ is (0, 1). In 3-D the rest of Θ is left out, since it would hold most of the cells.
+    In 1-D Θ is (0, 1). In 3-D the rest of Θ is left out, since it would hold most of
+    the cells.
     """
     edge = reach * (4 / n) ** 0.25
     inner = np.linspace(-edge * (dimension > 1), edge, cells + 1)

@@ -18,7 +18,10 @@ MODULES = {
 
 
 def load(name: str):
-    """The function of that name. The packages above it start Julia when imported, so they are left empty."""
+    """The function of that name.
+
+    The packages above it start Julia when imported, so they are left empty.
+    """
     if "quanestimation" not in sys.modules:
         root = Path(find_spec("quanestimation").origin).parent
         sys.modules["juliacall"] = ModuleType("juliacall")

@@ -1,7 +1,7 @@
 """Time every feature, race the peers, and print the results as Markdown tables.
 
     python benchmarks/run.py                  everything
-    python benchmarks/run.py ground sweep     what has one of these words in its name, its peer or its file
+    python benchmarks/run.py ground sweep     by a word of their name, peer or file
     python benchmarks/run.py --only races     or jobs
 
 The races need the peers: `pip install ngsolve`, and see quanestimation_peer.py.
@@ -26,7 +26,8 @@ PATIENCE, MARGIN = (
     12.0,
     1.1,
 )  # a peer is stopped after so many seconds, once it has lost by this × the goal
-# These would keep OpenBLAS from its best kernels, and make Python compile every import anew.
+# These would keep OpenBLAS from its best kernels, and make Python compile every import
+# anew.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 THREADS = (
     "OPENBLAS_NUM_THREADS",
@@ -102,7 +103,10 @@ def execute(arguments: list[str], folder: str, threads: int, limit: float) -> di
 
 
 def measure(folder: str, *task: object, threads: int = 1) -> dict:
-    """The answer of measure.py to a task. This process stays small, as children inherit its peak."""
+    """The answer of measure.py to a task.
+
+    This process stays small, as children inherit its peak.
+    """
     answer = Path(folder, "answer.json")
     execute(
         [str(HERE / "measure.py"), json.dumps(task), str(answer)],

@@ -1,6 +1,7 @@
-"""One noisy reading of a voltage known to lie within ±r: every bound against the true minimax risk.
+"""One noisy reading of a voltage within ±r: every bound against the minimax risk.
 
-A bound for any prior is a bound on the worst case too, since an average cannot pass a maximum.
+A bound for any prior is a bound on the worst case too, since an average cannot pass a
+maximum.
 """
 
 import matplotlib.pyplot as plt

@@ -1,6 +1,7 @@
 """Many designs and a sweep on a Dask cluster: how long should a Ramsey experiment wait?
 
-Needs the extra `femprior[dask]`. For several machines, give `Client` the address of their scheduler.
+Needs the extra `femprior[dask]`. For several machines, give `Client` the address of
+their scheduler.
 """
 
 import matplotlib.pyplot as plt
@@ -13,7 +14,7 @@ T2, DURATION = 2e-3, 10.0  # s, the time of dephasing and of the whole experimen
 
 
 def design(wait):
-    """The problem of finding a detuning in Hz from as many shots as fit, each with this wait."""
+    """Finding a detuning in Hz from as many shots as fit, each with this wait."""
     fringe = fp.models.bernoulli(
         lambda detuning: (
             (1 + np.exp(-wait / T2) * np.sin(2 * np.pi * detuning * wait)) / 2

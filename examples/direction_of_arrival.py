@@ -1,6 +1,7 @@
-"""The bearing of a source seen by a line of antennas, up to endfire, with unknown amplitude and phase.
+"""The bearing of a source seen by a line of antennas, up to endfire.
 
-At endfire the ordinary Cramér-Rao bound is infinite, which says nothing. The worst-case bound is finite.
+Its amplitude and phase are unknown. At endfire the ordinary Cramér-Rao bound is
+infinite, which says nothing. The worst-case bound is finite.
 """
 
 import matplotlib.pyplot as plt
@@ -13,7 +14,7 @@ SNAPSHOTS = 100
 
 
 def signal(bearing, amplitude, phase):
-    """The voltage at each antenna, in units of the noise, for a bearing in degrees from broadside."""
+    """Each antenna's voltage in units of the noise, at degrees from broadside."""
     return amplitude * np.exp(
         1j * (phase + 2 * np.pi * ANTENNAS * np.sin(np.radians(bearing)))
     )

@@ -1,7 +1,7 @@
-"""Positioning by radio ranging in a hall with pillars: the worst place, and the better of two layouts.
+"""Radio ranging in a hall with pillars: the worst place, and the better layout.
 
-Each anchor measures its distance to the tag, with noise that grows with that distance. For a floor plan of
-your own, use `fp.read_mesh("plan.msh")` in place of the polygon.
+Each anchor measures its distance to the tag, with noise that grows with that distance.
+For a floor plan of your own, use `fp.read_mesh("plan.msh")` in place of the polygon.
 """
 
 import matplotlib.pyplot as plt
@@ -42,7 +42,8 @@ for ax, (name, anchors) in zip(axes, layouts.items(), strict=True):
     rmse[name], (x, y) = result.rmse, result.mode
     rounded = np.floor(100 * result.rmse) / 100  # a lower bound is rounded down
     print(
-        f"Anchors {name}: worst-case RMSE ≥ {rounded} m, hardest at ({x:.1f}, {y:.1f}) m"
+        f"Anchors {name}: worst-case RMSE ≥ {rounded} m, "
+        f"hardest at ({x:.1f}, {y:.1f}) m"
     )
     result.plot(ax)
     ax.plot(*anchors.T, "^", color="#D55E00", markersize=9, clip_on=False, zorder=5)

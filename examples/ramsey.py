@@ -1,6 +1,7 @@
-"""Ramsey interferometry with dephasing: one fixed readout, against the best that any measurement can do.
+"""Ramsey interferometry with dephasing: one fixed readout against any measurement.
 
-The fixed readout tells nothing at the top of a fringe. The quantum Fisher information has no such zero.
+The fixed readout tells nothing at the top of a fringe. The quantum Fisher information
+has no such zero.
 """
 
 import matplotlib.pyplot as plt
@@ -31,9 +32,8 @@ for (name, model), colour in zip(models.items(), ["#0072B2", "#D55E00"], strict=
     left.plot(detuning, 1e6 * problem.fisher(detuning)[0, 0], color=colour, label=name)
     sweep = fp.sweep(problem, np.geomspace(1, 1e7, 15))
     sweep.plot(right, label=name)
-    print(
-        f"{name}: 1 Hz is impossible with fewer than {int(fp.sample_size(problem, rmse=1)):,} shots"
-    )
+    needed = fp.sample_size(problem, rmse=1)
+    print(f"{name}: 1 Hz is impossible with fewer than {int(needed):,} shots")
 
 left.set(xlabel="detuning (Hz)", ylabel="Fisher information per shot (kHz⁻²)")
 left.legend(frameon=False)

@@ -1,7 +1,8 @@
-"""How well can the separation of two faint point sources be measured: with a camera, or by sorting modes?
+"""How well can a camera, or a mode sorter, measure two faint sources' separation?
 
-A camera's information vanishes as the sources merge, so its worst-case error falls only like n^(-1/2).
-Spatial-mode demultiplexing (SPADE) keeps the rate 1/n, as long as the sorter is centred on the pair.
+A camera's information vanishes as the sources merge, so its worst-case error falls only
+like n^(-1/2). Spatial-mode demultiplexing (SPADE) keeps the rate 1/n, as long as the
+sorter is centred on the pair.
 """
 
 import matplotlib.pyplot as plt
@@ -45,7 +46,8 @@ for name, model in models.items():
     sweep.plot(ax, label=name)
     needed = fp.sample_size(problem, rmse=5)
     print(
-        f"{name}: rate {sweep.rate:.2f}; 5 nm is impossible with fewer than {int(needed):,} photons"
+        f"{name}: rate {sweep.rate:.2f}; "
+        f"5 nm is impossible with fewer than {int(needed):,} photons"
     )
 
     result = fp.solve(problem.replace(domain=unknown, n=1e4), tol=1e-2)
@@ -61,7 +63,8 @@ for name, model in models.items():
     )
     centred = fp.solve(problem.replace(n=result.n))
     print(
-        f"  RMSE bound at 10⁴ photons: {centred.rmse:.3g} nm; centroid unknown, {result.rmse:.3g} nm"
+        f"  RMSE bound at 10⁴ photons: {centred.rmse:.3g} nm; "
+        f"centroid unknown, {result.rmse:.3g} nm"
     )
 
 ax.set(xlabel="photons", ylabel="worst-case MSE of the separation (nm²)")

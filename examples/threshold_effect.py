@@ -1,6 +1,7 @@
-"""The threshold effect: below a certain signal-to-noise ratio, a tone's frequency is lost altogether.
+"""The threshold effect: in enough noise, a tone's frequency is lost altogether.
 
-The Fisher information sees only the main peak of the likelihood. The other bounds see its side lobes too.
+The Fisher information sees only the main peak of the likelihood. The other bounds see
+its side lobes too.
 """
 
 import matplotlib.pyplot as plt
@@ -22,7 +23,7 @@ CURVES = {
 
 
 def tone(snr):
-    """32 samples of a complex tone, whose frequency is within ±250 Hz, at a ratio in dB."""
+    """32 samples of a complex tone within ±250 Hz, at a signal-to-noise ratio in dB."""
     model = fp.models.normal(
         lambda f: 10 ** (snr / 20) * np.exp(2j * np.pi * f * TIMES)
     )

@@ -1,7 +1,9 @@
-"""How much does the choice of prior and field matter? A Poisson rate above a background, with few counts.
+"""How much does the choice of prior and field matter?
 
-The ground state's bound is cheap, and tight at large n. With few data the best prior moves its mass onto the
-ends of the range, the bound rises threefold and more, and the ceiling shows that nothing is left to gain.
+The problem is a Poisson rate above a background, with few counts. The ground state's
+bound is cheap, and tight at large n. With few data the best prior moves its mass onto
+the ends of the range, the bound rises threefold and more, and the ceiling shows that
+nothing is left to gain.
 """
 
 import matplotlib.pyplot as plt
@@ -17,7 +19,8 @@ best = fp.sweep(problem, exposures, method=fp.tighten)
 for n, low, result in zip(exposures, ground.bound, best.results, strict=True):
     gain, left = result.bound / low, result.ceiling / result.bound - 1
     print(
-        f"n = {n:6.4g}: tighten gains {gain:.2f}×, and is within {left:.1%} of its ceiling"
+        f"n = {n:6.4g}: tighten gains {gain:.2f}×, "
+        f"and is within {left:.1%} of its ceiling"
     )
 
 figure, ax = plt.subplots(figsize=(5, 4), layout="constrained")

@@ -1,7 +1,7 @@
-"""The same bound in two parametrisations: a fluorescence decay by its lifetime, and by its rate.
+"""The same bound in two parametrisations: a fluorescence decay's lifetime and rate.
 
-The two priors look different, since they are densities of different variables. The bound is the same, and
-so is the invariant prior, the density per unit of Fisher length.
+The two priors look different, since they are densities of different variables. The
+bound is the same, and so is the invariant prior, the density per unit of Fisher length.
 """
 
 import matplotlib.pyplot as plt
@@ -19,7 +19,8 @@ by_rate = fp.Problem(
 )  # 1/ns
 first, second = fp.solve(by_lifetime, tol=1e-8), fp.solve(by_rate, tol=1e-8)
 print(
-    f"RMSE bound of the lifetime: {first.rmse:.7f} ns, or by way of the rate {second.rmse:.7f} ns"
+    f"RMSE bound of the lifetime: {first.rmse:.7f} ns, "
+    f"or by way of the rate {second.rmse:.7f} ns"
 )
 
 lifetime = np.linspace(1, 5, 400)

@@ -1,7 +1,7 @@
-"""How well can the distance between two point sources be known, if their brightnesses are unknown too?
+"""How well can the distance between two sources of unknown brightness be known?
 
-The positions are ordered, left < right, so they range over a triangle. With one target the worst prior lies
-on a curve, which shows the scenes that the camera confuses.
+The positions are ordered, left < right, so they range over a triangle. With one target
+the worst prior lies on a curve, which shows the scenes that the camera confuses.
 """
 
 import matplotlib.pyplot as plt
@@ -46,7 +46,8 @@ figure, rows = plt.subplots(2, figsize=(10, 8.5), layout="constrained")
 for (label, result), row in zip(results.items(), rows, strict=True):
     left, right = result.mode[:2]
     print(
-        f"{label}: worst-case error at least {result.rmse:.4f} widths, near a distance of {right - left:.2f}"
+        f"{label}: worst-case error at least {result.rmse:.4f} widths, "
+        f"near a distance of {right - left:.2f}"
     )
     result.plot(row)
 figure.savefig("two_sources.png", dpi=150)

@@ -1,4 +1,4 @@
-"""The bounds built on the likelihood, the minimax bracket, and the race with QuanEstimation's QZZB."""
+"""Likelihood bounds, the minimax bracket, and the race with QuanEstimation's QZZB."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +25,7 @@ UNIT, DISC = fp.interval(0, 1), fp.ball((0, 0), 1)
 
 
 def qubit(x):
-    """QuanEstimation's documented example: the Bloch vector (cos²x, sin x, sin x cos x)."""
+    """QuanEstimation's example: the Bloch vector (cos²x, sin x, sin x cos x)."""
     a, b, c = np.cos(x) ** 2, np.sin(x), np.sin(x) * np.cos(x)
     return [[(1 + c) / 2, (a - 1j * b) / 2], [(a + 1j * b) / 2, (1 - c) / 2]]
 
@@ -33,7 +33,7 @@ def qubit(x):
 def at_n(
     method: Callable, domain: fp.Domain, model: fp.models.Model, n: int, size: int
 ) -> Callable[[], object]:
-    """The method with a uniform prior, where the large job has ten times the observations."""
+    """The method with a uniform prior. The large job has ten times the data."""
     return partial(method, fp.Problem(domain, model=model, n=n * size, target="all"), 1)
 
 

@@ -66,7 +66,7 @@ def row(make: Callable[[], fp.Problem], energy: float) -> Callable[[], float]:
 
 
 def edge_on_mesh() -> Callable[[], float]:
-    """The best of the meshes and orders that take no longer than twice the curve's time.
+    """The best of the meshes and orders that take at most twice the curve's time.
 
     Both sides then take about as long, so it is their errors that are to be compared.
     """
@@ -110,7 +110,7 @@ def nuisances_command(size: int) -> list[str]:
 
 
 def meshed(size: int) -> Callable[[], object]:
-    """Bending curves on a plate with a hole, whose outline has more and more vertices."""
+    """Bending curves on a plate with a hole whose outline has ever more vertices."""
     angles = np.linspace(0, 2 * np.pi, 100 * size, endpoint=False)
     circle = np.transpose([np.cos(angles), np.sin(angles)])
     return partial(

@@ -1,4 +1,4 @@
-"""`solve` on a mesh: beside NGSolve and the textbook script, and on inputs that nothing was tuned to."""
+"""`solve` on a mesh: beside NGSolve and the textbook script, and on untuned inputs."""
 
 import subprocess
 import sys
@@ -16,7 +16,8 @@ import femprior as fp
 
 Call = Callable[[], float]
 L_SHAPE = 4 * 9.639723844021941  # published by Jones
-FICHERA = 42.12816  # extrapolated from NGSolve's hp meshes; order 7 with 5 layers gives 42.128245
+# Extrapolated from NGSolve's hp meshes. Order 7 with 5 layers gives 42.128245.
+FICHERA = 42.12816
 # Where Θ is, n, the exact E of −4Δψ + n|x|²ψ = Eψ, and the accuracy wanted.
 CASES = {
     "1-D well": (partial(fp.interval, 0, 1), 1e6, 6e3, 1e-8),
@@ -35,12 +36,14 @@ CASES = {
         1e-4,
     ),
 }
-# The fastest settings of a scan that meet the accuracy: the adaptive loop's start and order, ...
+# The fastest settings of a scan that meet the accuracy: the adaptive loop's start and
+# order, ...
 ADAPTIVE = {
     "L-shape": (grids.notched(2, 4), 4, 4),
     "2-D well": (grids.cube(2, 4), 5, 4),
 }
-# ... and the hand-made meshes, which in 3-D beat that loop by far. Each row ends with the speed-up wanted.
+# ... and the hand-made meshes, which in 3-D beat that loop by far. Each row ends with
+# the speed-up wanted.
 HAND_MADE = {
     "1-D well": ("hp_well", (1, 1e6, 14, 4, 5.6), 0.2),
     "L-shape": ("hp_lshape", (8, 6, 0.2), 0.5),
@@ -72,12 +75,12 @@ def oscillator(
 
 
 def sheared(x, y) -> list[list]:
-    """An anisotropic direction that varies, with a divergence. Its N, the trace, is constant."""
+    """An anisotropic direction with a divergence. Its N, the trace, is constant."""
     return [[1 + 0.4 * x * y, 0.8 + 0.3 * x * x], [0.3 * y, 1 - 0.4 * x * y]]
 
 
 def uneven(x, y) -> list[list]:
-    """One whose N varies too, so that the bound feels the eigenvector's error at first order."""
+    """One whose N varies, so the eigenvector's error enters the bound linearly."""
     return [sheared(x, y)[0], [0.3 * y, 1 + 0.2 * x]]
 
 
@@ -171,7 +174,7 @@ RACES = [
 
 
 def scattered(dimension: int, size: int) -> list[str]:
-    """A file with the Delaunay mesh of random points in a cube: about 10,000 cells per unit of size."""
+    """A file with a random Delaunay mesh of a cube, of about size × 10,000 cells."""
     side = round((size * 10_000 / {2: 2, 3: 6.5}[dimension]) ** (1 / dimension))
     points = grids.cube(dimension, side)[0]
     inner = np.abs(points) < 1 - 1e-9
@@ -186,7 +189,7 @@ def scattered(dimension: int, size: int) -> list[str]:
 
 
 def curved(size: int) -> list[str]:
-    """A file with 10,000 quadratic triangles per unit of size, all bent, on a piece of a ring."""
+    """A file with size × 10,000 bent quadratic triangles on a piece of a ring."""
     points, cells = grids.cube(2, round((size * 5_000) ** 0.5))
     edges, numbers = np.unique(
         np.sort(cells[:, [[0, 1], [1, 2], [2, 0]]]).reshape(-1, 2),
@@ -205,7 +208,7 @@ def curved(size: int) -> list[str]:
 def coarse(
     shape: Callable[[int, int], grids.Grid], dimension: int, tol: float, size: int
 ) -> list[str]:
-    """A file with a few cells to adapt from. Ten times the size is a tenth of the tolerance."""
+    """A file with a few cells to adapt from. The tolerance falls as 1/size."""
     as_meshio(shape(dimension, 2)).write("coarse.vtu")
     return ["coarse.vtu", "--tol", str(tol / size)]
 
@@ -240,7 +243,8 @@ def job(
 
 ANISOTROPIC = "[[30 + 20*sin(3*y), 3*x], [3*x, 1 + x^2 + y^2]]"
 COSTLY = " + ".join(
-    f"exp(-((x - {np.cos(k):.2f})^2 + (y - {np.sin(2 * k):.2f})^2) * 4) * cos({k}*x*y/9)^2"
+    f"exp(-((x - {np.cos(k):.2f})^2 + (y - {np.sin(2 * k):.2f})^2) * 4)"
+    f" * cos({k}*x*y/9)^2"
     for k in range(20)
 )
 TIED = "min((x - 0.47)^2 + (y - 0.31)^2, 1.0002*((x + 0.55)^2 + (y + 0.4)^2))"

@@ -1,4 +1,4 @@
-"""Reading, cleaning and checking a mesh, at a tenth of a million cells and at a million."""
+"""Reading, cleaning and checking a mesh, at 100,000 cells and at a million."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ KINDS = {
 
 
 def write(kind: str, size: int, suffix: str = "vtu") -> str:
-    """A file of about size × 100,000 cells on the unit cube, with its inner nodes moved at random."""
+    """A file of about size × 100,000 cells on a cube, with jittered inner nodes."""
     shape, p, pieces = KINDS[kind]
     side = round((size * 100_000 / pieces) ** (1 / p))
     mesh = shape.init_tensor(*[np.linspace(0, 1, side + 1)] * p)

@@ -1,4 +1,4 @@
-"""The Fisher information of every kind of model, and the race with QuanEstimation's QFIM."""
+"""Every kind of model's Fisher information, and a race with QuanEstimation's QFIM."""
 
 from collections.abc import Callable
 from functools import partial

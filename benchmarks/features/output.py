@@ -24,7 +24,7 @@ def solved(dimension: int) -> fp.Result:
 
 
 def large(size: int) -> fp.Result:
-    """That result of two parameters, carried to quadratic elements on 100,000 cells per unit of size."""
+    """That result of two parameters, carried to size × 100,000 quadratic elements."""
     result = solved(2)
     mesh = result.prior.psi.mesh
     while (missing := 100_000 * size - mesh.size) > 1000 * size:
@@ -34,7 +34,7 @@ def large(size: int) -> fp.Result:
 
 
 def afresh(result: fp.Result) -> fp.Result:
-    """The result without the search index and the peak that an earlier call has cached."""
+    """The result without the search index and the peak that earlier calls cached."""
     psi = result.prior.psi
     return replace(result, distribution=MeshPrior(replace(psi, mesh=replace(psi.mesh))))
 

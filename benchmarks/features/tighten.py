@@ -1,4 +1,4 @@
-"""The best bound of the family, van Trees and Gill-Levit: time limits, growth, and QuanEstimation's OBB."""
+"""`tighten`, van Trees and Gill-Levit: time limits, growth, QuanEstimation's OBB."""
 
 from bisect import bisect_left
 from functools import partial
@@ -45,7 +45,10 @@ def to_tolerance(domain, fisher, settings, exact, tol):
 
 
 def bloch(x, derivative=0):
-    """The state with Bloch vector (cos²x, sin x, sin x cos x), or a derivative: (2, 2, points)."""
+    """The state with Bloch vector (cos²x, sin x, sin x cos x), or a derivative.
+
+    Its shape is (2, 2, points).
+    """
     shift, growth = derivative * np.pi / 2, 2**derivative / 2
     level = np.full_like(x, derivative == 0)
     vector = [
@@ -72,7 +75,10 @@ def our_qubit():
 
 
 def their_qubit():
-    """OBB on the coarsest grid that reaches 1e-7, with vectorised states and exact derivatives."""
+    """OBB on the coarsest grid that reaches 1e-7.
+
+    It gets vectorised states and exact derivatives.
+    """
     bound = load("OBB")
 
     def run(points):
