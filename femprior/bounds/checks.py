@@ -20,7 +20,8 @@ def require_problem(problem: object) -> None:
 def checked_tol(tol: object) -> float:
     if not isinstance(tol, Real) or not FINEST_TOL <= float(tol) < 1:
         raise InputError(
-            f"tol is {tol!r:.40}. It is relative: give a number from {FINEST_TOL:g} to below 1."
+            f"tol is {tol!r:.40}. "
+            f"It is relative: give a number from {FINEST_TOL:g} to below 1."
         )
     return float(tol)
 
@@ -30,7 +31,8 @@ def warned(result: Result, tol: float) -> Result:
     if not result.converged:
         warnings.warn(
             f"{result.method} did not reach tol={tol:g}: its estimated error is "
-            f"{result.discretization_error:.2g}. The bound is valid, but may be weaker by that much.",
+            f"{result.discretization_error:.2g}. "
+            "The bound is valid, but may be weaker by that much.",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -1,33 +1,27 @@
-"""The Bayes risk itself, and the average Cramér-Rao bound. Neither is offered as a bound."""
+"""The Bayes risk itself. It is offered as a value, and not as a bound."""
 
 import warnings
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator
 
 from femprior.arrays import Array
-from femprior.bounds.answers import Value
-from femprior.bounds.case import Case, Experiment, model_of
-from femprior.bounds.checks import require_problem
+from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.likelihood import joint
-from femprior.bounds.likelihood.nodes import resolved, rule
+from femprior.bounds.likelihood.case import Case, Experiment, model_of
+from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
 from femprior.bounds.likelihood.personick import personick_risk, require_one_target
-from femprior.bounds.point_masses import simulated, summed
-from femprior.bounds.priors.iterated import Iterated
-from femprior.bounds.priors.prior import as_prior
+from femprior.bounds.likelihood.point_masses import simulated, summed
+from femprior.bounds.priors.density import PriorLike
 from femprior.certificate.overlap import checked_masses
-from femprior.errors import ConvergenceWarning
+from femprior.errors import ConvergenceWarning, InputError
 from femprior.problem import Problem
 from femprior.result import PointMasses, Result
 from femprior.threads import single_threaded
 
-# A relative error of the Bayes risk above this is worth a warning.
+# A relative error above this is worth a warning.
 NOTABLE_ERROR = 0.02
-# An integral whose error estimate stays above this share of it, however finely it is split, diverges.
-DIVERGENT = {1: 1e-3, 2: 0.05, 3: 0.3}
 
 
-def bayes_risk(problem: Problem, prior: Any) -> Value:
+def bayes_risk(problem: Problem, prior: PriorLike) -> RiskAnswer:
     """The least mean-square error of any estimator under this prior.
 
     For a quantum state without a measurement it is the least over all measurements of
@@ -42,9 +36,14 @@ def bayes_risk(problem: Problem, prior: Any) -> Value:
 
     Returns
     -------
-    Value
+    RiskAnswer
         `value` is the risk. Where the data have too many dimensions to be summed, it is
         `sampled`, and has a `standard_error`.
+
+    References
+    ----------
+    Personick, "Application of quantum estimation theory to analog communication over
+    quantum channels".
 
     Examples
     --------
@@ -58,74 +57,44 @@ def bayes_risk(problem: Problem, prior: Any) -> Value:
         require_one_target(experiment)
     masses = prior.distribution if isinstance(prior, Result) else prior
     if isinstance(masses, PointMasses):
-        figure = _risk_of_masses(experiment, masses)
+        risk = _of_masses(experiment, masses)
     else:
-        figure = _risk(Case.of(problem, prior, "bayes_risk"))
-    value = float(np.trace(figure.matrix))
-    if figure.error > NOTABLE_ERROR * value:
-        message = f"bayes_risk did not settle: its value {value:.3g} may be off by {figure.error:.2g}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return Value(
-        method=experiment.method,
-        targets=problem.target_names,
-        value=value,
-        matrix=figure.matrix,
-        error=figure.error,
-        standard_error=figure.standard_error or 0.0,
-        sampled=figure.standard_error is not None,
-    )
+        risk = _of_density(Case.of(problem, prior, "bayes_risk"))
+    answer = risk.as_value(experiment)
+    if answer.error > NOTABLE_ERROR * answer.value:
+        warnings.warn(
+            f"bayes_risk did not settle: its value {answer.value:.3g} "
+            f"may be off by {answer.error:.2g}.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return answer
 
 
 @single_threaded
-def _risk_of_masses(experiment: Experiment, masses: PointMasses) -> joint.Figure:
+def _of_masses(experiment: Experiment, masses: PointMasses) -> joint.RiskMatrix:
     nodes = checked_masses(experiment.problem, masses)
     if experiment.model.classical:
         return summed(experiment, *nodes) or simulated(experiment, *nodes)
-    return joint.Figure(next(personick_risk(experiment, iter([nodes]))), 0.0)
+    return joint.RiskMatrix(personick_risk(experiment, *nodes), 0.0)
 
 
 @single_threaded
-def _risk(case: Case) -> Any:
+def _of_density(case: Case) -> joint.RiskMatrix:
+    mesh = likelihood_mesh(case)
     if case.model.classical:
-        return joint.averaged(
-            case, joint.PosteriorCovariance(), resolved(case, joint.MOST_CELLS)
-        )
-    mesh = resolved(case, joint.MOST_CELLS)
-    return joint.converged(
-        personick_risk(case, (rule(case, mesh, level) for level in joint.levels(mesh)))
-    )
+        return joint.evaluate(case, joint.PosteriorCovariance(), mesh)
 
+    def quantum_risks() -> Iterator[Array]:
+        """Those on ever finer rules, while affordable. The first two must be."""
+        for level in levels(mesh):
+            try:
+                yield personick_risk(case, *prior_rule(case, mesh, level))
+            except InputError:
+                if level < 2:
+                    raise
+                return
 
-@single_threaded
-def expected_cramer_rao(problem: Problem, prior: Any) -> Value:
-    """The prior's average of ∇βᵀ(nF)⁻¹∇β, as `.value`; infinite if that diverges.
-
-    The Bayes risk tends to it as n grows, but at finite n it is no bound: it may lie far above.
-    """
-    require_problem(problem)
-    density, p = as_prior(problem, prior), problem.dimension
-
-    def integrand(theta: Array, which: Array) -> Array:
-        values = density(theta)
-        if (held := values > 0).any():
-            values[held] *= problem.cramer_rao(*theta[:, held])
-        return values[None]
-
-    integrate, still = Iterated(density), np.zeros((1, 1, p))
-    with np.errstate(invalid="ignore"):
-        rough = np.abs(integrate(integrand, still, np.full((1, 1), np.inf), 6)[0])
-        found = integrate(
-            integrand,
-            still,
-            rough * 1e-10 * 1e3 ** (p - 1),
-            integrate.nodes(still) // 2 * 2,
-        )
-    value, error = (float(part[0, 0]) for part in found)
-    if not error <= DIVERGENT[p] * value:
-        value, error = np.inf, 0.0
-    return Value(
-        method="expected_cramer_rao",
-        targets=problem.target_names,
-        value=value,
-        error=error,
-    )
+    risk = joint.converged(quantum_risks())
+    assert risk is not None
+    return risk

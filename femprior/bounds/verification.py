@@ -1,7 +1,7 @@
 """`verify`: a result's bound, computed afresh from its prior and field."""
 
 from femprior.bounds.checks import require_problem
-from femprior.bounds.point_masses import summed_bayes_risk
+from femprior.bounds.likelihood.point_masses import summed_bayes_risk
 from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
 from femprior.certificate.recheck import rechecked_bound
 from femprior.errors import InputError

@@ -1,16 +1,18 @@
 """The Ziv-Zakai bound: estimating is at least as hard as telling two values apart."""
 
-from typing import Any
-
 import numpy as np
 from numpy.polynomial import legendre
 
 from femprior.arrays import Array
-from femprior.bounds.answers import Bound
-from femprior.bounds.case import Case, distance
-from femprior.bounds.likelihood.error_probability import by_fidelity, confusion
-from femprior.bounds.likelihood.monotone import Monotone
-from femprior.bounds.likelihood.search import SCANNED, best_shifts
+from femprior.bounds.answer import RiskAnswer
+from femprior.bounds.likelihood.case import Case, distance
+from femprior.bounds.likelihood.error_probability import (
+    from_fidelity,
+    twice_error_probability,
+)
+from femprior.bounds.likelihood.monotone import MonotoneTarget
+from femprior.bounds.likelihood.search import GRID_WIDTH, global_search
+from femprior.bounds.priors.density import PriorLike
 from femprior.errors import InputError
 from femprior.models.panels import (
     Integral,
@@ -22,195 +24,244 @@ from femprior.models.panels import (
 from femprior.problem import Problem
 from femprior.threads import single_threaded
 
-# The tolerances to choose from, and the points that one integral over θ may take. The last one also serves
-# where the error probability is only bounded.
-TOLERANCES, MOST_WORK = (2e-8, 1e-6, 2e-5, 2e-4), 2000
-# The most edges that the prior gives to an integral over θ. A feature that they miss only weakens the bound.
-MOST_EDGES = 24
-# The cells of a prior without breaks that share a panel at first.
-SMOOTH_CELLS = 4
+# The finest of these tolerances is taken for which an inner integral needs at most so
+# many points. The last also serves where the error probability is only bounded.
+TOLERANCES = (2e-8, 1e-6, 2e-5, 2e-4)
+MOST_POINTS = 2000
+# The nodes in a panel at the finest tolerance, and at the others.
+FINE_NODES = 21
+COARSE_NODES = 13
+# An integral with more unconverged panels than this is left as it is.
+MOST_PANELS = 32
+# The most first panels of an inner integral. A feature that they miss weakens the
+# bound. So many cells of a smooth prior share one.
+FIRST_PANELS = 24
+CELLS_PER_PANEL = 4
 # The prior's tails are left out where they could add only this share of the tolerance.
-NEGLIGIBLE = 1e-3
-# Points per panel at which valleys are filled.
-FILLING = 512
+NEGLIGIBLE_TAIL = 1e-3
+# The points per panel at which valleys are filled.
+FILLING_POINTS = 512
 
 
 @single_threaded
-def ziv_zakai(problem: Problem, prior: Any) -> Bound:
-    """½ ∫ h · V{∫ min(π(θ), π(θ+h)) · 2P_e(θ, θ+h) dθ} dh, where Vf(h) is the largest f(t) for t ≥ h.
+def ziv_zakai(problem: Problem, prior: PriorLike) -> RiskAnswer:
+    """The Ziv-Zakai bound on the Bayes risk, with valley filling, at any n.
 
-    It is for one parameter and monotone targets, at any n. For a quantum state without a measurement it
-    covers every measurement.
+    It is ½ ∫ h VG(h) dh, where G(h) = ∫ min(π(θ), π(θ+h)) 2P_e(θ, θ+h) dθ. P_e is the
+    least error probability of a test between two equally likely values, and VG(h) is
+    the largest G(t) for t ≥ h.
+
+    Parameters
+    ----------
+    problem : Problem
+        It must have a model, one parameter and monotone targets. For a quantum state
+        without a measurement, the bound covers every measurement.
+    prior : field, scipy.stats distribution or Result
+        A density, which need not be normalised.
+
+    Returns
+    -------
+    RiskAnswer
+        `bound` has had the `error` of the quadrature taken off.
+
+    References
+    ----------
+    Ziv and Zakai, "Some lower bounds on signal parameter estimation".
+
+    Bell, Steinberg, Ephraim and Van Trees, "Extended Ziv-Zakai lower bound for vector
+    parameter estimation".
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> mean = fp.Problem(fp.interval(-1, 1), model=fp.models.normal("x"))
+    >>> round(fp.bounds.ziv_zakai(mean, 1).bound, 4)
+    0.2086
     """
-    if (
-        isinstance(problem, Problem)
-        and problem.model is not None
-        and problem.dimension > 1
-    ):
+    has_model = isinstance(problem, Problem) and problem.model is not None
+    if has_model and problem.dimension > 1:
         raise InputError(
-            f"ziv_zakai is for one parameter, and this problem has {problem.dimension}. "
-            "Use weiss_weinstein, van_trees or gill_levit."
+            "ziv_zakai is for one parameter, and this problem has "
+            f"{problem.dimension}. Use weiss_weinstein, van_trees or gill_levit."
         )
     case = Case.of(problem, prior, "ziv_zakai")
-    parts = [
-        _one_target(case, Monotone(case, j)) for j in range(len(problem.target_names))
-    ]
+    indices = range(len(problem.target_names))
+    parts = [_for_target(case, MonotoneTarget(case, index)) for index in indices]
     value, error = map(float, np.sum(parts, axis=0))
     error += (case.prior.error + case.rounding) * value
-    bound = max(value - error, 0.0)
-    return Bound(
-        method=case.method, targets=problem.target_names, bound=bound, error=error
+    return RiskAnswer(
+        method=case.method,
+        targets=problem.target_names,
+        kind="bound",
+        mse=max(value - error, 0.0),
+        error=error,
     )
 
 
-def _one_target(case: Case, target: Monotone) -> tuple[float, float]:
-    """The bound and its error, with the target itself as the parameter."""
-    model, point = case.model, case.model.parameters.samples[:, :1]
-    exact = (
-        not case.n
-        or not model.classical
-        or model.confusion(point, point, case.n) is not None
+def _for_target(case: Case, target: MonotoneTarget) -> tuple[Array, Array]:
+    """The double integral and its error, with the target itself as the parameter."""
+    model = case.model
+    point = model.parameters.samples[:, :1]
+    only_bounded = (
+        case.n > 0 and model.classical and model.confusion(point, point, case.n) is None
     )
-    integrals = _Integrals(case if exact else case.rough, target, case.breaks.points)
-    # One copy of a state that changes slowly across the prior is always within reach.
-    easy = (
-        not model.classical
-        and case.n == 1
-        and case.widths[0] <= 2 * case.resolutions[0]
-    )
-    tol = integrals.affordable(
-        TOLERANCES[:1] if easy else TOLERANCES if exact else TOLERANCES[-1:]
-    )
-    nodes = 21 if tol == TOLERANCES[0] else 13
-    value, error = integrals.bound(tol, nodes)
-    if exact and error > 1e-5 * value:
-        error = two_rule_error(value, integrals.bound(tol, nodes - 1)[0], error)
+    # The exact model gives the jumps, since a coarse one's noise would pass for more.
+    jumps = case.discontinuities.points
+    if only_bounded:
+        integral = _DoubleIntegral(case.coarse, target, jumps)
+        return integral.outer(TOLERANCES[-1], COARSE_NODES)
+    integral = _DoubleIntegral(case, target, jumps)
+    tol = integral.affordable_tol()
+    nodes = FINE_NODES if tol == TOLERANCES[0] else COARSE_NODES
+    value, error = integral.outer(tol, nodes)
+    if error > 1e-5 * value:
+        error = two_rule_error(value, integral.outer(tol, nodes - 1)[0], error)
     return value, error
 
 
-class _Integrals:
-    """G(h) = ∫ min(π(b), π(b + h)) · 2P_e db, and the integral over h."""
+class _DoubleIntegral:
+    """G(h) = ∫ min(π(b), π(b + h)) 2P_e db for the target b, and ½ ∫ h VG(h) dh.
 
-    def __init__(self, case: Case, target: Monotone, breaks: Array) -> None:
-        """The `breaks` are the exact model's: the noise of a rough one would pass for many more."""
-        self.case, self.target, self.work = case, target, 0
-        cells = len(target.marks) - 1
-        panels = min(
-            cells if case.prior.broken else cells // SMOOTH_CELLS + 1, MOST_EDGES
-        )
-        marks = target.marks[np.linspace(0, cells, panels + 1).round().astype(int)]
-        breaks = target.forward(breaks) if breaks.size else marks
-        self.marks = np.union1d(marks, np.clip(breaks, marks[0], marks[-1]))
-        self.scale, self.edges = _outer_edges(case, target)
+    Attributes
+    ----------
+    b_edges, h_edges
+        Those of the first panels of the two integrals.
+    span
+        The length of the prior's support in b.
+    scale
+        The standard error of b, and at most `span`.
+    evaluations
+        The number of points at which the inner integrand has been evaluated.
+    """
+
+    def __init__(self, case: Case, target: MonotoneTarget, jumps: Array) -> None:
+        self.case = case
+        self.target = target
+        self.evaluations = 0
+        cells = len(target.vertices) - 1
+        panels = cells if case.prior.has_breakpoints else cells // CELLS_PER_PANEL + 1
+        chosen = np.linspace(0, cells, min(panels, FIRST_PANELS) + 1)
+        edges = target.vertices[chosen.round().astype(int)]
+        if jumps.size:
+            edges = np.append(edges, target(jumps).clip(edges[0], edges[-1]))
+        self.b_edges = np.unique(edges)
+        self.span = np.ptp(edges)
+
+        theta = case.sample(32)
+        slope = np.ptp(target(theta)) / np.ptp(theta)
+        self.scale = min(slope * case.standard_errors[0], self.span)
+        # The edges in h grow geometrically, divide the prior's bulk evenly, and close
+        # in on the peaks of G.
+        steps = np.arange(1, np.log(self.span / self.scale) / np.log(3))
+        bulk = min(self.span, 2 * slope * case.widths[0])
+        parts = np.clip(bulk / self.scale // 24, 1, 8)
+        peaks = slope * _distant_ambiguities(case, theta)
+        h_edges = [
+            [0, self.span],
+            self.scale * 3.0**steps,
+            np.arange(parts) / parts * bulk,
+            np.add.outer(peaks, self.scale * np.array([-9, 0, 9])).ravel(),
+        ]
+        self.h_edges = np.concatenate(h_edges).clip(0, self.span)
 
     def inner(self, h: Array, tol: float, nodes: int) -> Integral:
+        """G at each h."""
+        case = self.case
+        negligible = NEGLIGIBLE_TAIL * tol * self.scale**2 / self.span**3
+
         def integrand(owners: Array, b: Array) -> Array:
-            theta, priors = self.target(np.append(b, b + h[owners]))
+            theta, priors = self.target.inverse(np.append(b, b + h[owners]))
             values = priors.reshape(2, -1).min(axis=0)
-            values[
-                values < NEGLIGIBLE * tol * self.scale**2 / np.ptp(self.marks) ** 3
-            ] = 0
-            if (held := values > 0).any():
-                first, second = theta.reshape(2, 1, -1).compress(held, axis=2)
-                values[held] *= confusion(self.case.model, self.case.n, first, second)
-            self.work += b.size
+            values[values < negligible] = 0
+            positive = values > 0
+            if positive.any():
+                pairs = theta.reshape(2, 1, -1).compress(positive, axis=2)
+                values[positive] *= twice_error_probability(case.model, case.n, *pairs)
+            self.evaluations += b.size
             return values.reshape(1, *b.shape)
 
-        marks, floor = self.marks, tol * (self.scale / (self.scale + h[None])) ** 2
-        edges = np.hstack([np.tile(marks, (len(h), 1)), marks - h[:, None]]).clip(
-            marks[0], marks[-1] - h[:, None]
-        )
+        own = self.b_edges
+        edges = np.hstack([np.tile(own, (len(h), 1)), own - h[:, None]])
+        panels = Panels.between(edges.clip(own[0], own[-1] - h[:, None]))
+        # An error in G at h weighs about h² in the bound.
+        atol = tol / 4 * (self.scale / (self.scale + h[None])) ** 2
         return integrate(
             integrand,
-            Panels.between(edges),
+            panels,
             len(h),
             tol / 4,
-            floor=floor / 4,
+            floor=atol,
             nodes=nodes,
-            crowd=32,
+            crowd=MOST_PANELS,
         )
 
-    def affordable(self, tolerances: tuple[float, ...]) -> float:
-        """The first tolerance within reach. Counts give the integrand a kink for every value of their sum."""
-        for tol in tolerances[:-1]:
-            self.work = 0
-            self.inner(
-                min(self.scale, np.ptp(self.marks) / 2) * np.array([0.1, 0.7]), tol, 21
-            )
-            if self.work / 2 <= MOST_WORK:
-                return tol
-        return tolerances[-1]
+    def outer(self, tol: float, nodes: int) -> tuple[Array, Array]:
+        """The bound and its error."""
 
-    def bound(self, tol: float, nodes: int) -> tuple[Any, Any]:
         def integrand(owners: Array, h: Array) -> Array:
-            """h·G(h), G(h) and h times G's error."""
-            g, error = (
-                part.reshape(h.shape) for part in self.inner(h.ravel(), tol, nodes)[:2]
-            )
-            return np.array([h * g, g, h * error])
+            """hG(h), G(h), and h times G's error. Only the first divides panels."""
+            inner = self.inner(h.ravel(), tol, nodes)
+            g = inner.value.reshape(h.shape)
+            return np.array([h * g, g, h * inner.error.reshape(h.shape)])
 
-        floor = np.array([[tol * self.scale**2 / 10], [np.inf], [np.inf]])
+        panels = Panels.between(self.h_edges[None])
+        atol = np.array([[tol * self.scale**2 / 10], [np.inf], [np.inf]])
         found = integrate(
-            integrand,
-            Panels.between(self.edges[None]),
-            1,
-            tol,
-            floor=floor,
-            nodes=nodes,
-            crowd=32,
+            integrand, panels, 1, tol, floor=atol, nodes=nodes, crowd=MOST_PANELS
         )
-        return (found.value[0, 0] + _filling(found)) / 2, (
-            found.error[0, 0] + abs(found.value[2, 0])
-        ) / 2
+        value = found.value[0, 0] + _valley_filling(found)
+        error = found.error[0, 0] + abs(found.value[2, 0])
+        return value / 2, error / 2
+
+    def affordable_tol(self) -> float:
+        """The finest within reach. With counts, P_e has a kink for every total."""
+        case = self.case
+        is_one_state = not case.model.classical and case.n == 1
+        if is_one_state and case.widths[0] <= 2 * case.standard_errors[0]:
+            # It changes slowly across the prior, so the outer integral is cheap.
+            return TOLERANCES[0]
+        h = min(self.scale, self.span / 2) * np.array([0.1, 0.7])
+        for tol in TOLERANCES[:-1]:
+            self.evaluations = 0
+            self.inner(h, tol, FINE_NODES)
+            if self.evaluations <= len(h) * MOST_POINTS:
+                return tol
+        return TOLERANCES[-1]
 
 
-def _outer_edges(case: Case, target: Monotone) -> tuple[float, Array]:
-    """The target's resolution, and edges in h that grow from it and close in on distant look-alikes."""
-    theta, span = case.spread(32), np.ptp(target.marks)
-    stretch = np.ptp(target.forward(theta)) / np.ptp(theta)
-    scale = min(stretch * case.resolutions[0], span)
-    steps = scale * 3.0 ** np.arange(1, np.log(span / scale) / np.log(3))
-    lumps = np.clip(min(span, 2 * stretch * case.widths[0]) / scale // 24, 1, 8)
-    edges = [
-        [0, span],
-        steps,
-        np.arange(lumps) / lumps * min(span, 2 * stretch * case.widths[0]),
-    ]
+def _distant_ambiguities(case: Case, theta: Array) -> Array:
+    """The long shifts at which G has a narrow peak, judged at the samples θ (1, m)."""
+    standard_error = case.standard_errors[0]
+    if case.widths[0] <= GRID_WIDTH[1] / 4 * standard_error:
+        return np.empty(0)
 
-    def gain(shifts: Array, n: float) -> Array:
-        start, stop = np.tile(theta, len(shifts)), (theta + shifts).reshape(1, -1)
+    def weight(n: float, shifts: Array) -> Array:
+        """h²G(h), roughly."""
+        start = np.tile(theta, len(shifts))
+        stop = (theta + shifts).reshape(1, -1)
         share = np.minimum(case.prior(stop) / case.prior(start), 1)
-        apart = distance(case.rough.model, n, start, np.where(share > 0, stop, start))
-        return shifts[:, 0] ** 2 * (share * by_fidelity(-(apart**2) / 8)).reshape(
-            len(shifts), -1
-        ).mean(axis=1)
+        apart = distance(case.coarse.model, n, start, np.where(share > 0, stop, start))
+        terms = share * from_fidelity(-(apart**2) / 8)
+        return shifts[:, 0] ** 2 * terms.reshape(len(shifts), -1).mean(axis=1)
 
-    if case.widths[0] > SCANNED[1] / 4 * case.resolutions[0]:
-        peaks = best_shifts(gain, case)
-        far = np.abs(peaks[gain(peaks, case.n) > case.resolutions[0] ** 2, 0])
-        edges += [
-            stretch * peak + np.array([-9, 0, 9]) * scale
-            for peak in far[far > 9 * case.resolutions[0]]
-        ]
-    return scale, np.concatenate(edges).clip(0, span)
+    peaks = global_search(weight, case)
+    lengths = np.abs(peaks[weight(case.n, peaks) > standard_error**2, 0])
+    return lengths[lengths > 9 * standard_error]
 
 
-def _filling(found: Integral) -> float:
-    """∫ h·(VG − G) dh, from G's series on each panel. Heights fill only after losing their errors."""
-    order = np.argsort(found.panels.low)
-    panels, series, unit = (
-        found.panels.select(order),
-        found.series[..., order],
-        np.linspace(0, 1, FILLING + 1),
-    )
-    h, basis = panels.at(unit).T, legendre.legvander(2 * unit - 1, series.shape[1] - 1)
-    g = (basis @ series[1]).T
-    doubt = roughness(series[1]) + np.abs(series[2]).sum(axis=0) / panels.high
-    filled = np.maximum.accumulate((g - doubt[:, None]).ravel()[::-1])[::-1].reshape(
-        g.shape
-    )
-    gained = h * np.maximum(filled - g, 0)
-    fine, coarse = (
-        np.trapezoid(gained[:, ::step], h[:, ::step]).sum() for step in (1, 2)
-    )
+def _valley_filling(outer: Integral) -> float:
+    """∫ h (VG − G) dh, from G's Legendre series on each panel, on the safe side."""
+    order = np.argsort(outer.panels.low)
+    panels = outer.panels.select(order)
+    _, g_series, error_series = outer.series[..., order]
+    unit = np.linspace(0, 1, FILLING_POINTS + 1)
+    h = panels.at(unit).T
+    g = (legendre.legvander(2 * unit - 1, len(g_series) - 1) @ g_series).T
+    g_error = roughness(g_series) + np.abs(error_series).sum(axis=0) / panels.high
+    # A peak fills the valleys before it only to its height less its error.
+    heights = (g - g_error[:, None]).ravel()
+    filled = np.maximum.accumulate(heights[::-1])[::-1].reshape(g.shape)
+    gain = h * np.maximum(filled - g, 0)
+    fine = np.trapezoid(gain, h).sum()
+    coarse = np.trapezoid(gain[:, ::2], h[:, ::2]).sum()
     return max(fine - abs(fine - coarse), 0)

@@ -1,4 +1,4 @@
-"""The inequalities for the Bayes risk, against computed values, closed forms and brute force."""
+"""The likelihood bounds, against computed values, closed forms and brute force."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,9 @@ def below(exact, found, rel=1e-6, rounding=1e-12):
 
 
 def qubit(x):
-    a, b, c = np.cos(x) ** 2, np.sin(x), np.sin(x) * np.cos(x)
+    a = np.cos(x) ** 2
+    b = np.sin(x)
+    c = np.sin(x) * np.cos(x)
     return [[(1 + c) / 2, (a - 1j * b) / 2], [(a + 1j * b) / 2, (1 - c) / 2]]
 
 
@@ -137,7 +139,8 @@ def test_sampled_risk_is_within_its_standard_error_of_the_closed_form(
 
 
 def test_quantum_bounds_match_the_computed_values_for_a_qubit():
-    problem, prior = on(-np.pi / 2, np.pi / 2, quantum(qubit)), stats.norm(0, 0.2)
+    problem = on(-np.pi / 2, np.pi / 2, quantum(qubit))
+    prior = stats.norm(0, 0.2)
     assert bayes_risk(problem, prior).value == pytest.approx(0.0370993068, abs=1e-10)
     assert below(0.0284733477, ziv_zakai(problem, prior).bound, rounding=5e-11)
 
@@ -167,7 +170,8 @@ def test_the_error_itself_gives_equality_in_every_form(given):
 
 
 def test_given_data_the_error_gives_the_posterior_variance_and_the_ratios_stay_below():
-    problem, variance = on(0, 1, bernoulli("x"), 5), stats.beta(3, 4).var()
+    problem = on(0, 1, bernoulli("x"), 5)
+    variance = stats.beta(3, 4).var()
     own = weinstein(
         problem,
         1,
@@ -186,7 +190,8 @@ def test_given_data_the_error_gives_the_posterior_variance_and_the_ratios_stay_b
 
 @pytest.mark.parametrize(("n", "y"), [(1, 0.3), (1e6, -2.0), (1, 9.0)])
 def test_conditional_weiss_weinstein_matches_the_normal_posterior(n, y):
-    variance, h = 1 / (1 + n), 0.9 / np.sqrt(1 + n)
+    variance = 1 / (1 + n)
+    h = 0.9 / np.sqrt(1 + n)
     exact = (
         h**2 * np.exp(-(h**2) / 4 / variance) / (2 - 2 * np.exp(-(h**2) / 2 / variance))
     )
@@ -231,7 +236,7 @@ def test_expected_cramer_rao_needs_no_model_and_may_diverge():
 
 
 def brute_force(log_joint, theta, shifts, s):
-    """V W⁻¹ Vᵀ from the definition, for a joint distribution (outcomes, m) on a grid that the shifts keep."""
+    """V W⁻¹ Vᵀ from its definition, on a grid (outcomes, m) that the shifts keep."""
     p = np.exp(log_joint)
     p /= p.sum()
     padded = np.pad(p, ((0, 0), (len(theta), len(theta))))
@@ -248,21 +253,17 @@ def brute_force(log_joint, theta, shifts, s):
                 0,
             )
         )
-    v, w = (
-        np.einsum("jym,ym,m->j", phi, p, theta),
-        np.einsum("iym,jym,ym->ij", phi, phi, p),
-    )
+    v = np.einsum("jym,ym,m->j", phi, p, theta)
+    w = np.einsum("iym,jym,ym->ij", phi, phi, p)
     return v @ np.linalg.solve(w, v)
 
 
 @pytest.mark.parametrize("s", [0.5, 0.35])
 @pytest.mark.parametrize("family", ["poisson", "bernoulli", "spread", "density"])
 def test_several_test_points_on_a_disconnected_support_match_brute_force(family, s):
-    x, k, y = (
-        1 + (np.arange(1000) + 0.5) / 500,
-        np.arange(60)[:, None],
-        np.linspace(-45, 45, 301)[:, None],
-    )
+    x = 1 + (np.arange(1000) + 0.5) / 500
+    k = np.arange(60)[:, None]
+    y = np.linspace(-45, 45, 301)[:, None]
     model, n, log_likelihood = {
         "poisson": (poisson("x"), 3, stats.poisson.logpmf(k, 3 * x)),
         "bernoulli": (bernoulli("x/4"), 6, stats.binom.logpmf(k[:7], 6, x / 4)),
@@ -286,7 +287,8 @@ def test_several_test_points_on_a_disconnected_support_match_brute_force(family,
 
 
 def test_a_moving_edge_has_closed_forms_though_no_fisher_bound():
-    n, h = 3, 0.2
+    n = 3
+    h = 0.2
     exact = (
         h**2
         * (1 - h) ** 2
@@ -326,7 +328,8 @@ def lens(d):
 def test_weiss_weinstein_follows_the_volume_that_a_domain_shares_with_its_shift(
     domain, h, share, rel
 ):
-    n, square = 5, np.dot(h, h)
+    n = 5
+    square = np.dot(h, h)
     problem = fp.Problem(
         domain, model=normal(lambda *theta: list(theta)), n=n, target="all"
     )
@@ -348,7 +351,8 @@ def test_matrix_forms_reach_the_posterior_covariance_of_a_linear_model():
     problem = fp.Problem(
         fp.box((-8, 8), (-8, 8)), model=normal("[x, x + y]"), target=["x", "x - y"]
     )
-    mix, prior = np.array([[1, 0], [1, -1]]), [stats.norm(), stats.norm()]
+    mix = np.array([[1, 0], [1, -1]])
+    prior = [stats.norm(), stats.norm()]
     exact = mix @ np.linalg.inv([[3, 1], [1, 2]]) @ mix.T
     assert bayes_risk(problem, prior).matrix == pytest.approx(exact, rel=1e-6)
     assert weiss_weinstein(problem, prior).matrix == pytest.approx(exact, rel=1e-4)
@@ -358,9 +362,8 @@ def test_matrix_forms_reach_the_posterior_covariance_of_a_linear_model():
 
 
 def test_the_search_finds_an_ambiguity_that_no_grid_would():
-    problem = on(
-        0, 4 * np.pi, normal("exp(1j*x)"), 1e8
-    )  # the posterior has two equal peaks 2π apart
+    # The posterior has two equal peaks 2π apart.
+    problem = on(0, 4 * np.pi, normal("exp(1j*x)"), 1e8)
     found = weiss_weinstein(problem, 1)
     assert found.h == pytest.approx(2 * np.pi, abs=1e-3)
     assert found.bound == pytest.approx(np.pi**2, rel=1e-3)
@@ -389,9 +392,8 @@ def test_ziv_zakai_for_counts_matches_brute_force(n, rel):
     assert ziv_zakai(on(0, 1, bernoulli("x"), n), 1).bound == pytest.approx(
         exact, rel=max(rel, 1e-5)
     )
-    if (
-        n == 6
-    ):  # the same experiment, written so that only a lower bound on the error probability is known
+    if n == 6:
+        # The same experiment, written so that its error probability is only bounded.
         assert below(
             exact,
             ziv_zakai(on(0, 1, categorical("[x^2, 2*x*(1-x), (1-x)^2]"), 3), 1).bound,
@@ -429,11 +431,9 @@ def test_no_bound_passes_the_bayes_risk_or_the_posterior_variance(seed):
         lambda x: np.exp(c * x),
         lambda x: (abs(x - a / 9) > 0.3) * (2 + np.sin(3 * b * x)),
     ][seed % 2]
-    problem, h, s = (
-        on(-1, 1, model, 4 if 4 < seed < 9 else 1),
-        rng.uniform(-1, 1, 1 + seed % 2),
-        rng.uniform(0.2, 0.8),
-    )
+    problem = on(-1, 1, model, 4 if 4 < seed < 9 else 1)
+    h = rng.uniform(-1, 1, 1 + seed % 2)
+    s = rng.uniform(0.2, 0.8)
     risk = bayes_risk(problem, prior).value
     found = [
         ziv_zakai(problem, prior),

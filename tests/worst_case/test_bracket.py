@@ -8,7 +8,7 @@ from scipy import integrate, stats
 from scipy.interpolate import CubicSpline
 
 import femprior as fp
-from femprior.bounds.point_masses import summed_bayes_risk
+from femprior.bounds.likelihood.point_masses import summed_bayes_risk
 from femprior.models import bernoulli, categorical, normal, poisson, quantum
 from femprior.result import PointMasses
 from femprior.worst_case.minimax.bracket import exact_bracket

@@ -2,8 +2,9 @@
 
     B = max over σ of 2N − ∫ s²/π
 
-If ψ = √π is continuous, σ = ψ² w with w a Raviart-Thomas field, and nothing is divided by π. Otherwise σ
-itself is that field, and it is 0 on every cell in which π may vanish.
+with N and s as in `flux_form`. If ψ = √π is continuous, σ = ψ²w for a Raviart-Thomas
+field w, and nothing is divided by π. Otherwise σ itself is that field, and it is 0 on
+every cell in which π may vanish.
 """
 
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
+from femprior.bounds.fisher.steps import RefinementStep
 from femprior.bounds.priors.prior import Prior
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import FluxField, Proof
@@ -28,229 +30,245 @@ from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.samples import Samples
 from femprior.problem.features import around
 
-ORDER = {1: 10, 2: 7, 3: 4}  # of the flux
-FINER = {1: 5, 2: 2, 3: 2}  # the order of ψ is so much higher
-FIRST_ENTRIES = {
-    1: 10**7,
-    2: 25 * 10**5,
-    3: 10**7,
-}  # the order is lowered on a mesh that would pass this
-FULL_TOL = {1: 1.0, 2: 1e-6, 3: 1e-4}  # and sooner for a looser tolerance than this
-MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}  # at which refinement stops
-LARGE = 20_000  # cells, beyond which the order may fall to 2
-AIM = 0.7  # the share of tol for the field; the rest is for the quadrature
-SAFETY = 2  # on the difference between two orders, which understates the error at a singularity
-PLAINLY = 0.1  # of tol: with so little energy in its highest degrees, a flux needs no check by lower orders
-FASTEST = 0.05  # the next change is trusted to be no smaller a share of the last one
-EVEN = (
-    0.1  # a cell is free of zeros if ψ stays above this share of its median there, ...
-)
-LOG_MISFIT = 0.02  # ... or if a polynomial follows log ψ this closely
-MARGIN = 1e-6  # so near to a facet, a zero is the edge of the prior, which the facet is fitted to
-CRUDE = 3  # a prior with jumps gets a lower order: along a curved one, high orders gain nothing
-NEGLIGIBLE = 1e-30  # of the largest density: a cell that holds less is left out
-SHUT_OUT = 4  # closing a cell costs about this many times its mass
+# By dimension: the order of the flux, how much higher that of ψ is, how far the degree
+# of the quadrature passes twice the first, and the cells at which refinement stops.
+ORDER = {1: 10, 2: 7, 3: 4}
+EXTRA_PRIOR_ORDER = {1: 5, 2: 2, 3: 2}
+EXTRA_DEGREE = {1: 12, 2: 6, 3: 3}
+MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}
+# By dimension: the most matrix entries on the first mesh, and the tolerance that is
+# worth so many.
+MOST_ENTRIES = {1: 10**7, 2: 25 * 10**5, 3: 10**7}
+REFERENCE_TOL = {1: 1.0, 2: 1e-6, 3: 1e-4}
+# The share of tol that goes to the field. The rest is for the quadrature.
+FIELD_SHARE = 0.7
+# The difference between two orders understates the error at a singularity.
+SAFETY = 2
+# A cell whose density stays below this share of the largest carries no flux.
+NEGLIGIBLE_DENSITY = 1e-30
+# A cell without flux costs the bound about this many times its mass.
+CLOSED_CELL_COST = 4
+# ψ is taken to have no zero in a cell if it stays above this share of its median, or if
+# a polynomial follows log ψ this closely.
+LEAST_SHARE = 0.1
+LOG_TOL = 0.02
+# A zero this near to a facet is the edge of the support, to which the facet was fitted.
+FACET_MARGIN = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Weight:
-    """√π on a mesh: the prior's own, or a continuous interpolant `psi` of it."""
+class DiscretePrior:
+    """ψ = √π on a mesh.
+
+    Attributes
+    ----------
+    psi
+        The interpolant. If it is continuous, it takes the place of the prior's own ψ.
+    lower_limits
+        What the prior's own ψ stays above in each cell; None if `psi` is continuous.
+    closed
+        Whether σ is 0 in each cell.
+    """
 
     prior: Prior
     psi: Function
-    floor: (
-        Array | None
-    )  # (cells,): what the prior's own ψ stays above; None for the interpolant
-    closed: Array  # (cells,): where σ is 0
+    lower_limits: Array | None
+    closed: Array
 
     @classmethod
-    def on(cls, mesh: Mesh, order: int, prior: Prior, continuous: bool) -> "Weight":
+    def on(
+        cls, mesh: Mesh, order: int, prior: Prior, continuous: bool
+    ) -> "DiscretePrior":
         psi = interpolate(mesh, order, prior.root)
         highest = np.abs(psi.values).max(axis=1)
-        closed = highest**2 <= NEGLIGIBLE * highest.max() ** 2
-        if (
-            problem := prior.density.problem
-        ).n and problem.poles.size:  # no flux can pass a pole of F
-            closed[
-                cell_of(mesh, around(mesh, problem.poles).reshape(mesh.dimension, -1))
-            ] = True
-        if not continuous:
-            floor = _floor(mesh, order, prior) * ~closed
-            # A node that falls on a pole of π reads 0, which would block the flux.
-            usual = np.median(psi.values, axis=1, keepdims=True)
-            values = np.where(psi.values < floor[:, None], usual, psi.values)
-            return cls(prior, replace(psi, values=values), floor, floor == 0)
-        return cls(prior, joined(psi), None, closed)
+        closed = highest**2 <= NEGLIGIBLE_DENSITY * highest.max() ** 2
+        problem = prior.density.problem
+        if problem.n and problem.poles.size:
+            # No flux can pass a pole of F.
+            beside_poles = around(mesh, problem.poles).reshape(mesh.dimension, -1)
+            closed[cell_of(mesh, beside_poles)] = True
+        if continuous:
+            return cls(prior, joined(psi), None, closed)
+        limits = _lower_limits(mesh, order, prior) * ~closed
+        # A node that falls on a pole of π reads 0, which would block the flux.
+        median = np.median(psi.values, axis=1, keepdims=True)
+        values = np.where(psi.values < limits[:, None], median, psi.values)
+        return cls(prior, replace(psi, values=values), limits, limits == 0)
 
-    def __call__(self, samples: Samples) -> tuple[Array, Array, Array | None]:
-        """ψ, and the factors of D = a div w + g·w and V = a w for the Raviart-Thomas field w: a and g."""
+    def coefficients(self, samples: Samples) -> tuple[Array, Array, Array | None]:
+        """ψ, a and g, such that σ/ψ = aw and (div σ)/ψ = a div w + g·w."""
         is_open = ~self.closed[samples.cells]
-        if self.floor is not None:
-            psi = self.root(samples)
+        if self.lower_limits is not None:
+            psi = self.exact_root(samples)
             return psi, is_open / np.where(is_open, psi, 1), None
-        psi, slope = (
-            at(self.psi.order, self.psi.values.T)
-            for at in (samples.value, samples.slope)
-        )
-        return (
-            psi,
-            is_open * psi,
-            2 * is_open * np.einsum("abqc,aqc->bqc", samples.inverse, slope),
-        )
+        psi = samples.value(self.psi.order, self.psi.values.T)
+        slope = samples.slope(self.psi.order, self.psi.values.T)
+        gradient = np.einsum("abqc,aqc->bqc", samples.inverse, slope)
+        return psi, is_open * psi, 2 * is_open * gradient
 
-    def root(self, samples: Samples) -> Array:
+    def exact_root(self, samples: Samples) -> Array:
         """The prior's own ψ."""
-        assert self.floor is not None
-        return np.maximum(
-            samples.shaped(self.prior.root(samples.points, samples.roots)),
-            self.floor[samples.cells],
-        )
-
-    def proof(self, flux: Flux) -> Proof:
-        return Proof(
-            self.psi,
-            FluxField(
-                Flux(flux.order, flux.nodal * ~self.closed), weighted=self.floor is None
-            ),
-        )
+        assert self.lower_limits is not None
+        psi = samples.shaped(self.prior.root(samples.points, samples.roots))
+        return np.maximum(psi, self.lower_limits[samples.cells])
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
-    weight: Weight
+class FluxSolution(RefinementStep):
+    """The best flux on one mesh."""
+
+    prior: DiscretePrior
     flux: Flux
     unknowns: int
-    misfit: float  # ∫|ψ² − π|
-    value: float  # the bound by the plain rule, unchecked
-    estimate: Estimate
-    jumps: Array
-    checked: Certificate | None = None
+    density_error: float  # ∫|ψ² − π|
+    value: float  # the bound by the solver's own quadrature, which proves nothing
+    certificate: Certificate | None = None
 
     @property
-    def score(self) -> float:
-        return -self.estimate.errors.sum()
+    def proof(self) -> Proof:
+        flux = Flux(self.flux.order, self.flux.nodal * ~self.prior.closed)
+        weighted = self.prior.lower_limits is None
+        return Proof(self.prior.psi, FluxField(flux, weighted=weighted))
 
 
 def best_field(
-    setting: FluxForm, prior: Prior, continuous: bool, tol: float
-) -> tuple[Certificate, Pass, float]:
-    """The certificate of the best fields, the last pass, and its relative distance from the limit."""
-    p, order = prior.mesh.dimension, ORDER[prior.mesh.dimension]
-    share = (1 if continuous or p == 1 else CRUDE) * max(tol / FULL_TOL[p], 1) ** 0.25
-    while (
-        order > 3 - (prior.mesh.size > LARGE)
-        and p * entries(prior.mesh.size, p, order) > FIRST_ENTRIES[p] / share
-    ):
+    form: FluxForm, prior: Prior, continuous: bool, tol: float
+) -> tuple[FluxSolution, Certificate, float]:
+    """The best flux, its certificate, and its relative distance from the optimum."""
+    mesh = prior.mesh
+    order = _affordable_order(mesh, continuous, tol)
+    most_cells = max(MOST_CELLS[mesh.dimension], 2 * mesh.size)
+    aim = FIELD_SHARE * tol
+
+    def step(plan: LayeredDiscretisation) -> FluxSolution:
+        solution = _solve(form, prior, continuous, aim, plan)
+        return _certified(form, solution, aim) if solution.error <= 1 else solution
+
+    last = LayeredDiscretisation(mesh, order, form.break_indicator, most_cells).run(
+        step
+    )[0]
+    if last.certificate is None:
+        last = _certified(form, last, aim)
+    assert last.certificate is not None
+    return last, last.certificate, last.error * aim
+
+
+def _affordable_order(mesh: Mesh, continuous: bool, tol: float) -> int:
+    p = mesh.dimension
+    # High orders gain nothing along a curved jump of the prior.
+    jump_factor = 1 if continuous or p == 1 else 3
+    loose_tol_factor = max(tol / REFERENCE_TOL[p], 1) ** 0.25
+    most_entries = MOST_ENTRIES[p] / (jump_factor * loose_tol_factor)
+    lowest = 2 if mesh.size > 20_000 else 3
+    order = ORDER[p]
+    while order > lowest and p * entries(mesh.size, p, order) > most_entries:
         order -= 1
-    plan = LayeredDiscretisation(
-        prior.mesh,
-        order,
-        setting.break_indicator,
-        max(MOST_CELLS[p], 2 * prior.mesh.size),
-    )
-    aim = AIM * tol
-
-    def solve(plan: LayeredDiscretisation) -> Pass:
-        found = _solve(setting, prior, continuous, aim, plan)
-        return _checked(setting, found, aim) if found.score >= -1 else found
-
-    last = plan.run(solve)[0]
-    last = last if last.checked else _checked(setting, last, aim)
-    assert last.checked is not None
-    return last.checked, last, -last.score * aim
-
-
-def _checked(setting: FluxForm, found: Pass, tol: float) -> Pass:
-    """The pass with its certificate. A field that was blind to a jump of F or β is not yet the best."""
-    weight, errors, missed = (
-        found.weight,
-        found.estimate.errors,
-        max(1, -found.score) * tol,
-    )
-    root = (
-        None if weight.floor is None or weight.prior.density.resolved else weight.root
-    )
-    checked = gill_levit_bound(
-        setting.problem, weight.proof(found.flux), missed / 11, matrix=True, root=root
-    )
-    bound, pieces = checked.bound * checked.sums.mass, checked.integrals.pieces
-    blind = abs(bound - found.value) / max(bound, found.value, TINY) - 2 * checked.error
-    if blind > missed and pieces is not None:
-        errors = errors + blind / tol * np.bincount(
-            pieces.cells, None, len(errors)
-        ) / len(pieces.cells)
-    return replace(
-        found, estimate=Estimate(errors, found.estimate.decay), checked=checked
-    )
-
-
-def _degree(plan: LayeredDiscretisation) -> int:
-    return 2 * plan.order + {1: 12, 2: 6, 3: 3}[plan.mesh.dimension]
+    return order
 
 
 def _solve(
-    setting: FluxForm,
+    form: FluxForm,
     prior: Prior,
     continuous: bool,
     tol: float,
     plan: LayeredDiscretisation,
-) -> Pass:
-    """Solve at the plan's order and at lower ones; the changes' energies foretell each cell's error."""
-    mesh, order = plan.mesh, plan.order
-    weight = Weight.on(mesh, order + FINER[mesh.dimension], prior, continuous)
-    samples = Samples(mesh, quadrature(mesh.dimension, _degree(plan)), slice(None))
-    (psi, scale, drift), root = weight(samples), np.sqrt(samples.weights)
-    operator = setting.operator(
-        samples, scale * root, None if drift is None else drift * root
-    )
+) -> FluxSolution:
+    """Solve on one mesh, and estimate each cell's error hierarchically."""
+    mesh = plan.mesh
+    order = plan.order
+    p = mesh.dimension
+    discrete = DiscretePrior.on(mesh, order + EXTRA_PRIOR_ORDER[p], prior, continuous)
+    samples = Samples(mesh, quadrature(p, 2 * order + EXTRA_DEGREE[p]), slice(None))
+    psi, scale, gradient = discrete.coefficients(samples)
+    root_weights = np.sqrt(samples.weights)
+    if gradient is not None:
+        gradient = gradient * root_weights
+    operator = form.operator(samples, scale * root_weights, gradient)
 
-    def best(own_order: int) -> tuple[Array, Flux, int]:
-        space = FluxSpace(mesh, own_order, weight.closed)
+    def solve_at(own_order: int) -> tuple[Array, Flux, int]:
+        """The terms whose squares sum to ∫s²/π, the flux, and its unknowns."""
+        space = FluxSpace(mesh, own_order, discrete.closed)
         rows = SampledOperator(space, operator, space.table(samples))
-        x = rows.least_squares(setting.load(rows, samples, psi * root))
+        x = rows.least_squares(form.load(rows, samples, psi * root_weights))
         return rows @ x, space.field(rows.original(x)), x.size
 
-    lag, (values, flux, unknowns) = 1 + (order > 5), best(order)
-    value = float((values**2).sum())
-    highest = np.einsum(
-        "rsqc,ksqc->cqrk", operator, samples.value(order, flux.beyond(order - lag))
-    )
-    change = (highest**2).sum(axis=(1, 2, 3)) / (value + TINY)
-    if SAFETY * change.sum() > PLAINLY * tol:
-        lower = [best(max(order - steps * lag, 1))[0] for steps in (2, 1)]
-        before, change = (np.diff([*lower, values], axis=0) ** 2).sum(
-            axis=(2, 3, 4)
-        ) / (value + TINY)
-        change *= np.clip(2 * change / np.maximum(before, change + TINY), FASTEST, 1)
+    terms, flux, unknowns = solve_at(order)
+    value = float((terms**2).sum())
+
+    def relative_energy(difference: Array) -> Array:
+        return (difference**2).sum(axis=(1, 2, 3)) / (value + TINY)
+
+    # The energy in the highest degrees is the first estimate. Unless it is well below
+    # tol, solutions at two lower orders show how fast the changes decay.
+    stride = 2 if order > 5 else 1
+    highest = samples.value(order, flux.beyond(order - stride))
+    change = relative_energy(np.einsum("rsqc,ksqc->cqrk", operator, highest))
+    if SAFETY * change.sum() > tol / 10:
+        lower = solve_at(max(order - stride, 1))[0]
+        lowest = solve_at(max(order - 2 * stride, 1))[0]
+        change = relative_energy(terms - lower)
+        decay = change / np.maximum(relative_energy(lower - lowest), change + TINY)
+        # The next change is taken to decay half as fast, and by a factor 20 at most.
+        change *= np.clip(2 * decay, 1 / 20, 1)
+
     density = samples.shaped(prior.inside(samples.points, samples.roots))
-    misfit, mass = (
-        (a * samples.weights).sum(axis=0) for a in (np.abs(psi**2 - density), density)
-    )
-    errors = SAFETY * change + misfit + SHUT_OUT * mass * weight.closed
+    density_errors = (np.abs(psi**2 - density) * samples.weights).sum(axis=0)
+    closed_masses = (density * samples.weights).sum(axis=0) * discrete.closed
+    errors = SAFETY * change + density_errors + CLOSED_CELL_COST * closed_masses
     estimate = Estimate(errors / tol, np.ones(mesh.size))
-    return Pass(
-        weight, flux, unknowns, float(misfit.sum()), value, estimate, np.empty(0, int)
+    density_error = float(density_errors.sum())
+    return FluxSolution(estimate, discrete, flux, unknowns, density_error, value)
+
+
+def _certified(form: FluxForm, solution: FluxSolution, tol: float) -> FluxSolution:
+    """The solution with its certificate.
+
+    If the two disagree, the solver's quadrature has missed a jump of F or β. The cells
+    that the certificate had to subdivide then get the difference as their error.
+    """
+    discrete = solution.prior
+    is_polynomial = (
+        discrete.lower_limits is None or discrete.prior.density.is_piecewise_polynomial
     )
+    accuracy = max(1, solution.error) * tol
+    certificate = gill_levit_bound(
+        form.problem,
+        solution.proof,
+        accuracy / 11,
+        matrix=True,
+        root=None if is_polynomial else discrete.exact_root,
+    )
+    bound = certificate.bound * certificate.sums.mass
+    difference = abs(bound - solution.value) / max(bound, solution.value, TINY)
+    unexplained = difference - 2 * certificate.error
+    errors = solution.estimate.errors
+    pieces = certificate.integrals.pieces
+    if unexplained > accuracy and pieces is not None:
+        shares = np.bincount(pieces.cells, minlength=len(errors)) / len(pieces.cells)
+        errors = errors + unexplained / tol * shares
+    estimate = Estimate(errors, solution.estimate.decay)
+    return replace(solution, estimate=estimate, certificate=certificate)
 
 
-def _floor(mesh: Mesh, order: int, prior: Prior) -> Array:
+def _lower_limits(mesh: Mesh, order: int, prior: Prior) -> Array:
     """A value that ψ stays above in each cell, or 0 where π may have a zero.
 
-    There ∫σ²/π can be infinite while a rule returns a number.
+    At a zero ∫σ²/π can be infinite while a quadrature returns a number.
     """
     p = mesh.dimension
-    element, between = lagrange(p, order), quadrature(p, 2 * order).points
-    nodes = inset(element.nodes, MARGIN if p > 1 else INSET)
-    at_nodes, elsewhere = (
-        read(mesh, prior.root, points)[1] for points in (nodes, between)
-    )
-    least = elsewhere.min(axis=1)
+    nodes = inset(lagrange(p, order).nodes, FACET_MARGIN if p > 1 else INSET)
+    check_points = quadrature(p, 2 * order).points
+    at_nodes = read(mesh, prior.root, nodes)[1]
+    at_checks = read(mesh, prior.root, check_points)[1]
+    least = at_checks.min(axis=1)
     # At a pole of π the cells are so small that a node may fall on it, and read 0.
-    pole = too_small(mesh) & (least**2 * prior.density.problem.domain.measure > 1)
-    least = np.where(pole, least, np.minimum(at_nodes.min(axis=1), least))
-    guess = Function(mesh, order, np.log(at_nodes + TINY)).at(between)
-    follows = np.abs(guess - np.log(elsewhere + TINY)).max(axis=1) < LOG_MISFIT
-    even = (
-        EVEN**3 if prior.density.resolved else EVEN
-    )  # a polynomial hides less between the points
-    return EVEN * least * (follows | (least > even * np.median(elsewhere, axis=1)))
+    at_pole = too_small(mesh) & (least**2 * prior.domain.measure > 1)
+    least = np.where(at_pole, least, np.minimum(at_nodes.min(axis=1), least))
+
+    log_psi = Function(mesh, order, np.log(at_nodes + TINY))
+    log_errors = np.abs(log_psi.at(check_points) - np.log(at_checks + TINY))
+    has_smooth_log = log_errors.max(axis=1) < LOG_TOL
+    # A polynomial hides less between the points.
+    share = LEAST_SHARE**3 if prior.density.is_piecewise_polynomial else LEAST_SHARE
+    is_level = least > share * np.median(at_checks, axis=1)
+    return LEAST_SHARE * least * (has_smooth_log | is_level)

@@ -1,7 +1,8 @@
-"""The four inequalities of Weinstein's "Inequalities for the Bayes Risk", and their test functions φ.
+"""The inequalities of Weinstein, "Inequalities for the Bayes Risk", as sums.
 
-With e = β − E[β|y], each is a matrix V W⁻¹ Vᵀ (the paper's Appendix A), for V = E[eφᵀ] and W a covariance or
-a second moment of φ.
+With e = β − E[β|y], each is a matrix V W⁻¹ Vᵀ (the paper's Appendix A), where
+V = E[eφᵀ] and W is a covariance or a second moment of the test functions φ. Numbers in
+brackets are the paper's equations.
 """
 
 from collections.abc import Callable
@@ -11,135 +12,131 @@ from typing import Any
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case, explained
-from femprior.bounds.likelihood.joint import Block, Joint
+from femprior.bounds.likelihood.case import Case
+from femprior.bounds.likelihood.joint import JointRule, PosteriorBlock
 from femprior.bounds.likelihood.shifts import Shifts
 from femprior.errors import InputError
 from femprior.fields.values import ShapeError, shape_of, stack
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
 
-# A test function whose variance is below this share of its mean square is constant but for rounding.
-CONSTANT = 1e-26
-# φ√p is capped at this exponent, so that its square is finite. Any φ gives a valid bound.
+# The rounding in a variance, relative to the mean square: when it is summed from
+# centred values, and when it is the difference of two moments.
+CENTRED_ROUNDING = 1e-26
+DIFFERENCE_ROUNDING = 1e-14
+# This is added to the eigenvalues of W, scaled to a unit diagonal, to cover rounding.
+RIDGE = 1e-13
+# log(φ√p) is capped at this, so that its square is finite. Any φ gives a valid bound.
 LARGEST_EXPONENT = 150
+
+BlockFunction = Callable[[PosteriorBlock], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Ratios:
-    """φ_j = (p(θ + h_j)/p(θ))^s − (p(θ − h_j)/p(θ))^(1−s), where p is p(y, θ) [16] or p(y|θ) [17].
+class RatioTest:
+    """φ_j = (p(θ + h_j)/p(θ))^s − (p(θ − h_j)/p(θ))^(1−s).
 
-    p is 0 where the prior is [16], or where the model is undefined [17].
+    If `joint`, p is p(y, θ) [16], which is 0 where the prior is. Otherwise it is
+    p(y|θ) [17], and 0 where the model is undefined.
     """
 
     case: Case
     shifts: Shifts
     joint: bool
-    whole = False
+    reads_data = False
 
     @property
     def cost(self) -> int:
         return 1 + len(self.shifts.s)
 
-    def moved(self, theta: Array, shift: Array) -> tuple[Array, Array]:
-        """θ + shift, or θ where p is 0 there, and the logarithm of the ratio's factor that has no y."""
-        points = theta + shift[:, None]
-        if self.joint:
-            factor = log_or_zero(self.case.prior(points)) - log_or_zero(
-                self.case.prior(theta)
-            ).clip(-1e3)
-        else:
-            factor = np.where(self.case.model.defined(points), 0, LOG_ZERO)
-        return np.where(factor > LOG_ZERO / 2, points, theta), factor
-
     def cover(self, theta: Array) -> Array:
-        """φ²p is largest near θ + 2s·h and θ − 2(1 − s)·h."""
-        factors = [
-            sorted({1, -1, max(2 * s, 1), min(2 * s - 2, -1)}) for s in self.shifts.s
-        ]
-        shifts = [
-            factor * h
-            for h, own in zip(self.shifts.h, factors, strict=True)
-            for factor in own
-        ]
-        return np.hstack([theta, *(self.moved(theta, shift)[0] for shift in shifts)])
+        """θ, θ ± h, and θ + 2sh and θ − 2(1 − s)h, near which φ²p is largest."""
+        points = [theta]
+        for h, s in zip(*self.shifts, strict=True):
+            for multiple in sorted({1, -1, max(2 * s, 1), min(2 * s - 2, -1)}):
+                points.append(self._shifted(theta, multiple * h)[0])
+        return np.hstack(points)
 
-    def on(self, joint: Joint) -> Callable[[Block], Array]:
-        """A function that gives φ·√p(θ|y) (r, J, c)."""
-
-        def term(shift: Array, power: float) -> Callable[[Block], Array]:
-            points, factor = self.moved(joint.theta, shift)
-            table = joint.outcomes.likelihood(points)
-
-            def values(block: Block) -> Array:
-                with np.errstate(invalid="ignore"):
-                    logs = (
-                        table(block.rows)[:, block.columns]
-                        - block.log_likelihood
-                        + factor[block.columns]
-                    )
-                exponent = np.minimum(power * logs + block.log_root, LARGEST_EXPONENT)
-                return np.exp(
-                    np.where(
-                        (block.log_likelihood > LOG_ZERO / 2) & (logs == logs),
-                        exponent,
-                        -np.inf,
-                    )
-                )
-
-            return values
-
+    def on(self, rule: JointRule) -> BlockFunction:
+        """The function that gives φ√p(θ|y), (outcomes, J, points)."""
         terms = [
-            (term(h, s), term(-h, 1 - s)) for h, s in zip(*self.shifts, strict=True)
+            (self._power(rule, h, s), self._power(rule, -h, 1 - s))
+            for h, s in zip(*self.shifts, strict=True)
         ]
         return lambda block: np.stack(
             [ahead(block) - behind(block) for ahead, behind in terms], axis=1
         )
 
+    def _power(self, rule: JointRule, shift: Array, exponent: float) -> BlockFunction:
+        """The function that gives (p(θ + shift)/p(θ))^exponent √p(θ|y)."""
+        points, log_factor = self._shifted(rule.theta, shift)
+        likelihood = rule.outcomes.likelihood(points)
+
+        def values(block: PosteriorBlock) -> Array:
+            shifted = likelihood(block.rows)[:, block.columns]
+            with np.errstate(invalid="ignore"):
+                log_ratio = shifted - block.log_likelihood + log_factor[block.columns]
+            logs = np.minimum(exponent * log_ratio + block.log_root, LARGEST_EXPONENT)
+            defined = (block.log_likelihood > LOG_ZERO / 2) & ~np.isnan(log_ratio)
+            return np.exp(np.where(defined, logs, -np.inf))
+
+        return values
+
+    def _shifted(self, theta: Array, shift: Array) -> tuple[Array, Array]:
+        """θ + shift, and the logarithm of the ratio's factor that is free of y.
+
+        Where that factor is 0 the point stays at θ, so that the model is defined.
+        """
+        points = theta + shift[:, None]
+        if self.joint:
+            log_prior = log_or_zero(self.case.prior(theta)).clip(-1e3)
+            log_factor = log_or_zero(self.case.prior(points)) - log_prior
+        else:
+            log_factor = np.where(self.case.model.defined(points), 0, LOG_ZERO)
+        return np.where(log_factor > LOG_ZERO / 2, points, theta), log_factor
+
 
 @dataclass(frozen=True, eq=False)
-class OwnTest:
-    """The user's φ(data, *θ), called on flat arrays. It returns one such array, or a list of them."""
+class UserTest:
+    """The user's φ(data, *θ). It takes flat arrays, and returns one or a list."""
 
     function: Callable[..., Any]
-    whole, cost = True, 2
+    reads_data = True
+    cost = 2
 
     def cover(self, theta: Array) -> Array:
         return theta
 
-    def on(self, joint: Joint) -> Callable[[Block], Array]:
-        def values(block: Block) -> Array:
+    def on(self, rule: JointRule) -> BlockFunction:
+        """The function that gives φ√p(θ|y), (outcomes, J, points)."""
+        problem = rule.experiment.problem
+
+        def values(block: PosteriorBlock) -> Array:
             row, column = np.nonzero(block.root)
-            data, theta = (
-                joint.outcomes.data(block.rows[row]),
-                joint.theta[:, block.columns[column]],
-            )
+            root = block.root[row, column]
+            data = rule.outcomes.data(block.rows[row])
+            theta = rule.theta[:, block.columns[column]]
+            count = len(row)
             try:
                 with np.errstate(all="ignore"):
                     given = self.function(data, *theta)
-                phi = stack(given, shape_of(given, len(row)), len(row)).reshape(
-                    -1, len(row)
-                )
+                phi = stack(given, shape_of(given, count), count).reshape(-1, count)
             except (ShapeError, TypeError, ValueError, IndexError) as error:
-                names = ", ".join(joint.case.problem.names)
                 raise InputError(
-                    f"test failed ({error}). It is called as test(data, {names}) with arrays whose last axes "
-                    "have one length, and returns one such array or a list of them."
+                    f"test failed ({error}). It is called as "
+                    f"test(data, {', '.join(problem.names)}) with arrays whose last "
+                    "axes have one length, and returns one such array or a list of "
+                    "them."
                 ) from error
-            if (
-                np.iscomplexobj(phi)
-                or not np.isfinite(phi[:, block.root[row, column] > 1e-12]).all()
-            ):
-                place = joint.case.problem.place(
-                    theta[:, np.isfinite(phi).all(axis=0).argmin()]
-                )
+            finite = np.isfinite(phi)
+            if np.iscomplexobj(phi) or not finite[:, root > 1e-12].all():
+                place = problem.place(theta[:, finite.all(axis=0).argmin()])
                 raise InputError(
-                    f"test is not real and finite at {place}. Let it be 0 where it is undefined."
+                    f"test is not real and finite at {place}. "
+                    "Let it be 0 where it is undefined."
                 )
-            out = np.zeros((len(block.rows), len(phi), len(block.columns)))
-            out[row, :, column] = (
-                np.nan_to_num(phi, posinf=0, neginf=0) * block.root[row, column]
-            ).T
-            return out
+            table = np.zeros((len(block.rows), len(phi), len(block.columns)))
+            table[row, :, column] = (np.nan_to_num(phi, posinf=0, neginf=0) * root).T
+            return table
 
         return values
 
@@ -148,7 +145,7 @@ class OwnTest:
 class Inequality:
     """[4] if `given` is None, [7] and [8] given "data", and [11] given "parameter"."""
 
-    test: Ratios | OwnTest
+    test: RatioTest | UserTest
     given: str | None
 
     @property
@@ -156,70 +153,78 @@ class Inequality:
         return self.test.cost
 
     @property
-    def whole(self) -> bool:
-        return self.test.whole
+    def reads_data(self) -> bool:
+        return self.test.reads_data
 
     def cover(self, theta: Array) -> Array:
         return self.test.cover(theta)
 
-    def sums(self, joint: Joint) -> list[Array]:
-        test = self.test.on(joint)
-        totals: list[Array] = []
-        for block in joint.blocks():
-            terms = (given_data if self.given == "data" else moments)(
-                block, test(block)
-            )
-            totals = totals or [
-                np.zeros((len(joint.weights), *term.shape[1:])) for term in terms
-            ]
-            for total, term in zip(totals, terms, strict=True):
-                total[block.columns[: len(term)]] += term
-        return (
-            totals
-            if self.given == "parameter"
-            else [total.sum(axis=0) for total in totals]
-        )
+    def sums(self, rule: JointRule) -> list[Array]:
+        test = self.test.on(rule)
+        if self.given == "data":
+            terms = [_bound_given_data(block, test(block)) for block in rule.blocks()]
+            return [np.sum(terms, axis=0)]
+        by_point: list[Array] = []
+        for block in rule.blocks():
+            terms = _moments_by_point(block, test(block))
+            if not by_point:
+                by_point = [np.zeros((len(rule.weights), *t.shape[1:])) for t in terms]
+            for total, term in zip(by_point, terms, strict=True):
+                total[block.columns] += term
+        if self.given == "parameter":
+            return by_point
+        return [total.sum(axis=0) for total in by_point]
 
     def matrix(self, sums: list[Array]) -> Array:
         if self.given == "data":
             return sums[0]
         v, w, mean, mass = sums
         if self.given == "parameter":
-            return explained(v, w).sum(axis=0)
-        return explained(v, varying(w - np.outer(mean, mean) / mass, w, 1e-14))
+            return explained_covariance(v, w).sum(axis=0)
+        covariance = w - np.outer(mean, mean) / mass
+        return explained_covariance(
+            v, _with_rounding(covariance, w, DIFFERENCE_ROUNDING)
+        )
 
 
-def moments(block: Block, phi: Array) -> list[Array]:
-    """For each θ of the block, the sums over y of p·eφᵀ, p·φφᵀ, p·φ and p."""
+def explained_covariance(v: Array, w: Array) -> Array:
+    """V W⁻¹ Vᵀ (..., k, k) for V (..., k, J) and W (..., J, J).
+
+    A test function of variance 0 or ∞ adds nothing.
+    """
+    variances = np.einsum("...jj->...j", w)
+    usable = (variances > 1e-290) & np.isfinite(variances) & np.isfinite(v).all(axis=-2)
+    scale = usable / np.sqrt(np.where(usable, variances, 1))
+    v = np.where(usable[..., None, :], v, 0) * scale[..., None, :]
+    if w.shape[-1] == 1:
+        return v * v.mT
+    w = np.where(usable[..., None] & usable[..., None, :], w, 0)
+    eigenvalues, vectors = np.linalg.eigh(w * scale[..., None] * scale[..., None, :])
+    root = v @ vectors / np.sqrt(np.abs(eigenvalues) + RIDGE)[..., None, :]
+    return root @ root.mT
+
+
+def _moments_by_point(block: PosteriorBlock, phi: Array) -> list[Array]:
+    """For each θ, the sums over y of p(y, θ) times eφᵀ, φφᵀ, φ and 1."""
     weighted = block.marginal[:, None, None] * phi
-    v, w = (
+    return [
         np.einsum("rkc,rjc->ckj", block.error, weighted),
         np.einsum("ric,rjc->cij", phi, weighted),
-    )
-    return [
-        v,
-        w,
         np.einsum("rc,rjc->cj", block.root, weighted),
         block.marginal @ block.root**2,
     ]
 
 
-def given_data(block: Block, phi: Array) -> list[Array]:
-    """The sum over the block of p(y) · E[eφᵀ|y] cov(φ|y)⁻¹ E[φeᵀ|y]."""
+def _bound_given_data(block: PosteriorBlock, phi: Array) -> Array:
+    """The sum over y of p(y) E[eφᵀ|y] cov(φ|y)⁻¹ E[φeᵀ|y]."""
     centred = phi - (phi @ block.root[..., None]) * block.root[:, None]
-    covariance = varying(centred @ centred.mT, phi @ phi.mT, CONSTANT)
-    return [
-        np.tensordot(
-            block.marginal, explained(block.error @ centred.mT, covariance), 1
-        )[None]
-    ]
+    v = block.error @ centred.mT
+    w = _with_rounding(centred @ centred.mT, phi @ phi.mT, CENTRED_ROUNDING)
+    return np.tensordot(block.marginal, explained_covariance(v, w), 1)
 
 
-def varying(covariance: Array, square: Array, rounding: float) -> Array:
-    """The covariance with its rounding added, and 0 for a test that varies by no more than that."""
+def _with_rounding(covariance: Array, square: Array, rounding: float) -> Array:
+    """The covariance plus its rounding; 0 for a φ that varies by no more than that."""
     noise = rounding * square * np.eye(square.shape[-1])
-    return np.where(
-        np.einsum("...jj->...j", covariance - noise)[..., None] > 0,
-        covariance + noise,
-        0,
-    )
+    varies = np.einsum("...jj->...j", covariance - noise) > 0
+    return np.where(varies[..., None], covariance + noise, 0)

@@ -1,7 +1,8 @@
-"""Sums over the joint distribution of θ and the data, by quadrature or by quasi-Monte Carlo.
+"""Sums over the joint distribution of θ and the data, by quadrature or by sampling.
 
-A rule makes that distribution a finite one, for which Cauchy and Schwarz's inequality holds exactly. So
-whatever the test function, no form of it can pass the Bayes risk that the same rule gives.
+A rule makes that distribution a finite one, for which the Cauchy-Schwarz inequality
+holds exactly. So whatever the test function, its bound cannot pass the Bayes risk that
+the same rule gives.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,31 +12,41 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case, Experiment
-from femprior.bounds.likelihood.nodes import DEGREES, rule
+from femprior.bounds.answer import RiskAnswer
+from femprior.bounds.likelihood.case import Case, Experiment
+from femprior.bounds.likelihood.nodes import levels, prior_rule
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.models.outcomes import LOG_ZERO, Draws, Outcomes, SumRequest, no_summary
 from femprior.progress import report
 
-# The pairs of an outcome and a point that one sum may visit (some seconds), and the most outcomes and cells.
-MOST_PAIRS, MOST_OUTCOMES, MOST_CELLS = 2.5e8, 500_000, 20_000
-# Levels stop when two agree to this. The finer is then far better, unless the sum converges slowly.
+# The work of a sum is its number of pairs of an outcome and a point θ. The most take
+# some seconds.
+MOST_PAIRS = 2.5e8
+PAIRS_PER_BLOCK = 1 << 16
+MOST_OUTCOMES = 500_000
+# Refinement stops when two levels agree to this. The error of the finer is taken to be
+# SAFETY times their difference, which covers sums that converge slowly.
 TOL = 1e-7
-# The error of the finer level is taken as this many times their difference, for those that converge slowly.
 SAFETY = 2.0
-# Independent scramblings, for the standard error, and the most and the fewest samples in each.
-REPLICATES, MOST_SAMPLES, FEWEST_SAMPLES = 16, 2048, 16
-# A point whose posterior is below exp(−REMOTE) of the largest, 15 standard deviations off, is skipped.
-REMOTE = 112
-BLOCK = 1 << 16  # pairs at a time
+# The independent scramblings that give a standard error, and the samples in each.
+REPLICATES = 16
+FEWEST_SAMPLES = 16
+MOST_SAMPLES = 2048
+# A point is skipped if its log-posterior is so far below the largest: 15 deviations.
+NEGLIGIBLE_LOG = -112
+
+# The one outcome of an experiment with n = 0.
+NO_DATA = Outcomes(
+    np.zeros(1), lambda theta: lambda rows: np.zeros((1, theta.shape[1])), no_summary
+)
 
 
-class Block(NamedTuple):
-    """Some outcomes (r), and the points (c) that any of them leaves possible."""
+class PosteriorBlock(NamedTuple):
+    """The posteriors of r outcomes, on the c points where any of them has mass."""
 
-    rows: Array
-    columns: Array
+    rows: Array  # (r,): the indices of the outcomes
+    columns: Array  # (c,): the indices of the points
     marginal: Array  # (r,): p(y)
     log_likelihood: Array  # (r, c)
     log_root: Array  # (r, c): log √p(θ|y)
@@ -44,232 +55,237 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Joint:
-    case: Experiment
+class JointRule:
+    """Points θ (p, m) with their prior weights, and outcomes of the data.
+
+    The outcomes are the nodes of a quadrature or, if `drawn`, equally likely samples.
+    """
+
+    experiment: Experiment
     theta: Array
     weights: Array
     outcomes: Outcomes
-    drawn: bool  # whether the outcomes are equally likely samples, or the one that was seen
+    drawn: bool
 
-    def blocks(self) -> Iterator[Block]:
-        table, beta = (
-            self.outcomes.likelihood(self.theta),
-            self.case.problem.target_values(self.theta),
-        )
-        count, log_prior = len(self.outcomes.log_weights), np.log(self.weights)
-        for rows in np.array_split(
-            np.arange(count), min(count, count * len(log_prior) // BLOCK + 1)
-        ):
-            logs = table(rows)
-            joint = logs + log_prior
-            top = joint.max(axis=1)
-            if not (possible := top > LOG_ZERO / 2).all():
-                rows, logs, joint, top = (
-                    rows[possible],
-                    logs[possible],
-                    joint[possible],
-                    top[possible],
+    def blocks(self) -> Iterator[PosteriorBlock]:
+        likelihood = self.outcomes.likelihood(self.theta)
+        beta = self.experiment.problem.target_values(self.theta)
+        log_prior = np.log(self.weights)
+        count = len(self.outcomes.log_weights)
+        blocks = min(count, count * len(log_prior) // PAIRS_PER_BLOCK + 1)
+        for rows in np.array_split(np.arange(count), blocks):
+            logs = likelihood(rows)
+            log_joint = logs + log_prior
+            largest = log_joint.max(axis=1)
+            possible = largest > LOG_ZERO / 2
+            if not possible.any():
+                continue
+            if not possible.all():
+                rows, logs, log_joint, largest = (
+                    each[possible] for each in (rows, logs, log_joint, largest)
                 )
-            joint -= top[:, None]
-            columns = np.flatnonzero(joint.max(axis=0, initial=-np.inf) > -REMOTE)
-            log_root = joint[:, columns] / 2
+            log_joint -= largest[:, None]
+            columns = np.flatnonzero(log_joint.max(axis=0) > NEGLIGIBLE_LOG)
+            log_root = log_joint[:, columns] / 2
             root = np.exp(log_root)
             total = np.einsum("rc,rc->r", root, root)
             root /= np.sqrt(total)[:, None]
-            marginal = (
-                np.full(len(rows), 1 / count)
-                if self.drawn
-                else total * np.exp(top + self.outcomes.log_weights[rows])
+            log_root -= np.log(total)[:, None] / 2
+            if self.drawn:
+                marginal = np.full(len(rows), 1 / count)
+            else:
+                marginal = total * np.exp(largest + self.outcomes.log_weights[rows])
+            targets = beta[:, columns]
+            posterior_mean = (root * root) @ targets.T
+            error = (targets - posterior_mean[..., None]) * root[:, None]
+            yield PosteriorBlock(
+                rows, columns, marginal, logs[:, columns], log_root, root, error
             )
-            near = beta[:, columns]
-            error = (near - ((root * root) @ near.T)[..., None]) * root[:, None]
-            if len(rows):
-                yield Block(
-                    rows,
-                    columns,
-                    marginal,
-                    logs[:, columns],
-                    log_root - np.log(total)[:, None] / 2,
-                    root,
-                    error,
-                )
 
 
-class Form(Protocol):
+class JointFunctional(Protocol):
     """A matrix (k, k) that follows from sums over the joint distribution."""
 
     @property
     def cost(self) -> int:
-        """The work for a pair of an outcome and a point, against that of the Bayes risk."""
+        """The work for one pair, relative to that of the Bayes risk."""
 
     @property
-    def whole(self) -> bool:
-        """Whether it looks at the data themselves."""
+    def reads_data(self) -> bool:
+        """Whether it needs the data themselves, and not only their likelihood."""
 
     def cover(self, theta: Array) -> Array:
         """The points at which it needs the likelihood."""
 
-    def sums(self, joint: Joint) -> list[Array]: ...
+    def sums(self, rule: JointRule) -> list[Array]:
+        """Arrays that are linear in the distribution, so samples can be averaged."""
 
-    def matrix(self, sums: list[Array]) -> Array: ...
+    def matrix(self, sums: list[Array]) -> Array:
+        """The matrix, from those sums."""
 
 
 class PosteriorCovariance:
-    """E[eeᵀ], with e = β − E[β|y]."""
+    """E[eeᵀ] with e = β − E[β|y]. Its trace is the Bayes risk."""
 
-    cost, whole = 1, False
+    cost = 1
+    reads_data = False
 
     def cover(self, theta: Array) -> Array:
         return theta
 
-    def sums(self, found: Joint) -> list[Array]:
-        return [
-            np.sum(
-                [
-                    np.tensordot(b.marginal, b.error @ b.error.mT, 1)
-                    for b in found.blocks()
-                ],
-                axis=0,
-            )
+    def sums(self, rule: JointRule) -> list[Array]:
+        terms = [
+            np.tensordot(block.marginal, block.error @ block.error.mT, 1)
+            for block in rule.blocks()
         ]
+        return [np.sum(terms, axis=0)]
 
     def matrix(self, sums: list[Array]) -> Array:
         return sums[0]
 
 
-class Figure(NamedTuple):
+class RiskMatrix(NamedTuple):
+    """A matrix (k, k), with the errors of its trace."""
+
     matrix: Array
-    error: float  # of its trace, by quadrature
-    standard_error: float | None = None  # of its trace, if it was sampled
+    error: float  # of the quadrature
+    standard_error: float | None = None  # if it was sampled
 
-
-NO_DATA = Outcomes(
-    np.zeros(1), lambda theta: lambda rows: np.zeros((1, theta.shape[1])), no_summary
-)
-
-
-def by_quadrature(
-    case: Case, mesh: Mesh, form: Form, level: int, pairs: float = MOST_PAIRS
-) -> Joint | None:
-    """The joint rule of a level, if it has at most so many pairs."""
-    theta, weights = rule(case, mesh, level)
-    most = int(min(pairs / form.cost / len(weights), MOST_OUTCOMES))
-    outcomes = (
-        case.model.outcomes(
-            SumRequest(form.cover(theta), case.n, level, most, form.whole)
+    def as_value(self, experiment: Experiment) -> RiskAnswer:
+        """Its trace, as an answer that claims no bound."""
+        return RiskAnswer(
+            method=experiment.method,
+            targets=experiment.problem.target_names,
+            kind="value",
+            mse=float(np.trace(self.matrix)),
+            matrix=self.matrix,
+            error=float(self.error),
+            sampled=self.standard_error is not None,
+            standard_error=self.standard_error or 0.0,
         )
-        if case.n
-        else NO_DATA
-    )
-    return outcomes and Joint(case, theta, weights, outcomes, drawn=False)
 
 
-def by_sampling(
-    case: Experiment, nodes: tuple[Array, Array], form: Form, count: int, seed: int
-) -> Joint:
-    draws, (theta, weights) = Draws(count, seed), nodes
-    chosen = np.minimum(
-        np.searchsorted(np.cumsum(weights), draws.uniform(1)[0]), len(weights) - 1
-    )
-    outcomes = case.model.simulate(
-        SumRequest(form.cover(theta), case.n, whole=form.whole), chosen, draws
-    )
-    return Joint(case, theta, weights, outcomes, drawn=True)
+def evaluate(case: Case, functional: JointFunctional, *meshes: Mesh) -> RiskMatrix:
+    """By quadrature on the first mesh that affords two levels, or else by sampling."""
 
-
-def converged(matrices: Iterator[Array], tol: float = TOL) -> Figure | None:
-    """The first matrix that agrees with the one before it, or the last; None if there are not two."""
-    before, figure = next(matrices, None), None
-    for matrix in matrices:
-        change = float(np.abs(np.diag(matrix - before)).sum())
-        # A slow sum may agree with its predecessor by chance, so a tenth of the change before counts too.
-        slow = figure.error / 10 if figure and change > tol * np.trace(matrix) else 0.0
-        before, figure = (
-            matrix,
-            Figure(matrix, max(SAFETY * change, slow) + 1e-12 * np.trace(matrix)),
-        )
-        if change <= tol * np.trace(matrix):
-            break
-    return figure
-
-
-def levels(mesh: Mesh) -> range:
-    return range(len(DEGREES[mesh.dimension]))
-
-
-def averaged(case: Case, form: Form, *meshes: Mesh) -> Figure:
-    """The form over all data: by quadrature on the first mesh that affords two levels, or by sampling."""
-
-    def matrices(mesh: Mesh, second: Joint) -> Iterator[Array]:
+    def matrices(mesh: Mesh, second: JointRule) -> Iterator[Array]:
         for level in levels(mesh):
             report(f"Summing over the data, level {level + 1}")
-            joint = (
-                second
-                if level == 1
-                else by_quadrature(
-                    case, mesh, form, level, MOST_PAIRS / (4 if level > 1 else 1)
-                )
-            )
-            if joint is None:
+            pairs = MOST_PAIRS / 4 if level > 1 else MOST_PAIRS
+            rule: JointRule | None = second
+            if level != 1:
+                rule = quadrature_rule(case, mesh, functional, level, pairs)
+            if rule is None:
                 return
-            yield form.matrix(form.sums(joint))
+            yield functional.matrix(functional.sums(rule))
 
     for mesh in meshes:
-        if (second := by_quadrature(case, mesh, form, 1)) and (
-            figure := converged(matrices(mesh, second))
-        ):
-            return figure
-    return sampled(case, meshes[-1], form)
+        second = quadrature_rule(case, mesh, functional, 1, MOST_PAIRS)
+        found = second and converged(matrices(mesh, second))
+        if found:
+            return found
+    return _by_sampling(case, meshes[-1], functional)
 
 
-def sample_count(case: Experiment, pairs: float) -> int:
+def converged(matrices: Iterator[Array], tol: float = TOL) -> RiskMatrix | None:
+    """The first that agrees with its predecessor, or the last; None without two."""
+    previous = next(matrices, None)
+    found = None
+    for matrix in matrices:
+        change = float(np.abs(np.diag(matrix - previous)).sum())
+        agrees = change <= tol * np.trace(matrix)
+        error = SAFETY * change
+        if found and not agrees:
+            # A slowly converging sum may come near its predecessor by chance.
+            error = max(error, found.error / 10)
+        rounding = 1e-12 * np.trace(matrix)
+        found = RiskMatrix(matrix, error + rounding)
+        if agrees:
+            break
+        previous = matrix
+    return found
+
+
+def quadrature_rule(
+    case: Case, mesh: Mesh, functional: JointFunctional, level: int, pairs: float
+) -> JointRule | None:
+    """The rule of a level, if it has at most so many pairs."""
+    theta, weights = prior_rule(case, mesh, level)
+    if not case.n:
+        return JointRule(case, theta, weights, NO_DATA, drawn=False)
+    most = int(min(pairs / functional.cost / len(weights), MOST_OUTCOMES))
+    cover = functional.cover(theta)
+    request = SumRequest(cover, case.n, level, most, functional.reads_data)
+    outcomes = case.model.outcomes(request)
+    return outcomes and JointRule(case, theta, weights, outcomes, drawn=False)
+
+
+def sampled_rule(
+    experiment: Experiment,
+    nodes: tuple[Array, Array],
+    functional: JointFunctional,
+    count: int,
+    seed: int,
+) -> JointRule:
+    """The rule with `count` outcomes, simulated from scrambled Sobol' points."""
+    theta, weights = nodes
+    draws = Draws(count, seed)
+    true_points = np.searchsorted(np.cumsum(weights)[:-1], draws.uniform(1)[0])
+    cover = functional.cover(theta)
+    request = SumRequest(cover, experiment.n, whole=functional.reads_data)
+    outcomes = experiment.model.simulate(request, true_points, draws)
+    return JointRule(experiment, theta, weights, outcomes, drawn=True)
+
+
+def observed_rule(case: Case, mesh: Mesh, observed: Outcomes, level: int) -> JointRule:
+    """The rule whose only outcome is the user's data."""
+    theta, weights = prior_rule(case, mesh, level, least_mass=0)
+    if log_likelihood(observed)(theta).max() < LOG_ZERO / 2:
+        raise InputError(
+            "data is impossible wherever the prior is positive. "
+            "Check it against the model."
+        )
+    return JointRule(case, theta, weights, observed, drawn=True)
+
+
+def log_likelihood(observed: Outcomes) -> Callable[[Array], Array]:
+    """That of the user's data, as a function of θ (p, m)."""
+    return lambda theta: observed.likelihood(theta)(np.zeros(1, int))[0]
+
+
+def sample_count(experiment: Experiment, pairs: float) -> int:
     """The samples that a replicate can afford, if each costs so many pairs."""
-    affordable = MOST_PAIRS / 2 / REPLICATES / pairs / (1 + case.model.size / 200)
+    cost = pairs * (1 + experiment.model.size / 200)
+    affordable = MOST_PAIRS / 2 / REPLICATES / cost
     return 2 ** int(np.log2(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES)))
 
 
-def sampled(case: Case, mesh: Mesh, form: Form) -> Figure:
-    """The estimate from scrambled Sobol' points, with the jackknife's standard error over the scramblings.
+def _by_sampling(case: Case, mesh: Mesh, functional: JointFunctional) -> RiskMatrix:
+    """The quasi-Monte Carlo estimate, with the jackknife's standard error.
 
-    The error of the rule in θ, seen by summing the same samples on another, is part of the standard error.
+    The error of the rule in θ is part of the standard error. It is found by summing the
+    last samples on the rule of a neighbouring level.
     """
-    level = (
-        2 if mesh.dimension > 1 and mesh.size < 100 else 1 if mesh.size < 2000 else 0
-    )
-    nodes = rule(case, mesh, level)
-    count = sample_count(case, form.cost * len(nodes[1]))
-    parts = []
+    level = 1 if mesh.size < 2000 else 0
+    if mesh.dimension > 1 and mesh.size < 100:
+        level = 2
+    nodes = prior_rule(case, mesh, level)
+    count = sample_count(case, functional.cost * len(nodes[1]))
+    replicates = []
     for seed in range(REPLICATES):
         report("Sampling the data", done=seed, total=REPLICATES)
-        parts.append(form.sums(drawn := by_sampling(case, nodes, form, count, seed)))
-    theta, weights = rule(case, mesh, abs(level - 1))
-    other = form.sums(replace(drawn, theta=theta, weights=weights))
-    error = abs(float(np.trace(form.matrix(other) - form.matrix(parts[-1]))))
-    totals = [np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]
+        rule = sampled_rule(case, nodes, functional, count, seed)
+        replicates.append(functional.sums(rule))
 
-    def without(part: list[Array]) -> float:
-        return np.trace(
-            form.matrix(
-                [(a - b) / (REPLICATES - 1) for a, b in zip(totals, part, strict=True)]
-            )
-        )
+    def pooled(parts: list[list[Array]]) -> Array:
+        return functional.matrix([np.mean(s, axis=0) for s in zip(*parts, strict=True)])
 
-    spread = float(np.std([without(part) for part in parts]) * np.sqrt(REPLICATES - 1))
-    return Figure(
-        form.matrix([total / REPLICATES for total in totals]),
-        error,
-        float(np.hypot(spread, error)),
-    )
-
-
-def given_data(case: Case, mesh: Mesh, outcomes: Outcomes, level: int) -> Joint:
-    joint = Joint(case, *rule(case, mesh, level, least=0), outcomes, drawn=True)
-    if log_likelihood(outcomes)(joint.theta).max() < LOG_ZERO / 2:
-        raise InputError(
-            "data is impossible wherever the prior is positive. Check it against the model."
-        )
-    return joint
-
-
-def log_likelihood(outcomes: Outcomes) -> Callable[[Array], Array]:
-    return lambda theta: outcomes.likelihood(theta)(np.zeros(1, int))[0]
+    theta, weights = prior_rule(case, mesh, abs(level - 1))
+    neighbour = functional.sums(replace(rule, theta=theta, weights=weights))
+    error = abs(float(np.trace(pooled([neighbour]) - pooled(replicates[-1:]))))
+    jackknife = [
+        np.trace(pooled(replicates[:i] + replicates[i + 1 :]))
+        for i in range(REPLICATES)
+    ]
+    deviation = np.std(jackknife) * np.sqrt(REPLICATES - 1)
+    return RiskMatrix(pooled(replicates), error, float(np.hypot(deviation, error)))

@@ -1,4 +1,4 @@
-"""Quadrature in θ that resolves the likelihood of n observations as well as the prior."""
+"""Quadrature in θ that resolves the likelihood of n observations, and the prior."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,25 +7,98 @@ from itertools import product
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.case import Case, distance
+from femprior.bounds.likelihood.case import Case, distance
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, with_vertices
 from femprior.errors import InputError
-from femprior.fem import cellwise
+from femprior.fem.cellwise import weigh
 from femprior.resolution.meshes import resolving
 
-# The longest edge in standard errors and, by dimension, the degree of the rule at each level.
-LONGEST = 4.0
+# The longest edge, in standard errors, and the most cells.
+LONGEST_EDGE = 4.0
+MOST_CELLS = 20_000
+# By dimension: the degree of the rule at each level.
 DEGREES = {1: (15, 21, 31, 47, 71, 107), 2: (6, 9, 13, 18, 25), 3: (4, 6, 8, 11, 14)}
 # A cell that holds less of the prior, or of the posterior, is left out.
-NEGLIGIBLE = 1e-15
-# Cells toward a point where the likelihood may vanish like a root shrink by this factor, so many times.
-GRADING, LAYERS = 6.0, 6
+NEGLIGIBLE_MASS = 1e-15
+# The distances, in standard errors, of the vertices of a geometric grading.
+GRADING = 6.0 ** -np.arange(1, 7)
+
+LogLikelihood = Callable[[Array], Array]
 
 
-def lengths(case: Case, edges: Edges, chosen: Array) -> Array:
-    """The length of some edges in standard errors: the chord, or the speed along it if the model winds."""
-    mesh, roots = edges.mesh, np.zeros(len(edges.lengths), int)
+def levels(mesh: Mesh) -> range:
+    """The levels of `prior_rule`, from the coarsest."""
+    return range(len(DEGREES[mesh.dimension]))
+
+
+def prior_rule(
+    case: Case, mesh: Mesh, level: int, least_mass: float = NEGLIGIBLE_MASS
+) -> tuple[Array, Array]:
+    """Points (p, m), and prior probabilities (m,) that sum to 1."""
+    theta, weights = rule_by_cell(case, mesh, DEGREES[mesh.dimension][level])
+    kept = (weights > 0) & (weights.sum(axis=1, keepdims=True) > least_mass)
+    return theta[:, kept], weights[kept] / weights[kept].sum()
+
+
+def rule_by_cell(case: Case, mesh: Mesh, degree: int) -> tuple[Array, Array]:
+    """Nodes (p, cells, q) and their prior probabilities (cells, q)."""
+    return weigh(mesh, partial(case.prior.inside, strict=False), degree)
+
+
+def likelihood_mesh(
+    case: Case, most_cells: int = MOST_CELLS, observed: LogLikelihood | None = None
+) -> Mesh:
+    """The prior's mesh, refined until no edge is longer than LONGEST_EDGE.
+
+    With the log-likelihood of `observed` data, only where the posterior may have mass.
+    """
+    mesh = case.prior.mesh
+    features = case.resolutions
+    if mesh.dimension == 1:
+        features += [each for part in case.model.parts for each in part.amplitudes]
+    fitted = resolving(features, mesh, graded=True).mesh
+    if fitted.size <= most_cells / 2:
+        mesh = fitted
+    elif mesh.dimension == 1:
+        # There are too many kinks, as in a long table. Only the jumps get vertices.
+        mesh = with_vertices(mesh, case.discontinuities.points[0])
+
+    unchecked = np.ones(mesh.size, bool)
+    while case.n:
+        if mesh.size > most_cells:
+            raise InputError(
+                f"{case.method} sums over θ, and at n = {case.n:g} the likelihood is "
+                f"too narrow for the {most_cells} cells that it allows. Use "
+                "weiss_weinstein, ziv_zakai, van_trees, gill_levit or solve, which "
+                "take any n."
+            )
+        edges = Edges(mesh)
+        theta, weights = rule_by_cell(case, mesh, 3)
+        unchecked &= weights.sum(axis=1) > (0 if observed else NEGLIGIBLE_MASS)
+        chosen = np.unique(edges.of_cell[:, unchecked])
+        lengths = np.zeros(len(edges.lengths))
+        if chosen.size:
+            lengths[chosen] = _lengths(case, edges, chosen)
+        if observed:
+            logs = observed(theta.reshape(len(theta), -1)).reshape(weights.shape)
+            lengths = _posterior_lengths(edges, lengths, logs, weights)
+        too_long = (lengths > LONGEST_EDGE) & (edges.lengths > 1e-10)
+        if not too_long.any():
+            break
+        mesh, parents = edges.bisect(too_long)
+        unchecked = np.bincount(parents)[parents] > 1
+    return mesh
+
+
+def _lengths(case: Case, edges: Edges, chosen: Array) -> Array:
+    """The lengths of some edges in standard errors.
+
+    A model that winds may have the same data at both ends. So the chord is compared
+    with the length that three short pieces of the edge imply.
+    """
+    mesh = edges.mesh
+    roots = np.zeros(len(edges.lengths), int)
     roots[edges.of_cell] = mesh.roots
     start, stop = (mesh.points[:, ends[chosen]] for ends in edges.ends)
 
@@ -33,127 +106,76 @@ def lengths(case: Case, edges: Edges, chosen: Array) -> Array:
         flat = np.hstack([start + fraction * (stop - start) for fraction in fractions])
         return mesh.place(flat, np.tile(roots[chosen], len(fractions)))
 
-    steps = distance(
-        case.rough.model,
-        case.n,
-        at([0.01, 0.1, 0.45, 0.8]),
-        at([0.99, 0.1625, 0.5125, 0.8625]),
-    )
-    steps = steps.reshape(4, -1)
-    return np.maximum(steps[0], 16 * steps[1:].mean(axis=0))
+    piece = 1 / 16
+    piece_starts = np.array([0.1, 0.45, 0.8])
+    first = at([0.01, *piece_starts])
+    second = at([0.99, *(piece_starts + piece)])
+    chord, *pieces = distance(case.coarse.model, case.n, first, second).reshape(4, -1)
+    return np.maximum(chord, np.mean(pieces, axis=0) / piece)
 
 
-def weigh(case: Case, mesh: Mesh, degree: int) -> tuple[Array, Array]:
-    """Nodes (p, cells, q) and their prior probabilities (cells, q)."""
-    return cellwise.weigh(mesh, partial(case.prior.inside, strict=False), degree)
-
-
-def resolved(
-    case: Case,
-    most: int,
-    longest: float = LONGEST,
-    seen: Callable[[Array], Array] | None = None,
-) -> Mesh:
-    """The prior's mesh, refined until no edge spans more than `longest` standard errors.
-
-    With the log-likelihood of the data that were `seen`, only where the posterior may lie.
-    """
-    mesh, p = case.prior.mesh, case.problem.dimension
-    roots = (
-        [each for part in case.model.parts for each in part.amplitudes]
-        if p == 1
-        else []
-    )
-    if (
-        fitted := resolving(case.surveys + roots, mesh, graded=True).mesh
-    ).size <= most / 2:
-        mesh = fitted
-    elif p == 1:  # the kinks of a long table are left to the quadrature
-        mesh = with_vertices(mesh, case.breaks.points[0])
-    unknown = np.ones(mesh.size, bool)
-    while case.n and unknown.any():
-        if mesh.size > most:
-            raise InputError(
-                f"{case.method} sums over θ, and at n = {case.n:g} the likelihood is too narrow for the "
-                f"{most} cells that it allows. Use weiss_weinstein, ziv_zakai, van_trees, gill_levit or "
-                "solve, which take any n."
-            )
-        edges, (theta, weights) = Edges(mesh), weigh(case, mesh, 3)
-        unknown &= weights.sum(axis=1) > (0 if seen else NEGLIGIBLE)
-        length, chosen = (
-            np.zeros(len(edges.lengths)),
-            np.unique(edges.of_cell[:, unknown]),
-        )
-        if chosen.size:
-            length[chosen] = lengths(case, edges, chosen)
-        if seen:
-            length = posterior_lengths(edges, length, theta, weights, seen)
-        long = (length > longest) & (edges.lengths > 1e-10)
-        mesh, parents = (
-            edges.bisect(long) if long.any() else (mesh, np.arange(mesh.size))
-        )
-        unknown = np.bincount(parents)[parents] > 1
-    return mesh
-
-
-def posterior_lengths(
-    edges: Edges, length: Array, theta: Array, weights: Array, seen: Callable
+def _posterior_lengths(
+    edges: Edges, lengths: Array, logs: Array, weights: Array
 ) -> Array:
-    """The lengths, raised where the likelihood is steep, and 0 where it cannot rise enough to matter."""
-    logs = seen(theta.reshape(len(theta), -1)).reshape(weights.shape)
-    top, across = logs.max(axis=1), length[edges.of_cell].max(axis=0)
-    rise = np.where(logs > -1e50, top[:, None] - logs, 0).max(axis=1)
+    """The lengths, raised where the log-likelihood (cells, q) of the data is steep.
+
+    They are 0 in cells where it cannot rise enough to give the posterior any mass.
+    """
+    largest = logs.max(axis=1)
+    rise = np.where(logs > -1e50, largest[:, None] - logs, 0).max(axis=1)
+    diameter = lengths[edges.of_cell].max(axis=0)
+    highest_possible = largest + 2 * rise + diameter**2
     with np.errstate(divide="ignore"):
-        mass, best = np.log(weights.sum(axis=1)), (logs + np.log(weights)).max()
-    matters = top + 2 * rise + across**2 + mass > best + np.log(NEGLIGIBLE)
-    raised = np.zeros(len(length))
-    cells = edges.of_cell[:, matters]
-    np.maximum.at(raised, cells, np.maximum(length[cells], rise[matters] / 3))
+        log_mass = np.log(weights.sum(axis=1))
+        log_mode = (logs + np.log(weights)).max()
+    matters = highest_possible + log_mass > log_mode + np.log(NEGLIGIBLE_MASS)
+    chosen = edges.of_cell[:, matters]
+    raised = np.zeros(len(lengths))
+    np.maximum.at(raised, chosen, np.maximum(lengths[chosen], rise[matters] / 3))
     return raised
 
 
-def cut_for(mesh: Mesh, case: Case, h: Array, graded: bool) -> Mesh:
-    """The mesh cut where θ ± h meets an end of the prior's support: on an interval, or on a box its sides."""
+def cut_for_shifts(mesh: Mesh, case: Case, h: Array, graded: bool) -> Mesh:
+    """The mesh with vertices where θ ± h leaves the support, on an interval or a box.
+
+    If `graded`, an interval's cells also shrink toward those places and the support's
+    ends, since the likelihood may vanish there like a square root.
+    """
     if mesh.dimension == 1:
-        own = case.prior.mesh
-        held = weigh(case, own, 5)[1]
-        corners = own.vertices[0, own.cells[:, held.sum(axis=1) > 0]]
-        places, counts = np.unique(corners, return_counts=True)
-        ends = places[counts == 1][:8]
-        places = np.add.outer(
-            places if len(places) <= 16 else ends, np.append(h, -h)
-        ).ravel()
-        layers = (
-            np.outer([-1, 1], GRADING ** -np.arange(1, LAYERS * graded + 1))
-            * case.resolutions[0]
-        )
-        places = np.append(
-            places, np.add.outer(np.add.outer(ends, [0, *h[:, 0], *-h[:, 0]]), layers)
-        )
-        return with_vertices(mesh, places)
-    for axis, end, shift in product(
-        range(mesh.dimension * case.problem.domain.is_box), (0, 1), h
-    ):
-        place = case.problem.domain.bounds[end, axis] + (1 - 2 * end) * abs(shift[axis])
-        near = case.spread(1).repeat(2, axis=1)
-        near[axis, 1] = place
-        if np.divide(*case.prior(near)[::-1]) > 1e-7:
-            edges = Edges(mesh)
-            start, stop = mesh.vertices[axis, edges.ends] - place
-            crossing = np.flatnonzero(
-                (start * stop < 0)
-                & (np.minimum(abs(start), abs(stop)) > 1e-9 * abs(stop - start))
-            )
-            mesh = edges.cut(
-                crossing, (start / np.where(start == stop, 1, start - stop))[crossing]
-            )[0]
+        return with_vertices(mesh, _shifted_vertices(case, h[:, 0], graded))
+    domain = case.problem.domain
+    if not domain.is_box:
+        return mesh
+    for axis, side, shift in product(range(mesh.dimension), (0, 1), h):
+        inward = -1 if side else 1
+        place = domain.bounds[side, axis] + inward * abs(shift[axis])
+        # Skip a plane at which the prior is negligible beside a typical point.
+        pair = case.sample(1).repeat(2, axis=1)
+        pair[axis, 1] = place
+        typical, on_plane = case.prior(pair)
+        if on_plane > 1e-7 * typical:
+            mesh = _cut_by_plane(mesh, axis, place)
     return mesh
 
 
-def rule(
-    case: Case, mesh: Mesh, level: int, least: float = NEGLIGIBLE
-) -> tuple[Array, Array]:
-    """Points (p, m) and prior probabilities (m,) that sum to 1, from the cells with more than `least`."""
-    theta, weights = weigh(case, mesh, DEGREES[mesh.dimension][level])
-    kept = (weights > 0) & (weights.sum(axis=1, keepdims=True) > least)
-    return theta[:, kept], weights[kept] / weights[kept].sum()
+def _shifted_vertices(case: Case, h: Array, graded: bool) -> Array:
+    mesh = case.prior.mesh
+    has_mass = rule_by_cell(case, mesh, 5)[1].sum(axis=1) > 0
+    corners = mesh.vertices[0, mesh.cells[:, has_mass]]
+    vertices, counts = np.unique(corners, return_counts=True)
+    ends = vertices[counts == 1][:8]
+    shifts = np.append(h, -h)
+    places = np.add.outer(vertices if len(vertices) <= 16 else ends, shifts).ravel()
+    if not graded:
+        return places
+    singular = np.add.outer(ends, np.append(0, shifts))
+    layers = np.append(-GRADING, GRADING) * case.standard_errors[0]
+    return np.append(places, np.add.outer(singular, layers))
+
+
+def _cut_by_plane(mesh: Mesh, axis: int, place: float) -> Mesh:
+    edges = Edges(mesh)
+    start, stop = mesh.vertices[axis, edges.ends] - place
+    clear_of_ends = np.minimum(abs(start), abs(stop)) > 1e-9 * abs(stop - start)
+    crossing = np.flatnonzero((start * stop < 0) & clear_of_ends)
+    return edges.cut(crossing, start[crossing] / (start - stop)[crossing])[0]

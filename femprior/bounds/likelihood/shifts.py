@@ -1,17 +1,21 @@
-"""The shifts h and exponents s of the test functions, as the user gives and sees them."""
+"""The shifts h and exponents s of the test functions, as users give and see them."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from femprior.arrays import Array
 from femprior.domains.domain import real_array
 from femprior.errors import InputError
 
-MOST_POINTS = 16  # test points: the overlaps to integrate grow with their square
+# The number of overlaps to integrate grows with the square of this.
+MOST_TEST_POINTS = 16
 
 
 class Shifts(NamedTuple):
+    """J test points."""
+
     h: Array  # (J, p)
     s: Array  # (J,)
 
@@ -24,40 +28,62 @@ class Shifts(NamedTuple):
         }
 
 
-def given_shifts(
-    h: Any, s: Any, p: int, test_points: Any
-) -> tuple[Array | None, Array | None, int]:
-    """The user's h (J, p) and s (J,), either of which may be left to be optimised, and J."""
-    if h is not None:
-        h = real_array(h, "h", "0.5" if p == 1 else str([0.5] * p))
-        if not h.size or h.ndim > 2 or (h.shape[-1:] != (p,) and (p > 1 or h.ndim > 1)):
-            raise InputError(
-                f"h has shape {h.shape}. Give a shift of {p} number(s), or a list of such shifts."
-            )
-        h = h.reshape(-1, p)
-        if not h.any(axis=1).all():
-            raise InputError(
-                "h is 0, which makes the test function 0. Give a small shift, or leave h out."
-            )
-    if (
-        s is not None
-        and not (((s := real_array(s, "s", "0.5").ravel()) > 0) & (s < 1)).all()
-    ):
-        raise InputError(f"s is {s.squeeze()}, but must lie strictly between 0 and 1.")
-    counts = {
-        len(given)
-        for given in (h, s if s is not None and len(s) != 1 else None)
-        if given is not None
-    }
+class ShiftRequest(NamedTuple):
+    """What the user has fixed of J test points."""
+
+    h: Array | None  # (J, p), or None if they are to be optimised
+    s: Array  # (J,)
+    free_s: bool  # whether s is only the start of a search
+
+    @property
+    def free_h(self) -> bool:
+        return self.h is None
+
+
+def requested_shifts(
+    h: ArrayLike | None, s: ArrayLike | None, test_points: int | None, p: int
+) -> ShiftRequest:
+    """The user's options, checked. By default there are p test points, with s = ½."""
+    shifts = None if h is None else _checked_shifts(h, p)
+    exponents = real_array(0.5 if s is None else s, "s", "0.5").ravel()
+    if not ((exponents > 0) & (exponents < 1)).all():
+        raise InputError(
+            f"s is {exponents.squeeze()}, but must lie strictly between 0 and 1."
+        )
+    counts = set()
+    if shifts is not None:
+        counts.add(len(shifts))
+    if len(exponents) != 1:
+        counts.add(len(exponents))
     if test_points is not None:
         counts.add(int(test_points) if isinstance(test_points, int | np.integer) else 0)
     if len(counts) > 1:
         raise InputError(
-            "h, s and test_points disagree on the number of test points. Give one s per shift."
+            "h, s and test_points disagree on the number of test points. "
+            "Give one s per shift."
         )
     count = counts.pop() if counts else p
-    if not 1 <= count <= MOST_POINTS:
+    if not 1 <= count <= MOST_TEST_POINTS:
         raise InputError(
-            f"The number of test points must be a whole number from 1 to {MOST_POINTS}."
+            "The number of test points must be a whole number "
+            f"from 1 to {MOST_TEST_POINTS}."
         )
-    return h, None if s is None else np.broadcast_to(s, count), count
+    return ShiftRequest(shifts, np.broadcast_to(exponents, count), free_s=s is None)
+
+
+def _checked_shifts(given: ArrayLike, p: int) -> Array:
+    h = real_array(given, "h", "0.5" if p == 1 else str([0.5] * p))
+    are_numbers = p == 1 and h.ndim <= 1
+    are_vectors = h.ndim <= 2 and h.shape[-1:] == (p,)
+    if not (h.size and (are_numbers or are_vectors)):
+        raise InputError(
+            f"h has shape {h.shape}. "
+            f"Give a shift of {p} number(s), or a list of such shifts."
+        )
+    h = h.reshape(-1, p)
+    if not h.any(axis=1).all():
+        raise InputError(
+            "h is 0, which makes the test function 0. "
+            "Give a small shift, or leave h out."
+        )
+    return h

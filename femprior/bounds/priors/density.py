@@ -1,9 +1,9 @@
 """The ways to give a prior, each as one checked function that is not yet normalised."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,118 +12,148 @@ from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.element import quadrature
-from femprior.fields import Field, as_field
+from femprior.fields import Field, FieldLike, as_field
 from femprior.problem import Problem
 from femprior.resolution.domains import of_coefficient
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 from femprior.result import MeshPrior, Result
 
-ROUNDING = 1e-12  # a negative value this small, against the largest, is a zero that was rounded
-GLANCE = 256  # points that tell the size of the density
-DRAWS = 256  # points drawn from a distribution, to show where its mass lies
+# A negative value this small, against the largest, is a zero that was rounded.
+ROUNDED_ZERO = 1e-12
+# The number of sample points that show how large a function is, or where it is not 0.
+SAMPLE_POINTS = 256
+
+
+class ScipyDistribution(Protocol):
+    """A frozen, continuous `scipy.stats` distribution."""
+
+    def pdf(self, x: Any, /) -> Any: ...
+
+
+PriorLike: TypeAlias = (
+    "FieldLike | ScipyDistribution | Sequence[ScipyDistribution] | Result"
+)
+"""A density, a distribution, a list of independent distributions, or a result."""
 
 
 @dataclass(frozen=True, eq=False)
-class Density:
-    """A multiple of the prior's density, with a mesh of Θ to start from and points where its mass lies."""
+class UnnormalisedDensity:
+    """A multiple of the prior's density.
+
+    Attributes
+    ----------
+    formula
+        The unchecked values (m,) at points (p, m) and, if known, their root cells.
+    mesh
+        A mesh of Θ to start from.
+    check_points
+        Points (p, m) of Θ where the prior is known to have mass. There may be none.
+    """
 
     problem: Problem
     formula: Callable[[Array, Array | None], Array]
     mesh: Mesh
-    hints: Array  # (p, m), inside Θ
+    check_points: Array
 
     @cached_property
     def resolutions(self) -> list[Resolution]:
-        fields = [self.formula] if isinstance(self.formula, Field) else []
-        subject = (
-            Subject.of(self.formula, *fields)
-            if fields
-            else Subject(self.formula, exact=True)
-        )
-        constant = any(field.constant is not None for field in fields)
-        return [] if constant else of_coefficient(subject, self.problem.domain)
+        """Its jumps, spikes and poles."""
+        if not isinstance(self.formula, Field):
+            subject = Subject(self.formula, exact=True)
+        elif self.formula.constant is None:
+            subject = Subject.of(self.formula, self.formula)
+        else:
+            return []
+        return of_coefficient(subject, self.problem.domain)
 
     @cached_property
-    def size(self) -> float:
-        """That of its largest values, roughly."""
-        glance = self.formula(self.problem.domain.sample(GLANCE), None)
-        return float(glance[np.isfinite(glance)].max(initial=0))
+    def scale(self) -> float:
+        """Its largest value at some sample points."""
+        values = self.formula(self.problem.domain.sample(SAMPLE_POINTS), None)
+        return float(values[np.isfinite(values)].max(initial=0))
 
     @property
-    def resolved(self) -> bool:
-        """Whether this is a result's density, a polynomial on each cell of `mesh`."""
+    def is_piecewise_polynomial(self) -> bool:
+        """Whether it is a polynomial on each cell of `mesh`, as a result's is."""
         return self.mesh is not self.problem.domain.mesh
 
     def __call__(
         self, theta: Array, roots: Array | None = None, strict: bool = True
     ) -> Array:
-        """The values (m,) at points of Θ. Unless `strict`, an infinite or undefined value counts as 0."""
-        values = self.formula(theta, roots)
-        if values.dtype.kind == "c":
+        """The values (m,) in Θ. Unless `strict`, one that is not finite counts as 0."""
+        given = self.formula(theta, roots)
+        if given.dtype.kind == "c":
             raise InputError(
                 "prior is complex. Give a real density, such as abs(amplitude)^2."
             )
-        if values.min(initial=0) >= 0 and values.max(initial=0) < np.inf:
-            return values
-        finite = np.isfinite(values)
-        values, given = np.where(finite, values, 0), values
-        wrong = (values < -ROUNDING * max(self.size, values.max())) | (strict & ~finite)
+        if given.min(initial=0) >= 0 and given.max(initial=0) < np.inf:
+            return given
+        finite = np.isfinite(given)
+        values = np.where(finite, given, 0)
+        negative = values < -ROUNDED_ZERO * max(self.scale, values.max())
+        wrong = negative | (strict & ~finite)
         if wrong.any():
+            place = self.problem.place(theta[:, wrong.argmax()])
             raise InputError(
-                f"prior is {given[wrong][0]:.3g} at {self.problem.place(theta[:, wrong.argmax()])}. "
-                "A density must be finite and not negative; write where(..., ..., 0) to cut it off."
+                f"prior is {given[wrong][0]:.3g} at {place}. A density must be finite "
+                "and not negative; write where(..., ..., 0) to cut it off."
             )
         return values.clip(0)
 
 
-def as_density(problem: Problem, prior: Any) -> Density:
-    """A field, a frozen `scipy.stats` distribution (or a list with one for each parameter) or a result."""
-    mesh, hints = problem.domain.mesh, np.empty((problem.dimension, 0))
-    formula: Callable[[Array, Array | None], Array]
-    prior = prior.distribution if isinstance(prior, Result) else prior
-    factors = list(prior) if isinstance(prior, list | tuple) and len(prior) else [prior]
+def as_density(problem: Problem, prior: Any) -> UnnormalisedDensity:
+    """The density of anything that is `PriorLike`."""
+    if isinstance(prior, Result):
+        prior = prior.distribution
     if isinstance(prior, MeshPrior):
-        formula, own = partial(_squared, prior), prior.psi.mesh
-        if own.dimension != problem.dimension:
-            raise InputError(
-                f"prior is a result with {own.dimension} parameter(s), and the problem has "
-                f"{problem.dimension}. Give a result for the same parameters."
-            )
-        hints = own.at(quadrature(own.dimension, 1).points)[:, :, 0]
-        mesh = own if _refines(own, hints, mesh) else mesh
-    elif hasattr(prior, "peak") or (
-        hasattr(prior, "pmf") and not hasattr(prior, "pdf")
-    ):
+        return _of_result(problem, prior)
+    is_discrete = hasattr(prior, "pmf") and not hasattr(prior, "pdf")
+    if is_discrete or hasattr(prior, "peak"):  # a result's curve or point masses
         raise InputError(
-            "prior lives on a curve or on separate points, so it has no density on the parameter space. "
-            "Give a field, a continuous scipy.stats distribution, or a result with a density."
+            "prior lives on a curve or on separate points, so it has no density on the "
+            "parameter space. Give a field, a continuous scipy.stats distribution, or "
+            "a result with a density."
         )
-    elif all(hasattr(factor, "pdf") for factor in factors):
-        blocks = [_draw(factor) for factor in factors]
-        formula, hints = (
-            partial(_product, factors, [len(block) for block in blocks]),
-            np.vstack(blocks),
+    factors = prior if isinstance(prior, list | tuple) and len(prior) else [prior]
+    if all(hasattr(factor, "pdf") for factor in factors):
+        return _of_distributions(problem, factors)
+    field = as_field(prior, what="prior", names=problem.names, domain=problem.domain)
+    if field.shape != ():
+        raise InputError(
+            f"prior has shape {field.shape}. "
+            "Give one number at each point: the density."
         )
-        if len(hints) != problem.dimension:
-            raise InputError(
-                f"prior is a distribution of {len(hints)} variable(s), and the problem has "
-                f"{problem.dimension} parameter(s). Give a multivariate one, or a list with one for each."
-            )
-    else:
-        formula = as_field(
-            prior, what="prior", names=problem.names, domain=problem.domain
+    no_points = np.empty((problem.dimension, 0))
+    return UnnormalisedDensity(problem, field, problem.domain.mesh, no_points)
+
+
+def _of_result(problem: Problem, prior: MeshPrior) -> UnnormalisedDensity:
+    mesh = prior.psi.mesh
+    if mesh.dimension != problem.dimension:
+        raise InputError(
+            f"prior is a result with {mesh.dimension} parameter(s), and the problem "
+            f"has {problem.dimension}. Give a result for the same parameters."
         )
-        if formula.shape != ():
-            raise InputError(
-                f"prior has shape {formula.shape}. Give one number at each point: the density."
-            )
-    return Density(
-        problem,
-        formula,
-        mesh,
-        hints[:, problem.domain.contains(hints)] if hints.size else hints,
-    )
+    centres = mesh.at(quadrature(mesh.dimension, 1).points)[:, :, 0]
+    if not _refines(mesh, centres, problem.domain.mesh):
+        mesh = problem.domain.mesh
+    inside = centres[:, problem.domain.contains(centres)]
+    return UnnormalisedDensity(problem, partial(_squared, prior), mesh, inside)
+
+
+def _of_distributions(problem: Problem, factors: Sequence[Any]) -> UnnormalisedDensity:
+    blocks = [_draw(factor) for factor in factors]
+    draws = np.vstack(blocks)
+    if len(draws) != problem.dimension:
+        raise InputError(
+            f"prior is a distribution of {len(draws)} variable(s), and the problem has "
+            f"{problem.dimension} parameter(s). Give a multivariate one, or a list "
+            "with one for each."
+        )
+    formula = partial(_product, factors, [len(block) for block in blocks])
+    inside = draws[:, problem.domain.contains(draws)]
+    return UnnormalisedDensity(problem, formula, problem.domain.mesh, inside)
 
 
 def _squared(prior: MeshPrior, theta: Array, roots: Array | None) -> Array:
@@ -131,36 +161,36 @@ def _squared(prior: MeshPrior, theta: Array, roots: Array | None) -> Array:
 
 
 def _product(
-    factors: list[Any], sizes: list[int], theta: Array, roots: Array | None
+    factors: Sequence[Any], sizes: list[int], theta: Array, roots: Array | None
 ) -> Array:
     """The joint density of independent distributions of so many variables each."""
     blocks = np.split(theta, np.cumsum(sizes)[:-1])
     with np.errstate(all="ignore"):
         parts = [
-            f.pdf(x[0] if len(x) == 1 else x.T)
-            for f, x in zip(factors, blocks, strict=True)
+            np.reshape(factor.pdf(x[0] if len(x) == 1 else x.T), -1)
+            for factor, x in zip(factors, blocks, strict=True)
         ]
-        return np.prod([np.reshape(part, -1) for part in parts], axis=0)
+        return np.prod(parts, axis=0)
 
 
 def _draw(distribution: Any) -> Array:
-    """Points (variables, DRAWS) from a distribution, the same on every call."""
+    """Points (variables, SAMPLE_POINTS) from a distribution, the same on every call."""
     generator = np.random.default_rng(0)
     try:
         if hasattr(distribution, "rvs"):
-            return np.reshape(
-                distribution.rvs(size=DRAWS, random_state=generator), (DRAWS, -1)
-            ).T
-        return np.reshape(distribution.sample(DRAWS, rng=generator), (DRAWS, -1)).T
+            draws = distribution.rvs(size=SAMPLE_POINTS, random_state=generator)
+        else:
+            draws = distribution.sample(SAMPLE_POINTS, rng=generator)
+        return np.reshape(draws, (SAMPLE_POINTS, -1)).T
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(
-            f"prior cannot be used as a distribution ({str(error).splitlines()[0]}). Freeze it with valid "
-            "parameters, like scipy.stats.norm(0, 0.2)."
+            f"prior cannot be used as a distribution ({str(error).splitlines()[0]}). "
+            "Freeze it with valid parameters, like scipy.stats.norm(0, 0.2)."
         ) from None
 
 
 def _refines(fine: Mesh, centres: Array, root: Mesh) -> bool:
-    """Whether a mesh, whose cells have these centres, is a refinement of the root mesh."""
+    """Whether a mesh whose cells have these centres is a refinement of `root`."""
     return (
         np.array_equal([fine.origin, fine.scale], [root.origin, root.scale])
         and (fine.warp is None) == (root.warp is None)

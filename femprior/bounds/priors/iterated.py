@@ -1,7 +1,8 @@
-"""Integrals over θ whose integrand jumps where θ + h leaves the prior's support, on any domain.
+"""Integrals over θ whose integrand jumps where θ + h leaves the prior's support.
 
-They are iterated, one parameter inside the next. Along the innermost, the ends of the support and of its
-shifted copies are found first, so that even the thin strip left by a tiny shift has a panel of its own.
+They are iterated, one parameter inside the next, on any domain. Along the innermost,
+the ends of the support and of its shifted copies are found first, so that even the thin
+strip left by a tiny shift has a panel of its own.
 """
 
 from collections.abc import Callable
@@ -15,104 +16,124 @@ from femprior.bounds.priors.support import Support
 from femprior.models.base import in_batches
 from femprior.models.panels import Panels, integrate
 
-# By dimension: the unfinished panels of one integral past which it is left as it is, how often a panel may be
-# divided, and about how many nodes an axis starts with. The work is the product over the axes.
-CROWD, DEEPEST, NODES = (
-    {1: 256, 2: 24, 3: 4},
-    {1: 48, 2: 16, 3: 1},
-    {1: 10_000, 2: 120, 3: 56},
-)
+# These limits go by dimension, since the work is the product over the axes.
+# An integral with more unconverged panels than this is left as it is.
+MOST_PANELS = {1: 256, 2: 24, 3: 4}
+# How often a panel may be divided.
+MOST_DIVISIONS = {1: 48, 2: 16, 3: 1}
+# About how many nodes an axis starts with.
+FIRST_NODES = {1: 10_000, 2: 120, 3: 56}
 
 
-class Iterated:
-    def __init__(self, prior: Prior, breaks: Array | tuple[()] = ()) -> None:
-        """With one parameter, the integrand may also jump where θ + h meets one of the `breaks`."""
-        self.support, self.breaks = Support(prior), breaks
-        self.p, self.bounds = self.support.p, self.support.domain.bounds
-        self.work = 0  # the number of points evaluated so far
+class IteratedQuadrature:
+    """Adaptive quadrature for integrands that hold π(θ + h) for several offsets h.
 
-    def nodes(self, offsets: Array) -> int:
-        """The nodes per panel, for offsets (C, T, p): fewer where many shifts make many panels."""
-        panels = [
-            len(jumps) * len(np.unique(offsets[0, :, axis]))
-            + len(outline)
-            - 2 * bool(len(jumps))
-            - 1
-            for axis, (jumps, outline) in enumerate(self.support.marks)
-        ]
-        return int(np.clip(NODES[self.p] / max(*panels, 2), 6, 25 - 4 * self.p))
+    With one parameter, they may also jump where θ + h meets one of `discontinuities`.
+    `evaluations` counts the points evaluated so far.
+    """
 
-    def edges(self, axis: int, others: Array, offsets: Array, most: int) -> Array:
-        """The edges (M, E) along an axis, for integrals whose supports are moved by −offsets (M, T, p)."""
-        (jumps, outline), along = self.support.marks[axis], offsets[:, :, axis]
-        if 0 < most < len(jumps):
-            jumps = jumps[np.linspace(0, len(jumps) - 1, most).astype(int)]
-        jumps = np.append(jumps, self.breaks)
-        reach = self.bounds[:, axis] + np.abs(along).max(axis=1, keepdims=True) * [
-            -1,
-            1,
-        ]
-        edges = [
-            reach,
-            np.tile(outline, (len(along), 1)),
-            *(jumps - along.T[..., None]),
-        ]
-        if axis == 0 and self.support.has_ends:
-            moved = (others[:, :, None] + np.moveaxis(offsets[:, :, 1:], 2, 0)).reshape(
-                self.p - 1, -1
-            )
-            lines, which = np.unique(moved, axis=1, return_inverse=True)
-            ends = self.support.ends(lines)[which.ravel()] - along.reshape(-1, 1)
-            edges.append(ends.reshape(len(along), ends.size // len(along)))
-        return np.hstack(edges)
+    def __init__(self, prior: Prior, discontinuities: Array | tuple[()] = ()) -> None:
+        self.support = Support(prior)
+        self.discontinuities = discontinuities
+        self.dimension = prior.domain.dimension
+        self.bounds = prior.domain.bounds
+        self.evaluations = 0
+
+    def nodes_per_panel(self, offsets: Array) -> int:
+        """Fewer where the offsets (C, T, p) make many panels."""
+        panels = 2
+        for axis, (jumps, extent) in enumerate(self.support.breakpoints):
+            shifted_jumps = len(jumps) * len(np.unique(offsets[0, :, axis]))
+            shared_ends = 2 if len(jumps) else 0
+            panels = max(panels, shifted_jumps + len(extent) - shared_ends - 1)
+        most = 25 - 4 * self.dimension
+        return int(np.clip(FIRST_NODES[self.dimension] / panels, 6, most))
 
     def __call__(
         self,
         f: Callable[[Array, Array], Array],
         offsets: Array,
-        floor: Array,
+        atol: Array,
         nodes: int,
-        most: int = 0,
+        most_jumps: int | None = None,
     ) -> tuple[Array, Array]:
-        """∫ f(θ (p, m), which (m,)) dθ and its error (components, C), for C sets of offsets (C, T, p).
+        """C integrals of f, and their errors, both (components, C).
 
-        A panel is good enough when its error is below `floor` (components, C). `most` limits the edges that
-        the prior gives, for a quick and less certain answer.
+        Parameters
+        ----------
+        f
+            It takes θ (p, m) and the integrals' indices (m,) to (components, m).
+        offsets
+            The T offsets (C, T, p) of each integral.
+        atol
+            The error (components, C) below which a panel is not divided.
+        nodes
+            The number of nodes in a panel.
+        most_jumps
+            A limit on the prior's breakpoints, for a quick and less certain answer.
         """
-        extent, count = np.ptp(self.bounds, axis=0), len(floor)
+        widths = np.ptp(self.bounds, axis=0)
+        components = len(atol)
 
-        def within(axis: int, points: Array) -> Array:
-            """The integrals over the first `axis` + 1 parameters, and below them their errors.
+        def up_to(axis: int, outer: Array) -> Array:
+            """The integrals over the axes up to this one, stacked on their errors.
 
-            `points` holds the other coordinates, and last the number of the set of offsets.
+            `outer` holds the remaining coordinates, and last the integral's index.
             """
-            others, which = points[:-1], points[-1].astype(int)
+            others = outer[:-1]
+            which = outer[-1].astype(int)
             if axis < 0:
-                self.work += len(which)
+                self.evaluations += len(which)
                 return f(others, which)
 
             def integrand(owners: Array, x: Array) -> Array:
-                inner = np.vstack([x.ravel(), points[:, np.tile(owners, len(x))]])
-                values = in_batches(
-                    partial(within, axis - 1), inner, 256 if axis else count // 4
-                )
+                inner = np.vstack([x.ravel(), outer[:, np.tile(owners, len(x))]])
+                cost = 256 if axis else components // 4
+                values = in_batches(partial(up_to, axis - 1), inner, cost)
                 return values.reshape(-1, *x.shape)
 
-            allowed = floor[:, which] / (4 * extent[axis + 1 :]).prod()
-            if axis:  # the inner errors ride along, and divide no panel
+            allowed = atol[:, which] / (4 * widths[axis + 1 :]).prod()
+            if axis:
+                # The inner errors are integrated too, to any accuracy.
                 allowed = np.vstack([allowed, allowed + np.inf])
-            panels = Panels.between(self.edges(axis, others, offsets[which], most))
-            limits = {
-                "nodes": nodes,
-                "crowd": CROWD[self.p],
-                "deepest": DEEPEST[self.p] + 2 * (axis == 0),
-            }
-            value, error, *_ = integrate(
-                integrand, panels, len(which), 0, floor=allowed, **limits
+            edges = self._panel_edges(axis, others, offsets[which], most_jumps)
+            found = integrate(
+                integrand,
+                Panels.between(edges),
+                len(which),
+                0,
+                floor=allowed,
+                nodes=nodes,
+                crowd=MOST_PANELS[self.dimension],
+                deepest=MOST_DIVISIONS[self.dimension] + (2 if axis == 0 else 0),
             )
-            return np.vstack(
-                [value[:count], error[:count] + (np.abs(value[count:]) if axis else 0)]
-            )
+            inner_error = np.abs(found.value[components:]) if axis else 0
+            error = found.error[:components] + inner_error
+            return np.vstack([found.value[:components], error])
 
-        found = within(self.p - 1, np.arange(len(offsets))[None])
-        return found[:count], found[count:]
+        stacked = up_to(self.dimension - 1, np.arange(len(offsets))[None])
+        return stacked[:components], stacked[components:]
+
+    def _panel_edges(
+        self, axis: int, others: Array, offsets: Array, most_jumps: int | None
+    ) -> Array:
+        """The edges (M, E) along an axis, for M lines with the offsets (M, T, p)."""
+        jumps, extent = self.support.breakpoints[axis]
+        if most_jumps and len(jumps) > most_jumps:
+            jumps = jumps[np.linspace(0, len(jumps) - 1, most_jumps).astype(int)]
+        jumps = np.append(jumps, self.discontinuities)
+        along = offsets[:, :, axis]
+        longest = np.abs(along).max(axis=1, keepdims=True)
+        edges = [
+            self.bounds[:, axis] + longest * [-1, 1],
+            np.tile(extent, (len(along), 1)),
+            *(jumps - along.T[..., None]),
+        ]
+        if axis == 0 and self.support.has_varying_ends:
+            shifted = others[:, :, None] + np.moveaxis(offsets[:, :, 1:], 2, 0)
+            lines, which = np.unique(
+                shifted.reshape(self.dimension - 1, -1), axis=1, return_inverse=True
+            )
+            ends = self.support.ends(lines)[which.ravel()] - along.reshape(-1, 1)
+            edges.append(ends.reshape(len(along), ends.size // len(along)))
+        return np.hstack(edges)

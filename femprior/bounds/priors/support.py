@@ -1,4 +1,4 @@
-"""Where the support of a prior ends, as edges for quadrature along each axis."""
+"""Where the support of a prior ends: the breakpoints for quadrature along each axis."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -6,141 +6,145 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.bounds.priors.density import SAMPLE_POINTS
 from femprior.bounds.priors.prior import Prior
 from femprior.domains.mesh import adjugate
 
-# Ends that no straight facet gives are sought at this many points of a line (an odd number, to hit the middle
-# of a ball), and then halved in on so often.
-SCAN, HALVINGS = 49, 26
-# Planes across an axis that may get an edge: those that hold most vertices of the boundary.
-MOST_WALLS = 8
-PAIRS = 1 << 18  # of a line and a facet, at a time
+# A curved end of the support is bracketed among so many points of a line, and then
+# bisected so often. The number of points is odd, so as to hit the middle of a ball.
+LINE_POINTS = 49
+BISECTIONS = 26
+# The most planes across one axis that become breakpoints.
+MOST_PLANES = 8
+# The pairs of a line and a facet that are intersected at a time.
+BATCH = 1 << 18
 
 
-class Marks(NamedTuple):
+class AxisBreakpoints(NamedTuple):
+    """The breakpoints along one axis that are the same for every line."""
+
     jumps: Array  # where the prior may jump on a whole plane
-    outline: Array  # the ends of the axis, and of the mass if that is narrower
+    extent: Array  # the ends of the axis, and of the prior's mass if that is narrower
 
 
 class Support:
+    """The part of Θ in which a prior is positive."""
+
     def __init__(self, prior: Prior) -> None:
-        self.prior, self.domain = prior, prior.density.problem.domain
-        self.p, self.root = self.domain.dimension, self.domain.mesh
+        self.prior = prior
+        self.domain = prior.domain
+        self.mesh = prior.domain.mesh
 
     @cached_property
-    def needs_scan(self) -> bool:
-        return (
-            self.root.warp is not None or not self.prior(self.domain.sample(512)).all()
+    def is_polytope(self) -> bool:
+        """Whether it is all of Θ, and Θ has straight facets."""
+        return self.mesh.warp is None and bool(
+            self.prior(self.domain.sample(2 * SAMPLE_POINTS)).all()
         )
 
     @cached_property
-    def has_ends(self) -> bool:
-        """Whether the ends along the first axis differ from line to line."""
-        return self.p > 1 and (self.needs_scan or not self.domain.is_box)
+    def has_varying_ends(self) -> bool:
+        """Whether its ends along the first axis differ from line to line."""
+        if self.domain.dimension == 1:
+            return False
+        return not (self.is_polytope and self.domain.is_box)
 
     @cached_property
-    def marks(self) -> list[Marks]:
-        if self.p == 1:
-            return [Marks(np.sort(self.prior.mesh.vertices[0]), np.empty(0))]
-        return [Marks(self.walls(axis), self.outline(axis)) for axis in range(self.p)]
-
-    def walls(self, axis: int) -> Array:
-        if axis == 0 and self.has_ends:
-            return np.empty(0)
-        rim = self.root.vertices[axis, self.root.topology.boundary_nodes()]
-        places, counts = np.unique(rim, return_counts=True)
-        most = np.argsort(-counts, kind="stable")[:MOST_WALLS]
-        return np.array(
-            [
-                place
-                for place in places[most[counts[most] >= self.p]]
-                if self.jumps(axis, place)
-            ]
-        )
-
-    def jumps(self, axis: int, place: float) -> bool:
-        """Whether the support ends with a jump on some of the plane across an axis."""
-        step, sides = (
-            1e-9 * np.ptp(self.domain.bounds[:, axis]),
-            np.tile(self.domain.sample(256), (2, 1, 1)),
-        )
-        sides[:, axis] = [[place - step], [place + step]]
-        before, after = self.prior(sides[0]), self.prior(sides[1])
-        return bool(
-            (np.abs(before - after) * self.domain.measure > 1e-10)[
-                before * after == 0
-            ].any()
-        )
-
-    def outline(self, axis: int) -> Array:
-        (theta, weights), ends = self.prior.low_rule, self.domain.bounds[:, axis]
-        mass = np.quantile(
-            theta[axis], [1e-9, 0.5, 1 - 1e-9], weights=weights, method="inverted_cdf"
-        )
-        if np.ptp(mass) < 0.8 * np.ptp(ends):
-            return np.append(ends, mass)
-        return np.append(ends, mass[1]) if axis and not self.domain.is_box else ends
+    def breakpoints(self) -> list[AxisBreakpoints]:
+        """Those of each axis. On an interval they are the prior's vertices."""
+        if self.domain.dimension == 1:
+            return [AxisBreakpoints(np.sort(self.prior.mesh.vertices[0]), np.empty(0))]
+        return [
+            AxisBreakpoints(self._jump_planes(axis), self._extent(axis))
+            for axis in range(self.domain.dimension)
+        ]
 
     def ends(self, others: Array) -> Array:
-        """Where the lines along the first axis through (p − 1, M) cross the edge: (M, E), padded with NaN."""
-        found = [self.scanned(others)] if self.needs_scan else []
-        if self.root.warp is None:
-            step = PAIRS // self.facets[0].shape[1] + 1
-            found += [
-                self.crossings(others[:, at : at + step], at)
-                for at in range(0, others.shape[1], step)
-            ]
+        """Where lines along the first axis enter and leave the support.
+
+        The lines have the other coordinates (p − 1, lines). The answer has a row for
+        each, padded with NaN.
+        """
+        count = others.shape[1]
+        found = [] if self.is_polytope else [self._ends_by_bisection(others)]
+        if self.mesh.warp is None:
+            step = BATCH // self._facets[0].shape[1] + 1
+            for first in range(0, count, step):
+                lines, x = self._ends_on_facets(others[:, first : first + step])
+                found.append((first + lines, x))
         lines, x = map(np.concatenate, zip(*found, strict=True))
-        order, counts = (
-            np.argsort(lines, kind="stable"),
-            np.bincount(lines, minlength=others.shape[1]),
-        )
-        table = np.full((len(counts), counts.max()), np.nan)
-        table[np.arange(counts.max()) < counts[:, None]] = x[order]
+        per_line = np.bincount(lines, minlength=count)
+        filled = np.arange(per_line.max()) < per_line[:, None]
+        table = np.full(filled.shape, np.nan)
+        table[filled] = x[np.argsort(lines, kind="stable")]
         return table
 
-    @cached_property
-    def facets(self) -> tuple[Array, Array]:
-        """The first coordinates (p, F) of the boundary's facets, and the maps (p, p, F) to their weights.
+    def _jump_planes(self, axis: int) -> Array:
+        """The planes of the boundary across an axis on which the prior jumps to 0."""
+        if axis == 0 and self.has_varying_ends:
+            return np.empty(0)
+        boundary = self.mesh.vertices[axis, self.mesh.topology.boundary_nodes()]
+        places, counts = np.unique(boundary, return_counts=True)
+        fullest = np.argsort(-counts, kind="stable")[:MOST_PLANES]
+        planes = places[fullest[counts[fullest] >= self.domain.dimension]]
+        return np.array([place for place in planes if self._jumps_at(axis, place)])
 
-        A map takes 1 and the other coordinates of a line, from Θ's centre, to the barycentric weights of the
-        point where it meets the facet. Facets that lie along the lines are left out.
-        """
-        topology = self.root.topology
-        corners = self.root.vertices[:, topology.facets[:, topology.boundary_facets()]]
-        across = (corners - self.root.origin[:, None, None])[1:]
-        inverse, determinant = adjugate(
-            np.concatenate([np.ones_like(corners[:1]), across])
+    def _jumps_at(self, axis: int, place: float) -> bool:
+        step = 1e-9 * np.ptp(self.domain.bounds[:, axis])
+        sides = np.tile(self.domain.sample(SAMPLE_POINTS), (2, 1, 1))
+        sides[:, axis] = [[place - step], [place + step]]
+        before, after = map(self.prior, sides)
+        differs = np.abs(before - after) * self.domain.measure > 1e-10
+        return bool(differs[before * after == 0].any())
+
+    def _extent(self, axis: int) -> Array:
+        theta, weights = self.prior.coarse_rule
+        ends = self.domain.bounds[:, axis]
+        low, median, high = np.quantile(
+            theta[axis], [1e-9, 0.5, 1 - 1e-9], weights=weights, method="inverted_cdf"
         )
-        kept = np.abs(determinant) > 1e-14 * self.root.scale[1:].prod()
+        if high - low < 0.8 * np.ptp(ends):
+            return np.append(ends, [low, median, high])
+        return np.append(ends, median) if axis and not self.domain.is_box else ends
+
+    @cached_property
+    def _facets(self) -> tuple[Array, Array]:
+        """The first coordinates (p, F) of the boundary's facets, and maps (p, p, F).
+
+        A map takes 1 and the other coordinates of a line, from Θ's centre, to the
+        barycentric weights of the point where the line meets the facet's plane. Facets
+        that are parallel to the lines are left out.
+        """
+        mesh = self.mesh
+        facets = mesh.topology.facets[:, mesh.topology.boundary_facets()]
+        corners = mesh.vertices[:, facets]
+        homogeneous = corners - mesh.origin[:, None, None]
+        homogeneous[0] = 1
+        inverse, determinant = adjugate(homogeneous)
+        kept = np.abs(determinant) > 1e-14 * mesh.scale[1:].prod()
         return corners[0][:, kept], inverse[..., kept] / determinant[kept]
 
-    def crossings(self, others: Array, first: int) -> tuple[Array, Array]:
-        """The lines, counted from `first`, that meet a straight facet, and where."""
-        x, to_weights = self.facets
-        lines = np.vstack(
-            [np.ones(others.shape[1]), others - self.root.origin[1:, None]]
-        )
-        weights = to_weights.swapaxes(1, 2) @ lines
+    def _ends_on_facets(self, others: Array) -> tuple[Array, Array]:
+        """The lines that meet a straight facet of the boundary, and where."""
+        x, to_weights = self._facets
+        centred = others - self.mesh.origin[1:, None]
+        homogeneous = np.vstack([np.ones(others.shape[1]), centred])
+        weights = to_weights.swapaxes(1, 2) @ homogeneous
         facet, line = np.nonzero((weights >= 0).all(axis=0))
-        return line + first, (weights[:, facet, line] * x[:, facet]).sum(axis=0)
+        return line, (weights[:, facet, line] * x[:, facet]).sum(axis=0)
 
-    def scanned(self, others: Array) -> tuple[Array, Array]:
+    def _ends_by_bisection(self, others: Array) -> tuple[Array, Array]:
         """The lines on which the prior starts or stops, and where."""
-        (low, high), count = self.domain.bounds[:, 0], others.shape[1]
-        scan = low + (high - low) * np.linspace(-1e-3, 1 + 1e-3, SCAN)
-        held = (
-            self.prior(
-                np.vstack([np.tile(scan, count), others.repeat(SCAN, axis=1)])
-            ).reshape(count, -1)
-            > 0
-        )
-        line, index = np.nonzero(held[:, 1:] != held[:, :-1])
-        x, step = scan[index], scan[1] - scan[0]
-        for _ in range(HALVINGS if len(line) else 0):
+        low, high = self.domain.bounds[:, 0]
+        count = others.shape[1]
+        grid = low + (high - low) * np.linspace(-1e-3, 1 + 1e-3, LINE_POINTS)
+        points = np.vstack([np.tile(grid, count), others.repeat(LINE_POINTS, axis=1)])
+        positive = self.prior(points).reshape(count, -1) > 0
+        line, index = np.nonzero(positive[:, 1:] != positive[:, :-1])
+        x = grid[index]
+        step = grid[1] - grid[0]
+        for _ in range(BISECTIONS if len(line) else 0):
             step /= 2
-            x = x + step * (
-                (self.prior(np.vstack([x + step, others[:, line]])) > 0)
-                == held[line, index]
-            )
+            at_middle = self.prior(np.vstack([x + step, others[:, line]])) > 0
+            x = x + step * (at_middle == positive[line, index])
         return line, x

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.case import Experiment, model_of
-from femprior.bounds.games import Game, game
-from femprior.bounds.point_masses import summed_bayes_risk
+from femprior.bounds.likelihood.case import Experiment, model_of
+from femprior.bounds.likelihood.games import Game, game
+from femprior.bounds.likelihood.point_masses import summed_bayes_risk
 from femprior.domains.domain import MAX_MESHED
 from femprior.domains.mesh import Mesh
 from femprior.fem.function import Function

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 from femprior.arrays import Array
-from femprior.bounds.case import distance
+from femprior.bounds.likelihood.case import distance
 from femprior.domains.mesh import Mesh, inset
 from femprior.domains.refine import SHORTEST, Edges
 from femprior.models import BoundModel

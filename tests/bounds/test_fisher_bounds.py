@@ -1,4 +1,4 @@
-"""van Trees and Gill-Levit for a given prior, against closed forms, published values and inequalities."""
+"""van Trees and Gill-Levit, against closed forms, published values and inequalities."""
 
 import cloudpickle
 import numpy as np
@@ -9,7 +9,9 @@ import femprior as fp
 from femprior.bounds import gill_levit, van_trees
 
 PI = np.pi
-LINE, SQUARE, DISC = fp.interval(-1, 1), fp.box((-1, 1), (-1, 1)), fp.ball((0, 0), 1)
+LINE = fp.interval(-1, 1)
+SQUARE = fp.box((-1, 1), (-1, 1))
+DISC = fp.ball((0, 0), 1)
 NORMAL_MEAN = fp.Problem(LINE, 1)
 
 
@@ -50,12 +52,8 @@ def test_best_field_gives_the_closed_form_for_uniform_priors(problem, prior, exa
     ("problem", "prior", "value", "rounding"),
     [
         (fp.Problem(fp.interval(0, 1), 1), "sin(pi*x)^2", 0.0316113, 2e-6),
-        (
-            NORMAL_MEAN,
-            "abs(x)",
-            0.05209,
-            1e-4,
-        ),  # a rule that misses the divergence at 0 gives 0.12
+        # A rule that misses the divergence at 0 gives 0.12.
+        (NORMAL_MEAN, "abs(x)", 0.05209, 1e-4),
         (fp.Problem(fp.interval(0, 1), "4*x^2"), 1, 0.0748832422, 1e-9),
         (fp.Problem(DISC, 1), 1, 0.3873487170, 1e-9),
     ],
@@ -99,7 +97,8 @@ def test_a_normal_prior_gives_its_posterior_variance_however_narrow(
 
 @pytest.mark.parametrize("bound", [van_trees, gill_levit])
 def test_a_correlated_normal_prior_gives_its_posterior_covariance(bound):
-    covariance, fisher = 1e-4 * np.array([[2, 1], [1, 1]]), np.array([[3, -1], [-1, 2]])
+    covariance = 1e-4 * np.array([[2, 1], [1, 1]])
+    fisher = np.array([[3, -1], [-1, 2]])
     result = bound(
         fp.Problem(SQUARE, fisher, n=1e3),
         stats.multivariate_normal([0.1, 0.2], covariance),
@@ -173,7 +172,8 @@ def test_van_trees_is_zero_when_the_mean_gradient_is():
 
 def test_quanestimations_qubit_gives_its_documented_values():
     def state(x):
-        c, s = np.cos(x), np.sin(x)
+        c = np.cos(x)
+        s = np.sin(x)
         return np.array([[1 + s * c, c**2 - 1j * s], [c**2 + 1j * s, 1 - s * c]]) / 2
 
     problem = fp.Problem(fp.interval(-PI / 2, PI / 2), model=fp.models.quantum(state))
@@ -283,7 +283,8 @@ def test_the_result_holds_the_normalised_prior_and_survives_pickling():
 @pytest.mark.parametrize("seed", range(6))
 def test_van_trees_is_below_gill_levit_which_is_below_the_variance(seed):
     rng = np.random.default_rng(seed)
-    p, (a, b, c) = 1 + seed % 2, rng.uniform(-2, 2, 3)
+    p = 1 + seed % 2
+    a, b, c = rng.uniform(-2, 2, 3)
 
     def prior(*theta):
         return np.exp(a * theta[0] + np.sin(b * theta[-1])) * np.prod(
@@ -308,7 +309,7 @@ def test_van_trees_is_below_gill_levit_which_is_below_the_variance(seed):
 
 
 def test_gill_levit_is_invariant_under_a_change_of_parameters():
-    """With (x, y) = (log a, b), the information and the density take the map's Jacobian."""
+    """With (x, y) = (log a, b), the information and the density take the Jacobian."""
     plain = gill_levit(fp.Problem(fp.box((0, 1), (0, 1)), "1 + x*y", n=5), "1 + x")
     fisher = "[[(1 + log(x)*y) / x^2, 0], [0, 1 + log(x)*y]]"
     mapped = fp.Problem(fp.box((1, np.e), (0, 1)), fisher, n=5, target=["log(x)", "y"])
@@ -318,7 +319,8 @@ def test_gill_levit_is_invariant_under_a_change_of_parameters():
 
 
 def test_the_best_field_finds_a_narrow_spike_in_the_information():
-    # Oracle: for a uniform prior, σ solves −σ″ + Fσ = 1 with zero ends, and B = ∫σ; by finite differences.
+    # Oracle: for a uniform prior, σ solves −σ″ + Fσ = 1 with zero ends, and B = ∫σ; by
+    # finite differences.
     x, step = np.linspace(0, 1, 200_001, retstep=True)
     bands = np.array(
         [0 * x - 1, 2 + step**2 * (1 + 1e4 * np.exp(-(((x - 0.47) / 1e-3) ** 2)))]
@@ -330,15 +332,17 @@ def test_the_best_field_finds_a_narrow_spike_in_the_information():
 
 @pytest.mark.parametrize("power", [1, 2])
 def test_no_flux_passes_a_pole_of_the_information(power):
-    # Oracle: with hardly any data, the variance within each side of the pole; and <F> is infinite.
+    # Oracle: with hardly any data, the variance within each side of the pole; and <F>
+    # is infinite.
     problem = fp.Problem(fp.interval(0, 1), f"1/abs(x - 0.3)^{power}", n=1e-6)
     just_below(gill_levit(problem, 1), (0.3**3 + 0.7**3) / 12, tol=2e-6)
     with pytest.warns(fp.ConvergenceWarning):
         assert van_trees(problem, "sin(pi*x)^2").bound == 0
 
 
-def test_a_thin_skin_of_information_at_the_boundary_is_counted():
-    # Oracle: the data reveal θ in the skin and nothing elsewhere, which leaves the variance of the rest.
+def test_a_thin_layer_of_information_at_the_boundary_is_counted():
+    # Oracle: the data reveal θ in the layer and nothing elsewhere, which leaves the
+    # variance of the rest.
     just_below(
         gill_levit(fp.Problem(fp.interval(0, 1), "x < 1e-5", n=1e20), 1),
         (1 - 1e-5) ** 3 / 12,

@@ -1,16 +1,16 @@
 """The overlap bound for a given prior, through point masses that stand for it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.answers import Bound
-from femprior.bounds.case import Case
+from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.checks import require_problem
 from femprior.bounds.likelihood import joint
-from femprior.bounds.likelihood.nodes import resolved, rule
+from femprior.bounds.likelihood.case import Case
+from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
+from femprior.bounds.priors.density import PriorLike
 from femprior.certificate.overlap import overlap_bound, required_model, whole_n
 from femprior.distributions import PointMasses
 from femprior.domains.domain import quasi_random
@@ -24,7 +24,7 @@ from femprior.threads import single_threaded
 MOST_POINTS = 1600
 MOST_WORK = 4e9
 # Gauss points that leave a relative error above this are checked against lattices.
-SETTLED = 1e-2
+LARGEST_GAUSS_ERROR = 1e-2
 # The number of lattices, the most points in each, and their spacing in standard errors.
 LATTICES = 128
 LATTICE_POINTS = 256
@@ -32,7 +32,7 @@ SPACING = 1.5
 
 
 @single_threaded
-def overlap(problem: Problem, prior: Any) -> Bound:
+def overlap(problem: Problem, prior: PriorLike) -> RiskAnswer:
     """The overlap bound on the Bayes risk: Weiss-Weinstein with the best test function.
 
     It needs no regularity, sees distant values that give the same data, and tends to
@@ -48,9 +48,14 @@ def overlap(problem: Problem, prior: Any) -> Bound:
 
     Returns
     -------
-    Bound
+    RiskAnswer
         `bound` is a lower bound on the Bayes risk. For a density, the `error` of the
         quadrature has been taken off.
+
+    References
+    ----------
+    Weiss and Weinstein, "A lower bound on the mean-square error in random parameter
+    estimation".
 
     Examples
     --------
@@ -64,29 +69,41 @@ def overlap(problem: Problem, prior: Any) -> Bound:
     problem = problem.replace(n=whole_n(problem))
     masses = prior.distribution if isinstance(prior, Result) else prior
     if isinstance(masses, PointMasses):
-        value, error = overlap_bound(problem, masses), 0.0
+        value = overlap_bound(problem, masses)
+        error = 0.0
     else:
         case = Case.of(problem, prior, "overlap")
-        figure = joint.converged(_on_gauss_points(case))
-        found = [] if figure is None else [(float(figure.matrix[0, 0]), figure.error)]
-        if not found or found[0][1] > SETTLED * found[0][0]:
-            found.append(_on_lattices(case))
-        value, error = max(found, key=lambda pair: pair[0] - pair[1])
+        value, error = _of_density(case)
         error += value * case.prior.error
-    bound = max(float(value - error), 0.0)
-    return Bound(
-        method="overlap", targets=problem.target_names, bound=bound, error=error
+    return RiskAnswer(
+        method="overlap",
+        targets=problem.target_names,
+        kind="bound",
+        mse=max(float(value - error), 0.0),
+        error=error,
     )
+
+
+def _of_density(case: Case) -> tuple[float, float]:
+    """The bound and its error, from Gauss points or else from lattices."""
+    gauss = joint.converged(_on_gauss_points(case))
+    if gauss is None:
+        return _on_lattices(case)
+    value = gauss.matrix.item()
+    if gauss.error <= LARGEST_GAUSS_ERROR * value:
+        return value, gauss.error
+    candidates = [(value, gauss.error), _on_lattices(case)]
+    return max(candidates, key=lambda pair: pair[0] - pair[1])
 
 
 def _on_gauss_points(case: Case) -> Iterator[Array]:
     """The bounds (1, 1) on ever finer Gauss rules, while those are cheap."""
     try:
-        mesh = resolved(case, MOST_POINTS)
+        mesh = likelihood_mesh(case, MOST_POINTS)
     except InputError:  # the likelihood is too narrow
         return
-    for level in joint.levels(mesh):
-        theta, weights = rule(case, mesh, level)
+    for level in levels(mesh):
+        theta, weights = prior_rule(case, mesh, level)
         if len(weights) > MOST_POINTS or _work(case, theta) > MOST_WORK:
             return
         report(f"Overlap bound on {len(weights)} points")
@@ -113,7 +130,7 @@ def _on_lattices(case: Case) -> tuple[float, float]:
     offsets, shares = _lattice(case)
     anchors = np.searchsorted(np.cumsum(shares)[:-1], quasi_random(8, LATTICES)[-1])
     values = np.zeros(LATTICES)
-    for index, theta in enumerate(case.spread(LATTICES).T):
+    for index, theta in enumerate(case.sample(LATTICES).T):
         report("Overlap bound on lattices", done=index, total=LATTICES)
         points = theta[:, None] + (offsets - offsets[:, [anchors[index]]])
         points -= (high - low) * np.floor((points - low) / (high - low))
@@ -132,7 +149,7 @@ def _lattice(case: Case) -> tuple[Array, Array]:
     which adds the least information to the prior.
     """
     extent = np.ptp(case.problem.domain.bounds, axis=0)
-    spacings = np.minimum(SPACING * case.resolutions, case.widths / 4)
+    spacings = np.minimum(SPACING * case.standard_errors, case.widths / 4)
     needed = np.ceil(extent / spacings)
     room = float(LATTICE_POINTS)
     axes = {}

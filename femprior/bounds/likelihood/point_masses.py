@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from femprior.arrays import EPSILON, Array
-from femprior.bounds.case import Experiment, model_of
-from femprior.bounds.games import game
 from femprior.bounds.likelihood import joint
-from femprior.bounds.likelihood.joint import Figure
+from femprior.bounds.likelihood.case import Experiment, model_of
+from femprior.bounds.likelihood.games import game
+from femprior.bounds.likelihood.joint import RiskMatrix
 from femprior.certificate.overlap import checked_masses, finite_targets
 from femprior.distributions import PointMasses
 from femprior.models.base import in_batches
@@ -30,11 +30,11 @@ def summed_bayes_risk(problem: Problem, masses: PointMasses) -> float | None:
     None where the data cannot be summed.
     """
     experiment = Experiment(problem, model_of(problem, "bayes_risk"), "bayes_risk")
-    figure = summed(experiment, *checked_masses(problem, masses))
-    return figure and max(float(np.trace(figure.matrix) - figure.error), 0.0)
+    risk = summed(experiment, *checked_masses(problem, masses))
+    return risk and max(float(np.trace(risk.matrix) - risk.error), 0.0)
 
 
-def summed(experiment: Experiment, points: Array, weights: Array) -> Figure | None:
+def summed(experiment: Experiment, points: Array, weights: Array) -> RiskMatrix | None:
     """The mean posterior covariance, if two rules for the data are affordable."""
     beta = finite_targets(experiment.problem, points)
     rounding = 0.0
@@ -48,27 +48,30 @@ def summed(experiment: Experiment, points: Array, weights: Array) -> Figure | No
             rounding = found.rounding
             yield found.covariance(weights)
 
-    if (figure := joint.converged(matrices(), TOL)) is None:
+    risk = joint.converged(matrices(), TOL)
+    if risk is None:
         return None
-    value = np.trace(figure.matrix)
+    value = np.trace(risk.matrix)
     target_rounding = EPSILON * np.linalg.norm(beta, axis=0).max()
-    error = figure.error + rounding * value + 2 * target_rounding * np.sqrt(value)
-    return Figure(figure.matrix, float(error))
+    error = risk.error + rounding * value + 2 * target_rounding * np.sqrt(value)
+    return RiskMatrix(risk.matrix, float(error))
 
 
-def simulated(experiment: Experiment, points: Array, weights: Array) -> Figure:
+def simulated(experiment: Experiment, points: Array, weights: Array) -> RiskMatrix:
     """The mean posterior covariance of simulated data, with its standard error."""
-    form = joint.PosteriorCovariance()
+    covariance = joint.PosteriorCovariance()
     pairs = len(weights) * len(experiment.problem.target_names)
     count = joint.sample_count(experiment, pairs)
     matrices = []
     for seed in range(joint.REPLICATES):
         report("Sampling the data", done=seed, total=joint.REPLICATES)
-        drawn = joint.by_sampling(experiment, (points, weights), form, count, seed)
-        matrices.append(form.matrix(form.sums(drawn)))
+        drawn = joint.sampled_rule(
+            experiment, (points, weights), covariance, count, seed
+        )
+        matrices.append(covariance.matrix(covariance.sums(drawn)))
     spread = np.trace(matrices, axis1=1, axis2=2).std(ddof=1) / np.sqrt(len(matrices))
     missed = _rare_confusion(experiment, points, weights, count * len(matrices))
-    return Figure(np.mean(matrices, axis=0), 0.0, float(np.hypot(spread, missed)))
+    return RiskMatrix(np.mean(matrices, axis=0), 0.0, float(np.hypot(spread, missed)))
 
 
 def _rare_confusion(
@@ -81,7 +84,8 @@ def _rare_confusion(
 
     Such data have a chance of about 1/samples, and Bhattacharyya's bound limits it too.
     """
-    problem, model = experiment.problem, experiment.model
+    problem = experiment.problem
+    model = experiment.model
     heaviest = np.argsort(-weights)[:HEAVIEST]
     i, j = heaviest[np.array(np.triu_indices(len(heaviest)))]
     beta = problem.target_values(points)

@@ -1,13 +1,20 @@
-"""The Bayes estimator of point masses, and its risk."""
+"""The Bayes estimator of point masses, and its risk.
+
+In Wald's game nature chooses the masses, and this estimator is the best reply.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from femprior.arrays import EPSILON, Array
-from femprior.bounds.case import Experiment
+from femprior.bounds.likelihood.case import Experiment
 from femprior.bounds.likelihood.joint import NO_DATA
-from femprior.bounds.likelihood.personick import best_observable, copies, errors
+from femprior.bounds.likelihood.personick import (
+    best_observable,
+    error_factors,
+    tensor_power,
+)
 from femprior.certificate.overlap import finite_targets
 from femprior.errors import InputError
 from femprior.models.base import in_batches
@@ -33,8 +40,8 @@ class Classical:
         self.problem = problem
         self.outcomes = outcomes
         self.size = len(outcomes.log_weights)
-        self.chances = self.probabilities(points, np.arange(self.size))
-        self.chances[self.chances < 2 * np.exp(LEAST_LOG)] = 0
+        self.likelihood = self.probabilities(points, np.arange(self.size))
+        self.likelihood[self.likelihood < 2 * np.exp(LEAST_LOG)] = 0
         beta = finite_targets(problem, points)
         self.centre = beta.mean(axis=1, keepdims=True)
         self.beta = beta - self.centre
@@ -49,8 +56,8 @@ class Classical:
 
     def estimator(self, weights: Array) -> tuple[Array, Array]:
         """δ (k, outcomes) less the centre, and p(y). Impossible data get the centre."""
-        marginal = self.chances @ weights + 1e-300
-        return (self.beta * weights) @ self.chances.T / marginal, marginal
+        marginal = self.likelihood @ weights + 1e-300
+        return (self.beta * weights) @ self.likelihood.T / marginal, marginal
 
     def reply(self, weights: Array) -> tuple[Array, Array]:
         """The Bayes risk's gradient (m,) in the weights, and G with Hessian −GᵀG.
@@ -58,19 +65,19 @@ class Classical:
         That gradient is the risk at each point.
         """
         delta, marginal = self.estimator(weights)
-        missed = delta[..., None] - self.beta[:, None]
-        pull = self.chances * missed
-        risks = np.einsum("kym,kym->m", pull, missed)
-        pull *= np.sqrt(2 / marginal)[:, None]
-        return risks, pull.reshape(-1, len(weights))
+        errors = delta[..., None] - self.beta[:, None]
+        factor = self.likelihood * errors
+        risks = np.einsum("kym,kym->m", factor, errors)
+        factor *= np.sqrt(2 / marginal)[:, None]
+        return risks, factor.reshape(-1, len(weights))
 
     def covariance(self, weights: Array) -> Array:
         """The mean of (δ − β)(δ − β)ᵀ (k, k), whose trace is the Bayes risk."""
         delta = self.estimator(weights)[0]
         total = np.zeros((len(delta), len(delta)))
         for j, weight in enumerate(weights):
-            missed = delta - self.beta[:, [j]]
-            total += weight * (missed * self.chances[:, j]) @ missed.T
+            errors = delta - self.beta[:, [j]]
+            total += weight * (errors * self.likelihood[:, j]) @ errors.T
         return total
 
     def risk(self, weights: Array, near: Array, tol: float) -> Risk:
@@ -79,10 +86,10 @@ class Classical:
         Rare data are left out as long as that adds about `tol` near some points (p, m).
         """
         radius = np.linalg.norm(self.beta, axis=0).max()
-        peaks = self.chances.max(axis=1)
+        peaks = self.likelihood.max(axis=1)
         for theta in np.array_split(near, near.shape[1] // 64 + 1, axis=1):
-            chances = self.probabilities(theta, np.arange(self.size))
-            peaks = np.maximum(peaks, chances.max(axis=1))
+            likelihood = self.probabilities(theta, np.arange(self.size))
+            peaks = np.maximum(peaks, likelihood.max(axis=1))
         order = peaks.argsort()
         rows = np.sort(order[np.cumsum(peaks[order]) * radius**2 >= tol])
         delta = self.estimator(weights)[0][:, rows]
@@ -91,7 +98,9 @@ class Classical:
         def risk(theta: Array) -> Array:
             beta = finite_targets(self.problem, theta) - self.centre
             moments = powers @ self.probabilities(theta, rows)
-            total, square, mean = moments[0], moments[1], moments[2:]
+            total = moments[0]
+            square = moments[1]
+            mean = moments[2:]
             summed = square + ((total * beta - 2 * mean) * beta).sum(axis=0)
             lacking = np.maximum(1 - total - SUM_TOL - self.rounding, 0)
             largest = (np.linalg.norm(beta, axis=0) + radius) ** 2
@@ -107,7 +116,7 @@ class Quantum:
 
     def __init__(self, experiment: Experiment, points: Array) -> None:
         self.experiment = experiment
-        self.roots = copies(experiment, points)
+        self.roots = tensor_power(experiment, points)
         self.size = self.roots.shape[1] ** 2
         beta = finite_targets(experiment.problem, points)[0]
         self.centre = beta.mean()
@@ -115,12 +124,12 @@ class Quantum:
 
     def reply(self, weights: Array) -> tuple[Array, Array]:
         observable, vectors, inverse = best_observable(self.roots, weights, self.beta)
-        missed = errors(observable, self.roots, self.beta)
-        half = (vectors.conj().T @ missed) @ (self.roots.conj().mT @ vectors)
-        pull = (half + half.conj().mT) * np.sqrt(inverse / 2)
-        pull = pull.reshape(len(weights), -1)
+        errors = error_factors(observable, self.roots, self.beta)
+        half = (vectors.conj().T @ errors) @ (self.roots.conj().mT @ vectors)
+        factor = (half + half.conj().mT) * np.sqrt(inverse / 2)
+        factor = factor.reshape(len(weights), -1)
         # The real and imaginary parts of Hermitian matrices have no cross terms.
-        return (np.abs(missed) ** 2).sum(axis=(1, 2)), (pull.real + pull.imag).T
+        return (np.abs(errors) ** 2).sum(axis=(1, 2)), (factor.real + factor.imag).T
 
     def covariance(self, weights: Array) -> Array:
         return np.full((1, 1), weights @ self.reply(weights)[0])
@@ -130,8 +139,10 @@ class Quantum:
 
         def risk(theta: Array) -> Array:
             beta = finite_targets(self.experiment.problem, theta)[0] - self.centre
-            missed = errors(observable, copies(self.experiment, theta), beta)
-            return (np.abs(missed) ** 2).sum(axis=(1, 2))
+            errors = error_factors(
+                observable, tensor_power(self.experiment, theta), beta
+            )
+            return (np.abs(errors) ** 2).sum(axis=(1, 2))
 
         return lambda theta: in_batches(risk, theta, self.size)
 
@@ -150,7 +161,8 @@ def game(
 
     The data are summed by the rule of that level, which also serves near `cover`.
     """
-    problem, model = experiment.problem, experiment.model
+    problem = experiment.problem
+    model = experiment.model
     most = int(min(min(pairs, MOST_PAIRS) / points.shape[1], MOST_OUTCOMES))
     if model.classical:
         cover = points if cover is None else np.hstack([points, cover])

@@ -1,0 +1,72 @@
+"""The prior's mean of the Cramér-Rao bound, which is no bound on the Bayes risk."""
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.answer import RiskAnswer
+from femprior.bounds.checks import require_problem
+from femprior.bounds.priors.density import PriorLike
+from femprior.bounds.priors.iterated import IteratedQuadrature
+from femprior.bounds.priors.prior import as_prior
+from femprior.problem import Problem
+from femprior.threads import single_threaded
+
+# By dimension: the relative tolerance, and the relative error that shows divergence if
+# it remains after refinement.
+TOL = {1: 1e-10, 2: 1e-7, 3: 1e-4}
+DIVERGENT = {1: 1e-3, 2: 0.05, 3: 0.3}
+
+
+@single_threaded
+def expected_cramer_rao(problem: Problem, prior: PriorLike) -> RiskAnswer:
+    """The prior's mean of ∇βᵀ(nF)⁻¹∇β.
+
+    The Bayes risk tends to it as n grows. At finite n it is no bound, and may lie far
+    above the risk.
+
+    Parameters
+    ----------
+    problem : Problem
+        It needs only a Fisher information, of up to three parameters.
+    prior : field, scipy.stats distribution or Result
+        A density, which need not be normalised.
+
+    Returns
+    -------
+    RiskAnswer
+        `value` is the mean, and infinite if that diverges.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> counts = fp.Problem(fp.interval(1, 2), fisher="1/x", n=10)
+    >>> round(fp.bounds.expected_cramer_rao(counts, 1).value, 6)
+    0.15
+    """
+    require_problem(problem)
+    density = as_prior(problem, prior)
+    p = problem.dimension
+
+    def integrand(theta: Array, which: Array) -> Array:
+        values = density(theta)
+        positive = values > 0
+        if positive.any():
+            values[positive] *= problem.cramer_rao(*theta[:, positive])
+        return values[None]
+
+    integrate = IteratedQuadrature(density)
+    no_shift = np.zeros((1, 1, p))
+    # An even number of nodes keeps clear of a zero of F in the middle of a panel.
+    nodes = integrate.nodes_per_panel(no_shift) // 2 * 2
+    with np.errstate(invalid="ignore"):
+        size = np.abs(integrate(integrand, no_shift, np.full((1, 1), np.inf), 6)[0])
+        found = integrate(integrand, no_shift, TOL[p] * size, nodes)
+    value, error = (part.item() for part in found)
+    converges = error <= DIVERGENT[p] * value
+    return RiskAnswer(
+        method="expected_cramer_rao",
+        targets=problem.target_names,
+        kind="value",
+        mse=value if converges else np.inf,
+        error=error if converges else 0.0,
+    )

@@ -1,0 +1,93 @@
+"""The van Trees bound: the Gill-Levit bound with the best constant fields."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.bounds.checks import warned
+from femprior.bounds.fisher.admissibility import violations_along_axes
+from femprior.bounds.fisher.given_field import interpolate_given_fields
+from femprior.bounds.fisher.steps import as_result, certify, prepare, tolerance
+from femprior.bounds.priors.density import PriorLike
+from femprior.bounds.priors.prior import Prior
+from femprior.problem import Problem
+from femprior.result import Result
+from femprior.threads import single_threaded
+
+
+def van_trees(
+    problem: Problem, prior: PriorLike, *, tol: float | None = None
+) -> Result:
+    """The van Trees bound on the Bayes risk: the trace of U (n<F> + J)⁻¹ Uᵀ.
+
+    Here U = <∇β>, and J = ∫ ∇π ∇πᵀ/π is the information of the prior.
+
+    Parameters
+    ----------
+    problem : Problem
+        It must be regular. Its `direction` plays no part.
+    prior : field, scipy.stats distribution or Result
+        A continuous density that vanishes on the boundary. It need not be normalised.
+    tol : float, optional
+        The relative accuracy: by default 1e-6, or 1e-4 with three parameters.
+
+    Returns
+    -------
+    Result
+        With several targets, `matrix` is the matrix above.
+
+    Raises
+    ------
+    InputError
+        If the prior jumps, does not vanish on the boundary, or has an infinite J.
+
+    References
+    ----------
+    Van Trees, "Detection, Estimation, and Modulation Theory, Part I".
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> problem = fp.Problem(fp.interval(-1, 1), fisher=1)
+    >>> round(fp.bounds.van_trees(problem, "cos(pi*x/2)^2").bound, 4)  # 1/(1 + π²)
+    0.092
+    """
+    tol = tolerance(problem, tol)
+    return warned(_with_constant_fields(problem, prior, tol), tol)
+
+
+@single_threaded
+def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Result:
+    form, prior = prepare(problem, given)
+    faults = [
+        "prior does not vanish on the boundary",
+        "prior jumps",
+        "prior vanishes so steeply that its information J is infinite",
+    ]
+    remedy = "van_trees does not hold for it: use gill_levit."
+    lost = violations_along_axes(prior).tolerated(problem, tol, faults, remedy)
+
+    # Integrate U and n<F> + J in a basis of fields, and take their best combinations.
+    proof, error = interpolate_given_fields(form, prior, _basis(problem, prior), tol)
+    sums = certify(problem, proof, max(tol, error)).sums
+    combinations = np.linalg.solve(sums.energy, sums.N.T).T
+    proof = replace(proof, field=proof.field.mixed(combinations))
+    certificate = certify(problem, proof, max(tol, error))
+    return as_result(
+        "van_trees", problem, proof, certificate, tol, consistency_error=lost + error
+    )
+
+
+def _basis(problem: Problem, prior: Prior) -> Array:
+    """Constant fields (p, p) in which n<F> + J is near the identity.
+
+    Inverting it then magnifies no error.
+    """
+    axes = np.diag(prior.deviations)
+    theta, weights = prior.coarse_rule
+    information = problem.n * problem.information(theta) @ weights
+    if information.ndim == 0:
+        information = information * np.eye(len(axes))
+    eigenvalues, eigenvectors = np.linalg.eigh(axes @ information @ axes)
+    return (eigenvectors / np.sqrt(1 + eigenvalues.clip(0))).T @ axes
