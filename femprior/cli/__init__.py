@@ -1,4 +1,4 @@
-"""The command: arguments in, text out. The library loads only once a command runs, so `--help` is quick."""
+"""The command. The library loads only once a command runs, so `--help` is quick."""
 
 import atexit
 import gc
@@ -8,20 +8,21 @@ from io import TextIOWrapper
 
 from femprior.errors import InputError
 
-BAD_INPUT, INTERRUPTED = 2, 130
-# New objects between searches for garbage. By default, searching the imports is a fifth
-# of a small solve.
+# Exit codes.
+BAD_INPUT = 2
+INTERRUPTED = 130
+# New objects between runs of the garbage collector. At Python's default, collecting
+# during the imports takes a fifth of the time of a small solve.
 GARBAGE_INTERVAL = 20_000
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit. Bad input and Ctrl-C end it without a traceback."""
     gc.set_threshold(GARBAGE_INTERVAL)
-    atexit.register(gc.freeze)  # spares the last search
+    atexit.register(gc.freeze)  # skips the collection at exit
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # names may be Greek, and the terminal not
+        # Names may be Greek even if the terminal cannot show that.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from femprior.cli.commands import app
 

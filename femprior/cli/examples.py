@@ -27,7 +27,8 @@ def copy_sample(name: str) -> Path:
         raise InputError(
             f"There is no sample mesh '{name}'. Choose from {', '.join(samples())}."
         )
-    target, content = Path(source.name), source.read_bytes()
+    target = Path(source.name)
+    content = source.read_bytes()
     if target.is_file() and target.read_bytes() != content:
         raise InputError(
             f"{target} exists here and differs from the sample. Move it away first."

@@ -41,7 +41,7 @@ def from_call(call: Call) -> models.Model:
 
 
 def from_file(file: Path, name: str) -> models.Model:
-    """Run the user's file, as an import would, and take the model of this name from it."""
+    """Run the user's file, as an import would, and take the model of this name."""
     if not file.is_file():
         raise InputError(
             f"--model names the file {file}, which does not exist. Check the path."
@@ -61,10 +61,8 @@ def from_file(file: Path, name: str) -> models.Model:
         ) from None
     found = [key for key, value in variables.items() if isinstance(value, models.Model)]
     if name not in found:
-        remedy = (
-            f"Choose from {', '.join(found)}"
-            if found
-            else f"Add a line like {name} = fp.models.poisson(rates)"
-        )
+        remedy = f"Add a line like {name} = fp.models.poisson(rates)"
+        if found:
+            remedy = f"Choose from {', '.join(found)}"
         raise InputError(f"{file} has no model named {name!r}. {remedy}.")
     return variables[name]

@@ -15,13 +15,12 @@ def option(panel: str, *flags: str, metavar: str = " ", help: str) -> Any:
     return Option(*flags, metavar=metavar, help=help, rich_help_panel=panel)
 
 
-SPACE, EXPERIMENT, ESTIMATE, METHOD, OUTPUT = (
-    "Parameter space",
-    "Experiment",
-    "What is estimated",
-    "Method",
-    "Output",
-)
+# The panels of the help.
+SPACE = "Parameter space"
+EXPERIMENT = "Experiment"
+ESTIMATE = "What is estimated"
+METHOD = "Method"
+OUTPUT = "Output"
 
 Group = Annotated[
     str | None,
@@ -125,7 +124,7 @@ class Shared:
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of `Shared` as options, in place of the command's first parameter."""
+    """Replace a command's first parameter by the fields of `Shared`, for typer."""
     shared = signature(Shared).parameters
 
     @wraps(command)

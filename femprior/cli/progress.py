@@ -22,15 +22,19 @@ class Display(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.message, self.done, self.total = "working", 0, None
+        self.message = "working"
+        self.done = 0
+        self.total: int | None = None
         self.finished = Event()
 
     def emit(self, record: logging.LogRecord) -> None:
         self.message = record.getMessage()
-        if total := getattr(
-            record, "total", None
-        ):  # a count outlives the reports of its single steps
-            self.done, self.total = getattr(record, "done", 0) or 0, total
+        # A report without a count, from within one step, leaves the last count in
+        # place.
+        total = getattr(record, "total", None)
+        if total:
+            self.total = total
+            self.done = getattr(record, "done", 0) or 0
 
     def show(self) -> None:
         """Only on a terminal, so that a script sees no stray output."""
@@ -73,7 +77,7 @@ class Display(logging.Handler):
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Also for compiled code and child processes, which write to the descriptor itself."""
+    """Send stdout to stderr, even that of compiled code and child processes."""
     sys.stdout.flush()
     kept = os.dup(1)
     os.dup2(2, 1)
@@ -89,8 +93,9 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Show progress, then each warning once. Whatever the user's own code prints goes to stderr too."""
-    display, level = Display(), logger.level
+    """Show progress, then each warning once. The user's own prints go to stderr too."""
+    display = Display()
+    level = logger.level
     thread = Thread(target=display.show, daemon=True)
     logger.addHandler(display)
     logger.setLevel(logging.INFO)

@@ -18,7 +18,8 @@ MAX_COUNT = 10_000
 def read_problem(shared: Shared, n: float) -> "fp.Problem":
     if (shared.fisher is None) == (shared.model is None):
         raise InputError(
-            'Give either --fisher or --model, such as --fisher "1 + x^2" or --model "poisson(x)".'
+            'Give either --fisher or --model, such as --fisher "1 + x^2" '
+            'or --model "poisson(x)".'
         )
     model = None
     if shared.model is not None:
@@ -41,9 +42,8 @@ def read_problem(shared: Shared, n: float) -> "fp.Problem":
 def read_domain(shared: Shared) -> "fp.Domain":
     factors = [read_range(text) for text in shared.box or ()]
     if shared.mesh is not None:
-        factors.insert(
-            0, fp.read_mesh(shared.mesh, group=shared.group, merge=not shared.no_merge)
-        )
+        mesh = fp.read_mesh(shared.mesh, group=shared.group, merge=not shared.no_merge)
+        factors.insert(0, mesh)
     elif not factors:
         raise InputError(
             "There is no parameter space. "
@@ -68,7 +68,7 @@ def read_range(text: str) -> "fp.Domain":
 
 
 def read_counts(text: str) -> Array:
-    """The values of n in "LO:HI:COUNT", spaced by equal factors, or in a list "1,10,100"."""
+    """The values of n in a list "1,10,100" or a log-spaced range "LO:HI:COUNT"."""
     if ":" not in text:
         return np.array([number(part, "-n") for part in text.split(",")])
     parts = [number(part, "-n") for part in text.split(":")]
@@ -82,9 +82,9 @@ def read_counts(text: str) -> Array:
             f"1 to {MAX_COUNT:,}. "
             "Write it like -n 1:1e6:25."
         )
-    return np.array(
-        [float(f"{n:.15g}") for n in np.geomspace(parts[0], parts[1], int(parts[2]))]
-    )
+    low, high, count = parts
+    # Rounding turns 99.99999999999999 back into 100.
+    return np.array([float(f"{n:.15g}") for n in np.geomspace(low, high, int(count))])
 
 
 def number(text: str, what: str) -> float:

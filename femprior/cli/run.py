@@ -17,9 +17,8 @@ from femprior.storage.table import write_csv
 def bound(shared: Shared, method: str, n: float, **options: Any) -> None:
     saving.check_files(shared)
     with working():
-        result = getattr(fp, method)(
-            read_problem(shared, n), **shared.tolerance, **options
-        )
+        problem = read_problem(shared, n)
+        result = getattr(fp, method)(problem, **shared.tolerance, **options)
         saving.save_files(result, shared.output, shared.plot)
     show(result, writing.print_result, shared.json, shared.output, shared.plot)
 
@@ -47,21 +46,16 @@ def sample_size(shared: Shared, method: str | None, n: float, rmse: float) -> No
     from femprior.studies.sample_size import ruled_out  # it loads every method
 
     saving.check_files(shared)
-    table = (
-        shared.output
-        if shared.output and shared.output.suffix.lower() == ".csv"
-        else None
-    )
+    is_table = shared.output is not None and shared.output.suffix.lower() == ".csv"
+    table = shared.output if is_table else None
     output = None if table else shared.output
     with working():
         problem = read_problem(shared, n)
         solver = None if method is None else getattr(fp, method)
         n, result, _ = ruled_out(problem, rmse, solver, shared.tolerance)
         if table:
-            write_csv(
-                table,
-                {"target": [", ".join(problem.target_names)], "rmse": [rmse], "n": [n]},
-            )
+            target = ", ".join(problem.target_names)
+            write_csv(table, {"target": [target], "rmse": [rmse], "n": [n]})
         if math.isfinite(n) and (output or shared.plot):
             saving.save_files(result, output, shared.plot)
         elif output or shared.plot:
@@ -73,9 +67,8 @@ def sample_size(shared: Shared, method: str | None, n: float, rmse: float) -> No
         about = {"method": result.method, "targets": problem.target_names}
         return writing.print_json(about | answer)
     writing.print_sample_size(n, rmse, result)
-    return writing.print_saved(
-        table, *((output, shared.plot) if math.isfinite(n) else ())
-    )
+    saved = (output, shared.plot) if math.isfinite(n) else ()
+    return writing.print_saved(table, *saved)
 
 
 def compare(shared: Shared, n: float, prior: str) -> None:

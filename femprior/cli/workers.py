@@ -12,7 +12,10 @@ from femprior.errors import InputError
 
 
 class Pool(futures.ProcessPoolExecutor):
-    """Its tasks end with its workers. Python 3.11 prints a traceback if one was cancelled before that."""
+    """A pool whose tasks cannot be cancelled, and end when its workers do.
+
+    Python 3.11 prints a traceback if workers are ended after a task was cancelled.
+    """
 
     def submit(self, *task: Any, **keywords: Any) -> futures.Future:
         future = super().submit(*task, **keywords)
@@ -28,10 +31,9 @@ def processes(jobs: int, tasks: int) -> Iterator[futures.Executor | None]:
     if jobs == 1:
         yield None
         return
-    context = multiprocessing.get_context(
-        "spawn"
-    )  # a fork would inherit the progress thread's locks
-    with Pool(min(jobs, tasks), context, initializer=step_back) as pool:
+    # A forked process would inherit the locks of the progress thread.
+    context = multiprocessing.get_context("spawn")
+    with Pool(min(jobs, tasks), context, initializer=_initialise_worker) as pool:
         try:
             yield pool
         except futures.BrokenExecutor:
@@ -46,7 +48,7 @@ def processes(jobs: int, tasks: int) -> Iterator[futures.Executor | None]:
             raise
 
 
-def step_back() -> None:
+def _initialise_worker() -> None:
     """A worker leaves Ctrl-C and stdout to the command."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdout = sys.stderr

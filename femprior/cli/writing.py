@@ -24,7 +24,7 @@ WIDTH = 100
 def show(
     answer: Any, in_words: Callable[[Any], None], as_json: bool, *saved: Path | None
 ) -> None:
-    """Print an answer as JSON alone, or in words and with the names of the files that hold it."""
+    """Print an answer as JSON alone, or in words with the names of the saved files."""
     if as_json:
         print_json(answer.to_dict())
     else:
@@ -46,10 +46,8 @@ def print_rows(rows: Mapping[str, str], bold: tuple[str, ...] = ()) -> None:
 
 def print_sentence(text: str) -> None:
     width = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
-    typer.echo(
-        "\n"
-        + textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False)
-    )
+    lines = textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False)
+    typer.echo("\n" + lines)
 
 
 def print_saved(*paths: Path | None) -> None:
@@ -97,17 +95,17 @@ def print_result(result: Result) -> None:
 
 
 def print_sweep(sweep: "Sweep") -> None:
+    from femprior.studies.sweep import table_row
+
     typer.secho(f"{'n':>12}{'bound':>14}{'rmse':>14}{'error':>10}", bold=True)
     for result in sweep.results:
-        numbers = f"{result.n:>12.6g}{rounded_down(result.bound):>14}{rounded_down(result.rmse):>14}"
-        typer.echo(
-            f"{numbers}{result.discretization_error:>10.1e}"
-            + "  not converged" * (not result.converged)
-        )
+        note = "" if result.converged else "  not converged"
+        typer.echo(f"{table_row(result, 12)}{result.discretization_error:>10.1e}{note}")
     estimator = no_estimator(sweep.results[0].targets)
     text = f"No {estimator} has a worst-case mean-square error below these bounds."
     if math.isfinite(sweep.rate):
-        text += f" At the largest n they fall like n^{sweep.rate:.3f}; a regular problem ends at n^-1."
+        text += f" At the largest n they fall like n^{sweep.rate:.3f};"
+        text += " a regular problem ends at n^-1."
     print_sentence(text)
 
 
@@ -154,10 +152,6 @@ def _described(value: object) -> str:
         value = [f"{key}: {_described(entry)}" for key, entry in value.items()]
     if isinstance(value, list | tuple):
         return ", ".join(map(_described, value)) or "none"
-    return (
-        f"{value:.10g}"
-        if isinstance(value, float)
-        else f"{value:,}"
-        if type(value) is int
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return f"{value:,}" if type(value) is int else str(value)

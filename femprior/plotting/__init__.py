@@ -1,1 +1,1 @@
-"""Pictures, from plain arrays. Import these only when a picture is wanted: matplotlib loads slowly."""
+"""Pictures. Import these modules only when one is wanted: matplotlib loads slowly."""

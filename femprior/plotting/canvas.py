@@ -1,4 +1,4 @@
-"""What all pictures share: where they are drawn, their colours, their text, and how they are saved."""
+"""What all pictures share: their axes, colours and text, and how they are saved."""
 
 from collections.abc import Sequence
 from math import floor, log10
@@ -19,7 +19,10 @@ from femprior.errors import InputError
 from femprior.storage.atomic import PathLike, atomic
 
 # From Okabe and Ito's palette, which survives colour blindness and grey print.
-BLUE, RED, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#555555"
+BLUE = "#0072B2"
+RED = "#D55E00"
+GREEN = "#009E73"
+GREY = "#555555"
 PRINT_DPI = 200
 # Tick labels stay short: past this many digits, an offset or a power of ten moves into
 # the axis label.
@@ -28,9 +31,9 @@ TICK_DIGITS = 3
 
 def axes(ax: Axes | None, size: Sequence[float] = (6.0, 4.0)) -> Axes:
     """The user's axes, or those of a new figure of this size in inches."""
-    return (
-        ax if ax is not None else pyplot.subplots(figsize=size, layout="constrained")[1]
-    )
+    if ax is None:
+        _, ax = pyplot.subplots(figsize=size, layout="constrained")
+    return ax
 
 
 def panels(
@@ -39,21 +42,21 @@ def panels(
     heights: Sequence[float],
     count: int | None = None,
 ) -> list[Axes]:
-    """A grid of axes, row by row, in the place of the user's axes, which become the first of them.
+    """A grid of axes, row by row, in the place of the user's axes.
 
-    The widths and heights are inches in a new figure, and proportions otherwise.
+    Those become the first panel. The widths and heights are inches in a new figure, and
+    proportions otherwise.
     """
     ax = axes(ax, (sum(widths), sum(heights)))
     if len(widths) == len(heights) == 1:
         return [ax]
-    figure, box = ax.figure, ax.get_position()
-    place = (
-        ax.get_subplotspec()
-        or figure.add_gridspec(left=box.x0, right=box.x1, bottom=box.y0, top=box.y1)[0]
-    )
-    gap = (
-        0.06 if figure.get_constrained_layout() else 0.6
-    )  # room for labels, where no layout engine makes it
+    figure = ax.figure
+    place = ax.get_subplotspec()
+    if place is None:
+        x0, y0, x1, y1 = ax.get_position().extents
+        place = figure.add_gridspec(left=x0, right=x1, bottom=y0, top=y1)[0]
+    # Without a layout engine, the gaps must leave room for the labels.
+    gap = 0.06 if figure.get_constrained_layout() else 0.6
     grid = place.subgridspec(
         len(heights),
         len(widths),
@@ -63,34 +66,28 @@ def panels(
         hspace=gap,
     )
     ax.set_subplotspec(grid[0])
-    return [
-        ax,
-        *(
-            figure.add_subplot(grid[i])
-            for i in range(1, count or len(widths) * len(heights))
-        ),
-    ]
-
-
-def literal(text: str) -> str:
-    """A user's text, escaped so that matplotlib does not typeset it as mathematics."""
-    return text.replace("$", r"\$")
+    count = count or len(widths) * len(heights)
+    return [ax, *(figure.add_subplot(grid[i]) for i in range(1, count))]
 
 
 def brief(text: str, width: int = 40) -> str:
-    """A user's text, cut to fit a label."""
-    return literal(text if len(text) <= width else text[: width - 1] + "…")
+    """A user's text, cut to fit a label and escaped so that it is not typeset."""
+    if len(text) > width:
+        text = text[: width - 1] + "…"
+    return text.replace("$", r"\$")
 
 
 def label_axis(axis: Axis, name: str, low: float, high: float, ticks: int = 6) -> None:
-    """Name an axis that runs from low to high. Far from 0 or from size 1, it reads "(x − 5000) / 10⁻⁶"."""
+    """Name an axis that runs from low to high.
+
+    If that range is far from 0 or from size 1, the label reads "(x − 5000) / 10⁻⁶".
+    """
     axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_label_text(name)
     if not 0 < high - low < float("inf"):
         return
-    offset = (
-        roundest(low, high) if max(-low, high) > 10**TICK_DIGITS * (high - low) else 0.0
-    )
+    far_from_zero = max(-low, high) > 10**TICK_DIGITS * (high - low)
+    offset = roundest(low, high) if far_from_zero else 0.0
     power = floor(log10(max(offset - low, high - offset)))
     if offset:
         name = f"{name} {'−' if offset > 0 else '+'} {abs(offset):,.15g}"
@@ -99,13 +96,12 @@ def label_axis(axis: Axis, name: str, low: float, high: float, ticks: int = 6) -
     else:
         name = f"{f'({name})' if offset else name} / $10^{{{power}}}$"
     axis.set_label_text(name)
-    axis.set_major_formatter(
-        FuncFormatter(
-            lambda value, _: coordinate(
-                (value - offset) / 10.0**power, (high - low) / 10.0**power
-            )
-        )
-    )
+    unit = 10.0**power
+
+    def tick_label(value: float, _: int) -> str:
+        return coordinate((value - offset) / unit, (high - low) / unit)
+
+    axis.set_major_formatter(FuncFormatter(tick_label))
 
 
 def roundest(low: float, high: float) -> float:
@@ -140,10 +136,9 @@ def colour_bar(
 
 
 def require_picture_format(path: PathLike) -> None:
-    suffix = Path(path).suffix
-    if suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes().keys() - {
-        "pgf"
-    }:  # needs LaTeX
+    # The format pgf needs LaTeX.
+    formats = FigureCanvasBase.get_supported_filetypes().keys() - {"pgf"}
+    if Path(path).suffix[1:].lower() not in formats:
         raise InputError(
             f"{path} names no picture format. "
             "End the file's name in .png, .pdf or .svg."

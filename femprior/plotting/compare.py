@@ -1,6 +1,7 @@
 """Bounds on the Bayes risk as bars, against the risk itself."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,32 +19,26 @@ def draw(
     targets: Sequence[str],
     ax: Axes | None,
 ) -> Axes:
-    """Rows of a method, its kind, its mean-square error and a standard error, drawn as roots."""
+    """Draw rows of (method, kind, mean-square error, standard error) as RMSE."""
     bars = [
         (name, kind, np.sqrt(mse))
         for name, kind, mse, _ in rows
         if name != "bayes_risk"
     ]
     ax = axes(ax, (7.5, 1.4 + 0.32 * len(bars)))
-    limit = (
-        OFF_SCALE
-        * np.sqrt(max((row[2] for row in rows if row[1] != "not a bound"), default=0))
-        or 1
-    )
+    largest = max((mse for _, kind, mse, _ in rows if kind != "not a bound"), default=0)
+    limit = OFF_SCALE * np.sqrt(largest) or 1
     for kind in dict.fromkeys(kind for _, kind, _ in bars):
         places = [place for place, bar in enumerate(bars) if bar[1] == kind]
         values = np.array([bars[place][2] for place in places])
-        is_bound = kind == "lower bound"
-        look: dict = (
-            {"color": BLUE}
-            if is_bound
-            else {"color": "white", "edgecolor": GREY, "hatch": "///"}
-        )
+        look: dict[str, Any]
+        if kind == "lower bound":
+            look = {"color": BLUE}
+            texts = [rounded_down(value, 4) for value in values]
+        else:
+            look = {"color": "white", "edgecolor": GREY, "hatch": "///"}
+            texts = [f"→ {v:.4g}" if v > limit else f"{v:.4g}" for v in values]
         drawn = ax.barh(places, np.minimum(values, limit), 0.66, label=kind, **look)
-        texts = [
-            rounded_down(v, 4) if is_bound else f"{'→ ' * int(v > limit)}{v:.4g}"
-            for v in values
-        ]
         ax.bar_label(
             drawn,
             texts,
@@ -59,9 +54,8 @@ def draw(
                 label=f"Bayes risk ({kind}): {np.sqrt(mse):.4g}",
             )
             if standard_error:
-                low, high = np.sqrt(
-                    np.maximum(mse + np.array([-2, 2]) * standard_error, 0)
-                )
+                interval = mse + np.array([-2, 2]) * standard_error
+                low, high = np.sqrt(interval.clip(0))
                 ax.axvspan(low, high, color=RED, alpha=0.2, linewidth=0)
     ax.set_yticks(range(len(bars)), [name for name, _, _ in bars])
     ax.set_ylim(len(bars) - 0.4, -0.6)

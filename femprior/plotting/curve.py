@@ -12,9 +12,15 @@ from femprior.arrays import Array
 from femprior.distributions import Curve, inner
 from femprior.domains.mesh import Mesh
 from femprior.plotting.canvas import BLUE, RED, colour_bar, panels
-from femprior.plotting.geometry import midpoints, specks, views
-from femprior.plotting.line import SAMPLES, bias_panel, density_panel, end_masses, span
-from femprior.plotting.maps import Atlas, legend_below
+from femprior.plotting.geometry import midpoints, views, zoom_and_peaks
+from femprior.plotting.line import (
+    SAMPLES,
+    bias_panel,
+    density_panel,
+    end_masses,
+    x_axis,
+)
+from femprior.plotting.maps import DomainMap, legend_below
 from femprior.plotting.scene import Scene
 
 ALONG = "position $s$ along the curve"
@@ -27,9 +33,10 @@ CURVE_WIDTH = 7.0
 
 
 def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
-    """Where the curve runs, the density along it, and the bias along it if there is one."""
-    ends, bias = curve.s[[0, -1]], curve.with_bias(scene.profiles).bias
-    window = specks(curve, ends[:, None])[0]
+    """Where the curve runs, and the density and any bias along it."""
+    ends = curve.s[[0, -1]]
+    bias = curve.with_bias(scene.profiles).bias
+    window = zoom_and_peaks(curve, ends[:, None])[0]
     shown = ends if window is None else window[:, 0]
     maps = 3 if curve.outline and len(curve.points) == 3 else 1
     count = maps + 1 + (bias is not None)
@@ -40,44 +47,44 @@ def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
     else:
         on_domain(axs[:maps], curve, curve.outline, scene)
     s = midpoints(shown, SAMPLES)
-    potential = (
-        None if curve.potential is None else np.interp(s, curve.s, curve.potential)
-    )
+    potential = None
+    if curve.potential is not None:
+        potential = np.interp(s, curve.s, curve.potential)
     density_panel(axs[maps], curve, s, potential, scene.energy)
     if bias is not None:
         bias_panel(axs[-1], s, [np.interp(s, curve.s, bias)])
     for panel in axs[maps:]:
-        span(panel, ALONG, *shown)
+        x_axis(panel, ALONG, *shown)
     end_masses(axs[maps], ends, np.array(curve.end_masses))
     return axs[0]
 
 
 def on_domain(axs: Sequence[Axes], curve: Curve, mesh: Mesh, scene: Scene) -> None:
-    """The curve over the potential; for three parameters, its shadows on the slices through its peak."""
-    atlas = Atlas(mesh, scene.names)
-    shown = views(atlas.box, curve.peak)
+    """The curve over the potential.
+
+    With three parameters it is projected onto the three slices through its peak.
+    """
+    domain_map = DomainMap(mesh, scene.names)
+    shown = views(domain_map.box, curve.peak)
     potential = scene.profiles.get("potential")
-    values = atlas.pixels(potential or (lambda theta: np.zeros(theta.shape[1])), shown)
+    values = domain_map.pixels(
+        potential or (lambda theta: np.zeros(theta.shape[1])), shown
+    )
     greys = ListedColormap(colormaps["Greys"](np.linspace(0.06, 0.7, 256)))
     norm = potential_scale(values)
     s = np.linspace(curve.s[0], curve.s[-1], 400)
-    points, density = curve.at(s), inner(curve)((s[None, 1:] + s[None, :-1]) / 2) ** 2
+    points = curve.at(s)
+    density = inner(curve)((s[None, 1:] + s[None, :-1]) / 2) ** 2
     widths = 1 + (CURVE_WIDTH - 1) * density / max(density.max(), 1 / (s[-1] - s[0]))
     for ax, view, pixels in zip(axs, shown, values, strict=True):
-        image = atlas.draw(ax, view, pixels, greys, norm)
+        image = domain_map.draw(ax, view, pixels, greys, norm)
         path = points[list(view.axes)].T
         segments = np.stack([path[:-1], path[1:]], axis=1)
-        ax.add_collection(
-            LineCollection(
-                list(segments), color=BLUE, linewidths=widths, capstyle="round"
-            )
-        )
-        ax.annotate(
-            "",
-            path[-1],
-            path[-4],
-            arrowprops={"arrowstyle": "-|>", "color": BLUE, "shrinkB": 0},
-        )
+        line = LineCollection(list(segments), color=BLUE, linewidths=widths)
+        line.set_capstyle("round")
+        ax.add_collection(line)
+        arrow = {"arrowstyle": "-|>", "color": BLUE, "shrinkB": 0}
+        ax.annotate("", path[-1], path[-4], arrowprops=arrow)
         ax.plot(
             *curve.peak[list(view.axes)],
             "o",
@@ -124,7 +131,7 @@ def parameters(ax: Axes, curve: Curve, names: Sequence[str]) -> None:
         )
         ax.set(ylim=(-0.04, 1.04), ylabel=name)
         ax.set_yticks([0, 0.25, 0.5, 0.75, 1], ["low", "", "middle", "", "high"])
-        span(ax, ALONG, s[0], s[-1])
+        x_axis(ax, ALONG, s[0], s[-1])
         return
     extent = (s[0], s[-1], len(names) - 0.5, -0.5)
     image = ax.imshow(
@@ -138,6 +145,6 @@ def parameters(ax: Axes, curve: Curve, names: Sequence[str]) -> None:
     )
     step = len(names) // 21 + 1
     ax.set_yticks(range(0, len(names), step), names[::step], fontsize="small")
-    span(ax, ALONG, s[0], s[-1])
+    x_axis(ax, ALONG, s[0], s[-1])
     ax.set(xlim=extent[:2], ylabel="parameter")
     colour_bar(ax, image, name).set_ticks([0, 0.5, 1], labels=["low", "middle", "high"])

@@ -1,4 +1,4 @@
-"""What pictures need from a mesh: outlines, slices, pixels, and the place of a speck."""
+"""What pictures need from a mesh: outlines, slices, pixels, and where to zoom."""
 
 from dataclasses import dataclass
 
@@ -18,21 +18,19 @@ from femprior.storage.lattice import divide
 VISIBLE = 1e-3
 # Even beside a tall spike, a zoom shows this much of the mass.
 SHOWN_MASS = 0.99
-# Beside mass on the boundary, a scale ends at this multiple of the highest density away
-# from it.
-RIM_FACTOR = 1.5
+# The density is unbounded next to mass on the boundary. Its scale then ends at this
+# multiple of the highest density elsewhere.
+CLIP_FACTOR = 1.5
 # A separate peak is marked if it reaches this fraction of the highest.
-RIVAL = 0.1
-# A prior is a speck if its visible part spans less than this fraction of some
-# parameter's range.
-SPECK = 0.1
+NOTABLE_PEAK = 0.1
+# A prior gets a zoom if it spans less than this fraction of some parameter's range.
+ZOOM_BELOW = 0.1
 # Past this ratio of its sides a window is stretched to fill its panel, and no longer
 # drawn to scale.
 MAX_ASPECT = 4.0
-# A zoom shows this much of the speck's width again on each side.
+# A zoom shows this much of the prior's width again on each side.
 MARGIN = 0.15
-# A speck of more cells than this is measured by their corners; one of fewer, by points
-# inside them.
+# The extent of more cells than this is that of their corners. Fewer are sampled inside.
 FEW_CELLS = 3000
 # About this many flat pieces make the boundary of a curved domain look smooth, by
 # dimension.
@@ -53,29 +51,27 @@ def bounding_box(mesh: Mesh) -> Array:
 
 
 def boundary_pieces(mesh: Mesh) -> Array:
-    """The corners (p, pieces, p) of segments or triangles that follow the boundary, curved or not."""
-    p, outer = mesh.dimension, mesh.topology.outer
-    level = (
-        1
-        if mesh.warp is None
-        else int(np.ceil((BOUNDARY_PIECES[p] / outer.sum()) ** (1 / (p - 1))))
-    )
+    """The corners (p, pieces, p) of segments or triangles that follow the boundary."""
+    p = mesh.dimension
+    outer = mesh.topology.outer
+    level = 1
+    if mesh.warp is not None:
+        level = int(np.ceil((BOUNDARY_PIECES[p] / outer.sum()) ** (1 / (p - 1))))
     counts, parts = divide(p - 1, level)
     vertices = np.eye(p, p + 1, 1)
-    pieces = [
-        mesh.at(vertices[:, facet] @ counts / level, np.flatnonzero(cells))[
-            :, :, parts.T
-        ].reshape(p, -1, p)
-        for facet, cells in zip(mesh.topology.refdom.facets, outer, strict=True)
-        if cells.any()
-    ]
+    pieces = []
+    for facet, cells in zip(mesh.topology.refdom.facets, outer, strict=True):
+        if cells.any():
+            points = mesh.at(vertices[:, facet] @ counts / level, np.flatnonzero(cells))
+            pieces.append(points[:, :, parts.T].reshape(p, -1, p))
     return np.concatenate(pieces, axis=1)
 
 
 def inside_only(profile: Profile, mesh: Mesh, theta: Array) -> Array:
-    """The profile at the points that lie in the mesh, and NaN at the others and where it is infinite."""
+    """The profile at points (p, m); NaN outside the mesh and where it is infinite."""
     cells, reference = locate(mesh, theta)
-    inside, values = cells >= 0, np.full(len(cells), np.nan)
+    inside = cells >= 0
+    values = np.full(len(cells), np.nan)
     if isinstance(profile, Function) and profile.mesh is mesh:
         values[inside] = profile.within(cells[inside], reference[:, inside])
     elif inside.any():
@@ -84,13 +80,13 @@ def inside_only(profile: Profile, mesh: Mesh, theta: Array) -> Array:
 
 
 def midpoints(ends: Array, count: int) -> Array:
-    """The centres of equal parts of a range: never its ends, where a profile may be undefined."""
+    """The centres of equal parts of a range. At its ends a profile may be undefined."""
     return ends[0] + (ends[1] - ends[0]) * (np.arange(count) + 0.5) / count
 
 
 @dataclass(frozen=True)
 class View:
-    """The rectangle that two axes span in a window (2, p), in the plane through a point (p,)."""
+    """A rectangle: two axes of a window (2, p), in the plane through a point (p,)."""
 
     axes: tuple[int, int]
     window: Array
@@ -114,32 +110,27 @@ class View:
 
     def grid(self, count: int) -> Array:
         """The centres θ (p, count²) of a grid of pixels, row by row from below."""
-        return self.embed(
-            np.reshape(
-                np.meshgrid(*(midpoints(ends, count) for ends in self.limits)), (2, -1)
-            )
-        )
+        plane = np.meshgrid(*(midpoints(ends, count) for ends in self.limits))
+        return self.embed(np.reshape(plane, (2, -1)))
 
     def outline(self, pieces: Array) -> Array:
-        """The segments (segments, 2 ends, 2 axes) in which the plane meets the boundary."""
+        """The segments (m, 2 ends, 2 axes) in which the plane meets the boundary."""
         if self.normal is None:
             return pieces.transpose(1, 2, 0)
         height = pieces[self.normal] - self.point[self.normal]
         following = np.roll(height, -1, axis=1)
-        piece, corner = np.nonzero(
-            (height > 0) != (following > 0)
-        )  # two edges of each triangle that is cut
-        fraction = height[piece, corner] / (
-            height[piece, corner] - following[piece, corner]
-        )
-        start, stop = (
-            pieces[list(self.axes)][:, piece, end] for end in (corner, (corner + 1) % 3)
-        )
+        # The plane crosses two edges of each triangle that it cuts.
+        piece, corner = np.nonzero((height > 0) != (following > 0))
+        fall = height[piece, corner] - following[piece, corner]
+        fraction = height[piece, corner] / fall
+        in_plane = pieces[list(self.axes)]
+        start = in_plane[:, piece, corner]
+        stop = in_plane[:, piece, (corner + 1) % 3]
         return (start + fraction * (stop - start)).T.reshape(-1, 2, 2)
 
 
 def views(window: Array, point: Array) -> list[View]:
-    """The plane itself, or the three slices through a point. A point on the window's face is moved inside."""
+    """The plane itself, or the three slices through a point, moved into the window."""
     margin = 1e-6 * (window[1] - window[0])
     point = np.clip(point, window[0] + margin, window[1] - margin)
     return [
@@ -149,38 +140,41 @@ def views(window: Array, point: Array) -> list[View]:
     ]
 
 
-def specks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
-    """A window (2, p) on the highest part of the density, if that is a speck, and the other peaks (p, m)."""
+def zoom_and_peaks(prior: MeshPrior | Curve, box: Array) -> tuple[Array | None, Array]:
+    """A window (2, p) on the density if it needs a zoom, and its other peaks (p, m)."""
     psi = inner(prior)
-    mesh, heights = psi.mesh, np.abs(psi.values).max(axis=1)
+    mesh = psi.mesh
+    heights = np.abs(psi.values).max(axis=1)
+
+    # The cells to show, the highest first: those that are visible or hold the mass.
     cells = np.argsort(-heights, kind="stable")
     mass = ((psi.values**2).mean(axis=1) * mesh.flat_volumes())[cells].cumsum()
-    floor = min(
-        np.sqrt(VISIBLE) * heights.max(),
-        heights[cells[mass.searchsorted(SHOWN_MASS * mass[-1])]],
-    )
+    last_needed = cells[mass.searchsorted(SHOWN_MASS * mass[-1])]
+    floor = min(np.sqrt(VISIBLE) * heights.max(), heights[last_needed])
     cells = cells[heights[cells] >= floor]
-    part = touching(mesh, cells)
+
+    # Each connected part of them has one peak.
+    part = connected_labels(mesh, cells)
     tops = np.unique(part, return_index=True)[1]
-    tops = tops[heights[cells[tops]] ** 2 >= RIVAL * heights.max() ** 2]
+    tops = tops[heights[cells[tops]] ** 2 >= NOTABLE_PEAK * heights.max() ** 2]
     nodes = np.abs(psi.values[cells[tops]]).argmax(axis=1)
     peaks = mesh.at(psi.element.nodes, cells[tops])[:, np.arange(len(tops)), nodes]
     main = np.linalg.norm((peaks.T - psi.peak()) / mesh.scale, axis=1).argmin()
-    # Beside a layer, the highest part may be a mere spike.
-    points = above(
-        psi, cells[part == part[tops[main]]] if prior.layer is None else cells, floor
-    )
-    return zoom(points, box) if prior.boundary_mass < SHOWN_MASS else None, np.delete(
-        peaks, main, axis=1
-    )
+    others = np.delete(peaks, main, axis=1)
+
+    if prior.boundary_mass >= SHOWN_MASS:
+        return None, others
+    # With mass on the boundary the highest part may be a mere spike, so all are shown.
+    if prior.layer is None:
+        cells = cells[part == part[tops[main]]]
+    return zoom(above(psi, cells, floor), box), others
 
 
-def touching(mesh: Mesh, cells: Array) -> Array:
+def connected_labels(mesh: Mesh, cells: Array) -> Array:
     """A label for each of some cells, equal for those that a chain of them joins."""
     corners = mesh.cells[:, cells]
-    return components(
-        mesh.points.shape[1], corners.ravel(), np.tile(corners[0], len(corners))
-    )[corners[0]]
+    firsts = np.tile(corners[0], len(corners))
+    return components(mesh.points.shape[1], corners.ravel(), firsts)[corners[0]]
 
 
 def above(psi: Function, cells: Array, floor: float) -> Array:
@@ -189,28 +183,25 @@ def above(psi: Function, cells: Array, floor: float) -> Array:
     if len(cells) > FEW_CELLS:
         return mesh.vertices[:, mesh.cells[:, cells].ravel()]
     reference = lattice(mesh.dimension, 2 * psi.order + 2)
-    return mesh.at(reference, cells)[
-        :, np.abs(psi.values[cells] @ psi.element.values(reference).T) >= floor
-    ]
+    values = psi.values[cells] @ psi.element.values(reference).T
+    return mesh.at(reference, cells)[:, np.abs(values) >= floor]
 
 
-def below_rim(density: Array, share: float) -> float:
-    """The top of the scale for a density that soars beside the boundary, in this share of the samples."""
+def clipped_maximum(density: Array, share: float) -> float:
+    """The top of a density's scale, where this share of the samples may be spikes."""
     values = density[np.isfinite(density)]
-    return (
-        min(values.max(), RIM_FACTOR * np.quantile(values, 1 - share))
-        if values.size
-        else 0.0
-    )
+    if not values.size:
+        return 0.0
+    return min(values.max(), CLIP_FACTOR * np.quantile(values, 1 - share))
 
 
 def zoom(points: Array, box: Array) -> Array | None:
-    """A window (2, p) around points (p, m) if they are a speck in the box."""
+    """A window (2, p) around points (p, m), or None if they fill enough of the box."""
     if not points.size:
         return None
     low, high = points.min(axis=1), points.max(axis=1)
     width = high - low
-    if not (width > 0).all() or (width > SPECK * (box[1] - box[0])).all():
+    if not (width > 0).all() or (width > ZOOM_BELOW * (box[1] - box[0])).all():
         return None
     if width.max() <= MAX_ASPECT * width.min():
         width = width.max()

@@ -19,7 +19,7 @@ from femprior.plotting.geometry import (
     midpoints,
     zoom,
 )
-from femprior.plotting.line import LIGHTEST, SAMPLES, legend, rise, span
+from femprior.plotting.line import LIGHTEST, SAMPLES, legend, x_axis, y_axis
 from femprior.plotting.maps import aspect
 from femprior.plotting.scene import Scene
 
@@ -37,7 +37,7 @@ MOST_PLANES = 3
 
 
 def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
-    """The masses on Θ or on pairs of parameters, with a zoom if they are a speck."""
+    """The masses on Θ or on pairs of parameters, with a zoom if they lie close."""
     prior = heavy_part(prior)
     box = frame(prior)
     window = close_up(prior.points, box)
@@ -82,7 +82,7 @@ def frame(prior: PointMasses) -> Array:
 
 
 def close_up(points: Array, box: Array) -> Array | None:
-    """A window (2, p) on the points, if they are a speck in the box."""
+    """A window (2, p) on the points, or None if they fill enough of the box."""
     widths = np.ptp(box, axis=0)
     share = (np.ptp(points, axis=1) / widths).max()
     middle = (points.min(axis=1) + points.max(axis=1)) / 2
@@ -164,10 +164,10 @@ def on_line(ax: Axes, prior: PointMasses, scene: Scene, ends: Array) -> LineColl
     paths = np.array([x[first] + t * gaps, arches]).T
     links = draw_links(ax, paths, overlaps, LINK_WIDTH * size * strengths)
 
-    span(ax, scene.names[0], *ends)
+    x_axis(ax, scene.names[0], *ends)
     risk = scene.profiles.get("risk")
     top = arches.max(initial=weights.max())
-    rise(ax, "prior mass", 0, top * (1 if risk is None else 1.3))
+    y_axis(ax, "prior mass", 0, top * (1 if risk is None else 1.3))
     mesh = prior.outline or getattr(risk, "mesh", None)
     if risk is not None and mesh is not None:
         twin = ax.twinx()
@@ -175,7 +175,7 @@ def on_line(ax: Axes, prior: PointMasses, scene: Scene, ends: Array) -> LineColl
         values = inside_only(risk, mesh, x[None])
         twin.plot(x, values, color=GREEN, label="risk of its Bayes estimator")
         twin.axhline(scene.bound, color=RED, ls="--", linewidth=1.2, label="bound")
-        rise(twin, "mean-square error", 0, np.nanmax(values, initial=scene.bound))
+        y_axis(twin, "mean-square error", 0, np.nanmax(values, initial=scene.bound))
         legend(twin, ax, twin)
     return links
 
@@ -194,8 +194,8 @@ def on_plane(ax: Axes, prior: PointMasses, scene: Scene, view: View) -> LineColl
     ax.set(xlim=limits[0], ylim=limits[1])
     if prior.outline is not None and len(prior.points) == 2:
         outline = list(view.outline(boundary_pieces(prior.outline)))
-        walls = LineCollection(outline, color="black", linewidth=1, zorder=1)
-        ax.add_collection(walls, autolim=False)
+        boundary = LineCollection(outline, color="black", linewidth=1, zorder=1)
+        ax.add_collection(boundary, autolim=False)
         ax.set_box_aspect(aspect(limits))
     for axis, index in zip((ax.xaxis, ax.yaxis), view.axes, strict=True):
         low, high = view.window[:, index]

@@ -20,12 +20,8 @@ def draw(prior: Distribution, scene: Scene, ax: Axes | None) -> Axes:
         return draw_line(prior, scene, ax)
     else:
         first = draw_map(prior, scene, ax)
-    if (
-        ax is None
-        and (figure := first.get_figure(root=True))
-        and (engine := figure.get_layout_engine())
-    ):
-        engine.execute(
-            figure
-        )  # panels of fixed aspect need one more pass, or their labels are cut off
+    # Panels of fixed aspect need one more pass of the layout, or their labels are cut.
+    figure = first.get_figure(root=True)
+    if ax is None and figure and (engine := figure.get_layout_engine()):
+        engine.execute(figure)
     return first

@@ -22,7 +22,7 @@ def draw(
     label: str | None,
     ax: Axes | None,
 ) -> Axes:
-    """The bound on log-log axes, with a dashed tangent at the largest n, which the legend names."""
+    """The bound on log-log axes, with a dashed tangent at the largest n."""
     ax = axes(ax)
     n, first = np.unique(n, return_index=True)
     bound = bound[first]
@@ -33,10 +33,11 @@ def draw(
     positive = n[n > 0]
     if len(positive) > 1 and np.isfinite(rate):
         ends = positive[[0, -1]]
-        if rate < 0:  # no higher than a little above the curve
-            ends[0] = max(
-                ends[0], ends[1] * (3 * bound.max() / bound[-1]) ** (1 / rate)
-            )
+        if rate < 0:
+            # The tangent starts where it is three times the largest bound, if not
+            # later.
+            height = 3 * bound.max() / bound[-1]
+            ends[0] = max(ends[0], ends[1] * height ** (1 / rate))
         tangent = bound[-1] * (ends / ends[1]) ** rate
         ax.plot(
             ends,

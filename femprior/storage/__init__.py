@@ -1,1 +1,1 @@
-"""Files: saved results, exports for ParaView, tables. Every one is written whole or not at all."""
+"""Saved results, exports for ParaView and tables, each written whole or not at all."""

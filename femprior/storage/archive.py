@@ -22,7 +22,7 @@ MAX_ORDER = {1: 64, 2: 32, 3: 16}
 
 
 class Packer:
-    """Collects the arrays of a prior. A mesh that several functions share is kept once."""
+    """Collects the arrays of a prior. A mesh that functions share is kept once."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
@@ -104,10 +104,11 @@ def pack(
 
 
 class Unpacker:
-    """Rebuilds the prior of a problem with this many parameters, checking that the arrays fit together."""
+    """Rebuilds a prior of this many parameters, and checks that its arrays agree."""
 
     def __init__(self, root: Folder, dimension: int) -> None:
-        self.root, self.dimension = root, dimension
+        self.root = root
+        self.dimension = dimension
         self.meshes: dict[int, Mesh] = {}
 
     def mesh(self, folder: Folder, name: str, dimension: int) -> Mesh:
@@ -121,11 +122,9 @@ class Unpacker:
         return self.meshes[index]
 
     def outline(self, folder: Folder) -> Mesh | None:
-        return (
-            self.mesh(folder, "outline", self.dimension)
-            if "outline" in folder
-            else None
-        )
+        if "outline" not in folder:
+            return None
+        return self.mesh(folder, "outline", self.dimension)
 
     def order(self, folder: Folder, dimension: int, least: int = 1) -> int:
         order = int(folder.take("order", "i", low=least))
@@ -139,9 +138,8 @@ class Unpacker:
     def function(self, folder: Folder, dimension: int, finite: bool = True) -> Function:
         mesh = self.mesh(folder, "mesh", dimension)
         order = self.order(folder, dimension)
-        values = folder.take(
-            "values", "f", mesh.size, comb(order + dimension, order), finite=finite
-        )
+        nodes = comb(order + dimension, order)
+        values = folder.take("values", "f", mesh.size, nodes, finite=finite)
         return Function(mesh, order, values)
 
     def masses(self, folder: Folder) -> PointMasses:
@@ -156,24 +154,20 @@ class Unpacker:
         return PointMasses(points, weights, self.outline(folder), overlaps)
 
     def layer(self, psi: Function) -> Array | None:
-        return (
-            self.root.take("layer", "b", psi.mesh.size)
-            if "layer" in self.root
-            else None
-        )
+        if "layer" not in self.root:
+            return None
+        return self.root.take("layer", "b", psi.mesh.size)
 
     def density(self, folder: Folder) -> MeshPrior:
-        psi, boundary = (
-            self.function(folder.folder("psi"), self.dimension),
-            folder.folder("boundary"),
-        )
+        psi = self.function(folder.folder("psi"), self.dimension)
         mode = folder.take("mode", "f", self.dimension)
-        return MeshPrior(
-            psi, mode, self.masses(boundary) if boundary else None, self.layer(psi)
-        )
+        boundary = folder.folder("boundary")
+        masses = self.masses(boundary) if boundary else None
+        return MeshPrior(psi, mode, masses, self.layer(psi))
 
     def curve(self, folder: Folder) -> Curve:
-        psi, s = self.function(folder.folder("psi"), 1), folder.take("s", "f", None)
+        psi = self.function(folder.folder("psi"), 1)
+        s = folder.take("s", "f", None)
         bounds = folder.take("bounds", "f", 2, self.dimension)
         if (np.diff(s) < 0).any() or s[0] == s[-1] or (bounds[0] >= bounds[1]).any():
             raise InputError("'curve/s' and 'curve/bounds' must ascend")

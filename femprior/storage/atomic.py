@@ -13,25 +13,25 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Give a scratch path of the same name. What is written there, side files too, then moves into place.
+    """Give a scratch path of the same name, whose files then move into place.
 
-    After an error or Ctrl-C nothing is left behind, and an older file of that name is untouched.
+    Side files, as of XDMF, move too. After an error or Ctrl-C nothing is left behind,
+    and an older file of that name is untouched.
     """
     given = Path(path)
     target = Path(os.path.realpath(os.path.expanduser(given)))
     try:
-        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-            raise OSError(
-                0, "it is read-only" if target.is_file() else "it is not a regular file"
-            )
+        if target.exists() and not target.is_file():
+            raise OSError(0, "it is not a regular file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError(0, "it is read-only")
         if not target.parent.is_dir():
             raise OSError(0, f"there is no folder {given.parent}")
         with TemporaryDirectory(prefix=".femprior-", dir=target.parent) as folder:
             yield Path(folder, given.name)
             for file in sorted(Path(folder).iterdir()):
-                file.replace(
-                    target if file.name == given.name else target.with_name(file.name)
-                )
+                is_main = file.name == given.name
+                file.replace(target if is_main else target.with_name(file.name))
     except OSError as error:
         raise InputError(
             f"Cannot write {given}: {error.strerror or error}. Choose another path."
@@ -39,7 +39,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
 
 def require_writable(path: PathLike) -> None:
-    """Raise now the `InputError` that writing this file would raise later. Nothing is changed."""
+    """Raise now the `InputError` that writing would raise later. Nothing is changed."""
     with atomic(path) as scratch:
         scratch.touch()
         scratch.unlink()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -54,9 +55,8 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             size = sum(member.file_size for member in members)
-            allowed = min(
-                MAX_BYTES, max(SMALL_BYTES, MAX_EXPANSION * os.path.getsize(path))
-            )
+            plausible = max(SMALL_BYTES, MAX_EXPANSION * os.path.getsize(path))
+            allowed = min(MAX_BYTES, plausible)
             if size > allowed or len(members) > MAX_ARRAYS:
                 raise InputError(
                     f"it would unpack to {len(members):,} arrays and {size:,} bytes, "
@@ -73,20 +73,16 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    if member.compress_type not in (
-        zipfile.ZIP_STORED,
-        zipfile.ZIP_DEFLATED,
-    ):  # others unpack without limit
+    # Other kinds of compression can unpack without limit.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InputError(
             f"{member.filename} is compressed in a way that .npz files are not"
         )
     with archive.open(member) as stream:
         np.lib.format.read_magic(stream)
         shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-        if (
-            math.prod(max(length, 1) for length in shape) * max(dtype.itemsize, 1)
-            > member.file_size
-        ):
+        entries = math.prod(max(length, 1) for length in shape)
+        if entries * max(dtype.itemsize, 1) > member.file_size:
             raise InputError(
                 f"{member.filename} claims the shape {shape}, which is more than it "
                 "holds"
@@ -96,7 +92,7 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
 
 
 class Folder(dict[str, Array]):
-    """Arrays with names like paths, handed out only if they have the type and shape asked for."""
+    """Arrays with names like paths. `take` checks the type and shape of each."""
 
     def __init__(self, arrays: Mapping[str, Array], path: str = "") -> None:
         super().__init__(arrays)
@@ -128,28 +124,19 @@ class Folder(dict[str, Array]):
             for length, wanted in zip(array.shape, shape, strict=True)
         )
         if array.dtype.kind != kind or not fits:
+            pattern = str(shape).replace("None", "any")
             raise InputError(
                 f"'{self.path}{name}' has type {array.dtype} and shape {array.shape}, "
-                f"but should hold {KINDS[kind]} in the shape "
-                f"{str(shape).replace('None', 'any')}"
+                f"but should hold {KINDS[kind]} in the shape {pattern}"
             )
-        if kind in "fi" and (
-            (array < low).any()
-            or (
-                finite
-                and not -MAX_VALUE
-                < float(array.min())
-                <= float(array.max())
-                < MAX_VALUE
-            )
-        ):
-            raise InputError(f"'{self.path}{name}' holds an impossible value")
-        if (
-            kind == "U"
-            and np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4").max()
-            > 0x10FFFF
-        ):
-            raise InputError(f"'{self.path}{name}' is not text")
+        if kind in "fi":
+            moderate = -MAX_VALUE < float(array.min()) <= float(array.max()) < MAX_VALUE
+            if (array < low).any() or (finite and not moderate):
+                raise InputError(f"'{self.path}{name}' holds an impossible value")
+        if kind == "U":
+            code_points = np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4")
+            if code_points.max() > sys.maxunicode:
+                raise InputError(f"'{self.path}{name}' is not text")
         return array.astype(float, copy=False) if kind == "f" else array
 
 

@@ -27,10 +27,10 @@ MESH_FORMATS = {
     ".xmf": "xdmf",
     ".msh": "gmsh22",
 }
-# Viewers interpolate linearly, so each edge is cut into up to this many pieces per
-# order of the element,
+# Viewers interpolate linearly, so each edge is cut into up to this many pieces for each
+# order of the element, and never into fewer pieces than the order.
 PIECES_PER_ORDER = 8
-# as far as this many small cells allow, but never into fewer pieces than the order.
+# Beyond that minimum, the number of small cells stays below this.
 CELL_BUDGET = 200_000
 # Compression takes twice as long as all the rest, so a .vtu file of more small cells
 # goes without.
@@ -53,7 +53,10 @@ def export(
     profiles: Mapping[str, Profile],
     names: Sequence[str],
 ) -> None:
-    """Write the prior in the format that the extension names. Past three, parameters become point data."""
+    """Write the prior in the format that the extension names.
+
+    With more than three parameters, all of them are written as point data too.
+    """
     points, cells, data = _samples(prior, profiles)
     taken = {name: f"{name} (parameter)" for name in data}
     parameters = {
@@ -61,10 +64,8 @@ def export(
     }
     suffix = Path(path).suffix.lower()
     if suffix == ".csv":
-        write_csv(
-            path,
-            {name: column.tolist() for name, column in (parameters | data).items()},
-        )
+        columns = parameters | data
+        write_csv(path, {name: column.tolist() for name, column in columns.items()})
         return
     import meshio
 
@@ -72,11 +73,9 @@ def export(
     padded[:, : len(points)] = points[:3].T
     data = (parameters if len(points) > 3 else {}) | data
     mesh = meshio.Mesh(padded, [(CELL_TYPES[len(cells) - 1], cells.T)], point_data=data)
-    options = (
-        {"compression": None}
-        if suffix == ".vtu" and cells.shape[1] > MOST_COMPRESSED
-        else {}
-    )
+    options: dict[str, None] = {}
+    if suffix == ".vtu" and cells.shape[1] > MOST_COMPRESSED:
+        options["compression"] = None
     # meshio prints its remarks, and the library must not.
     with (
         atomic(path) as scratch,
@@ -97,11 +96,8 @@ def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> PointData:
     index = np.arange(prior.points.shape[1])
     if isinstance(prior, PointMasses):
         return PointData(prior.points, index[None], {"weight": prior.weights})
-    return PointData(
-        prior.points,
-        np.array([index[:-1], index[1:]]),
-        _along(prior.with_bias(profiles)),
-    )
+    segments = np.array([index[:-1], index[1:]])
+    return PointData(prior.points, segments, _along(prior.with_bias(profiles)))
 
 
 def _along(curve: Curve) -> dict[str, Array]:
@@ -119,11 +115,11 @@ def _along(curve: Curve) -> dict[str, Array]:
 
 
 def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> PointData:
-    mesh, order = prior.psi.mesh, prior.psi.order
+    mesh = prior.psi.mesh
+    order = prior.psi.order
     affordable = int((CELL_BUDGET / mesh.size) ** (1 / mesh.dimension))
-    reference, source, cells = subdivide(
-        mesh, max(order, min(PIECES_PER_ORDER * order, affordable))
-    )
+    level = max(order, min(PIECES_PER_ORDER * order, affordable))
+    reference, source, cells = subdivide(mesh, level)
     points = _placed(mesh, reference, source)
     psi = prior.psi.at(reference).ravel()[source]
     data = {"prior": psi**2, "wavefunction": psi}
@@ -134,9 +130,8 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> PointData:
             data[name] = profile(_placed(mesh, inset(reference, JUST_INSIDE), source))
     if "volume" in data:
         with np.errstate(all="ignore"):
-            data["wavefunction"] = np.nan_to_num(
-                psi / np.sqrt(np.abs(data["volume"])), posinf=0, neginf=0
-            )
+            root = psi / np.sqrt(np.abs(data["volume"]))
+        data["wavefunction"] = np.nan_to_num(root, posinf=0, neginf=0)
         data["invariant_prior"] = data["wavefunction"] ** 2
     if prior.boundary is not None:
         data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)
@@ -145,16 +140,14 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> PointData:
 
 
 def _placed(mesh: Mesh, reference: Array, source: Array) -> Array:
-    """θ (p, m) at those of all cells' reference points (p, q) that `subdivide` has kept."""
-    weights, parts = barycentric(reference), []
+    """θ (p, m) at those reference points (p, q) of the cells that `source` picks."""
+    weights = barycentric(reference)
+    parts = []
     for part in batches(source, 1):
         cells, points = np.divmod(part, weights.shape[1])
         corners = mesh.points.take(mesh.cells.take(cells, axis=1), axis=1)
-        parts.append(
-            mesh.place(
-                (corners * weights.take(points, axis=1)).sum(axis=1), mesh.roots[cells]
-            )
-        )
+        flat = (corners * weights.take(points, axis=1)).sum(axis=1)
+        parts.append(mesh.place(flat, mesh.roots[cells]))
     return np.hstack(parts)
 
 
@@ -167,7 +160,7 @@ def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:
 
 
 def _ascending(line: PointData) -> PointData:
-    """Points on a line in ascending order, so that a table of them can be plotted as it is."""
+    """Points on a line in ascending order, so that their table can be plotted."""
     order = line.points[0].argsort()
     data = {name: values[order] for name, values in line.data.items()}
     return PointData(line.points[:, order], order.argsort()[line.cells], data)

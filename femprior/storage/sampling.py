@@ -1,4 +1,4 @@
-"""Turning the problem's own functions into piecewise polynomials, which a file can hold."""
+"""The problem's own functions as piecewise polynomials, which a file can hold."""
 
 from collections.abc import Mapping
 
@@ -28,13 +28,17 @@ MAX_MISFIT = 0.02
 NOISE = 1e-6
 # Cells that do not resolve it are halved up to this often, as long as the file stays
 # small.
-HALVINGS, MOST_CELLS = 12, 2000
+HALVINGS = 12
+MOST_CELLS = 2000
 
 
 def sampled_profiles(
     profiles: Mapping[str, Profile], mesh: Mesh | None
 ) -> dict[str, Function]:
-    """Each profile as a function on a mesh of Θ. Without such a mesh, only those that already are one."""
+    """Each profile as a function on a mesh of Θ.
+
+    Without such a mesh, only the profiles that already are piecewise polynomials.
+    """
     kept = {
         name: profile
         for name, profile in profiles.items()
@@ -45,10 +49,7 @@ def sampled_profiles(
     while mesh.size < FEWEST_CELLS:
         mesh = refine(mesh)
     order = MAX_ORDER
-    while (
-        order > 1
-        and mesh.size * lagrange(mesh.dimension, order).nodes.shape[1] > VALUE_BUDGET
-    ):
+    while order > 1 and mesh.size * lagrange(mesh.dimension, order).size > VALUE_BUDGET:
         order -= 1
     return {
         name: kept.get(name) or _refined(f, mesh, order) for name, f in profiles.items()
@@ -57,40 +58,41 @@ def sampled_profiles(
 
 def _refined(profile: Profile, mesh: Mesh, order: int) -> Function:
     """The interpolant, on smaller cells around the profile's jumps and poles."""
-    function, swings = _interpolant(profile, mesh, order)
+    function, unresolved = _interpolant(profile, mesh, order)
     for _ in range(HALVINGS):
-        if (
-            not swings.any()
-            or function.mesh.size + swings.sum() * 2**mesh.dimension > MOST_CELLS
-        ):
+        size = function.mesh.size + unresolved.sum() * 2**mesh.dimension
+        if not unresolved.any() or size > MOST_CELLS:
             break
-        function, swings = _interpolant(profile, refine(function.mesh, swings), order)
+        finer = refine(function.mesh, unresolved)
+        function, unresolved = _interpolant(profile, finer, order)
     return function
 
 
 def _interpolant(profile: Profile, mesh: Mesh, order: int) -> tuple[Function, Array]:
-    """The interpolant, and the cells where it would swing. Those are linear between their corners."""
-    element, p = lagrange(mesh.dimension, order), mesh.dimension
-    nodes, checks = inset(element.nodes, INSET), quadrature(p, 2).points
-    to_nodes, to_checks = (
-        np.linalg.inv(element.values(nodes)).T,
-        element.values(checks).T,
-    )
+    """The interpolant, and a mask of the cells where it does not resolve the profile.
+
+    A polynomial would oscillate in those, so it is linear there.
+    """
+    p = mesh.dimension
+    element = lagrange(p, order)
+    nodes = inset(element.nodes, INSET)
+    checks = quadrature(p, 2).points
+    to_nodes = np.linalg.inv(element.values(nodes)).T
+    to_checks = element.values(checks).T
     reference = np.hstack([nodes, checks])
+    values = np.empty((mesh.size, element.size))
+    unresolved = np.empty(mesh.size, bool)
     step = VALUE_BUDGET // element.size
-    values, swings = np.empty((mesh.size, element.size)), np.empty(mesh.size, bool)
     for start in range(0, mesh.size, step):
         cells = slice(start, start + step)
-        samples = profile(mesh.at(reference, cells).reshape(p, -1)).reshape(
-            -1, reference.shape[1]
-        )
+        theta = mesh.at(reference, cells).reshape(p, -1)
+        samples = profile(theta).reshape(-1, reference.shape[1])
         with np.errstate(all="ignore"):
             fitted = samples[:, : element.size] @ to_nodes
             misfit = np.abs(fitted @ to_checks - samples[:, element.size :]).max(axis=1)
-            allowed = MAX_MISFIT * np.ptp(samples, axis=1) + NOISE * np.abs(
-                samples[:, 0]
-            )
-            swings[cells] = bad = ~(misfit <= allowed)
+            noise = NOISE * np.abs(samples[:, 0])
+            bad = ~(misfit <= MAX_MISFIT * np.ptp(samples, axis=1) + noise)
             fitted[bad] = samples[bad, : p + 1] @ barycentric(element.nodes)
         values[cells] = fitted
-    return Function(mesh, order, values), swings
+        unresolved[cells] = bad
+    return Function(mesh, order, values), unresolved

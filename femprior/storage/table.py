@@ -11,11 +11,9 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def as_cell(value: object) -> object:
     """Text stays text when a spreadsheet opens it. Numbers keep all their digits."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(FORMULA_STARTS)
-        else value
-    )
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return value
 
 
 def write_csv(path: PathLike, columns: Mapping[str, Iterable[object]]) -> None:
@@ -25,6 +23,5 @@ def write_csv(path: PathLike, columns: Mapping[str, Iterable[object]]) -> None:
         atomic(path) as scratch,
         scratch.open("w", newline="", encoding="utf-8") as file,
     ):
-        csv.writer(file, lineterminator="\n").writerows(
-            [as_cell(value) for value in row] for row in rows
-        )
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerows(map(as_cell, row) for row in rows)

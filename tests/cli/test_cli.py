@@ -22,7 +22,7 @@ LINE = ("--box", "-1:1", "--fisher", "1")
 
 @pytest.fixture
 def run(capfd, tmp_path, monkeypatch):
-    """Run the command in an empty folder, check its exit status, and return stdout and stderr."""
+    """Run the command in an empty folder, check its status, and return both outputs."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):

@@ -1,4 +1,4 @@
-"""Saved results come back whole, damaged ones are refused, and exports hold the closed form."""
+"""Saved results come back whole, damaged ones are refused, and exports are right."""
 
 import io
 import os
@@ -304,7 +304,7 @@ def test_damaged_fields_and_paths_are_refused(tmp_path):
 
 
 def test_a_file_of_format_1_still_holds_the_bessel_state_of_the_disc():
-    """Saved from solve on the unit disc around (1, 2) with F = 0. Never write this file again."""
+    """From solve on the unit disc around (1, 2) with F = 0. Never rewrite this file."""
     result, root = (
         fp.load(DATA / "format1.npz"),
         special.jn_zeros(0, 1)[0],

@@ -1,4 +1,4 @@
-"""Sweeps and sample sizes against closed forms, and their runs on pools and on a Dask cluster."""
+"""Sweeps and sample sizes against closed forms, also on pools and a Dask cluster."""
 
 import csv
 import logging
@@ -299,7 +299,7 @@ def test_dask_cluster_matches_the_serial_run(tmp_path):
     )
 
 
-def test_a_sweep_reads_the_information_far_less_often_than_separate_solves_and_agrees_with_them():
+def test_a_sweep_agrees_with_separate_solves_and_reads_the_information_far_less():
     points = []
 
     def fisher(x):

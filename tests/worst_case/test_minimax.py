@@ -1,4 +1,4 @@
-"""The minimax bracket and the comparison of all bounds, against exact risks and brute force."""
+"""The minimax bracket and `compare`, against exact risks and brute force."""
 
 import csv
 import json
@@ -64,7 +64,7 @@ def test_both_ends_belong_to_the_returned_prior_by_brute_force():
 
 
 def test_a_narrow_blind_spot_is_inside_the_bracket():
-    """Near 0.7 the data look like those at −1, so no estimator is within 0.85 of both."""
+    """The data near 0.7 look like those at −1: no estimator is within 0.85 of both."""
     result = fp.minimax(on(-1, 1, normal("x - 1.7 * exp(-((x - 0.7013)/3e-4)^2)"), 100))
     assert result.bound >= 0.85**2
 

@@ -1,1 +1,7 @@
-"""The minimax risk of a one-parameter model, between a Bayes risk and the largest risk of its estimator."""
+"""`minimax`: bounds on the minimax risk from priors of point masses.
+
+`method` takes the best of three arguments. `search` maximises the overlap bound, which
+`objective` evaluates, and `projection` keeps its points in Θ. `bracket` encloses the
+risk where the data can be summed, with `grid`, `interior_point` and `supremum`. The
+third is a Fisher bound. `confusion` is a short search, for the other methods' hints.
+"""

@@ -34,19 +34,20 @@ LAST_LEVEL = 6
 MOST_NEWTON_WORK = 2e10
 # The most pairs of an outcome and a point θ in one supremum.
 MOST_SUPREMUM_PAIRS = 6e8
-# Work is counted in multiplications. This is that of such a pair, the most for a
-# bracket (about fifteen seconds), and the most for one that is not expected to close.
+# Work is counted in multiplications. This is the work of one such pair.
 PAIR_WORK = 600
+# The most work for a bracket, which is about fifteen seconds.
 MOST_WORK = 1.3e12
+# The most work for a bracket that is not expected to close within that.
 CHEAP_WORK = 1.5e11
 # The usual number of Newton steps, and the factor by which a round narrows the gap.
 NEWTON_STEPS = 25
 NARROWING = 10.0
-# A supremum may go on for so many times the work of its first pass, and so many pairs.
+# A supremum may add this multiple of the work of its first pass, and this many pairs.
 REFINEMENT = 8
 CHEAP_PAIRS = 2e7
-# The ripple of the risk of a noisy model is read at this many points.
-RIPPLE_POINTS = 4096
+# For a noisy model, the risk is compared with its interpolant at this many points.
+CHECK_POINTS = 4096
 
 
 class RiskBracket(NamedTuple):
@@ -122,8 +123,8 @@ def _exchange(
         upper = max(found.upper, risks.max(), risk(vertices).max()) + errors.max()
         profile = Function(mesh, DEGREES[mesh.dimension], found.values)
         if grid.noisy:
-            # Steps that are too many for the mesh leave a ripple on the interpolants.
-            theta = experiment.problem.domain.sample(RIPPLE_POINTS)
+            # The interpolant misses those steps that the mesh does not follow.
+            theta = experiment.problem.domain.sample(CHECK_POINTS)
             upper += np.abs(risk(theta) - profile(theta)).max()
         upper *= 1 + fine.rounding + 1e-12
         bracket = RiskBracket(
@@ -139,6 +140,8 @@ def _exchange(
         excess = found.heights.max() - lower
         if excess < 10 * tol * lower < found.upper - found.heights.max():
             break
+
+        # Stop early if the bracket will not close within the allowed work.
         count = points.shape[1]
         rows = coarse.size * len(experiment.problem.target_names)
         cost = NEWTON_STEPS * count**2 * (rows + count / 3)
@@ -148,6 +151,8 @@ def _exchange(
         forecast = work + cost * _rounds_left(gaps, tol * best.lower)
         if work > CHEAP_WORK and forecast > MOST_WORK:
             break
+
+        # Refine the rule for the data if its error matters, and exchange points.
         if errors.max() > max(tol * lower, bracket.gap / 2) / 4 and level < LAST_LEVEL:
             level += 1
         kept = (weights > 0) | (risks > lower - 2 * bracket.gap)
@@ -184,6 +189,7 @@ def _games(
 
 
 def _nodes(mesh: Mesh) -> int:
+    """The number of points at which a supremum first evaluates the risk."""
     return mesh.size * len(bernstein(mesh.dimension).to_values)
 
 
@@ -196,11 +202,14 @@ def _local_peaks(mesh: Mesh, found: Supremum, least: float) -> Array:
 
 
 def _result(problem: Problem, best: RiskBracket, tol: float) -> Result | None:
+    """The result, with a bound that is computed afresh from the point masses alone."""
     held = best.weights > 0
     masses = PointMasses(best.points[:, held], best.weights[held], problem.domain.mesh)
     if (bound := summed_bayes_risk(problem, masses)) is None:
         return None
-    width = best.upper / bound - 1 if bound else np.inf if best.upper else 0.0
+    width = np.inf if best.upper else 0.0
+    if bound:
+        width = best.upper / bound - 1
     return Result(
         method="minimax",
         bound=bound,

@@ -16,14 +16,15 @@ from femprior.threads import single_threaded
 from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import pair_scores, spread
 
-# A bound that is so many times a result's own is worth a hint.
+# A hint is given if a pair's bound is this many times the result's own.
 CLEARLY = 1.5
-# For each parameter up to the third: the points of the survey, and those drawn around
-# each end of the best pair at each of the levels. Each level is so many times finer.
-SURVEYED = 80
-DRAWN = 5
+# The points of the first sample of Θ, for each parameter up to the third.
+FIRST_POINTS = 80
+# The search then zooms in on the best pair, so many times and by this factor each time.
 LEVELS = 8
 ZOOM = 3.0
+# With one parameter, it draws this many points around each end at each level.
+ZOOM_POINTS = 5
 # Points keep this share of Θ from its boundary, where many models fail.
 MARGIN = 1e-9
 
@@ -54,31 +55,32 @@ def distant_confusion(
 ) -> tuple[PointMasses, float] | None:
     """Two equal masses and their overlap bound, if it is found above `least`.
 
-    It takes the best pair of a coarse survey, and zooms in on both of its ends. With
+    It takes the best pair of a coarse sample, and zooms in on both of its ends. With
     one parameter the model is evaluated at about 200 points at most.
     """
     objective = OverlapObjective(problem, MARGIN)
     p = problem.dimension
     effort = min(p, 3)
-    points = spread(objective, SURVEYED * effort)
+    points = spread(objective, FIRST_POINTS * effort)
     radius = objective.project.width * points.shape[1] ** (-1 / p)
-    draws = (2 * quasi_random(p, 2 * LEVELS * DRAWN * effort**2) - 1).reshape(
-        p, LEVELS, 2, -1
-    )
-    best = (-np.inf, points[:, :2])
+    draws = 2 * quasi_random(p, 2 * LEVELS * ZOOM_POINTS * effort**2) - 1
+    draws = draws.reshape(p, LEVELS, 2, -1)
+    best_score = -np.inf
+    best_pair = points[:, :2]
     for level in range(LEVELS + 1):
-        plain, together = pair_scores(objective, points)
-        ends = divmod(int(plain.argmax()), len(plain))
-        best = max(best, (plain.max(), points[:, ends]), key=lambda found: found[0])
-        if level == LEVELS or np.exp(together.max()) <= least:
+        fixed, movable = pair_scores(objective, points)
+        if fixed.max() > best_score:
+            best_score = fixed.max()
+            best_pair = points[:, np.unravel_index(fixed.argmax(), fixed.shape)]
+        if level == LEVELS or np.exp(movable.max()) <= least:
             break
-        pair = points[:, divmod(int(together.argmax()), len(plain))]
+        pair = points[:, np.unravel_index(movable.argmax(), movable.shape)]
         around = pair[..., None] + radius[..., None] * draws[:, level]
         points = np.hstack([pair, objective.project(around.reshape(p, -1))])
         radius = radius / ZOOM ** (1 / effort)
-    if np.exp(best[0]) <= least:
+    if np.exp(best_score) <= least:
         return None
-    pair = best[1][:, np.lexsort(best[1][::-1])]
+    pair = best_pair[:, np.lexsort(best_pair[::-1])]
     overlaps = np.exp(objective.log_gram(pair, objective.n, 2).real)
     masses = PointMasses(pair, np.full(2, 0.5), overlaps=overlaps)
     bound = overlap_bound(problem, masses)

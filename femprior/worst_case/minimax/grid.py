@@ -15,12 +15,14 @@ from femprior.problem import Problem
 from femprior.resolution.meshes import resolving
 from femprior.worst_case.minimax.supremum import INSET
 
-# By dimension: the longest edge in standard errors, and in flat coordinates, in which Θ
-# is about 2 wide; and the most cells that may be added to reach that.
+# By dimension, the longest edge in standard errors.
 LONGEST = {1: 0.8, 2: 2.0, 3: 2.5}
+# By dimension, the longest edge in flat coordinates, in which Θ is about 2 wide.
 LONGEST_FLAT = {1: 0.07, 2: 0.75, 3: 1.2}
+# By dimension, the most cells that may be added to reach those lengths.
 MOST_CELLS = {1: 2100, 2: 4000, 3: 4000}
-# No shorter edge is halved: with σ = θ near 0, Θ is infinitely wide.
+# No shorter edge is halved: for σ = θ near 0, Θ is infinitely many standard errors
+# wide.
 SHORTEST_FLAT = 1e-10
 # The first points of the prior are at least this share of the longest edge apart.
 CLOSEST = 0.25
@@ -36,9 +38,9 @@ class RiskGrid(NamedTuple):
 def first_grid(problem: Problem, model: BoundModel) -> RiskGrid | None:
     """A mesh with edges of about a standard error; None if that has too many cells."""
     # The data show every step of the model, even one that looks like rounding.
-    surveys = [each.literal for each in problem.resolutions]
-    noisy = any(each.is_noisy for each in surveys)
-    mesh = resolving(surveys, problem.domain.mesh).mesh
+    resolutions = [each.literal for each in problem.resolutions]
+    noisy = any(each.is_noisy for each in resolutions)
+    mesh = resolving(resolutions, problem.domain.mesh).mesh
     most = mesh.size + MOST_CELLS[mesh.dimension]
     while mesh.size <= most:
         edges = Edges(mesh)
@@ -55,8 +57,8 @@ def first_grid(problem: Problem, model: BoundModel) -> RiskGrid | None:
 def _spans(problem: Problem, model: BoundModel, edges: Edges) -> Array:
     """The lengths of the edges, as multiples of the longest that is allowed.
 
-    The model's speed is read on short stretches of each edge. The largest reading is
-    left out, since halving an edge does not shorten a jump.
+    Standard errors per unit of length are measured on short stretches of each edge. The
+    largest value is left out, since halving an edge does not shorten a jump.
     """
     mesh = edges.mesh
     roots = np.zeros(len(edges.lengths), int)
@@ -69,7 +71,8 @@ def _spans(problem: Problem, model: BoundModel, edges: Edges) -> Array:
         flat = np.hstack([start + fraction * (stop - start) for fraction in fractions])
         return mesh.place(flat, np.tile(roots, len(fractions)))
 
-    first, second = along(fractions), along(fractions + stretch)
+    first = along(fractions)
+    second = along(fractions + stretch)
     # An edge may run along a side of Θ on which the model is undefined.
     usable = model.defined(first) & model.defined(second)
     steps = np.zeros(len(usable))

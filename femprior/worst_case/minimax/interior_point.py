@@ -1,4 +1,10 @@
-"""The least favourable prior on a grid: the Bayes risk is concave in the weights, so Newton finds it."""
+"""The least favourable weights on given points, by a primal-dual interior-point method.
+
+The Bayes risk is concave in the weights w, and its gradient is the risk R of the Bayes
+estimator at the points. With dual variables z for w ≥ 0 and λ for Σw = 1, Newton's
+method follows the central path R + z = λ, w·z = μ as μ falls to 0 (Nocedal and Wright,
+"Numerical Optimization").
+"""
 
 from collections.abc import Callable
 
@@ -8,94 +14,90 @@ from scipy.linalg import cho_factor, cho_solve
 from femprior.arrays import Array
 
 MOST_STEPS = 80
-# The barrier shrinks by this factor after a full step, and no step uses up more than
-# this share of a weight.
-SHRINK, MARGIN = 0.15, 0.99
+# The factor by which μ falls once an iterate is near the central path.
+REDUCTION = 0.15
+# An iterate is near the path if its duality gap is at most this multiple of the path's.
+CENTRALITY = 30
+# The fraction-to-the-boundary rule: no step uses up more than this share of a variable.
+TO_BOUNDARY = 0.99
+# The line search gives up at this length.
+SHORTEST_STEP = 1e-6
 # A row of G with less than this share of the mean square is left out of the Hessian.
 NEGLIGIBLE = 1e-6
+# The relative rounding error of the Bayes risk and of its Hessian.
+ROUNDING = 1e-14
+
+Derivatives = Callable[[Array], tuple[Array, Array]]
+"""From the weights w to the risks R, and a factor G of the Hessian −GᵀG."""
 
 
-def least_favourable(
-    reply: Callable[[Array], tuple[Array, Array]], count: int, tol: float
-) -> Array:
-    """Weights w (count,) whose Bayes risk w·R is within `tol` of the largest risk R on the grid.
-
-    `reply(w)` gives R and G, with Hessian −GᵀG. A primal-dual barrier method follows R + z = λ, w·z = μ.
-    """
+def least_favourable(derivatives: Derivatives, count: int, tol: float) -> Array:
+    """Weights w (count,) whose Bayes risk w·R is within `tol` of the largest risk R."""
     weights = np.full(count, 1 / count)
-    risks, factor = reply(weights)
-    barrier = (risks.max() - weights @ risks) / count
-    slack, best = barrier / weights, (np.inf, weights)
+    risks, factor = derivatives(weights)
+    mu = (risks.max() - weights @ risks) / count
+    duals = mu / weights
+    best = weights
+    best_gap = np.inf
     for _ in range(MOST_STEPS):
         value = weights @ risks
-        best = min(
-            best,
-            ((risks.max() - value) / max(value, 1e-300), weights),
-            key=lambda pair: pair[0],
-        )
-        if best[0] <= tol:
+        gap = (risks.max() - value) / max(value, 1e-300)
+        if gap < best_gap:
+            best = weights
+            best_gap = gap
+        if best_gap <= tol:
             break
-        slope = risks - value + barrier / weights
-        step = newton_step(factor, weights, slack, slope)
-        length, merit = (
-            min(1.0, longest(weights, step)),
-            value + barrier * np.log(weights).sum(),
-        )
+        step = _newton_step(factor, weights, duals, risks - value + mu / weights)
+        dual_step = (mu - duals * step) / weights - duals
+
+        # Backtrack until the merit function, w·R + μ Σ log w, does not fall.
+        merit = value + mu * np.log(weights).sum()
+        length = _feasible_length(weights, step)
         while True:
             trial = weights + length * step
-            risks, factor = reply(trial)
-            if (
-                trial @ risks + barrier * np.log(trial).sum() >= merit - 1e-14 * value
-                or length < 1e-6
-            ):
+            risks, factor = derivatives(trial)
+            trial_merit = trial @ risks + mu * np.log(trial).sum()
+            if trial_merit >= merit - ROUNDING * value or length < SHORTEST_STEP:
                 break
             length /= 2
-        change = (barrier - slack * step) / weights - slack
-        weights, slack = (
-            trial / trial.sum(),
-            slack + min(1.0, longest(slack, change)) * change,
-        )
-        if length > 0.5 and risks.max() - weights @ risks < 30 * count * barrier:
-            barrier = max(SHRINK * barrier, tol * value / count / 4)
-    return without_dust(reply, best[1], 10 * tol)
+        weights = trial / trial.sum()
+        duals = duals + _feasible_length(duals, dual_step) * dual_step
+
+        if length > 0.5 and risks.max() - weights @ risks < CENTRALITY * count * mu:
+            mu = max(REDUCTION * mu, tol * value / count / 4)
+    return _pruned(derivatives, best, 10 * tol)
 
 
-def without_dust(
-    reply: Callable[[Array], tuple[Array, Array]],
-    weights: Array,
-    tol: float,
-) -> Array:
-    """The weights without the tiny ones that the barrier leaves, if `tol` allows."""
+def _pruned(derivatives: Derivatives, weights: Array, tol: float) -> Array:
+    """The weights with the tiny ones set to 0, if `tol` allows."""
     for share in (1e-3, 1e-5):
         kept = weights * (weights > share * weights.max())
         kept /= kept.sum()
-        risks = reply(kept)[0]
+        risks = derivatives(kept)[0]
         if risks.max() <= (1 + tol) * (kept @ risks):
             return kept
     return weights
 
 
-def newton_step(factor: Array, weights: Array, slack: Array, slope: Array) -> Array:
-    """The step with sum 0 that solves (GᵀG + z/w) step = slope − λ, in the well-scaled unknowns step/√w."""
+def _newton_step(factor: Array, weights: Array, duals: Array, gradient: Array) -> Array:
+    """The step with sum 0 that solves (GᵀG + z/w) step = gradient − λ.
+
+    The system is solved for step/√w, in which it is well scaled.
+    """
     root = np.sqrt(weights)
     scaled = factor * root
     sizes = np.einsum("ym,ym->y", scaled, scaled)
     scaled = scaled[sizes > NEGLIGIBLE * sizes.mean()]
-    scaled[np.abs(scaled) < 1e-30 * np.sqrt(sizes.max())] = (
-        0  # spares the slow subnormal numbers
-    )
+    # Products of such small entries would be subnormal numbers, which are slow.
+    scaled[np.abs(scaled) < 1e-30 * np.sqrt(sizes.max())] = 0
     matrix = scaled.T @ scaled
-    matrix[np.diag_indices_from(matrix)] += slack + 1e-14 * np.trace(matrix)
-    free, even = (
-        root
-        * cho_solve(
-            cho_factor(matrix, check_finite=False),
-            np.column_stack([root * slope, root]),
-        ).T
-    )
-    return free - even * free.sum() / even.sum()
+    matrix[np.diag_indices_from(matrix)] += duals + ROUNDING * np.trace(matrix)
+    cholesky = cho_factor(matrix, check_finite=False)
+    solutions = cho_solve(cholesky, np.column_stack([root * gradient, root]))
+    unconstrained, per_multiplier = root * solutions.T
+    return unconstrained - per_multiplier * unconstrained.sum() / per_multiplier.sum()
 
 
-def longest(values: Array, change: Array) -> float:
-    """How far along a change positive values may go."""
-    return MARGIN / max((-change / values).max(), 1e-300)
+def _feasible_length(values: Array, step: Array) -> float:
+    """The length, at most 1, of a step that keeps these values positive."""
+    return min(1.0, TO_BOUNDARY / max((-step / values).max(), 1e-300))

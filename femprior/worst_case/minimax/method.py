@@ -35,10 +35,11 @@ MARGINS = (0.0, 1e-9, 1e-6)
 SMALL_MODEL = 64
 # A prior whose variance is so many times its bound spans about 20 standard errors.
 WIDE = 16.0
-# The Cramér-Rao bound is sampled at this many points of Θ. Its maximum may be higher by
-# the first factor, and is a peak if it passes the known bound by the second.
-CEILING_POINTS = 64
+# The Cramér-Rao variance is sampled at this many points of Θ.
+VARIANCE_POINTS = 64
+# Its maximum may pass the largest sample by this factor.
 SAMPLING = 1.25
+# It has a narrow peak where it passes the known bound by this factor.
 PEAK = 2.0
 # In several dimensions `tighten` takes minutes to do better than this.
 TIGHTEN_TOL = 1e-2
@@ -100,28 +101,24 @@ def _highest(problem: Problem, tol: float) -> Result:
         _refuse_rounding(problem, best.mode)
     if problem.dimension > 1:
         bracket = _bracket(problem, tol, best.prior)
-    known = max(best.bound, bracket.bound if bracket else 0)
-    rivals = [best, *filter(None, [bracket])]
-    if not (bracket and bracket.converged) and _fisher_could_win(
-        problem, best, known, tol
-    ):
-        rivals += _fisher_results(problem, known, tol)
-    best = max(rivals, key=lambda result: result.bound)
+    candidates = [best] if bracket is None else [best, bracket]
+    known = max(result.bound for result in candidates)
+    closed = bracket is not None and bracket.converged
+    if not closed and _fisher_could_win(problem, best, known, tol):
+        candidates += _fisher_results(problem, known, tol)
+    best = max(candidates, key=lambda result: result.bound)
     if value > 0 and best.bound == 0:
         _refuse_rounding(problem, best.mode)
-    best = replace(
-        _with_overlaps(problem, best), method="minimax", ceiling=None, hint=None
-    )
+    best = _with_overlaps(problem, best)
+    best = replace(best, method="minimax", ceiling=None, hint=None)
+
+    upper = np.inf if bracket is None or bracket.upper is None else bracket.upper
     # An upper end below the bound has missed a feature that the bound saw.
-    if (
-        bracket is None
-        or bracket.upper is None
-        or not best.bound <= bracket.upper < np.inf
-    ):
+    if not best.bound <= upper < np.inf:
         return replace(best, upper=np.inf)
-    width = bracket.upper / best.bound - 1 if best.bound else np.inf
+    width = upper / best.bound - 1 if best.bound else np.inf
     return replace(
-        best, upper=bracket.upper, discretization_error=width, converged=width <= tol
+        best, upper=upper, discretization_error=width, converged=width <= tol
     )
 
 
@@ -136,6 +133,7 @@ def _refuse_rounding(problem: Problem, point: Array) -> NoReturn:
 
 
 def _searched(problem: Problem, tol: float) -> BestMasses:
+    """The search, as close to the boundary of Θ as the model can be evaluated."""
     for margin in MARGINS[:-1]:
         try:
             return search(OverlapObjective(problem, margin), tol)
@@ -177,10 +175,11 @@ def _bracket(problem: Problem, tol: float, start: PointMasses | None) -> Result 
         return None
     if result is None or not isinstance(result.prior, PointMasses):
         return result
-    heaviest = np.argsort(-result.prior.weights)[:16]
-    masses = PointMasses(
-        result.prior.points[:, heaviest], result.prior.weights[heaviest]
-    )
+    # The error of the overlap bound of a few masses shows what the model's rounding
+    # costs.
+    prior = result.prior
+    heaviest = np.argsort(-prior.weights)[:16]
+    masses = PointMasses(prior.points[:, heaviest], prior.weights[heaviest])
     _, error = overlap_estimate(problem, masses)
     return result if error <= max(tol, 1e-4) * result.bound else None
 
@@ -210,7 +209,7 @@ def _fisher_could_win(
         return True
     objective = OverlapObjective(problem, MARGINS[-1])
     mode = objective.project(points.mode[:, None])
-    theta = np.hstack([mode, spread(objective, CEILING_POINTS)])
+    theta = np.hstack([mode, spread(objective, VARIANCE_POINTS)])
     try:
         variances = objective.cramer_rao(theta)
     except InputError:  # the model fails on the boundary, which a Fisher bound may not
@@ -247,14 +246,14 @@ def _fisher_results(problem: Problem, known: float, tol: float) -> list[Result]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            results.append(ground := solve(problem, tol=min(tol, 1e-4)))
-            # On a range of w standard errors the prior's share of the information is
-            # about (2π/w)², and `tighten` gains about as much as four more would give.
+            ground = solve(problem, tol=min(tol, 1e-4))
+            results.append(ground)
+            # On a range of w standard errors, the prior's share of the information is
+            # about (2π/w)². `tighten` gains about as much as a range of w + 4 would.
             terms = ground.terms
             share = terms.P / (problem.n * terms.M + terms.P) if terms else 1.0
-            if ground.bound * (1 + 2 * share**1.5) > max(known, ground.bound) * (
-                1 + coarse
-            ):
+            predicted = ground.bound * (1 + 2 * share**1.5)
+            if predicted > max(known, ground.bound) * (1 + coarse):
                 results.append(tighten(problem, tol=coarse))
     except InputError:  # the model is not regular, or the targets need too large a mesh
         pass

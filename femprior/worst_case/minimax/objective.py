@@ -24,8 +24,10 @@ STEP = 1e-5
 # less than the second while the bound would clearly gain by its loss.
 LIGHTEST = 1e-5
 LIGHT = 1e-2
-# Eigenvalues of G below this are rounding.
+# Eigenvalues of the Gram matrix below this are rounding.
 NULL = 1e-11
+# Work is counted in arithmetic operations. This is the overhead of one call of a model.
+CALL_WORK = 3e5
 
 
 class Masses(NamedTuple):
@@ -37,7 +39,7 @@ class Masses(NamedTuple):
 
 
 class StoppingRule(NamedTuple):
-    """When a maximisation stops."""
+    """A maximisation stops at so many evaluations, so much work, or this accuracy."""
 
     evaluations: int
     work: float
@@ -62,13 +64,14 @@ class OverlapObjective:
         centre = self.problem.domain.centroid[:, None]
         offsets = self.problem.domain.sample(count) - centre
         reach = np.abs(offsets / self.project.width).max(axis=0)
+        # Points are thrown out of Θ and projected back. The farthest land in corners.
         stretch = 0.6 * 4.0 ** (np.arange(count) % 3) / reach.clip(1e-9)
         return np.unique(self.project(centre + stretch * offsets), axis=1)
 
     def log_gram(self, points: Array, n: float, columns: int) -> Array:
         """The logarithms (m, columns) of the overlaps of n observations."""
         gram = self.model.gram(points, n, columns)
-        self.work += gram.work + 3e5
+        self.work += gram.work + CALL_WORK
         return gram.log
 
     def test_function(
@@ -90,6 +93,7 @@ class OverlapObjective:
         point = point[:, None]
         inward = np.where(point - self.project.low < width / 2, 1, -1)
         steps = width / 2
+        # Shorten the steps until their distance √(−8 log A) is about linear in them.
         for _ in range(12):
             moved = self.project(point + np.diagflat(inward * steps))
             log = self.log_gram(np.hstack([point, moved]), n, 1)[1:].real
@@ -106,18 +110,15 @@ class OverlapObjective:
         hᵢᵀ nF hⱼ = (dᵢ² + dⱼ² − dᵢⱼ²)/2.
         """
         steps = self._steps(points, self.standard_errors(points[:, 0], self.n))
-        stencils = self._stencil(points, steps)[0].reshape(
-            len(points), -1, points.shape[1]
-        )
+        p, m = points.shape
+        stencils = self._stencil(points, steps)[0].reshape(p, -1, m)
         logs = [
             self.log_gram(near, self.n, near.shape[1]).real
             for near in np.moveaxis(stencils, -1, 0)
         ]
         squares = -8 * np.stack(logs, axis=-1)
         information = (squares[:1, 1:] + squares[1:, :1] - squares[1:, 1:]) / 2
-        beta = self.problem.target_values(stencils.reshape(len(points), -1)).reshape(
-            -1, *stencils.shape[1:]
-        )
+        beta = self.problem.target_values(stencils.reshape(p, -1)).reshape(-1, 1 + p, m)
         return cramer_rao(information, beta[:, 1:] - beta[:, :1])
 
     def reweigh(self, start: Masses, stop: StoppingRule) -> Masses:
@@ -125,13 +126,12 @@ class OverlapObjective:
         m = len(start.weights)
         overlaps = exponential(self.log_gram(start.points, self.n, m))
 
-        def slopes(roots: Array, _: Array) -> tuple[Masses, Array]:
+        def value_and_gradient(roots: Array, _: Array) -> tuple[Masses, Array]:
             test, _ = self.test_function(start.points, roots**2, overlaps)
-            return Masses(start.points, roots**2, test.value), _by_root(
-                test, roots, overlaps
-            )
+            found = Masses(start.points, roots**2, test.value)
+            return found, _gradient_in_roots(test, roots, overlaps)
 
-        return self._maximise(slopes, start, np.empty((2, 0)), stop)
+        return self._maximise(value_and_gradient, start, np.empty((2, 0)), stop)
 
     def polish(self, start: Masses, n: float, stop: StoppingRule) -> Masses:
         """A local maximum of the bound for n observations, over points and masses."""
@@ -144,45 +144,45 @@ class OverlapObjective:
         units = steps / distances.clip(steps / errors, 1)
         units /= np.sqrt(start.weights.clip(0.05 / m))
 
-        def slopes(roots: Array, moves: Array) -> tuple[Masses, Array]:
-            points, signed = self._stencil(
-                start.points + units * moves.reshape(p, m), steps
-            )
+        def value_and_gradient(roots: Array, moves: Array) -> tuple[Masses, Array]:
+            moved = start.points + units * moves.reshape(p, m)
+            points, signed_steps = self._stencil(moved, steps)
             overlaps = exponential(self.log_gram(points, n, m)).reshape(1 + p, m, m)
             # A point moves together with itself, so its own overlap stays 1.
             overlaps[:, np.arange(m), np.arange(m)] = 1
             test, _ = self.test_function(points[:, :m], roots**2, overlaps[0])
             beta = self.problem.target_values(points).reshape(-1, 1 + p, m)
-            by_overlap = (
-                test.cofactors.conj() * (overlaps[1:] - overlaps[0])
-            ).real @ roots
-            by_target = (test.a * overlaps[0].T).real @ roots
-            change = by_overlap + np.einsum(
-                "kpm,km->pm", beta[:, 1:] - beta[:, :1], by_target
-            )
-            by_move = 2 * roots * change * units / signed
-            found = Masses(points[:, :m], roots**2, test.value)
-            return found, np.append(_by_root(test, roots, overlaps[0]), by_move)
 
-        limits = (
-            np.array([self.project.low, self.project.high]) - start.points
-        ) / units
-        return self._maximise(slopes, start, limits.reshape(2, -1), stop)
+            # A step changes the bound through the overlaps and through the targets.
+            overlap_changes = overlaps[1:] - overlaps[0]
+            through_overlaps = (test.cofactors.conj() * overlap_changes).real @ roots
+            target_changes = beta[:, 1:] - beta[:, :1]
+            per_target = (test.a * overlaps[0].T).real @ roots
+            through_targets = np.einsum("kpm,km->pm", target_changes, per_target)
+            changes = through_overlaps + through_targets
+            in_moves = 2 * roots * changes * units / signed_steps
+            in_roots = _gradient_in_roots(test, roots, overlaps[0])
+            found = Masses(points[:, :m], roots**2, test.value)
+            return found, np.append(in_roots, in_moves)
+
+        box = np.array([self.project.low, self.project.high])
+        limits = (box - start.points) / units
+        return self._maximise(value_and_gradient, start, limits.reshape(2, -1), stop)
 
     def _steps(self, points: Array, errors: Array) -> Array:
+        """The steps (p, m) of the difference quotients, well above rounding."""
         return np.maximum(STEP * errors, 8 * np.spacing(np.abs(points)))
 
     def _stencil(self, points: Array, steps: Array) -> tuple[Array, Array]:
         """The points and a step along each axis, projected; and the signed steps."""
         steps = np.where(points + steps > self.project.high, -steps, steps)
         shifted = points[:, None] + np.eye(len(points))[..., None] * steps
-        return self.project(
-            np.hstack([points, shifted.reshape(len(points), -1)])
-        ), steps
+        stencil = np.hstack([points, shifted.reshape(len(points), -1)])
+        return self.project(stencil), steps
 
     def _maximise(
         self,
-        slopes: Callable[[Array, Array], tuple[Masses, Array]],
+        value_and_gradient: Callable[[Array, Array], tuple[Masses, Array]],
         start: Masses,
         limits: Array,
         stop: StoppingRule,
@@ -191,34 +191,33 @@ class OverlapObjective:
         from scipy import optimize  # slow to import
 
         m = len(start.weights)
-        last = self.work + stop.work
+        most_work = self.work + stop.work
         best = start._replace(value=0.0)
-        fading = np.zeros(m, bool)
+        shrinking = np.zeros(m, bool)
 
         def negative_log(x: Array) -> tuple[float, Array]:
-            nonlocal best, fading
+            nonlocal best, shrinking
             norm = np.linalg.norm(x[:m])
-            found, gradient = slopes(x[:m] / norm, x[m:])
+            found, gradient = value_and_gradient(x[:m] / norm, x[m:])
             if found.value > best.value:
                 best = found
-                fading = gradient[:m] < -0.05 * found.value * x[:m] / norm
+                shrinking = gradient[:m] < -0.05 * found.value * x[:m] / norm
             value = max(found.value, 1e-30 * best.value, 1e-300)
             gradient[:m] /= norm
             return -np.log(value), np.nan_to_num(-gradient / value) * (found.value > 0)
 
-        def watch(_: Array) -> None:
-            if self.work > last:
+        def stop_if_spent(_: Array) -> None:
+            if self.work > most_work:
                 raise StopIteration
 
+        root_limits = np.tile([[1e-6], [np.inf]], m)
         optimize.minimize(
             negative_log,
             np.pad(np.sqrt(start.weights), (0, limits.shape[1])),
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(
-                *np.hstack([np.tile([[1e-6], [np.inf]], m), limits])
-            ),
-            callback=watch,
+            bounds=optimize.Bounds(*np.hstack([root_limits, limits])),
+            callback=stop_if_spent,
             options={
                 "maxfun": stop.evaluations,
                 "maxls": 8,
@@ -226,12 +225,13 @@ class OverlapObjective:
                 "gtol": np.sqrt(stop.tol) / 100,
             },
         )
-        kept = best.weights > np.where(fading, LIGHT, LIGHTEST) * best.weights.max()
+        least = np.where(shrinking, LIGHT, LIGHTEST) * best.weights.max()
+        kept = best.weights > least
         weights = best.weights[kept]
         return Masses(best.points[:, kept], weights / weights.sum(), best.value)
 
-    def slopes(self, masses: Masses, candidates: Array) -> Array:
-        """How fast the bound rises as mass moves to each candidate (p, c), relatively.
+    def vertex_derivatives(self, masses: Masses, candidates: Array) -> Array:
+        """The derivative of log(bound) as mass moves to each candidate point (p, c).
 
         It is the risk there of the measurement that is best for the present masses.
         """
@@ -239,19 +239,21 @@ class OverlapObjective:
         points = np.hstack([masses.points, candidates])
         overlaps = exponential(self.log_gram(points, self.n, m))
         test, beta = self.test_function(masses.points, masses.weights, overlaps[:m])
-        targets = centred_targets(
-            self.problem, points, np.pad(masses.weights, (0, candidates.shape[1]))
-        )
+        weights = np.pad(masses.weights, (0, candidates.shape[1]))
+        targets = centred_targets(self.problem, points, weights)
+
+        # In the eigenbasis of the average state: the candidates' states, and the
+        # observables that solve Personick's equation.
         kept = test.eigenvalues > NULL
         roots = np.sqrt(test.eigenvalues[kept])[:, None]
         adjoint = test.eigenvectors[:, kept].conj().T
         states = adjoint @ (overlaps[m:].conj() * np.sqrt(masses.weights)).T / roots
-        means = 2 * roots * roots.T / (roots**2 + roots.T**2)
-        observables = means * ((adjoint * beta[:, None]) @ adjoint.conj().T)
+        factors = 2 * roots * roots.T / (roots**2 + roots.T**2)
+        observables = factors * ((adjoint * beta[:, None]) @ adjoint.conj().T)
         errors = observables @ states - targets[:, None, m:] * states
         return (np.abs(errors) ** 2).sum(axis=(0, 1)) / max(test.value, 1e-300) - 1
 
 
-def _by_root(test: TestFunction, roots: Array, overlaps: Array) -> Array:
-    """The slopes of the bound in the roots of the masses, along the unit sphere."""
+def _gradient_in_roots(test: TestFunction, roots: Array, overlaps: Array) -> Array:
+    """The gradient of the bound in the roots of the masses, along the unit sphere."""
     return 2 * ((test.cofactors.conj() * overlaps).real @ roots - test.value * roots)

@@ -62,9 +62,8 @@ class Projection:
         offsets = flat[:, None] - facets[:, :, 0]
         rest = np.linalg.solve(edges @ edges.mT, edges @ offsets[..., None])[..., 0]
         weights = np.concatenate([1 - rest.sum(axis=2, keepdims=True), rest], 2).clip(0)
-        feet = np.einsum(
-            "mfv,mfvd->mfd", weights / weights.sum(axis=2)[..., None], facets
-        )
+        weights /= weights.sum(axis=2, keepdims=True)
+        feet = np.einsum("mfv,mfvd->mfd", weights, facets)
 
         best = np.linalg.norm(feet - flat[:, None], axis=2).argmin(axis=1)
         feet = feet[np.arange(len(best)), best]
