@@ -74,7 +74,7 @@ def test_map_puts_each_value_in_its_place():
     assert np.abs(values - (x * (y - 5) ** 2) ** 2).max() < 1e-12
 
 
-def test_disc_has_a_round_outline_and_an_even_rim_and_its_bias():
+def test_disc_has_a_round_outline_and_an_even_boundary_mass_and_its_bias():
     prior, bias = plot(on_disc())
     outline, rim = prior.collections
     assert np.linalg.norm(outline.get_segments(), axis=2) == pytest.approx(1)
@@ -101,7 +101,7 @@ def test_slices_of_a_ball_pass_through_the_peak_and_are_circles():
 
 
 @pytest.mark.parametrize("p", [1, 2])
-def test_a_speck_gets_a_zoom_a_few_deviations_wide(p):
+def test_a_narrow_prior_gets_a_zoom_a_few_deviations_wide(p):
     centre, sigma = [0.637] * p, 1e-5
 
     def gaussian(*theta):

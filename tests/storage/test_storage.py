@@ -65,7 +65,7 @@ def test_loaded_prior_is_the_closed_form(tmp_path):
     assert loaded.invariant_prior(x, y) == pytest.approx(bubble(x, y) ** 2 / (2 + x))
 
 
-def test_loaded_disc_keeps_its_rim_its_layer_and_its_mass(tmp_path):
+def test_loaded_disc_keeps_its_boundary_its_layer_and_its_mass(tmp_path):
     on_disc().save(tmp_path / "a.npz")
     prior = fp.load(tmp_path / "a.npz").prior
     assert prior.psi(
