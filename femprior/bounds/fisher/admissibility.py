@@ -41,15 +41,15 @@ TOLERATED = 0.25
 OBVIOUS = 1e-5
 
 
-class Violation(NamedTuple):
+class FluxViolation(NamedTuple):
     size: float  # the relative change that it could make to the bound
     place: Array  # where it is worst
 
 
-class Violations(NamedTuple):
-    boundary: Violation  # flux through the boundary
-    jump: Violation  # flux that is lost between two cells
-    divergence: Violation  # an infinite <P>
+class FluxViolations(NamedTuple):
+    boundary: FluxViolation  # flux through the boundary
+    jump: FluxViolation  # flux that is lost between two cells
+    divergence: FluxViolation  # an infinite <P>
 
     def tolerated(
         self, problem: Problem, tol: float, faults: list[str], remedy: str
@@ -68,7 +68,7 @@ class Violations(NamedTuple):
         return self.boundary.size + self.jump.size
 
 
-def violations_along_axes(prior: Prior) -> Violations:
+def violations_along_axes(prior: Prior) -> FluxViolations:
     """Those of the constant fields of one standard deviation along each axis."""
     axes = np.diag(prior.deviations)
 
@@ -83,7 +83,7 @@ def violations_along_axes(prior: Prior) -> Violations:
 
 def violations(
     prior: Prior, direction: Vectors, targets: Vectors, gain: float, varying: bool
-) -> Violations:
+) -> FluxViolations:
     """Those of the fluxes πv_j, for which <N> is about `gain`.
 
     A flux that is lost at θ changes N by itself times the estimator's bias there. That
@@ -132,7 +132,7 @@ def violations(
 
     thick, thin = (_layer_energy(prior, direction, depth) for depth in DECAY_DEPTHS)
     divergent = np.where(thin > DECAY * thick, thin, 0) * (deviation**2).sum() / gain**2
-    return Violations(*map(surface.violation, (boundary, jumps, divergent)))
+    return FluxViolations(*map(surface.violation, (boundary, jumps, divergent)))
 
 
 class _FacetRule:
@@ -183,10 +183,10 @@ class _FacetRule:
         inward = np.einsum("kaqfc,aqfc->kqfc", field, self.depth_gradient)
         return self.evaluate(prior.root) ** 2 * inward
 
-    def violation(self, sizes: Array) -> Violation:
+    def violation(self, sizes: Array) -> FluxViolation:
         """The sum of the sizes (facet, cell), placed at the largest."""
         first_nodes = self.theta.reshape(len(self.theta), -1, sizes.size)[:, 0]
-        return Violation(float(sizes.sum()), first_nodes[:, sizes.argmax()])
+        return FluxViolation(float(sizes.sum()), first_nodes[:, sizes.argmax()])
 
 
 def _jumps_inside_cells(mesh: Mesh, f: Coefficient) -> Array:
