@@ -14,7 +14,7 @@ import femprior as fp
 from femprior.bounds.direction import Direction
 from femprior.domains.paths import Paths
 from femprior.worst_case.curve import hardest
-from femprior.worst_case.curve.search import Found
+from femprior.worst_case.curve.search import BestCurve
 from femprior.worst_case.ground import eigenproblem, indicators
 from femprior.worst_case.tighten import pair
 
@@ -116,7 +116,7 @@ def test_a_curve_counts_only_until_it_leaves(monkeypatch, domain, end, exact):
     tangent = np.tile(np.reshape(end, (2, 1, 1)), 2).astype(float)
     ends = np.array([-1.0, 1.0])
     path = Paths(1, np.zeros(2, int), np.zeros(2), ends, np.zeros((2, 2)), tangent)
-    monkeypatch.setattr(hardest, "search", lambda *_: Found(path, 0.0, False))
+    monkeypatch.setattr(hardest, "search", lambda *_: BestCurve(path, 0.0, False))
     problem = fp.Problem(domain, 1, target="x")
     result = fp.solve(problem)
     assert_true(problem, result, exact)

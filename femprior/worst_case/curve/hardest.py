@@ -12,34 +12,32 @@ from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.curve.search import search
 from femprior.worst_case.ground.adaptive import Settings, ground_state, hamiltonian_of
 
-FINAL_SHARE = (
-    0.5  # of the tolerance, for the solve on the curve; the search has the rest
-)
-
 
 def hardest_curve(
     problem: Problem, settings: Settings, *, best_prior: bool = False
 ) -> Result:
     """The certified bound of the integral curve of v on which it is largest."""
-    result = _along(Flow(Direction(problem)), settings, best_prior)
+    result = _solve(Flow(Direction(problem)), settings, best_prior)
     if result.converged or problem.dimension > MAX_MESHED:
         return result
-    # Where F jumps, the default v may point at the jump from both sides, and its curves end there.
+    # Where F jumps, the default v may point at the jump from both sides, so that its
+    # curves end there. The continuous field of the solver on meshes does not.
     continuous = hamiltonian_of(problem).direction
     if continuous.frozen is None:
         return result
-    other = _along(Flow(continuous), settings, best_prior)
+    other = _solve(Flow(continuous), settings, best_prior)
     return other if other.bound >= (1 - settings.tol) * result.bound else result
 
 
-def _along(flow: Flow, settings: Settings, best_prior: bool) -> Result:
-    found = search(flow, settings.tol, best_prior)
-    line = submodel(flow.problem, found.path, direction=1)
-    final = replace(settings, tol=FINAL_SHARE * settings.tol)
-    result = lifted(flow, line.path, ground_state(line, final, best_prior=found.tilted))
-    error = min(result.discretization_error + found.error, 1.0)
+def _solve(flow: Flow, settings: Settings, best_prior: bool) -> Result:
+    """Find the curve, and solve on it. Each step has half of the tolerance."""
+    curve = search(flow, settings.tol, best_prior)
+    line = submodel(flow.problem, curve.path, direction=1)
+    finer = replace(settings, tol=settings.tol / 2)
+    result = ground_state(line, finer, best_prior=curve.best_prior)
+    error = min(result.discretization_error + curve.error, 1.0)
     return replace(
-        result,
+        lifted(flow, line.path, result),
         discretization_error=error,
         converged=result.converged and error <= settings.tol,
     )

@@ -1,4 +1,4 @@
-"""A result on a curve, as one for the whole problem."""
+"""A result on a curve, restated as one for the whole problem."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,48 +9,56 @@ from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior
 from femprior.domains.domain import MAX_MESHED
 from femprior.domains.paths import Paths
+from femprior.fem.function import Function
 from femprior.result import Result
 from femprior.worst_case.curve.flow import Flow
 
-POINTS = 200  # at least, that a result lists along the curve, and as many again by the prior's mass
+POINTS = 200  # evenly spaced, that a result lists along the curve
 
 
 def lifted(flow: Flow, path: Paths, result: Result) -> Result:
     """The result of the submodel on this path, with its prior placed in Θ."""
-    whole, prior = flow.problem, result.distribution
+    prior = result.distribution
     assert isinstance(prior, MeshPrior) and result.proof is not None
-    s = _listed(prior)
-    points, tangent = path.at(s)
-    curve = Curve(
-        points=flow.region.clipped(points),
-        s=s,
-        density=prior(s),
-        potential=whole.n * flow.information(points, tangent),
-        psi=prior.psi,
-        outline=whole.domain.mesh if whole.dimension <= MAX_MESHED else None,
-        bounds=whole.domain.bounds,
-    )
+    s = _sample_points(prior.psi)
     return replace(
         result,
-        names=whole.names,
-        targets=whole.target_names,
-        distribution=curve,
+        names=flow.problem.names,
+        targets=flow.problem.target_names,
+        distribution=curve_prior(flow, path, prior.psi, s, prior(s)),
         proof=replace(result.proof, path=path),
         profiles={"potential": partial(_potential, flow)},
     )
 
 
-def _listed(prior: MeshPrior) -> Array:
-    """Ascending values of s that show both the whole curve and the prior, however narrow."""
-    mesh = prior.psi.mesh
-    even = np.linspace(mesh.vertices.min(), mesh.vertices.max(), POINTS + 1)
-    heavy = np.flatnonzero(
-        np.abs(prior.psi.values).max(axis=1) > 1e-4 * np.abs(prior.psi.values).max()
+def curve_prior(
+    flow: Flow, path: Paths, psi: Function, s: Array, density: Array
+) -> Curve:
+    """The prior ψ² on a path, with its density (m,) listed at ascending s (m,)."""
+    domain = flow.problem.domain
+    points, tangents = path.at(s)
+    return Curve(
+        points=flow.region.clipped(points),
+        s=s,
+        density=density,
+        potential=flow.problem.n * flow.information(points, tangents),
+        psi=psi,
+        outline=domain.mesh if domain.dimension <= MAX_MESHED else None,
+        bounds=domain.bounds,
     )
-    steps = max(4 * POINTS // len(heavy), 4)
-    fine = mesh.at(np.arange(steps + 1)[None] / steps, heavy).ravel()
+
+
+def _sample_points(psi: Function) -> Array:
+    """Ascending values of s that show the whole curve, and a prior however narrow."""
+    mesh = psi.mesh
+    even = np.linspace(mesh.vertices.min(), mesh.vertices.max(), POINTS + 1)
+    heights = np.abs(psi.values).max(axis=1)
+    visible = np.flatnonzero(heights > 1e-4 * heights.max())
+    steps = max(4 * POINTS // len(visible), 4)
+    fine = mesh.at(np.arange(steps + 1)[None] / steps, visible).ravel()
     s = np.sort(np.concatenate([even, fine])).clip(even[0], even[-1])
-    return s[np.diff(s, prepend=-np.inf) > 1e-14 * np.abs(even).max()]
+    distinct = np.diff(s, prepend=-np.inf) > 1e-14 * np.abs(even).max()
+    return s[distinct]
 
 
 def _potential(flow: Flow, theta: Array) -> Array:

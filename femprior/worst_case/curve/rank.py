@@ -1,52 +1,52 @@
-"""The bounds of the curves through many seeds: accurate for the best, and rough for those far behind."""
+"""The bounds of many curves: accurate for the best, and coarse for those far behind."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import polynomial
 from scipy.spatial.distance import cdist
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.domains.grid import runs
 from femprior.domains.paths import Paths
 from femprior.worst_case.curve.flow import Flow
-from femprior.worst_case.curve.states import RULE, Cells, States
-from femprior.worst_case.curve.trace import Traced, trace
+from femprior.worst_case.curve.states import RULE, CurveCells, CurveStates
+from femprior.worst_case.curve.trace import TracedCurves, trace
 
-BEHIND = 0.03  # of its distance from the best, to which a curve's bound is resolved
-MOST_ROUNDS, MOST_CELLS = 24, 200  # of refinement; on one curve
-NARROWEST = 1e-9  # cell, relative to its curve
-FAR = 100  # a cell with so many times its share of the error is cut in four, not in two
-SUPPORT = 1e-10  # of the peak density: where the prior ends for the search
-OUTLINE = 256  # points that stand for a curve when distances are measured
+# A curve's bound is resolved to this share of its distance from the best bound.
+RESOLUTION = 0.03
+# The limits of refinement: rounds, cells on a curve, and a cell's share of its curve.
+MAX_ROUNDS = 24
+MAX_CELLS = 200
+MIN_WIDTH = 1e-9
+# The prior's support ends where its density falls below this share of the peak.
+SUPPORT = 1e-10
 HUGE = 1e100  # stands for a potential that is not finite
 
-_POWERS = np.vander(RULE.points[0, 1:-1] - 0.5, increasing=True)
-_SLOPES = np.polynomial.polynomial.polyvander(
-    RULE.points[0] - 0.5, len(_POWERS) - 2
-) @ (np.polynomial.polynomial.polyder(np.linalg.inv(_POWERS)))
+# From values at the Gauss points of a cell to derivatives at all points of the rule.
+_X = RULE.points[0] - 0.5
+_FIT = np.linalg.inv(np.vander(_X[1:-1], increasing=True))
+_DIFFERENTIATE = polynomial.polyvander(_X, len(_FIT) - 2) @ polynomial.polyder(_FIT)
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked:
-    """Curves with their bounds (m,) and its relative errors; the bound is 0 where there is no curve.
+class RankedCurves:
+    """m curves with their bounds."""
 
-    The prior peaks at s = `peak`, and is negligible outside the range `support` (2, m).
-    """
-
-    seeds: Array
-    traced: Traced
-    bound: Array
-    error: Array
-    peak: Array
-    support: Array
-    cells: Cells
+    seeds: Array  # (p, m)
+    traced: TracedCurves
+    bound: Array  # (m,): 0 where there is no curve
+    error: Array  # (m,): the relative error of the bound
+    mode: Array  # (m,): the s at which the prior peaks
+    support: Array  # (2, m): the range of s outside which it is negligible
+    cells: CurveCells
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """One of the ranked curves."""
 
-    among: Ranked
+    among: RankedCurves
     index: int
 
     @property
@@ -54,117 +54,133 @@ class Candidate:
         return float(self.among.bound[self.index])
 
     @property
+    def error(self) -> float:
+        return float(self.among.error[self.index])
+
+    @property
     def seed(self) -> Array:
         return self.among.seeds[:, [self.index]]
+
+    @property
+    def support(self) -> Array:
+        return self.among.support[:, self.index]
 
     @property
     def path(self) -> Paths:
         return self.among.traced.paths.curve(self.index)
 
     @property
-    def cells(self) -> Cells:
+    def cells(self) -> CurveCells:
         return self.among.cells[self.among.cells.owner == self.index]
 
     @property
-    def summit(self) -> tuple[Array, Array]:
-        """The point and the tangent (p, 1) where the prior peaks."""
-        return self.among.traced.paths.at(self.among.peak[[self.index]], self.index)
-
-    def distances(self, points: Array, width: Array) -> Array:
-        """How far points (p, m) are from the prior's support, in these widths (p, 1)."""
-        s = self.among.support[0, self.index] + np.linspace(0, self.extent, OUTLINE)
-        return cdist(
-            (points / width).T, (self.among.traced.paths.at(s, self.index)[0] / width).T
-        ).min(axis=1)
+    def mode(self) -> Array:
+        """The s (1,) at which the prior peaks."""
+        return self.among.mode[[self.index]]
 
     @property
-    def extent(self) -> float:
-        """The length in s of the prior's support."""
-        return float(np.ptp(self.among.support[:, self.index]))
+    def peak(self) -> Array:
+        """The point θ (p, 1) at which it does."""
+        return self.at(self.mode)[0]
+
+    def at(self, s: Array) -> tuple[Array, Array]:
+        """The points and the tangents (p, m) at s (m,)."""
+        return self.among.traced.paths.at(s, self.index)
+
+    def distances(self, points: Array, width: Array) -> Array:
+        """How far points (p, m) are from the prior's support, in widths (p, 1)."""
+        own = self.at(np.linspace(self.support[0], self.support[1], 256))[0]
+        return cdist((points / width).T, (own / width).T).min(axis=1)
 
 
 def rank_seeds(
     flow: Flow,
     seeds: Array,
-    tilted: bool,
+    best_prior: bool,
     accuracy: float,
     horizon: Array | float = np.inf,
-) -> Ranked:
-    return rank(flow, seeds, trace(flow, seeds, accuracy, horizon), tilted, accuracy)
+) -> RankedCurves:
+    """Trace the curves through seeds (p, m) up to |s| = horizon, and rank them."""
+    traced = trace(flow, seeds, accuracy, horizon)
+    return rank(flow, seeds, traced, best_prior, accuracy)
 
 
 def rank(
-    flow: Flow, seeds: Array, traced: Traced, tilted: bool, accuracy: float
-) -> Ranked:
-    """By the bound of each curve's ground state or, if `tilted`, of its best prior."""
+    flow: Flow, seeds: Array, traced: TracedCurves, best_prior: bool, accuracy: float
+) -> RankedCurves:
+    """The bound of each curve's ground state or best prior, by adaptive h-refinement."""
     paths = traced.paths
-    bound, error, peak, first, last = np.zeros((5, paths.count))
-    cells = _sampled(flow, paths, *_first_cells(paths))
+    bound, error, mode = np.zeros((3, paths.count))
+    support = np.zeros((2, paths.count))
+    cells = _first_cells(flow, paths)
     finished = [cells[:0]]
-    for remaining in range(MOST_ROUNDS, -1, -1):
+    for rounds_left in range(MAX_ROUNDS, -1, -1):
         if not len(cells.owner):
             break
-        states, curves = States(cells, tilted, accuracy), cells.owner[cells.starts]
-        errors, (low, high) = states.errors(), paths.ends[:, cells.owner]
-        bound[curves], error[curves] = (
-            np.nan_to_num(states.bound),
-            cells.total(errors[None]),
-        )
-        s = low + (high - low) * cells.points
-        peak[curves] = cells.at_top(states.density, s)
-        faint = states.density < -SUPPORT * cells.least(-states.density)[cells.index]
-        faint[[0, -1]] = faint[
-            [1, -2]
-        ]  # ψ is zero at a curve's end, even if the prior reaches it
-        first[curves], last[curves] = (
-            sign * cells.least(np.where(faint, np.inf, sign * s)) for sign in (1, -1)
-        )
-        allowed = np.maximum(accuracy, BEHIND * (1 - bound / (bound.max() + 1e-300)))[
-            cells.owner
-        ]
-        counts = np.bincount(cells.index)[cells.index]
+        states = CurveStates(cells, best_prior, accuracy)
+        errors = states.errors()
+        curves = cells.owner[cells.starts]
+        bound[curves] = np.nan_to_num(states.bound)
+        error[curves] = cells.sum(errors[None])
+        mode[curves], support[:, curves] = _mode_and_support(paths, states)
+
+        # Mark the cells that have more than an equal share of the error allowed.
+        behind = 1 - bound / (bound.max() + TINY)
+        allowed = np.maximum(accuracy, RESOLUTION * behind)[cells.owner]
+        counts = np.bincount(cells.interval)[cells.interval]
         excess = errors * counts / allowed
-        marked = (
-            (excess > 1) & (error[cells.owner] > allowed) & (cells.width > NARROWEST)
-        )
-        marked &= (counts < MOST_CELLS) & (remaining > 0)
-        going = cells.total(marked[None])[cells.index] > 0
-        finished.append(cells[~going])
-        parts = np.where(excess[marked] > FAR, 4, 2)
-        owner, left, width = (part[marked].repeat(parts) for part in cells.parts[:3])
-        width = width / parts.repeat(parts)
-        children = _sampled(
-            flow, paths, owner, left + width * runs(0 * parts, parts), width
-        )
-        cells = Cells.join(cells[going & ~marked], children)
-    return Ranked(
-        seeds,
-        traced,
-        bound,
-        error,
-        peak,
-        np.array([first, last]),
-        Cells.join(*finished),
-    )
+        marked = (excess > 1) & (error[cells.owner] > allowed)
+        marked &= (cells.width > MIN_WIDTH) & (counts < MAX_CELLS) & (rounds_left > 0)
+
+        unfinished = cells.sum(marked[None])[cells.interval] > 0
+        finished.append(cells[~unfinished])
+        parts = np.where(excess[marked] > 100, 4, 2)
+        children = _subdivided(flow, paths, cells[marked], parts)
+        cells = CurveCells.join(cells[unfinished & ~marked], children)
+    cells = CurveCells.join(*finished)
+    return RankedCurves(seeds, traced, bound, error, mode, support, cells)
 
 
-def _first_cells(paths: Paths) -> tuple[Array, Array, Array]:
-    """Two cells on each side of the seed, or four in all if the seed is at an end."""
+def _mode_and_support(paths: Paths, states: CurveStates) -> tuple[Array, Array]:
+    cells = states.cells
+    low, high = paths.ends[:, cells.owner]
+    s = low + (high - low) * cells.points
+    negligible = states.density < SUPPORT * cells.max(states.density)[cells.interval]
+    # ψ is zero at the end of a curve even if the prior reaches it, so the check points
+    # count as their neighbours do.
+    negligible[[0, -1]] = negligible[[1, -2]]
+    first = cells.min(np.where(negligible, np.inf, s))
+    last = cells.max(np.where(negligible, -np.inf, s))
+    return cells.at_max(states.density, s), np.array([first, last])
+
+
+def _first_cells(flow: Flow, paths: Paths) -> CurveCells:
+    """Two cells on each side of the seed, or four equal ones if it is at an end."""
     curves = np.unique(paths.owner)
     low, high = paths.ends[:, curves]
     seed = -low / (high - low)
     seed[np.minimum(seed, 1 - seed) < 1e-4] = 0.5
     nodes = np.array([0 * seed, seed / 2, seed, (1 + seed) / 2, 0 * seed + 1]).T
-    return curves.repeat(4), nodes[:, :-1].ravel(), np.diff(nodes).ravel()
+    left = nodes[:, :-1].ravel()
+    return _sampled(flow, paths, curves.repeat(4), left, np.diff(nodes).ravel())
+
+
+def _subdivided(
+    flow: Flow, paths: Paths, cells: CurveCells, parts: Array
+) -> CurveCells:
+    """Each cell cut into so many equal parts (c,)."""
+    width = (cells.width / parts).repeat(parts)
+    left = cells.left.repeat(parts) + width * runs(0 * parts, parts)
+    return _sampled(flow, paths, cells.owner.repeat(parts), left, width)
 
 
 def _sampled(
     flow: Flow, paths: Paths, owner: Array, left: Array, width: Array
-) -> Cells:
-    """The cells with V = nM and N, from each curve's own tangent when it is scaled to unit length in s."""
+) -> CurveCells:
+    """These cells with their V and N, when each curve's s is scaled to length 1."""
     shape = (len(RULE.weights), len(owner))
     if not len(owner):
-        return Cells(owner, left, width, np.empty(shape), np.empty(shape))
+        return CurveCells(owner, left, width, np.empty(shape), np.empty(shape))
     low, high = paths.ends[:, owner]
     s = low + (high - low) * (left + RULE.points.T * width)
     theta, tangent = paths.at(s.ravel(), np.tile(owner, len(s)))
@@ -175,8 +191,8 @@ def _sampled(
             N = (flow.problem.linear_targets @ tangent).reshape(shape)
         else:
             target = flow.target(theta).reshape(shape)[1:-1]
-            N = _SLOPES @ (target - target[0]) / width
+            N = _DIFFERENTIATE @ (target - target[0]) / width
+    # A check point that hits a pole takes the value of its neighbour.
     V[[0, -1]] = np.where(V[[0, -1]] < HUGE, V[[0, -1]], V[[1, -2]])
-    return Cells(
-        owner, left, width, np.where(V < HUGE, V, HUGE), np.where(np.isfinite(N), N, 0)
-    )
+    V = np.where(V < HUGE, V, HUGE)
+    return CurveCells(owner, left, width, V, np.where(np.isfinite(N), N, 0))

@@ -1,226 +1,216 @@
-"""The search for the hardest curve: a survey of Θ, and then local searches from its best distinct curves."""
+"""The multistart search for the hardest curve.
+
+Curves from all over Θ are ranked coarsely. Local searches then start from the best of
+them that lie apart.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.domains.paths import Paths
 from femprior.errors import InputError
 from femprior.progress import report
-from femprior.worst_case.curve.cloud import Climb, Steps, cloud, poll
-from femprior.worst_case.curve.descent import descent
+from femprior.worst_case.curve.cross_entropy import cross_entropy, poll
 from femprior.worst_case.curve.flow import Flow
-from femprior.worst_case.curve.rank import Candidate, Ranked, rank, rank_seeds
-from femprior.worst_case.curve.seeds import first_seeds
-from femprior.worst_case.curve.states import States
+from femprior.worst_case.curve.local import RESOLVABLE, Incumbent, Trials
+from femprior.worst_case.curve.rank import Candidate, RankedCurves, rank, rank_seeds
+from femprior.worst_case.curve.seeds import first_occurrences, first_seeds
+from femprior.worst_case.curve.sqp import sqp
+from femprior.worst_case.curve.states import CurveStates
 from femprior.worst_case.curve.trace import trace
 
-SURVEY_ACCURACY = 1e-3
-LOST = (
-    10 * SURVEY_ACCURACY
-)  # of its bound: a curve that loses more when traced again is another curve
-GOAL, ACCURACY = (
-    0.1,
-    0.02,
-)  # shares of the tolerance: for the local search, and for the bounds it compares
-FINEST = 1e-13  # accuracy that rounding allows
-TIED_DIGITS = 10
-STARTS = 6
-CYCLES = 4  # of descent, each followed by a search that needs no gradient
-CLOUD_PARAMETERS = 6  # up to which a cloud can search all directions
-APART = (
-    0.08  # in widths of Θ: curves that pass closer than this lead to the same maximum
-)
-JOINED = 0.005  # and a search ends if it comes this close to a better one
-OPTIMISM = 4  # a search is dropped if so many times its hope would not bring it level with the best
-HORIZON = 2  # times the extent of the prior, up to which rival curves are traced
+COARSE_ACCURACY = 1e-3  # of the first ranking
+MAX_STARTS = 6
+MAX_CYCLES = 4  # of SQP, each followed by a search without derivatives
+MAX_SAMPLED_AXES = 6  # that the cross-entropy method can search
+# In widths of Θ: starts that are closer than the first distance lead to the same
+# maximum, and a search ends if it comes within the second of a better one.
+APART = 0.08
+MERGED = 0.005
+# A search ends if so many times its predicted gain would not make it the best.
+SAFETY = 4
 
 
 @dataclass(frozen=True)
-class Found:
-    """The hardest curve, the relative error of the search, and whether the best prior is meant."""
+class BestCurve:
+    """The hardest curve that was found."""
 
     path: Paths
-    error: float
-    tilted: bool
+    error: float  # by which a better curve may raise the bound, relatively
+    best_prior: bool  # whether it was ranked by its best prior, not its ground state
 
 
-def search(flow: Flow, tol: float, tilted: bool) -> Found:
-    """Where a ground state would have N = 0, or does not exist, curves are `tilted` whatever is asked."""
-    seeds, accuracy = first_seeds(flow), max(ACCURACY * min(tol, 0.01), FINEST)
-    traced = trace(flow, seeds, SURVEY_ACCURACY)
-    tilted = (
-        tilted or flow.direction.capped or bool(traced.endless.any()) or _reverses(flow)
-    )
-    survey = rank(flow, seeds, traced, tilted, SURVEY_ACCURACY)
-    starts = _distinct(flow, survey)
-    ranked = _retraced(flow, starts, tilted, accuracy)
-    unlike = np.sort(
-        np.unique(_levels(ranked), return_index=True)[1]
-    )  # a symmetry's copies need one search
-    climbs = [
-        Climb(Candidate(ranked, int(index)))
-        for index in unlike
-        if ranked.bound[index] > 0
-    ]
-    searches = [_refine(flow, climb, GOAL * tol, tilted) for climb in climbs]
-    _run(flow, searches, climbs, tilted, accuracy)
-    best = max((climb.best for climb in climbs), key=lambda candidate: candidate.bound)
-    hope = max(climb.best.bound * (1 + climb.hope) for climb in climbs) / best.bound - 1
-    whole = trace(flow, best.seed, accuracy)
-    error = (
-        hope
-        + accuracy
-        + best.among.error[best.index]
-        + _tracing_error(flow, best, tilted)
-    )
-    return Found(whole.paths, min(float(error), 1.0), tilted)
+def search(flow: Flow, tol: float, best_prior: bool) -> BestCurve:
+    """The curve with the largest bound, to about tol."""
+    seeds = first_seeds(flow)
+    traced = trace(flow, seeds, COARSE_ACCURACY)
+    # In these cases a ground state may not exist, or may have ⟨N⟩ = 0.
+    if flow.direction.capped or traced.endless.any() or _rate_changes_sign(flow):
+        best_prior = True
+    coarse = rank(flow, seeds, traced, best_prior, COARSE_ACCURACY)
+
+    # The bounds that a search compares must be more accurate than its own tolerance.
+    accuracy = max(min(tol, 0.01) / 50, RESOLVABLE)
+    starts = _retraced(flow, _separate_starts(flow, coarse), best_prior, accuracy)
+    incumbents = [Incumbent(start) for start in starts]
+    searches = [_local_search(flow, best, tol / 10, best_prior) for best in incumbents]
+    _run_together(flow, searches, incumbents, best_prior, accuracy)
+
+    curve = max((best.curve for best in incumbents), key=lambda curve: curve.bound)
+    reachable = max(best.curve.bound * (1 + best.predicted_gain) for best in incumbents)
+    error = reachable / curve.bound - 1
+    error += accuracy + curve.error + _tracing_error(flow, curve, best_prior)
+    path = trace(flow, curve.seed, accuracy).paths
+    return BestCurve(path, min(float(error), 1.0), best_prior)
 
 
-def _retraced(
-    flow: Flow, starts: list[Candidate], tilted: bool, accuracy: float
-) -> Ranked:
-    """The survey's curves again, accurately. One that attracts others is only found again from its end."""
-    seeds = np.hstack([start.seed for start in starts])
-    ranked = rank_seeds(flow, seeds, tilted, accuracy)
-    lost = [
-        start.path.at(start.path.ends[:, 0])[0]
-        for start, bound in zip(starts, ranked.bound, strict=True)
-        if bound < (1 - LOST - start.among.error[start.index]) * start.bound
-    ]
-    return (
-        rank_seeds(
-            flow, flow.region.clipped(np.hstack([seeds, *lost])), tilted, accuracy
-        )
-        if lost
-        else ranked
-    )
-
-
-def _refine(flow: Flow, climb: Climb, goal: float, tilted: bool) -> Steps:
-    """With two parameters a cloud is quickest. With more, it takes over where descent is stuck."""
+def _local_search(flow: Flow, best: Incumbent, tol: float, best_prior: bool) -> Trials:
+    """SQP, and the cross-entropy method where SQP stops short at a kink or a jump."""
     p = flow.problem.dimension
     if p == 2:
-        yield from cloud(flow, climb, APART / 2, goal, p)
+        # The curves form a family of one parameter, where sampling alone is quickest.
+        yield from cross_entropy(flow, best, APART / 2, tol, p)
         return
-    for _ in range(CYCLES):
-        yield from descent(flow, climb, goal, tilted)
-        reached = climb.best.bound
-        if climb.hope <= goal:
-            yield from poll(flow, climb)
-        elif p <= CLOUD_PARAMETERS or flow.region.meshed:
-            axes = p if p <= CLOUD_PARAMETERS else flow.region.meshed
-            yield from cloud(flow, climb, min(climb.hope, APART / 8), goal, axes)
-        if (gain := climb.best.bound / reached - 1) <= goal:
+    axes = p if p <= MAX_SAMPLED_AXES else flow.region.meshed
+    for _ in range(MAX_CYCLES):
+        yield from sqp(flow, best, tol, best_prior)
+        reached = best.curve.bound
+        if best.predicted_gain <= tol:
+            yield from poll(flow, best)
+        elif axes:
+            radius = min(best.predicted_gain, APART / 8)
+            yield from cross_entropy(flow, best, radius, tol, axes)
+        gain = best.curve.bound / reached - 1
+        if gain <= tol:
             return
-        climb.hope = max(climb.hope, gain)
+        best.predicted_gain = max(best.predicted_gain, gain)
 
 
-def _reverses(flow: Flow) -> bool:
-    """Whether N takes both signs."""
+def _rate_changes_sign(flow: Flow) -> bool:
     samples = flow.direction.samples
-    N = flow.progress(samples, flow.velocity(samples))
+    N = flow.target_rate(samples, flow.velocity(samples))
     return bool((N > 0).any() and (N < 0).any())
 
 
-def _levels(ranked: Ranked) -> Array:
-    """The bounds relative to the best, so rounded that equal ones tie."""
-    return (ranked.bound / (ranked.bound.max() + 1e-300)).round(TIED_DIGITS)
+def _rounded_bounds(ranked: RankedCurves) -> Array:
+    """The bounds relative to the best, so rounded that symmetric curves tie."""
+    return (ranked.bound / (ranked.bound.max() + TINY)).round(10)
 
 
-def _distinct(flow: Flow, survey: Ranked) -> list[Candidate]:
-    """The best curves of the survey whose summits lie away from all better curves."""
-    order = np.argsort(-_levels(survey), kind="stable")
-    order = order[survey.bound[order] > 0]
+def _separate_starts(flow: Flow, ranked: RankedCurves) -> list[Candidate]:
+    """The best curves whose priors peak away from all better curves."""
+    order = np.argsort(-_rounded_bounds(ranked), kind="stable")
+    order = order[ranked.bound[order] > 0]
     if not len(order):
         raise InputError(
-            f"No curve along the direction moves the target {flow.problem.target_names[0]} inside the domain "
-            "with a finite Fisher information. Give another direction, or leave it out."
+            "No curve along the direction moves the target "
+            f"{flow.problem.target_names[0]} inside the domain with a finite Fisher "
+            "information. Give another direction, or leave it out."
         )
     order = order[: len(order) // 2 + 1]
-    summits, starts = (
-        survey.traced.paths.at(survey.peak[order], order)[0],
-        list[Candidate](),
-    )
-    while len(order) and len(starts) < STARTS:
-        starts.append(Candidate(survey, order[0]))
-        free = starts[-1].distances(summits, flow.region.width) > APART
-        order, summits = order[1:][free[1:]], summits[:, 1:][:, free[1:]]
+    peaks = ranked.traced.paths.at(ranked.mode[order], order)[0]
+    starts: list[Candidate] = []
+    while len(order) and len(starts) < MAX_STARTS:
+        starts.append(Candidate(ranked, order[0]))
+        apart = starts[-1].distances(peaks, flow.region.width) > APART
+        apart[0] = False
+        order = order[apart]
+        peaks = peaks[:, apart]
     return starts
 
 
-def _run(
+def _retraced(
+    flow: Flow, starts: list[Candidate], best_prior: bool, accuracy: float
+) -> list[Candidate]:
+    """The same curves, traced accurately. Of those that tie, only one is kept."""
+    seeds = np.hstack([start.seed for start in starts])
+    ranked = rank_seeds(flow, seeds, best_prior, accuracy)
+    # A curve that attracts its neighbours is unstable backward, and may now be lost.
+    # It is found again from one of its ends.
+    ends = [
+        start.at(start.path.ends[:, 0])[0]
+        for start, bound in zip(starts, ranked.bound, strict=True)
+        if bound < (1 - 10 * COARSE_ACCURACY - start.error) * start.bound
+    ]
+    if ends:
+        seeds = flow.region.clipped(np.hstack([seeds, *ends]))
+        ranked = rank_seeds(flow, seeds, best_prior, accuracy)
+    distinct = first_occurrences(_rounded_bounds(ranked)[None])
+    return [Candidate(ranked, index) for index in distinct if ranked.bound[index] > 0]
+
+
+def _run_together(
     flow: Flow,
-    searches: list[Steps],
-    climbs: list[Climb],
-    tilted: bool,
+    searches: list[Trials],
+    incumbents: list[Incumbent],
+    best_prior: bool,
     accuracy: float,
 ) -> None:
-    """Advance the searches together, so that they share each call of the model."""
-    answers: dict = dict.fromkeys(range(len(searches)))
+    """Advance the searches in step, so that they share each call of the model."""
+    replies: dict = dict.fromkeys(range(len(searches)))
     while True:
-        asked: dict[int, Array] = {}
-        top = max(climb.best.bound for climb in climbs)
-        for index, answer in answers.items():
+        highest = max(best.curve.bound for best in incumbents)
+        requests: dict[int, Array] = {}
+        for index, reply in replies.items():
+            best = incumbents[index]
             try:
-                seeds = searches[index].send(answer)
+                seeds = searches[index].send(reply)
             except StopIteration:
                 continue
-            if _has_joined(flow, climbs[index], climbs):
-                climbs[index].hope = 0
-            elif climbs[index].best.bound * (1 + OPTIMISM * climbs[index].hope) >= top:
-                asked[index] = seeds
-        if not asked:
+            if _has_merged(flow, best.curve, incumbents):
+                best.predicted_gain = 0
+            elif best.curve.bound * (1 + SAFETY * best.predicted_gain) >= highest:
+                requests[index] = seeds
+        if not requests:
             return
-        report(f"refining {len(asked)} curve(s); the best bound so far is {top:.6g}")
-        sizes, seeds = (
-            [part.shape[1] for part in asked.values()],
-            np.hstack(list(asked.values())),
-        )
-        horizon = np.repeat(
-            [HORIZON * climbs[index].best.extent for index in asked], sizes
-        )
-        curves = np.full(len(horizon), None)
-        if len(inside := np.flatnonzero(flow.region.contains(seeds))):
-            ranked = rank_seeds(
-                flow, seeds[:, inside], tilted, accuracy, horizon[inside]
-            )
-            for index in np.flatnonzero(ranked.bound > 0):
-                curves[inside[index]] = Candidate(ranked, int(index))
-        answers = dict(
-            zip(asked, map(list, np.split(curves, np.cumsum(sizes)[:-1])), strict=True)
+        report(
+            f"refining {len(requests)} curve(s); the best bound so far is {highest:.6g}"
         )
 
+        # A trial curve is traced for twice the length of the incumbent's support.
+        sizes = [seeds.shape[1] for seeds in requests.values()]
+        lengths = [np.ptp(incumbents[index].curve.support) for index in requests]
+        horizon = 2 * np.repeat(lengths, sizes)
+        seeds = np.hstack(list(requests.values()))
+        inside = np.flatnonzero(flow.region.contains(seeds))
+        curves = np.full(sum(sizes), None)
+        if len(inside):
+            seeds = seeds[:, inside]
+            ranked = rank_seeds(flow, seeds, best_prior, accuracy, horizon[inside])
+            for found in np.flatnonzero(ranked.bound > 0):
+                curves[inside[found]] = Candidate(ranked, int(found))
+        groups = np.split(curves, np.cumsum(sizes)[:-1])
+        replies = dict(zip(requests, map(list, groups), strict=True))
 
-def _has_joined(flow: Flow, climb: Climb, climbs: list[Climb]) -> bool:
-    """Whether a search has come upon the curve of a better one."""
-    better = [
-        other.best
-        for other in climbs
-        if other.best.bound > climb.best.bound and other.hope > 0
-    ]
+
+def _has_merged(flow: Flow, curve: Candidate, incumbents: list[Incumbent]) -> bool:
+    """Whether the curve lies on that of a better search."""
     return any(
-        curve.distances(climb.best.summit[0], flow.region.width)[0] < JOINED
-        for curve in better
+        other.curve.distances(curve.peak, flow.region.width)[0] < MERGED
+        for other in incumbents
+        if other.curve.bound > curve.bound and other.predicted_gain > 0
     )
 
 
-def _tracing_error(flow: Flow, curve: Candidate, tilted: bool) -> float:
-    """How far the bound moves if v stands for the curve's own tangent, and what an abandoned end may cost."""
-    cells, (low, high) = curve.cells, curve.path.ends[:, 0]
-    states = States(cells, tilted, FINEST)
-    theta, tangent = curve.path.at((low + (high - low) * cells.points).ravel())
+def _tracing_error(flow: Flow, curve: Candidate, best_prior: bool) -> float:
+    """The relative change in the bound if the curve followed v exactly, to its end."""
+    cells = curve.cells
+    states = CurveStates(cells, best_prior, RESOLVABLE)
+    ends = curve.path.ends[:, 0]
+    length = ends[1] - ends[0]
+    theta, tangent = curve.at((ends[0] + length * cells.points).ravel())
     v = flow.velocity(theta)
     with np.errstate(all="ignore"):
-        V = flow.problem.n * flow.information(theta, v) * (high - low) ** 2
-        drift = flow.progress(theta, v - tangent) * (high - low)
-        change = (V - cells.V.ravel()) / states.energy - 2 * drift / states.N
+        dV = flow.problem.n * flow.information(theta, v) * length**2 - cells.V.ravel()
+        dN = flow.target_rate(theta, v - tangent) * length
+        change = dV / states.energy - 2 * dN / states.N
     change = np.where(np.isfinite(change), change, 0).reshape(cells.V.shape)
-    reached = np.isclose(
-        curve.among.support[:, curve.index], [low, high], rtol=1e-6, atol=0
-    )
-    cut_short = (reached & curve.among.traced.abandoned[:, curve.index]).any()
-    return float(
-        (np.abs(states.mean(change)) + cut_short * states.P / states.energy)[0]
-    )
+    error = np.abs(states.mean(change))
+
+    # If the prior reaches an end at which tracing gave up, all of P may be due to that.
+    reached = np.isclose(curve.support, ends, rtol=1e-6, atol=0)
+    if (reached & curve.among.traced.abandoned[:, curve.index]).any():
+        error += states.P / states.energy
+    return float(error[0])

@@ -1,4 +1,7 @@
-"""The ground states of −4ψ'' + Vψ on many unit intervals at once, as the pieces of one mesh."""
+"""The ground states of −4ψ'' + Vψ on many unit intervals at once.
+
+The intervals are the pieces of one mesh, so one factorisation serves them all.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,44 +20,42 @@ from femprior.fem.space import Space
 from femprior.fem.wells import UNEVEN
 
 ORDER = 7
+# A Gauss rule, and a check point without weight at each end of the cell. These reveal
+# a jump, or a narrow well around a seed.
 _GAUSS = quadrature(1, 2 * ORDER + 2)
-# Probes at both ends of a cell have no weight. They notice a jump, or a narrow well around a seed.
 RULE = Rule(
     np.hstack([[[1e-7]], np.sort(_GAUSS.points), [[1 - 1e-7]]]),
     np.pad(_GAUSS.weights, 1),
 )
+# From values at the rule's points to what their Legendre projection leaves over.
 _LEGENDRE = orthonormal(ORDER, RULE.points).T
-MISFIT = np.eye(len(RULE.weights)) - _LEGENDRE @ _LEGENDRE.T * RULE.weights
-SOLVES = 3  # with each factorisation
-MOST_SHIFTS = 30
-CONFINEMENT = 16 * np.pi**2  # a guess at P, from which the first tilt is taken
+_REMAINDER = np.eye(len(RULE.weights)) - _LEGENDRE @ _LEGENDRE.T * RULE.weights
+
+MAX_SHIFTS = 30
+SOLVES_PER_SHIFT = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
-    """Cells that tile intervals, listed by interval and from left to right, with V and N (q, c) at `RULE`."""
+class CurveCells:
+    """Cells that tile unit intervals, listed by interval and from left to right."""
 
-    owner: Array
-    left: Array
-    width: Array
-    V: Array
-    N: Array
+    owner: Array  # (c,): the curve that each belongs to
+    left: Array  # (c,)
+    width: Array  # (c,)
+    V: Array  # (q, c): nM at the points of `RULE`
+    N: Array  # (q, c): the derivative of the target there
 
-    def __getitem__(self, which: Array | slice) -> "Cells":
-        return Cells(*(part[..., which] for part in self.parts))
+    def __getitem__(self, which: Array | slice) -> "CurveCells":
+        return CurveCells(*(array[..., which] for array in self._arrays))
 
     @property
-    def parts(self) -> tuple[Array, ...]:
+    def _arrays(self) -> tuple[Array, ...]:
         return self.owner, self.left, self.width, self.V, self.N
 
     @classmethod
-    def join(cls, *groups: "Cells") -> "Cells":
-        cells = cls(
-            *(
-                np.concatenate(part, axis=-1)
-                for part in zip(*(g.parts for g in groups), strict=True)
-            )
-        )
+    def join(cls, *groups: "CurveCells") -> "CurveCells":
+        fields = zip(*(group._arrays for group in groups), strict=True)
+        cells = cls(*(np.concatenate(field, axis=-1) for field in fields))
         return cells[np.lexsort((cells.left, cells.owner))]
 
     @cached_property
@@ -63,7 +64,7 @@ class Cells:
         return np.flatnonzero(np.diff(self.owner, prepend=-1))
 
     @cached_property
-    def index(self) -> Array:
+    def interval(self) -> Array:
         """Each cell's interval, counted among those that are present."""
         return np.diff(self.owner, prepend=self.owner[0]).astype(bool).cumsum()
 
@@ -75,138 +76,175 @@ class Cells:
     def points(self) -> Array:
         return self.left + RULE.points.T * self.width
 
-    def total(self, values: Array) -> Array:
-        """The sum over each interval of values (q, c)."""
+    def sum(self, values: Array) -> Array:
+        """The sum of values (q, c) over each interval."""
         return np.add.reduceat(values.sum(axis=0), self.starts)
 
-    def least(self, values: Array) -> Array:
+    def min(self, values: Array) -> Array:
+        """The least of values (q, c) in each interval."""
         return np.minimum.reduceat(values.min(axis=0), self.starts)
 
-    def at_top(self, key: Array, values: Array) -> Array:
-        """The values (q, c) where the key (q, c) is largest in each interval."""
+    def max(self, values: Array) -> Array:
+        return -self.min(-values)
+
+    def at_max(self, key: Array, values: Array) -> Array:
+        """The value (q, c) at the point of each interval where the key is largest."""
         cells = np.lexsort((-key.max(axis=0), self.owner))[self.starts]
         return values[key[:, cells].argmax(axis=0), cells]
 
 
-class States:
-    """The state of each interval. If `tilted`, it is that of V − τN at the τ = 2H/N that maximises N²/H.
+class CurveStates:
+    """The ground state of each interval or, with `best_prior`, its best prior.
 
-    `density` (q, c) is ψ²; `energy`, `N` and `bound` belong to it whether or not it has converged.
+    The best prior maximises N²/H, where H is the energy. It is the ground state of the
+    potential V − τN, with the Lagrange multiplier τ = 2H/N.
+
+    Attributes
+    ----------
+    density : (q, c) array
+        ψ².
+    P, energy, N, bound : (intervals,) array
+        Those of this density, whether or not the iteration has converged.
     """
 
-    def __init__(self, cells: Cells, tilted: bool, accuracy: float) -> None:
-        self.cells, size = cells, len(cells.owner)
-        # Each cell is a unit cell of the mesh; the coefficients carry its true width.
-        lefts = np.arange(size) + cells.index
+    def __init__(self, cells: CurveCells, best_prior: bool, accuracy: float) -> None:
+        self.cells = cells
+        # The mesh has cells of width 1, with a gap after each interval. The true widths
+        # are in the coefficients.
+        size = len(cells.owner)
+        lefts = np.arange(size) + cells.interval
         points = np.arange(lefts[-1] + 2.0)[None]
         ends = np.array([lefts, lefts + 1], np.int32)
-        self.space = Space(
-            Mesh(points, ends, np.zeros(1), np.ones(1), np.arange(size)), ORDER
-        )
-        self.samples = Samples(self.space.mesh, RULE, slice(None))
+        mesh = Mesh(points, ends, np.zeros(1), np.ones(1), np.arange(size))
+        self.space = Space(mesh, ORDER)
+        self.samples = Samples(mesh, RULE, slice(None))
         self.tensor = 4 / cells.width[None, None]
         self.stiffness = assembly.constant_stiffness(ORDER, self.tensor)
         self.mass = Form(self.space, assembly.mass(self.space).blocks, cells.width)
-        self.home = np.empty(self.space.size + 1, int)  # the interval of each unknown
-        self.home[self.space.unknowns] = cells.index
-        self.home = self.home[:-1]
-        self.tilt = np.zeros(len(cells.starts))
-        if tilted:
-            H = cells.V + CONFINEMENT
-            self.tilt = cells.at_top(
-                cells.N**2 / H, 2 * H / np.where(cells.N == 0, np.inf, cells.N)
+        interval_of = np.empty(self.space.size + 1, int)
+        interval_of[self.space.unknowns] = cells.interval
+        self.interval_of_unknown = interval_of[:-1]
+
+        self.multiplier = np.zeros(len(cells.starts))
+        self._last_secant_point: tuple[Array, Array] | None = None
+        if best_prior:
+            # Start from the best single point, with the P of half an interval.
+            H = cells.V + 16 * np.pi**2
+            self.multiplier = cells.at_max(
+                cells.N**2 / H, _ideal_multiplier(H, cells.N)
             )
-        self._converge(tilted, accuracy)
+        self._converge(best_prior, accuracy)
 
     @property
     def potential(self) -> Array:
-        return self.cells.V - self.tilt[self.cells.index] * self.cells.N
+        """V − τN (q, c)."""
+        return self.cells.V - self.multiplier[self.cells.interval] * self.cells.N
+
+    @property
+    def eigenvalue(self) -> Array:
+        """The Rayleigh quotient for that potential."""
+        return self.energy - self.multiplier * self.N
 
     @property
     def bound(self) -> Array:
         return self.N**2 / self.energy
 
     def mean(self, values: Array) -> Array:
-        return self.cells.total(self.cells.weights * self.density * values)
+        """The mean of values (q, c) under each interval's density."""
+        return self.cells.sum(self.cells.weights * self.density * values)
 
-    def _converge(self, tilted: bool, accuracy: float) -> None:
-        """Inverse iteration, with shifts that rise to just under each lowest eigenvalue."""
-        cells, x, previous = self.cells, np.ones(self.space.size), None
-        shift = cells.least(self.potential[1:-1])
-        for _ in range(MOST_SHIFTS):
+    def errors(self) -> Array:
+        """The relative error that each cell may cause in its interval's bound."""
+        cells = self.cells
+        potential = self.potential
+        eigenvalue = self.eigenvalue[cells.interval]
+        energy = self.energy[cells.interval]
+        stiffness = 8 / cells.width**2
+
+        # The error of ψ is the tail of its Legendre series in the energy norm. That is
+        # too low where ψ has a layer thinner than the polynomials resolve.
+        height = RULE.weights @ np.abs(potential - eigenvalue)
+        mass = value_spectrum(self.space.element, self.psi)[1:] * cells.width
+        layer_factor = np.maximum(2 * np.sqrt(height / stiffness) / ORDER**2, 1)
+        approximation = tail(self.kinetic + height * mass).errors * layer_factor
+
+        # A well may lie between the points. Its depth is extrapolated from the lowest.
+        lowest, _, third = np.sort(potential, axis=0)[:3]
+        depth = eigenvalue - (lowest - 2 * (third - lowest))
+        binds = np.minimum(depth, np.ptp(potential, axis=0)) > 8 * UNEVEN * stiffness
+        hidden_well = np.where(binds, depth, 0)
+
+        # The error of quadrature comes from the parts of V and N beyond the order.
+        N = np.abs(self.N[cells.interval]) + 1e-300
+        remainder = np.abs(_REMAINDER @ cells.V) / energy
+        remainder += 2 * np.abs(_REMAINDER @ cells.N) / N
+        integration = (remainder * self.density).mean(axis=0) * cells.width / 4
+        return (approximation + hidden_well) / energy + integration
+
+    def _converge(self, best_prior: bool, accuracy: float) -> None:
+        """Inverse iteration, with shifts that rise to just under each eigenvalue."""
+        cells = self.cells
+        x = np.ones(self.space.size)
+        shift = cells.min(self.potential[1:-1])
+        for _ in range(MAX_SHIFTS):
             x, residual = self._inverse_iteration(np.abs(x), shift)
-            settled = residual <= np.sqrt(accuracy) * 0.01 * self.P
-            if tilted:
-                miss = (
-                    2 * self.energy / np.where(self.N == 0, np.inf, self.N) - self.tilt
-                )
-                # The plain step τ ← 2H/N always gains; the secant lengthens it where it creeps.
-                slope = (
-                    -1
-                    if previous is None
-                    else (miss - previous[1]) / (self.tilt - previous[0] + 1e-300)
-                )
-                limit = np.abs(self.tilt) / 2 + np.abs(miss) * (self.tilt == 0)
-                step = (miss / np.clip(-slope, 0.05, 1)).clip(-limit, limit)
-                settled &= np.abs(step * miss) <= 0.1 * accuracy * self.tilt**2
-                previous, self.tilt = (self.tilt, miss), self.tilt + step
-                residual += np.abs(step) * np.sqrt(
-                    self.mean((cells.N - self.N[cells.index]) ** 2)
-                )
-            if settled.all():
+            converged = residual <= np.sqrt(accuracy) * 0.01 * self.P
+            if best_prior:
+                step, settled = self._update_multiplier(accuracy)
+                converged &= settled
+                variance = self.mean((cells.N - self.N[cells.interval]) ** 2)
+                residual += np.abs(step) * np.sqrt(variance)
+            if converged.all():
                 return
-            shift = (
-                self.energy
-                - self.tilt * self.N
-                - 2 * residual
-                - 1e-3 * self.P
-                - 1e-14 * self.energy
+            # Below the lowest eigenvalue, the shifted matrix is positive definite.
+            margin = 2 * residual + 1e-3 * self.P + 1e-14 * self.energy
+            shift = np.maximum(
+                self.eigenvalue - margin, cells.min(self.potential[1:-1])
             )
-            shift = np.maximum(shift, cells.least(self.potential[1:-1]))
+
+    def _update_multiplier(self, accuracy: float) -> tuple[Array, Array]:
+        """Move τ toward 2H/N. Return the step, and whether it was negligible.
+
+        The fixed-point step always raises the bound. The secant method lengthens it
+        where it converges slowly.
+        """
+        tau = self.multiplier
+        defect = _ideal_multiplier(self.energy, self.N) - tau
+        step = defect
+        if self._last_secant_point is not None:
+            last_tau, last_defect = self._last_secant_point
+            slope = (defect - last_defect) / (tau - last_tau + 1e-300)
+            step = defect / np.clip(-slope, 0.05, 1)
+        limit = np.abs(np.where(tau == 0, defect, tau / 2))
+        step = step.clip(-limit, limit)
+        self._last_secant_point = tau, defect
+        self.multiplier = tau + step
+        return step, np.abs(step * defect) <= 0.1 * accuracy * tau**2
 
     def _inverse_iteration(self, x: Array, shift: Array) -> tuple[Array, Array]:
-        """A better state, and the norm of its residual."""
+        """Improve the states x. Return them, and the norm of each residual."""
         cells = self.cells
-        shifted = (self.potential - shift[cells.index]) * cells.width
-        factor = Factor(
-            self.space,
-            self.stiffness + assembly.weighted_mass(self.samples, ORDER, shifted),
-        )
+        interval = self.interval_of_unknown
+        shifted = (self.potential - shift[cells.interval]) * cells.width
+        blocks = self.stiffness + assembly.weighted_mass(self.samples, ORDER, shifted)
+        solve = Factor(self.space, blocks)
         load = self.mass @ x
-        for _ in range(SOLVES):
-            y = factor(load)
-            new = self.mass @ y
-            norm, overlap = (
-                np.sqrt(np.bincount(self.home, y * new)),
-                np.bincount(self.home, y * load),
-            )
-            x, load = y / norm[self.home], new / norm[self.home]
+        for _ in range(SOLVES_PER_SHIFT):
+            y = solve(load)
+            next_load = self.mass @ y
+            norm = np.sqrt(np.bincount(interval, y * next_load))
+            cosine = np.bincount(interval, y * load) / norm
+            x = y / norm[interval]
+            load = next_load / norm[interval]
         self.psi = self.space.gather(x)
         self.density = self.samples.value(ORDER, self.psi) ** 2
         self.kinetic = slope_spectrum(self.space.element, self.psi, self.tensor)
-        self.P = cells.total(self.kinetic)
-        self.energy, self.N = self.P + self.mean(cells.V), self.mean(cells.N)
-        return x, np.sqrt(np.maximum(1 - (overlap / norm) ** 2, 0)) / norm
+        self.P = cells.sum(self.kinetic)
+        self.energy = self.P + self.mean(cells.V)
+        self.N = self.mean(cells.N)
+        return x, np.sqrt(np.maximum(1 - cosine**2, 0)) / norm
 
-    def errors(self) -> Array:
-        """What each cell may cost the bound, relatively: through ψ, quadrature, or a hidden well."""
-        cells, potential = self.cells, self.potential
-        level, energy = (
-            (self.energy - self.tilt * self.N)[cells.index],
-            self.energy[cells.index],
-        )
-        height, stiff = RULE.weights @ np.abs(potential - level), 8 / cells.width**2
-        mass = value_spectrum(self.space.element, self.psi)[1:] * cells.width
-        own = tail(self.kinetic + height * mass).errors * np.maximum(
-            2 * np.sqrt(height / stiff) / ORDER**2, 1
-        )
-        misfit = np.abs(MISFIT @ cells.V) / energy
-        misfit += 2 * np.abs(MISFIT @ cells.N) / (np.abs(self.N[cells.index]) + 1e-300)
-        low, second, third = np.sort(potential, axis=0)[:3]
-        depth = level - (low - 2 * (np.maximum(second, third) - low))
-        hidden = np.where(
-            np.minimum(depth, np.ptp(potential, axis=0)) > 8 * UNEVEN * stiff, depth, 0
-        )
-        return (own + hidden) / energy + (misfit * self.density).mean(
-            axis=0
-        ) * cells.width / 4
+
+def _ideal_multiplier(energy: Array, N: Array) -> Array:
+    """τ = 2H/N, or 0 where N = 0."""
+    return 2 * energy / np.where(N == 0, np.inf, N)

@@ -15,7 +15,7 @@ from scipy.special import airy
 
 import femprior as fp
 from femprior.domains.region import Region
-from femprior.worst_case.curve.descent import quadratic_step
+from femprior.worst_case.curve.sqp import quadratic_step
 from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.solve import unwarned
 
