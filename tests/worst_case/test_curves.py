@@ -19,7 +19,8 @@ from femprior.worst_case.curve.sqp import quadratic_step
 from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.solve import unwarned
 
-SQUARE, DISC = fp.box((-1, 1), (-1, 1)), fp.ball((0, 0), 1)
+SQUARE = fp.box((-1, 1), (-1, 1))
+DISC = fp.ball((0, 0), 1)
 L_SHAPE = [(-1, -1), (0, -1), (0, 0), (1, 0), (1, 1), (-1, 1)]
 OUTER = [(-2, -2), (2, -2), (2, 2), (-2, 2)]
 WELL = 120.6121533478  # −4ψ'' + 100 (1 + x²) ψ on (−1, 1), by a spectral method
@@ -68,7 +69,8 @@ def assert_reaches(problem, energy, tol=TOL):
             400,
             199.910898264,
         ),
-        # The line along the edge that ends in the re-entrant corner, and the one that touches that corner.
+        # The line along the edge that ends in the re-entrant corner, and the one that
+        # touches that corner.
         (fp.polygon(L_SHAPE), "diag(2 + y, 0)", (1, 0), 1, free(2, 2)),
         (fp.polygon(L_SHAPE), "diag(1, 0)", (1, 1), 1, free(2, 1)),
         # An oblique edge.
@@ -112,14 +114,15 @@ def test_twenty_parameters_match_the_spectral_value():
         fp.solve(problem.replace(target=["x1", "x2"]))
 
 
-def test_the_main_diagonal_of_a_cube_meets_all_its_walls_at_once():
+def test_the_main_diagonal_of_a_cube_meets_all_its_faces_at_once():
     cube = fp.box(*[(k, k + 2) for k in range(8)])
     assert_reaches(fp.Problem(cube, 1, target="x1", direction=[1] * 8), free(2, 8))
 
 
 def test_coupled_nuisances_find_the_bottom_of_a_quadratic_form():
     rng = np.random.default_rng(3)
-    mixing, centre = rng.normal(size=(7, 7)), rng.uniform(-0.8, 0.8, (7, 1))
+    mixing = rng.normal(size=(7, 7))
+    centre = rng.uniform(-0.8, 0.8, (7, 1))
 
     def fisher(x, *rest):
         return 1 + x**2 + ((mixing @ (np.array(rest) - centre)) ** 2).sum(axis=0)
@@ -132,7 +135,8 @@ def test_nuisances_are_refined_while_the_curve_rests_on_a_re_entrant_corner():
         offsets = np.array(rest) - 0.3 * x
         return np.exp(y) * (1 + (offsets**2).sum(axis=0))
 
-    # Along y = 0 the mean of (θ − 0.3x)² is least at θ = 0, which leaves 1 + 0.45x² for five nuisances.
+    # Along y = 0 the mean of (θ − 0.3x)² is least at θ = 0, which leaves 1 + 0.45x²
+    # for five nuisances.
     domain = fp.polygon(L_SHAPE) * fp.box(*[(-0.5, 1)] * 5)
     alone = fp.solve(fp.Problem(fp.interval(-1, 1), "1 + 0.45*x^2", n=3), tol=1e-11)
     assert_reaches(
@@ -142,8 +146,10 @@ def test_nuisances_are_refined_while_the_curve_rests_on_a_re_entrant_corner():
 
 
 def test_a_curve_across_a_corner_at_large_n_matches_airy_functions():
-    # The line from (−1, −1 + 0.7ℓ) to (−1 + ℓ, −1) has M = 1 + 1.4ℓ − 0.4s. The least energy is over ℓ.
-    n, scale = 1e10, 1e9 ** (1 / 3)
+    # The line from (−1, −1 + 0.7ℓ) to (−1 + ℓ, −1) has M = 1 + 1.4ℓ − 0.4s. The least
+    # energy is over ℓ.
+    n = 1e10
+    scale = 1e9 ** (1 / 3)
 
     def energy(length):
         def mismatch(level):
@@ -165,7 +171,8 @@ def test_a_curve_across_a_corner_at_large_n_matches_airy_functions():
 
 
 def test_a_curve_that_leaves_and_returns_is_cut_to_its_longest_stretch():
-    # The parabolas y = c − x² span x = −1 to 1 at most; higher ones give two short stretches.
+    # The parabolas y = c − x² span x = −1 to 1 at most; higher ones give two short
+    # stretches.
     strip = fp.box((-2, 2), (0, 1))
     assert_reaches(
         fp.Problem(strip, "diag(1, 0)", target="x", direction="[1, -2*x]"), free(2, 1)
@@ -199,8 +206,9 @@ def test_a_curve_that_touches_the_boundary_does_not_slip_past_the_end_of_a_slit(
     )
 
 
-def test_a_curve_along_a_kink_of_the_model_stays_under_the_risk_of_the_plain_estimator():
-    # With the two readings a and b, 2a + |b| estimates x + y, with a mean-square error of at most 9/n.
+def test_a_curve_along_a_kink_of_the_model_stays_under_a_plain_estimators_risk():
+    # With the two readings a and b, 2a + |b| estimates x + y, with a mean-square error
+    # of at most 9/n.
     model = fp.models.normal("[min(x, y), x - y]")
     result = fp.solve(
         fp.Problem(SQUARE, model=model, n=1e4, target="x + y", direction=(0.5, 0.5))
@@ -212,16 +220,15 @@ def test_a_curve_along_a_kink_of_the_model_stays_under_the_risk_of_the_plain_est
 def sorted_modes(s, c):
     """F of the first two excited modes, for sources at c ± s/2, to leading order."""
     first, second = c**2 + s**2 / 4, c**4 + 1.5 * c**2 * s**2 + s**4 / 16
-    a, b = (
-        np.array([s / 2, 2 * c]),
-        np.array([3 * c**2 * s + s**3 / 4, 4 * c**3 + 3 * c * s**2]),
-    )
+    a = np.array([s / 2, 2 * c])
+    b = np.array([3 * c**2 * s + s**3 / 4, 4 * c**3 + 3 * c * s**2])
     return a * a[:, None] / first + 1e-3 * b * b[:, None] / second
 
 
 def test_a_stiff_default_field_matches_radau_and_finite_differences():
     # The curve from the corner turns sharply into the line c = 0, where F is singular.
-    n, G = 100, np.pi**2 / 3 * 12 / np.array([16, 2]) ** 2
+    n = 100
+    G = np.pi**2 / 3 * 12 / np.array([16, 2]) ** 2
     problem = fp.Problem(
         fp.box(s=(0, 16), c=(-1, 1)), lambda s, c: sorted_modes(s, c), n=n, target="s"
     )
@@ -253,7 +260,8 @@ def test_a_curve_that_attracts_all_others_gives_the_spectral_value():
 
 
 def test_a_jump_in_fisher_elsewhere_leaves_the_default_field_as_it_is():
-    # The jump lies beyond y = 0.9. The default curves y = x²/4 + c have M = 1, but for terms in 1/n.
+    # The jump lies beyond y = 0.9. The default curves y = x²/4 + c have M = 1, but for
+    # terms in 1/n.
     problem = fp.Problem(
         SQUARE, "[[1 + x^2/4, -x/2], [-x/2, where(y > 0.9, 3, 1)]]", n=1e4, target="x"
     )
@@ -294,9 +302,8 @@ def test_a_target_with_a_flat_point_gives_the_bound_without_the_nuisances():
         fp.box(*[(-1, 1)] * 3), "1 + (y - 0.2)^2 + z", n=10, target="x^2"
     )
     alone = fp.solve(fp.Problem(fp.interval(-1, 1), 0, target="x^2"))
-    assert fp.solve(problem).bound == pytest.approx(
-        alone.bound, rel=0.02
-    )  # their fields are capped alike
+    # Their fields are capped alike.
+    assert fp.solve(problem).bound == pytest.approx(alone.bound, rel=0.02)
 
 
 def test_three_parameters_with_varying_n_are_invariant_under_a_change_of_one():
@@ -330,7 +337,8 @@ def test_varying_n_gives_the_one_parameter_reference_values():
 
 
 def test_curves_are_ranked_by_bound_not_by_energy():
-    # The field's length cancels from the bound, which is best at y = 0.5; the energy is least at y = −1.
+    # The field's length cancels from the bound, which is best at y = 0.5; the energy is
+    # least at y = −1.
     problem = fp.Problem(SQUARE, "1 + (y - 0.5)^2", target="x", direction="[2 + y, 0]")
     assert 1 - TOL <= fp.solve(problem, tol=TOL).bound * free(2, 1) <= 1
 
@@ -344,28 +352,23 @@ def test_an_unknown_noise_level_is_worst_at_its_largest():
 
 
 def scanned_energy(information, slope, n):
-    """The least energy among many lines y = c + slope · x in the square, by finite differences."""
+    """The least energy of many lines y = c + slope · x, by finite differences."""
     energies = []
     for offset in np.linspace(-1, 1, 81):
         ends = np.clip(np.sort([(-1 - offset) / slope, (1 - offset) / slope]), -1, 1)
         x, h = np.linspace(*ends, 402, retstep=True)
         V = n * information(x[1:-1], offset + slope * x[1:-1]) * (1 + slope**2)
-        energies.append(
-            eigh_tridiagonal(8 / h**2 + V, np.full(399, -4 / h**2), True, "i", (0, 0))[
-                0
-            ]
-        )
+        matrix = 8 / h**2 + V, np.full(399, -4 / h**2)
+        energies.append(eigh_tridiagonal(*matrix, True, "i", (0, 0))[0])
     return min(energies)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_smooth_problems_beat_the_mesh_and_a_scan_of_lines(seed):
     rng = np.random.default_rng(seed)
-    waves, slope, n = (
-        rng.normal(0, 3, (4, 3)),
-        rng.uniform(-1, 1),
-        10 ** rng.uniform(0, 3),
-    )
+    waves = rng.normal(0, 3, (4, 3))
+    slope = rng.uniform(-1, 1)
+    n = 10 ** rng.uniform(0, 3)
 
     def information(x, y):
         return np.exp(sum(np.sin(a * x + b * y + c) for a, b, c in waves) / 2)
@@ -403,7 +406,8 @@ def test_a_nonlinear_change_of_parameters_leaves_the_bound_unchanged():
 @pytest.mark.parametrize("scale", [1e9, 1e-9])
 def test_rescaling_a_nuisance_leaves_the_default_bound_unchanged(scale):
     y = f"(y / {scale})"
-    fisher = f"[[2 + x*{y}, sin(x + {y}) / {scale}], [sin(x + {y}) / {scale}, (1.5 + {y}) / {scale}^2]]"
+    mixed = f"sin(x + {y}) / {scale}"
+    fisher = f"[[2 + x*{y}, {mixed}], [{mixed}, (1.5 + {y}) / {scale}^2]]"
     scaled = fp.Problem(fp.box((-1, 1), (-scale, scale)), fisher, n=30, target="x")
     plain = fp.Problem(SQUARE, COUPLED, n=30, target="x")
     assert fp.solve(scaled, tol=TOL).bound == pytest.approx(
@@ -412,7 +416,8 @@ def test_rescaling_a_nuisance_leaves_the_default_bound_unchanged(scale):
 
 
 def test_the_model_is_called_rarely_and_only_inside_the_polygon():
-    outline, calls = shapely.Polygon(L_SHAPE).buffer(1e-12), []
+    outline = shapely.Polygon(L_SHAPE).buffer(1e-12)
+    calls = []
 
     def fisher(x, y):
         calls.append(np.all(shapely.contains_xy(outline, x, y)))
@@ -465,7 +470,7 @@ def test_segments_lie_in_a_polygon_when_shapely_says_so():
 
 @pytest.mark.parametrize(("radius", "rings"), [(0.003, 9), (0.3, 2)])
 def test_a_segment_that_grazes_a_curved_hole_is_not_held(radius, rings):
-    """Oracle: parabolas through 16 points of a circle stay within 0.1% of it, and their chords within 8%."""
+    """Parabolas through 16 points of a circle stay within 0.1% of it; chords, 8%."""
     nodes = np.outer(
         np.geomspace(radius, 1, rings + 1), np.exp(2j * np.pi * np.arange(8) / 8)
     )
@@ -481,10 +486,8 @@ def test_a_segment_that_grazes_a_curved_hole_is_not_held(radius, rings):
         fp.read_mesh(meshio.Mesh(np.column_stack([points.real, points.imag]), cells))
     )
     rng = np.random.default_rng(0)
-    outward, reach = (
-        np.exp(7j * rng.random(100)),
-        rng.uniform(0.3, 0.8, (2, 100)) * [[1j], [-1j]],
-    )
+    outward = np.exp(7j * rng.random(100))
+    reach = rng.uniform(0.3, 0.8, (2, 100)) * [[1j], [-1j]]
     for share in (0.98, 0.998, 1.002):
         start, stop = (
             np.array([z.real, z.imag]) for z in outward * (share * radius + reach)
@@ -496,9 +499,12 @@ def test_quadratic_steps_meet_the_karush_kuhn_tucker_conditions():
     rng = np.random.default_rng(1)
     for _ in range(20):
         root, rows = rng.normal(size=(2, 12, 5))
-        gradient, limits = 10 * rng.normal(size=5), rng.random(12)
-        step, forces = quadratic_step(root.T @ root, gradient, rows, limits)
-        assert root.T @ root @ step + gradient + forces @ rows == pytest.approx(
+        gradient = 10 * rng.normal(size=5)
+        limits = rng.random(12)
+        step, multipliers = quadratic_step(root.T @ root, gradient, rows, limits)
+        assert root.T @ root @ step + gradient + multipliers @ rows == pytest.approx(
             0, abs=1e-9
         )
-        assert np.minimum(forces, limits - rows @ step) == pytest.approx(0, abs=1e-9)
+        assert np.minimum(multipliers, limits - rows @ step) == pytest.approx(
+            0, abs=1e-9
+        )

@@ -1,4 +1,4 @@
-"""The best bound of the family, against exact and independently computed values, and its inequalities."""
+"""`tighten` against exact and independently computed values, and its inequalities."""
 
 from itertools import pairwise
 
@@ -9,24 +9,25 @@ from scipy import integrate, optimize
 
 import femprior as fp
 
-LINE, SQUARE, DISC = fp.interval(-1, 1), fp.box((-1, 1), (-1, 1)), fp.ball((0, 0), 1)
+LINE = fp.interval(-1, 1)
+SQUARE = fp.box((-1, 1), (-1, 1))
+DISC = fp.ball((0, 0), 1)
 NORMAL_MEAN = 0.30016992  # on (−1, 1), from the differential equation of `by_shooting`
 BINOMIAL = fp.Problem(fp.interval(0, 1), "1/(x*(1 - x))", n=10)
 
 
 def by_shooting(information, low, high):
-    """The best bound t² for target x, if the bias falls from t to −t along b² + (1 + b′)²/nF = t²."""
+    """The best bound t² for the target x.
+
+    The bias falls from t to −t along b² + (1 + b′)²/nF = t².
+    """
 
     def miss(t):
         def slope(x, b):
             return np.sqrt(information(x) * np.maximum(t * t - b * b, 0)) - 1
 
-        return (
-            integrate.solve_ivp(slope, (low, high), [t], rtol=1e-10, atol=1e-12).y[
-                0, -1
-            ]
-            + t
-        )
+        bias = integrate.solve_ivp(slope, (low, high), [t], rtol=1e-10, atol=1e-12).y
+        return bias[0, -1] + t
 
     return optimize.brentq(miss, 1e-3, (high - low) / 2, xtol=1e-10) ** 2
 
@@ -47,11 +48,8 @@ def brackets(result, value, tol, rounding=1e-7, gap=None):
         (BINOMIAL, 1 / (4 * (1 + np.sqrt(10)) ** 2), 1e-12),  # the minimax risk
         (BINOMIAL.replace(n=0.5), 1 / (4 * (1 + np.sqrt(0.5)) ** 2), 1e-12),
         (fp.Problem(fp.interval(0, 2), "x^2/8", n=1e4), 0.00966180, 1e-6),
-        (
-            fp.Problem(fp.interval(0, 2), "x^2/8", n=1e12),
-            0.00966180e-4,
-            1e-6,
-        ),  # it scales like n^(−1/2)
+        # The last bound scales like n^(−1/2).
+        (fp.Problem(fp.interval(0, 2), "x^2/8", n=1e12), 0.00966180e-4, 1e-6),
         (fp.Problem(fp.interval(1, 2), 1, n=10, target="x^2"), 0.4301606, 2e-7),
         (fp.Problem(LINE, 1, n=0), 1, 1e-12),  # no data: half the range, squared
     ],
@@ -89,10 +87,8 @@ def test_bound_and_ceiling_enclose_the_solution_of_the_bias_equation(information
 def test_a_fixed_direction_gives_the_computed_best_prior_and_the_free_ceiling(
     problem, value
 ):
-    result, free = (
-        fp.tighten(problem, tol=1e-4),
-        fp.tighten(problem.replace(direction=None), tol=1e-4),
-    )
+    result = fp.tighten(problem, tol=1e-4)
+    free = fp.tighten(problem.replace(direction=None), tol=1e-4)
     assert result.bound == pytest.approx(value, rel=1e-6)
     assert result.ceiling == pytest.approx(free.ceiling, rel=2e-4)
 
@@ -183,7 +179,8 @@ def test_the_bound_belongs_to_the_prior_that_is_returned():
 
 def test_the_bias_proves_the_ceiling_by_finite_differences():
     result = fp.tighten(fp.Problem(LINE, "2 + x", n=3), tol=1e-3)
-    x, bias = np.linspace(-0.999, 0.999, 4001), result.profiles["bias"]
+    x = np.linspace(-0.999, 0.999, 4001)
+    bias = result.profiles["bias"]
     slope = (bias(x[None] + 1e-7) - bias(x[None] - 1e-7)) / 2e-7
     risk = bias(x[None]) ** 2 + (1 + slope) ** 2 / (3 * (2 + x))
     assert result.bound <= risk.max() <= result.ceiling * (1 + 1e-7)

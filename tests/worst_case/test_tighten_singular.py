@@ -1,7 +1,8 @@
 """`tighten` where F has zeros, null directions or poles.
 
-Two points that the data cannot tell apart, joined by a free line of flux, give a bound of a quarter of the
-squared distance between their targets. That is the oracle of the first tests.
+Two points that the data cannot tell apart, joined by a free line of flux, give a bound
+of a quarter of the squared distance between their targets. That is the oracle
+of the first tests.
 """
 
 import numpy as np
@@ -51,9 +52,8 @@ def test_an_identifiable_target_keeps_its_own_ceiling_where_the_null_direction_t
     problem = fp.Problem(
         fp.box((1, 2), (1, 2)), "[[y^2, x*y], [x*y, x^2]]", n=10, target="x*y"
     )
-    reduced = fp.tighten(
-        fp.Problem(fp.interval(1, 4), 1, n=10)
-    )  # the same model, in the parameter xy
+    # The same model, in the parameter xy.
+    reduced = fp.tighten(fp.Problem(fp.interval(1, 4), 1, n=10))
     assert reduced.bound <= fp.tighten(problem, tol=0.05).ceiling < 1.05 * reduced.bound
 
 
@@ -71,7 +71,7 @@ def test_the_ceiling_closes_where_the_information_vanishes_on_a_circle():
 
 
 def test_the_trinomial_gives_the_minimax_risk_of_its_hardest_edge():
-    """The binomial's minimax estimator, used for x and for y, has at most that risk on the whole triangle."""
+    """The binomial's minimax estimator, used for x and y, never passes that risk."""
     rest = "1/(1 - x - y)"
     fisher = f"[[1/x + {rest}, {rest}], [{rest}, 1/y + {rest}]]"
     result = fp.tighten(

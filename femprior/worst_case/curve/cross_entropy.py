@@ -90,7 +90,7 @@ def poll(flow: Flow, best: Incumbent) -> Trials:
 
 
 def _stalled(history: list[tuple[float, float]]) -> bool:
-    """Whether the last rounds have neither halved the predicted gain nor achieved it."""
+    """Whether the last rounds neither halved the predicted gain nor achieved it."""
     if len(history) <= STALL_ROUNDS:
         return False
     old_gain, old_bound = history[-STALL_ROUNDS]

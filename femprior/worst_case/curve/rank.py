@@ -108,7 +108,7 @@ def rank_seeds(
 def rank(
     flow: Flow, seeds: Array, traced: TracedCurves, best_prior: bool, accuracy: float
 ) -> RankedCurves:
-    """The bound of each curve's ground state or best prior, by adaptive h-refinement."""
+    """The bound of each curve's ground state or best prior, by h-refinement."""
     paths = traced.paths
     bound, error, mode = np.zeros((3, paths.count))
     support = np.zeros((2, paths.count))

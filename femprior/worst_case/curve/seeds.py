@@ -117,7 +117,7 @@ def _compass_search(
     active = np.arange(len(merits))
 
     def evaluate(trials: Array) -> tuple[Array, Array]:
-        """The trials (p, k, m) within the bounding box, and their merits; 0 outside Θ."""
+        """The trials (p, k, m), clipped, and their merits; 0 outside Θ."""
         flat = region.clipped(trials.reshape(p, -1))
         inside = region.contains(flat)
         values = np.zeros(len(inside))

@@ -144,7 +144,7 @@ class _LocalModel:
         """The steps (p + 2, m) of a line search, which are all tried at once."""
         trials = [np.outer(step, [1, 2.5, 0.4, 0.1, 0.01])]
         # The linear constraints are wrong by about |step|², since curves bend.
-        squared = step @ step
+        squared = float(step @ step)
         if (self.limits - self.rows @ step < squared)[self.between_ends].any():
             for margin in (0.03 * squared, squared):
                 trials.append(np.outer(self.step(hessian, margin)[0], [1, 0.3]))
