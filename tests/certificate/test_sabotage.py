@@ -16,7 +16,7 @@ from femprior.domains.paths import Paths
 from femprior.worst_case.curve import hardest
 from femprior.worst_case.curve.search import BestCurve
 from femprior.worst_case.ground import eigenproblem, indicators
-from femprior.worst_case.tighten import pair
+from femprior.worst_case.tighten import primal
 
 pytestmark = pytest.mark.filterwarnings("ignore::femprior.ConvergenceWarning")
 
@@ -129,7 +129,7 @@ def test_a_curve_counts_only_until_it_leaves(monkeypatch, domain, end, exact):
     ids=["scale", "noise"],
 )
 def test_a_wrong_cone_solver(monkeypatch, change):
-    calls = spoil(monkeypatch, pair, "minimise_sum_of_norms", change)
+    calls = spoil(monkeypatch, primal, "minimise_sum_of_norms", change)
     problem = fp.Problem(LINE, 1)
     assert_true(problem, fp.tighten(problem, tol=0.1), MINIMAX)
     assert calls

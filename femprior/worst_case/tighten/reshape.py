@@ -1,137 +1,151 @@
 """Moving the nodes of a polyline so that a flux along it gives a higher bound.
 
-With the flux σ_i at node i, and the mean σ̄ and the differences Δ on each segment, the root of the bound is
+With the flux σ at the nodes, and its mean σ̄ and the differences Δ on each segment, the
+root of the bound is gain / cost, where
 
-    Σ σ̄ Δβ / (Σ √(σ̄² n ΔθᵀFΔθ + Δσ²) + |σ_first| + |σ_last|).
+    gain = Σ σ̄ Δβ,    cost = Σ √(σ̄² n ΔθᵀFΔθ + Δσ²) + |σ_first| + |σ_last|.
 
-This only guides the search. The bound that is reported is solved for afresh on the polyline.
+This only guides the search. The reported bound is solved for afresh on the polyline.
 """
-
-from functools import partial
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from femprior.arrays import Array
 from femprior.problem import Problem
-from femprior.worst_case.tighten.boundary import Fence
+from femprior.worst_case.curve.boundary import Boundary
+from femprior.worst_case.curve.flow import Flow
+from femprior.worst_case.tighten.detour import arc_lengths
 
-STEP = 1e-6  # of the differences that give the gradient, in widths of Θ: above the noise of a model's F
-ITERATIONS = 300
-STRETCH = 2.5  # a segment so many times longer than the mean is held back, lest it leap a hole or a ridge of F
-TENSION = 0.1  # how strongly
-BETWEEN = np.array([0.25, 0.5, 0.75])  # where a segment is tested for leaving Θ
-WALL = 20  # how strongly it is pushed back, per node
+# The step of forward differences, in widths of Θ. It is above the noise of a model's F.
+DIFFERENCE_STEP = 1e-6
+MAX_EVALUATIONS = 300
+# A segment that is so many times longer than the mean is penalised with this weight,
+# since it could leap over a hole or a ridge of F.
+MAX_STRETCH = 2.5
+STRETCH_PENALTY = 0.1
+# A segment that is outside Θ at these shares of its length is penalised likewise.
+CHECKED_SHARES = np.array([0.25, 0.5, 0.75])
+OUTSIDE_PENALTY = 20
 
 
-def reshaped(
-    problem: Problem, fence: Fence, nodes: Array, flux: Array, tol: float
-) -> Array:
-    """Better nodes (p, m) for the flux (m,). They lie in Θ."""
+def reshaped(flow: Flow, nodes: Array, flux: Array, tol: float) -> Array:
+    """Better nodes (p, m) in Θ for the flux (m,), by L-BFGS-B."""
+    region = flow.region
     flux = flux / np.abs(flux).max()
-    information = _information(problem, nodes)
-    diagonal = (
-        information if information.ndim == 1 else np.einsum("aam->am", information)
-    )
-    # Each coordinate is measured by how stiffly the polyline resists its change.
-    stiffness = (
-        np.median(diagonal * fence.widths**2, axis=1, keepdims=True) + np.pi**2
-    ) * (np.abs(flux) + 0.05)
-    unit = (
-        fence.widths
-        * np.sqrt(stiffness.min() / stiffness)
-        * fence.distances(nodes)[-1]
-        / len(flux)
-    )
+    # Diagonal preconditioning, by how stiffly the polyline resists each move.
+    information = _information(flow.problem, nodes)
+    if information.ndim > 1:
+        information = np.einsum("aam->am", information)
+    by_axis = np.median(information * region.width**2, axis=1) + np.pi**2
+    stiffness = np.outer(by_axis, np.abs(flux) + 0.05)
+    spacing = arc_lengths(region, nodes)[-1] / len(flux)
+    unit = spacing * region.width * np.sqrt(stiffness.min() / stiffness)
+
+    def scaled_loss(x: Array) -> tuple[float, Array]:
+        loss, gradient = _loss(flow, flux, nodes + unit * x.reshape(nodes.shape))
+        return loss, (gradient * unit).ravel()
+
+    low = ((region.low - nodes) / unit).ravel()
+    high = ((region.high - nodes) / unit).ravel()
     found = minimize(
-        partial(_loss, problem, fence, flux, nodes, unit),
+        scaled_loss,
         np.zeros(nodes.size),
         jac=True,
         method="L-BFGS-B",
-        bounds=Bounds(
-            ((fence.low - nodes) / unit).ravel(),
-            ((fence.low + fence.widths - nodes) / unit).ravel(),
-        ),
-        options={"maxfun": ITERATIONS, "ftol": tol * 1e-4, "gtol": 0, "maxcor": 20},
+        bounds=Bounds(low, high),
+        options={
+            "maxfun": MAX_EVALUATIONS,
+            "ftol": tol * 1e-4,
+            "gtol": 0,
+            "maxcor": 20,
+        },
     )
-    return fence(nodes + unit * found.x.reshape(nodes.shape))
+    return flow.boundary.project(nodes + unit * found.x.reshape(nodes.shape))
 
 
-def _loss(
-    problem: Problem, fence: Fence, flux: Array, start: Array, unit: Array, x: Array
-) -> tuple[float, Array]:
-    """Minus the logarithm of the bound's root, plus the tension; and its gradient."""
-    (p, m), free = start.shape, start + unit * x.reshape(start.shape)
-    steps = STEP * fence.widths * np.where(free < fence.low + fence.widths / 2, 1, -1)
-    trials = fence(
-        (free[:, None] + np.eye(p, p + 1, 1)[:, :, None] * steps[:, None]).reshape(
-            p, -1
-        )
-    )
-    information = _information(problem, trials)
-    information = information.reshape(*information.shape[:-1], p + 1, m)
-    targets, trials = (
-        problem.target_values(trials)[0].reshape(p + 1, m),
-        trials.reshape(p, p + 1, m),
-    )
-    chords, mean = np.diff(trials[:, 0]), (flux[1:] + flux[:-1]) / 2
-    before, after = (
-        _times(information[..., 1:], chords),
-        _times(information[..., :-1], chords),
-    )  # (p, 1 + p, m − 1)
-    ends = np.einsum("eatm,am->etm", [before, after], chords)
-    norms = np.sqrt(
-        (mean**2 * ends[:, 0].mean(axis=0)).clip(0) + np.diff(flux) ** 2 + 1e-30
-    )
-    cost, gain = norms.sum() + abs(flux[0]) + abs(flux[-1]), mean @ np.diff(targets[0])
+def _loss(flow: Flow, flux: Array, free: Array) -> tuple[float, Array]:
+    """log(cost / gain) plus the penalties, and its gradient, at nodes (p, m).
+
+    The nodes are projected onto Θ first.
+    """
+    region = flow.region
+    p, m = free.shape
+    # β and F are evaluated at each node, and at p copies of it that are moved along the
+    # axes. The index t runs over these 1 + p copies.
+    inward = np.where(free < region.low + region.width / 2, 1, -1)
+    steps = DIFFERENCE_STEP * region.width * inward
+    copies = free[:, None] + np.eye(p, 1 + p, 1)[:, :, None] * steps[:, None]
+    copies = flow.boundary.project(copies.reshape(p, -1))
+    information = _information(flow.problem, copies)
+    information = information.reshape(*information.shape[:-1], 1 + p, m)
+    targets = flow.problem.target_values(copies)[0].reshape(1 + p, m)
+    copies = copies.reshape(p, 1 + p, m)
+    nodes = copies[:, 0]
+
+    # nFΔθ (2, p, t, m − 1) and nΔθᵀFΔθ, with the F at either end of each segment.
+    chords = np.diff(nodes)
+    at_ends = (information[..., :-1], information[..., 1:])
+    F_chords = np.array([_times(F, chords) for F in at_ends])
+    squares = np.einsum("eatm,am->etm", F_chords, chords)
+    mean_flux = (flux[1:] + flux[:-1]) / 2
+    potential = (mean_flux**2 * squares[:, 0].mean(axis=0)).clip(0)
+    norms = np.sqrt(potential + np.diff(flux) ** 2 + 1e-30)
+    cost = norms.sum() + abs(flux[0]) + abs(flux[-1])
+    gain = mean_flux @ np.diff(targets[0])
     if not gain > 0:
-        return 1e3, np.zeros(x.size)
-    tension, pull = _tension(chords / fence.widths)
-    trespass, push = _trespass(fence, trials[:, 0])
-    weight = mean**2 / (2 * norms * cost)
-    pull = pull / fence.widths + weight * (before + after)[:, 0]
-    # The loss, linearised in each node's place, target and F, at the node and at its p shifted copies.
-    local = np.einsum(
-        "am,atm->tm", push - np.diff(pull, prepend=0, append=0), trials - trials[:, :1]
-    )
-    local += np.diff(mean, prepend=0, append=0) / gain * (targets - targets[0])
-    local[:, 1:] += weight / 2 * (ends[0] - ends[0, 0])
-    local[:, :-1] += weight / 2 * (ends[1] - ends[1, 0])
-    return np.log(cost / gain) + tension + trespass, (local[1:] / steps * unit).ravel()
+        return 1e3, np.zeros(free.shape)
+    stretch, by_chords = _stretch_penalty(chords / region.width)
+    outside, by_nodes = _outside_penalty(flow.boundary, nodes)
+    loss = np.log(cost / gain) + stretch + outside
+
+    # The chain rule gives the change of the loss from each node to its copies: through
+    # the node's place, through its β, and through its F in the segments on both sides.
+    by_square = mean_flux**2 / (2 * norms * cost)
+    by_chords = by_chords / region.width + by_square * F_chords[:, :, 0].sum(axis=0)
+    by_nodes = by_nodes - np.diff(by_chords, prepend=0, append=0)
+    change = np.einsum("am,atm->tm", by_nodes, copies - copies[:, :1])
+    change += np.diff(mean_flux, prepend=0, append=0) / gain * (targets - targets[0])
+    change[:, :-1] += by_square / 2 * (squares[0] - squares[0, 0])
+    change[:, 1:] += by_square / 2 * (squares[1] - squares[1, 0])
+    return loss, change[1:] / steps
 
 
-def _trespass(fence: Fence, nodes: Array) -> tuple[float, Array]:
-    """The penalty on segments that leave Θ between their nodes, and its gradient by the nodes."""
-    if fence.outline is None:
-        return 0.0, np.zeros(nodes.shape)
-    points = (nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * BETWEEN).reshape(
-        len(nodes), -1
-    )
-    depth = ((points - fence(points)) / fence.widths).reshape(
-        len(nodes), -1, len(BETWEEN)
-    )
-    stiffness, push = WALL * nodes.shape[1], np.zeros(nodes.shape)
-    push[:, :-1] += depth @ (1 - BETWEEN)
-    push[:, 1:] += depth @ BETWEEN
-    return stiffness * (depth**2).sum(), 2 * stiffness * push / fence.widths
+def _outside_penalty(boundary: Boundary, nodes: Array) -> tuple[float, Array]:
+    """The penalty on segments that leave Θ, and its gradient by the nodes."""
+    region = boundary.region
+    p, m = nodes.shape
+    gradient = np.zeros((p, m))
+    if region.facets is None:
+        return 0.0, gradient
+    points = nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * CHECKED_SHARES
+    points = points.reshape(p, -1)
+    offsets = ((points - boundary.project(points)) / region.width).reshape(p, m - 1, -1)
+    gradient[:, :-1] += offsets @ (1 - CHECKED_SHARES)
+    gradient[:, 1:] += offsets @ CHECKED_SHARES
+    weight = OUTSIDE_PENALTY * m
+    return weight * (offsets**2).sum(), 2 * weight * gradient / region.width
 
 
-def _tension(chords: Array) -> tuple[float, Array]:
+def _stretch_penalty(chords: Array) -> tuple[float, Array]:
     """The penalty on overlong segments, and its gradient by the chords."""
     lengths = np.linalg.norm(chords, axis=0) + 1e-300
     ratio = lengths / lengths.mean()
-    excess = (ratio - STRETCH).clip(0)
-    slope = 2 * TENSION * (excess - (excess * ratio).mean()) / lengths.mean()
-    return TENSION * excess @ excess, slope * chords / lengths
+    excess = (ratio - MAX_STRETCH).clip(0)
+    by_length = (
+        2 * STRETCH_PENALTY * (excess - (excess * ratio).mean()) / lengths.mean()
+    )
+    return STRETCH_PENALTY * excess @ excess, by_length * chords / lengths
 
 
 def _times(information: Array, chords: Array) -> Array:
+    """FΔθ (p, t, m), for a scalar F (t, m) or a matrix (p, p, t, m)."""
     if information.ndim == 2:
         return information * chords[:, None]
     return np.einsum("abtm,bm->atm", information, chords)
 
 
 def _information(problem: Problem, theta: Array) -> Array:
-    return problem.n * np.nan_to_num(
-        problem.information(theta, strict=False), nan=0, posinf=1e30, neginf=-1e30
-    )
+    """nF, made finite."""
+    information = problem.information(theta, strict=False)
+    return problem.n * np.nan_to_num(information, nan=0, posinf=1e30, neginf=-1e30)

@@ -1,0 +1,275 @@
+"""The dual problem: a ceiling that no bound of the Gill-Levit family can pass.
+
+For any continuous means c_j, with biases b_j = c_j − β_j, every such bound is at most
+the supremum over Θ of the biased Cramér-Rao bound
+
+    r = Σ b_j² + Σ ∇c_jᵀ (nF)⁻¹ ∇c_j.
+
+Where F is singular, see `regularisation`.
+
+References
+----------
+Ben-Haim and Eldar, "A lower bound on the Bayesian MSE based on the optimal bias
+function".
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import factorial
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.distributions import Profile
+from femprior.domains.mesh import Mesh
+from femprior.fem.element import lagrange, lattice
+from femprior.fem.function import Function
+from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell
+from femprior.fem.sampled_operator import SampledOperator
+from femprior.fem.space import Space
+from femprior.numerics.cone import minimise_largest_norm
+from femprior.problem import Problem
+from femprior.worst_case.tighten.regularisation import (
+    choose_regularisation,
+    inverse_cholesky,
+)
+
+# By dimension: the sample points along an edge, per order. With fewer, r oscillates
+# between them.
+POINTS_PER_ORDER = {1: 4, 2: 3, 3: 2}
+# By dimension: the least number of points among which a supremum is sought.
+MIN_CHECK_POINTS = {1: 4096, 2: 16384, 3: 32768}
+# A supremum is raised by this share, since its search keeps just inside each cell.
+MARGIN = 1e-9
+EXCHANGES = 3  # solves on one mesh; two more are allowed while r has poles
+POLE_RATIO = 1.1  # r has a pole where it stays so many times above its sampled maximum
+
+
+class Ceiling(NamedTuple):
+    """A number that no bound of the family can pass, and the biases that prove it."""
+
+    value: float
+    biases: dict[str, Profile]
+
+
+def lowest(*ceilings: Ceiling) -> Ceiling:
+    return min(ceilings, key=lambda ceiling: ceiling.value)
+
+
+def named_biases(biases: Sequence[Profile]) -> dict[str, Profile]:
+    """The targets' biases, under their names among a result's profiles."""
+    if len(biases) == 1:
+        return {"bias": biases[0]}
+    return {f"bias{j}": bias for j, bias in enumerate(biases)}
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatorMeans:
+    """The means c_j, by a finite-element function for each target.
+
+    That function is c_j − centre_j or, with `holds_bias`, the bias of an affine target.
+    The choice keeps it small, so that no digits are lost.
+    """
+
+    problem: Problem
+    space: Space
+    nodal: Array  # (k, b, cells)
+    holds_bias: bool
+    centre: Array  # (k,)
+    epsilon: float  # of the regularisation
+
+    def operator(
+        self, points: CellPoints, inverse_root: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The affine map to the vector (b, L⁻¹∇c) of length √r, where L Lᵀ = nF.
+
+        Returns the coefficients (1 + p, 1 + p, q, c) of the functions' values and
+        reference derivatives, and the offset (1 + p, k, q, c).
+        """
+        p, *shape = points.theta.shape
+        if inverse_root is None:
+            inverse_root = inverse_cholesky(self.problem, points, self.epsilon)
+        coefficients = np.zeros((1 + p, 1 + p, *shape))
+        coefficients[0, 0] = 1
+        coefficients[1:, 1:] = np.einsum(
+            "abqc,dbqc->adqc", inverse_root, points.inverse
+        )
+        offset = np.zeros((1 + p, len(self.centre), *shape))
+        if self.holds_bias:
+            offset[1:] = np.einsum("abqc,kb->akqc", inverse_root, self._target_slopes)
+        else:
+            offset[0] = self._centre_bias(points)
+        return coefficients, offset
+
+    def risk(self, points: CellPoints) -> Array:
+        """r (q, c) at the points."""
+        coefficients, offset = self.operator(points)
+        jet = points.jet(self.space.order, self.nodal)
+        z = offset + np.einsum("rsqc,ksqc->rkqc", coefficients, jet)
+        return np.einsum("rkqc,rkqc->qc", z, z)
+
+    def biases_and_gradients(self, points: CellPoints) -> tuple[Array, Array]:
+        """The biases (k, q, c), and the gradients of the means (k, p, q, c)."""
+        jet = points.jet(self.space.order, self.nodal)
+        values = jet[:, 0]
+        gradients = np.einsum("dbqc,kdqc->kbqc", points.inverse, jet[:, 1:])
+        if self.holds_bias:
+            return values, gradients + self._target_slopes[..., None, None]
+        return values + self._centre_bias(points), gradients
+
+    def profiles(self) -> dict[str, Profile]:
+        """The bias of each target, as a function of θ."""
+        biases: list[Profile] = []
+        for j, nodal in enumerate(self.nodal):
+            function = Function(self.space.mesh, self.space.order, nodal.T)
+            bias = partial(_bias, self.problem, function, j, self.centre[j])
+            biases.append(function if self.holds_bias else bias)
+        return named_biases(biases)
+
+    @property
+    def _target_slopes(self) -> Array:
+        return np.asarray(self.problem.linear_targets)
+
+    def _centre_bias(self, points: CellPoints) -> Array:
+        return self.centre[:, None, None] - points.kept(self.problem.target_values)
+
+
+@dataclass(frozen=True, eq=False)
+class DualSolution:
+    """The supremum of r for some means, and where a finer mesh could lower it."""
+
+    means: EstimatorMeans
+    value: float
+    valid: bool  # whether the value is a ceiling; if not, it only guides refinement
+    sampled: float  # the largest r at the sample points
+    weights: Array  # (cells,): the Lagrange multipliers of those points, which sum to 1
+    overshoot: Array  # (cells,): by how much each has raised the value beyond `sampled`
+    frozen: bool = False  # whether some cells were given the F of their worst point
+
+    @property
+    def ceiling(self) -> Ceiling:
+        if not self.valid:
+            return Ceiling(np.inf, {})
+        return Ceiling(self.value, self.means.profiles())
+
+
+def solve_dual(
+    problem: Problem, space: Space, centre: Array, tol: float, goal: float
+) -> DualSolution:
+    """The means of this space with the least supremum of r, to about tol.
+
+    This is an exchange method: r is minimised on sample points, and the worst point of
+    each cell is added to them. It stops early at a value of `goal`, or if that is
+    beyond the reach of this space.
+    """
+    mesh = space.mesh
+    p = problem.dimension
+    steps = POINTS_PER_ORDER[p] * space.order + (p == 3)
+    points = in_every_cell(mesh, lagrange(p, steps).nodes)
+    regularisation = choose_regularisation(problem, points, tol)
+    epsilon = regularisation.epsilon
+    worst = regularisation.weakest
+    # Narrow valleys of F give r narrow ridges, which take more points to find.
+    checks = check_points(mesh, steps + space.order - 1, 8 if worst.shape[1] > 1 else 1)
+    valid = regularisation.valid and has_ceiling(problem, mesh)
+    start = _first_means(problem, space, centre, epsilon, points)
+
+    best = None
+    least_sampled = np.inf
+    frozen = np.zeros(mesh.size, bool)
+    frozen_root = np.zeros(1)
+    for exchange in range(1, EXCHANGES + 3):
+        points = points.extended(worst)
+        root = np.where(frozen, frozen_root, inverse_cholesky(problem, points, epsilon))
+        means, weights = _minimax_means(start, points, root, tol)
+        sampled = means.risk(points).max()
+        least_sampled = min(least_sampled, sampled)
+        if not valid:
+            value = sampled * regularisation.factor
+            return DualSolution(means, value, False, sampled, weights, 0 * weights)
+
+        added = points.each[:, points.shared :]
+        maxima, worst = cell_maxima(means.risk, checks.extended(added))
+        value = float(max(maxima.max(), sampled) * regularisation.factor * (1 + MARGIN))
+        if best is None or value < best.value:
+            overshoot = np.maximum(maxima - sampled, frozen * (sampled - least_sampled))
+            best = DualSolution(
+                means, value, True, sampled, weights, overshoot, bool(frozen.any())
+            )
+
+        # Another exchange about halves the excess between the points. That pays if it
+        # would reach the goal, or if this excess is the main part of the shortfall.
+        excess = maxima.max() - sampled
+        shortfall = value - goal
+        worthwhile = min(2 * shortfall, shortfall / 2 + 2 * tol * sampled)
+        if shortfall <= 0 or excess < worthwhile:
+            break
+        # A polynomial cannot be flat along a curve of zeros of F unless it is flat on
+        # the whole cell. To force that, F is frozen at the cell's worst point.
+        poles = (maxima > POLE_RATIO * sampled) & ~frozen & (exchange > 1)
+        if exchange >= EXCHANGES and not poles.any():
+            break
+        at_worst = inverse_cholesky(
+            problem, CellPoints(mesh, points.cells, worst), epsilon
+        )
+        frozen_root = np.where(frozen, frozen_root, at_worst)
+        frozen |= poles
+    assert best is not None
+    return best
+
+
+def has_ceiling(problem: Problem, mesh: Mesh) -> bool:
+    """Whether a supremum that is sought inside the cells of this mesh is one over Θ.
+
+    It is not if the mesh leaves out a part of Θ, or if a target has a pole at a vertex,
+    as log x has.
+    """
+    if not problem.is_resolved:
+        return False
+    with np.errstate(all="ignore"):
+        return not np.isinf(problem.target_values(mesh.vertices)).any()
+
+
+def check_points(mesh: Mesh, steps: int, factor: int = 1) -> CellPoints:
+    """Points among which to seek a supremum, with at least so many steps per edge.
+
+    In all there are at least `factor` times the usual least number.
+    """
+    p = mesh.dimension
+    per_cell = factor * MIN_CHECK_POINTS[p] / mesh.size
+    steps = max(steps, round((factorial(p) * per_cell) ** (1 / p)))
+    return in_every_cell(mesh, lattice(p, steps))
+
+
+def _first_means(
+    problem: Problem, space: Space, centre: Array, epsilon: float, points: CellPoints
+) -> EstimatorMeans:
+    """Constant means or, for affine targets, unbiased ones if their risk is lower."""
+    constant = EstimatorMeans(problem, space, np.zeros(0), False, centre, epsilon)
+    if problem.linear_targets is None:
+        return constant
+    return min(
+        constant,
+        replace(constant, holds_bias=True),
+        key=lambda means: (means.operator(points)[1] ** 2).sum(axis=(0, 1)).max(),
+    )
+
+
+def _minimax_means(
+    start: EstimatorMeans, points: CellPoints, inverse_root: Array, tol: float
+) -> tuple[EstimatorMeans, Array]:
+    """The means with the least largest r at these points, and each cell's weight."""
+    space = start.space
+    coefficients, offset = start.operator(points, inverse_root)
+    operator = SampledOperator(space, coefficients, points.basis(space.order))
+    x, weights = minimise_largest_norm(operator, offset.transpose(3, 2, 0, 1), tol / 4)
+    nodal = np.stack([space.gather(column) for column in operator.original(x).T])
+    return replace(start, nodal=nodal), weights.sum(axis=1)
+
+
+def _bias(
+    problem: Problem, mean: Function, target: int, centre: float, theta: Array
+) -> Array:
+    return mean(theta) + centre - problem.target_values(theta)[target]

@@ -1,0 +1,133 @@
+"""Ceilings from means that are functions of the targets alone.
+
+Such means need no regularisation where F is singular.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy.optimize import minimize
+
+from femprior.arrays import TINY, Array
+from femprior.bounds.fisher.flux_form import FluxForm
+from femprior.distributions import Profile
+from femprior.domains import interval
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import refine
+from femprior.fem.maximise import CellPoints, cell_maxima
+from femprior.problem import Problem
+from femprior.resolution.meshes import has_jumps
+from femprior.worst_case.tighten.bracket import bracket
+from femprior.worst_case.tighten.dual import (
+    MARGIN,
+    Ceiling,
+    check_points,
+    has_ceiling,
+    lowest,
+    named_biases,
+)
+
+# The relative error of the Cramér-Rao bound, if the targets' gradients are numerical.
+GRADIENT_ERROR = 1e-6
+
+
+def affine_target_ceiling(problem: Problem, tol: float) -> Ceiling:
+    """A ceiling for one affine target among several parameters; else infinite.
+
+    It needs no mesh. If F is constant, it uses the Cramér-Rao bound. Otherwise it uses
+    only the target's range, since no search could be sure of the least information.
+    """
+    slope = problem.linear_targets
+    if slope is None or len(slope) > 1 or problem.dimension == 1:
+        return Ceiling(np.inf, {})
+    bounds = problem.domain.bounds
+    point = problem.domain.sample(1)
+    to_centre = bounds.mean(axis=0) - point[:, 0]
+    centre = problem.target_values(point)[0, 0] + slope[0] @ to_centre
+    radius = float(np.abs(slope[0]) @ np.ptp(bounds, axis=0)) / 2
+    variance = np.inf
+    if problem.constant_information:
+        variance = problem.cramer_rao(*point[:, 0])
+    return _normal_mean_ceiling(problem, centre, radius, variance, tol)
+
+
+def shrinkage_ceiling(problem: Problem, mesh: Mesh, tol: float) -> Ceiling:
+    """The ceiling R²C/(R² + C) of linear shrinkage, or a lower one for one target.
+
+    The targets are shrunk toward a point, from which they are at most R away. C is the
+    largest Cramér-Rao bound, or infinite if the targets jump.
+    """
+    if not has_ceiling(problem, mesh):
+        return Ceiling(np.inf, {})
+    grid = check_points(mesh, 2)
+    centre = _enclosing_centre(problem.target_values(*grid.at))
+    R2 = cell_maxima(partial(_squared_distance, problem, centre), grid)[0].max()
+    affine = problem.linear_targets is not None
+    C = np.inf
+    if affine or not has_jumps(problem.target_values, mesh):
+        C = cell_maxima(partial(cramer_rao, problem), grid)[0].max()
+    if not affine:
+        C *= 1 + GRADIENT_ERROR
+
+    shrinkage = 1 / (1 + R2 / (C + TINY))
+    biases = [
+        partial(_shrinkage_bias, problem, j, value, shrinkage)
+        for j, value in enumerate(centre)
+    ]
+    linear = Ceiling(float(R2 * shrinkage * (1 + MARGIN)), named_biases(biases))
+    # With very much or very little information, linear shrinkage is within tol.
+    if len(centre) > 1 or not tol**2 < shrinkage < 1 - tol:
+        return linear
+    return lowest(linear, _normal_mean_ceiling(problem, centre[0], np.sqrt(R2), C, tol))
+
+
+def cramer_rao(problem: Problem, points: CellPoints) -> Array:
+    """The Cramér-Rao bound (q, c); huge where a target cannot be identified."""
+    values = problem.cramer_rao(*points.at[0])
+    return points.shaped(np.nan_to_num(values, nan=0, posinf=1 / TINY))
+
+
+def _normal_mean_ceiling(
+    problem: Problem, centre: float, radius: float, variance: float, tol: float
+) -> Ceiling:
+    """The ceiling if the target, in this range, were observed with this variance."""
+    reduced = Problem(interval(-radius, radius), 1 / variance)
+    mesh = refine(reduced.domain.mesh)
+    dual = bracket(FluxForm(reduced, np.zeros(1)), mesh, tol / 2).dual
+    bias = partial(
+        _bias_by_target, problem, dual.means.profiles()["bias"], centre, radius
+    )
+    return Ceiling(dual.value, {"bias": bias})
+
+
+def _enclosing_centre(values: Array) -> Array:
+    """About the centre (k,) of the smallest ball around these points (k, m)."""
+    values = values[:, np.isfinite(values).all(axis=0)].T
+    middle = (values.max(axis=0) + values.min(axis=0)) / 2
+    scale = np.ptp(values, axis=0).max() + TINY
+    offsets = (values - middle) / scale
+    simplex = np.eye(len(middle) + 1, len(middle)) / 10
+    found = minimize(
+        lambda x: ((offsets - x) ** 2).sum(axis=1).max(),
+        simplex[-1],
+        method="Nelder-Mead",
+        options={"initial_simplex": simplex, "xatol": 1e-3},
+    )
+    return middle + scale * found.x
+
+
+def _squared_distance(problem: Problem, centre: Array, points: CellPoints) -> Array:
+    offsets = problem.target_values(*points.at) - centre[:, None]
+    return points.shaped(np.nansum(offsets**2, axis=0))
+
+
+def _shrinkage_bias(
+    problem: Problem, target: int, centre: float, shrinkage: float, theta: Array
+) -> Array:
+    return shrinkage * (centre - problem.target_values(theta)[target])
+
+
+def _bias_by_target(
+    problem: Problem, bias: Profile, centre: float, radius: float, theta: Array
+) -> Array:
+    return bias((problem.target_values(theta) - centre).clip(-radius, radius))
