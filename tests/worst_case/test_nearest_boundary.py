@@ -45,11 +45,17 @@ def test_a_point_near_a_corner_is_constrained_by_both_sides(boundary):
 
 @pytest.mark.parametrize(
     "ends",
-    [[(0.1, 0.3), (0.5, 0.3)], [(0.1, 0.85), (0.4, 0.88)], [(0.5, 0.7), (0.9, 0.4)]],
-    ids=["hole", "thin wall", "re-entrant corner"],
+    [[(0.1, 0.3), (0.5, 0.3)], [(0.5, 0.7), (0.9, 0.4)]],
+    ids=["hole", "re-entrant corner"],
 )
 def test_a_polyline_with_detours_lies_inside(boundary, ends):
     nodes = with_detours(boundary, np.transpose(ends))
     assert not SHAPE.covers(shapely.LineString(ends))
     assert SHAPE.buffer(1e-9).covers(shapely.LineString(nodes.T))
-    assert nodes[:, [0, -1]].T == pytest.approx(np.array(ends))
+    assert nodes[:, [0, -1]] == pytest.approx(np.transpose(ends))
+
+
+def test_a_polyline_with_no_way_around_a_thin_wall_keeps_its_longer_part(boundary):
+    nodes = with_detours(boundary, np.transpose([(0.1, 0.75), (0.4, 0.75)]))
+    assert SHAPE.buffer(1e-9).covers(shapely.LineString(nodes.T))
+    assert nodes[0, [0, -1]] == pytest.approx([0.1, 0.3], abs=1e-5)
