@@ -7,6 +7,7 @@ from femprior.cli.options import Shared
 from femprior.errors import InputError
 from femprior.result.files import require_result_format
 from femprior.storage.atomic import PathLike, require_writable
+from femprior.storage.table import require_table_format
 
 
 class Savable(Protocol):
@@ -17,13 +18,10 @@ class Savable(Protocol):
 def check_files(shared: Shared, *, table: bool = False) -> None:
     """Find out before the work that a file cannot be written."""
     if (output := shared.output) is not None:
-        if not table:
+        if table:
+            require_table_format(output, "This command's answer")
+        else:
             require_result_format(output.suffix)
-        elif output.suffix.lower() != ".csv":
-            raise InputError(
-                f"This command saves a table, not {output}. "
-                "End the file's name in .csv."
-            )
         require_writable(output)
         if shared.mesh is not None and output.resolve() == shared.mesh.resolve():
             raise InputError(

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +16,7 @@ from femprior.problem import Problem
 from femprior.progress import report
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
-from femprior.storage.table import write_csv
+from femprior.storage.table import require_table_format, write_csv
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -135,11 +134,7 @@ class Comparison:
         path : str or os.PathLike
             The name of a `.csv` file.
         """
-        if Path(path).suffix.lower() != ".csv":
-            raise InputError(
-                f"A comparison is saved as a table, not as {str(path)!r}. "
-                "End the name in .csv."
-            )
+        require_table_format(path, "A comparison")
         rows: list[tuple] = [(*row, np.sqrt(row.mse), None) for row in self.rows]
         rows += [
             (name, "not run", None, None, None, reason)

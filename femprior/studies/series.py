@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from femprior.bounds.checks import require_problem
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
-from femprior.worst_case.solve import require_problem, solve, solve_run
+from femprior.worst_case.solve import solve, solve_run
 
 Method = Callable[..., Result]
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from math import ceil, sqrt
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -18,7 +17,7 @@ from femprior.problem import Problem
 from femprior.result import Result
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
-from femprior.storage.table import write_csv
+from femprior.storage.table import require_table_format, write_csv
 from femprior.studies.series import Method, Series, elasticity, missed_tol
 from femprior.worst_case.solve import solve
 
@@ -138,11 +137,7 @@ class Sweep:
         path : str or os.PathLike
             The name of a `.csv` file.
         """
-        if Path(path).suffix.lower() != ".csv":
-            raise InputError(
-                f"A sweep is saved as a table, not as {path}. "
-                "End the file's name in .csv."
-            )
+        require_table_format(path, "A sweep")
         targets = "; ".join(self.results[0].targets)
         write_csv(path, self._columns() | {"targets": [targets] * len(self.results)})
 

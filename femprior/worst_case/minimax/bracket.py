@@ -23,7 +23,12 @@ from femprior.result import PointMasses, Result
 from femprior.threads import single_threaded
 from femprior.worst_case.minimax.grid import RiskGrid, first_grid
 from femprior.worst_case.minimax.interior_point import least_favourable
-from femprior.worst_case.minimax.supremum import DEGREES, Supremum, bernstein, supremum
+from femprior.worst_case.minimax.supremum import (
+    DEGREES,
+    Supremum,
+    bernstein_matrices,
+    supremum,
+)
 
 # The most exchanges, and how many in a row may fail to narrow the bracket by a tenth.
 ROUNDS = 30
@@ -190,7 +195,7 @@ def _games(
 
 def _nodes(mesh: Mesh) -> int:
     """The number of points at which a supremum first evaluates the risk."""
-    return mesh.size * len(bernstein(mesh.dimension).to_values)
+    return mesh.size * len(bernstein_matrices(mesh.dimension).to_values)
 
 
 def _local_peaks(mesh: Mesh, found: Supremum, least: float) -> Array:

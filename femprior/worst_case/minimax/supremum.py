@@ -33,7 +33,7 @@ SHARES = {1: 0.02, 2: 0.1, 3: 0.4}
 MOST_COEFFICIENTS = 4e6
 
 
-class Bernstein:
+class BernsteinMatrices:
     """Matrices for the b Bernstein coefficients of a polynomial on a simplex."""
 
     def __init__(self, dimension: int) -> None:
@@ -83,7 +83,7 @@ class Bernstein:
         return matrix
 
 
-bernstein = cache(Bernstein)
+bernstein_matrices = cache(BernsteinMatrices)
 
 
 class BernsteinPatches(NamedTuple):
@@ -99,7 +99,7 @@ class BernsteinPatches(NamedTuple):
 
     def halved(self, differences: Array) -> "BernsteinPatches":
         """The halves of each, across the edge with the largest of these differences."""
-        basis = bernstein(self.corners.shape[1])
+        basis = bernstein_matrices(self.corners.shape[1])
         chosen = np.abs(differences @ self.coefficients.T).max(axis=1).argmax(axis=0)
         parts = []
         for edge, halves in enumerate(basis.halves):
@@ -131,7 +131,7 @@ def supremum(
     The bound exceeds the supremum by a fraction of `tol`, or of its height above
     `floor`. If that takes more than `most` further evaluations, it is looser.
     """
-    basis = bernstein(mesh.dimension)
+    basis = bernstein_matrices(mesh.dimension)
     size = len(basis.to_values)
     share = SHARES[mesh.dimension]
 
