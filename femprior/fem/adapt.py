@@ -1,4 +1,8 @@
-"""The adaptive loop: solve, estimate and improve a plan, until the tolerance or a limit is reached."""
+"""The adaptive loop: solve, estimate, mark and refine, up to a tolerance or a limit.
+
+A discretisation, such as those of `hp` and `boundary_layers`, does its own marking and
+refining. Work and memory are measured by the number of entries in all cell matrices.
+"""
 
 from collections.abc import Callable
 from math import comb
@@ -10,34 +14,39 @@ from femprior.fem.estimate import Estimate
 from femprior.numerics.matrices import Indefinite
 from femprior.progress import report
 
-MAX_ENTRIES = (
-    2 * 10**8
-)  # in all cell matrices together; the solvers then need about 6 GB
-ADAPTIVE_ENTRIES = 4 * 10**7  # refinement stops here, or at a few times the first mesh
-CELL_ENTRIES = 36  # a cell's other arrays weigh as much as so many entries
+# With so many entries, the solvers need about 6 GB.
+MAX_ENTRIES = 2 * 10**8
+# Refinement stops at so many entries, or at MAX_GROWTH times those of a large first
+# mesh.
+ADAPTIVE_ENTRIES = 4 * 10**7
+MAX_GROWTH = 8
+# A cell's other arrays take as much room as so many entries.
+CELL_ENTRIES = 36
 MAX_PASSES = 60
-PATIENCE = 3  # passes over which progress is judged
-DROWNED = 10  # times the mesh's error: noise beyond this makes refinement pointless
+# Progress is judged over so many steps.
+PATIENCE = 3
+# Refinement is pointless once noise is so many times the discretisation error.
+NOISE_DOMINATES = 10
 
 
 class Solution(Protocol):
-    """What a pass tells the loop."""
+    """What one solve tells the loop."""
 
     @property
     def score(self) -> float:
-        """Higher is better; the best pass is returned if none converges."""
+        """Higher is better. The best solution is returned if none converges."""
 
     @property
     def estimate(self) -> Estimate:
-        """Each cell's error as a share of the tolerance: the loop ends when they sum to at most 1."""
+        """Each cell's error in units of the tolerance. A sum of at most 1 meets it."""
 
     @property
     def jumps(self) -> Array:
-        """The cells in which a coefficient was found to jump."""
+        """The cells in which a coefficient was found to be discontinuous."""
 
 
 class Improvable(Protocol):
-    """What the loop needs of a plan."""
+    """What the loop needs of a discretisation."""
 
     @property
     def mesh(self) -> Mesh: ...
@@ -52,56 +61,76 @@ class Improvable(Protocol):
 
 
 S = TypeVar("S", bound=Solution)
-P = TypeVar("P", bound=Improvable)
+D = TypeVar("D", bound=Improvable)
 
 
 def entries(cells: int, dimension: int, order: int) -> int:
-    """The number of entries in all cell matrices, which measures both memory and work."""
+    """The number of entries in all cell matrices."""
     return cells * max(comb(order + dimension, dimension) ** 2, CELL_ENTRIES)
 
 
-def _hopeless(history: list[tuple[int, float]], limit: int) -> bool:
-    """Whether the last passes, (entries, miss) each, could refine nothing or gained far too little."""
-    if len(history) <= PATIENCE:
-        return False
-    (before, missed_before), (now, missed) = history[-PATIENCE - 1], history[-1]
-    return now == before or (now > limit / 20 and missed > max(10, missed_before / 2))
-
-
 def adapt(
-    plan: P,
-    solve: Callable[[P], S],
+    discretisation: D,
+    solve: Callable[[D], S],
     limit: int = ADAPTIVE_ENTRIES,
     passes: int = MAX_PASSES,
     noise: Callable[[S], float] = lambda solution: 0.0,
-) -> tuple[S, P]:
-    """The first solution that meets the tolerance or, when cell matrices pass `limit` entries, the best.
+) -> tuple[S, D]:
+    """Improve a discretisation until its solution meets the tolerance.
 
-    `noise` is a solution's error that no mesh can cure, as a share of the tolerance.
+    Parameters
+    ----------
+    discretisation : Improvable
+        The one to start from.
+    solve : callable
+        Gives the `Solution` on a discretisation.
+    limit, passes : int
+        The most entries, and the most solves.
+    noise : callable
+        A solution's error that no mesh can cure, in units of the tolerance.
+
+    Returns
+    -------
+    solution, discretisation
+        The first that meet the tolerance or, failing that, those of the best score.
     """
-    limit = min(max(limit, 8 * plan.entries), MAX_ENTRIES)
-    best: tuple[S, P] | None = None
+    limit = min(max(limit, MAX_GROWTH * discretisation.entries), MAX_ENTRIES)
+    best: tuple[S, D] | None = None
     history: list[tuple[int, float]] = []
     for _ in range(passes):
         try:
-            solution = solve(plan)
-        except Indefinite:  # rounding has won, as where v spans dozens of decades
+            solution = solve(discretisation)
+        except Indefinite:
+            # Rounding can do this where a coefficient spans dozens of decades.
             if best is None:
                 raise
             break
-        missed = solution.estimate.errors.sum()
-        if missed <= 1:
-            return solution, plan
+        error = solution.estimate.errors.sum()
+        if error <= 1:
+            return solution, discretisation
         if best is None or solution.score >= best[0].score:
-            best = solution, plan
-        if noise(solution) > DROWNED * missed:
+            best = solution, discretisation
+        if noise(solution) > NOISE_DOMINATES * error:
             break
         report(
-            f"{plan.mesh.size:,} cells of order {plan.order} miss the tolerance {missed:.2g}-fold; refining"
+            f"{discretisation.mesh.size:,} cells of order {discretisation.order} "
+            f"miss the tolerance {error:.2g}-fold; refining"
         )
-        history.append((plan.entries, missed))
-        plan = plan.improved(solution)
-        if plan.entries > limit or _hopeless(history, limit):
+        history.append((discretisation.entries, error))
+        discretisation = discretisation.improved(solution)
+        if discretisation.entries > limit or _stagnates(history, limit):
             break
     assert best is not None
     return best
+
+
+def _stagnates(history: list[tuple[int, float]], limit: int) -> bool:
+    """Whether the last steps, (entries, error) each, show that refining is futile."""
+    if len(history) <= PATIENCE:
+        return False
+    old_entries, old_error = history[-PATIENCE - 1]
+    new_entries, new_error = history[-1]
+    costly = new_entries > limit / 20
+    far_off = new_error > 10
+    slow = new_error > old_error / 2
+    return new_entries == old_entries or (costly and far_off and slow)

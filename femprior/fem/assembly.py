@@ -1,6 +1,16 @@
-"""Cell matrices: products of coefficients with tables of the basis, for a whole batch of cells at once."""
+"""Cell matrices, for a whole batch of cells at once.
+
+Where the table is small enough, a cell matrix is the product of its coefficients with a
+reference tensor, which holds all products of two basis functions. Otherwise it is the
+Gram matrix of the weighted basis at the quadrature points.
+
+References
+----------
+Kirby and Logg, "A compiler for variational forms".
+"""
 
 from functools import cache
+from math import isqrt
 
 import numpy as np
 
@@ -10,28 +20,22 @@ from femprior.fem.form import Form
 from femprior.fem.samples import Samples, batches
 from femprior.fem.space import Space
 
-SMALL_TABLE = (
-    2**19
-)  # entries up to which a table of all products of two basis functions is kept
+# The most entries in a reference tensor. A larger one is slower than the Gram matrix.
+LARGEST_TENSOR = 2**19
 
 
-@cache
-def _products(rule: Rule, order: int) -> Array:
-    """w_q φ_i φ_j at each point, (q, b · b)."""
-    values = rule.table(order)[0]
-    return np.einsum("q,qi,qj->qij", rule.weights, values, values).reshape(
-        len(values), -1
-    )
-
-
-@cache
-def _slope_products(dimension: int, order: int) -> Array:
-    """∫ ∂_a φ_i ∂_b φ_j on the reference simplex, (p · p, b · b)."""
-    rule = quadrature(dimension, 2 * order - 2)
-    slopes = rule.table(order)[1:]
-    return ((slopes * rule.weights[:, None]).swapaxes(1, 2)[:, None] @ slopes).reshape(
-        dimension**2, -1
-    )
+def mass(space: Space, rule: Rule | None = None) -> Form:
+    """∫ φ_i φ_j; on curved cells by this rule."""
+    mesh = space.mesh
+    element = space.element
+    if not mesh.curved.any():
+        return Form(space, element.modes.T @ element.modes, mesh.affine[1])
+    rule = rule or quadrature(mesh.dimension, 2 * space.order + 2)
+    blocks = np.empty((mesh.size, element.size, element.size))
+    for samples in batches(mesh, rule):
+        ones = np.ones(samples.theta.shape[1:])
+        blocks[samples.cells] = weighted_mass(samples, space.order, ones)
+    return Form(space, blocks)
 
 
 def weighted_mass(samples: Samples, order: int, coefficient: Array) -> Array:
@@ -40,63 +44,62 @@ def weighted_mass(samples: Samples, order: int, coefficient: Array) -> Array:
     q, _, b = values.shape
     if not coefficient.any():
         return np.zeros((coefficient.shape[1], b, b))
-    if samples.pieces is None and q * b * b <= SMALL_TABLE:
-        return (
-            (coefficient * samples.volume).T @ _products(samples.rule, order)
-        ).reshape(-1, b, b)
-    values, weights = (
-        values.swapaxes(0, 1),
-        np.ascontiguousarray((coefficient * samples.weights).T),
-    )
-    if (
-        weights.min() >= 0
-    ):  # NumPy halves the work in the product of a matrix with its own transpose
+    if samples.pieces is None and q * b * b <= LARGEST_TENSOR:
+        reference = _mass_tensor(samples.rule, order)
+        return ((coefficient * samples.volume).T @ reference).reshape(-1, b, b)
+    values = values.swapaxes(0, 1)
+    weights = np.ascontiguousarray((coefficient * samples.weights).T)
+    if weights.min() >= 0:
+        # NumPy halves the work in the product of a matrix with its own transpose.
         values = values * np.sqrt(weights)[:, :, None]
-        return values.swapaxes(1, 2) @ values
-    return (values.swapaxes(1, 2) * weights[:, None]) @ values
+        return values.mT @ values
+    return (values.mT * weights[:, None]) @ values
 
 
 def constant_stiffness(order: int, tensor: Array) -> Array:
-    """∫ Σ T_ab ∂_a φ_i ∂_b φ_j dξ (cells, b, b) on the reference simplex, for constant T (p, p, cells)."""
-    table = _slope_products(len(tensor), order)
-    b = round(table.shape[1] ** 0.5)
-    return (tensor.reshape(len(table), -1).T @ table).reshape(-1, b, b)
+    """∫ ∇φ_iᵀ T ∇φ_j dξ (cells, b, b) on the reference simplex; T is (p, p, cells)."""
+    reference = _stiffness_tensor(len(tensor), order)
+    b = isqrt(reference.shape[1])
+    return (tensor.reshape(len(reference), -1).T @ reference).reshape(-1, b, b)
 
 
 def squares(samples: Samples, order: int, operators: Array) -> Array:
-    """Σ_r ∫ L_r φ_i L_r φ_j (cells, b, b) for L_r = a_0 + Σ a_s ∂/∂ξ_s, with a (r, 1 + p, q, cells)."""
+    """Σ_r ∫ L_r φ_i L_r φ_j (cells, b, b), for first-order operators L_r.
+
+    `operators` (r, 1 + p, q, cells) holds the a of each L = a_0 + Σ a_s ∂/∂ξ_s.
+    """
     basis = samples.basis(order)
     r, s, q, c = operators.shape
     b = basis.shape[-1]
-    if samples.pieces is None and s * s * q * b * b <= SMALL_TABLE:
-        tensor = np.einsum("rsqc,rtqc->stqc", operators * samples.weights, operators)
-        return (tensor.reshape(-1, c).T @ _mixed_products(samples.rule, order)).reshape(
-            c, b, b
-        )
+    if samples.pieces is None and s * s * q * b * b <= LARGEST_TENSOR:
+        products = np.einsum("rsqc,rtqc->stqc", operators * samples.weights, operators)
+        reference = _first_order_tensor(samples.rule, order)
+        return (products.reshape(-1, c).T @ reference).reshape(c, b, b)
     scaled = operators * np.sqrt(samples.weights)
-    rows = (scaled.transpose(3, 2, 0, 1) @ basis.transpose(2, 1, 0, 3)).reshape(
-        c, q * r, b
-    )
-    return rows.swapaxes(1, 2) @ rows
+    rows = scaled.transpose(3, 2, 0, 1) @ basis.transpose(2, 1, 0, 3)
+    rows = rows.reshape(c, q * r, b)
+    return rows.mT @ rows
 
 
 @cache
-def _mixed_products(rule: Rule, order: int) -> Array:
-    """All products of basis functions and their derivatives at each point, ((1 + p)² · q, b · b)."""
+def _mass_tensor(rule: Rule, order: int) -> Array:
+    """w_q φ_i φ_j at each point, (q, b · b)."""
+    values = rule.table(order)[0]
+    products = np.einsum("q,qi,qj->qij", rule.weights, values, values)
+    return products.reshape(len(values), -1)
+
+
+@cache
+def _stiffness_tensor(dimension: int, order: int) -> Array:
+    """∫ ∂_a φ_i ∂_b φ_j on the reference simplex, (p · p, b · b)."""
+    rule = quadrature(dimension, 2 * order - 2)
+    slopes = rule.table(order)[1:]
+    weighted = slopes * rule.weights[:, None]
+    return (weighted.mT[:, None] @ slopes).reshape(dimension**2, -1)
+
+
+@cache
+def _first_order_tensor(rule: Rule, order: int) -> Array:
+    """All products of the basis and its derivatives, ((1 + p)² · q, b · b)."""
     table = rule.table(order)
     return np.einsum("sqi,tqj->stqij", table, table).reshape(-1, table.shape[2] ** 2)
-
-
-def mass(space: Space, rule: Rule | None = None) -> Form:
-    """∫ φ_i φ_j; on curved cells by this rule."""
-    mesh, element = space.mesh, space.element
-    if not mesh.curved.any():
-        return Form(space, element.modes.T @ element.modes, mesh.affine[1])
-    blocks = np.empty((mesh.size, element.size, element.size))
-    for samples in batches(
-        mesh, rule or quadrature(mesh.dimension, 2 * space.order + 2)
-    ):
-        blocks[samples.cells] = weighted_mass(
-            samples, space.order, np.ones(samples.theta.shape[1:])
-        )
-    return Form(space, blocks)

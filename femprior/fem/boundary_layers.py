@@ -1,4 +1,12 @@
-"""A plan for the adaptive loop that suits fluxes: their layers lie along the whole boundary."""
+"""Adaptivity for fluxes, which have boundary layers along the whole boundary.
+
+Cells are marked by Dörfler's bulk criterion. They are cut at discontinuities, or the
+mesh is graded geometrically toward the boundary, or they are halved.
+
+References
+----------
+Dörfler, "A convergent adaptive algorithm for Poisson's equation".
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,29 +22,44 @@ from femprior.fem.adapt import MAX_ENTRIES, S, Solution, adapt
 from femprior.resolution.meshes import cut_along_breaks
 from femprior.resolution.subject import Coefficient
 
-RATIO = 0.2  # of one layer's thickness to the next
-MOST_LAYERS = 12
-HELPED = 0.7  # new layers that leave more than this share of the error are followed by halving
-CLINGING = 0.6  # the share of the error in the cells at the boundary from which layers are tried
-BULK = {
-    1: 0.95,
-    2: 0.9,
-    3: 0.7,
-}  # the cells that are halved hold this share of the error
-HOPELESS = (
-    0.3  # refinement ends if cells that can be halved hold less of the error, ...
-)
-LEAST_GROWTH = 1.3  # ... or if the mesh has no room to grow by this factor
-# A break this near to the end of an edge is left at its vertex: a sliver of a cell would harm the solvers.
-NEAR_END = {1: 1e-7, 2: 1e-4, 3: 1e-4}
+# Each layer's thickness over that of the next one inward.
+GRADING = 0.2
+MAX_LAYERS = 12
+# Layers are tried once the cells at the boundary hold this share of the error.
+BOUNDARY_SHARE = 0.6
+# After a new layer that leaves more than this share of the error, cells are halved.
+LAYER_GAIN = 0.7
+# By dimension: Dörfler's parameter, the share of the error in the marked cells.
+BULK = {1: 0.95, 2: 0.9, 3: 0.7}
+# Refinement ends if the cells that can still be halved hold a smaller share of the
+# error, or if the mesh has no room to grow by LEAST_GROWTH.
+LEAST_REDUCIBLE = 0.3
+LEAST_GROWTH = 1.3
+# By dimension: a discontinuity closer to a vertex, as a share of the edge, is not cut.
+# So thin a cell would harm the solvers.
+THINNEST = {1: 1e-7, 2: 1e-4, 3: 1e-4}
 
 
 @dataclass(frozen=True)
 class LayeredDiscretisation:
-    """A `base` mesh, with `layers` graded toward the boundary and room for a `skin`, if a subclass adds that.
+    """A mesh with layers along its boundary, and an order.
 
-    Cells in error get vertices on the jumps and kinks of `rough`, or are halved, while the mesh has no more
-    than `most` cells.
+    Attributes
+    ----------
+    base : Mesh
+        The mesh without the layers.
+    order : int
+    coefficient : callable
+        The function at whose jumps and kinks marked cells get vertices.
+    max_cells : int
+        The largest mesh to solve on. Zero ends the adaptive loop.
+    layers : int
+    outer_thickness : float
+        The relative thickness of one more, outermost layer that a subclass adds.
+    previous_error : float
+        The error before the last layer was added.
+    fitted : bool
+        Whether the last change put vertices on discontinuities.
     """
 
     base: Mesh
@@ -45,17 +68,18 @@ class LayeredDiscretisation:
     max_cells: int
     layers: int = 0
     outer_thickness: float = 0.0
-    previous_error: float = np.inf  # the error before the last layers were added
-    fitted: bool = False  # whether the last change put vertices on breaks
+    previous_error: float = np.inf
+    fitted: bool = False
 
     @cached_property
     def graded(self) -> tuple[Mesh, Array]:
-        """The mesh without its skin, and the base cell of each cell."""
-        mesh, parents = self.base, np.arange(self.base.size)
+        """The mesh with its `layers`, and the base cell of each cell."""
+        mesh = self.base
+        parents = np.arange(mesh.size)
         if self.layers or self.outer_thickness:
-            mesh, parents = _with_interior(mesh)
+            mesh, parents = _with_interior_vertices(mesh)
         for _ in range(self.layers):
-            mesh, last = Edges(mesh).grade(on_boundary(mesh), RATIO)
+            mesh, last = Edges(mesh).grade(on_boundary(mesh), GRADING)
             parents = parents[last]
         return mesh, parents
 
@@ -65,74 +89,82 @@ class LayeredDiscretisation:
 
     @property
     def entries(self) -> int:
-        """The work, on a scale on which `most` cells are all that the loop allows."""
-        return MAX_ENTRIES * self.mesh.size**2 // max(self.max_cells, 1) ** 2 + (
-            not self.max_cells
-        )
+        """The work, on a scale on which `max_cells` is the adaptive loop's limit."""
+        if not self.max_cells:
+            return MAX_ENTRIES + 1
+        return MAX_ENTRIES * self.mesh.size**2 // self.max_cells**2
 
     @property
     def fits(self) -> bool:
         return self.mesh.size <= self.max_cells
 
     def run(self, solve: Callable[[Self], S]) -> tuple[S, Self]:
-        """The adaptive loop from this plan: its best solution, and the plan of that."""
+        """The adaptive loop from here: its best solution, with its discretisation."""
         return adapt(self, solve, MAX_ENTRIES)
 
     def improved(self, solution: Solution) -> Self:
-        """The next plan, from the errors of the cells of the graded mesh; a smaller step if need be."""
-        (mesh, parents), errors = self.graded, solution.estimate.errors
-        total, at_wall = errors.sum(), on_boundary(mesh)[mesh.cells].any(axis=0)
-        by_cell = np.bincount(parents, errors * ~too_small(mesh), self.base.size)
-        if (
-            by_cell.sum() < HOPELESS * total
-            or self.mesh.size * LEAST_GROWTH > self.max_cells
-        ):
+        """The next discretisation, from the errors of the `graded` mesh's cells."""
+        mesh, parents = self.graded
+        p = mesh.dimension
+        errors = solution.estimate.errors
+        total = errors.sum()
+        reducible = np.bincount(parents, errors * ~too_small(mesh), self.base.size)
+        has_room = self.mesh.size * LEAST_GROWTH <= self.max_cells
+        if reducible.sum() < LEAST_REDUCIBLE * total or not has_room:
             return replace(self, max_cells=0)
-        marked = _bulk(by_cell, BULK[mesh.dimension])
-        if (
-            not self.fitted
-            and (fit := fit_breaks(self.base, self.coefficient, marked))
-            is not self.base
-        ):
-            return replace(self, base=fit, fitted=True)
-        # Layers pay where the error clings to the boundary, and as long as they help.
-        clings = errors[at_wall].sum() > total * max(CLINGING, 1.2 * at_wall.mean())
-        layers = min(self.layers + clings, MOST_LAYERS)
-        if mesh.dimension > 1:
-            deeper = replace(self, layers=layers, previous_error=total, fitted=False)
-            if (
-                layers > self.layers
-                and total < HELPED * self.previous_error
-                and deeper.fits
-            ):
-                return deeper
-            layers = self.layers
-        edges = Edges(self.base)
-        for share in BULK[mesh.dimension] * 0.7 ** np.arange(4):
-            plan = replace(
-                self,
-                base=edges.halve(_bulk(by_cell, share))[0],
-                layers=layers,
-                previous_error=np.inf,
-                fitted=False,
+
+        if not self.fitted:
+            marked = _doerfler_marking(reducible, BULK[p])
+            cut = fit_breaks(self.base, self.coefficient, marked)
+            if cut is not self.base:
+                return replace(self, base=cut, fitted=True)
+
+        # The cells at the boundary must also hold clearly more than their even share.
+        outer = on_boundary(mesh)[mesh.cells].any(axis=0)
+        needs_layer = errors[outer].sum() > total * max(
+            BOUNDARY_SHARE, 1.2 * outer.mean()
+        )
+        needs_layer &= self.layers < MAX_LAYERS
+        layers = self.layers
+        if needs_layer and p == 1:
+            # On an interval a layer costs two cells, so it comes with the halving.
+            layers += 1
+        elif needs_layer and total < LAYER_GAIN * self.previous_error:
+            deeper = replace(
+                self, layers=layers + 1, previous_error=total, fitted=False
             )
-            if plan.fits:
+            if deeper.fits:
+                return deeper
+
+        # Halve the marked cells, or fewer if the mesh would grow too large.
+        edges = Edges(self.base)
+        for share in BULK[p] * 0.7 ** np.arange(4):
+            base = edges.halve(_doerfler_marking(reducible, share))[0]
+            finer = replace(
+                self, base=base, layers=layers, previous_error=np.inf, fitted=False
+            )
+            if finer.fits:
                 break
-        return plan
+        return finer
 
 
 def fit_breaks(mesh: Mesh, f: Coefficient, cells: Array) -> Mesh:
-    """The mesh with a vertex wherever a break of f crosses an edge of these cells; itself if none does."""
-    finer = cut_along_breaks(f, mesh, cells, NEAR_END[mesh.dimension])[0]
+    """The mesh with a vertex wherever f jumps or kinks on an edge of these cells.
+
+    If there is no such place, it is the same object.
+    """
+    finer = cut_along_breaks(f, mesh, cells, THINNEST[mesh.dimension])[0]
     return finer if finer.size > mesh.size else mesh
 
 
-def _bulk(errors: Array, share: float) -> Array:
-    """The fewest cells that hold this share of the error, and those alike to them by symmetry."""
-    ranked = np.sort(errors)[::-1]
-    return np.flatnonzero(
-        errors >= 0.99 * ranked[np.searchsorted(ranked.cumsum(), share * ranked.sum())]
-    )
+def _doerfler_marking(errors: Array, share: float) -> Array:
+    """The fewest cells that hold this share of the error, and any nearly tied.
+
+    Taking the ties keeps a symmetric mesh symmetric.
+    """
+    descending = np.sort(errors)[::-1]
+    last = np.searchsorted(descending.cumsum(), share * descending.sum())
+    return np.flatnonzero(errors >= 0.99 * descending[last])
 
 
 def on_boundary(mesh: Mesh) -> Array:
@@ -147,22 +179,26 @@ def too_small(mesh: Mesh) -> Array:
     return mesh.widths <= SHORTEST * mesh.rounding
 
 
-def _with_interior(mesh: Mesh) -> tuple[Mesh, Array]:
-    """The mesh cut so that every cell has a vertex off the boundary, and the parents. Layers need that."""
+def _with_interior_vertices(mesh: Mesh) -> tuple[Mesh, Array]:
+    """The mesh cut until each cell has a vertex off the boundary, and the parents.
+
+    Layers are cut across the edges that lead from the boundary to such a vertex.
+    """
     parents = np.arange(mesh.size)
-    while (stuck := on_boundary(mesh)[mesh.cells].all(axis=0)).any():
-        edges, topology = Edges(mesh), mesh.topology
-        inner = np.ones(len(edges.lengths), bool)
-        for facet, outer in zip(
-            topology.elem.refdom.facets, topology.outer, strict=True
-        ):
-            inner[edges.of_cell[np.isin(edges.local, facet).all(axis=1)][:, outer]] = (
-                False
-            )
-        chords = np.unique(edges.of_cell[:, stuck])
-        chords = chords[inner[chords]]
-        mesh, last = (
-            edges.cut(chords) if chords.size else edges.halve(np.flatnonzero(stuck))
-        )
+    while True:
+        lacking = on_boundary(mesh)[mesh.cells].all(axis=0)
+        if not lacking.any():
+            return mesh, parents
+        edges = Edges(mesh)
+        facets = mesh.topology.elem.refdom.facets
+        interior = np.ones(len(edges.lengths), bool)
+        for facet, outer in zip(facets, mesh.topology.outer, strict=True):
+            in_facet = np.isin(edges.local, facet).all(axis=1)
+            interior[edges.of_cell[in_facet][:, outer]] = False
+        chords = np.unique(edges.of_cell[:, lacking])
+        chords = chords[interior[chords]]
+        if chords.size:
+            mesh, last = edges.cut(chords)
+        else:
+            mesh, last = edges.halve(np.flatnonzero(lacking))
         parents = parents[last]
-    return mesh, parents

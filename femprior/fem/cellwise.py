@@ -1,4 +1,4 @@
-"""A function of θ, read at the same reference points in every cell."""
+"""A function of θ at the same reference points in every cell, and its interpolant."""
 
 from functools import cache
 
@@ -11,15 +11,22 @@ from femprior.fem.function import Function
 from femprior.fem.space import Space
 from femprior.resolution.subject import Coefficient
 
-INSET = 1e-9  # nodes lie this far inside their cell, so that a jump along a facet belongs to neither side
+# Interpolation nodes lie this far inside their cell, so that each cell sees its own
+# side of a discontinuity along a facet.
+INSET = 1e-9
 
 
 def read(
     mesh: Mesh, f: Coefficient, reference: Array, cells: Array | slice = slice(None)
 ) -> tuple[Array, Array, Array]:
-    """θ (p, cells, q), the values (*shape, cells, q) of f, and the Jacobian determinants (cells, q or 1)."""
+    """Evaluate f at the reference points (p, q) in each of some cells.
+
+    Returns θ (p, cells, q), the values (*shape, cells, q), and the Jacobian
+    determinants (cells, q), or (cells, 1) if the cells are straight.
+    """
     if mesh.warp is None:
-        theta, volume = mesh.at(reference, cells), mesh.affine[1][None, cells]
+        theta = mesh.at(reference, cells)
+        volume = mesh.affine[1][None, cells]
     else:
         theta, _, volume = mesh.chart(reference, cells)
         theta = np.ascontiguousarray(theta.swapaxes(1, 2))
@@ -28,41 +35,40 @@ def read(
 
 
 def weigh(mesh: Mesh, f: Coefficient, degree: int) -> tuple[Array, Array]:
-    """The points (p, cells, q) of a rule, and their terms (cells, q) in the integral of f."""
+    """The points (p, cells, q) of a quadrature, and their terms (cells, q) in ∫ f."""
     reference, weights = quadrature(mesh.dimension, degree)
     theta, values, volume = read(mesh, f, reference)
     return theta, values * weights * volume
 
 
 def nodal_values(mesh: Mesh, order: int, f: Coefficient) -> Array:
-    """Those (*shape, cells, b) of f's interpolant on each cell by itself, which is continuous where f is."""
+    """The nodal values (*shape, cells, b) of f's interpolant on each cell by itself."""
     nodes, to_nodal = _inner_nodes(mesh.dimension, order)
     return read(mesh, f, nodes)[1] @ to_nodal
 
 
 def interpolate(mesh: Mesh, order: int, f: Coefficient) -> Function:
-    """That interpolant, of a scalar f."""
+    """The interpolant of a scalar f(θ, roots), which is continuous where f is."""
     return Function(mesh, order, nodal_values(mesh, order, f))
 
 
 def joined(f: Function) -> Function:
-    """The continuous function that has the mean of f's values at each node that cells share."""
-    shared = (
-        f.mesh.cells
-        if f.mesh.dimension == 1
-        else Space(f.mesh, f.order, dirichlet=False).dofs
-    )
-    values, nodes = f.values.copy(), shared.T.ravel()
+    """The continuous function with f's mean at each shared node (Oswald averaging)."""
+    if f.mesh.dimension == 1:
+        shared = f.mesh.cells
+    else:
+        shared = Space(f.mesh, f.order, dirichlet=False).dofs
+    nodes = shared.T.ravel()
+    values = f.values.copy()
     own = values[:, : len(shared)]
-    own[:] = (
-        np.bincount(nodes, own.ravel())[nodes] / np.bincount(nodes)[nodes]
-    ).reshape(own.shape)
+    means = np.bincount(nodes, own.ravel())[nodes] / np.bincount(nodes)[nodes]
+    own[:] = means.reshape(own.shape)
     return Function(f.mesh, f.order, values)
 
 
 @cache
 def _inner_nodes(dimension: int, order: int) -> tuple[Array, Array]:
-    """The Lagrange nodes moved just inside the cell, and the matrix from values there to nodal values."""
+    """The inset Lagrange nodes, and the matrix from values there to nodal values."""
     element = lagrange(dimension, order)
     nodes = inset(element.nodes, INSET)
     return nodes, np.linalg.inv(element.values(nodes)).T

@@ -1,6 +1,13 @@
-"""The lowest eigenvalue of H x = E M x, for positive definite H, by a factorisation and ARPACK."""
+"""The lowest eigenvalues of H x = E M x, for positive definite H, by direct methods.
 
-from collections.abc import Callable
+Small problems go to LAPACK, and the others to ARPACK's implicitly restarted Lanczos
+method, in shift-invert mode.
+
+References
+----------
+Lehoucq, Sorensen and Yang, "ARPACK Users' Guide".
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,47 +17,63 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 from femprior.arrays import Array
 from femprior.fem.factor import Factor
 from femprior.fem.form import Form
-from femprior.numerics.matrices import Indefinite
+from femprior.numerics.matrices import Indefinite, MatVec
 
-DENSE_SIZE = 100  # up to so many unknowns LAPACK is quicker than setting ARPACK up
-FEW_STEPS = (
-    6  # of Lanczos for one state: ARPACK looks for convergence only at a restart
-)
-RESTARTS = (
-    8  # of ARPACK at one shift; a spectrum too crowded for that needs a closer shift
-)
-ROUGH = (
-    0.01  # relative accuracy of the quick estimate from which a closer shift is taken
-)
-SHIFTS = 12  # each is about 30 times closer, so these reach rounding
-GAP = 0.01  # a residual r leaves an error of r² over the relative gap, which is taken to be this small
-FINEST = 1e-13  # the least residual that rounding allows
+# Up to so many unknowns, LAPACK is quicker than setting ARPACK up.
+DENSE_SIZE = 100
+# Lanczos vectors for one eigenpair. ARPACK tests for convergence only at a restart.
+LANCZOS_VECTORS = 6
+# Restarts at one shift. A spectrum too crowded for so many needs a closer shift.
+RESTARTS = 8
+# The tolerance of the quick estimate from which a closer shift is taken.
+SHIFT_TOL = 0.01
+# Each shift is about 30 times closer than the last, so these reach rounding.
+MAX_SHIFTS = 12
+# The relative spectral gap that the estimate of the error assumes.
+ASSUMED_GAP = 0.01
+# The least relative residual that rounding allows.
+LEAST_RESIDUAL = 1e-13
 
 
 @dataclass(frozen=True)
 class Eigenpair:
-    """An eigenvector with xᵀMx = 1, its eigenvalue, and whether the solver met its tolerance.
+    """An eigenvector and its eigenvalue.
 
-    The solver's approximate `inverse` and the `earlier` vectors, latest first, help with a similar problem.
+    Attributes
+    ----------
+    x : (size,) array
+        The eigenvector, with xᵀMx = 1.
+    value : float
+    solver : {"dense", "arpack", "lobpcg"}
+    converged : bool
+    inverse : callable, optional
+        The solver's approximate inverse of H, to precondition a similar problem.
+    earlier : tuple of arrays
+        The eigenvectors of the problems before this one in a sweep, latest first.
+    error : float
+        An estimate of the value's absolute error.
     """
 
     x: Array
     value: float
     solver: str
     converged: bool = True
-    inverse: Callable[[Array], Array] | None = None
+    inverse: MatVec | None = None
     earlier: tuple[Array, ...] = ()
-    error: float = 0.0  # of the value
+    error: float = 0.0
 
 
 def dense(energy: Form, mass: Form) -> Eigenpair:
-    """By LAPACK. It solves the inverse problem, whose top eigenvalue is accurate on any graded mesh."""
-    size = energy.space.size
+    """The lowest eigenpair, by LAPACK.
+
+    It solves M x = E⁻¹ H x, whose largest eigenvalue is accurate on any graded mesh.
+    """
+    last = energy.space.size - 1
     try:
         inverse, x = eigh(
             mass.dense(),
             energy.dense(),
-            subset_by_index=(size - 1, size - 1),
+            subset_by_index=(last, last),
             check_finite=False,
         )
     except np.linalg.LinAlgError as error:
@@ -61,96 +84,99 @@ def dense(energy: Form, mass: Form) -> Eigenpair:
 
 
 def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
-    """By shift-invert Lanczos, to a relative residual of `tol`, which tells nearly tied wells apart."""
+    """The lowest eigenpair, by ARPACK, to a relative residual of `tol`.
+
+    A small residual, unlike a settled eigenvalue, tells nearly tied wells apart.
+    """
     factor = Factor(energy.space, energy.blocks)
-    values, x, error, converged = _shifted(
-        energy, mass, factor, tol, np.ones(energy.space.size), 1
-    )
+    start = np.ones(energy.space.size)
+    values, x, error, converged = _shift_invert(energy, mass, factor, tol, start, 1)
     return Eigenpair(x[:, 0], values[0], "arpack", converged, factor, error=error)
 
 
 def lowest_values(energy: Form, mass: Form, count: int) -> Array:
     """The `count` lowest eigenvalues, to rounding."""
     size = energy.space.size
-    if 2 * count >= size:  # ARPACK needs room beyond the vectors it finds
+    # ARPACK needs room beyond the vectors that it finds.
+    if 2 * count >= size:
         return 1 / eigh(mass.dense(), energy.dense(), eigvals_only=True)[::-1][:count]
-    # A start without symmetry has a part in every state. Spare states let Lanczos find repeated ones.
+    # A start without symmetry has a component along every eigenvector.
     start = np.random.default_rng(0).random(size)
-    factor, sought = (
-        Factor(energy.space, energy.blocks),
-        min(count + 2 * (count > 1), size - 2),
-    )
-    return np.sort(
-        _shifted(energy, mass, factor, FINEST, start, max(sought, count))[0]
-    )[:count]
+    # Two spare eigenpairs let Lanczos find repeated eigenvalues.
+    sought = min(count + 2, size - 2) if count > 1 else 1
+    factor = Factor(energy.space, energy.blocks)
+    values = _shift_invert(energy, mass, factor, LEAST_RESIDUAL, start, sought)[0]
+    return np.sort(values)[:count]
 
 
-def _shifted(
+def _shift_invert(
     energy: Form, mass: Form, factor: Factor, tol: float, start: Array, count: int
 ) -> tuple[Array, Array, float, bool]:
     """The lowest values and vectors, the values' error, and whether they met `tol`.
 
-    The shift starts at 0. Where the eigenvalues crowd it moves up to just under the lowest, and a
-    factorisation that stays positive definite proves that it has not passed it.
+    The shift starts at 0, and `factor` is that of H. Where the eigenvalues crowd, the
+    shift moves up to just under the lowest. By Sylvester's law of inertia, it has not
+    passed that eigenvalue as long as the shifted matrix is positive definite.
     """
     shift = 0.0
-    for _ in range(SHIFTS):
+    for _ in range(MAX_SHIFTS):
         try:
             above, x, error = _lanczos(
-                factor, mass, start, max(tol, FINEST), RESTARTS * count, count
+                factor, mass, start, max(tol, LEAST_RESIDUAL), RESTARTS * count, count
             )
             return shift + above, x, error, True
         except ArpackNoConvergence:
-            above, x, error = _lanczos(factor, mass, start, ROUGH, None, count)
-        start, values, step = x.sum(axis=1), shift + above, 3 * ROUGH
-        while step < 1:
+            above, x, error = _lanczos(factor, mass, start, SHIFT_TOL, None, count)
+        start = x.sum(axis=1)
+        values = shift + above
+        # The new shift keeps this share of the old one's distance from the estimate.
+        margin = 3 * SHIFT_TOL
+        while margin < 1:
+            closer = values.min() - margin * above.min()
+            blocks = energy.blocks - closer * mass.dense_blocks()
             try:
-                closer = values.min() - step * above.min()
-                factor = Factor(
-                    energy.space,
-                    energy.blocks - closer * mass.dense_blocks(),
-                    check=True,
-                )
-                shift, tol = closer, min(tol / step, ROUGH)
-                break
+                factor = Factor(energy.space, blocks, check=True)
             except Indefinite:
-                step *= 4
+                margin *= 4
+            else:
+                shift = closer
+                tol = min(tol / margin, SHIFT_TOL)
+                break
     return values, x, error, False
 
 
 def _lanczos(
-    solve: Factor,
+    solve: MatVec,
     mass: Form,
     start: Array,
     tol: float,
     restarts: int | None,
     count: int,
 ) -> tuple[Array, Array, float]:
-    """The `count` lowest eigenvalues of the factored H against the mass, vectors (size, count), and error.
+    """The lowest values, vectors (size, count) and error, for the H that is factored.
 
-    With M = RᵀR, ARPACK finds the largest eigenvalues of R H⁻¹ Rᵀ. That is its shift-invert mode, without
-    the three products with M that it would ask for at each step.
+    With M = RᵀR, ARPACK finds the largest eigenvalues of R H⁻¹ Rᵀ. That is its
+    shift-invert mode, without the three products with M that it needs at each step.
     """
-    root, transposed = mass.root()
-    first = root(start)
-    operator = LinearOperator(
-        (len(first), len(first)), lambda y: root(solve(transposed(y))), dtype=float
-    )
-    steps = (
-        FEW_STEPS if count == 1 else 2 * count + 2 + round(-1.1 * np.log10(tol))
-    )  # about a digit a step
+    R, R_transposed = mass.root()
+    first = R(start)
+    shape = len(first), len(first)
+    operator = LinearOperator(shape, lambda y: R(solve(R_transposed(y))), dtype=float)
+    # For several eigenpairs, allow about one more Lanczos vector for each digit.
+    many_vectors = 2 * count + 2 + round(-1.1 * np.log10(tol))
     inverses, vectors = eigsh(
         operator,
         count,
         which="LA",
         v0=first,
-        ncv=min(steps, len(start)),
+        ncv=min(LANCZOS_VECTORS if count == 1 else many_vectors, len(start)),
         tol=tol,
         maxiter=restarts,
         rng=0,
     )
-    x = np.array([solve(transposed(y)) for y in vectors.T])
-    images = np.array([root(vector) for vector in x]).T
+    x = np.array([solve(R_transposed(y)) for y in vectors.T])
+    images = np.array([R(vector) for vector in x]).T
     residuals = np.linalg.norm(images / inverses - vectors, axis=0)
-    error = (residuals * np.minimum(residuals / GAP, 1) / inverses).max()
-    return 1 / inverses, x.T / np.linalg.norm(images, axis=0), float(error)
+    # The Kato-Temple bound: a residual r leaves a relative error of r² over the gap.
+    errors = residuals * np.minimum(residuals / ASSUMED_GAP, 1) / inverses
+    return 1 / inverses, x.T / np.linalg.norm(images, axis=0), float(errors.max())

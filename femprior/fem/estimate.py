@@ -1,4 +1,12 @@
-"""The error of a finite-element function, from how its expansion in each cell dies away with the degree."""
+"""An error indicator from the decay of each cell's expansion in orthogonal polynomials.
+
+A spectrum is a function's energy in each polynomial degree. Its last degrees are
+continued as a geometric series, and the sum of that tail estimates the error.
+
+References
+----------
+Mavriplis, "Adaptive mesh strategies for the spectral element method".
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,22 +14,30 @@ from math import comb
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.fem.element import Lagrange
 
-SAFETY = 2.0  # on the extrapolated tail
-FASTEST_DECAY = 0.1  # per degree, trusted at a high order: a weak singularity may hide under a faster one
-OUTER_DECAY = 0.2  # the same at a low order, on the boundary
-SLOWEST_DECAY = (
-    0.6  # beyond this the tail is no geometric series, and the sum is cut off
-)
+# The factor on the extrapolated tail.
+SAFETY = 2.0
+# The fastest decay per degree that is trusted, since a weak singularity may hide under
+# a faster one: at a high order, and at a low order in a cell on the boundary.
+FASTEST_DECAY = 0.1
+FASTEST_BOUNDARY_DECAY = 0.2
+# A tail that decays more slowly is no geometric series, and its sum is cut off.
+SLOWEST_DECAY = 0.6
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Each cell's error, and the factor by which one more order would shrink it.
+    """An a posteriori estimate of the error.
 
-    `truncation` is the part of the errors that comes from leaving out the cells beyond.
+    Attributes
+    ----------
+    errors : (cells,) array
+    decay : (cells,) array
+        The factor by which one more order would shrink each error.
+    truncation : (cells,) array or float
+        The part of the errors that comes from solving on only a part of the domain.
     """
 
     errors: Array
@@ -30,20 +46,21 @@ class Estimate:
 
 
 @cache
-def _by_degree(dimension: int, order: int) -> Array:
-    """The matrix (order + 1, modes) that sums over the orthonormal polynomials of each degree."""
+def _sum_by_degree(dimension: int, order: int) -> Array:
+    """The matrix (order + 1, modes) that sums over the modes of each degree."""
     counts = [comb(degree + dimension - 1, degree) for degree in range(order + 1)]
     return np.repeat(np.eye(order + 1), counts, axis=1)
 
 
 def value_spectrum(element: Lagrange, nodal: Array) -> Array:
     """∫ f² dξ by degree, (..., order + 1, cells), from nodal values (..., b, cells)."""
-    return _by_degree(element.dimension, element.order) @ (element.modes @ nodal) ** 2
+    summing = _sum_by_degree(element.dimension, element.order)
+    return summing @ (element.modes @ nodal) ** 2
 
 
 def slope_spectrum(element: Lagrange, nodal: Array, tensor: Array) -> Array:
-    """∫ Σ T_ab ∂_a f ∂_b f dξ by the degree of the gradient, (order, cells), for T (p, p, cells)."""
-    summing = _by_degree(element.dimension, element.order - 1)
+    """∫ ∇fᵀ T ∇f dξ by the gradient's degree, (order, cells), for T (p, p, cells)."""
+    summing = _sum_by_degree(element.dimension, element.order - 1)
     modes = element.derivative_modes[:, : summing.shape[1]] @ nodal
     return summing @ np.einsum("abc,amc,bmc->mc", tensor, modes, modes).clip(0)
 
@@ -51,27 +68,46 @@ def slope_spectrum(element: Lagrange, nodal: Array, tensor: Array) -> Array:
 def tail(
     spectrum: Array, singular: Array | bool = False, outer: Array | bool = False
 ) -> Estimate:
-    """Continue each cell's spectrum (at least 2 degrees, cells) as a geometric series, and sum the rest.
+    """Continue each cell's spectrum as a geometric series, and sum the rest.
 
-    Degrees are taken in pairs, since symmetry can silence every other one. In `singular` cells the series
-    is algebraic whatever it looks like, and in `outer` cells any slight bend of the boundary makes it so.
+    Parameters
+    ----------
+    spectrum : (degrees, cells) array
+        It needs at least two degrees.
+    singular : (cells,) array of bool
+        The cells whose series is known to be algebraic, whatever it looks like.
+    outer : (cells,) array of bool
+        The cells on the boundary, where any slight bend makes it algebraic.
+
+    Returns
+    -------
+    Estimate
+
+    Examples
+    --------
+    >>> estimate = tail(0.5 ** np.arange(4.0)[:, None])
+    >>> estimate.decay, estimate.errors / SAFETY
+    (array([0.5]), array([0.125]))
     """
-    count, tiny = len(spectrum), np.finfo(float).tiny
-    lag, span = (2, 2) if count >= 4 else (1, count - 1)
-    top, below = (
-        spectrum[count - span :].sum(axis=0),
-        spectrum[count - span - lag : count - lag].sum(axis=0),
-    )
-    decay = (top / np.maximum(below, top + tiny)) ** (1 / lag)
-    # Two or three degrees say little about one cell, but more about all cells together.
-    overall = min(top.sum() / (below.sum() + tiny), 1)
-    least = FASTEST_DECAY if count >= 4 else np.maximum(overall, OUTER_DECAY * outer)
-    trusted = np.where(
-        singular, np.maximum(decay, SLOWEST_DECAY), np.maximum(decay, least)
-    )
-    following = trusted * np.maximum(
-        spectrum[-1], np.minimum(trusted, decay * 2) * spectrum[-2] * (count > 2)
-    )
-    return Estimate(
-        SAFETY * following / (1 - np.minimum(trusted, SLOWEST_DECAY)), decay
-    )
+    degrees = len(spectrum)
+    high_order = degrees >= 4
+    # Compare pairs of degrees if possible, since symmetry can empty every other one.
+    lag = 2 if high_order else 1
+    span = 2 if high_order else degrees - 1
+    top = spectrum[-span:].sum(axis=0)
+    below = spectrum[-span - lag : -lag].sum(axis=0)
+    decay = (top / np.maximum(below, top + TINY)) ** (1 / lag)
+
+    fastest: Array | float = FASTEST_DECAY
+    if not high_order:
+        # Two or three degrees say little about one cell, but more about all together.
+        overall = min(top.sum() / (below.sum() + TINY), 1)
+        fastest = np.maximum(overall, FASTEST_BOUNDARY_DECAY * outer)
+    ratio = np.maximum(decay, np.where(singular, SLOWEST_DECAY, fastest))
+
+    last = spectrum[-1]
+    if degrees > 2:
+        # The last degree may be empty by symmetry, so predict it from the one before.
+        last = np.maximum(last, np.minimum(ratio, 2 * decay) * spectrum[-2])
+    errors = SAFETY * (ratio * last) / (1 - np.minimum(ratio, SLOWEST_DECAY))
+    return Estimate(errors, decay)

@@ -1,92 +1,118 @@
-"""Direct solution of symmetric positive definite systems."""
+"""Direct solution of symmetric positive definite systems, with static condensation."""
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg.lapack import dpotrs
 
 from femprior.arrays import Array
+from femprior.domains.mesh import Mesh
 from femprior.fem.space import Space
-from femprior.numerics.matrices import Indefinite, summed, summed_densely, superlu
-from femprior.numerics.multifrontal import Blocks, MultifrontalCholesky
+from femprior.numerics.matrices import (
+    Indefinite,
+    MatVec,
+    dense_cholesky,
+    summed,
+    summed_densely,
+    superlu,
+)
+from femprior.numerics.multifrontal import BlockSource, MultifrontalCholesky
 
-# Dense fronts overtake SuperLU from so many unknowns on a cell's boundary, and so many times those in all.
-WIDE_CELL, LARGE_SYSTEM = 6, 30_000
-TINY_SYSTEM = 150  # unknowns, up to which one dense matrix is quickest
+# Up to so many unknowns, one dense matrix is quickest.
+DENSE_SYSTEM = 150
+# The multifrontal method overtakes SuperLU once a cell's boundary has so many unknowns,
+# and their number times that of all unknowns is so large.
+MULTIFRONTAL_CELL = 6
+MULTIFRONTAL_SYSTEM = 30_000
 
 
 class Factor:
-    """Solves with the sum of blocks (cells, b, b) on a space.
+    """The factors of a sum of cell matrices. Call it with a load to solve.
 
-    The unknowns inside each cell are eliminated first, in dense batches, and then the rest is factored.
-    With `check`, a matrix that is not positive definite raises `Indefinite`.
+    Static condensation eliminates the unknowns inside each cell, in dense batches.
+    What remains is the Schur complement on the skeleton, the unknowns that cells share.
+
+    Parameters
+    ----------
+    space : Space
+    blocks : (cells, b · components, b · components) array
+    check : bool
+        Whether to make sure that the matrix is positive definite.
+    components : int
+        The number of coupled functions. Their unknowns are interleaved.
+
+    Raises
+    ------
+    Indefinite
+        If the matrix is singular or, with `check`, not positive definite.
     """
 
-    def __init__(self, space: Space, blocks: Array, *, check: bool = False) -> None:
-        cells, inner = space.mesh.size, space.element.interior_dofs
-        outer = space.element.size - inner
-        self.shared = space.size - cells * inner
-        self.unknowns = np.minimum(space.unknowns[:outer].T, self.shared)
-        interior, coupling = blocks[:, outer:, outer:], blocks[:, outer:, :outer]
+    def __init__(
+        self, space: Space, blocks: Array, *, check: bool = False, components: int = 1
+    ) -> None:
+        inner = components * space.element.interior_dofs
+        outer = components * space.element.size - inner
+        self.skeleton_size = components * space.skeleton_size
+        unknowns = space.unknowns[: outer // components].T
+        if components > 1:
+            interleaved = unknowns[:, :, None] * components + np.arange(components)
+            unknowns = interleaved.reshape(len(unknowns), outer)
+        self.unknowns = np.minimum(unknowns, self.skeleton_size)
+        interior = blocks[:, outer:, outer:]
+        coupling = blocks[:, outer:, :outer]
 
         def schur(cells: Array | slice) -> Array:
             own = blocks[cells, :outer, :outer]
-            return (
-                own - coupling[cells].swapaxes(1, 2) @ self.extension[cells]
-                if inner
-                else own
-            )
+            if not inner:
+                return own
+            return own - coupling[cells].swapaxes(1, 2) @ self.extension[cells]
 
         try:
             if check:
                 np.linalg.cholesky(interior)
-            self.inverse = np.linalg.inv(interior)
-            self.extension = self.inverse @ coupling
-            self.lu = self._factored(space, schur, check) if self.shared else None
+            self.interior_inverse = np.linalg.inv(interior)
+            self.extension = self.interior_inverse @ coupling
+            if self.skeleton_size:
+                self.solve_skeleton = self._skeleton_solver(space.mesh, schur, check)
         except (np.linalg.LinAlgError, RuntimeError) as error:
             raise Indefinite from error
 
-    def _factored(
-        self, space: Space, schur: Blocks, check: bool
-    ) -> "_Dense | MultifrontalCholesky | sparse.linalg.SuperLU":
-        outer, every = self.unknowns.shape[1], slice(None)
+    def _skeleton_solver(self, mesh: Mesh, schur: BlockSource, check: bool) -> MatVec:
+        unknowns = self.unknowns
+        size = self.skeleton_size
+        outer = unknowns.shape[1]
+        large = outer >= MULTIFRONTAL_CELL and outer * size >= MULTIFRONTAL_SYSTEM
         try:
-            if self.shared <= TINY_SYSTEM:
-                return _Dense(summed_densely(schur(every), self.unknowns, self.shared))
-            if (
-                space.mesh.dimension > 1
-                and outer >= WIDE_CELL
-                and outer * self.shared >= LARGE_SYSTEM
-            ):
-                return MultifrontalCholesky(
-                    space.mesh, schur, self.unknowns, self.shared
-                )
-        except (
-            np.linalg.LinAlgError
-        ):  # SuperLU can go on past a pivot that rounding has made negative
+            if size <= DENSE_SYSTEM:
+                matrix = summed_densely(schur(slice(None)), unknowns, size)
+                return dense_cholesky(matrix)
+            if large and mesh.dimension > 1:
+                graph = dual_graph(mesh)
+                return MultifrontalCholesky(*graph, schur, unknowns, size).solve
+        except np.linalg.LinAlgError:
+            # SuperLU can go on past a pivot that rounding has made negative.
             if check:
                 raise
-        lu = superlu(summed(schur(every), self.unknowns.T, self.shared))
+        lu = superlu(summed(schur(slice(None)), unknowns, size))
         if check and not (lu.U.diagonal() > 0).all():
             raise Indefinite
-        return lu
+        return lu.solve
 
     def __call__(self, load: Array) -> Array:
-        inside = load[self.shared :].reshape(len(self.inverse), 1, -1)
-        x = np.zeros(self.shared + 1)
-        if self.lu:
-            passed = np.bincount(
-                self.unknowns.ravel(), (inside @ self.extension).ravel(), len(x)
-            )
-            x[:-1] = self.lu.solve(load[: self.shared] - passed[:-1])
-        own = (inside @ self.inverse).ravel() - (
-            self.extension @ x.take(self.unknowns)[:, :, None]
-        ).ravel()
-        return np.concatenate([x[:-1], own])
+        size = self.skeleton_size
+        interior_load = load[size:].reshape(len(self.extension), 1, -1)
+        # The last entry stands for the unknowns that are held at zero.
+        x = np.zeros(size + 1)
+        if size:
+            moved = (interior_load @ self.extension).ravel()
+            condensed = np.bincount(self.unknowns.ravel(), moved, size + 1)
+            x[:-1] = self.solve_skeleton(load[:size] - condensed[:-1])
+        interior = (interior_load @ self.interior_inverse).ravel()
+        interior -= (self.extension @ x.take(self.unknowns)[:, :, None]).ravel()
+        return np.concatenate([x[:-1], interior])
 
 
-class _Dense:
-    def __init__(self, matrix: Array) -> None:
-        self.upper = np.linalg.cholesky(matrix).T
-
-    def solve(self, load: Array) -> Array:
-        return dpotrs(self.upper, load)[0]
+def dual_graph(mesh: Mesh) -> tuple[Array, Array]:
+    """The cells' centres (p, cells), up to a factor, and the pairs (2, m) that meet."""
+    facets = mesh.topology.t2f.ravel()
+    order = facets.argsort()
+    shared = np.flatnonzero(np.diff(facets[order]) == 0)
+    neighbours = order[np.array([shared, shared + 1])] % mesh.size
+    return mesh.corners().sum(axis=2), neighbours

@@ -1,4 +1,9 @@
-"""Raviart-Thomas fields: piecewise polynomials whose normal flux is continuous, and zero on the boundary."""
+"""Raviart-Thomas fields, whose normal flux is continuous, and zero on the boundary.
+
+References
+----------
+Raviart and Thomas, "A mixed finite element method for 2nd order elliptic problems".
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -16,9 +21,11 @@ from femprior.fem.space import Space
 
 @dataclass(frozen=True, eq=False)
 class RaviartThomas:
-    """`nodal` (1 + p, nodes, b) holds each basis field's divergence and components at the Lagrange nodes.
+    """The element on the reference simplex.
 
-    The basis lists the fluxes through each facet, in scikit-fem's order of facets, and then the interior.
+    `nodal` (1 + p, nodes, b) holds each basis field's divergence and components at the
+    Lagrange nodes. The basis lists the fluxes through each facet, in scikit-fem's order
+    of facets, and then the interior.
     """
 
     nodal: Array
@@ -33,7 +40,8 @@ class RaviartThomas:
 @cache
 def raviart_thomas(dimension: int, order: int) -> RaviartThomas:
     """The element whose divergence has degree order − 1."""
-    scalar, cell = lagrange(dimension, order), CELLS[dimension]
+    scalar = lagrange(dimension, order)
+    cell = CELLS[dimension]
     if dimension == 1:
         return RaviartThomas(scalar.tabulate(scalar.nodes)[::-1], 1, order - 1)
     element = basix.create_element(
@@ -42,33 +50,29 @@ def raviart_thomas(dimension: int, order: int) -> RaviartThomas:
     dofs = dict(
         zip(map(tuple, basix.topology(cell)[-2]), element.entity_dofs[-2], strict=True)
     )
-    facets, interior = (
-        [dofs[tuple(facet)] for facet in scalar.refdom.facets],
-        element.entity_dofs[-1][0],
-    )
+    facets = [dofs[tuple(facet)] for facet in scalar.refdom.facets]
+    interior = element.entity_dofs[-1][0]
     table = np.asarray(element.tabulate(1, np.ascontiguousarray(scalar.nodes.T)))
     table = table[:, :, [*np.ravel(facets), *interior]]
-    nodal = np.concatenate(
-        [np.einsum("anba->nb", table[1:])[None], table[0].transpose(2, 0, 1)]
-    )
+    divergence = np.einsum("anba->nb", table[1:])
+    nodal = np.concatenate([divergence[None], table[0].transpose(2, 0, 1)])
     return RaviartThomas(nodal, len(facets[0]), len(interior))
 
 
 class FluxSpace(Space):
-    """Fields with no flux through the boundary, nor through the facets of the cells in the mask `closed`.
+    """Fields with no flux through the boundary, or any facet of the `closed` cells.
 
-    The Piola map keeps the flux exact on curved cells too.
+    `closed` is a mask. The Piola map keeps the flux exact on curved cells too.
     """
 
     def __init__(self, mesh: Mesh, order: int, closed: Array | None = None) -> None:
-        self.mesh, self.order = mesh, order
+        self.mesh = mesh
+        self.order = order
         self.flux = raviart_thomas(mesh.dimension, order)
         self.element = self.flux  # type: ignore[assignment]
-        facets, each, inner = (
-            mesh.topology.t2f,
-            self.flux.facet_dofs,
-            self.flux.interior_dofs,
-        )
+        facets = mesh.topology.t2f
+        each = self.flux.facet_dofs
+        inner = self.flux.interior_dofs
         is_open = np.bincount(facets.ravel()) == 2
         if closed is not None:
             is_open[facets[:, closed]] = False
@@ -82,7 +86,7 @@ class FluxSpace(Space):
         self.unknowns = np.concatenate([on_facets.reshape(-1, mesh.size), inside])
 
     def table(self, samples: Samples) -> Array:
-        """The basis fields' reference divergence and components (1 + p, q, b) in whole cells."""
+        """The basis's reference divergence and components (1 + p, q, b)."""
         return samples.rule.table(self.order)[0] @ self.flux.nodal
 
     def field(self, x: Array) -> "Flux":
@@ -93,7 +97,11 @@ class FluxSpace(Space):
 
 @dataclass(frozen=True, eq=False)
 class Flux:
-    """k fields, by their reference divergence and components (k, 1 + p, nodes, cells) at the nodes."""
+    """k Raviart-Thomas fields.
+
+    `nodal` (k, 1 + p, nodes, cells) holds their reference divergence and components at
+    the Lagrange nodes.
+    """
 
     order: int
     nodal: Array
@@ -102,26 +110,26 @@ class Flux:
         """The divergences (k, q, c) and the fields (k, p, q, c)."""
         reference = samples.value(self.order, self.nodal)
         scale, matrix = piola(samples)
-        return scale * reference[:, 0], np.einsum(
-            "abqc,kbqc->kaqc", matrix, reference[:, 1:]
-        )
+        fields = np.einsum("abqc,kbqc->kaqc", matrix, reference[:, 1:])
+        return scale * reference[:, 0], fields
 
     def beyond(self, order: int) -> Array:
-        """The part of `nodal` whose degree is too high for the space of that order, cell by cell."""
+        """The part of `nodal` whose degree is too high for the space of that order."""
         return _high_degrees(self.nodal.shape[1] - 1, self.order, order) @ self.nodal
 
 
 @cache
 def _high_degrees(dimension: int, order: int, least: int) -> Array:
-    """The projection of nodal values onto the orthogonal polynomials of at least that degree."""
-    modes, first = (
-        lagrange(dimension, order).modes,
-        comb(least - 1 + dimension, dimension),
-    )
+    """The projection of nodal values onto the modes of at least that degree."""
+    modes = lagrange(dimension, order).modes
+    first = comb(least - 1 + dimension, dimension)
     return np.linalg.inv(modes)[:, first:] @ modes[first:]
 
 
 def piola(samples: Samples) -> tuple[Array, Array]:
-    """1/det J (q, c) and J/det J (p, p, q, c): they take a reference divergence and field to those on Θ."""
+    """The contravariant Piola map: 1/det J (q, c) and J/det J (p, p, q, c).
+
+    These take a reference divergence and a reference field to those on Θ.
+    """
     jacobian, scale = invert(samples.inverse)
     return scale, jacobian * scale

@@ -1,42 +1,48 @@
 """Piecewise polynomials on a mesh."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.locate import locate
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import Mesh
 from femprior.fem.element import Lagrange, lagrange, lattice, orthonormal
+from femprior.numerics.pattern_search import maximise_on_simplex
+from femprior.numerics.strips import strips
 
-CHUNK = (
-    2**14
-)  # points evaluated at a time, so that their polynomials stay in the memory cache
-PEAK_CELLS = (
-    32  # the cells with the largest nodal values, among which the peak is sought
-)
-PEAK_ZOOMS = (
-    24  # each halves the search window; a maximum is flat to rounding within 1e-8
-)
+# The peak is sought in so many cells, those with the largest nodal values.
+PEAK_CELLS = 32
+# Within this distance of a smooth maximum, a function is flat to rounding.
+PEAK_PRECISION = np.sqrt(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A polynomial on each cell, given by its values (cells, b) at the Lagrange nodes."""
+    """A polynomial on each cell of a mesh.
+
+    Attributes
+    ----------
+    mesh : Mesh
+    order : int
+    values : (cells, b) array
+        The values at each cell's Lagrange nodes.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> from femprior.fem.cellwise import interpolate
+    >>> mesh = fp.interval(0, 1).mesh
+    >>> f = interpolate(mesh, 3, lambda theta, roots: theta[0] ** 2 * (1 - theta[0]))
+    >>> f(np.array([[0.5, 2.0]])).round(6)
+    array([0.125, 0.   ])
+    >>> f.peak().round(6)
+    array([0.666667])
+    """
 
     mesh: Mesh
     order: int
     values: Array
-
-    @classmethod
-    def sample(
-        cls, mesh: Mesh, order: int, f: Callable[[Array, Array], Array]
-    ) -> "Function":
-        """The interpolant of f(theta, roots)."""
-        theta = mesh.at(lagrange(mesh.dimension, order).nodes)
-        values = f(theta.reshape(len(theta), -1), np.repeat(mesh.roots, theta.shape[2]))
-        return cls(mesh, order, np.reshape(values, theta.shape[1:]))
 
     @property
     def element(self) -> Lagrange:
@@ -52,19 +58,18 @@ class Function:
 
     def within(self, cells: Array, reference: Array) -> Array:
         """The values (m,) at one reference point (p, m) in each of the cells (m,)."""
-        modes, rows = (
-            (self.values, cells)
-            if len(cells) > self.mesh.size
-            else (self.values[cells], None)
-        )
-        modes = modes @ self.element.modes.T
+        # Expand in orthonormal polynomials once for each cell or point, whichever
+        # are fewer.
+        if len(cells) > self.mesh.size:
+            modes = self.values @ self.element.modes.T
+            rows = cells
+        else:
+            modes = self.values[cells] @ self.element.modes.T
+            rows = np.arange(len(cells))
         values = np.empty(len(cells))
-        for start in range(0, len(cells), CHUNK):
-            part = slice(start, start + CHUNK)
-            own = modes[part] if rows is None else modes.take(rows[part], axis=0)
-            values[part] = np.einsum(
-                "bm,mb->m", orthonormal(self.order, reference[:, part]), own
-            )
+        for part in strips(len(cells), self.element.size):
+            polynomials = orthonormal(self.order, reference[:, part])
+            values[part] = np.einsum("bm,mb->m", polynomials, modes.take(rows[part], 0))
         return values
 
     def at(self, reference: Array) -> Array:
@@ -75,19 +80,18 @@ class Function:
         """The point θ (p,) where the absolute value is largest."""
         p = self.mesh.dimension
         cells = np.argsort(-np.abs(self.values).max(axis=1), kind="stable")[:PEAK_CELLS]
-        grid = lattice(p, 2 * self.order)
-        best = grid[
-            :, np.abs(self.values[cells] @ self.element.values(grid).T).argmax(axis=1)
-        ]
-        stencil = np.indices((3,) * p).reshape(p, 1, -1) - 1.0
-        for zoom in range(PEAK_ZOOMS):
-            weights = barycentric(
-                best[:, :, None] + stencil * 0.5**zoom / (2 * self.order)
-            ).clip(0)
-            trial = weights[1:] / weights.sum(axis=0)
-            heights = np.abs(
-                self.within(np.repeat(cells, 3**p), trial.reshape(p, -1))
-            ).reshape(len(cells), -1)
-            best = trial[:, np.arange(len(cells)), heights.argmax(axis=1)]
-        top = heights.max(axis=1).argmax()
-        return self.mesh.at(best[:, [top]], cells[[top]])[:, 0, 0]
+        steps = 2 * self.order
+        grid = lattice(p, steps)
+        on_grid = np.abs(self.values[cells] @ self.element.values(grid).T)
+
+        def magnitude(which: Array, points: Array) -> Array:
+            owners = np.tile(cells[which], points.shape[1])
+            values = self.within(owners, points.reshape(p, -1))
+            return np.abs(values).reshape(points.shape[1:])
+
+        starts = grid[:, on_grid.argmax(axis=1)]
+        maxima, places = maximise_on_simplex(
+            magnitude, starts, 1 / steps, PEAK_PRECISION
+        )
+        best = [maxima.argmax()]
+        return self.mesh.at(places[:, best], cells[best])[:, 0, 0]

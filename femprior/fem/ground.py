@@ -4,60 +4,82 @@ from dataclasses import replace
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.domains.mesh import adjugate
 from femprior.fem.eigen import DENSE_SIZE, Eigenpair, arpack, dense
 from femprior.fem.form import Form
 from femprior.fem.space import Space
 from femprior.numerics.lobpcg import Accuracy, lobpcg
 
-# Unknowns between cells, by dimension: where multigrid overtakes a factorisation, and its limit.
-CHEAP_FACTOR = {1: 10**9, 2: 8_000, 3: 4_000}
+# By dimension: the unknowns on the skeleton from which multigrid is quicker than a
+# factorisation, and the most that can be factored.
+MULTIGRID_SIZE = {1: 10**9, 2: 8_000, 3: 4_000}
 LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
-MULTIGRID_ORDER = {1: 0, 2: 4, 3: 8}  # above this its smoother is too weak to pay
-DEARER = 3  # in 3-D each order above 4 weakens the smoother, and a factorisation pays so many times as far
-# The mean squared aspect of the cells: multigrid sees all errors up to the first, and stalls past the second.
-ROUND, SLENDER = 4, 1e5
-SLENDEREST = 1e14  # for one cell, whose tensor may be singular
-STEPS, PATIENT_STEPS = (
-    60,
-    600,
-)  # of LOBPCG, with and without a factorisation to fall back on
-RESIDUAL = 10  # times the eigenvalue's tolerance: its error is the residual's square, unless wells are tied
-WARM_STEPS = 6  # more would cost as much as starting afresh
-EXTRAPOLATION = (
-    [1],
-    [2, -1],
-    [3, -3, 1],
-    [4, -6, 4, -1],
-)  # from so many evenly spaced states to the next
-ABSENT = 1e-3  # of its peak, the state in a cell that it does not occupy
-
-
-def shared_unknowns(space: Space) -> int:
-    return space.size - space.mesh.size * space.element.interior_dofs
+# High orders weaken the smoother. Each one above 4 multiplies MULTIGRID_SIZE by
+# ORDER_PENALTY, and above MULTIGRID_ORDER multigrid does not pay at all.
+ORDER_PENALTY = 3
+MULTIGRID_ORDER = {1: 0, 2: 4, 3: 8}
+# Mean squared aspect ratios of the cells. Multigrid sees all errors up to the first,
+# and stalls past the second. The third is the cap for one cell with a singular tensor.
+ROUND_ASPECT = 4
+STALLING_ASPECT = 1e5
+LARGEST_ASPECT = 1e14
+# Steps of LOBPCG: with a factorisation to fall back on, without one, and from a warm
+# start, where more would cost as much as starting afresh.
+STEPS = 60
+LAST_RESORT_STEPS = 600
+WARM_STEPS = 6
+# A residual may be so many times the eigenvalue's tolerance, since the eigenvalue's
+# error is of second order in it unless wells are tied.
+RESIDUAL_FACTOR = 10
+# Weights for polynomial extrapolation from 1 to 4 evenly spaced states to the next.
+EXTRAPOLATION = ([1], [2, -1], [3, -3, 1], [4, -6, 4, -1])
+# A state is absent from a cell where it is below this share of its peak.
+ABSENT = 1e-3
 
 
 def ground_state(
     energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
 ) -> Eigenpair:
-    """The lowest state, mostly positive.
+    """The minimiser of the Rayleigh quotient xᵀHx / xᵀMx.
 
-    `lows` is the least potential in each cell, and `tensor` (p, p, cells) the mean second-order part.
-    The solver "direct" rules out multigrid, for operators that are not elliptic, and "arpack" also rules out
-    the dense solver.
+    Parameters
+    ----------
+    energy, mass : Form
+        H and M, both positive definite.
+    lows : (cells,) array
+        The least potential in each cell.
+    tensor : (p, p, cells) array
+        Each cell's mean coefficient of the second-order part of H.
+    wanted : Accuracy
+    solver : {"auto", "direct", "arpack"}
+        "direct" is for operators that are not elliptic, and takes multigrid only if
+        the matrix is too large to factor. "arpack" forces ARPACK.
+
+    Returns
+    -------
+    Eigenpair
+        The vector's entry of largest magnitude is positive.
     """
-    state = _lowest(energy, mass, lows, tensor, wanted, solver)
+    space = energy.space
+    state = None
+    if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
+        state = dense(energy, mass)
+    elif _multigrid_suits(space, solver):
+        state = _by_multigrid(energy, mass, lows, tensor, wanted)
+    if state is None:
+        state = arpack(energy, mass, RESIDUAL_FACTOR * wanted.tol)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
 def continued(
     energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: Eigenpair
 ) -> Eigenpair | None:
-    """The lowest state by a few steps from that of a similar problem on the same space, if that is safe.
+    """The ground state by continuation from a similar problem on the same space.
 
-    It is not if the state is absent from a cell whose potential is below its energy: another well may
-    have taken over there, which these steps would never notice.
+    Returns None if a few steps of LOBPCG do not converge, or if the state is absent
+    from a cell whose potential is below its energy. Another well may have taken over
+    there, which these steps would never notice.
     """
     if previous.inverse is None:
         return None
@@ -66,56 +88,56 @@ def continued(
     x, value, error, converged = lobpcg(
         energy.__matmul__, mass.__matmul__, previous.inverse, start, wanted, WARM_STEPS
     )
+    if not converged:
+        return None
     x *= np.sign(x @ previous.x)
-    if (
-        not converged
-        or (
-            energy.space.gather(x)[:, lows < value].max(axis=0) < ABSENT * x.max()
-        ).any()
-    ):
+    in_allowed_cells = energy.space.gather(x)[:, lows < value].max(axis=0)
+    if (in_allowed_cells < ABSENT * x.max()).any():
         return None
     return Eigenpair(x, value, "lobpcg", True, previous.inverse, history, error)
 
 
-def _lowest(
-    energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
-) -> Eigenpair:
-    space = energy.space
-    p, shared = space.mesh.dimension, shared_unknowns(space)
-    if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
-        return dense(energy, mass)
-    factorable = shared <= LARGEST_FACTOR[p]
-    cheap = CHEAP_FACTOR[p] * DEARER ** max(space.order - 4, 0)
-    quicker = shared > cheap and space.order <= MULTIGRID_ORDER[p]
-    chosen = (
-        quicker
-        if solver == "auto" and factorable
-        else solver != "arpack" and not factorable
-    )
-    chosen = chosen and space.free[: space.mesh.points.shape[1]].any()
-    if chosen and (
-        (aspect := _squared_aspect(space, tensor)) < SLENDER or not factorable
-    ):
-        from femprior.fem.multilevel import multilevel  # pyamg is slow to import
+def _can_factor(space: Space) -> bool:
+    return space.skeleton_size <= LARGEST_FACTOR[space.mesh.dimension]
 
-        steps = STEPS if factorable else PATIENT_STEPS
-        gain = min(max(aspect, ROUND), SLENDER) / ROUND
-        state = multilevel(
-            energy,
-            mass,
-            lows,
-            replace(wanted, sensitivity=wanted.sensitivity / RESIDUAL),
-            steps,
-            gain,
-        )
-        if state.converged or not factorable:
-            return state
-    return arpack(energy, mass, RESIDUAL * wanted.tol)
+
+def _multigrid_suits(space: Space, solver: str) -> bool:
+    """Whether multigrid is allowed, and either quicker than a factor or needed."""
+    p = space.mesh.dimension
+    # The coarse levels are built on linear elements, which need a free vertex.
+    if solver == "arpack" or not space.free[: space.mesh.points.shape[1]].any():
+        return False
+    if not _can_factor(space):
+        return True
+    break_even = MULTIGRID_SIZE[p] * ORDER_PENALTY ** max(space.order - 4, 0)
+    quicker = space.skeleton_size > break_even and space.order <= MULTIGRID_ORDER[p]
+    return solver == "auto" and quicker
+
+
+def _by_multigrid(
+    energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy
+) -> Eigenpair | None:
+    """The ground state, or None if multigrid stalls and the matrix can be factored."""
+    # PyAMG is slow to import.
+    from femprior.fem.multilevel import multilevel
+
+    has_fallback = _can_factor(energy.space)
+    aspect = _squared_aspect(energy.space, tensor)
+    if has_fallback and not aspect < STALLING_ASPECT:
+        return None
+    steps = STEPS if has_fallback else LAST_RESORT_STEPS
+    gain = min(max(aspect, ROUND_ASPECT), STALLING_ASPECT) / ROUND_ASPECT
+    wanted = replace(wanted, sensitivity=wanted.sensitivity / RESIDUAL_FACTOR)
+    state = multilevel(energy, mass, lows, wanted, steps, gain)
+    return state if state.converged or not has_fallback else None
 
 
 def _squared_aspect(space: Space, tensor: Array) -> float:
-    """The mean of tr T · tr T⁻¹ / p², by about which a smoother underrates errors along slender cells."""
-    adjoint, determinant = adjugate(tensor / (np.trace(tensor) + 1e-300))
-    spread = np.trace(adjoint) / len(tensor) ** 2
-    aspects = spread / np.maximum(determinant, spread / SLENDEREST + 1e-300)
+    """The mean of tr T · tr T⁻¹ / p².
+
+    A smoother underrates errors along slender cells by about this factor.
+    """
+    adjoint, determinant = adjugate(tensor / (np.trace(tensor) + TINY))
+    numerator = np.trace(adjoint) / len(tensor) ** 2
+    aspects = numerator / np.maximum(determinant, numerator / LARGEST_ASPECT + TINY)
     return float(np.average(aspects, weights=space.mesh.affine[1]))

@@ -1,4 +1,8 @@
-"""The ground state on meshes too large to factor: LOBPCG, preconditioned by multigrid."""
+"""The ground state on a large mesh: LOBPCG, preconditioned by multigrid.
+
+The finest level is the given space, the next has linear elements on the same mesh, and
+algebraic levels follow. The ground state of the linear elements is the start.
+"""
 
 from functools import partial
 
@@ -9,94 +13,98 @@ from scipy.sparse.csgraph import connected_components
 from femprior.arrays import Array
 from femprior.fem.eigen import Eigenpair
 from femprior.fem.form import Form
-from femprior.fem.ordering import Ordered, local_order
+from femprior.fem.ordering import Renumbering, local_order
 from femprior.fem.space import Space
-from femprior.numerics.lobpcg import Accuracy, Operator, lobpcg
-from femprior.numerics.matrices import superlu
-from femprior.numerics.multigrid import Halves, Level, coarsened, v_cycle
+from femprior.numerics.lobpcg import Accuracy, lobpcg
+from femprior.numerics.matrices import MatVec, superlu
+from femprior.numerics.multigrid import GridLevel, SplitMatrix, coarsened, v_cycle
 from femprior.threads import both
 
-# The coarsest level is shifted by so many times the linear-element energy, which damps the next few states
-# faster. Above this order, linear elements follow the ground state too badly for that.
-SHIFT, SHIFTED_ORDER = 2.0, 2
-START = Accuracy(1e-4)  # the linear-element state is only a start
-OCCUPIED = (
-    0.02  # below this share of its peak, a state is taken to be between two wells
-)
-MAX_WELLS = 8  # followed at once
+# The coarsest level is shifted by so many times the linear elements' energy, which
+# damps the next few states faster. Above MAX_SHIFTED_ORDER, linear elements follow the
+# ground state too badly for that.
+SHIFT = 2.0
+MAX_SHIFTED_ORDER = 2
+START_ACCURACY = Accuracy(1e-4)
+# Below this share of its peak, a state is taken to be between two wells.
+OCCUPIED = 0.02
+# The largest block of LOBPCG, which has one vector for each well.
+MAX_WELLS = 8
 
 
 def multilevel(
     energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int, gain: float
 ) -> Eigenpair:
-    """Start from the state of linear elements. `lows` is the least potential of each cell.
+    """The lowest eigenpair, in at most so many `steps`.
 
-    A cycle may underrate an error by the factor `gain`, so its result is multiplied by that.
+    `lows` is the least potential of each cell. A V-cycle may underrate an error by the
+    factor `gain`, so its result is multiplied by that.
     """
-    space, order = energy.space, local_order(energy.space.mesh)
-    fine = linear = Ordered(space if space.order == 1 else Space(space.mesh, 1), order)
-    begin = partial(_linear_stage, linear, energy, mass, lows, steps)
+    space = energy.space
+    cell_order = local_order(space.mesh)
+    fine = Renumbering(space, cell_order)
     if space.order == 1:
-        matrix, levels, inverse, start = begin()
+        matrix, levels, coarsest, start = _linear_stage(fine, energy, mass, lows, steps)
     else:
-        fine = Ordered(space, order)
-        top, (_, levels, inverse, start) = both(
-            lambda: Level(
-                Halves(fine.triangle(energy)), fine.space.embedding(linear.space)
-            ),
-            begin,
-            space.size,
-        )
-        matrix, levels, start = (
-            top.matrix,
-            [top, *levels],
-            np.array([top.prolong @ well for well in start]),
-        )
-    back, forth = fine.back, fine.forth
+        linear = Renumbering(Space(space.mesh, 1), cell_order)
+
+        def finest_level() -> GridLevel:
+            matrix = SplitMatrix(fine.lower_triangle(energy))
+            return GridLevel(matrix, fine.space.embedding(linear.space))
+
+        linear_stage = partial(_linear_stage, linear, energy, mass, lows, steps)
+        top, (_, levels, coarsest, start) = both(finest_level, linear_stage, space.size)
+        matrix = top.matrix
+        levels = [top, *levels]
+        start = np.array([top.prolong @ vector for vector in start])
+
+    # The closures below outlive this call, and should not keep `fine` in memory.
+    to_new = fine.to_new
+    to_old = fine.to_old
 
     def cycle(load: Array) -> Array:
-        x = v_cycle(levels, inverse, load)
+        x = v_cycle(levels, coarsest, load)
         x *= gain
         return x
 
-    x, value, error, met = lobpcg(
+    def inverse(load: Array) -> Array:
+        return cycle(load[to_new])[to_old]
+
+    x, value, error, converged = lobpcg(
         matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps
     )
-    return Eigenpair(
-        x[back],
-        value,
-        "lobpcg",
-        met,
-        lambda load: cycle(load[forth])[back],
-        error=error,
-    )
+    return Eigenpair(x[to_old], value, "lobpcg", converged, inverse, error=error)
 
 
 def _linear_stage(
-    linear: Ordered, energy: Form, mass: Form, lows: Array, steps: int
-) -> tuple[Halves, list[Level], Operator, Array]:
-    """The matrix of linear elements, the levels from there down, the coarsest inverse, and start vectors."""
+    linear: Renumbering, energy: Form, mass: Form, lows: Array, steps: int
+) -> tuple[SplitMatrix, list[GridLevel], MatVec, Array]:
+    """Solve with linear elements and a lumped mass.
+
+    Returns their matrix, the levels from there down, the solver for the coarsest
+    level, and start vectors (wells, size).
+    """
     space = linear.original
-    matrix = Halves(linear.triangle(energy.lowered(space)))
-    lumped = (mass.lowered(space) @ np.ones(space.size))[linear.forth]
-    levels, coarsest = coarsened(matrix)
-    inverse = superlu(coarsest).solve
-    cycle = partial(v_cycle, levels, inverse)
+    matrix = SplitMatrix(linear.lower_triangle(energy.restricted(space)))
+    lumped = (mass.restricted(space) @ np.ones(space.size))[linear.to_new]
+    levels, coarsest_matrix = coarsened(matrix)
+    coarsest = superlu(coarsest_matrix).solve
+    cycle = partial(v_cycle, levels, coarsest)
     x, value, *_ = lobpcg(
-        matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START, steps
+        matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START_ACCURACY, steps
     )
-    if energy.space.order <= SHIFTED_ORDER:
-        inverse = _shifted(inverse, levels, SHIFT * value * lumped)
-    return (
-        matrix,
-        levels,
-        inverse,
-        _by_well(linear.space, matrix.lower, np.abs(x), linear.by_cell(lows < value)),
-    )
+    if energy.space.order <= MAX_SHIFTED_ORDER:
+        coarsest = _shifted(coarsest, levels, SHIFT * value * lumped)
+    allowed = linear.by_cell(lows < value)
+    start = _start_by_well(linear.space, matrix.lower, np.abs(x), allowed)
+    return matrix, levels, coarsest, start
 
 
-def _shifted(inverse: Operator, levels: list[Level], shift: Array) -> Operator:
-    """H⁻¹ + H⁻¹ S H⁻¹ on the coarsest level, for a diagonal S on the first: like (H − S)⁻¹, but definite."""
+def _shifted(inverse: MatVec, levels: list[GridLevel], shift: Array) -> MatVec:
+    """H⁻¹ + H⁻¹ S H⁻¹ on the coarsest level, for a diagonal S on the finest.
+
+    These first terms of the Neumann series of (H − S)⁻¹ are always positive definite.
+    """
     for level in levels:
         shift = level.restrict @ shift
 
@@ -107,10 +115,14 @@ def _shifted(inverse: Operator, levels: list[Level], shift: Array) -> Operator:
     return series
 
 
-def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -> Array:
-    """Start vectors (wells, size): a single one would stall between tied wells, or stay in the wrong one.
+def _start_by_well(
+    linear: Space, graph: sparse.csr_array, x: Array, allowed: Array
+) -> Array:
+    """Start vectors (wells, size): the state x, and its part in each lesser well.
 
-    A well is a connected region where the state x is large, or whose cells are `allowed` at its energy.
+    A single vector would stall between tied wells, or stay in the wrong one. A well
+    is a connected region where x is large, or of cells that are classically `allowed`:
+    their potential is below the energy.
     """
     inside = np.append(x > OCCUPIED * x.max(), False)
     inside[linear.unknowns[:, allowed]] = True
@@ -118,8 +130,11 @@ def _by_well(linear: Space, graph: sparse.csr_array, x: Array, allowed: Array) -
     count, labels = connected_components(graph[members][:, members], directed=False)
     if count == 1:
         return x[None]
-    wells = np.argsort(-np.bincount(labels, x[members] ** 2), kind="stable")[:MAX_WELLS]
+    masses = np.bincount(labels, x[members] ** 2)
+    wells = np.argsort(-masses, kind="stable")[:MAX_WELLS]
+    # The small constant gives a vector even to a well in which x vanishes.
+    positive = x[members] + 1e-9 * x.max()
     start = np.zeros((len(wells), len(x)))
-    start[:, members] = (labels == wells[:, None]) * (x[members] + 1e-9 * x.max())
+    start[:, members] = (labels == wells[:, None]) * positive
     start[0] = x
     return start

@@ -1,4 +1,4 @@
-"""Pieces of cells, on which an integral is taken when a whole cell is too coarse."""
+"""Pieces of cells, for composite quadrature where a whole cell is too coarse."""
 
 import numpy as np
 
@@ -17,30 +17,29 @@ def as_simplices(mesh: Mesh, pieces: Pieces) -> Simplices:
 
 
 def as_pieces(mesh: Mesh, finer: Mesh, cells: Array) -> Pieces:
-    """The cells of a finer mesh, as pieces of the `cells` of this one that hold them."""
+    """The cells of a finer mesh, as pieces of the `cells` of this one."""
     vertices = mesh.points[:, mesh.cells[:, cells]]
     to_reference = invert(vertices[:, 1:] - vertices[:, :1])[0]
-    return Pieces(
-        cells,
-        np.einsum(
-            "abm,bvm->avm", to_reference, finer.points[:, finer.cells] - vertices[:, :1]
-        ),
-    )
+    offsets = finer.points[:, finer.cells] - vertices[:, :1]
+    return Pieces(cells, np.einsum("abm,bvm->avm", to_reference, offsets))
 
 
 def cut_pieces(
     pieces: Pieces, fractions: Array, ranks: Array | None = None
 ) -> tuple[Pieces, Array]:
-    """Pieces cut at the `fractions` (edges, m) that are numbers, highest rank first; and their parents."""
+    """The pieces cut at `fractions` (edges, m) of their edges, and each one's parent.
+
+    An edge whose fraction is NaN is not cut. Edges of higher rank are cut first.
+    """
     p, _, m = pieces.corners.shape
     edge, owner = np.isfinite(fractions).nonzero()
     if ranks is not None:
         order = ranks[edge, owner].argsort(kind="stable")
-        edge, owner = edge[order], owner[order]
+        edge = edge[order]
+        owner = owner[order]
     start, stop = (pieces.corners[:, ends, owner] for ends in local_edges(p)[edge].T)
-    points = np.hstack(
-        [pieces.corners.reshape(p, -1), start + fractions[edge, owner] * (stop - start)]
-    )
+    cuts = start + fractions[edge, owner] * (stop - start)
+    points = np.hstack([pieces.corners.reshape(p, -1), cuts])
     new_vertices = np.zeros(fractions.shape, np.intp)
     new_vertices[edge, owner] = (p + 1) * m + np.arange(len(edge))
     cells, parents = split(np.arange((p + 1) * m).reshape(p + 1, m), new_vertices)

@@ -9,17 +9,27 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh, barycentric, invert
 from femprior.fem.element import Rule, lagrange, orthonormal
+from femprior.numerics.strips import CACHE_ENTRIES
 
-BATCH = 2**15  # points at a time: their arrays stay in the memory cache
-FEWEST = 64  # whole cells at a time, which share the reading of a large table
-NUDGE = (
-    1e-10  # a probe sits this share of its cell inside it, or more if rounding needs it
-)
+# The points in a batch.
+BATCH = CACHE_ENTRIES
+# A batch has at least so many whole cells, which share the reading of a large table.
+FEWEST_CELLS = 64
+# A point on a cell's boundary moves inside by this share, or more if rounding needs it.
+# It then lies on the cell's own side of a discontinuity along the facet.
+NUDGE = 1e-10
 
 
 @dataclass(frozen=True)
 class Pieces:
-    """Simplices within cells: the cells (m,), and the corners (p, p + 1, m) in reference coordinates."""
+    """Simplices within cells.
+
+    Attributes
+    ----------
+    cells : (m,) array
+    corners : (p, p + 1, m) array
+        The vertices, in the reference coordinates of their cell.
+    """
 
     cells: Array
     corners: Array
@@ -41,36 +51,41 @@ class Pieces:
 
 
 class Samples:
-    """A rule's q points in each of c cells, or pieces of cells. Arrays end in the axes (q, c).
+    """A rule's q points in each of c cells, or pieces of cells.
 
-    `theta` (p, q, c) are the points and `volume` their Jacobian determinant. `inverse` (p, p, q, c) is
-    ∂ξ/∂θ for the cell's reference coordinates ξ. On straight cells these two have one row for all q.
+    Attributes
+    ----------
+    theta : (p, q, c) array
+        The points.
+    volume : (q, c) array
+        The Jacobian determinant of the map from the reference simplex.
+    inverse : (p, p, q, c) array
+        ∂ξ/∂θ, for the cell's reference coordinates ξ. On straight cells, this and
+        `volume` have one row for all q.
     """
 
     def __init__(self, mesh: Mesh, rule: Rule, where: Array | slice | Pieces) -> None:
-        self.mesh, self.rule = mesh, rule
+        self.mesh = mesh
+        self.rule = rule
         self._by_order: dict[int, Array] = {}
         self.pieces = where if isinstance(where, Pieces) else None
         self.cells = where.cells if isinstance(where, Pieces) else where
-        self.reference = (
-            rule.points
-            if self.pieces is None
-            else barycentric(rule.points).T @ self.pieces.corners
-        )
+        self.reference = rule.points
+        if self.pieces is not None:
+            self.reference = barycentric(rule.points).T @ self.pieces.corners
         self.theta, self.inverse, self.volume = mesh.chart(self.reference, self.cells)
         own_inverse = self.inverse[:, :, 0]
         if self.pieces is not None:
-            into_piece, share = invert(
-                self.pieces.corners[:, 1:] - self.pieces.corners[:, :1]
-            )
+            corners = self.pieces.corners
+            into_piece, share = invert(corners[:, 1:] - corners[:, :1])
             self.volume = self.volume * np.abs(share)
             own_inverse = np.einsum("abc,bdc->adc", into_piece, own_inverse)
         if rule.probes:
+            # The rounding of θ, as a share of the cell or piece.
             blur = mesh.rounding * mesh.scale @ np.abs(own_inverse).sum(axis=0)
             probes = self.theta[:, -rule.probes :]
-            probes += blur.clip(NUDGE, 0.5) * (
-                probes.mean(axis=1, keepdims=True) - probes
-            )
+            centres = probes.mean(axis=1, keepdims=True)
+            probes += blur.clip(NUDGE, 0.5) * (centres - probes)
 
     @property
     def points(self) -> Array:
@@ -80,11 +95,8 @@ class Samples:
     @cached_property
     def roots(self) -> Array:
         """The root cell (q · c,) of each of the `points`."""
-        return (
-            self.mesh.roots[self.cells][None]
-            .repeat(self.theta.shape[1], axis=0)
-            .ravel()
-        )
+        roots = self.mesh.roots[self.cells]
+        return roots[None].repeat(self.theta.shape[1], axis=0).ravel()
 
     @cached_property
     def weights(self) -> Array:
@@ -95,19 +107,19 @@ class Samples:
         return values.reshape(*values.shape[:-1], *self.theta.shape[1:])
 
     def finite(self, values: Array) -> Array:
-        """The values (..., q, c), with a probe's replaced by the cell's first where it is not finite."""
-        if self.rule.probes and not np.isfinite(
-            values[..., -self.rule.probes :, :].sum()
-        ):
-            inner = (
-                np.arange(values.shape[-2])[:, None]
-                < values.shape[-2] - self.rule.probes
-            )
+        """The values (..., q, c), made finite on the cells' boundaries.
+
+        A probe's value that is not finite is replaced by its cell's first value.
+        """
+        probes = self.rule.probes
+        if probes and not np.isfinite(values[..., -probes:, :].sum()):
+            q = values.shape[-2]
+            inner = np.arange(q)[:, None] < q - probes
             return np.where(inner | np.isfinite(values), values, values[..., :1, :])
         return values
 
     def value(self, order: int, nodal: Array) -> Array:
-        """The values (..., q, c) of functions with nodal values (..., b, all cells of the mesh)."""
+        """The values (..., q, c) from nodal values (..., b, all cells of the mesh)."""
         if self.pieces is None:
             return self.rule.table(order)[0] @ nodal[..., self.cells]
         modes = lagrange(self.mesh.dimension, order).modes @ nodal[..., self.cells]
@@ -122,12 +134,14 @@ class Samples:
         return np.einsum("bqc,...bc->...qc", self._polynomials(order), modes)
 
     def basis(self, order: int) -> Array:
-        """The basis and its reference derivatives (1 + p, q, c, b); c has length 1 in whole cells."""
+        """The basis and its reference derivatives (1 + p, q, c, b).
+
+        In whole cells, the axis c has length 1.
+        """
         if self.pieces is None:
             return self.rule.table(order)[:, :, None]
-        table = lagrange(self.mesh.dimension, order).tabulate(
-            self.reference.reshape(len(self.theta), -1)
-        )
+        p = self.mesh.dimension
+        table = lagrange(p, order).tabulate(self.reference.reshape(p, -1))
         return table.reshape(len(table), *self.theta.shape[1:], -1)
 
     def _polynomials(self, order: int) -> Array:
@@ -140,16 +154,17 @@ class Samples:
 def batches(
     mesh: Mesh, rule: Rule, where: Array | Pieces | None = None
 ) -> Iterator[Samples]:
-    """Samples of some cells or pieces in their order or, by default, of all cells, curved ones last."""
-    step = max(1 if isinstance(where, Pieces) else FEWEST, BATCH // len(rule.weights))
+    """Samples of some cells or pieces, in their order.
+
+    By default they are of all cells, with the curved ones last.
+    """
+    fewest = 1 if isinstance(where, Pieces) else FEWEST_CELLS
+    step = max(fewest, BATCH // len(rule.weights))
     if where is None and mesh.curved.any():
         yield from batches(mesh, rule, np.flatnonzero(~mesh.curved))
         where = np.flatnonzero(mesh.curved)
-    count = (
-        mesh.size
-        if where is None
-        else len(where.cells if isinstance(where, Pieces) else where)
-    )
+    cells = where.cells if isinstance(where, Pieces) else where
+    count = mesh.size if cells is None else len(cells)
     for start in range(0, count, step):
         part = slice(start, start + step)
         yield Samples(mesh, rule, part if where is None else where[part])

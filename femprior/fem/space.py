@@ -7,31 +7,51 @@ from skfem.assembly import Dofs
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.fem.element import lagrange
+from femprior.numerics.matrices import without_held
 
 
 class Space:
-    """The Lagrange space of some order on a mesh; with `dirichlet`, the part that vanishes on the boundary.
+    """The Lagrange space of some order on a mesh.
 
-    scikit-fem numbers the degrees of freedom (`dofs`): vertices first, cell interiors last. The `size`
-    unknowns are the `free` ones, in the same order. `unknowns` (b, cells) lists each cell's, with the
-    number `size` standing for any that is held at zero.
+    Parameters
+    ----------
+    mesh : Mesh
+    order : int
+    dirichlet : bool
+        Whether the functions vanish on the boundary.
+
+    Attributes
+    ----------
+    dofs : (b, cells) array
+        scikit-fem's numbers for the degrees of freedom: vertices first, and the
+        interiors of the cells last.
+    free : array of bool
+        The degrees of freedom that are unknowns. These keep the same order.
+    size : int
+        The number of unknowns.
+    unknowns : (b, cells) array
+        Each cell's unknowns. The number `size` stands for any that is held at zero.
     """
 
     def __init__(self, mesh: Mesh, order: int, *, dirichlet: bool = True) -> None:
-        self.mesh, self.order, self.element = (
-            mesh,
-            order,
-            lagrange(mesh.dimension, order),
-        )
+        self.mesh = mesh
+        self.order = order
+        self.element = lagrange(mesh.dimension, order)
         self.dofs = Dofs(mesh.topology, self.element).element_dofs
+        # A part of a mesh leaves some vertices unused, and these are not free.
         self.free = np.zeros(max(int(self.dofs.max()) + 1, mesh.points.shape[1]), bool)
-        self.free[self.dofs] = True  # a part of a mesh leaves vertices unused
+        self.free[self.dofs] = True
         if dirichlet:
             facets, cells = mesh.topology.outer.nonzero()
             self.free[self.dofs[:, cells][self.element.on_facet[:, facets]]] = False
         self.size = int(np.count_nonzero(self.free))
         number = np.where(self.free, self.free.cumsum() - 1, self.size)
         self.unknowns: Array = number.take(self.dofs)
+
+    @property
+    def skeleton_size(self) -> int:
+        """The number of unknowns that are not interior to a cell. They come first."""
+        return self.size - self.mesh.size * self.element.interior_dofs
 
     def gather(self, x: Array) -> Array:
         """The nodal values (b, cells) of the function with unknowns x."""
@@ -45,26 +65,22 @@ class Space:
 
     @property
     def homes(self) -> tuple[Array, Array]:
-        """For each degree of freedom, its local number in one cell that has it, and that cell."""
-        return _homes(self.dofs, len(self.free))
+        """For each degree of freedom, its local number in some cell, and that cell."""
+        return _positions(self.dofs, len(self.free))
 
-    def embedding(self, lower: "Space") -> sparse.csr_array:
-        """The matrix that takes a function from a lower-order space on this mesh to this one."""
-        local, cells = (index[:-1] for index in _homes(self.unknowns, self.size + 1))
-        columns = lower.unknowns.T.astype(np.int32, order="C").take(cells, axis=0)
-        values = lower.element.values(self.element.nodes).round(14).take(local, axis=0)
-        held = columns == lower.size
-        values[held], columns[held] = 0, 0
+    def embedding(self, subspace: "Space") -> sparse.csr_array:
+        """The prolongation from a space of lower order on the same mesh."""
+        local, cells = _positions(self.unknowns, self.size + 1)
+        columns = subspace.unknowns.T.astype(np.int32, order="C").take(cells[:-1], 0)
+        # Rounding makes the zeros exact, so that they are not stored.
+        table = subspace.element.values(self.element.nodes).round(14)
+        values = table.take(local[:-1], axis=0)
         starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
-        matrix = sparse.csr_array(
-            (values.ravel(), columns.ravel(), starts), (self.size, lower.size)
-        )
-        matrix.eliminate_zeros()
-        return matrix
+        return without_held(values.ravel(), columns.ravel(), starts, subspace.size)
 
 
-def _homes(numbers: Array, count: int) -> tuple[Array, Array]:
-    """A row and column at which each of `count` numbers stands."""
+def _positions(table: Array, count: int) -> tuple[Array, Array]:
+    """A row and a column at which each of the numbers below `count` stands."""
     position = np.zeros(count, np.intp)
-    position[numbers.ravel()] = np.arange(numbers.size)
-    return np.divmod(position, numbers.shape[1])
+    position[table.ravel()] = np.arange(table.size)
+    return np.divmod(position, table.shape[1])

@@ -1,7 +1,14 @@
-"""Refining a mesh where the potential V of −Σ T_ab ∂_a ∂_b + V has wells, before anything is solved.
+"""A priori refinement where the potential V of −Σ T_ab ∂_a ∂_b + V has wells.
 
-A coarse mesh can settle in the wrong well, and its error estimate would never know. So every cell that
-could hold the ground state is refined until it could show it.
+A coarse mesh can settle in the wrong well, and its error estimate would never know. So
+every cell that could hold the ground state is refined until it could show it. Cells at
+a large Agmon distance from the wells are left out, since the state is negligible there.
+
+The state's *height* is its predicted energy E above the least V.
+
+References
+----------
+Agmon, "Lectures on exponential decay of solutions of second-order elliptic equations".
 """
 
 from math import factorial
@@ -9,48 +16,68 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.fem.potential import (
-    FLAT,
+    HARMONIC_MISFIT,
     HIDING_DEPTH,
-    SMOOTH,
-    TINY,
+    NOISE,
     CellPotentials,
     Coefficients,
-    survey,
+    sample_potential,
 )
 
-FIRST_SAMPLES = {
-    1: 4096,
-    2: 8192,
-    3: 32768,
-}  # spread over Θ; a well that none of them feels is not found
-LEAST_STEPS = 3  # of the lattice in a cell
-# A cell is too coarse where V varies by more than UNEVEN times its stiffness, and the state's height over
-# the bottom is more than DEEP · order · tol^(1/order) times that, within DEPTHS. In a quadratic well this
-# leaves cells 2 to 4 widths across, on which that order usually meets the tolerance.
-UNEVEN, DEEP, DEPTHS = 5.0, 2.0, (1.2, 2.6)
-# A sliver is stiff however long it is. So V's bend along its edges is limited to BENT times that depth, where
-# 2 would be the same for a fat cell, as long as this counts its stiffness at most SLIVER times less.
-BENT, SLIVER = 2.2, 3.0
-# Cells are left out where the density is predicted to be below tol by this many e-folds. The prediction is
-# the more cautious the more directions a well has.
-MARGIN = {1: 4.0, 2: 2.0, 3: 0.5}
-FASTEST = 1.5  # times its fall in a round quadratic well: the most that the density is trusted to fall
-ELONGATED = 3.0  # cells are stretched like a state whose squared length is over so many squared widths
-LONGEST = 0.2  # in flat units: a state that is longer has features of its own along its length
-ROUGH_REACH = 3.0  # times its height: cells up to here are kept around a rough well, whose energy is unsure
-MOST = 0.8  # with so many cells kept, leaving out others that are not far higher risks more than it saves
+# By dimension: the first samples over all Θ. A well that affects none is not found.
+FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}
+# The fewest steps of the lattice of samples in a cell.
+LEAST_STEPS = 3
 MAX_ROUNDS = 120
+
+# A cell is too coarse if V varies in it by more than UNEVEN times its stiffness, and
+# the height is also too many times that stiffness. The ratio that is allowed is
+# HEIGHT_RATIO · order · tol^(1/order), within HEIGHT_RATIO_RANGE. In a harmonic well
+# this leaves cells 2 to 4 widths across, on which that order usually meets `tol`.
+UNEVEN = 5.0
+HEIGHT_RATIO = 2.0
+HEIGHT_RATIO_RANGE = 1.2, 2.6
+# A sliver's stiffness comes from its short side, and says nothing about its length. So
+# V's curvature along the edges is limited too, to CURVATURE_LIMIT times that ratio
+# times the height; for a regular cell, 2 would be the same test as above. This test
+# may discount a cell's stiffness by no more than SLIVER_DISCOUNT.
+CURVATURE_LIMIT = 2.2
+SLIVER_DISCOUNT = 3.0
+
+# By dimension: cells are left out where the density is predicted to be so many e-folds
+# below `tol`. The prediction itself is more cautious in more dimensions.
+DECAY_MARGIN = {1: 4.0, 2: 2.0, 3: 0.5}
+# The density is trusted to fall at most so many times as fast as in a round well.
+FASTEST_DECAY = 1.5
+# The energy of an anharmonic well is uncertain, so cells are kept whose potential is up
+# to so many heights above it.
+ANHARMONIC_REACH = 3.0
+# If this share of the cells is kept anyway, leaving out others saves too little, unless
+# their potential is far higher.
+MOSTLY_KEPT = 0.8
+
+# Cells are stretched like the state if its squared aspect ratio is above this.
+ELONGATED = 3.0
+# A state that is longer, in flat coordinates, has features of its own along its length.
+LONGEST = 0.2
 
 
 class Wells(NamedTuple):
-    """A mesh that has found the wells, and the `stretch` of flat coordinates in which its cells are fat.
+    """A mesh that resolves the wells.
 
-    Each cell's `barrier` is −inf where the state may reach to within the tolerance, else the least V.
-    V is `rough` if, where the state lies, it is far from a quadratic in some cell.
+    Attributes
+    ----------
+    mesh : Mesh
+    excluded_potential : (cells,) array
+        −inf in the cells that the state may reach, and the least V in the others.
+    stretch : (p, p) array, optional
+        The linear map of flat coordinates in which the cells are shape-regular.
+    anharmonic : bool
+        Whether V is far from a quadratic in some cell where the state lies.
     """
 
     mesh: Mesh
@@ -67,110 +94,136 @@ def follow_wells(
     tol: float,
     max_cells: int,
 ) -> Wells:
-    """Halve cells until those near the lowest wells are about as wide as the state there.
+    """Halve cells until those near the lowest wells are about as wide as the state.
 
-    Given the typical `tensor` T of an elliptic operator, they become long where the state is long.
+    Parameters
+    ----------
+    mesh : Mesh
+    coefficients : callable
+        Gives V and T at samples.
+    tensor : (p, p) array or None
+        The typical T of an elliptic operator. With it, cells become long where the
+        state is long.
+    order : int
+    tol : float
+        The order of the elements, and the relative error that they are to reach.
+    max_cells : int
+
+    Returns
+    -------
+    Wells
     """
     p = mesh.dimension
-    reach, stretch = MARGIN[p] - np.log(tol), None
+    negligible = DECAY_MARGIN[p] - np.log(tol)
+    ratio = np.clip(HEIGHT_RATIO * order * tol ** (1 / order), *HEIGHT_RATIO_RANGE)
+    stretch = None
+    # The lattice's steps are a power of two, and are halved along with the cells.
     steps = round((factorial(p) * FIRST_SAMPLES[p] / mesh.size) ** (1 / p))
-    steps = 1 << max(steps, 1).bit_length() - 1
-    deep = np.clip(DEEP * order * tol ** (1 / order), *DEPTHS)
-    cells = survey(mesh, coefficients, max(steps, LEAST_STEPS), np.arange(mesh.size))
+    steps = 2 ** (max(steps, 1).bit_length() - 1)
+    every = np.arange(mesh.size)
+    cells = sample_potential(mesh, coefficients, max(steps, LEAST_STEPS), every)
+
     for rounds_left in reversed(range(MAX_ROUNDS)):
         energy = cells.energy.min()
-        height = max(energy - cells.low.min(), FLAT * energy)
+        height = max(energy - cells.low.min(), NOISE * energy)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            folds = _folds(cells, energy, height)
-            shrink = _shrink(cells, energy, height, deep, np.exp(-folds / order))
-        coarse = np.flatnonzero((folds < reach) & (shrink < 1))
+            decay = _agmon_decay(cells, energy, height)
+            shrink = _shrink(cells, energy, height, ratio, np.exp(-decay / order))
+        near = decay < negligible
+        coarse = np.flatnonzero(near & (shrink < 1))
         if tensor is not None and p > 1 and (len(coarse) or stretch is not None):
-            stretch = _stretch(
-                cells, folds < reach, tensor / np.outer(mesh.scale, mesh.scale), height
-            )
+            flat_tensor = tensor / np.outer(mesh.scale, mesh.scale)
+            stretch = _stretch(cells, near, flat_tensor, height)
         if not len(coarse) or not rounds_left:
             break
-        finer, parents = Edges(mesh, stretch).halve(
-            coarse, shrink[coarse], folds <= 2 * reach
-        )
+        edges = Edges(mesh, stretch)
+        finer, parents = edges.halve(coarse, shrink[coarse], decay <= 2 * negligible)
         if not mesh.size < finer.size <= max_cells:
             break
-        mesh, cells, steps = (
-            finer,
-            CellPotentials(*(column[..., parents] for column in cells)),
-            steps // 2,
-        )
-        fresh = np.flatnonzero(np.bincount(parents)[parents] > 1)
-        surveyed = survey(mesh, coefficients, max(steps, LEAST_STEPS), fresh)
-        for column, new in zip(cells, surveyed, strict=True):
-            column[..., fresh] = new
-    rough = bool(
-        (cells.misfit * (cells.spread > height))[cells.bottom <= energy].max(initial=0)
-        > SMOOTH
-    )
-    reached = (folds <= reach) | (
-        cells.bottom <= energy + (ROUGH_REACH if rough else 1) * height
-    )
-    if reached.mean() > MOST:
-        reached |= cells.bottom <= energy + ROUGH_REACH**2 * height
-    return Wells(mesh, np.where(reached, -np.inf, cells.bottom), stretch, rough)
+
+        # Only the cells that have been cut are sampled again.
+        mesh = finer
+        steps //= 2
+        cells = CellPotentials(*(column[..., parents] for column in cells))
+        cut = np.flatnonzero(np.bincount(parents)[parents] > 1)
+        sampled = sample_potential(mesh, coefficients, max(steps, LEAST_STEPS), cut)
+        for column, new in zip(cells, sampled, strict=True):
+            column[..., cut] = new
+
+    shapes_state = (cells.bottom <= energy) & (cells.spread > height)
+    anharmonic = bool((cells.misfit[shapes_state] > HARMONIC_MISFIT).any())
+    reach = ANHARMONIC_REACH if anharmonic else 1
+    kept = (decay <= negligible) | (cells.bottom <= energy + reach * height)
+    if kept.mean() > MOSTLY_KEPT:
+        kept |= cells.bottom <= energy + ANHARMONIC_REACH**2 * height
+    return Wells(mesh, np.where(kept, -np.inf, cells.bottom), stretch, anharmonic)
 
 
-def _folds(cells: CellPotentials, energy: float, height: float) -> Array:
-    """By how many e-folds the state's density has fallen at each cell: 2 (V − E)^(3/2) / (∇Vᵀ T ∇V)^½.
+def _agmon_decay(cells: CellPotentials, energy: float, height: float) -> Array:
+    """By how many e-folds the density has fallen at each cell: twice Agmon's distance.
 
-    That is the leading term along the axes of a quadratic well, and too little between them. It says nothing
-    on a plateau, so it is limited by the fall p (V − E) / height in a round well.
+    The local estimate 2 (V − E)^(3/2) / (∇Vᵀ T ∇V)^½ is the leading term along the axes
+    of a harmonic well, and too little between them. It says nothing on a plateau, so it
+    is limited by the fall p (V − E) / height in a round well.
     """
+    p = len(cells.slope)
     above = np.maximum(cells.bottom - energy, 0)
-    round_well = FASTEST * len(cells.slope) * above / (height + TINY)
-    return np.fmin(2 * above / cells.steepness * np.sqrt(above), round_well)
+    local = 2 * above / cells.steepness * np.sqrt(above)
+    return np.fmin(local, FASTEST_DECAY * p * above / (height + TINY))
 
 
 def _shrink(
-    cells: CellPotentials, energy: float, height: float, deep: float, share: Array
+    cells: CellPotentials, energy: float, height: float, ratio: float, share: Array
 ) -> Array:
-    """The factor by which each cell is too wide. In the tails only a `share` of the state's height counts."""
-    depth = np.maximum(
-        height * share / deep,
-        np.minimum(energy - cells.bottom, cells.spread) / HIDING_DEPTH,
-    )
-    squared = np.maximum(
-        np.sqrt(UNEVEN * cells.stiffness / cells.spread), cells.stiffness / depth
-    )
-    roomy = (
-        cells.energy - cells.low < 2 * height
-    )  # the state does not enter a narrower valley
-    bent = BENT * deep * height / np.abs(share * cells.bend.clip(0) * roomy)
-    return np.sqrt(np.fmin(squared, np.maximum(bent, squared / SLIVER)))
+    """The factor by which each cell's width must shrink; at least 1 if it need not.
+
+    `ratio` is the height that a cell can resolve, over its stiffness. In the state's
+    tails, only a `share` of the height counts. Each test gives a squared factor.
+    """
+    hidden_depth = np.minimum(energy - cells.bottom, cells.spread)
+    wanted_stiffness = np.maximum(height * share / ratio, hidden_depth / HIDING_DEPTH)
+    by_stiffness = cells.stiffness / wanted_stiffness
+    by_variation = np.sqrt(UNEVEN * cells.stiffness / cells.spread)
+    regular = np.maximum(by_variation, by_stiffness)
+
+    # The state does not enter a valley whose zero-point energy is far above its own.
+    entered = cells.energy - cells.low < 2 * height
+    curvature = np.abs(share * cells.curvature.clip(0) * entered)
+    by_curvature = CURVATURE_LIMIT * ratio * height / curvature
+    sliver = np.maximum(by_curvature, regular / SLIVER_DISCOUNT)
+    return np.sqrt(np.fmin(regular, sliver))
 
 
 def _stretch(
     cells: CellPotentials, near: Array, tensor: Array, height: float
 ) -> Array | None:
-    """The map of flat coordinates that makes the state about round, if it is far from that.
+    """The map of flat coordinates that makes the state round; None if it nearly is.
 
-    Where T is the identity, the state's inverse squared widths are about height · √S, for the scatter S of
-    the directions of ∇V around it. But it is no longer than LONGEST, or than the low ground within Θ.
+    In coordinates where T is the identity, the state's inverse squared widths are about
+    height · √S, for the scatter matrix S of the directions of ∇V in the cells `near`
+    it. But it is no longer than LONGEST, or than the region where V is low.
     """
     sizes, axes = np.linalg.eigh(tensor)
-    root = axes * np.sqrt(sizes.clip(FLAT * sizes[-1]))
-    slopes, root_inverse = root.T @ cells.slope[:, near], np.linalg.inv(root)
-    weights = 1 / (SMOOTH + cells.misfit[near])
-    slopes *= weights / (np.linalg.norm(slopes, axis=0) + TINY)
-    scatter, axes = np.linalg.eigh(slopes @ slopes.T)
-    scatter += (
-        (weights * cells.misfit[near]) ** 2
-    ).sum()  # a poor fit leaves the direction in doubt
+    root = axes * np.sqrt(sizes.clip(NOISE * sizes[-1]))
+    root_inverse = np.linalg.inv(root)
+
+    # A cell's direction counts for less, and is less certain, if its fit is poor.
+    weights = 1 / (HARMONIC_MISFIT + cells.misfit[near])
+    directions = root.T @ cells.slope[:, near]
+    lengths = np.linalg.norm(directions, axis=0)
+    directions *= weights / np.where(lengths > 0, lengths, 1)
+    scatter, axes = np.linalg.eigh(directions @ directions.T)
+    scatter += ((weights * cells.misfit[near]) ** 2).sum()
     axes *= (scatter.clip(0) / (scatter[-1] + TINY)) ** 0.25
-    places = root_inverse @ cells.place[:, cells.low <= cells.low.min() + 3 * height]
-    extent = np.linalg.inv(height * np.cov(places, bias=True) + np.eye(len(tensor)))
-    sizes, axes = np.linalg.eigh(
-        height * root_inverse.T @ (axes @ axes.T + extent) @ root_inverse
-    )
+    by_slopes = axes @ axes.T
+
+    is_low = cells.low <= cells.low.min() + 3 * height
+    covariance = np.cov(root_inverse @ cells.place[:, is_low], bias=True)
+    by_extent = np.linalg.inv(height * covariance + np.eye(len(tensor)))
+
+    metric = height * root_inverse.T @ (by_slopes + by_extent) @ root_inverse
+    sizes, axes = np.linalg.eigh(metric)
     sizes = sizes.clip(0) + LONGEST**-2
-    return (
-        (axes * np.sqrt(sizes / sizes[-1])).T
-        if sizes[-1] > ELONGATED * sizes[0]
-        else None
-    )
+    if sizes[-1] > ELONGATED * sizes[0]:
+        return (axes * np.sqrt(sizes / sizes[-1])).T
+    return None

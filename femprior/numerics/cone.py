@@ -1,8 +1,15 @@
-"""The least sum of norms and the least largest norm, by one primal-dual interior-point method.
+"""Two second-order cone programs: the least sum of norms, and the least largest norm.
 
-Each sample point has a cone t ≥ |z|. The method is Mehrotra's, in the scaling of Nesterov and Todd, as in
-Vandenberghe, "The CVXOPT linear and quadratic cone program solvers". Every iterate is feasible, so
-stopping early only weakens the answer. Points of the cones are arrays (1 + r·k, cells · q), t first.
+A linear map gives a vector z at each of many points, and each point has a cone t ≥ |z|.
+Both programs are solved by Mehrotra's predictor-corrector interior-point method, in
+Nesterov-Todd scaling. Every iterate is feasible, so stopping early only weakens the
+answer. Primal and dual variables are arrays (1 + r·k, cells · q), with t in row 0.
+
+References
+----------
+Vandenberghe, "The CVXOPT linear and quadratic cone program solvers".
+Mehrotra, "On the implementation of a primal-dual interior point method".
+Nesterov and Todd, "Primal-dual interior-point methods for self-scaled cones".
 """
 
 from collections.abc import Callable
@@ -12,129 +19,174 @@ from typing import Protocol
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.numerics.matrices import Indefinite
+from femprior.numerics.matrices import Indefinite, MatVec
 
-ITERATIONS = 60  # 10 to 25 are usual
-TO_EDGE = 0.97  # the share of the way to the cones' edge that one step may go
-STALLED = 1e-3  # a shorter step means that rounding has taken over
+# Between 10 and 25 iterations are usual.
+MAX_ITERATIONS = 60
+# The share of the way to the cones' boundary that one step may go.
+FRACTION_TO_BOUNDARY = 0.97
+# A shorter step means that rounding has taken over.
+SHORTEST_STEP = 1e-3
 
-Step = Callable[
-    [Array], tuple[Array, Array]
-]  # the aim for the multipliers -> the steps in x and in (t, z)
+# The Newton system of one iteration. It takes the right-hand side of the linearised
+# complementarity condition, and returns the steps in x and in (t, z).
+NewtonSolver = Callable[[Array], tuple[Array, Array]]
 
 
 class LinearMap(Protocol):
-    """What the cone programs need of the map from unknowns to vectors."""
+    """A linear map A from unknowns x (size, k) to vectors z (cells, q, r, k).
 
-    local: Array
+    The points come in `cells` groups of q. The norm at a point is over r and k.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(cells, q, r)."""
 
     def __matmul__(self, x: Array) -> Array: ...
 
-    def adjoint(self, z: Array) -> Array: ...
+    def adjoint(self, z: Array) -> Array:
+        """Aᵀz."""
 
-    def least_squares(self, load: Array, weights: Array | None = None) -> Array: ...
+    def least_squares(self, load: Array, weights: Array | None = None) -> Array:
+        """The x that minimises Σ w |z|² − 2 load·x, for weights w (cells, q)."""
 
-    def coupled(
-        self, weights: Array, factors: Array, vectors: Array
-    ) -> Callable[[Array], Array]: ...
+    def factorised(self, weights: Array, factors: Array, vectors: Array) -> MatVec:
+        """The solver, on x.ravel(), for the matrix of Σ w |z|² + f (v·z)².
+
+        The weights w and factors f are (cells, q), and the vectors v are shaped like z.
+        All f have the same sign.
+        """
 
 
 def minimise_sum_of_norms(
-    rows: LinearMap, load: Array, shares: Array, tol: float
+    A: LinearMap, load: Array, weights: Array, tol: float
 ) -> Array:
-    """The x with load·x = 1 that minimises Σ |z| over the points, where z = rows @ x.
+    """Minimise Σ |z| over the points, for z = A x, subject to load·x = 1.
 
-    Where several x do equally well, |z| is spread over each cell's points by their `shares` (q,).
+    Parameters
+    ----------
+    A : LinearMap
+    load : (size, k) array
+    weights : (q,) array
+        The weights of a cell's points on the central path. Where several x do equally
+        well, |z| is spread over the points in these proportions.
+    tol : float
+        The relative duality gap at which to stop.
+
+    Returns
+    -------
+    x : (size, k) array
     """
-    shares = np.tile(shares / shares.mean(), (len(rows.local), 1))
-    x = rows.least_squares(load / np.abs(load).max(), 1 / shares)
+    weights = np.tile(weights / weights.mean(), (A.shape[0], 1))
+    normal = load / np.abs(load).max()
+    x = A.least_squares(normal, 1 / weights)
     x /= np.vdot(load, x)
-    z = _columns(rows @ x)
+    z = _columns(A @ x)
+
+    # Scale the program so that the mean norm is 1, and the constraint is normal·x = 1.
     unit = _norm(z).mean()
-    x, z, normal = x / unit, z / unit, load / np.abs(load).max()
+    x /= unit
+    z /= unit
     normal /= np.vdot(normal, x)
 
-    def linearise(scaling: Scaling) -> Step:
-        corner, edge = scaling.border
-        factor = rows.coupled(
-            *_on_cells(rows, scaling.a, -2 * scaling.a**2 / corner, scaling.w[1:])
-        )
-        across = factor(normal.ravel()).reshape(x.shape)
+    def newton_solver(scaling: NesterovTodd) -> NewtonSolver:
+        # Each point's t is eliminated by itself, and the constraint by bordering.
+        corner, column = scaling.first_column()
+        solve = _factorised(A, scaling, -2 * scaling.a**2 / corner)
+        solved_normal = solve(normal)
 
-        def step(aim: Array) -> tuple[Array, Array]:
-            excess = (aim[0] - 1) / corner
-            rhs = rows.adjoint(_like(rows, aim[1:] - edge * excess))
-            dx = factor((rhs - np.vdot(rhs, x) * normal).ravel()).reshape(x.shape)
-            dx -= across * (np.vdot(normal, dx) / np.vdot(normal, across))
-            dz = _columns(rows @ dx)
-            return dx, np.vstack([excess - _dot(edge, dz) / corner, dz])
+        def steps(target: Array) -> tuple[Array, Array]:
+            free_dt = (target[0] - 1) / corner
+            rhs = A.adjoint(_by_cell(A, target[1:] - column * free_dt))
+            dx = solve(rhs - np.vdot(rhs, x) * normal)
+            dx -= solved_normal * (np.vdot(normal, dx) / np.vdot(normal, solved_normal))
+            dz = _columns(A @ dx)
+            return dx, np.vstack([free_dt - _dot(column, dz) / corner, dz])
 
-        return step
+        return steps
 
-    return (
-        unit
-        * _follow(
-            x,
-            np.vstack([_norm(z) + shares.ravel(), z]),
-            1.0,
-            shares.ravel(),
-            linearise,
-            np.sum,
-            tol,
-        )[0]
-    )
+    weights = weights.ravel()
+    primal = np.vstack([_norm(z) + weights, z])
+    best, _ = _follow_central_path(x, primal, 1.0, weights, newton_solver, np.sum, tol)
+    return best / np.vdot(load, best)
 
 
 def minimise_largest_norm(
-    rows: LinearMap, offset: Array, tol: float
+    A: LinearMap, offset: Array, tol: float
 ) -> tuple[Array, Array]:
-    """The x that minimises the largest |offset + rows @ x|, and each point's share (cells, q) in that."""
-    x = rows.least_squares(-rows.adjoint(offset))
-    z = _columns(offset + rows @ x)
+    """Minimise the largest |offset + A x| over the points.
+
+    Parameters
+    ----------
+    A : LinearMap
+    offset : (cells, q, r, k) array
+    tol : float
+        The relative duality gap at which to stop.
+
+    Returns
+    -------
+    x : (size, k) array
+    dual_weights : (cells, q) array
+        The Lagrange multipliers of the points, which sum to 1. They are all zero if
+        the least-squares solution leaves no residual.
+    """
+    x = A.least_squares(-A.adjoint(offset))
+    z = _columns(offset + A @ x)
+    count = z.shape[1]
     unit = _norm(z).max()
     if not unit > 0:
         return x, np.zeros(offset.shape[:2])
 
-    def linearise(scaling: Scaling) -> Step:
-        corner, edge = scaling.border
-        factor = rows.coupled(*_on_cells(rows, scaling.a, 2 * scaling.a, scaling.w[1:]))
-        border = rows.adjoint(_like(rows, edge))
-        across = factor(border.ravel()).reshape(x.shape)
-        shift = np.vstack([np.ones(len(corner)), -_columns(rows @ across)])
-        pivot = (
-            scaling.inverse(shift) ** 2
-        ).sum()  # the Schur complement, free of cancellation
+    def newton_solver(scaling: NesterovTodd) -> NewtonSolver:
+        # All points share one t, which is eliminated by bordering.
+        _, column = scaling.first_column()
+        solve = _factorised(A, scaling, 2 * scaling.a)
+        solved_border = solve(A.adjoint(_by_cell(A, column)))
+        # As a sum of squares, the Schur complement of t is free of cancellation.
+        unit_step = np.vstack([np.ones(count), -_columns(A @ solved_border)])
+        schur = (scaling.inverse(unit_step) ** 2).sum()
 
-        def step(aim: Array) -> tuple[Array, Array]:
-            rhs = rows.adjoint(_like(rows, aim[1:]))
-            dt = (aim[0].sum() - 1 - np.vdot(across, rhs)) / pivot
-            dx = factor(rhs.ravel()).reshape(x.shape) - dt * across
-            return dx, np.vstack([np.full(len(corner), dt), _columns(rows @ dx)])
+        def steps(target: Array) -> tuple[Array, Array]:
+            rhs = A.adjoint(_by_cell(A, target[1:]))
+            dt = (target[0].sum() - 1 - np.vdot(solved_border, rhs)) / schur
+            dx = solve(rhs) - dt * solved_border
+            return dx, np.vstack([np.full(count, dt), _columns(A @ dx)])
 
-        return step
+        return steps
 
-    start = np.vstack([np.full(z.shape[1], 1.2), z / unit])
-    best, duals = _follow(x / unit, start, 1 / z.shape[1], 1.0, linearise, np.max, tol)
-    return unit * best, duals[0].reshape(offset.shape[:2])
+    # With the largest norm scaled to 1, this t starts well inside all the cones.
+    primal = np.vstack([np.full(count, 1.2), z / unit])
+    best, dual = _follow_central_path(
+        x / unit, primal, 1 / count, 1.0, newton_solver, np.max, tol
+    )
+    return unit * best, dual[0].reshape(offset.shape[:2])
 
 
 @dataclass(frozen=True)
-class Scaling:
-    """The matrices W with W·duals = W⁻¹·cones. W⁻² = a (2 w wᵀ − J), where J = diag(1, −1, …, −1)."""
+class NesterovTodd:
+    """Each cone's scaling matrix W, for which W·dual = W⁻¹·primal.
+
+    It is stored as W⁻² = a (2 w wᵀ − J), where J = diag(1, −1, …, −1).
+    """
 
     a: Array
     w: Array
 
     @classmethod
-    def between(cls, cones: Array, duals: Array) -> "Scaling":
-        size, dual_size = np.sqrt(_determinant(cones)), np.sqrt(_determinant(duals))
-        s, y = cones / size, duals / dual_size
-        return cls(dual_size / size, (y + _mirror(s)) / np.sqrt(2 + 2 * _dot(s, y)))
+    def between(cls, primal: Array, dual: Array) -> "NesterovTodd":
+        primal_size = np.sqrt(_determinant(primal))
+        dual_size = np.sqrt(_determinant(dual))
+        s = primal / primal_size
+        y = dual / dual_size
+        reflected = np.vstack([s[0], -s[1:]])
+        w = (y + reflected) / np.sqrt(2 + 2 * _dot(s, y))
+        return cls(dual_size / primal_size, w)
 
-    @property
-    def border(self) -> tuple[Array, Array]:
+    def first_column(self) -> tuple[Array, Array]:
         """The first diagonal entry of W⁻², and the rest of its first column."""
-        return self.a * (2 * self.w[0] ** 2 - 1), 2 * self.a * self.w[0] * self.w[1:]
+        corner = self.a * (2 * self.w[0] ** 2 - 1)
+        return corner, 2 * self.a * self.w[0] * self.w[1:]
 
     def inverse(self, u: Array) -> Array:
         """W⁻¹u."""
@@ -144,77 +196,94 @@ class Scaling:
         return out * np.sqrt(self.a)
 
 
-def _follow(
+def _follow_central_path(
     x: Array,
-    cones: Array,
-    first: float,
-    shares: Array | float,
-    linearise: Callable[[Scaling], Step],
+    primal: Array,
+    first_dual: float,
+    weights: Array | float,
+    newton_solver: Callable[[NesterovTodd], NewtonSolver],
     objective: Callable[[Array], float],
     tol: float,
 ) -> tuple[Array, Array]:
-    """Follow the central path until the duality gap is below tol; return the best x and the multipliers."""
-    duals = np.zeros_like(cones)
-    duals[0] = first
-    best, least = x, objective(_norm(cones[1:]))
-    for _ in range(ITERATIONS):
-        if np.vdot(cones, duals) < tol * least:
+    """The best x, and the last dual variables, once the duality gap is below `tol`."""
+    dual = np.zeros_like(primal)
+    dual[0] = first_dual
+    best = x
+    least = objective(_norm(primal[1:]))
+    for _ in range(MAX_ITERATIONS):
+        if np.vdot(primal, dual) < tol * least:
             break
         try:
-            with np.errstate(
-                invalid="raise", divide="raise", over="raise", under="ignore"
-            ):
-                length, dx, change, dual_change = _mehrotra(
-                    cones, duals, shares, linearise
+            with np.errstate(all="raise", under="ignore"):
+                length, dx, dprimal, ddual = _mehrotra_step(
+                    primal, dual, weights, newton_solver
                 )
         except (Indefinite, FloatingPointError):
             break
-        if not length > STALLED:
+        if not length > SHORTEST_STEP:
             break
-        x, cones, duals = (
-            x + length * dx,
-            cones + length * change,
-            duals + length * dual_change,
-        )
-        if (value := objective(_norm(cones[1:]))) < least:
-            best, least = x, value
-    return best, duals
+        x = x + length * dx
+        primal = primal + length * dprimal
+        dual = dual + length * ddual
+        value = objective(_norm(primal[1:]))
+        if value < least:
+            best = x
+            least = value
+    return best, dual
 
 
-def _mehrotra(
-    cones: Array,
-    duals: Array,
-    shares: Array | float,
-    linearise: Callable[[Scaling], Step],
+def _mehrotra_step(
+    primal: Array,
+    dual: Array,
+    weights: Array | float,
+    newton_solver: Callable[[NesterovTodd], NewtonSolver],
 ) -> tuple[float, Array, Array, Array]:
-    """The length of a predictor-corrector step, and its changes to x, the cones and the multipliers."""
-    scaling = Scaling.between(cones, duals)
-    step, v = linearise(scaling), scaling.inverse(cones)
-    guess = scaling.inverse(step(np.zeros_like(v))[1])
-    dual_guess = -v - guess
-    centring = (1 - min(1, _reach(v, guess), _reach(v, dual_guess))) ** 2
-    target = -(guess[0] * dual_guess + dual_guess[0] * guess)
-    target[0] = shares * centring * np.vdot(v, v) / v.shape[1] - _dot(guess, dual_guess)
-    aim = _divide(target, v)
-    dx, change = step(scaling.inverse(aim))
-    scaled = scaling.inverse(change)
-    dual_scaled = aim - v - scaled
-    length = min(1, TO_EDGE * _reach(v, scaled), TO_EDGE * _reach(v, dual_scaled))
-    return length, dx, change, scaling.inverse(dual_scaled)
+    """A step length, and the directions for x, the primal and the dual variables."""
+    scaling = NesterovTodd.between(primal, dual)
+    steps = newton_solver(scaling)
+    v = scaling.inverse(primal)
+
+    # The predictor (ds, dy), in scaled variables, aims at a duality gap of zero.
+    ds = scaling.inverse(steps(np.zeros_like(v))[1])
+    dy = -v - ds
+    centring = (1 - min(1, _longest_step(v, ds), _longest_step(v, dy))) ** 2
+
+    # The corrector aims at the central path, less the second-order term ds∘dy.
+    product = -(ds[0] * dy + dy[0] * ds)
+    product[0] = weights * centring * np.vdot(v, v) / v.shape[1] - _dot(ds, dy)
+    target = _jordan_divide(product, v)
+    dx, dprimal = steps(scaling.inverse(target))
+    ds = scaling.inverse(dprimal)
+    dy = target - v - ds
+    longest = min(_longest_step(v, ds), _longest_step(v, dy))
+    return min(1, FRACTION_TO_BOUNDARY * longest), dx, dprimal, scaling.inverse(dy)
 
 
-def _divide(u: Array, v: Array) -> Array:
-    """The y with v∘y = u, in the cone's product v∘y = (v·y, v₀y₁ + y₀v₁)."""
+def _factorised(A: LinearMap, scaling: NesterovTodd, factors: Array) -> MatVec:
+    """The solver, on arrays shaped like x, for the matrix of Σ a |z|² + f (w·z)²."""
+    points = A.shape[:2]
+    solve = A.factorised(
+        scaling.a.reshape(points), factors.reshape(points), _by_cell(A, scaling.w[1:])
+    )
+    return lambda load: solve(load.ravel()).reshape(load.shape)
+
+
+def _jordan_divide(u: Array, v: Array) -> Array:
+    """The y with v∘y = u, in the Jordan product v∘y = (v·y, v₀y₁ + y₀v₁)."""
     head = (v[0] * u[0] - _dot(v[1:], u[1:])) / _determinant(v)
     return np.vstack([head, (u[1:] - head * v[1:]) / v[0]])
 
 
-def _reach(v: Array, change: Array) -> float:
-    """The largest multiple of the change that keeps v inside the cones."""
+def _longest_step(v: Array, direction: Array) -> float:
+    """The largest multiple of the direction that keeps v inside the cones.
+
+    For the step 1/λ, the determinant vanishes where λ² + 2bλ + c = 0.
+    """
     size = _determinant(v)
-    middle = (v[0] * change[0] - _dot(v[1:], change[1:])) / size
-    spread = middle**2 - (change[0] ** 2 - _dot(change[1:], change[1:])) / size
-    return 1 / max(float((np.sqrt(spread.clip(0)) - middle).max()), STALLED)
+    b = (v[0] * direction[0] - _dot(v[1:], direction[1:])) / size
+    c = (direction[0] ** 2 - _dot(direction[1:], direction[1:])) / size
+    largest_root = float((np.sqrt((b**2 - c).clip(0)) - b).max())
+    return 1 / largest_root if largest_root > 0 else np.inf
 
 
 def _dot(u: Array, v: Array) -> Array:
@@ -226,24 +295,16 @@ def _norm(u: Array) -> Array:
 
 
 def _determinant(u: Array) -> Array:
+    """t² − |z|², which is positive inside the cone."""
     length = _norm(u[1:])
     return (u[0] - length) * (u[0] + length)
 
 
-def _mirror(u: Array) -> Array:
-    return np.vstack([u[0], -u[1:]])
-
-
 def _columns(z: Array) -> Array:
+    """Vectors (cells, q, r, k) as one column for each point, (r·k, cells · q)."""
     return np.ascontiguousarray(z.reshape(z.shape[0] * z.shape[1], -1).T)
 
 
-def _like(rows: LinearMap, columns: Array) -> Array:
-    return columns.T.reshape(*rows.local.shape[:3], -1)
-
-
-def _on_cells(
-    rows: LinearMap, weights: Array, factors: Array, vectors: Array
-) -> tuple[Array, Array, Array]:
-    shape = rows.local.shape[:2]
-    return weights.reshape(shape), factors.reshape(shape), _like(rows, vectors)
+def _by_cell(A: LinearMap, columns: Array) -> Array:
+    """The inverse of `_columns`."""
+    return columns.T.reshape(*A.shape, -1)

@@ -1,32 +1,44 @@
-"""LOBPCG (Knyazev, "Toward the optimal preconditioned eigensolver").
+"""LOBPCG for the lowest eigenpair of H x = E M x.
 
-SciPy's stops on the residual's length, which says little about the eigenvalue on a graded mesh.
+SciPy's version stops on the residual's length, which says little about the eigenvalue
+on a graded mesh. This one stops on an estimate of the eigenvalue's error.
+
+References
+----------
+Knyazev, "Toward the optimal preconditioned eigensolver: locally optimal block
+preconditioned conjugate gradient method".
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.numerics.matrices import MatVec
+from femprior.numerics.strips import strips
 from femprior.threads import both
 
-CAUTION = (
-    10  # rᵀ·precondition(r) falls short of the error where the next eigenvalue is close
-)
-SURE = 0.01  # of its distance above another value, the error allowed to a state that is not sought
-STRIP = 4096  # unknowns updated at a time, in place and within the memory cache
-INDEPENDENT = 1e-13  # search directions whose Gram eigenvalue is smaller are dropped
-
-Operator = Callable[[Array], Array]
+# The factor on the reported error: the estimate falls short where the gap is small.
+ERROR_SAFETY = 10
+# An eigenvalue that is not sought may be off by this share of its gap to the lowest.
+GAP_SHARE = 0.01
+# Search directions whose eigenvalue in the Gram matrix is smaller are dropped.
+DEPENDENT = 1e-13
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The relative `tol` of the lowest value, and of `sensitivity` times its vector in the mass's norm.
+    """How accurate the lowest eigenpair must be.
 
-    A state above the lowest, or above the `ceiling`, needs only enough accuracy to be sure that it stays so.
+    Attributes
+    ----------
+    tol : float
+        The relative tolerance of the eigenvalue.
+    sensitivity : float
+        This times the vector's error, in the norm of M, must also be within `tol`.
+    ceiling : float
+        An eigenvalue above this need only be accurate enough to stay above it.
     """
 
     tol: float
@@ -35,61 +47,96 @@ class Accuracy:
 
 
 def lobpcg(
-    energy: Operator,
-    mass: Operator,
-    precondition: Operator,
+    energy: MatVec,
+    mass: MatVec,
+    precondition: MatVec,
     start: Array,
     wanted: Accuracy,
     steps: int,
 ) -> tuple[Array, float, float, bool]:
-    """From start vectors (m, size): the lowest vector and value, the value's error, and if both will do.
+    """The lowest eigenpair.
 
-    For the residual r, w = precondition(r) estimates the vector's error, and rᵀw the value's.
+    For a residual r, the correction w = precondition(r) estimates the vector's error,
+    and rᵀw the eigenvalue's.
+
+    Parameters
+    ----------
+    energy, mass, precondition : callable
+        The products with H, with M, and with an approximate inverse of H.
+    start : (m, size) array
+        The first block of vectors.
+    wanted : Accuracy
+    steps : int
+        The most iterations.
+
+    Returns
+    -------
+    x : (size,) array
+        The eigenvector, with xᵀMx = 1.
+    value, error : float
+        The eigenvalue, and an estimate of its absolute error.
+    converged : bool
+
+    Examples
+    --------
+    >>> H = np.array([2.0, 3.0, 5.0])
+    >>> x, value, error, converged = lobpcg(
+    ...     lambda x: H * x, lambda x: x, lambda x: x / H,
+    ...     np.ones((1, 3)), Accuracy(1e-10), steps=10,
+    ... )
+    >>> print(round(value, 8), converged)
+    2.0 True
     """
-    m, rows = len(start), np.arange(3 * len(start))
-    # Rows: the iterates, their last steps, and the preconditioned residuals; plain, times H and times M.
-    basis = np.zeros((3, 3 * m, start.shape[1]))
-    grams, fresh = np.zeros((2, 3 * m, 3 * m)), list(start)
+    m, size = start.shape
+    # The search space has m iterates, then their m last steps, then m corrections.
+    # `search` holds these vectors and their products with H and with M.
+    search = np.zeros((3, 3 * m, size))
+    vectors, times_H, times_M = search
+    grams = np.zeros((2, 3 * m, 3 * m))
+    is_update = np.arange(3 * m) >= m
+    corrections = list(start)
     for step in range(steps):
-        for row, vector in enumerate(fresh, 2 * m):
-            basis[0, row] = vector
-            basis[2, row], basis[1, row] = both(
-                partial(mass, vector), partial(energy, vector), len(vector)
+        for row, w in enumerate(corrections, 2 * m):
+            vectors[row] = w
+            times_M[row], times_H[row] = both(
+                partial(mass, w), partial(energy, w), size
             )
-        for row, vector in enumerate(fresh, 2 * m):
-            grams[:, row] = grams[:, :, row] = basis[1:] @ vector
-        values, mix = _ritz(grams[0], grams[1], m)
-        mix = np.vstack([mix, mix * (rows >= m) * (step > 0)])
-        grams[:, : 2 * m, : 2 * m] = mix @ grams @ mix.T
-        for first in range(0, basis.shape[2], STRIP):
-            strip = basis[:, :, first : first + STRIP]
-            strip[:, : 2 * m] = mix @ strip
-        residuals = basis[1, :m] - values[:, None] * basis[2, :m]
-        fresh = [precondition(residual) for residual in residuals]
-        errors = np.array(
-            [
-                residual @ vector
-                for residual, vector in zip(residuals, fresh, strict=True)
-            ]
-        )
-        # A start of lower order has no high degrees yet, and would show no error of the mesh.
-        leads = values - (min(values[0], wanted.ceiling) if step else values[0])
-        converged = bool((errors <= wanted.tol * values[0] + SURE * leads).all())
-        if converged and wanted.sensitivity and not leads[0]:
-            converged = bool(
-                wanted.sensitivity**2 * (fresh[0] @ mass(fresh[0])) <= wanted.tol**2
-            )
+        for row, w in enumerate(corrections, 2 * m):
+            grams[:, row] = grams[:, :, row] = search[1:] @ w
+
+        values, to_iterates = _rayleigh_ritz(grams[0], grams[1], m)
+        to_steps = to_iterates * is_update * (step > 0)
+        combine = np.vstack([to_iterates, to_steps])
+        grams[:, : 2 * m, : 2 * m] = combine @ grams @ combine.T
+        for part in strips(size, 9 * m):
+            search[:, : 2 * m, part] = combine @ search[:, :, part]
+
+        residuals = times_H[:m] - values[:, None] * times_M[:m]
+        corrections = [precondition(residual) for residual in residuals]
+        errors = np.array([r @ w for r, w in zip(residuals, corrections, strict=True)])
+
+        # The ceiling must not end the first step. A start from a smaller space would
+        # be returned as it is, and its missing components would pass for converged.
+        reference = min(values[0], wanted.ceiling) if step else values[0]
+        gaps = values - reference
+        converged = bool((errors <= wanted.tol * values[0] + GAP_SHARE * gaps).all())
+        if converged and wanted.sensitivity and not gaps[0]:
+            squared_error = corrections[0] @ mass(corrections[0])
+            converged = bool(wanted.sensitivity**2 * squared_error <= wanted.tol**2)
         if converged:
             break
-    x = basis[0, 0]
-    return x / np.sqrt(x @ basis[2, 0]), values[0], CAUTION * abs(errors[0]), converged
+    x = vectors[0] / np.sqrt(vectors[0] @ times_M[0])
+    return x, values[0], ERROR_SAFETY * abs(errors[0]), converged
 
 
-def _ritz(energy: Array, mass: Array, count: int) -> tuple[Array, Array]:
-    """The lowest values and vectors (count, k) of a small pencil whose basis may be dependent."""
+def _rayleigh_ritz(energy: Array, mass: Array, count: int) -> tuple[Array, Array]:
+    """The lowest Ritz values and vectors (count, k), from two Gram matrices (k, k).
+
+    The basis behind them may be linearly dependent.
+    """
     norms = np.sqrt(np.where(mass.diagonal() > 0, mass.diagonal(), np.inf))
     sizes, axes = np.linalg.eigh(mass / norms / norms[:, None])
-    kept = sizes > INDEPENDENT
-    basis = axes[:, kept] / np.sqrt(sizes[kept]) / norms[:, None]
-    values, vectors = np.linalg.eigh(basis.T @ energy @ basis)
-    return values[:count], (basis @ vectors[:, :count]).T
+    kept = sizes > DEPENDENT
+    orthonormal = axes[:, kept] / np.sqrt(sizes[kept]) / norms[:, None]
+    values, vectors = np.linalg.eigh(orthonormal.T @ energy @ orthonormal)
+    return values[:count], (orthonormal @ vectors[:, :count]).T

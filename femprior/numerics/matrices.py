@@ -1,10 +1,20 @@
-"""Sums of small dense blocks, and SuperLU for positive definite matrices."""
+"""Sums of small dense blocks, and library factorisations of such sums.
+
+In a list of each block's unknowns, the number `size` marks one that is held at zero.
+Its row and column are left out.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dpotrs
 from scipy.sparse.linalg import splu
 
 from femprior.arrays import Array
+
+# The product of a matrix, or of its inverse, with a vector.
+MatVec = Callable[[Array], Array]
 
 
 class Indefinite(ArithmeticError):
@@ -12,41 +22,56 @@ class Indefinite(ArithmeticError):
 
 
 def summed_densely(blocks: Array, unknowns: Array, size: int) -> Array:
-    """The dense sum of blocks (cells, b, b) on `unknowns` (cells, b), without those numbered `size`."""
+    """The dense sum of blocks (cells, b, b) on `unknowns` (cells, b)."""
     width = size + 1
     places = (unknowns[:, :, None] * width + unknowns[:, None]).ravel()
     return np.bincount(places, blocks.ravel(), width**2).reshape(width, width)[:-1, :-1]
 
 
 def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
-    """The sparse sum of blocks (cells, b, b) on `unknowns` (b, cells), without those numbered `size`.
+    """The sparse sum of blocks (cells, b, b) on `unknowns` (cells, b).
 
-    The blocks' rows already are a sparse matrix; one sparse product adds them up, without any sorting.
+    The blocks' rows, stacked, already are a sparse matrix. One sparse product adds up
+    the rows of each unknown, which spares the sorting in a conversion from COO format.
     """
     cells, b, _ = blocks.shape
-    own = np.ascontiguousarray(unknowns.T, dtype=np.int32)
+    unknowns = np.ascontiguousarray(unknowns, dtype=np.int32)
     starts = np.arange(cells * b + 1, dtype=np.int32)
-    rows = sparse.csr_array(
-        (blocks.ravel(), own.repeat(b, axis=0).ravel(), starts * b),
+    stacked = sparse.csr_array(
+        (blocks.ravel(), unknowns.repeat(b, axis=0).ravel(), starts * b),
         (cells * b, size + 1),
     )
-    total = (
-        sparse.csc_array(
-            (np.ones(cells * b), own.ravel(), starts), (size + 1, cells * b)
-        ).tocsr()
-        @ rows
+    add_rows = sparse.csc_array(
+        (np.ones(cells * b), unknowns.ravel(), starts), (size + 1, cells * b)
     )
+    total = add_rows.tocsr() @ stacked
     end = total.indptr[size]
-    data, columns = total.data[:end], total.indices[:end]
+    return without_held(total.data[:end], total.indices[:end], total.indptr[:-1], size)
+
+
+def without_held(
+    data: Array, columns: Array, starts: Array, size: int
+) -> sparse.csr_array:
+    """A CSR matrix of `size` columns from arrays that also have the column `size`.
+
+    The arrays are overwritten.
+    """
     held = np.flatnonzero(columns == size)
-    data[held], columns[held] = 0, 0
-    matrix = sparse.csr_array((data, columns, total.indptr[:-1]), (size, size))
+    data[held] = 0
+    columns[held] = 0
+    matrix = sparse.csr_array((data, columns, starts), (len(starts) - 1, size))
     matrix.eliminate_zeros()
     return matrix
 
 
+def dense_cholesky(matrix: Array) -> MatVec:
+    """The solver for a positive definite matrix; any other raises `LinAlgError`."""
+    upper = np.linalg.cholesky(matrix).T
+    return lambda load: dpotrs(upper, load)[0]
+
+
 def superlu(matrix: sparse.csr_array) -> "sparse.linalg.SuperLU":
-    """With a symmetric ordering and no pivoting, this is a Cholesky factorisation in all but name."""
+    """LU factors in a symmetric ordering without pivoting: in effect, Cholesky's."""
     return splu(
         matrix.T,
         permc_spec="MMD_AT_PLUS_A",

@@ -1,7 +1,13 @@
-"""Multigrid: an approximate inverse of a large positive definite matrix, in time proportional to its size.
+"""A multigrid V-cycle: an approximate inverse of a large positive definite matrix.
 
-The levels under the given ones are found by smoothed aggregation (Vaněk, Mandel and Brezina, "Algebraic
-multigrid by smoothed aggregation for second and fourth order elliptic problems").
+Coarse levels come from smoothed aggregation. PyAMG supplies the aggregates and the
+Gauss-Seidel sweep. Its own cycle takes 1.5 to 1.8 times as long as this one, in which
+each sweep reads only one triangle of the matrix.
+
+References
+----------
+Vaněk, Mandel and Brezina, "Algebraic multigrid by smoothed aggregation for second and
+fourth order elliptic problems".
 """
 
 import numpy as np
@@ -10,18 +16,23 @@ from pyamg.aggregation import standard_aggregation
 from scipy import sparse
 
 from femprior.arrays import Array
-from femprior.numerics.lobpcg import Operator
+from femprior.numerics.matrices import MatVec
 
-COARSEST = 30_000  # matrix entries at which the levels end, for a factorisation
-STRONG = 0.25  # of an unknown's strongest pull: only neighbours that pull so hard share its aggregate
-DAMPING = 0.8  # of the Jacobi step that smooths the aggregates' edges
+# A matrix with no more entries is factored, and not coarsened further.
+COARSEST_ENTRIES = 30_000
+# A connection is strong if it has this share of the strongest one in its row.
+STRENGTH_THRESHOLD = 0.25
+# The damping of the Jacobi step that smooths the tentative prolongator.
+JACOBI_DAMPING = 0.8
 
 
-class Halves:
-    """A symmetric matrix as its two triangles, each with the diagonal. A sweep then reads only one."""
+class SplitMatrix:
+    """A symmetric matrix as its lower and upper triangles, each with the diagonal."""
 
     def __init__(self, lower: sparse.csr_array) -> None:
-        self.lower, self.upper, self.diagonal = lower, lower.T.tocsr(), lower.diagonal()
+        self.lower = lower
+        self.upper = lower.T.tocsr()
+        self.diagonal = lower.diagonal()
 
     def dot(self, x: Array) -> Array:
         product = self.lower @ x
@@ -33,65 +44,72 @@ class Halves:
         return self.lower + self.upper - sparse.diags_array(self.diagonal)
 
 
-class Level:
-    """A matrix, the map from the next coarser level's unknowns to its own, and that map's transpose."""
+class GridLevel:
+    """A matrix, the prolongation from the next coarser level, and the restriction."""
 
-    def __init__(self, matrix: Halves, prolong: sparse.csr_array) -> None:
-        self.matrix, self.prolong, self.restrict = matrix, prolong, prolong.T
+    def __init__(self, matrix: SplitMatrix, prolong: sparse.csr_array) -> None:
+        self.matrix = matrix
+        self.prolong = prolong
+        self.restrict = prolong.T
 
 
-def v_cycle(levels: list[Level], coarsest: Operator, load: Array) -> Array:
-    """On each level, a Gauss-Seidel sweep on either side of the coarser levels' correction."""
+def v_cycle(levels: list[GridLevel], solve_coarsest: MatVec, load: Array) -> Array:
+    """A backward Gauss-Seidel sweep, the coarse correction, and a forward sweep."""
     if not levels:
-        return coarsest(load)
-    level, a = levels[0], levels[0].matrix
-    x = _substituted(a.upper, load, -1)
-    x += level.prolong @ v_cycle(
-        levels[1:], coarsest, level.restrict @ (a.diagonal * x - a.lower @ x)
-    )
-    rest = a.upper @ x
+        return solve_coarsest(load)
+    level, *coarser = levels
+    a = level.matrix
+    x = _solve_triangular(a.upper, load, -1)
+    # Since upper·x = load, the residual needs only the strictly lower triangle.
+    coarse_residual = level.restrict @ (a.diagonal * x - a.lower @ x)
+    x += level.prolong @ v_cycle(coarser, solve_coarsest, coarse_residual)
+    # Form load − (strictly upper triangle)·x in place.
+    upper_x = a.upper @ x
     x *= a.diagonal
     x += load
-    x -= rest
-    return _substituted(a.lower, x, 1)
+    x -= upper_x
+    return _solve_triangular(a.lower, x, 1)
 
 
-def _substituted(triangle: sparse.csr_array, load: Array, step: int) -> Array:
+def _solve_triangular(triangle: sparse.csr_array, load: Array, step: int) -> Array:
     """The solution of a lower (step 1) or upper (step −1) triangular system."""
-    x, rows = np.zeros_like(load), range(len(load))[::step]
+    x = np.zeros_like(load)
+    rows = range(len(load))[::step]
     arrays = triangle.indptr, triangle.indices, triangle.data
     amg_core.gauss_seidel(*arrays, x, load, rows.start, rows.stop, step)
     return x
 
 
-def coarsened(matrix: Halves) -> tuple[list[Level], sparse.csr_array]:
-    """The levels from this matrix down, and the coarsest matrix."""
-    levels: list[Level] = []
+def coarsened(matrix: SplitMatrix) -> tuple[list[GridLevel], sparse.csr_array]:
+    """The levels from this matrix down, by Galerkin products, and the last matrix."""
+    levels: list[GridLevel] = []
     whole = matrix.whole()
-    while whole.nnz > COARSEST:
-        prolong = _aggregated(whole)
-        levels.append(
-            Level(
-                Halves(sparse.tril(whole, format="csr")) if levels else matrix, prolong
-            )
-        )
+    while whole.nnz > COARSEST_ENTRIES:
+        if levels:
+            matrix = SplitMatrix(sparse.tril(whole, format="csr"))
+        prolong = _smoothed_aggregation(whole)
+        levels.append(GridLevel(matrix, prolong))
         whole = prolong.T.tocsr() @ (whole @ prolong)
     return levels, whole
 
 
-def _aggregated(matrix: sparse.csr_array) -> sparse.csr_array:
-    """Indicator functions of groups of unknowns, smoothed along the strong links only."""
-    size, counts, pulls = matrix.shape[0], np.diff(matrix.indptr), -matrix.data
-    least = STRONG * np.maximum.reduceat(pulls, matrix.indptr[:-1]).clip(0)
-    strong = np.flatnonzero(pulls > least.repeat(counts))
+def _smoothed_aggregation(matrix: sparse.csr_array) -> sparse.csr_array:
+    """The aggregates' indicator functions, smoothed along strong connections only."""
+    size = matrix.shape[0]
+    strengths = -matrix.data
+    strongest = np.maximum.reduceat(strengths, matrix.indptr[:-1]).clip(0)
+    thresholds = (STRENGTH_THRESHOLD * strongest).repeat(np.diff(matrix.indptr))
+    strong = np.flatnonzero(strengths > thresholds)
     starts = np.searchsorted(strong, matrix.indptr).astype(np.int32)
-    links = sparse.csr_array(
-        (pulls[strong], matrix.indices[strong], starts), matrix.shape
+    connections = sparse.csr_array(
+        (strengths[strong], matrix.indices[strong], starts), matrix.shape
     )
-    groups, roots = standard_aggregation(links)
-    groups.resize(size, len(roots))  # without any links, PyAMG gives one empty group
+    aggregates, roots = standard_aggregation(connections)
+    # Without any connections, PyAMG gives one empty aggregate.
+    aggregates.resize(size, len(roots))
+
+    # Jacobi's step uses the filtered matrix, whose diagonal takes up the weak entries.
     ones = np.ones(size)
-    links.data *= DAMPING / (links @ ones + (matrix @ ones).clip(0)).repeat(
-        np.diff(starts)
-    )
-    return links @ groups + (1 - DAMPING) * groups
+    diagonal = connections @ ones + (matrix @ ones).clip(0)
+    connections.data *= JACOBI_DAMPING / diagonal.repeat(np.diff(starts))
+    return connections @ aggregates + (1 - JACOBI_DAMPING) * aggregates

@@ -1,4 +1,4 @@
-"""The paths to the lowest state: dense, ARPACK and multigrid; their limits; and that runs repeat."""
+"""The dense, ARPACK and multigrid eigensolvers: agreement, limits and repeatability."""
 
 import random
 import threading
@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import femprior as fp
 from femprior.numerics.matrices import superlu
-from femprior.numerics.multigrid import Halves, coarsened, v_cycle
+from femprior.numerics.multigrid import SplitMatrix, coarsened, v_cycle
 from femprior.worst_case.solve import solve_run
 
 WELL = "(x - 0.4)^2 + 2*(y - 0.7)^2"
@@ -65,11 +65,10 @@ def test_multigrid_does_not_stop_early_among_slivers_where_arpack_goes_on(
 
 
 def shuffled(domain):
-    rng, mesh = np.random.default_rng(0), domain.mesh
-    numbers, points = (
-        rng.permutation(mesh.points.shape[1]),
-        np.zeros((mesh.points.shape[1], 3)),
-    )
+    rng = np.random.default_rng(0)
+    mesh = domain.mesh
+    numbers = rng.permutation(mesh.points.shape[1])
+    points = np.zeros((mesh.points.shape[1], 3))
     points[numbers, : mesh.dimension] = mesh.vertices.T
     cells = rng.permutation(numbers[mesh.cells.T])
     return fp.read_mesh(
@@ -83,12 +82,10 @@ def shuffled(domain):
 def test_a_sweep_on_a_shuffled_mesh_agrees_with_the_mesh_in_order(
     dimension, side, order, monkeypatch
 ):
-    monkeypatch.setattr("femprior.fem.ordering.CACHED", 0)
-    monkeypatch.setattr("femprior.fem.ground.CHEAP_FACTOR", {dimension: 0})
-    domain, options = (
-        rough_cube(dimension, side),
-        {"order": order, "adapt": False, "tol": 1e-8},
-    )
+    monkeypatch.setattr("femprior.fem.ordering.CACHED_CELLS", 0)
+    monkeypatch.setattr("femprior.fem.ground.MULTIGRID_SIZE", {dimension: 0})
+    domain = rough_cube(dimension, side)
+    options = {"order": order, "adapt": False, "tol": 1e-8}
     problem = fp.Problem(domain, WELL, n=301, direction="gradient")
     expected = fp.solve(problem, **options)
     *_, result = solve_run(
@@ -102,10 +99,10 @@ def test_a_sweep_on_a_shuffled_mesh_agrees_with_the_mesh_in_order(
     )
 
 
-def test_a_v_cycle_nearly_inverts_a_matrix_whose_unknowns_do_not_pull_on_each_other():
-    """So it is in a high potential, where no aggregate forms. The oracle is the product."""
+def test_a_v_cycle_nearly_inverts_a_matrix_without_strong_connections():
+    """No aggregate forms, as in a high potential. The oracle is the product."""
     ones = np.ones(20_000)
-    matrix = Halves(
+    matrix = SplitMatrix(
         sparse.diags_array([ones[1:], 6 * ones], offsets=[-1, 0], format="csr")
     )
     levels, coarsest = coarsened(matrix)
@@ -115,9 +112,12 @@ def test_a_v_cycle_nearly_inverts_a_matrix_whose_unknowns_do_not_pull_on_each_ot
 
 
 def test_multigrid_owns_up_to_a_lower_well_that_the_mesh_is_too_coarse_for():
-    """The narrow oscillator's energy is 4√n·40; the wide one is raised to 1% above it."""
-    n, exact = 1e6, 1.6e5
-    wells = f"min(1600*((x - 0.253)^2 + (y - 0.31)^2), {(1.01 * exact - 4e3) / n} + (x - 0.7)^2 + (y - 0.7)^2)"
+    """The narrow oscillator's energy is 4√n·40. The wide one's is 1% above it."""
+    n = 1e6
+    exact = 1.6e5
+    narrow = "1600*((x - 0.253)^2 + (y - 0.31)^2)"
+    wide = f"{(1.01 * exact - 4e3) / n} + (x - 0.7)^2 + (y - 0.7)^2"
+    wells = f"min({narrow}, {wide})"
     problem = fp.Problem(rough_cube(2, 70), wells + "/2", n=n, direction="gradient")
     result = fp.solve(problem, adapt=False, tol=1e-4)
     assert result.solver == "lobpcg"
@@ -146,8 +146,9 @@ def test_multigrid_tells_nearly_tied_wells_apart_as_arpack_does(lift):
 @pytest.mark.parametrize("dimension", [1, 2])
 @pytest.mark.parametrize("lead", [1e-3, -1e-3])
 def test_adapting_finds_the_lower_of_two_nearly_tied_oscillators(dimension, lead):
-    """A narrow well at −0.53, and a wide one at 0.41 that is raised to within `lead` of its energy."""
-    n, centres = 1e8, (-0.53, 0.41)
+    """A narrow well, and a wide one that is raised to within `lead` of its energy."""
+    n = 1e8
+    centres = -0.53, 0.41
 
     def fisher(*theta):
         narrow, wide = (sum((x - centre) ** 2 for x in theta) for centre in centres)
@@ -200,13 +201,15 @@ def test_runs_repeat_exactly_and_leave_global_random_state_alone(
     assert run(1) == run(2)
 
 
-def test_a_second_thread_is_used_if_allowed_and_changes_no_bit_and_calls_no_user_function(
+def test_a_second_thread_changes_no_bit_and_calls_no_user_function(
     monkeypatch,
 ):
-    callers, workers, dot = set(), set(), Halves.dot
+    callers = set()
+    workers = set()
+    dot = SplitMatrix.dot
     monkeypatch.setattr("femprior.threads.WORTHWHILE", 0)
     monkeypatch.setattr(
-        Halves,
+        SplitMatrix,
         "dot",
         lambda self, x: workers.add(threading.get_ident()) or dot(self, x),
     )
@@ -220,7 +223,8 @@ def test_a_second_thread_is_used_if_allowed_and_changes_no_bit_and_calls_no_user
             result = fp.solve(fp.Problem(rough_cube(2, 50), fisher, n=50), adapt=False)
         return result.to_dict(), result.prior.psi.values.tobytes()
 
-    alive, alone = threading.active_count(), run(1)
+    alive = threading.active_count()
+    alone = run(1)
     assert workers == {threading.get_ident()}
     assert run(2) == alone
     assert workers > callers == {threading.get_ident()}

@@ -5,27 +5,29 @@ import pytest
 from known_states import rough_cube
 
 from femprior.fem.assembly import mass
-from femprior.fem.factor import Factor
+from femprior.fem.factor import Factor, dual_graph
 from femprior.fem.form import Form
 from femprior.fem.space import Space
-from femprior.numerics import multifrontal as fronts
+from femprior.numerics import multifrontal, strips
 from femprior.numerics.matrices import Indefinite
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_fronts_solve_as_numpy_does_on_scattered_cells(seed, monkeypatch):
     """Some groups are then empty or disconnected, and some cells have no unknown."""
-    random, dimension = np.random.default_rng(seed), 2 + seed % 2
-    monkeypatch.setattr(fronts, "LEAF", [5, 5, 100, 100, 300, 300, 10**6, 10**6][seed])
-    monkeypatch.setattr(fronts, "STRIP", 500)
+    random = np.random.default_rng(seed)
+    dimension = 2 + seed % 2
+    monkeypatch.setattr(multifrontal, "LEAF_ROWS", [5, 100, 300, 10**6][seed // 2])
+    monkeypatch.setattr(strips, "CACHE_ENTRIES", 500)
     mesh = rough_cube(dimension, 15 - 4 * dimension, seed).mesh
     space = Space(mesh.part(random.random(mesh.size) < 0.8), 2 + seed % 3)
     roots = random.normal(
         size=(space.mesh.size, space.element.size, 2 * space.element.size)
     )
-    blocks, load = roots @ roots.swapaxes(1, 2), random.normal(size=space.size)
-    solved = fronts.MultifrontalCholesky(
-        space.mesh, blocks.__getitem__, space.unknowns.T, space.size
+    blocks = roots @ roots.mT
+    load = random.normal(size=space.size)
+    solved = multifrontal.MultifrontalCholesky(
+        *dual_graph(space.mesh), blocks.__getitem__, space.unknowns.T, space.size
     ).solve(load)
     assert solved == pytest.approx(
         np.linalg.solve(Form(space, blocks).dense(), load), abs=1e-12

@@ -1,4 +1,4 @@
-"""Meshes that are fitted to wells, walls and corners: they meet the tolerance, and stay small."""
+"""Meshes fitted to wells, walls and corners meet the tolerance, and stay small."""
 
 import meshio
 import numpy as np
@@ -7,10 +7,9 @@ from known_states import assert_meets, step_energy
 
 import femprior as fp
 
-HEXAGON = (
-    4 * 7.155339133926055
-)  # Jones, "Computing ultra-precise eigenvalues of the Laplacian within polygons"
-L_SHAPE = 4 * 9.639723844021941  # the same
+# Jones, "Computing ultra-precise eigenvalues of the Laplacian within polygons".
+HEXAGON = 4 * 7.155339133926055
+L_SHAPE = 4 * 9.639723844021941
 CORNERS = {
     HEXAGON: [(np.cos(k * np.pi / 3), np.sin(k * np.pi / 3)) for k in range(6)],
     L_SHAPE: [(0, 0), (1, 0), (1, 1), (-1, 1), (-1, -1), (0, -1)],
@@ -18,10 +17,12 @@ CORNERS = {
 
 
 def oscillator(frequencies, n, seed, turned=True):
-    """−4Δ + n Σ (ω_i u_i)² in a cube, for random axes u about a random centre, and its exact bound."""
-    random, p = np.random.default_rng(seed), len(frequencies)
+    """−4Δ + n Σ (ω_i u_i)² in a cube, with random axes u and centre; and its bound."""
+    random = np.random.default_rng(seed)
+    p = len(frequencies)
     axes = np.linalg.qr(random.normal(size=(p, p)))[0] if turned else np.eye(p)
-    centre, rows = random.uniform(-0.5, 0.5, p), np.array(frequencies)[:, None] * axes
+    centre = random.uniform(-0.5, 0.5, p)
+    rows = np.array(frequencies)[:, None] * axes
 
     def fisher(*theta):
         return ((np.stack(theta, axis=-1) - centre) @ rows.T) ** 2 @ np.ones(p) / p
@@ -78,7 +79,8 @@ def prism(corners, height):
 @pytest.mark.parametrize("energy", CORNERS)
 @pytest.mark.parametrize("tol", [1e-3, 1e-4])
 def test_obtuse_and_re_entrant_corners_and_edges_meet_published_energies(energy, tol):
-    flat, solid = fp.polygon(CORNERS[energy]), prism(CORNERS[energy], 2)
+    flat = fp.polygon(CORNERS[energy])
+    solid = prism(CORNERS[energy], 2)
     for domain, exact in (flat, 4 / energy), (solid, 9 / (energy + np.pi**2)):
         assert_meets(
             fp.solve(fp.Problem(domain, 0, direction="gradient"), tol=tol), exact, tol
@@ -86,7 +88,7 @@ def test_obtuse_and_re_entrant_corners_and_edges_meet_published_energies(energy,
 
 
 def test_noise_in_the_information_ends_refinement_below_the_bound_of_its_mean():
-    """The ripple is far too fine to matter to the oscillator, whose energy is known."""
+    """The ripple is too fine to matter to the oscillator, whose energy is known."""
     problem = fp.Problem(
         fp.box((-1, 1), (-1, 1)), "(1 + x^2 + y^2 + 1e-4*sin(1e7*(x + y^2)))/2", n=1e5
     )
