@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from femprior import bounds
+from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.checks import checked_tol, require_problem
+from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.prior import as_prior
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report
+from femprior.result import Result
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import require_table_format, write_csv
@@ -65,7 +68,7 @@ class Comparison:
     targets: tuple[str, ...]
     n: float
 
-    def __getitem__(self, method: str) -> Any:
+    def __getitem__(self, method: str) -> Result | RiskAnswer:
         return self.results[method]
 
     @property
@@ -186,14 +189,17 @@ class Comparison:
         return name, text(mse), text(np.sqrt(mse)), share, kind
 
 
-def compare(problem: Problem, prior: Any, *, tol: float | None = None) -> Comparison:
+def compare(
+    problem: Problem, prior: PriorLike, *, tol: float | None = None
+) -> Comparison:
     """Every bound on the Bayes risk of a prior, beside the risk itself.
 
     Parameters
     ----------
     problem : Problem
         Without a model, only the bounds from the Fisher information apply.
-    prior : FieldLike, frozen scipy.stats distribution or Result
+    prior : PriorLike
+        A field, a frozen `scipy.stats` distribution or a result.
         It need not be normalised, and `1` is uniform.
     tol : float, optional
         The relative accuracy of `bounds.van_trees` and `bounds.gill_levit`.
