@@ -1,7 +1,8 @@
 """The multistart search for the hardest curve.
 
 Curves from all over Θ are ranked coarsely. Local searches then start from the best of
-them that lie apart.
+them that lie apart. They share their calls of the model, which SciPy's optimisers
+cannot do: COBYQA and differential evolution usually take several times as long.
 """
 
 from dataclasses import dataclass
@@ -70,7 +71,8 @@ def _local_search(flow: Flow, best: Incumbent, tol: float, best_prior: bool) -> 
     """SQP, and the cross-entropy method where SQP stops short at a kink or a jump."""
     p = flow.problem.dimension
     if p == 2:
-        # The curves form a family of one parameter, where sampling alone is quickest.
+        # The curves form a family of one parameter. Sampling alone is then as accurate,
+        # and calls the model less often.
         yield from cross_entropy(flow, best, APART / 2, tol, p)
         return
     axes = p if p <= MAX_SAMPLED_AXES else flow.region.meshed
