@@ -7,7 +7,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.batching import batches
 from femprior.domains.grid import Grid
-from femprior.domains.locate import Simplices
+from femprior.domains.locate import CellCharts
 from femprior.domains.mesh import adjugate, barycentric, identity_warp
 from femprior.domains.polynomial import Piecewise, bernstein_coefficients, lattice
 
@@ -42,7 +42,7 @@ class PolynomialWarp:
     ) -> None:
         self.is_curved = is_curved
         self.degree = degree
-        self.simplices = Simplices(corners)
+        self.simplices = CellCharts(corners)
         self.displacement = Piecewise(self.simplices, displacements, degree)
         self._cell_of_root = is_curved.cumsum(dtype=np.int32) - 1
 

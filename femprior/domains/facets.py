@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from femprior.arrays import Array
-from femprior.domains.locate import Simplices, cell_of, flatten, rounding
+from femprior.domains.locate import CellCharts, cell_of, flatten, rounding
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.meshed import outer_facets
 from femprior.domains.polynomial import bernstein, lattice
@@ -48,7 +48,7 @@ class Facets:
         self.slack = rounding(mesh)
         self.vertices = vertices[1:]
         self.roots = mesh.roots[cells]
-        self.cells = Simplices(mesh.points[:, vertices])
+        self.cells = CellCharts(mesh.points[:, vertices])
         self.outward = self.cells.inverse.sum(axis=0)
         self.centres, self.radii = _bounding_spheres(self.cells.corners[:, 1:])
         # Facets whose radii agree within a factor of 4 share a k-d tree, so that a few

@@ -15,7 +15,7 @@ from femprior.domains.mesh import ROUNDING, Mesh, barycentric, invert, spanning_
 FEW_CELLS = 100
 
 
-class Simplices:
+class CellCharts:
     """Straight simplices with corners (p, p + 1, cells), and coordinates in them.
 
     `find` counts a point within the distance `slack` of a simplex as inside it.
@@ -118,13 +118,13 @@ def rounding(mesh: Mesh) -> float:
     return float(ROUNDING * (2 + np.abs(mesh.origin / mesh.scale).max() / 4))
 
 
-_simplices: WeakKeyDictionary[Mesh, Simplices] = WeakKeyDictionary()
+_simplices: WeakKeyDictionary[Mesh, CellCharts] = WeakKeyDictionary()
 
 
-def simplices_of(mesh: Mesh) -> Simplices:
+def simplices_of(mesh: Mesh) -> CellCharts:
     """The flat cells of a mesh. They are kept for as long as the mesh lives."""
     if mesh not in _simplices:
-        _simplices[mesh] = Simplices(
+        _simplices[mesh] = CellCharts(
             mesh.points.take(mesh.cells, axis=1), rounding(mesh)
         )
     return _simplices[mesh]

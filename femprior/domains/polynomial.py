@@ -15,7 +15,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.batching import slices
-from femprior.domains.locate import Simplices
+from femprior.domains.locate import CellCharts
 from femprior.domains.mesh import barycentric
 
 
@@ -94,7 +94,7 @@ class Piecewise:
         f = Σ λᵢ gᵢ  and  ∂f/∂ξᵢ = degree · (gᵢ − g₀).
     """
 
-    def __init__(self, simplices: Simplices, values: Array, degree: int) -> None:
+    def __init__(self, simplices: CellCharts, values: Array, degree: int) -> None:
         self.simplices = simplices
         self.values = values
         self.degree = degree

@@ -135,6 +135,11 @@ class Counts(Explicit):
         noise = SIGNAL_TO_NOISE * self.noise[:, None]
         return np.where(fitted > noise, fitted, values + noise**2 / self.scale)
 
+    def half_steps(self, values: Array) -> Array:
+        """The steps were measured where each weight is large, and shrink with it."""
+        largest = values.max(axis=1, keepdims=True)
+        return super().half_steps(values) * values / np.where(largest > 0, largest, 1)
+
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
         """That of Hellinger, which stays finite at a zero."""
         w = np.maximum(values, 0)

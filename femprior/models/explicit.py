@@ -81,9 +81,7 @@ class Explicit(BoundModel):
 
     @cached_property
     def noise(self) -> Array:
-        """The size (e,) of the steps in each entry of the `primitive`, if it changes at
-        all.
-        """
+        """The size (e,) of the steps in each entry that changes at all."""
         scales = self.resolution.partition.scales
         return np.maximum(scales.noise, np.spacing(scales.size) * (scales.spread > 0))
 
@@ -96,40 +94,34 @@ class Explicit(BoundModel):
 
     @cached_property
     def rounding(self) -> Rounding:
-        """The worst of the spacing of floats, of the distance from the fit, and of what
-        could be hidden.
-        """
+        """The largest of the errors that rounding may cause in the values."""
         theta = self.parameters.samples
         values = self.primitive(theta)
         errors = [self.spacing(values)]
-        if self.smoothing is None:
-            errors.append(
-                self.noise.reshape(*values.shape[:-1], 1)
-                / 2
-                * self.resolution.noise.any()
-                + 0 * values
-            )
-        else:
+        if self.resolution.noise.any():
+            errors.append(self.half_steps(values))
+        if self.smoothing is not None:
             fit = self.smoothing(theta, self._rows(theta))
             errors.append((fit.values.reshape(values.shape) - values) * fit.close)
         with np.errstate(all="ignore"):
-            distances = np.nan_to_num(
-                [self.squared_distance(theta, values, error) for error in errors]
-            ).max(axis=0)
-        own = Rounding(float(np.sqrt(distances.max())), theta[:, distances.argmax()])
+            squares = [self.squared_distance(theta, values, each) for each in errors]
+        distances = np.sqrt(np.nan_to_num(squares).max(axis=0))
+        own = Rounding(float(distances.max()), theta[:, distances.argmax()])
         return max(own, super().rounding, key=lambda rounding: rounding.distance)
 
     def spacing(self, values: Array) -> Array:
         """How far rounding to floats may have moved the values."""
         return np.spacing(np.abs(values)) / 2
 
+    def half_steps(self, values: Array) -> Array:
+        """How far the steps that were taken for rounding may have moved them."""
+        steps = self.noise.reshape(*values.shape[:-1], 1)
+        return np.broadcast_to(steps / 2, values.shape)
+
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
-        """That (m,) which a small change of the values makes, in standard errors of one
-        observation.
-        """
-        return self.formula(
-            theta, values, np.broadcast_to(change, (len(theta), *change.shape))
-        )[0, 0]
+        """That (m,) of a small change, in standard errors of one observation."""
+        slopes = np.broadcast_to(change, (len(theta), *change.shape))
+        return self.formula(theta, values, slopes)[0, 0]
 
     def _rows(self, theta: Array) -> Array:
         return self.primitive(theta).reshape(-1, theta.shape[1])

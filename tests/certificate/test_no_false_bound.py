@@ -134,6 +134,13 @@ def test_few_steps_or_a_kink_in_single_precision_give_the_smooth_bound(shape, n)
     assert bound(np.float32) == pytest.approx(bound(float), rel=0.01)
 
 
+@pytest.mark.parametrize("place", [0.5, 0.25, 0.6183])
+def test_one_small_step_that_the_data_would_notice_is_refused(place):
+    model = models.normal(lambda x: x + 0.005 * (x > place), 1e-3)
+    with pytest.raises(fp.InputError, match="not regular"):
+        fp.solve(fp.Problem(UNIT, model=model))
+
+
 def test_rounding_that_the_data_would_notice_is_refused():
     model = models.normal(lambda x: (293 + 0.01 * x).astype(np.float32), 0.01)
     with pytest.raises(fp.InputError, match="rounding hides"):

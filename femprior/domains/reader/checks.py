@@ -12,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.batching import slices
 from femprior.domains.curved import MARGIN, PolynomialWarp
-from femprior.domains.locate import Simplices, cell_of
+from femprior.domains.locate import CellCharts, cell_of
 from femprior.domains.mesh import (
     ROUNDING,
     Mesh,
@@ -125,7 +125,7 @@ def _check_boundary(mesh: Mesh, nodes: Nodes, allow_gaps: bool) -> None:
         return
 
     # The other cell overlaps if it reaches across the facet. Otherwise it only touches.
-    others = Simplices(mesh.points[:, mesh.cells[:, nearby[found[hits]]]])
+    others = CellCharts(mesh.points[:, mesh.cells[:, nearby[found[hits]]]])
     inside = (points - NEAR * outward).reshape(p, -1)[:, hits]
     across = (others.weights(inside, np.arange(len(hits))) > 0).all(axis=0)
     place = nodes.describe(probes[:, hits[across.argmax()]])
