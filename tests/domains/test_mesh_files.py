@@ -40,7 +40,7 @@ FORMATS = [
             "bdf",
             "dat",
             "avs",
-            "mdpa",
+            "h5m",
         )
     ],
     *[
@@ -89,6 +89,7 @@ def written(folder, name, content):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # meshio's writers
+@pytest.mark.filterwarnings("ignore:genfromtxt")  # on an AVS file cut in its heading
 @pytest.mark.parametrize(("name", "options"), FORMATS)
 def test_each_format_gives_the_square_and_no_cut_of_it_crashes_hangs_or_prints(
     name, options, tmp_path, capfd

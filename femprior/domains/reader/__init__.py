@@ -1,7 +1,8 @@
 """From a mesh as users bring it to a checked simplex mesh. Start at `read`.
 
 Parsing
-    `files` runs meshio, and `repairs`, `gmsh` and `abaqus` work around its faults.
+    `files` runs the readers of `private_meshio`, and `repairs`, `gmsh`, `abaqus` and
+    `nastran` work around their faults.
     `contents` and `groups` put what it returns into one form.
 Cleaning
     `nodes` scales and merges the nodes, `split` cuts the `cells` into simplices,

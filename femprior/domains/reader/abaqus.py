@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import IO
 
 import meshio
 
-from femprior.domains.reader.limits import MAX_BYTES, require_within
+from femprior.domains.reader.private_meshio import READERS
 from femprior.errors import InputError
 
 # meshio knows few names in each family of elements. A name ends in the number of
@@ -19,40 +18,48 @@ SOLID = {nodes: f"C3D{nodes}" for nodes in (4, 5, 6, 8, 10, 15, 18, 20, 27)}
 FAMILIES = {
     rb"(?:CPS|CPEG?|CG?AX|DC2D|DCAX|AC2D|M3D|R3D|DS|S)(\d+)": PLANAR,
     rb"[AD]?C3D(\d+)": SOLID,
+    # A cubic beam has two nodes, where meshio expects three.
+    rb"B[23](3)": {3: "B31"},
 }
-
-
-def with_includes(content: bytes, path: Path) -> bytes:
-    """Paste included files in, as Abaqus does. meshio reads each as a whole mesh."""
-
-    def paste(match: re.Match[bytes]) -> bytes:
-        included = path.parent / match[1].decode().strip().strip('"')
-        if not included.is_file():
-            raise FileNotFoundError(2, "", str(included))
-        require_within(len(content) + included.stat().st_size, MAX_BYTES, "bytes")
-        return b"\n" + included.read_bytes().strip()
-
-    return re.sub(rb"\n\*(?i:include)[^\n=]*=([^\n]*)", paste, b"\n" + content)
+# The keywords and options that place or make nodes and elements. meshio skips them.
+UNREAD = (
+    rb"(?i)\n(\*(?:system|ngen|nfill|ncopy|nmap|elgen|elcopy|import|imperfection"
+    rb"|adjust|symmetric model generation)\b"
+    rb"|\*(?:node|element|instance) *,(?:.*,)? *"
+    rb"(?:system *= *[cs]|input *=|offset *=|library *=|instance *=))"
+)
+NAME = rb'("[^"\n]*"|[^,\s]+)'
 
 
 def parts(content: bytes) -> Iterator[bytes]:
     """Each part as a file with one table of nodes, since meshio keeps only the last."""
+    unread = re.search(UNREAD, content)
+    if unread:
+        raise InputError(
+            f"The Abaqus file uses `{unread[1].decode(errors='replace')}`, which is "
+            "not supported. Export it with every node and element written out in "
+            "Cartesian coordinates, or as .msh or .vtu."
+        )
+    if not re.search(rb"\n\*(?i:element) *,", content):
+        raise InputError(
+            "The file has no cells: it lacks the *ELEMENT table of an Abaqus mesh. "
+            "Export the mesh again, as .msh or .vtu."
+        )
     # An instance is in its part's place if a keyword, and no offset, follows it.
-    instance = rb"\n\*(?i:instance)\b.*?(?i:part) *= *([^,\s]+).*\s+(\*?)"
+    instance = rb"\n\*(?i:instance)\b.*?(?i:part) *= *" + NAME + rb".*\s+(\*?)"
     instances = re.findall(instance, content)
-    used = {name for name, _ in instances}
+    used = {name.strip(b'"').upper() for name, _ in instances}
     moved = not all(keyword for _, keyword in instances)
     copied = len(used) < len(instances)
-    generator = rb"\n\*(?i:include|system|ngen|nfill|ncopy|nmap|elgen|elcopy)\b"
-    if moved or copied or re.search(generator, content):
+    if moved or copied:
         raise InputError(
-            "The Abaqus file moves, copies or generates parts, which is not supported. "
+            "The Abaqus file moves or copies parts, which is not supported. "
             "Export it flat, without parts and assemblies, or as .msh or .vtu."
         )
     nodes = rb"\n\*(?i:node) *(?:,[^\n]*|\r)?(?=\n)([^*]*)(?=\n|\Z)"
     for part in re.split(rb"(?=\n\*(?i:part|assembly|instance)\b)", content):
-        name = re.match(rb"\n\*(?i:part)\b.*?= *([^,\s]+)", part)
-        if name and used and name[1] not in used:
+        name = re.match(rb"\n\*(?i:part)\b.*?= *" + NAME, part)
+        if name and used and name[1].strip(b'"').upper() not in used:
             continue
         header = partial(_element_header, count())
         part, tables = re.subn(rb"\n\*(?i:element) *,[^\n]*", header, part)
@@ -79,7 +86,7 @@ def _element_header(numbers: Iterator[int], match: re.Match[bytes]) -> bytes:
 
 def read(file: IO[str]) -> meshio.Mesh:
     """One of the `parts`, with the sets of its tables joined again by name."""
-    mesh = meshio.abaqus.read(file)
+    mesh = READERS["abaqus"](file)
     for key in [key for key in mesh.cell_sets if "\t" in key]:
         name, table = key.split("\t")
         members = mesh.cell_sets.pop(key)

@@ -3,22 +3,48 @@
 import gc
 import io
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
+from urllib.parse import unquote
 
 import meshio
-from meshio._helpers import reader_map
+import numpy as np
 
-from femprior.domains.reader import abaqus, gmsh, repairs
+from femprior.domains.reader import abaqus, gmsh, private_meshio, repairs
 from femprior.domains.reader.contents import Contents, from_meshio
 from femprior.domains.reader.limits import MAX_BYTES, require_within
 from femprior.errors import InputError
 
 EXPORT = "Export the mesh again, as gmsh .msh (version 4.1 or 2.2) or as .vtu."
+# The key in `READERS` of each format that is read safely, and its extensions.
+FORMATS = {
+    "gmsh": ".msh",
+    "vtu": ".vtu",
+    "vtk": ".vtk",
+    "abaqus": ".inp",
+    "nastran": ".bdf .nas .fem",
+    "medit": ".mesh",
+    "meshb": ".meshb",
+    "netgen": ".vol",
+    "su2": ".su2",
+    "tetgen": ".node .ele",
+    "dolfin-xml": ".xml",
+    "avsucd": ".avs",
+    "tecplot": ".dat .tec",
+    "stl": ".stl",
+    "obj": ".obj",
+    "off": ".off",
+    "ply": ".ply",
+    "xdmf": ".xdmf .xmf",
+    "med": ".med",
+    "exodus": ".exo .e .ex2",
+    "h5m": ".h5m",
+}
+# meshio has readers for these, but they guess the types of cells or skip some.
+UNSAFE = {".mdpa": "Kratos", ".cgns": "CGNS", ".dato": "PERMAS", ".post": "PERMAS"}
 GEOMETRY = {
     ".geo",
     ".step",
@@ -41,11 +67,9 @@ SIGNATURES = {
     rb"\s*(?i:<!doctype html|<html)": "a web page, not a mesh. Download the raw file.",
     rb"MFEM ": f"in MFEM's own format, which is not supported. {EXPORT}",
 }
-# After these warnings meshio returns only part of a mesh.
-LOSSES = "not closed by|cannot handle|could not parse"
 
 # The readers that take an open file. The others do not loop at the end of a file.
-BINARY = {"gmsh", "vtk", "ansys", "ply", "mdpa", "meshb"}
+BINARY = {"gmsh", "vtk", "ansys", "ply", "meshb"}
 TEXT = {
     "abaqus",
     "avsucd",
@@ -54,18 +78,12 @@ TEXT = {
     "netgen",
     "obj",
     "off",
-    "permas",
     "su2",
     "tecplot",
 }
-READERS = reader_map | {
-    "abaqus": abaqus.read,
-    "gmsh": gmsh.read,
-    "meshb": meshio.medit._medit.read_binary_buffer,
-    "vtk": meshio.vtk._main.read_buffer,
-}
+READERS = private_meshio.READERS | {"abaqus": abaqus.read, "gmsh": gmsh.read}
 
-_console = Lock()  # redirection is global, so two threads must not interleave theirs
+_one_reader = Lock()  # netCDF is not safe in threads
 
 
 class _FiniteFile(io.FileIO):
@@ -86,8 +104,12 @@ def load(path: Path) -> Contents:
     try:
         content = _content(path)
         kind = _format(path, content)
-        repairs.extend_tables()
-        with _silence(), _no_collection(), TemporaryDirectory() as scratch:
+        with (
+            _one_reader,
+            _no_collection(),
+            np.errstate(all="ignore"),
+            TemporaryDirectory() as scratch,
+        ):
             meshes = []
             for piece in repairs.prepare(kind, content, path):
                 source = path
@@ -144,14 +166,17 @@ def _format(path: Path, content: bytes) -> str:
             fault = "The file is in FreeFEM's own .msh format, which is not supported."
             raise InputError(f"{fault} Save it as .mesh.")
         return "ansys" if re.match(rb"\s*\(", content) else "gmsh"
-    if suffix == ".meshb":
-        return "meshb"
-    if suffix not in meshio.extension_to_filetypes:
-        known = sorted(meshio.extension_to_filetypes.keys() - GEOMETRY)
-        listed = " ".join(key for key in known if "gz" not in key)
-        fault = f"The format {suffix!r} is not supported."
-        raise InputError(f"{fault} {EXPORT} Known extensions: {listed}.")
-    return meshio.extension_to_filetypes[suffix][0]
+    # An AVS-UCD file starts with five counts.
+    if suffix == ".inp" and re.match(rb"(?:#.*\n)*\s*\d+(?:[ \t]+\d+){4}\s", content):
+        return "avsucd"
+    for kind, suffixes in FORMATS.items():
+        if suffix in suffixes.split():
+            return kind
+    name = f"{suffix} of {UNSAFE[suffix]}" if suffix in UNSAFE else repr(suffix)
+    raise InputError(
+        f"The format {name} is not supported. {EXPORT} "
+        f"Known extensions: {' '.join(FORMATS.values())}."
+    )
 
 
 def _read(kind: str, path: Path) -> meshio.Mesh:
@@ -159,7 +184,11 @@ def _read(kind: str, path: Path) -> meshio.Mesh:
         return READERS[kind](str(path))
     with io.BufferedReader(_FiniteFile(path)) as file:
         stream = io.TextIOWrapper(file, "utf-8", "replace") if kind in TEXT else file
-        return READERS[kind](stream)
+        mesh = READERS[kind](stream)
+    if kind == "vtk":  # it writes a blank in a name as %20
+        mesh.point_data = {unquote(key): row for key, row in mesh.point_data.items()}
+        mesh.cell_data = {unquote(key): row for key, row in mesh.cell_data.items()}
+    return mesh
 
 
 @contextmanager
@@ -172,19 +201,3 @@ def _no_collection() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-@contextmanager
-def _silence() -> Iterator[None]:
-    """Keep meshio from printing, and raise if it says that it has lost something."""
-    said = io.StringIO()
-    with (
-        _console,
-        redirect_stdout(said),
-        redirect_stderr(said),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield
-    for warning in " ".join(said.getvalue().split()).split("Warning: "):
-        if re.search(LOSSES, warning):
-            raise meshio.ReadError(warning)

@@ -6,9 +6,9 @@ from typing import IO
 
 import meshio
 import numpy as np
-from meshio.gmsh import _gmsh22, _gmsh40, _gmsh41
 
 from femprior.arrays import Array
+from femprior.domains.reader.private_meshio import READERS, GmshSections
 
 # `repairs` puts _ before the names of these sections, so that meshio skips them.
 HIDDEN = rb"Entities|PhysicalNames|NodeData|ElementData|Periodic"
@@ -16,15 +16,14 @@ HIDDEN = rb"Entities|PhysicalNames|NodeData|ElementData|Periodic"
 
 def read(file: IO[bytes]) -> meshio.Mesh:
     """The mesh, with every physical group as a set, and data placed by their tags."""
-    mesh = meshio.gmsh.main.read_buffer(file)
+    mesh = READERS["gmsh"](file)
     file.seek(0)
     content = file.read()
     headings = re.finditer(rb"\$_?([A-Z]\w+)[ \t\r]*\n", content)
     sections = [(heading[1], heading.end()) for heading in headings]
     file.seek(sections[[name for name, _ in sections].index(b"MeshFormat")][1])
-    version, size, is_text = meshio.gmsh.main._read_header(file)
-    reader = _gmsh22 if version < "4" else _gmsh40 if version == "4.0" else _gmsh41
-    options = (is_text,) if reader is _gmsh22 else (is_text, size)
+    reader = GmshSections(file)
+    is_text = reader.is_text
     for (section, start), (_, stop) in pairwise(sections):
         file.seek(start)
         if section == b"PhysicalNames":
@@ -33,17 +32,12 @@ def read(file: IO[bytes]) -> meshio.Mesh:
                 key = np.array([int(tag), int(dimension)])
                 mesh.field_data[name.decode(errors="replace")] = key
         elif section == b"Entities" and b"$PartitionedEntities" not in content:
-            if reader is _gmsh41:
-                _add_groups(mesh, reader._read_entities(file, is_text, size)[0])
-            else:
-                _add_groups(mesh, reader._read_entities(file, is_text))
+            _add_groups(mesh, reader.physical_tags())
         elif section == b"Nodes" and b"$_NodeData" in content:
-            # The reader of version 4.1 alone subtracts 1 from the tags.
-            node_tags = reader._read_nodes(file, *options)[1] + (reader is _gmsh41)
+            node_tags = reader.node_tags()
         elif section == b"Elements" and b"$_ElementData" in content:
-            cell_tags = _cell_tags(
-                mesh, content[start:stop], reader is _gmsh22, is_text
-            )
+            version_2 = reader.version == "2.2"
+            cell_tags = _cell_tags(mesh, content[start:stop], version_2, is_text)
         elif section == b"NodeData":
             name, values = _table(file, is_text, node_tags)
             mesh.point_data[name] = values

@@ -8,17 +8,23 @@ from itertools import pairwise
 from math import factorial, prod
 from pathlib import Path
 
-import meshio
-
-from femprior.domains.reader import abaqus, gmsh
-from femprior.domains.reader.limits import MAX_CELLS, MAX_ENTRIES, require_within
+from femprior.domains.reader import abaqus, gmsh, nastran
+from femprior.domains.reader.limits import (
+    MAX_BYTES,
+    MAX_CELLS,
+    MAX_ENTRIES,
+    require_within,
+)
 from femprior.errors import InputError
 
 # For each format, patterns and their replacements.
 SUBSTITUTIONS = {
     "abaqus": [
         # A comment would end a table early.
-        (rb"\n\*\*[^\n]*", b""),
+        (rb"\n[ \t]*\*\*[^\n]*", b""),
+        # A keyword may stand among blanks, and its options may fill several lines.
+        (rb"\n(?:[ \t]+\*[ \t]*|\*[ \t]+)", b"\n*"),
+        (rb",[ \t\r]*\n(?= *[A-Za-z][\w ]*=)", b","),
         # Sets of nodes are not needed, and are refused if they span parts.
         (rb"\n\*(?i:nset)\b[^*]*(?=\n|\Z)", b""),
         # Sets of sets come out garbled.
@@ -40,7 +46,6 @@ SUBSTITUTIONS = {
         # A count must have its own line.
         (rb"\n[ \t]*(?!Mesh)([A-Z][a-z]\w+)[ \t]+(?=\d)", rb"\n\1\n"),
     ],
-    "nastran": [(rb"(?s)\A(?!.*BEGIN BULK)", b"BEGIN BULK\n")],
     # Normals and textures are refused unless there is one for each vertex.
     "obj": [(rb"\nv[nt] [^\n]*", b"")],
     # The counts must stand alone on the second line.
@@ -53,6 +58,23 @@ SUBSTITUTIONS = {
     # Blank lines at the end are refused.
     "stl": [(rb"(?s)\A(\s*solid.*endsolid[^\n]*)\n\s+\Z", rb"\1")],
 }
+# What meshio would pass over in each format, and so return another shape.
+UNREAD = {
+    "ansys": {
+        rb"\n\s*\((?:[23]0)?13\s*\(\w+ \w+ ": "ANSYS Fluent's cells given by faces"
+    },
+    "gmsh": {rb"(?s)\$EndElements\s.*?\$Elements\s": "several $Elements sections"},
+    "obj": {rb"\n[ \t]*surf ": "free-form surfaces"},
+    "su2": {rb"(?s)NPOIN *=.*?\n\s*NPOIN *=": "several zones"},
+    "tecplot": {rb"(?ims)^\s*ZONE\b.*?^\s*ZONE\b": "several zones"},
+    "xdmf": {rb"""<Topology[^>]*\sBaseOffset=["'][1-9]""": "a BaseOffset"},
+}
+# The statement that includes another file, with the name of that file.
+INCLUDES = {
+    "abaqus": rb"\n[ \t]*\*[ \t]*(?i:include)[^=*]*=([^\n]*)",
+    "nastran": rb"\n[ \t]*(?i:include)\b[ \t,]*('[^']*'|[^\n]*)",
+}
+DEEPEST_INCLUDE = 10
 # The counts for which meshio would set memory aside, however short the file.
 ANNOUNCED = {
     "gmsh": rb"\$(?:Nodes|Elements)\s+(?:\d+ (\d+) \d+ )?(\d+)[ \t\r]*\n",
@@ -63,27 +85,7 @@ ANNOUNCED = {
 }
 # What shows that a file is whole.
 CELL_COUNTS = {"ply": rb"element face (\d+)", "vtk": rb"\nCELL_TYPES (\d+)"}
-LAST_WORDS = {"stl": "endsolid", "permas": "$fin"}
-
-
-def extend_tables() -> None:
-    """Add the cell types that meshio's own tables lack."""
-    for name, dimension, nodes in [
-        ("triangle7", 2, 7),
-        ("pixel", 2, 4),
-        ("voxel", 3, 8),
-        ("wedge15", 3, 15),
-        ("pyramid13", 3, 13),
-    ]:
-        meshio._mesh.topological_dimension.setdefault(name, dimension)
-        meshio._common.num_nodes_per_cell.setdefault(name, nodes)
-    meshio._vtk_common.vtk_to_meshio_type.setdefault(11, "voxel")
-    meshio.abaqus._abaqus.abaqus_to_meshio_type.update(
-        C3D5="pyramid", C3D18="wedge18", C3D27="hexahedron27"
-    )
-    meshio.med._med.med_to_meshio_type.update(
-        QU9="quad9", P18="wedge18", H27="hexahedron27"
-    )
+LAST_WORDS = {"stl": "endsolid"}
 
 
 def prepare(kind: str, content: bytes, path: Path) -> Iterator[bytes]:
@@ -92,21 +94,29 @@ def prepare(kind: str, content: bytes, path: Path) -> Iterator[bytes]:
     If nothing is amiss, that is the same object.
     """
     _refuse_oversized_or_empty(kind, content, path)
+    for pattern, feature in UNREAD.get(kind, {}).items():
+        if re.search(pattern, content):
+            raise InputError(
+                f"The file has {feature}, which femprior cannot read. Export it as "
+                "one mesh of plain cells, as gmsh .msh or as .vtu."
+            )
     content = content.removeprefix(BOM_UTF8)
     if b"\n" not in content and content.isascii():
         content = content.replace(b"\r", b"\n")
-    if kind == "abaqus":
-        content = abaqus.with_includes(content, path)
+    if kind in INCLUDES:
+        content = _with_includes(b"\n" + content, INCLUDES[kind], path.parent)
     for pattern, replacement in SUBSTITUTIONS.get(kind, []):
         # Even for a pattern that is tied to the start, `re.sub` scans the whole file.
         if not pattern.startswith(rb"\A") or re.match(pattern, content):
             content = re.sub(pattern, replacement, content)
     if kind == "abaqus":
         yield from abaqus.parts(content)
+    elif kind == "nastran":
+        yield nastran.plain(content)
     elif kind == "vtu":
         yield from _vtu_pieces(content)
     else:
-        yield _without_bare_families(content) if kind == "med" else content
+        yield _plain_med(content) if kind == "med" else content
 
 
 def require_whole(kind: str, content: bytes, cells: int) -> None:
@@ -135,6 +145,31 @@ def _refuse_oversized_or_empty(kind: str, content: bytes, path: Path) -> None:
                 raise InputError(f"The file {file.name} is empty. Run TetGen again.")
 
 
+def _with_includes(content: bytes, statement: bytes, folder: Path) -> bytes:
+    """The content with its included files pasted in, and theirs."""
+    size = len(content)
+
+    def paste(match: re.Match[bytes]) -> bytes:
+        nonlocal size
+        # A quoted name may run over several lines.
+        name = re.sub(r"\s*\n\s*", "", match[1].decode()).strip().strip("'\"")
+        included = folder / name
+        if not included.is_file():
+            raise FileNotFoundError(2, "", str(included))
+        size += included.stat().st_size
+        require_within(size, MAX_BYTES, "bytes")
+        return b"\n" + included.read_bytes().removeprefix(BOM_UTF8).rstrip()
+
+    for _ in range(DEEPEST_INCLUDE + 1):
+        content, count = re.subn(statement, paste, content)
+        if not count:
+            return content
+    raise InputError(
+        f"Its included files are nested over {DEEPEST_INCLUDE} deep, or include each "
+        "other. Export the mesh as one file."
+    )
+
+
 def _vtu_pieces(content: bytes) -> Iterator[bytes]:
     """Each piece as a file of its own, since meshio keeps only the last."""
     cuts = [piece.start() for piece in re.finditer(rb"<Piece\b", content)]
@@ -148,12 +183,20 @@ def _vtu_pieces(content: bytes) -> Iterator[bytes]:
         yield head + content[start:stop] + tail
 
 
-def _without_bare_families(content: bytes) -> bytes:
-    """Drop the MED families that belong to no group, on which meshio fails."""
+def _plain_med(content: bytes) -> bytes:
+    """Drop the MED families that belong to no group, on which meshio fails.
+
+    It would also take any coordinates for Cartesian ones.
+    """
     import h5py  # from the hdf extra
 
     buffer = BytesIO(content)
     with h5py.File(buffer, "r+") as file:
+        if any(mesh.attrs.get("REP") in (1, 2) for mesh in file["ENS_MAA"].values()):
+            raise InputError(
+                "The MED file has cylindrical or spherical coordinates, which are "
+                "not supported. Export it in Cartesian ones."
+            )
         for mesh in file.get("FAS", {}).values():
             for families in (mesh.get("ELEME", {}), mesh.get("NOEUD", {})):
                 for name in [name for name in families if "GRO" not in families[name]]:
