@@ -55,7 +55,13 @@ def draw(
     ax.set_xlabel("number of observations $n$")
     ax.set_ylabel(f"worst-case MSE of {brief(', '.join(targets), 24)}")
     ax.grid(True, color="0.9", linewidth=0.6)
-    ax.legend(frameon=False)
+    # Left to itself, Matplotlib omits the labels that start with an underscore.
+    usual = ax.get_legend_handles_labels()[0]
+    lines = [line for line in ax.lines if line.get_gid() == GID or line in usual]
+    others = [handle for handle in usual if handle not in lines]
+    handles = [*lines, *others]
+    labels = [str(handle.get_label()) for handle in handles]
+    ax.legend(handles, labels, frameon=False)
     return ax
 
 

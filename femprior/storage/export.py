@@ -1,10 +1,11 @@
 """A prior as a mesh file with point data, for ParaView, or as a table."""
 
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stderr, redirect_stdout
-from io import StringIO
+from html import escape
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
@@ -72,22 +73,33 @@ def export(
     padded = np.zeros((points.shape[1], 3))
     padded[:, : len(points)] = points[:3].T
     data = (parameters if len(points) > 3 else {}) | data
+    data = {_escaped(name, suffix): values for name, values in data.items()}
     mesh = meshio.Mesh(padded, [(CELL_TYPES[len(cells) - 1], cells.T)], point_data=data)
     options: dict[str, None] = {}
     if suffix == ".vtu" and cells.shape[1] > MOST_COMPRESSED:
         options["compression"] = None
-    # meshio prints its remarks, and the library must not.
-    with (
-        atomic(path) as scratch,
-        redirect_stdout(StringIO()),
-        redirect_stderr(StringIO()),
-    ):
+    if suffix == ".msh":
+        # Without these tags meshio prints a remark, and the library must not.
+        for tag in ("gmsh:physical", "gmsh:geometrical"):
+            mesh.cell_data[tag] = [np.zeros(cells.shape[1], np.intc)]
+    with atomic(path) as scratch:
         try:
             mesh.write(scratch, MESH_FORMATS[suffix], **options)
         except ImportError as error:
             raise InputError(
                 f"{suffix} files need {error.name}. Install femprior[hdf], or use .vtu."
             ) from None
+
+
+def _escaped(name: str, suffix: str) -> str:
+    """The name of an array as the format needs it. meshio writes it as it is."""
+    if suffix == ".vtu":
+        return escape(name).encode("ascii", "xmlcharrefreplace").decode()
+    if suffix == ".vtk":
+        return re.sub(r'[\s%"]', lambda match: quote(match[0]), name)
+    if suffix == ".msh":  # it stands in quotes, and gmsh has no escapes
+        return name.replace('"', "'")
+    return name
 
 
 def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> PointData:

@@ -16,6 +16,7 @@ from femprior.distributions import PointMasses
 from femprior.errors import ConvergenceWarning, InputError
 from femprior.problem import Problem
 from femprior.result import Result
+from femprior.studies.muting import muted
 from femprior.studies.series import Method, Series, elasticity, missed_tol
 from femprior.worst_case.minimax.method import minimax
 from femprior.worst_case.solve import solve
@@ -116,8 +117,7 @@ def ruled_out(
     refusals = []
     for series in candidates:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)
+            with muted():
                 answers.append(_search(series, goal))
         except InputError as error:
             refusals.append(error)

@@ -18,6 +18,7 @@ from femprior.result import Result
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import require_table_format, write_csv
+from femprior.studies.muting import muted
 from femprior.studies.series import Method, Series, elasticity, missed_tol
 from femprior.worst_case.solve import solve
 
@@ -217,9 +218,8 @@ def sweep(
     values = sorted(set(given))
     found: list[Result] = []
     progress.report("sweeping", done=0, total=len(values))
-    with warnings.catch_warnings():
-        # One warning below stands for all, wherever they ran.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    # One warning below stands for all, wherever they ran.
+    with muted():
         for result in _run(series, values, executor):
             found.append(result)
             progress.report(f"n = {result.n:.4g}", done=len(found), total=len(values))
@@ -278,7 +278,8 @@ def _run(
 
 
 def _task(packed: "_Cloudpickled", values: list[float]) -> "_Cloudpickled":
-    return _Cloudpickled(list(packed.contents.run(values)))
+    with muted():
+        return _Cloudpickled(list(packed.contents.run(values)))
 
 
 @dataclass(frozen=True, eq=False)
