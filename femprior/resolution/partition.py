@@ -78,18 +78,22 @@ def partition(
     """
     checks = CheckPoints.at(subject, segments, points)
     found = _by_values(subject, segments, scales, checks)
-    if not subject.enclosures:
-        return found
+    complete = found.complete
+    if not complete and subject.enclosures:
+        # A ripple that is too fine to follow must not hide a spike.
+        found = _by_values(subject, segments, found.scales, checks)
     for _ in range(MOST_LEADS):
+        if not (subject.enclosures and found.complete):
+            break
         leads = CheckPoints.from_enclosures(subject, segments, found.panels)
         divisible = found.panels.of(segments).finest < TOO_FINE
         series = TO_SERIES @ found.values
         missed = leads.missed(found.panels, series, found.tolerance, divisible)
-        if np.isnan(missed).all() or not found.complete:
-            return found
+        if np.isnan(missed).all():
+            return replace(found, complete=complete)
         checks = checks.joined(leads)
         found = _by_values(subject, segments, found.scales, checks)
-    return replace(found, complete=False)
+    return replace(found, complete=complete and not subject.enclosures)
 
 
 def _by_values(
