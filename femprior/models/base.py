@@ -8,6 +8,7 @@ data of all n observations.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -28,6 +29,9 @@ from femprior.resolution.survey import Resolution
 BATCH = 1 << 16
 # Rounding may move the distribution of all n observations by so many standard errors.
 MOST_ROUNDING = 0.4
+# A model is not fitted nearer than this to a singular point, in flat units. It is a
+# tenth of the width below which an edge counts as a jump.
+SINGULAR_MARGIN = 2e-10
 # What a table or `math.sqrt` raises beyond its range.
 OUT_OF_RANGE = (ValueError, ArithmeticError, IndexError)
 NOT_REGULAR = (
@@ -164,7 +168,8 @@ class BoundModel(ABC):
     @cached_property
     def subject(self) -> Subject:
         """The function whose jumps and fine features stand for those of the model."""
-        return Subject.of(self._signature, *self.fields, cost=self.size)
+        subject = Subject.of(self._signature, *self.fields, cost=self.size)
+        return replace(subject, margin=SINGULAR_MARGIN)
 
     @property
     def unchecked_subject(self) -> Subject:

@@ -54,7 +54,8 @@ class Explicit(BoundModel):
 
     def information(self, theta: Array) -> Array:
         values = self.primitive(theta, check=True)
-        if self.subject.exact:
+        # A formula that loses digits to cancellation loses more in its derivative.
+        if self.subject.exact and not self.resolution.noise.any():
             slopes = self.exact_slopes(theta)
             # Not so at the tip of a cone, where differences take one side.
             known = all_finite(slopes)

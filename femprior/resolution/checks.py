@@ -60,23 +60,26 @@ class CheckPoints(NamedTuple):
         return CheckPoints(Positions.join([self.points, other.points]), values)
 
     def missed(
-        self, panels: Subintervals, series: Array, tolerance: Array, wanted: Array
+        self, panels: Subintervals, series: Array, tolerance: Array, margins: Array
     ) -> Array:
-        """The fraction of each wanted panel at which its series misses a point most.
+        """The fraction of each panel at which its series misses a point most.
 
-        It is NaN where the series (e, terms, panels) meets them all.
+        It is NaN where the series (e, terms, panels) meets them all. Points within
+        a share `margins` of a panel's ends do not count.
         """
-        missed = np.full(len(wanted), np.nan)
+        missed = np.full(len(margins), np.nan)
         owners, fractions = self.points
-        if not (len(owners) and wanted.any()):
+        if not (len(owners) and (margins < 0.5).any()):
             return missed
         # Complex numbers sort by their real part first.
         starts = panels.owners + 1j * panels.low
         order = np.argsort(starts)
         panel = order[starts[order].searchsorted(owners + 1j * fractions) - 1]
         fractions = (fractions - panels.low[panel]) / (panels.high - panels.low)[panel]
-        held = wanted[panel] & (panels.owners[panel] == owners)
-        held &= (fractions > AT_END) & (fractions < 1 - AT_END)
+        held = panels.owners[panel] == owners
+        held &= np.minimum(fractions, 1 - fractions) > np.maximum(
+            margins[panel], AT_END
+        )
         panel = panel[held]
         fractions = fractions[held]
 

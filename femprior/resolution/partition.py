@@ -14,7 +14,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.fields.field import POINTWISE_COST
 from femprior.resolution.checks import CheckPoints
-from femprior.resolution.edges import detect_edges
+from femprior.resolution.edges import Edge, detect_edges
 from femprior.resolution.panels import (
     NODES,
     NOWHERE,
@@ -32,6 +32,8 @@ TOO_FINE = 1e-2
 # On the edges of triangles and tetrahedra, a layer's tails are followed down to this
 # share of it. What lies in them is met again on the edges that the cuts leave.
 FAINT_TAIL = 1e-8
+# A jump below this share of the value is taken for cancellation, even in a formula.
+CANCELLED = 1e-6
 # The limits of work: rounds of splitting, panels for a cheap function and for a costly
 # one, and times that the enclosures are asked.
 MOST_ROUNDS = 100
@@ -86,9 +88,10 @@ def partition(
         if not (subject.enclosures and found.complete):
             break
         leads = CheckPoints.from_enclosures(subject, segments, found.panels)
-        divisible = found.panels.of(segments).finest < TOO_FINE
+        inset = found.panels.of(segments).share(subject.margin)
         series = TO_SERIES @ found.values
-        missed = leads.missed(found.panels, series, found.tolerance, divisible)
+        margins = np.where(inset < TOO_FINE, inset, 1)
+        missed = leads.missed(found.panels, series, found.tolerance, margins)
         if np.isnan(missed).all():
             return replace(found, complete=complete)
         checks = checks.joined(leads)
@@ -109,7 +112,7 @@ def _by_values(
     while True:
         # Fit each panel. A jump at one of its ends belongs to neither side.
         stretches = panels.of(segments)
-        inset = np.minimum(stretches.finest, 1e-3)
+        inset = np.minimum(stretches.share(subject.margin), TOO_FINE)
         nodes = NODES[:, None] + inset * (1 - 2 * NODES[:, None])
         values = _bridged(stretches.read(subject, nodes))
         scales = scales.meeting(values)
@@ -119,10 +122,10 @@ def _by_values(
         tolerance = scales.tolerance(values, stretches.finest)
         tolerance += tail_levels[panels.owners].T
         misfit = np.abs(series[:, -LAST_TERMS:]).sum(axis=1) / 2
-        misfit *= (misfit > tolerance) & (stretches.finest <= TOO_FINE)
+        misfit *= (misfit > tolerance) & (inset < TOO_FINE)
         follows = ~misfit.any(axis=0)
-        divisible = follows & (stretches.finest <= TOO_FINE)
-        missed = checks.missed(panels, series, tolerance, divisible)
+        margins = np.where(follows & (inset < TOO_FINE), inset, 1)
+        missed = checks.missed(panels, series, tolerance, margins)
         failed = ~follows | ~np.isnan(missed)
         complete = not failed.any()
         if (
@@ -141,9 +144,13 @@ def _by_values(
         edge = detect_edges(subject, inner, tolerance[:, failed])
         edge = edge._replace(place=inset + edge.place * (1 - 2 * inset))
         inside = np.minimum(edge.place, 1 - edge.place) > 2 * edge.width
-        if (inside & edge.is_jump).any():
-            jumps = np.hstack([jumps, edge.height[:, inside & edge.is_jump]])
-            rounding = scales.rounding_among(jumps, subject.exact)
+        if (at := inside & edge.is_jump).any():
+            found, sizes = _heights(subject, stretches[failed][at], edge, at)
+            jumps = np.hstack([jumps, found])
+            cancelled = (found * (found <= CANCELLED * sizes)).max(axis=1)
+            rounding = np.maximum(
+                scales.rounding_among(jumps, subject.exact), cancelled
+            )
             if (rounding > 2 * scales.noise).any():
                 return _by_values(
                     subject, segments, scales.with_noise(rounding), checks
@@ -156,6 +163,19 @@ def _by_values(
         panels, points = panels.take(failed).split(edge, missed[failed])
         singular.append(points)
         added += len(panels.owners)
+
+
+def _heights(
+    subject: Subject, panels: Simplices, edge: Edge, at: Array
+) -> tuple[Array, Array]:
+    """The heights (e, m) of the jumps `at` some edges, and the function's size there.
+
+    What has come back within the margin is no jump.
+    """
+    across = np.array([[-2], [2]]) * panels.share(subject.margin)
+    values = np.nan_to_num(panels.read(subject, (edge.place[at] + across).clip(0, 1)))
+    heights = np.minimum(edge.height[:, at], np.abs(values[:, 1] - values[:, 0]))
+    return heights, np.abs(values).min(axis=1)
 
 
 def _is_spent(subject: Subject, scales: Scales, added: int, misfit: Array) -> bool:

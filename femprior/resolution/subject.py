@@ -37,6 +37,9 @@ class Subject:
         The error of its values that is known beforehand, as a share of the largest.
     cost
         How many numbers it takes to evaluate the function at one point.
+    margin
+        The flat distance that the fits keep from a singular point. Nearer to one that
+        is removable, as in (1 − exp(−x))/x, a function's values are only rounding.
     """
 
     values: Coefficient
@@ -45,6 +48,7 @@ class Subject:
     exact: bool = False
     noise: float = 0.0
     cost: int = 1
+    margin: float = 0.0
 
     @classmethod
     def of(cls, values: Coefficient, *fields: Field, cost: int = 1) -> "Subject":
@@ -110,12 +114,17 @@ class Simplices:
         """The share (m,) of each simplex below which rounding blurs its points."""
         return self.mesh.rounding / np.maximum(self.widths, self.mesh.rounding)
 
-    def inset(self) -> "Simplices":
+    def share(self, distance: float) -> Array:
+        """The share (m,) of each simplex that a flat distance takes, or its rounding.
+        """
+        return self.finest * max(distance / self.mesh.rounding, 1)
+
+    def inset(self, margin: float = 0.0) -> "Simplices":
         """The simplices shrunk by a rounding error, so that a jump along a facet lies
         outside.
         """
         centres = self.corners.mean(axis=1, keepdims=True)
-        share = np.minimum(self.finest, 0.1)
+        share = np.minimum(self.share(margin), 0.1)
         return replace(self, corners=self.corners + share * (centres - self.corners))
 
     def edges(self) -> "Simplices":

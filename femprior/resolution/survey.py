@@ -61,7 +61,8 @@ class Resolution:
         while len(mesh.cells) > 2 and mesh.size < FEWEST_CELLS:
             mesh = refine(mesh)
         self.subject, self.mesh = subject, mesh
-        self.cells = Simplices.cells_of(mesh).inset()
+        margin = 4 * subject.margin if len(mesh.cells) > 2 else 0
+        self.cells = Simplices.cells_of(mesh).inset(margin)
         self.edges = self.cells.edges()
         self._known_scales = scales
 

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import femprior as fp
 from femprior import bounds, models
@@ -139,6 +139,16 @@ def test_one_small_step_that_the_data_would_notice_is_refused(place):
     model = models.normal(lambda x: x + 0.005 * (x > place), 1e-3)
     with pytest.raises(fp.InputError, match="not regular"):
         fp.solve(fp.Problem(UNIT, model=model))
+
+
+@pytest.mark.parametrize("low", [0, -0.3])
+@pytest.mark.parametrize("mean", ["(1 - exp(-x)) / x", lambda x: (1 - np.exp(-x)) / x])
+def test_a_removable_singularity_gives_the_bound_of_the_stable_form(mean, low):
+    def bound(mean):
+        model = models.normal(mean, 0.01)
+        return fp.solve(fp.Problem(fp.interval(low, 1), model=model)).bound
+
+    assert bound(mean) == pytest.approx(bound(lambda x: special.exprel(-x)), rel=1e-4)
 
 
 def test_rounding_that_the_data_would_notice_is_refused():
