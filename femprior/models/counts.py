@@ -131,14 +131,8 @@ class Counts(Explicit):
         return np.sqrt(np.maximum(self.read(theta), 0))
 
     def smoothed(self, values: Array, fitted: Array) -> Array:
-        """A fit may fall below a zero. Near one, keep the model's weight, raised."""
-        noise = SIGNAL_TO_NOISE * self.noise[:, None]
-        return np.where(fitted > noise, fitted, values + noise**2 / self.scale)
-
-    def half_steps(self, values: Array) -> Array:
-        """The steps were measured where each weight is large, and shrink with it."""
-        largest = values.max(axis=1, keepdims=True)
-        return super().half_steps(values) * values / np.where(largest > 0, largest, 1)
+        """Near a zero a fit may fall below it, so the model's own weight is kept."""
+        return np.where(fitted > SIGNAL_TO_NOISE * self.noise[:, None], fitted, values)
 
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
         """That of Hellinger, which stays finite at a zero."""

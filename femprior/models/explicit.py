@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.fields.derivative import gradient
 from femprior.models.base import BoundModel, Rounding, all_finite
 from femprior.models.smoothing import Smoothing
@@ -17,6 +17,8 @@ NEGLIGIBLE = 1e-9
 # Of that change: with larger steps in its values, a model is smoothed before it is
 # differentiated.
 NOISY = 1e-10
+# A fit does not serve for a value whose own noise is so many times below the fit's.
+FINER = 100
 
 
 class Explicit(BoundModel):
@@ -57,24 +59,35 @@ class Explicit(BoundModel):
         # A formula that loses digits to cancellation loses more in its derivative.
         if self.subject.exact and not self.resolution.noise.any():
             slopes = self.exact_slopes(theta)
-            # Not so at the tip of a cone, where differences take one side.
-            known = all_finite(slopes)
+            # At the tip of a cone they are not finite, and differences take one side.
+            known = np.broadcast_to(all_finite(slopes), values.shape)
         elif self.smoothing is not None:
-            fit = self.smoothing(theta, values.reshape(-1, theta.shape[1]))
-            slopes, known = fit.slopes.reshape(len(theta), *values.shape), fit.close
-            values = np.where(
-                known, self.smoothed(values, fit.values.reshape(values.shape)), values
-            )
+            fitted, slopes, known = self._fit(theta, values)
+            values = np.where(known, self.smoothed(values, fitted), values)
         else:
             return self.formula(theta, values, self.differences(theta, values))
-        if not known.all():
-            found, slopes = (
-                self.differences(theta[:, ~known], values[..., ~known]),
-                slopes.copy(),
+        rest = ~known.reshape(-1, theta.shape[1]).all(axis=0)
+        if rest.any():
+            found = self.differences(theta[:, rest], self.primitive(theta[:, rest]))
+            on_step = (found == 0) & np.isfinite(slopes[..., rest])
+            slopes = slopes.copy()
+            slopes[..., rest] = np.where(
+                known[..., rest] | on_step, slopes[..., rest], found
             )
-            on_step = (found == 0) & np.isfinite(slopes[..., ~known])
-            slopes[..., ~known] = np.where(on_step, slopes[..., ~known], found)
         return self.formula(theta, values, slopes)
+
+    def _fit(self, theta: Array, values: Array) -> tuple[Array, Array, Array]:
+        """The values and slopes of the smooth model, and in which entries they serve.
+
+        The fit is as exact as an entry's largest values. Its much smaller ones may be
+        more exact by themselves.
+        """
+        assert self.smoothing is not None
+        fit = self.smoothing(theta, values.reshape(-1, theta.shape[1]))
+        own = 2 * self.half_steps(values).reshape(fit.close.shape)
+        serves = fit.close & (self.noise[:, None] <= FINER * own)
+        slopes = fit.slopes.reshape(len(theta), *values.shape)
+        return fit.values.reshape(values.shape), slopes, serves.reshape(values.shape)
 
     def smoothed(self, values: Array, fitted: Array) -> Array:
         """The values that go with the slopes of a fit."""
@@ -84,14 +97,21 @@ class Explicit(BoundModel):
     def noise(self) -> Array:
         """The size (e,) of the steps in each entry that changes at all."""
         scales = self.resolution.partition.scales
-        return np.maximum(scales.noise, np.spacing(scales.size) * (scales.spread > 0))
+        floats = np.spacing(scales.size) * (scales.spread > 0)
+        return self.per_entry(np.maximum(scales.noise, floats))
 
     @cached_property
     def smoothing(self) -> Smoothing | None:
-        spread = self.resolution.partition.scales.spread.max()
-        if self.subject.exact or self.noise.max() <= NOISY * spread:
+        spread = self.per_entry(self.resolution.partition.scales.spread)
+        # An entry that hardly changes is judged by the others, or by a standard error.
+        change = np.maximum(spread, min(spread.max(), 1))
+        if self.subject.exact or (self.noise <= NOISY * change).all():
             return None
-        return Smoothing(self._rows, self.domain, 6 * self.noise + NOISY * spread)
+        return Smoothing(self._rows, self.domain, 6 * self.noise + NOISY * change)
+
+    def per_entry(self, scale: Array) -> Array:
+        """A scale (e,) of the signature, as one of the `primitive`."""
+        return scale
 
     @cached_property
     def rounding(self) -> Rounding:
@@ -102,8 +122,8 @@ class Explicit(BoundModel):
         if self.resolution.noise.any():
             errors.append(self.half_steps(values))
         if self.smoothing is not None:
-            fit = self.smoothing(theta, self._rows(theta))
-            errors.append((fit.values.reshape(values.shape) - values) * fit.close)
+            fitted, _, serves = self._fit(theta, values)
+            errors.append((fitted - values) * serves)
         with np.errstate(all="ignore"):
             squares = [self.squared_distance(theta, values, each) for each in errors]
         distances = np.sqrt(np.nan_to_num(squares).max(axis=0))
@@ -116,8 +136,10 @@ class Explicit(BoundModel):
 
     def half_steps(self, values: Array) -> Array:
         """How far the steps that were taken for rounding may have moved them."""
-        steps = self.noise.reshape(*values.shape[:-1], 1)
-        return np.broadcast_to(steps / 2, values.shape)
+        sizes = np.abs(values).reshape(-1, values.shape[-1])
+        relative = self.per_entry(self.resolution.partition.scales.relative_noise)
+        steps = np.maximum(relative, EPSILON)[:, None] * sizes
+        return np.minimum(steps, self.noise[:, None]).reshape(values.shape) / 2
 
     def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
         """That (m,) of a small change, in standard errors of one observation."""

@@ -36,11 +36,9 @@ def hidden_steps(
     if not changed.any():
         return None
     first = distances[changed.argmax()]
-    stairs = np.unique(
-        f(origin + step * first * np.linspace(1, SPAN, READINGS)), axis=1
-    ).shape[1]
-    return (
-        (origin, origin + step * first, 1 / first)
-        if SPAN / 8 < stairs < READINGS / 2
-        else None
-    )
+    values = f(origin + step * first * np.linspace(1, SPAN, READINGS))
+    changes = np.flatnonzero((values[:, 1:] != values[:, :-1]).any(axis=0))
+    # Stairs go on to the end, with a plateau after every step.
+    if len(changes) < 3 or np.diff(changes).min() < 2 or changes[-1] < READINGS / 2:
+        return None
+    return origin, origin + step * first, 1 / first

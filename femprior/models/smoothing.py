@@ -31,7 +31,7 @@ class Smooth(NamedTuple):
 
     values: Array  # (e, m)
     slopes: Array  # (p, e, m)
-    close: Array  # (m,)
+    close: Array  # (e, m)
 
 
 class Smoothing:
@@ -68,7 +68,7 @@ class Smoothing:
         """The fit at points (p, m) where the function has these values."""
         p = len(theta)
         fitted, slopes = values.copy(), np.zeros((p, *values.shape), values.dtype)
-        close = np.zeros(theta.shape[1], bool)
+        close = np.zeros(values.shape, bool)
         boxes = [(self.domain.bounds, np.arange(theta.shape[1]), 0)]
         while boxes:
             box, points, depth = boxes.pop()
@@ -81,9 +81,7 @@ class Smoothing:
                 coefficients @ table[1:],
             )
             if misfit <= (1 / 8 if depth < STRICT_HALVINGS else 1 / 2):
-                close[points] = (
-                    np.abs(fitted - values)[:, points] <= self.tolerance
-                ).all(axis=0)
+                close[:, points] = np.abs(fitted - values)[:, points] <= self.tolerance
             elif depth < MOST_HALVINGS * (1 + (p == 1)):
                 axis = depth % p
                 lower, upper = box.copy(), box.copy()

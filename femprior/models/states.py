@@ -62,10 +62,9 @@ class QuantumState(Explicit):
         slopes = exact_gradient(self.field, theta)
         return slopes.reshape(len(theta), *self.typical.shape[:-1], -1)
 
-    @cached_property
-    def noise(self) -> Array:
+    def per_entry(self, scale: Array) -> Array:
         """All entries of a state share one scale."""
-        return np.full(self.size, super().noise.max())
+        return np.full(self.size, scale.max())
 
     def log_fidelity(self, first: Array, second: Array) -> Array:
         """log tr|√ρ √σ|."""

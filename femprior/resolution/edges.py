@@ -21,6 +21,8 @@ JUMP_RATIO = 1 / 2
 KINK_RATIO = 1 / 32
 # An edge that spans fewer rounding errors of θ is a singular point.
 UNRESOLVABLE = 2000
+# So is one that spans fewer of the function's margins.
+MARGINS = 64
 
 
 class Edge(NamedTuple):
@@ -36,8 +38,8 @@ class Edge(NamedTuple):
         How many of the last steps in a row saw a kink or worse.
     height
         The second difference (e, m) at a jump or a pole, and 0 where there is none.
-    finest
-        The rounding of θ.
+    finest, narrowest
+        The rounding of θ, and the least width of an edge that is no singular point.
     """
 
     place: Array
@@ -45,11 +47,12 @@ class Edge(NamedTuple):
     sharp_steps: Array
     height: Array
     finest: Array
+    narrowest: Array
 
     @property
     def is_singular(self) -> Array:
         """Whether the function never turned smooth, down to the scale of rounding."""
-        return (self.sharp_steps > 0) | (self.width < UNRESOLVABLE * self.finest)
+        return (self.sharp_steps > 0) | (self.width < self.narrowest)
 
     @property
     def is_jump(self) -> Array:
@@ -105,7 +108,9 @@ def detect_edges(
         low = (low + window / SECTIONS * part)[onward]
         going, previous = going[onward], score[onward]
         window *= 2 / SECTIONS
-    return Edge(place, width, sharp_steps, height, segments.finest)
+    narrowest = segments.share(MARGINS * subject.margin)
+    narrowest = np.maximum(narrowest, UNRESOLVABLE * segments.finest)
+    return Edge(place, width, sharp_steps, height, segments.finest, narrowest)
 
 
 def _centroid(fractions: Array, scores: Array, part: Array) -> Array:

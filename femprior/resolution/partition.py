@@ -32,8 +32,6 @@ TOO_FINE = 1e-2
 # On the edges of triangles and tetrahedra, a layer's tails are followed down to this
 # share of it. What lies in them is met again on the edges that the cuts leave.
 FAINT_TAIL = 1e-8
-# A jump below this share of the value is taken for cancellation, even in a formula.
-CANCELLED = 1e-6
 # The limits of work: rounds of splitting, panels for a cheap function and for a costly
 # one, and times that the enclosures are asked.
 MOST_ROUNDS = 100
@@ -106,7 +104,7 @@ def _by_values(
     panels = Subintervals.whole(len(segments))
     done: list[tuple[Subintervals, Array, Array]] = []
     singular: list[Positions] = []
-    jumps = np.empty((len(scales.size), 0))
+    jumps = np.empty((2, len(scales.size), 0))  # their heights, and the values there
     tail_levels = np.zeros((len(segments), len(scales.size)))
     added = 0
     while True:
@@ -134,7 +132,7 @@ def _by_values(
             or _is_spent(subject, scales, added, misfit)
         ):
             done.append((panels, values, tolerance))
-            scales = scales.with_noise(misfit.max(axis=1))
+            scales = scales.with_noise(misfit, np.abs(values).max(axis=1))
             return _collected(done, singular, scales, complete)
         done.append((panels.take(~failed), values[..., ~failed], tolerance[:, ~failed]))
 
@@ -144,17 +142,15 @@ def _by_values(
         edge = detect_edges(subject, inner, tolerance[:, failed])
         edge = edge._replace(place=inset + edge.place * (1 - 2 * inset))
         inside = np.minimum(edge.place, 1 - edge.place) > 2 * edge.width
-        if (at := inside & edge.is_jump).any():
-            found, sizes = _heights(subject, stretches[failed][at], edge, at)
-            jumps = np.hstack([jumps, found])
-            cancelled = (found * (found <= CANCELLED * sizes)).max(axis=1)
-            rounding = np.maximum(
-                scales.rounding_among(jumps, subject.exact), cancelled
-            )
-            if (rounding > 2 * scales.noise).any():
-                return _by_values(
-                    subject, segments, scales.with_noise(rounding), checks
-                )
+        at = inside & edge.is_jump
+        if at.any():
+            found = _heights(subject, stretches[failed][at], edge, at)
+            jumps = np.concatenate([jumps, found], axis=2)
+            heights, sizes = jumps
+            heights = heights * scales.is_rounding(heights, sizes, subject.exact)
+            if (heights > 2 * scales.noise_at(sizes)).any():
+                scales = scales.with_noise(heights, sizes)
+                return _by_values(subject, segments, scales, checks)
         if segments.mesh.dimension > 1:
             is_layer = (edge.width < 1) & ~edge.is_singular
             levels = FAINT_TAIL * np.ptp(values[..., failed], axis=1) * is_layer
@@ -175,7 +171,7 @@ def _heights(
     across = np.array([[-2], [2]]) * panels.share(subject.margin)
     values = np.nan_to_num(panels.read(subject, (edge.place[at] + across).clip(0, 1)))
     heights = np.minimum(edge.height[:, at], np.abs(values[:, 1] - values[:, 0]))
-    return heights, np.abs(values).min(axis=1)
+    return heights, np.abs(values).max(axis=1)
 
 
 def _is_spent(subject: Subject, scales: Scales, added: int, misfit: Array) -> bool:

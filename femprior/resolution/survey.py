@@ -13,6 +13,7 @@ from femprior.arrays import Array
 from femprior.domains.domain import quasi_random, simplex_points
 from femprior.domains.mesh import Mesh, adjugate, barycentric
 from femprior.domains.refine import refine
+from femprior.resolution.checks import CheckPoints
 from femprior.resolution.enclosures import branch_and_bound
 from femprior.resolution.layers import EVEN_STEPS, layer_edges
 from femprior.resolution.panels import NOWHERE, Positions
@@ -56,7 +57,7 @@ class Resolution:
     """
 
     def __init__(
-        self, subject: Subject, mesh: Mesh, scales: Scales | None = None
+        self, subject: Subject, mesh: Mesh, inherited: Scales | None = None
     ) -> None:
         while len(mesh.cells) > 2 and mesh.size < FEWEST_CELLS:
             mesh = refine(mesh)
@@ -64,17 +65,17 @@ class Resolution:
         margin = 4 * subject.margin if len(mesh.cells) > 2 else 0
         self.cells = Simplices.cells_of(mesh).inset(margin)
         self.edges = self.cells.edges()
-        self._known_scales = scales
+        self._inherited = inherited
 
     @cached_property
     def partition(self) -> Partition:
-        scales = self._known_scales
-        if scales is None:
-            owners, fractions = self._spread(
-                SCALE_POINTS // (1 + self.subject.cost // CHEAP)
-            )
-            values = self.edges[owners].read(self.subject, fractions[None])[:, 0]
-            scales = Scales.of(values, self.subject.noise)
+        points = self._spread(SCALE_POINTS // (1 + self.subject.cost // CHEAP))
+        values = CheckPoints.at(self.subject, self.edges, points).values
+        scales = Scales.of(values, self.subject.noise)
+        if self._inherited is not None:
+            noise = self._inherited.noise
+            relative = self._inherited.relative_noise
+            scales = replace(scales, noise=noise, relative_noise=relative)
         count = max(
             CHECKS // self.subject.cost,
             CHECKS // 4 * CHEAP // max(self.subject.cost, CHEAP),
@@ -153,6 +154,9 @@ class Resolution:
         or between two.
         """
         owners, joints = self._joints(graded=False)
+        # A step at the end of an edge lies on a facet, or on the boundary.
+        room = np.minimum(joints, 1 - joints) * self.edges[owners].widths
+        owners, joints = owners[room > WINDOWS[0]], joints[room > WINDOWS[0]]
         edges, scales = self.edges[owners], self.partition.scales
         lengths = edges.widths
 
@@ -345,9 +349,9 @@ def _jumping(
             change(window)
             for window in WINDOWS * max(1, 4 * mesh.rounding / WINDOWS[0])
         )
-        inner, outer = np.abs(16 * near - middle) / 15, np.abs(16 * middle - far) / 15
-        return np.asarray(
-            (
-                (inner > least) & (np.abs(near) > least) & (inner > KEPT_HEIGHT * outer)
-            ).any(axis=0)
-        )
+        inner = np.abs(16 * near - middle) / 15
+        outer = np.abs(16 * middle - far) / 15
+        # On a steep slope, the rounding of θ makes steps of its own.
+        least = least + min(mesh.rounding / WINDOWS[0], 0.25) * np.abs(near)
+        clear = np.minimum(inner, np.abs(near)) > least
+        return np.asarray((clear & (inner > KEPT_HEIGHT * outer)).any(axis=0))

@@ -17,6 +17,10 @@ FAINTEST = 1e-40
 ROUNDING_STEP = 0.01
 # So may larger ones, if there are at least so many of like size.
 MANY_STEPS = 12
+# A jump below this share of the value is taken for cancellation, even in a formula.
+CANCELLED = 1e-6
+# The relative noise of a value that is no more than noise.
+LARGE = 1e30
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,16 @@ class Scales:
         Its range and its largest absolute value, on even samples of Θ.
     peak
         The largest absolute value that has been met anywhere.
-    noise
-        The height of the steps that are taken for rounding.
+    noise, relative_noise
+        The height of the steps that are taken for rounding, and their largest share of
+        the value. Fixed decimals are bounded by the first, and floats by the second.
     """
 
     spread: Array
     size: Array
     peak: Array
     noise: Array
+    relative_noise: Array
 
     @classmethod
     def of(cls, values: Array, noise: float) -> "Scales":
@@ -45,7 +51,12 @@ class Scales:
         least = np.nan_to_num(np.fmin.reduce(values, axis=1))
         most = np.nan_to_num(np.fmax.reduce(values, axis=1))
         size = np.maximum(most, -least)
-        return cls(most - least, size, size, np.full(len(size), noise * size.max()))
+        known = np.full(len(size), noise * size.max())
+        return cls(most - least, size, size, known, np.where(known > 0, LARGE, 0))
+
+    def noise_at(self, sizes: Array) -> Array:
+        """The noise (e, m) in values of these sizes (e, m)."""
+        return np.minimum(self.noise[:, None], self.relative_noise[:, None] * sizes)
 
     @property
     def height(self) -> Array:
@@ -68,8 +79,8 @@ class Scales:
         wanted = ACCURACY * np.minimum(size, change)
         slopes = np.diff(values, axis=1) / np.diff(NODES)[:, None]
         rounding = 16 * EPSILON * size + np.abs(slopes).max(axis=1) * finest / 16
-        floor = 2 * self.noise + FAINTEST * self.peak + UNDERFLOW
-        return wanted + LEBESGUE * rounding + floor[:, None]
+        floor = FAINTEST * self.peak + UNDERFLOW
+        return wanted + LEBESGUE * rounding + 2 * self.noise_at(size) + floor[:, None]
 
     def meeting(self, values: Array) -> "Scales":
         """The scales after these values (e, nodes, m) have been met."""
@@ -77,21 +88,27 @@ class Scales:
             self, peak=np.maximum(self.peak, np.abs(values).max(axis=(1, 2)))
         )
 
-    def with_noise(self, noise: Array) -> "Scales":
-        return replace(self, noise=np.maximum(self.noise, noise))
+    def with_noise(self, heights: Array, sizes: Array) -> "Scales":
+        """The scales with noise of these heights (e, m), in values of these sizes."""
+        shares = heights / np.maximum(sizes, heights / LARGE + UNDERFLOW)
+        return replace(
+            self,
+            noise=np.maximum(self.noise, heights.max(axis=1)),
+            relative_noise=np.maximum(self.relative_noise, shares.max(axis=1)),
+        )
 
-    def rounding_among(self, jumps: Array, exact: bool) -> Array:
-        """The highest (e,) of some jumps (e, m) that may be rounding.
+    def is_rounding(self, heights: Array, sizes: Array, exact: bool) -> Array:
+        """Whether each of some jumps (e, m), in values of these sizes, may be rounding.
 
         A function that is `exact` means its jumps, unless they are as small as the
-        rounding of floats: that of its largest entry, or of a 1 that has cancelled.
+        rounding of floats: that of its largest entry, of a 1 that has cancelled, or of
+        a value that has lost some digits.
         """
         floats = 64 * EPSILON
         small = ROUNDING_STEP * self.spread
         limit = np.maximum(floats * self.size.max(), np.minimum(floats, small))
         if not exact:
-            numerous = np.count_nonzero(jumps, axis=1) >= MANY_STEPS
-            limit = np.maximum(
-                limit, np.where(numerous, self.spread / MANY_STEPS, small)
-            )
-        return (jumps * (jumps <= limit[:, None])).max(axis=1, initial=0)
+            numerous = np.count_nonzero(heights, axis=1) >= MANY_STEPS
+            coarse = np.where(numerous, self.spread / MANY_STEPS, small)
+            limit = np.maximum(limit, coarse)
+        return heights <= np.maximum(limit[:, None], CANCELLED * sizes)

@@ -151,6 +151,49 @@ def test_a_removable_singularity_gives_the_bound_of_the_stable_form(mean, low):
     assert bound(mean) == pytest.approx(bound(lambda x: special.exprel(-x)), rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("make", "p", "n"),
+    [
+        (lambda f: models.poisson(lambda x: f(np.exp(20 * x))), 1, 100),
+        (lambda f: models.poisson(lambda x: f(1e9 * np.exp(-20 * x))), 1, 10),
+        (
+            lambda f: models.normal(
+                lambda x: f(np.exp(20 * x)), lambda x: 0.1 * np.exp(20 * x)
+            ),
+            1,
+            100,
+        ),
+        (
+            lambda f: models.normal(lambda x, y: [f(293 + x / 100), 1e6 * y], 0.01),
+            2,
+            1e4,
+        ),
+    ],
+)
+def test_single_precision_over_many_decades_gives_the_bound_of_double(make, p, n):
+    def bound(kind):
+        model = make(lambda y: y.astype(kind).astype(float))
+        return fp.solve(
+            fp.Problem(cube(p), model=model, n=n, target="x"), tol=1e-3
+        ).bound
+
+    assert bound(np.float32) == pytest.approx(bound(float), rel=3e-3)
+
+
+def test_a_sensor_that_responds_only_outside_the_domain_adds_nothing():
+    model = models.normal("x") + models.poisson("1 + max(0, 1 - abs(x - 4)/2)")
+    bound = fp.solve(fp.Problem(UNIT, model=model, n=1e5)).bound
+    assert 1 - 1e-4 < bound * (1e5 + 4 * np.pi**2) <= 1
+
+
+def test_a_ramp_that_only_the_curve_meets_is_no_jump():
+    model = models.normal(
+        lambda x, *rest: [np.clip((x - 0.9991) / 1e-5, -1, 1), *rest], 0.1
+    )
+    bound = fp.solve(fp.Problem(cube(4), model=model, target="x1")).bound
+    assert 0.999 < bound / (0.9991 / 2 / np.pi) ** 2 < 1.0001
+
+
 def test_rounding_that_the_data_would_notice_is_refused():
     model = models.normal(lambda x: (293 + 0.01 * x).astype(np.float32), 0.01)
     with pytest.raises(fp.InputError, match="rounding hides"):
