@@ -80,12 +80,16 @@ class Explicit(BoundModel):
         """The values and slopes of the smooth model, and in which entries they serve.
 
         The fit is as exact as an entry's largest values. Its much smaller ones may be
-        more exact by themselves.
+        more exact by themselves, which matters unless other entries are noisier still.
         """
         assert self.smoothing is not None
         fit = self.smoothing(theta, values.reshape(-1, theta.shape[1]))
-        own = 2 * self.half_steps(values).reshape(fit.close.shape)
-        serves = fit.close & (self.noise[:, None] <= FINER * own)
+        own = 2 * FINER * self.half_steps(values)
+        noise = np.broadcast_to(self.noise.reshape(*values.shape[:-1], 1), values.shape)
+        with np.errstate(all="ignore"):
+            added = self.squared_distance(theta, values, noise)
+            harmless = added <= self.squared_distance(theta, values, own)
+        serves = fit.close & ((noise <= own) | harmless).reshape(fit.close.shape)
         slopes = fit.slopes.reshape(len(theta), *values.shape)
         return fit.values.reshape(values.shape), slopes, serves.reshape(values.shape)
 
