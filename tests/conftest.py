@@ -1,4 +1,6 @@
-"""One BLAS thread for each test process: with `pytest -n auto`, the processes already fill the cores."""
+"""One BLAS thread for each test process: with `pytest -n auto`, the processes already
+fill the cores.
+"""
 
 import os
 

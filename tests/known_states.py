@@ -15,7 +15,9 @@ ROUNDING = 1e-11  # of an exact value, as computed here
 
 
 def rough_cube(dimension, side, seed=0, low=0.0, high=1.0):
-    """The cube (low, high)^p in simplices, with its nodes moved at random within their faces."""
+    """The cube (low, high)^p in simplices, with its nodes moved at random within their
+    faces.
+    """
 
     def move(x):
         shifts = np.random.default_rng(seed).uniform(-0.2, 0.2, x.shape) / side
@@ -40,7 +42,9 @@ def spectral_energy(potential, low, high, modes=120):
 
 
 def step_energy(place, height):
-    """The lowest E on (0, 1) for a potential that steps from 0 to `height`: ψ′/ψ matches there."""
+    """The lowest E on (0, 1) for a potential that steps from 0 to `height`: ψ′/ψ
+    matches there.
+    """
 
     def mismatch(energy):
         k, q = np.sqrt(energy) / 2, np.sqrt(complex(height - energy)) / 2
@@ -51,7 +55,9 @@ def step_energy(place, height):
 
 
 def round_step_energy(dimension, radius, height):
-    """The same in the unit ball, for a step at a radius. In 3-D rψ solves the problem on (0, 1)."""
+    """The same in the unit ball, for a step at a radius. In 3-D rψ solves the problem
+    on (0, 1).
+    """
     if dimension == 3:
         return step_energy(radius, height)
 
@@ -85,7 +91,9 @@ def solve_anyway(problem, **options):
 
 
 def assert_meets(result, exact, tol, rounding=ROUNDING, from_below=True):
-    """The bound is within `tol` of the exact one, on the safe side, and its error estimate is honest."""
+    """The bound is within `tol` of the exact one, on the safe side, and its error
+    estimate is honest.
+    """
     shortfall = 1 - result.bound / exact
     assert result.converged and result.discretization_error <= tol
     assert abs(shortfall) <= min(tol, 3 * result.discretization_error) + rounding

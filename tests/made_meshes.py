@@ -21,13 +21,16 @@ CUBE_CUTS = {
         for axis, side in product(range(3), (0, 1))
     ],
 }
-# The corners whose mean is each further node of a quadratic cell: edges first, then faces and the centre.
+# The corners whose mean is each further node of a quadratic cell: edges first, then
+# faces and the centre.
 BETWEEN = {
     "line": "01",
     "triangle": "01 12 20",
     "quad": "01 12 23 30 0123",
     "tetra": "01 12 20 03 13 23",
-    "hexahedron": "01 12 23 30 45 56 67 74 04 15 26 37 0347 1256 0145 2367 0123 4567 01234567",
+    "hexahedron": (
+        "01 12 23 30 45 56 67 74 04 15 26 37 0347 1256 0145 2367 0123 4567 01234567"
+    ),
     "wedge": "01 12 20 34 45 53 03 14 25 0134 1245 0235",
     "pyramid": "01 12 23 30 04 14 24 34 0123",
 }
@@ -45,7 +48,9 @@ QUADRATIC = [
 
 
 def cube(kind, side=2):
-    """The points (nodes, p) and the cells (cells, nodes) of (0, 1)^p, with `side` cubes along each axis."""
+    """The points (nodes, p) and the cells (cells, nodes) of (0, 1)^p, with `side` cubes
+    along each axis.
+    """
     shape = kind.rstrip("0123456789")
     cuts = np.array(CUBE_CUTS[shape], float)
     if shape != kind:
@@ -63,7 +68,9 @@ def cube(kind, side=2):
 
 
 def mesh(kind, side=2, move=None, **data):
-    """That cube as a `meshio.Mesh` in three coordinates, with its points (p, nodes) passed through `move`."""
+    """That cube as a `meshio.Mesh` in three coordinates, with its points (p, nodes)
+    passed through `move`.
+    """
     points, cells = cube(kind, side)
     points = points if move is None else np.transpose(move(points.T))
     return meshio.Mesh(
@@ -72,7 +79,9 @@ def mesh(kind, side=2, move=None, **data):
 
 
 def dome(x):
-    """Raise the cube's top to the paraboloid 1 + |x|²/2. The measure becomes 1 + (p − 1)/6."""
+    """Raise the cube's top to the paraboloid 1 + |x|²/2. The measure becomes 1 + (p −
+    1)/6.
+    """
     return np.vstack([x[:-1], x[-1] * (1 + (x[:-1] ** 2).sum(axis=0) / 2)])
 
 

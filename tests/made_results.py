@@ -1,4 +1,6 @@
-"""Results built from closed forms, so that files and pictures are tested apart from the solvers."""
+"""Results built from closed forms, so that files and pictures are tested apart from the
+solvers.
+"""
 
 import numpy as np
 

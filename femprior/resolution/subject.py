@@ -115,7 +115,7 @@ class Simplices:
         return self.mesh.rounding / np.maximum(self.widths, self.mesh.rounding)
 
     def share(self, distance: float) -> Array:
-        """The share (m,) of each simplex that a flat distance takes, or its rounding."""
+        """The share (m,) of each simplex that a distance takes, or its rounding."""
         return self.finest * max(distance / self.mesh.rounding, 1)
 
     def inset(self, margin: float = 0.0) -> "Simplices":

@@ -42,7 +42,7 @@ JUST_INSIDE = 1e-6
 CELL_TYPES = ("vertex", "line", "triangle", "tetra")
 
 
-class PointData(NamedTuple):
+class NodalData(NamedTuple):
     points: Array  # (p, m)
     cells: Array  # (vertices of a cell, cells)
     data: dict[str, Array]  # each (m,)
@@ -102,14 +102,14 @@ def _escaped(name: str, suffix: str) -> str:
     return name
 
 
-def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> PointData:
+def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> NodalData:
     if isinstance(prior, MeshPrior):
         return _on_mesh(prior, profiles)
     index = np.arange(prior.points.shape[1])
     if isinstance(prior, PointMasses):
-        return PointData(prior.points, index[None], {"weight": prior.weights})
+        return NodalData(prior.points, index[None], {"weight": prior.weights})
     segments = np.array([index[:-1], index[1:]])
-    return PointData(prior.points, segments, _along(prior.with_bias(profiles)))
+    return NodalData(prior.points, segments, _along(prior.with_bias(profiles)))
 
 
 def _along(curve: Curve) -> dict[str, Array]:
@@ -126,7 +126,7 @@ def _along(curve: Curve) -> dict[str, Array]:
     return data
 
 
-def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> PointData:
+def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> NodalData:
     mesh = prior.psi.mesh
     order = prior.psi.order
     affordable = int((CELL_BUDGET / mesh.size) ** (1 / mesh.dimension))
@@ -147,7 +147,7 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> PointData:
         data["invariant_prior"] = data["wavefunction"] ** 2
     if prior.boundary is not None:
         data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)
-    samples = PointData(points, _oriented(points, cells), data)
+    samples = NodalData(points, _oriented(points, cells), data)
     return _ascending(samples) if mesh.dimension == 1 else samples
 
 
@@ -171,11 +171,11 @@ def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:
     return np.bincount(nearest, masses.weights, points.shape[1])
 
 
-def _ascending(line: PointData) -> PointData:
+def _ascending(line: NodalData) -> NodalData:
     """Points on a line in ascending order, so that their table can be plotted."""
     order = line.points[0].argsort()
     data = {name: values[order] for name, values in line.data.items()}
-    return PointData(line.points[:, order], order.argsort()[line.cells], data)
+    return NodalData(line.points[:, order], order.argsort()[line.cells], data)
 
 
 def _oriented(points: Array, cells: Array) -> Array:

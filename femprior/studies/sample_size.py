@@ -14,9 +14,9 @@ from femprior.certificate.overlap import overlap_estimate, required_model, whole
 from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.errors import ConvergenceWarning, InputError
+from femprior.muting import muted
 from femprior.problem import Problem
 from femprior.result import Result
-from femprior.studies.muting import muted
 from femprior.studies.series import Method, Series, elasticity, missed_tol
 from femprior.worst_case.minimax.method import minimax
 from femprior.worst_case.solve import solve

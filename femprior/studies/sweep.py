@@ -13,12 +13,12 @@ import numpy as np
 from femprior import progress
 from femprior.arrays import Array
 from femprior.errors import ConvergenceWarning, InputError
+from femprior.muting import muted
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import require_table_format, write_csv
-from femprior.studies.muting import muted
 from femprior.studies.series import Method, Series, elasticity, missed_tol
 from femprior.worst_case.solve import solve
 

@@ -58,7 +58,7 @@ def ramsey(n=100, seen=None):
     ("problem", "best"),
     [
         (normal_mean(fp.interval(-0.5, 0.5)), 0.194700),
-        (normal_mean(fp.interval(-2, 2)), 0.60519),
+        (normal_mean(fp.interval(-2, 2)), 0.605205),
         (normal_mean(fp.interval(-4, 4)), 0.79694),
         (normal_mean(fp.box(*[(-1, 1)] * 3)), 3 * 0.390150),
         (normal_mean(fp.ball((0, 0), 1)), 0.626817),

@@ -1,6 +1,5 @@
 """`minimax`: the highest lower bound on the minimax risk that femprior can prove."""
 
-import warnings
 from dataclasses import replace
 from typing import NoReturn
 
@@ -17,7 +16,8 @@ from femprior.certificate.overlap import (
 from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
-from femprior.errors import ConvergenceWarning, InputError
+from femprior.errors import InputError
+from femprior.muting import muted
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.result.summary import OVERLAP_SOLVER
@@ -244,8 +244,7 @@ def _fisher_results(problem: Problem, known: float, tol: float) -> list[Result]:
     results = []
     coarse = tol if problem.dimension == 1 else max(tol, TIGHTEN_TOL)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        with muted():
             ground = solve(problem, tol=min(tol, 1e-4))
             results.append(ground)
             # On a range of w standard errors, the prior's share of the information is
