@@ -32,7 +32,7 @@ def lshape() -> dict[str, list[int]]:
 
 
 def floorplan() -> dict[str, list[int]]:
-    """In metres: a hall of 12 × 8 with two pillars of 0.8 × 0.8, and an annex of 6 × 4."""
+    """In metres: a 12 × 8 hall with two 0.8 × 0.8 pillars, and a 6 × 4 annex."""
     pillars = [(2, shapes.addRectangle(x, 3.6, 0, 0.8, 0.8)) for x in (3.6, 7.6)]
     hall = shapes.cut([(2, shapes.addRectangle(0, 0, 0, 12, 8))], pillars)[0]
     hall, annex = shapes.fragment(hall, [(2, shapes.addRectangle(12, 0, 0, 6, 4))])[1]

@@ -80,7 +80,7 @@ def round_step_energy(dimension, radius, height):
 
 
 def solve_anyway(problem, **options):
-    """`solve`, where it may or may not converge. It must warn exactly when it does not."""
+    """`solve`, which must warn exactly when it does not converge."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fp.ConvergenceWarning)
         result = fp.solve(problem, **options)

@@ -1,4 +1,4 @@
-"""Meshes of the unit cube in every kind of cell, built without femprior's own tables."""
+"""Meshes of the unit cube in every kind of cell, built without femprior."""
 
 from itertools import permutations, product
 
