@@ -18,6 +18,7 @@ from femprior.domains.paths import Paths
 from femprior.fem.flux import Flux
 from femprior.fem.function import Function
 from femprior.fem.samples import Samples
+from femprior.weak_form import D
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,15 @@ class LagrangeField:
     def __call__(self, samples: Samples, psi: Function) -> tuple[Array, Array]:
         """v (k, p, q, c) and Dψ (k, q, c). A constant v has axes of length 1."""
         v = self.at(samples)
-        derivative = 2 * np.einsum("ka...,a...->k...", v, gradient(samples, psi))
-        if self.order:
-            slopes = samples.slope(self.order, self.values)
-            divergence = np.einsum("kas...,sa...->k...", slopes, samples.inverse)
-            derivative += divergence * samples.value(psi.order, psi.values.T)
-        return v, derivative
+        value = samples.value(psi.order, psi.values.T)
+        return v, D(value, gradient(samples, psi), v, self.divergence(samples))
+
+    def divergence(self, samples: Samples) -> Array:
+        """div v_j (k, q, c), or zeros (k, 1, 1) for constant fields."""
+        if not self.order:
+            return np.zeros((len(self.values), 1, 1))
+        slopes = samples.slope(self.order, self.values)
+        return np.einsum("kas...,sa...->k...", slopes, samples.inverse)
 
     def at(self, samples: Samples) -> Array:
         return (
@@ -100,8 +104,8 @@ class Proof:
             return psi, derivative, psi * v
         divergence, vectors = self.field.flux(samples)
         if self.field.weighted:
-            drift = np.einsum("kaqc,aqc->kqc", vectors, gradient(samples, self.psi))
-            return psi, psi * divergence + 2 * drift, psi * vectors
+            derivative = D(psi, gradient(samples, self.psi), vectors, divergence)
+            return psi, derivative, psi * vectors
         # Where no flux passes, the prior may vanish.
         passes = self.field.values[..., samples.cells].any(axis=(0, 1, 2))
         with np.errstate(divide="ignore"):

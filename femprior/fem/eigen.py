@@ -1,4 +1,4 @@
-"""The lowest eigenvalues of H x = E M x, for positive definite H, by direct methods.
+"""The lowest eigenvalue of H x = E M x, for positive definite H, by direct methods.
 
 Small problems go to LAPACK, and the others to ARPACK's implicitly restarted Lanczos
 method, in shift-invert mode.
@@ -8,6 +8,7 @@ References
 Lehoucq, Sorensen and Yang, "ARPACK Users' Guide".
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,7 @@ from femprior.numerics.matrices import Indefinite, MatVec
 
 # Up to so many unknowns, LAPACK is quicker than setting ARPACK up.
 DENSE_SIZE = 100
-# Lanczos vectors for one eigenpair. ARPACK tests for convergence only at a restart.
+# The Lanczos vectors. ARPACK tests for convergence only at a restart.
 LANCZOS_VECTORS = 6
 # Restarts at one shift. A spectrum too crowded for so many needs a closer shift.
 RESTARTS = 8
@@ -87,52 +88,25 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
     """The lowest eigenpair, by ARPACK, to a relative residual of `tol`.
 
     A small residual, unlike a settled eigenvalue, tells nearly tied wells apart.
+
+    The shift starts at 0. Where the eigenvalues crowd, it moves up to just under the
+    lowest. By Sylvester's law of inertia, it has not passed that eigenvalue as long as
+    the shifted matrix is positive definite.
     """
-    factor = Factor(energy.space, energy.blocks)
-    start = np.ones(energy.space.size)
-    values, x, error, converged = _shift_invert(energy, mass, factor, tol, start, 1)
-    return Eigenpair(x[:, 0], values[0], "arpack", converged, factor, error=error)
-
-
-def lowest_values(energy: Form, mass: Form, count: int) -> Array:
-    """The `count` lowest eigenvalues, to rounding."""
-    size = energy.space.size
-    # ARPACK needs room beyond the vectors that it finds.
-    if 2 * count >= size:
-        return 1 / eigh(mass.dense(), energy.dense(), eigvals_only=True)[::-1][:count]
-    # A start without symmetry has a component along every eigenvector.
-    start = np.random.default_rng(0).random(size)
-    # Two spare eigenpairs let Lanczos find repeated eigenvalues.
-    sought = min(count + 2, size - 2) if count > 1 else 1
-    factor = Factor(energy.space, energy.blocks)
-    values = _shift_invert(energy, mass, factor, LEAST_RESIDUAL, start, sought)[0]
-    return np.sort(values)[:count]
-
-
-def _shift_invert(
-    energy: Form, mass: Form, factor: Factor, tol: float, start: Array, count: int
-) -> tuple[Array, Array, float, bool]:
-    """The lowest values and vectors, the values' error, and whether they met `tol`.
-
-    The shift starts at 0, and `factor` is that of H. Where the eigenvalues crowd, the
-    shift moves up to just under the lowest. By Sylvester's law of inertia, it has not
-    passed that eigenvalue as long as the shifted matrix is positive definite.
-    """
+    factor = unshifted = Factor(energy.space, energy.blocks)
+    x = np.ones(energy.space.size)
     shift = 0.0
     for _ in range(MAX_SHIFTS):
-        try:
-            above, x, error = _lanczos(
-                factor, mass, start, max(tol, LEAST_RESIDUAL), RESTARTS * count, count
-            )
-            return shift + above, x, error, True
-        except ArpackNoConvergence:
-            above, x, error = _lanczos(factor, mass, start, SHIFT_TOL, None, count)
-        start = x.sum(axis=1)
-        values = shift + above
+        with suppress(ArpackNoConvergence):
+            residual = max(tol, LEAST_RESIDUAL)
+            above, x, error = _lanczos(factor, mass, x, residual, RESTARTS)
+            return Eigenpair(x, shift + above, "arpack", True, unshifted, error=error)
+        above, x, error = _lanczos(factor, mass, x, SHIFT_TOL, None)
+        value = shift + above
         # The new shift keeps this share of the old one's distance from the estimate.
         margin = 3 * SHIFT_TOL
         while margin < 1:
-            closer = values.min() - margin * above.min()
+            closer = value - margin * above
             blocks = energy.blocks - closer * mass.dense_blocks()
             try:
                 factor = Factor(energy.space, blocks, check=True)
@@ -142,41 +116,34 @@ def _shift_invert(
                 shift = closer
                 tol = min(tol / margin, SHIFT_TOL)
                 break
-    return values, x, error, False
+    return Eigenpair(x, value, "arpack", False, unshifted, error=error)
 
 
 def _lanczos(
-    solve: MatVec,
-    mass: Form,
-    start: Array,
-    tol: float,
-    restarts: int | None,
-    count: int,
-) -> tuple[Array, Array, float]:
-    """The lowest values, vectors (size, count) and error, for the H that is factored.
+    solve: MatVec, mass: Form, start: Array, tol: float, restarts: int | None
+) -> tuple[float, Array, float]:
+    """The lowest eigenvalue, its vector and its error, for the H that is factored.
 
-    With M = RᵀR, ARPACK finds the largest eigenvalues of R H⁻¹ Rᵀ. That is its
+    With M = RᵀR, ARPACK finds the largest eigenvalue of R H⁻¹ Rᵀ. That is its
     shift-invert mode, without the three products with M that it needs at each step.
     """
     R, R_transposed = mass.root()
     first = R(start)
     shape = len(first), len(first)
     operator = LinearOperator(shape, lambda y: R(solve(R_transposed(y))), dtype=float)
-    # For several eigenpairs, allow about one more Lanczos vector for each digit.
-    many_vectors = 2 * count + 2 + round(-1.1 * np.log10(tol))
-    inverses, vectors = eigsh(
+    (inverse,), vectors = eigsh(
         operator,
-        count,
+        1,
         which="LA",
         v0=first,
-        ncv=min(LANCZOS_VECTORS if count == 1 else many_vectors, len(start)),
+        ncv=min(LANCZOS_VECTORS, len(start)),
         tol=tol,
         maxiter=restarts,
         rng=0,
     )
-    x = np.array([solve(R_transposed(y)) for y in vectors.T])
-    images = np.array([R(vector) for vector in x]).T
-    residuals = np.linalg.norm(images / inverses - vectors, axis=0)
+    x = solve(R_transposed(vectors[:, 0]))
+    image = R(x)
+    residual = np.linalg.norm(image / inverse - vectors[:, 0])
     # The Kato-Temple bound: a residual r leaves a relative error of r² over the gap.
-    errors = residuals * np.minimum(residuals / ASSUMED_GAP, 1) / inverses
-    return 1 / inverses, x.T / np.linalg.norm(images, axis=0), float(errors.max())
+    error = residual * np.minimum(residual / ASSUMED_GAP, 1) / inverse
+    return 1 / inverse, x / np.linalg.norm(image), float(error)

@@ -167,7 +167,7 @@ def _by_scikit_fem(discrete: DiscreteHamiltonian, samples: Samples) -> list[Arra
         disable_doflocs=True,
     )
     v = _by_cell(discrete.field.at(samples), samples)
-    div_v = _by_cell(discrete.div_v(samples), samples)
+    div_v = _by_cell(discrete.field.divergence(samples), samples)
     M = _by_cell(discrete.hamiltonian.M(samples, discrete.v(samples)), samples)
     return [
         weak_form.stiffness.elemental(basis, v=v, div_v=div_v).tolocal(),

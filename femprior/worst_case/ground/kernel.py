@@ -64,13 +64,6 @@ class DiscreteHamiltonian:
         """v (k, p, q, c), or (k, p) if it is constant."""
         return self.field.values if self.constant else self.field.at(samples)
 
-    def div_v(self, samples: Samples) -> Array:
-        """div v_j (k, q, c), or zeros (k, 1, 1) if v is constant."""
-        if self.constant:
-            return np.zeros((len(self.field.values), 1, 1))
-        slopes = samples.slope(self.field.order, self.field.values)
-        return np.einsum("kas...,sa...->k...", slopes, samples.inverse)
-
     def potential(self, samples: Samples) -> Array:
         return self.hamiltonian.potential(samples, self.v(samples))
 
@@ -86,7 +79,7 @@ class DiscreteHamiltonian:
         # The coefficients in D_jψ: first that of ψ, and then those of ∇ψ.
         k, p = v.shape[:2]
         D = np.empty((k, 1 + p, *samples.theta.shape[1:]))
-        D[:, 0] = self.div_v(samples)
+        D[:, 0] = self.field.divergence(samples)
         D[:, 1:] = w
         return assembly.squares(samples, order, D), tensor
 
