@@ -64,8 +64,8 @@ class CheckPoints(NamedTuple):
     ) -> Array:
         """The fraction of each panel at which its series misses a point most.
 
-        It is NaN where the series (e, terms, panels) meets them all. Points within
-        a share `margins` of a panel's ends do not count.
+        It is NaN where the series (e, terms, panels) meets them all. The series
+        leave out a share `margins` at both ends of a panel, where points do not count.
         """
         missed = np.full(len(margins), np.nan)
         owners, fractions = self.points
@@ -82,9 +82,10 @@ class CheckPoints(NamedTuple):
         )
         panel = panel[held]
         fractions = fractions[held]
+        fitted = (fractions - margins[panel]) / (1 - 2 * margins[panel])
 
         with np.errstate(all="ignore"):
-            misses = np.abs(self.values[:, held] - _evaluate(series, panel, fractions))
+            misses = np.abs(self.values[:, held] - _evaluate(series, panel, fitted))
             excess = np.nan_to_num(misses, posinf=0) / (LEBESGUE * tolerance[:, panel])
         excess = excess.max(axis=0)
         failing = np.flatnonzero(excess > 1)
