@@ -80,9 +80,10 @@ def _rare_confusion(
     weights: Array,
     samples: int,
 ) -> float:
-    """What two points can add to the risk through data too rare to have been drawn.
+    """What pairs of points can add to the risk by data too rare to have been drawn.
 
-    Such data have a chance of about 1/samples, and Bhattacharyya's bound limits it too.
+    Such data have a chance of about 1/samples in all. It is shared out to the pairs
+    that lose most, and Bhattacharyya's bound limits the share of each.
     """
     problem = experiment.problem
     model = experiment.model
@@ -96,4 +97,6 @@ def _rare_confusion(
     logs = in_batches(log_fidelity, np.array([points[:, i], points[:, j]]), model.size)
     chances = np.sqrt(weights[i] * weights[j]) * np.exp(problem.n * np.minimum(logs, 0))
     losses = ((beta[:, i] - beta[:, j]) ** 2).sum(axis=0) / 2
-    return float((np.minimum(chances, 1 / samples) * losses).max())
+    order = np.argsort(-losses)
+    shares = np.diff(np.minimum(chances[order].cumsum(), 1 / samples), prepend=0)
+    return float(shares @ losses[order])
