@@ -74,6 +74,8 @@ class Direction:
 
     def at(self, n: float) -> "Direction":
         """The direction at another n. What does not depend on n is carried over."""
+        if n == self.problem.n:
+            return self
         other = Direction(self.problem.replace(n=n))
         vars(other).update(samples=self.samples, capped=self.capped, _G=self._G)
         return other

@@ -13,6 +13,7 @@ from femprior.fem.eigen import Eigenpair
 from femprior.fem.estimate import Estimate
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.space import Space
+from femprior.progress import report_bound
 from femprior.worst_case.ground.eigenproblem import (
     EIGEN_SHARE,
     QUADRATURE_SHARE,
@@ -100,6 +101,7 @@ def adaptive_step(
     eigenpair = own.state.eigenpair
     certificate = own.state.certificate
     energy = certificate.energy
+    report_bound(hamiltonian.problem, certificate.bound)
 
     for_bound = tol * energy
     for_prior = max(tol * eigenpair.value, ENERGY_RESOLUTION * energy)
