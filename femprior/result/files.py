@@ -34,6 +34,7 @@ OPTIONAL: dict[str, tuple[str, tuple[int | None, ...]]] = {
     "ceiling": ("f", ()),
     "upper": ("f", ()),
     "matrix": ("f", (None, None)),
+    "ties": ("f", (None, None)),
     "order": ("i", ()),
     "hint": ("U", ()),
 }

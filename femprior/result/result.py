@@ -1,10 +1,9 @@
-"""The one kind of result."""
+"""The answer that comes with its prior."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import sqrt
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +23,7 @@ from femprior.distributions import (
     at_coordinates,
 )
 from femprior.result import files
+from femprior.result.answer import Answer, Kind
 from femprior.result.skfem_mesh import skfem_mesh
 from femprior.result.summary import summary
 from femprior.storage.atomic import PathLike
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Answer):
     """A lower bound on the mean-square error, and the prior that proves it.
 
     `solve`, `tighten`, `minimax`, `bounds.van_trees`, `bounds.gill_levit` and `load`
@@ -79,6 +79,8 @@ class Result:
         The polynomial order of the elements.
     hint : str or None
         One line of advice, such as that `tighten` would gain much.
+    ties : ndarray (p, m) or None
+        Other places that are as hard as `mode`, to the tolerance.
     profiles : mapping of str to callable
         Functions from points (p, m) to values (m,) that go with the prior: "potential"
         (n·M), "volume" (√det g), "bias" ("bias0", "bias1", … for several targets) and
@@ -98,30 +100,27 @@ class Result:
     0.64 at 1.57
     """
 
-    method: str
-    bound: float
+    bound: float = field()
+    kind: Kind = field(default="bound", init=False)
+    mse: float = field(init=False)
     discretization_error: float
-    converged: bool
     unknowns: int
     solver: str
     n: float
     names: tuple[str, ...]
-    targets: tuple[str, ...]
     distribution: Distribution
     proof: Proof | None = None
     energy: float | None = None
     terms: Terms | None = None
     ceiling: float | None = None
     upper: float | None = None
-    matrix: Array | None = None
     order: int | None = None
     hint: str | None = None
+    ties: Array | None = None
     profiles: Mapping[str, Profile] = field(default_factory=dict)
 
-    @property
-    def rmse(self) -> float:
-        """The root of `bound`, in the target's units."""
-        return sqrt(self.bound)
+    def __post_init__(self) -> None:
+        vars(self)["mse"] = self.bound
 
     @property
     def prior(self) -> Distribution:
@@ -318,9 +317,8 @@ class Result:
         else:
             export(path, self.distribution, self.profiles, self.names)
 
-    def __repr__(self) -> str:
-        rows = [f"  {label:<12}{text}" for label, text in summary(self).items()]
-        return "\n".join([f"Result of {self.method}", *rows])
+    def _rows(self) -> dict[str, str]:
+        return summary(self)
 
 
 def load(path: PathLike) -> Result:
