@@ -11,6 +11,7 @@ from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .fields import pointwise as pointwise
 from .problem import Problem as Problem
+from .result import Answer as Answer
 from .result import Result as Result
 from .result import load as load
 from .studies.compare import compare as compare
