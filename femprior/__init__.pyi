@@ -4,6 +4,7 @@ from .bounds.verification import verify as verify
 from .domains import Domain as Domain
 from .domains import ball as ball
 from .domains import box as box
+from .domains import circle as circle
 from .domains import interval as interval
 from .domains import polygon as polygon
 from .domains import read_mesh as read_mesh

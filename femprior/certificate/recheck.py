@@ -13,6 +13,7 @@ from femprior.certificate.curves import PRECISION, submodel
 from femprior.certificate.fluxes import leak, true_divergence
 from femprior.certificate.gill_levit import gill_levit_bound
 from femprior.certificate.proof import FluxField, LagrangeField, Proof
+from femprior.certificate.seams import cut_like, with_true_seams
 from femprior.certificate.support import point_outside
 from femprior.domains.paths import Paths
 from femprior.errors import InputError
@@ -31,10 +32,12 @@ DAMAGED = "The result is damaged. Compute it again."
 def rechecked_bound(problem: Problem, proof: Proof) -> float:
     """The Gill-Levit bound of the proof, or an InputError if it proves nothing here."""
     _require_same_shape(problem, proof)
-    problem.require_regular()
     path = proof.path
+    if path is None:
+        problem = cut_like(problem, proof.psi.mesh)
+    problem.require_regular()
     own = problem if path is None else submodel(problem, _checked_path(path))
-    proof = _on_support(proof)
+    proof = _on_support(with_true_seams(own, proof))
     mesh = proof.psi.mesh
 
     def place(point: Array) -> str:

@@ -15,6 +15,7 @@ from femprior.domains.validation import MAX_COORDINATE
 from femprior.errors import InputError
 
 # The values that a sound file can hold. Flat coordinates are of size 1.
+INDEX = (0, np.iinfo(np.int32).max)
 FLAT = (-16, 16)
 ORIGIN = (-MAX_COORDINATE, MAX_COORDINATE)
 SCALE = (0.1 / MAX_COORDINATE, 10 * MAX_COORDINATE)
@@ -24,6 +25,8 @@ def mesh_to_arrays(mesh: Mesh) -> dict[str, Array]:
     """Everything that `mesh_from_arrays` needs."""
     names = ("points", "cells", "origin", "scale", "roots")
     arrays = {name: getattr(mesh, name) for name in names}
+    if mesh.periodic:
+        arrays["periodic"] = np.array(mesh.periodic)
     warp = mesh.warp
     if isinstance(warp, ProductWarp):
         arrays["base"] = np.array([warp.dimension, warp.size])
@@ -48,14 +51,22 @@ def mesh_from_arrays(arrays: Mapping[str, Array]) -> Mesh:
     _require(ascending and signed_volumes(points, cells).all(), "cells")
     origin = _checked(arrays, "origin", float, (p,), ORIGIN)
     scale = _checked(arrays, "scale", float, (p,), SCALE)
-    roots = _checked(arrays, "roots", np.int32, cells.shape[1:], (0, 2**31 - 1))
-    if "base" not in arrays:
-        return Mesh(points, cells, origin, scale, roots, _warp(arrays, points, roots))
-    dimension, size = _checked(arrays, "base", np.int32, (2,), (1, 2**31 - 1)).tolist()
-    base = _warp(arrays, points[:dimension], roots % size)
-    if base is None or dimension >= p:
-        raise _damaged("base")
-    return Mesh(points, cells, origin, scale, roots, ProductWarp(base, dimension, size))
+    roots = _checked(arrays, "roots", np.int32, cells.shape[1:], INDEX)
+    if "base" in arrays:
+        dimension, size = _checked(arrays, "base", np.int32, (2,), INDEX).tolist()
+        _require(0 < dimension < p and size, "base")
+        base = _warp(arrays, points[:dimension], roots % size)
+        if base is None:
+            raise _damaged("base")
+        warp: Warp | None = ProductWarp(base, dimension, size)
+    else:
+        warp = _warp(arrays, points, roots)
+        dimension = p if warp else 0
+    periodic = []
+    if "periodic" in arrays:
+        unwarped = dimension, p - 1
+        periodic = _checked(arrays, "periodic", np.int32, (None,), unwarped).tolist()
+    return Mesh(points, cells, origin, scale, roots, warp, tuple(periodic))
 
 
 def _warp(arrays: Mapping[str, Array], points: Array, roots: Array) -> Warp | None:

@@ -1,18 +1,15 @@
-"""The parameter space Θ: what every domain offers, boxes, and products with a box."""
+"""The parameter space Θ: what every domain offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
 from math import isqrt
 from typing import TypedDict
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from femprior.arrays import Array
-from femprior.domains.extrude import extrude
-from femprior.domains.mesh import ROUNDING, Mesh
-from femprior.domains.validation import real_array, require_extent
+from femprior.domains.mesh import Mesh, wrapped
 from femprior.errors import InputError
 
 MAX_MESHED = 3  # the most parameters that a mesh can have
@@ -40,15 +37,17 @@ class Info(TypedDict, total=False):
 class Domain(ABC):
     """A bounded parameter space Θ of p parameters.
 
-    Make one with `interval`, `box`, `ball`, `polygon` or `read_mesh`. The product
-    ``domain * box`` adds parameters to it.
+    Make one with `interval`, `box`, `circle`, `ball`, `polygon` or `read_mesh`. The
+    products ``domain * box`` and ``domain * circle`` add parameters to it.
 
     Attributes
     ----------
     names : tuple of str or None
         The name of each parameter, where `box` has given it one.
+    periodic : (p,) ndarray of bool
+        Whether each parameter lies on a `circle`.
     is_box : bool
-        Whether Θ is an interval or a product of intervals.
+        Whether Θ is a product of intervals and circles.
 
     Examples
     --------
@@ -59,6 +58,7 @@ class Domain(ABC):
     """
 
     names: tuple[str | None, ...]
+    periodic: Array
     is_box = False
 
     @property
@@ -292,7 +292,7 @@ class Domain(ABC):
         Parameters
         ----------
         other : Domain
-            A box or an interval. Its parameters come last.
+            A box, an interval or a circle. Its parameters come last.
 
         Returns
         -------
@@ -306,27 +306,18 @@ class Domain(ABC):
         """
         if not isinstance(other, Domain):
             return NotImplemented
-        if not other.is_box:
-            fault = "Only a box or an interval can multiply a domain."
-            raise InputError(f"{fault} Write domain * box, box last.")
-        for name in other.names:
-            if name is not None and name in self.names:
-                fault = f"Both factors have a parameter named {name!r}."
-                raise InputError(f"{fault} Rename one of them.")
-        names = self.names + other.names
-        base, ranges = self.factors
-        ranges = np.hstack([ranges, other.bounds])
-        if base is None:
-            return Box(ranges, names)
-        return Product(base, Box(ranges, names[base.dimension :]))
+        return other._behind(self)
 
     def __repr__(self) -> str:
-        ranges = " × ".join(f"({low:.6g}, {high:.6g})" for low, high in self.bounds.T)
+        kinds = np.where(self.periodic, "circle", "")
+        ranges = " × ".join(map("{}({:.6g}, {:.6g})".format, kinds, *self.bounds))
         return f"<{type(self).__name__} of measure {self.measure:.6g} in {ranges}>"
 
     @abstractmethod
     def contains(self, theta: Array) -> Array:
         """Whether each point lies in Θ or, to rounding, on its boundary.
+
+        An angle must lie between the ends of its circle; see `wrap`.
 
         Parameters
         ----------
@@ -345,6 +336,95 @@ class Domain(ABC):
         [True, True, False]
         """
 
+    def wrap(self, theta: Array) -> Array:
+        """The points, with each angle moved by whole turns between its circle's ends.
+
+        Parameters
+        ----------
+        theta : (p, ...) ndarray
+
+        Returns
+        -------
+        (p, ...) ndarray
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> import numpy as np
+        >>> fp.circle(0, 360).wrap(np.array([[-10.0, 725.0]])).tolist()
+        [[350.0, 5.0]]
+        """
+        if not self.periodic.any():
+            return theta
+        return wrapped(theta, self.bounds, self.periodic)
+
+    def difference(self, a: Array, b: Array) -> Array:
+        """a − b, with each angle taken the short way round.
+
+        Parameters
+        ----------
+        a, b : (p, ...) ndarray
+
+        Returns
+        -------
+        (p, ...) ndarray
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> import numpy as np
+        >>> fp.circle(0, 360).difference(np.array([5.0]), np.array([355.0])).tolist()
+        [10.0]
+        """
+        half = np.ptp(self.bounds, axis=0) / 2
+        return wrapped(a - b, np.array([-half, half]), self.periodic)
+
+    def project(self, theta: Array, margin: float = 0.0) -> Array:
+        """The nearest points of Θ. Angles are wrapped.
+
+        Parameters
+        ----------
+        theta : (p, m) ndarray
+        margin : float
+            A point from outside is put inside by about this share of Θ's width.
+
+        Returns
+        -------
+        (p, m) ndarray
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> import numpy as np
+        >>> fp.ball((0, 0), 1).project(np.array([[3.0], [4.0]])).round(6).tolist()
+        [[0.6], [0.8]]
+        """
+        moved = np.array(theta, float)
+        outside = ~self.contains(moved)
+        if outside.any():
+            points, _ = self.nearest_boundary(moved[:, outside], 1, margin)
+            moved[:, outside] = points[..., 0]
+        return moved
+
+    # The members below are not part of the public interface.
+
+    def nearest_boundary(
+        self, theta: Array, count: int = 1, margin: float = 0.0
+    ) -> tuple[Array, Array]:
+        """The nearest places on the boundary of a base, and outward normals there.
+
+        For points (p, m), both are (p, m, count): one for each of the nearest facets.
+        A ball counts as one facet. `margin` is as in `project`.
+        """
+        raise NotImplementedError
+
+    def _behind(self, first: "Domain") -> "Domain":
+        """The product first × self."""
+        raise InputError(
+            "Only a box, an interval or a circle can multiply a domain. Write "
+            "domain * box, box last."
+        )
+
     @abstractmethod
     def _moments(self) -> tuple[float, Array, Array]: ...
 
@@ -354,93 +434,6 @@ class Domain(ABC):
     @abstractmethod
     def _from_cube(self, cube: Array) -> Array:
         """Map uniform points (p + 1, m) of the unit cube to uniform ones of Θ."""
-
-
-class Box(Domain):
-    """One range for each parameter."""
-
-    is_box = True
-
-    def __init__(self, ranges: Array, names: tuple[str | None, ...]) -> None:
-        self.ranges = ranges
-        self.names = names
-
-    @property
-    def bounds(self) -> Array:
-        return self.ranges
-
-    @property
-    def factors(self) -> tuple[None, Array]:
-        return None, self.ranges
-
-    def contains(self, theta: Array) -> Array:
-        low, high = self.ranges[:, :, None]
-        slack = ROUNDING * np.maximum(-low, high)
-        return ((theta >= low - slack) & (theta <= high + slack)).all(axis=0)
-
-    def _moments(self) -> tuple[float, Array, Array]:
-        widths = self.ranges[1] - self.ranges[0]
-        with np.errstate(over="ignore"):  # there may be hundreds of parameters
-            measure = float(widths.prod())
-        return measure, self.ranges.mean(axis=0), np.diag(widths**2 / 12)
-
-    def _mesh(self) -> Mesh:
-        return extrude(None, self.ranges)
-
-    def _from_cube(self, cube: Array) -> Array:
-        low, high = self.ranges[:, :, None]
-        return low + (high - low) * cube[: self.dimension]
-
-
-class Product(Domain):
-    """A domain times a box."""
-
-    def __init__(self, base: Domain, box: Box) -> None:
-        self.base = base
-        self.box = box
-        self.names = base.names + box.names
-
-    @property
-    def bounds(self) -> Array:
-        return np.hstack([self.base.bounds, self.box.bounds])
-
-    @property
-    def pieces(self) -> int:
-        return self.base.pieces
-
-    @property
-    def data(self) -> Mapping[str, Data]:
-        return {
-            name: partial(self._on_base, field)
-            for name, field in self.base.data.items()
-        }
-
-    @property
-    def factors(self) -> tuple[Domain, Array]:
-        return self.base, self.box.ranges
-
-    def contains(self, theta: Array) -> Array:
-        p = self.base.dimension
-        return self.base.contains(theta[:p]) & self.box.contains(theta[p:])
-
-    def _on_base(self, field: Data, theta: Array, roots: Array | None = None) -> Array:
-        if roots is not None:
-            roots = roots % self.base.mesh.size
-        return field(theta[: self.base.dimension], roots)
-
-    def _moments(self) -> tuple[float, Array, Array]:
-        measure = self.base.measure * self.box.measure
-        centroid = np.append(self.base.centroid, self.box.centroid)
-        return measure, centroid, block_diag(self.base.covariance, self.box.covariance)
-
-    def _mesh(self) -> Mesh:
-        return extrude(self.base.mesh, self.box.ranges)
-
-    def _from_cube(self, cube: Array) -> Array:
-        used = self.base.dimension + 1
-        return np.vstack(
-            [self.base._from_cube(cube[:used]), self.box._from_cube(cube[used:])]
-        )
 
 
 def quasi_random(dimension: int, count: int) -> Array:
@@ -470,63 +463,3 @@ def cube_to_simplex(cube: Array) -> Array:
 def simplex_points(dimension: int, count: int) -> Array:
     """Quasi-random points (dimension, count) in the reference simplex."""
     return cube_to_simplex(quasi_random(dimension, count))
-
-
-def box(*ranges: Sequence[float], **named: Sequence[float]) -> Domain:
-    """The box with one range for each parameter.
-
-    Parameters
-    ----------
-    *ranges : (float, float)
-        The low and the high end of each parameter that has no name.
-    **named : (float, float)
-        The same for further parameters, which formulas call by these names.
-
-    Returns
-    -------
-    Domain
-
-    Examples
-    --------
-    >>> import femprior as fp
-    >>> fp.box((0, 1), (2, 4)).measure
-    2.0
-    >>> fp.box(angle=(0, 90), gain=(1, 2)).names
-    ('angle', 'gain')
-    """
-    names = (None,) * len(ranges) + tuple(named)
-    example = "box((0, 1), (2, 3))"
-    if not names:
-        raise InputError(f"A box needs at least one range. Write it like {example}.")
-    ends = []
-    for axis, given in enumerate([*ranges, *named.values()]):
-        what = f"The range of {names[axis] or f'parameter {axis + 1}'}"
-        pair = real_array(given, what, "(0, 1)")
-        if pair.shape != (2,):
-            raise InputError(
-                f"{what} is {given!r:.80}. Give one pair each, like {example}."
-            )
-        require_extent(pair[:, None], what)
-        ends.append(pair)
-    return Box(np.transpose(ends), names)
-
-
-def interval(a: float, b: float) -> Domain:
-    """The interval from a to b, for a single parameter.
-
-    Parameters
-    ----------
-    a, b : float
-        The low and the high end.
-
-    Returns
-    -------
-    Domain
-
-    Examples
-    --------
-    >>> import femprior as fp
-    >>> fp.interval(-1, 2).measure
-    3.0
-    """
-    return box((a, b))

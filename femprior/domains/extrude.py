@@ -1,6 +1,6 @@
 """The simplex mesh of a product with a box."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,8 +30,10 @@ class ProductWarp:
         return np.vstack([self.base.backward(unit[:p], slack), unit[p:]])
 
 
-def extrude(base: Mesh | None, ranges: Array) -> Mesh:
+def extrude(base: Mesh | None, ranges: Array, periodic: Array) -> Mesh:
     """An unrefined mesh times the ranges (2, q). A base of None is a single point.
+
+    `periodic` (p,) marks the axes whose ends are glued.
 
     Each new axis gets two layers of prisms, mirrored about its middle. A prism is cut
     by the staircase triangulation along its ascending vertices, so neighbours agree
@@ -56,4 +58,5 @@ def extrude(base: Mesh | None, ranges: Array) -> Mesh:
     warp = base.warp and ProductWarp(base.warp, base.dimension, base.size)
     origin = np.append(base.origin, origin)
     scale = np.append(base.scale, scale)
-    return Mesh.unrefined(points, cells, origin, scale, warp)
+    mesh = Mesh.unrefined(points, cells, origin, scale, warp)
+    return replace(mesh, periodic=tuple(np.flatnonzero(periodic).tolist()))

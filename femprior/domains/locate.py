@@ -8,7 +8,14 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.batching import slices
 from femprior.domains.grid import Grid
-from femprior.domains.mesh import ROUNDING, Mesh, barycentric, invert, spanning_edges
+from femprior.domains.mesh import (
+    ROUNDING,
+    Mesh,
+    barycentric,
+    invert,
+    spanning_edges,
+    wrapped,
+)
 
 # Up to so many cells, testing them all is several times faster than a grid. The search
 # for the hardest curve in a polygon spends much of its time here.
@@ -134,6 +141,10 @@ def simplices_of(mesh: Mesh) -> CellCharts:
 def flatten(mesh: Mesh, theta: Array) -> Array:
     """The flat coordinates of points (p, m): the inverse of `Mesh.place`."""
     unit = (theta - mesh.origin[:, None]) / mesh.scale[:, None]
+    if mesh.periodic:
+        periodic = np.isin(range(mesh.dimension), mesh.periodic)
+        bounds = np.array([mesh.points.min(axis=1), mesh.points.max(axis=1)])
+        unit = wrapped(unit, bounds, periodic)
     return unit if mesh.warp is None else mesh.warp.backward(unit, rounding(mesh))
 
 

@@ -23,7 +23,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.batching import slices
-from femprior.domains.topology import Topology, topology
+from femprior.domains.topology import Topology, glued, seam, topology
 
 # The relative error that a few operations leave in a coordinate.
 ROUNDING = 8 * np.finfo(float).eps
@@ -53,6 +53,9 @@ class Mesh:
     no digits to an offset. Every cell lists its vertices in ascending order, so that
     neighbours orient their common edges and faces alike. Elements above order 2
     depend on that.
+
+    On a `periodic` axis, the two end faces are glued into a *seam*. They are copies of
+    each other, with their vertices in the same order.
     """
 
     points: Array  # (p, vertices)
@@ -61,6 +64,7 @@ class Mesh:
     scale: Array  # (p,)
     roots: Array  # (cells,): the root that holds each cell
     warp: Warp | None = None
+    periodic: tuple[int, ...] = ()
 
     @classmethod
     def unrefined(
@@ -99,8 +103,25 @@ class Mesh:
 
     @cached_property
     def topology(self) -> Topology:
-        """The scikit-fem mesh in flat coordinates, for its edges and facets."""
-        return topology(self.points, self.cells)
+        """The scikit-fem mesh in flat coordinates, for its edges and facets.
+
+        A facet in a seam is an interior one, and lists the vertices at the low end.
+        """
+        return topology(self.points, self.cells, self.seams)
+
+    @cached_property
+    def seams(self) -> list[Array]:
+        """For each periodic axis, the result of `topology.seam`."""
+        return [seam(self.points, axis) for axis in self.periodic]
+
+    @cached_property
+    def joined_cells(self) -> Array:
+        """`cells`, with one number for all copies of a vertex in a seam."""
+        return glued(self.cells[None], self.seams)[0]
+
+    def cut_open(self) -> "Mesh":
+        """The same cells, with a boundary in place of each seam."""
+        return replace(self, periodic=()) if self.periodic else self
 
     @cached_property
     def curved(self) -> Array:
@@ -245,6 +266,15 @@ def inset(reference: Array, fraction: float | Array) -> Array:
 def opposite_vertices(mesh: Mesh) -> Array:
     """The local number of the vertex that lies opposite each facet of a cell."""
     return sum(range(mesh.dimension + 1)) - np.sum(mesh.topology.refdom.facets, axis=1)
+
+
+@np.errstate(invalid="ignore")  # a point may be infinite
+def wrapped(points: Array, bounds: Array, periodic: Array) -> Array:
+    """Points (p, ...), moved by whole turns into bounds (2, p) on the periodic axes."""
+    low, high = bounds
+    x = points.T
+    beyond = periodic & ((x < low) | (x > high))
+    return np.where(beyond, low + (x - low) % (high - low), x).T
 
 
 def identity_warp(flat: Array) -> tuple[Array, Array]:

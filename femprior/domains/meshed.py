@@ -14,6 +14,7 @@ from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data, Domain, Info, cube_to_simplex
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh, barycentric, opposite_vertices
+from femprior.domains.nearest import NearestFacets
 from femprior.domains.polynomial import lattice
 
 # For each dimension, the steps of the lattice on which a curved cell's extent is read.
@@ -31,6 +32,7 @@ class Meshed(Domain):
     ) -> None:
         self.mesh = mesh
         self.names = (None,) * mesh.dimension
+        self.periodic = np.zeros(mesh.dimension, bool)
         self._data = data or {}
         self._info = info or Info()
 
@@ -64,6 +66,15 @@ class Meshed(Domain):
 
     def info(self) -> Info:
         return super().info() | self._info
+
+    def nearest_boundary(
+        self, theta: Array, count: int = 1, margin: float = 0.0
+    ) -> tuple[Array, Array]:
+        return self._nearest(theta, count, margin)
+
+    @cached_property
+    def _nearest(self) -> NearestFacets:
+        return NearestFacets(self.mesh)
 
     @cached_property
     def _piece_of_cell(self) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
-from femprior.domains.topology import entities
+from femprior.domains.topology import distinct_columns, entities, glued
 
 # Edges shorter than this many times the rounding of the coordinates are not halved.
 SHORTEST = 100
@@ -42,6 +42,8 @@ class Edges:
         The edges of each cell, in the order of `local`.
     lengths, spans : (edges,) array
         The length of each edge in flat coordinates, and after `stretch`.
+    copy_of : (edges,) array
+        A label that the copies of an edge in a seam share. They are cut alike.
     """
 
     def __init__(self, mesh: Mesh, stretch: Array | None = None) -> None:
@@ -53,6 +55,12 @@ class Edges:
         self.lengths = self.spans = np.linalg.norm(steps, axis=0)
         if stretch is not None:
             self.spans = np.linalg.norm(stretch @ steps, axis=0)
+        self.copy_of = np.arange(len(self.lengths))
+        if mesh.periodic:
+            self.copy_of = distinct_columns(glued(self.ends, mesh.seams))[1]
+            spans = np.empty_like(self.spans)
+            spans[self.copy_of] = self.spans  # not even rounding may tell them apart
+            self.spans = spans[self.copy_of]
 
     def cut(self, edges: Array, fractions: Array | float = 0.5) -> tuple[Mesh, Array]:
         """Put a vertex on each of these edges, at that fraction from its first end.
@@ -62,6 +70,11 @@ class Edges:
         mesh stays conforming.
         """
         mesh = self.mesh
+        if mesh.periodic:
+            by_label = np.full(len(self.lengths), np.nan)
+            by_label[self.copy_of[edges]] = fractions
+            edges = np.flatnonzero(np.isfinite(by_label[self.copy_of]))
+            fractions = by_label[self.copy_of[edges]]
         start, stop = mesh.points[:, self.ends[:, edges]].swapaxes(0, 1)
         order = np.argsort(self.spans[edges], kind="stable")
         points = np.hstack(
@@ -84,6 +97,8 @@ class Edges:
         longest = self.of_cell[longest, np.arange(self.mesh.size)]
         chosen = chosen.copy()
         while True:
+            if self.mesh.periodic:
+                chosen = np.isin(self.copy_of, self.copy_of[chosen])
             incomplete = chosen[self.of_cell].any(axis=0) & ~chosen[longest] & fat
             if not incomplete.any():
                 return self.cut(np.flatnonzero(chosen))
@@ -159,6 +174,7 @@ def cut_at(mesh: Mesh, places: Array) -> tuple[Mesh, Array]:
     """That mesh, and the parent of each of its cells."""
     old = mesh.points[0]
     added = np.ravel(places - mesh.origin[0]) / mesh.scale[0]
+    added = added[(added > old.min()) & (added < old.max())]
     x, numbers = np.unique(np.concatenate([old, added]), return_index=True)
     new = numbers >= len(old)
     numbers[new] = len(old) + np.arange(new.sum())

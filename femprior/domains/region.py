@@ -53,20 +53,27 @@ class Region:
         return Facets(self.base.mesh) if isinstance(self.base, Meshed) else None
 
     def contains(self, theta: Array) -> Array:
-        """Whether each point (p, ...) lies in Θ."""
-        inside = self.domain.contains(theta.reshape(len(theta), -1))
+        """Whether each point (p, ...) lies in Θ. An angle may be on any turn."""
+        inside = self.domain.contains(self.domain.wrap(theta.reshape(len(theta), -1)))
         return inside.reshape(theta.shape[1:])
 
     def clipped(self, theta: Array) -> Array:
-        """Points (p, m), moved into the bounding box.
+        """Points (p, m), moved into the bounding box. Angles are wrapped.
 
         A parameter that does not belong to a box is moved by rounding errors only.
         """
-        inner = theta.clip(self.low, self.high)
+        inner = self.domain.wrap(theta).clip(self.low, self.high)
         d = self.meshed
         slight = np.abs(inner[:d] - theta[:d]) < 1e-13 * self.width[:d]
         inner[:d] = np.where(slight, inner[:d], theta[:d])
         return inner
+
+    def is_closed(self, path: Paths) -> bool:
+        """Whether a curve ends where it began, if need be after turns of circles."""
+        ends = path.at(path.ends[:, 0])[0]
+        gap = self.domain.difference(ends[:, :1], ends[:, 1:])
+        sizes = np.abs(ends).max(axis=1, keepdims=True) + self.width
+        return bool((np.abs(gap) <= ROUNDING * sizes).all())
 
     def holds_segments(self, start: Array, stop: Array) -> Array:
         """Whether the straight segments between points (p, m) and (p, m) lie in Θ."""

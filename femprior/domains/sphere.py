@@ -7,8 +7,9 @@ from math import lgamma, log, pi
 import numpy as np
 import scipy  # loads its subpackages on first use
 
-from femprior.arrays import Array
-from femprior.domains.domain import Box, Domain
+from femprior.arrays import TINY, Array
+from femprior.domains.boxes import interval
+from femprior.domains.domain import Domain
 from femprior.domains.mesh import ROUNDING, Mesh
 from femprior.domains.validation import real_array, require_extent
 from femprior.errors import InputError
@@ -61,6 +62,7 @@ class Ball(Domain):
         self.center = center
         self.radius = radius
         self.names = (None,) * len(center)
+        self.periodic = np.zeros(len(center), bool)
 
     @property
     def bounds(self) -> Array:
@@ -71,6 +73,14 @@ class Ball(Domain):
         with np.errstate(over="ignore"):
             distances = np.linalg.norm(theta - self.center[:, None], axis=0)
         return distances <= self.radius + slack
+
+    def nearest_boundary(
+        self, theta: Array, count: int = 1, margin: float = 0.0
+    ) -> tuple[Array, Array]:
+        center = self.center[:, None, None]
+        offsets = theta[..., None] - center
+        normals = offsets / (np.linalg.norm(offsets, axis=0) + TINY)
+        return center + (1 - 2 * margin) * self.radius * normals, normals
 
     def _moments(self) -> tuple[float, Array, Array]:
         p = self.dimension
@@ -126,4 +136,4 @@ def ball(center: float | Sequence[float], radius: float) -> Domain:
         )
     domain = Ball(middle, float(size))
     require_extent(domain.bounds, "The ball")
-    return domain if middle.size > 1 else Box(domain.bounds, domain.names)
+    return domain if middle.size > 1 else interval(*domain.bounds[:, 0])

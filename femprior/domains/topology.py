@@ -7,6 +7,7 @@ import numpy as np
 import skfem
 
 from femprior.arrays import Array
+from femprior.errors import InputError
 
 
 def distinct_columns(columns: Array) -> tuple[Array, Array]:
@@ -31,25 +32,51 @@ def distinct_columns(columns: Array) -> tuple[Array, Array]:
     return columns.take(order[new], axis=1), index
 
 
-def entities(cells: Array, local: Sequence[Sequence[int]]) -> tuple[Array, Array]:
+def seam(points: Array, axis: int) -> Array:
+    """For each vertex at the high end of an axis, its copy at the low end; else −1."""
+    low = np.flatnonzero(points[axis] == points[axis].min())
+    high = np.flatnonzero(points[axis] == points[axis].max())
+    others = np.delete(points, axis, axis=0)
+    if not np.array_equal(others[:, low], others[:, high]):
+        raise InputError(
+            "The mesh is damaged: the two ends of its circle do not match. Compute the "
+            "result again."
+        )
+    copies = np.full(points.shape[1], -1, np.int32)
+    copies[high] = low
+    return copies
+
+
+def glued(simplices: Array, seams: Sequence[Array]) -> Array:
+    """Simplices (vertices, ...), with those in a seam all taken at its low end."""
+    for copies in seams:
+        moved = copies[simplices]
+        simplices = np.where((moved >= 0).all(axis=0), moved, simplices)
+    return simplices
+
+
+def entities(
+    cells: Array, local: Sequence[Sequence[int]], seams: Sequence[Array] = ()
+) -> tuple[Array, Array]:
     """The edges or facets of cells with ascending vertices.
 
     `local` lists those of one cell, by its local vertex numbers. Returns the vertices
     (k, entities) of the distinct ones, and which of these each cell has (local, cells).
     """
     columns = cells[np.transpose(local)].reshape(len(local[0]), -1)
-    distinct, index = distinct_columns(columns)
+    distinct, index = distinct_columns(glued(columns, seams))
     return distinct, index.reshape(len(local), -1)
 
 
 class Topology(skfem.Mesh):
     """A scikit-fem mesh whose cells list their vertices in ascending order."""
 
-    @staticmethod
+    seams: Sequence[Array] = ()
+
     def build_entities(
-        t: Array, indices: Sequence[Sequence[int]] | None, sort: bool = True
+        self, t: Array, indices: Sequence[Sequence[int]] | None, sort: bool = True
     ) -> tuple:
-        return (None, None) if indices is None else entities(t, indices)
+        return (None, None) if indices is None else entities(t, indices, self.seams)
 
     @cached_property
     def outer(self) -> Array:
@@ -72,12 +99,14 @@ class _Tetrahedra(Topology, skfem.MeshTet1):
     pass
 
 
-def topology(points: Array, cells: Array) -> Topology:
+def topology(points: Array, cells: Array, seams: Sequence[Array]) -> Topology:
     """The scikit-fem mesh of these points and ascending cells."""
     kind = (_Lines, _Triangles, _Tetrahedra)[len(points) - 1]
-    return kind(
+    mesh = kind(
         np.ascontiguousarray(points),
         np.ascontiguousarray(cells),
         sort_t=False,
         validate=False,
     )
+    mesh.seams = seams
+    return mesh

@@ -11,7 +11,7 @@ from femprior.numerics.matrices import without_held
 
 
 class Space:
-    """The Lagrange space of some order on a mesh.
+    """The Lagrange space of some order on a mesh. It is continuous across seams.
 
     Parameters
     ----------
@@ -38,6 +38,7 @@ class Space:
         self.order = order
         self.element = lagrange(mesh.dimension, order)
         self.dofs = Dofs(mesh.topology, self.element).element_dofs
+        self.dofs[: len(mesh.cells)] = mesh.joined_cells
         # A part of a mesh leaves some vertices unused, and these are not free.
         self.free = np.zeros(max(int(self.dofs.max()) + 1, mesh.points.shape[1]), bool)
         self.free[self.dofs] = True

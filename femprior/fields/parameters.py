@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, all_finite
 from femprior.errors import InputError
 from femprior.fields.field import Field, as_field
 from femprior.fields.functions import place
@@ -116,8 +116,8 @@ class Parameters:
                 f"The point is {coordinates!r:.80}. Give one real number or array for "
                 f"each of {', '.join(self.names)}, as separate arguments."
             )
-        theta = arrays.reshape(len(arrays), -1)
-        within = np.isfinite(theta).all(axis=0)
+        theta = self.domain.wrap(arrays.reshape(len(arrays), -1))
+        within = all_finite(theta)
         within[within] = self.domain.contains(theta[:, within])
         if not within.all():
             raise InputError(

@@ -15,6 +15,7 @@ from femprior.errors import InputError
 from femprior.fields import Field, FieldLike
 from femprior.fields.parameters import Parameters
 from femprior.problem.features import Features
+from femprior.problem.periodic import require_periodic
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.targets import Targets, as_direction
 from femprior.problem.unbiased import cramer_rao
@@ -138,7 +139,11 @@ class Problem:
         if self.model is None:
             fields.append(parameters.field(fisher, "fisher"))
             state["_information"] = Semidefinite.of(fields[0], parameters)
+            require_periodic(fields[0], parameters, "fisher", continuous=False)
         else:
+            for part in self.model.parts:
+                f = part.signature
+                require_periodic(f, parameters, "The model", continuous=True)
             evaluate = partial(_model_information, self.model)
             what = "The model's Fisher information"
             state["_information"] = Semidefinite(evaluate, parameters, what)
@@ -320,6 +325,10 @@ class Problem:
         self._passed.add("regular")
 
     @property
+    def targets(self) -> Targets:
+        return self._targets
+
+    @property
     def target_names(self) -> tuple[str, ...]:
         return self._targets.names
 
@@ -360,7 +369,7 @@ class Problem:
 
     def __repr__(self) -> str:
         source = "a given Fisher information" if self.model is None else "a model"
-        targets = ", ".join(self.target_names)
+        targets = ", ".join(self.targets.estimated)
         names = ", ".join(self.names)
         return (
             f"<Problem: estimate {targets} over ({names}) from {source}, "

@@ -118,9 +118,10 @@ class _Curve:
         least = SHORTEST * (high - low)
         joints = self.path.lows[np.diff(self.path.lows, prepend=low) > least]
         nodes = np.concatenate([[low], joints[joints < high - least], [high]])
-        return Mesh.from_cells(
-            nodes[None], np.arange(len(nodes) - 1) + np.array([[0], [1]])
-        )
+        cells = np.arange(len(nodes) - 1) + np.array([[0], [1]])
+        mesh = Mesh.from_cells(nodes[None], cells)
+        closed = mesh.size > 1 and self.region.is_closed(self.path)
+        return replace(mesh, periodic=(0,)) if closed else mesh
 
 
 def information_on(

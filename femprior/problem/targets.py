@@ -1,6 +1,8 @@
 """What is estimated, and the direction in which the bound varies the parameters."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from femprior.fields.derivative import GRADIENT_ERROR, gradient
 from femprior.fields.formula import listed
 from femprior.fields.parameters import Parameters
 from femprior.fields.values import is_nested
+from femprior.problem.periodic import require_periodic
 
 # A relative spread that is only rounding.
 CONSTANT = 8 * EPSILON
@@ -21,44 +24,96 @@ SEARCHED_POINTS = 8192
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """The k functions β of the parameters that are estimated, with their names."""
+    """The k functions β of the parameters that are estimated, with their names.
 
-    field: Field  # (k,)
-    names: tuple[str, ...]
+    An angle θ on a circle of radius R counts as the two functions R cos(θ/R) and
+    R sin(θ/R). Their squared errors add up to the square of the chord.
+
+    Attributes
+    ----------
+    field : Field
+        β, of shape (k,).
+    estimated : tuple of str
+        The names of the targets as they were given, with one for each angle.
+    axes : tuple of int or None
+        For each of those, its parameter if it is an angle.
+    """
+
+    field: Field
+    estimated: tuple[str, ...]
+    axes: tuple[int | None, ...]
     parameters: Parameters
 
     @classmethod
     def of(cls, spec: Any, parameters: Parameters) -> "Targets":
         p = len(parameters.names)
         if spec is None or (isinstance(spec, str) and spec.strip() == "all"):
-            identity = Field(_every, (p,), "target", "all", slope=np.eye(p))
-            return cls(identity, parameters.names, parameters)
-        entries = spec if is_nested(spec) else [spec]
-        if isinstance(spec, str) and spec not in parameters.names:
-            entries = listed(spec, what="target")
-        parts = [
-            parameters.field(_quoted(entry, parameters.names), "target")
-            for entry in entries
-        ]
-        shapes = [part.shape for part in parts]
-        if not parts or (any(shapes) and (len(parts) > 1 or len(shapes[0]) > 1)):
-            shape = (
-                (len(parts), *max(shapes, default=())) if len(parts) != 1 else shapes[0]
-            )
-            raise InputError(
-                f"target has shape {shape}. Give one scalar field, or a list of them."
-            )
-        labels = [part.label.replace("`", "") for part in parts]
-        field = parameters.field(parts, "target") if len(parts) > 1 else parts[0]
-        count = field.shape[0] if field.shape else 1
-        labels *= count // len(labels)
+            if not parameters.domain.periodic.any():
+                identity = Field(_every, (p,), "target", "all", slope=np.eye(p))
+                return cls(identity, parameters.names, (None,) * p, parameters)
+            spec = list(parameters.names)
+        parts = _parts(spec, parameters)
+        labels = []
+        axes = []
+        functions = []
+        for part in parts:
+            count = prod(part.shape)
+            labels += [part.label.replace("`", "")] * count
+            axis = _angle(part, parameters)
+            axes += [axis] * count
+            if axis is None:
+                what = f"The target {labels[-1]!r}"
+                require_periodic(part, parameters, what, continuous=True)
+                functions.append(part)
+            else:
+                functions += _chord(axis, parameters)
         names = [
             f"{label} {j + 1}" if labels.count(label) > 1 else label
             for j, label in enumerate(labels)
         ]
-        targets = cls(field.reshaped((count,)), tuple(names), parameters)
+        if len(functions) == 1:
+            field = functions[0].reshaped((len(labels),))
+        else:
+            field = parameters.field(functions, "target")
+        targets = cls(field, tuple(names), tuple(axes), parameters)
         targets._require_variation()
         return targets
+
+    @property
+    def has_angles(self) -> bool:
+        return len(self.names) > len(self.estimated)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the k functions."""
+        names = []
+        for name, axis in zip(self.estimated, self.axes, strict=True):
+            names += [name] if axis is None else [f"cos({name})", f"sin({name})"]
+        return tuple(names)
+
+    def to_estimates(self, values: Array) -> Array:
+        """The `estimated` targets for values (k, ...) of β: each pair as its angle."""
+        rows = iter(values)
+        estimates = []
+        for axis in self.axes:
+            row = next(rows)
+            if axis is not None:
+                low, high = self.parameters.domain.bounds[:, axis]
+                angle = _radius(axis, self.parameters) * np.arctan2(next(rows), row)
+                row = low + (angle - low) % (high - low)
+            estimates.append(row)
+        return np.array(estimates)
+
+    def from_estimates(self, estimates: Array) -> Array:
+        """The values (k, ...) of β for the `estimated` targets."""
+        rows = []
+        for row, axis in zip(estimates, self.axes, strict=True):
+            if axis is None:
+                rows.append(row)
+            else:
+                radius = _radius(axis, self.parameters)
+                rows += [radius * np.cos(row / radius), radius * np.sin(row / radius)]
+        return np.array(rows)
 
     def values(self, theta: Array, roots: Array | None = None) -> Array:
         """β (k, m). It may be NaN or infinite at single points, but not on a region."""
@@ -101,6 +156,48 @@ class Targets:
             )
 
 
+def _parts(spec: Any, parameters: Parameters) -> list[Field]:
+    """The scalar fields that the user has listed, or a single field of them all."""
+    entries = spec if is_nested(spec) else [spec]
+    if isinstance(spec, str) and spec not in parameters.names:
+        entries = listed(spec, what="target")
+    parts = [
+        parameters.field(_quoted(entry, parameters.names), "target")
+        for entry in entries
+    ]
+    shape = max((part.shape for part in parts), default=())
+    if len(parts) != 1:
+        shape = len(parts), *shape
+    if len(shape) > 1 or 0 in shape:
+        raise InputError(
+            f"target has shape {shape}. Give one scalar field, or a list of them."
+        )
+    return parts
+
+
+def _angle(target: Field, parameters: Parameters) -> int | None:
+    """The periodic parameter that a scalar target is equal to, if any."""
+    theta = parameters.samples
+    for axis in np.flatnonzero(parameters.domain.periodic).tolist():
+        if np.array_equal(target(theta), theta[axis]) and target.slope is not None:
+            return axis
+    return None
+
+
+def _radius(axis: int, parameters: Parameters) -> float:
+    return float(parameters.width[axis] / (2 * np.pi))
+
+
+def _chord(axis: int, parameters: Parameters) -> list[Field]:
+    """The two coordinates in the plane of a point on a parameter's circle."""
+    radius = _radius(axis, parameters)
+    angle = f"`{parameters.names[axis]}` / {radius}"
+    return [
+        parameters.field(f"{radius} * {function}({angle})", "target")
+        for function in ("cos", "sin")
+    ]
+
+
 def as_direction(spec: Any, targets: Targets) -> Field | str | None:
     """None, "gradient", "natural", or a checked field of shape (k, p)."""
     parameters = targets.parameters
@@ -132,6 +229,7 @@ def as_direction(spec: Any, targets: Targets) -> Field | str | None:
             f"parameter(s). Give {wanted}."
         )
     field = field.reshaped((k, p))
+    require_periodic(field, parameters, "direction", continuous=False)
     if not (
         _moves(field, targets, parameters.check_points)
         or _moves(field, targets, parameters.domain.sample(SEARCHED_POINTS))

@@ -4,7 +4,8 @@ dimension.
 
 import numpy as np
 
-from femprior.domains.domain import MAX_MESHED, Domain, box
+from femprior.domains.boxes import box
+from femprior.domains.domain import MAX_MESHED, Domain
 from femprior.domains.mesh import Mesh
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution

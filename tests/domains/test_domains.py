@@ -282,3 +282,20 @@ def test_the_grid_finds_the_first_box_that_a_search_of_all_boxes_finds(p):
     passing = inside.all(axis=0) & (np.arange(200) % 3 > 0)
     found = Grid(low, high).search(points, lambda _, boxes: boxes % 3 > 0)
     assert (found == np.where(passing.any(axis=1), passing.argmax(axis=1), -1)).all()
+
+
+def test_projection_finds_the_point_that_shapely_finds():
+    outline = [(0, 0), (4, 0), (4, 4), (3, 4), (2, 1), (0, 4)]
+    hole = [(3, 1), (3.5, 1), (3.5, 2)]
+    domain = fp.polygon(outline, [hole]) * fp.circle(0, 1)
+    theta = np.random.default_rng(0).uniform(-1, 5, (3, 300))
+    moved = domain.project(theta)
+    assert domain.contains(moved).all()
+    distances = shapely.Polygon(outline, [hole]).distance(shapely.points(theta[:2].T))
+    assert np.linalg.norm((moved - theta)[:2], axis=0) == pytest.approx(distances)
+    assert moved[2] == pytest.approx(theta[2] % 1)
+
+    base = domain.factors[0]
+    points, normals = (part[..., 0] for part in base.nearest_boundary(theta[:2]))
+    outward = (normals * (theta[:2] - points)).sum(axis=0)
+    assert ((outward > 0) == (distances > 0)).mean() > 0.95  # all but at corners

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from femprior.arrays import Array
-from femprior.domains.domain import real_array
+from femprior.domains.validation import real_array
 from femprior.errors import InputError
 
 # The number of overlaps to integrate grows with the square of this.
