@@ -402,19 +402,17 @@ class Domain(ABC):
         moved = np.array(theta, float)
         outside = ~self.contains(moved)
         if outside.any():
-            points, _ = self.nearest_boundary(moved[:, outside], 1, margin)
-            moved[:, outside] = points[..., 0]
+            moved[:, outside] = self.nearest_boundary(moved[:, outside], margin)[0]
         return moved
 
     # The members below are not part of the public interface.
 
     def nearest_boundary(
-        self, theta: Array, count: int = 1, margin: float = 0.0
+        self, theta: Array, margin: float = 0.0
     ) -> tuple[Array, Array]:
         """The nearest places on the boundary of a base, and outward normals there.
 
-        For points (p, m), both are (p, m, count): one for each of the nearest facets.
-        A ball counts as one facet. `margin` is as in `project`.
+        All arrays are (p, m), and `margin` is as in `project`.
         """
         raise NotImplementedError
 

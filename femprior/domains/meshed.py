@@ -68,9 +68,9 @@ class Meshed(Domain):
         return super().info() | self._info
 
     def nearest_boundary(
-        self, theta: Array, count: int = 1, margin: float = 0.0
+        self, theta: Array, margin: float = 0.0
     ) -> tuple[Array, Array]:
-        return self._nearest(theta, count, margin)
+        return self._nearest(theta, margin)
 
     @cached_property
     def _nearest(self) -> NearestFacets:

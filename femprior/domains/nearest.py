@@ -11,8 +11,7 @@ from femprior.domains.refine import refine
 
 # A curved boundary is cut into so many facets, which are then taken to be flat.
 CURVED_FACETS = 500
-# For each facet that is asked for, so many with the nearest centres are examined.
-CANDIDATES = 12
+CANDIDATES = 24  # so many facets with the nearest centres are examined
 
 
 class NearestFacets:
@@ -30,27 +29,27 @@ class NearestFacets:
         self.corners = mesh.vertices[:, vertices].T / self.width
         self.centres = scipy.spatial.KDTree(self.corners.mean(axis=1))
 
-    def __call__(self, theta: Array, count: int, margin: float) -> tuple[Array, Array]:
+    def __call__(self, theta: Array, margin: float) -> tuple[Array, Array]:
         """See `Domain.nearest_boundary`."""
         p, m = theta.shape
         scaled = theta.T / self.width
-        ranks = range(1, 1 + min(CANDIDATES * count, len(self.cells)))
+        ranks = range(1, 1 + min(CANDIDATES, len(self.cells)))
         candidates = self.centres.query(scaled, ranks)[1]
         offsets = self.corners[candidates] - scaled[:, None, None]
         weights, distances = _nearest_to_origin(offsets)
-        best = np.arange(m)[:, None], distances.argsort(axis=1)[:, :count]
-        facets = candidates[best].ravel()
+        best = np.arange(m), distances.argmin(axis=1)
+        facets = candidates[best]
 
         # The same barycentric coordinates give a point on the true, curved facet.
         local = np.eye(p + 1)[self.local[:, facets]]
-        in_cell = np.einsum("fv,vfw->wf", weights[best].reshape(-1, p), local)
+        in_cell = np.einsum("fv,vfw->wf", weights[best], local)
         in_cell += margin * (1 / (p + 1) - in_cell)
         points, inverse, _ = self.mesh.chart(in_cell[1:, None], self.cells[facets])
         # The coordinates of the facet's own vertices grow outward.
         gradients = barycentric(inverse[:, :, 0])
         gradients[0] -= 1
         normals = np.einsum("vfw,waf->af", local, gradients)
-        return points.reshape(p, m, -1), normals.reshape(p, m, -1)
+        return points[:, 0], normals
 
 
 def _nearest_to_origin(simplices: Array) -> tuple[Array, Array]:

@@ -75,10 +75,10 @@ class Ball(Domain):
         return distances <= self.radius + slack
 
     def nearest_boundary(
-        self, theta: Array, count: int = 1, margin: float = 0.0
+        self, theta: Array, margin: float = 0.0
     ) -> tuple[Array, Array]:
-        center = self.center[:, None, None]
-        offsets = theta[..., None] - center
+        center = self.center[:, None]
+        offsets = theta - center
         normals = offsets / (np.linalg.norm(offsets, axis=0) + TINY)
         return center + (1 - 2 * margin) * self.radius * normals, normals
 

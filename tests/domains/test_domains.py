@@ -296,6 +296,6 @@ def test_projection_finds_the_point_that_shapely_finds():
     assert moved[2] == pytest.approx(theta[2] % 1)
 
     base = domain.factors[0]
-    points, normals = (part[..., 0] for part in base.nearest_boundary(theta[:2]))
+    points, normals = base.nearest_boundary(theta[:2])
     outward = (normals * (theta[:2] - points)).sum(axis=0)
     assert ((outward > 0) == (distances > 0)).mean() > 0.95  # all but at corners
