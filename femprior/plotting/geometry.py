@@ -6,13 +6,13 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, Profile, inner
+from femprior.domains.lattice import divide
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.meshed import components
 from femprior.errors import InputError
 from femprior.fem.element import lattice
 from femprior.fem.function import Function
-from femprior.storage.lattice import divide
 
 # Below this fraction of its peak a density cannot be told from 0 by eye.
 VISIBLE = 1e-3

@@ -12,11 +12,11 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
 from femprior.domains.curved import batches
+from femprior.domains.lattice import subdivide
 from femprior.domains.mesh import Mesh, barycentric, inset, signed_volumes
 from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.storage.atomic import PathLike, atomic
-from femprior.storage.lattice import subdivide
 from femprior.storage.table import write_csv
 
 # The mesh formats that keep both every kind of cell used here and the data at the
