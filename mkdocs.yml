@@ -38,6 +38,7 @@ nav:
   - Methods:
       - curves.md
       - tighten.md
+      - minimax.md
       - bayes-risk.md
       - sweeps.md
   - Reference:

@@ -3,12 +3,12 @@
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.checks import require_problem
 from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.iterated import IteratedQuadrature
 from femprior.bounds.priors.prior import as_prior
 from femprior.problem import Problem
+from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
 # By dimension: the relative tolerance, and the relative error that shows divergence if
@@ -18,7 +18,7 @@ DIVERGENT = {1: 1e-3, 2: 0.05, 3: 0.3}
 
 
 @single_threaded
-def expected_cramer_rao(problem: Problem, prior: PriorLike) -> RiskAnswer:
+def expected_cramer_rao(problem: Problem, prior: PriorLike) -> Answer:
     """The prior's mean of ∇βᵀ(nF)⁻¹∇β.
 
     The Bayes risk tends to it as n grows. At finite n it is no bound, and may lie far
@@ -33,7 +33,7 @@ def expected_cramer_rao(problem: Problem, prior: PriorLike) -> RiskAnswer:
 
     Returns
     -------
-    RiskAnswer
+    Answer
         `value` is the mean, and infinite if that diverges.
 
     Examples
@@ -63,7 +63,7 @@ def expected_cramer_rao(problem: Problem, prior: PriorLike) -> RiskAnswer:
         found = integrate(integrand, no_shift, TOL[p] * size, nodes)
     value, error = (part.item() for part in found)
     converges = error <= DIVERGENT[p] * value
-    return RiskAnswer(
+    return Answer(
         method="expected_cramer_rao",
         targets=problem.target_names,
         kind="value",

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator
 
 from femprior.arrays import Array
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Case, Experiment, model_of
 from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
@@ -15,13 +14,14 @@ from femprior.certificate.overlap import checked_masses
 from femprior.errors import ConvergenceWarning, InputError
 from femprior.problem import Problem
 from femprior.result import PointMasses, Result
+from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
 # A relative error above this is worth a warning.
 NOTABLE_ERROR = 0.02
 
 
-def bayes_risk(problem: Problem, prior: PriorLike) -> RiskAnswer:
+def bayes_risk(problem: Problem, prior: PriorLike) -> Answer:
     """The least mean-square error of any estimator under this prior.
 
     For a quantum state without a measurement it is the least over all measurements of
@@ -36,7 +36,7 @@ def bayes_risk(problem: Problem, prior: PriorLike) -> RiskAnswer:
 
     Returns
     -------
-    RiskAnswer
+    Answer
         `value` is the risk. Where the data have too many dimensions to be summed, it is
         `sampled`, and has a `standard_error`.
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.checks import require_problem
 from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Case
@@ -18,6 +17,7 @@ from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.result import Result
+from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
 # The most Gauss points, and the most work on their Gram matrix (see `Gram.work`).
@@ -32,7 +32,7 @@ SPACING = 1.5
 
 
 @single_threaded
-def overlap(problem: Problem, prior: PriorLike) -> RiskAnswer:
+def overlap(problem: Problem, prior: PriorLike) -> Answer:
     """The overlap bound on the Bayes risk: Weiss-Weinstein with the best test function.
 
     It needs no regularity, sees distant values that give the same data, and tends to
@@ -48,7 +48,7 @@ def overlap(problem: Problem, prior: PriorLike) -> RiskAnswer:
 
     Returns
     -------
-    RiskAnswer
+    Answer
         `bound` is a lower bound on the Bayes risk. For a density, the `error` of the
         quadrature has been taken off.
 
@@ -75,7 +75,7 @@ def overlap(problem: Problem, prior: PriorLike) -> RiskAnswer:
         case = Case.of(problem, prior, "overlap")
         value, error = _of_density(case)
         error += value * case.prior.error
-    return RiskAnswer(
+    return Answer(
         method="overlap",
         targets=problem.target_names,
         kind="bound",

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.shifts import requested_shifts
 from femprior.bounds.likelihood.summed_bounds import SummedBound
@@ -12,6 +11,7 @@ from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.weiss_weinstein_bound import from_overlaps
 from femprior.errors import InputError
 from femprior.problem import Problem
+from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
 
@@ -26,7 +26,7 @@ def weinstein(
     s: ArrayLike | None = None,
     data: object = None,
     test_points: int | None = None,
-) -> RiskAnswer:
+) -> Answer:
     """A lower bound on the Bayes risk from a test function φ(y, θ).
 
     It is stated in terms of the best estimator's error e = β − E[β|y].
@@ -50,7 +50,7 @@ def weinstein(
 
     Returns
     -------
-    RiskAnswer
+    Answer
         It has `bound` or, with `data`, `conditional_bound`. Where the data have too
         many dimensions to be summed, it has a sampled `value` and a `standard_error`.
 

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from femprior.arrays import Array
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.overlap_integrals import OverlapIntegrals
 from femprior.bounds.likelihood.search import compass_search, first_steps, local_search
@@ -12,6 +11,7 @@ from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts, requested_sh
 from femprior.bounds.likelihood.summed_bounds import SummedBound
 from femprior.bounds.priors.density import PriorLike
 from femprior.problem import Problem
+from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
 # A local search may evaluate so many numbers of the model: a few tenths of a second.
@@ -32,7 +32,7 @@ def weiss_weinstein(
     s: ArrayLike | None = None,
     data: object = None,
     test_points: int | None = None,
-) -> RiskAnswer:
+) -> Answer:
     """The Weiss-Weinstein bound on the Bayes risk, E²[βφ]/E[φ²], at any n.
 
     The test function is φ = (p(y,θ+h)/p(y,θ))^s − (p(y,θ−h)/p(y,θ))^(1−s).
@@ -55,7 +55,7 @@ def weiss_weinstein(
 
     Returns
     -------
-    RiskAnswer
+    Answer
         It has `bound` or, with `data`, `conditional_bound`; and the `h` and `s` used.
 
     References
@@ -78,7 +78,7 @@ def weiss_weinstein(
     return SummedBound(case, "data", data).with_ratios(request, is_joint=True)
 
 
-def from_overlaps(case: Case, request: ShiftRequest) -> RiskAnswer:
+def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
     """The bound on the Bayes risk, at the best test points that the request allows."""
     integrals = OverlapIntegrals(case)
     shifts = _best_shifts(integrals, request)
@@ -91,7 +91,7 @@ def from_overlaps(case: Case, request: ShiftRequest) -> RiskAnswer:
             at_half = from_overlaps(case, request._replace(free_s=False))
             if at_half.bound > bound:
                 return at_half
-    return RiskAnswer(
+    return Answer(
         method=case.method,
         targets=case.problem.target_names,
         kind="bound",

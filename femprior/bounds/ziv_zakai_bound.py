@@ -4,7 +4,6 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from femprior.arrays import Array
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.likelihood.case import Case, distance
 from femprior.bounds.likelihood.error_probability import (
     from_fidelity,
@@ -22,6 +21,7 @@ from femprior.models.panels import (
     two_rule_error,
 )
 from femprior.problem import Problem
+from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
 # The finest of these tolerances is taken for which an inner integral needs at most so
@@ -44,7 +44,7 @@ FILLING_POINTS = 512
 
 
 @single_threaded
-def ziv_zakai(problem: Problem, prior: PriorLike) -> RiskAnswer:
+def ziv_zakai(problem: Problem, prior: PriorLike) -> Answer:
     """The Ziv-Zakai bound on the Bayes risk, with valley filling, at any n.
 
     It is ½ ∫ h VG(h) dh, where G(h) = ∫ min(π(θ), π(θ+h)) 2P_e(θ, θ+h) dθ. P_e is the
@@ -61,7 +61,7 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> RiskAnswer:
 
     Returns
     -------
-    RiskAnswer
+    Answer
         `bound` has had the `error` of the quadrature taken off.
 
     References
@@ -89,7 +89,7 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> RiskAnswer:
     parts = [_for_target(case, MonotoneTarget(case, index)) for index in indices]
     value, error = map(float, np.sum(parts, axis=0))
     error += (case.prior.error + case.rounding) * value
-    return RiskAnswer(
+    return Answer(
         method=case.method,
         targets=problem.target_names,
         kind="bound",

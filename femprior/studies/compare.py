@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from femprior import bounds
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.checks import checked_tol, require_problem
 from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.prior import as_prior
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report
-from femprior.result import Result
+from femprior.result.answer import Answer
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import require_table_format, write_csv
@@ -68,7 +67,7 @@ class Comparison:
     targets: tuple[str, ...]
     n: float
 
-    def __getitem__(self, method: str) -> Result | RiskAnswer:
+    def __getitem__(self, method: str) -> Answer:
         return self.results[method]
 
     @property

@@ -12,13 +12,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.answer import RiskAnswer
 from femprior.bounds.likelihood.case import Case, Experiment
 from femprior.bounds.likelihood.nodes import levels, prior_rule
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.models.outcomes import LOG_ZERO, Draws, Outcomes, SumRequest, no_summary
 from femprior.progress import report
+from femprior.result.answer import Answer
 
 # The work of a sum is its number of pairs of an outcome and a point θ. The most take
 # some seconds.
@@ -151,9 +151,9 @@ class RiskMatrix(NamedTuple):
     error: float  # of the quadrature
     standard_error: float | None = None  # if it was sampled
 
-    def as_value(self, experiment: Experiment) -> RiskAnswer:
+    def as_value(self, experiment: Experiment) -> Answer:
         """Its trace, as an answer that claims no bound."""
-        return RiskAnswer(
+        return Answer(
             method=experiment.method,
             targets=experiment.problem.target_names,
             kind="value",

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from femprior.bounds.answer import Kind, RiskAnswer
 from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.inequalities import Inequality, RatioTest, UserTest
@@ -20,6 +19,7 @@ from femprior.bounds.likelihood.overlap_integrals import OverlapIntegrals
 from femprior.bounds.likelihood.search import local_search
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
 from femprior.domains.mesh import Mesh
+from femprior.result.answer import Answer, Kind
 
 # The pairs of an outcome and a point that a search may visit, in about half a second,
 # and the most in one trial.
@@ -42,11 +42,11 @@ class SummedBound:
         log_likelihood = self.observed and joint.log_likelihood(self.observed)
         self.mesh = likelihood_mesh(case, observed=log_likelihood)
 
-    def with_function(self, function: Callable[..., Any]) -> RiskAnswer:
+    def with_function(self, function: Callable[..., Any]) -> Answer:
         """The bound for the user's own test function."""
         return self._answer(UserTest(function), self.mesh)
 
-    def with_ratios(self, request: ShiftRequest, is_joint: bool) -> RiskAnswer:
+    def with_ratios(self, request: ShiftRequest, is_joint: bool) -> Answer:
         """The bound for the ratios of the joint density, or of the likelihood."""
         shifts = _CoarseSum(self, is_joint).best_shifts(request)
         meshes = [self.mesh]
@@ -61,7 +61,7 @@ class SummedBound:
             return max(answer, at_half, key=lambda each: each.mse)
         return answer
 
-    def _answer(self, test: RatioTest | UserTest, *meshes: Mesh) -> RiskAnswer:
+    def _answer(self, test: RatioTest | UserTest, *meshes: Mesh) -> Answer:
         case = self.case
         inequality = Inequality(test, self.given)
         kind: Kind
