@@ -14,7 +14,8 @@ from femprior.arrays import Array
 from femprior.domains.batching import BATCH
 from femprior.domains.domain import quasi_random
 
-MIN_BUCKETS = 2**10  # times p²: cheap to build, and few cells of a coarse mesh in each
+# By dimension: cheap to build, and few cells of a coarse mesh in each.
+MIN_BUCKETS = {1: 2**10, 2: 2**12, 3: 2**15}
 SAMPLES = 8  # points between two grid lines, of the sample that places the lines
 
 
@@ -29,7 +30,7 @@ class Grid:
         self.low = low
         self.high = high
         # A box reaches into more buckets as p grows, so there are fewer for each.
-        self.side = int(max(count / p**2, MIN_BUCKETS * p**2) ** (1 / p))
+        self.side = int(max(count / p**2, MIN_BUCKETS[p]) ** (1 / p))
         which, where = quasi_random(2, SAMPLES * self.side)
         chosen = (which * count).astype(int)
         sample = (1 - where) * low[:, chosen] + where * high[:, chosen]
@@ -59,15 +60,16 @@ class Grid:
         starts = self.table.indptr[buckets]
         counts = self.table.indptr[buckets + 1] - starts
         found = np.full(len(buckets), -1)
-        cuts = np.flatnonzero(np.diff(counts.cumsum() // BATCH)) + 1
-        for batch in np.split(np.arange(len(buckets)), cuts):
+        order = buckets.argsort()  # neighbours in turn, for the processor's cache
+        cuts = np.flatnonzero(np.diff(counts[order].cumsum() // BATCH)) + 1
+        for batch in np.split(order, cuts):
             asked = batch.repeat(counts[batch])
             boxes = self.table.indices.take(runs(starts[batch], counts[batch]))
+            boxes = boxes.astype(np.intp)  # or else each look-up would convert them
             for row, low, high in zip(points, self.low, self.high, strict=True):
                 x = row.take(asked)
-                inside = np.flatnonzero(
-                    (low.take(boxes) <= x) & (x <= high.take(boxes))
-                )
+                holds = (low.take(boxes) <= x) & (x <= high.take(boxes))
+                inside = np.flatnonzero(holds)
                 asked = asked.take(inside)
                 boxes = boxes.take(inside)
             # In reverse, so that the first box to pass is written last.

@@ -33,11 +33,8 @@ class CellCharts:
         self.slack = slack
         self.inverse = invert(spanning_edges(corners))[0]  # ∂ξ/∂x (p, p, cells)
         # Each cell's first corner and inverse side by side, to be fetched at once.
-        self._maps = (
-            np.concatenate([corners[None, :, 0], self.inverse])
-            .transpose(2, 0, 1)
-            .copy()
-        )
+        maps = np.concatenate([corners[None, :, 0], self.inverse])
+        self._maps = maps.transpose(2, 0, 1).copy()
 
     def reference(self, flat: Array, cells: Array) -> Array:
         """ξ (p, ..., m) of points (p, ..., m) in the cells (m,)."""
@@ -68,18 +65,22 @@ class CellCharts:
         limits = limits - slack * self._slopes.take(cells, axis=1)
         return np.asarray((self.weights(flat, cells) >= limits).all(axis=0))
 
+    @np.errstate(all="ignore")  # points may be huge or NaN
     def find(self, flat: Array) -> Array:
         """The cell (m,) that holds each point (p, m), or −1."""
         p, _, count = self.corners.shape
-        if p > 1 and count <= FEW_CELLS:
-            return self._find_among_all(flat)
 
         def holds(points: Array, cells: Array) -> Array:
             return self.hold(flat.take(points, axis=1), cells, self.slack)
 
+        if p == 1:
+            cells, joints = self._in_order
+            cells = cells[joints.searchsorted(flat[0])]
+            return np.where(self.hold(flat, cells, self.slack), cells, -1)
+        if count <= FEW_CELLS:
+            return self._find_among_all(flat)
         return self._grid.search(flat, holds)
 
-    @np.errstate(all="ignore")  # points may be huge or NaN
     def _find_among_all(self, flat: Array) -> Array:
         normals, limits = self._half_spaces
         found = np.empty(flat.shape[1], int)
@@ -88,6 +89,7 @@ class CellCharts:
             found[part] = np.where(held.any(axis=0), held.argmax(axis=0), -1)
         return found
 
+    @property
     def _gradients(self) -> Array:
         """The gradients (p + 1, p, cells) of the barycentric coordinates."""
         return np.concatenate([-self.inverse.sum(axis=0)[None], self.inverse])
@@ -95,17 +97,22 @@ class CellCharts:
     @cached_property
     def _slopes(self) -> Array:
         """Their 1-norms (p + 1, cells)."""
-        return np.abs(self._gradients()).sum(axis=1)
+        return np.abs(self._gradients).sum(axis=1)
 
     @cached_property
     def _half_spaces(self) -> tuple[Array, Array]:
         """A (p + 1, cells, p) and b (p + 1, cells, 1), for the cells {x: A x ≥ b}."""
-        gradients = self._gradients()
-        limits = (gradients * self.corners[:, 0]).sum(
-            axis=1
-        ) - self.slack * self._slopes
+        limits = (self._gradients * self.corners[:, 0]).sum(axis=1)
+        limits -= self.slack * self._slopes
         limits[0] -= 1
-        return gradients.swapaxes(1, 2).copy(), limits[..., None]
+        return self._gradients.swapaxes(1, 2).copy(), limits[..., None]
+
+    @cached_property
+    def _in_order(self) -> tuple[Array, Array]:
+        """Intervals from left to right, and the places at which each gives way."""
+        low, high = np.sort(self.corners[0], axis=0)
+        cells = low.argsort()
+        return cells, (high[cells[:-1]] + low[cells[1:]]) / 2
 
     @cached_property
     def _grid(self) -> Grid:

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
-from femprior.domains.batching import batches
+from femprior.domains.batching import batches, slices
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data, Domain, Info, cube_to_simplex
 from femprior.domains.locate import cell_of
@@ -92,9 +92,19 @@ class Meshed(Domain):
     def _moments(self) -> tuple[float, Array, Array]:
         # With x = (1, unit coordinates), ∫ x xᵀ holds the moments of order 0, 1 and 2.
         mesh = self.mesh
-        total = _straight_moments(mesh, np.where(mesh.curved, 0, self._volumes))
-        if isinstance(mesh.warp, PolynomialWarp):
-            total += _curved_moments(mesh.unscaled(), mesh.warp.degree)
+        p = mesh.dimension
+        # The rule is exact on straight cells, and for the measure of curved ones.
+        degree = mesh.warp.degree if isinstance(mesh.warp, PolynomialWarp) else 1
+        cell = basix.CellType[("interval", "triangle", "tetrahedron")[p - 1]]
+        points, weights = map(
+            np.asarray, basix.make_quadrature(cell, p * (degree - 1) + 2)
+        )
+        total = np.zeros((p + 1, p + 1))
+        unscaled = mesh.unscaled()
+        for cells in slices(mesh.size, len(points)):
+            unit, _, determinant = unscaled.chart(points.T, cells)
+            x = np.vstack([np.ones(unit[0].size), unit.reshape(p, -1)])
+            total += (x * (weights[:, None] * determinant).ravel()) @ x.T
         measure = float(total[0, 0] * mesh.scale.prod())
         mean = total[0, 1:] / total[0, 0]
         covariance = total[1:, 1:] / total[0, 0] - np.outer(mean, mean)
@@ -119,33 +129,6 @@ class Meshed(Domain):
         weights = barycentric(cube_to_simplex(cube[1:]))
         flat = np.einsum("amk,km->am", self.mesh.corners(cells), weights)
         return self.mesh.place(flat, self.mesh.roots[cells])
-
-
-def _straight_moments(mesh: Mesh, volumes: Array) -> Array:
-    """∫ x xᵀ over straight cells with these volumes.
-
-    On a simplex with the vertices vᵢ and their sum s, it is
-    volume · (Σ vᵢ vᵢᵀ + s sᵀ) / ((p + 1)(p + 2)).
-    """
-    p, count = mesh.points.shape
-    vertices = np.vstack([np.ones(count), mesh.points])
-    sums = vertices.take(mesh.cells, axis=1).sum(axis=1)
-    weights = volumes / ((p + 1) * (p + 2))
-    vertex_weights = sum(np.bincount(row, weights, count) for row in mesh.cells)
-    return (vertices * vertex_weights) @ vertices.T + (sums * weights) @ sums.T
-
-
-def _curved_moments(mesh: Mesh, degree: int) -> Array:
-    """∫ x xᵀ over the curved cells, by a rule that is exact for the measure."""
-    p = mesh.dimension
-    cell = basix.CellType[("interval", "triangle", "tetrahedron")[p - 1]]
-    points, weights = map(np.asarray, basix.make_quadrature(cell, p * (degree - 1) + 2))
-    total = np.zeros((p + 1, p + 1))
-    for cells in batches(np.flatnonzero(mesh.curved), len(points)):
-        unit, _, determinant = mesh.chart(points.T, cells)
-        x = np.vstack([np.ones(determinant.size), unit.reshape(p, -1)])
-        total += (x * (weights[:, None] * determinant).ravel()) @ x.T
-    return total
 
 
 def outer_facets(mesh: Mesh) -> tuple[Array, Array]:

@@ -55,11 +55,15 @@ def _multinomials(dimension: int, degree: int) -> Array:
     )
 
 
+def bernstein_basis(weights: Array, degree: int) -> Array:
+    """The polynomials Bα (q, b) at barycentric coordinates (p + 1, q)."""
+    return _monomials(weights, degree).T * _multinomials(len(weights) - 1, degree)
+
+
 @cache
 def bernstein(dimension: int, degree: int, steps: int) -> Array:
     """The polynomials Bα (points, b) on the lattice with so many steps. Read only."""
-    weights = barycentric(lattice(dimension, steps))
-    return _monomials(weights, degree).T * _multinomials(dimension, degree)
+    return bernstein_basis(barycentric(lattice(dimension, steps)), degree)
 
 
 def bernstein_coefficients(values: Array, dimension: int, degree: int) -> Array:

@@ -299,3 +299,15 @@ def test_projection_finds_the_point_that_shapely_finds():
     points, normals = base.nearest_boundary(theta[:2])
     outward = (normals * (theta[:2] - points)).sum(axis=0)
     assert ((outward > 0) == (distances > 0)).mean() > 0.95  # all but at corners
+
+
+def test_projected_points_lie_in_the_domain_and_beat_its_samples(case):
+    domain = case[0]
+    low, high = domain.bounds[:, :, None]
+    shares = np.random.default_rng(0).uniform(-0.5, 1.5, (domain.dimension, 200))
+    theta = low + (high - low) * shares
+    moved = domain.project(theta, 1e-9)
+    assert domain.contains(moved).all()
+    distances = np.linalg.norm((moved - theta) / (high - low), axis=0)
+    offsets = (domain.sample(500)[:, None] - theta[..., None]) / (high - low)[..., None]
+    assert (distances <= np.linalg.norm(offsets, axis=0).min(axis=1) + 1e-3).all()
