@@ -77,6 +77,7 @@ class BoundModel(ABC):
 
     fields: tuple[Field, ...] = ()  # what the user gave
     size = 1  # how many numbers describe it at one point: a measure of its cost
+    copies = 1  # how often the `Sum` that holds it observes it, as in 3 * model
     classical = True  # whether it has a likelihood
     divisible = False  # whether it has a meaning at every real n
     # The absolute error of `log_overlaps`, beyond a relative one of about 1e-9.
@@ -219,7 +220,7 @@ class BoundModel(ABC):
 
     def require_precise(self, n: float) -> None:
         """Refuse a model whose rounding n observations would notice."""
-        distance = np.sqrt(n) * self.rounding.distance
+        distance = np.sqrt(n * self.copies) * self.rounding.distance
         if distance > MOST_ROUNDING:
             raise InputError(
                 f"At n = {n:g} rounding hides the model's information: near "

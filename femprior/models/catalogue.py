@@ -6,7 +6,8 @@ Every argument is a field: a constant, a function of θ, a formula, or lists of 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,41 +28,69 @@ from femprior.models.sums import Sum
 from femprior.models.varying_noise import VaryingNoise
 
 
+class Term(NamedTuple):
+    """So many independent observations of one kind, which `bind` puts on a domain."""
+
+    kind: str
+    bind: Callable[[Parameters], BoundModel]
+    copies: int = 1
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """The distribution of one observation, as the functions of this module make it.
 
-    ``a + b`` and ``sum(models)`` observe all the terms, independently.
+    ``a + b`` and ``sum(models)`` observe all the terms, independently. ``3 * a`` is
+    three independent observations of `a`, so its data are those of `a` at 3n.
 
     Examples
     --------
     >>> import femprior as fp
-    >>> fp.models.normal("x") + fp.models.poisson("x^2")
-    <Model: normal + poisson>
+    >>> fp.models.normal("x") + 3 * fp.models.poisson("x^2")
+    <Model: normal + 3 * poisson>
     """
 
-    parts: tuple[tuple[str, Callable[[Parameters], BoundModel]], ...]
+    terms: tuple[Term, ...]
 
     def bind(self, domain: Domain, names: tuple[str, ...]) -> BoundModel:
         """The model on this domain, checked at points spread over it."""
         parameters = Parameters(domain, names)
-        with np.errstate(all="ignore"):
-            parts = [make(parameters) for _, make in self.parts]
-            for part in parts:
+        parts = []
+        for term in self.terms:
+            with np.errstate(all="ignore"):
+                part = term.bind(parameters)
                 part.validate()
-        return parts[0] if len(parts) == 1 else Sum(parts)
+            part.copies = term.copies
+            parts.append(part)
+        return part if len(parts) == part.copies == 1 else Sum(parts)
 
     def __add__(self, other: object) -> "Model":
         if not isinstance(other, Model):
             return NotImplemented
-        return Model(self.parts + other.parts)
+        return Model(self.terms + other.terms)
 
     def __radd__(self, other: object) -> "Model":
         """`sum(models)` starts from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
+    def __mul__(self, count: float) -> "Model":
+        if not (isinstance(count, Real) and count >= 1 and count % 1 == 0):
+            raise InputError(
+                f"A model is multiplied by {count!r:.60}. Give a whole number of "
+                "observations, from 1 up. To scale a signal, multiply its formula."
+            )
+        return Model(
+            tuple(term._replace(copies=term.copies * int(count)) for term in self.terms)
+        )
+
+    __rmul__ = __mul__
+
     def __repr__(self) -> str:
-        return f"<Model: {' + '.join(name for name, _ in self.parts)}>"
+        terms = (
+            kind if copies == 1 else f"{copies} * {kind}"
+            for kind, _, copies in self.terms
+        )
+        return f"<Model: {' + '.join(terms)}>"
 
 
 def normal(
@@ -96,10 +125,10 @@ def normal(
     array([[36.]])
     """
     if covariance is None:
-        return Model((("normal", partial(_normal, mean, sigma, "sigma")),))
+        return _single("normal", partial(_normal, mean, sigma, "sigma"))
     if not (isinstance(sigma, int | float) and sigma == 1):
         raise InputError("Both sigma and covariance are given. Give one of them.")
-    return Model((("normal", partial(_normal, mean, covariance, "covariance")),))
+    return _single("normal", partial(_normal, mean, covariance, "covariance"))
 
 
 def poisson(rates: FieldLike) -> Model:
@@ -123,7 +152,7 @@ def poisson(rates: FieldLike) -> Model:
     >>> fp.Problem(fp.interval(0, 4), model=model).fisher(0.5).round(6)
     array([[0.25]])
     """
-    return Model((("poisson", partial(Poisson, rates=rates)),))
+    return _single("poisson", partial(Poisson, rates=rates))
 
 
 def bernoulli(p: FieldLike) -> Model:
@@ -147,7 +176,7 @@ def bernoulli(p: FieldLike) -> Model:
     >>> fp.Problem(fp.interval(0, 1), model=model).fisher(0.3).round(6)
     array([[4.]])
     """
-    return Model((("bernoulli", partial(Bernoulli, p=p)),))
+    return _single("bernoulli", partial(Bernoulli, p=p))
 
 
 def categorical(probabilities: FieldLike) -> Model:
@@ -171,7 +200,7 @@ def categorical(probabilities: FieldLike) -> Model:
     >>> fp.Problem(fp.interval(0, 1), model=genotypes).fisher(0.5).round(6)
     array([[8.]])
     """
-    return Model((("categorical", partial(_categorical, probabilities)),))
+    return _single("categorical", partial(_categorical, probabilities))
 
 
 def density(
@@ -209,7 +238,7 @@ def density(
         raise InputError(
             f"support is {support!r:.60}. Give its two ends, like (0, np.inf)."
         )
-    return Model((("density", partial(_density, pdf, list(ends))),))
+    return _single("density", partial(_density, pdf, list(ends)))
 
 
 def quantum(state: FieldLike, measurement: FieldLike | None = None) -> Model:
@@ -241,7 +270,11 @@ def quantum(state: FieldLike, measurement: FieldLike | None = None) -> Model:
     >>> fp.Problem(fp.interval(0, 1), model=model).fisher(0.5).round(6)
     array([[1.]])
     """
-    return Model((("quantum", partial(_quantum, state, measurement)),))
+    return _single("quantum", partial(_quantum, state, measurement))
+
+
+def _single(kind: str, bind: Callable[[Parameters], BoundModel]) -> Model:
+    return Model((Term(kind, bind),))
 
 
 def _normal(mean: Any, spread: Any, kind: str, parameters: Parameters) -> BoundModel:

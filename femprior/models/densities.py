@@ -104,7 +104,7 @@ class DensityModel(LocatedDensity):
     def require_precise(self, n: float) -> None:
         super().require_precise(n)
         if self.binned is not None:
-            self.binned.require_precise(n)
+            self.binned.require_precise(n * self.copies)
 
     def fisher(self, theta: Array) -> Array:
         """Each value costs a quadrature, so a box with p ≤ 2 gets a table."""

@@ -218,6 +218,7 @@ class LocatedDensity(BoundModel):
         return *found[worst], self.parameters.place(points[worst])
 
     def require_accounted(self, n: float) -> None:
+        n *= self.copies
         if n * INPUT_ROUNDING <= NEGLIGIBLE_CHANCE:  # that much is checked at every use
             return
         mass, datum, place = self.overlooked
