@@ -19,7 +19,7 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
 from femprior.models.gram import Gram
-from femprior.models.outcomes import Draws, Outcomes, SumRequest
+from femprior.models.outcomes import Draws, Likelihood, Outcomes, SumRequest
 from femprior.models.rounding import hidden_steps
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
@@ -283,6 +283,14 @@ class BoundModel(ABC):
     @abstractmethod
     def observed(self, data: Any, n: float) -> Outcomes:
         """The one outcome that the user saw."""
+
+    def draw(self, theta: Array, n: float, draws: Draws) -> Any:
+        """Data sets at one point (p, 1), as users get them: draws on the last axis."""
+        raise NotImplementedError
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        """That of the data sets, which are laid out as `draw` gives them."""
+        raise NotImplementedError
 
 
 def _stacked(fields: list[Field], theta: Array, roots: Array | None) -> Array:

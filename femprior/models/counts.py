@@ -25,9 +25,11 @@ from femprior.models.families import (
 from femprior.models.gram import Gram, displaced_gram, joint_gram, power_gram
 from femprior.models.outcomes import (
     Draws,
+    Likelihood,
     Outcomes,
     SumRequest,
     as_data,
+    as_draws,
     plain,
     product,
 )
@@ -244,6 +246,15 @@ class Poisson(Counts):
         require_digits(self.count_rounding(counts[:, None]), n)
         return tallies.counted(counts[:, None], lambda theta: n * self.expected(theta))
 
+    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
+        means = n * self.expected(theta)
+        require_digits(self.count_rounding(means), n)
+        return plain(tallies.draw_poisson(means.repeat(draws.count, axis=1), draws))
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        counts = whole(as_draws(data, (self.size,)), np.inf)
+        return tallies.count_likelihood(counts, lambda theta: n * self.expected(theta))
+
 
 class Categorical(Counts):
     """Independent trials with equally many results. Only `Bernoulli` has several."""
@@ -312,12 +323,27 @@ class Categorical(Counts):
         found[small] += special.betaincc(k + 1, n - k, b)
         return found
 
-    def summarise(self, counts: Array, n: float) -> Array:
-        """What a test function gets for counts (trials, results, r).
+    def summarise(self, counts: Array, single: bool = False) -> Array:
+        """The summary of counts (trials, results, r), or the `single` result."""
+        return counts[0].argmax(axis=0) if single else counts[0]
 
-        That is the result if n = 1, and else the counts.
-        """
-        return counts[0].argmax(axis=0) if n == 1 else counts[0]
+    def unsummarise(self, data: Any, n: float) -> Array:
+        """The counts (size, r) that have this summary."""
+        counts = whole(as_draws(data, (self.size,)), n)
+        if not np.allclose(counts.sum(axis=0), n, rtol=1e-12):
+            raise InputError(f"data must be counts that sum to n = {n:g}.")
+        return counts
+
+    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
+        require_digits(self.count_rounding(n * self.expected(theta)), n)
+        p = self.by_trial(theta).repeat(draws.count, axis=2)
+        return self.summarise(tallies.draw_multinomial(n, p, draws))
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        def means(theta: Array) -> Array:
+            return n * self.by_trial(theta).reshape(self.size, -1)
+
+        return tallies.count_likelihood(self.unsummarise(data, n), means)
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
         cover = request.cover
@@ -335,7 +361,7 @@ class Categorical(Counts):
         return self.every_count(
             makers,
             request,
-            lambda parts: self.summarise(np.array(parts), n),
+            lambda parts: self.summarise(np.array(parts), n == 1 and not request.every),
         )
 
     def tallied(self, counts: Array, n: float) -> Outcomes:
@@ -347,7 +373,9 @@ class Categorical(Counts):
             return n * self.by_trial(theta).reshape(self.size, -1)
 
         found = tallies.counted(flat, means)
-        return found._replace(data=lambda rows: self.summarise(counts[..., rows], n))
+        return found._replace(
+            data=lambda rows: self.summarise(counts[..., rows], n == 1)
+        )
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
         p = self.by_trial(request.cover)[..., chosen]
@@ -401,9 +429,13 @@ class Bernoulli(Categorical):
         """1 − p has the rounding error of p."""
         return np.maximum(weights, weights[1::2].repeat(2, axis=0))
 
-    def summarise(self, counts: Array, n: float) -> Array:
+    def summarise(self, counts: Array, single: bool = False) -> Array:
         """The number of successes."""
         return plain(counts[:, 1])
+
+    def unsummarise(self, data: Any, n: float) -> Array:
+        wins = whole(as_draws(data, (self.trials,)), n)
+        return np.stack([n - wins, wins], axis=1).reshape(self.size, -1)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         given = as_data(data, n, self.trials, "the number of successes")

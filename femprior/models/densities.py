@@ -31,9 +31,11 @@ from femprior.models.mass import (
 )
 from femprior.models.outcomes import (
     Draws,
+    Likelihood,
     Outcomes,
     SumRequest,
     as_data,
+    as_draws,
     log_or_zero,
     no_summary,
     summary,
@@ -53,6 +55,9 @@ REGULAR_RATIO = 236
 ENCLOSED_DATA = 9
 # A density is checked for a moving edge at so many points of Θ.
 EDGE_POINTS = 256
+# Data are drawn from a histogram with so many bins in each panel. Its distribution
+# function errs by about the inverse square.
+BINS = 1024
 
 
 class DensityModel(LocatedDensity):
@@ -342,6 +347,8 @@ class DensityModel(LocatedDensity):
         return y, probabilities
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
+        if request.every:
+            return None
         y, probabilities = self.discretised(request)
         found = tallies.multinomial(probabilities, len(y), request)
         data = summary(y[None]) if request.n == 1 else no_summary
@@ -372,6 +379,31 @@ class DensityModel(LocatedDensity):
             return lambda rows: table[rows]
 
         return Outcomes(np.zeros(1), likelihood, summary(y))
+
+    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
+        """By inverting the distribution function."""
+        panels = occupied(self.mass(theta))
+        _, low, high = panels.select(panels.low.argsort()).split(BINS)
+        density = self.along((low + high)[:, None] / 2, theta)[:, 0]
+        below = np.append(0, np.cumsum(density.clip(0) * (high - low)))
+        levels = below[-1] * draws.uniform(int(n))
+        k = below.searchsorted(levels) - 1
+        return self.axis.data(low[k] + (levels - below[k]) / density[k])[0]
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        y = as_draws(data, (int(n),))
+
+        def paired(rows: Array, theta: Array) -> Array:
+            def total(chosen: Array) -> Array:
+                return log_or_zero(self.at(y[:, rows[chosen]], theta[:, chosen])).sum(0)
+
+            return in_batches(total, np.arange(len(rows)), len(y))
+
+        def table(theta: Array, rows: Array) -> Array:
+            pairs = rows.repeat(theta.shape[1]), np.tile(theta, len(rows))
+            return paired(*pairs).reshape(len(rows), -1)
+
+        return Likelihood(y.shape[1], lambda theta: partial(table, theta), paired)
 
 
 def _enclosed(formula: Formula, data: Array, vertices: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from scipy import special
 
 from femprior.arrays import EPSILON, Array
 from femprior.errors import InputError
-from femprior.models.outcomes import Table
+from femprior.models.outcomes import Likelihood, Table
 
 # The rounding error that a log-likelihood may have.
 LOG_TOL = 1e-10
@@ -79,6 +79,14 @@ class Family(ABC):
     ) -> Callable[[Array], Table]:
         """`Outcomes.likelihood` for statistics (outcomes, D) and means(θ) (D, m)."""
         return lambda theta: self.table(statistics, means(theta).T)
+
+    def of_data(self, statistics: Array, means: Callable[[Array], Array]) -> Likelihood:
+        """The same as a `Likelihood`."""
+
+        def paired(rows: Array, theta: Array) -> Array:
+            return -self.deviance(statistics[rows], means(theta).T)
+
+        return Likelihood(len(statistics), self.likelihood(statistics, means), paired)
 
 
 def log_ratio(a: Array, b: Array) -> Array:

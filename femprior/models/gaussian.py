@@ -23,9 +23,11 @@ from femprior.models.gram import Gram, displaced_gram
 from femprior.models.outcomes import (
     REACH,
     Draws,
+    Likelihood,
     Outcomes,
     SumRequest,
     as_data,
+    as_draws,
     plain,
     step,
 )
@@ -129,6 +131,15 @@ class Normal(Explicit):
             shown = -np.sqrt(np.abs(least)) if self.kind == "sigma" else least
             message = " is negative at {place} ({value}). It must be positive."
             yield Violation(least < 0, shown, self.kind + message)
+
+    def normal_draws(self, theta: Array, count: int, draws: Draws, n: float) -> Array:
+        """Means (count, entries, draws) of n observations each, at one point (p, 1)."""
+        c = self.covariance(theta)
+        root = (c @ whitener(c).mT)[0]
+        noise = special.ndtri(draws.uniform(count * self.d))
+        noise = root @ noise.reshape(count, *root.shape[:2], -1) / np.sqrt(n)
+        y = self.mean(theta) + noise.reshape(count, self.d, -1)
+        return self.as_given(y.swapaxes(0, 1)).swapaxes(0, 1)
 
     def require_noise(self, theta: Array) -> None:
         c = self.covariance(theta)
@@ -253,7 +264,7 @@ class FixedNoise(Normal):
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
         rounding = self.mean_rounding(self.finite(request.cover), request.n).max()
-        if rounding > SUM_ROUNDING:
+        if rounding > SUM_ROUNDING or request.every:
             return None
         centre, basis, means = self.signal(request)
         z = lattice_near(means, step(request.level), request.most)
@@ -278,6 +289,15 @@ class FixedNoise(Normal):
         centre = self.whiten(self.as_real(y.mean(axis=0)[:, None]))
         require_digits(self.mean_rounding(centre, n), n)
         return self.projected(np.zeros((self.d, 1)), centre, np.eye(self.d), n)
+
+    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
+        require_digits(self.mean_rounding(self.finite(theta), n), n)
+        return plain(self.normal_draws(theta, 1, draws, n)[0])
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        y = as_draws(data, (self.entries,), complex if self.complex else float)
+        z = np.sqrt(n) * self.whiten(self.as_real(y))
+        return UnitNormal().of_data(z.T, lambda theta: np.sqrt(n) * self.finite(theta))
 
 
 def lattice_near(points: Array, spacing: float, most: int) -> Array | None:

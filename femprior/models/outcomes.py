@@ -46,6 +46,17 @@ class SumRequest(NamedTuple):
     level: int = 0  # a higher level gives a finer rule
     most: int = 0  # the number of outcomes that can be afforded
     whole: bool = False  # whether to keep parts of the data that tell nothing about θ
+    # Whether to list every possible value of the data, as `draw` gives them. Then the
+    # sum is exact for any function. A model with continuous data has no such list.
+    every: bool = False
+
+
+class Likelihood(NamedTuple):
+    """log p(y|θ) for `count` data sets y, up to a function of y."""
+
+    count: int
+    table: Callable[[Array], Table]  # from points (p, m), for all pairs
+    paired: Callable[[Array, Array], Array]  # from indices (c,) and their points (p, c)
 
 
 def combined(
@@ -134,6 +145,22 @@ def as_data(
     return values.reshape(-1, entries)
 
 
+def as_draws(data: Any, shape: tuple[int, ...], kind: type = float) -> Array:
+    """The user's data sets as (*shape, r). Axes of length 1 may be left out."""
+    try:
+        values: Array = np.asarray(data).astype(kind, casting="same_kind")
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    wanted = [length for length in shape if length != 1]
+    given = [length for length in values.shape if length != 1]
+    if wanted not in (given, given[:-1]) or not np.isfinite(values).all():
+        raise InputError(
+            f"data must be finite numbers of shape ({', '.join(map(str, shape))}, "
+            f"draws), as problem.simulate gives them, but is {data!r:.80}."
+        )
+    return values.reshape(*shape, -1)
+
+
 def log_or_zero(values: Array) -> Array:
     with np.errstate(divide="ignore"):
         return np.maximum(np.log(np.maximum(values, 0)), LOG_ZERO)
@@ -145,15 +172,18 @@ def step(level: int) -> float:
 
 
 class Draws:
-    """Seeded random numbers. The first dimensions are scrambled Sobol' points."""
+    """Seeded random numbers. If `quasi`, the first are scrambled Sobol' points."""
 
     DIMENSIONS = 64
 
-    def __init__(self, count: int, seed: int) -> None:
-        from scipy.stats import qmc
-
+    def __init__(self, count: int, seed: Any, quasi: bool = True) -> None:
         self.count = count
         self.generator = np.random.default_rng(seed)
+        self.unused = np.empty((0, count))
+        if not quasi:
+            return
+        from scipy.stats import qmc
+
         points = qmc.Sobol(self.DIMENSIONS, rng=self.generator).random(count) + 2.0**-31
         # The first coordinate chooses θ. Sorting by it makes neighbouring draws alike.
         self.unused = points[points[:, 0].argsort()].T

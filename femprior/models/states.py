@@ -91,7 +91,7 @@ class QuantumState(Explicit):
     def log_overlaps(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(NO_LIKELIHOOD)
 
-    outcomes = simulate = observed = log_overlaps
+    outcomes = simulate = observed = draw = likelihood = log_overlaps
 
 
 class Ket(QuantumState):

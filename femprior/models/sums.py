@@ -11,7 +11,15 @@ from femprior.errors import InputError
 from femprior.models.base import BoundModel
 from femprior.models.gram import Gram, joint_gram
 from femprior.models.matrices import kron
-from femprior.models.outcomes import Draws, Outcomes, SumRequest, combined, product
+from femprior.models.outcomes import (
+    Draws,
+    Likelihood,
+    Outcomes,
+    SumRequest,
+    Table,
+    combined,
+    product,
+)
 
 # The most numbers in the root of a joint quantum state.
 LARGEST_ROOT = 2**12
@@ -103,7 +111,31 @@ class Sum(BoundModel):
             ]
         )
 
+    def draw(self, theta: Array, n: float, draws: Draws) -> Any:
+        return _data([part.draw(theta, n * part.copies, draws) for part in self.parts])
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        pairs = self._with_parts(data)
+        parts = [part.likelihood(own, n * part.copies) for part, own in pairs]
+        if len({part.count for part in parts}) > 1:
+            raise InputError("Every entry of data must hold as many draws.")
+
+        def table(theta: Array) -> Table:
+            tables = [part.table(theta) for part in parts]
+            return lambda rows: reduce(np.add, (each(rows) for each in tables))
+
+        def paired(rows: Array, theta: Array) -> Array:
+            return reduce(np.add, (part.paired(rows, theta) for part in parts))
+
+        return Likelihood(parts[0].count, table, paired)
+
     def observed(self, data: Any, n: float) -> Outcomes:
+        pairs = self._with_parts(data)
+        return _side_by_side(
+            [part.observed(own, n * part.copies) for part, own in pairs]
+        )
+
+    def _with_parts(self, data: Any) -> list[tuple[BoundModel, Any]]:
         if len(self.parts) == 1:
             data = [data]
         if not np.iterable(data) or len(list(data)) != len(self.parts):
@@ -111,10 +143,7 @@ class Sum(BoundModel):
                 f"data must be a tuple with an entry for each of the {len(self.parts)} "
                 "models in the sum."
             )
-        pairs = zip(self.parts, data, strict=True)
-        return _side_by_side(
-            [part.observed(own, n * part.copies) for part, own in pairs]
-        )
+        return list(zip(self.parts, data, strict=True))
 
 
 def _data(parts: list[Any]) -> Any:

@@ -18,6 +18,7 @@ from femprior.models.outcomes import (
     LOG_ZERO,
     REACH,
     Draws,
+    Likelihood,
     Outcomes,
     SumRequest,
     Table,
@@ -103,9 +104,11 @@ def count_rule(
     The lattice is even in 2√n·asin √(k/n), in which a binomial count has standard
     deviation 1. For Poisson counts n is infinite, and that is 2√k.
     """
-    if last - first <= LISTED:
+    if last - first <= LISTED or request.every:
+        if last - first >= request.most:
+            return None
         k = first + np.arange(last - first + 1)
-        return (k, np.ones(len(k))) if len(k) <= request.most else None
+        return k, np.ones(len(k))
     n = min(n, last / EPSILON)
     spacing = step(request.level) / (2 * np.sqrt(n))
     start, stop = np.arcsin(np.sqrt(np.clip([first, last], 1, n - 1) / n))
@@ -126,6 +129,19 @@ def counted(counts: Array, means: Callable[[Array], Array]) -> Outcomes:
     """The outcomes with Poisson or multinomial counts (K, outcomes) of these means."""
     likelihood = CountFamily().likelihood(counts.T.astype(float), means)
     return Outcomes(np.zeros(counts.shape[1]), likelihood, summary(counts))
+
+
+def count_likelihood(counts: Array, means: Callable[[Array], Array]) -> Likelihood:
+    """That of Poisson or multinomial counts (K, r) with these means."""
+
+    def paired(rows: Array, theta: Array) -> Array:
+        # This form of the deviance is quick, and errs by a rounding of k − mean.
+        k = counts[:, rows]
+        mean = np.maximum(means(theta), EPSILON**9)
+        excess = k - mean
+        return (excess - k * np.log1p(np.maximum(excess / mean, EPSILON - 1))).sum(0)
+
+    return CountFamily().of_data(counts.T, means)._replace(paired=paired)
 
 
 def poisson(

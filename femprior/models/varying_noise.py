@@ -29,9 +29,11 @@ from femprior.models.gram import Gram, log_complement
 from femprior.models.outcomes import (
     REACH,
     Draws,
+    Likelihood,
     Outcomes,
     SumRequest,
     as_data,
+    as_draws,
     no_summary,
     step,
     summary,
@@ -184,9 +186,9 @@ class VaryingNoise(Normal):
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
         """For d = 1: a lattice in the log of the scatter, and panels in the mean."""
-        if self.d > 1:
+        if self.d > 1 or request.every:
             return None
-        cover, n, level, most, _ = request
+        cover, n, level, most, *_ = request
         mu, variance = values = self.finite(cover)
         rounding = self.moment_rounding(values, n).max()
         width = np.ptp(np.log(variance)) * np.sqrt(n / 2)  # in standard errors
@@ -246,6 +248,20 @@ class VaryingNoise(Normal):
         scatter = ((y - mean) * (y - mean).mT).sum(axis=0, keepdims=True)
         found = self.summed(mean, scatter, n, full_rank=False)
         return found._replace(data=summary(given.reshape(-1, 1)))
+
+    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
+        self.require_noise(theta)
+        y = self.normal_draws(theta, int(n), draws, 1)
+        return y[:, 0] if self.entries == 1 else y
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        kind = complex if self.complex else float
+        given = as_draws(data, (int(n), self.entries), kind)
+        y = self.as_real(given.swapaxes(0, 1)).T.reshape(-1, int(n), *self.blocks)
+        y = np.moveaxis(y, 1, -1)
+        mean = y.mean(axis=-1, keepdims=True)
+        statistics = flattened(mean, (y - mean) @ (y - mean).mT / n)
+        return NormalFamily(self, n, full_rank=False).of_data(statistics, self.finite)
 
 
 @dataclass(frozen=True)
