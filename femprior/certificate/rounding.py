@@ -24,14 +24,14 @@ def hidden_rounding(model: BoundModel, point: Array, n: float) -> float:
     perceptible, wider than the rounding of 1 + θ, and narrower than Θ.
     """
     total = 0.0
-    for part in getattr(model, "parts", [model]):
+    for part in model.parts:
         for axis, extent in enumerate(part.parameters.width):
             ahead, rise = _first_change(part, point, axis, +1, n)
             behind, fall = _first_change(part, point, axis, -1, n)
             height = min(rise, fall)
             narrowest = 8 * EPSILON * max(1, abs(point[axis]))
             if height < IMPERCEPTIBLE or not narrowest < ahead + behind < extent:
-                total += n * height
+                total += n * part.copies * height
     return total
 
 

@@ -8,13 +8,16 @@ hides the slope. `scipy.differentiate` only ever shortens its step and knows not
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.fields.clearance import is_clear
+from femprior.arrays import Array, all_finite
+from femprior.domains.domain import MAX_MESHED
 from femprior.fields.field import Field
+from femprior.fields.interpolant import Interpolant
 from femprior.fields.stencils import NUDGE, Lines, inside, oblique_frames, stepped
 
 if TYPE_CHECKING:
@@ -47,6 +50,42 @@ def exact_gradient(field: Field, theta: Array) -> Array:
     """∂f/∂θ (p, *shape, m) of a field that has a derivative."""
     assert field.derivative is not None
     return field.derivative(theta)
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """The `gradient` of a function that is differentiated again and again.
+
+    Where an interpolant follows the function, its slopes cost no further evaluation.
+    """
+
+    f: Callable[[Array], Array]
+    domain: "Domain"
+    negligible: float = np.inf
+
+    @np.errstate(all="ignore")
+    def __call__(self, theta: Array, value: Array) -> Array:
+        """∂f/∂θ (p, *shape, m) at points (p, m) where f has the value (*shape, m)."""
+        shape = (len(theta), *value.shape)
+        if self.domain.dimension > MAX_MESHED or not value.size:
+            slopes = np.full(shape, np.nan, np.result_type(value, float))
+        else:
+            rows = value.reshape(-1, theta.shape[1])
+            slopes = self._interpolant.slopes(theta, rows).reshape(shape)
+        rest = ~all_finite(slopes)
+        if rest.any():
+            slopes[..., rest] = gradient(
+                self.f,
+                theta[:, rest],
+                self.domain,
+                value[..., rest],
+                negligible=self.negligible,
+            )
+        return slopes
+
+    @cached_property
+    def _interpolant(self) -> Interpolant:
+        return Interpolant(self.f, self.domain)
 
 
 def gradient(
@@ -100,13 +139,12 @@ def _gradient(
     origin = np.tile(theta, p)
     axis = np.repeat(np.arange(p), m)
     direction = np.repeat(np.eye(len(theta), p) * width, m, axis=1)
-    clear = np.tile(is_clear(domain, theta[:p]), p)
-    stuck = _cornered(domain, origin, direction, clear).reshape(p, m).any(axis=0)
+    stuck = _cornered(domain, origin, direction).reshape(p, m).any(axis=0)
     if stuck.any():
         frames = oblique_frames(domain, theta[:p, stuck], width, FIRST_STEP)
         direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
         axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
-    lines = Lines(f, domain, origin, direction, axis, np.tile(value, p), clear)
+    lines = Lines(f, domain, origin, direction, axis, np.tile(value, p))
     search = _StepSearch(lines, *goals)
     slopes = search.run().reshape(-1, p, m)
     if stuck.any():
@@ -134,9 +172,9 @@ def _beside(domain: "Domain", theta: Array, width: Array) -> Array:
     return np.vstack([stepped(domain, theta[:p], move), theta[p:]])
 
 
-def _cornered(domain: "Domain", origin: Array, direction: Array, clear: Array) -> Array:
+def _cornered(domain: "Domain", origin: Array, direction: Array) -> Array:
     """The lines that leave Θ on both sides of their origin."""
-    stuck = ~clear & (not domain.is_box and domain.dimension > 1)
+    stuck = np.full(origin.shape[1], not domain.is_box and domain.dimension > 1)
     for step in (FIRST_STEP, -FIRST_STEP):
         if stuck.any():
             stuck[stuck] = ~inside(

@@ -1,17 +1,19 @@
 """One type for constants, functions, formulas and lists of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from femprior.arrays import Array
+from femprior.arrays import Array, all_finite
+from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
 from femprior.fields.formula import Formula
 from femprior.fields.functions import REMEDY, Vectorised, pointwise
+from femprior.fields.interpolant import Interpolant
 from femprior.fields.values import ShapeError, is_nested, shape_of, stack
 
 if TYPE_CHECKING:
@@ -47,6 +49,9 @@ class Field:
     enclose: Enclose | None = None
     differentiate: Callable[[], "Field | None"] | None = None  # makes `derivative`
     cost: int = 1  # of one value, in operations on one entry of an array
+    # The known error of the values, as a share of the largest and of each one itself.
+    noise: float = 0.0
+    relative_noise: float = 0.0
 
     @np.errstate(all="ignore")
     def __call__(self, theta: Array, roots: Array | None = None) -> Array:
@@ -71,6 +76,30 @@ class Field:
     def reshaped(self, shape: tuple[int, ...]) -> "Field":
         """The same entries in another shape."""
         return self if shape == self.shape else _View(self, shape).as_field()
+
+
+@np.errstate(all="ignore")
+def tabulated(field: Field, domain: "Domain") -> Field:
+    """A simulator's field, read from an interpolant wherever one follows it."""
+    if field.cost < POINTWISE_COST or domain.dimension > MAX_MESHED:
+        return field
+    table = Interpolant(field, domain, noisy=True)
+    return replace(
+        field,
+        evaluate=partial(_looked_up, field, table),
+        noise=table.noise,
+        relative_noise=table.relative_noise,
+    )
+
+
+def _looked_up(
+    field: Field, table: Interpolant, theta: Array, roots: Array | None
+) -> Array:
+    values = table.values(theta).reshape(*field.shape, theta.shape[1])
+    rest = ~all_finite(values)
+    if rest.any():
+        values[..., rest] = field(theta[:, rest])
+    return values
 
 
 @dataclass(frozen=True)
@@ -100,6 +129,8 @@ class _View:
             enclose,
             self.differentiate,
             field.cost,
+            field.noise,
+            field.relative_noise,
         )
 
     def arrange(self, values: Array) -> Array:

@@ -104,8 +104,19 @@ class Parameters:
                 )
         return values.real
 
-    def points(self, coordinates: tuple[Any, ...]) -> tuple[Array, tuple[int, ...]]:
-        """The points (p, m) for one argument per parameter, and their common shape."""
+    def holds(self, theta: Array) -> Array:
+        """Whether each point (p, m) is finite and lies in Θ."""
+        within = all_finite(theta)
+        within[within] = self.domain.contains(theta[:, within])
+        return within
+
+    def points(
+        self, coordinates: tuple[Any, ...], outside: bool = False
+    ) -> tuple[Array, tuple[int, ...]]:
+        """The points (p, m) for one argument per parameter, and their common shape.
+
+        Unless they may lie `outside`, they must be in Θ.
+        """
         try:
             given = np.array(np.broadcast_arrays(*coordinates))
             arrays = given.astype(float, casting="same_kind")
@@ -117,9 +128,7 @@ class Parameters:
                 f"each of {', '.join(self.names)}, as separate arguments."
             )
         theta = self.domain.wrap(arrays.reshape(len(arrays), -1))
-        within = all_finite(theta)
-        within[within] = self.domain.contains(theta[:, within])
-        if not within.all():
+        if not (outside or (within := self.holds(theta)).all()):
             raise InputError(
                 f"{self.place(theta[:, within.argmin()])} is outside the domain. Give "
                 "a point in it."

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from femprior.arrays import EPSILON, Array
-from femprior.fields.clearance import CLEARANCE
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -72,7 +71,6 @@ class Lines:
     direction: Array  # (p, L)
     axis: Array  # (L,): along which each line mostly runs
     value: Array  # (e, L), at t = 0
-    clear: Array  # (L,): whether the origin is far from the boundary
 
     def quotients(
         self, which: Array, step: float, sides: tuple[int, ...]
@@ -100,11 +98,7 @@ class Lines:
             t = step * STENCILS[side][:, None]
             nodes = self.direction.take(lines, 1)[:, None] * t
             nodes += self.origin.take(lines, 1)[:, None]
-            # A direction is up to twice Θ's width, as it is rounded to a power of two.
-            fits = self.clear[lines] & (2 * step <= CLEARANCE)
-            if not fits.all():
-                unsure = nodes.compress(~fits, axis=2)
-                fits[~fits] = inside(self.domain, unsure).all(axis=0)
+            fits = inside(self.domain, nodes).all(axis=0)
             if fits.all() and len(left) == len(which):
                 return self._differences(lines, nodes, step, side)
             if fits.any():

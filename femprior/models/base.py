@@ -17,6 +17,7 @@ import numpy as np
 from femprior.arrays import INPUT_ROUNDING, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
+from femprior.fields.field import tabulated
 from femprior.fields.parameters import Parameters
 from femprior.models.gram import Gram
 from femprior.models.outcomes import Draws, Likelihood, Outcomes, SumRequest
@@ -47,6 +48,7 @@ def model_field(
     field = parameters.field(spec, what)
     if 0 in field.shape:
         raise InputError(f"{what} is empty. Give at least one entry.")
+    field = tabulated(field, parameters.domain)
     if real:
         values = field(parameters.samples)
         if np.abs(values.imag).max() > INPUT_ROUNDING * np.abs(values).max():

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import EPSILON, Array
-from femprior.fields.derivative import gradient
+from femprior.fields.derivative import Gradient
 from femprior.models.base import BoundModel, Rounding, all_finite
 from femprior.models.smoothing import Smoothing
 
@@ -45,9 +45,11 @@ class Explicit(BoundModel):
 
     def differences(self, theta: Array, values: Array) -> Array:
         """The same by difference quotients."""
-        return gradient(
-            self.primitive, theta, self.domain, values, negligible=self.negligible
-        )
+        return self._gradient(theta, values)
+
+    @cached_property
+    def _gradient(self) -> Gradient:
+        return Gradient(self.primitive, self.domain, self.negligible)
 
     @cached_property
     def negligible(self) -> float:
@@ -84,6 +86,12 @@ class Explicit(BoundModel):
         """
         assert self.smoothing is not None
         fit = self.smoothing(theta, values.reshape(-1, theta.shape[1]))
+        # At a removable singularity the values are only rounding. If the fit meets
+        # them right beside it, it has missed no net change.
+        missed = ~fit.close.all(axis=0)
+        if missed.any():
+            beside = self.parameters.beside(theta[:, missed])
+            fit.close[:, missed] |= self.smoothing(beside, self._rows(beside)).close
         own = 2 * FINER * self.half_steps(values)
         noise = np.broadcast_to(self.noise.reshape(*values.shape[:-1], 1), values.shape)
         with np.errstate(all="ignore"):
@@ -109,7 +117,7 @@ class Explicit(BoundModel):
         spread = self.per_entry(self.resolution.partition.scales.spread)
         # An entry that hardly changes is judged by the others, or by a standard error.
         change = np.maximum(spread, min(spread.max(), 1))
-        if self.subject.exact or (self.noise <= NOISY * change).all():
+        if (self.noise <= NOISY * change).all():
             return None
         return Smoothing(self._rows, self.domain, 6 * self.noise + NOISY * change)
 

@@ -248,12 +248,12 @@ class Problem:
         -------
         float or ndarray
             The bound on the mean squared error at each point. It is infinite where a
-            target cannot be identified.
+            target cannot be identified, and NaN outside Θ.
 
         Raises
         ------
         InputError
-            If a point lies outside Θ, or the model is not regular.
+            If the model is not regular.
 
         Examples
         --------
@@ -261,14 +261,15 @@ class Problem:
         >>> fp.Problem(fp.interval(0, 1), fisher=4, n=100).cramer_rao(0.5)
         0.0025
         """
-        points, shape = self._parameters.points(theta)
+        points, shape = self._parameters.points(theta, outside=True)
         self.require_regular()
-        single = self._single_cramer_rao(points)
-        if self.n:
-            bound = single / self.n
-        else:
-            varies = self.target_gradients(points).any(axis=(0, 1))
-            bound = np.where(varies, np.inf, 0)
+        inside = self._parameters.holds(points)
+        bound = np.full(len(inside), np.nan)
+        if self.n and inside.any():
+            bound[inside] = self._single_cramer_rao(points[:, inside]) / self.n
+        elif inside.any():
+            varies = self.target_gradients(points[:, inside]).any(axis=(0, 1))
+            bound[inside] = np.where(varies, np.inf, 0)
         return bound.reshape(shape) if shape else float(bound[0])
 
     # The members below serve the solvers, and are not part of the public interface.

@@ -73,19 +73,18 @@ def detect_edges(
     place, width = np.full(count, 0.5), np.ones(count)
     sharp_steps = np.zeros(count, int)
     height = np.zeros((1, count))
-    going, low, window = np.arange(count), np.zeros(count), 1.0
-    previous = np.full(count, np.inf)
+    absolute = np.broadcast_to(absolute, np.shape(absolute) or (1, count))
+    going = np.flatnonzero(np.isfinite(absolute).any(axis=0))
+    low = np.zeros(len(going))
+    window = 1.0
+    previous = np.full(len(going), np.inf)
     while len(going):
         fractions = low + window * steps
         values = segments[going].read(subject, fractions)
         with np.errstate(all="ignore"):
             bends = np.nan_to_num(np.abs(np.diff(values, 2, axis=1)), posinf=0)
             tolerance = relative * np.abs(values[:, 1:-1]) + np.finfo(float).tiny
-            tolerance += (
-                absolute
-                if np.ndim(absolute) == 0
-                else np.asarray(absolute)[:, None, going]
-            )
+            tolerance += absolute[:, None, going]
             rise = np.sort(np.abs(np.diff(values, axis=1)), axis=1)[
                 :, SECTIONS // 2, None
             ]

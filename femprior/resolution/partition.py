@@ -27,6 +27,10 @@ from femprior.resolution.tolerance import Scales
 
 # The last Chebyshev coefficients, whose sum stands for the error of the interpolant.
 LAST_TERMS = 4
+# If they are this share of some middle ones, the series converges geometrically. At a
+# kink they are about a third.
+MIDDLE_TERMS = slice(10, 14)
+CONVERGING = 1e-2
 # A panel is not split once the rounding of θ blurs this share of it.
 TOO_FINE = 1e-2
 # On the edges of triangles and tetrahedra, a layer's tails are followed down to this
@@ -120,6 +124,7 @@ def _by_values(
         tolerance = scales.tolerance(values, stretches.finest)
         tolerance += tail_levels[panels.owners].T
         misfit = np.abs(series[:, -LAST_TERMS:]).sum(axis=1) / 2
+        middle = np.abs(series[:, MIDDLE_TERMS]).sum(axis=1) / 2
         misfit *= (misfit > tolerance) & (inset < TOO_FINE)
         follows = ~misfit.any(axis=0)
         margins = np.where(follows & (inset < TOO_FINE), inset, 1)
@@ -139,7 +144,10 @@ def _by_values(
         # Find what lies in the others. If it is rounding, allow for it and start anew.
         inset = inset[failed]
         inner = stretches[failed].between(inset, 1 - inset)
-        edge = detect_edges(subject, inner, tolerance[:, failed])
+        # A series whose terms are falling fast needs only more of them.
+        converging = (misfit <= CONVERGING * middle).all(axis=0)[failed]
+        level = np.where(converging, np.inf, tolerance[:, failed])
+        edge = detect_edges(subject, inner, level)
         edge = edge._replace(place=inset + edge.place * (1 - 2 * inset))
         inside = np.minimum(edge.place, 1 - edge.place) > 2 * edge.width
         at = inside & edge.is_jump

@@ -33,8 +33,9 @@ class Subject:
         Those of the formulas and of their gradients. A Python function has none.
     exact
         Whether its jumps are meant. If not, small ones are taken for rounding.
-    noise
-        The error of its values that is known beforehand, as a share of the largest.
+    noise, relative_noise
+        The error of its values that is known beforehand, as a share of the largest
+        and of each one itself.
     cost
         How many numbers it takes to evaluate the function at one point.
     margin
@@ -47,6 +48,7 @@ class Subject:
     slope_enclosures: tuple[Enclosure, ...] = ()
     exact: bool = False
     noise: float = 0.0
+    relative_noise: float = np.inf
     cost: int = 1
     margin: float = 0.0
 
@@ -60,6 +62,8 @@ class Subject:
             tuple(field.enclose for field in varying if field.enclose),
             tuple(slope.enclose for slope in slopes if slope.enclose),
             exact=bool(fields) and len(slopes) == len(varying),
+            noise=max([0, *(field.noise for field in fields)]),
+            relative_noise=max([0, *(field.relative_noise for field in fields)]),
             cost=max([cost, *(field.cost for field in varying)]),
         )
 

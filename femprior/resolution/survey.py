@@ -71,7 +71,7 @@ class Resolution:
     def partition(self) -> Partition:
         points = self._spread(SCALE_POINTS // (1 + self.subject.cost // CHEAP))
         values = CheckPoints.at(self.subject, self.edges, points).values
-        scales = Scales.of(values, self.subject.noise)
+        scales = Scales.of(values, self.subject)
         if self._inherited is not None:
             noise = self._inherited.noise
             relative = self._inherited.relative_noise

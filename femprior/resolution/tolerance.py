@@ -7,6 +7,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.resolution.enclosures import UNDERFLOW
 from femprior.resolution.panels import LEBESGUE, NODES
+from femprior.resolution.subject import Subject
 
 EPSILON = np.finfo(float).eps
 # A feature below this share of a function's range is ignored.
@@ -45,14 +46,15 @@ class Scales:
     relative_noise: Array
 
     @classmethod
-    def of(cls, values: Array, noise: float) -> "Scales":
-        """From values (e, m) spread over Θ, with noise of this share of the largest."""
+    def of(cls, values: Array, subject: Subject) -> "Scales":
+        """From a function's values (e, m) spread over Θ."""
         values = np.where(np.isfinite(values), values, np.nan)
         least = np.nan_to_num(np.fmin.reduce(values, axis=1))
         most = np.nan_to_num(np.fmax.reduce(values, axis=1))
         size = np.maximum(most, -least)
-        known = np.full(len(size), noise * size.max())
-        return cls(most - least, size, size, known, np.where(known > 0, LARGE, 0))
+        noise = np.full(len(size), subject.noise * size.max())
+        relative = min(subject.relative_noise, LARGE) * (noise > 0)
+        return cls(most - least, size, size, noise, relative)
 
     def noise_at(self, sizes: Array) -> Array:
         """The noise (e, m) in values of these sizes (e, m)."""

@@ -151,6 +151,23 @@ def test_a_removable_singularity_gives_the_bound_of_the_stable_form(mean, low):
     assert bound(mean) == pytest.approx(bound(lambda x: special.exprel(-x)), rel=1e-4)
 
 
+def test_a_line_of_removable_singularities_gives_the_bound_of_the_stable_form():
+    t = np.array([0.5, 1, 2, 4, 8, 24])[:, None]
+
+    def plain(a, e):
+        return 10 * a / (a - e) * (np.exp(-e * t) - np.exp(-a * t))
+
+    def stable(a, e):
+        return 10 * a * t * np.exp(-e * t) * special.exprel((e - a) * t)
+
+    def bound(mean):
+        domain = fp.box(a=(0.1, 1), e=(0.1, 1))
+        model = models.normal(mean, 0.1)
+        return fp.solve(fp.Problem(domain, model=model, target="all"), tol=1e-3).bound
+
+    assert bound(plain) == pytest.approx(bound(stable), rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("make", "p", "n"),
     [

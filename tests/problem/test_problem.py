@@ -254,9 +254,11 @@ def test_cramer_rao_closed_forms():
     binomial = fp.Problem(LINE, "1/(x*(1 - x))", n=10)
     assert binomial.cramer_rao(x) == pytest.approx(x * (1 - x) / 10)
     assert binomial.replace(n=0).cramer_rao(0.5) == np.inf
+    beyond = binomial.cramer_rao([-1, 0.5, 2, np.nan])
+    assert beyond == pytest.approx([np.nan, 0.025, np.nan, np.nan], nan_ok=True)
+    with pytest.raises(fp.InputError, match="outside"):
+        binomial.fisher(2)
     for point, cause in [
-        ((2,), "outside"),
-        ((np.nan,), "outside"),
         ((0.1, 0.2), "each of x"),
         ((1j,), "real"),
     ]:
