@@ -17,6 +17,7 @@ from femprior.fields.parameters import Parameters
 from femprior.problem.features import Features
 from femprior.problem.periodic import require_periodic
 from femprior.problem.semidefinite import Semidefinite
+from femprior.problem.simulation import simulate
 from femprior.problem.targets import Targets, as_direction
 from femprior.problem.unbiased import cramer_rao
 from femprior.resolution.domains import of_coefficient, within_cells
@@ -271,6 +272,40 @@ class Problem:
             varies = self.target_gradients(points[:, inside]).any(axis=(0, 1))
             bound[inside] = np.where(varies, np.inf, 0)
         return bound.reshape(shape) if shape else float(bound[0])
+
+    def simulate(
+        self,
+        *theta: float,
+        size: int = 1,
+        seed: int | np.random.Generator | None = None,
+    ) -> Array | tuple[Array, ...]:
+        """Independent data sets of n observations each, drawn at one point.
+
+        Parameters
+        ----------
+        *theta : float
+            One number per parameter: a point of Θ.
+        size : int, default 1
+            The number of data sets. They run along the last axis.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same data.
+
+        Returns
+        -------
+        ndarray or tuple of ndarray
+            The summary of the observations: their mean, total or counts. For a model
+            without one, the observations, as (n, size). For a sum of models, a tuple.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> coin = fp.Problem(fp.interval(0, 1), model=fp.models.bernoulli("x"), n=10)
+        >>> coin.simulate(1, size=3)
+        array([10., 10., 10.])
+        """
+        return simulate(
+            self.model, self.n, self._parameters.points(theta)[0], size, seed
+        )
 
     # The members below serve the solvers, and are not part of the public interface.
 
