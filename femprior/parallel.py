@@ -16,8 +16,8 @@ def mapped(
 ) -> Iterator[T]:
     """The function of each item, in order. Without an executor it runs here.
 
-    An executor needs only `submit`. Everything travels by cloudpickle, so that lambdas
-    reach any pool of processes.
+    An executor needs only `submit`. What it pickles travels by cloudpickle, so that
+    lambdas reach any pool of processes.
     """
     if executor is None:
         yield from map(function, items)
@@ -26,16 +26,30 @@ def mapped(
         raise InputError(
             f"executor is {executor!r:.60}. Give one such as ProcessPoolExecutor(4)."
         )
-    packed = cloudpickle.dumps(function)
-    futures = [executor.submit(_call, packed, cloudpickle.dumps(i)) for i in items]
+    futures = [executor.submit(_call, _Parcel((function, item))) for item in items]
     try:
         for future in futures:
-            yield cloudpickle.loads(future.result())
+            yield future.result().contents
     finally:
         for future in futures:
             if not future.done():
                 future.cancel()
 
 
-def _call(function: bytes, item: bytes) -> bytes:
-    return cloudpickle.dumps(cloudpickle.loads(function)(cloudpickle.loads(item)))
+class _Parcel:
+    """A wrapper that is pickled by cloudpickle, and left alone by a pool of threads."""
+
+    def __init__(self, contents: Any) -> None:
+        self.contents = contents
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (cloudpickle.dumps(self.contents),)
+
+
+def _unpacked(pickled: bytes) -> _Parcel:
+    return _Parcel(cloudpickle.loads(pickled))
+
+
+def _call(parcel: _Parcel) -> _Parcel:
+    function, item = parcel.contents
+    return _Parcel(function(item))
