@@ -14,7 +14,8 @@ from femprior.errors import InputError
 from femprior.fields.formula import Formula
 from femprior.fields.functions import REMEDY, Vectorised, pointwise
 from femprior.fields.interpolant import Interpolant
-from femprior.fields.values import ShapeError, is_nested, shape_of, stack
+from femprior.fields.symbolic import is_symbolic
+from femprior.fields.values import ShapeError, is_nested, numbers, shape_of, stack
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -29,7 +30,7 @@ Enclose = Callable[[Array], tuple[Array, Array]]
 FieldLike: TypeAlias = Union[
     ArrayLike, Callable[..., object], "Field", Sequence["FieldLike"]
 ]
-"""A constant, a function of the parameters, a formula, or nested lists of those."""
+"""A constant, a function, a formula or SymPy expression, or nested lists of those."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +45,8 @@ class Field:
     constant: Array | None = None
     # The gradient (*shape, p), if the field is certain to be affine.
     slope: Array | None = None
-    # Bounds (*shape, m) on the values over m convex hulls with vertices (p, V, m), as
-    # from `Formula.enclose`. None if the field is known only by its values.
-    enclose: Enclose | None = None
-    differentiate: Callable[[], "Field | None"] | None = None  # makes `derivative`
+    formula: Formula | None = None  # None if the field is known only by its values
+    written: Any = None  # what a formula or a constant was made from
     cost: int = 1  # of one value, in operations on one entry of an array
     # The known error of the values, as a share of the largest and of each one itself.
     noise: float = 0.0
@@ -65,17 +64,37 @@ class Field:
         except ShapeError as error:
             raise InputError(f"The value of {self.what} {error}. {REMEDY}") from None
 
+    @property
+    def enclose(self) -> Enclose | None:
+        """`Formula.enclose`, if the field is a formula that varies."""
+        return self.formula and self.formula.enclose
+
     @cached_property
     def derivative(self) -> "Field | None":
         """The exact derivative (p, *shape), if known. See `Formula.derivative`."""
         if self.slope is not None:
             gradient = np.moveaxis(self.slope, -1, 0)
-            return _from_constant(gradient, self.what, self.what, len(gradient))
-        return None if self.differentiate is None else self.differentiate()
+            return _from_constant(gradient, self.what, len(gradient))
+        derivative = self.formula and self.formula.derivative()
+        return derivative and _from_formula(derivative, self.what, derivative.shape[0])
 
     def reshaped(self, shape: tuple[int, ...]) -> "Field":
         """The same entries in another shape."""
-        return self if shape == self.shape else _View(self, shape).as_field()
+        if shape == self.shape:
+            return self
+        return replace(
+            self,
+            evaluate=partial(_reshaped, self, shape),
+            shape=shape,
+            constant=None if self.constant is None else self.constant.reshape(shape),
+            slope=None if self.slope is None else self.slope.reshape(*shape, -1),
+            formula=self.formula and self.formula.reshaped(shape),
+            written=None,
+        )
+
+
+def _reshaped(field: Field, shape: tuple, theta: Array, roots: Array | None) -> Array:
+    return field(theta, roots).reshape(*shape, theta.shape[1])
 
 
 @np.errstate(all="ignore")
@@ -102,136 +121,85 @@ def _looked_up(
     return values
 
 
-@dataclass(frozen=True)
-class _View:
-    """The entries of a field in another shape, after two of its axes are swapped."""
-
-    field: Field
-    shape: tuple[int, ...]
-    swap: tuple[int, int] = (0, 0)
-
-    def as_field(self) -> Field:
-        field = self.field
-        constant = (
-            None
-            if field.constant is None
-            else self.arrange(field.constant[..., None])[..., 0]
-        )
-        slope = None if field.slope is None else self.arrange(field.slope)
-        enclose = None if field.enclose is None else self.enclose
-        return Field(
-            self.evaluate,
-            self.shape,
-            field.what,
-            field.label,
-            constant,
-            slope,
-            enclose,
-            self.differentiate,
-            field.cost,
-            field.noise,
-            field.relative_noise,
-        )
-
-    def arrange(self, values: Array) -> Array:
-        return values.swapaxes(*self.swap).reshape(*self.shape, values.shape[-1])
-
-    def evaluate(self, theta: Array, roots: Array | None) -> Array:
-        return self.arrange(self.field(theta, roots))
-
-    def enclose(self, vertices: Array) -> tuple[Array, Array]:
-        assert self.field.enclose is not None
-        low, high = self.field.enclose(vertices)
-        return self.arrange(low), self.arrange(high)
-
-    def differentiate(self) -> Field | None:
-        derivative = self.field.derivative
-        if derivative is None:
-            return None
-        swap = (self.swap[0] + 1, self.swap[1] + 1)
-        return _View(derivative, (derivative.shape[0], *self.shape), swap).as_field()
-
-
 def as_field(
     spec: Any, *, what: str, names: tuple[str, ...], domain: "Domain"
 ) -> Field:
     """The field of a constant, a function, a formula, or nested lists of those."""
     if isinstance(spec, Field):
         return spec
-    if isinstance(spec, str):
-        return _from_text(spec, what, names, domain)
-    if _is_function(spec):
+    try:
+        if _is_constant(spec):
+            value = stack(spec, shape_of(spec), 1)[..., 0]
+            return _from_constant(value, what, len(names))
+        written = _written(spec)
+    except ShapeError as error:
+        remedy = "Give numbers, a function or a formula"
+        raise InputError(f"{what} {error}. {remedy}.") from None
+    if written is not None:
+        return _from_written(written, what, names, domain)
+    if not is_nested(spec):
         return _from_function(spec, what, names, domain)
-    if _is_constant(spec):
-        try:
-            return _from_constant(
-                stack(spec, shape_of(spec), 1)[..., 0], what, what, len(names)
-            )
-        except ShapeError as error:
-            raise InputError(
-                f"{what} {error}. Give numbers, a function or a formula."
-            ) from None
-    return _from_parts(
-        [as_field(part, what=what, names=names, domain=domain) for part in spec], what
-    )
-
-
-def _is_function(spec: Any) -> bool:
-    return callable(spec) and not hasattr(spec, "full")  # QuTiP's objects are callable
+    parts = [as_field(part, what=what, names=names, domain=domain) for part in spec]
+    shapes = sorted({part.shape for part in parts})
+    if len(shapes) > 1:
+        fault = f"{what} has entries of shapes {shapes[0]} and {shapes[1]}"
+        raise InputError(f"{fault}. Give them one shape.")
+    shape = (len(parts), *shapes[0])
+    cost = max(part.cost for part in parts)
+    return Field(partial(_listed, parts), shape, what, what, cost=cost)
 
 
 def _is_constant(spec: Any) -> bool:
     if is_nested(spec):
         return all(map(_is_constant, spec))
-    return not (isinstance(spec, str) or _is_function(spec))
+    is_function = callable(spec) and not hasattr(spec, "full")  # as QuTiP's objects are
+    return not (is_function or isinstance(spec, str) or is_symbolic(spec))
 
 
-def _from_constant(value: Array, what: str, label: str, dimension: int) -> Field:
+def _written(spec: Any) -> Any:
+    """The same as lists of formulas and numbers; None if it holds a function."""
+    if is_nested(spec):
+        entries = [_written(entry) for entry in spec]
+        return None if any(entry is None for entry in entries) else entries
+    if isinstance(spec, str) or is_symbolic(spec):
+        return spec
+    if isinstance(spec, Field):
+        return spec.written
+    return numbers(spec) if _is_constant(spec) else None
+
+
+def _from_constant(value: Array, what: str, dimension: int) -> Field:
     value = np.array(value)  # a copy, so that the user's later changes do not reach it
     value.flags.writeable = False
     slope = np.broadcast_to(0.0, (*value.shape, dimension))
-    return Field(
-        None, value.shape, what, label, value, slope, partial(_enclose_constant, value)
-    )
+    return Field(None, value.shape, what, what, value, slope, written=value)
 
 
-def _enclose_constant(value: Array, vertices: Array) -> tuple[Array, Array]:
-    values = np.broadcast_to(value[..., None], (*value.shape, vertices.shape[-1]))
-    return values, values
-
-
-def _from_text(text: str, what: str, names: tuple[str, ...], domain: "Domain") -> Field:
+def _from_written(
+    written: Any, what: str, names: tuple[str, ...], domain: "Domain"
+) -> Field:
+    """One formula for all entries, so that they share their terms and their calls."""
     data = {name: partial(_data_shape, domain, name) for name in domain.data}
-    formula = Formula(text, names, what=what, data=data)
+    formula = Formula(written, names, what=what, data=data)
     columns = [domain.data[name] for name in formula.data]
-    return _from_formula(formula, columns, what, " ".join(text.split()), len(names))
+    field = _from_formula(formula, what, len(names), columns)
+    label = what if is_nested(written) else " ".join(str(written).split())
+    return replace(field, label=label, written=written)
 
 
 def _from_formula(
-    formula: Formula,
-    columns: list[Callable[..., Array]],
-    what: str,
-    label: str,
-    dimension: int,
+    formula: Formula, what: str, dimension: int, columns: Sequence[Callable] = ()
 ) -> Field:
     if formula.constant is not None:
-        return _from_constant(formula.constant, what, label, dimension)
+        return _from_constant(formula.constant, what, dimension)
     return Field(
         partial(_evaluated, formula, columns),
         formula.shape,
         what,
-        label,
+        what,
         slope=formula.slope(),
-        enclose=None if formula.data else formula.enclose,
-        differentiate=partial(_differentiate_formula, formula, what, dimension),
+        formula=None if columns else formula,
     )
-
-
-def _differentiate_formula(formula: Formula, what: str, dimension: int) -> Field | None:
-    derivative = formula.derivative()
-    if derivative is None:
-        return None
-    return _from_formula(derivative, [], what, what, dimension)
 
 
 def _from_function(
@@ -250,60 +218,16 @@ def _from_function(
     return Field(vectorised, shape, what, label, cost=cost)
 
 
-def _from_parts(parts: list[Field], what: str) -> Field:
-    shapes = sorted({part.shape for part in parts})
-    if len(shapes) > 1:
-        raise InputError(
-            f"{what} has entries of shapes {shapes[0]} and {shapes[1]}. Give them one "
-            "shape."
-        )
-    constants = [part.constant for part in parts if part.constant is not None]
-    slopes = [part.slope for part in parts if part.slope is not None]
-    if len(constants) == len(parts):
-        return _from_constant(np.array(constants), what, what, slopes[0].shape[-1])
-    slope = np.array(slopes) if len(slopes) == len(parts) else None
-    enclosures = [part.enclose for part in parts if part.enclose is not None]
-    return Field(
-        partial(_listed, parts),
-        (len(parts), *shapes[0]),
-        what,
-        what,
-        slope=slope,
-        cost=max(part.cost for part in parts),
-        enclose=partial(_enclose_parts, enclosures)
-        if len(enclosures) == len(parts)
-        else None,
-        differentiate=partial(_differentiate_parts, parts, what),
-    )
-
-
-def _enclose_parts(enclosures: list[Enclose], vertices: Array) -> tuple[Array, Array]:
-    lows, highs = zip(*(enclose(vertices) for enclose in enclosures), strict=True)
-    return np.array(lows), np.array(highs)
-
-
-def _differentiate_parts(parts: list[Field], what: str) -> Field | None:
-    derivatives = [part.derivative for part in parts if part.derivative is not None]
-    if len(derivatives) < len(parts):
-        return None
-    listed = _from_parts(derivatives, what)
-    count, dimension, *shape = listed.shape
-    return _View(listed, (dimension, count, *shape), swap=(0, 1)).as_field()
-
-
 def _data_shape(domain: "Domain", name: str) -> tuple[int, ...]:
     return domain.data[name](domain.sample(1)).shape[:-1]
 
 
 def _evaluated(
-    formula: Formula,
-    columns: list[Callable[..., Array]],
-    theta: Array,
-    roots: Array | None,
-) -> Any:
-    return formula(
-        *theta, *(np.asarray(column(theta, roots), float) for column in columns)
-    )
+    formula: Formula, columns: Sequence[Callable], theta: Array, roots: Array | None
+) -> Array:
+    data = [column(theta, roots) for column in columns]
+    rows = [values[index] for values in data for index in np.ndindex(values.shape[:-1])]
+    return formula.at(np.vstack([theta, *rows]) if rows else theta)
 
 
 def _listed(parts: list[Field], theta: Array, roots: Array | None) -> list[Array]:

@@ -1,96 +1,82 @@
-"""Exact derivatives by the forward mode, as further steps of a program.
+"""Exact derivatives by the sparse forward mode, as further steps of a program.
 
 See Griewank and Walther, "Evaluating Derivatives".
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
 
-from femprior.fields.operations import OPERATIONS
-from femprior.fields.program import CONDITIONS, Program, Step, interpret
+from femprior.fields.operations import CONDITIONS, OPERATIONS
+from femprior.fields.program import Program
 
 # Operations that can be exactly zero, flat or infinite on a whole region, by choice or
 # by leaving the range of floats. A power can if its exponent varies. After one of them,
 # 0·∞ in the chain rule is 0, as for sqrt(max(x, 0)) or exp(-exp(x)).
 SATURATING = (
-    *("exp", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "i0"),
-    *("minimum", "maximum", "abs", "sign", "heaviside", "select", *CONDITIONS),
+    *("exp", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "bessel_i"),
+    *("minimum", "maximum", "abs", "sign", "select", *CONDITIONS),
 )
 # df/f for results that are positive. It stays finite where f overflows, so that the
 # slope of 1/(1 + exp(-x)) has values, and a narrow enclosure, in both tails.
 LOGARITHMIC_SLOPES = {"exp": "da", "cosh": "tanh(a)*da"}
 # These hold if the arguments are positive.
 LOGARITHMIC_CHAIN = {
-    "add": "ra/(1 + b/a) + rb/(1 + a/b)",
-    "multiply": "ra + rb",
-    "divide": "ra - rb",
+    "+": "ra/(1 + b/a) + rb/(1 + a/b)",
+    "*": "ra + rb",
+    "/": "ra - rb",
     "square": "2*ra",
     "sqrt": "ra/2",
-    "power": "b*ra + log(a)*db",
+    "^": "b*ra + log(a)*db",
 }
 
-
-class NotDifferentiable(Exception):
-    """A staircase or sawtooth function has an argument that varies."""
-
-
-def differentiate(program: Program, results: Sequence[int], variable: int) -> list[int]:
-    """Add the derivatives of some results by one input, and return their slots."""
-    sweep = _Sweep(program, variable)
-    for step in program.schedule(results):
-        sweep.advance(step)
-    return [sweep.slope(slot) for slot in results]
+# For each slot, the slot of its derivative by each variable, unless that is zero.
+Gradients = dict[int, dict[int, int]]
 
 
-class _Sweep:
-    """The derivatives by one variable of the slots passed so far."""
+def differentiate(
+    program: Program, results: Iterable[int], variables: Iterable[int]
+) -> Gradients | None:
+    """Add the derivatives of some results; None if a staircase hides their change."""
+    nodes = program.nodes
+    slopes: Gradients = defaultdict(
+        dict, {x: {x: program.number(1)} for x in variables}
+    )
+    logarithmic: Gradients = {}  # of the slots that are positive
+    saturated: set[int] = set()
 
-    def __init__(self, program: Program, variable: int) -> None:
-        self.program = program
-        self.zero = program.number(0)
-        self.slopes = {variable: program.number(1)}
-        self.logarithmic: dict[int, int] = {}  # for positive slots
-        self.saturated: set[int] = set()
+    def meaning(slots: dict[str, int], variable: int, name: str) -> int:
+        slot = slots[name[-1]]
+        if name[0] == "r" and slot in logarithmic:
+            return logarithmic[slot].get(variable, program.zero)
+        if name[0] == "r":
+            ratio = f"d{name[-1]}/{name[-1]}"
+            return program.expand(ratio, partial(meaning, slots, variable))
+        return slopes[slot].get(variable, program.zero) if name[0] == "d" else slot
 
-    def slope(self, slot: int) -> int:
-        return self.slopes.get(slot, self.zero)
+    def gradient(rule: str, slot: int) -> dict[int, int]:
+        arguments = nodes[slot].arguments
+        slots = dict(zip("abc", arguments, strict=False), f=slot)
+        times = "*" if saturated.isdisjoint(arguments) else "damped"
+        found = {
+            x: program.expand(rule, partial(meaning, slots, x), times)
+            for x in {x for argument in arguments for x in slopes[argument]}
+        }
+        return {x: slope for x, slope in found.items() if slope != program.zero}
 
-    def advance(self, step: Step) -> None:
-        result, name, slots, _ = step
-        exponential = name == "power" and self.program.constants[slots[1]] is None
-        if exponential or name in SATURATING or not self.saturated.isdisjoint(slots):
-            self.saturated.add(result)
+    for slot in program.needed(results):
+        name, arguments, *_ = nodes[slot]
+        exponential = name == "^" and nodes[arguments[1]].degree
+        if exponential or name in SATURATING or saturated.intersection(arguments):
+            saturated.add(slot)
         rule = LOGARITHMIC_SLOPES.get(name)
-        if all(map(self.is_positive, slots[:1] if name == "power" else slots)):
+        bases = arguments[:1] if name == "^" else arguments
+        if all(a in logarithmic or (nodes[a].value or 0) > 0 for a in bases):
             rule = LOGARITHMIC_CHAIN.get(name, rule)
-        if rule and result not in self.program.complex:
-            self.logarithmic[result] = self.expand(rule, step)
-        if any(self.program.constants[self.slope(slot)] != 0 for slot in slots):
-            rule = OPERATIONS[name].slope
-            if rule is None:
-                raise NotDifferentiable
-            self.slopes[result] = self.expand(rule, step)
-
-    def is_positive(self, slot: int) -> bool:
-        constant = self.program.constants[slot]
-        return slot in self.logarithmic or (
-            isinstance(constant, float) and constant > 0
-        )
-
-    def expand(self, rule: str, step: Step) -> int:
-        slots = dict(zip("abc", step.slots, strict=False), f=step.result)
-        damp = not self.saturated.isdisjoint(step.slots)
-
-        def apply(name: str, *arguments: int) -> int:
-            return self.program.apply(
-                "damped" if damp and name == "multiply" else name, *arguments
-            )
-
-        def meaning(name: str) -> int:
-            slot = slots[name[-1]]
-            if name[0] == "r" and slot in self.logarithmic:
-                return self.logarithmic[slot]
-            if name[0] == "r":
-                return apply("divide", self.slope(slot), slot)
-            return self.slope(slot) if name[0] == "d" else slot
-
-        return interpret(rule, meaning, self.program.number, apply)
+        if rule:
+            logarithmic[slot] = gradient(rule, slot)
+        if rule := OPERATIONS[name].slope:
+            slopes[slot] = gradient(rule, slot)
+        elif any(slopes[argument] for argument in arguments):
+            return None
+    return slopes

@@ -5,7 +5,8 @@ nearest and may give NaN; `rounded_outward` mends both.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,33 +40,38 @@ def rounded_outward(a: Interval) -> Interval:
     high = np.maximum(a.high, -LARGEST)
     low -= ELEMENTARY_ROUNDING * np.abs(low)
     high += ELEMENTARY_ROUNDING * np.abs(high)
-    return without_nan(Interval(low, high, a.jumps, a.gaps))
+    return without_nan(Interval(low, high))
 
 
 def without_nan(a: Interval) -> Interval:
-    """With unknown bounds as infinite ones."""
-    return Interval(np.fmax(a.low, -np.inf), np.fmin(a.high, np.inf), a.jumps, a.gaps)
+    """The bounds alone, with unknown ones as infinite."""
+    return Interval(np.fmax(a.low, -np.inf), np.fmin(a.high, np.inf))
 
 
 def unbounded(a: Interval, mask: Any) -> Interval:
     """The whole real line where a mask is set."""
-    if not np.any(mask):
+    if not np.count_nonzero(mask):
         return a
-    low = np.where(mask, -np.inf, a.low)
-    high = np.where(mask, np.inf, a.high)
-    return Interval(low, high, a.jumps, a.gaps)
+    return a._replace(
+        low=np.where(mask, -np.inf, a.low), high=np.where(mask, np.inf, a.high)
+    )
 
 
 def _hull(*values: Any) -> Interval:
     return Interval(reduce(np.fmin, values), reduce(np.fmax, values))
 
 
+def _ends(a: Interval) -> tuple[Any, ...]:
+    return (a.low,) if a.low is a.high else (a.low, a.high)
+
+
+def _at_corners(function: Function, *arguments: Interval) -> Interval:
+    """The hull of a function's values at the ends of its arguments, NaN aside."""
+    return _hull(*starmap(function, product(*map(_ends, arguments))))
+
+
 def _padded(a: Interval, margin: Any) -> Interval:
     return a._replace(low=a.low - margin, high=a.high + margin)
-
-
-def _within(a: Interval, size: Any) -> Interval:
-    return Interval(np.fmax(a.low, -size), np.fmin(a.high, size))
 
 
 def _holds_zero(a: Interval) -> Any:
@@ -148,24 +154,19 @@ def subtract(a: Interval, b: Interval) -> Interval:
 
 
 def multiply(a: Interval, b: Interval) -> Interval:
-    low, high, *_ = _hull(*(x * y for x in _ends(a) for y in _ends(b)))
-    unknown = np.isnan(low)  # only zero times infinity, at every corner
-    if unknown.any():
-        return Interval(np.where(unknown, 0.0, low), np.where(unknown, 0.0, high))
-    return Interval(low, high)
-
-
-def _ends(a: Interval) -> tuple[Any, ...]:
-    return (a.low,) if a.low is a.high else (a.low, a.high)
+    hull = _at_corners(np.multiply, a, b)
+    unknown = np.isnan(hull.low)  # only zero times infinity, at every corner
+    if np.count_nonzero(unknown):
+        return Interval(*(np.where(unknown, 0.0, end) for end in hull[:2]))
+    return hull
 
 
 def divide(a: Interval, b: Interval) -> Interval:
     pole = _holds_zero(b)
     if not pole.any():
-        return _hull(*(x / y for x in _ends(a) for y in _ends(b)))
+        return _at_corners(np.divide, a, b)
     # An end at zero is approached from inside the interval.
-    ends = (b.low + 0.0, -(0.0 - b.high))
-    quotient = _hull(*(x / y for x in _ends(a) for y in ends))
+    quotient = _at_corners(np.divide, a, Interval(b.low + 0.0, -(0.0 - b.high)))
     crosses = (b.low < 0) & (b.high > 0)
     quotient = unbounded(quotient, crosses | (b.low == b.high) & pole)
     return quotient._replace(jumps=crosses, gaps=pole & _holds_zero(a))
@@ -181,8 +182,8 @@ def power(a: Interval, b: Interval) -> Interval:
     """a^b. A negative base has a power only where the exponent is a whole number."""
     if b.low is b.high and np.ndim(b.low) == 0 and b.low % 1 == 0:
         return _whole_power(a, b.low)
-    base = (np.maximum(a.low, 0.0) + 0.0, a.high + 0.0)
-    result = _hull(*(x**y for x in base for y in _ends(b)))
+    base = Interval(np.maximum(a.low, 0.0) + 0.0, a.high + 0.0)
+    result = _at_corners(np.power, base, b)
     gaps = a.low < 0
     result = unbounded(result, (a.high < 0) | gaps & (np.ceil(b.low) <= b.high))
     if np.any(whole := gaps & (b.low == b.high) & (b.low % 1 == 0)):
@@ -207,7 +208,7 @@ def wave(function: Function, crest: float) -> Rule:
     """The rule of the sine or cosine, which has a maximum at `crest` turns."""
 
     def rule(a: Interval) -> Interval:
-        ends = _hull(function(a.low), function(a.high))
+        ends = _at_corners(function, a)
         first = a.low / (2 * np.pi) - crest
         last = a.high / (2 * np.pi) - crest
         low = np.where(_holds_whole_number(first - 0.5, last - 0.5), -1.0, ends.low)
@@ -223,7 +224,7 @@ def tan(a: Interval) -> Interval:
 
 
 def arctan2(y: Interval, x: Interval) -> Interval:
-    corners = _hull(*(np.arctan2(b, a) for b in _ends(y) for a in _ends(x)))
+    corners = _at_corners(np.arctan2, y, x)
     cut = _holds_zero(y) & (x.low < 0)
     low = np.where(cut, -np.pi, corners.low)
     high = np.where(cut, np.pi, corners.high)
@@ -263,19 +264,29 @@ def where(condition: Interval, a: Interval, b: Interval) -> Interval:
     return Interval(low, high, jumps, first & a.gaps | second & b.gaps)
 
 
-def copysign(a: Interval, b: Interval) -> Interval:
-    size = absolute(a)
-    return where(_condition(b.low > 0, b.high < 0, b.gaps), size, negative(size))
+def slope_of(slope: Interval, function: Interval) -> Interval:
+    """A slope is unbounded where its function may jump."""
+    return unbounded(slope, function.jumps)
 
 
 # Special functions. An order n is a constant.
 
 
+def bessel(letter: str, suffix: str, n: float, a: Any) -> Any:
+    """SciPy's jv, iv or ive, or their faster forms for the orders 0 and 1."""
+    if n in (0, 1):
+        return getattr(scipy.special, f"{letter}{n:.0f}{suffix}")(a)
+    return getattr(scipy.special, f"{letter}v{suffix}")(n, a)
+
+
 def _oscillating(function: Function, n: Interval, a: Interval, size: Any) -> Interval:
     """By the error of linear interpolation, for |f| ≤ size and |f|, |f''| ≤ 1."""
-    ends = _hull(function(int(n.low), a.low), function(int(n.low), a.high))
+    ends = _at_corners(partial(function, int(n.low)), a)
     margin = (a.high - a.low) ** 2 / 8 + SPECIAL_ROUNDING
-    return _within(_padded(ends, margin), np.minimum(size, 1.0))
+    size = np.minimum(size, 1.0)
+    return Interval(
+        np.fmax(ends.low - margin, -size), np.fmin(ends.high + margin, size)
+    )
 
 
 def bessel_j(n: Interval, a: Interval) -> Interval:
@@ -293,6 +304,22 @@ def bessel_i(n: Interval, a: Interval) -> Interval:
     ends = _ends(a if n.low % 2 else absolute(a))
     values = [scipy.special.iv(n.low, np.clip(x, -1e3, 1e3)) for x in ends]
     return _loosened(_hull(*values))
+
+
+def scaled_bessel_i(n: Interval, a: Interval) -> Interval:
+    """f = exp(−a)·Iₙ(a) for a ≥ 0. It falls for n = 0, which bounds the other orders.
+
+    For those, exp(a)·f and √a·f rise: Baricz, "Bounds for modified Bessel functions of
+    the first and second kinds".
+    """
+    low = np.maximum(a.low, 0.0)
+    ceiling = scipy.special.i0e(low)
+    if n.low == 0:
+        return _loosened(Interval(scipy.special.i0e(a.high), ceiling))
+    ratio = np.fmin(np.exp(a.high - low), np.sqrt(a.high / low))
+    first = bessel("i", "e", n.low, low) / ratio
+    last = bessel("i", "e", n.low, a.high) * ratio
+    return _loosened(Interval(np.fmax(first, 0.0), np.fmin(last, ceiling)))
 
 
 def erfc(a: Interval) -> Interval:
@@ -325,7 +352,7 @@ def gammaln(a: Interval) -> Interval:
 
 def polygamma(n: Interval, a: Interval) -> Interval:
     """Monotone on the positive axis, and for even n between any two poles."""
-    ends = _hull(*(scipy.special.polygamma(int(n.low), x) for x in _ends(a)))
+    ends = _at_corners(partial(scipy.special.polygamma, int(n.low)), a)
     ends = _padded(_loosened(ends), SPECIAL_ROUNDING)
     return unbounded(ends, a.low <= 0 if n.low % 2 else _holds_pole_of_gamma(a))
 

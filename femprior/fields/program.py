@@ -1,225 +1,179 @@
-"""A straight-line program of NumPy calls, with constant folding and shared terms."""
+"""A formula as a straight-line program of real operations.
 
-from collections.abc import Callable, Iterable, Sequence
-from copy import copy
+Constants are folded, equal terms are shared, and complex values are split into their
+parts. So values, derivatives and enclosures all come from one list of real steps.
+"""
+
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from femprior.fields.operations import (
     COMPLEX_DEFINITIONS,
+    CONDITIONS,
     DEFINITIONS,
-    INFIX,
     OPERATIONS,
-    PREFIX,
 )
-from femprior.fields.syntax import Node, parse
+from femprior.fields.syntax import Term, evaluate, parse
 
-LINEAR = ("add", "subtract", "negative")
-REAL_VALUED = ("real", "imag", "not_equal")
-CONDITIONS = ("greater", "greater_equal", "not_equal")
-# Given real arrays these give real arrays, so they may overwrite a spent argument.
-IN_PLACE = (*LINEAR, "multiply", "divide", "square", "sqrt", "exp", "log", "sin", "cos")
+LINEAR = ("+", "-", "negative")
+
+_parsed = cache(parse)
 
 
-class Step(NamedTuple):
-    """An operation in the order of execution."""
+class Node(NamedTuple):
+    """An input, a number, an operation, or the two parts of a complex value."""
 
-    result: int
     name: str
-    slots: tuple[int, ...]
-    spent: list[int]  # the arguments that no later step needs
+    arguments: tuple[int, ...] = ()
+    degree: int = 0  # 0 for a constant, 1 for an affine function of θ, else 2
+    value: float | None = None  # of a number
 
 
 class Program:
-    """Values are known by their slot. The first slots hold the inputs, which are real.
+    """A list of nodes, each known by its slot: its place in the list.
 
-    Of those, `variables` count as θ. A program that is `derived` from another drops
-    terms with a factor of zero, whereas the user's 0*log(x) stays undefined for x < 0.
+    The first slots hold the variables θ, and then any other inputs.
     """
 
-    def __init__(self, inputs: int, variables: int, *, derived: bool = False) -> None:
+    def __init__(self, variables: int, inputs: int) -> None:
         self.inputs = inputs
-        self.derived = derived
-        self.constants: list[Any] = [None] * inputs  # None where the value varies
-        # 0 for a constant, 1 for an affine function of θ, 2 for anything else.
-        self.degrees = [1] * variables + [2] * (inputs - variables)
-        self.complex: set[int] = set()
-        self.sources: dict[int, tuple[str, tuple[int, ...]]] = {}
-        self._known: dict[Any, int] = {}
+        self.nodes = [Node("input", (), 1 + (i >= variables)) for i in range(inputs)]
+        self._slots: dict[Node, int] = {}
+        self.zero = self.number(0)
 
-    def extension(self) -> "Program":
-        """A copy to which derived steps can be added."""
-        program = copy(self)
-        vars(program).update({name: copy(value) for name, value in vars(self).items()})
-        program.derived = True
+    def copy(self) -> "Program":
+        program = Program(0, self.inputs)
+        program.nodes = self.nodes.copy()
+        program._slots = self._slots.copy()
         return program
 
-    def number(self, value: Any) -> int:
+    def number(self, value: complex) -> int:
         """The slot of a constant."""
-        is_complex = np.iscomplexobj(value)
-        value = np.complex128(value) if is_complex else np.float64(value)
-        return self._slot(repr(value), value, 0, is_complex)
+        if isinstance(value, complex):
+            return self.apply("complex", *map(self.number, (value.real, value.imag)))
+        return self._slot(Node("number", value=np.float64(value)))
+
+    def is_complex(self, slot: int) -> bool:
+        return self.nodes[slot].name == "complex"
+
+    def parts(self, slot: int) -> tuple[int, ...]:
+        """The slots of the real and the imaginary part."""
+        return (
+            self.nodes[slot].arguments if self.is_complex(slot) else (slot, self.zero)
+        )
+
+    def needed(self, results: Iterable[int]) -> list[int]:
+        """The slots of the operations that some results need, in ascending order."""
+        needed = set(results)
+        for slot in range(max(needed, default=0), -1, -1):
+            if slot in needed:
+                needed.update(self.nodes[slot].arguments)
+        return sorted(slot for slot in needed if self.nodes[slot].arguments)
 
     def apply(self, name: str, *slots: int) -> int:
-        """The slot of an operation's result.
+        """The slot of a function's value; TypeError if it takes no complex numbers."""
+        if name == "complex":
+            return self._slot(Node(name, slots))
+        rule = self._rewritten(name, slots) or DEFINITIONS.get(name)
+        if any(map(self.is_complex, slots)):
+            rule = self._complex_rule(name, slots[-1], rule)
+        if rule:
+            names = dict(zip("abc", slots, strict=False))
+            names.update(zip("xy", self.parts(slots[0]), strict=True))
+            if len(slots) > 1:
+                names.update(zip("uv", self.parts(slots[1]), strict=True))
+            return self.expand(rule, names.__getitem__)
+        nodes = [self.nodes[slot] for slot in slots]
+        degrees = [node.degree for node in nodes]
+        if not any(degrees):
+            values = (node.value for node in nodes)
+            return self.number(OPERATIONS[name].function(*values))
+        if name == "square" and nodes[0].name == "hypot":  # |z|² is smooth at 0
+            squares = (self.apply(name, slot) for slot in nodes[0].arguments)
+            return self.apply("+", *squares)
+        degree = max(degrees) if name in LINEAR else 2
+        if name == "*" or (name == "/" and not degrees[1]):
+            degree = min(sum(degrees), 2)
+        return self._slot(Node(name, slots, degree))
 
-        Raises TypeError if it needs real arguments and has others, and ArithmeticError
-        if the user's finite constants give one that is not finite.
+    def expand(self, rule: str, meaning: Callable[[str], int], times: str = "*") -> int:
+        """The slot of a rule's value, given the slots that its names stand for.
+
+        Its products are taken by the operation `times`.
         """
-        is_complex = not self.complex.isdisjoint(slots)
-        definition = COMPLEX_DEFINITIONS.get(name) if is_complex else None
-        if definition := definition or DEFINITIONS.get(name):
-            return self.expand(definition, **dict(zip("abc", slots, strict=False)))
-        if is_complex and OPERATIONS[name].split is None:
-            raise TypeError(f"{name} needs real arguments")
-        known = [self.constants[slot] for slot in slots]
-        if (
-            self.derived
-            and (slot := self._without_zeros(name, slots, known)) is not None
-        ):
-            return slot
-        if all(value is not None for value in known):
-            value = OPERATIONS[name].function(*known)
-            if not self.derived and np.isfinite(known).all() and not np.isfinite(value):
-                raise ArithmeticError(value, known)
-            return self.number(value)
-        if (slot := self._rewritten(name, slots, known)) is not None:
-            return slot
-        is_complex &= name not in REAL_VALUED
-        slot = self._slot((name, slots), None, self._degree(name, slots), is_complex)
-        self.sources[slot] = (name, slots)
+
+        def apply(term: Term, *slots: int) -> int:
+            if slots:
+                return self._simplified(times if term.text == "*" else term.text, slots)
+            if term.kind == "number":
+                return self.number(literal(term.text))
+            return self.number(np.pi) if term.text == "pi" else meaning(term.text)
+
+        return evaluate(_parsed(rule, "a rule"), apply)
+
+    def _slot(self, node: Node) -> int:
+        slot = self._slots.setdefault(node, len(self.nodes))
+        if slot == len(self.nodes):
+            self.nodes.append(node)
         return slot
 
-    def expand(self, rule: str, **slots: int) -> int:
-        """The slot of a rule's value, given the slots that its names stand for."""
-        return interpret(rule, slots.__getitem__, self.number, self.apply)
-
-    def schedule(self, results: Iterable[int]) -> list[Step]:
-        """The steps that some results need."""
-        needed = set(results)
-        steps = []
-        for result, (name, slots) in reversed(self.sources.items()):
-            if result in needed:
-                steps.append(Step(result, name, slots, list(set(slots) - needed)))
-                needed.update(slots)
-        return steps[::-1]
-
-    def run(self, steps: Sequence[Step], inputs: Sequence[Any]) -> list[Any]:
-        """The values by slot, among them the results that the steps were made for."""
-        values = [*inputs, *self.constants[len(inputs) :]]
-        owned: set[int] = set()  # slots whose memory nothing else can see
-        for result, name, slots, spent in steps:
-            function = OPERATIONS[name].function
-            arguments = [values[slot] for slot in slots]
-            if name in IN_PLACE:
-                spare = next((values[slot] for slot in spent if slot in owned), None)
-                values[result] = function(
-                    *arguments, out=spare if _fits(spare, arguments) else None
-                )
-                owned.add(result)
-            else:
-                values[result] = function(*arguments)
-                owned.difference_update(slots)  # `real` gives a view
-            for slot in spent:
-                values[slot] = None
-        return values
-
-    def _slot(self, key: Any, value: Any, degree: int, is_complex: bool) -> int:
-        if key not in self._known:
-            self._known[key] = len(self.constants)
-            self.constants.append(value)
-            self.degrees.append(degree)
-            if is_complex:
-                self.complex.add(self._known[key])
-        return self._known[key]
-
-    def _degree(self, name: str, slots: tuple[int, ...]) -> int:
-        degrees = [self.degrees[slot] for slot in slots]
-        if name == "multiply" or (name == "divide" and degrees[1] == 0):
-            return min(sum(degrees), 2)
-        return max(degrees) if name in LINEAR else 2
-
-    def _rewritten(
-        self, name: str, slots: tuple[int, ...], known: list[Any]
-    ) -> int | None:
+    def _rewritten(self, name: str, slots: tuple[int, ...]) -> str | None:
         """An equal form that is cheaper, or has a tighter range or a safer slope."""
-        a = slots[0]
-        b = slots[-1]
-        source, inner = self.sources.get(a, ("", ()))
-        if name == "power" and b in self.complex and a not in self.complex:
-            return self.apply(name, self.apply("multiply", a, self.number(1 + 0j)), b)
-        if name == "power" and b not in self.complex and known[1] in (0.5, 1, 2):
-            return self.apply({0.5: "sqrt", 1: "identity", 2: "square"}[known[1]], a)
-        if name == "multiply" and a == b:
-            return self.apply("square", a)
-        if name == "square" and source == "hypot":  # |z|² is smooth at 0
-            return self.expand("a^2 + b^2", a=inner[0], b=inner[1])
-        if name == "not_equal" and source in CONDITIONS and known[1] == 0:
-            return a
+        first = self.nodes[slots[0]]
+        match name, first.value, self.nodes[slots[-1]].value:
+            case "^", _, 0.5:
+                return "sqrt(a)"
+            case "^", _, 1:
+                return "a"
+            case "^", _, 2:
+                return "square(a)"
+            case "*", _, _ if slots[0] == slots[1]:
+                return "square(a)"
+            case "arctan2", 0, _:
+                return "pi*(b < 0)"
+            case "nonzero", _, _ if first.name in CONDITIONS:
+                return "a"
         return None
 
-    def _without_zeros(
-        self, name: str, slots: tuple[int, ...], known: list[Any]
-    ) -> int | None:
-        """The result if a 0 or a 1 among the arguments decides it."""
-        match name, *known:
-            case ("multiply" | "damped" | "divide", 0, _) | (
-                "multiply" | "damped",
-                _,
-                0,
-            ):
-                return self.number(0)
-            case ("add" | "subtract", _, 0) | ("multiply" | "damped" | "divide", _, 1):
+    def _complex_rule(self, name: str, last: int, otherwise: str | None) -> str:
+        """The rule of a function that has a complex argument."""
+        power = self.nodes[last].value
+        if name == "/" and not self.is_complex(last):
+            return "complex(x/b, y/b)"
+        if name == "^" and power is not None and power % 1 == 0 and abs(power) < 2**16:
+            # By repeated squaring, which meets no branch cut.
+            if power <= 0:
+                return "1/a^-b" if power else "complex(1, 0)"
+            return "a*a^(b - 1)" if power % 2 else "square(a^(b/2))"
+        rule = COMPLEX_DEFINITIONS.get(name, otherwise)
+        if not rule:
+            raise TypeError(f"{name} needs real arguments")
+        return rule
+
+    def _simplified(self, name: str, slots: tuple[int, ...]) -> int:
+        """`apply`, unless a 0 or a 1 among the arguments decides the result.
+
+        This is for rules only: a user's 0*log(x) stays undefined for x < 0.
+        """
+        match name, *(self.nodes[slot].value for slot in slots):
+            case ("*" | "damped" | "/", 0, _) | ("*" | "damped", _, 0):
+                return self.zero
+            case ("+" | "-", _, 0) | ("*" | "damped" | "/", _, 1):
                 return slots[0]
-            case ("add", 0, _) | ("multiply" | "damped", 1, _):
+            case ("+", 0, _) | ("*" | "damped", 1, _):
                 return slots[1]
-            case ("subtract", 0, _):
+            case ("-", 0, _):
                 return self.apply("negative", slots[1])
             case ("damped", float(c), _) | ("damped", _, float(c)) if np.isfinite(c):
-                return self.apply("multiply", *slots)
+                return self.apply("*", *slots)
             case ("select", _, 0, 0):
-                return self.number(0)
-        return None
+                return self.zero
+        return self.apply(name, *slots)
 
 
-def interpret(
-    rule: str,
-    meaning: Callable[[str], Any],
-    number: Callable[[Any], Any],
-    apply: Callable[..., Any],
-) -> Any:
-    """The value of a rule, in the arithmetic that `number` and `apply` provide."""
-
-    def value(node: Node) -> Any:
-        parts = [value(part) for part in node.parts]
-        match node.kind:
-            case "number":
-                return number(
-                    complex(node.text) if "j" in node.text else float(node.text)
-                )
-            case "name":
-                return number(np.pi) if node.text == "pi" else meaning(node.text)
-            case "call":
-                return apply(node.text, *parts)
-            case "prefix":
-                return apply(PREFIX[node.text], *parts)
-        total = parts[0]
-        for sign, part in zip(node.text.split(), parts[1:], strict=True):
-            total = apply(INFIX[sign], total, part)
-        return total
-
-    return value(_tree(rule))
-
-
-@cache
-def _tree(rule: str) -> Node:
-    return parse(rule, "a rule")
-
-
-def _fits(spare: Any, arguments: list[Any]) -> bool:
-    """Whether an array can hold the result of an operation on these arguments."""
-    return isinstance(spare, np.ndarray) and all(
-        each.dtype == float and each.shape in ((), spare.shape) for each in arguments
-    )
+def literal(text: str) -> complex:
+    """The value of a number as it is written in a formula."""
+    return complex(text) if "j" in text else float(text)

@@ -1,12 +1,12 @@
-"""The grammar of formulas. Text becomes a tree; Python never evaluates it."""
+"""The grammar of formulas. Text becomes postfix terms; Python never evaluates it."""
 
 import re
 import unicodedata
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
 from femprior.errors import InputError
 
-LONGEST = 20_000  # characters: a 50 × 50 matrix fits
 # Levels of brackets, signs and powers. This is well within Python's recursion limit.
 DEEPEST = 60
 
@@ -38,7 +38,8 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 # Loosest first. Unlike in Python, `x > 0 & y > 0` means what it says.
 LEVELS = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/", "//", "%"), ("^",))
 BINDING = {sign: level for level, signs in enumerate(LEVELS) for sign in signs}
-PREFIXES = {"~": BINDING["<"], "-": BINDING["^"], "+": BINDING["^"], "√": BINDING["^"]}
+# The function that each prefix stands for.
+PREFIXES = {"~": "not", "-": "negative", "+": "identity", "√": "sqrt"}
 ADVICE = {
     ".": "A formula has no attributes or modules: write sin(x), not np.sin(x).",
     "=": "Give only the right-hand side, or compare with ==.",
@@ -53,6 +54,9 @@ ADVICE = {
 }
 
 
+Value = TypeVar("Value")
+
+
 class Token(NamedTuple):
     kind: str  # number, raised, name, sign or end
     text: str
@@ -60,24 +64,33 @@ class Token(NamedTuple):
     end: int
 
 
-class Node(NamedTuple):
-    """A number, name, call, keyword, list, index, prefix, or chain of operations."""
+class Term(NamedTuple):
+    """A term in postfix order, which takes the `operands` values before it.
+
+    Its kind is number, name, call, operator, list, index or keyword. The operator of a
+    chain of comparisons holds all their signs, with blanks between them.
+    """
 
     kind: str
     text: str
-    parts: tuple["Node", ...] = ()
-    source: str = ""  # as typed; kept for arguments and the entries of lists
+    operands: int = 0
+    source: str = ""  # of an argument or a list's entry that ends here, as typed
 
 
-def parse(text: str, what: str) -> Node:
-    """The tree of a formula. `what` names the formula in messages."""
-    if len(text) > LONGEST:
-        raise InputError(
-            f"The formula for {what} is too long: {len(text):,} characters, and the "
-            f"limit is {LONGEST:,}. Give a Python function instead."
-        )
-    entries = _Parser(text, what).entries("")
-    return entries[0] if len(entries) == 1 else Node("list", "", entries, text.strip())
+def parse(text: str, what: str) -> list[Term]:
+    """The terms of a formula. `what` names the formula in messages."""
+    parser = _Parser(text, what)
+    parser.group("")
+    return parser.terms
+
+
+def evaluate(terms: Iterable[Term], apply: Callable[..., Value]) -> Value:
+    """The value of a formula, if `apply(term, *operands)` gives that of each term."""
+    stack: list[Value] = []
+    for term in terms:
+        start = len(stack) - term.operands
+        stack[start:] = [apply(term, *stack[start:])]
+    return stack[0]
 
 
 def normal(name: str) -> str:
@@ -95,16 +108,15 @@ def _token(match: re.Match[str]) -> Token:
 
 
 class _Parser:
-    """Precedence climbing."""
+    """Precedence climbing. Each method adds the terms of what it reads."""
 
     def __init__(self, text: str, what: str) -> None:
         self.text = text
         self.what = what
-        self.tokens = [
-            *map(_token, TOKEN.finditer(text)),
-            Token("end", "", len(text), len(text)),
-        ]
+        end = Token("end", "", len(text), len(text))
+        self.tokens = [*map(_token, TOKEN.finditer(text)), end]
         self.position = self.depth = 0
+        self.terms: list[Term] = []
 
     @property
     def next(self) -> Token:
@@ -114,88 +126,94 @@ class _Parser:
     def sign(self) -> str | None:
         return self.next.text if self.next.kind in ("sign", "end") else None
 
-    def take(self) -> Token:
+    def take(self) -> str:
         self.position += 1
-        return self.tokens[self.position - 1]
+        return self.tokens[self.position - 1].text
 
-    def entries(self, closer: str) -> tuple[Node, ...]:
-        """Expressions between commas, up to and with the closing bracket."""
-        entries = [self.entry()]
+    def emit(self, kind: str, text: str, operands: int = 0) -> None:
+        self.terms.append(Term(kind, text, operands))
+
+    def group(self, closer: str) -> None:
+        """What stands in brackets: a list, if they are square or hold commas."""
+        count = self.entries(closer)
+        if count > 1 or closer == "]":
+            self.emit("list", "", count)
+
+    def entries(self, closer: str) -> int:
+        """Count the expressions between commas, up to and with the closing bracket."""
+        self.entry()
+        count = 1
         while self.sign == ",":
             self.take()
             if self.sign != closer:
-                entries.append(self.entry())
-        if self.sign != closer:
-            if self.next.kind in ("name", "number") or self.sign in ("(", "[", "√"):
-                self.unexpected(
-                    "An operator or a comma is missing: write 2*x, not 2x, and sin(x), "
-                    "not sin x."
-                )
-            self.unexpected(
-                f"Close the bracket with {closer}." if closer else "Remove it."
+                self.entry()
+                count += 1
+        if self.sign == closer:
+            self.take()
+            return count
+        if self.next.kind in ("name", "number") or self.sign in ("(", "[", "√"):
+            raise self.unexpected(
+                "An operator or a comma is missing: write 2*x, not 2x, and sin(x), "
+                "not sin x."
             )
-        self.take()
-        return tuple(entries)
+        raise self.unexpected(
+            f"Close the bracket with {closer}." if closer else "Remove it."
+        )
 
-    def entry(self) -> Node:
+    def entry(self) -> None:
         keyword = ""
-        if (
-            self.depth
-            and self.next.kind == "name"
-            and self.tokens[self.position + 1].text == "="
-        ):
-            keyword = self.take().text
+        named = self.depth and self.next.kind == "name"
+        if named and self.tokens[self.position + 1].text == "=":
+            keyword = self.take()
             self.take()
         start = self.next.start
-        node = self.expression(0)._replace(
-            source=self.text[start : self.tokens[self.position - 1].end]
-        )
-        return Node("keyword", keyword, (node,)) if keyword else node
+        self.expression(0)
+        if keyword:
+            self.emit("keyword", keyword, 1)
+        source = self.text[start : self.tokens[self.position - 1].end]
+        self.terms[-1] = self.terms[-1]._replace(source=source)
 
-    def expression(self, loosest: int) -> Node:
-        self.descend()
-        node = self.operand()
-        while (level := BINDING.get(self.sign or "", -1)) >= loosest:
-            signs = []
-            parts = [node]
-            while self.sign in LEVELS[level]:
-                signs.append(self.take().text)
-                parts.append(self.expression(level if signs[-1] == "^" else level + 1))
-            node = Node("chain", " ".join(signs), tuple(parts))
-        self.depth -= 1
-        return node
-
-    def operand(self) -> Node:
-        if self.sign in PREFIXES:
-            sign = self.take().text
-            return Node("prefix", sign, (self.expression(PREFIXES[sign]),))
-        node = self.atom()
+    def expression(self, loosest: int) -> None:
         depth = self.depth
-        while self.sign == "[" and node.kind != "number":
+        self.descend()
+        self.operand()
+        while (level := BINDING.get(self.sign or "", -1)) >= loosest:
+            signs = [self.take()]
+            self.expression(level if signs == ["^"] else level + 1)
+            while signs[0] in COMPARISONS and self.sign in COMPARISONS:
+                signs.append(self.take())
+                self.expression(level + 1)
+            self.emit("operator", " ".join(signs), len(signs) + 1)
+        self.depth = depth
+
+    def operand(self) -> None:
+        if self.sign in PREFIXES:
+            sign = self.take()
+            self.expression(BINDING["<" if sign == "~" else "^"])
+            self.emit("operator", PREFIXES[sign], 1)
+            return
+        self.atom()
+        while self.sign == "[" and self.terms[-1].kind != "number":
             self.take()
             self.descend()
-            node = Node("index", "", (node, *self.entries("]")))
-        self.depth = depth
+            self.emit("index", "", 1 + self.entries("]"))
         if self.next.kind == "raised":
-            node = Node("chain", "^", (node, Node("number", self.take().text)))
-        return node
+            self.emit("number", self.take())
+            self.emit("operator", "^", 2)
 
-    def atom(self) -> Node:
+    def atom(self) -> None:
+        kind = self.next.kind
         if self.sign in ("(", "["):
-            closer = ")" if self.take().text == "(" else "]"
-            entries = self.entries(closer)
-            return (
-                entries[0]
-                if closer == ")" and len(entries) == 1
-                else Node("list", "", entries)
-            )
-        if self.next.kind not in ("number", "name"):
-            self.unexpected("A number, a name or a bracket belongs there.")
-        token = self.take()
-        if token.kind == "name" and self.sign == "(":
+            self.group(")" if self.take() == "(" else "]")
+            return
+        if kind not in ("number", "name"):
+            raise self.unexpected("A number, a name or a bracket belongs there.")
+        text = self.take()
+        if kind == "name" and self.sign == "(":
             self.take()
-            return Node("call", token.text, self.entries(")"))
-        return Node(token.kind, token.text)
+            self.emit("call", text, self.entries(")"))
+        else:
+            self.emit(kind, text)
 
     def descend(self) -> None:
         self.depth += 1
@@ -205,10 +223,10 @@ class _Parser:
                 f"{DEEPEST} levels. Simplify it, or give a Python function."
             )
 
-    def unexpected(self, remedy: str) -> NoReturn:
+    def unexpected(self, remedy: str) -> InputError:
         token = self.next
         if len(self.tokens) == 1:
-            raise InputError(
+            return InputError(
                 f"The formula for {self.what} is empty. Give one such as 1 + x^2."
             )
         found = (
@@ -217,7 +235,7 @@ class _Parser:
             else f"has an unexpected {token.text[:30]!r}"
         )
         near = self.text[max(token.start - 30, 0) : token.start + 30]
-        raise InputError(
+        return InputError(
             f"The formula for {self.what} {found} at character {token.start + 1}, in "
             f"{near!r}. {ADVICE.get(token.text, remedy)}"
         )

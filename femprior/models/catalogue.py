@@ -326,7 +326,7 @@ def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
         # A second wrapper, so that these arbitrary data set no scale for spot checks.
         shape = Vectorised(spec, "pdf", names).checked(points).shape[:-1]
     else:
-        formula = Formula(str(spec), names, what="pdf")
+        formula = Formula(spec, names, what="pdf")
         pdf = partial(_unpacked, formula)
         shape = formula.shape
     if shape:

@@ -59,8 +59,8 @@ class Subject:
         slopes = [field.derivative for field in varying if field.derivative]
         return cls(
             values,
-            tuple(field.enclose for field in varying if field.enclose),
-            tuple(slope.enclose for slope in slopes if slope.enclose),
+            tuple(field.formula.distinct.enclose for field in varying if field.formula),
+            tuple(slope.formula.distinct.enclose for slope in slopes if slope.formula),
             exact=bool(fields) and len(slopes) == len(varying),
             noise=max([0, *(field.noise for field in fields)]),
             relative_noise=max([0, *(field.relative_noise for field in fields)]),

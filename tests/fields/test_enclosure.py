@@ -8,7 +8,8 @@ import pytest
 import femprior as fp
 from femprior.fields import as_field
 from femprior.fields.formula import Formula
-from femprior.fields.operations import FUNCTIONS, INFIX, SYNONYMS
+from femprior.fields.operations import FUNCTIONS
+from femprior.fields.syntax import BINDING
 
 SQUARE = fp.box((0, 1), (0, 1))
 
@@ -50,6 +51,8 @@ ORACLE |= {
     "j0": lambda a: mp.besselj(0, a),
     "j1": lambda a: mp.besselj(1, a),
     "i0": lambda a: mp.besseli(0, a),
+    "i1": lambda a: mp.besseli(1, a),
+    "i0e": lambda a: mp.besseli(0, a) * mp.exp(-abs(a)),
     "minimum": min,
     "maximum": max,
     "clip": lambda a, b, c: min(max(a, b), c),
@@ -75,11 +78,10 @@ ORACLE |= {
     "|": lambda a, b: bool(a or b),
 }
 ORACLE |= {"^": ORACLE["power"], "%": ORACLE["mod"]}
-ARITY = dict.fromkeys(INFIX, 2) | FUNCTIONS
-ARITY = {name: count for name, count in ARITY.items() if name not in SYNONYMS}
+ARITY = dict.fromkeys(BINDING, 2) | FUNCTIONS
 STAIRCASES = {"floor", "ceil", "rint", "trunc", "//", "%", "mod", "fmod"}
 REAL_NAMES = """< <= > >= cbrt hypot logaddexp arctan2 gammaln j0 j1 i0 minimum maximum
-clip copysign heaviside"""
+clip copysign heaviside i1 i0e"""
 TAKES_REAL = (STAIRCASES - {"rint"}) | set(REAL_NAMES.split())
 Z = ("+", "x", ("*", 1j, "y"))
 
@@ -89,7 +91,7 @@ def text(tree):
     if not isinstance(tree, tuple):
         return f"({tree})"
     parts = map(text, tree[1:])
-    if tree[0] in INFIX:
+    if tree[0] in BINDING:
         return "(" + f" {tree[0]} ".join(parts) + ")"
     return f"{tree[0]}({', '.join(parts)})"
 
@@ -419,3 +421,41 @@ def test_real_slope_of_a_complex_value_shows_an_imaginary_jump():
     low, high = field("x + 1j*(x > 0.3)").derivative.enclose(segment(0, 1))
     assert (low.imag == -np.inf).all()
     assert (high.imag == np.inf).all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_list_of_like_entries_has_the_values_and_bounds_of_each_alone(seed):
+    """Such entries share their NumPy calls, in whatever order they stand."""
+    rng = np.random.default_rng(seed)
+    patterns = [text(random_tree(rng, 3, ["x", "y", "x*{0}", "y - {0}"])) for _ in "ab"]
+    entries = [
+        rng.choice(patterns).format(rng.choice([0, 0.5, 1, 2, -3])) for _ in range(12)
+    ]
+    vertices = rng.normal(size=(2, 1, 30)) + 0.2 * rng.normal(size=(2, 3, 30))
+    whole = Formula(entries, "xy")
+    alone = [Formula(entry, "xy") for entry in entries]
+    pairs = [(whole, alone)]
+    if whole.derivative([0]):
+        pairs.append((whole.derivative([0]), [f.derivative([0]) for f in alone]))
+    for together, apart in pairs:
+        found = np.array([together(*vertices[:, 0]), *together.enclose(vertices)])
+        expected = [[f(*vertices[:, 0]), *f.enclose(vertices)] for f in apart]
+        assert found.ravel() == pytest.approx(
+            np.swapaxes(expected, 0, 1).ravel(), rel=1e-9, abs=1e-12, nan_ok=True
+        )
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log", "arcsin", "arccos", "arctanh"])
+def test_real_numbers_on_a_branch_cut_take_numpy_s_side(name):
+    x = np.array([-3, -0.5, 0.5, 3])
+    expected = getattr(np, name)(x + 0j)
+    assert Formula(f"{name}(x + 0j)", "x")(x) == pytest.approx(expected, rel=1e-14)
+
+
+def test_a_large_matrix_has_few_distinct_slopes():
+    names = [f"x{i}" for i in range(50)]
+    matrix = Formula(f"diag({', '.join(f'exp({x})' for x in names)})", names)
+    low, high = matrix.derivative().distinct.enclose(np.tile([[0], [1]], (50, 1, 1)))
+    varying = high[:, 0] > 0  # the others are zero, unless their entry jumps
+    assert (len(high), varying.sum()) == (100, 50)
+    assert (low[varying], high[varying]) == (pytest.approx(1), pytest.approx(np.e))

@@ -1,0 +1,140 @@
+"""A program as few NumPy calls: operations that are alike share one.
+
+The entries of a list mostly differ in their constants alone, as the pixels of a camera
+do. Operations of one name whose arguments come from the same earlier steps form one
+step, with a row for each (Larsen and Amarasinghe, "Exploiting superword level
+parallelism with multimedia instruction sets").
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.fields.operations import CONDITIONS, OPERATIONS
+from femprior.fields.program import Program
+
+# Points are taken in blocks, so that a step's values stay in the processor's cache.
+BLOCK = 2**15
+# A constant exponent or order chooses the algorithm, so all rows of a step share it.
+HAS_ORDER = ("^", "polygamma", "bessel_j", "bessel_i", "scaled_i", "spherical_j")
+STAIRCASES = (*CONDITIONS, "sign", "floor", "ceil", "trunc", "rint", "//")
+# What stands for the step of a value that no step computes.
+INPUTS = 0
+CONSTANTS = -1
+
+
+class Operand(NamedTuple):
+    """Some rows of an earlier step's values, or else constants."""
+
+    step: int
+    rows: Any  # an index, or the constants themselves
+
+
+class Step(NamedTuple):
+    name: str
+    operands: list[Operand]
+    degree: int
+    piecewise_constant: bool
+    spent: list[int]  # the steps that no later one needs
+
+
+class Schedule:
+    """The steps that give some real results (n,) of a program.
+
+    Values have the shape (rows, 1, m). The middle axis is for an enclosure's vertices.
+    """
+
+    def __init__(self, program: Program, results: Array) -> None:
+        self._nodes = nodes = program.nodes
+        self._step = [INPUTS if node.degree else CONSTANTS for node in nodes]
+        self._row = list(range(len(nodes)))
+        members: dict[tuple, tuple[int, list[int]]] = {}
+        level = {slot for slot, node in enumerate(nodes) if not node.degree}
+        for slot in program.needed(np.unique(results).tolist()):
+            name, arguments, *_ = nodes[slot]
+            sources = [
+                (self._step[a], nodes[a].value if name in HAS_ORDER else None)
+                for a in arguments
+            ]
+            key = (name, *sources)
+            self._step[slot], slots = members.setdefault(key, (len(members) + 1, []))
+            self._row[slot] = len(slots)
+            slots.append(slot)
+            if name in STAIRCASES or level.issuperset(arguments):
+                level.add(slot)
+        self._members = [slots for _, slots in members.values()]
+
+        # Zeros are never written.
+        origins = np.where(
+            results == program.zero, np.nan, np.take(self._step, results)
+        )
+        self.outputs = []
+        for step in np.unique(origins[origins == origins]):
+            entries = np.flatnonzero(origins == step)
+            self.outputs.append((entries, self._operand(results[entries].tolist())))
+
+        self.steps: list[Step] = []
+        needed = {operand.step for _, operand in self.outputs} | {CONSTANTS}
+        self.widest = max(program.inputs, 1)
+        for slots in reversed(self._members):
+            columns = zip(*(nodes[slot].arguments for slot in slots), strict=True)
+            operands = [self._operand([*column]) for column in columns]
+            spent = {operand.step for operand in operands} - needed
+            needed |= spent
+            first = nodes[slots[0]]
+            is_level = slots[0] in level
+            self.steps.append(
+                Step(first.name, operands, first.degree, is_level, [*spent])
+            )
+            self.widest = max(self.widest, len(slots))
+        self.steps.reverse()
+
+    def _operand(self, slots: list[int]) -> Operand:
+        step = self._step[slots[0]]
+        if len(set(slots)) == 1:
+            slots = slots[:1]  # one row is broadcast
+        if step == CONSTANTS:
+            values = [self._nodes[slot].value for slot in slots]
+            column = np.reshape(values, (-1, 1, 1))  # type: ignore[arg-type]
+            return Operand(step, column if len(slots) > 1 else values[0])
+        rows = [self._row[slot] for slot in slots]
+        if step != INPUTS and slots == self._members[step - 1]:
+            return Operand(step, ...)
+        in_order = rows == [*range(rows[0], rows[-1] + 1)]
+        return Operand(
+            step, slice(rows[0], rows[-1] + 1) if in_order else np.array(rows)
+        )
+
+    def run(
+        self,
+        inputs: Array,
+        fetch: Callable[[list[Any], Operand], Any],
+        apply: Callable[[Step, list[Any]], Any],
+    ) -> Iterator[tuple[Array, slice, Any]]:
+        """Each result's entries, points and value, in the arithmetic that is given."""
+        size = BLOCK // self.widest + 1
+        for start in range(0, inputs.shape[-1], size):
+            points = slice(start, start + size)
+            values = [inputs[..., points]]
+            for step in self.steps:
+                values.append(apply(step, [fetch(values, x) for x in step.operands]))
+                for spent in step.spent:
+                    values[spent] = None  # type: ignore[call-overload]
+            for entries, operand in self.outputs:
+                yield entries, points, fetch(values, operand)
+
+    def write(self, inputs: Array, results: Array) -> None:
+        """Write the values at inputs (inputs, m) into zeros (n, m)."""
+        for entries, points, value in self.run(inputs[:, None], _fetch, _apply):
+            results[entries, None, points] = value
+
+
+def _fetch(values: list[Any], operand: Operand) -> Any:
+    step, rows = operand
+    return rows if step == CONSTANTS else values[step][rows]
+
+
+def _apply(step: Step, arguments: list[Any]) -> Any:
+    return OPERATIONS[step.name].function(*arguments)
