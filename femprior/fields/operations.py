@@ -179,6 +179,7 @@ DEFINITIONS = {
     "i0": "bessel_i(0, a)",
     "i1": "bessel_i(1, a)",
     "i0e": "scaled_i(0, abs(a))",
+    "i1e": "scaled_i(1, maximum(a, 0)) - scaled_i(1, maximum(0, -a))",
     "real": "x",
     "imag": "y",
     "conj": "a",
@@ -250,8 +251,8 @@ COMPLEX_DEFINITIONS = {
 ARITIES = {
     1: """negative reciprocal square sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin
         cos tan sec csc cot sinh cosh tanh sech csch coth arcsin arccos arctan arcsinh
-        arccosh arctanh radians degrees sinc erf erfc gammaln j0 j1 i0 i1 i0e real imag
-        conj angle abs sign floor ceil trunc rint""",
+        arccosh arctanh radians degrees sinc erf erfc gammaln j0 j1 i0 i1 i0e i1e real
+        imag conj angle abs sign floor ceil trunc rint""",
     2: "power hypot logaddexp arctan2 minimum maximum copysign heaviside mod fmod",
     3: "clip where",
 }

@@ -53,6 +53,7 @@ ORACLE |= {
     "i0": lambda a: mp.besseli(0, a),
     "i1": lambda a: mp.besseli(1, a),
     "i0e": lambda a: mp.besseli(0, a) * mp.exp(-abs(a)),
+    "i1e": lambda a: mp.besseli(1, a) * mp.exp(-abs(a)),
     "minimum": min,
     "maximum": max,
     "clip": lambda a, b, c: min(max(a, b), c),
@@ -81,7 +82,7 @@ ORACLE |= {"^": ORACLE["power"], "%": ORACLE["mod"]}
 ARITY = dict.fromkeys(BINDING, 2) | FUNCTIONS
 STAIRCASES = {"floor", "ceil", "rint", "trunc", "//", "%", "mod", "fmod"}
 REAL_NAMES = """< <= > >= cbrt hypot logaddexp arctan2 gammaln j0 j1 i0 minimum maximum
-clip copysign heaviside i1 i0e"""
+clip copysign heaviside i1 i0e i1e"""
 TAKES_REAL = (STAIRCASES - {"rint"}) | set(REAL_NAMES.split())
 Z = ("+", "x", ("*", 1j, "y"))
 
