@@ -1,7 +1,8 @@
 """A prior, its proof and its profiles as named arrays, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import comb
+from typing import Any
 
 import numpy as np
 
@@ -14,93 +15,72 @@ from femprior.domains.paths import Paths
 from femprior.errors import InputError
 from femprior.fem.flux import Flux
 from femprior.fem.function import Function
-from femprior.storage.container import Folder, nested
+from femprior.storage.container import Folder
 from femprior.storage.sampling import sampled_profiles
 
 # No solver goes this high; a file that does would only keep `load` busy.
 MAX_ORDER = {1: 64, 2: 32, 3: 16}
+# The attributes that are saved of each kind of object.
+SAVED: dict[type, tuple[str, ...]] = {
+    Function: ("mesh", "order", "values"),
+    PointMasses: ("points", "weights", "overlaps", "outline"),
+    Curve: (
+        *("psi", "outline", "points", "s", "density"),
+        *("potential", "bounds", "end_masses", "bias"),
+    ),
+    Paths: ("start", "step", "first", "tangent"),
+}
 
 
-class Packer:
-    """Collects the arrays of a prior. A mesh that functions share is kept once."""
-
-    def __init__(self) -> None:
-        self.arrays: dict[str, Array] = {}
-        self.meshes: list[Mesh] = []
-
-    def put(self, folder: str, **arrays: object) -> None:
-        """Keep as real numbers those that are not None."""
-        given = {
-            key: np.asarray(value, float)
-            for key, value in arrays.items()
-            if value is not None
-        }
-        self.arrays |= nested(folder, given)
-
-    def mesh(self, name: str, mesh: Mesh | None) -> None:
-        if mesh is None:
-            return
-        if mesh not in self.meshes:
-            self.arrays |= nested(f"meshes/{len(self.meshes)}", mesh_to_arrays(mesh))
-            self.meshes.append(mesh)
-        self.arrays[name] = np.array(self.meshes.index(mesh))
-
-    def function(self, name: str, function: Function) -> None:
-        self.mesh(f"{name}/mesh", function.mesh)
-        self.arrays[f"{name}/order"] = np.array(function.order, int)
-        self.put(name, values=function.values)
-
-    def masses(self, name: str, masses: PointMasses | None) -> None:
-        if masses is not None and masses.weights.any():
-            self.put(name, points=masses.points, weights=masses.weights)
-            self.put(name, overlaps=masses.overlaps)
-            self.mesh(f"{name}/outline", masses.outline)
-
-    def proof(self, proof: Proof) -> None:
-        """The fields and the path. The proof's ψ is that of the prior."""
+def pack(
+    prior: Distribution, proof: Proof | None, profiles: Mapping[str, Profile]
+) -> dict[str, Array]:
+    """The arrays of a result. The proof's ψ is that of the prior."""
+    tree: dict[str, Any] = {"layer": getattr(prior, "layer", None)}
+    match prior:
+        case MeshPrior():
+            boundary = prior.boundary if prior.boundary_mass else None
+            tree["density"] = {
+                "psi": prior.psi,
+                "mode": prior.peak,
+                "boundary": boundary,
+            }
+        case Curve():
+            tree["curve"] = prior.with_bias(profiles)
+        case PointMasses():
+            tree["masses"] = prior
+    if proof is not None:
         field = proof.field
         kind = "lagrange"
         if isinstance(field, FluxField):
             kind = "raviart-thomas" if field.weighted else "flux"
-        self.arrays["field/kind"] = np.array(kind)
-        self.arrays["field/order"] = np.array(field.order, int)
-        self.put("field", values=field.values)
-        if (path := proof.path) is not None:
-            self.put("path", start=path.start, step=path.step)
-            self.put("path", first=path.first, tangent=path.tangent)
+        tree["field"] = {"kind": kind, "order": field.order, "values": field.values}
+        tree["path"] = proof.path
+    tree["profiles"] = sampled_profiles(profiles, prior.outline)
+    meshes: list[Mesh] = []
+    arrays = dict(_flattened(tree, meshes))
+    for index, mesh in enumerate(meshes):
+        for name, array in mesh_to_arrays(mesh).items():
+            arrays[f"meshes/{index}/{name}"] = array
+    return arrays
 
 
-def pack(
-    prior: Distribution,
-    proof: Proof | None,
-    profiles: Mapping[str, Profile],
-) -> dict[str, Array]:
-    packer = Packer()
-    match prior:
-        case MeshPrior():
-            packer.function("density/psi", prior.psi)
-            packer.put("density", mode=prior.peak)
-            packer.masses("density/boundary", prior.boundary)
-        case Curve():
-            packer.function("curve/psi", prior.psi)
-            packer.mesh("curve/outline", prior.outline)
-            packer.put("curve", points=prior.points, s=prior.s, density=prior.density)
-            packer.put(
-                "curve",
-                potential=prior.potential,
-                bounds=prior.bounds,
-                end_masses=prior.end_masses,
-            )
-            packer.put("curve", bias=prior.with_bias(profiles).bias)
-        case PointMasses():
-            packer.masses("masses", prior)
-    if not isinstance(prior, PointMasses) and prior.layer is not None:
-        packer.arrays["layer"] = prior.layer
-    if proof is not None:
-        packer.proof(proof)
-    for name, function in sampled_profiles(profiles, prior.outline).items():
-        packer.function(f"profiles/{name}", function)
-    return packer.arrays
+def _flattened(
+    folder: Any, meshes: list[Mesh], path: str = ""
+) -> Iterator[tuple[str, Array]]:
+    """Each array under its path. A mesh is saved once, and named by its number."""
+    if type(folder) in SAVED:
+        folder = {name: getattr(folder, name) for name in SAVED[type(folder)]}
+    for name, value in folder.items():
+        if isinstance(value, (dict, *SAVED)):
+            yield from _flattened(value, meshes, f"{path}{name}/")
+        elif isinstance(value, Mesh):
+            if value not in meshes:
+                meshes.append(value)
+            yield path + name, np.array(meshes.index(value))
+        elif value is not None:
+            is_real = name not in ("kind", "order", "layer")
+            yield path + name, np.asarray(value, float if is_real else None)
 
 
 class Unpacker:
@@ -115,10 +95,8 @@ class Unpacker:
         index = int(folder.take(name, "i"))
         if index not in self.meshes:
             self.meshes[index] = mesh_from_arrays(self.root.folder(f"meshes/{index}"))
-        if self.meshes[index].dimension != dimension:
-            raise InputError(
-                f"'{folder.path}{name}' should be a mesh of dimension {dimension}"
-            )
+        fits = self.meshes[index].dimension == dimension
+        folder.require(fits, name, f"should be a mesh of dimension {dimension}")
         return self.meshes[index]
 
     def outline(self, folder: Folder) -> Mesh | None:
@@ -128,11 +106,7 @@ class Unpacker:
 
     def order(self, folder: Folder, dimension: int, least: int = 1) -> int:
         order = int(folder.take("order", "i", low=least))
-        if order > MAX_ORDER[dimension]:
-            raise InputError(
-                f"'{folder.path}order' is {order}, above the limit of "
-                f"{MAX_ORDER[dimension]}"
-            )
+        folder.require(order <= MAX_ORDER[dimension], "order", "is above the limit")
         return order
 
     def function(self, folder: Folder, dimension: int, finite: bool = True) -> Function:
@@ -144,59 +118,43 @@ class Unpacker:
 
     def masses(self, folder: Folder) -> PointMasses:
         weights = folder.take("weights", "f", None, low=0)
-        if not weights.any():
-            raise InputError(f"'{folder.path}weights' are all 0")
+        folder.require(weights.any(), "weights", "are all 0")
         count = len(weights)
         points = folder.take("points", "f", self.dimension, count)
-        overlaps = None
-        if "overlaps" in folder:
-            overlaps = folder.take("overlaps", "f", count, count, low=0)
+        overlaps = folder.optional("overlaps", "f", count, count, low=0)
         return PointMasses(points, weights, self.outline(folder), overlaps)
-
-    def layer(self, psi: Function) -> Array | None:
-        if "layer" not in self.root:
-            return None
-        return self.root.take("layer", "b", psi.mesh.size)
 
     def density(self, folder: Folder) -> MeshPrior:
         psi = self.function(folder.folder("psi"), self.dimension)
         mode = folder.take("mode", "f", self.dimension)
         boundary = folder.folder("boundary")
         masses = self.masses(boundary) if boundary else None
-        return MeshPrior(psi, mode, masses, self.layer(psi))
+        return MeshPrior(
+            psi, mode, masses, self.root.optional("layer", "b", psi.mesh.size)
+        )
 
     def curve(self, folder: Folder) -> Curve:
         psi = self.function(folder.folder("psi"), 1)
         s = folder.take("s", "f", None)
         bounds = folder.take("bounds", "f", 2, self.dimension)
-        if (np.diff(s) < 0).any() or s[0] == s[-1] or (bounds[0] >= bounds[1]).any():
-            raise InputError("'curve/s' and 'curve/bounds' must ascend")
-        first, last = folder.take("end_masses", "f", 2, low=0).tolist()
-        along = {
-            key: folder.take(key, "f", len(s), finite=False)
-            for key in ("potential", "bias")
-            if key in folder
-        }
+        folder.require((np.diff(s) >= 0).all() and s[0] < s[-1], "s", "must ascend")
+        folder.require((bounds[0] < bounds[1]).all(), "bounds", "must ascend")
         return Curve(
             points=folder.take("points", "f", self.dimension, len(s)),
             s=s,
             density=folder.take("density", "f", len(s), low=0),
-            potential=along.get("potential"),
+            potential=folder.optional("potential", "f", len(s), finite=False),
             psi=psi,
             outline=self.outline(folder),
             bounds=bounds,
-            end_masses=(first, last),
-            layer=self.layer(psi),
-            bias=along.get("bias"),
+            end_masses=tuple(folder.take("end_masses", "f", 2, low=0).tolist()),
+            layer=self.root.optional("layer", "b", psi.mesh.size),
+            bias=folder.optional("bias", "f", len(s), finite=False),
         )
 
     def prior(self) -> Distribution:
-        for name, read in (
-            ("density", self.density),
-            ("curve", self.curve),
-            ("masses", self.masses),
-        ):
-            if folder := self.root.folder(name):
+        for read in (self.density, self.curve, self.masses):
+            if folder := self.root.folder(read.__name__):
                 return read(folder)
         raise InputError("the prior is missing")
 
@@ -210,15 +168,12 @@ class Unpacker:
         return Proof(prior.psi, field, path)
 
     def field(
-        self,
-        folder: Folder,
-        mesh: Mesh,
-        count: int,
+        self, folder: Folder, mesh: Mesh, count: int
     ) -> LagrangeField | FluxField:
         p = mesh.dimension
         kind = str(folder.take("kind", "U"))
-        if kind not in ("lagrange", "raviart-thomas", "flux"):
-            raise InputError(f"'field/kind' is {kind!r:.40}, which is no kind of field")
+        known = kind in ("lagrange", "raviart-thomas", "flux")
+        folder.require(known, "kind", "is no kind of field")
         order = self.order(folder, p, least=0 if kind == "lagrange" else 1)
         nodes = (comb(order + p, p), mesh.size) if order else ()
         if kind == "lagrange":
@@ -232,8 +187,8 @@ class Unpacker:
         step = folder.take("step", "f", count)
         first = folder.take("first", "f", self.dimension, count)
         tangent = folder.take("tangent", "f", self.dimension, None, count)
-        if not step.all() or tangent.shape[1] > MAX_ORDER[1]:
-            raise InputError("'path/' has a piece of no length or too high a degree")
+        folder.require(step.all(), "step", "has a piece of no length")
+        folder.require(tangent.shape[1] <= MAX_ORDER[1], "tangent", "is too long")
         return Paths(1, np.zeros(count, int), start, step, first, tangent)
 
     def profiles(self) -> dict[str, Function]:

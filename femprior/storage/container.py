@@ -4,9 +4,8 @@ import math
 import os
 import sys
 import zipfile
-import zlib
 from collections.abc import Mapping
-from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -20,31 +19,15 @@ MAX_BYTES = 4 * 2**30
 # result zips so well.
 MAX_EXPANSION = 100
 SMALL_BYTES = 2**24
-# A result has a few dozen arrays.
-MAX_ARRAYS = 2000
+MAX_ARRAYS = 2000  # a result has a few dozen
 # The square of a larger number overflows.
 MAX_VALUE = 1e153
-# What zipfile and NumPy raise on damaged input.
-DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    RuntimeError,
-    ValueError,
-    TypeError,
-    SyntaxError,
-    TokenError,
-)
 KINDS = {"f": "real numbers", "i": "integers", "b": "booleans", "U": "text"}
 
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(
-                    member, array, version=(1, 0), allow_pickle=False
-                )
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **arrays)
 
 
 def read_arrays(path: PathLike) -> dict[str, Array]:
@@ -56,8 +39,7 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
             members = archive.infolist()
             size = sum(member.file_size for member in members)
             plausible = max(SMALL_BYTES, MAX_EXPANSION * os.path.getsize(path))
-            allowed = min(MAX_BYTES, plausible)
-            if size > allowed or len(members) > MAX_ARRAYS:
+            if size > min(MAX_BYTES, plausible) or len(members) > MAX_ARRAYS:
                 raise InputError(
                     f"it would unpack to {len(members):,} arrays and {size:,} bytes, "
                     "past the limit"
@@ -68,7 +50,7 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
             }
     except InputError:
         raise
-    except (OSError, *DAMAGE) as error:
+    except Exception as error:  # zipfile and NumPy raise many kinds on damaged input
         raise InputError(f"it is no readable .npz file ({error})") from None
 
 
@@ -107,6 +89,14 @@ class Folder(dict[str, Array]):
         }
         return Folder(inside, self.path + prefix)
 
+    def require(self, sound: object, name: str, fault: str) -> None:
+        if not sound:
+            raise InputError(f"'{self.path}{name}' {fault}")
+
+    def optional(self, name: str, *form: Any, **limits: Any) -> Array | None:
+        """`take`, or None if there is no such array."""
+        return self.take(name, *form, **limits) if name in self else None
+
     def take(
         self,
         name: str,
@@ -116,30 +106,23 @@ class Folder(dict[str, Array]):
         low: float = -np.inf,
     ) -> Array:
         """The array of this NumPy kind and shape, where None is any positive length."""
-        if name not in self:
-            raise InputError(f"'{self.path}{name}' is missing")
+        self.require(name in self, name, "is missing")
         array = self[name]
         fits = array.ndim == len(shape) and all(
             length > 0 and wanted in (None, length)
             for length, wanted in zip(array.shape, shape, strict=True)
         )
-        if array.dtype.kind != kind or not fits:
-            pattern = str(shape).replace("None", "any")
-            raise InputError(
-                f"'{self.path}{name}' has type {array.dtype} and shape {array.shape}, "
-                f"but should hold {KINDS[kind]} in the shape {pattern}"
-            )
+        self.require(
+            array.dtype.kind == kind and fits,
+            name,
+            f"has type {array.dtype} and shape {array.shape}, but should hold "
+            f"{KINDS[kind]} in the shape {str(shape).replace('None', 'any')}",
+        )
         if kind in "fi":
-            moderate = -MAX_VALUE < float(array.min()) <= float(array.max()) < MAX_VALUE
-            if (array < low).any() or (finite and not moderate):
-                raise InputError(f"'{self.path}{name}' holds an impossible value")
+            moderate = np.abs(array, dtype=float).max() < MAX_VALUE or not finite
+            possible = moderate and not (array < low).any()
+            self.require(possible, name, "holds an impossible value")
         if kind == "U":
             code_points = np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4")
-            if code_points.max() > sys.maxunicode:
-                raise InputError(f"'{self.path}{name}' is not text")
+            self.require(code_points.max() <= sys.maxunicode, name, "is not text")
         return array.astype(float, copy=False) if kind == "f" else array
-
-
-def nested(name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """These arrays, inside the folder `name`."""
-    return {f"{name}/{key}": array for key, array in arrays.items()}

@@ -11,9 +11,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
-from femprior.domains.curved import batches
 from femprior.domains.lattice import subdivide
-from femprior.domains.mesh import Mesh, barycentric, inset, signed_volumes
+from femprior.domains.mesh import inset, signed_volumes
 from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.storage.atomic import PathLike, atomic
@@ -59,10 +58,8 @@ def export(
     With more than three parameters, all of them are written as point data too.
     """
     points, cells, data = _samples(prior, profiles)
-    taken = {name: f"{name} (parameter)" for name in data}
-    parameters = {
-        taken.get(name, name): row for name, row in zip(names, points, strict=True)
-    }
+    labels = [f"{name} (parameter)" if name in data else name for name in names]
+    parameters = dict(zip(labels, points, strict=True))
     suffix = Path(path).suffix.lower()
     if suffix == ".csv":
         columns = parameters | data
@@ -70,8 +67,7 @@ def export(
         return
     import meshio
 
-    padded = np.zeros((points.shape[1], 3))
-    padded[:, : len(points)] = points[:3].T
+    padded = np.pad(points, ((0, 2), (0, 0)))[:3].T
     data = (parameters if len(points) > 3 else {}) | data
     data = {_escaped(name, suffix): values for name, values in data.items()}
     mesh = meshio.Mesh(padded, [(CELL_TYPES[len(cells) - 1], cells.T)], point_data=data)
@@ -113,13 +109,10 @@ def _samples(prior: Distribution, profiles: Mapping[str, Profile]) -> NodalData:
 
 
 def _along(curve: Curve) -> dict[str, Array]:
-    known = {
-        "s": curve.s,
-        "prior": curve.density,
-        "potential": curve.potential,
-        "bias": curve.bias,
-    }
-    data = {name: values for name, values in known.items() if values is not None}
+    data = {"s": curve.s, "prior": curve.density}
+    for name in ("potential", "bias"):
+        if (values := getattr(curve, name)) is not None:
+            data[name] = values
     if curve.boundary_mass:
         data["boundary_mass"] = np.zeros(len(curve.s))
         data["boundary_mass"][[0, -1]] = curve.end_masses
@@ -132,14 +125,21 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> NodalData:
     affordable = int((CELL_BUDGET / mesh.size) ** (1 / mesh.dimension))
     level = max(order, min(PIECES_PER_ORDER * order, affordable))
     reference, source, cells = subdivide(mesh, level)
-    points = _placed(mesh, reference, source)
+    if mesh.dimension == 1:  # in ascending order, so that their table can be plotted
+        ascending = mesh.at(reference).ravel()[source].argsort()
+        source = source[ascending]
+        cells = ascending.argsort()[cells]
+    points, inner = (
+        mesh.at(place).reshape(mesh.dimension, -1)[:, source]
+        for place in (reference, inset(reference, JUST_INSIDE))
+    )
     psi = prior.psi.at(reference).ravel()[source]
     data = {"prior": psi**2, "wavefunction": psi}
     for name, profile in profiles.items():
         if isinstance(profile, Function) and profile.mesh is mesh:
             data[name] = profile.at(reference).ravel()[source]
         else:
-            data[name] = profile(_placed(mesh, inset(reference, JUST_INSIDE), source))
+            data[name] = profile(inner)
     if "volume" in data:
         with np.errstate(all="ignore"):
             root = psi / np.sqrt(np.abs(data["volume"]))
@@ -147,20 +147,10 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> NodalData:
         data["invariant_prior"] = data["wavefunction"] ** 2
     if prior.boundary is not None:
         data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)
-    samples = NodalData(points, _oriented(points, cells), data)
-    return _ascending(samples) if mesh.dimension == 1 else samples
-
-
-def _placed(mesh: Mesh, reference: Array, source: Array) -> Array:
-    """θ (p, m) at those reference points (p, q) of the cells that `source` picks."""
-    weights = barycentric(reference)
-    parts = []
-    for part in batches(source, 1):
-        cells, points = np.divmod(part, weights.shape[1])
-        corners = mesh.points.take(mesh.cells.take(cells, axis=1), axis=1)
-        flat = (corners * weights.take(points, axis=1)).sum(axis=1)
-        parts.append(mesh.place(flat, mesh.roots[cells]))
-    return np.hstack(parts)
+    # ParaView's integrals need cells of positive volume.
+    flipped = signed_volumes(points, cells) < 0
+    cells[:2, flipped] = cells[1::-1, flipped]
+    return NodalData(points, cells, data)
 
 
 def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:
@@ -169,17 +159,3 @@ def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:
 
     nearest = KDTree(points.T / scale).query(masses.points.T / scale)[1]
     return np.bincount(nearest, masses.weights, points.shape[1])
-
-
-def _ascending(line: NodalData) -> NodalData:
-    """Points on a line in ascending order, so that their table can be plotted."""
-    order = line.points[0].argsort()
-    data = {name: values[order] for name, values in line.data.items()}
-    return NodalData(line.points[:, order], order.argsort()[line.cells], data)
-
-
-def _oriented(points: Array, cells: Array) -> Array:
-    """The cells with positive volume, which ParaView's integrals need."""
-    flipped = signed_volumes(points, cells) < 0
-    cells[:2, flipped] = cells[1::-1, flipped]
-    return cells

@@ -6,6 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Profile
+from femprior.domains.batching import slices
 from femprior.domains.mesh import Mesh, barycentric, inset
 from femprior.domains.refine import refine
 from femprior.fem.element import lagrange, quadrature
@@ -39,35 +40,32 @@ def sampled_profiles(
 
     Without such a mesh, only the profiles that already are piecewise polynomials.
     """
-    kept = {
-        name: profile
-        for name, profile in profiles.items()
-        if isinstance(profile, Function)
-    }
-    if mesh is None or len(kept) == len(profiles):
-        return kept
+    functions = {}
+    for name, profile in profiles.items():
+        if isinstance(profile, Function):
+            functions[name] = profile
+        elif mesh is not None:
+            functions[name] = _sampled(profile, mesh)
+    return functions
+
+
+def _sampled(profile: Profile, mesh: Mesh) -> Function:
+    """The interpolant, on smaller cells around the profile's jumps and poles."""
     while mesh.size < FEWEST_CELLS:
         mesh = refine(mesh)
     order = MAX_ORDER
     while order > 1 and mesh.size * lagrange(mesh.dimension, order).size > VALUE_BUDGET:
         order -= 1
-    return {
-        name: kept.get(name) or _refined(f, mesh, order) for name, f in profiles.items()
-    }
-
-
-def _refined(profile: Profile, mesh: Mesh, order: int) -> Function:
-    """The interpolant, on smaller cells around the profile's jumps and poles."""
-    function, unresolved = _interpolant(profile, mesh, order)
-    for _ in range(HALVINGS):
-        size = function.mesh.size + unresolved.sum() * 2**mesh.dimension
+    for _ in range(HALVINGS + 1):
+        function, unresolved = _interpolant(profile, mesh, order)
+        size = mesh.size + unresolved.sum() * 2**mesh.dimension
         if not unresolved.any() or size > MOST_CELLS:
             break
-        finer = refine(function.mesh, unresolved)
-        function, unresolved = _interpolant(profile, finer, order)
+        mesh = refine(mesh, unresolved)
     return function
 
 
+@np.errstate(all="ignore")
 def _interpolant(profile: Profile, mesh: Mesh, order: int) -> tuple[Function, Array]:
     """The interpolant, and a mask of the cells where it does not resolve the profile.
 
@@ -77,22 +75,12 @@ def _interpolant(profile: Profile, mesh: Mesh, order: int) -> tuple[Function, Ar
     element = lagrange(p, order)
     nodes = inset(element.nodes, INSET)
     checks = quadrature(p, 2).points
-    to_nodes = np.linalg.inv(element.values(nodes)).T
-    to_checks = element.values(checks).T
-    reference = np.hstack([nodes, checks])
-    values = np.empty((mesh.size, element.size))
-    unresolved = np.empty(mesh.size, bool)
-    step = VALUE_BUDGET // element.size
-    for start in range(0, mesh.size, step):
-        cells = slice(start, start + step)
-        theta = mesh.at(reference, cells).reshape(p, -1)
-        samples = profile(theta).reshape(-1, reference.shape[1])
-        with np.errstate(all="ignore"):
-            fitted = samples[:, : element.size] @ to_nodes
-            misfit = np.abs(fitted @ to_checks - samples[:, element.size :]).max(axis=1)
-            noise = NOISE * np.abs(samples[:, 0])
-            bad = ~(misfit <= MAX_MISFIT * np.ptp(samples, axis=1) + noise)
-            fitted[bad] = samples[bad, : p + 1] @ barycentric(element.nodes)
-        values[cells] = fitted
-        unresolved[cells] = bad
+    theta = mesh.at(np.hstack([nodes, checks])).reshape(p, -1)
+    samples = np.hstack([profile(theta[:, part]) for part in slices(theta.shape[1])])
+    samples = samples.reshape(mesh.size, -1)
+    values = samples[:, : element.size] @ np.linalg.inv(element.values(nodes)).T
+    misfit = np.abs(values @ element.values(checks).T - samples[:, element.size :])
+    allowed = MAX_MISFIT * np.ptp(samples, axis=1) + NOISE * np.abs(samples[:, 0])
+    unresolved = ~(misfit.max(axis=1) <= allowed)
+    values[unresolved] = samples[unresolved, : p + 1] @ barycentric(element.nodes)
     return Function(mesh, order, values), unresolved
