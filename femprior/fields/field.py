@@ -67,7 +67,7 @@ class Field:
     @property
     def enclose(self) -> Enclose | None:
         """`Formula.enclose`, if the field is a formula that varies."""
-        return self.formula and self.formula.enclose
+        return self.formula.enclose if self.formula else None
 
     @cached_property
     def derivative(self) -> "Field | None":
@@ -76,7 +76,9 @@ class Field:
             gradient = np.moveaxis(self.slope, -1, 0)
             return _from_constant(gradient, self.what, len(gradient))
         derivative = self.formula and self.formula.derivative()
-        return derivative and _from_formula(derivative, self.what, derivative.shape[0])
+        if derivative is None:
+            return None
+        return _from_formula(derivative, self.what, derivative.shape[0])
 
     def reshaped(self, shape: tuple[int, ...]) -> "Field":
         """The same entries in another shape."""

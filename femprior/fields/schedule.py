@@ -97,7 +97,7 @@ class Schedule:
             slots = slots[:1]  # one row is broadcast
         if step == CONSTANTS:
             values = [self._nodes[slot].value for slot in slots]
-            column = np.reshape(values, (-1, 1, 1))  # type: ignore[arg-type]
+            column = np.array(values)[:, None, None]
             return Operand(step, column if len(slots) > 1 else values[0])
         rows = [self._row[slot] for slot in slots]
         if step != INPUTS and slots == self._members[step - 1]:

@@ -27,7 +27,7 @@ KINDS = {"f": "real numbers", "i": "integers", "b": "booleans", "U": "text"}
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Array]) -> None:
     with atomic(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def read_arrays(path: PathLike) -> dict[str, Array]:
