@@ -17,8 +17,8 @@ from .result import Result as Result
 from .result import load as load
 from .studies.compare import compare as compare
 from .studies.sample_size import sample_size as sample_size
-from .studies.sweep import Sweep as Sweep
 from .studies.sweep import sweep as sweep
+from .studies.sweep_table import Sweep as Sweep
 from .worst_case.assemble import assemble as assemble
 from .worst_case.minimax.method import minimax as minimax
 from .worst_case.solve import solve as solve

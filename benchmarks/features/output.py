@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import matplotlib
 import numpy as np
 from harness import Job
 
 import femprior as fp
+from femprior.cli.saving import save_files
 from femprior.domains.refine import refine
 from femprior.fem.cellwise import interpolate
-from femprior.plotting.canvas import save_picture
 from femprior.result import MeshPrior
 
 matplotlib.use("agg")
@@ -59,7 +60,7 @@ def evaluating(dimension: int, size: int) -> Callable[[], object]:
 
 def plotting(size: int) -> Callable[[], object]:
     result = large(size)
-    return lambda: save_picture(afresh(result).plot(), "prior.png")
+    return lambda: save_files(afresh(result), None, Path("prior.png"))
 
 
 def on_saved(arguments: list[str], size: int) -> list[str]:

@@ -26,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         from femprior.cli.commands import app
 
-        app(arguments, prog_name="femprior")
+        words = sys.argv[1:] if arguments is None else arguments
+        app(words, prog_name="femprior", obj=words)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

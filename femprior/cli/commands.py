@@ -8,12 +8,13 @@ import lazy_loader
 import typer
 from typer import Argument, Option
 
-from femprior import __version__
+import femprior as fp
 from femprior.cli.options import (
     EXPERIMENT,
     METHOD,
     Count,
     Group,
+    Jobs,
     Json,
     NoMerge,
     Shared,
@@ -35,22 +36,23 @@ app = typer.Typer(
 )
 
 
-class Method(StrEnum):
-    solve = "solve"
-    tighten = "tighten"
-    minimax = "minimax"
-
-
+Bound = StrEnum("Bound", "solve tighten minimax")
+Estimator = StrEnum("Estimator", "maximum-likelihood posterior-mean minimax")
+Method = StrEnum("Method", "solve tighten minimax maximum-likelihood")
 Saved = Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")]
-Via = Annotated[
-    Method,
-    option(METHOD, metavar="solve|tighten|minimax", help="The bound to use at each n."),
+Prior = Annotated[
+    str,
+    option(
+        EXPERIMENT,
+        metavar="P",
+        help="A formula (1 is uniform), or a saved .npz result.",
+    ),
 ]
 
 
 def print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"femprior {__version__}")
+        typer.echo(f"femprior {fp.__version__}")
         raise typer.Exit
 
 
@@ -85,21 +87,40 @@ def solve(
     ] = "auto",
 ) -> None:
     """Bound the worst-case error, with the ground-state prior."""
-    run.bound(shared, "solve", n, order=order, adapt=not no_adapt, solver=solver)
+    run.answer(shared, n, fp.solve, order=order, adapt=not no_adapt, solver=solver)
 
 
 @app.command()
 @with_shared
 def tighten(shared: Shared, n: Count = 1) -> None:
     """Find the best prior and field: a higher bound, for more work."""
-    run.bound(shared, "tighten", n)
+    run.answer(shared, n, fp.tighten)
 
 
 @app.command()
 @with_shared
 def minimax(shared: Shared, n: Count = 1) -> None:
     """Find the highest bound for a model, and the values that are confused."""
-    run.bound(shared, "minimax", n)
+    run.answer(shared, n, fp.minimax)
+
+
+@app.command()
+@with_shared
+def risk(
+    shared: Shared,
+    n: Count = 1,
+    estimator: Annotated[
+        Estimator,
+        option(
+            METHOD, metavar="E", help="Or posterior-mean, with --prior, or minimax."
+        ),
+    ] = Estimator["maximum-likelihood"],
+    prior: Prior = "1",
+    seed: Annotated[int, option(METHOD, metavar="S", help="Of the simulation.")] = 0,
+    jobs: Jobs = 1,
+) -> None:
+    """Find the worst-case error of an actual estimator."""
+    run.risk(shared, n, estimator, prior, seed, jobs)
 
 
 @app.command()
@@ -107,21 +128,36 @@ def minimax(shared: Shared, n: Count = 1) -> None:
 def sweep(
     shared: Shared,
     n: Annotated[
-        str,
+        str | None,
         option(
             EXPERIMENT,
             "-n",
             metavar="LO:HI:COUNT",
-            help="Log-spaced, or a list: 1,10,50.",
+            help="Log-spaced, or a list: 1,10,50. With --vary, one formula.",
         ),
-    ],
-    method: Via = Method.solve,
-    jobs: Annotated[
-        int, option(METHOD, metavar="J", help="The number of processes.")
-    ] = 1,
+    ] = None,
+    vary: Annotated[
+        str | None,
+        option(
+            EXPERIMENT,
+            metavar="NAME=LO:HI:COUNT",
+            help="Sweep a name in the formulas in place of n: evenly spaced, "
+            "log-spaced with a final :log, or a list.",
+        ),
+    ] = None,
+    method: Annotated[
+        list[Method] | None,
+        option(
+            METHOD,
+            metavar="M",
+            help="solve (the default), tighten, minimax or maximum-likelihood; "
+            "once for each curve.",
+        ),
+    ] = None,
+    jobs: Jobs = 1,
 ) -> None:
-    """Follow the bound as the number of observations grows."""
-    run.sweep(shared, method, n, jobs)
+    """Follow the error as n or a constant of the design changes."""
+    run.sweep(shared, method or ["solve"], n, vary, jobs)
 
 
 @app.command()
@@ -134,7 +170,7 @@ def sample_size(
     ],
     n: Annotated[float, Option("-n", hidden=True)] = 1,
     method: Annotated[
-        Method | None,
+        Bound | None,
         option(
             METHOD,
             metavar="solve|tighten|minimax",
@@ -150,14 +186,7 @@ def sample_size(
 @with_shared
 def compare(
     shared: Shared,
-    prior: Annotated[
-        str,
-        option(
-            EXPERIMENT,
-            metavar="P",
-            help="A formula (1 is uniform), or a saved .npz result.",
-        ),
-    ],
+    prior: Prior,
     n: Count = 1,
 ) -> None:
     """List every bound on the Bayes risk of a given prior."""

@@ -7,7 +7,7 @@ from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 
 def option(panel: str, *flags: str, metavar: str = " ", help: str) -> Any:
@@ -36,12 +36,14 @@ Json = Annotated[
 Count = Annotated[
     float, option(EXPERIMENT, "-n", metavar="N", help="The number of observations.")
 ]
+Jobs = Annotated[int, option(METHOD, metavar="J", help="The number of processes.")]
 
 
 @dataclass(frozen=True)
 class Shared:
     """The problem as typed, but for n, and where the answer goes."""
 
+    context: Context  # its `obj` holds the words as they were typed
     mesh: Annotated[
         Path | None, Argument(metavar="MESH", help="A mesh of the parameter space.")
     ] = None
@@ -51,6 +53,12 @@ class Shared:
             SPACE,
             metavar="[NAME=]LO:HI",
             help="A parameter's range; once for each, or to add to the mesh.",
+        ),
+    ] = None
+    circle: Annotated[
+        list[str] | None,
+        option(
+            SPACE, metavar="[NAME=]LO:HI", help="The same for a periodic parameter."
         ),
     ] = None
     group: Group = None

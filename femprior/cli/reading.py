@@ -1,18 +1,26 @@
 """From the arguments as typed to a problem."""
 
+import re
+from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
+from inspect import Parameter, Signature
+from keyword import iskeyword
 from operator import mul
+from typing import Any
 
 import numpy as np
 
 import femprior as fp
-from femprior.arrays import Array
 from femprior.cli.options import Shared
 from femprior.errors import InputError
 from femprior.fields.formula import Formula
+from femprior.fields.syntax import TOKEN, normal
 
-# More values of n than this are a slip of the keyboard.
+# More values than this are a slip of the keyboard.
 MAX_COUNT = 10_000
+# The options in which --vary replaces its name.
+FORMULAS = ("box", "circle", "fisher", "model", "target", "direction", "metric")
 
 
 def read_problem(shared: Shared, n: float) -> "fp.Problem":
@@ -40,7 +48,12 @@ def read_problem(shared: Shared, n: float) -> "fp.Problem":
 
 
 def read_domain(shared: Shared) -> "fp.Domain":
-    factors = [read_range(text) for text in shared.box or ()]
+    """The mesh, times the ranges and circles in the order in which they were typed."""
+    texts = {"--box": iter(shared.box or ()), "--circle": iter(shared.circle or ())}
+    flags = [word.partition("=")[0] for word in shared.context.obj]
+    factors = [
+        read_range(flag, next(texts[flag], "")) for flag in flags if flag in texts
+    ]
     if shared.mesh is not None:
         mesh = fp.read_mesh(shared.mesh, group=shared.group, merge=not shared.no_merge)
         factors.insert(0, mesh)
@@ -56,35 +69,83 @@ def read_domain(shared: Shared) -> "fp.Domain":
     return reduce(mul, factors)
 
 
-def read_range(text: str) -> "fp.Domain":
+def read_range(flag: str, text: str) -> "fp.Domain":
     name, _, ends = text.rpartition("=")
     if ends.count(":") != 1:
         raise InputError(
-            f"--box is {text!r}, not [NAME=]LO:HI. "
-            "Write it like --box -1:1 or --box angle=0:pi."
+            f"{flag} is {text!r}, not [NAME=]LO:HI. "
+            f"Write it like {flag} -1:1 or {flag} angle=0:2*pi."
         )
-    pair = [number(end, f"--box {text}") for end in ends.split(":")]
-    return fp.box(**{name.strip(): pair}) if name else fp.box(pair)
+    low, high = (number(end, f"{flag} {text}") for end in ends.split(":"))
+    if flag == "--box":
+        return fp.box(**{name.strip(): (low, high)}) if name else fp.interval(low, high)
+    return fp.circle(**{name.strip(): (low, high)}) if name else fp.circle(low, high)
 
 
-def read_counts(text: str) -> Array:
-    """The values of n in a list "1,10,100" or a log-spaced range "LO:HI:COUNT"."""
+def read_prior(text: str) -> "str | fp.Result":
+    return fp.load(text) if text.lower().endswith(".npz") else text
+
+
+def read_values(text: str, what: str, *, log: bool) -> list[float]:
+    """The values of a list "1,10,100" or a range "LO:HI:COUNT"."""
     if ":" not in text:
-        return np.array([number(part, "-n") for part in text.split(",")])
-    parts = [number(part, "-n") for part in text.split(":")]
+        return [number(part, what) for part in text.split(",")]
+    log |= text.endswith(":log")
+    parts = [number(part, what) for part in text.removesuffix(":log").split(":")]
     if (
         len(parts) != 3
-        or not 0 < parts[0] <= parts[1] < np.inf
+        or not (0 if log else -np.inf) < parts[0] <= parts[1] < np.inf
         or parts[2] not in range(1, MAX_COUNT + 1)
     ):
         raise InputError(
-            f"-n is {text!r}, not LO:HI:COUNT with 0 < LO <= HI and a whole COUNT from "
-            f"1 to {MAX_COUNT:,}. "
-            "Write it like -n 1:1e6:25."
+            f"{what} has {text!r}, not LO:HI:COUNT with {'0 < ' * log}LO <= HI and a "
+            f"whole COUNT from 1 to {MAX_COUNT:,}. Write it like 1:100:25."
         )
-    low, high, count = parts
+    values = (np.geomspace if log else np.linspace)(parts[0], parts[1], int(parts[2]))
     # Rounding turns 99.99999999999999 back into 100.
-    return np.array([float(f"{n:.15g}") for n in np.geomspace(low, high, int(count))])
+    return [float(f"{value:.15g}") for value in values]
+
+
+def read_design(shared: Shared, n: str, name: str) -> Callable[[float], "fp.Problem"]:
+    """The function from the value of a name in the formulas to the problem."""
+
+    def make(value: float) -> "fp.Problem":
+        typed = {key: getattr(shared, key) for key in FORMULAS} | {"n": n}
+        filled = {key: with_value(text, name, value) for key, text in typed.items()}
+        if filled == typed:
+            raise InputError(f"no formula uses {name!r}, the name that --vary gives.")
+        count = number(filled.pop("n"), "-n")
+        problem = read_problem(replace(shared, **filled), count)
+        if name in problem.names:
+            raise InputError(f"{name!r} is a parameter. Give --vary another name.")
+        return problem
+
+    if not name.isidentifier() or iskeyword(name):
+        raise InputError(
+            f"--vary needs a name, and has {name!r}. Write it like --vary gain=1:5:9."
+        )
+    argument = Parameter(name, Parameter.POSITIONAL_ONLY)
+    make.__signature__ = Signature([argument])  # type: ignore[attr-defined]
+    return make
+
+
+def with_value(text: Any, name: str, value: float) -> Any:
+    """A formula, or a list of them, with a number in place of a name."""
+    if isinstance(text, list):
+        return [with_value(entry, name, value) for entry in text]
+    if text is None or ".py:" in text.lower():
+        return text
+
+    def replaced(token: re.Match[str]) -> str:
+        # A keyword, or a function that is called, may have the same name.
+        is_other = re.match(r"\s*(\(|=[^=])", text[token.end() :])
+        return (
+            f"({value!r})"
+            if normal(token[0]) == normal(name) and not is_other
+            else token[0]
+        )
+
+    return TOKEN.sub(replaced, text)
 
 
 def number(text: str, what: str) -> float:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +10,89 @@ import femprior as fp
 from femprior.cli import saving, writing
 from femprior.cli.options import Shared
 from femprior.cli.progress import working
-from femprior.cli.reading import read_counts, read_problem
-from femprior.cli.writing import show
+from femprior.cli.reading import read_design, read_prior, read_problem, read_values
+from femprior.progress import BestBound, watching
 from femprior.storage.table import write_csv
 
 
-def bound(shared: Shared, method: str, n: float, **options: Any) -> None:
-    saving.check_files(shared)
-    with working():
-        problem = read_problem(shared, n)
-        result = getattr(fp, method)(problem, **shared.tolerance, **options)
-        saving.save_files(result, shared.output, shared.plot)
-    show(result, writing.print_result, shared.json, shared.output, shared.plot)
+def answer(
+    shared: Shared, n: float, method: Callable, *, table: bool = False, **options: Any
+) -> None:
+    """Run a method on the problem. After Ctrl-C, print its best bound so far."""
+    saving.check_files(shared, table)
+    best = BestBound(None)
+    try:
+        with working():
+            problem = read_problem(shared, n)
+            with watching(problem) as best:
+                found = method(problem, **shared.tolerance, **options)
+            saving.save_files(found, shared.output, shared.plot)
+    except KeyboardInterrupt:
+        if best.bound:
+            writing.print_bound(shared.json, "interrupted", problem, best.bound)
+        raise
+    writing.show(found, shared.json, shared.output, shared.plot)
 
 
-def sweep(shared: Shared, method: str, counts: str, jobs: int) -> None:
+def compare(shared: Shared, n: float, prior: str) -> None:
+    answer(shared, n, fp.compare, table=True, prior=read_prior(prior))
+
+
+def risk(shared: Shared, n: float, name: str, prior: str, seed: int, jobs: int) -> None:
     from femprior.cli.workers import processes  # multiprocessing is slow to load
 
+    if shared.output:
+        raise fp.InputError("risk saves only a picture. Use --json in place of -o.")
+    with processes(jobs, jobs) as executor:
+        answer(shared, n, _risk, name=name, prior=prior, seed=seed, executor=executor)
+
+
+def _risk(
+    problem: "fp.Problem",
+    name: str = "maximum-likelihood",
+    prior: str = "1",
+    **options: Any,
+) -> "fp.Answer":
+    """The risk of the built-in estimator of this name."""
+    if name == "maximum-likelihood":
+        estimator = fp.estimators.maximum_likelihood(problem)
+    else:
+        given = fp.minimax(problem) if name == "minimax" else read_prior(prior)
+        estimator = fp.estimators.posterior_mean(problem, given)
+    return fp.risk(problem, estimator, **options)
+
+
+def sweep(
+    shared: Shared, names: Sequence[str], n: str | None, vary: str | None, jobs: int
+) -> None:
+    """After an error or Ctrl-C, the finished values are still printed and saved."""
+    from femprior.cli.workers import processes
+
     saving.check_files(shared, table=True)
-    n = read_counts(counts)
-    with working(), processes(jobs, len(n)) as executor:
-        problem = read_problem(shared, n[0])
-        study = fp.sweep(
-            problem,
-            n=n,
-            method=getattr(fp, method),
-            executor=executor,
-            **shared.tolerance,
+    name, _, text = (vary or f"n={n or ''}").partition("=")
+    if not text:
+        raise fp.InputError(
+            "Give the values to sweep: -n 1:1e6:25, or --vary a=0:1:11."
         )
-        saving.save_files(study, shared.output, shared.plot)
-    show(study, writing.print_sweep, shared.json, shared.output, shared.plot)
+    values = read_values(text, "--vary" if vary else "-n", log=not vary)
+    methods = {str(key): getattr(fp, key, _risk) for key in names}
+    found = None
+    try:
+        with working(), processes(jobs, len(values)) as executor:
+            make = (
+                read_design(shared, n or "1", name) if vary else read_problem(shared, 1)
+            )
+            method = methods if len(methods) > 1 else methods[names[0]]
+            found = fp.sweep(
+                make, values, method=method, executor=executor, **shared.tolerance
+            )
+    except BaseException as error:
+        found = getattr(error, "sweep", None)
+        raise
+    finally:
+        if found:
+            saving.save_files(found, shared.output, shared.plot)
+            writing.show(found, shared.json, shared.output, shared.plot)
 
 
 def sample_size(shared: Shared, method: str | None, n: float, rmse: float) -> None:
@@ -46,59 +100,40 @@ def sample_size(shared: Shared, method: str | None, n: float, rmse: float) -> No
     from femprior.studies.sample_size import ruled_out  # it loads every method
 
     saving.check_files(shared)
-    is_table = shared.output is not None and shared.output.suffix.lower() == ".csv"
-    table = shared.output if is_table else None
-    output = None if table else shared.output
+    table = shared.output if f"{shared.output}".lower().endswith(".csv") else None
+    files = (None if table else shared.output, shared.plot)
     with working():
         problem = read_problem(shared, n)
         solver = None if method is None else getattr(fp, method)
         n, result, _ = ruled_out(problem, rmse, solver, shared.tolerance)
         if table:
-            target = ", ".join(problem.target_names)
-            write_csv(table, {"target": [target], "rmse": [rmse], "n": [n]})
-        if math.isfinite(n) and (output or shared.plot):
-            saving.save_files(result, output, shared.plot)
-        elif output or shared.plot:
-            warnings.warn(
-                "No n is enough, so there is no prior to save or to draw.", stacklevel=1
-            )
+            write_csv(table, {"target": [result.estimated], "rmse": [rmse], "n": [n]})
+        if n == math.inf and any(files):
+            message = "No n is enough, so there is no prior to save or to draw."
+            warnings.warn(message, stacklevel=1)
+            files = (None, None)
+        saving.save_files(result, *files)
     if shared.json:
-        answer = {"n": n, "rmse": rmse, "finite": math.isfinite(n)}
-        about = {"method": result.method, "targets": problem.target_names}
-        return writing.print_json(about | answer)
-    writing.print_sample_size(n, rmse, result)
-    saved = (output, shared.plot) if math.isfinite(n) else ()
-    return writing.print_saved(table, *saved)
-
-
-def compare(shared: Shared, n: float, prior: str) -> None:
-    saving.check_files(shared, table=True)
-    with working():
-        problem = read_problem(shared, n)
-        given = fp.load(prior) if prior.lower().endswith(".npz") else prior
-        comparison = fp.compare(problem, given, **shared.tolerance)
-        saving.save_files(comparison, shared.output, shared.plot)
-    show(comparison, print, shared.json, shared.output, shared.plot)
+        about = {"method": result.method, "targets": result.targets}
+        writing.print_json(about | {"n": n, "rmse": rmse, "finite": n < math.inf})
+    else:
+        writing.print_sample_size(n, rmse, result)
+        writing.print_saved(table, *files)
 
 
 def verify(shared: Shared, n: float, path: Path) -> None:
-    if shared.output or shared.plot or shared.tol is not None:
+    if shared.output or shared.plot or shared.tolerance:
         raise fp.InputError("verify only prints. Leave out -o, --plot and --tol.")
     with working():
         result = fp.load(path)
         problem = read_problem(shared, n)
         bound = fp.verify(problem, result)
-    if shared.json:
-        answer = {"method": "verify", "targets": problem.target_names, "n": problem.n}
-        numbers = {"bound": bound, "rmse": math.sqrt(bound)}
-        saved = {"saved_bound": result.bound, "saved_n": result.n}
-        return writing.print_json(answer | numbers | saved)
-    return writing.print_verified(bound, problem.n, problem.target_names, result)
+    writing.print_bound(shared.json, "verify", problem, bound, result)
 
 
 def info(path: Path, group: str | None, merge: bool, json: bool) -> None:
     if path.suffix.lower() == ".npz":
-        return show(fp.load(path), writing.print_result, json)
+        return writing.show(fp.load(path), json)
     with working():
         facts = fp.read_mesh(path, group=group, merge=merge).info()
     return (writing.print_json if json else writing.print_info)(facts)

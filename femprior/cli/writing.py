@@ -4,32 +4,31 @@ import json
 import math
 import shutil
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
-from femprior.result import Result
-from femprior.result.summary import summary
+import femprior as fp
+from femprior.result import Answer, Result
+from femprior.result.table import LINE_WIDTH, Table
 from femprior.rounding import rounded_down, rounded_up
 
-if TYPE_CHECKING:
-    from femprior.studies.sweep import Sweep
 
-# Sentences are hard to read in longer lines.
-WIDTH = 100
-
-
-def show(
-    answer: Any, in_words: Callable[[Any], None], as_json: bool, *saved: Path | None
-) -> None:
+def show(found: Any, as_json: bool, *saved: Path | None) -> None:
     """Print an answer as JSON alone, or in words with the names of the saved files."""
     if as_json:
-        print_json(answer.to_dict())
+        print_json(found.to_dict())
+        return
+    if isinstance(found, Answer):
+        print_rows(found._rows(), "bound", "rmse")
+        print_sentences(found)
+    elif isinstance(found, fp.Sweep):
+        typer.echo(found._table(most=len(found.rows)).text())
     else:
-        in_words(answer)
-        print_saved(*saved)
+        typer.echo(found)
+    print_saved(*saved)
 
 
 def print_json(value: Mapping[str, Any]) -> None:
@@ -38,14 +37,13 @@ def print_json(value: Mapping[str, Any]) -> None:
     typer.echo(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
 
 
-def print_rows(rows: Mapping[str, str], bold: tuple[str, ...] = ()) -> None:
-    width = max(map(len, rows)) + 2
-    for label, text in rows.items():
-        typer.secho(f"{label:<{width}}{text}", bold=label in bold or None)
+def print_rows(rows: Mapping[str, str], *bold: str) -> None:
+    for label, line in zip(rows, Table("", list(rows.items())).lines(), strict=True):
+        typer.secho(line, bold=label in bold or None)
 
 
-def print_sentence(text: str) -> None:
-    width = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
+def print_paragraph(text: str) -> None:
+    width = min(LINE_WIDTH, shutil.get_terminal_size((LINE_WIDTH, 0)).columns)
     lines = textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False)
     typer.echo("\n" + lines)
 
@@ -55,82 +53,71 @@ def print_saved(*paths: Path | None) -> None:
         typer.echo(f"\nSaved {' and '.join(str(path) for path in paths if path)}.")
 
 
-def no_estimator(targets: tuple[str, ...]) -> str:
-    listed = targets[0] if len(targets) == 1 else f"({', '.join(targets)})"
+def no_estimator(answer: Answer) -> str:
+    listed = f"({answer.estimated})" if ", " in answer.estimated else answer.estimated
     return f"estimator of {listed}, biased or not,"
 
 
-def bound_in_words(bound: float, targets: tuple[str, ...]) -> str:
-    summed = "" if len(targets) == 1 else ", summed over the targets"
-    return (
-        f"No {no_estimator(targets)} has a worst-case mean-square error below "
-        f"{rounded_down(bound)}{summed} (RMSE {rounded_down(math.sqrt(bound))})."
+def print_sentences(answer: Answer) -> None:
+    """What a bound on the worst case says."""
+    if answer.kind != "bound":
+        return
+    summed = ", summed over the targets" * (", " in answer.estimated)
+    text = (
+        f"No {no_estimator(answer)} has a worst-case mean-square error below "
+        f"{rounded_down(answer.mse)}{summed} (RMSE {rounded_down(answer.rmse)})."
     )
+    claims = {
+        "upper": " One estimator stays below {} everywhere.",
+        "ceiling": " No bound of this family can pass {}.",
+    }
+    for name, claim in claims.items():
+        if (value := getattr(answer, name, None)) not in (None, math.inf):
+            text += claim.format(rounded_up(value))
+    print_paragraph(text)
+    if hint := getattr(answer, "hint", None):
+        print_paragraph(hint)
 
 
-def print_verified(
+def print_bound(
+    as_json: bool,
+    method: str,
+    problem: "fp.Problem",
     bound: float,
-    n: float,
-    targets: tuple[str, ...],
-    saved: Result,
+    saved: Result | None = None,
 ) -> None:
-    rows = {
-        "bound": f"{rounded_down(bound)} at n = {n:g}",
-        "saved": f"{rounded_down(saved.bound)} at n = {saved.n:g}",
-    }
-    print_rows(rows, bold=("bound",))
-    print_sentence(bound_in_words(bound, targets))
-
-
-def print_result(result: Result) -> None:
-    print_rows(summary(result), bold=("bound", "rmse"))
-    text = bound_in_words(result.bound, result.targets)
-    if result.upper is not None and math.isfinite(result.upper):
-        text += f" One estimator stays below {rounded_up(result.upper)} everywhere."
-    if result.ceiling is not None and math.isfinite(result.ceiling):
-        text += f" No bound of this family can pass {rounded_up(result.ceiling)}."
-    print_sentence(text)
-    if result.hint:
-        print_sentence(result.hint)
-
-
-def print_sweep(sweep: "Sweep") -> None:
-    from femprior.studies.sweep import table_row
-
-    typer.secho(f"{'n':>12}{'bound':>14}{'rmse':>14}{'error':>10}", bold=True)
-    for result in sweep.results:
-        note = "" if result.converged else "  not converged"
-        typer.echo(f"{table_row(result, 12)}{result.discretization_error:>10.1e}{note}")
-    estimator = no_estimator(sweep.results[0].targets)
-    text = f"No {estimator} has a worst-case mean-square error below these bounds."
-    if math.isfinite(sweep.rate):
-        text += f" At the largest n they fall like n^{sweep.rate:.3f};"
-        text += " a regular problem ends at n^-1."
-    print_sentence(text)
-
-
-def print_sample_size(n: float, rmse: float, result: Result) -> None:
-    rows = {
-        "target": ", ".join(result.targets),
-        "rmse": f"{rmse:.15g}",
-        "n": rounded_down(n),
-        "method": result.method,
-    }
-    print_rows(rows, bold=("n",))
-    claim = (
-        f"no {no_estimator(result.targets)} reaches a worst-case RMSE of {rmse:.15g}"
+    """A bare bound: of an interrupted run, or verified from a saved result."""
+    answer = Answer(
+        method=method, targets=problem.target_names, kind="bound", mse=bound
     )
-    if n == 0:
-        fewest = "one observation" if result.rmse >= rmse else "no observations"
-        text = f"This bound does not rule out a worst-case RMSE of {rmse:.15g}"
-        print_sentence(f"{text}, even with {fewest}.")
-    elif n == math.inf:
-        print_sentence(f"However many observations there are, {claim}.")
+    numbers = {"n": problem.n, "bound": bound, "rmse": answer.rmse}
+    rows = {"bound": f"{rounded_down(bound)} at n = {problem.n:g}"}
+    if saved is None:
+        numbers["converged"] = False
+        rows["status"] = "interrupted; this is the best bound so far"
     else:
-        print_sentence(
-            f"With fewer than {rounded_down(n)} observations, {claim}. "
-            "It may take more."
-        )
+        numbers |= {"saved_bound": saved.bound, "saved_n": saved.n}
+        rows["saved"] = f"{rounded_down(saved.bound)} at n = {saved.n:g}"
+    if as_json:
+        print_json({"method": method, "targets": answer.targets} | numbers)
+    else:
+        print_rows(rows, "bound")
+        print_sentences(answer)
+
+
+def print_sample_size(n: float, rmse: float, answer: Answer) -> None:
+    goal = f"{rmse:.15g}"
+    rows = {"target": answer.estimated, "rmse": goal, "n": rounded_down(n)}
+    print_rows(rows | {"method": answer.method}, "n")
+    claim = f"no {no_estimator(answer)} reaches a worst-case RMSE of {goal}"
+    text = f"With fewer than {rows['n']} observations, {claim}. It may take more."
+    if n == 0:
+        fewest = "one observation" if answer.rmse >= rmse else "no observations"
+        text = f"This bound does not rule out a worst-case RMSE of {goal}, "
+        text += f"even with {fewest}."
+    elif n == math.inf:
+        text = f"However many observations there are, {claim}."
+    print_paragraph(text)
 
 
 def print_info(info: Mapping[str, Any]) -> None:
@@ -144,7 +131,7 @@ def print_info(info: Mapping[str, Any]) -> None:
     )
     print_rows(rows)
     for note in info["notes"]:
-        print_sentence(note)
+        print_paragraph(note)
 
 
 def _described(value: object) -> str:

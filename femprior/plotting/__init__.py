@@ -1,1 +1,4 @@
-"""Pictures. Import these modules only when one is wanted: matplotlib loads slowly."""
+"""Pictures. Matplotlib loads slowly, so import them only when one is wanted.
+
+The modules `geometry` and `peaks` do without it.
+"""

@@ -1,6 +1,9 @@
 """Pictures of point masses, linked where their data can be confused."""
 
+import re
+from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -8,196 +11,146 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.distributions import PointMasses
-from femprior.plotting.canvas import BLUE, GREEN, RED, colour_bar, label_axis, panels
-from femprior.plotting.geometry import (
-    View,
-    boundary_pieces,
-    bounding_box,
-    inside_only,
-    midpoints,
-    zoom,
-)
-from femprior.plotting.line import LIGHTEST, SAMPLES, legend, x_axis, y_axis
-from femprior.plotting.maps import aspect
+from femprior.plotting.canvas import BLUE, GREEN, RED, colour_bar, legend, panels
+from femprior.plotting.geometry import Space, View, midpoints
+from femprior.plotting.line import LIGHTEST, SAMPLES, x_axis, y_axis
+from femprior.plotting.maps import frame, map_panels, segments
+from femprior.plotting.peaks import with_zoom
 from femprior.plotting.scene import Scene
 
-LINK_COLOURS = ListedColormap(colormaps["Oranges"](np.linspace(0.25, 1, 256)))
+ORANGES = ListedColormap(colormaps["Oranges"](np.linspace(0.25, 1, 256)))
 # A link is drawn if it has this share of the strongest one's strength, and is among so
 # many of the strongest.
 WEAKEST_LINK = 0.05
 MOST_LINKS = 150
-# The width of the strongest link in points, and the area of the heaviest mass.
-LINK_WIDTH = 3.0
-MASS_AREA = 130.0
-# Up to so many masses are drawn at full size.
-FEW = 30
-MOST_PLANES = 3
+
+
+class Network(NamedTuple):
+    """The masses that can be seen, and their strongest links, the strongest last."""
+
+    points: Array  # (p, m)
+    weights: Array  # (m,)
+    pairs: Array  # (links, 2)
+    overlaps: Array  # (links,)
+    strengths: Array  # √(π_i π_j) times the overlap, as a share of the largest
+    size: float  # the factor by which marks shrink when there are many
+
+    @classmethod
+    def of(cls, prior: PointMasses) -> "Network":
+        heavy = np.flatnonzero(prior.weights > LIGHTEST * prior.weights.max())
+        weights = prior.weights[heavy]
+        pairs = np.empty((0, 2), int)
+        overlaps = np.empty(0)
+        if prior.overlaps is not None:
+            pairs = np.transpose(np.triu_indices(len(heavy), 1))
+            overlaps = prior.overlaps[tuple(heavy[pairs.T])]
+        strengths = np.sqrt(weights[pairs].prod(axis=1)) * overlaps
+        strengths /= strengths.max(initial=TINY)
+        order = strengths.argsort()[-MOST_LINKS:]
+        order = order[strengths[order] > WEAKEST_LINK]
+        links = (pairs[order], overlaps[order], strengths[order])
+        size = np.clip(np.sqrt(30 / len(heavy)), 0.35, 1)
+        return cls(prior.points[:, heavy], weights, *links, size)
+
+    def draw_links(self, ax: Axes, paths: Array) -> LineCollection:
+        """Paths (2, links, vertices), coloured by their overlaps."""
+        links = segments(ax, paths, lw=3 * self.size * self.strengths, zorder=1.5)
+        links.set(array=self.overlaps, cmap=ORANGES, norm=Normalize(0, 1))
+        return links
 
 
 def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
     """The masses on Θ or on pairs of parameters, with a zoom if they lie close."""
-    prior = heavy_part(prior)
-    box = frame(prior)
-    window = close_up(prior.points, box)
-    windows = [box] if window is None else [box, window]
-    if len(prior.points) == 1:
-        axs = panels(ax, [6.4] if window is None else [5.2, 5.2], [3.8])
-        for panel, shown in zip(axs, windows, strict=True):
-            links = on_line(panel, prior, scene, shown[:, 0])
+    network = Network.of(prior)
+    low = network.points.min(axis=1)
+    high = network.points.max(axis=1)
+    if prior.outline is None:
+        room = (low == high) * (np.abs(low) / 10 + (low == 0))
+        space = Space(scene.names, np.array([low - room, high + room]), np.isfinite)
     else:
-        planes = informative_planes(prior, scene)
-        views = [View(pair, each, prior.peak) for each in windows for pair in planes]
-        if len(planes) > 1:
-            axs = panels(ax, [3.8] * len(planes), [3.3] * len(windows))
-        else:
-            axs = panels(ax, [6.0] if window is None else [5.0, 5.0], [4.2])
+        space = Space.of(prior.outline, scene.names)
+    # A zoom has the shape of the whole.
+    widths = np.ptp(space.box, axis=0)
+    share = ((high - low) / widths).max()
+    corners = (low + high + np.outer([-share, share], widths)) / 2
+    shown = with_zoom(space.box, corners.T)
+
+    if len(low) == 1:
+        axs = panels(ax, len(shown), len(shown), 6.4, 3.8)
+        for panel, window in zip(axs, shown, strict=True):
+            links = on_line(panel, network, scene, window[:, 0])
+            if "risk" in scene.profiles and space.mesh is not None:
+                risk_axis(panel, space, scene, midpoints(window[:, 0], SAMPLES))
+    else:
+        planes = informative_planes(network, scene)
+        views = [View(pair, window, low) for window in shown for pair in planes]
+        axs = map_panels(ax, views[: len(planes)], len(shown))
         for panel, view in zip(axs, views, strict=True):
-            links = on_plane(panel, prior, scene, view)
-    if window is not None:
-        axs[len(axs) // 2].set_title("zoom", fontsize="medium", loc="left")
-    if prior.overlaps is not None and len(links.get_segments()):
-        offset = 0.2 if len(prior.points) == 1 and "risk" in scene.profiles else 0.0
-        colour_bar(axs[-1], links, "overlap of the data", offset=offset)
+            links = on_plane(panel, network, view)
+            # The outline of a slice would mislead in a projection.
+            frame(panel, space if len(low) == 2 else replace(space, mesh=None), view)
+    if network.pairs.size:
+        gap = 0.24 if "risk" in scene.profiles and len(low) == 1 else 0.04
+        colour_bar(axs[-1], links, "overlap of the data", gap)
     return axs[0]
 
 
-def heavy_part(prior: PointMasses) -> PointMasses:
-    """The masses that are heavy enough to be seen."""
-    heavy = prior.weights > LIGHTEST * prior.weights.max()
-    overlaps = None if prior.overlaps is None else prior.overlaps[np.ix_(heavy, heavy)]
-    points = prior.points[:, heavy]
-    return PointMasses(points, prior.weights[heavy], prior.outline, overlaps)
-
-
-def frame(prior: PointMasses) -> Array:
-    """The box (2, p) around Θ or, if Θ has no mesh, around the points."""
-    if prior.outline is not None:
-        return bounding_box(prior.outline)
-    low = prior.points.min(axis=1)
-    high = prior.points.max(axis=1)
-    room = np.where(high > low, 0, np.where(low == 0, 1, np.abs(low) / 10))
-    return np.array([low - room, high + room])
-
-
-def close_up(points: Array, box: Array) -> Array | None:
-    """A window (2, p) on the points, or None if they fill enough of the box."""
-    widths = np.ptp(box, axis=0)
-    share = (np.ptp(points, axis=1) / widths).max()
-    middle = (points.min(axis=1) + points.max(axis=1)) / 2
-    return zoom(middle[:, None] + np.outer(share * widths, [-0.5, 0.5]), box)
-
-
-def informative_planes(prior: PointMasses, scene: Scene) -> list[tuple[int, int]]:
+def informative_planes(network: Network, scene: Scene) -> list[list[int]]:
     """The pairs of parameters to show: all of them up to three parameters.
 
     With more, the first axis is the most varied target. It is paired with the other
     targets, and then with the nuisance parameters that vary most with it.
     """
-    p = len(prior.points)
-    if p <= 3:
-        return list(combinations(range(p), 2))
-    roots = np.sqrt(prior.weights / prior.weights.sum())
-    centred = prior.points - (prior.points @ roots**2)[:, None]
-    sizes = np.abs(prior.points).max(axis=1).clip(1e-300)
-    deviations = np.linalg.norm(centred * roots, axis=1)
+    points = network.points
+    if len(points) <= 3:
+        return list(map(list, combinations(range(len(points)), 2)))
+    words = [*scene.targets, *re.findall(r"\w+", " ".join(scene.targets))]
+    is_target = np.isin(scene.names, words)
+    centred = points - points.mean(axis=1, keepdims=True)
+    deviations = centred.std(axis=1) + TINY
+    relative = deviations / (np.abs(points).max(axis=1) + 1e-200)
     # A parameter that the search has left nearly constant shows nothing.
-    varied = deviations > 1e-6 * sizes
-    is_target = np.isin(np.arange(p), scene.targets)
-    lead = int(np.lexsort([deviations, is_target, varied])[-1])
+    varied = relative > 1e-6
+    lead = np.lexsort([deviations, is_target, varied])[-1]
     # Each relative deviation is weighted by the share that a parabola explains.
-    powers = np.vander(centred[lead] / (deviations[lead] or 1), 3) * roots[:, None]
-    explained = ((centred * roots @ np.linalg.qr(powers).Q) ** 2).sum(axis=1)
-    scores = explained / np.where(varied, deviations * sizes, np.inf)
-    ranked = np.lexsort([scores, is_target, varied])[::-1]
-    return [(lead, int(other)) for other in ranked[ranked != lead][:MOST_PLANES]]
+    standard = centred / deviations[:, None]
+    explained = ((standard @ np.linalg.qr(np.vander(standard[lead], 3)).Q) ** 2).sum(1)
+    ranked = np.lexsort([explained * relative, is_target, varied])[::-1]
+    return [[lead, other] for other in ranked[ranked != lead][:3]]
 
 
-def strongest_links(prior: PointMasses) -> tuple[Array, Array, Array]:
-    """Pairs (2, l) of masses, their overlaps A and their strengths, the strongest last.
-
-    The strength is √(π_i π_j) A_ij, as a share of the largest.
-    """
-    pairs = np.array(np.triu_indices(len(prior.weights), 1))
-    if prior.overlaps is None:
-        return pairs[:, :0], np.empty(0), np.empty(0)
-    overlaps = prior.overlaps[tuple(pairs)]
-    strengths = np.sqrt(prior.weights[pairs].prod(axis=0)) * overlaps
-    strengths /= strengths.max(initial=0) or 1
-    order = strengths.argsort()[-MOST_LINKS:]
-    order = order[strengths[order] > WEAKEST_LINK]
-    return pairs[:, order], overlaps[order], strengths[order]
-
-
-def draw_links(
-    ax: Axes,
-    paths: Array,
-    overlaps: Array,
-    widths: Array,
-) -> LineCollection:
-    """Paths (l, q, 2), coloured by their overlaps."""
-    links = LineCollection(list(paths), linewidths=widths, zorder=1.5)
-    links.set(array=overlaps, cmap=LINK_COLOURS, norm=Normalize(0, 1))
-    ax.add_collection(links, autolim=False)
-    return links
-
-
-def crowding(prior: PointMasses) -> float:
-    """The factor by which marks shrink when there are many."""
-    return max(min(FEW / len(prior.weights), 1) ** 0.5, 0.35)
-
-
-def on_line(ax: Axes, prior: PointMasses, scene: Scene, ends: Array) -> LineCollection:
-    """Stems joined by arches, under the risk of their Bayes estimator if known."""
-    x = prior.points[0]
-    weights = prior.weights
-    size = crowding(prior)
-    ax.vlines(x, 0, weights, color=BLUE, linewidth=1.8 * size)
-    ax.plot(x, weights, "o", color=BLUE, markersize=6 * size, label="prior")
-
-    (first, second), overlaps, strengths = strongest_links(prior)
-    t = np.linspace(0, 1, 25)[:, None]
-    gaps = x[second] - x[first]
-    heights = 0.25 * weights.max() * np.sqrt(np.abs(gaps) / (np.ptp(x) or 1))
-    arches = weights[first] * (1 - t) + weights[second] * t + 4 * t * (1 - t) * heights
-    paths = np.array([x[first] + t * gaps, arches]).T
-    links = draw_links(ax, paths, overlaps, LINK_WIDTH * size * strengths)
-
+def on_line(ax: Axes, network: Network, scene: Scene, ends: Array) -> LineCollection:
+    """Stems, joined by arches."""
+    x = network.points[0]
+    weights = network.weights
+    ax.vlines(x, 0, weights, color=BLUE, linewidth=1.8 * network.size)
+    ax.plot(x, weights, "o", color=BLUE, markersize=6 * network.size, label="prior")
+    t = np.linspace(0, 1, 25)
+    paths = np.array([x, weights])[:, network.pairs] @ [1 - t, t]
+    spans = np.ptp(paths[0], axis=1) / (np.ptp(x) or 1)
+    paths[1] += weights.max() * np.outer(np.sqrt(spans), t * (1 - t))
     x_axis(ax, scene.names[0], *ends)
-    risk = scene.profiles.get("risk")
-    top = arches.max(initial=weights.max())
-    y_axis(ax, "prior mass", 0, top * (1 if risk is None else 1.3))
-    mesh = prior.outline or getattr(risk, "mesh", None)
-    if risk is not None and mesh is not None:
-        twin = ax.twinx()
-        x = midpoints(ends, SAMPLES)
-        values = inside_only(risk, mesh, x[None])
-        twin.plot(x, values, color=GREEN, label="risk of its Bayes estimator")
-        twin.axhline(scene.bound, color=RED, ls="--", linewidth=1.2, label="bound")
-        y_axis(twin, "mean-square error", 0, np.nanmax(values, initial=scene.bound))
-        legend(twin, ax, twin)
-    return links
+    y_axis(ax, "prior mass", 0, 1.3 * paths[1].max(initial=weights.max()))
+    return network.draw_links(ax, paths)
 
 
-def on_plane(ax: Axes, prior: PointMasses, scene: Scene, view: View) -> LineCollection:
+def risk_axis(ax: Axes, space: Space, scene: Scene, x: Array) -> None:
+    """The risk of the masses' Bayes estimator, and the bound, on a second axis."""
+    twin = ax.twinx()
+    risk = space.values(scene.profiles["risk"], x[None])
+    twin.plot(x, risk, color=GREEN, label="risk of its Bayes estimator")
+    twin.axhline(scene.bound, color=RED, ls="--", linewidth=1.2, label="bound")
+    y_axis(twin, "mean-square error", 0, np.nanmax(risk, initial=scene.bound))
+    legend(twin, ax)
+
+
+def on_plane(ax: Axes, network: Network, view: View) -> LineCollection:
     """Discs with the areas of the masses, projected on two axes, and their links."""
-    points = prior.points[list(view.axes)]
-    size = crowding(prior)
-    areas = MASS_AREA * size**2 * prior.weights / prior.weights.max()
-    x, y = points
-    ax.scatter(x, y, areas, BLUE, edgecolors="white", linewidths=0.4, zorder=3)
-    pairs, overlaps, strengths = strongest_links(prior)
-    links = draw_links(ax, points[:, pairs].T, overlaps, LINK_WIDTH * size * strengths)
-
-    limits = view.limits + 0.06 * np.diff(view.limits) * [-1, 1]
-    ax.set(xlim=limits[0], ylim=limits[1])
-    if prior.outline is not None and len(prior.points) == 2:
-        outline = list(view.outline(boundary_pieces(prior.outline)))
-        boundary = LineCollection(outline, color="black", linewidth=1, zorder=1)
-        ax.add_collection(boundary, autolim=False)
-        ax.set_box_aspect(aspect(limits))
-    for axis, index in zip((ax.xaxis, ax.yaxis), view.axes, strict=True):
-        low, high = view.window[:, index]
-        label_axis(axis, scene.names[index], low, high, ticks=5)
-    return links
+    points = network.points[view.axes]
+    areas = 130 * network.size**2 * network.weights / network.weights.max()
+    ax.scatter(
+        points[0], points[1], areas, BLUE, edgecolors="white", linewidths=0.4, zorder=3
+    )
+    return network.draw_links(ax, points[:, network.pairs])

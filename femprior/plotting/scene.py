@@ -1,34 +1,23 @@
 """What a picture of a result shows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-
-import numpy as np
+from typing import NamedTuple
 
 from femprior.arrays import Array
 from femprior.distributions import Profile
 
 
-@dataclass(frozen=True)
-class Scene:
-    """All that is drawn beside the prior itself. The texts are ready for matplotlib."""
+class Scene(NamedTuple):
+    """All that is drawn beside the prior itself."""
 
     names: tuple[str, ...]
+    targets: tuple[str, ...]
     profiles: Mapping[str, Profile]
     energy: float | None
     bound: float
-    targets: tuple[int, ...]  # the parameters that the targets name
+    ties: Array  # other places (p, m) that are as hard as the mode
 
     @property
     def biases(self) -> list[Profile]:
         """The bias of each target."""
-        return [
-            profile
-            for name, profile in self.profiles.items()
-            if name.startswith("bias")
-        ]
-
-    def bias(self, theta: Array) -> Array:
-        """The bias of one target, or the length of the bias of several."""
-        values = np.array([bias(theta) for bias in self.biases])
-        return values[0] if len(values) == 1 else np.linalg.norm(values, axis=0)
+        return [f for name, f in self.profiles.items() if name.startswith("bias")]

@@ -1,68 +1,90 @@
-"""A bound against the number of observations."""
+"""Errors against the values of a sweep."""
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from femprior.arrays import Array
-from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, axes, brief
+from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, WIDE_RANGE, axes, brief
 
 COLOURS = (BLUE, RED, GREEN, GREY, "#CC79A7", "#E69F00")
-MOST_MARKERS = 40  # beyond this they hide the line
-GID = "femprior-sweep"
+
+
+class Series(NamedTuple):
+    """One method's mean-square errors."""
+
+    label: str
+    mse: Array
+    standard_error: Array
+    is_bound: bool
 
 
 def draw(
-    n: Array,
-    bound: Array,
-    rate: float,
-    targets: Sequence[str],
-    label: str | None,
+    name: str,
+    x: Array,
+    series: Sequence[Series],
+    target: str,
+    rate: float | None,
     ax: Axes | None,
 ) -> Axes:
-    """The bound on log-log axes, with a dashed tangent at the largest n."""
+    """Bounds as solid lines and other figures dotted, against numbers or texts x.
+
+    With a rate, the errors are squared and get a dashed tangent at the largest x.
+    """
     ax = axes(ax)
-    n, first = np.unique(n, return_index=True)
-    bound = bound[first]
-    colour = COLOURS[sum(line.get_gid() == GID for line in ax.lines) % len(COLOURS)]
-    marker = "o" if len(n) <= MOST_MARKERS else ""
-    name = brief(label or "lower bound")
-    ax.plot(n, bound, color=colour, marker=marker, markersize=4, label=name, gid=GID)
-    positive = n[n > 0]
-    if len(positive) > 1 and np.isfinite(rate):
-        ends = positive[[0, -1]]
-        if rate < 0:
-            # The tangent starts where it is three times the largest bound, if not
-            # later.
-            height = 3 * bound.max() / bound[-1]
-            ends[0] = max(ends[0], ends[1] * height ** (1 / rate))
-        tangent = bound[-1] * (ends / ends[1]) ** rate
+    # Each line of a sweep has its scale for an id, which later sweeps then follow.
+    earlier = [line.get_gid() for line in ax.lines if line.get_gid() in ("MSE", "RMSE")]
+    scale = earlier[0] if earlier else "RMSE" if rate is None else "MSE"
+    power = 1 if scale == "MSE" else 0.5
+    numeric = x.dtype.kind != "U"
+    order = x.argsort() if numeric else np.arange(len(x))
+    places = x[order].astype(float) if numeric else order
+    for i, (label, mse, error, is_bound) in enumerate(series, len(earlier)):
+        colour = COLOURS[i % len(COLOURS)]
+        style = ("o" if is_bound else "s") * (len(x) <= 40)
+        style += ("-" if is_bound else ":") * numeric
+        y = mse[order] ** power
         ax.plot(
-            ends,
-            tangent,
-            "--",
-            color=colour,
-            linewidth=1,
-            label=f"rate $n^{{{_exponent(rate)}}}$",
+            places, y, style or ".", color=colour, ms=4, label=brief(label), gid=scale
         )
-    if n[0] > 0:
-        ax.set_xscale("log")
-    elif len(positive):  # n = 0 has no logarithm
-        ax.set_xscale("symlog", linthresh=positive[0])
-    ax.set_yscale("log")
-    ax.set_xlabel("number of observations $n$")
-    ax.set_ylabel(f"worst-case MSE of {brief(', '.join(targets), 24)}")
+        if error.any():
+            low, high = (mse + np.outer([-2, 2], error)).clip(0)[:, order] ** power
+            ax.vlines(places, low, high, color=colour)
+    positive = places[places > 0]
+    if rate is not None and np.isfinite(rate) and len(positive) > 1:
+        n = np.geomspace(positive[0], positive[-1])
+        tangent = y[-1] * (n / n[-1]) ** (power * rate)
+        shown = tangent <= 3 * y.max()
+        label = f"rate $n^{{{_exponent(power * rate)}}}$"
+        ax.plot(n[shown], tangent[shown], "--", color=colour, linewidth=1, label=label)
+
+    if not numeric:
+        ax.set_xticks(places, [brief(text, 20) for text in x])
+    elif name == "n" or _is_geometric(places):
+        if places[0] > 0:
+            ax.set_xscale("log")
+        elif positive.size:  # 0 has no logarithm
+            ax.set_xscale("symlog", linthresh=positive[0])
+    low, high = ax.dataLim.intervaly
+    if name == "n" or 0 < 10 * low < high:
+        ax.set_yscale("log")
+    ax.set_xlabel("number of observations $n$" if name == "n" else brief(name))
+    ax.set_ylabel(f"{scale} of {brief(target, 24)}")
     ax.grid(True, color="0.9", linewidth=0.6)
     # Left to itself, Matplotlib omits the labels that start with an underscore.
     usual = ax.get_legend_handles_labels()[0]
-    lines = [line for line in ax.lines if line.get_gid() == GID or line in usual]
-    others = [handle for handle in usual if handle not in lines]
-    handles = [*lines, *others]
-    labels = [str(handle.get_label()) for handle in handles]
-    ax.legend(handles, labels, frameon=False)
+    lines = [line for line in ax.lines if line.get_gid() == scale or line in usual]
+    handles = list(dict.fromkeys(lines + usual))
+    ax.legend(handles, [str(handle.get_label()) for handle in handles], frameon=False)
     return ax
+
+
+def _is_geometric(x: Array) -> bool:
+    """Whether ascending values span a wide range, and crowd toward its low end."""
+    return bool(0 < WIDE_RANGE * x[0] < x[-1] and 4 * np.median(x) < x[-1])
 
 
 def _exponent(rate: float) -> str:

@@ -1,5 +1,6 @@
 """What every method returns."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
@@ -92,30 +93,45 @@ class Answer(Tabular):
     def _mse_as(self, kind: Kind) -> float:
         if kind != self.kind:
             raise AttributeError(
-                f"This result of {self.method} has no .{kind}: it is {self._meaning}. "
+                f"This result of {self.method} has no .{kind}: it is {self.meaning}. "
                 f"Use .{self.kind}."
             )
         return self.mse
 
     @property
-    def _meaning(self) -> str:
+    def estimated(self) -> str:
+        """The targets in words. The cosine and sine of an angle make its chord."""
+        return re.sub(
+            r"cos\((.+?)\), sin\(\1\)", r"\1 (chord)", ", ".join(self.targets)
+        )
+
+    @property
+    def meaning(self) -> str:
+        """What the figure is, in words."""
         return "a sampled estimate, " * self.sampled + MEANINGS[self.kind]
 
-    def _printed(self, figure: float) -> str:
-        """The figure or its root as text. A bound is rounded down."""
+    def printed(self, figure: float) -> str:
+        """The figure or its root as text. A bound is rounded down.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> fp.Answer(method="", targets=(), kind="bound", mse=2 / 3).printed(2 / 3)
+        '0.666666'
+        """
         return f"{figure:.6g}" if self.kind == "value" else rounded_down(figure)
 
     def _rows(self) -> dict[str, str]:
         """The labels and texts that are printed. Subclasses add theirs."""
-        figure = self._printed(self.mse)
+        figure = self.printed(self.mse)
         if self.sampled:
             figure += f" ± {self.standard_error:.2g}"
         if self.kind != "bound":
-            figure += f" ({self._meaning})"
+            figure += f" ({self.meaning})"
         return {
-            "target": ", ".join(self.targets),
+            "target": self.estimated,
             self.kind: figure,
-            "rmse": self._printed(self.rmse),
+            "rmse": self.printed(self.rmse),
         }
 
     def _table(self) -> Table:

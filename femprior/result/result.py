@@ -1,7 +1,6 @@
 """The answer that comes with its prior."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +21,7 @@ from femprior.distributions import (
     Profile,
     at_coordinates,
 )
+from femprior.plotting.geometry import Space
 from femprior.result import files
 from femprior.result.answer import Answer, Kind
 from femprior.result.skfem_mesh import skfem_mesh
@@ -31,6 +31,25 @@ from femprior.storage.export import export
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CalledLikePrior:
+    """A profile that takes a number or array for each parameter, or points (p, m)."""
+
+    profile: Profile
+    prior: Distribution
+
+    def __call__(self, *theta: ArrayLike) -> Array:
+        p = len(self.prior.peak)
+        if len(theta) == 1 and np.shape(theta[0])[:-1] == (p,):
+            return self.profile(np.asarray(theta[0], float))
+        return at_coordinates(self._inside, p, theta)
+
+    def _inside(self, theta: Array) -> Array:
+        if self.prior.outline is None:
+            return self.profile(theta)
+        return Space.of(self.prior.outline, ()).values(self.profile, theta)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -81,10 +100,14 @@ class Result(Answer):
         One line of advice, such as that `tighten` would gain much.
     ties : ndarray (p, m) or None
         Other places that are as hard as `mode`, to the tolerance.
+    estimator : callable or None
+        From `minimax`, where `upper` is finite and the data have a likelihood: the
+        estimator that attains it. It is not saved, since it holds the model;
+        `estimators.posterior_mean(problem, result)` rebuilds it.
     profiles : mapping of str to callable
-        Functions from points (p, m) to values (m,) that go with the prior: "potential"
+        Functions on Θ that go with the prior, and are called like it: "potential"
         (n·M), "volume" (√det g), "bias" ("bias0", "bias1", … for several targets) and
-        "risk".
+        "risk". They are NaN outside Θ.
 
     Examples
     --------
@@ -117,10 +140,20 @@ class Result(Answer):
     order: int | None = None
     hint: str | None = None
     ties: Array | None = None
+    estimator: Callable[[Any], Array] | None = None
     profiles: Mapping[str, Profile] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         vars(self)["mse"] = self.bound
+        vars(self)["profiles"] = {
+            name: CalledLikePrior(getattr(f, "profile", f), self.distribution)
+            for name, f in self.profiles.items()
+        }
+
+    @property
+    def _profiles(self) -> dict[str, Profile]:
+        """The profiles as plain functions of points (p, m)."""
+        return {name: f.profile for name, f in vars(self)["profiles"].items()}
 
     @property
     def prior(self) -> Distribution:
@@ -189,7 +222,7 @@ class Result(Answer):
             psi = prior.psi(points)
             inside = psi != 0
             if "volume" in self.profiles and inside.any():
-                volume = np.abs(self.profiles["volume"](points[:, inside]))
+                volume = np.abs(self._profiles["volume"](points[:, inside]))
                 with np.errstate(divide="ignore"):
                     psi[inside] /= np.sqrt(volume)
             return psi
@@ -278,14 +311,13 @@ class Result(Answer):
         >>> result.plot(Figure().add_subplot()).get_ylabel()
         'prior density'
         """
-        from femprior.plotting.canvas import brief
         from femprior.plotting.prior import draw
         from femprior.plotting.scene import Scene
 
-        words = {*self.targets, *re.findall(r"\w+", " ".join(self.targets))}
-        named = tuple(i for i, name in enumerate(self.names) if name in words)
-        names = tuple(map(brief, self.names))
-        scene = Scene(names, self.profiles, self.energy, self.bound, named)
+        ties = np.empty((len(self.names), 0)) if self.ties is None else self.ties
+        scene = Scene(
+            self.names, self.targets, self._profiles, self.energy, self.bound, ties
+        )
         return draw(self.distribution, scene, ax)
 
     def save(self, path: PathLike) -> None:
@@ -313,9 +345,9 @@ class Result(Answer):
         """
         if files.require_result_format(Path(path).suffix) == ".npz":
             plain = files.plain_attributes(self)
-            files.write(path, plain, self.distribution, self.proof, self.profiles)
+            files.write(path, plain, self.distribution, self.proof, self._profiles)
         else:
-            export(path, self.distribution, self.profiles, self.names)
+            export(path, self.distribution, self._profiles, self.names)
 
     def _rows(self) -> dict[str, str]:
         return summary(self)

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.distributions import Curve, PointMasses
+from femprior.distributions import Curve, MeshPrior, PointMasses
+from femprior.plotting.peaks import other_peaks
 from femprior.rounding import coordinate, rounded_down, rounded_up
 
 if TYPE_CHECKING:
     from femprior.result.result import Result
 
-# More parameters than this are not listed.
+# More parameters or places than this are not listed.
 MAX_LISTED = 8
 # The `solver` of a result whose bound is the overlap bound.
 OVERLAP_SOLVER = "conditional gradient"
@@ -28,7 +29,7 @@ LIKENESS = {
 def summary(result: "Result") -> dict[str, str]:
     """Labels and their texts. Bounds are rounded to their safe side."""
     rows = {
-        "target": ", ".join(result.targets),
+        "target": result.estimated,
         "n": f"{result.n:.10g}",
         "bound": rounded_down(result.bound),
         "rmse": rounded_down(result.rmse),
@@ -43,6 +44,8 @@ def summary(result: "Result") -> dict[str, str]:
     if result.method == "minimax":
         rows["argument"] = _argument(result)
     rows["prior"] = _prior(result)
+    if result.ties is not None and result.ties.size:
+        rows["tie"] = f"it is as hard at {_places(result, result.ties)}"
     if words := _confusion(result):
         rows["confusion"] = words
     rows["error"] = f"{result.discretization_error:.1e}, relative ({status})"
@@ -97,17 +100,29 @@ def _place(names: tuple[str, ...], point: Array, widths: Array) -> str:
     return ", ".join(parts[:MAX_LISTED]) + ", …" * (len(parts) > MAX_LISTED)
 
 
+def _places(result: "Result", points: Array) -> str:
+    """Points (p, m), to as many digits as the extent of the prior calls for."""
+    prior = result.distribution
+    if isinstance(prior, MeshPrior):
+        widths = 2 * prior.outline.scale
+    else:
+        widths = np.ptp(prior.bounds.T if isinstance(prior, Curve) else prior.points, 1)
+    places = [_place(result.names, point, widths) for point in points.T[:MAX_LISTED]]
+    return " and at ".join(places) + ", …" * (len(places) < points.shape[1])
+
+
 def _prior(result: "Result") -> str:
     prior = result.distribution
     if isinstance(prior, PointMasses):
-        place = _place(result.names, result.mode, np.ptp(prior.points, axis=1))
-        count = np.count_nonzero(prior.weights)
-        return f"{count} point masses, the heaviest at {place}"
+        place = _places(result, result.mode[:, None])
+        return (
+            f"{np.count_nonzero(prior.weights)} point masses, the heaviest at {place}"
+        )
     if isinstance(prior, Curve):
-        place = _place(result.names, result.mode, np.ptp(prior.bounds, axis=0))
-        text = f"lies on a curve, and peaks at {place}"
+        text = f"lies on a curve, and peaks at {_places(result, result.mode[:, None])}"
     else:
-        text = f"peaks at {_place(result.names, result.mode, 2 * prior.outline.scale)}"
+        peaks = np.column_stack([result.mode, other_peaks(prior)])
+        text = f"peaks at {_places(result, peaks)}"
     if prior.boundary_mass >= NOTABLE_MASS:
         text += f"; {prior.boundary_mass:.1%} of it is on the boundary"
     return text

@@ -1,296 +1,225 @@
-"""The bound as the number of observations grows."""
+"""`sweep`: the answers of some methods for a series of problems."""
 
+import inspect
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 from math import ceil, sqrt
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from femprior import progress
-from femprior.arrays import Array
+from femprior.bounds.checks import require_problem
 from femprior.errors import ConvergenceWarning, InputError
 from femprior.muting import muted
+from femprior.parallel import mapped
 from femprior.problem import Problem
-from femprior.result import Result
-from femprior.rounding import rounded_down
-from femprior.storage.atomic import PathLike
-from femprior.storage.table import require_table_format, write_csv
-from femprior.studies.series import Method, Series, elasticity, missed_tol
-from femprior.worst_case.solve import solve
+from femprior.result import Answer
+from femprior.studies.methods import Method, checked_answer, missed_tol, with_options
+from femprior.studies.sweep_table import Row, Sweep, label
+from femprior.worst_case.solve import solve, solve_run
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-# The most values of n. Every result is kept in memory.
+# Every answer is kept in memory.
 MOST_VALUES = 100_000
-# The most rows in a repr.
-SHOWN = 12
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Sweep:
-    """The bounds at several numbers of observations, as `sweep` returns them.
+class Task(NamedTuple):
+    """One problem of a sweep."""
 
-    Attributes
-    ----------
-    results : tuple of Result
-        The full result at each n, in the order in which those were given.
-
-    Examples
-    --------
-    >>> import femprior as fp
-    >>> sweep = fp.sweep(fp.Problem(fp.interval(0, 1), fisher=1), [100, 10_000])
-    >>> sweep.n
-    array([  100., 10000.])
-    >>> sweep.rmse.round(3)
-    array([0.085, 0.01 ])
-    >>> sweep.to_dict()["targets"]
-    ['x']
-    """
-
-    results: tuple[Result, ...]
-
-    @property
-    def n(self) -> Array:
-        """The numbers of observations, in the order given."""
-        return self._column("n")
-
-    @property
-    def bound(self) -> Array:
-        """The lower bound on the worst-case mean-square error at each n."""
-        return self._column("bound")
-
-    @property
-    def rmse(self) -> Array:
-        """The root of `bound` at each n, in the target's units."""
-        return self._column("rmse")
-
-    @property
-    def converged(self) -> bool:
-        """Whether every value met `tol`."""
-        return bool(self._column("converged").all())
-
-    @property
-    def rate(self) -> float:
-        """The slope d log bound / d log n at the largest n.
-
-        It tends to −1 for a regular problem, and to −2/(m + 2) near a zero of the
-        information of order m. For results without `terms` it is the slope between the
-        two largest n, and NaN if there is only one.
-        """
-        n, first = np.unique(self.n, return_index=True)
-        exact = elasticity(self.results[first[-1]])
-        if exact is not None:
-            return 0 - exact  # unlike -exact, this is never -0.0
-        if np.count_nonzero(n) < 2:
-            return float("nan")
-        before, last = self.bound[first[-2:]]
-        return float(np.log(last / before) / np.log(n[-1] / n[-2]))
-
-    def to_dict(self) -> dict[str, Any]:
-        """The numbers and names, as Python's own types.
-
-        Returns
-        -------
-        dict
-            Lists under "n", "bound", "rmse", "discretization_error" and "unknowns", and
-            the "method", "names", "targets", "rate" and "converged" of the whole sweep.
-        """
-        first = self.results[0]
-        names = {
-            "method": first.method,
-            "names": list(first.names),
-            "targets": list(first.targets),
-        }
-        return (
-            names | self._columns() | {"rate": self.rate, "converged": self.converged}
-        )
-
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """Draw the bound against n on log-log axes, with its rate as a tangent.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default in a new figure. Draw several sweeps on the same
-            axes to compare them.
-        label : str, optional
-            The name of this sweep in the legend.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that were drawn on.
-        """
-        from femprior.plotting.sweep import draw
-
-        return draw(self.n, self.bound, self.rate, self.results[0].targets, label, ax)
-
-    def save(self, path: PathLike) -> None:
-        """Write a table with one row for each n.
-
-        Parameters
-        ----------
-        path : str or os.PathLike
-            The name of a `.csv` file.
-        """
-        require_table_format(path, "A sweep")
-        targets = "; ".join(self.results[0].targets)
-        write_csv(path, self._columns() | {"targets": [targets] * len(self.results)})
-
-    def __repr__(self) -> str:
-        first = self.results[0]
-        rows = [table_row(result, 14) for result in self.results]
-        if len(rows) > SHOWN:
-            rows[SHOWN // 2 : -SHOWN // 2] = [f"{'…':>14}"]
-        targets = ", ".join(first.targets)
-        title = f"Sweep of {first.method} for {targets}: rate {self.rate:.3g}"
-        return "\n".join([title, f"{'n':>14}{'bound':>14}{'rmse':>14}", *rows])
-
-    def _column(self, name: str) -> Array:
-        return np.array([getattr(result, name) for result in self.results])
-
-    def _columns(self) -> dict[str, list[Any]]:
-        names = ("n", "bound", "rmse", "discretization_error", "converged", "unknowns")
-        return {name: self._column(name).tolist() for name in names}
-
-
-def table_row(result: Result, width: int) -> str:
-    """The columns n, bound and RMSE of a printed sweep. The first has this width."""
-    bound = rounded_down(result.bound)
-    rmse = rounded_down(result.rmse)
-    return f"{result.n:>{width}.6g}{bound:>14}{rmse:>14}"
+    position: int  # among the values
+    place: str  # such as "wait = 3"
+    problem: Problem
 
 
 def sweep(
-    problem: Problem,
-    n: Iterable[float],
+    make: Callable[[Any], Problem] | Problem,
+    values: Iterable[Any] | None = None,
     *,
-    method: Method = solve,
+    method: Method | Mapping[str, Method] = solve,
     executor: Executor | None = None,
+    n: Iterable[float] | None = None,
     **options: object,
 ) -> Sweep:
-    """The bound at each of several numbers of observations.
+    """The bound, or any other answer, for each of several designs.
 
     Parameters
     ----------
-    problem : Problem
-        Its own n is ignored.
-    n : iterable of float
-        The numbers of observations, in any order.
-    method : callable
-        `solve`, `tighten`, `minimax`, or any function from a problem to a `Result`.
-        With `solve`, neighbouring n share meshes and factorisations.
+    make : callable or Problem
+        A function from a value to a problem; the name of its argument names the
+        values. Or a problem, whose number of observations is then swept.
+    values : iterable
+        Numbers, names or any other objects, in any order.
+    method : callable, or dict of them by name
+        Any function from a problem to an `Answer`, such as `minimax`.
     executor : concurrent.futures.Executor, optional
-        A pool or cluster to which runs of neighbouring n are handed.
+        A pool or cluster to which the problems are handed.
+    n : iterable of float, optional
+        Another name for `values`, when a problem is given.
     **options
-        For the method, such as `tol`.
+        For each method, such as `tol`.
 
     Returns
     -------
     Sweep
-        The results, in the order of `n`.
+        The answers, in the order of the values.
+
+    Raises
+    ------
+    InputError
+        If `make` or a method fails at some value. The other values are still computed,
+        and the error holds them as `.sweep`. So does a KeyboardInterrupt.
 
     Warns
     -----
     ConvergenceWarning
-        Once, if any values missed `tol`. They are still valid bounds.
+        Once, if any values missed `tol`. Their bounds are still valid.
 
     Examples
     --------
+    >>> import femprior as fp
+    >>> def design(gain):
+    ...     return fp.Problem(fp.interval(0, 1), fisher=gain**2, n=100)
+    >>> fp.sweep(design, [1, 10]).rmse.round(3)
+    array([0.085, 0.01 ])
+
     Where the information vanishes like x², the error falls like 1/√n and not 1/n.
 
-    >>> import femprior as fp
     >>> problem = fp.Problem(fp.interval(0, 2), fisher="x^2 / 8")
-    >>> round(fp.sweep(problem, [1e2, 1e4, 1e6]).rate, 2)
+    >>> round(fp.sweep(problem, n=[1e2, 1e4, 1e6]).rate, 2)
     -0.5
     """
-    series = Series.of(problem, method, options)
-    given = _counts(problem, n)
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(
-            f"executor is {executor!r:.60}. Give one such as ProcessPoolExecutor(4)."
-        )
-    values = sorted(set(given))
-    found: list[Result] = []
-    progress.report("sweeping", done=0, total=len(values))
-    # One warning below stands for all, wherever they ran.
-    with muted():
-        for result in _run(series, values, executor):
-            found.append(result)
-            progress.report(f"n = {result.n:.4g}", done=len(found), total=len(values))
-    if missed := [result.n for result in found if missed_tol(result)]:
+    named: Any = method if isinstance(method, Mapping) and method else {"": method}
+    methods = {name: with_options(each, options) for name, each in named.items()}
+    if n is not None and (values is not None or callable(make)):
+        raise InputError("n is given beside the values. Set it in the problem instead.")
+    given = _listed(n if values is None else values)
+    failures: list[InputError] = []
+    if callable(make):
+        name = next(iter(inspect.signature(make).parameters), "value")
+        runs = [[task] for task in _made(make, name, given, failures)]
+    else:
+        name = "n"
+        runs = _runs_in_n(make, given, executor is not None)
+
+    rows: dict[int, Row] = {}
+    progress.report("sweeping", done=0, total=len(given))
+    try:
+        for task, outcome in _outcomes(methods, runs, executor):
+            if isinstance(outcome, InputError):
+                failures.append(outcome)
+            else:
+                rows[task.position] = Row(given[task.position], task.problem.n, outcome)
+            progress.report(task.place, done=len(rows), total=len(given))
+        if failures:
+            raise failures[0]
+    except BaseException as error:
+        finished = Sweep(name, [rows[i] for i in sorted(rows)]) if rows else None
+        error.sweep = finished  # type: ignore[attr-defined]
+        if finished:
+            error.add_note(
+                f"This error's .sweep holds the finished values.\n{finished}"
+            )
+        raise
+    found = Sweep(name, [rows[i] for i in sorted(rows)])
+    missed = [row for row in found.rows if any(map(missed_tol, row.answers.values()))]
+    if missed:
         warnings.warn(
-            f"{len(missed)} of {len(found)} values missed tol, the first at n = "
-            f"{missed[0]:.6g}. They are still valid bounds.",
+            f"{len(missed)} of {len(rows)} values missed tol, the first at {name} = "
+            f"{label(missed[0].value)}. Their bounds are still valid.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    by_count = dict(zip(values, found, strict=True))
-    return Sweep(tuple(by_count[value] for value in given))
+    return found
 
 
-def _counts(problem: Problem, n: Any) -> list[float]:
-    """The given values of n, each checked as `Problem` checks its own."""
-    counts = []
-    for value in n if np.iterable(n) and not isinstance(n, str) else [n]:
-        counts.append(problem.replace(n=value).n)
-        if len(counts) > MOST_VALUES:
-            raise InputError(
-                f"n has over {MOST_VALUES:,} values, the limit. "
-                "Space fewer with np.geomspace."
-            )
-    if not counts:
+def _listed(values: Any) -> list[Any]:
+    if isinstance(values, str) or not np.iterable(values):
+        values = [] if values is None else [values]
+    given = list(islice(values, MOST_VALUES + 1))
+    if not 0 < len(given) <= MOST_VALUES:
         raise InputError(
-            "n is empty. "
-            "Give the numbers of observations, such as np.geomspace(1, 1e6, 25)."
+            f"The list of values is empty or passes the limit of {MOST_VALUES:,}. "
+            "Give one such as np.geomspace(1, 1e6, 25)."
         )
-    return counts
+    return given
 
 
-def _run(
-    series: Series, values: list[float], executor: Executor | None
-) -> Iterator[Result]:
-    """The results for ascending n. An executor gets them in runs of neighbours.
+def _failure(who: str, place: str, error: Exception) -> InputError:
+    kind = "" if isinstance(error, InputError) else f" with {type(error).__name__}"
+    failure = InputError(f"{who} failed at {place}{kind}: {error}")
+    failure.__cause__ = error
+    return failure
 
-    Only the first n of a run starts from nothing. Runs of about √count values keep many
-    workers busy and repeat little work.
+
+def _made(
+    make: Callable[[Any], Problem],
+    name: str,
+    values: Sequence[Any],
+    failures: list[InputError],
+) -> Iterator[Task]:
+    """The problems that can be made. The errors of the others are added to a list."""
+    for position, value in enumerate(values):
+        place = f"{name} = {label(value)}"
+        try:
+            problem = make(value)
+            require_problem(problem)
+        except Exception as error:
+            failures.append(_failure("Making the problem", place, error))
+        else:
+            yield Task(position, place, problem)
+
+
+def _runs_in_n(problem: Problem, counts: list[Any], parallel: bool) -> list[list[Task]]:
+    """Runs of ascending n, in which only the first `solve` starts from nothing.
+
+    Runs of about √count values keep many workers busy and repeat little work.
     """
-    if executor is None:
-        yield from series.run(values)
-        return
-    length = ceil(sqrt(len(values))) if series.shares_work else 1
-    packed = _Cloudpickled(series)
-    futures = [
-        executor.submit(_task, packed, values[i : i + length])
-        for i in range(0, len(values), length)
-    ]
-    try:
-        for future in futures:
-            yield from future.result().contents
-    finally:
-        for future in futures:
-            future.cancel()
+    require_problem(problem)
+    problems = [problem.replace(n=n) for n in counts]
+    tasks = [Task(i, f"n = {each.n:.6g}", each) for i, each in enumerate(problems)]
+    tasks.sort(key=lambda task: task.problem.n)
+    length = ceil(sqrt(len(tasks))) if parallel else len(tasks)
+    return [tasks[i : i + length] for i in range(0, len(tasks), length)]
 
 
-def _task(packed: "_Cloudpickled", values: list[float]) -> "_Cloudpickled":
-    with muted():
-        return _Cloudpickled(list(packed.contents.run(values)))
+Outcome = dict[str, Answer] | InputError
 
 
-@dataclass(frozen=True, eq=False)
-class _Cloudpickled:
-    """A wrapper that is sent by cloudpickle, so that lambdas reach any process pool."""
+def _outcomes(
+    methods: dict[str, partial[Answer]],
+    runs: list[list[Task]],
+    executor: Executor | None,
+) -> Iterator[tuple[Task, Outcome]]:
+    """Each task with what came of it, as soon as that is known."""
+    finish = iter if executor is None else list
+    done = mapped(lambda run: finish(_run(methods, run)), runs, executor)
+    return zip(chain(*runs), chain.from_iterable(done), strict=True)
 
-    contents: Any
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (cloudpickle.dumps(self.contents),)
+def _run(methods: dict[str, partial[Answer]], run: list[Task]) -> Iterator[Outcome]:
+    """For each task of a run, the answers by method, or the error that ended it."""
+    problems = [task.problem for task in run]
+    columns = {name: _column(method, problems) for name, method in methods.items()}
+    for done, task in enumerate(run, 1):
+        answers = {}
+        try:
+            for name, column in columns.items():
+                # One warning of the sweep stands for all, wherever they ran.
+                with muted():
+                    answers[name] = checked_answer(next(column))
+        except Exception as error:
+            yield _failure(name or "The method", task.place, error)
+            columns = {key: _column(methods[key], problems[done:]) for key in methods}
+        else:
+            yield answers
 
 
-def _unpack(pickled: bytes) -> _Cloudpickled:
-    return _Cloudpickled(cloudpickle.loads(pickled))
+def _column(method: partial[Answer], problems: list[Problem]) -> Iterator[Answer]:
+    """One method's answers. In `solve`, neighbouring n share meshes and factors."""
+    if method.func is solve and len(problems) > 1:
+        yield from solve_run(problems[0], [p.n for p in problems], **method.keywords)
+    else:
+        yield from map(method, problems)

@@ -1,0 +1,76 @@
+"""Where a density lies: its separate peaks, and the window that shows the highest."""
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.distributions import Curve, MeshPrior, inner
+from femprior.domains.meshed import components
+from femprior.fem.function import Function
+
+# Below this fraction of its peak a density cannot be told from 0 by eye.
+VISIBLE = 1e-3
+# Even beside a tall spike, a zoom shows this much of the mass.
+SHOWN_MASS = 0.99
+# A separate peak counts from this fraction of the highest, and a prior gets a zoom if
+# it spans less than this fraction of some parameter's range.
+NOTABLE = 0.1
+# Past this ratio of its sides a window is stretched to fill its panel, and no longer
+# drawn to scale.
+MAX_ASPECT = 4
+
+
+def other_peaks(prior: MeshPrior) -> Array:
+    """The notable peaks (p, m) that a valley parts from the mode."""
+    psi = inner(prior)
+    cells, parts, _ = _visible_parts(psi)
+    tops = cells[np.unique(parts, return_index=True)[1]]
+    values = psi.values[tops] ** 2
+    nodes = psi.mesh.at(psi.element.nodes, tops)
+    peaks = nodes[:, np.arange(len(tops)), values.argmax(axis=1)]
+    distances = np.linalg.norm((peaks.T - prior.peak) / psi.mesh.scale, axis=1)
+    notable = values.max(axis=1) >= NOTABLE * values.max()
+    return peaks[:, notable & (distances > distances.min())]
+
+
+def windows(prior: MeshPrior | Curve, box: Array) -> list[Array]:
+    """The box (2, p) and, if the density fills little of it, a window on its peak."""
+    if prior.boundary_mass >= SHOWN_MASS:
+        return [box]
+    psi = inner(prior)
+    cells, parts, floor = _visible_parts(psi)
+    nodes = psi.mesh.at(psi.element.nodes, cells)
+    shown = np.abs(psi.values[cells]) >= floor
+    # With mass on the boundary the highest part may be a mere spike, so all are shown.
+    if prior.layer is None:
+        distances = np.linalg.norm((nodes.T - psi.peak()) / psi.mesh.scale, axis=2)
+        shown[parts != parts[distances.min(axis=0).argmin()]] = False
+    return with_zoom(box, nodes[:, shown])
+
+
+def with_zoom(box: Array, points: Array) -> list[Array]:
+    """The box (2, p) and, if points (p, m) fill little of it, a window around them."""
+    width = np.ptp(points, axis=1)
+    middle = points.min(axis=1) + width / 2
+    if not width.all() or (width > NOTABLE * np.ptp(box, axis=0)).all():
+        return [box]
+    if width.max() <= MAX_ASPECT * width.min():
+        width = width.max()
+    return [box, np.clip(middle + np.outer([-0.7, 0.7], width), *box)]
+
+
+def _visible_parts(psi: Function) -> tuple[Array, Array, float]:
+    """The cells that are visible or hold the mass, the highest first.
+
+    With them come the labels of their connected parts, and the least |ψ| that counts.
+    """
+    mesh = psi.mesh
+    heights = np.abs(psi.values).max(axis=1)
+    cells = np.argsort(-heights, kind="stable")
+    mass = ((psi.values**2).mean(axis=1) * mesh.flat_volumes())[cells].cumsum()
+    last_needed = cells[mass.searchsorted(SHOWN_MASS * mass[-1])]
+    floor = min(np.sqrt(VISIBLE) * heights.max(), heights[last_needed])
+    cells = cells[heights[cells] >= floor]
+    corners = mesh.joined_cells[:, cells]
+    firsts = np.tile(corners[0], len(corners))
+    labels = components(mesh.points.shape[1], corners.ravel(), firsts)
+    return cells, labels[corners[0]], floor
