@@ -187,7 +187,14 @@ class Curve:
 
     def at(self, s: Array) -> Array:
         """θ (p, m) at s (m,), on straight lines between the points."""
-        return np.array([np.interp(s, self.s, row) for row in self.points])
+        rows = []
+        for row, low, high in zip(self.points, *self.bounds, strict=True):
+            # A step across nearly all of Θ passes the cut of a circle.
+            width = high - low
+            unwrapped = np.unwrap(row, discont=0.9 * width, period=width)
+            x = np.interp(s, self.s, unwrapped)
+            rows.append(x if (unwrapped == row).all() else low + (x - low) % width)
+        return np.array(rows)
 
     def __call__(self, *theta: ArrayLike) -> NoReturn:
         raise InputError(
