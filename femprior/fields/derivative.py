@@ -217,17 +217,25 @@ class _StepSearch:
         return self.slope
 
     def unsettled(self, which: Array | slice) -> Array:
-        """The entries that miss the tolerance, unless lost in the others' rounding."""
+        """The entries that miss the tolerance, and that matter beside the others."""
+        value = np.abs(self.lines.value[:, which])
         size = np.abs(self.slope[:, which])
         error = self.error[:, which]
-        unsettled = ~(error <= TOLERANCE * size + self.enough)
+        floor = self.floor[:, which]
+        settled = error <= TOLERANCE * size + self.enough
         if len(size) > 1:
-            lost = np.minimum(
-                ROUNDING_FACTOR * self.floor[:, which].max(axis=0),
-                TOLERANCE * size.max(axis=0),
+            # An entry may be lost in the rounding of the others.
+            rounding = ROUNDING_FACTOR * floor.max(axis=0)
+            settled |= size + error <= np.minimum(
+                rounding, TOLERANCE * size.max(axis=0)
             )
-            unsettled &= ~(size + error <= lost)
-        return unsettled & np.isfinite(self.lines.value[:, which])
+            # One that only its own rounding blurs may err as much as the steepest, once
+            # both are divided by the roots of their values as counts would be.
+            roots = np.sqrt(value)
+            steepest = (size / np.where(roots > 0, roots, np.inf)).max(axis=0)
+            blurred = ROUNDING_FACTOR**2 * floor
+            settled |= error <= np.minimum(blurred, TOLERANCE * steepest * roots)
+        return ~settled & np.isfinite(value)
 
     def drop_constant(self, which: Array) -> Array:
         """Give slope 0 to lines where f is flat near and far. Return the others."""

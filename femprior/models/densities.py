@@ -98,7 +98,7 @@ class DensityModel(LocatedDensity):
     @cached_property
     def binned(self) -> Categorical | None:
         """If the density is noisy in θ: its probabilities at fixed data, smoothed."""
-        scales = self.resolution.partition.scales
+        scales = self.resolution.scales
         if scales.noise.max() <= self.subject.noise * scales.size.max():
             return None
         _, probabilities = self.discretised(SumRequest(self.parameters.samples, 1))

@@ -108,13 +108,13 @@ class Explicit(BoundModel):
     @cached_property
     def noise(self) -> Array:
         """The size (e,) of the steps in each entry that changes at all."""
-        scales = self.resolution.partition.scales
+        scales = self.resolution.scales
         floats = np.spacing(scales.size) * (scales.spread > 0)
         return self.per_entry(np.maximum(scales.noise, floats))
 
     @cached_property
     def smoothing(self) -> Smoothing | None:
-        spread = self.per_entry(self.resolution.partition.scales.spread)
+        spread = self.per_entry(self.resolution.scales.spread)
         # An entry that hardly changes is judged by the others, or by a standard error.
         change = np.maximum(spread, min(spread.max(), 1))
         if (self.noise <= NOISY * change).all():
@@ -149,7 +149,7 @@ class Explicit(BoundModel):
     def half_steps(self, values: Array) -> Array:
         """How far the steps that were taken for rounding may have moved them."""
         sizes = np.abs(values).reshape(-1, values.shape[-1])
-        relative = self.per_entry(self.resolution.partition.scales.relative_noise)
+        relative = self.per_entry(self.resolution.scales.relative_noise)
         steps = np.maximum(relative, EPSILON)[:, None] * sizes
         return np.minimum(steps, self.noise[:, None]).reshape(values.shape) / 2
 

@@ -72,7 +72,7 @@ class Submodel(Problem):
         whole, mesh, found = self.curve.whole, self.domain.mesh, []
         for part in whole.model.parts if whole.model else ():
             subject = replace(part.subject.along(self.curve.at), exact=True)
-            found.append(Resolution(subject, mesh, part.resolution.partition.scales))
+            found.append(Resolution(subject, mesh, part.resolution))
         return found + [
             Resolution(subject.along(self.curve.at), mesh)
             for subject in whole.coefficients

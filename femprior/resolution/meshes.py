@@ -10,9 +10,10 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at, refine
 from femprior.errors import InputError
 from femprior.resolution.edges import detect_edges
+from femprior.resolution.jumps import facet_jumps
 from femprior.resolution.panels import Positions
 from femprior.resolution.subject import Coefficient, Simplices, Subject
-from femprior.resolution.survey import Resolution, facet_jumps
+from femprior.resolution.survey import Resolution
 
 MOST_NEW_CELLS = {2: 1500, 3: 4000}  # by dimension, and as many again as the mesh had
 # The relative noise of a coefficient that may come from numerical derivatives.
@@ -72,36 +73,37 @@ def avoiding(resolutions: Sequence[Resolution], mesh: Mesh) -> tuple[Mesh, bool]
 
 
 def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted:
-    """Halve the cells that hide something or, with `cut`, first cut them along the
-    sides of the layers.
-    """
-    parents, fresh = np.arange(mesh.size), np.arange(mesh.size)
+    """Halve the cells that hide something; with `cut`, first cut along the layers."""
     most = 2 * mesh.size + MOST_NEW_CELLS[mesh.dimension]
+    parents = np.arange(mesh.size)
+    near = [each.may_meet(Simplices.cells_of(mesh)) for each in resolutions]
+    fresh = np.flatnonzero(np.any(near, axis=0))  # the cells that are yet to be checked
     cutting = False
-    while True:
-        cells, edges = Simplices.cells_of(mesh, fresh).inset(), Edges(mesh)
-        owners, fractions = Positions.join(
-            [each.layers(cells.edges(), slivers=cutting) for each in resolutions]
-        )
+    while len(fresh):
+        cells = Simplices.cells_of(mesh, fresh).inset()
+        sides = [each.layers(cells.edges(), slivers=cutting) for each in resolutions]
+        owners, fractions = Positions.join(sides)
         hides = np.bincount(owners % len(fresh), minlength=len(fresh)) > 0
         cutting = cut and bool(hides.any())
+        edges = Edges(mesh)
         if cutting:
+            # Each edge is cut once in a round, at the side nearest to its middle.
             order = np.argsort(np.abs(fractions - 0.5), kind="stable")
-            chosen, first = np.unique(
-                edges.of_cell[:, fresh].ravel()[owners[order]], return_index=True
-            )
+            numbers = edges.of_cell[:, fresh].ravel()[owners[order]]
+            chosen, first = np.unique(numbers, return_index=True)
             finer, last = edges.cut(chosen, fractions[order[first]])
         else:
-            if not hides.all():
-                hides[~hides] = np.any(
-                    [each.hiding(cells[~hides]) for each in resolutions], axis=0
-                )
+            for each in resolutions:
+                if not hides.all():
+                    hides[~hides] = each.hiding(cells[~hides])
             finer, last = edges.halve(fresh[hides])
         if not mesh.size < finer.size <= most:
             return Fitted(mesh, parents, np.isin(np.arange(mesh.size), fresh[hides]))
         unchecked = np.isin(last, fresh if cutting else fresh[hides])
         fresh = np.flatnonzero((np.bincount(last)[last] > 1) | unchecked)
-        mesh, parents = finer, parents[last]
+        mesh = finer
+        parents = parents[last]
+    return Fitted(mesh, parents, np.zeros(mesh.size, bool))
 
 
 def _apart(places: Array, mesh: Mesh) -> Array:

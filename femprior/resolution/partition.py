@@ -31,6 +31,8 @@ LAST_TERMS = 4
 # kink they are about a third.
 MIDDLE_TERMS = slice(10, 14)
 CONVERGING = 1e-2
+# The total variation of a wave passes so many times its range. That of a spike is 2.
+SWINGS = 3
 # A panel is not split once the rounding of θ blurs this share of it.
 TOO_FINE = 1e-2
 # On the edges of triangles and tetrahedra, a layer's tails are followed down to this
@@ -124,17 +126,17 @@ def _by_values(
         tolerance = scales.tolerance(values, stretches.finest)
         tolerance += tail_levels[panels.owners].T
         misfit = np.abs(series[:, -LAST_TERMS:]).sum(axis=1) / 2
-        middle = np.abs(series[:, MIDDLE_TERMS]).sum(axis=1) / 2
         misfit *= (misfit > tolerance) & (inset < TOO_FINE)
         follows = ~misfit.any(axis=0)
         margins = np.where(follows & (inset < TOO_FINE), inset, 1)
         missed = checks.missed(panels, series, tolerance, margins)
         failed = ~follows | ~np.isnan(missed)
+        smooth = _needs_only_halving(values, series, misfit, scales)
         complete = not failed.any()
         if (
             complete
             or len(done) > MOST_ROUNDS
-            or _is_spent(subject, scales, added, misfit)
+            or _is_spent(subject, scales, added, misfit, smooth)
         ):
             done.append((panels, values, tolerance))
             scales = scales.with_noise(misfit, np.abs(values).max(axis=1))
@@ -144,9 +146,7 @@ def _by_values(
         # Find what lies in the others. If it is rounding, allow for it and start anew.
         inset = inset[failed]
         inner = stretches[failed].between(inset, 1 - inset)
-        # A series whose terms are falling fast needs only more of them.
-        converging = (misfit <= CONVERGING * middle).all(axis=0)[failed]
-        level = np.where(converging, np.inf, tolerance[:, failed])
+        level = np.where(smooth, np.inf, tolerance)[:, failed]
         edge = detect_edges(subject, inner, level)
         edge = edge._replace(place=inset + edge.place * (1 - 2 * inset))
         inside = np.minimum(edge.place, 1 - edge.place) > 2 * edge.width
@@ -169,6 +169,18 @@ def _by_values(
         added += len(panels.owners)
 
 
+def _needs_only_halving(
+    values: Array, series: Array, misfit: Array, scales: Scales
+) -> Array:
+    """Whether each panel's series converges, or its values swing widely to and fro."""
+    middle = np.abs(series[:, MIDDLE_TERMS]).sum(axis=1) / 2
+    converges = (misfit <= CONVERGING * middle).all(axis=0)
+    extent = np.ptp(values, axis=1)
+    variation = np.abs(np.diff(values, axis=1)).sum(axis=1)
+    swings = (variation > SWINGS * extent) & (extent > scales.spread[:, None] / 2)
+    return np.asarray(converges | (swings & (misfit > 0)).any(axis=0))
+
+
 def _heights(
     subject: Subject, panels: Simplices, edge: Edge, at: Array
 ) -> tuple[Array, Array]:
@@ -182,13 +194,17 @@ def _heights(
     return heights, np.abs(values).max(axis=1)
 
 
-def _is_spent(subject: Subject, scales: Scales, added: int, misfit: Array) -> bool:
+def _is_spent(
+    subject: Subject, scales: Scales, added: int, misfit: Array, smooth: Array
+) -> bool:
     """Whether to stop after adding so many panels, with this misfit (e, m) left."""
     if added > max(MOST_COSTLY_PANELS, MOST_PANELS / subject.cost):
         return True
     is_simulator = subject.cost >= POINTWISE_COST and not subject.exact
     slight = (misfit <= SOLVER_ERROR * scales.spread[:, None]).all()
-    return bool(is_simulator and added > SIMULATOR_PANELS and slight)
+    return bool(
+        is_simulator and added > SIMULATOR_PANELS and slight and not smooth.all()
+    )
 
 
 def _collected(

@@ -6,11 +6,14 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, TINY, Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import local_edges
 from femprior.fields import Field
+
+SUMS = 128  # of a sketch
 
 Coefficient = Callable[[Array, Any], Array]
 """From θ (p, m) and its root cells (m,) or None to values (..., m), which need not be
@@ -41,6 +44,8 @@ class Subject:
     margin
         The flat distance that the fits keep from a singular point. Nearer to one that
         is removable, as in (1 − exp(−x))/x, a function's values are only rounding.
+    sketch
+        A matrix with one nonzero in each column, that is applied to the values.
     """
 
     values: Coefficient
@@ -51,6 +56,7 @@ class Subject:
     relative_noise: float = np.inf
     cost: int = 1
     margin: float = 0.0
+    sketch: csc_array | None = None
 
     @classmethod
     def of(cls, values: Coefficient, *fields: Field, cost: int = 1) -> "Subject":
@@ -70,7 +76,25 @@ class Subject:
     def __call__(self, theta: Array, roots: Array | None) -> Array:
         """The values as real rows (e, m)."""
         with np.errstate(all="ignore"):
-            return real_rows(self.values(theta, roots))
+            return self.summed(real_rows(self.values(theta, roots)))
+
+    def summed(self, rows: Array) -> Array:
+        """Values (e, m) after the sketch, if there is one."""
+        return rows if self.sketch is None else self.sketch @ rows
+
+    def sketched(self, sizes: Array) -> "Subject":
+        """The function, with a few sums in place of many entries of these sizes (e,).
+
+        Each entry goes into one sum, divided by its size and with a random sign, so
+        that its jumps and kinks show there. That is the count sketch of Charikar, Chen
+        and Farach-Colton, "Finding frequent items in data streams".
+        """
+        if len(sizes) <= 2 * SUMS:
+            return self
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(sizes))
+        weights = signs / np.maximum(sizes, EPSILON**2 * sizes.max() + TINY)
+        columns = np.arange(len(sizes))
+        return replace(self, sketch=csc_array((weights, (columns % SUMS, columns))))
 
     def along(self, curve: Callable[[Array], Array]) -> "Subject":
         """The function of s that this one is on a curve from s (m,) to θ (p, m)."""

@@ -81,7 +81,9 @@ class Scales:
         wanted = ACCURACY * np.minimum(size, change)
         slopes = np.diff(values, axis=1) / np.diff(NODES)[:, None]
         rounding = 16 * EPSILON * size + np.abs(slopes).max(axis=1) * finest / 16
-        floor = FAINTEST * self.peak + UNDERFLOW
+        # An entry that changes sign has no more digits near 0 than elsewhere.
+        signed = self.spread > self.size
+        floor = FAINTEST * self.peak + UNDERFLOW + 2 * EPSILON * self.spread * signed
         return wanted + LEBESGUE * rounding + 2 * self.noise_at(size) + floor[:, None]
 
     def meeting(self, values: Array) -> "Scales":
