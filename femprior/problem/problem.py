@@ -25,6 +25,8 @@ from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from femprior.domains.domain import Domain
     from femprior.domains.mesh import Mesh
     from femprior.domains.reader.read import MeshSource
@@ -306,6 +308,38 @@ class Problem:
         return simulate(
             self.model, self.n, self._parameters.points(theta)[0], size, seed
         )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the Cramér-Rao root-mean-square error over Θ.
+
+        It is a line for one parameter and a map for two. For more it is three slices
+        through a place where the error is large.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The first panel. Its data coordinates are the parameters themselves.
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> import femprior as fp
+        >>> problem = fp.Problem(fp.interval(0, 1), fisher="1 + x")
+        >>> problem.plot(Figure().add_subplot()).get_ylabel()
+        'Cramér-Rao RMSE of x'
+        """
+        from femprior.plotting.error_map import draw_error_map  # it loads slowly
+
+        def mse(theta: Array) -> Array:
+            return np.asarray(self.cramer_rao(*theta))
+
+        label = f"Cramér-Rao RMSE of {', '.join(self.targets.estimated)}"
+        return draw_error_map(mse, self.domain, self.names, label, ax)
 
     # The members below serve the solvers, and are not part of the public interface.
 
