@@ -25,7 +25,7 @@ def show(found: Any, as_json: bool, *saved: Path | None) -> None:
         print_rows(found._rows(), "bound", "rmse")
         print_sentences(found)
     elif isinstance(found, fp.Sweep):
-        typer.echo(found._table(most=len(found.rows)).text())
+        typer.echo(found._table(most=len(found.values)).text())
     else:
         typer.echo(found)
     print_saved(*saved)

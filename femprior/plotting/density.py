@@ -47,7 +47,9 @@ def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     shown = windows(prior, space.box)
     masses = prior.boundary if prior.boundary_mass > VISIBLE else None
     # A slice through a peak on the boundary could miss the domain.
-    centre = deep_point(space, prior) if masses and len(shown) == 1 else prior.peak
+    centre = prior.peak
+    if masses and len(shown) == 1:
+        centre = np.average(masses.points, axis=1, weights=masses.weights)
     views = [slices(window, centre) for window in shown]
     axs = map_panels(ax, views[0], len(shown) + bool(scene.biases))
     rows = np.reshape(np.array(axs), (-1, len(views[0])))
@@ -69,15 +71,6 @@ def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
         visible = densities[-1] > VISIBLE * min(top, np.nanmax(densities[-1]))
         bias_maps(rows[-1], space, views[-1], scene, visible)
     return axs[0]
-
-
-def deep_point(space: Space, prior: MeshPrior) -> Array:
-    """The centre of the domain's box, or of the nearest cell if that lies outside."""
-    mesh = prior.outline
-    centre = space.box.mean(axis=0)
-    points = np.column_stack([centre, mesh.vertices[:, mesh.cells].mean(axis=1)])
-    points = points[:, space.contains(points)]
-    return points[:, np.linalg.norm((points.T - centre) / mesh.scale, axis=1).argmin()]
 
 
 def boundary_mass(

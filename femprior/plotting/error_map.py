@@ -52,8 +52,8 @@ def draw_error_map(
         x = x if worst is None else np.union1d(x, worst)
         return _draw_line(axes(ax), space, x, _rmse(space, mse, x[None], label), label)
 
-    centre = domain.centroid if worst is None else worst
     sample = domain.sample(evaluations // 20 + 2)
+    centre = sample[:, 0] if worst is None else worst
     if worst is None and p > 2:
         errors = _rmse(space, mse, sample, label)
         centre = sample[:, np.nan_to_num(errors, posinf=0).argmax()]

@@ -16,27 +16,26 @@ from femprior.storage.container import Folder, read_arrays, write_arrays
 from femprior.storage.export import MESH_FORMATS
 
 FORMAT = 2
-# The NumPy kind and the shape of each plain attribute.
-REQUIRED: dict[str, tuple[str, tuple[int | None, ...]]] = {
-    "method": ("U", ()),
-    "bound": ("f", ()),
-    "discretization_error": ("f", ()),
-    "converged": ("b", ()),
-    "unknowns": ("i", ()),
-    "solver": ("U", ()),
-    "n": ("f", ()),
-    "names": ("U", (None,)),
-    "targets": ("U", (None,)),
+# The NumPy kind of each plain attribute, and the shape of those that are not scalars.
+REQUIRED = {
+    "method": "U",
+    "bound": "f",
+    "discretization_error": "f",
+    "converged": "b",
+    "unknowns": "i",
+    "solver": "U",
+    "n": "f",
+    "names": "U",
+    "targets": "U",
 }
-OPTIONAL: dict[str, tuple[str, tuple[int | None, ...]]] = {
-    "energy": ("f", ()),
-    "terms": ("f", (3,)),
-    "ceiling": ("f", ()),
-    "upper": ("f", ()),
-    "matrix": ("f", (None, None)),
-    "ties": ("f", (None, None)),
-    "order": ("i", ()),
-    "hint": ("U", ()),
+OPTIONAL = dict.fromkeys(("energy", "terms", "ceiling", "upper", "matrix", "ties"), "f")
+OPTIONAL |= {"order": "i", "hint": "U"}
+SHAPES: dict[str, tuple] = {
+    "names": (None,),
+    "targets": (None,),
+    "terms": (3,),
+    "matrix": (None, None),
+    "ties": (None, None),
 }
 TYPES = {"U": str, "f": float, "b": bool, "i": int}
 
@@ -57,7 +56,7 @@ def plain_attributes(result: object) -> dict[str, Any]:
     """The numbers and names of a result that are not None, as Python's own types."""
     return {
         name: np.asarray(value, TYPES[kind]).tolist()
-        for name, (kind, _) in (REQUIRED | OPTIONAL).items()
+        for name, kind in (REQUIRED | OPTIONAL).items()
         if (value := getattr(result, name)) is not None
     }
 
@@ -104,11 +103,13 @@ def _attribute(array: Array) -> object:
 def _arguments(root: Folder) -> dict[str, Any]:
     present = REQUIRED | {name: form for name, form in OPTIONAL.items() if name in root}
     arrays = {
-        name: root.take(name, kind, *shape, finite=False)
-        for name, (kind, shape) in present.items()
+        name: root.take(name, kind, *SHAPES.get(name, ()), finite=False)
+        for name, kind in present.items()
     }
     for name in ("bound", "n"):
         root.take(name, "f", low=0)
+    if "ties" in root:
+        root.take("ties", "f", len(arrays["names"]), None)
     plain = {name: _attribute(array) for name, array in arrays.items()}
     unpacker = Unpacker(root, len(arrays["names"]))
     prior = unpacker.prior()

@@ -311,14 +311,20 @@ class Result(Answer):
         >>> result.plot(Figure().add_subplot()).get_ylabel()
         'prior density'
         """
-        from femprior.plotting.prior import draw
+        from femprior.plotting import curve, density, masses
         from femprior.plotting.scene import Scene
 
         ties = np.empty((len(self.names), 0)) if self.ties is None else self.ties
         scene = Scene(
             self.names, self.targets, self._profiles, self.energy, self.bound, ties
         )
-        return draw(self.distribution, scene, ax)
+        prior = self.distribution
+        if isinstance(prior, Curve):
+            return curve.draw_curve(prior, scene, ax)
+        if isinstance(prior, PointMasses):
+            return masses.draw_masses(prior, scene, ax)
+        draw = density.draw_line if len(self.names) == 1 else density.draw_map
+        return draw(prior, scene, ax)
 
     def save(self, path: PathLike) -> None:
         """Write the result to a file, whole or not at all.

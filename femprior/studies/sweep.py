@@ -2,12 +2,12 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from functools import partial
 from itertools import chain, islice
 from math import ceil, sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,19 +19,14 @@ from femprior.parallel import mapped
 from femprior.problem import Problem
 from femprior.result import Answer
 from femprior.studies.methods import Method, checked_answer, missed_tol, with_options
-from femprior.studies.sweep_table import Row, Sweep, label
+from femprior.studies.sweep_table import Sweep, label
 from femprior.worst_case.solve import solve, solve_run
 
 # Every answer is kept in memory.
 MOST_VALUES = 100_000
 
-
-class Task(NamedTuple):
-    """One problem of a sweep."""
-
-    position: int  # among the values
-    place: str  # such as "wait = 3"
-    problem: Problem
+Methods = dict[str, partial[Answer]]
+Outcome = dict[str, Answer] | InputError
 
 
 def sweep(
@@ -96,43 +91,57 @@ def sweep(
     if n is not None and (values is not None or callable(make)):
         raise InputError("n is given beside the values. Set it in the problem instead.")
     given = _listed(n if values is None else values)
-    failures: list[InputError] = []
     if callable(make):
         name = next(iter(inspect.signature(make).parameters), "value")
-        runs = [[task] for task in _made(make, name, given, failures)]
     else:
+        require_problem(make)
         name = "n"
-        runs = _runs_in_n(make, given, executor is not None)
 
-    rows: dict[int, Row] = {}
+    problems: dict[int, Problem] = {}
+    answers: dict[int, dict[str, Answer]] = {}
+    failures: dict[int, InputError] = {}
+    for i, value in enumerate(given):
+        try:
+            problem = make(value) if callable(make) else make.replace(n=value)
+            require_problem(problem)
+            problems[i] = problem
+        except Exception as error:
+            failures[i] = _failure("making the problem", error)
+
+    def finished() -> Sweep:
+        done = sorted(answers)
+        counts = [problems[i].n for i in done]
+        return Sweep.of(
+            name, [given[i] for i in done], counts, [answers[i] for i in done]
+        )
+
     progress.report("sweeping", done=0, total=len(given))
     try:
-        for task, outcome in _outcomes(methods, runs, executor):
+        for i, outcome in _outcomes(methods, problems, not callable(make), executor):
             if isinstance(outcome, InputError):
-                failures.append(outcome)
+                failures[i] = outcome
             else:
-                rows[task.position] = Row(given[task.position], task.problem.n, outcome)
-            progress.report(task.place, done=len(rows), total=len(given))
-        if failures:
-            raise failures[0]
-    except BaseException as error:
-        finished = Sweep(name, [rows[i] for i in sorted(rows)]) if rows else None
-        error.sweep = finished  # type: ignore[attr-defined]
-        if finished:
-            error.add_note(
-                f"This error's .sweep holds the finished values.\n{finished}"
+                answers[i] = outcome
+            progress.report(
+                f"{name} = {label(given[i])}", done=len(answers), total=len(given)
             )
+        for i, failure in sorted(failures.items()):
+            raise InputError(
+                f"At {name} = {label(given[i])}, {failure}"
+            ) from failure.__cause__
+    except BaseException as error:
+        vars(error)["sweep"] = finished() if answers else None
+        if answers:
+            error.add_note(f"Its .sweep holds the finished values.\n{finished()}")
         raise
-    found = Sweep(name, [rows[i] for i in sorted(rows)])
-    missed = [row for row in found.rows if any(map(missed_tol, row.answers.values()))]
-    if missed:
+    if missed := [i for i in answers if any(map(missed_tol, answers[i].values()))]:
         warnings.warn(
-            f"{len(missed)} of {len(rows)} values missed tol, the first at {name} = "
-            f"{label(missed[0].value)}. Their bounds are still valid.",
+            f"{len(missed)} of {len(given)} values missed tol, the first at {name} = "
+            f"{label(given[missed[0]])}. Their bounds are still valid.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    return found
+    return finished()
 
 
 def _listed(values: Any) -> list[Any]:
@@ -147,63 +156,43 @@ def _listed(values: Any) -> list[Any]:
     return given
 
 
-def _failure(who: str, place: str, error: Exception) -> InputError:
+def _failure(what: str, error: Exception) -> InputError:
     kind = "" if isinstance(error, InputError) else f" with {type(error).__name__}"
-    failure = InputError(f"{who} failed at {place}{kind}: {error}")
+    failure = InputError(f"{what} failed{kind}: {error}")
     failure.__cause__ = error
     return failure
 
 
-def _made(
-    make: Callable[[Any], Problem],
-    name: str,
-    values: Sequence[Any],
-    failures: list[InputError],
-) -> Iterator[Task]:
-    """The problems that can be made. The errors of the others are added to a list."""
-    for position, value in enumerate(values):
-        place = f"{name} = {label(value)}"
-        try:
-            problem = make(value)
-            require_problem(problem)
-        except Exception as error:
-            failures.append(_failure("Making the problem", place, error))
-        else:
-            yield Task(position, place, problem)
-
-
-def _runs_in_n(problem: Problem, counts: list[Any], parallel: bool) -> list[list[Task]]:
-    """Runs of ascending n, in which only the first `solve` starts from nothing.
-
-    Runs of about √count values keep many workers busy and repeat little work.
-    """
-    require_problem(problem)
-    problems = [problem.replace(n=n) for n in counts]
-    tasks = [Task(i, f"n = {each.n:.6g}", each) for i, each in enumerate(problems)]
-    tasks.sort(key=lambda task: task.problem.n)
-    length = ceil(sqrt(len(tasks))) if parallel else len(tasks)
-    return [tasks[i : i + length] for i in range(0, len(tasks), length)]
-
-
-Outcome = dict[str, Answer] | InputError
-
-
 def _outcomes(
-    methods: dict[str, partial[Answer]],
-    runs: list[list[Task]],
+    methods: Methods,
+    problems: dict[int, Problem],
+    over_n: bool,
     executor: Executor | None,
-) -> Iterator[tuple[Task, Outcome]]:
-    """Each task with what came of it, as soon as that is known."""
-    finish = iter if executor is None else list
-    done = mapped(lambda run: finish(_run(methods, run)), runs, executor)
-    return zip(chain(*runs), chain.from_iterable(done), strict=True)
+) -> Iterator[tuple[int, Outcome]]:
+    """The number of each problem with what came of it, as soon as that is known.
+
+    A sweep over n goes in ascending runs, in which only the first `solve` starts from
+    nothing. Runs of about √count keep many workers busy and repeat little work.
+    """
+    order = list(problems)
+    length = 1
+    if over_n and order:
+        order.sort(key=lambda i: problems[i].n)
+        length = len(order) if executor is None else ceil(sqrt(len(order)))
+    ordered = [problems[i] for i in order]
+    runs = [ordered[k : k + length] for k in range(0, len(order), length)]
+    collect = iter if executor is None else list
+    done = mapped(lambda run: collect(_run(methods, run)), runs, executor)
+    return zip(order, chain.from_iterable(done), strict=True)
 
 
-def _run(methods: dict[str, partial[Answer]], run: list[Task]) -> Iterator[Outcome]:
-    """For each task of a run, the answers by method, or the error that ended it."""
-    problems = [task.problem for task in run]
-    columns = {name: _column(method, problems) for name, method in methods.items()}
-    for done, task in enumerate(run, 1):
+def _run(methods: Methods, problems: list[Problem]) -> Iterator[Outcome]:
+    """For each problem of a run, the answers by method, or the error that ended it."""
+    columns: dict[str, Iterator[Answer]] = {}
+    for k in range(len(problems)):
+        columns = columns or {
+            key: _column(methods[key], problems[k:]) for key in methods
+        }
         answers = {}
         try:
             for name, column in columns.items():
@@ -211,8 +200,8 @@ def _run(methods: dict[str, partial[Answer]], run: list[Task]) -> Iterator[Outco
                 with muted():
                     answers[name] = checked_answer(next(column))
         except Exception as error:
-            yield _failure(name or "The method", task.place, error)
-            columns = {key: _column(methods[key], problems[done:]) for key in methods}
+            columns = {}  # the next problem starts afresh
+            yield _failure(name or "the method", error)
         else:
             yield answers
 

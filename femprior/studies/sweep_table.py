@@ -1,14 +1,15 @@
 """What `sweep` returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.result import Answer, Result
+from femprior.result import Answer
 from femprior.result.table import Table, Tabular
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import require_table_format, write_csv
@@ -19,14 +20,11 @@ if TYPE_CHECKING:
 
 # The most rows in a repr.
 SHOWN = 30
-
-
-class Row(NamedTuple):
-    """One value of a sweep, its problem's n, and the answer of each method."""
-
-    value: Any
-    n: float
-    answers: dict[str, Answer]
+# The further columns of a table, where the answers have them.
+DETAILS = {
+    "bound": ("discretization_error", "converged", "unknowns"),
+    "mse": ("standard_error", "converged"),
+}
 
 
 def label(value: object) -> str:
@@ -49,6 +47,12 @@ class Sweep(Tabular):
     ----------
     name : str
         What was swept: "n", or the name of the argument of `make`.
+    values : ndarray
+        The swept values, in the order given.
+    n : ndarray
+        The number of observations at each value.
+    answers : dict of str to tuple of Answer
+        Each method's answers, under its name.
 
     Examples
     --------
@@ -60,40 +64,35 @@ class Sweep(Tabular):
     """
 
     name: str
-    rows: Sequence[Row]
+    values: Array
+    n: Array
+    answers: dict[str, tuple[Answer, ...]]
+    named: bool  # whether the user has named the methods
 
-    @property
-    def methods(self) -> tuple[str, ...]:
-        """The names of the methods. A single one has the name of its answers."""
-        return tuple(key or each.method for key, each in self.rows[0].answers.items())
+    @classmethod
+    def of(
+        cls, name: str, values: list[Any], n: list[float], rows: list[dict[str, Answer]]
+    ) -> "Sweep":
+        numeric = all(isinstance(value, Real) for value in values)
+        array = np.array(values) if numeric else np.fromiter(values, object)
+        answers = {
+            key or first.method: tuple(row[key] for row in rows)
+            for key, first in rows[0].items()
+        }
+        return cls(name, array, np.array(n), answers, "" not in rows[0])
 
     def __getitem__(self, method: str) -> "Sweep":
-        if method not in self.methods:
-            known = ", ".join(map(repr, self.methods))
-            raise KeyError(f"The sweep has no method {method!r}. It has {known}.")
-        key = list(self.rows[0].answers)[self.methods.index(method)]
-        rows = [row._replace(answers={key: row.answers[key]}) for row in self.rows]
-        return Sweep(self.name, rows)
+        if method not in self.answers:
+            raise KeyError(f"{method!r} is none of the methods {list(self.answers)}.")
+        return replace(self, answers={method: self.answers[method]})
 
-    @property
+    @cached_property
     def results(self) -> tuple[Answer, ...]:
         """The whole answer at each value."""
         return tuple(
-            max(row.answers.values(), key=lambda each: (each.kind == "bound", each.mse))
-            for row in self.rows
+            max(row, key=lambda answer: (answer.kind == "bound", answer.mse))
+            for row in zip(*self.answers.values(), strict=True)
         )
-
-    @property
-    def values(self) -> Array:
-        """The swept values, in the order given."""
-        values = [row.value for row in self.rows]
-        numeric = all(isinstance(value, Real) for value in values)
-        return np.array(values) if numeric else np.fromiter(values, object)
-
-    @property
-    def n(self) -> Array:
-        """The number of observations at each value."""
-        return np.array([row.n for row in self.rows])
 
     @property
     def bound(self) -> Array:
@@ -118,7 +117,7 @@ class Sweep(Tabular):
     @property
     def converged(self) -> bool:
         """Whether every answer met `tol`."""
-        return all(each.converged for row in self.rows for each in row.answers.values())
+        return all(each.converged for each in chain(*self.answers.values()))
 
     @property
     def rate(self) -> float:
@@ -154,7 +153,7 @@ class Sweep(Tabular):
         [1, 10]
         """
         return self._columns() | {
-            "method": ", ".join(self.methods),
+            "method": ", ".join(self.answers),
             "targets": self.results[0].estimated,
             "rate": self.rate,
             "converged": self.converged,
@@ -206,65 +205,66 @@ class Sweep(Tabular):
         """
         from femprior.plotting.sweep import Series, draw
 
-        with_rate = self.name == "n" and "" in self.rows[0].answers
         series = []
-        for name in self.methods:
+        for name, answers in self.answers.items():
+            text = (
+                f"{label}: {name}" if label and len(self.answers) > 1 else label or name
+            )
             own = self[name]
-            text = name if label is None else label
-            if label is not None and len(self.methods) > 1:
-                text = f"{label}: {name}"
-            is_bound = own.results[0].kind == "bound"
+            is_bound = answers[0].kind == "bound"
             series.append(Series(text, own.mse, own.standard_error, is_bound))
-        values = self.values
-        x = np.array(self._labels()) if values.dtype == object else values
-        rate = self.rate if with_rate else None
-        return draw(self.name, x, series, self.results[0].estimated, rate, ax)
+        rate = self.rate if self.name == "n" and not self.named else None
+        return draw(
+            self.name, self._plain_values, series, self.results[0].estimated, rate, ax
+        )
 
     def _table(self, most: int = SHOWN) -> Table:
-        columns = [self[name].results for name in self.methods]
-        cells = [[each.printed(each.rmse) for each in column] for column in columns]
-        header = list(self.methods)
-        if len(columns) == 1:
-            cells.insert(0, [each.printed(each.mse) for each in columns[0]])
-            header = ["bound" if columns[0][0].kind == "bound" else "mse", "rmse"]
-        remarks = [
-            "" if all(each.converged for each in row) else "not converged"
-            for row in zip(*columns, strict=True)
-        ]
-        rows = list(zip(self._labels(), *cells, remarks, strict=True))
+        columns = {f" {self.name}": list(map(label, self.values))}
+        notes = []
+        for name, answers in self.answers.items():
+            prefix = f"{name} " * self.named
+            if not self.named:
+                columns[_figure_name(answers)] = [
+                    each.printed(each.mse) for each in answers
+                ]
+            columns[f"{prefix}rmse"] = [
+                each.printed(each.rmse) + "*" * (not each.converged) for each in answers
+            ]
+            if answers[0].kind != "bound":
+                notes.append(f"The figure of {name} is {answers[0].meaning}.")
+        if not self.converged:
+            notes.append("* Not converged. A bound still holds.")
+        rows = list(zip(*columns.values(), strict=True))
         if len(rows) > most:
-            rows[most // 2 : -most // 2] = [("…",) * len(rows[0])]
-        what = f"Sweep of {self.methods[0]}" if len(columns) == 1 else "RMSE"
-        title = f"{what} for {self.results[0].estimated}"
+            rows[most // 2 : -most // 2] = [("…",) * len(columns)]
+        title = f"Sweep of {', '.join(self.answers)} for {self.results[0].estimated}"
         if np.isfinite(self.rate):
             title += f": rate {self.rate:.3g}"
-        notes = [
-            f"{name}: {column[0].meaning}."
-            for name, column in zip(self.methods, columns, strict=True)
-            if column[0].kind != "bound"
-        ]
-        return Table(title, rows, ">" * len(rows[0]), [self.name, *header, ""], notes)
+        return Table(title, rows, ">" * len(columns), list(columns), notes)
 
-    def _labels(self) -> list[str]:
-        return [label(row.value) for row in self.rows]
+    @property
+    def _plain_values(self) -> Array:
+        """The values as numbers, or else as texts."""
+        numeric = self.values.dtype != object
+        return self.values if numeric else np.array(list(map(label, self.values)))
 
     def _column(self, name: str) -> Array:
         return np.array([getattr(answer, name) for answer in self.results])
 
-    def _figures(self) -> dict[str, list[Any]]:
-        """The columns of one method, or of the highest bound."""
-        names = ["bound", "rmse", "converged"]
-        if np.isnan(self.bound).any():
-            names = ["mse", "rmse", "standard_error", "converged"]
-        elif all(isinstance(answer, Result) for answer in self.results):
-            names = ["bound", "rmse", "discretization_error", "converged", "unknowns"]
-        return {name: self._column(name).tolist() for name in names}
-
     def _columns(self) -> dict[str, list[Any]]:
-        columns = self._figures()
-        for method in self.methods if len(self.methods) > 1 else ():
-            figures = self[method]._figures()
-            columns |= {f"{method} {name}": figures[name] for name in figures}
+        """The values, the figures of the whole and, if several, those of each method."""
+        parts = {"": self}
+        if len(self.answers) > 1:
+            parts |= {f"{name} ": self[name] for name in self.answers}
+        columns = {}
+        for prefix, part in parts.items():
+            figure = _figure_name(part.results)
+            for name in (figure, "rmse", *DETAILS[figure]):
+                if all(hasattr(answer, name) for answer in part.results):
+                    columns[prefix + name] = part._column(name).tolist()
         taken = self.name in (*columns, "method", "targets", "rate")
-        values = self._labels() if self.values.dtype == object else self.values.tolist()
-        return {"value" if taken else self.name: values} | columns
+        return {"value" if taken else self.name: self._plain_values.tolist()} | columns
+
+
+def _figure_name(answers: tuple[Answer, ...]) -> str:
+    return "bound" if all(answer.kind == "bound" for answer in answers) else "mse"
