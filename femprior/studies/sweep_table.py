@@ -252,7 +252,7 @@ class Sweep(Tabular):
         return np.array([getattr(answer, name) for answer in self.results])
 
     def _columns(self) -> dict[str, list[Any]]:
-        """The values, the figures of the whole and, if several, those of each method."""
+        """The values, the figures of the whole and, if several, each method's."""
         parts = {"": self}
         if len(self.answers) > 1:
             parts |= {f"{name} ": self[name] for name in self.answers}
