@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache, wraps
+from threading import Lock
 from typing import ParamSpec, TypeVar
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the pools are listed)
@@ -23,15 +24,20 @@ WORTHWHILE = 50_000
 
 _pools = cache(lambda: ThreadpoolController().select(user_api="blas"))
 _allowed = ContextVar("threads", default=1)  # by the user's settings for BLAS
+_limiting = Lock()
 
 
 def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
-    """The function, with the BLAS pools held to one thread while it runs."""
+    """The function, with the BLAS pools held to one thread while it runs.
+
+    The pools belong to the whole process, and threadpoolctl lets only one thread set
+    them. So the first call sets and restores them, and any that overlap it do neither.
+    """
 
     @wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:
         most = max((pool.num_threads for pool in _pools().lib_controllers), default=1)
-        if most == 1:
+        if most == 1 or not _limiting.acquire(blocking=False):
             return function(*args, **kwargs)
         token = _allowed.set(most)
         try:
@@ -39,6 +45,7 @@ def single_threaded(function: Callable[P, R]) -> Callable[P, R]:
                 return function(*args, **kwargs)
         finally:
             _allowed.reset(token)
+            _limiting.release()
 
     return limited
 

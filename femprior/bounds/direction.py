@@ -4,7 +4,8 @@ In shapes, k counts the targets, p the parameters and m the points. u_j = ∇β_
 gradient of target j.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,9 @@ from femprior.arrays import Array
 from femprior.domains.domain import quasi_random
 from femprior.domains.mesh import invert
 from femprior.errors import InputError
+from femprior.numerics.smoothing import smoothed
 from femprior.problem import Problem
+from femprior.resolution.meshes import has_jumps
 
 SAMPLES = 256  # points of Θ on which a field is judged as a whole
 EPS = np.finfo(float).eps
@@ -24,6 +27,10 @@ CAP = 0.6
 NEGLIGIBLE_SLOPE = 1e-4
 # |u|² has a zero if it falls by this factor while a search closes in on its minimum.
 VANISHING = 1e-3
+# A default field that jumps is smoothed on a grid of so many points. Each is weighted
+# by this power of its risk.
+GRID_POINTS = 2**15
+HARDNESS_POWER = 4
 
 
 def prior_information(problem: Problem) -> Array:
@@ -52,14 +59,19 @@ class Direction:
 
     The default is v_j = k A⁻¹u_j / Σ u_iᵀA⁻¹u_i, with A = nF + G. It has
     N = Σ v_j·u_j = k everywhere, so that the ground state maximises the bound. If a
-    `frozen` matrix is given, it stands for F in A.
+    function `inverse` is given, its matrices (p, p, m) stand for A⁻¹.
     """
 
     problem: Problem
-    frozen: Array | None = None
+    inverse: Callable[[Array], Array] | None = None
 
-    def __call__(self, theta: Array, roots: Array | None = None) -> Array:
-        """The values. They may be infinite or NaN at single points, such as poles."""
+    def __call__(
+        self, theta: Array, roots: Array | None = None, F: Array | None = None
+    ) -> Array:
+        """The values. They may be infinite or NaN at single points, such as poles.
+
+        `F` is the information at the points, if that is already known.
+        """
         problem = self.problem
         given = problem.direction
         if given is not None and not isinstance(given, str):
@@ -68,29 +80,59 @@ class Direction:
         if given == "gradient":
             return u
         with np.errstate(all="ignore"):
+            if given is None and problem.dimension == 1:
+                return self._normalised(u, u)
+            if self.inverse is not None:
+                v = np.einsum("abm,kbm->kam", self.inverse(theta), u)
+                return self._normalised(v, u)
+            if F is None:
+                F = problem.information(theta, roots, strict=False)
             if given == "natural":
-                return self._natural(problem.information(theta, roots, strict=False), u)
-            return self._default(theta, roots, u)
+                return self._natural(F, u)
+            return self._normalised(self._regularised(F, u), u)
 
     def at(self, n: float) -> "Direction":
         """The direction at another n. What does not depend on n is carried over."""
         if n == self.problem.n:
             return self
         other = Direction(self.problem.replace(n=n))
-        vars(other).update(samples=self.samples, capped=self.capped, _G=self._G)
+        for name in ("samples", "capped", "_G", "_F", "_deviations", "_fisher_jumps"):
+            if name in vars(self):
+                vars(other)[name] = vars(self)[name]
         return other
 
-    def freeze(self, theta: Array, roots: Array) -> "Direction":
-        """The default with F replaced by its mean over the hardest of these points.
+    @cached_property
+    def continuous(self) -> "Direction":
+        """This direction, or a smoothed one if it is the default and F jumps.
 
-        Where F jumps the default jumps too, and its divergence would keep the prior
-        away from that place.
+        There the default jumps too, and its divergence would keep the prior away. So
+        A⁻¹ is averaged over about a standard error, with most weight on the points
+        where estimation is hardest. A faint jump thus changes the field little, and at
+        a strong one the harder side keeps its field.
         """
-        F = self.problem.information(theta, roots)
-        u = self.problem.target_gradients(theta, roots)
-        risk = np.einsum("kam,kam->m", u, self._regularised(F, u))
-        hardest = risk >= 0.9 * risk.max()
-        return replace(self, frozen=F[..., hardest].mean(axis=-1))
+        problem = self.problem
+        varies = self.follows_fisher and self.constant is None
+        if problem.direction is not None or not varies or not self._fisher_jumps:
+            return self
+        domain = problem.domain
+        p = problem.dimension
+        side = round(GRID_POINTS ** (1 / p))
+        low, high = domain.bounds[..., None]
+        grid = (
+            low + (high - low) * (np.indices((side,) * p).reshape(p, -1) + 0.5) / side
+        )
+        # The samples serve a domain so thin that the grid misses it.
+        theta = np.hstack([grid[:, domain.contains(grid)], self.samples])
+
+        axes = np.broadcast_to(np.eye(p)[..., None], (p, *theta.shape))
+        inverse = self._regularised(problem.information(theta), axes)
+        u = problem.target_gradients(theta)
+        risk = np.nan_to_num(np.einsum("kam,abm,kbm->m", u, inverse, u), posinf=0)
+        weights = (risk / risk.max()) ** HARDNESS_POWER
+        errors = np.sqrt(inverse.diagonal().T @ weights / weights.sum())
+        shapes = inverse / (inverse.diagonal() @ self._deviations**-2)
+        average = smoothed(domain, side, theta, shapes, weights, errors / 2)
+        return Direction(problem, average)
 
     @property
     def follows_fisher(self) -> bool:
@@ -99,7 +141,7 @@ class Direction:
         if problem.constant_information:
             return False
         if problem.direction is None:
-            return problem.dimension > 1 and self.frozen is None
+            return problem.dimension > 1 and self.inverse is None
         return problem.direction == "natural"
 
     @cached_property
@@ -122,7 +164,7 @@ class Direction:
             return None
         if given == "gradient":
             return problem.linear_targets
-        if given is None and not self.follows_fisher:
+        if given is None and (problem.dimension == 1 or problem.constant_information):
             return self(self.samples[:, :1])[..., 0]
 
         scaled = self._at_samples / self._deviations[:, None]
@@ -162,14 +204,8 @@ class Direction:
         # The median in the third box is typical of the neighbourhood of the minimum.
         return bool(slopes.min() <= VANISHING * medians[2])
 
-    def _default(self, theta: Array, roots: Array | None, u: Array) -> Array:
-        problem = self.problem
-        if problem.dimension == 1:
-            v = u
-        elif self.frozen is None:
-            v = self._regularised(problem.information(theta, roots, strict=False), u)
-        else:
-            v = self._regularised(self.frozen[..., None], u)
+    def _normalised(self, v: Array, u: Array) -> Array:
+        """The multiple of v with N = k, or with less near a zero of u."""
         k = len(u)
         N = np.einsum("kam,kam->m", u, v)
         if not self.capped:
@@ -206,7 +242,7 @@ class Direction:
     @cached_property
     def _at_samples(self) -> Array:
         """The values that are finite. A field with none, or only zeros, is refused."""
-        values = self(self.samples)
+        values = self(self.samples, None, self._F if self.follows_fisher else None)
         values = values[:, :, np.isfinite(values).all(axis=(0, 1))]
         if not values.any():
             problem = self.problem
@@ -216,6 +252,14 @@ class Direction:
                 "information bounds nothing. Use a smooth target, or fp.minimax."
             )
         return values
+
+    @cached_property
+    def _F(self) -> Array:
+        return self.problem.information(self.samples, strict=False)
+
+    @cached_property
+    def _fisher_jumps(self) -> bool:
+        return has_jumps(self.problem.indicator, self.problem.domain.mesh)
 
     @cached_property
     def _deviations(self) -> Array:

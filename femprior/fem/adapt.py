@@ -16,10 +16,8 @@ from femprior.progress import report
 
 # With so many entries, the solvers need about 6 GB.
 MAX_ENTRIES = 2 * 10**8
-# Refinement stops at so many entries, or at MAX_GROWTH times those of a large first
-# mesh.
+# Refinement stops at so many entries.
 ADAPTIVE_ENTRIES = 4 * 10**7
-MAX_GROWTH = 8
 # A cell's other arrays take as much room as so many entries.
 CELL_ENTRIES = 36
 MAX_PASSES = 60
@@ -94,7 +92,6 @@ def adapt(
     solution, discretisation
         The first that meet the tolerance or, failing that, those of the best score.
     """
-    limit = min(max(limit, MAX_GROWTH * discretisation.entries), MAX_ENTRIES)
     best: tuple[S, D] | None = None
     history: list[tuple[int, float]] = []
     for _ in range(passes):
@@ -118,7 +115,8 @@ def adapt(
         )
         history.append((discretisation.entries, error))
         discretisation = discretisation.improved(solution)
-        if discretisation.entries > limit or _stagnates(history, limit):
+        spent = sum(size for size, _ in history)
+        if max(discretisation.entries, spent / 2) > limit or _stagnates(history, limit):
             break
     assert best is not None
     return best

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from femprior.arrays import Array
 from femprior.fem.factor import Factor
@@ -97,11 +97,15 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
     x = np.ones(energy.space.size)
     shift = 0.0
     for _ in range(MAX_SHIFTS):
-        with suppress(ArpackNoConvergence):
+        with suppress(ArpackError):
             residual = max(tol, LEAST_RESIDUAL)
             above, x, error = _lanczos(factor, mass, x, residual, RESTARTS)
             return Eigenpair(x, shift + above, "arpack", True, unshifted, error=error)
-        above, x, error = _lanczos(factor, mass, x, SHIFT_TOL, None)
+        try:
+            above, x, error = _lanczos(factor, mass, x, SHIFT_TOL, RESTARTS**2)
+        except ArpackError as failure:
+            # Only an operator that rounding has spoilt misses so loose a tolerance.
+            raise Indefinite from failure
         value = shift + above
         # The new shift keeps this share of the old one's distance from the estimate.
         margin = 3 * SHIFT_TOL
@@ -120,7 +124,7 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
 
 
 def _lanczos(
-    solve: MatVec, mass: Form, start: Array, tol: float, restarts: int | None
+    solve: MatVec, mass: Form, start: Array, tol: float, restarts: int
 ) -> tuple[float, Array, float]:
     """The lowest eigenvalue, its vector and its error, for the H that is factored.
 

@@ -91,7 +91,9 @@ class Factor:
             if check:
                 raise
         lu = superlu(summed(schur(slice(None)), unknowns, size))
-        if check and not (lu.U.diagonal() > 0).all():
+        # The pivots show the inertia only if rows and columns were permuted alike.
+        symmetric = np.array_equal(lu.perm_r, lu.perm_c)
+        if check and not (symmetric and (lu.U.diagonal() > 0).all()):
             raise Indefinite
         return lu.solve
 

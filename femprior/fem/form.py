@@ -67,10 +67,12 @@ class Form:
         if self.factors is None:
             blocks += multiples[:, None, None] * self.blocks
             return
-        # A rank-one update by BLAS needs no temporary array.
+        # A rank-one update by BLAS needs no temporary array, if it works in place.
         flat = blocks.reshape(len(blocks), -1).T
         scales = multiples * self.factors
-        dger(1.0, self.blocks.ravel(), scales, a=flat, overwrite_a=True)
+        updated = dger(1.0, self.blocks.ravel(), scales, a=flat, overwrite_a=True)
+        if not np.may_share_memory(updated, blocks):
+            blocks[...] = updated.T.reshape(blocks.shape)
 
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns.T, self.space.size)

@@ -64,11 +64,6 @@ class Space:
         np.add.at(total, self.unknowns.ravel(), loads.ravel())
         return total[:-1]
 
-    @property
-    def homes(self) -> tuple[Array, Array]:
-        """For each degree of freedom, its local number in some cell, and that cell."""
-        return _positions(self.dofs, len(self.free))
-
     def embedding(self, subspace: "Space") -> sparse.csr_array:
         """The prolongation from a space of lower order on the same mesh."""
         local, cells = _positions(self.unknowns, self.size + 1)

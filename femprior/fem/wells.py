@@ -89,7 +89,7 @@ class Wells(NamedTuple):
 def follow_wells(
     mesh: Mesh,
     coefficients: Coefficients,
-    tensor: Array | None,
+    tensor: Array,
     order: int,
     tol: float,
     max_cells: int,
@@ -101,9 +101,8 @@ def follow_wells(
     mesh : Mesh
     coefficients : callable
         Gives V and T at samples.
-    tensor : (p, p) array or None
-        The typical T of an elliptic operator. With it, cells become long where the
-        state is long.
+    tensor : (p, p) array
+        The typical T, by which cells become long where the state is long.
     order : int
     tol : float
         The order of the elements, and the relative error that they are to reach.
@@ -131,14 +130,17 @@ def follow_wells(
             shrink = _shrink(cells, energy, height, ratio, np.exp(-decay / order))
         near = decay < negligible
         coarse = np.flatnonzero(near & (shrink < 1))
-        if tensor is not None and p > 1 and (len(coarse) or stretch is not None):
+        # If there is no room for all, the lowest go first.
+        room = max(max_cells - mesh.size, 0) // 2 ** (p + 1)
+        coarse = coarse[cells.low[coarse].argsort(kind="stable")[:room]]
+        if p > 1 and (len(coarse) or stretch is not None):
             flat_tensor = tensor / np.outer(mesh.scale, mesh.scale)
             stretch = _stretch(cells, near, flat_tensor, height)
         if not len(coarse) or not rounds_left:
             break
         edges = Edges(mesh, stretch)
         finer, parents = edges.halve(coarse, shrink[coarse], decay <= 2 * negligible)
-        if not mesh.size < finer.size <= max_cells:
+        if finer.size == mesh.size:
             break
 
         # Only the cells that have been cut are sampled again.

@@ -104,7 +104,8 @@ def _smoothed_aggregation(matrix: sparse.csr_array) -> sparse.csr_array:
     connections = sparse.csr_array(
         (strengths[strong], matrix.indices[strong], starts), matrix.shape
     )
-    aggregates, roots = standard_aggregation(connections)
+    # PyAMG expects a symmetric pattern. A link counts if it is strong at either end.
+    aggregates, roots = standard_aggregation(connections + connections.T)
     # Without any connections, PyAMG gives one empty aggregate.
     aggregates.resize(size, len(roots))
 

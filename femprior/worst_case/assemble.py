@@ -132,6 +132,11 @@ def assemble(problem: Problem, *, order: int = 2) -> Matrices:
     """
     require_problem(problem)
     problem.require_regular()
+    if problem.domain.periodic.any():
+        raise InputError(
+            "assemble cannot take a circle, since scikit-fem's basis is not periodic. "
+            "Use solve, or let the parameter range over an interval."
+        )
     order = checked_order(problem, order)
     mesh = problem.domain.mesh
     require_fit(mesh, order)

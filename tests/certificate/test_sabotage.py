@@ -86,8 +86,8 @@ def test_an_error_estimator_that_flatters(monkeypatch, factor):
 def test_a_wrong_direction(monkeypatch, domain, target, most):
     original = Direction.__call__
 
-    def skewed(self, theta, roots=None):
-        v = original(self, theta, roots)
+    def skewed(self, theta, *more):
+        v = original(self, theta, *more)
         return 5 * (v + 0.3 * v[:, ::-1]) * (2 + theta[0])
 
     problem = fp.Problem(domain, 1, target=target)

@@ -10,20 +10,21 @@ from femprior.result import Result
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.curve.search import search
-from femprior.worst_case.ground.adaptive import Settings, ground_state, hamiltonian_of
+from femprior.worst_case.ground.adaptive import Settings, ground_state
 
 
 def hardest_curve(
     problem: Problem, settings: Settings, *, best_prior: bool = False
 ) -> Result:
     """The certified bound of the integral curve of v on which it is largest."""
-    result = _solve(Flow(Direction(problem)), settings, best_prior)
+    direction = Direction(problem)
+    result = _solve(Flow(direction), settings, best_prior)
     if result.converged or problem.dimension > MAX_MESHED:
         return result
     # Where F jumps, the default v may point at the jump from both sides, so that its
     # curves end there. The continuous field of the solver on meshes does not.
-    continuous = hamiltonian_of(problem).direction
-    if continuous.frozen is None:
+    continuous = direction.continuous
+    if continuous is direction:
         return result
     other = _solve(Flow(continuous), settings, best_prior)
     return other if other.bound >= (1 - settings.tol) * result.bound else result

@@ -29,6 +29,8 @@ WELL_CELLS = 6
 CHEAP_ENTRIES = 3 * 10**5
 # A collapsing state needs several factorisations, so its refinement stops early.
 COLLAPSING_ENTRIES = 5 * 10**6
+# A large given mesh may grow by this factor, even past those limits.
+MAX_GROWTH = 8
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,16 @@ def solve_adaptively(
         hp = hp or _given_discretisation(hamiltonian, settings)
         return _solve_without_refining(hamiltonian, hp, tol, settings.solver)
     hp = hp or _first_discretisation(hamiltonian, settings, tol)
-    solve = partial(adaptive_step, hamiltonian, tol=tol, solver=settings.solver)
+    latest: list[AdaptiveStep] = []
+
+    def solve(hp: HpDiscretisation) -> AdaptiveStep:
+        latest[:] = [adaptive_step(hamiltonian, hp, tol, settings.solver)]
+        return latest[0]
+
     limit = _entry_limit(hamiltonian)
-    last, _ = adapt.adapt(hp, solve, limit, steps, lambda step: step.noise)
-    return last
+    best, _ = adapt.adapt(hp, solve, limit, steps, lambda step: step.noise)
+    # If the work ran out, the latest step may not have been certified yet.
+    return max(best, *latest, key=lambda step: step.certificate.bound)
 
 
 def require_fit(mesh: Mesh, order: int) -> None:
@@ -134,10 +142,11 @@ def _first_discretisation(
         mesh = refine(mesh)
 
     elliptic = hamiltonian.elliptic
-    tensor = hamiltonian.tensor if elliptic else None
-    max_cells = _entry_limit(hamiltonian) // adapt.entries(1, p, settings.order or 4)
+    # A collapsing state never meets `tol` at once, and needs room for a refinement.
+    room = _entry_limit(hamiltonian) // (1 if elliptic else MAX_GROWTH)
+    max_cells = room // adapt.entries(1, p, settings.order or 4)
     wells = follow_wells(
-        mesh, hamiltonian.coefficients, tensor, highest, tol, max_cells
+        mesh, hamiltonian.coefficients, hamiltonian.tensor, highest, tol, max_cells
     )
 
     kept = np.isinf(wells.excluded_potential)
@@ -152,15 +161,18 @@ def _first_discretisation(
 def _discretisation(
     hamiltonian: Hamiltonian, mesh: Mesh, order: int, settings: Settings
 ) -> HpDiscretisation:
-    """Corner angles are measured in T or, if that is singular, in Θ's size."""
-    tensor = hamiltonian.tensor if hamiltonian.elliptic else np.diag(mesh.scale**2)
+    tensor = hamiltonian.tensor
     indicator = hamiltonian.problem.indicator
     fixed = settings.order is not None
     return HpDiscretisation.first(mesh, order, tensor, indicator, fixed_order=fixed)
 
 
 def _entry_limit(hamiltonian: Hamiltonian) -> int:
-    return adapt.ADAPTIVE_ENTRIES if hamiltonian.elliptic else COLLAPSING_ENTRIES
+    """The most entries in the cell matrices of an adapted mesh."""
+    mesh = hamiltonian.problem.resolved_mesh
+    given = adapt.entries(mesh.size, mesh.dimension, DEFAULT_ORDER)
+    usual = adapt.ADAPTIVE_ENTRIES if hamiltonian.elliptic else COLLAPSING_ENTRIES
+    return min(max(usual, MAX_GROWTH * given), adapt.MAX_ENTRIES)
 
 
 def _lacks_unknowns(mesh: Mesh, order: int) -> bool:

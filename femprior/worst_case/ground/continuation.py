@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from femprior.bounds.direction import Direction
 from femprior.fem.hp import MAX_ORDER, HpDiscretisation
 from femprior.problem import Problem
 from femprior.result import Result
@@ -12,7 +13,6 @@ from femprior.worst_case.ground.eigenproblem import WarmStart
 from femprior.worst_case.ground.hamiltonian import (
     FisherCache,
     Hamiltonian,
-    HamiltonianFamily,
 )
 from femprior.worst_case.ground.indicators import scaled
 from femprior.worst_case.ground.outcome import as_result
@@ -32,11 +32,12 @@ def ground_states(
     problem: Problem, ns: Sequence[float], settings: Settings
 ) -> Iterator[Result]:
     """The result for each n. It is certified and estimated as if solved alone."""
-    family = HamiltonianFamily(problem)
+    direction = Direction(problem)
     continuation = _Continuation(settings)
     cache = FisherCache()
     for i, n in enumerate(ns):
-        hamiltonian = replace(family.at(n), cache=cache)
+        direction = direction.at(n)
+        hamiltonian = Hamiltonian(direction.continuous, cache=cache)
         if hamiltonian.direction.capped or not hamiltonian.elliptic:
             yield single_threaded(ground_state)(hamiltonian.problem, settings)
             continue
@@ -88,7 +89,11 @@ class _Continuation:
             hp = replace(hp, order=hp.order + 2)
 
         unchanged = hp is step.hp
-        self.start = WarmStart(step.space, step.eigenpair) if unchanged else None
+        self.start = (
+            WarmStart(step.state.estimator.space, step.state.eigenpair)
+            if unchanged
+            else None
+        )
         self.error = error if unchanged else 0.0
         fits = hp.entries <= self.max_entries
         self.hp = hp.with_scaled_potential(ratio) if fits else None
@@ -106,5 +111,6 @@ def _underintegrated(step: AdaptiveStep) -> bool:
     """
     hp = step.hp
     may_rise = not hp.fixed_order and hp.order + 2 <= MAX_ORDER[hp.mesh.dimension]
-    subdivided = step.certificate.integrals.pieces is not None
-    return may_rise and hp.entries < FEW_ENTRIES and subdivided and not len(step.jumps)
+    integrals = step.certificate.integrals
+    subdivided = integrals.pieces is not None and not len(integrals.jumps)
+    return may_rise and hp.entries < FEW_ENTRIES and subdivided

@@ -1,6 +1,7 @@
 """The method on one mesh: the discrete ground state, and the bound that it proves."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from femprior.fem.ground import continued, ground_state
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
 from femprior.numerics.lobpcg import Accuracy
+from femprior.progress import report_bound
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
 from femprior.worst_case.ground.indicators import ErrorEstimator
 from femprior.worst_case.ground.kernel import CellMatrices, DiscreteHamiltonian
@@ -24,6 +26,7 @@ from femprior.worst_case.ground.kernel import CellMatrices, DiscreteHamiltonian
 # Shares of the tolerance. The discretisation has the rest.
 EIGEN_SHARE = 0.1
 QUADRATURE_SHARE = 0.15
+LOOSEST_QUADRATURE = 0.01
 
 
 class WarmStart(NamedTuple):
@@ -63,26 +66,10 @@ class SolveOptions:
     start: WarmStart | None = None
 
 
-@dataclass(frozen=True)
-class GroundState:
-    """What `solve_on_mesh` finds.
-
-    `estimate` is the error of the energy by cell, as far as ψ's expansion shows it.
-    `quadrature_tol` is the relative accuracy that the integrals need on this mesh.
-    """
-
-    eigenpair: Eigenpair
-    proof: Proof
-    certificate: Certificate
-    estimator: ErrorEstimator
-    estimate: Estimate
-    quadrature_tol: float
-
-
 def solve_on_mesh(
     hamiltonian: Hamiltonian, mesh: Mesh, order: int, options: SolveOptions
-) -> GroundState:
-    """The ground state in Lagrange elements of this order, and its Gill-Levit bound."""
+) -> "GroundState":
+    """The ground state in Lagrange elements. Its `certificate` holds the bound."""
     # The prior ψ² vanishes on the boundary.
     space = options.start.space if options.start else Space(mesh, order, dirichlet=True)
 
@@ -97,15 +84,42 @@ def solve_on_mesh(
     # How far E is from the exact energy. This only guides the work that follows.
     estimator = ErrorEstimator(matrices, eigenpair, psi.values.T)
     estimate = _discretisation_error(estimator, options)
-    tol = _quadrature_tol(estimate, eigenpair, options)
+    return GroundState(Proof(psi, discrete.field), estimator, estimate, options)
 
-    # The bound ⟨N⟩² / (n⟨M⟩ + ⟨P⟩) is integrated afresh for this very ψ and v. It is
-    # therefore true whatever the errors of the steps above.
-    proof = Proof(psi, discrete.field)
-    certificate = gill_levit_bound(
-        hamiltonian.problem, proof, QUADRATURE_SHARE * tol, observer=estimator.observe
-    )
-    return GroundState(eigenpair, proof, certificate, estimator, estimate, tol)
+
+@dataclass(frozen=True)
+class GroundState:
+    """ψ and v, and the error of the energy by cell as far as ψ's expansion shows it."""
+
+    proof: Proof
+    estimator: ErrorEstimator
+    estimate: Estimate
+    options: SolveOptions
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        """The bound ⟨N⟩² / (n⟨M⟩ + ⟨P⟩), integrated afresh for this very ψ and v.
+
+        It is therefore true whatever the errors of the steps that found them.
+        """
+        problem = self.estimator.discrete.hamiltonian.problem
+        tol = QUADRATURE_SHARE * self.quadrature_tol
+        observer = self.estimator.observe
+        certificate = gill_levit_bound(problem, self.proof, tol, observer=observer)
+        report_bound(problem, certificate.bound)
+        return certificate
+
+    @property
+    def eigenpair(self) -> Eigenpair:
+        return self.estimator.eigenpair
+
+    @property
+    def quadrature_tol(self) -> float:
+        """An unfinished mesh needs integrals only as good as itself, or to 1%."""
+        if self.options.final:
+            return self.options.tol
+        mesh_error = self.estimate.errors.sum() / self.eigenpair.value
+        return max(self.options.tol, min(mesh_error, LOOSEST_QUADRATURE))
 
 
 def _lowest_eigenpair(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
@@ -157,16 +171,6 @@ def _sensitivity(discrete: DiscreteHamiltonian) -> float:
     return float(change / least) if change < least else 1.0
 
 
-def _quadrature_tol(
-    estimate: Estimate, eigenpair: Eigenpair, options: SolveOptions
-) -> float:
-    """A mesh that will be refined needs integrals only as good as itself, or 1%."""
-    if options.final:
-        return options.tol
-    mesh_error = estimate.errors.sum() / eigenpair.value
-    return max(options.tol, min(mesh_error, 0.01))
-
-
 def _discretisation_error(estimator: ErrorEstimator, options: SolveOptions) -> Estimate:
     """The error of the energy by cell.
 
@@ -183,7 +187,9 @@ def _discretisation_error(estimator: ErrorEstimator, options: SolveOptions) -> E
     space = Space(mesh, order - 1 if order > 1 else 2)
     if not space.size:
         return Estimate(no_decay * estimator.eigenpair.value / mesh.size, no_decay)
-    matrices = CellMatrices(DiscreteHamiltonian(hamiltonian, space))
+    # A lower order can share the samples of F.
+    rule = estimator.discrete.rule if order > 1 else None
+    matrices = CellMatrices(DiscreteHamiltonian(hamiltonian, space, rule))
     loose = replace(
         options, tol=max(options.tol, 1e-6), final=True, cutoff=np.inf, start=None
     )

@@ -5,7 +5,7 @@ potential is nM. In shapes, k counts the targets, p the parameters, q the quadra
 points of a cell and c the cells.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -15,17 +15,14 @@ from femprior.arrays import Array
 from femprior.bounds.direction import Direction, information_along
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.fem.element import Rule, lattice
+from femprior.fem.element import Rule
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
-from femprior.resolution.meshes import has_jumps
 
 # The least ratio of T's smallest eigenvalue to its largest in an elliptic operator.
 ELLIPTICITY = 1e-7
-# Up to so many cells, F at their quadrature points takes little memory.
-CACHED_CELLS = 2000
-# Where F jumps, the region in which estimation is hardest is sought on so many points.
-FROZEN_SAMPLES = 2**14
+# F is kept on a mesh with up to so many quadrature points.
+CACHED_POINTS = 2**19
 
 FisherCache = WeakKeyDictionary[Mesh, dict[tuple[Rule, bytes], Array]]
 """F on a mesh, by quadrature rule and batch of cells."""
@@ -35,12 +32,12 @@ FisherCache = WeakKeyDictionary[Mesh, dict[tuple[Rule, bytes], Array]]
 class Hamiltonian:
     """H for a problem's direction, or H − τN with a Lagrange `multiplier` τ.
 
-    The Hamiltonians of one problem at several n may share a `cache` of F.
+    The Hamiltonians of one problem, at any n and τ, may share a `cache` of F.
     """
 
     direction: Direction
     multiplier: float = 0.0
-    cache: FisherCache | None = None
+    cache: FisherCache = field(default_factory=FisherCache)
 
     @property
     def problem(self) -> Problem:
@@ -48,12 +45,19 @@ class Hamiltonian:
 
     @cached_property
     def tensor(self) -> Array:
-        """A typical T (p, p): its mean over the points at which v is not unusual."""
+        """A typical T (p, p): its mean over the points at which v is not unusual.
+
+        If the operator is not elliptic, this is a round tensor of the same size.
+        """
         v = self.direction.sampled
         if v.shape[2] > 1:
             sizes = (self._scaled_field**2).sum(axis=(0, 1))
             v = v[..., sizes <= 2 * np.median(sizes[sizes > 0])]
-        return 4 * np.einsum("kam,kbm->ab", v, v) / v.shape[2]
+        mean = 4 * np.einsum("kam,kbm->ab", v, v) / v.shape[2]
+        if self.elliptic:
+            return mean
+        squares = self.problem.domain.mesh.scale**2
+        return np.diag(squares) * np.mean(mean.diagonal() / squares)
 
     @cached_property
     def elliptic(self) -> bool:
@@ -69,29 +73,25 @@ class Hamiltonian:
         eigenvalues = np.linalg.svd(self._scaled_field.T, compute_uv=False) ** 2
         return bool((eigenvalues[:, -1] > ELLIPTICITY * eigenvalues[:, 0]).any())
 
+    def v(self, samples: Samples) -> Array:
+        """The direction (k, p, q, c). Where it is not finite, it counts as zero."""
+        direction = self.direction
+        F = self._fisher(samples) if direction.follows_fisher else None
+        v = samples.shaped(direction(samples.points, samples.roots, F))
+        return v if np.isfinite(v.sum()) else finite_or_zero(samples.finite(v))
+
     def M(self, samples: Samples, v: Array) -> Array:
         """M = Σ v_jᵀ F v_j (q, c), for v (k, p) or (k, p, q, c)."""
         if v.ndim > 2:
             v = v.reshape(*v.shape[:2], -1)
         with np.errstate(invalid="ignore", over="ignore"):
             M = information_along(self._fisher(samples), v)
-        M = samples.finite(samples.shaped(M))
-        if np.isfinite(M.sum()):
-            return M
-
-        # A strict evaluation of F reports the fault to the user, or else steps aside
-        # from a removable singularity such as that of sin(x)/x.
-        bad = np.flatnonzero(~np.isfinite(M))
-        F = self.problem.information(samples.points[:, bad], samples.roots[bad])
-        M = M.copy()
-        with np.errstate(over="ignore"):
-            M.flat[bad] = information_along(F, v if v.ndim == 2 else v[..., bad])
         if not np.isfinite(M).all():
             raise InputError(
                 "vᵀFv overflows. Use units in which fisher and direction are closer "
                 "to 1."
             )
-        return M
+        return samples.shaped(M)
 
     def potential(self, samples: Samples, v: Array) -> Array:
         """nM − τN (q, c)."""
@@ -106,9 +106,7 @@ class Hamiltonian:
         """The potential (q, c) and each cell's T (p, p, c), for the search of wells."""
         v = self.direction.constant
         if v is None:
-            v = samples.shaped(self.direction(samples.points, samples.roots))
-            at_first_point = v[:, :, :1]
-            v = finite_or_zero(np.where(np.isfinite(v), v, at_first_point))
+            v = self.v(samples)
         tensor = mean_tensor(convection(samples, v)[:, :, :1])
         return self.potential(samples, v), tensor
 
@@ -118,40 +116,34 @@ class Hamiltonian:
         return self.direction.sampled / self.problem.domain.mesh.scale[:, None]
 
     def _fisher(self, samples: Samples) -> Array:
-        problem = self.problem
+        """F at the samples' points, from the cache if it can be."""
         mesh = samples.mesh
-        roots = samples.roots if problem.domain.data else None
-        if self.cache is None or samples.pieces is not None or mesh.size > CACHED_CELLS:
-            return problem.information(samples.points, roots, strict=False)
+        large = mesh.size * len(samples.rule.weights) > CACHED_POINTS
+        if large or samples.pieces is not None:
+            return _finite_fisher(self.problem, samples)
         known = self.cache.setdefault(mesh, {})
         key = samples.rule, np.arange(mesh.size)[samples.cells].tobytes()
         if key not in known:
-            known[key] = problem.information(samples.points, roots, strict=False).copy()
+            known[key] = _finite_fisher(self.problem, samples).copy()
         return known[key]
 
 
-class HamiltonianFamily:
-    """A problem's Hamiltonian at any n. Where F jumps, the default v is kept smooth."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.direction = Direction(problem)
-
-    def at(self, n: float) -> Hamiltonian:
-        direction = self.direction.at(n)
-        default = self.problem.direction is None
-        varies_with_fisher = direction.follows_fisher and direction.constant is None
-        if default and varies_with_fisher and self._fisher_jumps:
-            direction = direction.freeze(*_interior_lattice(self.problem.domain.mesh))
-        return Hamiltonian(direction)
-
-    @cached_property
-    def _fisher_jumps(self) -> bool:
-        return has_jumps(self.problem.indicator, self.problem.domain.mesh)
-
-
 def hamiltonian_of(problem: Problem) -> Hamiltonian:
-    return HamiltonianFamily(problem).at(problem.n)
+    return Hamiltonian(Direction(problem).continuous)
+
+
+def _finite_fisher(problem: Problem, samples: Samples) -> Array:
+    roots = samples.roots if problem.domain.data else None
+    F = problem.information(samples.points, roots, strict=False)
+    if np.isfinite(F.sum()):
+        return F
+    # A strict evaluation reports the fault to the user, or else steps aside from a
+    # removable singularity such as that of sin(x)/x.
+    F = samples.finite(samples.shaped(F)).reshape(F.shape).copy()
+    bad = ~np.isfinite(F).reshape(-1, F.shape[-1]).all(axis=0)
+    if bad.any():
+        F[..., bad] = problem.information(samples.points[:, bad], samples.roots[bad])
+    return F
 
 
 def convection(samples: Samples, v: Array) -> Array:
@@ -166,11 +158,3 @@ def mean_tensor(w: Array) -> Array:
 
 def finite_or_zero(values: Array) -> Array:
     return np.nan_to_num(values, posinf=0, neginf=0)
-
-
-def _interior_lattice(mesh: Mesh) -> tuple[Array, Array]:
-    """Points (p, m) on a lattice just inside each cell, and their root cells (m,)."""
-    p = mesh.dimension
-    steps = max(2, round((FROZEN_SAMPLES / mesh.size) ** (1 / p)))
-    theta = mesh.chart(0.01 / (p + 1) + 0.99 * lattice(p, steps))[0]
-    return theta.reshape(p, -1), np.tile(mesh.roots, theta.shape[1])

@@ -17,6 +17,7 @@ from femprior.fem.eigen import Eigenpair
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.potential import HIDING_DEPTH, potential_range, stiffness
+from femprior.fem.projection import projector
 from femprior.fem.samples import Samples, batches
 from femprior.worst_case.ground.kernel import MAX_ENERGY, CellMatrices
 
@@ -50,7 +51,7 @@ class ErrorEstimator:
     stiffness
         The kinetic energy scale of a state as large as the cell.
     residual, least_sampled
-        What `observe` has seen in each cell.
+        What `observe` has seen in each cell, once the state has been certified.
     """
 
     def __init__(
@@ -73,8 +74,8 @@ class ErrorEstimator:
         self.stiffness = stiffness(matrices.tensor)
         # It is used as a divisor, and v may vanish on a whole cell.
         self.stiffness += 1e-60 * self.stiffness.max() + TINY
-        self.residual = np.empty(self.space.mesh.size)
-        self.least_sampled = np.empty(self.space.mesh.size)
+        self.residual = np.zeros(self.space.mesh.size)
+        self.least_sampled = matrices.least_potential.copy()
 
     def observe(self, samples: Samples, M: Array, psi: Array) -> None:
         """Record what the certificate's quadrature points show of the potential nM.
@@ -87,6 +88,25 @@ class ErrorEstimator:
         r = r.clip(-MAX_ENERGY, MAX_ENERGY) * (psi != 0)
         self.residual[samples.cells] = np.einsum("qc,qc,qc->c", r, r, samples.weights)
         self.least_sampled[samples.cells] = n * M.min(axis=0)
+
+    def roughness(self) -> float:
+        """The error from the part of the potential that no polynomial follows."""
+        rule = self.discrete.rule
+        order = self.space.order
+        error = 0.0
+        for samples in batches(self.space.mesh, rule):
+            potential = self.discrete.potential(samples).clip(max=MAX_ENERGY)
+            potential -= potential[0]
+            r = potential - rule.table(order)[0] @ (projector(rule, order) @ potential)
+            r *= samples.value(order, self.psi)
+            squared = (r * r * samples.weights).sum(axis=0)
+            error += (squared / self._next_modes[samples.cells]).sum()
+        return error
+
+    @property
+    def _next_modes(self) -> Array:
+        """The energy of the next modes. A residual r costs ∫ r² over this."""
+        return self.stiffness * self.space.order**2 + self.height
 
     def from_decay(self, corner_exponents: Array) -> Estimate:
         """The error from the decay of the energy with the polynomial degree."""
@@ -123,10 +143,12 @@ class ErrorEstimator:
         mass *= mass >= np.quantile(mass, 0.9)
         return error * mass / mass.sum()
 
-    def with_data_oscillation(self, estimate: Estimate, jumps: Array) -> Estimate:
+    def with_data_oscillation(
+        self, estimate: Estimate, jumps: Array | slice
+    ) -> Estimate:
         """Add the effect of features of the potential that leave no trace in ψ.
 
-        `observe` must have seen all cells. `jumps` are the cells in which F jumps.
+        `jumps` are the cells in which F jumps.
         """
         hamiltonian = self.discrete.hamiltonian
         # The certificate samples nM, and knows nothing of a multiplier's term.
@@ -137,9 +159,7 @@ class ErrorEstimator:
 
         errors = self._hidden_well_depth(lows)
         if hamiltonian.elliptic:
-            # A residual r lets the energy fall by ∫ r² over that of the next modes.
-            next_modes = self.stiffness * self.space.order**2 + self.height
-            errors += self.residual / next_modes
+            errors += self.residual / self._next_modes
         errors += self._steep_rise_error(lows)
         # Across a jump the expansion decays only slowly, so its tail counts twice.
         errors[jumps] += estimate.errors[jumps]
@@ -219,7 +239,8 @@ class ErrorEstimator:
             _, bottom, spread = potential_range(potential, mesh.dimension)
             below = self.energy - bottom
             depth[cells] = np.where(np.minimum(below, spread) > needed[cells], below, 0)
-        return depth
+        # The depths of several wells do not add up.
+        return depth * (depth.max() / (depth.sum() + TINY))
 
     def _interpolation_error(self) -> Estimate:
         """The effect of interpolating v: of first order, and of second in div v."""

@@ -11,18 +11,18 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.certificate.integrands import FINE
 from femprior.certificate.proof import LagrangeField
-from femprior.domains.mesh import inset
+from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.element import COMPACT_RULES, Rule, quadrature
 from femprior.fem.form import Form
 from femprior.fem.potential import stiffness as energy_scale
-from femprior.fem.samples import BATCH, Pieces, Samples, batches
+from femprior.fem.projection import quasi_interpolant
+from femprior.fem.samples import Pieces, Samples, batches
 from femprior.fem.space import Space
 from femprior.worst_case.ground.hamiltonian import (
     Hamiltonian,
     convection,
-    finite_or_zero,
     mean_tensor,
 )
 
@@ -33,18 +33,14 @@ MAX_ENERGY = 1e120
 MAX_POTENTIAL_RISE = 1e11
 # This share of the kinetic energy scale keeps H positive definite where v vanishes.
 REGULARISATION = 1e-12
-# Where v is not finite at a node, it is extrapolated from these shares of the way into
-# the cell. If it is unbounded there, it is taken further in.
-NEAR_DEPTH = 1e-5
-FAR_DEPTH = 1e-2
 
 
 class DiscreteHamiltonian:
     """The Hamiltonian on a finite-element space.
 
-    A varying v is replaced by its continuous interpolant, the `field`. That is a field
-    in its own right, whose divergence is known exactly, so the bound holds however far
-    it is from the given one.
+    A varying v is replaced by a continuous finite-element function, the `field`. That
+    is a field in its own right, whose divergence is known exactly, so the bound holds
+    however far it is from the given one.
     """
 
     def __init__(
@@ -52,13 +48,16 @@ class DiscreteHamiltonian:
     ) -> None:
         self.hamiltonian = hamiltonian
         self.space = space
-        self.rule = rule or _default_rule(space)
-        direction = hamiltonian.direction
-        self.constant = direction.constant is not None
-        if self.constant:
-            self.field = LagrangeField(direction.sampled[..., 0])
+        constant = hamiltonian.direction.constant
+        self.constant = constant is not None
+        order = space.order if self.constant else max(space.order, 2)
+        self.rule = rule or _default_rule(space.mesh, order)
+        if constant is None:
+            own = space if order == space.order else Space(space.mesh, order)
+            nodal = quasi_interpolant(own, self.rule, hamiltonian.v)
+            self.field = LagrangeField(nodal, order)
         else:
-            self.field = self._interpolant()
+            self.field = LagrangeField(constant)
 
     def v(self, samples: Samples) -> Array:
         """v (k, p, q, c), or (k, p) if it is constant."""
@@ -82,40 +81,6 @@ class DiscreteHamiltonian:
         D[:, 0] = self.field.divergence(samples)
         D[:, 1:] = w
         return assembly.squares(samples, order, D), tensor
-
-    def _interpolant(self) -> LagrangeField:
-        """v in continuous Lagrange elements of the space's order, but at least 2."""
-        mesh = self.space.mesh
-        direction = self.hamiltonian.direction
-        space = self.space if self.space.order > 1 else Space(mesh, 2)
-        local, cells = space.homes
-
-        def at_nodes(dofs: Array, depth: float) -> Array:
-            parts = []
-            for part in np.array_split(dofs, 1 + len(dofs) // BATCH):
-                nodes = space.element.nodes[:, None, local[part]]
-                theta = mesh.chart(inset(nodes, depth), cells[part])[0][:, 0]
-                parts.append(direction(theta, mesh.roots[cells[part]]))
-            return np.dstack(parts)
-
-        # F is not evaluated on the boundary: it may be infinite there, and anything at
-        # all a rounding error beyond it.
-        used = np.bincount(space.dofs.ravel(), minlength=len(cells)) > 0
-        safe = np.flatnonzero(space.free if direction.follows_fisher else used)
-        values = np.full((*direction.sampled.shape[:2], len(cells)), np.nan)
-        if len(safe):
-            values[:, :, safe] = at_nodes(safe, 0)
-
-        missing = np.flatnonzero(used & ~np.isfinite(values).all(axis=(0, 1)))
-        if len(missing):
-            first, second, far = (
-                finite_or_zero(at_nodes(missing, depth))
-                for depth in (NEAR_DEPTH, 2 * NEAR_DEPTH, FAR_DEPTH)
-            )
-            sizes = np.abs([first, second]).max(axis=(1, 2))
-            unbounded = sizes[0] > 1.1 * sizes[1]
-            values[:, :, missing] = np.where(unbounded, far, 2 * first - second)
-        return LagrangeField(values.take(space.dofs, axis=2), space.order)
 
 
 class CellMatrices:
@@ -191,10 +156,10 @@ class CellMatrices:
         return np.minimum(potential - self.least_potential[cells], cap)
 
 
-def _default_rule(space: Space) -> Rule:
+def _default_rule(mesh: Mesh, order: int) -> Rule:
     """A rule that is exact for a quadratic potential, or a linear one on fine grids."""
-    p = space.mesh.dimension
-    degree = 2 * space.order + (2 if space.mesh.size < FINE**p else 1)
+    p = mesh.dimension
+    degree = 2 * order + (2 if mesh.size < FINE**p else 1)
     # Just past the last compact rule, one degree less needs far fewer points.
     if degree == COMPACT_RULES[p] + 1:
         degree -= 1

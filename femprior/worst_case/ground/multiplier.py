@@ -44,7 +44,7 @@ def best_multiplier(
         solve(replace(hamiltonian, multiplier=tau), scan_tol, None, SCAN_STEPS)
         for tau in _candidates(hamiltonian)
     ]
-    tau = _fixed_point_map(max(scan, key=lambda step: step.score))
+    tau = _fixed_point_map(max(scan, key=lambda step: step.certificate.bound))
 
     steps: list[AdaptiveStep] = []
     last_tau = last_residual = 0.0
@@ -71,8 +71,8 @@ def best_multiplier(
         last_tau = tau
         last_residual = residual
         tau += float(np.clip(change, -abs(tau) / 2, abs(tau)))
-    best = max(steps, key=lambda step: step.score)
-    return replace(best, error=min(best.error + remaining_gain, 1.0))
+    best = max(steps, key=lambda step: step.certificate.bound)
+    return replace(best, error=best.error + remaining_gain)
 
 
 def _fixed_point_map(step: AdaptiveStep) -> float:

@@ -31,9 +31,11 @@ def as_result(
             "domain, and cannot be integrated there. Let the domain end at that point, "
             "or change to parameters in which it is finite."
         )
-    converged = last.eigenpair.converged and certificate.error <= tol
+    eigenpair = last.state.eigenpair
+    error = min(last.error + certificate.error, 1.0)
+    converged = eigenpair.converged and certificate.error <= tol
     if adapted or not hamiltonian.elliptic:
-        converged &= last.error <= tol
+        converged &= error <= tol
     if adapted:
         converged &= last.estimate.errors.sum() <= PRIOR_TOL_FACTOR
 
@@ -47,16 +49,17 @@ def as_result(
         bound=certificate.bound,
         energy=certificate.energy,
         terms=certificate.terms,
-        discretization_error=float(last.error),
+        discretization_error=float(error),
         converged=bool(converged),
-        unknowns=len(last.eigenpair.x),
+        unknowns=len(eigenpair.x),
         order=last.hp.order,
-        solver=last.eigenpair.solver,
+        solver=eigenpair.solver,
         n=problem.n,
         names=problem.names,
         targets=problem.target_names,
         distribution=MeshPrior(proof.psi),
         proof=proof,
+        ties=np.transpose(last.ties) if last.ties else None,
         profiles=profiles,
     )
 
@@ -73,8 +76,8 @@ def _proof_on_domain(step: AdaptiveStep) -> Proof:
         values[..., kept] = nodal
         return values
 
-    psi = step.proof.psi.values.T / np.sqrt(step.certificate.sums.mass)
-    field = step.proof.field
+    psi = step.state.proof.psi.values.T / np.sqrt(step.certificate.sums.mass)
+    field = step.state.proof.field
     assert isinstance(field, LagrangeField)
     if field.order:
         field = replace(field, values=extended(field.values))

@@ -1,19 +1,15 @@
 """One step of the adaptive loop: the ground state on one mesh, and all its errors."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.certificate.gill_levit import Certificate
-from femprior.certificate.proof import Proof
 from femprior.domains.mesh import Mesh
-from femprior.fem.eigen import Eigenpair
 from femprior.fem.estimate import Estimate
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.space import Space
-from femprior.progress import report_bound
 from femprior.worst_case.ground.eigenproblem import (
     EIGEN_SHARE,
     QUADRATURE_SHARE,
@@ -28,6 +24,8 @@ from femprior.worst_case.ground.indicators import added, scaled
 # The prior is resolved on the energy above the least potential, but no further than
 # this share of the whole energy, where rounding takes over.
 ENERGY_RESOLUTION = 1e-11
+# F is rough if its own oscillation accounts for this share of the error.
+ROUGH = 0.03
 # How often a mesh is assembled, each time on the pieces that the certificate needed.
 MAX_ASSEMBLIES = 3
 # So many competing wells are solved at most, lowest first.
@@ -40,6 +38,8 @@ NEAR_TIE = 0.03
 # half of the errors. Below the second, ψ may be only the eigensolver's noise.
 MINOR_PEAK = 0.7
 EIGENVECTOR_NOISE = 1e-3
+# A competing state occupies the cells in which it passes this share of its peak.
+OCCUPIED = 0.05
 
 
 @dataclass(frozen=True)
@@ -48,42 +48,35 @@ class AdaptiveStep:
 
     Attributes
     ----------
-    proof
-        ψ and v on the cells that were solved on. ψ is not normalised.
+    state
+        It lives on the cells that were solved on. Its ψ is not normalised.
     estimate
         The error of each cell, as a share of the tolerance.
     error
-        The relative error of the bound, from all sources.
+        The relative error of the bound, apart from that of the certificate.
+    score
+        The bound, or 0 if the state was not worth certifying.
     noise
         The quadrature's error as a share of the tolerance, if it missed its own.
+    ties
+        Points (p,) in other wells that are as low, to the tolerance.
     """
 
     hp: HpDiscretisation
-    space: Space
-    eigenpair: Eigenpair
-    proof: Proof
-    certificate: Certificate
+    state: GroundState
     estimate: Estimate
     error: float
-    noise: float
+    score: float = 0.0
+    noise: float = 0.0
+    ties: tuple[Array, ...] = ()
 
     @property
-    def score(self) -> float:
-        return self.certificate.bound
+    def certificate(self) -> Certificate:
+        return self.state.certificate
 
     @property
     def jumps(self) -> Array:
-        return self.certificate.integrals.jumps
-
-
-class _Assessment(NamedTuple):
-    """A ground state, its certified value of H − τN, and the errors of that energy."""
-
-    state: GroundState
-    energy: float
-    estimate: Estimate
-    consistency_error: float
-    noise: float
+        return self.certificate.integrals.jumps if self.score else np.empty(0, int)
 
 
 def adaptive_step(
@@ -95,91 +88,101 @@ def adaptive_step(
     final: bool = False,
     start: WarmStart | None = None,
 ) -> AdaptiveStep:
-    """Solve on one discretisation, and estimate the error. See `SolveOptions`."""
+    """Solve on one discretisation, and estimate the error. See `SolveOptions`.
+
+    The certificate samples F closely, so it costs most. It is asked only if the mesh
+    may be good enough, or if F is rough: only the certificate tells a jump from noise.
+    """
     options = SolveOptions(tol, solver, final, hp.exponents, start=start)
-    own = _assessed(hamiltonian, hp, hp.mesh, options)
-    eigenpair = own.state.eigenpair
-    certificate = own.state.certificate
-    energy = certificate.energy
-    report_bound(hamiltonian.problem, certificate.bound)
+    state = solve_on_mesh(hamiltonian, hp.mesh, hp.order, options)
+    energy = abs(state.estimator.energy)
+    for_prior = max(tol * state.eigenpair.value, ENERGY_RESOLUTION * energy)
+    allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(tol * energy, for_prior)
 
-    for_bound = tol * energy
-    for_prior = max(tol * eigenpair.value, ENERGY_RESOLUTION * energy)
-    allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(for_bound, for_prior)
-    estimate = own.estimate
+    error = state.estimate.errors.sum()
+    if not (final or error <= allowed or state.estimator.roughness() > ROUGH * error):
+        estimate = _all_errors(state, hp)
+        error = estimate.errors.sum() / energy
+        return AdaptiveStep(hp, state, scaled(estimate, 1 / allowed), error)
+
+    state, consistency_error, noise = _consistent(hamiltonian, state)
+    certificate = state.certificate
+    estimate = _all_errors(state, hp, certificate.integrals.jumps)
+    ties: list[Array] = []
     if hamiltonian.elliptic and (final or estimate.errors.sum() <= allowed):
-        estimate = _with_competing_wells(hamiltonian, own, hp, options)
-
-    energy_error = estimate.errors.sum() + own.consistency_error + eigenpair.error
+        estimate, ties = _with_competing_wells(hamiltonian, state, estimate, hp)
+    error = estimate.errors.sum() + consistency_error + state.eigenpair.error
     return AdaptiveStep(
         hp,
-        own.state.estimator.space,
-        eigenpair,
-        own.state.proof,
-        certificate,
-        estimate=scaled(estimate, 1 / allowed),
-        error=min(energy_error / energy + certificate.error, 1.0),
-        noise=own.noise / for_bound,
+        state,
+        scaled(estimate, 1 / allowed),
+        error=error / certificate.energy,
+        score=certificate.bound,
+        noise=noise / (tol * certificate.energy),
+        ties=tuple(ties),
     )
 
 
-def _assessed(
-    hamiltonian: Hamiltonian, hp: HpDiscretisation, mesh: Mesh, options: SolveOptions
-) -> _Assessment:
-    """Solve on `mesh`, which is that of `hp` or a part of it, and sum the indicators.
+def _all_errors(
+    state: GroundState, hp: HpDiscretisation, jumps: Array | slice = slice(0)
+) -> Estimate:
+    """The errors of the energy from ψ's expansion, the data and the cells left out."""
+    estimate = state.estimator.with_data_oscillation(state.estimate, jumps)
+    truncation = state.estimator.truncation_error(hp)
+    return Estimate(estimate.errors + truncation, estimate.decay, truncation)
+
+
+def _consistent(
+    hamiltonian: Hamiltonian, state: GroundState
+) -> tuple[GroundState, float, float]:
+    """A certified state, with its energy's errors from the assembly and from noise.
 
     If the certificate's adaptive quadrature shows that the assembly's fixed rule has
     missed some of the potential, the matrices are assembled again on its pieces.
     """
-    for _ in range(MAX_ASSEMBLIES):
-        state = solve_on_mesh(hamiltonian, mesh, hp.order, options)
+    for assemblies in range(1, MAX_ASSEMBLIES + 1):
         certificate = state.certificate
         integrals = certificate.integrals
-        energy = certificate.energy - hamiltonian.multiplier * certificate.terms.N
         above_shift = state.eigenpair.value
-
-        if options.pieces is None:
-            consistency_error = hamiltonian.problem.n * integrals.corrections[-2]
+        if state.options.pieces is None:
+            error = hamiltonian.problem.n * integrals.corrections[-2]
         else:
-            consistency_error = abs(energy - state.estimator.energy)
+            energy = certificate.energy - hamiltonian.multiplier * certificate.terms.N
+            error = abs(energy - state.estimator.energy)
         if hamiltonian.elliptic:
             # With a spectral gap, a slightly wrong potential costs at second order.
-            consistency_error *= min(consistency_error / above_shift, 1)
+            error *= min(error / above_shift, 1)
 
         missed = certificate.error > state.quadrature_tol
         noise = certificate.error * certificate.energy if missed else 0.0
         negligible = max(EIGEN_SHARE * state.quadrature_tol * above_shift, noise)
-        if integrals.pieces is None or consistency_error <= negligible:
+        done = integrals.pieces is None or error <= negligible
+        if done or assemblies == MAX_ASSEMBLIES:
             break
-        options = replace(options, pieces=integrals.pieces)
-
-    estimate = state.estimator.with_data_oscillation(state.estimate, integrals.jumps)
-    truncation = state.estimator.truncation_error(hp)
-    estimate = Estimate(estimate.errors + truncation, estimate.decay, truncation)
-    return _Assessment(state, energy, estimate, consistency_error, noise)
+        psi = state.proof.psi
+        options = replace(state.options, pieces=integrals.pieces)
+        state = solve_on_mesh(hamiltonian, psi.mesh, psi.order, options)
+    return state, error, noise
 
 
 def _with_competing_wells(
-    hamiltonian: Hamiltonian,
-    own: _Assessment,
-    hp: HpDiscretisation,
-    options: SolveOptions,
-) -> Estimate:
+    hamiltonian: Hamiltonian, own: GroundState, estimate: Estimate, hp: HpDiscretisation
+) -> tuple[Estimate, list[Array]]:
     """Add the errors of other wells that could be the lowest if their cells were finer.
 
-    ψ is too small in such a well to show its errors, so each is solved by itself.
+    ψ is too small in such a well to show its errors, so each is solved by itself. Also
+    returns the peaks of those that are tied with ψ's.
     """
-    above_shift = own.state.eigenpair.value
-    sizes = np.abs(own.state.estimator.psi).max(axis=0)
-    accessible = own.state.estimator.matrices.least_potential < own.energy
-    peaks = _minor_peaks(hp.mesh, sizes) & accessible
-    if not peaks.any():
-        return own.estimate
-    level = 2 * sizes[peaks].max() + EIGENVECTOR_NOISE * sizes.max()
+    above_shift = own.eigenpair.value
+    energy = own.estimator.energy
+    sizes = np.abs(own.estimator.psi).max(axis=0)
+    peaks = _local_maxima(hp.mesh, sizes) & (sizes < MINOR_PEAK * sizes.max())
+    peaks &= own.estimator.matrices.least_potential < energy
+    level = 2 * sizes[peaks].max(initial=0) + EIGENVECTOR_NOISE * sizes.max()
     region = sizes <= min(level, MINOR_PEAK * sizes.max())
-    cutoff = own.energy + NEAR_TIE * above_shift
+    cutoff = energy + NEAR_TIE * above_shift
 
-    estimate = own.estimate
+    ties: list[Array] = []
     for _ in range(MAX_COMPETING_WELLS):
         if not peaks[region].any():
             break
@@ -187,31 +190,39 @@ def _with_competing_wells(
         mesh = hp.mesh.part(cells)
         if not Space(mesh, hp.order).size:
             break
-        exponents = hp.exponents[cells]
-        local = SolveOptions(options.tol, options.solver, False, exponents, cutoff)
-        well = _assessed(hamiltonian, hp, mesh, local)
+        tol = own.options.tol
+        local = SolveOptions(
+            tol, own.options.solver, False, hp.exponents[cells], cutoff
+        )
+        well = solve_on_mesh(hamiltonian, mesh, hp.order, local)
+        errors = _all_errors(well, hp)
+        magnitudes = np.abs(well.estimator.psi)
+        occupied = magnitudes.max(axis=0) > OCCUPIED * magnitudes.max()
+        if well.estimator.energy - energy <= tol * abs(energy):
+            tops = occupied & _local_maxima(mesh, magnitudes.max(axis=0))
+            nodes = well.proof.psi.element.nodes[:, magnitudes[:, tops].argmax(axis=0)]
+            ties.extend(mesh.chart(nodes[:, None], tops)[0][:, 0].T)
 
         # Only the part of its error that would take the well below ψ's counts.
-        error = well.estimate.errors.sum()
-        gap = well.energy - error - own.energy
+        error = errors.errors.sum()
+        gap = well.estimator.energy - error - energy
         if gap < 0:
             share = -gap / error if np.isfinite(error) else 1
-            spread = _on_all_cells(well.estimate, cells, hp.mesh.size)
+            spread = _on_all_cells(errors, cells, hp.mesh.size)
             estimate = added(estimate, scaled(spread, share))
         if gap > CLEAR_GAP * above_shift:
             break
-        occupied = np.abs(well.state.estimator.psi).max(axis=0)
-        region[cells[occupied > 0.05 * occupied.max()]] = False
-    return estimate
+        region[cells[occupied]] = False
+    return estimate, ties
 
 
-def _minor_peaks(mesh: Mesh, sizes: Array) -> Array:
-    """Which cells hold a local maximum of `sizes` that is well below the greatest."""
+def _local_maxima(mesh: Mesh, sizes: Array) -> Array:
+    """Which cells are no smaller in `sizes` than any that they touch."""
+    cells = mesh.joined_cells
     at_vertices = np.zeros(mesh.points.shape[1])
-    for vertices in mesh.cells:
+    for vertices in cells:
         np.maximum.at(at_vertices, vertices, sizes)
-    local_maximum = sizes >= at_vertices.take(mesh.cells).max(axis=0)
-    return local_maximum & (sizes < MINOR_PEAK * sizes.max())
+    return sizes >= at_vertices.take(cells).max(axis=0)
 
 
 def _on_all_cells(estimate: Estimate, cells: Array, size: int) -> Estimate:

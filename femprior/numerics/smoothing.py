@@ -1,0 +1,70 @@
+"""Kernel regression on a grid: a smooth function from values that may jump.
+
+References
+----------
+Knutsson and Westin, "Normalized and differential convolution".
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.domains.domain import Domain
+
+# The kernel is at least so many steps of the grid wide, which hides the grid.
+LEAST_WIDTH = 1.5
+
+
+def smoothed(
+    domain: Domain, side: int, theta: Array, values: Array, weights: Array, width: Array
+) -> Callable[[Array], Array]:
+    """The weighted mean of the values under a Gaussian kernel, as a cubic spline.
+
+    It is a convex combination of the values, and so keeps matrices positive definite.
+
+    Parameters
+    ----------
+    domain : Domain
+    side : int
+        The boxes of the grid along each axis of the domain's bounds.
+    theta, values, weights : arrays (p, m), (..., m) and (m,)
+        Each point counts at the centre of its box.
+    width : (p,) array
+        The kernel's standard deviations.
+
+    Returns
+    -------
+    callable
+        From points (p, m) to values (..., m).
+    """
+    from scipy import ndimage  # It is slow to load.
+
+    low, high = domain.bounds[..., None]
+    step = (high - low) / side
+    boxes = ((theta - low) / step).astype(int).clip(0, side - 1)
+    rows = np.vstack([weights, weights * values.reshape(-1, len(weights))])
+    grids = np.zeros((len(rows), *[side] * len(theta)))
+    np.add.at(grids, (slice(None), *boxes), rows)
+
+    widths = np.maximum(width / step[:, 0], LEAST_WIDTH)
+    modes = np.where(domain.periodic, "wrap", "constant").tolist()
+    # Where the kernel has fallen to rounding, the mean of all the values takes over.
+    sums = np.array(
+        [
+            ndimage.gaussian_filter(grid, widths, mode=modes, truncate=8)
+            + 1e-12 * grid.mean()
+            for grid in grids
+        ]
+    )
+    means = sums[1:] / sums[0]
+
+    def spline(theta: Array) -> Array:
+        index = (theta - low) / step - 0.5
+        entries = [
+            ndimage.map_coordinates(mean, index, prefilter=False, mode="nearest")
+            for mean in means
+        ]
+        return np.reshape(entries, (*values.shape[:-1], -1))
+
+    return spline
