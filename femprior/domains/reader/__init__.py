@@ -1,8 +1,8 @@
 """From a mesh as users bring it to a checked simplex mesh. Start at `read`.
 
 Parsing
-    `files` runs the readers of `private_meshio`, and `repairs`, `gmsh`, `abaqus` and
-    `nastran` work around their faults.
+    `files` runs the readers of `private_meshio`. `repairs` mends or refuses what they
+    would misread, with the help of `gmsh`, `abaqus` and `nastran`.
     `contents` and `groups` put what it returns into one form.
 Cleaning
     `nodes` scales and merges the nodes, `split` cuts the `cells` into simplices,

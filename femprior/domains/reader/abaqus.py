@@ -2,13 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
-from itertools import count
-from typing import IO
 
-import meshio
-
-from femprior.domains.reader.private_meshio import READERS
 from femprior.errors import InputError
 
 # meshio knows few names in each family of elements. A name ends in the number of
@@ -29,6 +23,7 @@ UNREAD = (
     rb"(?:system *= *[cs]|input *=|offset *=|library *=|instance *=))"
 )
 NAME = rb'("[^"\n]*"|[^,\s]+)'
+SET_NAME = rb"(?i)\n\*el(?:set|ement) *,.*elset *=[^,\n]*"
 
 
 def parts(content: bytes) -> Iterator[bytes]:
@@ -61,18 +56,15 @@ def parts(content: bytes) -> Iterator[bytes]:
         name = re.match(rb"\n\*(?i:part)\b.*?= *" + NAME, part)
         if name and used and name[1].strip(b'"').upper() not in used:
             continue
-        header = partial(_element_header, count())
-        part, tables = re.subn(rb"\n\*(?i:element) *,[^\n]*", header, part)
+        part, tables = re.subn(rb"\n\*(?i:element) *,[^\n]*", _element_header, part)
         if tables:
+            part = re.sub(SET_NAME, _numbered_set, part)
             rows = b"".join(re.findall(nodes, part))
             yield b"*NODE" + rows + re.sub(nodes, b"", part)
 
 
-def _element_header(numbers: Iterator[int], match: re.Match[bytes]) -> bytes:
-    """The header of a table of elements, with a known type and a set of its own.
-
-    Unless each table has its own set, meshio gives the sets to the wrong tables.
-    """
+def _element_header(match: re.Match[bytes]) -> bytes:
+    """The header of a table of elements, with a known type and a set."""
     given = re.findall(rb"(\w+) *= *([^,\r]*[^,\s])", match[0])
     options = {key.upper(): value for key, value in given}
     kind = options[b"TYPE"].upper()
@@ -80,18 +72,9 @@ def _element_header(numbers: Iterator[int], match: re.Match[bytes]) -> bytes:
         member = re.match(family, kind)
         if member:
             kind = known.get(int(member[1]), kind.decode()).encode()
-    name = options.get(b"ELSET", b"_")
-    return b"\n*ELEMENT, TYPE=%s, ELSET=%s\t%d" % (kind, name, next(numbers))
+    return b"\n*ELEMENT, TYPE=%s, ELSET=%s" % (kind, options.get(b"ELSET", b""))
 
 
-def read(file: IO[str]) -> meshio.Mesh:
-    """One of the `parts`, with the sets of its tables joined again by name."""
-    mesh = READERS["abaqus"](file)
-    for key in [key for key in mesh.cell_sets if "\t" in key]:
-        name, table = key.split("\t")
-        members = mesh.cell_sets.pop(key)
-        if name != "_":
-            joined = mesh.cell_sets.setdefault(name, [])
-            joined += [None] * (len(members) - len(joined))
-            joined[int(table)] = members[int(table)]
-    return mesh
+def _numbered_set(match: re.Match[bytes]) -> bytes:
+    """A name of its own for each piece of a set, which meshio would overwrite."""
+    return b"%s\0%d" % (match[0].rstrip(), match.start())

@@ -1,5 +1,6 @@
 """The kinds of cell: their corners and faces, and the map that their nodes define."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, product
@@ -113,6 +114,13 @@ class Block:
     def kind(self) -> str:
         """A name like meshio's, such as "quad" or "triangle6"."""
         return self.shape.name + ("" if self.is_linear else str(len(self.nodes)))
+
+
+def equal_columns(array: Array) -> Iterator[tuple[Array, Array]]:
+    """Each distinct column of an integer array, and where it occurs."""
+    order = np.lexsort(array[::-1])
+    runs = np.split(order, np.flatnonzero(np.diff(array[:, order]).any(axis=0)) + 1)
+    return ((array[:, run[0]], run) for run in runs)
 
 
 def _exponents(shape: Shape, order: int, complete: bool = True) -> Array:

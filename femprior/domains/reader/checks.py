@@ -4,8 +4,7 @@ If no cell is folded over itself or over a neighbour, any overlap shows at the
 boundary. So the cells are compared across their facets, and the boundary is probed.
 """
 
-from itertools import product
-from math import comb, factorial
+from math import comb
 
 import numpy as np
 
@@ -163,29 +162,14 @@ def _boundary_points(mesh: Mesh) -> tuple[Array, Array, Array]:
 def _cells_near(mesh: Mesh, points: Array) -> Array:
     """The cells that may hold some of these points; at least one.
 
-    The points are marked on a raster with pixels about a cell wide. A summed-area table
-    counts the marks in each cell's box (Crow, "Summed-area tables for texture
-    mapping"). This spares the inner cells of a large mesh the cost of point location.
+    In a raster whose pixels are as wide as the widest cell, each vertex of such a cell
+    lies in a pixel next to that of the point. This spares the inner cells of a large
+    mesh the cost of point location.
     """
     p = mesh.dimension
-    side = int((mesh.size / factorial(p)) ** (1 / p)) + 1
-    low = mesh.points.min(axis=1, keepdims=True)
-    width = np.ptp(mesh.points, axis=1, keepdims=True)
-
-    def pixels(x: Array) -> Array:
-        return np.clip((x - low) / width * side, 0, side - 1).astype(np.int32)
-
-    table = np.zeros((side + 1,) * p, np.int32)
-    table[tuple(pixels(points) + 1)] = 1
-    for axis in range(p):
-        table = table.cumsum(axis=axis, dtype=np.int32)
-    corners = pixels(mesh.points).take(mesh.cells, axis=1)
-    ends = (corners.max(axis=1) + 1, corners.min(axis=1))
-    marks = np.zeros(mesh.size, np.int32)
-    for lower in product((0, 1), repeat=p):  # inclusion and exclusion
-        index = sum(
-            ends[end][k] * (side + 1) ** (p - 1 - k) for k, end in enumerate(lower)
-        )
-        marks += (-1) ** sum(lower) * table.take(index)
-    marks[0] = 1
-    return np.flatnonzero(marks)
+    width = max(np.ptp(x[mesh.cells], axis=0).max() for x in mesh.points)
+    strides = 2 ** (20 * np.arange(p))  # pixels that share a number only add cells
+    marked, own = (strides @ (x // width).astype(int) for x in (points, mesh.points))
+    neighbours = strides @ (np.indices([3] * p).reshape(p, -1) - 1)
+    near = np.isin(own, np.unique(marked)[:, None] + neighbours)
+    return np.union1d(0, np.flatnonzero(near[mesh.cells].all(axis=0)))

@@ -30,6 +30,7 @@ NODE_ORDERS = {
 }
 # The arrays that are a format's own bookkeeping.
 NOT_DATA = r".*:.*|facet_normals|cell_tags|point_tags"
+HIDDEN = 0b101000  # VTK's marks of a cell that is blanked, or replaced by finer ones
 
 
 @dataclass(frozen=True)
@@ -47,20 +48,21 @@ class Contents:
     def chosen(self, group: str | int | None) -> Array:
         """The mask of the cells of the top dimension, in the group or in the file."""
         dimensions = self.dimensions
+        if "vtkGhostType" in self.cell_data:
+            ghosts = self.cell_data["vtkGhostType"].ravel().astype(int)
+            dimensions = dimensions * (ghosts & HIDDEN == 0)
         if group is not None:
-            name = (
-                str(group)
-                if str(group) in self.groups
-                else self.aliases.get(str(group))
-            )
-            if name is None:
+            name = str(group)
+            name = name if name in self.groups else self.aliases.get(name, name)
+            if name not in self.groups:
                 known = ", ".join(map(repr, list(self.groups)[:40]))
                 remedy = f"Choose one of {known}"
                 if not known:
                     remedy = "It has no groups at all: leave the group out"
                 raise InputError(f"The mesh has no group {group!r}. {remedy}.")
-            dimensions = np.zeros_like(dimensions)
-            dimensions[self.groups[name]] = self.dimensions[self.groups[name]]
+            dimensions = dimensions * np.isin(
+                np.arange(len(dimensions)), self.groups[name]
+            )
         if not dimensions.any():
             what = "mesh" if group is None else f"group {group!r}"
             raise InputError(
@@ -71,20 +73,17 @@ class Contents:
 
     def blocks(self, chosen: Array) -> list[Block]:
         """The chosen cells, one block for each kind."""
-        tables = defaultdict(list)
-        numbers = defaultdict(list)
+        runs = defaultdict(list)
         start = 0
         for name, nodes in self.tables:
             rows = np.flatnonzero(chosen[start : start + len(nodes)])
             if rows.size:
                 nodes = _checked(name, nodes, len(self.points))
-                kind = (name, nodes.shape[1])
-                tables[kind].append(nodes.take(rows, axis=0))
-                numbers[kind].append(start + rows)
+                runs[name, nodes.shape[1]].append((nodes.take(rows, 0), start + rows))
             start += len(nodes)
         return [
-            _block(kind[0], np.vstack(tables[kind]), np.hstack(numbers[kind]))
-            for kind in tables
+            _block(name, *map(np.concatenate, zip(*run, strict=True)))
+            for (name, _), run in runs.items()
         ]
 
 
@@ -175,7 +174,7 @@ def _complete_data(pieces: list[dict[str, list]], count: int) -> dict[str, Array
     return data
 
 
-def from_skfem(mesh: skfem.Mesh) -> Contents:
+def from_skfem(mesh: skfem.Mesh) -> meshio.Mesh:
     """A scikit-fem mesh. Its subdomains become groups."""
     reference = mesh.elem.refdom.p
     shape = next(s for s in SHAPES.values() if s.corners.shape == reference.shape)
@@ -188,6 +187,5 @@ def from_skfem(mesh: skfem.Mesh) -> Contents:
         .argmin(axis=0)
     )
     nodes = nodes[[*corners, *range(shape.size, len(nodes))]]
-    dimensions = np.full(nodes.shape[1], shape.dimension, np.int8)
-    groups = dict(mesh.subdomains or {})
-    return Contents(mesh.p.T, [(shape.name, nodes.T)], dimensions, groups, {}, {}, {})
+    sets = {name: [cells] for name, cells in (mesh.subdomains or {}).items()}
+    return meshio.Mesh(mesh.p.T, [(shape.name, nodes.T)], cell_sets=sets)

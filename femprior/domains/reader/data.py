@@ -4,7 +4,7 @@ import keyword
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -68,16 +68,11 @@ class PointData:
         return values.reshape(*self.values.shape[:-1], -1)
 
 
-@dataclass(frozen=True)
-class Ambiguous:
-    """A name that several arrays share. It is refused only when it is used."""
-
-    name: str
-    choices: list[str]
-
-    def __call__(self, theta: Array, roots: Array | None = None) -> Array:
-        fault = f"The mesh has several arrays named {self.name!r}."
-        raise InputError(f"{fault} Write {' or '.join(self.choices)}.")
+def _ambiguous(name: str, choices: list[str], *points: object) -> Array:
+    """A name that several arrays share is refused only when it is used."""
+    raise InputError(
+        f"The mesh has several arrays named {name!r}. Write {' or '.join(choices)}."
+    )
 
 
 def named_data(
@@ -105,9 +100,9 @@ def named_data(
             labels = ("point", "cell") if two_kinds else range(len(fields))
             names = [f"{name}_{label}" for label in labels]
             data = dict(zip(names, fields, strict=True)) | data
-            data[name] = Ambiguous(name, names)
+            data[name] = partial(_ambiguous, name, names)
 
-    # Formulas have no indices, so the components of a vector v are also v_0, v_1, ...
+    # The components of a vector v are also v_0, v_1, ...
     for name, field in list(data.items()):
         if isinstance(field, PointData | CellData) and field.values.ndim == 2:
             for index, row in enumerate(field.values):

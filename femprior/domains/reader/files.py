@@ -1,10 +1,7 @@
 """Run meshio's readers so that they cannot hang, print or exit, and explain errors."""
 
-import gc
-import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from codecs import BOM_UTF8
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
@@ -13,13 +10,13 @@ from urllib.parse import unquote
 import meshio
 import numpy as np
 
-from femprior.domains.reader import abaqus, gmsh, private_meshio, repairs
+from femprior.domains.reader import gmsh, private_meshio, repairs
 from femprior.domains.reader.contents import Contents, from_meshio
 from femprior.domains.reader.limits import MAX_BYTES, require_within
 from femprior.errors import InputError
 
 EXPORT = "Export the mesh again, as gmsh .msh (version 4.1 or 2.2) or as .vtu."
-# The key in `READERS` of each format that is read safely, and its extensions.
+# meshio's name for each format that is read safely, and its extensions.
 FORMATS = {
     "gmsh": ".msh",
     "vtu": ".vtu",
@@ -31,7 +28,7 @@ FORMATS = {
     "netgen": ".vol",
     "su2": ".su2",
     "tetgen": ".node .ele",
-    "dolfin-xml": ".xml",
+    "dolfin": ".xml",
     "avsucd": ".avs",
     "tecplot": ".dat .tec",
     "stl": ".stl",
@@ -45,19 +42,7 @@ FORMATS = {
 }
 # meshio has readers for these, but they guess the types of cells or skip some.
 UNSAFE = {".mdpa": "Kratos", ".cgns": "CGNS", ".dato": "PERMAS", ".post": "PERMAS"}
-GEOMETRY = {
-    ".geo",
-    ".step",
-    ".stp",
-    ".iges",
-    ".igs",
-    ".brep",
-    ".dxf",
-    ".dwg",
-    ".svg",
-    ".poly",
-    ".wkt",
-}
+GEOMETRY = ".geo .step .stp .iges .igs .brep .dxf .dwg .svg .poly .wkt"
 # How a file starts if it is not a mesh that meshio can read, and what it is instead.
 SIGNATURES = {
     rb"\s*\Z": f"empty. {EXPORT}",
@@ -68,35 +53,7 @@ SIGNATURES = {
     rb"MFEM ": f"in MFEM's own format, which is not supported. {EXPORT}",
 }
 
-# The readers that take an open file. The others do not loop at the end of a file.
-BINARY = {"gmsh", "vtk", "ansys", "ply", "meshb"}
-TEXT = {
-    "abaqus",
-    "avsucd",
-    "medit",
-    "nastran",
-    "netgen",
-    "obj",
-    "off",
-    "su2",
-    "tecplot",
-}
-READERS = private_meshio.READERS | {"abaqus": abaqus.read, "gmsh": gmsh.read}
-
 _one_reader = Lock()  # netCDF is not safe in threads
-
-
-class _FiniteFile(io.FileIO):
-    """A file that raises if it is read too often at its end: meshio would hang."""
-
-    reads_left = 1000
-
-    def readinto(self, buffer):  # type: ignore[no-untyped-def]
-        count = super().readinto(buffer)
-        self.reads_left = _FiniteFile.reads_left if count else self.reads_left - 1
-        if self.reads_left < 0:
-            raise EOFError("it ends too early")
-        return count
 
 
 def load(path: Path) -> Contents:
@@ -104,22 +61,11 @@ def load(path: Path) -> Contents:
     try:
         content = _content(path)
         kind = _format(path, content)
-        with (
-            _one_reader,
-            _no_collection(),
-            np.errstate(all="ignore"),
-            TemporaryDirectory() as scratch,
-        ):
-            meshes = []
-            for piece in repairs.prepare(kind, content, path):
-                source = path
-                if piece is not content:
-                    source = Path(scratch, path.name.lower())
-                    source.write_bytes(piece)
-                meshes.append(_read(kind, source))
-            contents = from_meshio(meshes)
-            repairs.require_whole(kind, content, len(contents.dimensions))
-            return contents
+        with _one_reader, np.errstate(all="ignore"), TemporaryDirectory() as scratch:
+            pieces = repairs.mended(kind, content, path, Path(scratch))
+            contents = from_meshio([_read(kind, piece) for piece in pieces])
+        repairs.require_whole(kind, content, len(contents.dimensions))
+        return contents
     except InputError:
         raise
     except ImportError as error:
@@ -146,7 +92,9 @@ def _content(path: Path) -> bytes:
         )
         raise InputError(f"{fault}. Give the path of a mesh file.")
     require_within(path.stat().st_size, MAX_BYTES, "bytes")
-    content = path.read_bytes()
+    content = path.read_bytes().removeprefix(BOM_UTF8)
+    if b"\n" not in content and content.isascii():
+        content = content.replace(b"\r", b"\n")
     for signature, fault in SIGNATURES.items():
         if re.match(signature, content):
             raise InputError(f"The file is {fault}")
@@ -154,18 +102,18 @@ def _content(path: Path) -> bytes:
 
 
 def _format(path: Path, content: bytes) -> str:
-    """The key of the file's reader in `READERS`."""
+    """The file's key in `FORMATS`, or "ansys"."""
     suffix = path.suffix.lower()
-    if suffix in GEOMETRY:
+    if suffix in GEOMETRY.split():
         raise InputError(
             f"The format {suffix} is not supported: it holds a geometry, not a mesh. "
             "Mesh it first, as with `gmsh -2 FILE -o mesh.msh` (-3 for a solid)."
         )
-    if suffix == ".msh":
-        if re.match(rb"\s*\d", content):
-            fault = "The file is in FreeFEM's own .msh format, which is not supported."
-            raise InputError(f"{fault} Save it as .mesh.")
-        return "ansys" if re.match(rb"\s*\(", content) else "gmsh"
+    if suffix == ".msh" and re.match(rb"\s*\d", content):
+        fault = "The file is in FreeFEM's own .msh format, which is not supported."
+        raise InputError(f"{fault} Save it as .mesh.")
+    if suffix == ".msh" and re.match(rb"\s*\(", content):
+        return "ansys"
     # An AVS-UCD file starts with five counts.
     if suffix == ".inp" and re.match(rb"(?:#.*\n)*\s*\d+(?:[ \t]+\d+){4}\s", content):
         return "avsucd"
@@ -180,24 +128,11 @@ def _format(path: Path, content: bytes) -> str:
 
 
 def _read(kind: str, path: Path) -> meshio.Mesh:
-    if kind not in BINARY | TEXT:
-        return READERS[kind](str(path))
-    with io.BufferedReader(_FiniteFile(path)) as file:
-        stream = io.TextIOWrapper(file, "utf-8", "replace") if kind in TEXT else file
-        mesh = READERS[kind](stream)
+    mesh = private_meshio.read("medit" if kind == "meshb" else kind, str(path))
+    if kind == "gmsh":
+        with path.open("rb") as file:
+            gmsh.add_hidden(mesh, file)
     if kind == "vtk":  # it writes a blank in a name as %20
         mesh.point_data = {unquote(key): row for key, row in mesh.point_data.items()}
         mesh.cell_data = {unquote(key): row for key, row in mesh.cell_data.items()}
     return mesh
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause the garbage collector, which would keep visiting a parser's many lists."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()

@@ -8,44 +8,43 @@ import meshio
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.reader.private_meshio import READERS, GmshSections
+from femprior.domains.reader.private_meshio import gmsh_node_tags, gmsh_physical_tags
 
 # `repairs` puts _ before the names of these sections, so that meshio skips them.
 HIDDEN = rb"Entities|PhysicalNames|NodeData|ElementData|Periodic"
 
 
-def read(file: IO[bytes]) -> meshio.Mesh:
-    """The mesh, with every physical group as a set, and data placed by their tags."""
-    mesh = READERS["gmsh"](file)
-    file.seek(0)
+def add_hidden(mesh: meshio.Mesh, file: IO[bytes]) -> None:
+    """Add every physical group as a set, and the data, placed by their tags."""
     content = file.read()
+    heading = re.search(rb"\$MeshFormat\s+(\S+)\s+(\d)\s+(\d+)", content)
+    assert heading is not None
+    version = heading[1].decode()
+    is_text = heading[2] == b"0"
+    form = (version, is_text, int(heading[3]))
     headings = re.finditer(rb"\$_?([A-Z]\w+)[ \t\r]*\n", content)
     sections = [(heading[1], heading.end()) for heading in headings]
-    file.seek(sections[[name for name, _ in sections].index(b"MeshFormat")][1])
-    reader = GmshSections(file)
-    is_text = reader.is_text
     for (section, start), (_, stop) in pairwise(sections):
         file.seek(start)
         if section == b"PhysicalNames":
             rows = re.findall(rb'(\d)\s+(\d+)\s+"(.*)"', content[start:stop])
             for dimension, tag, name in rows:
-                key = np.array([int(tag), int(dimension)])
-                mesh.field_data[name.decode(errors="replace")] = key
+                mesh.field_data[name.decode(errors="replace")] = (
+                    int(tag),
+                    int(dimension),
+                )
         elif section == b"Entities" and b"$PartitionedEntities" not in content:
-            _add_groups(mesh, reader.physical_tags())
+            _add_groups(mesh, gmsh_physical_tags(file, *form))
         elif section == b"Nodes" and b"$_NodeData" in content:
-            node_tags = reader.node_tags()
+            node_tags = gmsh_node_tags(file, *form)
         elif section == b"Elements" and b"$_ElementData" in content:
-            version_2 = reader.version == "2.2"
-            cell_tags = _cell_tags(mesh, content[start:stop], version_2, is_text)
+            cell_tags = _cell_tags(mesh, content[start:stop], version < "4", is_text)
         elif section == b"NodeData":
             name, values = _table(file, is_text, node_tags)
             mesh.point_data[name] = values
         elif section == b"ElementData":
             name, values = _table(file, is_text, cell_tags)
-            ends = np.cumsum([len(block) for block in mesh.cells])
-            mesh.cell_data[name] = np.split(values, ends[:-1])
-    return mesh
+            mesh.cell_data[name] = [values]  # the blocks are joined in any case
 
 
 def _add_groups(mesh: meshio.Mesh, physical: tuple[dict, ...]) -> None:
@@ -90,16 +89,11 @@ def _table(file: IO[bytes], is_text: bool, wanted: Array) -> tuple[str, Array]:
     name = counted_lines()[0].decode(errors="replace").strip().strip('"')
     counted_lines()  # the time
     width, rows = map(int, counted_lines()[1:3])
+    layout = [("tag", "i4"), ("values", "f8", (width,))]
     if is_text:
-        table = np.fromfile(file, count=rows * (1 + width), sep=" ").reshape(
-            rows, 1 + width
-        )
-        tags = table[:, 0]
-        values = table[:, 1:]
+        records = np.loadtxt(file, layout, max_rows=rows, ndmin=1)
     else:
-        records = np.fromfile(file, [("tag", "i4"), ("values", "f8", (width,))], rows)
-        tags = records["tag"]
-        values = records["values"]
-    order = tags.argsort()
-    found = order[tags.searchsorted(wanted, sorter=order) % len(tags)]
-    return name, np.where((tags[found] == wanted)[:, None], values[found], np.nan)
+        records = np.fromfile(file, layout, rows)
+    records.sort(order="tag")
+    found = records[records["tag"].searchsorted(wanted) % rows]
+    return name, np.where((found["tag"] == wanted)[:, None], found["values"], np.nan)

@@ -7,6 +7,7 @@ import meshio
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.reader.cells import equal_columns
 
 # The names of the integer cell data that number the groups, in one format or another.
 GROUP_TAGS = (
@@ -27,21 +28,22 @@ def cell_dimensions(mesh: meshio.Mesh) -> Array:
 def groups_of(mesh: meshio.Mesh) -> list[tuple[str, str, Array]]:
     """The name, number and cells of each group, those of the top dimension last."""
     dimensions = cell_dimensions(mesh)
-    gmsh_names = {}
-    for name, value in mesh.field_data.items():
-        gmsh_names[tuple(np.ravel(value)[:2].tolist())] = [name]
+    gmsh_names = {
+        tuple(np.ravel(value)[:2].tolist()): [name]
+        for name, value in mesh.field_data.items()
+    }
     med_names = getattr(mesh, "cell_tags", {})
     groups = []
     for key, members in (_from_tags(mesh, dimensions) | _from_sets(mesh)).items():
-        if not members.size:
-            continue
         if isinstance(key, str):
-            groups.append((key, "", members))
+            # `abaqus` numbers the pieces of a set after a null character.
+            groups.append((key.partition("\0")[0], "", members))
             continue
         tag, dimension = key
         names = gmsh_names.get(key, med_names.get(tag))
         if names or dimension == dimensions.max():
             groups += [(name, str(tag), members) for name in names or [str(tag)]]
+    groups = [group for group in groups if group[0] and group[2].size]
     return sorted(groups, key=lambda group: dimensions[group[2][0]])
 
 
@@ -52,12 +54,13 @@ def _from_sets(mesh: meshio.Mesh) -> Members:
         if str(key).startswith("gmsh:"):
             continue
         with suppress(IndexError, TypeError, ValueError):  # meshio garbles some sets
-            members = []
-            for block, part in enumerate(parts):
-                if part is not None:
-                    numbers = np.arange(starts[block], starts[block + 1])
-                    members.append(numbers[np.asarray(part, int).ravel()])
-            sets[key] = np.concatenate(members)
+            sets[key] = np.concatenate(
+                [
+                    np.arange(starts[k], starts[k + 1])[np.asarray(part, int).ravel()]
+                    for k, part in enumerate(parts)
+                    if part is not None
+                ]
+            )
     for key, marks in mesh.cell_data.items():
         if key.startswith("skfem:s:"):
             sets[key.removeprefix("skfem:s:")] = np.flatnonzero(np.concatenate(marks))
@@ -68,11 +71,9 @@ def _from_tags(mesh: meshio.Mesh, dimensions: Array) -> Members:
     name = next((key for key in mesh.cell_data if re.fullmatch(GROUP_TAGS, key)), None)
     parts = mesh.cell_data.get(name, [])
     tags = np.concatenate([np.empty(0, int), *map(np.ravel, parts)])
-    if tags.shape != dimensions.shape or tags.dtype.kind not in "iuf" or not tags.any():
+    if tags.shape != dimensions.shape or tags.dtype.kind not in "iuf":
         return {}
-    if not np.isfinite(tags).all() or (tags % 1).any():
+    if not tags.any() or np.modf(tags)[0].any() or np.isinf(tags).any():
         return {}
     keys = 4 * tags.astype(np.int64) + dimensions  # a dimension is below 4
-    order = keys.argsort(kind="stable")
-    runs = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-    return {divmod(int(keys[run[0]]), 4): run for run in runs}
+    return {divmod(int(key), 4): cells for (key,), cells in equal_columns(keys[None])}

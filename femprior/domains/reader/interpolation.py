@@ -1,6 +1,5 @@
 """Interpolate from a file's nodes to the simplices: curved shapes, and point data."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.polynomial import exponents, lattice
-from femprior.domains.reader.cells import Block, Element
+from femprior.domains.reader.cells import Block, Element, equal_columns
 from femprior.domains.reader.nodes import Nodes
 from femprior.domains.reader.split import Triangulation
 from femprior.domains.topology import distinct_columns
@@ -56,7 +55,7 @@ class Interpolation:
             # Each possible vertex of a simplex, as weights of the cell's corners.
             size = part.block.shape.size
             vertices = np.hstack([np.eye(size), np.full((size, 1), 1 / size)])
-            for local, members in _equal_columns(part.local):
+            for local, members in equal_columns(part.local):
                 weights = linear = vertices[:, local] @ points
                 if nonlinear and element:
                     weights = element.shape_functions(element.shape.corners @ linear)
@@ -64,13 +63,6 @@ class Interpolation:
                 nodes = part.block.nodes[: len(weights), part.cells[members]]
                 table[members] = (values.take(nodes.T, axis=1) @ weights).swapaxes(0, 1)
         return np.concatenate(tables)
-
-
-def _equal_columns(array: Array) -> Iterator[tuple[Array, Array]]:
-    """Each distinct column, and where it occurs."""
-    columns, index = distinct_columns(array)
-    members = np.split(index.argsort(), np.bincount(index).cumsum()[:-1])
-    return zip(columns.T, members, strict=True)
 
 
 def needed_elements(
@@ -81,16 +73,21 @@ def needed_elements(
     These fill the same domain unless an edge is curved or a boundary face is twisted.
     Data at nodes between the corners need the elements in any case.
     """
-    elements: list[Element | None] = []
-    needed = False
-    for block in blocks:
-        element = None if block.shape.name == "polygon" else Element(block, nodes.flat)
-        elements.append(element)
+    elements = [
+        None if block.shape.name == "polygon" else Element(block, nodes.flat)
+        for block in blocks
+    ]
+    for block, element in zip(blocks, elements, strict=True):
         if element and not block.is_linear:
-            needed = needed or has_data or _is_curved(block, element, nodes)
-    if needed or _has_twisted_boundary(blocks, nodes, merged):
-        return elements
-    return [None] * len(blocks)
+            straight = element.linear_weights.T @ nodes.flat[:, block.corners]
+            offset = np.abs(nodes.flat[:, block.nodes] - straight).max()
+            if has_data or offset > _tolerance(nodes):
+                return elements
+    return (
+        elements
+        if _has_twisted_boundary(blocks, nodes, merged)
+        else [None] * len(blocks)
+    )
 
 
 def _tolerance(nodes: Nodes) -> float:
@@ -99,15 +96,6 @@ def _tolerance(nodes: Nodes) -> float:
     Whatever its type of number, a file is taken to have from 6 to 11 digits.
     """
     return float(np.clip(nodes.rounding, 1e-11, 1e-6))
-
-
-def _is_curved(block: Block, element: Element, nodes: Nodes) -> bool:
-    """Whether any node lies off the place that the corners of its cell give it."""
-    for x in nodes.flat:
-        expected = element.linear_weights.T @ x[block.corners]
-        if np.abs(x[block.nodes] - expected).max() > _tolerance(nodes):
-            return True
-    return False
 
 
 def _has_twisted_boundary(blocks: list[Block], nodes: Nodes, merged: Array) -> bool:

@@ -5,6 +5,7 @@ ends in *. meshio passes over every card that it does not know.
 """
 
 import re
+from collections.abc import Iterator
 
 from femprior.errors import InputError
 
@@ -34,7 +35,7 @@ SHELLS = {
 }
 
 
-def plain(content: bytes) -> bytes:
+def plain(content: bytes) -> Iterator[bytes]:
     """The bulk data in the form that meshio reads, unless it would misread them."""
     text = "\n" + content.decode("latin-1").upper().expandtabs(8)
     text = re.sub(r"\n(?:#|//).*|\$.*|\r", "", text)
@@ -49,13 +50,20 @@ def plain(content: bytes) -> bytes:
     _refuse_unread_cards(text)
     for pattern in SYSTEM_FIELDS:
         text = re.sub(pattern, _in_basic_system, text)
+    text = re.sub(r"\n *GRID[ ,].*", _with_all_coordinates, text)
+    text = re.sub(r"(?<=[\d.])D(?=[-+\d])", "E", text)
     for start, count in SHELLS.items():
         fields = rf"[^,\n]{{{8 * count}}}(?!.*,)|[^,\n]*(?:,[^,\n]*){{{count - 1}}}"
         text = re.sub(rf"(\n{start}(?:{fields})).*(?:\n\+.*)*", r"\1", text)
-    return f"BEGIN BULK{text}{end}\n".encode("latin-1")
+    yield f"BEGIN BULK{text}{end}\n".encode("latin-1")
 
 
 def _refuse_unread_cards(text: str) -> None:
+    if re.search(r"\n *GRID\* *,", text):
+        raise InputError(
+            "Nastran's GRID* cards with commas are not supported. Export the mesh in "
+            "the small-field format, or as .msh or .vtu."
+        )
     names = {name.strip() for name in re.findall(r"\n([^,\n]{1,8})", text)}
     for name in sorted(names):
         if re.fullmatch(GEOMETRY, name) and not re.fullmatch(ELEMENTS, name):
@@ -63,6 +71,14 @@ def _refuse_unread_cards(text: str) -> None:
                 f"The Nastran card {name!r} is not supported. Export one part with "
                 "plain elements in the small-field format, or as .msh or .vtu."
             )
+
+
+def _with_all_coordinates(match: re.Match[str]) -> str:
+    """A GRID card with commas, and with zeros for the coordinates that are blank."""
+    card = match[0][1:]
+    fields = card.split(",") if "," in card else re.findall(".{1,8}", card)
+    x, y, z = (field.strip() or "0" for field in [*fields, "", "", "", ""][3:6])
+    return f"\nGRID,{fields[1]},,{x},{y},{z}"
 
 
 def _in_basic_system(match: re.Match[str]) -> str:

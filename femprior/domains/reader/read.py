@@ -64,10 +64,10 @@ def read_mesh(
     >>> round(fp.read_mesh(mesh).measure, 6)
     2.0
     """
+    if isinstance(source, skfem.Mesh):
+        source = from_skfem(source)
     if isinstance(source, meshio.Mesh):
         return _domain(from_meshio([source]), group, merge)
-    if isinstance(source, skfem.Mesh):
-        return _domain(from_skfem(source), group, merge)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"{source!r:.80} is not a domain. Give fp.interval, fp.box, fp.ball, "

@@ -1,12 +1,15 @@
 """Work-arounds for the faults of meshio 5.3. Most mend a file before it is parsed."""
 
+import glob
 import re
+import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from io import BytesIO
 from itertools import pairwise
 from math import factorial, prod
 from pathlib import Path
+from typing import Any
 
 from femprior.domains.reader import abaqus, gmsh, nastran
 from femprior.domains.reader.limits import (
@@ -18,17 +21,21 @@ from femprior.domains.reader.limits import (
 from femprior.errors import InputError
 
 # For each format, patterns and their replacements.
-SUBSTITUTIONS = {
+SUBSTITUTIONS: dict[str, list[tuple[bytes, Any]]] = {
     "abaqus": [
         # A comment would end a table early.
         (rb"\n[ \t]*\*\*[^\n]*", b""),
         # A keyword may stand among blanks, and its options may fill several lines.
         (rb"\n(?:[ \t]+\*[ \t]*|\*[ \t]+)", b"\n*"),
         (rb",[ \t\r]*\n(?= *[A-Za-z][\w ]*=)", b","),
+        # A short row may end in a comma.
+        (rb"(\n *\d+ *(?:, *[-+.\w]+ *){2,3}), *(?=\r?\n)", rb"\1"),
         # Sets of nodes are not needed, and are refused if they span parts.
         (rb"\n\*(?i:nset)\b[^*]*(?=\n|\Z)", b""),
         # Sets of sets come out garbled.
-        (rb"\n\*(?i:elset)\b[^\n]*\n *[A-Za-z_][^*]*(?=\n|\Z)", b""),
+        (rb"\n\*(?i:elset)\b[^\n]*\n *[A-Za-z_\"][^*]*(?=\n|\Z)", b""),
+        # The step of a generated set may be left out.
+        (rb"(?i)(\n\*elset\b.*generate.*\n *\d+ *, *\d+)[ ,\r]*(?=\n|\Z)", rb"\1,1"),
     ],
     "gmsh": [
         # Version "4" would be taken for 4.1.
@@ -47,27 +54,70 @@ SUBSTITUTIONS = {
         (rb"\n[ \t]*(?!Mesh)([A-Z][a-z]\w+)[ \t]+(?=\d)", rb"\n\1\n"),
     ],
     # Normals and textures are refused unless there is one for each vertex.
-    "obj": [(rb"\nv[nt] [^\n]*", b"")],
-    # The counts must stand alone on the second line.
+    "obj": [(rb"\\\r?\n", b" "), (rb"(?m)^[ \t]*v[nt]\s.*", b"")],
     "off": [
-        (
-            rb"\A(?:#.*\s+)*OFF\s+(?:#.*\s+)*(\d+)[ \t]+(\d+)[ \t]+(\d+).*",
-            rb"OFF\n\1 \2 \3",
-        )
+        # Comments and colours are refused, and the counts must fill the second line.
+        (rb"#.*", b""),
+        (rb"\A\s*OFF\s+(\d+)[ \t]+(\d+)[ \t]+(\d+).*", rb"OFF\n\1 \2 \3"),
+        (rb"(\n[ \t]*3(?:[ \t]+\d+){3})[ \t].*", rb"\1"),
     ],
+    "ply": [(rb"(?s)\A(.{1,4000}? )vertex_index\b", rb"\1vertex_indices")],
+    "su2": [
+        (rb"[ \t]+=", b"="),
+        # These last sections hold no cells.
+        (rb"(?s)\n(?:NPERIODIC|FFD_NBOX)=(?!.*N(?:ELEM|POIN)=).*", b""),
+    ],
+    "netgen": [
+        # Newer versions write sections that hold no geometry,
+        (rb"\n(?:\w+descriptors|face_transparencies)\b.*(?:\n[ \t]*\d.*)*", b""),
+        # and leave out the first two numbers of each line element.
+        (
+            rb"(\nedgesegmentsgi)3(\s+\d+.*)((?:\n[ \t]*\d.*)*)",
+            lambda match: match[1] + match[2] + match[3].replace(b"\n", b"\n0 0 "),
+        ),
+    ],
+    # Only the older reader makes the cells of a grid.
+    "vtk": [(rb"\A(.*Version )5\.1(?=.*\n.*\n\s*\w+\s+DATASET +[SR])", rb"\g<1>4.2")],
+    # Version 2 only numbers the nodes of some cells differently.
+    "vtu": [(rb'\A([^>]*>?\s*<VTKFile[^>]* version=")2\.\d', rb"\g<1>1.0")],
     # Blank lines at the end are refused.
     "stl": [(rb"(?s)\A(\s*solid.*endsolid[^\n]*)\n\s+\Z", rb"\1")],
 }
-# What meshio would pass over in each format, and so return another shape.
+# What meshio would pass over in each format, or fail on without naming it.
 UNREAD = {
     "ansys": {
         rb"\n\s*\((?:[23]0)?13\s*\(\w+ \w+ ": "ANSYS Fluent's cells given by faces"
     },
-    "gmsh": {rb"(?s)\$EndElements\s.*?\$Elements\s": "several $Elements sections"},
-    "obj": {rb"\n[ \t]*surf ": "free-form surfaces"},
-    "su2": {rb"(?s)NPOIN *=.*?\n\s*NPOIN *=": "several zones"},
+    "dolfin": {rb"<higher_order_c": "curved cells"},
+    "gmsh": {
+        rb"(?s)\$End(Elements|Nodes)\s.*?\$\1\s": "several $Nodes or $Elements",
+        rb"\$ParametricNodes": "parametric nodes (Mesh.SaveParametric)",
+    },
+    "medit": {rb"\n *[A-Z][a-z]+[PQ]\d\s": "cells of higher order"},
+    "netgen": {rb"\ncurvedelements": "cells bent by Curve(), not by SecondOrder()"},
+    "obj": {
+        rb"\n[ \t]*surf ": "free-form surfaces",
+        rb"(?m)^[ \t]*call ": "calls of other files",
+        rb"\nf(?: +[\d/]+)* +-": "negative indices",
+    },
+    "su2": {
+        rb"(?s)NPOIN *=.*?\n\s*NPOIN *=": "several zones",
+        rb"NELEM *= *\d+\s+2\d\s": "cells of order 2",
+    },
     "tecplot": {rb"(?ims)^\s*ZONE\b.*?^\s*ZONE\b": "several zones"},
-    "xdmf": {rb"""<Topology[^>]*\sBaseOffset=["'][1-9]""": "a BaseOffset"},
+    "vtk": {
+        rb"\nDATASET +POLYDATA": "POLYDATA",
+        rb"(?s)\nDATASET +[SR].*?vtkGhostType": "a grid with blanked parts",
+    },
+    "vtu": {
+        rb"vtkLZ4DataCompressor": "LZ4 compression",
+        rb'(?s)</Piece>\s*<Piece.*encoding="raw"': "several pieces with raw data",
+    },
+    "xdmf": {
+        rb"""<Topology[^>]*\s(BaseOffset=["'][1-9]|Order=)""": "a BaseOffset or Order",
+        rb"""\s(Seek=["'][1-9]|Endian=["']Big)""": "raw data with a Seek or Endian",
+        rb"(?s)<Grid\s.*<Grid\s": "several grids or times",
+    },
 }
 # The statement that includes another file, with the name of that file.
 INCLUDES = {
@@ -84,39 +134,35 @@ ANNOUNCED = {
     "vtu": rb'NumberOf(?:Points|Cells)="\s*(\d+)',
 }
 # What shows that a file is whole.
-CELL_COUNTS = {"ply": rb"element face (\d+)", "vtk": rb"\nCELL_TYPES (\d+)"}
-LAST_WORDS = {"stl": "endsolid"}
+CELL_COUNTS = {
+    "ply": rb"element face (\d+)",
+    "su2": rb"NELEM *= *(\d+)",
+    "vtk": rb"\nCELL_TYPES (\d+)",
+}
 
 
-def prepare(kind: str, content: bytes, path: Path) -> Iterator[bytes]:
-    """The content as one or more files that meshio reads rightly.
-
-    If nothing is amiss, that is the same object.
-    """
-    _refuse_oversized_or_empty(kind, content, path)
-    for pattern, feature in UNREAD.get(kind, {}).items():
-        if re.search(pattern, content):
-            raise InputError(
-                f"The file has {feature}, which femprior cannot read. Export it as "
-                "one mesh of plain cells, as gmsh .msh or as .vtu."
-            )
-    content = content.removeprefix(BOM_UTF8)
-    if b"\n" not in content and content.isascii():
-        content = content.replace(b"\r", b"\n")
+def mended(kind: str, content: bytes, path: Path, scratch: Path) -> Iterator[Path]:
+    """One or more files that meshio reads rightly. Each replaces the one before."""
+    _refuse_unread(kind, content)
+    if kind == "tetgen":
+        cells = re.sub(rb"#.*", b"", path.with_suffix(".ele").read_bytes()[:1000])
+        if cells.split()[1:2] in ([b"3"], [b"6"], [b"10"]):
+            raise _unread("triangles or cells of order 2")
+    if kind in ("tetgen", "xdmf"):  # these need the files beside them
+        yield path
+        return
     if kind in INCLUDES:
         content = _with_includes(b"\n" + content, INCLUDES[kind], path.parent)
     for pattern, replacement in SUBSTITUTIONS.get(kind, []):
         # Even for a pattern that is tied to the start, `re.sub` scans the whole file.
-        if not pattern.startswith(rb"\A") or re.match(pattern, content):
+        if rb"\A" not in pattern or re.match(pattern, content):
             content = re.sub(pattern, replacement, content)
-    if kind == "abaqus":
-        yield from abaqus.parts(content)
-    elif kind == "nastran":
-        yield nastran.plain(content)
-    elif kind == "vtu":
-        yield from _vtu_pieces(content)
-    else:
-        yield _plain_med(content) if kind == "med" else content
+    copy = scratch / f"mesh{path.suffix.lower()}"
+    if kind == "dolfin":
+        _copy_cell_functions(content, path, scratch)
+    for piece in PIECES[kind](content) if kind in PIECES else [content]:
+        copy.write_bytes(piece)
+        yield copy
 
 
 def require_whole(kind: str, content: bytes, cells: int) -> None:
@@ -124,13 +170,22 @@ def require_whole(kind: str, content: bytes, cells: int) -> None:
     announced = kind in CELL_COUNTS and re.search(CELL_COUNTS[kind], content)
     if announced and cells < int(announced[1]):
         raise EOFError(f"it has {cells} of its {int(announced[1])} cells")
-    last = LAST_WORDS.get(kind)
-    if last and content.isascii() and last.encode() not in content[-300:].lower():
-        raise EOFError(f"it lacks its closing {last}")
+    if kind == "stl" and content.isascii() and b"endsolid" not in content[-300:]:
+        raise EOFError("it lacks its closing endsolid")
 
 
-def _refuse_oversized_or_empty(kind: str, content: bytes, path: Path) -> None:
-    """Refuse a file on which meshio would run out of memory, or hang."""
+def _unread(feature: str) -> InputError:
+    return InputError(
+        f"The file has {feature}, which femprior cannot read. Export it as one mesh of "
+        "plain cells, as gmsh .msh or as .vtu."
+    )
+
+
+def _refuse_unread(kind: str, content: bytes) -> None:
+    """Refuse a file that meshio would misread, or run out of memory on."""
+    for pattern, feature in UNREAD.get(kind, {}).items():
+        if re.search(pattern, content):
+            raise _unread(feature)
     if kind in ANNOUNCED:
         for match in re.finditer(ANNOUNCED[kind], content):
             count = max(map(int, match.groups(b"0")))
@@ -139,10 +194,14 @@ def _refuse_oversized_or_empty(kind: str, content: bytes, path: Path) -> None:
     if grid:
         sides = [int(side) - 1 for side in grid.groups() if int(side) > 1]
         require_within(prod(sides) * factorial(len(sides)), MAX_CELLS, "simplices")
-    if kind == "tetgen":
-        for file in map(path.with_suffix, (".node", ".ele")):
-            if not re.search(rb"(?m)^[ \t]*\d", file.read_bytes()):
-                raise InputError(f"The file {file.name} is empty. Run TetGen again.")
+
+
+def _copy_cell_functions(content: bytes, path: Path, scratch: Path) -> None:
+    """Copy DOLFIN's files NAME_*.xml that hold cell data. meshio fails on others."""
+    size = re.search(rb'<cells[^>]*( size="\d+")', content)
+    for file in path.parent.glob(f"{glob.escape(path.stem)}_*.xml"):
+        if size and re.search(b"<mesh_function[^>]*" + size[1], file.read_bytes()):
+            shutil.copy(file, scratch / f"mesh{file.name.removeprefix(path.stem)}")
 
 
 def _with_includes(content: bytes, statement: bytes, folder: Path) -> bytes:
@@ -183,7 +242,7 @@ def _vtu_pieces(content: bytes) -> Iterator[bytes]:
         yield head + content[start:stop] + tail
 
 
-def _plain_med(content: bytes) -> bytes:
+def _plain_med(content: bytes) -> Iterator[bytes]:
     """Drop the MED families that belong to no group, on which meshio fails.
 
     It would also take any coordinates for Cartesian ones.
@@ -201,4 +260,13 @@ def _plain_med(content: bytes) -> bytes:
             for families in (mesh.get("ELEME", {}), mesh.get("NOEUD", {})):
                 for name in [name for name in families if "GRO" not in families[name]]:
                     del families[name]
-    return buffer.getvalue()
+    yield buffer.getvalue()
+
+
+# From the content of a file to that of one or more plain ones.
+PIECES = {
+    "abaqus": abaqus.parts,
+    "med": _plain_med,
+    "nastran": nastran.plain,
+    "vtu": _vtu_pieces,
+}
