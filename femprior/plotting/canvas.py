@@ -112,7 +112,7 @@ def scale_of(values: Array) -> Normalize:
 def colour_bar(ax: Axes, image: ScalarMappable, name: str, gap: float = 0.04) -> None:
     """A colour bar as high as the axes, `gap` of their width to their right."""
     place = ax.inset_axes((1 + gap, 0, 0.04, 1))
-    beyond = np.ma.array(image.get_array()).max() > image.get_clim()[1]
+    beyond = np.ma.array(image.get_array()).max() > 1.001 * image.get_clim()[1]
     ax.figure.colorbar(image, place, extend="max" if beyond else "neither")
     if isinstance(image.norm, LogNorm):
         place.set_ylabel(brief(name))

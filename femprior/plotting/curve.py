@@ -11,7 +11,14 @@ from femprior.distributions import Curve, inner
 from femprior.plotting import line
 from femprior.plotting.canvas import BLUE, brief, legend, panels, scale_of
 from femprior.plotting.geometry import Space, grids, midpoints, slices
-from femprior.plotting.maps import EVALUATIONS, draw_maps, frame, rings, segments
+from femprior.plotting.maps import (
+    EVALUATIONS,
+    draw_maps,
+    frame,
+    rings,
+    segments,
+    sketched,
+)
 from femprior.plotting.peaks import windows
 from femprior.plotting.scene import Scene
 
@@ -51,7 +58,9 @@ def on_domain(axs: Sequence[Axes], curve: Curve, space: Space, scene: Scene) -> 
     """
     views = slices(space.box, curve.peak)
     if "potential" in scene.profiles:
-        values = space.values(scene.profiles["potential"], grids(views, EVALUATIONS))
+        values = space.values(
+            sketched(scene.profiles["potential"]), grids(views, EVALUATIONS)
+        )
         draw_maps(axs, space, views, values, GREYS, scale_of(values), "potential nM")
     s = midpoints(curve.s[[0, -1]], line.SAMPLES)
     points = curve.at(s)

@@ -12,7 +12,14 @@ from femprior.distributions import MeshPrior, PointMasses, inner
 from femprior.plotting import line
 from femprior.plotting.canvas import RED, legend, panels
 from femprior.plotting.geometry import Space, View, grids, midpoints, slices
-from femprior.plotting.maps import PIXELS, draw_maps, map_panels, rings, segments
+from femprior.plotting.maps import (
+    PIXELS,
+    draw_maps,
+    map_panels,
+    rings,
+    segments,
+    sketched,
+)
 from femprior.plotting.peaks import VISIBLE, other_peaks, windows
 from femprior.plotting.scene import Scene
 
@@ -33,7 +40,7 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
         if prior.boundary is not None:
             line.end_masses(panel, prior.boundary.points[0], prior.boundary.weights)
         if "potential" in scene.profiles:
-            potential = space.values(scene.profiles["potential"], x[None])
+            potential = space.values(sketched(scene.profiles["potential"]), x[None])
             line.potential_axis(panel, x, potential, scene.energy, window is shown[-1])
     if scene.biases:
         biases = [space.values(bias, close[None]) for bias in scene.biases]

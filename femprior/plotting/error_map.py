@@ -13,7 +13,7 @@ from femprior.errors import InputError
 from femprior.plotting.canvas import BLUE, axes, brief, legend, scale_of
 from femprior.plotting.geometry import Space, grids, midpoints, slices
 from femprior.plotting.line import SAMPLES, x_axis, y_axis
-from femprior.plotting.maps import EVALUATIONS, draw_maps, map_panels, rings
+from femprior.plotting.maps import EVALUATIONS, draw_maps, map_panels, rings, sketched
 
 
 def draw_error_map(
@@ -24,7 +24,7 @@ def draw_error_map(
     ax: Axes | None,
     *,
     worst: Array | None = None,
-    evaluations: int = EVALUATIONS,
+    evaluations: int | None = None,
 ) -> Axes:
     """Draw the root of a mean-square error as a line, a map or three slices.
 
@@ -41,9 +41,13 @@ def draw_error_map(
     worst : ndarray (p,), optional
         The place of the largest error, which is marked. Slices pass through it, or
         else through the worst of a sample.
-    evaluations : int
-        About how many points `mse` is given. A map is interpolated between them.
+    evaluations : int, optional
+        About how many points `mse` is given. A map is interpolated between them. By
+        default it gets many, unless it is slow.
     """
+    if evaluations is None:
+        evaluations = EVALUATIONS
+        mse = sketched(mse)
     p = domain.dimension
     mesh = domain.mesh if p <= MAX_MESHED else None
     space = Space(names, domain.bounds, domain.contains, mesh)

@@ -1,6 +1,7 @@
 """A function on the plane of two parameters, or on slices of more."""
 
 from collections.abc import Sequence
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap, Normalize
 from scipy import ndimage
+from scipy.spatial import KDTree
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
+from femprior.distributions import Profile
+from femprior.domains.domain import quasi_random
 from femprior.plotting.canvas import (
     RED,
     brief,
@@ -26,6 +30,29 @@ from femprior.plotting.peaks import MAX_ASPECT
 PIXELS = 200_000
 # A function that calls the user's model is evaluated at so many, and interpolated.
 EVALUATIONS = 10_000
+# After this time, it is given no further batch of points.
+SKETCH_SECONDS = 0.6
+
+
+def sketched(profile: Profile) -> Profile:
+    """The profile, evaluated only at some of the points if it turns out to be slow.
+
+    The other points take the value of the nearest, so that a picture of a costly model
+    is coarse rather than late.
+    """
+
+    def sketch(theta: Array) -> Array:
+        deadline = thread_time() + SKETCH_SECONDS
+        # In this order, the points so far are always spread evenly.
+        order = quasi_random(1, theta.shape[1])[0].argsort()
+        values = profile(theta[:, order[:50]])
+        while len(values) < len(order) and thread_time() < deadline:
+            batch = order[len(values) : 2 * len(values)]
+            values = np.append(values, profile(theta[:, batch]))
+        points = (theta.T - theta[:, 0]) / (np.ptp(theta, axis=1) + TINY)
+        return values[KDTree(points[order[: len(values)]]).query(points)[1]]
+
+    return sketch
 
 
 def map_panels(ax: Axes | None, views: Sequence[View], count: int) -> list[Axes]:

@@ -14,6 +14,7 @@ SHOWN_MASS = 0.99
 # A separate peak counts from this fraction of the highest, and a prior gets a zoom if
 # it spans less than this fraction of some parameter's range.
 NOTABLE = 0.1
+MOST_PEAKS = 50
 # Past this ratio of its sides a window is stretched to fill its panel, and no longer
 # drawn to scale.
 MAX_ASPECT = 4
@@ -23,13 +24,17 @@ def other_peaks(prior: MeshPrior) -> Array:
     """The notable peaks (p, m) that a valley parts from the mode."""
     psi = inner(prior)
     cells, parts, _ = _visible_parts(psi)
-    tops = cells[np.unique(parts, return_index=True)[1]]
-    values = psi.values[tops] ** 2
-    nodes = psi.mesh.at(psi.element.nodes, tops)
-    peaks = nodes[:, np.arange(len(tops)), values.argmax(axis=1)]
-    distances = np.linalg.norm((peaks.T - prior.peak) / psi.mesh.scale, axis=1)
-    notable = values.max(axis=1) >= NOTABLE * values.max()
-    return peaks[:, notable & (distances > distances.min())]
+    tops = cells[np.sort(np.unique(parts, return_index=True)[1])[:MOST_PEAKS]]
+    heights = (psi.values[tops] ** 2).max(axis=1)
+    notable = tops[heights >= NOTABLE * heights[0], None]
+    peaks = np.array(
+        [
+            Function(psi.mesh.part(top), psi.order, psi.values[top]).peak()
+            for top in notable
+        ]
+    )
+    distances = np.linalg.norm((peaks - prior.peak) / psi.mesh.scale, axis=1)
+    return np.delete(peaks, distances.argmin(), axis=0).T
 
 
 def windows(prior: MeshPrior | Curve, box: Array) -> list[Array]:

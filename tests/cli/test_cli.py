@@ -232,6 +232,10 @@ def test_tighten_minimax_and_compare_give_the_published_normal_mean(answer, run)
         ("solve a.msh --fisher 1 -o a.msh", "overwrite"),
         ("sweep --box 0:1 --fisher 1 -n 0:10:3", "LO:HI:COUNT"),
         ("sweep --box 0:1 --fisher 1 -n 1,2 --jobs 0", "--jobs"),
+        ("sweep --box 0:1 --fisher 1", "--vary"),
+        ("sweep --box 0:1 --fisher 1 --vary a=1,2", "no formula uses"),
+        ("sweep --box 0:1 --fisher x --vary x=1,2", "is a parameter"),
+        ("sweep --box 0:1 --fisher 1 --vary 2=1,2", "needs a name"),
         ("sweep --box 0:1 --fisher 1 -n 1,2 -o a.npz", ".csv"),
         ("plot empty.py", "Cannot load"),
         ("example nothing", "lshape"),
@@ -360,3 +364,56 @@ def test_the_hardest_curve_of_a_blind_nuisance_is_the_diagonal_also_after_loadin
         answer("info", "run.npz") == found
         and "lies on a curve" in run("info", "run.npz")[0]
     )
+
+
+def test_a_named_constant_is_swept_in_the_model_the_box_and_n(answer):
+    found = answer(
+        *("sweep", "--box", "-sigma:sigma", "--model", "normal(x, sigma=sigma)"),
+        *("-n", "sigma²", "--vary", "sigma=1:4:3:log"),
+    )
+    sigma = np.array([1, 2, 4])
+    assert found["sigma"] == sigma.tolist()
+    assert found["bound"] == pytest.approx(1 / (1 + np.pi**2 / sigma**2), rel=1e-4)
+
+
+def test_a_sweep_that_fails_at_one_value_prints_and_saves_the_others(run):
+    arguments = "sweep --box -1:1 --fisher a --vary a=1,-1 -o a.csv"
+    out, err = run(*arguments.split(), status=2)
+    assert "At a = -1" in err and "0.0919" in out
+    assert len(Path("a.csv").read_text().splitlines()) == 2
+
+
+def test_circles_and_boxes_keep_the_order_in_which_they_were_typed(answer):
+    found = answer("solve", "--circle", "0:2*pi", "--fisher", "3")
+    assert found["bound"] == pytest.approx(1 / 4, rel=1e-4)  # 1 / (nF + 1)
+    found = answer(
+        *("solve", "--circle=a=-pi:pi", "--box", "b=0:1", "--fisher", "1"),
+        *("--tol", "0.1"),
+    )
+    assert found["names"] == ["a", "b"]
+
+
+def test_risk_of_a_sample_proportion_is_a_quarter_over_n(answer):
+    coin = ("--box", "0:1", "--model", "bernoulli(x)")
+    assert answer("risk", *coin, "-n", "10")["value"] == pytest.approx(1 / 40, 1e-3)
+    best = answer("risk", *coin, "-n", "4", "--estimator", "minimax")
+    assert best["value"] == pytest.approx(1 / 36, rel=1e-2)  # 1 / (4 (1 + √n)²)
+    found = answer(
+        *("sweep", *coin, "-n", "4"),
+        *("--method", "maximum-likelihood", "--method", "minimax"),
+    )
+    assert found["maximum-likelihood rmse"] == pytest.approx([1 / 4], rel=1e-3)
+    assert found["minimax rmse"] == pytest.approx([1 / 6], rel=1e-3)
+
+
+def test_ctrl_c_prints_the_best_bound_so_far(run, monkeypatch):
+    solve = fp.solve
+
+    def interrupted(problem):
+        solve(problem)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fp, "tighten", interrupted)
+    out, _ = run("tighten", *LINE, "--json", status=130)
+    assert json.loads(out)["bound"] == pytest.approx(NORMAL_MEAN, rel=1e-4)
+    assert "0.0919" in run("tighten", *LINE, status=130)[0]

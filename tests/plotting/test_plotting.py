@@ -1,5 +1,6 @@
 """Pictures show the closed forms of made_results.py, in the right place."""
 
+import re
 from dataclasses import replace
 
 import matplotlib
@@ -190,3 +191,40 @@ def test_confused_points_survive_every_kind_of_file(p, tmp_path):
     ax.figure.draw_without_rendering()
     link = ax.collections[1].get_segments()[-1]  # the sign of a cannot be known
     assert sorted(link[[0, -1], 0]) == pytest.approx([-1, 1], abs=1e-3)
+
+
+def test_with_mass_on_the_boundary_the_peak_is_in_scale_and_the_bias_only_near_it():
+    def gaussian(x, y):
+        return np.exp(-(x**2 + y**2) / (4 * 0.08**2)) / (0.08 * np.sqrt(2 * np.pi))
+
+    psi = interpolant(fp.box((-1, 1), (-1, 1)), gaussian, 4, 4)
+    rim = PointMasses(np.array([[1.0], [0.0]]), np.array([0.01]))
+    prior = MeshPrior(psi, boundary=rim, layer=np.arange(psi.mesh.size) == 0)
+    density, bias = plot(result_of(prior, 2, profiles={"bias": lambda t: t[0]}))
+    assert density.images[0].get_clim()[1] == pytest.approx(gaussian(0, 0) ** 2, 0.01)
+    x, y, _ = pixels(bias)
+    assert 0.2 < np.hypot(x, y).max() < 0.35
+
+
+def test_two_equally_hard_places_are_both_named_and_marked():
+    def wells(x, y):
+        return np.exp(-100 * ((abs(x) - 0.5) ** 2 + y**2))
+
+    psi = interpolant(fp.box((-1, 1), (-1, 1)), wells, 4, 4)
+    result = result_of(MeshPrior(psi), 2, ties=np.array([[0.0], [0.75]]))
+    named = np.array(re.findall(r"at x=(\S+), y=(\S+)", repr(result)), float)
+    assert sorted(named.round(2).tolist()) == [[-0.5, 0], [0, 0.75], [0.5, 0]]
+    marked = sorted(plot(result)[0].lines[0].get_xydata().round(2).tolist())
+    assert marked == [[-0.5, 0], [0, 0.75], [0.5, 0]]
+
+
+def test_a_picture_evaluates_the_potential_at_few_points():
+    counts = []
+
+    def potential(theta):
+        counts.append(theta.shape[1])
+        return 1 + theta[0] ** 2
+
+    ax = plot(replace(on_curve(3), profiles={"potential": potential}))[0]
+    x, _, values = pixels(ax)
+    assert sum(counts) < 12_000 and values == pytest.approx(1 + x**2, abs=0.04)

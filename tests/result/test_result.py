@@ -92,3 +92,15 @@ def test_rounding_brackets_the_value_within_its_last_digit(value, digits):
     low, high = rounded_down(value, digits), rounded_up(value, digits)
     assert float(low) <= value <= float(high)
     assert Decimal(high) - Decimal(low) <= Decimal(high) / 10 ** (digits - 1)
+
+
+def test_profiles_are_called_like_the_prior_and_are_nan_outside():
+    risk = on_points().profiles["risk"]
+    assert risk(1.0) == pytest.approx(1 / 3 - 1 / 50) and np.isnan(risk(3))
+    potential = on_cube(2).profiles["potential"]
+    assert potential([0, 0.5], 0.2) == pytest.approx([1, 1.25])
+
+
+def test_a_notebook_gets_a_table_in_which_names_stay_text():
+    html = on_cube(1, names=("<b>",), targets=("a&b",))._repr_html_()
+    assert "<table>" in html and "&lt;b&gt;=0" in html and "a&amp;b" in html
