@@ -1,8 +1,7 @@
-"""The Gill-Levit bound of a prior and its fields, with every integral taken on its safe
-side.
+"""The Gill-Levit bound of a prior and its fields, with each integral on its safe side.
 
-    B = <N>² / (n<M> + <P>),    N = Σ v_j·∇β_j,    M = Σ v_jᵀ F v_j,    <P> = Σ ∫
-    (D_jψ)²
+    B = <N>² / (n<M> + <P>),
+    N = Σ v_j·∇β_j,    M = Σ v_jᵀ F v_j,    <P> = Σ ∫ (D_jψ)²
 
 (Gill and Levit, "Applications of the van Trees inequality: a Bayesian Cramér-Rao
 bound"; Tsang, "Physics-inspired forms of the Bayesian Cramér-Rao bound", eqs. 1.6 and
@@ -63,16 +62,15 @@ class Certificate:
 
     @property
     def bound(self) -> float:
-        return (
-            self.terms.N**2 / self.energy if self.terms.N and self.pole is None else 0.0
-        )
+        if not self.terms.N or self.pole is not None:
+            return 0.0
+        return self.terms.N**2 / self.energy
 
     @property
     def matrix(self) -> Array:
-        """The bound on the error matrix, t (N + Nᵀ) − t² H for H = nM + P, scaled to
-        the trace `bound`.
-        """
-        gain, energy = self.sums.N, self.sums.energy
+        """The bound t (N + Nᵀ) − t² (nM + P) on the error matrix, of trace `bound`."""
+        gain = self.sums.N
+        energy = self.sums.energy
         if not self.bound:
             return np.zeros_like(gain)
         t = gain.trace() / energy.trace()
@@ -88,8 +86,9 @@ def gill_levit_bound(
     root: Callable[[Samples], Array] | None = None,
     observer: Callable[[Samples, Array, Array], None] | None = None,
 ) -> Certificate:
-    """The bound of a proof on the problem's own parameters. For one on a curve, see
-    `curves.submodel`.
+    """The bound of a proof on the problem's own parameters.
+
+    For a proof on a curve, the problem comes from `curves.submodel`.
 
     Parameters
     ----------
@@ -115,28 +114,27 @@ def gill_levit_bound(
         integrands.breaks,
         problem.resolutions,
     )
-    sums, errors = integrands.sums(integrals.values), integrands.sums(integrals.errors)
+    sums = integrands.sums(integrals.values)
+    errors = integrands.sums(integrals.errors)
+    crossing, pole = flux_at_poles(problem, proof, integrals.unsettled)
 
-    crossing, pole = flux_at_poles(problem, integrands, integrals.unsettled)
-    gain = max(abs(sums.N.trace()) - errors.N.trace(), 0) * (1 - crossing)
+    plain_gain = sums.N.trace()
+    gain = max(abs(plain_gain) - errors.N.trace(), 0) * (1 - crossing)
+    potential = (max(sums.M.trace(), 0) + errors.M.trace()) * (1 + ROUNDING)
+    kinetic = (sums.P.trace() + errors.P.trace()) * (1 + ROUNDING)
     mass = sums.mass + errors.mass
     with np.errstate(all="ignore"):
-        terms = Terms(
-            N=float(np.sign(sums.N.trace()) * gain / mass),
-            M=float(
-                (max(sums.M.trace(), 0) + errors.M.trace()) * (1 + ROUNDING) / mass
-            ),
-            P=float((sums.P.trace() + errors.P.trace()) * (1 + ROUNDING) / mass),
-        )
+        averages = np.array([np.copysign(gain, plain_gain), potential, kinetic]) / mass
+    terms = Terms(*averages.tolist())
     energy = (problem.n and problem.n * terms.M) + terms.P
     if integrals.blind or not (np.isfinite(terms.N) and energy > 0):
         terms = terms._replace(N=0.0)
-    plain = sums.N.trace() ** 2 / (sums.mass * sums.energy.trace()) if terms.N else 0
-    error = (
-        1 - terms.N**2 / energy / plain
-        if plain
-        else float(abs(sums.N.trace()) > sums.least_gain)
-    )
-    return Certificate(
-        terms, float(energy), 1.0 if pole is not None else error, sums, integrals, pole
-    )
+
+    if pole is not None:
+        error = 1.0
+    elif terms.N:
+        plain_bound = plain_gain**2 / (sums.mass * sums.energy.trace())
+        error = 1 - terms.N**2 / energy / plain_bound
+    else:
+        error = float(abs(plain_gain) > sums.least_gain)
+    return Certificate(terms, float(energy), error, sums, integrals, pole)

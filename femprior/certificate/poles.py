@@ -1,52 +1,47 @@
-"""Poles of F inside Θ. No sum of samples bounds an integral that diverges, so no flux
-may meet one.
+"""Poles of F inside Θ, which no flux may meet.
+
+No sum of samples bounds an integral that diverges.
 """
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.certificate.integrands import Integrands
+from femprior.certificate.proof import Proof
 from femprior.domains.locate import locate
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import Samples, batches
 from femprior.problem import Problem
 
-# Of the largest flux: one that meets a pole and is smaller can be stopped short of it.
+# A flux that meets a pole can be stopped short of it if it is below this share of the
+# largest. That takes at most so many times its share from <N>.
 NEGLIGIBLE = 1e-4
-STOPPING_COST = 4  # times its share: what stopping it may take from <N>
+STOPPING_COST = 4
 
 
 def flux_at_poles(
-    problem: Problem, integrands: Integrands, unsettled: Array
+    problem: Problem, proof: Proof, unsettled: Array
 ) -> tuple[float, Array | None]:
-    """The share of <N> to give up for the fluxes that meet poles, and the pole (p,) if
-    one is too large.
+    """The share of <N> to give up at poles, and a pole (p,) if too much flux meets it.
 
     The poles are the problem's own, and any among the points (p, m) at which the
     quadrature did not settle.
     """
-    mesh = integrands.mesh
+    mesh = proof.psi.mesh
     poles = np.hstack([problem.poles, unsettled[:, problem.has_pole_at(unsettled)]])
     if not (problem.n and poles.size):
         return 0.0, None
 
     def flux(samples: Samples) -> float:
-        psi, _, vectors = integrands.fields(samples)
+        psi, _, vectors = proof.at(samples)
         return float(np.abs(psi * vectors / mesh.scale[:, None, None]).max())
 
+    rule = quadrature(mesh.dimension, 2 * proof.psi.order)
+    largest = max(map(flux, batches(mesh, rule))) or 1
     cells, reference = locate(mesh, poles)
-    largest = max(
-        map(
-            flux,
-            batches(mesh, quadrature(mesh.dimension, 2 * integrands.proof.psi.order)),
-        )
-    )
     shares = np.zeros(len(cells))
     for index in np.flatnonzero(cells >= 0):
-        shares[index] = flux(
-            Samples(mesh, Rule(reference[:, [index]], np.ones(1)), cells[[index]])
-        )
-    shares /= largest or 1
+        at_pole = Rule(reference[:, [index]], np.ones(1))
+        shares[index] = flux(Samples(mesh, at_pole, cells[[index]])) / largest
     if shares.max() > NEGLIGIBLE:
         return 0.0, poles[:, shares.argmax()]
     return STOPPING_COST * float(shares.max()), None

@@ -1,5 +1,4 @@
-"""Adaptive quadrature with an error estimate that is safe also where a coefficient
-jumps or spikes.
+"""Adaptive quadrature whose error estimate is safe where a coefficient jumps or spikes.
 
 Cells are first cut so that none hides a feature. Pieces with too much error are then
 halved, and cut along jumps and kinks, which makes the integral exact where these are
@@ -20,16 +19,18 @@ from femprior.fem.element import COMPACT_RULES
 from femprior.fem.pieces import as_pieces, as_simplices, cut_pieces
 from femprior.fem.samples import Pieces, batches
 from femprior.progress import report
+from femprior.resolution.enclosures import UNDERFLOW
 from femprior.resolution.layers import THINNEST_UNCUT
 from femprior.resolution.meshes import Fitted, edge_crossings, resolving
 from femprior.resolution.subject import Coefficient
 from femprior.resolution.survey import Resolution
 
-TINY = 1e-280  # an allowance below this could overflow a quotient
-MOST_ROUNDS = 48  # of halving; by then pieces are as small as rounding
-MOST_POINTS = 10**7  # sampled in pieces: some seconds of work
-SMALL_DEGREE = 5  # serves for pieces narrower than their cell over its degree, ...
-MANY_PIECES = 200  # ... if there are so many that it pays
+# The limits of work. After so many rounds of halving, pieces are as small as rounding.
+MOST_ROUNDS = 48
+MOST_POINTS = 10**7
+# If pieces are many, this degree serves for those much narrower than their cell.
+MANY_PIECES = 200
+SMALL_DEGREE = 5
 
 VALUE, CORRECTION, ERROR = range(3)  # the rows that `measure` gives
 
@@ -73,50 +74,75 @@ def integrate(
     breaks: Coefficient,
     resolutions: Sequence[Resolution],
 ) -> Integrals:
-    """Integrate until Σ error / allowance(values) ≤ 1 over the terms, or the work runs
-    out.
+    """Integrate until the errors are within their allowance, or the work runs out.
 
-    `breaks` jumps wherever a coefficient does, and `resolutions` are those of the
-    coefficients.
+    Parameters
+    ----------
+    allowance
+        From the integrals of the terms to the error that each may have by itself.
+    breaks
+        A function that jumps wherever a coefficient does.
+    resolutions
+        Those of the coefficients.
     """
-    steps = lattice_steps(mesh.dimension, mesh.widths, degree)
     # A layer that is too thick to be cut out must meet a probe.
     layered = mesh.dimension > 1 and any(each.has_walls for each in resolutions)
-    along = THINNEST_UNCUT * layered
-    whole = None
-    for count in (counts := np.flatnonzero(np.bincount(steps))):
-        cells = np.flatnonzero(steps == count) if len(counts) > 1 else None
-        for samples in batches(
-            mesh, rule_pair(mesh.dimension, degree, int(count), False, along), cells
-        ):
-            measured = measure(samples, integrand)
-            whole = (
-                np.empty((*measured.shape[:2], mesh.size)) if whole is None else whole
-            )
-            whole[:, :, samples.cells] = measured
-    assert whole is not None
-    values, errors = whole[VALUE].sum(axis=1), whole[ERROR].sum(axis=1)
+    edge_probes = THINNEST_UNCUT * layered
+    whole = _whole_cells(mesh, degree, integrand, edge_probes)
     fitted = resolving(resolutions, mesh, graded=True)
     hidden = fitted.mesh.size > mesh.size or fitted.unresolved.any()
-    if not hidden and (errors / np.maximum(allowance(values), TINY)).sum() <= 1:
-        corrections = np.abs(whole[CORRECTION]).sum(axis=1)
+    if not hidden and _loads(whole, allowance).sum() <= 1:
         return Integrals(
-            values,
-            errors,
-            corrections,
-            None,
-            np.empty(0, int),
-            np.empty((mesh.dimension, 0)),
+            values=whole[VALUE].sum(axis=1),
+            errors=whole[ERROR].sum(axis=1),
+            corrections=np.abs(whole[CORRECTION]).sum(axis=1),
+            pieces=None,
+            jumps=np.empty(0, int),
+            unsettled=np.empty((mesh.dimension, 0)),
         )
-    subdivision = _Subdivision(mesh, degree, integrand, breaks, along, whole)
+    subdivision = _Subdivision(mesh, degree, integrand, breaks, edge_probes, whole)
     if hidden:
         subdivision.expose(fitted)
     return subdivision.run(allowance)
 
 
+def _whole_cells(
+    mesh: Mesh, degree: int, integrand: Integrand, edge_probes: int
+) -> Array:
+    """What `measure` gives for all the cells."""
+    steps = lattice_steps(mesh.dimension, mesh.widths, degree)
+    kinds = np.flatnonzero(np.bincount(steps)).tolist()
+    found = []
+    for count in kinds:
+        rule = rule_pair(mesh.dimension, degree, count, False, edge_probes)
+        cells = np.flatnonzero(steps == count) if len(kinds) > 1 else None
+        for samples in batches(mesh, rule, cells):
+            found.append((samples.cells, measure(samples, integrand)))
+    whole = np.empty((*found[0][1].shape[:2], mesh.size))
+    for where, measured in found:
+        whole[:, :, where] = measured
+    return whole
+
+
+def _loads(measured: Array, allowance: Callable[[Array], Array]) -> Array:
+    """The share of the whole allowance that each piece's errors take."""
+    allowed = allowance(measured[VALUE].sum(axis=1))
+    return np.asarray(1 / np.maximum(allowed, UNDERFLOW) @ measured[ERROR])
+
+
 class _Subdivision:
-    """The pieces so far. Halving keeps them fat, so the cuts along jumps are made
-    afresh in each.
+    """The pieces so far. Halving keeps them fat, so each is cut along jumps afresh.
+
+    Attributes
+    ----------
+    measured
+        What `measure` gives for each piece.
+    fractions
+        Where each edge of each piece is cut, or NaN.
+    is_cut
+        Whether each piece has been searched for jumps.
+    points
+        How many have been sampled.
     """
 
     def __init__(
@@ -125,17 +151,18 @@ class _Subdivision:
         degree: int,
         integrand: Integrand,
         breaks: Coefficient,
-        along: int,
+        edge_probes: int,
         whole: Array,
     ) -> None:
-        self.mesh, self.degree, self.integrand = mesh, degree, integrand
-        self.breaks, self.along = breaks, along
+        self.mesh = mesh
+        self.degree = degree
+        self.integrand = integrand
+        self.breaks = breaks
+        self.edge_probes = edge_probes
         self.plain = whole[VALUE] - whole[CORRECTION]
         self.pieces = Pieces.whole(mesh.dimension, np.arange(mesh.size))
         self.measured = whole
-        # Of the cuts.
         self.fractions = np.full((len(local_edges(mesh.dimension)), mesh.size), np.nan)
-        # Whether each piece has been searched for jumps.
         self.is_cut = np.zeros(mesh.size, bool)
         self.points = 0
         self.blind = False
@@ -147,101 +174,94 @@ class _Subdivision:
         self._replace(np.unique(parts.cells), parts, fitted.unresolved[hid])
 
     def run(self, allowance: Callable[[Array], Array]) -> Integrals:
+        """Divide the pieces with most error, by Dörfler's marking."""
         totals: list[float] = []
         while True:
-            allowed = allowance(self.measured[VALUE].sum(axis=1))
-            load = 1 / np.maximum(allowed, TINY) @ self.measured[ERROR]
-            totals.append(load.sum())
+            loads = _loads(self.measured, allowance)
+            totals.append(loads.sum())
             # Noise, which no division cures, soon shows in the work. A spike takes many
-            # rounds but little.
-            stalled = (
-                len(totals) > 6
-                and totals[-1] > 0.7 * totals[-6]
-                and self.points > MOST_POINTS / 20
-            )
-            spent = self.points > MOST_POINTS or len(totals) > MOST_ROUNDS or self.blind
-            if totals[-1] <= 1 or stalled or spent:
-                return self._result(load)
-            order = np.argsort(load, kind="stable")
-            harmless = load[order].cumsum() <= max(0.5, 0.05 * totals[-1])
+            # rounds but little work.
+            level = len(totals) > 6 and totals[-1] > 0.7 * totals[-6]
+            most_points = MOST_POINTS / 20 if level else MOST_POINTS
+            spent = self.points > most_points or len(totals) > MOST_ROUNDS
+            if totals[-1] <= 1 or spent or self.blind:
+                return self._result(loads)
+            order = np.argsort(loads, kind="stable")
+            harmless = loads[order].cumsum() <= max(0.5, 0.05 * totals[-1])
             self._divide(order[~harmless][-MOST_POINTS // 1000 :])
 
     def _divide(self, chosen: Array) -> None:
         """Look for jumps in these pieces or, if that has been done, in their halves."""
         old = self.pieces[chosen]
-        edges = as_simplices(self.mesh, old).edges().corners
-        lengths = np.linalg.norm(edges[:, 1] - edges[:, 0], axis=0).reshape(
-            -1, len(chosen)
-        )
-        halved = (
-            long_edges(lengths)
-            & (lengths > SHORTEST * self.mesh.rounding)
-            & self.is_cut[chosen]
-        )
+        ends = as_simplices(self.mesh, old).edges().corners
+        lengths = np.linalg.norm(ends[:, 1] - ends[:, 0], axis=0)
+        lengths = lengths.reshape(-1, len(chosen))
+        divisible = lengths > SHORTEST * self.mesh.rounding
+        halved = long_edges(lengths) & divisible & self.is_cut[chosen]
         new = cut_pieces(old, np.where(halved, 0.5, np.nan), lengths)[0]
         self._replace(chosen, new, np.zeros(len(new.cells), bool))
         report(f"checking the integrals on {len(self.is_cut):,} pieces")
 
     def _replace(self, old: Array, new: Pieces, unresolved: Array) -> None:
-        fractions = edge_crossings(
-            self.breaks, as_simplices(self.mesh, new), kinks=True
-        )
+        """Put new pieces in the place of some old ones, each cut along its jumps."""
+        count = len(new.cells)
+        # On an interval the resolutions have placed every jump and kink already.
+        fractions = np.full((1, count), np.nan)
+        if self.mesh.dimension > 1:
+            simplices = as_simplices(self.mesh, new)
+            fractions = edge_crossings(self.breaks, simplices, kinks=True)
         parts, parents = cut_pieces(new, fractions)
-        each = self._measure(
-            parts, np.ptp(new.corners, axis=1).max(axis=0)[parents], unresolved[parents]
-        )
-        summed = np.add.reduceat(
-            each, np.searchsorted(parents, np.arange(len(new.cells))), axis=2
-        )
+        sizes = np.ptp(new.corners, axis=1).max(axis=0)
+        measured = self._measure(parts, sizes[parents])
+        # The last term is an energy, which is 0 only where no flux passes.
+        self.blind |= bool(measured[VALUE, -1, unresolved[parents]].any())
+        summed = np.add.reduceat(measured, parents.searchsorted(range(count)), axis=2)
+
         kept = np.ones(len(self.is_cut), bool)
         kept[old] = False
         self.pieces = Pieces.join([self.pieces[kept], new])
         self.measured = np.dstack([self.measured[:, :, kept], summed])
         self.fractions = np.hstack([self.fractions[:, kept], fractions])
-        self.is_cut = np.append(self.is_cut[kept], np.ones(len(new.cells), bool))
+        self.is_cut = np.append(self.is_cut[kept], np.ones(count, bool))
 
-    def _measure(self, parts: Pieces, sizes: Array, unresolved: Array) -> Array:
+    def _measure(self, parts: Pieces, sizes: Array) -> Array:
         """What `measure` gives for parts `sizes` times as wide as their cells."""
-        mesh, p = self.mesh, self.mesh.dimension
+        p = self.mesh.dimension
         # On a smooth integrand a higher degree does more than halving, as long as there
         # is a compact rule.
         higher = max(self.degree, min(self.degree + 4, COMPACT_RULES[p] - 1))
         small = (sizes * self.degree < 1) & (len(sizes) > MANY_PIECES)
         degrees = np.where(small, min(self.degree, SMALL_DEGREE), higher)
-        steps = lattice_steps(
-            p, 2 * sizes.clip(max=0.5) * mesh.widths[parts.cells], self.degree
-        )
-        kinds, kind = distinct_columns(np.array([degrees, steps]))
-        each = np.empty((*self.measured.shape[:2], len(sizes)))
-        for index, (degree, count) in enumerate(kinds.T.tolist()):
-            rule, which = rule_pair(p, degree, count, True, self.along), kind == index
-            found = [
-                measure(samples, self.integrand)
-                for samples in batches(mesh, rule, parts[which])
-            ]
-            each[:, :, which] = np.dstack(found)
-            self.points += int(which.sum()) * len(rule.weights)
-        # The last term is an energy, which is 0 only where no flux passes.
-        self.blind |= bool(each[VALUE, -1, unresolved].any())
-        return each
+        widths = (2 * sizes).clip(max=1) * self.mesh.widths[parts.cells]
+        steps = lattice_steps(p, widths, self.degree)
 
-    def _result(self, load: Array) -> Integrals:
-        mesh, cells = self.mesh, self.pieces.cells
+        kinds, kind = distinct_columns(np.array([degrees, steps]))
+        measured = np.empty((*self.measured.shape[:2], len(sizes)))
+        for index, (degree, count) in enumerate(kinds.T.tolist()):
+            rule = rule_pair(p, degree, count, True, self.edge_probes)
+            chosen = kind == index
+            found = batches(self.mesh, rule, parts[chosen])
+            measured[:, :, chosen] = np.dstack(
+                [measure(samples, self.integrand) for samples in found]
+            )
+            self.points += int(chosen.sum()) * len(rule.weights)
+        return measured
+
+    def _result(self, loads: Array) -> Integrals:
+        cells = self.pieces.cells
         by_cell = np.array(
-            [np.bincount(cells, row, mesh.size) for row in self.measured[VALUE]]
+            [np.bincount(cells, row, self.mesh.size) for row in self.measured[VALUE]]
         )
-        worst = as_simplices(mesh, self.pieces[load.argmax(axis=0, keepdims=True)])
-        stuck = load.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
+        divided = self.pieces[self.is_cut]
+        worst = as_simplices(self.mesh, self.pieces[loads.argmax(keepdims=True)])
+        centre = worst.placed(worst.corners.mean(axis=1, keepdims=True))[:, 0]
+        stuck = loads.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
         return Integrals(
-            blind=self.blind,
             values=by_cell.sum(axis=1),
             errors=self.measured[ERROR].sum(axis=1),
             corrections=np.abs(by_cell - self.plain).sum(axis=1),
-            pieces=cut_pieces(self.pieces[self.is_cut], self.fractions[:, self.is_cut])[
-                0
-            ],
+            pieces=cut_pieces(divided, self.fractions[:, self.is_cut])[0],
             jumps=np.unique(cells[np.isfinite(self.fractions).any(axis=0)]),
-            unsettled=worst.placed(worst.corners.mean(axis=1, keepdims=True))[
-                :, 0, : int(stuck)
-            ],
+            unsettled=centre[:, [stuck]],
+            blind=self.blind,
         )

@@ -50,9 +50,8 @@ class CheckPoints(NamedTuple):
         owners = panels.owners[panel[leads.owners]]
         start, stop = segments.corners[..., owners].swapaxes(0, 1)
         along = stop - start
-        fractions = ((leads.centres - start) * along).sum(axis=0) / (along**2).sum(
-            axis=0
-        )
+        fractions = np.vecdot(leads.centres - start, along, axis=0)
+        fractions /= np.vecdot(along, along, axis=0)
         return cls.at(subject, segments, Positions(owners, fractions))
 
     def joined(self, other: "CheckPoints") -> "CheckPoints":
@@ -77,9 +76,7 @@ class CheckPoints(NamedTuple):
         panel = order[starts[order].searchsorted(owners + 1j * fractions) - 1]
         fractions = (fractions - panels.low[panel]) / (panels.high - panels.low)[panel]
         held = panels.owners[panel] == owners
-        held &= np.minimum(fractions, 1 - fractions) > np.maximum(
-            margins[panel], AT_END
-        )
+        held &= np.minimum(fractions, 1 - fractions) > margins[panel].clip(AT_END)
         panel = panel[held]
         fractions = fractions[held]
         fitted = (fractions - margins[panel]) / (1 - 2 * margins[panel])

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.resolution.subject import Simplices, Subject
 
 # Each step keeps two of so many parts; a prime, so that rounded values do not look
 # smooth.
 SECTIONS = 17
 # In one step a second difference keeps its size at a jump, and 1/16 or more of it at a
-# kink.
-# Where the function is smooth it keeps 1/64. These ratios lie between the three.
+# kink. Where the function is smooth it keeps 1/64. These ratios lie between the three.
 JUMP_RATIO = 1 / 2
 KINK_RATIO = 1 / 32
 # An edge that spans fewer rounding errors of θ is a singular point.
@@ -59,65 +58,69 @@ class Edge(NamedTuple):
         return np.asarray(self.height.any(axis=0))
 
 
+@np.errstate(all="ignore")
 def detect_edges(
     subject: Subject, segments: Simplices, absolute: Array | float, relative: float = 0
 ) -> Edge:
-    """Follow second differences until they sink below a tolerance, or the window below
-    rounding.
+    """Follow second differences until they sink below a tolerance, or into rounding.
 
-    The tolerance is `absolute`, a number or one (e, m) for each entry and segment, plus
-    a share of the value.
+    Parameters
+    ----------
+    absolute
+        The tolerance: a number, or one (e, m) for each entry and segment. A segment
+        whose tolerance is infinite is passed over.
+    relative
+        A share of the value that is added to it.
     """
     count = len(segments)
-    steps = np.linspace(0, 1, SECTIONS + 1)[:, None]
-    place, width = np.full(count, 0.5), np.ones(count)
+    absolute = np.broadcast_to(absolute, np.shape(absolute) or (1, count))
+    place = np.full(count, 0.5)
+    width = np.ones(count)
     sharp_steps = np.zeros(count, int)
     height = np.zeros((1, count))
-    absolute = np.broadcast_to(absolute, np.shape(absolute) or (1, count))
+
+    # The segments that are still followed, with the start of their window.
     going = np.flatnonzero(np.isfinite(absolute).any(axis=0))
     low = np.zeros(len(going))
     window = 1.0
     previous = np.full(len(going), np.inf)
     while len(going):
-        fractions = low + window * steps
+        fractions = low + window * np.linspace(0, 1, SECTIONS + 1)[:, None]
         values = segments[going].read(subject, fractions)
-        with np.errstate(all="ignore"):
-            bends = np.nan_to_num(np.abs(np.diff(values, 2, axis=1)), posinf=0)
-            tolerance = relative * np.abs(values[:, 1:-1]) + np.finfo(float).tiny
-            tolerance += absolute[:, None, going]
-            rise = np.sort(np.abs(np.diff(values, axis=1)), axis=1)[
-                :, SECTIONS // 2, None
-            ]
-            # θ is rounded too, which blurs a steep function.
-            blur = rise * np.minimum(SECTIONS * segments.finest[going] / window / 4, 4)
-            visible = bends * (bends > tolerance + blur)
-            scores = (visible if relative else visible / tolerance).max(axis=0)
-        part, score = scores.argmax(axis=0), scores.max(axis=0)
-        clear, sharp = score > 0, score > KINK_RATIO * previous
+        bends = np.nan_to_num(np.abs(np.diff(values, 2, axis=1)), posinf=0)
+        tolerance = absolute[:, None, going] + relative * np.abs(values[:, 1:-1]) + TINY
+        # θ is rounded too, which blurs a steep function.
+        rises = np.sort(np.abs(np.diff(values, axis=1)), axis=1)
+        rounding = SECTIONS * segments.finest[going] / window
+        blur = rises[:, [SECTIONS // 2]] * np.minimum(rounding / 4, 4)
+        visible = bends * (bends > tolerance + blur)
+        scores = (visible if relative else visible / tolerance).max(axis=0)
+
+        part = scores.argmax(axis=0)
+        score = scores.max(axis=0)
+        clear = score > 0
+        sharp = score > KINK_RATIO * previous
         sharp_steps[going[clear]] = (sharp_steps[going[clear]] + 1) * sharp[clear]
         width[going[sharp]] = window
-        place[going[clear]] = _centroid(
-            fractions[1:-1, clear], scores[:, clear], part[clear]
-        )
-        at_rounding = window < SECTIONS * segments.finest[going]
-        if (jumps := at_rounding & (score > JUMP_RATIO * previous)).any():
+        place[going[clear]] = _centroid(fractions[1:-1], scores, part)[clear]
+        jumps = (rounding > 1) & (score > JUMP_RATIO * previous)
+        if jumps.any():
             height = np.broadcast_to(height, (len(values), count)).copy()
             height[:, going[jumps]] = visible[:, part[jumps], np.flatnonzero(jumps)]
-        onward = clear & ~at_rounding
+
+        onward = clear & (rounding <= 1)
+        going = going[onward]
         low = (low + window / SECTIONS * part)[onward]
-        going, previous = going[onward], score[onward]
         window *= 2 / SECTIONS
+        previous = score[onward]
     narrowest = segments.share(MARGINS * subject.margin)
     narrowest = np.maximum(narrowest, UNRESOLVABLE * segments.finest)
     return Edge(place, width, sharp_steps, height, segments.finest, narrowest)
 
 
 def _centroid(fractions: Array, scores: Array, part: Array) -> Array:
-    """The centre of mass of the second differences around the largest, which is exactly
-    a kink's place.
-    """
+    """The centre of the second differences around the largest: a kink's exact place."""
     near = scores * (np.abs(np.arange(len(scores))[:, None] - part) <= 1)
     near /= near.max(axis=0)
-    return fractions[0] + (near * (fractions - fractions[0])).sum(axis=0) / near.sum(
-        axis=0
-    )
+    offset = (near * (fractions - fractions[0])).sum(axis=0) / near.sum(axis=0)
+    return np.asarray(fractions[0] + offset)

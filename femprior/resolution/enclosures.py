@@ -20,112 +20,101 @@ BISECTIONS = 3  # between two enclosures
 # The parts of one simplex that are followed, those with the largest excess first.
 BEAM = 8
 UNDERFLOW = 1e-280  # smaller values are about to lose their digits
-MARGIN = 1e-6  # of a value: the least excess that counts
+MARGIN = 1e-6  # an excess below this share of the value does not count
 
 
 class Leads(NamedTuple):
-    """The parts that could not be cleared, at all levels of division."""
+    """The m parts that could not be cleared, at all levels of division.
 
-    owners: Array  # (m,): the simplex of each
-    centres: Array  # (p, m), in flat coordinates
-    confirmed: Array  # (m,): whether the value at the centre is out of range itself
-    # (m,): whether the enclosure is still infinite at the scale of rounding.
+    Attributes
+    ----------
+    owners, centres
+        The simplex of each, and its centre (p, m) in flat coordinates.
+    confirmed
+        Whether the value at the centre is out of range itself.
+    unbounded
+        Whether the enclosure is still infinite at the scale of rounding.
+    """
+
+    owners: Array
+    centres: Array
+    confirmed: Array
     unbounded: Array
 
 
+@np.errstate(all="ignore")
 def branch_and_bound(
     enclosures: Sequence[Enclosure], simplices: Simplices, samples: Array
 ) -> Leads:
-    """The leads to values far outside those at some barycentric coordinates `samples`
-    (V, q).
-    """
-    low, high = _at(
-        enclosures, simplices, np.einsum("avm,vq->aqm", simplices.corners, samples)
-    )
+    """The leads to values far outside those at barycentric coordinates (V, q)."""
+    low, high = _at(enclosures, simplices, samples.T @ simplices.corners)
     sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
-    known = sampled.copy()  # with the values at the leads
-    owners, parts = np.arange(len(simplices)), simplices
-    found = [
-        Leads(
-            owners[:0],
-            simplices.corners[:, 0, :0],
-            np.zeros(0, bool),
-            np.zeros(0, bool),
-        )
-    ]
+    known = sampled.copy()  # the range with the values at the leads too
+    owners = np.arange(len(simplices))
+    parts = simplices
+    nothing = np.zeros(0, bool)
+    found = [Leads(owners[:0], simplices.corners[:, 0, :0], nothing, nothing)]
     while len(owners):
         scores = _excess(*_enclosed(enclosures, parts.hulls()), known[..., owners])
         kept = _best_of_each(owners, scores)
         if not len(kept):
             break
-        owners, parts = owners[kept], parts[kept]
+        owners = owners[kept]
+        parts = parts[kept]
+
         centres = parts.corners.mean(axis=1, keepdims=True)
         low, high = _at(enclosures, parts, centres)[:, :, 0]
         np.fmin.at(known[0].T, owners, low.T)
         np.fmax.at(known[1].T, owners, high.T)
         last = parts.finest > 0.1
         confirmed = _excess(high, low, sampled[..., owners]) > 1
-        found.append(
-            Leads(owners, centres[:, 0], confirmed, last & np.isinf(scores[kept]))
-        )
-        owners, parts = owners[~last], parts[~last]
+        unbounded = last & np.isinf(scores[kept])
+        found.append(Leads(owners, centres[:, 0], confirmed, unbounded))
+
+        owners = np.tile(owners[~last], 2**BISECTIONS)
+        parts = parts[~last]
         for _ in range(BISECTIONS):
-            owners, parts = np.tile(owners, 2), _bisected(parts)
-    return Leads(
-        *(np.concatenate(column, axis=-1) for column in zip(*found, strict=True))
-    )
+            parts = _bisected(parts)
+    columns = zip(*found, strict=True)
+    return Leads(*(np.concatenate(column, axis=-1) for column in columns))
 
 
 def _excess(low: Array, high: Array, ranges: Array) -> Array:
-    """By how many times its own width each interval (d, m) reaches beyond a range (2,
-    d, m), at most.
-    """
+    """The most widths of a range (2, d, m) by which intervals (d, m) pass it."""
     least, most = ranges
-    with np.errstate(all="ignore"):
-        margin = most - least + MARGIN * np.maximum(-least, most) + UNDERFLOW
-        beyond = np.maximum(high - most, least - low)
-        ratios = np.where(
-            np.isfinite(beyond), np.minimum(beyond / margin, 1e300), beyond
-        )
+    margin = most - least + MARGIN * np.maximum(-least, most) + UNDERFLOW
+    beyond = np.maximum(high - most, least - low)
+    # Only an infinite interval gets an infinite excess.
+    ratios = np.where(np.isfinite(beyond), np.minimum(beyond / margin, 1e300), beyond)
     return np.fmax.reduce(ratios, axis=0, initial=0)
 
 
-def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> tuple[Array, Array]:
-    """The low and the high bounds (d, m) of all the formulas."""
-    with np.errstate(all="ignore"):
-        lows, highs = zip(*(enclose(hulls) for enclose in enclosures), strict=True)
-    return np.vstack([real_rows(low) for low in lows]), np.vstack(
-        [real_rows(high) for high in highs]
-    )
+def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> Array:
+    """The low and the high bounds (2, d, m) of all the formulas."""
+    bounds = [[real_rows(end) for end in enclose(hulls)] for enclose in enclosures]
+    return np.concatenate(bounds, axis=1)
 
 
 def _at(enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array) -> Array:
-    """The low and the high bounds (2, d, q, m) at flat points (p, q, m); NaN where they
-    are not finite.
-    """
-    bounds = np.array(
-        _enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1))
-    )
-    return np.where(np.isfinite(bounds).all(axis=0), bounds, np.nan).reshape(
-        2, -1, *flat.shape[1:]
-    )
+    """The bounds (2, d, q, m) at flat points (p, q, m), or NaN if one is not finite."""
+    bounds = _enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1))
+    bounds = np.where(np.isfinite(bounds).all(axis=0), bounds, np.nan)
+    return bounds.reshape(2, -1, *flat.shape[1:])
 
 
 def _best_of_each(owners: Array, scores: Array) -> Array:
     """The parts with an excess above 1, up to BEAM of each owner."""
     suspects = np.flatnonzero(scores > 1)
     suspects = suspects[np.lexsort((-scores[suspects], owners[suspects]))]
-    ranks = np.arange(len(suspects)) - np.searchsorted(
-        owners[suspects], owners[suspects]
-    )
+    ordered = owners[suspects]
+    ranks = np.arange(len(suspects)) - ordered.searchsorted(ordered)
     return suspects[ranks < BEAM]
 
 
 def _bisected(simplices: Simplices) -> Simplices:
-    """The first halves of all the simplices and then the second, each cut across its
-    longest edge.
-    """
-    corners, each = simplices.corners, np.arange(len(simplices))
+    """All first halves and then all second ones, cut across the longest edge."""
+    corners = simplices.corners
+    each = np.arange(len(simplices))
     ends = local_edges(corners.shape[1] - 1)
     lengths = (np.diff(corners[:, ends], axis=2)[:, :, 0] ** 2).sum(axis=0)
     first, second = ends[lengths.argmax(axis=0)].T
