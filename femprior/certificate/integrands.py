@@ -25,8 +25,9 @@ FLUX_DEGREES = {1: 5, 2: 2, 3: 1}
 
 
 class Sums(NamedTuple):
-    """∫ψ², and N_ja = ∫ψ V_a·∇β_j, M_ab = ∫V_aᵀ F V_b and P_ab = ∫D_aψ D_bψ, or their
-    traces as 1 × 1.
+    """The integrals, as matrices over the fields or as their traces (1, 1).
+
+    mass = ∫ψ², N_ja = ∫ψ V_a·∇β_j, M_ab = ∫V_aᵀ F V_b and P_ab = ∫D_aψ D_bψ.
     """
 
     mass: float
@@ -223,11 +224,10 @@ class Integrands:
 
     @cached_property
     def _centre(self) -> Array:
-        """The targets (k, 1, 1) where the prior is heaviest. Subtracting them changes
-        only the rounding.
-        """
-        mesh, values = self.mesh, self.proof.psi.values
-        cell = ((values**2).max(axis=1) * mesh.affine[1]).argmax(keepdims=True)
+        """The targets (k, 1, 1) at the prior's peak, taken off to keep digits."""
+        mesh = self.mesh
+        heights = (self.proof.psi.values**2).max(axis=1)
+        cell = (heights * mesh.affine[1]).argmax(keepdims=True)
         inside = 0.9 * lagrange(mesh.dimension, 1).nodes.mean(axis=1, keepdims=True)
         centre = self.problem.target_values(mesh.at(inside, cell)[:, 0])
         return np.nan_to_num(centre, posinf=0, neginf=0)[..., None]

@@ -23,9 +23,7 @@ from femprior.weak_form import D
 
 @dataclass(frozen=True, eq=False)
 class LagrangeField:
-    """Fields v_j that are constant, with `values` (k, p), or have nodal values (k, p,
-    b, cells).
-    """
+    """Fields v_j, with constant `values` (k, p) or nodal ones (k, p, b, cells)."""
 
     values: Array
     order: int = 0
@@ -57,8 +55,7 @@ class LagrangeField:
 
 @dataclass(frozen=True, eq=False)
 class FluxField:
-    """Raviart-Thomas fields: the v_j themselves if `weighted` by the prior, and else
-    the fluxes ψ² v_j.
+    """Raviart-Thomas fields: the fluxes ψ² v_j or, if `weighted`, the v_j.
 
     Fluxes leave the prior free to jump, and to stay positive on the boundary.
     """
@@ -95,8 +92,9 @@ class Proof:
     def at(
         self, samples: Samples, root: Array | None = None
     ) -> tuple[Array, Array, Array]:
-        """ψ (q, c), Dψ (k, q, c) and V (k, p, q, c). For fluxes, `root` may give the
-        values of ψ.
+        """ψ (q, c), Dψ (k, q, c) and V (k, p, q, c).
+
+        For fluxes, `root` may give the values of ψ.
         """
         psi = samples.value(self.psi.order, self.psi.values.T) if root is None else root
         if isinstance(self.field, LagrangeField):

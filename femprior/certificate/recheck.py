@@ -99,7 +99,8 @@ def _checked_path(path: Paths) -> Paths:
 
 def _on_support(proof: Proof) -> Proof:
     """The proof without the cells in which the prior vanishes, and its flux with it."""
-    psi, field = proof.psi, proof.field
+    psi = proof.psi
+    field = proof.field
     cells = np.flatnonzero(psi.values.any(axis=1))
     if not len(cells):
         raise InputError(f"The prior is 0 everywhere. {DAMAGED}")

@@ -101,7 +101,7 @@ def _overlapping(cells: Array, walls: Array, slack: float) -> Array:
         normal = _normal([own[:, a] - own[:, b] for a, b in edges], len(pairs))
         length = np.linalg.norm(normal, axis=0)
         heights = np.einsum("am,avm->vm", normal / (length + TINY), own)
-        wall, cell = heights[:p], heights[p:]
+        wall, cell = np.split(heights, [p])
         above = wall.max(axis=0) - cell.min(axis=0)
         below = cell.max(axis=0) - wall.min(axis=0)
         pairs = pairs[(np.minimum(above, below) > slack) | (length < TINY**0.5)]

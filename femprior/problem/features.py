@@ -1,6 +1,4 @@
-"""The narrow features, jumps and poles of a problem. They do not depend on n, and are
-found once.
-"""
+"""The narrow features, jumps and poles of a problem, found once for all n."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,11 +14,12 @@ from femprior.problem.targets import Targets
 from femprior.resolution.meshes import avoiding
 from femprior.resolution.survey import Resolution
 
-# Shortest edges: so far from a pole, the doubt about its place hardly changes F.
+# So many shortest edges from a pole, the error in its place hardly changes F.
 NEAR_POLE = 64
-FARTHER = 30  # F has no integral if, on coming so many times nearer, ...
-KEPT = 0.7  # ... F times the distance keeps this share
-# Of a line of poles with the surveyed edges; fewer are single points.
+# F has no integral if F times the distance keeps this share, so many times nearer.
+KEPT = 0.7
+FARTHER = 30
+# A line of poles crosses at least so many edges. Fewer poles are single points.
 FEWEST_CROSSINGS = 5
 
 
@@ -38,48 +37,35 @@ class Features:
 
     @cached_property
     def meshed(self) -> tuple[Mesh, bool]:
-        """The domain's mesh, refined until no cell hides a feature; and whether it
-        still covers Θ.
-        """
+        """The mesh in which no cell hides a feature, and whether it covers Θ."""
         return avoiding(self.resolutions, self.targets.parameters.domain.mesh)
 
     @cached_property
     def poles(self) -> Array:
         """Points (p, m) inside Θ across which F cannot be integrated."""
         domain = self.targets.parameters.domain
-        points = np.hstack(
-            [
-                np.empty((domain.dimension, 0)),
-                *(each.singular_points for each in self.resolutions),
-            ]
-        )
+        singular = [each.singular_points for each in self.resolutions]
+        points = np.hstack([np.empty((domain.dimension, 0)), *singular])
         rounded = (points / np.ptp(domain.bounds, axis=0)[:, None]).round(9)
         points = points[:, np.unique(rounded, axis=1, return_index=True)[1]]
         poles = points[:, self.has_pole_at(points)]
-        return (
-            poles
-            if domain.dimension == 1 or poles.shape[1] >= FEWEST_CROSSINGS
-            else poles[:, :0]
-        )
+        isolated = domain.dimension > 1 and poles.shape[1] < FEWEST_CROSSINGS
+        return poles[:, :0] if isolated else poles
 
     def has_pole_at(self, theta: Array) -> Array:
-        """Whether each point (p, m) lies inside Θ, and F grows toward it like
-        1/distance or faster.
-        """
+        """Whether F grows like 1/distance or faster toward each point inside Θ."""
         domain = self.targets.parameters.domain
         if not theta.size:
             return np.zeros(0, bool)
-        near, far = around(domain.mesh, theta), around(domain.mesh, theta, FARTHER)
-        inner: Array = np.zeros(theta.shape[1], bool)
-        inner[:] = (
-            domain.contains(far.reshape(len(far), -1))
-            .reshape(far.shape[1:])
-            .all(axis=0)
-        )
-        if inner.any():
-            high, low = (self._largest(points[..., inner]) for points in (near, far))
-            inner[inner] = (high > KEPT * FARTHER * low).any(axis=0)
-        return inner
+        near = around(domain.mesh, theta)
+        far = around(domain.mesh, theta, FARTHER)
+        contained = domain.contains(far.reshape(len(far), -1)).reshape(far.shape[1:])
+        is_pole = np.array(contained.all(axis=0))
+        if is_pole.any():
+            high = self._largest(near[..., is_pole])
+            low = self._largest(far[..., is_pole])
+            is_pole[is_pole] = (high > KEPT * FARTHER * low).any(axis=0)
+        return is_pole
 
     def indicator(self, theta: Array, roots: Array | None) -> Array:
         """Numbers (e, m) that jump or bend wherever F or a target does."""
@@ -99,8 +85,6 @@ class Features:
 
 
 def around(mesh: Mesh, theta: Array, times: float = 1) -> Array:
-    """Points (p, 2p, m) along each axis, so many times as far from each point as a
-    quadrature can come.
-    """
+    """Points (p, 2p, m) along each axis, `times` as far off as a quadrature comes."""
     steps = np.diag(times * NEAR_POLE * SHORTEST * mesh.rounding * mesh.scale)
     return theta[:, None] + np.hstack([steps, -steps])[..., None]

@@ -21,8 +21,7 @@ CANCELLATION = 4 * np.finfo(float).eps
 
 
 class Submodel(Problem):
-    """Its information θ'ᵀFθ' and its targets β(θ(s)) are those of the curve as it is
-    given.
+    """The problem with the information θ'ᵀFθ' and the targets β(θ(s)) of a curve.
 
     With `direction` 1 the field is the curve's tangent; with None its length is free.
     """
@@ -66,10 +65,13 @@ class Submodel(Problem):
                 )
 
     def _survey(self) -> list[Resolution]:
-        """Along the curve, no more is taken for a model's rounding than was found and
-        weighed on Θ.
+        """The resolutions along the curve.
+
+        No more is taken for a model's rounding than was found and weighed on Θ.
         """
-        whole, mesh, found = self.curve.whole, self.domain.mesh, []
+        whole = self.curve.whole
+        mesh = self.domain.mesh
+        found = []
         for part in whole.model.parts if whole.model else ():
             subject = replace(part.subject.along(self.curve.at), exact=True)
             found.append(Resolution(subject, mesh, part.resolution))
@@ -98,19 +100,15 @@ class _Curve:
         return self.whole.target_values(self.at(s[0]))
 
     def slope(self) -> Array | None:
-        """dβ/ds (1, 1) of a single target, if it is constant but for rounding; then its
-        least size.
-        """
+        """The least dβ/ds (1, 1) of a single target, if only rounding makes it vary."""
         if (gradients := self.whole.linear_targets) is None or len(gradients) > 1:
             return None
         rates = np.tensordot(gradients[0], self.path.tangent, 1)
         mean = rates[0].mean()
         spread = (np.abs(rates[0] - mean) + np.abs(rates[1:]).sum(axis=0)).max()
-        return (
-            np.array([[mean - np.sign(mean) * spread]])
-            if spread < 1e-13 * abs(mean)
-            else None
-        )
+        if not spread < 1e-13 * abs(mean):
+            return None
+        return np.array([[mean - np.sign(mean) * spread]])
 
     def mesh(self) -> Mesh:
         """The mesh in s, with a vertex at each joint."""
@@ -128,7 +126,8 @@ def information_on(
     problem: Problem, theta: Array, v: Array, strict: bool = False
 ) -> Array:
     """vᵀFv (m,) for points and vectors (p, m), rounded up where its terms cancel."""
-    size, parts = max(ENTRIES // len(theta) ** 2, 1), []
+    size = max(ENTRIES // len(theta) ** 2, 1)
+    parts = []
     for start in range(0, theta.shape[1], size):
         own = v[:, start : start + size]
         with np.errstate(all="ignore"):

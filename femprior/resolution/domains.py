@@ -1,6 +1,4 @@
-"""The meshes along whose edges a function is resolved on a domain of any size and
-dimension.
-"""
+"""The meshes on which a function is resolved, for any size and dimension of Θ."""
 
 import numpy as np
 
@@ -10,21 +8,20 @@ from femprior.domains.mesh import Mesh
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
-# cells: a larger mesh has too many edges to follow, and its own samples are dense.
+# A mesh of more cells has too many edges to follow, and its own samples are dense.
 LARGE = 4096
 CHORDS = 96
 
 
 def along_edges(subject: Subject, domain: Domain) -> Resolution:
-    """A function resolved on the domain's own mesh or, where that is too large or
-    missing, on chords.
-    """
+    """A function resolved on the domain's mesh or, if that is too large, on chords."""
     return Resolution(subject, domain.mesh if _is_small(domain) else _chords(domain))
 
 
 def within_cells(subject: Subject, domain: Domain) -> list[Resolution]:
-    """For a formula on a large mesh: its resolution on the box around Θ, where
-    enclosures cover all of it.
+    """On a large mesh, a formula's resolution on the box around Θ.
+
+    Chords leave gaps, while the enclosures on that box cover all of Θ.
     """
     if _is_small(domain) or domain.dimension > MAX_MESHED or not subject.enclosures:
         return []
@@ -32,14 +29,10 @@ def within_cells(subject: Subject, domain: Domain) -> list[Resolution]:
 
 
 def of_coefficient(subject: Subject, domain: Domain) -> list[Resolution]:
-    """For a function that is integrated itself, so that samples see any net change in
-    it.
-    """
-    return (
-        [Resolution(subject, domain.mesh)]
-        if _is_small(domain)
-        else within_cells(subject, domain)
-    )
+    """For a function that is integrated itself, so that samples see any net change."""
+    if _is_small(domain):
+        return [Resolution(subject, domain.mesh)]
+    return within_cells(subject, domain)
 
 
 def _is_small(domain: Domain) -> bool:
@@ -53,9 +46,7 @@ def _chords(domain: Domain) -> Mesh:
     from femprior.domains.region import Region  # scipy.spatial is slow to import
 
     region = Region(domain)
-    points = domain.sample(2 * CHORDS)[
-        :, np.random.default_rng(0).permutation(2 * CHORDS)
-    ]
+    points = np.random.default_rng(0).permutation(domain.sample(2 * CHORDS), axis=1)
     start, stop = np.hsplit(points, 2)
     while not (held := region.holds_segments(start, stop)).all():
         stop[:, ~held] = (start + stop)[:, ~held] / 2

@@ -34,8 +34,7 @@ class Fitted(NamedTuple):
 def resolving(
     resolutions: Sequence[Resolution], mesh: Mesh, graded: bool = False
 ) -> Fitted:
-    """A refinement of the mesh in which no cell hides a feature of these functions from
-    its samples.
+    """A refinement of the mesh in which no cell hides a feature from its samples.
 
     Intervals are cut at the breakpoints, and with `graded` also toward singular points.
     Triangles and tetrahedra are cut along both sides of every thin layer, and halved
@@ -107,21 +106,18 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
 
 
 def _apart(places: Array, mesh: Mesh) -> Array:
-    """Those of the places on an interval that rounding tells from its vertices, and
-    from one another.
-    """
+    """The places on an interval that rounding tells from vertices and each other."""
     blur = 16 * mesh.rounding * mesh.scale[0]
-    places, vertices = np.unique(places), np.sort(mesh.vertices[0])
-    at_vertex = vertices.searchsorted(places - blur) < vertices.searchsorted(
-        places + blur
+    places = np.unique(places)
+    below, above = np.sort(mesh.vertices[0]).searchsorted(
+        [places - blur, places + blur]
     )
+    at_vertex = below < above
     return places[~at_vertex & (np.diff(places, prepend=-np.inf) > blur)]
 
 
 def crossings(f: Coefficient, segments: Simplices, kinks: bool = False) -> Array:
-    """The fraction of each segment at which f jumps or, with `kinks`, bends sharply;
-    else NaN.
-    """
+    """The fraction of each segment at which f jumps or has one of `kinks`, or NaN."""
     edge = detect_edges(Subject(f), segments, 0, DERIVED)
     found = edge.is_jump | (kinks & (edge.sharp_steps >= SURE_KINK))
     inside = np.abs(edge.place - 0.5) < 0.5 - edge.width / 8 - 64 * segments.finest
@@ -136,8 +132,9 @@ def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Arr
 def cut_along_breaks(
     f: Coefficient, mesh: Mesh, cells: Array, thinnest: float
 ) -> tuple[Mesh, Array]:
-    """Cut some cells' edges at f's jumps and kinks, unless within `thinnest` of an end;
-    and the parents.
+    """The mesh with some cells' edges cut at f's jumps and kinks, and the parents.
+
+    No edge is cut within the share `thinnest` of an end.
     """
     edges = Edges(mesh)
     found = edge_crossings(f, Simplices.cells_of(mesh, cells), kinks=True)

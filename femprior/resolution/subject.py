@@ -147,9 +147,7 @@ class Simplices:
         return self.finest * max(distance / self.mesh.rounding, 1)
 
     def inset(self, margin: float = 0.0) -> "Simplices":
-        """The simplices shrunk by a rounding error, so that a jump along a facet lies
-        outside.
-        """
+        """The simplices shrunk a little, so that a jump along a facet lies outside."""
         centres = self.corners.mean(axis=1, keepdims=True)
         share = np.minimum(self.share(margin), 0.1)
         return replace(self, corners=self.corners + share * (centres - self.corners))
@@ -178,9 +176,7 @@ class Simplices:
         return self._read(subject, self.at(fractions))
 
     def read_inside(self, subject: Subject, weights: Array) -> Array:
-        """The values (e, q, m) at the same barycentric coordinates (V, q) in every
-        simplex.
-        """
+        """The values (e, q, m) at barycentric coordinates (V, q) in each simplex."""
         return self._read(subject, self.placed(weights.T @ self.corners))
 
     def hulls(self) -> Array:
@@ -220,9 +216,7 @@ def _values_along(
 def _enclosed_along(
     enclose: Enclosure, curve: Callable[[Array], Array], ends: Array
 ) -> tuple[Array, Array]:
-    """The enclosure on stretches (1, V, m) of a curve, each taken as two quadratic
-    arcs.
-    """
+    """The enclosure on stretches (1, V, m) of a curve, each as two quadratic arcs."""
     s = np.linspace(ends[0].min(axis=0), ends[0].max(axis=0), 5)
     points = curve(s.ravel()).reshape(-1, *s.shape)
     points[:, 1::2] = 2 * points[:, 1::2] - (points[:, :-1:2] + points[:, 2::2]) / 2
