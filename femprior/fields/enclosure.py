@@ -10,6 +10,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.fields.intervals import Interval, rounded_outward, without_nan
 from femprior.fields.operations import CONDITIONS, OPERATIONS
+from femprior.fields.program import AFFINE
 from femprior.fields.schedule import CONSTANTS, Operand, Schedule, Step
 
 EXACT = ("negative", "abs", "minimum", "maximum", "select", "slope_of")
@@ -57,7 +58,7 @@ def _either(*flags: Any) -> Any:
 def _apply(step: Step, arguments: list[Interval]) -> Interval:
     """An interval rule with rounding, and with the flags of its arguments passed on."""
     name = step.name
-    if step.degree > 1:
+    if step.kind > AFFINE:
         arguments = [_over_vertices(argument) for argument in arguments]
     value = OPERATIONS[name].bounds(*arguments)
     # Piecewise constant values are taken as computed, like constants. Rounded outward,

@@ -11,7 +11,7 @@ from femprior.errors import InputError
 from femprior.fields.compiler import Compiler, DataShapes
 from femprior.fields.enclosure import enclose
 from femprior.fields.forward import differentiate
-from femprior.fields.program import Program
+from femprior.fields.program import AFFINE, ARBITRARY, CONSTANT, Program
 from femprior.fields.schedule import Schedule
 from femprior.fields.syntax import Term, evaluate, parse
 
@@ -51,9 +51,9 @@ class Formula:
         self._slots = slots
         self._enclosed = enclosed
         self.shape: tuple[int, ...] = slots.shape[1:]
-        self._degree = np.take([node.degree for node in program.nodes], enclosed)
+        self._kinds = np.take([node.kind for node in program.nodes], enclosed)
         self.constant = None
-        if not self._degree.any():
+        if (self._kinds == CONSTANT).all():
             self.constant = self.at(np.zeros((program.inputs, 1)))[..., 0]
 
     def _with(self, program: Program, slots: Array, enclosed: Array) -> "Formula":
@@ -114,16 +114,19 @@ class Formula:
             return None
         program = self._program.copy()
         variables = range(program.inputs) if variables is None else variables
-        _, first, index = np.unique(self._enclosed, True, True)
+        _, first, index = np.unique(
+            self._enclosed, return_index=True, return_inverse=True
+        )
         results = self._slots.flat[first].tolist()
         gradients = differentiate(program, results, variables)
         if gradients is None:
             return None
+        # The slots and the enclosed slots, by variable and by distinct entry.
         table = np.empty((2, len(variables), len(first)), int)
         for k, function in enumerate(self._enclosed.flat[first].tolist()):
             slopes = [gradients[results[k]].get(x, program.zero) for x in variables]
             table[:, :, k] = slopes
-            if program.nodes[function].degree > 1:
+            if program.nodes[function].kind == ARBITRARY:
                 table[1, :, k] = [
                     program.apply("slope_of", a, function) for a in slopes
                 ]
@@ -137,14 +140,14 @@ class Formula:
     def distinct(self) -> "Formula":
         """The real formula (k,) of the distinct entries or parts that vary."""
         first = np.unique(self._enclosed, return_index=True)[1]
-        first = first[None, self._degree.flat[first] > 0]
+        first = first[None, self._kinds.flat[first] > CONSTANT]
         return self._with(
             self._program, self._slots.flat[first], self._enclosed.flat[first]
         )
 
     def slope(self) -> Array | None:
         """The gradient (*shape, variables), if it is real and affine by structure."""
-        if (self._degree > 1).any() or len(self._slots) > 1:
+        if (self._kinds > AFFINE).any() or len(self._slots) > 1:
             return None
         derivative = self.derivative()
         assert derivative is not None and derivative.constant is not None

@@ -66,7 +66,7 @@ def differentiate(
 
     for slot in program.needed(results):
         name, arguments, *_ = nodes[slot]
-        exponential = name == "^" and nodes[arguments[1]].degree
+        exponential = name == "^" and nodes[arguments[1]].value is None
         if exponential or name in SATURATING or saturated.intersection(arguments):
             saturated.add(slot)
         rule = LOGARITHMIC_SLOPES.get(name)

@@ -158,6 +158,9 @@ OPERATIONS = {
 }
 # fmt: on
 CONDITIONS = ("positive", "nonnegative", "nonzero")
+STAIRCASES = (*CONDITIONS, "sign", "floor", "ceil", "trunc", "rint", "//")
+# All the operations whose interval rule can report a jump of its own.
+DISCONTINUOUS = (*STAIRCASES, "select", "/", "^", "tan", "arctan2")
 
 # Functions that are short for a formula.
 DEFINITIONS = {
@@ -227,14 +230,15 @@ COMPLEX_DEFINITIONS = {
     "tan": "swapped(tanh(swapped(a)))",
     "sinh": "swapped(sin(swapped(a)))",
     "cosh": "cos(1j*a)",
-    "tanh": "complex(tanh(2*x), sin(2*y)*sech(2*x))/(1 + cos(2*y)*sech(2*x))",
+    "tanh": "complex(tanh(x), sin(2*y)/2*sech(x)^2)/(tanh(x)^2 + (cos(y)*sech(x))^2)",
     "arcsin": """complex(arctan2(x, real(conj(sqrt(1 - conj(a)))*sqrt(1 + a))),
                          arcsinh(imag(sqrt(1 - conj(a))*sqrt(1 + a))))""",
     "arccos": "pi/2 - arcsin(a)",
     "arctan": "swapped(arctanh(swapped(a)))",
     "arcsinh": "swapped(arcsin(swapped(a)))",
     "arccosh": "log(a + sqrt(a - 1)*sqrt(a + 1))",
-    "arctanh": "(log(1 + a) - conj(log(1 - conj(a))))/2",
+    "arctanh": """complex(log1p(4*x/((1 - x)^2 + y^2))/4,
+                          arctan2(2*y, (1 - x)*(1 + x) - y^2)/2)""",
     "sinc": "where(a == 0, 1, sin(pi*a)/(pi*a))",
     "erf": "complex(real_erf(x, y), imag_erf(x, y))",
     "erfc": "1 - erf(a)",

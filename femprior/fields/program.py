@@ -14,11 +14,14 @@ from femprior.fields.operations import (
     COMPLEX_DEFINITIONS,
     CONDITIONS,
     DEFINITIONS,
+    DISCONTINUOUS,
     OPERATIONS,
 )
 from femprior.fields.syntax import Term, evaluate, parse
 
 LINEAR = ("+", "-", "negative")
+# What is known of a value as a function of θ. Each kind includes those before it.
+CONSTANT, AFFINE, CONTINUOUS, ARBITRARY = range(4)
 
 _parsed = cache(parse)
 
@@ -28,7 +31,7 @@ class Node(NamedTuple):
 
     name: str
     arguments: tuple[int, ...] = ()
-    degree: int = 0  # 0 for a constant, 1 for an affine function of θ, else 2
+    kind: int = CONSTANT
     value: float | None = None  # of a number
 
 
@@ -40,7 +43,8 @@ class Program:
 
     def __init__(self, variables: int, inputs: int) -> None:
         self.inputs = inputs
-        self.nodes = [Node("input", (), 1 + (i >= variables)) for i in range(inputs)]
+        kinds = [AFFINE if i < variables else ARBITRARY for i in range(inputs)]
+        self.nodes = [Node("input", (), kind) for kind in kinds]
         self._slots: dict[Node, int] = {}
         self.zero = self.number(0)
 
@@ -87,17 +91,20 @@ class Program:
                 names.update(zip("uv", self.parts(slots[1]), strict=True))
             return self.expand(rule, names.__getitem__)
         nodes = [self.nodes[slot] for slot in slots]
-        degrees = [node.degree for node in nodes]
-        if not any(degrees):
+        kinds = [node.kind for node in nodes]
+        if max(kinds) == CONSTANT:
             values = (node.value for node in nodes)
             return self.number(OPERATIONS[name].function(*values))
         if name == "square" and nodes[0].name == "hypot":  # |z|² is smooth at 0
             squares = (self.apply(name, slot) for slot in nodes[0].arguments)
             return self.apply("+", *squares)
-        degree = max(degrees) if name in LINEAR else 2
-        if name == "*" or (name == "/" and not degrees[1]):
-            degree = min(sum(degrees), 2)
-        return self._slot(Node(name, slots, degree))
+        scales = (name == "*" and CONSTANT in kinds) or (name, kinds[-1]) == (
+            "/",
+            CONSTANT,
+        )
+        if not (scales or name in LINEAR):
+            kinds.append(ARBITRARY if name in DISCONTINUOUS else CONTINUOUS)
+        return self._slot(Node(name, slots, max(kinds)))
 
     def expand(self, rule: str, meaning: Callable[[str], int], times: str = "*") -> int:
         """The slot of a rule's value, given the slots that its names stand for.

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.fields.operations import CONDITIONS, OPERATIONS
+from femprior.fields.operations import OPERATIONS, STAIRCASES
 from femprior.fields.program import Program
 
 # Points are taken in blocks, so that a step's values stay in the processor's cache.
 BLOCK = 2**15
 # A constant exponent or order chooses the algorithm, so all rows of a step share it.
 HAS_ORDER = ("^", "polygamma", "bessel_j", "bessel_i", "scaled_i", "spherical_j")
-STAIRCASES = (*CONDITIONS, "sign", "floor", "ceil", "trunc", "rint", "//")
 # What stands for the step of a value that no step computes.
 INPUTS = 0
 CONSTANTS = -1
@@ -35,7 +34,7 @@ class Operand(NamedTuple):
 class Step(NamedTuple):
     name: str
     operands: list[Operand]
-    degree: int
+    kind: int
     piecewise_constant: bool
     spent: list[int]  # the steps that no later one needs
 
@@ -48,10 +47,12 @@ class Schedule:
 
     def __init__(self, program: Program, results: Array) -> None:
         self._nodes = nodes = program.nodes
-        self._step = [INPUTS if node.degree else CONSTANTS for node in nodes]
+        self._step = [INPUTS if node.value is None else CONSTANTS for node in nodes]
         self._row = list(range(len(nodes)))
         members: dict[tuple, tuple[int, list[int]]] = {}
-        level = {slot for slot, node in enumerate(nodes) if not node.degree}
+        piecewise_constant = {
+            slot for slot, node in enumerate(nodes) if node.value is not None
+        }
         for slot in program.needed(np.unique(results).tolist()):
             name, arguments, *_ = nodes[slot]
             sources = [
@@ -62,17 +63,15 @@ class Schedule:
             self._step[slot], slots = members.setdefault(key, (len(members) + 1, []))
             self._row[slot] = len(slots)
             slots.append(slot)
-            if name in STAIRCASES or level.issuperset(arguments):
-                level.add(slot)
+            if name in STAIRCASES or piecewise_constant.issuperset(arguments):
+                piecewise_constant.add(slot)
         self._members = [slots for _, slots in members.values()]
 
-        # Zeros are never written.
-        origins = np.where(
-            results == program.zero, np.nan, np.take(self._step, results)
-        )
         self.outputs = []
-        for step in np.unique(origins[origins == origins]):
-            entries = np.flatnonzero(origins == step)
+        nonzero = np.flatnonzero(results != program.zero)  # zeros are never written
+        origins = np.take(self._step, results[nonzero])
+        for step in np.unique(origins):
+            entries = nonzero[origins == step]
             self.outputs.append((entries, self._operand(results[entries].tolist())))
 
         self.steps: list[Step] = []
@@ -84,10 +83,8 @@ class Schedule:
             spent = {operand.step for operand in operands} - needed
             needed |= spent
             first = nodes[slots[0]]
-            is_level = slots[0] in level
-            self.steps.append(
-                Step(first.name, operands, first.degree, is_level, [*spent])
-            )
+            is_flat = slots[0] in piecewise_constant
+            self.steps.append(Step(first.name, operands, first.kind, is_flat, [*spent]))
             self.widest = max(self.widest, len(slots))
         self.steps.reverse()
 
@@ -101,7 +98,7 @@ class Schedule:
             return Operand(step, column if len(slots) > 1 else values[0])
         rows = [self._row[slot] for slot in slots]
         if step != INPUTS and slots == self._members[step - 1]:
-            return Operand(step, ...)
+            return Operand(step, ...)  # all its rows
         in_order = rows == [*range(rows[0], rows[-1] + 1)]
         return Operand(
             step, slice(rows[0], rows[-1] + 1) if in_order else np.array(rows)

@@ -8,7 +8,9 @@ import pytest
 import femprior as fp
 from femprior.fields import as_field
 from femprior.fields.formula import Formula
-from femprior.fields.operations import FUNCTIONS
+from femprior.fields.intervals import Interval
+from femprior.fields.operations import DISCONTINUOUS, FUNCTIONS, OPERATIONS
+from femprior.fields.schedule import HAS_ORDER
 from femprior.fields.syntax import BINDING
 
 SQUARE = fp.box((0, 1), (0, 1))
@@ -457,6 +459,18 @@ def test_a_large_matrix_has_few_distinct_slopes():
     names = [f"x{i}" for i in range(50)]
     matrix = Formula(f"diag({', '.join(f'exp({x})' for x in names)})", names)
     low, high = matrix.derivative().distinct.enclose(np.tile([[0], [1]], (50, 1, 1)))
-    varying = high[:, 0] > 0  # the others are zero, unless their entry jumps
-    assert (len(high), varying.sum()) == (100, 50)
-    assert (low[varying], high[varying]) == (pytest.approx(1), pytest.approx(np.e))
+    assert low.shape == (50, 1)
+    assert (low, high) == (pytest.approx(1), pytest.approx(np.e))
+
+
+@pytest.mark.parametrize(
+    "name", sorted(OPERATIONS.keys() - {*DISCONTINUOUS, "slope_of"})
+)
+def test_an_operation_that_counts_as_continuous_never_reports_a_jump(name):
+    rng = np.random.default_rng(3)
+    a, b = (Interval(*np.sort(rng.normal(0, 3, (2, 500)), axis=0)) for _ in "ab")
+    if name in HAS_ORDER:
+        a = Interval(1.0, 1.0)
+    binary = "db" in OPERATIONS[name].slope
+    with np.errstate(all="ignore"):
+        assert not np.any(OPERATIONS[name].bounds(*(a, b)[: 1 + binary]).jumps)
