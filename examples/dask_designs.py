@@ -1,46 +1,36 @@
-"""Many designs and a sweep on a Dask cluster: how long should a Ramsey experiment wait?
+"""A sweep on a Dask cluster: how many pixels does a camera need to place a spot?
 
-Needs the extra `femprior[dask]`. For several machines, give `Client` the address of
-their scheduler.
+Small pixels resolve the spot, but each adds its own dark counts. This needs the extra
+`femprior[dask]`. For several machines, give `Client` the address of their scheduler.
 """
 
-import matplotlib.pyplot as plt
 import numpy as np
 from distributed import Client, LocalCluster
+from scipy import special
 
 import femprior as fp
 
-T2, DURATION = 2e-3, 10.0  # s, the time of dephasing and of the whole experiment
+PHOTONS = 200
+DARK_COUNTS = 2  # in each pixel
 
 
-def design(wait):
-    """Finding a detuning in Hz from as many shots as fit, each with this wait."""
-    fringe = fp.models.bernoulli(
-        lambda detuning: (
-            (1 + np.exp(-wait / T2) * np.sin(2 * np.pi * detuning * wait)) / 2
-        )
-    )
-    return fp.Problem(fp.box(detuning=(-100, 100)), model=fringe, n=DURATION / wait)
+def camera(pixels):
+    """Finding a spot on a line of pixels. Lengths are in widths of the spot."""
+    edges = np.linspace(-8, 8, pixels + 1)[:, None]
+
+    def counts(position):
+        return PHOTONS * np.diff(special.ndtr(edges - position), axis=0) + DARK_COUNTS
+
+    return fp.Problem(fp.box(position=(-4, 4)), model=fp.models.poisson(counts))
 
 
 if __name__ == "__main__":
-    waits = np.geomspace(0.1e-3, 5e-3, 24)
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
     with cluster, Client(cluster) as client:
-        results = client.gather(client.map(fp.solve, [design(wait) for wait in waits]))
-        best = waits[np.argmin([result.bound for result in results])]
-        sweep = fp.sweep(
-            design(best), np.geomspace(1, 1e6, 25), executor=client.get_executor()
-        )
-    print(f"The bound is lowest at a wait of {1e3 * best:.2f} ms")
-
-    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
-    left.semilogx(1e3 * waits, [result.rmse for result in results], "o-")
-    left.set(xlabel="wait (ms)", ylabel=f"worst-case RMSE after {DURATION:g} s (Hz)")
-    sweep.plot(right).set(
-        xlabel=f"shots with a wait of {1e3 * best:.2f} ms",
-        ylabel="worst-case MSE (Hz²)",
-    )
-    figure.savefig("dask_designs.png", dpi=150)
+        pixels = [4, 6, 8, 12, 16, 24, 32, 64, 128, 256]
+        sweep = fp.sweep(camera, pixels, executor=client.get_executor())
+    print(sweep)
+    print(f"The bound is lowest with {sweep.values[sweep.rmse.argmin()]} pixels.")
+    sweep.plot().figure.savefig("dask_designs.png", dpi=150)

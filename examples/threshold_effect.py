@@ -1,44 +1,39 @@
-"""The threshold effect: in enough noise, a tone's frequency is lost altogether.
+"""Below which signal-to-noise ratio is a tone's frequency lost?
 
-The Fisher information sees only the main peak of the likelihood. The other bounds see
-its side lobes too.
+The Fisher information sees only the main peak of the likelihood. In enough noise a side
+lobe wins, and the error jumps. Maximum likelihood shows where that happens in practice,
+and `minimax` shows how much a better estimator could gain.
 """
 
-import matplotlib.pyplot as plt
 import numpy as np
 
 import femprior as fp
 
-TIMES = np.arange(32)[:, None] / 1000  # s
-CURVES = {
-    "Bayes risk (sampled)": (fp.bounds.bayes_risk, "o-", "black"),
-    "Ziv-Zakai": (fp.bounds.ziv_zakai, "-", "#0072B2"),
-    "Weiss-Weinstein": (fp.bounds.weiss_weinstein, "-", "#009E73"),
-    "expected Cramér-Rao (not a bound)": (
-        fp.bounds.expected_cramer_rao,
-        "--",
-        "#555555",
-    ),
-}
+TIMES = np.arange(16)[:, None] / 1000  # s
 
 
 def tone(snr):
-    """32 samples of a complex tone within ±250 Hz, at a signal-to-noise ratio in dB."""
-    model = fp.models.normal(
-        lambda f: 10 ** (snr / 20) * np.exp(2j * np.pi * f * TIMES)
-    )
-    return fp.Problem(fp.box(frequency=(-250, 250)), model=model)
+    """16 samples of a complex tone within ±250 Hz, at a signal-to-noise ratio in dB."""
+
+    def signal(frequency):
+        return 10 ** (snr / 20) * np.exp(2j * np.pi * frequency * TIMES)
+
+    return fp.Problem(fp.box(frequency=(-250, 250)), model=fp.models.normal(signal))
 
 
-snrs = np.arange(-19, 3, 3)
-figure, ax = plt.subplots(figsize=(6.5, 4.2), layout="constrained")
-for name, (method, style, colour) in CURVES.items():
-    rmse = [method(tone(snr), prior=1).rmse for snr in snrs]
-    ax.semilogy(snrs, rmse, style, color=colour, markersize=4, label=name)
-    print(f"{name}: {rmse[3]:.1f} Hz at {snrs[3]:g} dB")
+def maximum_likelihood(problem):
+    return fp.risk(problem, fp.estimators.maximum_likelihood(problem), tol=0.2)
 
-ax.set(
-    xlabel="signal-to-noise ratio per sample (dB)", ylabel="root-mean-square error (Hz)"
-)
-ax.legend(frameon=False)
-figure.savefig("threshold_effect.png", dpi=150)
+
+methods = {
+    "maximum likelihood": maximum_likelihood,
+    "minimax": lambda problem: fp.minimax(problem, tol=0.05),
+    "Ziv-Zakai, uniform prior": lambda problem: fp.bounds.ziv_zakai(problem, 1),
+    "Fisher information alone": fp.solve,
+}
+sweep = fp.sweep(tone, range(-15, 7, 3), method=methods)
+print(sweep)
+
+ax = sweep.plot()
+ax.set(xlabel="signal-to-noise ratio per sample (dB)", ylabel="RMSE (Hz)")
+ax.figure.savefig("threshold_effect.png", dpi=150)
