@@ -110,10 +110,7 @@ def read_design(shared: Shared, n: str, name: str) -> Callable[[float], "fp.Prob
     """The function from the value of a name in the formulas to the problem."""
 
     def make(value: float) -> "fp.Problem":
-        typed = {key: getattr(shared, key) for key in FORMULAS} | {"n": n}
         filled = {key: with_value(text, name, value) for key, text in typed.items()}
-        if filled == typed:
-            raise InputError(f"no formula uses {name!r}, the name that --vary gives.")
         count = number(filled.pop("n"), "-n")
         problem = read_problem(replace(shared, **filled), count)
         if name in problem.names:
@@ -123,6 +120,11 @@ def read_design(shared: Shared, n: str, name: str) -> Callable[[float], "fp.Prob
     if not name.isidentifier() or iskeyword(name):
         raise InputError(
             f"--vary needs a name, and has {name!r}. Write it like --vary gain=1:5:9."
+        )
+    typed = {key: getattr(shared, key) for key in FORMULAS} | {"n": n}
+    if all(with_value(text, name, 0) == text for text in typed.values()):
+        raise InputError(
+            f"--vary names {name!r}, but no formula uses it. Check its spelling."
         )
     argument = Parameter(name, Parameter.POSITIONAL_ONLY)
     make.__signature__ = Signature([argument])  # type: ignore[attr-defined]

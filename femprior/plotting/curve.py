@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap
 from femprior.distributions import Curve, inner
 from femprior.plotting import line
 from femprior.plotting.canvas import BLUE, brief, legend, panels, scale_of
-from femprior.plotting.geometry import Space, grids, midpoints, slices
+from femprior.plotting.geometry import Space, around, grids, midpoints, slices
 from femprior.plotting.maps import (
     EVALUATIONS,
     draw_maps,
@@ -63,17 +63,21 @@ def on_domain(axs: Sequence[Axes], curve: Curve, space: Space, scene: Scene) -> 
         )
         draw_maps(axs, space, views, values, GREYS, scale_of(values), "potential nM")
     s = midpoints(curve.s[[0, -1]], line.SAMPLES)
-    points = curve.at(s)
-    steps = np.stack([points[:, :-1], points[:, 1:]], axis=2)
+    points = around(space.mesh, curve.at(s), space.box.mean(axis=0))
+    starts = points[:, :-1]
+    steps = np.stack([starts, around(space.mesh, points[:, 1:], starts)], axis=2)
     density = inner(curve)(s[None, 1:]) ** 2
     widths = 1 + 6 * density / max(density.max(), 1 / np.ptp(s))
     for ax, view in zip(axs, views, strict=True):
         if not ax.images:
             frame(ax, space, view)
         segments(ax, steps[view.axes], color=BLUE, linewidths=widths)
-        path = points[view.axes].T
+        tail, head = steps[view.axes, -1].T
         ax.annotate(
-            "", path[-1], path[-4], arrowprops={"arrowstyle": "-|>", "color": BLUE}
+            "",
+            head,
+            tail,
+            arrowprops={"arrowstyle": "-|>", "color": BLUE, "shrinkA": 0, "shrinkB": 0},
         )
         rings(ax, curve.peak[view.axes], "peak")
     ax.plot([], [], color=BLUE, linewidth=3, label="curve, as wide as its density")

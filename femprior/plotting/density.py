@@ -33,7 +33,7 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     # Each panel has the points of the zoom, so that the whole shows a narrow peak too.
     close = midpoints(shown[-1][:, 0], line.SAMPLES)
     for panel, window in zip(axs, shown, strict=False):
-        x = np.union1d(close, midpoints(window[:, 0], line.SAMPLES))
+        x = np.union1d(close.clip(*window), midpoints(window[:, 0], line.SAMPLES))
         line.density_panel(panel, prior, space, x)
         if scene.ties.size and panel is axs[0]:
             rings(panel, scene.ties * [[1], [0]], "as hard")

@@ -47,12 +47,23 @@ class Space:
 
     def values(self, profile: Profile, theta: Array) -> Array:
         """The profile (...) at points (p, ...), and NaN outside Θ."""
-        points = theta.reshape(len(theta), -1)
+        points = around(self.mesh, theta.reshape(len(theta), -1), self.box.mean(axis=0))
         inside = self.contains(points)
         values = np.full(len(inside), np.nan)
         if inside.any():
             values[inside] = profile(points[:, inside])
         return values.reshape(theta.shape[1:])
+
+
+def around(mesh: Mesh | None, theta: Array, centre: Array) -> Array:
+    """Points (p, ...), moved by whole turns of each circle to be nearest the centre."""
+    if mesh is None:
+        return theta
+    theta = theta.copy()
+    for axis in mesh.periodic:
+        period = np.ptp(mesh.vertices[axis])
+        theta[axis] -= period * np.round((theta[axis] - centre[axis]) / period)
+    return theta
 
 
 def boundary_pieces(mesh: Mesh) -> Array:

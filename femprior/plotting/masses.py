@@ -14,7 +14,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from femprior.arrays import TINY, Array
 from femprior.distributions import PointMasses
 from femprior.plotting.canvas import BLUE, GREEN, RED, colour_bar, legend, panels
-from femprior.plotting.geometry import Space, View, midpoints
+from femprior.plotting.geometry import Space, View, around, midpoints
 from femprior.plotting.line import LIGHTEST, SAMPLES, x_axis, y_axis
 from femprior.plotting.maps import frame, map_panels, segments
 from femprior.plotting.peaks import with_zoom
@@ -28,11 +28,12 @@ MOST_LINKS = 150
 
 
 class Network(NamedTuple):
-    """The masses that can be seen, and their strongest links, the strongest last."""
+    """The masses that can be seen, and their strongest links."""
 
     points: Array  # (p, m)
     weights: Array  # (m,)
     pairs: Array  # (links, 2)
+    ends: Array  # (p, links, 2)
     overlaps: Array  # (links,)
     strengths: Array  # √(π_i π_j) times the overlap, as a share of the largest
     size: float  # the factor by which marks shrink when there are many
@@ -40,6 +41,7 @@ class Network(NamedTuple):
     @classmethod
     def of(cls, prior: PointMasses) -> "Network":
         heavy = np.flatnonzero(prior.weights > LIGHTEST * prior.weights.max())
+        points = prior.points[:, heavy]
         weights = prior.weights[heavy]
         pairs = np.empty((0, 2), int)
         overlaps = np.empty(0)
@@ -50,9 +52,15 @@ class Network(NamedTuple):
         strengths /= strengths.max(initial=TINY)
         order = strengths.argsort()[-MOST_LINKS:]
         order = order[strengths[order] > WEAKEST_LINK]
-        links = (pairs[order], overlaps[order], strengths[order])
+        # A link across the cut of a circle is drawn from both of its ends.
+        ends = points[:, pairs[order]]
+        is_cut = (around(prior.outline, ends, ends[..., :1]) != ends).any(axis=(0, 2))
+        pairs = np.vstack([pairs[order], pairs[order[is_cut], ::-1]])
+        order = np.append(order, order[is_cut])
+        ends = around(prior.outline, points[:, pairs], points[:, pairs[:, :1]])
+        links = (pairs, ends, overlaps[order], strengths[order])
         size = np.clip(np.sqrt(30 / len(heavy)), 0.35, 1)
-        return cls(prior.points[:, heavy], weights, *links, size)
+        return cls(points, weights, *links, size)
 
     def draw_links(self, ax: Axes, paths: Array) -> LineCollection:
         """Paths (2, links, vertices), coloured by their overlaps."""
@@ -66,11 +74,13 @@ def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
     network = Network.of(prior)
     low = network.points.min(axis=1)
     high = network.points.max(axis=1)
-    if prior.outline is None:
+    # Files of format 1 hold the mesh only with the risk.
+    mesh = prior.outline or getattr(scene.profiles.get("risk"), "mesh", None)
+    if mesh is None:
         room = (low == high) * (np.abs(low) / 10 + (low == 0))
         space = Space(scene.names, np.array([low - room, high + room]), np.isfinite)
     else:
-        space = Space.of(prior.outline, scene.names)
+        space = Space.of(mesh, scene.names)
     # A zoom has the shape of the whole.
     widths = np.ptp(space.box, axis=0)
     share = ((high - low) / widths).max()
@@ -128,7 +138,7 @@ def on_line(ax: Axes, network: Network, scene: Scene, ends: Array) -> LineCollec
     ax.vlines(x, 0, weights, color=BLUE, linewidth=1.8 * network.size)
     ax.plot(x, weights, "o", color=BLUE, markersize=6 * network.size, label="prior")
     t = np.linspace(0, 1, 25)
-    paths = np.array([x, weights])[:, network.pairs] @ [1 - t, t]
+    paths = np.array([network.ends[0], weights[network.pairs]]) @ [1 - t, t]
     spans = np.ptp(paths[0], axis=1) / (np.ptp(x) or 1)
     paths[1] += weights.max() * np.outer(np.sqrt(spans), t * (1 - t))
     x_axis(ax, scene.names[0], *ends)
@@ -153,4 +163,4 @@ def on_plane(ax: Axes, network: Network, view: View) -> LineCollection:
     ax.scatter(
         points[0], points[1], areas, BLUE, edgecolors="white", linewidths=0.4, zorder=3
     )
-    return network.draw_links(ax, points[:, network.pairs])
+    return network.draw_links(ax, network.ends[view.axes])

@@ -6,6 +6,7 @@ from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, inner
 from femprior.domains.meshed import components
 from femprior.fem.function import Function
+from femprior.plotting.geometry import around
 
 # Below this fraction of its peak a density cannot be told from 0 by eye.
 VISIBLE = 1e-3
@@ -43,11 +44,12 @@ def windows(prior: MeshPrior | Curve, box: Array) -> list[Array]:
         return [box]
     psi = inner(prior)
     cells, parts, floor = _visible_parts(psi)
-    nodes = psi.mesh.at(psi.element.nodes, cells)
+    peak = psi.peak()
+    nodes = around(psi.mesh, psi.mesh.at(psi.element.nodes, cells), peak)
     shown = np.abs(psi.values[cells]) >= floor
     # With mass on the boundary the highest part may be a mere spike, so all are shown.
     if prior.layer is None:
-        distances = np.linalg.norm((nodes.T - psi.peak()) / psi.mesh.scale, axis=2)
+        distances = np.linalg.norm((nodes.T - peak) / psi.mesh.scale, axis=2)
         shown[parts != parts[distances.min(axis=0).argmin()]] = False
     return with_zoom(box, nodes[:, shown])
 
@@ -60,7 +62,10 @@ def with_zoom(box: Array, points: Array) -> list[Array]:
         return [box]
     if width.max() <= MAX_ASPECT * width.min():
         width = width.max()
-    return [box, np.clip(middle + np.outer([-0.7, 0.7], width), *box)]
+    # Only points on a circle lie beyond the box, and then the window follows them.
+    low = np.minimum(box[0], points.min(axis=1))
+    high = np.maximum(box[1], points.max(axis=1))
+    return [box, np.clip(middle + np.outer([-0.7, 0.7], width), low, high)]
 
 
 def _visible_parts(psi: Function) -> tuple[Array, Array, float]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, PointMasses
+from femprior.plotting.geometry import around
 from femprior.plotting.peaks import other_peaks
 from femprior.rounding import coordinate, rounded_down, rounded_up
 
@@ -79,16 +80,18 @@ def _confusion(result: "Result") -> str | None:
     if not isinstance(prior, PointMasses) or prior.overlaps is None:
         return None
     # A result holds no values of the targets, unless they are parameters.
-    if set(result.targets) <= set(result.names):
-        rows = prior.points[[result.names.index(name) for name in result.targets]]
-    else:
-        rows = prior.points / np.ptp(prior.points, axis=1, keepdims=True).clip(1e-300)
-    gaps = sum((row - row[:, None]) ** 2 for row in rows)
+    points = prior.points
+    scale = np.isin(result.names, result.targets) * 1.0
+    if not set(result.targets) <= set(result.names):
+        scale = 1 / np.ptp(points, axis=1).clip(1e-300)
+    others = np.repeat(points[:, None], points.shape[1], axis=1)
+    steps = around(prior.outline, others, points[..., None]) - points[..., None]
+    gaps = ((steps.T * scale) ** 2).sum(axis=2)
     scores = np.outer(prior.weights, prior.weights) * prior.overlaps**2 * gaps
     if not scores.any():
         return None
     best = np.unravel_index(scores.argmax(), scores.shape)
-    pair = sorted(best, key=lambda i: tuple(rows[:, i]))
+    pair = sorted(best, key=lambda i: tuple(scale * points[:, i]))
     overlap = prior.overlaps[pair[0], pair[1]]
     words = confusion_in_words(result.names, prior.points[:, pair], overlap)
     return f"{words} (overlap {overlap:.3g})"

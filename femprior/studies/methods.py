@@ -7,6 +7,7 @@ from typing import Any
 
 from femprior.errors import InputError
 from femprior.result import Answer, Result
+from femprior.studies.compare import Comparison
 
 Method = Callable[..., Answer]
 
@@ -29,6 +30,9 @@ def with_options(method: Method, options: Mapping[str, Any]) -> partial[Answer]:
 
 
 def checked_answer(answer: object) -> Answer:
+    """What a method has returned. A comparison stands for its best bound."""
+    if isinstance(answer, Comparison) and answer.best:
+        return answer[answer.best]
     if not isinstance(answer, Answer):
         raise InputError(
             f"The method returned {answer!r:.60}. Return the whole answer of fp.solve, "

@@ -87,15 +87,11 @@ def sweep(
     -0.5
     """
     named: Any = method if isinstance(method, Mapping) and method else {"": method}
-    methods = {name: with_options(each, options) for name, each in named.items()}
+    methods = {str(key): with_options(named[key], options) for key in named}
     if n is not None and (values is not None or callable(make)):
         raise InputError("n is given beside the values. Set it in the problem instead.")
     given = _listed(n if values is None else values)
-    if callable(make):
-        name = next(iter(inspect.signature(make).parameters), "value")
-    else:
-        require_problem(make)
-        name = "n"
+    name = _swept_name(make)
 
     problems: dict[int, Problem] = {}
     answers: dict[int, dict[str, Answer]] = {}
@@ -142,6 +138,16 @@ def sweep(
             stacklevel=2,
         )
     return finished()
+
+
+def _swept_name(make: object) -> str:
+    if not callable(make):
+        require_problem(make)
+        return "n"
+    try:
+        return next(iter(inspect.signature(make).parameters), "value")
+    except ValueError:  # some built-in functions have no signature
+        return "value"
 
 
 def _listed(values: Any) -> list[Any]:

@@ -82,6 +82,7 @@ class Sweep(Tabular):
         return cls(name, array, np.array(n), answers, "" not in rows[0])
 
     def __getitem__(self, method: str) -> "Sweep":
+        method = str(method)
         if method not in self.answers:
             raise KeyError(f"{method!r} is none of the methods {list(self.answers)}.")
         return replace(self, answers={method: self.answers[method]})

@@ -228,3 +228,14 @@ def test_a_picture_evaluates_the_potential_at_few_points():
     ax = plot(replace(on_curve(3), profiles={"potential": potential}))[0]
     x, _, values = pixels(ax)
     assert sum(counts) < 12_000 and values == pytest.approx(1 + x**2, abs=0.04)
+
+
+def test_on_a_circle_a_zoom_and_a_link_pass_through_the_cut():
+    circle = fp.circle(0, 2 * np.pi)
+    zoom = plot(fp.solve(fp.Problem(circle, "2 - cos(x)", n=1e10)))[1]
+    low, high = (np.array(zoom.get_xlim()) + 1) % (2 * np.pi) - 1
+    assert -0.03 < low < -0.01 and 0.01 < high < 0.03  # σ = (2n)^(-1/4)
+    masses = PointMasses(np.array([[0.1, 6]]), np.ones(2), circle.mesh, np.ones((2, 2)))
+    links = plot(result_of(masses, 1))[0].collections[1].get_segments()
+    ends = [[0.1, 6 - 2 * np.pi], [6, 0.1 + 2 * np.pi]]
+    assert np.array(links)[:, [0, -1], 0] == pytest.approx(np.array(ends))
