@@ -34,13 +34,13 @@ def density_top(prior: MeshPrior | Curve, density: Array, box: Array) -> float:
     """The top of the scale for evenly spread samples of a density in a box (2, p).
 
     Next to mass on the boundary the density is unbounded, so the spikes that hold a
-    tenth of its mass may be cut off. A density with next to no mass looks empty.
+    quarter of its mass may be cut off. A density with next to no mass looks empty.
     """
     values = density[density > 0]
     top = values.max(initial=0)
     if prior.layer is None or not top:
         return top or 1
-    usual = np.quantile(values, 0.9, weights=values, method="inverted_cdf")
+    usual = np.quantile(values, 0.75, weights=values, method="inverted_cdf")
     return max(min(top, 1.5 * usual), 0.2 / np.ptp(box, axis=0).prod())
 
 

@@ -89,7 +89,9 @@ def segments(ax: Axes, paths: Array, **style: Any) -> LineCollection:
 
 def rings(ax: Axes, points: Array, label: str) -> None:
     """Mark points (2, m), or one point (2,)."""
-    ax.plot(*points, "o", color=RED, mfc="none", ms=11, mew=1.5, label=label)
+    ax.plot(
+        *points, "o", color=RED, mfc="none", ms=11, mew=1.5, label=label, clip_on=False
+    )
 
 
 def draw_maps(
