@@ -20,8 +20,8 @@ from femprior.fields import Field
 from femprior.fields.field import tabulated
 from femprior.fields.parameters import Parameters
 from femprior.models.gram import Gram
-from femprior.models.outcomes import Draws, Likelihood, Outcomes, SumRequest
-from femprior.models.rounding import hidden_steps
+from femprior.models.outcomes import Draws, Likelihood, Outcomes, SumRequest, plain
+from femprior.models.rounding import hidden_step
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
@@ -35,10 +35,7 @@ MOST_ROUNDING = 0.4
 SINGULAR_MARGIN = 2e-10
 # What a table or `math.sqrt` raises beyond its range.
 OUT_OF_RANGE = (ValueError, ArithmeticError, IndexError)
-NOT_REGULAR = (
-    "so no bound built on Fisher information holds. Use fp.bounds.weiss_weinstein, "
-    "fp.bounds.ziv_zakai or fp.minimax, which need no regularity."
-)
+CHECK_FORMULA = "Check its formula, or shrink the domain."
 
 
 def model_field(
@@ -93,7 +90,7 @@ class BoundModel(ABC):
 
     @abstractmethod
     def read(self, theta: Array) -> Array:
-        """The numbers (..., m) that fix the distribution, unchecked."""
+        """The numbers (e, m) that fix the distribution, unchecked."""
 
     def violations(self, values: Array) -> Iterator[Violation]:
         """The ways in which what `read` gave may fail to be a model."""
@@ -103,42 +100,33 @@ class BoundModel(ABC):
         """What `read` gives, or an InputError if it is invalid. NaN and inf pass."""
         values = self.read(theta)
         with np.errstate(invalid="ignore"):
-            for violation in self.violations(values):
-                self.refuse(violation, theta)
+            self.refuse(theta, *self.violations(values))
         return values
 
     def finite(self, theta: Array) -> Array:
         """What `checked` gives, or an InputError where that is not finite."""
-        return self._if_finite(self.checked(theta), theta)
-
-    def _if_finite(self, values: Array, theta: Array) -> Array:
-        message = (
-            "The model is not finite at {place}. Check its formula there, or shrink "
-            "the domain."
-        )
-        self.refuse(Violation(~all_finite(values), theta[0], message), theta)
+        values = self.checked(theta)
+        message = "The model is not finite at {place}. " + CHECK_FORMULA
+        self.refuse(theta, Violation(~all_finite(values), theta[0], message))
         return values
 
     def validate(self) -> None:
         """Check the model inside Θ, and on the box around Θ: models fail at ends."""
         samples = self.parameters.samples
-        ends = self.domain.bounds.T
-        p = len(ends)
-        # Four samples moved onto each face of the box, and two opposite corners.
-        axes = np.eye(p, dtype=bool)[..., None, None]
-        moved = np.where(axes, ends[:, None, :, None], samples[:, None, None, :4])
-        on_box = np.concatenate([moved.reshape(p, -1), ends], axis=1)
-        on_box = on_box[:, self.domain.contains(on_box)]
-        values = self.checked(np.concatenate([samples, on_box], axis=1))
-        self.typical = self._if_finite(values[..., : samples.shape[1]], samples)
+        self.typical = self.finite(samples)
+        # Samples that are moved outward land on the faces, edges and corners.
+        low, high = self.domain.bounds[..., None]
+        outward = 4 * samples[:, : 8 * len(low)] - 3 * (low + high) / 2
+        points = np.hstack([samples[:, :1], outward.clip(low, high), low, high])
+        self.checked(points[:, self.domain.contains(points)])
 
-    def refuse(self, violation: Violation, theta: Array) -> None:
+    def refuse(self, theta: Array, *violations: Violation) -> None:
         """Raise an InputError for the first point at which a condition fails."""
-        if violation.where.any():
-            at = violation.where.argmax()
-            place = self.parameters.place(theta[:, at])
-            value = f"{violation.values[at]:.8g}"
-            raise InputError(violation.message.format(place=place, value=value))
+        for where, values, message in violations:
+            if where.any():
+                at = where.argmax()
+                place = self.parameters.place(theta[:, at])
+                raise InputError(message.format(place=place, value=f"{values[at]:.8g}"))
 
     def defined(self, theta: Array) -> Array:
         """Whether the model is valid at each point, which may lie outside Θ."""
@@ -159,9 +147,13 @@ class BoundModel(ABC):
     def information(self, theta: Array) -> Array:
         """`fisher` on one batch."""
 
+    def essential(self, values: Array) -> Array:
+        """What `read` gave, without anything that the distribution ignores."""
+        return values
+
     def signature(self, theta: Array) -> Array:
-        """Numbers (..., m) that jump where, and only where, the distribution does."""
-        return self.checked(theta)
+        """Numbers (e, m) that jump where, and only where, the distribution does."""
+        return self.essential(self.checked(theta))
 
     @property
     def parts(self) -> "Sequence[BoundModel]":
@@ -201,8 +193,18 @@ class BoundModel(ABC):
     def refuse_jump(self, point: Array) -> NoReturn:
         raise InputError(
             f"The model is not regular: it jumps at {self.parameters.place(point)}, "
-            f"{NOT_REGULAR} If the jump is only the rounding of its values, compute "
-            "them with more digits."
+            f"{self.irregular_remedy} If the jump is only the rounding of its values, "
+            "compute them with more digits."
+        )
+
+    @property
+    def irregular_remedy(self) -> str:
+        """What a message says of a model that is not regular."""
+        others = ", ziv_zakai or, for classical data, weiss_weinstein"
+        return (
+            "so no bound built on Fisher information holds. Use fp.minimax, which "
+            "needs no regularity, or for a given prior fp.bounds.overlap"
+            f"{others if self.domain.dimension == 1 else ''}."
         )
 
     @cached_property
@@ -210,14 +212,14 @@ class BoundModel(ABC):
         """The effect of a change in θ that is lost inside the model, as in 1 + x."""
         distance = 0.0
         signature = partial(self.subject, roots=None)
-        for axis in range(self.domain.dimension):
+        for axis, width in enumerate(self.parameters.width):
             # The model need not be defined outside Θ.
             with np.errstate(all="ignore"), suppress(*OUT_OF_RANGE):
-                steps = hidden_steps(signature, self.domain, axis)
-                if steps:
-                    first, second, share = steps
-                    apart = np.sqrt(-8 * self.log_fidelity(first, second)[0])
-                    distance = max(distance, share * apart)
+                if step := hidden_step(signature, self.domain, axis):
+                    height = np.sqrt(-8 * self.log_fidelity(*step)[0])
+                    distance = max(
+                        distance, height * width / np.ptp(step, axis=0).max()
+                    )
         return Rounding(distance, self.parameters.samples[:, 0])
 
     def require_precise(self, n: float) -> None:
@@ -230,7 +232,7 @@ class BoundModel(ABC):
                 f"{distance:.2g} standard errors. Compute it with more digits. "
                 "Subtract that offset, if it has a large one, and write a small "
                 "probability itself, such as sin(x)^2 for 1 - cos(x)^2. If its steps "
-                f"are meant, it is not regular, {NOT_REGULAR}"
+                f"are meant, it is not regular, {self.irregular_remedy}"
             )
 
     def require_accounted(self, n: float) -> None:  # noqa: B027
@@ -270,7 +272,7 @@ class BoundModel(ABC):
         """For a quantum state, matrices A (m, d, rank) with ρ = AA†."""
         raise InputError(
             "The best measurement is not known for a sum of quantum states and "
-            "classical data. Give every state a measurement, or use ziv_zakai, "
+            "classical data. Give every state a measurement, or use minimax, overlap, "
             "van_trees or gill_levit."
         )
 
@@ -279,20 +281,37 @@ class BoundModel(ABC):
         """A rule for the sum over the data, or None if it needs too many outcomes."""
 
     @abstractmethod
-    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        """The data of n observations at each point of request.cover[:, chosen]."""
-
-    @abstractmethod
-    def observed(self, data: Any, n: float) -> Outcomes:
-        """The one outcome that the user saw."""
-
     def draw(self, theta: Array, n: float, draws: Draws) -> Any:
         """Data sets at one point (p, 1), as users get them: draws on the last axis."""
-        raise NotImplementedError
 
+    @abstractmethod
     def likelihood(self, data: Any, n: float) -> Likelihood:
         """That of the data sets, which are laid out as `draw` gives them."""
+
+    def as_draw(self, data: Any, n: float) -> Array:
+        """The one data set that a user gives as `data=`, laid out as `draw` has it."""
         raise NotImplementedError
+
+    def for_test(self, data: Array, n: float) -> Array:
+        """Data sets from `draw`, as a user's test function gets them."""
+        return data
+
+    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
+        """The data of n observations at each point of request.cover[:, chosen].
+
+        This serves a model that can `draw` each data set at a point of its own.
+        """
+        data = self.draw(request.cover[:, chosen], request.n, draws)
+        table = self.likelihood(data, request.n).table
+        shown = self.for_test(data, request.n)
+        return Outcomes(np.zeros(draws.count), table, lambda rows: shown[..., rows])
+
+    def observed(self, data: Any, n: float) -> Outcomes:
+        """The one outcome that the user saw."""
+        own = self.as_draw(data, n)
+        table = self.likelihood(own[..., None], n).table
+        shown = self.for_test(plain(own.reshape(-1, 1)), n)
+        return Outcomes(np.zeros(1), table, lambda rows: shown[..., rows])
 
 
 def _stacked(fields: list[Field], theta: Array, roots: Array | None) -> Array:

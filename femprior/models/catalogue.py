@@ -152,7 +152,7 @@ def poisson(rates: FieldLike) -> Model:
     >>> fp.Problem(fp.interval(0, 4), model=model).fisher(0.5).round(6)
     array([[0.25]])
     """
-    return _single("poisson", partial(Poisson, rates=rates))
+    return _single("poisson", partial(_counts, Poisson, rates, "rates"))
 
 
 def bernoulli(p: FieldLike) -> Model:
@@ -176,7 +176,7 @@ def bernoulli(p: FieldLike) -> Model:
     >>> fp.Problem(fp.interval(0, 1), model=model).fisher(0.3).round(6)
     array([[4.]])
     """
-    return _single("bernoulli", partial(Bernoulli, p=p))
+    return _single("bernoulli", partial(_counts, Bernoulli, p, "p"))
 
 
 def categorical(probabilities: FieldLike) -> Model:
@@ -200,7 +200,8 @@ def categorical(probabilities: FieldLike) -> Model:
     >>> fp.Problem(fp.interval(0, 1), model=genotypes).fisher(0.5).round(6)
     array([[8.]])
     """
-    return _single("categorical", partial(_categorical, probabilities))
+    bind = partial(_counts, Categorical, probabilities, "probabilities")
+    return _single("categorical", bind)
 
 
 def density(
@@ -280,15 +281,11 @@ def _single(kind: str, bind: Callable[[Parameters], BoundModel]) -> Model:
 def _normal(mean: Any, spread: Any, kind: str, parameters: Parameters) -> BoundModel:
     noise = model_field(parameters, spread, kind, real=kind == "sigma")
     family = VaryingNoise if noise.constant is None else FixedNoise
-    return family(
-        parameters, model_field(parameters, mean, "mean", real=False), noise, kind
-    )
+    return family(parameters, model_field(parameters, mean, "mean", real=False), noise)
 
 
-def _categorical(probabilities: Any, parameters: Parameters) -> BoundModel:
-    return Categorical(
-        parameters, model_field(parameters, probabilities, "probabilities")
-    )
+def _counts(kind: Callable, spec: Any, what: str, parameters: Parameters) -> BoundModel:
+    return kind(parameters, model_field(parameters, spec, what))
 
 
 def _quantum(spec: Any, measurement: Any, parameters: Parameters) -> BoundModel:
@@ -300,7 +297,11 @@ def _quantum(spec: Any, measurement: Any, parameters: Parameters) -> BoundModel:
         )
     is_ket = field.shape[1:] in [(), (1,)]
     state = Ket(parameters, field) if is_ket else DensityMatrix(parameters, field)
-    return state if measurement is None else Measured(state, measurement)
+    if measurement is None:
+        return state
+    return Measured(
+        state, model_field(parameters, measurement, "measurement", real=False)
+    )
 
 
 def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
@@ -327,7 +328,7 @@ def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
         shape = Vectorised(spec, "pdf", names).checked(points).shape[:-1]
     else:
         formula = Formula(spec, names, what="pdf")
-        pdf = partial(_unpacked, formula)
+        pdf = formula.at
         shape = formula.shape
     if shape:
         raise InputError(
@@ -336,16 +337,12 @@ def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
     if any(end.constant is None for end in limits):
         pdf = partial(_cut, pdf, limits[0], limits[1])
         formula = None
-    return DensityModel(parameters, pdf, low, high, formula)
+    return DensityModel(parameters, pdf, DataAxis(low, high), formula)
 
 
 def _as_list(text: str) -> str:
     text = text.strip()
     return f"[{text[1:-1]}]" if text.startswith("(") and text.endswith(")") else text
-
-
-def _unpacked(formula: Formula, points: Array) -> Array:
-    return formula(*points)
 
 
 def _cut(pdf: Callable, low: Callable, high: Callable, points: Array) -> Array:

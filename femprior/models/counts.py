@@ -1,28 +1,35 @@
 """Models whose data are counts: Poisson, Bernoulli and categorical."""
 
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from femprior.arrays import EPSILON, INPUT_ROUNDING, Array
+from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import Violation, inner_products, model_field
-from femprior.models.explicit import Explicit
+from femprior.models.base import CHECK_FORMULA, Violation
 from femprior.models.families import (
     NORMAL_LIMIT,
     SUM_ROUNDING,
     TEST_ROUNDING,
+    log_ratio,
     normal_confusion,
     require_digits,
 )
-from femprior.models.gram import Gram, displaced_gram, joint_gram, power_gram
+from femprior.models.gram import (
+    Gram,
+    displaced_gram,
+    joint_gram,
+    log_complement,
+    power_gram,
+)
 from femprior.models.outcomes import (
     Draws,
     Likelihood,
@@ -31,17 +38,14 @@ from femprior.models.outcomes import (
     as_data,
     as_draws,
     plain,
-    product,
 )
-from femprior.models.zeros import EMPTY, NEGLIGIBLE_SHARE, Weights, probing_step
+from femprior.models.zeros import Quotients
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
 # In overlaps a smaller weight counts as 0, so that ratios stay finite.
 LEAST_WEIGHT = 1e-280
-# The differentiator does not resolve a slope below this share of the largest.
-LEAST_SLOPE = 2e-9
 # A fit through noise gives a weight only where that is so many times the noise.
 SIGNAL_TO_NOISE = 30
 
@@ -54,120 +58,106 @@ def deficits(p: Array, powers: Array) -> Array:
     """
     shape = p.shape[1:]
     p = np.maximum(p, 0).reshape(len(p), -1)
+    possible = np.flatnonzero(p[0] > LEAST_WEIGHT)
+    first = p[0, possible]
+    logs = np.maximum(log_ratio(p[1:, possible], first), -1e6)
     with np.errstate(all="ignore"):
         deficit = powers[:, 1:] @ (p[1:] - p[0])
-        possible = np.flatnonzero(p[0] > LEAST_WEIGHT)
-        first = p[0, possible]
-        others = p[1:, possible]
-        ratios = others / first
-        logs = np.where(
-            ratios > 0.5,
-            np.log1p((others - first) / first),
-            np.maximum(np.log(ratios), -1e6),
-        )
         deficit[:, possible] -= first * np.expm1(powers[:, 1:] @ logs)
     return deficit.reshape(len(powers), *shape)
 
 
-def log_of_rest(deficit: Array) -> Array:
-    """log(1 − deficit), where rounding may take a real deficit just past 1."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return special.log1p(
-            -deficit if np.iscomplexobj(deficit) else -np.minimum(deficit, 1)
-        )
-
-
-class Counts(Explicit):
-    """Counts whose expected values w (K, m) give F = Σ ∇w∇wᵀ/w."""
+class Counts(Quotients):
+    """Counts whose expected values w (K, m), from `read`, give F = Σ ∇w∇wᵀ/w."""
 
     def __init__(
         self, parameters: Parameters, weights: Callable[[Array], Array]
     ) -> None:
         super().__init__(parameters)
         self.weights = weights
-        self.scale = 1.0
         self.fields = (weights,) if isinstance(weights, Field) else ()
         self.size = len(self.read(parameters.samples[:, :1]))
 
     def read(self, theta: Array) -> Array:
         return self.weights(theta).real.reshape(-1, theta.shape[1])
 
-    @cached_property
-    def near_zeros(self) -> Weights:
-        return Weights(
-            self.relative, self.parameters, probing_step(self.typical / self.scale)
-        )
-
-    def relative(self, theta: Array) -> Array:
-        return self.read(theta) / self.scale
-
-    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
-        """Σ ∇w∇wᵀ/w, with each term replaced by its limit where w touches zero."""
-        w = values / self.scale
-        slopes = slopes / self.scale
-        if self.smoothing is not None:  # no limit at a zero can be taken through noise
-            return self.scale * inner_products(
-                slopes / np.sqrt(np.where(w > 0, w, EMPTY))
-            )
-
-        # An empty weight must not blow up a slope that is only the rounding of others.
-        steepness = np.einsum("i,ikm,ikm->km", self.parameters.width**2, slopes, slopes)
-        unresolved = steepness < LEAST_SLOPE**2 * steepness.max(axis=0)
-        empty = (w <= 0) | ((w < EMPTY) & unresolved)
-        total = (steepness / np.where(empty, EMPTY, w)).sum(axis=0)
-        floored = (w <= 0) | (empty & (steepness > NEGLIGIBLE_SHARE * total * w))
-
-        replaced, limit = self.near_zeros.limits(theta, w, slopes, total, floored)
-        scores = slopes * (~replaced / np.sqrt(np.where(floored, EMPTY, w)))
-        return self.scale * (inner_products(scores) + limit)
-
     def exact_slopes(self, theta: Array) -> Array:
         slopes = exact_gradient(self.fields[0], theta).real
         return slopes.reshape(len(theta), -1, theta.shape[1])
 
+    def terms(self, values: Array, slopes: Array) -> tuple[Array, Array]:
+        return slopes, values
+
     @cached_property
     def amplitudes(self) -> list[Resolution]:
-        return [along_edges(Subject(self._amplitudes, cost=self.size), self.domain)]
+        def roots(theta: Array, cells: Array | None) -> Array:
+            return np.sqrt(self.read(theta).clip(0))
 
-    def _amplitudes(self, theta: Array, roots: Array | None) -> Array:
-        return np.sqrt(np.maximum(self.read(theta), 0))
+        return [along_edges(Subject(roots, cost=self.size), self.domain)]
 
     def smoothed(self, values: Array, fitted: Array) -> Array:
         """Near a zero a fit may fall below it, so the model's own weight is kept."""
-        return np.where(fitted > SIGNAL_TO_NOISE * self.noise[:, None], fitted, values)
+        return np.where(fitted > SIGNAL_TO_NOISE * self.noise, fitted, values)
 
-    def squared_distance(self, theta: Array, values: Array, change: Array) -> Array:
+    def squared_distance(self, values: Array, change: Array) -> Array:
         """That of Hellinger, which stays finite at a zero."""
-        w = np.maximum(values, 0)
-        root_change = change / (np.sqrt(w + np.abs(change)) + np.sqrt(w))
+        w = values.clip(0)
+        root_change = change / (np.sqrt(w + np.abs(change)) + np.sqrt(w) + TINY)
         return np.nansum((2 * root_change) ** 2, axis=0)
 
-    def expected(self, theta: Array) -> Array:
-        return np.maximum(self.finite(theta), 0)
-
-    def magnitudes(self, weights: Array) -> Array:
-        """The sizes (K, m) of the numbers whose rounding the weights inherit."""
-        return weights
+    def means(self, theta: Array, n: float = 1) -> Array:
+        """The expected counts (K, m) of n observations."""
+        return n * self.finite(theta).clip(0)
 
     def count_rounding(self, means: Array) -> Array:
         """By how many standard errors (m,) rounding may move mean counts (K, m)."""
-        return tallies.count_rounding(means, self.magnitudes(means))
+        shares = self.magnitudes(means) / np.sqrt(means + 1)
+        return EPSILON * np.linalg.norm(shares, axis=0)
 
     def require_testable(self, n: float) -> None:
         """Refuse an n at which rounding hides a standard error in most of Θ."""
-        rounding = self.count_rounding(n * np.maximum(self.typical, 0))
+        rounding = self.count_rounding(n * self.typical.clip(0))
         require_digits(np.median(rounding), n, TEST_ROUNDING)
 
-    def every_count(
-        self,
-        makers: Sequence[Callable],
-        request: SumRequest,
-        data: Callable,
-    ) -> Outcomes | None:
-        """The product of the makers' outcomes, unless rounding spoils their sum."""
-        rounding = self.count_rounding(request.n * self.expected(request.cover)).max()
-        found = product(makers, request, data) if rounding <= SUM_ROUNDING else None
-        return found and found._replace(rounding=rounding)
+    @abstractmethod
+    def likely_counts(self, means: Array, request: SumRequest) -> Outcomes | None:
+        """`outcomes` for means (K, m), with the counts (K, r) as their data."""
+
+    @abstractmethod
+    def drawn_counts(self, means: Array, n: float, draws: Draws) -> Array:
+        """Random counts (K, r) with these means."""
+
+    def summary(self, counts: Array) -> Array:
+        """Counts (K, r) as users get them."""
+        return plain(counts)
+
+    def counts(self, data: Any, n: float) -> Array:
+        """The counts (K, r) that have this summary."""
+        return whole(as_draws(data, (self.size,)), np.inf)
+
+    def outcomes(self, request: SumRequest) -> Outcomes | None:
+        means = self.means(request.cover, request.n)
+        rounding = self.count_rounding(means).max()
+        found = self.likely_counts(means, request) if rounding <= SUM_ROUNDING else None
+        if found is None:
+            return None
+
+        def data(rows: Array) -> Array:
+            summary = self.summary(found.data(rows))
+            return summary if request.every else self.for_test(summary, request.n)
+
+        return found._replace(data=data, rounding=rounding)
+
+    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
+        means = self.means(theta, n)
+        require_digits(self.count_rounding(means), n)
+        means = np.broadcast_to(means, (self.size, draws.count))
+        return self.summary(self.drawn_counts(means, n, draws))
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        counts = self.counts(data, n)
+        require_digits(self.count_rounding(counts), n)
+        return tallies.count_likelihood(counts, partial(self.means, n=n))
 
 
 class Poisson(Counts):
@@ -175,85 +165,50 @@ class Poisson(Counts):
 
     divisible = True
 
-    def __init__(self, parameters: Parameters, rates: object) -> None:
-        super().__init__(parameters, model_field(parameters, rates, "rates"))
+    def __init__(self, parameters: Parameters, rates: Field) -> None:
+        super().__init__(parameters, rates)
         largest = np.nan_to_num(np.abs(self.read(parameters.samples))).max(axis=0)
         self.scale = float(np.median(largest)) or 1.0
 
     def violations(self, values: Array) -> Iterator[Violation]:
         least = values.min(axis=0)
-        message = (
-            "A Poisson rate is negative at {place} ({value}). Check its formula, or "
-            "shrink the domain."
-        )
+        message = "A Poisson rate is negative at {place} ({value}). " + CHECK_FORMULA
         yield Violation(least < -1e-6 * INPUT_ROUNDING * self.scale, least, message)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """Σ_k (Π λ_t^w_t − Σ w_t λ_t)."""
-        rates = np.array([self.expected(theta) for theta in thetas])
+        rates = np.array([self.means(theta) for theta in thetas])
         return -deficits(rates, powers).sum(axis=1)
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = exp(−n Σ (Δ√λ)²/2)."""
-        roots = np.sqrt(n * self.expected(theta))
+        roots = np.sqrt(self.means(theta, n))
         return displaced_gram(roots, 2 * EPSILON * roots, columns)
 
+    @np.errstate(all="ignore")
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """For means a < b, the best test decides for a up to k = (b − a)/log(b/a)."""
         self.require_testable(n)
         if self.size > 1:
             return None
-        a, b = np.sort(
-            [n * self.expected(first)[0], n * self.expected(second)[0]], axis=0
-        )
+        a, b = np.sort([self.means(first, n)[0], self.means(second, n)[0]], axis=0)
         a = a * (1 - EPSILON)
         b = b * (1 + EPSILON)
-        found = normal_confusion(
-            2 * (b - a) / (np.sqrt(a) + np.sqrt(b) + LEAST_WEIGHT), a
-        )
+        found = normal_confusion(2 * (b - a) / (np.sqrt(a) + np.sqrt(b)), a)
         small = a < NORMAL_LIMIT
-        a = a[small]
-        b = b[small]
-        with np.errstate(all="ignore"):
-            k = np.floor(np.nan_to_num((b - a) / np.log1p((b - a) / a)))
-        found[small] = special.pdtrc(k, a) + special.pdtr(k, b)
+        k = np.floor(np.nan_to_num((b - a) / log_ratio(b, a)))[small]
+        found[small] = special.pdtrc(k, a[small]) + special.pdtr(k, b[small])
         return found
 
-    def outcomes(self, request: SumRequest) -> Outcomes | None:
-        cover = request.cover
-        n = request.n
+    def likely_counts(self, means: Array, request: SumRequest) -> Outcomes | None:
+        expected = partial(self.means, n=request.n)
+        return tallies.independent(tallies.poisson, means, expected, request)
 
-        def channel(index: int, seen: Array, request: SumRequest) -> Outcomes | None:
-            def mean(theta: Array) -> Array:
-                return n * self.expected(theta)[[index]]
+    def drawn_counts(self, means: Array, n: float, draws: Draws) -> Array:
+        return tallies.draw_poisson(means, draws)
 
-            return tallies.poisson(mean, seen, request)
-
-        makers = [
-            partial(channel, *pair) for pair in enumerate(n * self.expected(cover))
-        ]
-        return self.every_count(makers, request, lambda parts: plain(np.array(parts)))
-
-    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        n = request.n
-        means = n * self.expected(request.cover)[:, chosen]
-        require_digits(self.count_rounding(means), n)
-        counts = tallies.draw_poisson(means, draws)
-        return tallies.counted(counts, lambda theta: n * self.expected(theta))
-
-    def observed(self, data: Any, n: float) -> Outcomes:
-        counts = whole(as_data(data, n, self.size, "their total"), np.inf).sum(axis=0)
-        require_digits(self.count_rounding(counts[:, None]), n)
-        return tallies.counted(counts[:, None], lambda theta: n * self.expected(theta))
-
-    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
-        means = n * self.expected(theta)
-        require_digits(self.count_rounding(means), n)
-        return plain(tallies.draw_poisson(means.repeat(draws.count, axis=1), draws))
-
-    def likelihood(self, data: Any, n: float) -> Likelihood:
-        counts = whole(as_draws(data, (self.size,)), np.inf)
-        return tallies.count_likelihood(counts, lambda theta: n * self.expected(theta))
+    def as_draw(self, data: Any, n: float) -> Array:
+        return whole(as_data(data, n, self.size, "their total"), np.inf).sum(axis=1)
 
 
 class Categorical(Counts):
@@ -263,47 +218,44 @@ class Categorical(Counts):
 
     def violations(self, values: Array) -> Iterator[Violation]:
         least = values.min(axis=0)
-        total = values.sum(axis=0)
-        message = (
-            "A probability is negative at {place} ({value}). Check its formula, or "
-            "shrink the domain."
-        )
+        message = "A probability is negative at {place} ({value}). " + CHECK_FORMULA
         yield Violation(least < -INPUT_ROUNDING, least, message)
+        total = values.sum(axis=0)
         message = (
             "The probabilities sum to {value} at {place}, not to 1. List every "
             "outcome, and normalise."
         )
         yield Violation(np.abs(total - 1) > INPUT_ROUNDING, total, message)
 
-    def by_trial(self, theta: Array) -> Array:
-        """The probabilities (trials, results, m)."""
-        p = self.expected(theta).reshape(self.trials, -1, theta.shape[1])
-        return p / p.sum(axis=1, keepdims=True)
+    def by_trial(self, values: Array) -> Array:
+        """Values (K, m) as (trials, results, m)."""
+        return values.reshape(self.trials, -1, values.shape[1])
+
+    def means(self, theta: Array, n: float = 1) -> Array:
+        p = self.by_trial(super().means(theta))
+        return n * (p / p.sum(axis=1, keepdims=True)).reshape(self.size, -1)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """Σ_trials log Σ_k Π p_t^w_t."""
-        deficit = deficits(np.array([self.by_trial(theta) for theta in thetas]), powers)
-        return log_of_rest(deficit.sum(axis=2)).sum(axis=1)
+        p = np.array([self.by_trial(self.means(theta)) for theta in thetas])
+        return log_complement(deficits(p, powers).sum(axis=2)).sum(axis=1)
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = Π_trials (Σ √(pq))^n."""
-        p = self.by_trial(theta)
-        found = reduce(
-            joint_gram, (power_gram(root, n, columns) for root in np.sqrt(p))
-        )
-        if not isinstance(self, Bernoulli):
-            return found
-        # The chance of failure, 1 − p, inherits the absolute rounding of p.
-        moved = np.sqrt(p[:, 0] + EPSILON * p[:, 1]) - np.sqrt(p[:, 0])
-        return found._replace(rounding=found.rounding + n * (moved**2).sum(axis=0))
+        p = self.means(theta)
+        grams = (power_gram(root, n, columns) for root in self.by_trial(np.sqrt(p)))
+        found = reduce(joint_gram, grams)
+        moved = self.squared_distance(p, EPSILON * self.magnitudes(p)) / 4
+        return found._replace(rounding=found.rounding + n * moved)
 
+    @np.errstate(all="ignore")
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
         """With two results, the best test cuts the count where likelihoods cross."""
         self.require_testable(n)
         if self.trials > 1 or (n > 1 and self.size > 2):
             return None
-        p = self.by_trial(first)[0]
-        q = self.by_trial(second)[0]
+        p = self.means(first)
+        q = self.means(second)
         if n == 1:
             return np.minimum(p, q).sum(axis=0)
         rarer = (p + q).argmin(axis=0)
@@ -311,136 +263,85 @@ class Categorical(Counts):
         rounding = EPSILON * np.choose(rarer, self.magnitudes(np.maximum(p, q)))
         a = np.maximum(a - rounding, 0)
         b = np.minimum(b + rounding, 1)
-        sine = (b - a) / (np.sqrt(b * (1 - a)) + np.sqrt(a * (1 - b)) + LEAST_WEIGHT)
-        found = normal_confusion(2 * np.sqrt(n) * np.arcsin(np.minimum(sine, 1)), n * a)
+        sine = (b - a) / (np.sqrt(b * (1 - a)) + np.sqrt(a * (1 - b)))
+        found = normal_confusion(2 * np.sqrt(n) * np.arcsin(sine.clip(max=1)), n * a)
         small = n * a < NORMAL_LIMIT
-        a = a[small]
-        b = b[small]
-        with np.errstate(all="ignore"):
-            share = 1 / (1 + np.log1p((b - a) / a) / np.log1p((b - a) / (1 - b)))
-        k = np.clip(np.floor(n * np.nan_to_num(share)), 0, n - 1)
-        found[small] = special.betainc(k + 1, n - k, a)
-        found[small] += special.betaincc(k + 1, n - k, b)
+        share = 1 / (1 + log_ratio(b, a) / np.log1p((b - a) / (1 - b)))
+        k = np.clip(np.floor(n * np.nan_to_num(share)), 0, n - 1)[small]
+        found[small] = special.betainc(k + 1, n - k, a[small])
+        found[small] += special.betaincc(k + 1, n - k, b[small])
         return found
 
-    def summarise(self, counts: Array, single: bool = False) -> Array:
-        """The summary of counts (trials, results, r), or the `single` result."""
-        return counts[0].argmax(axis=0) if single else counts[0]
+    def likely_counts(self, means: Array, request: SumRequest) -> Outcomes | None:
+        if self.size != 2 * self.trials:
+            return tallies.multinomial(self.means, self.size, request)
+        seen = self.by_trial(means)
+        expected = partial(self.means, n=request.n)
+        return tallies.independent(tallies.binomial, seen, expected, request)
 
-    def unsummarise(self, data: Any, n: float) -> Array:
-        """The counts (size, r) that have this summary."""
-        counts = whole(as_draws(data, (self.size,)), n)
+    def drawn_counts(self, means: Array, n: float, draws: Draws) -> Array:
+        p = self.by_trial(means)
+        return tallies.draw_multinomial(n, p, draws).reshape(means.shape)
+
+    def counts(self, data: Any, n: float) -> Array:
+        counts = super().counts(data, n)
         if not np.allclose(counts.sum(axis=0), n, rtol=1e-12):
             raise InputError(f"data must be counts that sum to n = {n:g}.")
         return counts
 
-    def draw(self, theta: Array, n: float, draws: Draws) -> Array:
-        require_digits(self.count_rounding(n * self.expected(theta)), n)
-        p = self.by_trial(theta).repeat(draws.count, axis=2)
-        return self.summarise(tallies.draw_multinomial(n, p, draws))
+    def for_test(self, data: Array, n: float) -> Array:
+        """One observation is the number of its result."""
+        return data.reshape(self.size, -1).argmax(axis=0) if n == 1 else data
 
-    def likelihood(self, data: Any, n: float) -> Likelihood:
-        def means(theta: Array) -> Array:
-            return n * self.by_trial(theta).reshape(self.size, -1)
-
-        return tallies.count_likelihood(self.unsummarise(data, n), means)
-
-    def outcomes(self, request: SumRequest) -> Outcomes | None:
-        cover = request.cover
-        n = request.n
-
-        def trial(index: int, p: Array, request: SumRequest) -> Outcomes | None:
-            def chances(theta: Array) -> Array:
-                return self.by_trial(theta)[index]
-
-            if len(p) == 2:
-                return tallies.binomial(chances, p, request)
-            return tallies.multinomial(chances, len(p), request)
-
-        makers = [partial(trial, *pair) for pair in enumerate(self.by_trial(cover))]
-        return self.every_count(
-            makers,
-            request,
-            lambda parts: self.summarise(np.array(parts), n == 1 and not request.every),
-        )
-
-    def tallied(self, counts: Array, n: float) -> Outcomes:
-        """The outcomes with these counts (trials, results, outcomes)."""
-        flat = counts.reshape(self.size, -1)
-        require_digits(self.count_rounding(flat), n)
-
-        def means(theta: Array) -> Array:
-            return n * self.by_trial(theta).reshape(self.size, -1)
-
-        found = tallies.counted(flat, means)
-        return found._replace(
-            data=lambda rows: self.summarise(counts[..., rows], n == 1)
-        )
-
-    def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        p = self.by_trial(request.cover)[..., chosen]
-        return self.tallied(tallies.draw_multinomial(request.n, p, draws), request.n)
-
-    def observed(self, data: Any, n: float) -> Outcomes:
+    def as_draw(self, data: Any, n: float) -> Array:
         """From each observation's result, or from counts, which must sum to n."""
         given = np.ravel(data)
         if given.size == self.size and given.dtype.kind in "iuf" and given.sum() == n:
-            counts = whole(given, n)
-        else:
-            results = whole(as_data(data, n, 1), self.size - 1)
-            counts = np.bincount(results.ravel().astype(int), minlength=self.size)
-        return self.tallied(counts[None, :, None], n)
+            return given
+        results = whole(as_data(data, n, 1), self.size - 1)
+        return np.bincount(results.ravel().astype(int), minlength=self.size)
 
 
 class Bernoulli(Categorical):
     """Trials with two results. `read` gives 1 − p and p for each in turn."""
 
-    def __init__(self, parameters: Parameters, p: object) -> None:
-        super().__init__(parameters, model_field(parameters, p, "p"))
+    def __init__(self, parameters: Parameters, p: Field) -> None:
+        super().__init__(parameters, p)
         self.trials = self.size // 2
 
     def read(self, theta: Array) -> Array:
-        p = super().read(theta)
-        return np.stack([1 - p, p], axis=1).reshape(-1, theta.shape[1])
+        return _with_failures(super().read(theta), 1)
 
     def exact_slopes(self, theta: Array) -> Array:
-        slopes = super().exact_slopes(theta)
-        pairs = np.stack([-slopes, slopes], axis=2)
-        return pairs.reshape(len(theta), -1, theta.shape[1])
-
-    def spacing(self, values: Array) -> Array:
-        """1 − p has the error of p."""
-        return super().spacing(values[1::2]).repeat(2, axis=0)
+        return _with_failures(super().exact_slopes(theta), 0)
 
     def violations(self, values: Array) -> Iterator[Violation]:
-        low = values[1::2].min(axis=0)
-        high = values[1::2].max(axis=0)
-        message = (
-            "p is {value} at {place}, outside [0, 1]. Check its formula, or shrink the "
-            "domain."
-        )
-        yield Violation(
-            (low < -INPUT_ROUNDING) | (high > 1 + INPUT_ROUNDING),
-            np.where(low < -INPUT_ROUNDING, low, high),
-            message,
-        )
+        p = values[values.argmin(axis=0) | 1, np.arange(values.shape[1])]
+        message = "p is {value} at {place}, outside [0, 1]. " + CHECK_FORMULA
+        yield Violation(np.abs(p - 0.5) > 0.5 + INPUT_ROUNDING, p, message)
 
-    def magnitudes(self, weights: Array) -> Array:
+    def magnitudes(self, values: Array) -> Array:
         """1 − p has the rounding error of p."""
-        return np.maximum(weights, weights[1::2].repeat(2, axis=0))
+        return np.maximum(values, values[1::2].repeat(2, axis=0))
 
-    def summarise(self, counts: Array, single: bool = False) -> Array:
+    def summary(self, counts: Array) -> Array:
         """The number of successes."""
-        return plain(counts[:, 1])
+        return plain(counts[1::2])
 
-    def unsummarise(self, data: Any, n: float) -> Array:
-        wins = whole(as_draws(data, (self.trials,)), n)
-        return np.stack([n - wins, wins], axis=1).reshape(self.size, -1)
+    def counts(self, data: Any, n: float) -> Array:
+        return _with_failures(whole(as_draws(data, (self.trials,)), n), n)
 
-    def observed(self, data: Any, n: float) -> Outcomes:
+    for_test = Counts.for_test
+
+    def as_draw(self, data: Any, n: float) -> Array:
         given = as_data(data, n, self.trials, "the number of successes")
-        wins = whole(given, n if len(given) == 1 else 1).sum(axis=0)
-        return self.tallied(np.stack([n - wins, wins], axis=1)[..., None], n)
+        return whole(given, n if given.shape[1] == 1 else 1).sum(axis=1)
+
+
+def _with_failures(successes: Array, total: float) -> Array:
+    """Successes (..., trials, m), each after the failures that make up the total."""
+    pairs = np.stack([total - successes, successes], axis=-2)
+    return pairs.reshape(*successes.shape[:-2], -1, successes.shape[-1])
 
 
 def whole(values: Array, most: float) -> Array:

@@ -63,11 +63,10 @@ class DataAxis:
                 return np.log(y - self.low if np.isfinite(self.low) else self.high - y)
             return np.log((y - self.low) / (self.high - y))
 
-    def fitted(self, quantiles: Array) -> "DataAxis":
-        """The axis that is nearly linear across the positions u of typical data."""
-        y = self.data(quantiles)[0]
-        centre = float(np.median(y))
-        scale = float(4 * np.ptp(y))
+    def fitted(self, typical: Array) -> "DataAxis":
+        """The axis that is nearly linear across some typical data."""
+        centre = float(np.median(typical))
+        scale = float(4 * np.ptp(typical))
         # A centre of 0 keeps small data exact.
         return replace(self, centre=centre * (abs(centre) > scale), scale=scale)
 
@@ -77,30 +76,24 @@ class DataAxis:
         edges = np.hstack([own, np.tile(fixed_edges, (len(middle), 1))])
         return Panels.between(np.clip(edges, *self.limits))
 
-    def searches(self, theta: Array) -> Iterator[Panels]:
+    def searches(self, point: Array) -> Iterator[Panels]:
         """Ever finer panels over the whole axis.
 
-        They are graded toward 0 and the parameters, which often mark the mass.
+        They are graded toward 0 and the parameters (p, 1), which often mark the mass.
         """
-        whole = np.arange(self.limits[0], self.limits[1] + 1)
         steps = np.outer([-1, 1], 8.0 ** -np.arange(18)).ravel()
-        whole = np.append(whole[(np.abs(whole) <= FAR) | (whole % 20 == 0)], steps)
-        near = self.position(theta.T[:, :, None] * (1 + steps))
-        near = np.clip(near.reshape(theta.shape[1], -1), *self.limits)
-        panels = Panels.between(np.hstack([np.tile(whole, (len(near), 1)), near]))
-        return (panels.split(parts) for parts in (1, 16, 256))
+        marks = self.position(point * (1 + steps)).ravel()
+        even = np.append(np.arange(-FAR, FAR), np.linspace(-NEAR, NEAR, 71))
+        edges = np.concatenate([even, steps, marks]).clip(*self.limits)
+        return (Panels.between(edges[None]).split(parts) for parts in (1, 16, 256))
 
-
-def central_quantiles(mass: Integral) -> Array:
-    """The positions (3, m) below which 16%, 50% and 84% of each mass lie, roughly."""
-    panels = mass.panels
-    found = []
-    shares = np.maximum(mass.series[0, 0], 0) * (panels.high - panels.low)
-    for owner in range(mass.value.shape[1]):
-        own = np.flatnonzero(panels.owners == owner)
-        own = own[np.argsort(panels.low[own])]
-        below = np.cumsum(shares[own])
-        ends = np.column_stack([panels.low[own], panels.high[own]]).ravel()
-        levels = np.column_stack([below - shares[own], below]).ravel()
-        found.append(np.interp(np.array([0.16, 0.5, 0.84]) * below[-1], levels, ends))
-    return np.array(found).T
+    def central_data(self, mass: Integral) -> Array:
+        """The data (3, m) beyond which 16%, 50% and 84% of each mass lie, roughly."""
+        owners, low, high = mass.panels
+        order = np.lexsort((low, owners))
+        shares = (mass.by_panel[0] / mass.value[0, owners])[order]
+        # The distribution functions, one on top of the other.
+        levels = np.append(0, np.cumsum(shares)).repeat(2)[1:-1]
+        ends = np.column_stack([low, high])[order].ravel()
+        wanted = np.add.outer([0.16, 0.5, 0.84], np.arange(mass.value.shape[1]))
+        return self.data(np.interp(wanted, levels, ends))[0]

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from femprior.arrays import EPSILON, INPUT_ROUNDING, Array, upper_triangle
+from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array
+from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import (
-    NOT_REGULAR,
-    BoundModel,
-    Violation,
-    in_batches,
-)
-from femprior.models.counts import Categorical, deficits, log_of_rest
+from femprior.models.base import BoundModel, Violation, in_batches
+from femprior.models.counts import Categorical, deficits
+from femprior.models.data_axis import DataAxis
 from femprior.models.families import TEST_ROUNDING, require_digits
-from femprior.models.gram import Gram, power_gram
+from femprior.models.fits import PiecewiseFit, exponents
+from femprior.models.gram import Gram, log_complement, power_gram
 from femprior.models.mass import (
     COARSE_TOL,
+    FINE_TOL,
     NEGLIGIBLE_CHANCE,
+    NO_MASS,
     TOL,
     LocatedDensity,
     occupied,
@@ -38,23 +38,22 @@ from femprior.models.outcomes import (
     as_draws,
     log_or_zero,
     no_summary,
-    summary,
 )
-from femprior.models.panels import Integral, Panels, covering, integrate, roughness
-from femprior.models.table import FisherTable
-from femprior.resolution.subject import Subject
+from femprior.models.panels import (
+    INSET,
+    Integral,
+    Panels,
+    covering,
+    integrate,
+    lobatto,
+    roughness,
+)
+from femprior.resolution.subject import Subject, real_rows
 
-# The search for jumps keeps this share of Θ from its ends, where a density may shrink
-# to a point.
-MARGIN = 1e-6
 # Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if
 # it has a moving jump, and by about 215 if it has a moving edge of finite slope, whose
 # information is infinite.
 REGULAR_RATIO = 236
-# A formula is enclosed at so many values of the data.
-ENCLOSED_DATA = 9
-# A density is checked for a moving edge at so many points of Θ.
-EDGE_POINTS = 256
 # Data are drawn from a histogram with so many bins in each panel. Its distribution
 # function errs by about the inverse square.
 BINS = 1024
@@ -63,29 +62,65 @@ BINS = 1024
 class DensityModel(LocatedDensity):
     """Information, overlaps and outcomes, as integrals over the panels with mass."""
 
-    size = 256
     overlap_tol = TOL / 10
 
     def __init__(
         self,
         parameters: Parameters,
         pdf: Callable[[Array], Array],
-        low: float,
-        high: float,
+        axis: DataAxis,
         formula: Formula | None,
     ) -> None:
         """The `formula`, if there is one, is the pdf in the data and parameters."""
-        super().__init__(parameters, pdf, low, high)
+        super().__init__(parameters, pdf, axis)
         self.formula = formula
         self.derivative = formula and formula.derivative(
             range(1, 1 + self.domain.dimension)
         )
 
+    def over_mass(
+        self, f: Callable, theta: Array, tol: float, floor: float = 0.0
+    ) -> Integral:
+        """The integrals of f over the data. Its first component must be p(y|θ)."""
+        nodes = 21 if tol < COARSE_TOL else 13
+
+        def over(panels: Panels) -> Integral:
+            count = theta.shape[1]
+            return integrate(f, panels, count, tol, floor=floor, nodes=nodes, crowd=64)
+
+        found = over(self.guess(theta))
+        if (np.abs(found.value[0] - 1) > INPUT_ROUNDING + 3 * found.error[0]).any():
+            found = over(self.mass(theta).panels)
+        return found
+
+    def _inside(self, theta: Array) -> Array:
+        """The points, moved off the box around Θ, where a density may degenerate."""
+        margins = INSET * np.outer([1, -1], self.parameters.width)
+        inner = theta.clip(*(self.domain.bounds + margins)[..., None])
+        movable = self.domain.contains(inner) & self.domain.contains(theta)
+        return np.where(movable, inner, theta)
+
+    def signature(self, theta: Array) -> Array:
+        """Some moments of the distribution, and ∫p² to follow a narrow one's shape."""
+        theta = self._inside(theta)
+        middle = np.median(self.quantiles)
+        width = np.ptp(self.quantiles)
+
+        def terms(owners: Array, u: Array) -> Array:
+            p = self.along(u, theta[:, owners])
+            z = (u - middle) / width
+            near = p * np.exp(-(z**2))
+            return np.array(
+                [near * (2 + z), near, near * (2 + np.sin(7 * z)), near * p * width]
+            )
+
+        panels = occupied(self.mass(theta))
+        return integrate(terms, panels, theta.shape[1], TOL, crowd=64).value
+
     @cached_property
     def subject(self) -> Subject:
-        """Its moments. A formula is enclosed at some typical data."""
-        u = np.quantile(self.quantiles, np.linspace(0, 1, ENCLOSED_DATA))
-        data, _ = self.axis.data(u)
+        """Its moments. A formula is enclosed at nine typical data."""
+        data, _ = self.axis.data(np.quantile(self.quantiles, np.linspace(0, 1, 9)))
         values, slopes = (
             (partial(_enclosed, f, data),) if f else ()
             for f in (self.formula, self.derivative)
@@ -103,56 +138,116 @@ class DensityModel(LocatedDensity):
             return None
         _, probabilities = self.discretised(SumRequest(self.parameters.samples, 1))
         counts = Categorical(self.parameters, probabilities)
+        counts.copies = self.copies
         counts.validate()
         return counts
 
     def require_precise(self, n: float) -> None:
         super().require_precise(n)
         if self.binned is not None:
-            self.binned.require_precise(n * self.copies)
+            self.binned.require_precise(n)
 
-    def fisher(self, theta: Array) -> Array:
-        """Each value costs a quadrature, so a box with p ≤ 2 gets a table."""
+    def require_regular(self) -> None:
+        """Over a short step h, 1 − ∫√(pq) must shrink like h².
+
+        That is checked in every panel on which the moments are smooth.
+        """
         if self.binned is not None:
-            return self.binned.fisher(theta)
-        if not self.domain.is_box or self.domain.dimension > 2:
-            return super().fisher(theta)
-        with np.errstate(all="ignore"):
-            return in_batches(self.table, theta, 1)
+            # An edge that moves past the fixed data makes their probabilities jump.
+            self.binned.require_regular()
+            return
+        super().require_regular()
+        panels = self.resolution.partition.panels.of(self.resolution.edges)
+        panels = panels[panels.finest <= max(1e-5, panels.finest.min())]
+        count = -(-self.parameters.samples.shape[1] // len(panels))
+        places = (np.arange(count)[:, None] + 1 / np.e) / count
+
+        def points(steps: Array) -> Array:
+            theta = panels.at(places + steps.reshape(-1, len(panels)))
+            return self._inside(theta.reshape(len(theta), -1))
+
+        def distance(steps: Array) -> Array:
+            pairs = np.array([points(-steps), points(steps)])
+            return self._deficits(pairs, np.array([[0.5, 0.5]]), 10 * FINE_TOL)[0]
+
+        # Shorten the steps until the distance is about 1e-9, as far as θ has digits.
+        steps = np.full(count * len(panels), 1e-4)
+        steps *= np.sqrt(1e-9 / distance(steps).clip(1e-9, 1e-3))
+        steps = steps.clip(np.tile(16 * panels.finest, count), places.min())
+        far = distance(steps)
+        edge = (far > 1e-18) & (far < REGULAR_RATIO * distance(steps / 16))
+        message = (
+            "The model is not regular: near {place} its density has an edge that moves "
+            f"with θ, {self.irregular_remedy}"
+        )
+        self.refuse(points(0 * steps), Violation(edge, far, message))
 
     @cached_property
-    def table(self) -> FisherTable:
-        return FisherTable(
-            partial(BoundModel.fisher, self), self.moments, self.domain.bounds
-        )
+    def _faint(self) -> Array:
+        """The score (p,) of a change in θ across Θ that the moments hardly show."""
+        change = min(self.resolution.scales.spread.max(), 1)
+        return TOL * max(change, TOL) / self.parameters.width
+
+    @np.errstate(all="ignore")
+    def fisher(self, theta: Array) -> Array:
+        if self.binned is not None:
+            return self.binned.fisher(theta)
+        if not self.domain.is_box or self.domain.dimension > MAX_MESHED:
+            return super().fisher(theta)
+        return in_batches(self._looked_up, theta, len(theta) ** 2)
+
+    @cached_property
+    def _table(self) -> PiecewiseFit:
+        """Each F costs a quadrature, so it is fitted where it is asked for often.
+
+        The moments must be fitted too, and the nodes reach the corners of each box. So
+        no steep stretch hides between two nodes.
+        """
+        p = self.domain.dimension
+        unit, _ = lobatto(exponents(p).max() + 4)
+        nodes = unit[np.indices([len(unit)] * p).reshape(p, -1)]
+        noise = self.resolution.noise[:, None]
+
+        def rows(theta: Array) -> Array:
+            fisher = BoundModel.fisher(self, theta).reshape(p * p, -1)
+            return np.vstack([fisher, self._signature(theta)])
+
+        def accepts(fitted: Array, misfit: Array, halvings: int) -> Array:
+            share, _ = self._misfit_share(fitted, misfit)
+            return (share <= TOL / 4) & (misfit[p * p :] <= noise).all()
+
+        entries = p * p + len(noise)
+        return PiecewiseFit(rows, entries, self.domain, nodes, accepts, nodes.shape[1])
+
+    def _misfit_share(self, fitted: Array, misfit: Array) -> tuple[Array, Array]:
+        """The misfit (m,) of F's rows, relative to a diagonal (p, m), and that one."""
+        p = self.domain.dimension
+        diagonal = np.abs(fitted[: p * p : p + 1]) + self._faint[:, None] ** 2 / TOL
+        scales = np.sqrt(diagonal)
+        shares = misfit[: p * p].reshape(p, p, -1) / scales / scales[:, None]
+        return shares.max(axis=(0, 1)), diagonal
+
+    def _looked_up(self, theta: Array) -> Array:
+        """F from the table, with its error added; or else by quadrature."""
+        p = len(theta)
+        fit = self._table(theta)
+        share, diagonal = self._misfit_share(fit.values, fit.misfit)
+        fisher = fit.values[: p * p].reshape(p, p, -1)
+        fisher += np.eye(p)[..., None] * (2 * p * share * diagonal)
+        if not fit.accepted.all():
+            fisher[..., ~fit.accepted] = super().fisher(theta[:, ~fit.accepted])
+        return fisher
 
     def information(self, theta: Array) -> Array:
         """F = ∫ ∇p∇pᵀ/p dy, with any error beyond the tolerance added."""
         p, m = theta.shape
-        rows, columns = upper_triangle(p)
+        rows, columns = np.triu_indices(p)
 
         def terms(owners: Array, u: Array) -> Array:
-            y, stretch = self.axis.data(u)
-            points = np.vstack([theta[:, owners], y])
-            density = self.at(y, points[:p])
-            if self.derivative is None:
-                slopes = gradient(
-                    lambda near: self.at(near[p:], near[:p]),
-                    points,
-                    self.domain,
-                    density,
-                )
-            else:
-                slopes = np.nan_to_num(
-                    self.derivative(y, *points[:p]).real, posinf=0, neginf=0
-                )
-            slopes = slopes * np.where(
-                density > 1e-290, np.sqrt(stretch) / np.sqrt(density), 0
-            )
-            return slopes[rows] * slopes[columns]
+            scores = self._scores(u, theta[:, owners])
+            return scores[rows] * scores[columns]
 
-        width = self.parameters.width
-        floor = TOL**3 / (width[rows] * width[columns])[:, None]
+        floor = (self._faint[rows] * self._faint[columns])[:, None]
         panels = occupied(self.mass(theta))
         found = integrate(terms, panels, m, TOL, floor=floor, crowd=64)
         excess_error = np.maximum(found.error - 16 * TOL * found.value, 0)
@@ -161,135 +256,76 @@ class DensityModel(LocatedDensity):
         fisher[rows, columns] = fisher[columns, rows] = entries
         return fisher
 
-    def moments(self, theta: Array) -> Array:
-        """Some moments of the distribution, and ∫p² to follow a narrow one's shape."""
-        middle = np.median(self.quantiles)
-        width = np.ptp(self.quantiles)
+    def _scores(self, u: Array, theta: Array) -> Array:
+        """∇p/√p (p, q, m) for the density per unit of u, at positions (q, m)."""
+        y, stretch = self.axis.data(u)
+        density = self.at(y, theta)
+        factor = np.where(density > 1e-290, np.sqrt(stretch) / np.sqrt(density), 0)
+        if self.derivative is not None:
+            slopes = self.derivative(y, *theta).real
+            return np.nan_to_num(slopes, posinf=0, neginf=0) * factor
 
-        def terms(owners: Array, u: Array) -> Array:
-            p = self.along(u, theta[:, owners])
-            z = (u - middle) / width
-            near = p * np.exp(-(z**2))
-            return np.array(
-                [near * (2 + z), near, near * (2 + np.sin(7 * z)), near * p * width]
-            )
+        # Scaled so, a far tail need not be differentiated to many digits.
+        def scaled(points: Array) -> Array:
+            own_y, own_factor = np.vsplit(points[len(theta) :], 2)
+            return self.at(own_y, points[: len(theta)]) * own_factor
 
-        return integrate(terms, occupied(self.mass(theta)), theta.shape[1], TOL).value
-
-    def signature(self, theta: Array) -> Array:
-        """The moments, just inside Θ."""
-        margins = MARGIN * np.outer([1, -1], self.parameters.width)
-        low, high = (self.domain.bounds + margins)[..., None]
-        inner = theta.clip(low, high)
-        movable = self.domain.contains(inner) & self.domain.contains(theta)
-        return self.moments(np.where(movable, inner, theta))
-
-    def require_regular(self) -> None:
-        """Over a short step h, 1 − ∫√(pq) must be hᵀFh/8, and shrink like h²."""
-        if self.binned is not None:
-            # An edge that moves past the fixed data makes their probabilities jump.
-            self.binned.require_regular()
-            return
-        theta = self.domain.sample(EDGE_POINTS)
-        random = np.random.default_rng(0).standard_normal(theta.shape)
-        direction = self.parameters.width[:, None] * random
-        step = 1e-4 * direction
-        inside = self.domain.contains(theta + step)
-        theta = theta[:, inside]
-        step = step[:, inside]
-
-        def distance(step: Array) -> Array:
-            pairs = np.array([theta, theta + step])
-            return self.overlap_deficits(pairs, np.array([[0.5, 0.5]]), 1e-13)[0]
-
-        # Shorten the steps until the distance is about 1e-9.
-        step = step * np.sqrt(1e-9 / np.clip(distance(step), 1e-9, 1e-3))
-        far = distance(step)
-        near = distance(step / 16)
-        fisher = super().fisher(theta + step / 2)
-        expected = np.einsum("im,ijm,jm->m", step, fisher, step) / 8
-        edge = (far > 1e-18) & ((far < REGULAR_RATIO * near) | (far > 1.001 * expected))
-        message = (
-            "The model is not regular: near {place} its density has an edge that moves "
-            "with θ, "
-        )
-        self.refuse(Violation(edge, far, message + NOT_REGULAR), theta)
-        super().require_regular()
-
-    def over_mass(
-        self, f: Callable, theta: Array, tol: float, floor: Array | float
-    ) -> tuple[Array, Array]:
-        """The integrals of f and their errors, over the data where p(y|θ) has mass.
-
-        That density must be the first component of f.
-        """
-        nodes = 21 if tol < COARSE_TOL else 13
-
-        def over(panels: Panels) -> Integral:
-            count = theta.shape[1]
-            return integrate(f, panels, count, tol, floor=floor, nodes=nodes, crowd=64)
-
-        found = over(self.guess(theta))
-        if (np.abs(found.value[0] - 1) > INPUT_ROUNDING + 3 * found.error[0]).any():
-            found = over(self.mass(theta).panels)
-        return found.value, found.error
+        points = np.vstack([theta, y, factor])
+        enough = (self._faint @ self.parameters.width) / 100
+        return gradient(scaled, points, self.domain, density * factor, enough=enough)
 
     def coarse(self) -> BoundModel:
         coarse = copy(self)
         coarse.overlap_tol = COARSE_TOL
         return coarse
 
-    def overlap_deficits(self, thetas: Array, powers: Array, tol: float) -> Array:
+    def _deficits(self, thetas: Array, powers: Array, tol: float) -> Array:
         """1 − the overlaps (rows, m), integrated on the panels of θ_0.
 
         Mass beyond those panels overlaps with nothing. A row may vanish but for
         rounding, so a distance that sets its scale is added to it during quadrature.
         """
         count = len(thetas)
-        rows = len(powers)
-        complex_powers = np.iscomplexobj(powers)
 
         def terms(owners: Array, u: Array) -> Array:
             y, stretch = self.axis.data(u)
             p = np.array([self.at(y, theta[:, owners]) for theta in thetas]) * stretch
-            deficit = deficits(p, powers)
-            apart = ((p[1:] - p[0]) ** 2 / (np.abs(p[1:] + p[0]) + 1e-300)).sum(0) / 8
-            imaginary = deficit.imag + apart if complex_powers else p[:0]
-            return np.concatenate([p, [apart], deficit.real + apart, imaginary])
+            apart = ((p[1:] - p[0]) ** 2 / (np.abs(p[1:] + p[0]) + TINY)).sum(0) / 8
+            rows = real_rows(deficits(p, powers).reshape(len(powers), -1))
+            return np.concatenate([p, [apart], rows.reshape(-1, *u.shape) + apart])
 
-        value, error = self.over_mass(terms, thetas[0], tol, 1e-24)
+        value, error, *_ = self.over_mass(terms, thetas[0], tol, NO_MASS / 100)
         masses = value[:count]
         incomplete = masses < 1 - 10 * (INPUT_ROUNDING + error[:count])
-        beyond = np.where(incomplete, 1 - masses, 0)
         # Overlaps with a negative power may diverge, so their error counts upward.
-        singular = powers[:, :1].real < 0
-        margin = np.where(singular, error[count + 1 :][:rows], 0)
+        margin = np.where(powers[:, :1].real < 0, error[count + 1 :][: len(powers)], 0)
         with np.errstate(invalid="ignore"):
-            deficit = value[count + 1 :] - value[count]
-            if complex_powers:
-                deficit = deficit[:rows] + 1j * deficit[rows:]
-            deficit = deficit + powers @ beyond - margin
+            deficit, imaginary = np.split(
+                value[count + 1 :] - value[count], [len(powers)]
+            )
+            if len(imaginary):
+                deficit = deficit + 1j * imaginary
+            deficit = deficit + powers @ (incomplete * (1 - masses)) - margin
         return np.where(np.isnan(deficit), -np.inf, deficit)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         size = self.size * (len(thetas) + len(powers))
-        deficit = partial(self.overlap_deficits, powers=powers, tol=self.overlap_tol)
-        return log_of_rest(in_batches(deficit, thetas, size // 16))
+        deficit = partial(self._deficits, powers=powers, tol=self.overlap_tol)
+        return log_complement(in_batches(deficit, thetas, size // 16))
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = (∫ √(pq))^n, from the Legendre series of each √p on common panels.
 
         The tails of the series and any missing mass count n times in its error.
         """
-        tol = float(np.clip(100 * TOL / max(n, 1), 1e-14, TOL))
+        tol = float(np.clip(100 * TOL / max(n, 1), FINE_TOL, TOL))
         evaluations = 0
 
         def roots(_: Array, u: Array) -> Array:
             nonlocal evaluations
             evaluations += u.size * theta.shape[1]
-            y, stretch = self.axis.data(u.reshape(-1, 1))
-            p = self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)
-            return np.sqrt(p.clip(0) * stretch).T.reshape(-1, *u.shape)
+            p = self.along(u.reshape(-1, 1), theta)
+            return np.sqrt(p.clip(0)).T.reshape(-1, *u.shape)
 
         def expand(panels: Panels) -> tuple[Integral, Array]:
             common = covering(panels.low, panels.high, panels.high - panels.low)
@@ -314,8 +350,8 @@ class DensityModel(LocatedDensity):
                 p, q = (self.along(u, theta[:, owners]) for theta in pairs)
                 return np.array([p, np.minimum(p, q)])
 
-            value, error = self.over_mass(terms, pairs[0], TOL / 10, TOL / 10)
-            return value[1] - error[1]
+            found = self.over_mass(terms, pairs[0], TOL / 10, TOL / 10)
+            return found.value[1] - found.error[1]
 
         require_digits(EPSILON * np.sqrt(n), n, TEST_ROUNDING)
         if n != 1:
@@ -328,7 +364,7 @@ class DensityModel(LocatedDensity):
         """Quadrature nodes y (K,) for a request, and their probabilities θ → (K, m)."""
         cover = request.cover[:, :: request.cover.shape[1] // 512 + 1]
         owners, low, high = occupied(
-            self.mass(cover), min(1e-14, NEGLIGIBLE_CHANCE / request.n)
+            self.mass(cover), min(FINE_TOL, NEGLIGIBLE_CHANCE / request.n)
         )
         width = np.ptp(self.quantiles, axis=0).min()
         # Kinks and edges that move with θ are everywhere, so only those of the first
@@ -337,48 +373,33 @@ class DensityModel(LocatedDensity):
         finest = np.clip(spread / 128, width / (16 * request.n), width / 4)
         panels = covering(low, high, np.maximum(high - low, finest * (owners > 0)))
         u, weights = panels.gauss(round(12 * 1.5**request.level))
-        y, stretch = self.axis.data(u)
 
         def probabilities(theta: Array) -> Array:
-            p = self.at(np.broadcast_to(y[:, None], (len(y), theta.shape[1])), theta)
-            p = np.maximum(p, 0) * (weights * stretch)[:, None]
-            return p / np.maximum(p.sum(axis=0), 1e-300)
+            p = self.along(u[:, None], theta).clip(0) * weights[:, None]
+            return p / (p.sum(axis=0) + TINY)
 
-        return y, probabilities
+        return self.axis.data(u)[0], probabilities
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
         if request.every:
             return None
         y, probabilities = self.discretised(request)
         found = tallies.multinomial(probabilities, len(y), request)
-        data = summary(y[None]) if request.n == 1 else no_summary
-        return found and found._replace(data=data)
+        return found and found._replace(data=y.take if request.n == 1 else no_summary)
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
+        """Counts at the nodes of a quadrature, whose cost does not grow with n."""
+        n = request.n
+        require_digits(EPSILON * np.sqrt(n), n)
         y, probabilities = self.discretised(request)
-        require_digits(EPSILON * np.sqrt(request.n), request.n)
         p = probabilities(request.cover)[None, :, chosen]
-        counts = tallies.draw_multinomial(request.n, p, draws)[0]
-        found = tallies.counted(counts, lambda theta: request.n * probabilities(theta))
-        data = summary(y[None, counts.argmax(axis=0)]) if request.n == 1 else no_summary
-        return found._replace(data=data)
+        counts = tallies.draw_multinomial(n, p, draws)[0]
+        found = tallies.count_likelihood(counts, lambda theta: n * probabilities(theta))
+        data = y[counts.argmax(axis=0)].take if n == 1 else no_summary
+        return Outcomes(np.zeros(draws.count), found.table, data)
 
-    def observed(self, data: Any, n: float) -> Outcomes:
-        y = as_data(data, n, 1)
-        if ((y < self.axis.low) | (y > self.axis.high)).any():
-            raise InputError(
-                f"data must lie in the support ({self.axis.low:g}, {self.axis.high:g})."
-            )
-
-        def total(theta: Array) -> Array:
-            p = self.at(np.broadcast_to(y, (len(y), theta.shape[1])), theta)
-            return log_or_zero(p).sum(axis=0)
-
-        def likelihood(theta: Array) -> Callable[[Array], Array]:
-            table = in_batches(total, theta, len(y))[None]
-            return lambda rows: table[rows]
-
-        return Outcomes(np.zeros(1), likelihood, summary(y))
+    def as_draw(self, data: Any, n: float) -> Array:
+        return as_data(data, n, 1)[0]
 
     def draw(self, theta: Array, n: float, draws: Draws) -> Array:
         """By inverting the distribution function."""
@@ -392,6 +413,10 @@ class DensityModel(LocatedDensity):
 
     def likelihood(self, data: Any, n: float) -> Likelihood:
         y = as_draws(data, (int(n),))
+        if ((y < self.axis.low) | (y > self.axis.high)).any():
+            raise InputError(
+                f"data must lie in the support ({self.axis.low:g}, {self.axis.high:g})."
+            )
 
         def paired(rows: Array, theta: Array) -> Array:
             def total(chosen: Array) -> Array:

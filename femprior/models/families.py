@@ -73,20 +73,17 @@ class Family(ABC):
         return table
 
     def likelihood(
-        self,
-        statistics: Array,
-        means: Callable[[Array], Array],
-    ) -> Callable[[Array], Table]:
-        """`Outcomes.likelihood` for statistics (outcomes, D) and means(θ) (D, m)."""
-        return lambda theta: self.table(statistics, means(theta).T)
+        self, statistics: Array, means: Callable[[Array], Array]
+    ) -> Likelihood:
+        """That of statistics (outcomes, D), whose means(θ) are (D, m)."""
 
-    def of_data(self, statistics: Array, means: Callable[[Array], Array]) -> Likelihood:
-        """The same as a `Likelihood`."""
+        def table(theta: Array) -> Table:
+            return self.table(statistics, means(theta).T)
 
         def paired(rows: Array, theta: Array) -> Array:
             return -self.deviance(statistics[rows], means(theta).T)
 
-        return Likelihood(len(statistics), self.likelihood(statistics, means), paired)
+        return Likelihood(len(statistics), table, paired)
 
 
 def log_ratio(a: Array, b: Array) -> Array:
@@ -117,9 +114,7 @@ def normal_confusion(distance: Array, variance: Array | float) -> Array:
 
 
 def require_digits(
-    rounding: Array | float,
-    n: float,
-    most: float = SUM_ROUNDING,
+    rounding: Array | float, n: float, most: float = SUM_ROUNDING
 ) -> None:
     """Refuse if rounding moves the data's mean by more than `most` standard errors."""
     if (largest := np.max(rounding)) > most:

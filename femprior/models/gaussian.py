@@ -1,6 +1,7 @@
 """Normal models. A complex one is the real one of twice the size, √2·(Re y, Im y)."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -38,118 +39,100 @@ NO_SIGNAL = 1e-7
 
 
 class Normal(Explicit):
-    """What all normal models share.
+    """What all normal models share. The `spread` is their sigma or covariance.
 
     The covariance is kept in B blocks of size b: d blocks of size 1, or one of size d.
     """
 
-    def __init__(
-        self, parameters: Parameters, mean: Field, spread: Field, kind: str
-    ) -> None:
+    def __init__(self, parameters: Parameters, mean: Field, spread: Field) -> None:
         super().__init__(parameters)
         self.mean_field = mean
-        self.spread = spread
-        self.kind = kind
+        self.noise_field = spread
         self.fields = (mean, spread)
-        self.full = kind == "covariance" and len(spread.shape) == 2
-        self.complex = any(
-            np.iscomplexobj(field(parameters.samples))
-            for field in (mean, spread)[: 1 + self.full]
+        self.is_sigma = spread.what == "sigma"
+        self.full = not self.is_sigma and len(spread.shape) == 2
+        self.complex = np.iscomplexobj(mean(parameters.samples)) or (
+            self.full and np.iscomplexobj(spread(parameters.samples))
         )
-        counts = (
-            int(np.prod(mean.shape)),
-            spread.shape[0] if self.full else int(np.prod(spread.shape)),
-        )
+        sides = spread.shape if self.full else (prod(spread.shape),)
+        counts = {prod(mean.shape), *sides}
         self.entries = max(counts)
-        if set(counts) - {1, self.entries} or (
-            self.full and spread.shape != (self.entries,) * 2
-        ):
+        if counts - {1, self.entries} or (self.full and min(sides) < self.entries):
             raise InputError(
-                f"mean has shape {mean.shape} and {kind} has shape {spread.shape}. For "
-                "d observations give d means, and one sigma, d of them, or a d × d "
-                "covariance."
+                f"mean has shape {mean.shape} and {spread.what} has shape "
+                f"{spread.shape}. For d observations give d means, and one sigma, d of "
+                "them, or a d × d covariance."
             )
         self.d = self.size = self.entries * (1 + self.complex)
+        self.data_type = complex if self.complex else float
 
     def as_real(self, y: Array) -> Array:
+        """Values (entries, ...) as real ones (d, ...)."""
         return np.sqrt(2) * np.concatenate([y.real, y.imag]) if self.complex else y
 
     def as_given(self, y: Array) -> Array:
+        """The inverse of `as_real`."""
         if not self.complex:
             return y
         return (y[: self.entries] + 1j * y[self.entries :]) / np.sqrt(2)
 
-    def mean(self, theta: Array) -> Array:
-        return self.as_mean(self.mean_field(theta))
-
-    def as_mean(self, given: Array) -> Array:
-        """The real mean (d, m) for values of the user's field, or for their slopes."""
+    def _as_entries(self, given: Array) -> Array:
+        """A user's field, or its slopes on one axis, as (entries, m)."""
         m = given.shape[-1]
-        return self.as_real(np.broadcast_to(given.reshape(-1, m), (self.entries, m)))
+        return np.broadcast_to(given.reshape(-1, m), (self.entries, m))
+
+    def mean(self, theta: Array) -> Array:
+        """The real mean (d, m)."""
+        return self.as_real(self._as_entries(self.mean_field(theta)))
 
     def mean_slopes(self, theta: Array) -> Array:
-        return np.array(
-            [self.as_mean(slope) for slope in exact_gradient(self.mean_field, theta)]
-        )
+        slopes = exact_gradient(self.mean_field, theta)
+        return np.array([self.as_real(self._as_entries(slope)) for slope in slopes])
 
     def covariance(self, theta: Array) -> Array:
         """The blocks (m, B, b, b). A negative sigma gives a negative variance."""
-        given = self.spread(theta)
-        return self.as_blocks(given * np.abs(given) if self.kind == "sigma" else given)
+        given = self.noise_field(theta)
+        return self.as_blocks(given * np.abs(given) if self.is_sigma else given)
 
     def as_blocks(self, variances: Array) -> Array:
         """The blocks for variances, or a matrix, in the shape of the user's field."""
-        if self.full:
-            c = np.moveaxis(variances, -1, 0)
-            if self.complex:
-                c = np.block([[c.real, -c.imag], [c.imag, c.real]])
-            return c[:, None]
-        m = variances.shape[-1]
-        variances = np.broadcast_to(variances.real.reshape(-1, m), (self.entries, m))
-        return np.tile(variances.T, 1 + self.complex)[..., None, None]
+        if not self.full:
+            rows = self._as_entries(variances.real).T
+            return np.tile(rows, 1 + self.complex)[..., None, None]
+        c = np.moveaxis(variances, -1, 0)[:, None]
+        return np.block([[c.real, -c.imag], [c.imag, c.real]]) if self.complex else c
 
     def covariance_violations(self, c: Array) -> Iterator[Violation]:
-        size = np.sqrt(np.abs(np.einsum("mkaa->mka", c)))
-        unit = np.nan_to_num(
-            c / size[..., None] / size[..., None, :], posinf=2, neginf=-2
-        )
-        skew = np.abs(unit - unit.swapaxes(2, 3)).max(axis=(1, 2, 3))
+        if not self.full:
+            least = c.min(axis=(1, 2, 3))
+            shown = -np.sqrt(np.abs(least)) if self.is_sigma else least
+            message = " is negative at {place} ({value}). It must be positive."
+            yield Violation(least < 0, shown, self.noise_field.what + message)
+            return
+        size = np.sqrt(np.abs(np.einsum("mkaa->mka", c)))[..., None]
+        correlation = np.nan_to_num(c / size / size.mT, posinf=2, neginf=-2)
+        skew = np.abs(correlation - correlation.mT).max(axis=(1, 2, 3))
         message = (
             "covariance is not symmetric (Hermitian) at {place}, by {value}. Check its "
             "off-diagonal terms."
         )
         yield Violation(skew > INPUT_ROUNDING, skew, message)
-        if self.full:
-            least = np.linalg.eigvalsh(unit)[:, 0, 0]
-            message = (
-                "covariance is not positive definite at {place} (scaled eigenvalue "
-                "{value}). Check it."
-            )
-            yield Violation(least < -INPUT_ROUNDING, least, message)
-        else:
-            least = c.min(axis=(1, 2, 3))
-            shown = -np.sqrt(np.abs(least)) if self.kind == "sigma" else least
-            message = " is negative at {place} ({value}). It must be positive."
-            yield Violation(least < 0, shown, self.kind + message)
+        least = np.linalg.eigvalsh(correlation)[:, 0, 0]
+        message = (
+            "covariance is not positive definite at {place} (scaled eigenvalue "
+            "{value}). Check it."
+        )
+        yield Violation(least < -INPUT_ROUNDING, least, message)
 
-    def normal_draws(self, theta: Array, count: int, draws: Draws, n: float) -> Array:
-        """Means (count, entries, draws) of n observations each, at one point (p, 1)."""
-        c = self.covariance(theta)
-        root = (c @ whitener(c).mT)[0]
-        noise = special.ndtri(draws.uniform(count * self.d))
-        noise = root @ noise.reshape(count, *root.shape[:2], -1) / np.sqrt(n)
-        y = self.mean(theta) + noise.reshape(count, self.d, -1)
-        return self.as_given(y.swapaxes(0, 1)).swapaxes(0, 1)
-
+    @np.errstate(all="ignore")
     def require_noise(self, theta: Array) -> None:
         c = self.covariance(theta)
-        for violation in self.covariance_violations(c):
-            self.refuse(violation, theta)
         message = (
-            f"{self.kind} is singular or not finite at {{place}}. Every observation "
-            "needs some noise."
+            f"{self.noise_field.what} is singular or not finite at {{place}}. Every "
+            "observation needs some noise, with a variance between 1e-300 and 1e300."
         )
-        self.refuse(Violation(~all_finite(whitener(c).T), theta[0], message), theta)
+        singular = Violation(~all_finite(whitener(c).T), theta[0], message)
+        self.refuse(theta, *self.covariance_violations(c), singular)
 
 
 class UnitNormal(Family):
@@ -163,141 +146,132 @@ class UnitNormal(Family):
 
 
 class FixedNoise(Normal):
-    """A constant covariance. `read` gives the mean in units of the noise."""
+    """A constant covariance. `read` gives each mean over its standard deviation.
+
+    The correlation is taken out later, since that drowns a small entry in the rounding
+    of a large one.
+    """
 
     divisible = True
 
-    def __init__(
-        self, parameters: Parameters, mean: Field, spread: Field, kind: str
-    ) -> None:
-        super().__init__(parameters, mean, spread, kind)
-        with np.errstate(all="ignore"):
-            self.require_noise(parameters.samples[:, :1])
-        self.whitener = whitener(self.covariance(parameters.samples[:, :1]))[0]
-
-    def whiten(self, y: Array) -> Array:
-        return self.whitener[0] @ y if self.full else self.whitener[:, 0] * y
+    def __init__(self, parameters: Parameters, mean: Field, spread: Field) -> None:
+        super().__init__(parameters, mean, spread)
+        point = parameters.samples[:, :1]
+        self.require_noise(point)
+        c = self.covariance(point)[0]
+        self.deviations = np.sqrt(np.einsum("kaa->ka", c)).reshape(-1, 1)
+        self.decorrelation = whitener(c)[0] * self.deviations.T
 
     def read(self, theta: Array) -> Array:
-        return self.whiten(self.mean(theta))
-
-    def primitive(self, theta: Array, check: bool = False) -> Array:
-        """The mean, whitened unless the covariance is full.
-
-        Whitening would then drown a small entry in the rounding of a large one.
-        """
-        return self.mean(theta) if self.full else self.read(theta)
+        return self.mean(theta) / self.deviations
 
     def exact_slopes(self, theta: Array) -> Array:
-        slopes = self.mean_slopes(theta)
-        return slopes if self.full else self.whiten(slopes)
+        return self.mean_slopes(theta) / self.deviations
 
-    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
+    def white(self, values: Array) -> Array:
+        """Values (..., d, m) like those of `read`, where the noise is N(0, I)."""
+        return self.decorrelation @ values if self.full else values
+
+    def _as_data(self, white: Array) -> Array:
+        """The data, as users see them, for whitened values (d, r)."""
+        values = np.linalg.solve(self.decorrelation, white) if self.full else white
+        return plain(self.as_given(self.deviations * values))
+
+    def formula(self, values: Array, slopes: Array) -> Array:
         """F = ∇μᵀ C⁻¹ ∇μ."""
-        return inner_products(self.whiten(slopes) if self.full else slopes)
+        return inner_products(self.white(slopes))
+
+    def means(self, theta: Array, n: float = 1) -> Array:
+        """The whitened means (d, m) of n observations, in standard errors."""
+        return np.sqrt(n) * self.white(self.finite(theta))
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """½ |Σ w_t δ_t|² − ½ Σ w_t |δ_t|², with δ_t = μ_t − μ_0."""
         means = np.array([self.finite(theta) for theta in thetas])
-        products = inner_products(means[1:] - means[0])
+        products = inner_products(self.white(means[1:] - means[0]))
         w = powers[:, 1:]
-        pairs = w[:, :, None] * w[:, None] - w[:, :, None] * np.eye(w.shape[1])
+        pairs = w[:, :, None] * (w[:, None] - np.eye(w.shape[1]))
         return np.tensordot(pairs, products) / 2
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """A = exp(−n |Δμ|²/8), with the mean in units of the noise."""
-        given = self._if_finite(self.mean(theta), theta)
-        means = self.whiten(given)
-        sizes = np.abs(self.whitener[0]) @ np.abs(given) if self.full else means
-        return displaced_gram(
-            np.sqrt(n) / 2 * means, np.sqrt(n) * EPSILON * sizes, columns
-        )
+        values = np.sqrt(n) * self.finite(theta)
+        sizes = np.abs(self.decorrelation) @ np.abs(values) if self.full else values
+        return displaced_gram(self.white(values) / 2, EPSILON * sizes, columns)
 
     def confusion(self, first: Array, second: Array, n: float) -> Array:
         """2Q(√n·|μ₁ − μ₂|/2)."""
-        require_digits(np.median(self.mean_rounding(self.typical, n)), n, TEST_ROUNDING)
-        a = self.finite(first)
-        b = self.finite(second)
-        distance = np.sqrt(n) * np.linalg.norm(a - b, axis=0)
-        rounding = self.mean_rounding(a, n) + self.mean_rounding(b, n)
-        return special.erfc((distance + rounding) / np.sqrt(8))
+        typical = np.sqrt(n) * np.median(_rounding(self.white(self.typical)))
+        require_digits(typical, n, TEST_ROUNDING)
+        a = self.means(first, n)
+        b = self.means(second, n)
+        distance = np.linalg.norm(a - b, axis=0) + _rounding(a) + _rounding(b)
+        return special.erfc(distance / np.sqrt(8))
 
-    def mean_rounding(self, means: Array, n: float) -> Array:
-        """By how many standard errors (m,) rounding may move whitened means."""
-        return EPSILON * np.sqrt(n) * np.linalg.norm(means, axis=0)
-
-    def signal(self, request: SumRequest) -> tuple[Array, Array, Array]:
-        """The subspace in which the means of the request's points differ.
-
-        It returns a centre, a basis (r, d), and the z of `projected` for each point.
-        """
-        means = self.finite(request.cover)
+    def _signal(self, means: Array, whole: bool) -> tuple[Array, Array]:
+        """A centre (d, 1) and a basis (r, d) of the space in which the means differ."""
         centre = means.mean(axis=1, keepdims=True)
-        if request.whole:
-            basis = np.eye(self.d)
-        else:
-            triangle = np.linalg.qr((means - centre).T, mode="r")
-            basis = np.linalg.svd(triangle, full_matrices=False).Vh
-            reach = np.abs(basis @ (means - centre)).max(axis=1)
-            rounding = self.mean_rounding(means, request.n).max()
-            moves = np.sqrt(request.n) * reach > max(NO_SIGNAL, 4 * rounding)
-            basis = basis[moves if moves.any() else [0]]
-        return centre, basis, np.sqrt(request.n) * basis @ (means - centre)
+        if whole:
+            return centre, np.eye(self.d)
+        triangle = np.linalg.qr((means - centre).T, mode="r")
+        basis = np.linalg.svd(triangle, full_matrices=False).Vh
+        reach = np.abs(basis @ (means - centre)).max(axis=1)
+        moves = reach > max(NO_SIGNAL, 4 * _rounding(means).max())
+        return centre, basis[moves if moves.any() else [0]]
 
-    def projected(self, z: Array, centre: Array, basis: Array, n: float) -> Outcomes:
-        """The outcomes z = √n·basis·(ȳ − centre), normal with unit covariance."""
+    def _projected(self, z: Array, centre: Array, basis: Array, n: float) -> Outcomes:
+        """The outcomes z (r, count): a whitened mean's coordinates in such a space."""
 
         def means(theta: Array) -> Array:
-            return np.sqrt(n) * basis @ (self.finite(theta) - centre)
+            return basis @ (self.means(theta, n) - centre)
 
         def data(rows: Array) -> Array:
-            y = centre + basis.T @ z[:, rows] / np.sqrt(n)
-            y = (
-                np.linalg.solve(self.whitener[0], y)
-                if self.full
-                else y / self.whitener[:, 0]
-            )
-            return plain(self.as_given(y))
+            return self._as_data((centre + basis.T @ z[:, rows]) / np.sqrt(n))
 
-        log_weights = np.full(z.shape[1], -len(z) * np.log(2 * np.pi) / 2)
-        return Outcomes(log_weights, UnitNormal().likelihood(z.T, means), data)
+        table = UnitNormal().likelihood(z.T, means).table
+        return Outcomes(np.zeros(z.shape[1]), table, data)
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
-        rounding = self.mean_rounding(self.finite(request.cover), request.n).max()
+        """The trapezoidal rule, on a lattice around the means."""
+        means = self.means(request.cover, request.n)
+        rounding = _rounding(means).max()
         if rounding > SUM_ROUNDING or request.every:
             return None
-        centre, basis, means = self.signal(request)
-        z = lattice_near(means, step(request.level), request.most)
+        centre, basis = self._signal(means, request.whole)
+        spacing = step(request.level)
+        z = lattice_near(basis @ (means - centre), spacing, request.most)
         if z is None:
             return None
-        found = self.projected(z, centre, basis, request.n)
-        log_weights = found.log_weights + len(z) * np.log(step(request.level))
+        log_weights = np.full(z.shape[1], len(z) * np.log(spacing / np.sqrt(2 * np.pi)))
+        found = self._projected(z, centre, basis, request.n)
         return found._replace(log_weights=log_weights, rounding=rounding)
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        require_digits(
-            self.mean_rounding(self.finite(request.cover), request.n), request.n
-        )
-        centre, basis, means = self.signal(request)
-        z = means[:, chosen] + special.ndtri(draws.uniform(len(basis)))
-        return self.projected(z, centre, basis, request.n)
-
-    def observed(self, data: Any, n: float) -> Outcomes:
-        y = as_data(
-            data, n, self.entries, "their mean", complex if self.complex else float
-        )
-        centre = self.whiten(self.as_real(y.mean(axis=0)[:, None]))
-        require_digits(self.mean_rounding(centre, n), n)
-        return self.projected(np.zeros((self.d, 1)), centre, np.eye(self.d), n)
+        """Only along the signal, where quasi-random numbers are most even."""
+        means = self.means(request.cover, request.n)
+        require_digits(_rounding(means), request.n)
+        centre, basis = self._signal(means, request.whole)
+        z = (basis @ (means - centre))[:, chosen] + draws.normal(len(basis))
+        return self._projected(z, centre, basis, request.n)
 
     def draw(self, theta: Array, n: float, draws: Draws) -> Array:
-        require_digits(self.mean_rounding(self.finite(theta), n), n)
-        return plain(self.normal_draws(theta, 1, draws, n)[0])
+        means = self.means(theta, n)
+        require_digits(_rounding(means), n)
+        return self._as_data((means + draws.normal(self.d)) / np.sqrt(n))
 
     def likelihood(self, data: Any, n: float) -> Likelihood:
-        y = as_draws(data, (self.entries,), complex if self.complex else float)
-        z = np.sqrt(n) * self.whiten(self.as_real(y))
-        return UnitNormal().of_data(z.T, lambda theta: np.sqrt(n) * self.finite(theta))
+        y = self.as_real(as_draws(data, (self.entries,), self.data_type))
+        z = np.sqrt(n) * self.white(y / self.deviations)
+        require_digits(_rounding(z), n)
+        return UnitNormal().likelihood(z.T, lambda theta: self.means(theta, n))
+
+    def as_draw(self, data: Any, n: float) -> Array:
+        return as_data(data, n, self.entries, "their mean", self.data_type).mean(axis=1)
+
+
+def _rounding(means: Array) -> Array:
+    """By how many standard errors (m,) rounding may move whitened means (d, m)."""
+    return EPSILON * np.linalg.norm(means, axis=0)
 
 
 def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
@@ -307,17 +281,14 @@ def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
     """
     from scipy.spatial import KDTree
 
-    r = len(points)
     reach = int(REACH / spacing) + 1
-    if (1.5 * reach) ** r > most:
-        return None
     cells = np.round(points / spacing).astype(int)
     low = cells.min(axis=1, keepdims=True) - reach
     shape = cells.max(axis=1) + reach + 1 - low[:, 0]
-    if np.prod(shape, dtype=float) > 2.0**62:
+    if len(points) * np.log(1.5 * reach) > np.log1p(most) or np.log2(shape).sum() > 62:
         return None
     codes = np.unique(np.ravel_multi_index(tuple(cells - low), shape))
-    for axis in range(r):
+    for axis in range(len(points)):
         steps = np.prod(shape[axis + 1 :]) * np.arange(-reach, reach + 1)
         codes = np.sort(codes[:, None] + steps, axis=None)
         codes = codes[np.diff(codes, prepend=-1) > 0]  # far quicker than np.unique
@@ -330,12 +301,12 @@ def lattice_near(points: Array, spacing: float, most: int) -> Array | None:
     return z if z.shape[1] <= most else None
 
 
+@np.errstate(all="ignore")
 def whitener(c: Array) -> Array:
     """Matrices W with WᵀW = C⁻¹ for blocks (..., b, b); not finite if C is singular."""
-    with np.errstate(all="ignore"):
-        size = np.sqrt(np.einsum("...aa->...a", c))[..., None, :]
-        if c.shape[-1] == 1:
-            return 1 / size
-        values, vectors = np.linalg.eigh(np.nan_to_num(c / size / size.mT))
-        roots = np.sqrt(np.where(values > 1e-15, values, 0))
-        return vectors.mT / roots[..., None] / size
+    size = np.sqrt(np.einsum("...aa->...a", c))[..., None, :]
+    if c.shape[-1] == 1:
+        return 1 / size
+    values, vectors = np.linalg.eigh(np.nan_to_num(c / size / size.mT))
+    roots = np.sqrt(np.where(values > 1e-15, values, 0))
+    return vectors.mT / roots[..., None] / size

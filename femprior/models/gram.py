@@ -7,13 +7,12 @@ mixed one. All are worked out from distances, which keep their digits at any n.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from femprior.arrays import EPSILON, Array
 
 # |a|² + |b|² − 2a·b has lost too many digits if it is below this share of its terms.
 CANCELLED = 1e-3
-# So few differences are not worth the slow import of scipy.spatial.
-FEW = 2**16
 # Stands for the logarithm of 0, so that sums and multiples of it stay finite.
 NO_OVERLAP = -1e30
 
@@ -41,10 +40,7 @@ def squared_distances(vectors: Array, columns: int) -> Array:
             differences = vectors[:, i] - vectors[:, j]
             distances[i, j] = np.einsum("km,km->m", differences, differences)
             return distances
-    if vectors.size * columns <= FEW:
-        differences = vectors[:, :, None] - vectors[:, None, :columns]
-        return np.einsum("kij,kij->ij", differences, differences)
-    from scipy.spatial.distance import cdist
+    from scipy.spatial.distance import cdist  # slow to import
 
     rows = np.ascontiguousarray(vectors.T)
     return cdist(rows, rows[:columns], "sqeuclidean")
@@ -69,22 +65,28 @@ def power_gram(vectors: Array, n: float, columns: int) -> Gram:
     rounding = np.full(vectors.shape[1], n * (2 * EPSILON) ** 2)
     work = product_work(vectors, columns)
     if not np.iscomplexobj(vectors):
-        return Gram(n * log_complement(deficit), rounding, work)
+        return Gram(n * gram_log(deficit), rounding, work)
     # With u = v − v_0, Im⟨v_i|v_j⟩ = Im(⟨u_i|u_j⟩ + ⟨u_i|v_0⟩ + ⟨v_0|u_j⟩).
     offsets = vectors - vectors[:, :1]
     along = (vectors[:, 0].conj() @ offsets).imag
     imag = (offsets.conj().T @ offsets[:, :columns]).imag
     imag += along[:columns] - along[:, None]
     np.fill_diagonal(imag, 0)
-    modulus = n * log_complement(deficit * (2 - deficit) - imag**2) / 2
+    modulus = n * gram_log(deficit * (2 - deficit) - imag**2) / 2
     phase = n * np.arctan2(imag, 1 - deficit)
     reach = 4 * n * EPSILON * np.linalg.norm(offsets, axis=0)
     error = (reach[:, None] + reach[:columns]) * np.exp(modulus)
     return Gram(modulus + 1j * phase, rounding, 4 * work, error)
 
 
+@np.errstate(all="ignore")
 def log_complement(deficit: Array) -> Array:
-    """log(1 − deficit), where rounding may take the deficit just outside [0, 1]."""
+    """log(1 − deficit), where rounding may take a real deficit just past 1."""
+    return special.log1p(-deficit if np.iscomplexobj(deficit) else -deficit.clip(max=1))
+
+
+def gram_log(deficit: Array) -> Array:
+    """The same for an entry of a Gram matrix: finite, and not positive."""
     with np.errstate(divide="ignore"):
         return np.maximum(np.log1p(-deficit.clip(0, 1)), NO_OVERLAP)
 
@@ -97,17 +99,3 @@ def joint_gram(first: Gram, second: Gram) -> Gram:
         first.work + second.work,
         first.error + second.error,
     )
-
-
-def purifications(roots: Array, columns: int) -> Array:
-    """Unit vectors (d·rank, m) that purify the states RR†, for R (m, d, rank).
-
-    RU is one for every unitary U. Each is turned as near as it can be to a root of the
-    mean of the first few states (Uhlmann, "The transition probability in the state
-    space of a *-algebra"), so that the inner products near it are the fidelities.
-    """
-    count, d, rank = roots.shape
-    stacked = np.moveaxis(roots[:columns], 0, 1).reshape(d, -1)
-    vectors, sizes, _ = np.linalg.svd(stacked, full_matrices=False)
-    left, _, right = np.linalg.svd(roots.conj().mT @ (vectors * sizes)[:, :rank])
-    return (roots @ (left @ right)).reshape(count, -1).T.astype(complex)

@@ -3,12 +3,11 @@
 An outcome is a value of the sufficient statistics.
 """
 
-from collections.abc import Callable, Sequence
-from functools import reduce
-from math import hypot, prod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from femprior.arrays import Array
 from femprior.errors import InputError
@@ -59,106 +58,53 @@ class Likelihood(NamedTuple):
     paired: Callable[[Array, Array], Array]  # from indices (c,) and their points (p, c)
 
 
-def combined(
-    parts: Sequence[Outcomes], count: int, pick: Callable[[Array], Any], data: Callable
-) -> Outcomes:
-    """The `count` joint outcomes of independent parts.
-
-    `pick` takes the indices of joint outcomes to those of each part's outcomes.
-    """
-
-    def likelihood(theta: Array) -> Table:
-        tables = [part.likelihood(theta) for part in parts]
-        return lambda rows: reduce(
-            np.add, (t(own) for t, own in zip(tables, pick(rows), strict=True))
-        )
-
-    def gathered(rows: Array) -> Any:
-        return data(
-            [part.data(own) for part, own in zip(parts, pick(rows), strict=True)]
-        )
-
-    weights = (
-        part.log_weights[own]
-        for part, own in zip(parts, pick(np.arange(count)), strict=True)
-    )
-    rounding = hypot(*(part.rounding for part in parts))
-    return Outcomes(reduce(np.add, weights), likelihood, gathered, rounding)
-
-
-def product(
-    makers: Sequence[Callable[[SumRequest], Outcomes | None]],
-    request: SumRequest,
-    data: Callable,
-) -> Outcomes | None:
-    """Every combination of the makers' outcomes, or None if there are too many."""
-    parts: list[Outcomes] = []
-    for make in makers:
-        so_far = prod(len(part.log_weights) for part in parts)
-        part = make(request._replace(most=request.most // so_far))
-        if part is None:
-            return None
-        parts.append(part)
-    sizes = np.array([len(part.log_weights) for part in parts])
-    strides = np.cumprod(sizes) // sizes
-    return combined(
-        parts, prod(sizes), lambda rows: rows // strides[:, None] % sizes[:, None], data
-    )
-
-
 def plain(values: Array) -> Array:
     """Data (d, outcomes) as a test function gets them: without the axis if d = 1."""
     return values[0] if len(values) == 1 else values
 
 
-def summary(values: Array) -> Callable[[Array], Array]:
-    """`Outcomes.data` for values (d, outcomes)."""
-    return lambda rows: plain(values[:, rows])
-
-
 def no_summary(rows: Array) -> Array:
     raise InputError(
         "A test function of your own needs data that one number or vector sums up, and "
-        "this model has no "
-        'such statistic beyond n = 1. Use test="likelihood" or test="joint".'
+        "this model has no such statistic beyond n = 1. "
+        'Use test="likelihood" or test="joint".'
     )
 
 
-def as_data(
-    data: Any, n: float, entries: int, what: str = "", kind: type = float
-) -> Array:
-    """The user's data as (observations, entries).
-
-    They hold all n observations or, if `what` names such a summary, one row.
-    """
+def _numbers(data: Any, kind: type) -> Array | None:
+    """The user's data as an array, if they are finite numbers of this kind."""
     try:
         values: Array = np.asarray(data).astype(kind, casting="same_kind")
     except (TypeError, ValueError):
-        values = np.array(np.nan)
-    sizes = (n * entries, entries) if what else (n * entries,)
-    if not np.isfinite(values).all() or values.size not in sizes:
-        other = f", or {what}" if what and n != 1 else ""
+        return None
+    return values if np.isfinite(values).all() else None
+
+
+def as_data(
+    data: Any, n: float, entries: int, summary: str = "", kind: type = float
+) -> Array:
+    """The user's data as (entries, observations): all n, or one named `summary`."""
+    values = _numbers(data, kind)
+    if values is None or values.size / entries not in (n, 1 if summary else n):
+        other = f", or {summary}" if summary and n != 1 else ""
         raise InputError(
             f"data must hold n = {n:g} observation(s) of {entries} finite number(s) "
             f"each{other}, but is {data!r:.80}."
         )
-    return values.reshape(-1, entries)
+    return values.reshape(-1, entries).T
 
 
 def as_draws(data: Any, shape: tuple[int, ...], kind: type = float) -> Array:
     """The user's data sets as (*shape, r). Axes of length 1 may be left out."""
-    try:
-        values: Array = np.asarray(data).astype(kind, casting="same_kind")
-    except (TypeError, ValueError):
-        values = np.array(np.nan)
-    wanted = [length for length in shape if length != 1]
-    given = [length for length in values.shape if length != 1]
-    if wanted not in (given, given[:-1]) or not np.isfinite(values).all():
-        raise InputError(
-            f"data must be finite numbers of shape ({', '.join(map(str, shape))}, "
-            f"draws), as problem.simulate gives them, but is {data!r:.80}."
-        )
-    return values.reshape(*shape, -1)
+    values = _numbers(data, kind)
+    if values is not None:
+        given = values.squeeze().shape
+        if tuple(length for length in shape if length != 1) in (given, given[:-1]):
+            return values.reshape(*shape, -1)
+    raise InputError(
+        f"data must be finite numbers of shape ({', '.join(map(str, shape))}, "
+        f"draws), as problem.simulate gives them, but is {data!r:.80}."
+    )
 
 
 def log_or_zero(values: Array) -> Array:
@@ -194,3 +140,7 @@ class Draws:
         self.unused = self.unused[rows:]
         rest = self.generator.uniform(1e-16, 1, (rows - len(taken), self.count))
         return np.vstack([taken, rest])
+
+    def normal(self, rows: int) -> Array:
+        """The same, with the standard normal distribution."""
+        return special.ndtri(self.uniform(rows))

@@ -64,6 +64,11 @@ class Integral(NamedTuple):
     panels: Panels
     series: Array  # (components, degree + 1, panels): Legendre coefficients
 
+    @property
+    def by_panel(self) -> Array:
+        """The integrals (components, panels) over each panel."""
+        return self.series[:, 0] * (self.panels.high - self.panels.low)
+
 
 @cache
 def lobatto(count: int) -> tuple[Array, Array]:

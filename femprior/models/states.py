@@ -1,47 +1,31 @@
 """Quantum states, with a measurement or with the information that bounds them all."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial, reduce
+from functools import reduce
 from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array, all_finite, upper_triangle
+from femprior.arrays import INPUT_ROUNDING, Array, all_finite
 from femprior.errors import InputError
-from femprior.fields.derivative import exact_gradient, gradient
+from femprior.fields import Field
+from femprior.fields.derivative import GRADIENT_ERROR, exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import (
-    Violation,
-    in_batches,
-    inner_products,
-    model_field,
-)
-from femprior.models.counts import Categorical, log_of_rest
+from femprior.models.base import CHECK_FORMULA, Violation, in_batches, inner_products
+from femprior.models.counts import Categorical
 from femprior.models.explicit import Explicit
-from femprior.models.gram import Gram, power_gram, purifications
-from femprior.models.matrices import (
-    in_eigenbasis,
-    kron,
-    qubit_roots,
-    spectrum,
-    trace_norm,
-)
-from femprior.models.zeros import (
-    EMPTY,
-    SMALL_WEIGHT,
-    WEIGHT_ROUNDING,
-    Weights,
-    probing_step,
-)
+from femprior.models.gram import Gram, log_complement, power_gram
+from femprior.models.matrices import kron, spectrum
+from femprior.models.zeros import WEIGHT_ROUNDING, Quotients
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is
 # worked out, at 1e4 pairs.
 MOST_COMPARED = 16
 NO_LIKELIHOOD = (
     "A quantum state has no likelihood until it is measured. Give fp.models.quantum a "
-    "measurement, or use ziv_zakai, van_trees, gill_levit or bayes_risk, which cover "
-    "every measurement."
+    "measurement, or use minimax, overlap, van_trees or gill_levit, which cover every "
+    "measurement."
 )
 
 
@@ -51,84 +35,88 @@ class QuantumState(Explicit):
     classical = False
     overlap_rounding = WEIGHT_ROUNDING
 
-    def __init__(self, parameters: Parameters, field: Any) -> None:
+    def __init__(self, parameters: Parameters, field: Field) -> None:
         super().__init__(parameters)
         self.field = field
+        self.fields = (field,)
         self.size = prod(field.shape)
         self.d = field.shape[0]
-        self.fields = (field,)
+
+    def read(self, theta: Array) -> Array:
+        return self.field(theta).reshape(self.size, -1)
+
+    def field_slopes(self, theta: Array) -> Array:
+        """The exact slopes (p, size, m) of what `read` gives."""
+        return exact_gradient(self.field, theta).reshape(len(theta), self.size, -1)
 
     def exact_slopes(self, theta: Array) -> Array:
-        slopes = exact_gradient(self.field, theta)
-        return slopes.reshape(len(theta), *self.typical.shape[:-1], -1)
+        return self.field_slopes(theta)
 
     def per_entry(self, scale: Array) -> Array:
         """All entries of a state share one scale."""
-        return np.full(self.size, scale.max())
+        return np.full((self.size, 1), scale.max())
 
     def log_fidelity(self, first: Array, second: Array) -> Array:
         """log tr|√ρ √σ|."""
 
         def fidelity(pairs: Array) -> Array:
-            return trace_norm(self.roots(pairs[0]).conj().mT @ self.roots(pairs[1]))
+            products = self.roots(pairs[0]).conj().mT @ self.roots(pairs[1])
+            is_vector = 1 in products.shape[1:]
+            return np.linalg.matrix_norm(products, ord="fro" if is_vector else "nuc")
 
-        return log_of_rest(
-            1 - in_batches(fidelity, np.array([first, second]), self.size)
-        )
+        pairs = np.array([first, second])
+        return log_complement(1 - in_batches(fidelity, pairs, self.size))
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
-        """A = ⟨ψ_i|ψ_j⟩^n with its phase, for purifications ψ of the states."""
+        """A = ⟨ψ_i|ψ_j⟩^n with its phase, for purifications ψ of the states.
+
+        With ρ = RR†, RU is one for every unitary U. Each is turned as near as it can be
+        to a root of the mean of the first few states (Uhlmann, "The transition
+        probability in the state space of a *-algebra"), so that the inner products near
+        it are the fidelities.
+        """
         roots = self.roots(theta)
-        found = power_gram(purifications(roots, columns), n, columns)
-        work = found.work + len(roots) * (4000 + 300 * roots[0].size)
-        if self.field.shape != (self.d, self.d):
-            return found._replace(work=work)
-        # Rounding moves the root of a small eigenvalue by more than the eigenvalue.
-        values = spectrum(roots @ roots.conj().mT).clip(0)
-        moved = np.sqrt(values + self.d * WEIGHT_ROUNDING) - np.sqrt(values)
-        return found._replace(rounding=n * (moved**2).sum(axis=1), work=work)
+        count, d, rank = roots.shape
+        stacked = np.moveaxis(roots[:columns], 0, 1).reshape(d, -1)
+        vectors, sizes, _ = np.linalg.svd(stacked, full_matrices=False)
+        left, _, right = np.linalg.svd(roots.conj().mT @ (vectors * sizes)[:, :rank])
+        purifications = (roots @ (left @ right)).reshape(count, -1).T.astype(complex)
+        found = power_gram(purifications, n, columns)
+        return found._replace(work=found.work + count * (4000 + 300 * d * rank))
 
     def log_overlaps(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(NO_LIKELIHOOD)
 
-    outcomes = simulate = observed = draw = likelihood = log_overlaps
+    outcomes = draw = likelihood = as_draw = log_overlaps
 
 
 class Ket(QuantumState):
-    def read(self, theta: Array) -> Array:
-        return self.field(theta).reshape(self.d, -1)
+    """A pure state. Its global phase may jump, so the signature is ρr = ψ⟨ψ|r⟩.
+
+    The fixed vector r is orthogonal to no ket that a user would write.
+    """
 
     def violations(self, values: Array) -> Iterator[Violation]:
-        norm = np.sqrt(inner_products(values[None])[0, 0])
+        norm = np.linalg.norm(values, axis=0)
         message = "The ket has norm {value} at {place}, not 1. Normalise it."
         yield Violation(np.abs(norm - 1) > INPUT_ROUNDING, norm, message)
 
-    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
-        """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩."""
-        along = (values.conj() * slopes).sum(axis=1, keepdims=True)
-        return 4 * inner_products(slopes - values * along)
+    def _gauge(self, psi: Array) -> Array:
+        """⟨ψ|r⟩ (m,)."""
+        return np.exp(1j * np.arange(self.d) ** 2) @ psi.conj()
 
-    def differences(self, theta: Array, values: Array) -> Array:
-        """With the phase of the largest entry held fixed.
+    def essential(self, values: Array) -> Array:
+        return values * self._gauge(values)
 
-        A ket's global phase may jump while the state does not.
-        """
+    def exact_slopes(self, theta: Array) -> Array:
+        """Without their part along ψ, which carries no information."""
+        return self.field_slopes(theta) * self._gauge(self.read(theta))
 
-        def phase(psi: Array, pivot: Array) -> Array:
-            return np.sign(psi[pivot.astype(int), np.arange(len(pivot))])
-
-        def turned(points: Array) -> Array:
-            psi = self.read(points[:-1])
-            return psi * phase(psi, points[-1]).conj()
-
-        points = np.vstack([theta, np.abs(values).argmax(axis=0)])
-        own = phase(values, points[-1])
-        return own * gradient(turned, points, self.domain, values * own.conj())
-
-    def signature(self, theta: Array) -> Array:
-        """ρ applied to a fixed vector."""
-        psi = self.checked(theta)
-        return psi * (np.exp(1j * np.arange(self.d) ** 2) @ psi.conj())
+    def formula(self, values: Array, slopes: Array) -> Array:
+        """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩, for a vector of any norm."""
+        squared_norm = inner_products(values[None])[0, 0]
+        along = (values.conj() * slopes).sum(axis=1, keepdims=True) / squared_norm
+        return 4 * inner_products(slopes - values * along) / squared_norm
 
     def roots(self, theta: Array) -> Array:
         psi = self.finite(theta)
@@ -140,84 +128,70 @@ class Ket(QuantumState):
 
     def response(self, operators: Array, values: Array, change: Array) -> Array:
         """What a small change of the state does to the expectations: 2 Re⟨δψ|M_k|ψ⟩."""
-        applied = (
-            operators @ values
-            if operators.ndim == 3
-            else np.einsum("kabm,bm->kam", operators, values)
-        )
+        applied = _applied(operators, values)
         return 2 * np.einsum("am,kam->km", change.conj(), applied).real
 
 
-class DensityMatrix(QuantumState):
-    def read(self, theta: Array) -> Array:
-        return self.field(theta)
+class DensityMatrix(QuantumState, Quotients):
+    """A mixed state. `read` gives its entries, row by row."""
+
+    def matrices(self, values: Array) -> Array:
+        """Values (..., d², m) as matrices (..., m, d, d)."""
+        return values.mT.reshape(*values.shape[:-2], -1, self.d, self.d)
 
     def violations(self, values: Array) -> Iterator[Violation]:
-        yield from operator_violations(values[None], "The state")
-        trace = values.real.trace()
+        yield from operator_violations(self.matrices(values)[None], "The state")
+        trace = values[:: self.d + 1].real.sum(axis=0)
         message = "The state has trace {value} at {place}, not 1. Normalise it."
         yield Violation(np.abs(trace - 1) > INPUT_ROUNDING, trace, message)
 
-    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
-        """F_ij = Σ_ab 2 Re(⟨a|∂_iρ|b⟩⟨b|∂_jρ|a⟩) / (λ_a + λ_b), in ρ's eigenvectors.
+    def _in_eigenbasis(
+        self, values: Array, changes: Array, span: Array | float
+    ) -> tuple[Array, Array]:
+        """⟨a|δρ|b⟩ (q, d², m) and (λ_a + λ_b)/2, for the eigenvectors a and b of ρ.
 
-        Where the rank changes, the terms among the vanishing eigenvalues are replaced
-        by their limit.
+        In the null space of ρ, an error must not pass for a signal. So there a change
+        counts as 0 if it is far below the largest, or below its typical size: the
+        state's range, divided by the `span`.
         """
-        finite = all_finite(values)
-        values, slopes = in_eigenbasis(np.where(finite, values, 0), slopes)
-        values = np.maximum(values, 0)
-        sums = values[:, None] + values
-        scaled = slopes * np.sqrt(2 / np.where(sums > WEIGHT_ROUNDING, sums, EMPTY))
-        fisher = inner_products(scaled)
-        total = np.einsum("i,iim->m", self.parameters.width**2, fisher)
-        small = (values < SMALL_WEIGHT).sum(axis=0)
-        for count in set(small.tolist()) - {0}:
-            if count <= self.nullity and values[count - 1].max() < WEIGHT_ROUNDING:
-                continue
-            at = np.flatnonzero(small == count)
-            weight = values[:count, at].sum(axis=0, keepdims=True)
-            block = slopes[:, :count, :count][..., at]
-            slope = np.einsum("iaam->im", block).real[:, None]
-            smallest = Weights(
-                partial(self.smallest, count),
-                self.parameters,
-                probing_step(self.typical),
-            )
-            (replaced,), limit = smallest.limits(
-                theta[:, at], weight, slope, total[at], weight < count * WEIGHT_ROUNDING
-            )
-            at = at[replaced]
-            if at.size:
-                scaled[:, :count, :count, at] = 0
-                fisher[..., at] = inner_products(scaled[..., at]) + limit[..., replaced]
-        return np.where(finite, fisher, np.nan)
+        eigenvalues, vectors = np.linalg.eigh(self.matrices(np.nan_to_num(values)))
+        halves = eigenvalues.T.clip(0) / 2
+        weights = (halves[:, None] + halves).reshape(self.size, -1)
+        turned = vectors.conj().mT @ self.matrices(changes) @ vectors
+        entries = turned.reshape(len(changes), -1, self.size).mT
+        sizes = np.abs(entries)
+        largest = np.maximum(sizes.max(axis=1, keepdims=True), self.spread.max() / span)
+        kept = (weights > self.d * WEIGHT_ROUNDING) | (sizes > GRADIENT_ERROR * largest)
+        return entries * kept, np.where(all_finite(values), weights, np.nan)
 
-    @cached_property
-    def nullity(self) -> int:
-        """How many eigenvalues are 0 at all samples. They mark no change of rank."""
-        largest = spectrum(self.typical.transpose(2, 0, 1)).max(axis=0)
-        return int((largest < WEIGHT_ROUNDING).sum())
+    def terms(self, values: Array, slopes: Array) -> tuple[Array, Array]:
+        return self._in_eigenbasis(values, slopes, self.parameters.width[:, None, None])
 
-    def smallest(self, count: int, theta: Array) -> Array:
-        """The sum (1, m) of the least eigenvalues, which is smooth where they cross."""
-        values = spectrum(self.read(theta).transpose(2, 0, 1))
-        return values[None, :, :count].sum(axis=2)
+    def squared_distance(self, values: Array, change: Array) -> Array:
+        """That of Bures, which stays finite where the rank changes."""
+        (entries,), weights = self._in_eigenbasis(values, change[None], 1)
+        sizes = np.abs(entries)
+        return np.nansum(sizes**2 / (weights + sizes / 4), axis=0)
 
     def roots(self, theta: Array) -> Array:
-        if self.d == 2:
-            return qubit_roots(self.finite(theta))
-        values, vectors = np.linalg.eigh(np.moveaxis(self.finite(theta), -1, 0))
+        values, vectors = np.linalg.eigh(self.matrices(self.finite(theta)))
         values = np.where(values > self.d * WEIGHT_ROUNDING, values, 0)
         roots = vectors * np.sqrt(values / values.sum(axis=1, keepdims=True))[:, None]
         return roots[..., values.any(axis=0)]
 
+    def gram(self, theta: Array, n: float, columns: int) -> Gram:
+        """Rounding moves the root of a small eigenvalue by more than the eigenvalue."""
+        values = spectrum(self.matrices(self.read(theta))).clip(0)
+        moved = np.sqrt(values + self.d * WEIGHT_ROUNDING) - np.sqrt(values)
+        rounding = n * (moved**2).sum(axis=1)
+        return super().gram(theta, n, columns)._replace(rounding=rounding)
+
     def confusion(self, first: Array, second: Array, n: float) -> Array | None:
-        """1 − ½ tr|ρ^⊗n − σ^⊗n| (Helstrom)."""
+        """1 − ½ tr|ρ^⊗n − σ^⊗n| (Helstrom). Pure states need only their fidelity."""
 
         def distance(pairs: Array) -> Array:
             rho, sigma = (
-                reduce(kron, [np.moveaxis(self.finite(theta), -1, 0)] * int(n))
+                reduce(kron, [self.matrices(self.finite(theta))] * int(n))
                 for theta in pairs
             )
             return np.abs(spectrum(rho - sigma)).sum(axis=1) / 2
@@ -231,9 +205,8 @@ class DensityMatrix(QuantumState):
 
     def expectations(self, operators: Array, values: Array) -> Array:
         """tr(M_k ρ) (K, m) for operators (K, d, d), or (K, d, d, m)."""
-        if operators.ndim == 3:
-            return np.tensordot(operators.mT, values).real
-        return np.einsum("kabm,bam->km", operators, values).real
+        rows = operators.reshape(len(operators), self.size, *operators.shape[3:])
+        return _applied(rows.conj()[:, None], values)[:, 0].real
 
     def response(self, operators: Array, values: Array, change: Array) -> Array:
         """What a small change of the state does to the expectations."""
@@ -243,73 +216,61 @@ class DensityMatrix(QuantumState):
 class Measured(Categorical):
     """Born's rule, p_k = tr(M_k ρ). An element that is a ket means its projector."""
 
-    def __init__(self, state: Ket | DensityMatrix, measurement: object) -> None:
-        self.state = state
-        self.field = model_field(
-            state.parameters, measurement, "measurement", real=False
-        )
+    def __init__(self, state: Ket | DensityMatrix, measurement: Field) -> None:
         d = state.d
-        shape = self.field.shape
-        if shape[1:] not in [(d, d), (d, 1), (d,)]:
+        if measurement.shape[1:] not in [(d, d), (d, 1), (d,)]:
             raise InputError(
-                f"measurement has shape {shape}. Give a list of {d} × {d} matrices, "
-                "one per outcome."
+                f"measurement has shape {measurement.shape}. Give a list of {d} × {d} "
+                "matrices, one per outcome."
             )
-        first = state.parameters.samples[:, :1]
+        count = measurement.shape[0]
+        self.state = state
+        self.field = measurement.reshaped((count, d, prod(measurement.shape[2:])))
         self.fixed = None
-        if self.field.constant is not None:
+        if measurement.constant is not None:
+            first = state.parameters.samples[:, :1]
             self.require_povm(first)
             self.fixed = self.operators(first)[..., 0]
         super().__init__(state.parameters, self.born)
-        self.fields = (state.field, self.field)
-        state.typical = state.read(state.parameters.samples)
+        self.fields = (state.field, measurement)
 
     def operators(self, theta: Array) -> Array:
-        given = self._elements(self.field(theta))
+        """The elements (K, d, d, m), or (K, d, d) if they are fixed."""
+        if self.fixed is not None:
+            return self.fixed
+        given = self.field(theta)
         return given if given.shape[2] > 1 else given * given.conj().swapaxes(1, 2)
 
-    def _elements(self, given: Array) -> Array:
-        """Matrices (K, d, d, m), or kets (K, d, 1, m)."""
-        return given.reshape(len(given), self.state.d, -1, given.shape[-1])
+    def born(self, theta: Array) -> Array:
+        return self.state.expectations(self.operators(theta), self.state.read(theta))
 
     def exact_slopes(self, theta: Array) -> Array:
         """By the product rule: first the state varies, and then the measurement."""
         state = self.state
-        values = self.state.read(theta)
-        operators = self.operators(theta) if self.fixed is None else self.fixed
-        slopes = np.array(
-            [
-                state.response(operators, values, slope)
-                for slope in state.exact_slopes(theta)
-            ]
-        )
+        values = state.read(theta)
+        operators = self.operators(theta)
+        changes = state.field_slopes(theta)
+        slopes = np.array([state.response(operators, values, each) for each in changes])
         if self.fixed is None:
-            for axis, slope in enumerate(exact_gradient(self.field, theta)):
-                turned = self._elements(slope)
-                if turned.shape[2] == 1:
-                    # d|k⟩⟨k| has two halves, whose expectations have one real part.
-                    kets = self._elements(self.field(theta))
-                    turned = 2 * turned * kets.conj().swapaxes(1, 2)
-                slopes[axis] += state.expectations(turned, values)
+            changes = exact_gradient(self.field, theta)
+            if changes.shape[3] == 1:
+                # d|k⟩⟨k| has two halves, whose expectations have the same real part.
+                changes = 2 * changes * self.field(theta).conj().swapaxes(1, 2)
+            slopes += [state.expectations(each, values) for each in changes]
         return slopes
 
-    def born(self, theta: Array) -> Array:
-        operators = self.operators(theta) if self.fixed is None else self.fixed
-        return self.state.expectations(operators, self.state.read(theta))
-
     def require_povm(self, theta: Array) -> None:
-        operators = self.operators(theta)
-        identity = np.eye(self.state.d)[..., None]
-        gap = np.abs(operators.sum(axis=0) - identity).max(axis=(0, 1))
+        operators = np.moveaxis(self.operators(theta), -1, 1)
+        gap = np.abs(operators.sum(axis=0) - np.eye(self.state.d)).max(axis=(1, 2))
         message = (
             "measurement does not sum to the identity at {place}: it is off by "
             "{value}. List every outcome."
         )
-        for violation in (
+        self.state.refuse(
+            theta,
             *operator_violations(operators, "An element of measurement"),
             Violation(gap > INPUT_ROUNDING, gap, message),
-        ):
-            self.state.refuse(violation, theta)
+        )
 
     def checked(self, theta: Array) -> Array:
         # Beyond Θ, it is enough that the probabilities are valid.
@@ -325,15 +286,17 @@ class Measured(Categorical):
 
 
 def operator_violations(operators: Array, what: str) -> Iterator[Violation]:
-    """How operators (K, d, d, m) fail to be Hermitian and positive."""
-    rows, columns = upper_triangle(operators.shape[1])
-    mirrored = operators[:, columns, rows].conj()
-    skew = np.abs(operators[:, rows, columns] - mirrored).max(axis=(0, 1))
+    """How operators (K, m, d, d) fail to be Hermitian and positive."""
+    skew = np.abs(operators - operators.conj().mT).max(axis=(0, 2, 3))
     message = " is not Hermitian at {place}, by {value}. Check the conjugates."
     yield Violation(skew > INPUT_ROUNDING, skew, what + message)
-    least = spectrum(operators.transpose(0, 3, 1, 2))[..., 0].min(axis=0)
-    message = (
-        " is not positive semidefinite at {place} (eigenvalue {value}). Check it, or "
-        "shrink the domain."
-    )
-    yield Violation(least < -INPUT_ROUNDING, least, what + message)
+    least = spectrum(operators)[..., 0].min(axis=0)
+    message = " is not positive semidefinite at {place} (eigenvalue {value}). "
+    yield Violation(least < -INPUT_ROUNDING, least, what + message + CHECK_FORMULA)
+
+
+def _applied(matrices: Array, vectors: Array) -> Array:
+    """Matrices (K, a, b) or (K, a, b, m), times vectors (b, m)."""
+    if matrices.ndim == 3:
+        return np.tensordot(matrices, vectors, 1)
+    return np.einsum("kabm,bm->kam", matrices, vectors)

@@ -1,7 +1,8 @@
 """Independent experiments, observed together."""
 
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import hypot, prod
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,6 @@ from femprior.models.outcomes import (
     Outcomes,
     SumRequest,
     Table,
-    combined,
-    product,
 )
 
 # The most numbers in the root of a joint quantum state.
@@ -50,9 +49,7 @@ class Sum(BoundModel):
         return self._parts
 
     def read(self, theta: Array) -> Array:
-        return np.vstack(
-            [part.checked(theta).reshape(-1, theta.shape[1]) for part in self.parts]
-        )
+        return np.vstack([part.checked(theta) for part in self.parts])
 
     def defined(self, theta: Array) -> Array:
         return np.all([part.defined(theta) for part in self.parts], axis=0)
@@ -90,26 +87,30 @@ class Sum(BoundModel):
         if self._total([np.log(root[0].size) for root in roots]) > np.log(LARGEST_ROOT):
             raise InputError(
                 "The joint state of this sum of models is too large for its best "
-                "measurement to be found. Use overlap, ziv_zakai or gill_levit."
+                "measurement to be found. Use overlap or gill_levit."
             )
         pairs = zip(roots, self.parts, strict=True)
         return reduce(kron, [root for root, part in pairs for _ in range(part.copies)])
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
-        def of_part(part: BoundModel, request: SumRequest) -> Outcomes | None:
-            return part.outcomes(request._replace(n=request.n * part.copies))
-
-        return product([partial(of_part, part) for part in self.parts], request, _data)
+        """Every combination of the parts' outcomes."""
+        parts = []
+        sizes: list[int] = []
+        for part in self.parts:
+            most = request.most // prod(sizes)
+            own = part.outcomes(request._replace(n=request.n * part.copies, most=most))
+            if own is None:
+                return None
+            parts.append(own)
+            sizes.append(len(own.log_weights))
+        return _joint(parts, np.unravel_index(np.arange(prod(sizes)), sizes, "F"))
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        return _side_by_side(
-            [
-                part.simulate(
-                    request._replace(n=request.n * part.copies), chosen, draws
-                )
-                for part in self.parts
-            ]
-        )
+        parts = [
+            part.simulate(request._replace(n=request.n * part.copies), chosen, draws)
+            for part in self.parts
+        ]
+        return _joint(parts, [np.arange(draws.count)] * len(parts))
 
     def draw(self, theta: Array, n: float, draws: Draws) -> Any:
         return _data([part.draw(theta, n * part.copies, draws) for part in self.parts])
@@ -120,20 +121,17 @@ class Sum(BoundModel):
         if len({part.count for part in parts}) > 1:
             raise InputError("Every entry of data must hold as many draws.")
 
-        def table(theta: Array) -> Table:
-            tables = [part.table(theta) for part in parts]
-            return lambda rows: reduce(np.add, (each(rows) for each in tables))
-
         def paired(rows: Array, theta: Array) -> Array:
             return reduce(np.add, (part.paired(rows, theta) for part in parts))
 
-        return Likelihood(parts[0].count, table, paired)
+        count = parts[0].count
+        table = _added([part.table for part in parts], [np.arange(count)] * len(parts))
+        return Likelihood(count, table, paired)
 
     def observed(self, data: Any, n: float) -> Outcomes:
         pairs = self._with_parts(data)
-        return _side_by_side(
-            [part.observed(own, n * part.copies) for part, own in pairs]
-        )
+        parts = [part.observed(own, n * part.copies) for part, own in pairs]
+        return _joint(parts, np.zeros((len(parts), 1), int))
 
     def _with_parts(self, data: Any) -> list[tuple[BoundModel, Any]]:
         if len(self.parts) == 1:
@@ -150,7 +148,24 @@ def _data(parts: list[Any]) -> Any:
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
-def _side_by_side(parts: Sequence[Outcomes]) -> Outcomes:
-    """Outcome i of every part, as one outcome."""
-    count = len(parts[0].log_weights)
-    return combined(parts, count, lambda rows: [rows] * len(parts), _data)
+def _added(
+    likelihoods: list[Callable[[Array], Table]], indices: Any
+) -> Callable[[Array], Table]:
+    """That of joint outcomes, which have these indices (parts, count) in the parts."""
+
+    def likelihood(theta: Array) -> Table:
+        pairs = list(zip((each(theta) for each in likelihoods), indices, strict=True))
+        return lambda rows: reduce(np.add, (table(own[rows]) for table, own in pairs))
+
+    return likelihood
+
+
+def _joint(parts: list[Outcomes], indices: Any) -> Outcomes:
+    """The joint outcomes that have these indices (parts, count) in the parts."""
+    pairs = list(zip(parts, indices, strict=True))
+    return Outcomes(
+        reduce(np.add, (part.log_weights[own] for part, own in pairs)),
+        _added([part.likelihood for part in parts], indices),
+        lambda rows: _data([part.data(own[rows]) for part, own in pairs]),
+        hypot(*(part.rounding for part in parts)),
+    )

@@ -7,7 +7,7 @@ from math import comb
 import numpy as np
 from scipy import sparse, special
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, TINY, Array
 from femprior.models.families import (
     NORMAL_LIMIT,
     Family,
@@ -24,7 +24,6 @@ from femprior.models.outcomes import (
     Table,
     log_or_zero,
     step,
-    summary,
 )
 
 # In u = 2√k a count has standard deviation 1. Around u = HANDOVER the whole counts hand
@@ -35,13 +34,14 @@ BLEND = 1.5
 LAST_WHOLE = 92
 # Up to this many counts are simply listed.
 LISTED = 400
-# Stands for a mean count of zero, in logarithms.
-LEAST_MEAN = 1e-300
 # Up to this many counts are drawn by inverting their distribution, which is slow but
 # keeps quasi-random points even. More gain nothing by it.
 INVERTED = 4
 # Among more trials than this, a count that is not large is drawn as a Poisson count.
 MOST_TRIALS = 1e13
+
+Rule = tuple[Array, Array]
+"""Counts (K, r), and the logarithms (r,) of their weights in a sum."""
 
 
 class CountFamily(Family):
@@ -54,7 +54,7 @@ class CountFamily(Family):
         return log_ratio(means, centre)
 
     def table(self, statistics: Array, means: Array) -> Table:
-        table = super().table(statistics, np.maximum(means, LEAST_MEAN))
+        table = super().table(statistics, np.maximum(means, TINY))
         if not (empty := (means <= 0).T.astype(float)).any():
             return table
 
@@ -72,32 +72,24 @@ def log_peak(k: Array | float) -> Array:
     return np.where(k < 30, special.xlogy(k, k) - k - special.gammaln(k + 1), stirling)
 
 
-def count_rounding(means: Array, magnitudes: Array) -> Array:
-    """How many standard errors (m,) one ulp of `magnitudes` moves means (K, m)."""
-    return EPSILON * np.linalg.norm(magnitudes / np.sqrt(means + 1), axis=0)
-
-
 def lattice_share(k: Array) -> Array:
     return special.erfc((HANDOVER - 2 * np.sqrt(k)) / BLEND) / 2
 
 
-def likely_range(low: float, high: float) -> tuple[float, float]:
-    """The counts that matter for means from low to high.
+def likely_range(means: Array) -> tuple[float, float]:
+    """The counts that matter for these means.
 
     In 2√k, the lower tail is the heavier one.
     """
-    least = max(np.sqrt(low) - REACH / np.sqrt(2), 0) ** 2
-    high = max(high, LEAST_MEAN)
+    least = max(np.sqrt(means.min()) - REACH / np.sqrt(2), 0) ** 2
+    high = max(means.max(), TINY)
     guesses = np.linspace(high, (np.sqrt(high) + REACH / 2) ** 2 + 2, 64)
     most = guesses[poisson_deviance(guesses, high) < REACH**2 / 2].max()
     return np.floor(least), np.floor(most) + 2
 
 
 def count_rule(
-    first: float,
-    last: float,
-    n: float,
-    request: SumRequest,
+    first: float, last: float, n: float, request: SumRequest
 ) -> tuple[Array, Array] | None:
     """Counts k from first to last out of n, and weights that sum a smooth function.
 
@@ -125,12 +117,6 @@ def count_rule(
     return k, np.concatenate([1 - share[: len(ends)], on_lattice])
 
 
-def counted(counts: Array, means: Callable[[Array], Array]) -> Outcomes:
-    """The outcomes with Poisson or multinomial counts (K, outcomes) of these means."""
-    likelihood = CountFamily().likelihood(counts.T.astype(float), means)
-    return Outcomes(np.zeros(counts.shape[1]), likelihood, summary(counts))
-
-
 def count_likelihood(counts: Array, means: Callable[[Array], Array]) -> Likelihood:
     """That of Poisson or multinomial counts (K, r) with these means."""
 
@@ -141,36 +127,51 @@ def count_likelihood(counts: Array, means: Callable[[Array], Array]) -> Likeliho
         excess = k - mean
         return (excess - k * np.log1p(np.maximum(excess / mean, EPSILON - 1))).sum(0)
 
-    return CountFamily().of_data(counts.T, means)._replace(paired=paired)
+    return CountFamily().likelihood(counts.T, means)._replace(paired=paired)
 
 
-def poisson(
-    mean: Callable[[Array], Array], seen: Array, request: SumRequest
-) -> Outcomes | None:
-    """One count with a mean(θ) (1, m) like those `seen`, if it has few values."""
-    first, last = likely_range(seen.min(), seen.max())
-    if (rule := count_rule(first, last, np.inf, request)) is None:
+def poisson(seen: Array, request: SumRequest) -> Rule | None:
+    """The rule for one count with a mean like those `seen` (m,)."""
+    rule = count_rule(*likely_range(seen), np.inf, request)
+    if rule is None:
         return None
     k, weights = rule
-    log_weights = log_or_zero(weights) + log_peak(k)
-    return counted(k[None], mean)._replace(log_weights=log_weights)
+    return k[None], log_or_zero(weights) + log_peak(k)
 
 
-def binomial(
-    p: Callable[[Array], Array], seen: Array, request: SumRequest
-) -> Outcomes | None:
-    """`multinomial` for two results. The rarer is counted, which keeps more digits."""
+def binomial(seen: Array, request: SumRequest) -> Rule | None:
+    """That for two results (2, m). The rarer is counted, which keeps more digits."""
     n = request.n
     rarer = seen.sum(axis=1).argmin()
-    first, last = likely_range(n * seen[rarer].min(), n * seen[rarer].max())
-    fewest, most = likely_range(n * seen[1 - rarer].min(), n * seen[1 - rarer].max())
+    first, last = likely_range(seen[rarer])
+    fewest, most = likely_range(seen[1 - rarer])
     rule = count_rule(max(first, n - most), min(last, n - fewest), n, request)
     if rule is None:
         return None
     k, weights = rule
     counts = np.array([n - k, k] if rarer else [k, n - k])
-    log_weights = log_or_zero(weights) + log_peak(counts).sum(axis=0) - log_peak(n)
-    return counted(counts, lambda theta: n * p(theta))._replace(log_weights=log_weights)
+    return counts, log_or_zero(weights) + log_peak(counts).sum(axis=0) - log_peak(n)
+
+
+def independent(
+    rule: Callable[[Array, SumRequest], Rule | None],
+    seen: Array,
+    means: Callable[[Array], Array],
+    request: SumRequest,
+) -> Outcomes | None:
+    """The product of the rules for each entry of `seen`, unless it is too large."""
+    counts = np.empty((0, 1))
+    log_weights = np.zeros(1)
+    for each in seen:
+        so_far = len(log_weights)
+        found = rule(each, request._replace(most=request.most // so_far))
+        if found is None:
+            return None
+        own, logs = found
+        counts = np.vstack([np.tile(counts, len(logs)), own.repeat(so_far, axis=1)])
+        log_weights = np.add.outer(logs, log_weights).ravel()
+    table = count_likelihood(counts, means).table
+    return Outcomes(log_weights, table, lambda rows: counts[:, rows])
 
 
 def multinomial(
@@ -245,7 +246,7 @@ def draw_poisson(means: Array, draws: Draws) -> Array:
 
 
 def draw_multinomial(n: float, p: Array, draws: Draws) -> Array:
-    """Tallies of n draws with probabilities (trials, results, samples).
+    """Tallies of n draws with relative chances (trials, results, samples).
 
     Each count is binomial given those before it. The likeliest result comes last and
     takes the rest, so that its rounding does not reach the small counts.
@@ -253,7 +254,7 @@ def draw_multinomial(n: float, p: Array, draws: Draws) -> Array:
     trials, results, samples = p.shape
     order = p.argsort(axis=1, kind="stable")
     p = np.take_along_axis(p, order, axis=1)
-    shares = p / np.cumsum(p[:, ::-1], axis=1)[:, ::-1]
+    shares = p / (np.cumsum(p[:, ::-1], axis=1)[:, ::-1] + TINY)
     invert = trials * (results - 1) <= INVERTED
     left = np.full((trials, samples), float(n))
     counts = np.empty(p.shape)

@@ -25,7 +25,7 @@ from femprior.models.families import (
     require_digits,
 )
 from femprior.models.gaussian import Normal, whitener
-from femprior.models.gram import Gram, log_complement
+from femprior.models.gram import Gram, gram_log
 from femprior.models.outcomes import (
     REACH,
     Draws,
@@ -35,8 +35,8 @@ from femprior.models.outcomes import (
     as_data,
     as_draws,
     no_summary,
+    plain,
     step,
-    summary,
 )
 from femprior.models.panels import covering
 from femprior.models.tallies import log_peak
@@ -45,15 +45,12 @@ from femprior.models.tallies import log_peak
 class VaryingNoise(Normal):
     """`read` gives the mean, and then the entries of the covariance's blocks."""
 
-    def __init__(
-        self, parameters: Parameters, mean: Field, spread: Field, kind: str
-    ) -> None:
-        super().__init__(parameters, mean, spread, kind)
+    def __init__(self, parameters: Parameters, mean: Field, spread: Field) -> None:
+        super().__init__(parameters, mean, spread)
         self.blocks = (1, self.d) if self.full else (self.d, 1)
         self.size = self.d * (1 + self.blocks[1])
         self.overlap_rounding = 1e-15 * self.size
-        with np.errstate(all="ignore"):
-            self.require_noise(parameters.samples)
+        self.require_noise(parameters.samples)
 
     def read(self, theta: Array) -> Array:
         return np.vstack(
@@ -79,21 +76,18 @@ class VaryingNoise(Normal):
             )
         return defined
 
-    def formula(self, theta: Array, values: Array, slopes: Array) -> Array:
+    def formula(self, values: Array, slopes: Array) -> Array:
         """F_ij = ∂_iμᵀ C⁻¹ ∂_jμ + ½ tr(C⁻¹ ∂_iC C⁻¹ ∂_jC)."""
         w = whitener(self.unpack(values)[1])
         shift, stretch = self.unpack(slopes)
-        shift = times(w, shift)
-        stretch = times(times(w, stretch), w.mT)
-        return (
-            inner_products(np.moveaxis(shift, 1, -1))
-            + inner_products(np.moveaxis(stretch, 1, -1)) / 2
-        )
+        shift = np.moveaxis(times(w, shift), 1, -1)
+        stretch = np.moveaxis(congruent(w, stretch), 1, -1)
+        return inner_products(shift) + inner_products(stretch) / 2
 
     def exact_slopes(self, theta: Array) -> Array:
-        slopes = exact_gradient(self.spread, theta)
-        if self.kind == "sigma":
-            slopes = slopes * (2 * np.abs(self.spread(theta)))
+        slopes = exact_gradient(self.noise_field, theta)
+        if self.is_sigma:
+            slopes = slopes * (2 * np.abs(self.noise_field(theta)))
         stretches = [
             self.as_blocks(slope).reshape(theta.shape[1], -1).T for slope in slopes
         ]
@@ -107,7 +101,7 @@ class VaryingNoise(Normal):
         """
         means, c = self.unpack(np.array([self.finite(theta) for theta in thetas]))
         unit = whitener(c[0])
-        w = whitener(times(times(unit, c), unit.mT))
+        w = whitener(congruent(unit, c))
         precisions = times(w.mT, w)
         white = times(w, times(unit, means - means[0]))
         log_determinants = np.log(eigenvalues(precisions)).sum(axis=(2, 3))
@@ -130,18 +124,15 @@ class VaryingNoise(Normal):
         """
         values = self.finite(theta)
         means, c = self.unpack(values)
-        message = (
-            f"{self.kind} is singular at {{place}}. Every observation needs noise."
-        )
-        self.refuse(Violation(~all_finite(whitener(c).T), theta[0], message), theta)
+        self.require_noise(theta)
 
         def rows(chosen: Array) -> Array:
             mine = c[chosen]
             others = c[:columns, None]
             w = whitener((mine + others) / 2)
             shift = times(w, means[chosen] - means[:columns, None])
-            stretch = eigenvalues(times(times(w, (mine - others) / 2), w.mT))
-            shape = log_complement(stretch**2).sum(axis=(2, 3))
+            stretch = eigenvalues(congruent(w, (mine - others) / 2))
+            shape = gram_log(stretch**2).sum(axis=(2, 3))
             return shape / 4 - (shift**2).sum(axis=(2, 3, 4)) / 8
 
         log = n * in_batches(rows, np.arange(len(c)), self.size * columns).T
@@ -157,7 +148,7 @@ class VaryingNoise(Normal):
         a = self.finite(first)
         b = self.finite(second)
         middle = (a + b) / 2
-        distance = np.sqrt(n * self.formula(first, middle, (b - a)[None])[0, 0])
+        distance = np.sqrt(n * self.squared_distance(middle, b - a))
         distance += 2 * self.moment_rounding(middle, n)
         return normal_confusion(np.nan_to_num(distance, nan=np.inf), n / self.d)
 
@@ -165,24 +156,19 @@ class VaryingNoise(Normal):
         """By how many standard errors (m,) rounding may move what `read` gave."""
         mu, c = self.unpack(values)
         w = np.abs(whitener(c))
-        parts = times(w, np.abs(mu)), times(times(w, np.abs(c)), w.mT)
+        parts = times(w, np.abs(mu)), congruent(w, np.abs(c))
         squares = sum((part**2).sum(axis=(1, 2, 3)) for part in parts)
         return 4 * EPSILON * np.sqrt(n * squares)  # a deviance takes several operations
 
     def summed(
-        self,
-        mean: Array,
-        scatter: Array,
-        n: float,
-        full_rank: bool,
+        self, mean: Array, scatter: Array, n: float, full_rank: bool
     ) -> Outcomes:
         """The outcomes with sample means (r, B, b, 1) and scatters (r, B, b, b)."""
-        statistics = flattened(mean, scatter / n)
         family = NormalFamily(self, n, full_rank)
-        likelihood = family.likelihood(statistics, self.finite)
-        given = self.as_given(mean.reshape(len(mean), -1).T)
-        data = summary(given) if n == 1 else no_summary
-        return Outcomes(np.zeros(len(mean)), likelihood, data)
+        table = family.likelihood(flattened(mean, scatter / n), self.finite).table
+        given = plain(self.as_given(mean.reshape(len(mean), -1).T))
+        data = (lambda rows: given[..., rows]) if n == 1 else no_summary
+        return Outcomes(np.zeros(len(mean)), table, data)
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
         """For d = 1: a lattice in the log of the scatter, and panels in the mean."""
@@ -227,7 +213,7 @@ class VaryingNoise(Normal):
         mu = mu[chosen]
         root = np.linalg.cholesky(c)[chosen]
         b = self.blocks[1]
-        noise = special.ndtri(draws.uniform(self.d)).T.reshape(mu.shape)
+        noise = draws.normal(self.d).T.reshape(mu.shape)
         freedom = np.maximum(n - 1 - np.arange(b), 0)
         if n < NORMAL_LIMIT:
             chi = np.sqrt(draws.generator.gamma(freedom / 2, 2, root.shape[:-1]))
@@ -241,27 +227,26 @@ class VaryingNoise(Normal):
         mean = mu + times(root, noise) / np.sqrt(n)
         return self.summed(mean, times(factor, factor.mT), n, full_rank=n > 2 * b)
 
-    def observed(self, data: Any, n: float) -> Outcomes:
-        given = as_data(data, n, self.entries, kind=complex if self.complex else float)
-        y = self.as_real(given.T).T.reshape(len(given), *self.blocks, 1)
-        mean = y.mean(axis=0, keepdims=True)
-        scatter = ((y - mean) * (y - mean).mT).sum(axis=0, keepdims=True)
-        found = self.summed(mean, scatter, n, full_rank=False)
-        return found._replace(data=summary(given.reshape(-1, 1)))
-
     def draw(self, theta: Array, n: float, draws: Draws) -> Array:
+        """All n observations, as (n, entries, draws) or (n, draws)."""
         self.require_noise(theta)
-        y = self.normal_draws(theta, int(n), draws, 1)
-        return y[:, 0] if self.entries == 1 else y
+        root = np.linalg.cholesky(self.covariance(theta))
+        noise = draws.normal(int(n) * self.d).reshape(int(n), *self.blocks, -1)
+        y = self.mean(theta) + (root @ noise).reshape(int(n), self.d, -1)
+        y = self.as_given(y.swapaxes(0, 1))
+        return y[0] if self.entries == 1 else y.swapaxes(0, 1)
 
     def likelihood(self, data: Any, n: float) -> Likelihood:
-        kind = complex if self.complex else float
-        given = as_draws(data, (int(n), self.entries), kind)
-        y = self.as_real(given.swapaxes(0, 1)).T.reshape(-1, int(n), *self.blocks)
-        y = np.moveaxis(y, 1, -1)
+        given = as_draws(data, (int(n), self.entries), self.data_type)
+        y = self.as_real(given.swapaxes(0, 1)).reshape(*self.blocks, int(n), -1)
+        y = np.moveaxis(y, -1, 0)
         mean = y.mean(axis=-1, keepdims=True)
         statistics = flattened(mean, (y - mean) @ (y - mean).mT / n)
-        return NormalFamily(self, n, full_rank=False).of_data(statistics, self.finite)
+        family = NormalFamily(self, n, full_rank=False)
+        return family.likelihood(statistics, self.finite)
+
+    def as_draw(self, data: Any, n: float) -> Array:
+        return as_data(data, n, self.entries, kind=self.data_type).T
 
 
 @dataclass(frozen=True)
@@ -279,7 +264,7 @@ class NormalFamily(Family):
         y, sample = self.model.unpack(statistics.T)
         mu, c = self.model.unpack(means.T)
         w = whitener(c)
-        ratios = eigenvalues(times(times(w, sample), w.mT))
+        ratios = eigenvalues(congruent(w, sample))
         if self.full_rank:
             spread = poisson_deviance(1.0, np.maximum(ratios, 1e-300)).sum(axis=(1, 2))
         else:
@@ -334,6 +319,11 @@ def scatter_rule(
 def times(a: Array, b: Array) -> Array:
     """a @ b, which is far quicker as a plain product for blocks of size 1."""
     return a * b if a.shape[-1] == 1 else a @ b
+
+
+def congruent(w: Array, c: Array) -> Array:
+    """W C Wᵀ."""
+    return times(times(w, c), w.mT)
 
 
 def eigenvalues(a: Array) -> Array:

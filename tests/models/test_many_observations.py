@@ -70,7 +70,9 @@ def test_log_probabilities_of_counts_far_apart_match_mpmath(seed):
     generator = np.random.default_rng(seed)
     means = 10 ** generator.uniform(-1, 20, (1, 12))
     counts = np.round(np.abs(generator.normal(means, 2 * np.sqrt(means))))
-    table = tallies.counted(counts, lambda _: means).likelihood(means)(np.arange(12))
+    table = tallies.count_likelihood(counts, lambda _: means).table(means)(
+        np.arange(12)
+    )
     with mpmath.workdps(50):
         exact = [
             float(k * mpmath.log(mean) - mean - mpmath.loggamma(k + 1))

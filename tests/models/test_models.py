@@ -7,7 +7,6 @@ from scipy import special, stats
 
 import femprior as fp
 from femprior.models import bernoulli, categorical, density, normal, poisson, quantum
-from femprior.models.matrices import in_eigenbasis
 
 LINE = (-np.inf, np.inf)
 ALONG_X = [[[0.5, 0.5], [0.5, 0.5]], [[0.5, -0.5], [-0.5, 0.5]]]
@@ -383,20 +382,6 @@ def test_a_jump_around_a_patch_is_found_and_a_gap_in_the_domain_is_none():
 )
 def test_kinks_steep_slopes_and_poles_on_the_boundary_are_regular(mean):
     assert fp.Problem(fp.interval(-1, 1), model=normal(mean)).require_regular() is None
-
-
-def test_a_qubits_eigenbasis_agrees_with_lapack():
-    factors = np.random.default_rng(0).normal(size=(200, 2, 2, 2)) @ [1, 1j]
-    states = np.concatenate(
-        [
-            factors @ factors.conj().mT,
-            [np.eye(2), np.diag([1e-20, 1]), np.zeros((2, 2))],
-        ]
-    )
-    rho = np.moveaxis(states, 0, -1)
-    values, (turned,) = in_eigenbasis(rho, rho[None])
-    assert pytest.approx(np.linalg.eigvalsh(states), rel=1e-9, abs=0) == values.T
-    assert turned == pytest.approx(np.eye(2)[..., None] * values, abs=1e-13)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,148 @@
+"""Piecewise polynomials that stand in for a function which is noisy, or costly.
+
+Each is the least-squares fit on a box, and the boxes come from halving the one around
+Θ. A box is fitted only when it is needed.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import combinations_with_replacement
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from femprior.arrays import Array
+from femprior.domains.domain import Domain
+
+# The total degree of a polynomial, which is lowered until it has so few terms.
+HIGHEST_DEGREE = 14
+MOST_TERMS = 300
+# A coefficient below so many standard deviations of the noise is dropped.
+SIGNIFICANT = 4
+# The halvings of the box around Θ. An interval gets twice as many.
+MOST_HALVINGS = 12
+
+Acceptance = Callable[[Array, Array, int], Array]
+"""Whether a fit serves (m,), from its values (e, m), its misfit (e, 1) and the number
+of halvings that gave its box."""
+
+
+class Fit(NamedTuple):
+    """At each point, the fit on the smallest box that was tried. Without one, zeros."""
+
+    values: Array  # (e, m)
+    slopes: Array  # (p, e, m), if they were asked for
+    misfit: Array  # (e, m): the largest residual on the box
+    accepted: Array  # (m,)
+
+
+def exponents(p: int) -> Array:
+    """The degree along each axis (terms, p) of every term of a fit."""
+    degree = HIGHEST_DEGREE
+    while degree > 1 and comb(degree + p, p) > MOST_TERMS:
+        degree -= 1
+    # A term is a choice of factors, each of which is a coordinate or the number 1.
+    factors = np.array(list(combinations_with_replacement(range(-1, p), degree)))
+    return (factors[..., None] == np.arange(p)).sum(axis=1)
+
+
+class PiecewiseFit:
+    """Fits of f: (p, m) → (e, m), at the `nodes` (p, q) of the unit box.
+
+    A box is fitted once `patience` points have been asked for in it. If that is the
+    number of nodes, the fits cost about as much at most as f would have.
+    """
+
+    def __init__(
+        self,
+        f: Callable[[Array], Array],
+        entries: int,
+        domain: Domain,
+        nodes: Array,
+        accepts: Acceptance,
+        patience: int = 1,
+    ) -> None:
+        self.f = f
+        self.entries = entries
+        self.domain = domain
+        self.nodes = nodes
+        self.accepts = accepts
+        self.patience = patience
+        self.exponents = exponents(domain.dimension)
+        self.demand: Counter[bytes] = Counter()
+        self.fits: dict[bytes, tuple[Array, Array] | None] = {}
+
+    def __call__(self, theta: Array, kind: type = float, slopes: bool = False) -> Fit:
+        """The fit at points (p, m), for a function with values of this `kind`."""
+        p, m = theta.shape
+        jets = np.zeros((1 + p * slopes, self.entries, m), kind)
+        misfits = np.zeros((self.entries, m))
+        accepted = np.zeros(m, bool)
+        boxes = [(self.domain.bounds, np.arange(m), 0)]
+        while boxes:
+            box, points, depth = boxes.pop()
+            if not len(points) or (fit := self._on(box, len(points))) is None:
+                continue
+            coefficients, misfit = fit
+            found = coefficients @ self._basis(box, theta[:, points], slopes)
+            jets[..., points] = found
+            misfits[:, points] = misfit
+            accepted[points] = self.accepts(found[0], misfit, depth)
+            if depth < MOST_HALVINGS * (1 + (p == 1)):
+                axis = depth % p
+                middle = box[:, axis].mean()
+                rest = points[~accepted[points]]
+                above = theta[axis, rest] > middle
+                for end, chosen in enumerate([above, ~above]):
+                    half = box.copy()
+                    half[end, axis] = middle
+                    boxes.append((half, rest[chosen], depth + 1))
+        return Fit(jets[0], jets[1:], misfits, accepted)
+
+    def _on(self, box: Array, count: int) -> tuple[Array, Array] | None:
+        """The fit on a box (2, p), for `count` more points in it."""
+        key = box.tobytes()
+        self.demand[key] += count
+        if key not in self.fits and self.demand[key] >= self.patience:
+            self.fits[key] = self._least_squares(box)
+        return self.fits.get(key)
+
+    def _least_squares(self, box: Array) -> tuple[Array, Array] | None:
+        """The coefficients (e, terms) and misfit (e, 1), if enough nodes lie in Θ."""
+        low, high = box[..., None]
+        theta = low + (high - low) * self.nodes
+        theta = theta[:, self.domain.contains(theta)]
+        if theta.shape[1] < self.nodes.shape[1] / 4:
+            return None
+        values = self.f(theta)
+        if not np.isfinite(values).all():
+            return None
+        # A large offset would cost digits.
+        offset = values[:, :1]
+        values = values - offset
+        orthonormal, triangle = np.linalg.qr(self._basis(box, theta)[0].T)
+        weights = values @ orthonormal
+        noise = (values - weights @ orthonormal.T).std(axis=1, keepdims=True)
+        weights[np.abs(weights) < SIGNIFICANT * noise] = 0
+        residuals = np.abs(values - weights @ orthonormal.T)
+        coefficients = np.linalg.lstsq(triangle, weights.T)[0].T
+        coefficients[:, :1] += offset
+        return coefficients, residuals.max(axis=1, keepdims=True)
+
+    def _basis(self, box: Array, theta: Array, slopes: bool = False) -> Array:
+        """Products of Legendre polynomials (1, terms, m), and then their slopes."""
+        halves = np.ptp(box, axis=0) / 2
+        degree = self.exponents.max()
+        table = np.ones((1 + len(theta) * slopes, len(self.exponents), theta.shape[1]))
+        differentiation = legendre.legder(np.eye(degree + 1)).T
+        for axis, powers in enumerate(self.exponents.T):
+            local = (theta[axis] - box[0, axis]) / halves[axis] - 1
+            values = legendre.legvander(local, degree).T
+            for row, products in enumerate(table):
+                if row == 1 + axis:
+                    products *= (differentiation @ values[:-1] / halves[axis])[powers]
+                else:
+                    products *= values[powers]
+        return table
