@@ -5,9 +5,10 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.checks import require_problem
 from femprior.bounds.priors.density import PriorLike
-from femprior.bounds.priors.iterated import IteratedQuadrature
-from femprior.bounds.priors.prior import as_prior
+from femprior.bounds.priors.prior import MOST_POINTS, as_prior
+from femprior.bounds.priors.quadrature import integrate
 from femprior.problem import Problem
+from femprior.resolution.meshes import resolving
 from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
@@ -47,21 +48,18 @@ def expected_cramer_rao(problem: Problem, prior: PriorLike) -> Answer:
     density = as_prior(problem, prior)
     p = problem.dimension
 
-    def integrand(theta: Array, which: Array) -> Array:
-        values = density(theta)
+    def integrand(theta: Array, roots: Array) -> Array:
+        values = density.inside(theta, roots)
         positive = values > 0
         if positive.any():
             values[positive] *= problem.cramer_rao(*theta[:, positive])
-        return values[None]
+        return values
 
-    integrate = IteratedQuadrature(density)
-    no_shift = np.zeros((1, 1, p))
-    # An even number of nodes keeps clear of a zero of F in the middle of a panel.
-    nodes = integrate.nodes_per_panel(no_shift) // 2 * 2
-    with np.errstate(invalid="ignore"):
-        size = np.abs(integrate(integrand, no_shift, np.full((1, 1), np.inf), 6)[0])
-        found = integrate(integrand, no_shift, TOL[p] * size, nodes)
-    value, error = (part.item() for part in found)
+    mesh = resolving(problem.resolutions, density.mesh).mesh
+    with np.errstate(invalid="ignore", over="ignore"):
+        found = integrate(integrand, mesh, lambda size: TOL[p] * size, MOST_POINTS)
+    value = found.values.item()
+    error = found.errors.item()
     converges = error <= DIVERGENT[p] * value
     return Answer(
         method="expected_cramer_rao",

@@ -6,14 +6,21 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import warned
-from femprior.bounds.fisher.admissibility import violations_along_axes
-from femprior.bounds.fisher.given_field import interpolate_given_fields
-from femprior.bounds.fisher.steps import as_result, certify, prepare, tolerance
+from femprior.bounds.fisher.given_field import Faults, interpolated, leak_taken_off
+from femprior.bounds.fisher.steps import certify, prepare, tolerance
 from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.prior import Prior
+from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
+
+FAULTS = Faults(
+    boundary="prior does not vanish on the boundary",
+    jump="prior jumps",
+    divergence="prior vanishes so steeply that its information J is infinite",
+    remedy="van_trees does not hold for it: use gill_levit.",
+)
 
 
 def van_trees(
@@ -59,23 +66,22 @@ def van_trees(
 
 @single_threaded
 def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Result:
+    if problem.targets.has_angles:
+        raise InputError(
+            "van_trees cannot take an angle on a circle as a target, since its fields "
+            "are constant. Use gill_levit."
+        )
     form, prior = prepare(problem, given)
-    faults = [
-        "prior does not vanish on the boundary",
-        "prior jumps",
-        "prior vanishes so steeply that its information J is infinite",
-    ]
-    remedy = "van_trees does not hold for it: use gill_levit."
-    lost = violations_along_axes(prior).tolerated(problem, tol, faults, remedy)
+    if (jump := prior.jump(tol)) is not None:
+        FAULTS.refuse(FAULTS.jump, problem, jump)
 
     # Integrate U and n<F> + J in a basis of fields, and take their best combinations.
-    proof, error = interpolate_given_fields(form, prior, _basis(problem, prior), tol)
-    sums = certify(problem, proof, max(tol, error)).sums
+    found = interpolated(form, prior, _basis(problem, prior), tol, FAULTS)
+    sums = certify(problem, found, tol).sums
     combinations = np.linalg.solve(sums.energy, sums.N.T).T
-    proof = replace(proof, field=proof.field.mixed(combinations))
-    certificate = certify(problem, proof, max(tol, error))
-    return as_result(
-        "van_trees", problem, proof, certificate, tol, consistency_error=lost + error
+    proof = replace(found.proof, field=found.proof.field.mixed(combinations))
+    return leak_taken_off(
+        "van_trees", problem, replace(found, proof=proof), tol, FAULTS
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from numpy.typing import ArrayLike
 
 from femprior.bounds.likelihood.case import Case
+from femprior.bounds.likelihood.inequalities import UserTest
 from femprior.bounds.likelihood.shifts import requested_shifts
 from femprior.bounds.likelihood.summed_bounds import SummedBound
 from femprior.bounds.priors.density import PriorLike
@@ -89,7 +90,7 @@ def weinstein(
     request = requested_shifts(h, s, test_points, problem.dimension)
     case.require_likelihood()
     if callable(test):
-        return SummedBound(case, given, data).with_function(test)
+        return SummedBound(case, given, data).with_test(UserTest(test))
     if given is None and test == "joint":
         return from_overlaps(case, request)
     return SummedBound(case, given, data).with_ratios(request, is_joint=test == "joint")

@@ -10,7 +10,7 @@ from femprior.bounds.likelihood.error_probability import (
     twice_error_probability,
 )
 from femprior.bounds.likelihood.monotone import MonotoneTarget
-from femprior.bounds.likelihood.search import GRID_WIDTH, global_search
+from femprior.bounds.likelihood.search import GRID_WIDTH, highest_peaks
 from femprior.bounds.priors.density import PriorLike
 from femprior.errors import InputError
 from femprior.models.panels import (
@@ -36,6 +36,7 @@ MOST_PANELS = 32
 # The most first panels of an inner integral. A feature that they miss weakens the
 # bound. So many cells of a smooth prior share one.
 FIRST_PANELS = 24
+MOST_JUMPS = 128
 CELLS_PER_PANEL = 4
 # The prior's tails are left out where they could add only this share of the tolerance.
 NEGLIGIBLE_TAIL = 1e-3
@@ -106,7 +107,7 @@ def _for_target(case: Case, target: MonotoneTarget) -> tuple[Array, Array]:
         case.n > 0 and model.classical and model.confusion(point, point, case.n) is None
     )
     # The exact model gives the jumps, since a coarse one's noise would pass for more.
-    jumps = case.discontinuities.points
+    jumps = case.jumps[:, :MOST_JUMPS]
     if only_bounded:
         integral = _DoubleIntegral(case.coarse, target, jumps)
         return integral.outer(TOLERANCES[-1], COARSE_NODES)
@@ -139,7 +140,7 @@ class _DoubleIntegral:
         self.target = target
         self.evaluations = 0
         cells = len(target.vertices) - 1
-        panels = cells if case.prior.has_breakpoints else cells // CELLS_PER_PANEL + 1
+        panels = cells
         chosen = np.linspace(0, cells, min(panels, FIRST_PANELS) + 1)
         edges = target.vertices[chosen.round().astype(int)]
         if jumps.size:
@@ -244,7 +245,7 @@ def _distant_ambiguities(case: Case, theta: Array) -> Array:
         terms = share * from_fidelity(-(apart**2) / 8)
         return shifts[:, 0] ** 2 * terms.reshape(len(shifts), -1).mean(axis=1)
 
-    peaks = global_search(weight, case)
+    peaks = highest_peaks(weight, case)
     lengths = np.abs(peaks[weight(case.n, peaks) > standard_error**2, 0])
     return lengths[lengths > 9 * standard_error]
 

@@ -1,117 +1,180 @@
-"""Adaptive interpolation of √π and of given fields v, which gives their derivatives."""
+"""Given fields v: their interpolants, and the conditions that their fluxes must meet.
 
-from dataclasses import dataclass
+The normal component of σ = πv must vanish on the boundary and be continuous inside,
+and <P> must be finite.
+"""
+
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.bounds.fisher.admissibility import Vectors
 from femprior.bounds.fisher.flux_form import FluxForm, finite_or_zero
-from femprior.bounds.fisher.steps import RefinementStep
+from femprior.bounds.fisher.steps import (
+    Candidate,
+    adapted,
+    affordable_order,
+    as_result,
+    certify,
+)
 from femprior.bounds.priors.prior import Prior
+from femprior.certificate.fluxes import leak
 from femprior.certificate.proof import LagrangeField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.fem.adapt import entries
-from femprior.fem.boundary_layers import LayeredDiscretisation
-from femprior.fem.cellwise import nodal_values
-from femprior.fem.element import quadrature
-from femprior.fem.estimate import Estimate
-from femprior.fem.function import Function
+from femprior.fem.adapt import MAX_ENTRIES
+from femprior.fem.boundary_layers import fit_breaks
+from femprior.fem.cellwise import interpolate, joined, nodal_values, weigh
+from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import Samples, batches
 from femprior.problem import Problem
+from femprior.problem.features import around
+from femprior.resolution.subject import Coefficient
+from femprior.result import Result
 
-# By dimension: the order, which can be high since nothing is solved, and the number of
-# cells at which refinement stops.
+# By dimension: the order, which can be high since nothing is solved.
 ORDER = {1: 14, 2: 10, 3: 7}
-MOST_CELLS = {1: 5000, 2: 15_000, 3: 10_000}
-# The order is lowered until the first mesh has no more `entries` than this.
-MOST_ENTRIES = 2 * 10**8
-# A vertex misses its kink a little, which no node sees. That changes <P> by up to this.
-BREAKPOINT_ERROR = 3e-8
 # The difference between two orders understates the error at a singularity.
 SAFETY = 24
+# If π vanishes linearly, the part of <P> between the depths d and 2d below a facet is
+# the same for every d, and <P> is infinite. It is compared at these relative depths.
+DEPTHS = (1e-3, 1e-5)
 
 
-@dataclass(frozen=True, eq=False)
-class _Interpolants(RefinementStep):
-    proof: Proof
+class Faults(NamedTuple):
+    """How a method words the three faults of a flux."""
+
+    boundary: str
+    jump: str
+    divergence: str
+    remedy: str
+
+    def refuse(self, fault: str, problem: Problem, point: Array) -> NoReturn:
+        # A facet at 0 is found slightly beside it, but should be named as 0.
+        is_zero = np.abs(point) < 1e-9 * problem.domain.mesh.scale
+        place = problem.place(np.where(is_zero, 0, point))
+        raise InputError(f"{fault} at {place}. {self.remedy}")
 
 
-def interpolate_given_fields(
-    form: FluxForm, prior: Prior, direction: Vectors | Array, tol: float
-) -> tuple[Proof, float]:
-    """The interpolants, and the relative error that they may cause in the bound.
-
-    `direction` is a function, or an array (k, p) of constant fields.
-    """
-    mesh = prior.mesh
-    order = ORDER[mesh.dimension]
-    while order > 3 and entries(mesh.size, mesh.dimension, order) > MOST_ENTRIES:
-        order -= 1
-    most_cells = max(MOST_CELLS[mesh.dimension], 2 * mesh.size)
-    plan = LayeredDiscretisation(mesh, order, form.break_indicator, most_cells)
-    aim = tol / 2
-    last = plan.run(partial(_step, form.problem, prior, direction, aim))[0]
-    return last.proof, last.error * aim + BREAKPOINT_ERROR * prior.has_breakpoints
-
-
-def _step(
-    problem: Problem,
+def interpolated(
+    form: FluxForm,
     prior: Prior,
-    direction: Vectors | Array,
+    direction: Coefficient | Array,
     tol: float,
-    plan: LayeredDiscretisation,
-) -> _Interpolants:
+    faults: Faults,
+) -> Candidate:
+    """The interpolants of √π and of fields: a function, or constants (k, p)."""
+    masses = weigh(prior.mesh, prior.inside, ORDER[prior.mesh.dimension])[1]
+    mesh = prior.mesh.part(masses.any(axis=1))
+    if callable(direction):
+        mesh = fit_breaks(mesh, partial(_fields, direction), np.arange(mesh.size))
+    pole = _divergence(mesh, prior, direction, tol)
+    if pole is not None:
+        faults.refuse(faults.divergence, form.problem, pole)
+    order = affordable_order(mesh, ORDER[mesh.dimension], MAX_ENTRIES)
+    continuous = prior.jump(tol) is None
+    candidate_on = partial(_candidate, prior, direction, order, continuous)
+    return adapted(form, mesh, tol, candidate_on)
+
+
+def leak_taken_off(
+    method: str, problem: Problem, found: Candidate, tol: float, faults: Faults
+) -> Result:
+    """The result, less what lost flux could add. A leak that tol notices is refused."""
+    certificate = certify(problem, found, tol)
+    lost, point = leak(problem, found.proof)
+    if 2 * lost > tol * certificate.sums.gross_gain:
+        domain = problem.domain
+        beside = domain.wrap(around(domain.mesh, point[:, None])[..., 0])
+        fault = faults.jump if domain.contains(beside).all() else faults.boundary
+        faults.refuse(fault, problem, point)
+    gain = max(abs(certificate.sums.N.trace()), certificate.sums.least_gain, TINY)
+    found = replace(found, consistency_error=found.consistency_error + 2 * lost / gain)
+    return as_result(method, problem, found, certificate, tol)
+
+
+def _candidate(
+    prior: Prior,
+    direction: Coefficient | Array,
+    order: int,
+    continuous: bool,
+    mesh: Mesh,
+) -> Candidate:
     """The interpolants on one mesh, with an estimate of each cell's error.
 
     The errors of π and v are measured, and that of Dψ is taken from a lower order.
     """
-    mesh = plan.mesh
-    lower_order = plan.order - (2 if plan.order > 7 else 1)
-    fine = _interpolate(mesh, plan.order, prior, direction)
-    coarse = _interpolate(mesh, lower_order, prior, direction)
-    widths = np.ptp(problem.domain.bounds, axis=0)[:, None, None]
+
+    def proof(order: int) -> Proof:
+        psi = interpolate(mesh, order, prior.root)
+        psi = joined(psi) if continuous else psi
+        if not callable(direction):
+            return Proof(psi, LagrangeField(direction))
+        v = nodal_values(mesh, order, partial(_fields, direction))
+        return Proof(psi, LagrangeField(v.swapaxes(2, 3), order))
+
+    fine = proof(order)
+    coarse = proof(order - (2 if order > 7 else 1))
+    widths = mesh.scale[:, None, None]
     integrals = np.zeros((5, mesh.size))
-    for samples in batches(mesh, quadrature(mesh.dimension, 2 * plan.order)):
+    for samples in batches(mesh, quadrature(mesh.dimension, 2 * order)):
         psi, d_psi, v_psi = fine.at(samples)
         density = samples.shaped(prior.inside(samples.points, samples.roots))
-        v_psi_error = np.zeros(v_psi.shape)
-        if callable(direction):
-            v_psi_error = v_psi - psi * _finite_values(problem, direction, samples)
+        v = samples.shaped(_fields(direction, samples.points, samples.roots))
         integrands = [
             np.abs(psi**2 - density),
-            (np.abs(psi * v_psi_error) / widths).sum(axis=(0, 1)),
+            (np.abs(psi * (v_psi - psi * v)) / widths).sum(axis=(0, 1)),
             (np.abs(psi * v_psi) / widths).sum(axis=(0, 1)),
             ((d_psi - coarse.at(samples)[1]) ** 2).sum(axis=0),
             (d_psi**2).sum(axis=0),
         ]
-        weighted = np.array(integrands) * samples.weights
-        integrals[:, samples.cells] = weighted.sum(axis=1)
+        integrals[:, samples.cells] = (integrands * samples.weights).sum(axis=1)
     density_error, flux_error, flux_size, energy_error, energy = integrals
     errors = density_error + 2 * flux_error / (flux_size.sum() + TINY)
-    errors += SAFETY * energy_error / (energy.sum() + TINY)
-    return _Interpolants(Estimate(errors / tol, np.ones(mesh.size)), fine)
+    # On a circle, <P> may be nothing but rounding.
+    errors += SAFETY * energy_error / (energy.sum() + flux_size.sum() ** 2 + TINY)
+    return Candidate(fine, errors, errors.sum())
 
 
-def _interpolate(
-    mesh: Mesh, order: int, prior: Prior, direction: Vectors | Array
-) -> Proof:
-    psi = Function(mesh, order, nodal_values(mesh, order, prior.root))
-    if not callable(direction):
-        return Proof(psi, LagrangeField(direction))
-    field = nodal_values(mesh, order, lambda *at: finite_or_zero(direction(*at)))
-    return Proof(psi, LagrangeField(field.swapaxes(2, 3), order))
+def _fields(direction: Coefficient | Array, theta: Array, roots: Array | None) -> Array:
+    """v (k, p, m), and 0 where it is not finite. Any field gives a bound."""
+    if callable(direction):
+        return finite_or_zero(direction(theta, roots))
+    return direction[..., None].repeat(theta.shape[1], axis=2)
 
 
-def _finite_values(problem: Problem, direction: Vectors, samples: Samples) -> Array:
-    values = direction(samples.points, samples.roots)
-    finite = np.isfinite(values).all(axis=(0, 1))
-    if not finite.all():
-        place = problem.place(samples.points[:, finite.argmin()])
-        raise InputError(
-            f"direction is not finite at {place}. "
-            "Leave it out, and the best field is found."
-        )
-    return samples.shaped(values)
+def _divergence(
+    mesh: Mesh, prior: Prior, direction: Coefficient | Array, tol: float
+) -> Array | None:
+    """The middle (p,) of a facet toward which <P> diverges, if there is one."""
+    p = mesh.dimension
+    # The reference vertices, the middles of the facets opposite, and inward normals.
+    vertices = np.eye(p, p + 1, 1)
+    middles = (1 - vertices) / p
+    normals = np.vstack([-np.ones(p), np.eye(p)])
+
+    def at_depth(depth: float) -> tuple[Array, Array]:
+        """π (facets, cells) and the normal fluxes (k, facets, cells)."""
+        rule = Rule(middles + depth * (vertices - middles), np.ones(p + 1))
+        samples = Samples(mesh, rule, slice(None))
+        density = samples.shaped(prior.inside(samples.points, samples.roots))
+        v = samples.shaped(_fields(direction, samples.points, samples.roots))
+        inward = np.einsum("fs,safc,kafc->kfc", normals, samples.inverse, v)
+        return density, density * inward
+
+    def layer_energy(depth: float) -> Array:
+        near_density, near_flux = at_depth(depth)
+        far_density, far_flux = at_depth(2 * depth)
+        rise = ((far_flux - near_flux) ** 2).sum(axis=0)
+        return rise / (near_density + far_density + TINY) / depth * mesh.affine[1]
+
+    thick, thin = map(layer_energy, DEPTHS)
+    is_resolved = mesh.widths * DEPTHS[1] ** 2 > mesh.rounding
+    divergent = thin * (thin > 0.9 * thick) * is_resolved
+    theta, weights = prior.coarse_rule
+    v = _fields(direction, theta, None) / prior.deviations[:, None]
+    if divergent.sum() <= tol * (v**2 @ weights).sum():
+        return None
+    return mesh.at(middles).reshape(p, -1)[:, divergent.T.argmax()]

@@ -1,5 +1,6 @@
 """The steps that `van_trees` and `gill_levit` share, from the input to the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,37 +10,55 @@ from femprior.bounds.checks import checked_tol, require_problem
 from femprior.bounds.fisher.flux_form import FluxForm, finite_or_zero
 from femprior.bounds.priors.prior import Prior, as_prior
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
-from femprior.certificate.proof import Proof
+from femprior.certificate.proof import FluxField, Proof
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import refine
 from femprior.errors import InputError
+from femprior.fem.adapt import entries
+from femprior.fem.boundary_layers import LayeredDiscretisation
 from femprior.fem.estimate import Estimate
 from femprior.problem import Problem
 from femprior.result import MeshPrior, Result
 
-# By dimension: the default tolerance, and the cells that take minutes to factorise.
+# By dimension: the default tolerance, the cells at which refinement stops, and the
+# cells that take minutes to factorise.
 DEFAULT_TOL = {1: 1e-6, 2: 1e-6, 3: 1e-4}
+MOST_CELLS = {1: 5000, 2: 10_000, 3: 7000}
 LARGEST_MESH = {1: 10**6, 2: 250_000, 3: 50_000}
 # So many cells of an interval cost no more than two, and resolve a bell-shaped prior.
 FIRST_CELLS = 8
+# The share of tol that goes to the certificate's quadrature. The proof gets the rest.
+QUADRATURE_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
-class RefinementStep:
-    """What the adaptive loop reads of a solution on one mesh."""
+class Candidate:
+    """A proof on one mesh, which the adaptive loop may improve.
 
-    estimate: Estimate
+    Attributes
+    ----------
+    errors
+        The relative error of the bound that each cell causes.
+    consistency_error
+        The part of their sum that comes from the difference between the proof's prior
+        or field and the user's. It could raise the bound, and so is taken off.
+    aim
+        The sum of `errors` that is small enough.
+    """
+
+    proof: Proof
+    errors: Array
+    consistency_error: float
+    aim: float = 1.0
+    jumps = np.empty(0, int)
 
     @property
-    def error(self) -> float:
-        """The estimated error, in units of the tolerance."""
-        return float(self.estimate.errors.sum())
+    def estimate(self) -> Estimate:
+        return Estimate(self.errors / self.aim, np.ones(len(self.errors)))
 
     @property
     def score(self) -> float:
-        return -self.error
-
-    @property
-    def jumps(self) -> Array:
-        return np.empty(0, int)
+        return -self.errors.sum()
 
 
 def tolerance(problem: Problem, tol: float | None) -> float:
@@ -57,49 +76,63 @@ def prepare(problem: Problem, given: object) -> tuple[FluxForm, Prior]:
             f"{LARGEST_MESH[mesh.dimension]:,} in {mesh.dimension} dimension(s). Give "
             "a coarser mesh of the same domain: it is refined as needed."
         )
-    prior = as_prior(problem, given, FIRST_CELLS)
-    centre = finite_or_zero(prior.mean_and_deviation(problem.target_values)[0])
+    prior = as_prior(problem, given)
+    theta, weights = prior.coarse_rule
+    centre = finite_or_zero(problem.target_values(theta) @ weights)
     return FluxForm(problem, centre, prior.root), prior
 
 
-def certify(problem: Problem, proof: Proof, error: float) -> Certificate:
-    """The certificate, with a quadrature whose error is small beside this one."""
-    return gill_levit_bound(problem, proof, error / 8, matrix=True)
+def affordable_order(mesh: Mesh, order: int, most_entries: float) -> int:
+    """That order, lowered until the cell matrices have at most so many entries."""
+    while order > 3 and entries(mesh.size, mesh.dimension, order) > most_entries:
+        order -= 1
+    return order
+
+
+def adapted(
+    form: FluxForm, mesh: Mesh, tol: float, candidate_on: Callable[[Mesh], Candidate]
+) -> Candidate:
+    """The first candidate that meets the tolerance on a refined mesh, or the best."""
+    while mesh.dimension == 1 and mesh.size < FIRST_CELLS:
+        mesh = refine(mesh)
+    most_cells = max(MOST_CELLS[mesh.dimension], 2 * mesh.size)
+    aim = (1 - 2 * QUADRATURE_SHARE) * tol
+    start = LayeredDiscretisation(mesh, 1, form.break_indicator, most_cells)
+    return start.run(lambda each: replace(candidate_on(each.mesh), aim=aim))[0]
+
+
+def certify(problem: Problem, found: Candidate, tol: float) -> Certificate:
+    """The certificate, with a quadrature whose error is small beside the proof's."""
+    quadrature_tol = QUADRATURE_SHARE * np.clip(found.errors.sum(), tol, 1)
+    return gill_levit_bound(problem, found.proof, quadrature_tol, matrix=True)
 
 
 def as_result(
     method: str,
     problem: Problem,
-    proof: Proof,
+    found: Candidate,
     certificate: Certificate,
     tol: float,
-    *,
-    consistency_error: float,
-    suboptimality: float = 0.0,
 ) -> Result:
-    """The result of a certified proof. Both errors are relative.
-
-    The `consistency_error` comes from the difference between the proof's prior or field
-    and the user's. It could raise the bound, and so is taken off. The `suboptimality`
-    of a field can only lower it.
-    """
-    safe_share = max(0.0, 1 - float(consistency_error))
-    error = min(max(consistency_error, suboptimality) + certificate.error, 1)
-    psi = replace(proof.psi, values=proof.psi.values / np.sqrt(certificate.sums.mass))
+    """The result of a certified proof."""
+    safe_share = max(0.0, 1 - float(found.consistency_error))
+    error = max(found.errors.sum(), found.consistency_error) + certificate.error
+    psi = found.proof.psi
+    psi = replace(psi, values=psi.values / np.sqrt(certificate.sums.mass))
     matrix = safe_share * certificate.matrix
     return Result(
         method=method,
         bound=safe_share * certificate.bound,
         matrix=matrix if len(matrix) > 1 else None,
-        discretization_error=error,
-        converged=error <= tol,
+        discretization_error=float(min(error, 1)),
+        converged=bool(error <= tol),
         n=problem.n,
         names=problem.names,
         targets=problem.target_names,
         distribution=MeshPrior(psi),
-        proof=replace(proof, psi=psi),
+        proof=replace(found.proof, psi=psi),
         terms=certificate.terms,
         unknowns=psi.values.size,
         order=psi.order,
-        solver="quadrature",
+        solver="splu" if isinstance(found.proof.field, FluxField) else "quadrature",
     )

@@ -2,39 +2,23 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import require_problem
-from femprior.bounds.priors.density import SAMPLE_POINTS
 from femprior.bounds.priors.prior import Prior, as_prior
+from femprior.bounds.priors.quadrature import evenly_drawn
 from femprior.certificate.overlap import required_model
+from femprior.domains.domain import simplex_points
+from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
+from femprior.fem.cellwise import read
 from femprior.models import BoundModel
 from femprior.models.states import NO_LIKELIHOOD
 from femprior.problem import Problem
+from femprior.resolution.meshes import resolving
 from femprior.resolution.survey import Resolution
-
-# A discontinuity is ignored where the prior is below this share of a uniform one.
-NEGLIGIBLE_DENSITY = 1e-12
-# The most discontinuities that get panel edges of their own in an integral.
-MOST_DISCONTINUITIES = 128
-
-
-class Discontinuities(NamedTuple):
-    """Where the model or a target jumps or has a thin layer.
-
-    A test function that compares θ with θ + h differs across such a place in a strip as
-    thin as h. A quadrature that is not told of the strip steps over it, and its bound
-    comes out too high.
-
-    The list can be `complete` only on an interval, or if it is empty.
-    """
-
-    points: Array  # (p, m)
-    complete: bool
 
 
 def model_of(problem: Problem, method: str) -> BoundModel:
@@ -113,38 +97,27 @@ class Case(Experiment):
                 found[axis] = lengths[first] / min(typical[first], ratio)
         return found
 
-    @cached_property
-    def target_variance(self) -> float:
-        """The summed prior variance of the targets, roughly."""
-        deviations = self.prior.mean_and_deviation(self.problem.target_values)[1]
-        return float((deviations**2).sum())
-
-    @cached_property
-    def ulps(self) -> Array:
-        """The spacing (p,) of floating-point numbers in Θ."""
-        return np.spacing(np.abs(self.problem.domain.bounds).max(axis=0))
-
     @property
     def rounding(self) -> float:
         """The relative error that the rounding of θ may cause in a risk."""
-        return float((self.ulps / self.standard_errors).sum())
+        ulps = np.spacing(np.abs(self.problem.domain.bounds).max(axis=0))
+        return float((ulps / self.standard_errors).sum())
 
     def sample(self, count: int) -> Array:
         """Points (p, count) that follow the prior evenly, the same on every call."""
         if self._is_uniform:
             return self.problem.domain.sample(count)
-        theta, weights = self.prior.coarse_rule
-        if len(weights) < 2 * count:
-            nodes_per_axis = (4 * count / self.prior.mesh.size) ** (1 / len(theta))
-            theta, weights = self.prior.rule(int(min(2 * nodes_per_axis, 41)))
-        quantiles = (np.arange(count) + 0.5) / count * weights.sum()
-        return theta[:, np.searchsorted(np.cumsum(weights), quantiles)]
+        mesh = self.prior.mesh
+        unit = simplex_points(mesh.dimension, max(4 * count // mesh.size, 16))
+        if mesh.dimension == 1:
+            unit = np.sort(unit)
+        theta, values, volumes = read(mesh, self.prior.inside, unit)
+        return evenly_drawn(theta, values * volumes, count)
 
     @cached_property
     def _is_uniform(self) -> bool:
-        domain = self.problem.domain
-        density = self.prior.inside(domain.sample(SAMPLE_POINTS), strict=False)
-        return bool(np.abs(density * domain.measure - 1).max() < 0.01)
+        density = self.prior.inside(self.prior.coarse_rule[0])
+        return bool(np.abs(density * self.problem.domain.measure - 1).max() < 0.01)
 
     @property
     def resolutions(self) -> list[Resolution]:
@@ -152,19 +125,29 @@ class Case(Experiment):
         return [each.literal for each in self.problem.resolutions]
 
     @cached_property
-    def discontinuities(self) -> Discontinuities:
-        """Those at which the prior has mass."""
-        found = self.resolutions
-        points = np.hstack([np.hstack([r.jumps, r.layer_points]) for r in found])
-        relative_density = self.prior(points) * self.problem.domain.measure
-        points = points[:, relative_density > NEGLIGIBLE_DENSITY]
-        if any(each.is_noisy for each in found):
-            complete = False
-        elif self.problem.dimension == 1:
-            complete = points.size <= MOST_DISCONTINUITIES
-        else:
-            complete = not (points.size or any(r.has_hidden_features for r in found))
-        return Discontinuities(points[:, :MOST_DISCONTINUITIES], complete)
+    def mesh(self) -> Mesh:
+        """The prior's mesh, refined until no cell hides one of those features."""
+        features = self.resolutions
+        if self.problem.dimension == 1:
+            features += [each for part in self.model.parts for each in part.amplitudes]
+        return resolving(features, self.prior.mesh, graded=True).mesh
+
+    @cached_property
+    def jumps(self) -> Array:
+        """Points (p, m) at which the model or a target jumps or has a thin layer."""
+        return np.hstack(
+            [np.hstack([each.jumps, each.layer_points]) for each in self.resolutions]
+        )
+
+    @cached_property
+    def is_cut_at_jumps(self) -> bool:
+        """Whether `cut_for_shifts` knows every place where a test function jumps."""
+        if any(each.is_noisy for each in self.resolutions):
+            return False
+        if self.problem.dimension == 1:
+            return True
+        is_smooth = not self.jumps.size and self.mesh.size == self.prior.mesh.size
+        return is_smooth and self.prior.jump() is None
 
 
 def distance(model: BoundModel, n: float, first: Array, second: Array) -> Array:

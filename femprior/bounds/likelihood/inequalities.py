@@ -86,7 +86,7 @@ class RatioTest:
 
         Where that factor is 0 the point stays at θ, so that the model is defined.
         """
-        points = theta + shift[:, None]
+        points = self.case.problem.domain.wrap(theta + shift[:, None])
         if self.joint:
             log_prior = log_or_zero(self.case.prior(theta)).clip(-1e3)
             log_factor = log_or_zero(self.case.prior(points)) - log_prior
@@ -174,6 +174,10 @@ class Inequality:
         if self.given == "parameter":
             return by_point
         return [total.sum(axis=0) for total in by_point]
+
+    def on(self, rule: JointRule) -> Array:
+        """The bound (k, k) that a rule gives."""
+        return self.matrix(self.sums(rule))
 
     def matrix(self, sums: list[Array]) -> Array:
         if self.given == "data":

@@ -1,18 +1,16 @@
 """Quadrature in θ that resolves the likelihood of n observations, and the prior."""
 
 from collections.abc import Callable
-from functools import partial
-from itertools import product
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case, distance
+from femprior.bounds.likelihood.cuts import edge_roots
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, with_vertices
 from femprior.errors import InputError
 from femprior.fem.cellwise import weigh
-from femprior.resolution.meshes import resolving
 
 # The longest edge, in standard errors, and the most cells.
 LONGEST_EDGE = 4.0
@@ -21,8 +19,6 @@ MOST_CELLS = 20_000
 DEGREES = {1: (15, 21, 31, 47, 71, 107), 2: (6, 9, 13, 18, 25), 3: (4, 6, 8, 11, 14)}
 # A cell that holds less of the prior, or of the posterior, is left out.
 NEGLIGIBLE_MASS = 1e-15
-# The distances, in standard errors, of the vertices of a geometric grading.
-GRADING = 6.0 ** -np.arange(1, 7)
 
 LogLikelihood = Callable[[Array], Array]
 
@@ -43,7 +39,7 @@ def prior_rule(
 
 def rule_by_cell(case: Case, mesh: Mesh, degree: int) -> tuple[Array, Array]:
     """Nodes (p, cells, q) and their prior probabilities (cells, q)."""
-    return weigh(mesh, partial(case.prior.inside, strict=False), degree)
+    return weigh(mesh, case.prior.inside, degree)
 
 
 def likelihood_mesh(
@@ -53,16 +49,10 @@ def likelihood_mesh(
 
     With the log-likelihood of `observed` data, only where the posterior may have mass.
     """
-    mesh = case.prior.mesh
-    features = case.resolutions
-    if mesh.dimension == 1:
-        features += [each for part in case.model.parts for each in part.amplitudes]
-    fitted = resolving(features, mesh, graded=True).mesh
-    if fitted.size <= most_cells / 2:
-        mesh = fitted
-    elif mesh.dimension == 1:
+    mesh = case.mesh
+    if mesh.dimension == 1 and mesh.size > most_cells / 2:
         # There are too many kinks, as in a long table. Only the jumps get vertices.
-        mesh = with_vertices(mesh, case.discontinuities.points[0])
+        mesh = with_vertices(case.prior.mesh, case.jumps[0])
 
     unchecked = np.ones(mesh.size, bool)
     while case.n:
@@ -98,8 +88,7 @@ def _lengths(case: Case, edges: Edges, chosen: Array) -> Array:
     with the length that three short pieces of the edge imply.
     """
     mesh = edges.mesh
-    roots = np.zeros(len(edges.lengths), int)
-    roots[edges.of_cell] = mesh.roots
+    roots = edge_roots(edges)
     start, stop = (mesh.points[:, ends[chosen]] for ends in edges.ends)
 
     def at(fractions: list[float]) -> Array:
@@ -133,49 +122,3 @@ def _posterior_lengths(
     raised = np.zeros(len(lengths))
     np.maximum.at(raised, chosen, np.maximum(lengths[chosen], rise[matters] / 3))
     return raised
-
-
-def cut_for_shifts(mesh: Mesh, case: Case, h: Array, graded: bool) -> Mesh:
-    """The mesh with vertices where θ ± h leaves the support, on an interval or a box.
-
-    If `graded`, an interval's cells also shrink toward those places and the support's
-    ends, since the likelihood may vanish there like a square root.
-    """
-    if mesh.dimension == 1:
-        return with_vertices(mesh, _shifted_vertices(case, h[:, 0], graded))
-    domain = case.problem.domain
-    if not domain.is_box:
-        return mesh
-    for axis, side, shift in product(range(mesh.dimension), (0, 1), h):
-        inward = -1 if side else 1
-        place = domain.bounds[side, axis] + inward * abs(shift[axis])
-        # Skip a plane at which the prior is negligible beside a typical point.
-        pair = case.sample(1).repeat(2, axis=1)
-        pair[axis, 1] = place
-        typical, on_plane = case.prior(pair)
-        if on_plane > 1e-7 * typical:
-            mesh = _cut_by_plane(mesh, axis, place)
-    return mesh
-
-
-def _shifted_vertices(case: Case, h: Array, graded: bool) -> Array:
-    mesh = case.prior.mesh
-    has_mass = rule_by_cell(case, mesh, 5)[1].sum(axis=1) > 0
-    corners = mesh.vertices[0, mesh.cells[:, has_mass]]
-    vertices, counts = np.unique(corners, return_counts=True)
-    ends = vertices[counts == 1][:8]
-    shifts = np.append(h, -h)
-    places = np.add.outer(vertices if len(vertices) <= 16 else ends, shifts).ravel()
-    if not graded:
-        return places
-    singular = np.add.outer(ends, np.append(0, shifts))
-    layers = np.append(-GRADING, GRADING) * case.standard_errors[0]
-    return np.append(places, np.add.outer(singular, layers))
-
-
-def _cut_by_plane(mesh: Mesh, axis: int, place: float) -> Mesh:
-    edges = Edges(mesh)
-    start, stop = mesh.vertices[axis, edges.ends] - place
-    clear_of_ends = np.minimum(abs(start), abs(stop)) > 1e-9 * abs(stop - start)
-    crossing = np.flatnonzero((start * stop < 0) & clear_of_ends)
-    return edges.cut(crossing, start[crossing] / (start - stop)[crossing])[0]

@@ -4,36 +4,38 @@ The overlaps of n observations are n-th powers, so the work does not grow with n
 shapes, C counts candidates, J test points, and T = 2J + 1 the offsets 0, h_j and −h_j.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import EPSILON, TINY, Array
 from femprior.bounds.likelihood.case import Case
+from femprior.bounds.likelihood.cuts import cut_for_shifts
 from femprior.bounds.likelihood.inequalities import explained_covariance
-from femprior.bounds.likelihood.search import global_search
+from femprior.bounds.likelihood.search import climb, first_steps, highest_peaks
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
-from femprior.bounds.priors.iterated import IteratedQuadrature
+from femprior.bounds.priors.quadrature import integrate, refined_at, uncut
+from femprior.domains.mesh import Mesh
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
-from femprior.models.panels import two_rule_error
 from femprior.progress import report
 
-# By dimension: the relative tolerance of a panel.
-TOL = {1: 1e-9, 2: 1e-7, 3: 1e-3}
+# By dimension: the relative tolerance of the integrals, and the samples that stand for
+# the prior in a global search.
+TOL = {1: 1e-9, 2: 3e-6, 3: 3e-3}
+SEARCH_SAMPLES = {1: 48, 2: 256, 3: 256}
+# The work of a bound is its points times the numbers that each takes. This takes
+# about half a second.
+MOST_WORK = 4e7
 # The rounding in a sum of exponentials, and the relative error of a model's overlaps.
-SUM_ROUNDING = 2e-15
+SUM_ROUNDING = 10 * EPSILON
 OVERLAP_ERROR = 1e-9
-# The rounding of θ counts so many times more for the strips beside a discontinuity.
-STRIP_ROUNDING = 32
 # The logarithm of a term is capped here. One so large makes its test point useless.
 LARGEST_EXPONENT = 200
-# If not all discontinuities are known, so many sample points check the integrals. A
-# strip that they miss is taken to be no larger than MISSED_POINTS of them.
+# Where the mesh is not cut beside every jump, so many sample points check the
+# integrals. A strip that they miss is taken to hold at most this share of the prior.
 CHECK_POINTS = 1 << 15
-MISSED_POINTS = 8
-# That check leaves so large an error that a finer tolerance than this is wasted.
-CHECKED_TOL = 3e-3
+MISSED_MASS = 8 / CHECK_POINTS
 
 
 class OverlapIntegrand:
@@ -49,16 +51,12 @@ class OverlapIntegrand:
         The w (terms, T): first those of V's J terms, then one for each pair of ratios.
     pairs_to_w
         The matrix that takes the terms of the pairs to the entries of W.
-    ends
-        Where V, W and the priors π(θ_t) end among the components.
     """
 
     def __init__(self, case: Case, s: Array, n: float) -> None:
         self.case = case
         self.n = n
         self.count = count = len(s)
-        self.targets = len(case.problem.target_names)
-        self.ends = np.cumsum([self.targets * count, count**2, 2 * count + 1])
 
         ratios = np.diag(np.concatenate([s, 1 - s]))
         pairs = combinations_with_replacement(range(2 * count), 2)
@@ -75,53 +73,35 @@ class OverlapIntegrand:
         to_w[diagonal] += rounding * np.abs(to_w[diagonal])
         self.pairs_to_w = to_w.reshape(count**2, -1)
 
-    def __call__(self, theta: Array, offsets: Array) -> Array:
-        """The components at θ (p, m), with the offsets (m, T, p)."""
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        """The rows of V and W (k + J, J, m) at θ_t (p, T, m), and the π(θ_t) (T, m)."""
         case = self.case
-        points = theta + offsets.transpose(1, 2, 0)
-        priors = case.prior(np.hstack(list(points))).reshape(len(points), -1)
-        values = np.zeros((self.ends[-1], theta.shape[1]))
-        values[self.ends[1] :] = priors
+        points = case.problem.domain.wrap(points)
+        priors = case.prior(points.reshape(len(points), -1)).reshape(points.shape[1:])
+        rows = len(case.problem.target_names) + self.count
+        values = np.zeros((rows, self.count, priors.shape[1]))
         inside = np.flatnonzero(priors[0])
         if not inside.size:
-            return values
-        priors = priors[:, inside]
-        points = points[..., inside]
+            return values, priors
+        own = priors[:, inside]
+        points = points[..., inside].swapaxes(0, 1)
         # The model may be undefined where the prior is 0, so θ stands in there.
-        points = np.where(priors[:, None] > 0, points, points[0])
+        points = np.where(own[:, None] > 0, points, points[0])
 
-        logs = self.powers[:, 1:] @ log_or_zero(priors[1:] / priors[0])
+        logs = self.powers[:, 1:] @ log_or_zero(own[1:] / own[0])
         if self.n:
             log_overlaps = self.n * case.model.log_overlaps(points, self.powers)
             logs += np.where(logs > LOG_ZERO * 1e-9, log_overlaps, 0)
-        cap = LARGEST_EXPONENT - np.log(priors[0] * case.widths.prod())
-        terms = priors[0] * np.exp(np.minimum(logs, cap))
+        cap = LARGEST_EXPONENT - np.log(own[0] * case.widths.prod())
+        terms = own[0] * np.exp(np.minimum(logs, cap))
 
         ahead = terms[: self.count, None]
         beta = np.array([*map(case.problem.target_values, points[: self.count + 1])])
         v = np.where(ahead > 0, beta[1:] - beta[0], 0) * ahead
         w = self.pairs_to_w @ terms[self.count :]
-        values[: self.ends[1], inside] = np.vstack([*v.swapaxes(0, 1), w])
-        return values
-
-    def unpack(self, integrals: Array) -> tuple[Array, Array, Array]:
-        """V (C, k, J), W (C, J, J) and the priors' masses (C, T)."""
-        v, w, masses, _ = np.split(integrals.T, self.ends, axis=1)
-        shape = (len(v), -1, self.count)
-        return v.reshape(shape), w.reshape(shape), masses
-
-    def tolerances(self, integrals: Array, tol: float) -> Array:
-        """The errors in (approximate) integrals that change the bound by about tol."""
-        v, w, masses = self.unpack(integrals)
-        norms = np.sqrt(np.abs(np.einsum("cjj->cj", w)))[:, None]
-        root_bound = np.abs(v / np.maximum(norms, 1e-8)).max(axis=(1, 2), keepdims=True)
-        negligible = 1e-12 * np.sqrt(self.case.target_variance / max(self.n, 1))
-        parts = [
-            np.broadcast_to(np.maximum(tol * root_bound, negligible) * norms, v.shape),
-            tol * norms * norms.mT + SUM_ROUNDING,
-            np.full(masses.shape, max(tol, 1e-2)),
-        ]
-        return np.hstack([part.reshape(len(v), -1) for part in parts]).T
+        w = w.reshape(self.count, self.count, -1)
+        values[..., inside] = np.vstack([v.swapaxes(0, 1), w])
+        return values, priors
 
 
 class OverlapIntegrals:
@@ -130,136 +110,139 @@ class OverlapIntegrals:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.dimension = case.problem.dimension
-        jumps = case.discontinuities.points[0] if self.dimension == 1 else ()
-        self.quadrature = IteratedQuadrature(case.prior, jumps)
         self.sample = cache(case.sample)
 
-    def bound(self, shifts: Shifts, quick: bool = False) -> tuple[Array, float]:
-        """V W⁻¹ Vᵀ less all that the errors could add, and its trace before that.
-
-        A `quick` answer serves a search, and is not to be reported.
-        """
+    def bound(self, shifts: Shifts, work: float) -> tuple[Array, float, float]:
+        """V W⁻¹ Vᵀ less all that errors could add, that loss, and the work it took."""
         case = self.case
-        h = shifts.h[None]
+        count = len(shifts.s)
         integrand = OverlapIntegrand(case, shifts.s, case.n)
-        tol = TOL[self.dimension] * (10 if quick else 1)
-        if self.dimension > 1 and not case.discontinuities.complete:
-            tol = CHECKED_TOL
-        values, errors = self._integrate(integrand, h, tol, 12 if quick else None)
-        (v,), (w,), (masses,) = integrand.unpack(values)
-        (v_error,), (w_error,), (mass_errors,) = integrand.unpack(errors)
-        uncorrected = float(np.trace(explained_covariance(v, w)))
+        offsets = _offsets(shifts.h).T[..., None]
 
-        if not case.discontinuities.complete:
+        def f(theta: Array, roots: Array) -> Array:
+            """V and W, and below them a check whose integral is 0.
+
+            It shows the mass of a shifted prior that the quadrature misses.
+            """
+            values, priors = integrand(theta[:, None] + offsets)
+            shifted = priors[1:] * (priors[0] > 0)
+            unshifted = np.roll(priors[0] * (priors[1:] > 0), count, axis=0)
+            return np.vstack([values.reshape(-1, len(priors[0])), shifted - unshifted])
+
+        def unpacked(integrals: Array) -> list[Array]:
+            return np.split(integrals.reshape(-1, count), [-2 - count, -2])
+
+        def allowance(integrals: Array) -> Array:
+            """The errors that change the bound by about tol."""
+            v, w, _checks = unpacked(integrals)
+            tol = TOL[self.dimension] if case.is_cut_at_jumps else MISSED_MASS**0.5
+            norms = np.sqrt(np.abs(w.diagonal()) + count * SUM_ROUNDING / tol)
+            gain = np.abs(v / norms).max() + EPSILON * np.abs(shifts.h).max()
+            sizes = np.concatenate([np.full(len(v), gain), norms, [np.inf, np.inf]])
+            return tol * np.outer(sizes, norms).ravel()
+
+        cut = partial(cut_for_shifts, case, shifts.h)
+        if self.dimension == 1 or case.problem.domain.is_box:
+            mesh, cut = cut(self._mesh(shifts.h))[0], uncut
+        else:
+            mesh = self._mesh(shifts.h)
+        cost = (case.model.size + 16) * (2 * count + 1)
+        found = integrate(f, mesh, allowance, work / cost, cut)
+        v, w, checks = unpacked(found.values)
+        v_error, w_error, check_errors = unpacked(found.errors)
+        uncorrected = np.trace(explained_covariance(v, w))
+
+        if not case.is_cut_at_jumps:
             # The quadrature may step over a strip, which sampling hits by its size.
-            (v_sampled,), (w_sampled,) = self._sample_means(integrand, h, CHECK_POINTS)
-            missed = MISSED_POINTS / CHECK_POINTS
-            noise = missed + np.sqrt(missed * np.abs(np.diag(w_sampled)))
+            (v_sampled,), (w_sampled,) = self._means(
+                integrand, shifts.h[None], CHECK_POINTS
+            )
+            noise = MISSED_MASS + np.sqrt(MISSED_MASS * np.abs(w_sampled.diagonal()))
             v_error = v_error + np.abs(v_sampled - v)
             w_error = w_error + np.abs(w_sampled - w) + np.diag(noise)
 
-        # Raise W's diagonal until it dominates its error. Each shifted prior has mass
-        # 1, so any other integral of one shows a part that the quadrature has missed.
-        explained_mass = mass_errors + 2 * case.prior.error + 1e-13
-        missed_mass = max((np.abs(masses - 1) - explained_mass).max(), 0)
-        norms = np.sqrt(np.maximum(np.diag(w), TINY))
+        # Raise W's diagonal until it dominates its error.
+        missed_mass = (np.abs(checks) - check_errors - SUM_ROUNDING).max(initial=0)
+        norms = np.sqrt(np.maximum(w.diagonal(), TINY))
         dominant = (w_error / norms).sum(axis=1) * norms
         w = w + np.diag(dominant + 2 * missed_mass + OVERLAP_ERROR * norms**2)
 
-        # The rounding of θ + h makes the shift a little other than h.
-        ulp = (case.ulps / case.widths).sum()
-        if case.discontinuities.points.size:
-            ulp *= STRIP_ROUNDING
-        lengths = np.abs(shifts.h / case.widths).max(axis=1)
-        v_error = v_error + np.abs(v) * ulp / np.maximum(lengths, ulp)
+        # The rounding of θ + h makes the shift, and each strip, a little other than h.
+        lengths = np.abs(shifts.h / mesh.scale).max(axis=1)
+        v_error = v_error + np.abs(v) * mesh.rounding / (lengths + mesh.rounding)
 
         # The trace is convex in V, so it lies above its tangent, of slope 2VW⁻¹.
         matrix = explained_covariance(v, w)
-        inverse = explained_covariance(np.eye(len(w)), w)
+        inverse = explained_covariance(np.eye(count), w)
         loss = 2 * (np.abs(v @ inverse) * v_error).sum()
-        safe_share = np.maximum(1 - loss / np.maximum(np.trace(matrix), TINY), 0)
-        return matrix * safe_share / (1 + case.prior.error), uncorrected
-
-    def approximate(self, h: Array, s: Array, n: float, samples: int = 256) -> Array:
-        """The bounds (C,) roughly, to compare the shifts (C, J, p) at any n."""
-        integrand = OverlapIntegrand(self.case.coarse, s, n)
-        if self.dimension == 1 and self.case.discontinuities.complete:
-            v, w, _ = integrand.unpack(self._first_pass(integrand, _offsets(h), 8))
-            ridge = 1e-8
-        else:
-            v, w = self._sample_means(integrand, h, samples)
-            # The samples cannot see a strip that holds less than one of them.
-            ridge = 2 / samples
-        return np.einsum("ckk->c", explained_covariance(v, w + ridge * np.eye(len(s))))
+        matrix *= max(1 - loss / (np.trace(matrix) + TINY) - case.prior.error, 0)
+        return matrix, max(uncorrected - np.trace(matrix), 0), found.points * cost
 
     def first_shifts(self, request: ShiftRequest) -> Shifts:
         """The user's shifts, or a greedy choice: each the best beside those before."""
         if request.h is not None:
             return Shifts(request.h, request.s)
+        case = self.case
         chosen = np.empty((0, self.dimension))
 
         def with_one_more(n: float, shifts: Array) -> Array:
-            before = np.tile(chosen, (len(shifts), 1, 1))
-            h = np.concatenate([before, shifts[:, None]], axis=1)
-            return self.approximate(h, request.s[: len(chosen) + 1], n)
+            before = np.tile(chosen.ravel(), (len(shifts), 1))
+            s = request.s[: len(chosen) + 1]
+            return self._approximate(s, n, np.hstack([before, shifts]))
 
         for done, s in enumerate(request.s):
             report("Searching for the best shifts", done=done, total=len(request.s))
-            best = global_search(with_one_more, self.case, signed=s != 0.5)[0]
+            best = highest_peaks(with_one_more, case, signed=s != 0.5)[0]
             chosen = np.vstack([chosen, best])
-        return Shifts(chosen, request.s)
+        if self.dimension == 1:
+            return Shifts(chosen, request.s)
 
-    def _first_pass(
-        self, integrand: OverlapIntegrand, offsets: Array, most_jumps: int | None
-    ) -> Array:
-        """The integrals by a low rule, with no panel divided."""
-        return self.quadrature(
-            lambda theta, which: integrand(theta, offsets[which]),
-            offsets,
-            np.full((integrand.ends[-1], len(offsets)), np.inf),
-            min(self.quadrature.nodes_per_panel(offsets) - 2, 7),
-            most_jumps,
-        )[0]
+        # Quadrature is too slow to guide all the shifts, so the samples do.
+        together = partial(self._approximate, request.s, case.n, finer=4)
+        steps = first_steps(chosen, case.standard_errors).reshape(1, -1)
+        rounds = 400 // chosen.size // len(chosen)
+        h = climb(together, chosen.reshape(1, -1), steps, rounds, tol=3e-3)[0]
+        h = h.reshape(chosen.shape)
+        # A shift that is nearly along an axis is usually best exactly so.
+        sizes = np.abs(h / case.standard_errors)
+        return Shifts(h * (sizes > 0.1 * sizes.max(axis=1, keepdims=True)), request.s)
 
-    def _integrate(
-        self, integrand: OverlapIntegrand, h: Array, tol: float, most_jumps: int | None
-    ) -> tuple[Array, Array]:
-        """The integrals and their errors. With `most_jumps` both are less certain."""
-        offsets = _offsets(h)
-        atol = integrand.tolerances(
-            self._first_pass(integrand, offsets, most_jumps), tol
-        )
+    def _mesh(self, h: Array) -> Mesh:
+        """That of the case, made as fine at θ ± h as it is at θ."""
+        mesh = self.case.mesh
+        if self.dimension == 1:
+            return mesh
+        centres = mesh.at(np.full((self.dimension, 1), 0.25))
+        shifted = (centres + _offsets(h).T[:, None]).reshape(self.dimension, -1)
+        widths = 4 * mesh.widths.repeat(2 * len(h) + 1)
+        return refined_at(mesh, self.case.problem.domain.wrap(shifted), widths)
 
-        def f(theta: Array, which: Array) -> Array:
-            return integrand(theta, offsets[which])
+    def _approximate(self, s: Array, n: float, h: Array, finer: int = 1) -> Array:
+        """The bounds (C,) roughly, to compare the shifts (C, J · p) at any n."""
+        integrand = OverlapIntegrand(self.case.coarse, s, n)
+        samples = finer * SEARCH_SAMPLES[self.dimension]
+        v, w = self._means(integrand, h.reshape(len(h), len(s), -1), samples)
+        # The samples cannot see a strip that holds less than one of them.
+        ridge = 2 / samples * np.eye(len(s))
+        return np.einsum("ckk->c", explained_covariance(v, w + ridge))
 
-        nodes = self.quadrature.nodes_per_panel(offsets)
-        values, errors = self.quadrature(f, offsets, atol, nodes, most_jumps)
-        if self.dimension > 1 and most_jumps is None:
-            other = self.quadrature(f, offsets, atol, nodes - 1)[0]
-            errors = two_rule_error(values, other, errors)
-        return values, errors
+    def _means(self, integrand: OverlapIntegrand, h: Array, count: int) -> list[Array]:
+        """V (C, k, J) and W (C, J, J), by importance sampling.
 
-    def _sample_means(
-        self, integrand: OverlapIntegrand, h: Array, count: int
-    ) -> tuple[Array, Array]:
-        """V and W by importance sampling from the mixture of the shifted priors.
-
-        That mixture keeps every term bounded.
+        The samples are from the mixture of the shifted priors, which bounds every term.
         """
         means = []
-        batches = min(len(h) * count // 8192 + 1, len(h))
-        for offsets in np.array_split(_offsets(h), batches):
-            component = np.arange(count) % offsets.shape[1]
-            theta = self.sample(count).T - offsets[:, component]
-            theta = theta.reshape(-1, self.dimension).T
-            values = integrand(theta, np.repeat(offsets, count, axis=0))
-            mixture = values[integrand.ends[1] :].mean(axis=0)
-            values /= np.maximum(mixture, TINY)
-            means.append(values.reshape(len(values), -1, count).mean(axis=2))
-        return integrand.unpack(np.hstack(means))[:2]
+        for some in np.array_split(h, min(len(h) * count // 8192 + 1, len(h))):
+            offsets = _offsets(some).T  # (p, T, C)
+            components = offsets[:, np.arange(count) % offsets.shape[1]]
+            theta = self.sample(count)[..., None] - components
+            points = theta[:, None] + offsets[:, :, None]
+            values, priors = integrand(points.reshape(*offsets.shape[:2], -1))
+            values /= priors.mean(axis=0) + TINY
+            means.append(values.reshape(*values.shape[:2], count, -1).mean(axis=2))
+        return np.split(np.moveaxis(np.dstack(means), 2, 0), [-h.shape[1]], axis=1)
 
 
 def _offsets(h: Array) -> Array:
-    """0, the shifts (C, J, p) and their negatives: (C, T, p)."""
-    return np.concatenate([np.zeros_like(h[:, :1]), h, -h], axis=1)
+    """0, the shifts (..., J, p) and their negatives: (..., T, p)."""
+    return np.concatenate([np.zeros_like(h[..., :1, :]), h, -h], axis=-2)

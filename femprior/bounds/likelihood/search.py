@@ -4,23 +4,70 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.optimize import minimize
 
 from femprior.arrays import TINY, Array
 from femprior.bounds.likelihood.case import Case
-from femprior.bounds.likelihood.shifts import Shifts
+from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
 from femprior.domains.domain import quasi_random
+from femprior.result import Answer
 
-# The best s is sought between this and 1 minus it.
-LEAST_S = 0.01
 # By dimension: the standard errors across Θ that the first grid covers without a gap.
 GRID_WIDTH = {1: 200, 2: 16, 3: 5}
-# The number of peaks that are followed, and the factor in n from one stage to the next.
+# The number of peaks that are followed.
 PEAKS = 4
-N_GROWTH = 16
+# The lengths in standard errors at which shifts are tried, the likeliest first. The
+# best are often as short as rounding allows.
+TRIAL_LENGTHS = (1e-3, 1, 0.3, 2, 0.05, 5)
+# The best s is sought between this and 1 minus it.
+LEAST_S = 0.01
+MOST_ROUNDS = 12  # of a local search
+
+Objective = Callable[[Shifts], tuple[float, float]]
+"""From test points to their bound, and the share of a search's work that it took."""
 
 
-def global_search(
+def climb(
+    f: Callable[[Array], Array], starts: Array, steps: Array, rounds: int, tol: float
+) -> tuple[Array, Array]:
+    """Maximise f((C, D)) -> (C,) from all starts (K, D), until it is level to tol.
+
+    This is a compass search, which copes with kinks and with a sampled f. Each round
+    also tries the vertex of the parabolas through its points. See Kolda, Lewis and
+    Torczon, "Optimization by direct search". It returns the points and their values.
+    """
+    points = starts.copy()
+    steps = steps.copy()
+    values = f(points)
+    size = points.shape[1]
+    compass = np.vstack([np.eye(size), -np.eye(size)])
+    active = np.arange(len(points))
+    for _ in range(rounds):
+        centres, own_steps, levels = points[active], steps[active], values[active, None]
+        trials = centres[:, None] + own_steps[:, None] * compass
+        found = f(trials.reshape(-1, size)).reshape(len(active), -1)
+        ahead, behind = np.hsplit(found, 2)
+        curvature = np.maximum(2 * levels - ahead - behind, abs(ahead - behind) / 6)
+        vertices = centres + own_steps * (ahead - behind) / (2 * curvature + TINY)
+
+        trials = np.hstack([centres[:, None], vertices[:, None], trials])
+        found = np.column_stack([levels, f(vertices), found])
+        points[active] = trials[range(len(active)), found.argmax(axis=1)]
+        values[active] = found.max(axis=1)
+        moves = np.abs((points[active] - centres) / own_steps).max(axis=1)
+        steps[active] *= moves.clip(0.25, 1.5)[:, None]
+        active = active[np.ptp(found, axis=1) > tol * values[active]]
+        if not active.size:
+            break
+    return points, values
+
+
+def first_steps(h: Array, units: Array) -> Array:
+    """The steps (J, p) from shifts h: a share of a unit (p,), or of a shorter h."""
+    lengths = np.abs(h / units).max(axis=1, keepdims=True)
+    return 0.3 * lengths.clip(TINY, 1) * units
+
+
+def highest_peaks(
     f: Callable[[float, Array], Array], case: Case, signed: bool = False
 ) -> Array:
     """Shifts (K, p) at the highest peaks of f(n, shifts (C, p)), the best first.
@@ -32,19 +79,16 @@ def global_search(
     p = case.problem.dimension
     reach = np.minimum(2 * case.widths, np.ptp(case.problem.domain.bounds, axis=0))
     across = reach / case.standard_errors
-    grid_size = int(np.clip(2 * across.prod(), 24 * p, 400))
-    unit_grid = 2 * quasi_random(p, grid_size).T - 1
-    spacing = reach / grid_size ** (1 / p)
-
+    grid = 2 * quasi_random(p, int(np.clip(2 * across.prod(), 12 * p, 400))).T - 1
     # Short shifts lie along the axes and a few other rays, in standard errors.
-    rays = np.vstack([np.eye(p), unit_grid[: 4 * (p - 1)]])
-    peaks = reach * unit_grid
+    rays = np.vstack([np.eye(p), grid[: 4 * (p - 1)]])
+    short = np.kron(2.0 ** np.arange(-3, 4)[:, None], rays)
     if signed:
-        rays = np.vstack([rays, -np.eye(p)])
+        short = np.vstack([short, -short])
     else:
-        peaks *= np.sign(peaks[:, :1])
-    short = (2.0 ** np.arange(-5, 4)[:, None, None] * rays).reshape(-1, p)
+        grid *= np.sign(grid[:, :1])
 
+    peaks = reach * grid
     # The factor by which a stage's standard errors exceed the true ones.
     widening = max(across.max() / GRID_WIDTH[p], 1)
     while True:
@@ -52,12 +96,10 @@ def global_search(
         units = np.minimum(case.standard_errors * widening, case.widths)
         candidates = np.vstack([peaks, short * units])
         peaks = _distinct_best(candidates, at_n(candidates), units)
-        half_lengths = np.abs(peaks / units).max(axis=1, keepdims=True) / 2 * units
-        steps = np.minimum(half_lengths, np.minimum(spacing, units))
-        peaks, values = compass_search(at_n, peaks, steps, rounds=8, tol=1e-2)
+        peaks, values = climb(at_n, peaks, first_steps(peaks, units), 4, tol=0.1)
         if widening == 1:
             return peaks[np.argsort(-values)]
-        widening = max(widening / np.sqrt(N_GROWTH), 1)
+        widening = max(widening / 4, 1)
 
 
 def _distinct_best(candidates: Array, values: Array, units: Array) -> Array:
@@ -71,77 +113,52 @@ def _distinct_best(candidates: Array, values: Array, units: Array) -> Array:
     return candidates[chosen]
 
 
-def compass_search(
-    f: Callable[[Array], Array], starts: Array, steps: Array, rounds: int, tol: float
-) -> tuple[Array, Array]:
-    """Climb f((C, D)) -> (C,) from all starts (K, D) at once, until it is level to tol.
-
-    Unlike `local_search`, it fits no model to f, and so copes with a sampled one.
-    It returns the points (K, D) and their values.
-    """
-    points = starts.copy()
-    steps = steps.copy()
-    size = points.shape[1]
-    moves = np.vstack([np.eye(size), -np.eye(size)])
-    values = f(points)
-    active = np.arange(len(points))
-    for _ in range(rounds):
-        trials = points[active, None] + steps[active, None] * moves
-        found = f(trials.reshape(-1, size)).reshape(len(active), -1)
-        variation = np.abs(found - values[active, None]).max(axis=1)
-        better = found.max(axis=1) > values[active]
-        points[active[better]] = trials[better, found.argmax(axis=1)[better]]
-        values[active[better]] = found.max(axis=1)[better]
-        steps[active[~better]] /= 3
-        active = active[variation > tol * values[active]]
-        if not active.size:
-            break
-    return points, values
-
-
-def first_steps(h: Array, case: Case) -> Array:
-    """The steps (J, p) from h: a share of a standard error, or of a shorter h."""
-    lengths = np.abs(h / case.standard_errors).max(axis=1, keepdims=True)
-    return 0.3 * np.minimum(lengths, 1) * case.standard_errors
-
-
-def local_search(
-    f: Callable[[Shifts], float],
-    start: Shifts,
+def best_bound(
     case: Case,
-    evaluations: int,
-    *,
-    free_h: bool,
-    free_s: bool,
-) -> Shifts:
-    """Maximise f over the shifts, a common exponent, or both, by COBYQA.
+    request: ShiftRequest,
+    start: Shifts,
+    objective: Objective,
+    bound: Callable[[Shifts], Answer],
+) -> Answer:
+    """The `bound` at the best test points that a local search finds from the start.
 
-    That needs no derivative, which f lacks where a shifted support meets an edge. See
-    Ragonneau, "Model-Based Derivative-Free Optimization Methods and Software".
+    The search varies what the request leaves free: the shifts, a common s, or both.
     """
-    # The variables are the changes from the start, in units of the first steps.
-    h_steps = first_steps(start.h, case)
-    s_step = 0.13
-    bounds = [(-np.inf, np.inf)] * start.h.size if free_h else []
-    if free_s:
-        low, high = (np.array([LEAST_S, 1 - LEAST_S]) - start.s[0]) / s_step
-        bounds.append((low, high))
-    # Its first quadratic model takes two evaluations for each variable.
-    if not 0 < 2 * len(bounds) <= evaluations:
-        return start
+    if not (request.free_h or request.free_s):
+        return bound(start)
+    expected, share = objective(start)
+    trials = int(1 / share)
+    best = start
+    if request.free_h:
+        lengths = np.abs(start.h / case.standard_errors).max(axis=1, keepdims=True)
+        for length in TRIAL_LENGTHS[: trials + 1]:
+            scaled = Shifts(length * start.h / lengths, start.s)
+            if (value := objective(scaled)[0]) > expected:
+                best, expected = scaled, value
 
-    def moved(x: Array) -> Shifts:
-        h_change = x[: start.h.size].reshape(start.h.shape) if free_h else 0
-        s_change = x[-1] if free_s else 0
-        return Shifts(start.h + h_steps * h_change, start.s + s_step * s_change)
+    # The variables are h and the change of s.
+    steps = np.append(first_steps(best.h, case.standard_errors), 0.1)
+    free = np.append(np.full(best.h.size, request.free_h), request.free_s)
+    origin = np.append(best.h, 0)
 
-    found = minimize(
-        lambda x: -np.log(max(f(moved(x)), TINY)),
-        np.zeros(len(bounds)),
-        method="COBYQA",
-        bounds=bounds,
-        options={"maxfev": evaluations + 1, "final_tr_radius": 1e-4},
-    )
-    h, s = moved(found.x)
-    # Further digits of s are noise, which would hide the usual optimum of exactly ½.
-    return Shifts(h, s.round(4) if free_s else s)
+    def shifts_at(x: Array) -> Shifts:
+        moved = origin.copy()
+        moved[free] = x
+        # Further digits of s are noise, which would hide the usual optimum of ½.
+        s = (start.s + moved[-1]).clip(LEAST_S, 1 - LEAST_S).round(4)
+        return Shifts(moved[:-1].reshape(start.h.shape), s if free[-1] else start.s)
+
+    def f(points: Array) -> Array:
+        return np.array([objective(shifts_at(x))[0] for x in points])
+
+    if rounds := min(trials // (2 * free.sum() + 1), MOST_ROUNDS):
+        x, (expected,) = climb(f, origin[None, free], steps[None, free], rounds, 1e-5)
+        best = shifts_at(x[0])
+    found = bound(best)
+    # Away from s = ½, E[φ²] can diverge where the search's rule does not see it.
+    if (best.s != start.s).any() and found.mse < 0.999 * expected:
+        at_half = best_bound(
+            case, request._replace(free_s=False), start, objective, bound
+        )
+        return max(found, at_half, key=lambda each: each.mse)
+    return found

@@ -1,0 +1,117 @@
+"""Adaptive quadrature over Θ: the one way to integrate over a prior.
+
+It drives the certificate's pairs of rules, whose probes also see a sliver that a cut
+along a curved jump leaves beside an edge.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import TINY, Array
+from femprior.certificate.rules import Term, measure, rule_pair
+from femprior.domains.locate import cell_of
+from femprior.domains.mesh import Mesh
+from femprior.domains.refine import Edges, refine
+from femprior.fem.boundary_layers import too_small
+from femprior.fem.samples import Samples, batches
+from femprior.resolution.subject import Coefficient
+
+# By dimension: the degree of the rules. Each has some dozens of points.
+DEGREE = {1: 27, 2: 13, 3: 7}
+# Cells are halved toward given points only until the mesh has gained so many.
+MOST_NEW_CELLS = 2000
+
+Cut = Callable[[Mesh], tuple[Mesh, Array]]
+"""From a mesh to one that is cut along an integrand's jumps, and its cells' parents."""
+
+
+class Integral(NamedTuple):
+    values: Array  # (components,)
+    errors: Array  # (components,)
+    mesh: Mesh  # the refined one, before it was cut
+    points: int  # at which the integrand was evaluated
+
+
+def uncut(mesh: Mesh) -> tuple[Mesh, Array]:
+    return mesh, np.arange(mesh.size)
+
+
+def integrate(
+    f: Coefficient,
+    mesh: Mesh,
+    allowance: Callable[[Array], Array],
+    most_points: float,
+    cut: Cut = uncut,
+) -> Integral:
+    """Halve cells until Σ error / allowance(values) ≤ 1, or the work runs out.
+
+    f has the shape (components, m), or (m,) for one component.
+    """
+    p = mesh.dimension
+    rule = rule_pair(p, DEGREE[p], 0, p > 1, 0)
+    points = 0
+
+    def terms(samples: Samples) -> list[Term]:
+        values = np.atleast_2d(f(samples.points, samples.roots))
+        values = samples.finite(samples.shaped(values))
+        return [Term(np.ones(each.shape), each) for each in values]
+
+    def by_cell(part: Mesh) -> Array:
+        """What `measure` gives, summed over the pieces of each cell."""
+        nonlocal points
+        pieces, parents = cut(part)
+        points += pieces.size * len(rule.weights)
+        in_order = batches(pieces, rule, np.arange(pieces.size))
+        sums = np.dstack([measure(samples, terms) for samples in in_order])
+        return np.add.reduceat(sums, parents.searchsorted(range(part.size)), axis=2)
+
+    sums = by_cell(mesh)
+    previous = sums.sum(axis=2)
+    while True:
+        values, _, estimates = totals = sums.sum(axis=2)
+        errors = estimates * _calibration(totals, previous)
+        previous = totals
+        weights = 1 / (allowance(values) + TINY**0.5)
+        loads = weights @ sums[-1] * ~too_small(mesh)
+        if not min(loads.sum(), weights @ errors) > 1 or points > most_points:
+            return Integral(values, errors, mesh, points)
+        marked = np.flatnonzero(loads > 0.99 * loads.mean())
+        mesh, parents = Edges(mesh).halve(marked)
+        is_new = np.bincount(parents)[parents] > 1
+        sums = sums[..., parents]
+        sums[..., is_new] = by_cell(mesh.part(is_new))
+
+
+@np.errstate(all="ignore")
+def _calibration(totals: Array, previous: Array) -> Array:
+    """The share of each error estimate that the last refinement bears out.
+
+    Along a curved jump the probes overstate the error many times. Its true size shows
+    in how much the value changed while the estimate fell, as in Richardson's
+    extrapolation. That change may be small by chance, so a share always stays.
+    """
+    change, _, rise = totals - previous
+    share = 3 * np.abs(change / rise) + 1 / 30
+    return np.where(-rise > totals[-1] / 2, share.clip(max=1), 1)
+
+
+def refined_at(mesh: Mesh, theta: Array, widths: Array | float) -> Mesh:
+    """The mesh halved until the cells at points (p, m) have these flat widths."""
+    most_cells = mesh.size + MOST_NEW_CELLS
+    while mesh.size < most_cells:
+        cells = cell_of(mesh, theta)
+        too_wide = (cells >= 0) & (mesh.widths[cells] > widths)
+        too_wide &= ~too_small(mesh)[cells]
+        if not too_wide.any():
+            break
+        mesh = refine(mesh, cells[too_wide])
+    return mesh
+
+
+def evenly_drawn(theta: Array, weights: Array, count: int) -> Array:
+    """Points (p, count) of a rule, by systematic resampling."""
+    totals = np.cumsum(weights)
+    quantiles = (np.arange(count) + 0.5) / count * totals[-1]
+    return theta.reshape(len(theta), -1)[:, totals.searchsorted(quantiles)]
