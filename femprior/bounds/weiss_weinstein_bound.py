@@ -86,7 +86,7 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
         )
 
     def objective(shifts: Shifts) -> tuple[float, float]:
-        matrix, _, work = integrals.bound(shifts, MOST_WORK / 400)
-        return float(np.trace(matrix)), 4 * work / MOST_WORK
+        matrix, _, work = integrals.bound(shifts, MOST_WORK / 600)
+        return float(np.trace(matrix)), 6 * work / MOST_WORK
 
     return best_bound(case, request, integrals.first_shifts(request), objective, bound)

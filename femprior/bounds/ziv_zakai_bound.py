@@ -83,9 +83,14 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> Answer:
     if has_model and problem.dimension > 1:
         raise InputError(
             "ziv_zakai is for one parameter, and this problem has "
-            f"{problem.dimension}. Use weiss_weinstein, van_trees or gill_levit."
+            f"{problem.dimension}. Use overlap or weiss_weinstein."
         )
     case = Case.of(problem, prior, "ziv_zakai")
+    if problem.domain.periodic.any():
+        raise InputError(
+            "ziv_zakai needs a monotone target, and a circle has none. "
+            "Use overlap or weiss_weinstein."
+        )
     indices = range(len(problem.target_names))
     parts = [_for_target(case, MonotoneTarget(case, index)) for index in indices]
     value, error = map(float, np.sum(parts, axis=0))
@@ -140,7 +145,7 @@ class _DoubleIntegral:
         self.target = target
         self.evaluations = 0
         cells = len(target.vertices) - 1
-        panels = cells
+        panels = cells if case.prior.has_breakpoints else cells // CELLS_PER_PANEL + 1
         chosen = np.linspace(0, cells, min(panels, FIRST_PANELS) + 1)
         edges = target.vertices[chosen.round().astype(int)]
         if jumps.size:

@@ -55,7 +55,7 @@ def interpolate(mesh: Mesh, order: int, f: Coefficient) -> Function:
 def joined(f: Function) -> Function:
     """The continuous function with f's mean at each shared node (Oswald averaging)."""
     if f.mesh.dimension == 1:
-        shared = f.mesh.cells
+        shared = f.mesh.joined_cells
     else:
         shared = Space(f.mesh, f.order, dirichlet=False).dofs
     nodes = shared.T.ravel()

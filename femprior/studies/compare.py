@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from textwrap import fill
+from math import inf, sqrt
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from femprior import bounds
 from femprior.bounds.checks import checked_tol, require_problem
@@ -16,6 +14,7 @@ from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.result.answer import Answer
+from femprior.result.table import Table, Tabular
 from femprior.rounding import rounded_down
 from femprior.storage.atomic import PathLike
 from femprior.storage.table import require_table_format, write_csv
@@ -47,8 +46,10 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Tabular):
     """The table that `compare` returns. Print it, or index it by a method's name.
+
+    It prints and plots only the best form of `weinstein`, and keeps them all.
 
     Attributes
     ----------
@@ -62,7 +63,7 @@ class Comparison:
         The number of observations.
     """
 
-    results: dict[str, Any]
+    results: dict[str, Answer]
     skipped: dict[str, str]
     targets: tuple[str, ...]
     n: float
@@ -74,9 +75,9 @@ class Comparison:
     def bounds(self) -> dict[str, float]:
         """The true lower bounds on the Bayes risk, the best first."""
         found = {
-            name: float(result.bound)
+            name: float(result.mse)
             for name, result in self.results.items()
-            if hasattr(result, "bound")
+            if result.kind == "bound"
         }
         return dict(sorted(found.items(), key=lambda item: -item[1]))
 
@@ -94,39 +95,37 @@ class Comparison:
     def risk(self) -> float | None:
         """The Bayes risk, exact or sampled, where it is known."""
         risk = self.results.get("bayes_risk")
-        return None if risk is None else risk.value
+        return None if risk is None else float(risk.value)
 
     @property
     def rows(self) -> list[Row]:
         """The Bayes risk, the bounds from the best down, and then the other figures."""
-        rows = [
-            Row(name, "lower bound", mse, None) for name, mse in self.bounds.items()
+        names = ["bayes_risk", *self.bounds, *self.results]
+        return [
+            _row(name, self.results[name])
+            for name in dict.fromkeys(names)
+            if name in self.results
         ]
-        for name, result in self.results.items():
-            if hasattr(result, "bound"):
-                continue
-            is_risk = name == "bayes_risk"
-            if result.sampled:
-                row = Row(name, "estimate", result.value, result.standard_error)
-            else:
-                row = Row(
-                    name, "exact" if is_risk else "not a bound", result.value, None
-                )
-            rows.insert(0 if is_risk else len(rows), row)
-        return rows
 
     def to_dict(self) -> dict[str, Any]:
-        """The table, as Python's own types.
+        """The table as Python's own types, ready for `pandas.DataFrame` or JSON.
 
         Returns
         -------
         dict
-            "targets", "n", "best", "bound", "risk", "bounds", "skipped" and "rows".
+            The columns "method", "kind", "mse", "standard_error" (of the mse), "rmse"
+            and "reason" (why a method did not run) are lists. "target", "n", "best",
+            "bound" and "risk" are single values.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> table = fp.compare(fp.Problem(fp.interval(0, 1), fisher=1), 1)
+        >>> table.to_dict()["method"][:2]
+        ['gill_levit', 'expected_cramer_rao']
         """
-        names = ("targets", "n", "best", "bound", "risk", "bounds", "skipped")
-        return {name: getattr(self, name) for name in names} | {
-            "rows": [row._asdict() for row in self.rows]
-        }
+        summary = {name: getattr(self, name) for name in ("n", "best", "bound", "risk")}
+        return self._columns() | {"target": ", ".join(self.targets)} | summary
 
     def save(self, path: PathLike) -> None:
         """Write the table, with a row for each method that did not run too.
@@ -137,14 +136,7 @@ class Comparison:
             The name of a `.csv` file.
         """
         require_table_format(path, "A comparison")
-        rows: list[tuple] = [(*row, np.sqrt(row.mse), None) for row in self.rows]
-        rows += [
-            (name, "not run", None, None, None, reason)
-            for name, reason in self.skipped.items()
-        ]
-        header = (*Row._fields, "rmse", "reason")
-        columns = zip(*rows, strict=True)
-        write_csv(path, dict(zip(header, columns, strict=True)))
+        write_csv(path, self._columns())
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw a bar for each bound, and a line at the Bayes risk.
@@ -161,31 +153,53 @@ class Comparison:
         """
         from femprior.plotting.compare import draw
 
-        return draw(self.rows, self.targets, ax)
+        return draw(self._shown_rows(), self.targets, ax)
 
-    def __repr__(self) -> str:
-        cells = [("method", "MSE", "RMSE", "of risk", "kind")]
-        cells += [self._cells(row) for row in self.rows]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [f"Bayes risk of {', '.join(self.targets)}, n = {self.n:g}"]
-        for row in cells:
-            columns = zip(row, "<>>><", widths, strict=True)
-            padded = [f"{cell:{side}{width}}" for cell, side, width in columns]
-            lines.append("  ".join(padded).rstrip())
-        for reason in dict.fromkeys(self.skipped.values()):
-            names = [name for name, own in self.skipped.items() if own == reason]
-            text = f"Not run: {'; '.join(names)}. {reason}"
-            lines.append(fill(text, 100, subsequent_indent="  "))
-        return "\n".join(lines)
+    def _columns(self) -> dict[str, list]:
+        rows: list[tuple] = [(*row, sqrt(row.mse), None) for row in self.rows]
+        for name, reason in self.skipped.items():
+            rows.append((name, "not run", None, None, None, reason))
+        header = (*Row._fields, "rmse", "reason")
+        return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
 
-    def _cells(self, row: Row) -> tuple[str, str, str, str, str]:
-        """The texts of one row. Bounds are rounded down."""
+    def _shown_rows(self) -> list[Row]:
+        """The rows without the weaker forms of `weinstein`."""
+        weaker = [row for row in self.rows if row.method in FORMS][1:]
+        return [row for row in self.rows if row not in weaker]
+
+    def _table(self) -> Table:
+        by_reason: dict[str, dict[str, None]] = {}
+        for name, reason in self.skipped.items():
+            by_reason.setdefault(reason, {})[name.split(",")[0]] = None
+        return Table(
+            f"Bayes risk of {', '.join(self.targets)}, n = {self.n:g}",
+            [self._cells(row) for row in self._shown_rows()],
+            align="<>><>",
+            header=("method", "RMSE", "of the risk's", "kind", "MSE"),
+            notes=[
+                f"Not run: {', '.join(names)}. {reason}"
+                for reason, names in by_reason.items()
+            ],
+        )
+
+    def _cells(self, row: Row) -> tuple[str, ...]:
+        """The texts of one row. Its error and its share are those of the RMSE."""
         name, kind, mse, standard_error = row
         text = rounded_down if kind == "lower bound" else "{:.6g}".format
-        share = f"{mse / self.risk:.1%}" if self.risk and mse < 100 * self.risk else ""
-        if standard_error is not None:
-            kind += f" (± {standard_error:.2g})"
-        return name, text(mse), text(np.sqrt(mse)), share, kind
+        rmse = text(sqrt(mse))
+        if standard_error and mse:
+            rmse += f" ± {standard_error / (2 * sqrt(mse)):.2g}"
+        share = f"{sqrt(mse / self.risk):.1%}" if self.risk and mse < inf else ""
+        return name, rmse, share, kind, text(mse)
+
+
+def _row(name: str, answer: Answer) -> Row:
+    if answer.sampled:
+        return Row(name, "estimate", float(answer.mse), answer.standard_error)
+    kind = "exact" if name == "bayes_risk" else "not a bound"
+    return Row(
+        name, "lower bound" if answer.kind == "bound" else kind, float(answer.mse), None
+    )
 
 
 def compare(
@@ -237,7 +251,7 @@ def compare(
         },
         "expected_cramer_rao": bounds.expected_cramer_rao,
     }
-    results: dict[str, Any] = {}
+    results: dict[str, Answer] = {}
     skipped = {}
     for done, (name, method) in enumerate(methods.items()):
         report(name, done=done, total=len(methods))

@@ -60,7 +60,7 @@ class MonotoneTarget:
             raise InputError(
                 f"ziv_zakai needs a monotone target, and {name} is not: see "
                 f"{problem.place(self.theta[[falls.argmax()]])}. "
-                "Use weiss_weinstein or gill_levit."
+                "Use overlap or weiss_weinstein."
             )
 
     def __call__(self, theta: Array) -> Array:

@@ -26,7 +26,7 @@ TOL = {1: 1e-9, 2: 3e-6, 3: 3e-3}
 SEARCH_SAMPLES = {1: 48, 2: 256, 3: 256}
 # The work of a bound is its points times the numbers that each takes. This takes
 # about half a second.
-MOST_WORK = 4e7
+MOST_WORK = 6e7
 # The rounding in a sum of exponentials, and the relative error of a model's overlaps.
 SUM_ROUNDING = 10 * EPSILON
 OVERLAP_ERROR = 1e-9

@@ -1,13 +1,14 @@
-"""The ways to give a prior, each as a density that is not yet checked or normalised."""
+"""The ways to give a prior, each as a density that is not yet normalised."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.priors.quadrature import evenly_drawn, refined_at
+from femprior.bounds.priors.quadrature import evenly_drawn
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
@@ -15,15 +16,13 @@ from femprior.fem.cellwise import weigh
 from femprior.fem.element import quadrature
 from femprior.fields import FieldLike, as_field
 from femprior.problem import Problem
-from femprior.resolution.domains import of_coefficient
-from femprior.resolution.subject import Coefficient, Subject
-from femprior.resolution.survey import Resolution
+from femprior.resolution.subject import Coefficient
 from femprior.result import MeshPrior, Result
 
 # The number of sample points that show where a density lies, or how large it is.
 SAMPLE_POINTS = 256
-# A cell that holds some of these may be so many standard deviations wide.
-WIDEST_CELL = 6
+# A negative value this small, against the largest, is a zero that was rounded.
+ROUNDED_ZERO = 1e-12
 
 
 class ScipyDistribution(Protocol):
@@ -38,13 +37,52 @@ PriorLike: TypeAlias = (
 """A density, a distribution, a list of independent distributions, or a result."""
 
 
-class Density(NamedTuple):
-    """A multiple of the prior's density."""
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A multiple of the prior's density, in any dimension.
 
+    Attributes
+    ----------
+    formula
+        Its unchecked values.
+    draws
+        Points (p, m) drawn from it, if known. They point out a peak, however narrow.
+    mesh
+        A mesh of Θ on whose cells it is a polynomial, if there is one.
+    """
+
+    problem: Problem
     formula: Coefficient
-    mesh: Mesh  # of Θ, fine enough to show where the mass lies
-    # Its jumps, spikes and poles. None if it is a polynomial on each cell of `mesh`.
-    resolutions: list[Resolution] | None
+    draws: Array | None = None
+    mesh: Mesh | None = None
+
+    def __call__(
+        self, theta: Array, roots: Array | None = None, strict: bool = False
+    ) -> Array:
+        """The values (m,) in Θ. Unless `strict`, one that is not finite counts as 0."""
+        given = self.formula(theta, roots)
+        if given.dtype.kind == "c":
+            raise InputError(
+                "prior is complex. Give a real density, such as abs(amplitude)^2."
+            )
+        if given.min(initial=0) >= 0 and given.max(initial=0) < np.inf:
+            return given
+        finite = np.isfinite(given)
+        values = np.where(finite, given, 0)
+        wrong = values < -ROUNDED_ZERO * max(self._largest_sample, values.max())
+        wrong |= strict & ~finite
+        if wrong.any():
+            place = self.problem.place(theta[:, wrong.argmax()])
+            raise InputError(
+                f"prior is {given[wrong][0]:.3g} at {place}. A density must be finite "
+                "and not negative; write where(..., ..., 0) to cut it off."
+            )
+        return values.clip(0)
+
+    @cached_property
+    def _largest_sample(self) -> float:
+        values = self.formula(self.problem.domain.sample(SAMPLE_POINTS), None)
+        return float(values[np.isfinite(values)].max(initial=0))
 
 
 def as_density(problem: Problem, prior: Any) -> Density:
@@ -63,16 +101,13 @@ def as_density(problem: Problem, prior: Any) -> Density:
     factors = prior if isinstance(prior, list | tuple) and len(prior) else [prior]
     if all(hasattr(factor, "pdf") for factor in factors):
         return _of_distributions(problem, factors)
-    domain = problem.domain
-    field = as_field(prior, what="prior", names=problem.names, domain=domain)
+    field = as_field(prior, what="prior", names=problem.names, domain=problem.domain)
     if field.shape != ():
         raise InputError(
             f"prior has shape {field.shape}. "
             "Give one number at each point: the density."
         )
-    if field.constant is not None:
-        return Density(field, domain.mesh, None)
-    return Density(field, domain.mesh, of_coefficient(Subject.of(field, field), domain))
+    return Density(problem, field)
 
 
 def _of_result(problem: Problem, prior: MeshPrior) -> Density:
@@ -84,9 +119,9 @@ def _of_result(problem: Problem, prior: MeshPrior) -> Density:
         )
     formula = partial(_squared, prior)
     if _refines(mesh, problem.domain.mesh):
-        return Density(formula, mesh, None)
+        return Density(problem, formula, mesh=mesh)
     draws = evenly_drawn(*weigh(mesh, formula, prior.psi.order), SAMPLE_POINTS)
-    return _with_draws(problem, formula, draws)
+    return Density(problem, formula, draws)
 
 
 def _of_distributions(problem: Problem, factors: Sequence[Any]) -> Density:
@@ -100,18 +135,7 @@ def _of_distributions(problem: Problem, factors: Sequence[Any]) -> Density:
             "with one for each."
         )
     formula = partial(_product, factors, [len(block) for block in blocks])
-    return _with_draws(problem, formula, draws)
-
-
-def _with_draws(problem: Problem, formula: Coefficient, draws: Array) -> Density:
-    """A density whose draws (p, m) point out its peak, however narrow."""
-    mesh = problem.domain.mesh
-    centred = (draws - draws.mean(axis=1, keepdims=True)) / mesh.scale[:, None]
-    least_deviation = np.linalg.norm(centred, -2) / np.sqrt(SAMPLE_POINTS)
-    mesh = refined_at(mesh, draws, WIDEST_CELL * least_deviation)
-    subject = Subject(formula, exact=True)
-    resolutions = [Resolution(subject, mesh)] if mesh.dimension == 1 else []
-    return Density(formula, mesh, resolutions)
+    return Density(problem, formula, draws)
 
 
 def _squared(prior: MeshPrior, theta: Array, roots: Array | None) -> Array:

@@ -1,29 +1,33 @@
 """A user's prior as a checked, normalised density on Θ, with a mesh to resolve it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.priors.density import SAMPLE_POINTS, as_density
-from femprior.bounds.priors.quadrature import DEGREE, integrate, uncut
+from femprior.bounds.priors.density import Density, as_density
+from femprior.bounds.priors.quadrature import DEGREE, integrate, refined_at, uncut
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.boundary_layers import THINNEST, too_small
 from femprior.fem.cellwise import interpolate, joined, weigh
+from femprior.fields import Field
 from femprior.problem import Problem
+from femprior.resolution.domains import of_coefficient
 from femprior.resolution.meshes import cut_along_breaks, resolving
-from femprior.resolution.subject import Coefficient
+from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
 # By dimension: the relative error of the mass at which its mesh is fine enough. It is
 # an overestimate, since it comes from a polynomial of half the rule's degree.
 TOL = {1: 1e-10, 2: 1e-6, 3: 1e-2}
 MOST_POINTS = 300_000  # a few thousand cells
+# A cell that holds draws from the prior may be so many standard deviations wide.
+WIDEST_CELL = 6
 # A density whose mass has a larger relative error is taken to have no finite integral.
 LARGEST_MASS_ERROR = 0.02
-# Below this share of its usual size, a density's jump or negative value is rounding.
+# Below this share of its usual size, a density's jump is rounding.
 ROUNDING = 1e-7
 
 
@@ -33,23 +37,25 @@ class Prior:
 
     Attributes
     ----------
-    formula, mass
+    density, mass
         π is their ratio.
     mesh
         A mesh on which polynomials follow π.
     error
         The relative error of `mass`.
+    has_breakpoints
+        Whether π has jumps or kinks, if Θ is an interval.
     """
 
-    problem: Problem
-    formula: Coefficient
+    density: Density
+    mass: float
     mesh: Mesh
-    mass: float = 1.0
-    error: float = 0.0
+    error: float
+    has_breakpoints: bool
 
     def __call__(self, theta: Array) -> Array:
         """π (m,) at any points (p, m); 0 outside Θ."""
-        domain = self.problem.domain
+        domain = self.density.problem.domain
         theta = domain.wrap(theta)
         inside = domain.contains(theta)
         values = np.zeros(len(inside))
@@ -57,28 +63,9 @@ class Prior:
             values[inside] = self.inside(theta.compress(inside, axis=1))
         return values
 
-    def inside(
-        self, theta: Array, roots: Array | None = None, strict: bool = False
-    ) -> Array:
-        """π at points of Θ. Unless `strict`, a value that is not finite counts as 0."""
-        given = self.formula(theta, roots)
-        if given.dtype.kind == "c":
-            raise InputError(
-                "prior is complex. Give a real density, such as abs(amplitude)^2."
-            )
-        if given.min(initial=0) >= 0 and given.max(initial=0) < np.inf:
-            return given / self.mass
-        finite = np.isfinite(given)
-        values = np.where(finite, given, 0)
-        wrong = values < -ROUNDING * max(self._largest_sample, values.max())
-        wrong |= strict & ~finite
-        if wrong.any():
-            place = self.problem.place(theta[:, wrong.argmax()])
-            raise InputError(
-                f"prior is {given[wrong][0]:.3g} at {place}. A density must be finite "
-                "and not negative; write where(..., ..., 0) to cut it off."
-            )
-        return values.clip(0) / self.mass
+    def inside(self, theta: Array, roots: Array | None = None) -> Array:
+        """π at points of Θ. A value that is not finite counts as 0."""
+        return self.density(theta, roots) / self.mass
 
     def root(self, theta: Array, roots: Array | None) -> Array:
         """√π at points of Θ."""
@@ -113,22 +100,17 @@ class Prior:
         nodes = self.mesh.at(root.element.nodes)
         return nodes.reshape(len(nodes), -1)[:, steps.argmax()]
 
-    @cached_property
-    def _largest_sample(self) -> float:
-        values = self.formula(self.problem.domain.sample(SAMPLE_POINTS), None)
-        return float(values[np.isfinite(values)].max(initial=0))
-
 
 def as_prior(problem: Problem, prior: object) -> Prior:
     """The prior that anything `PriorLike` describes on Θ."""
     if isinstance(prior, Prior):
         return prior
-    formula, mesh, resolutions = as_density(problem, prior)
-    unnormalised = Prior(problem, formula, mesh)
+    density = as_density(problem, prior)
+    mesh, resolutions = _first_mesh(density)
     if resolutions is not None:
-        mesh = _fitted_mesh(unnormalised, resolutions)
+        mesh = _fitted_mesh(density, mesh, resolutions)
 
-    checked = partial(unnormalised.inside, strict=True)
+    checked = partial(density, strict=True)
     degree = DEGREE[mesh.dimension] + 4
     coarse = weigh(mesh, checked, degree)[1].sum(axis=1)
     fine = weigh(mesh, checked, degree + 4)[1].sum(axis=1)
@@ -148,15 +130,38 @@ def as_prior(problem: Problem, prior: object) -> Prior:
             "Give a density with a finite integral, or change the parameter so that "
             "it is less singular."
         )
-    return replace(unnormalised, mesh=mesh, mass=mass, error=errors.sum() / mass)
+    has_breakpoints = mesh.dimension == 1 and any(
+        each.has_inner_singularity for each in resolutions or ()
+    )
+    return Prior(density, mass, mesh, float(errors.sum() / mass), has_breakpoints)
 
 
-def _fitted_mesh(prior: Prior, resolutions: list[Resolution]) -> Mesh:
-    """The prior's mesh, cut at its jumps and kinks and refined to integrate it."""
-    mesh, _, unresolved = resolving(resolutions, prior.mesh, graded=True)
+def _first_mesh(density: Density) -> tuple[Mesh, list[Resolution] | None]:
+    """A mesh that shows where the mass lies, and the density's jumps, spikes and poles.
+
+    Those are None if it is a polynomial on each cell.
+    """
+    domain = density.problem.domain
+    mesh = density.mesh or domain.mesh
+    formula = density.formula
+    if density.draws is not None:
+        flat = density.draws / mesh.scale[:, None]
+        centred = flat - flat.mean(axis=1, keepdims=True)
+        least_deviation = np.linalg.norm(centred, -2) / np.sqrt(flat.shape[1])
+        mesh = refined_at(mesh, density.draws, WIDEST_CELL * least_deviation)
+        subject = Subject(formula, exact=True)
+        return mesh, [Resolution(subject, mesh)] if mesh.dimension == 1 else []
+    if isinstance(formula, Field) and formula.constant is None:
+        return mesh, of_coefficient(Subject.of(formula, formula), domain)
+    return mesh, None
+
+
+def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) -> Mesh:
+    """The mesh cut at the density's jumps and kinks, and refined to integrate it."""
+    mesh, _, unresolved = resolving(resolutions, mesh, graded=True)
     p = mesh.dimension
     if unresolved.any():
-        place = prior.problem.place(
+        place = density.problem.place(
             mesh.vertices[:, mesh.cells[0, unresolved.argmax()]]
         )
         raise InputError(
@@ -166,8 +171,8 @@ def _fitted_mesh(prior: Prior, resolutions: list[Resolution]) -> Mesh:
         )
 
     def along_breaks(part: Mesh) -> tuple[Mesh, Array]:
-        return cut_along_breaks(prior.inside, part, np.arange(part.size), THINNEST[p])
+        return cut_along_breaks(density, part, np.arange(part.size), THINNEST[p])
 
     cut = along_breaks if p > 1 else uncut
     allowance = partial(np.multiply, TOL[p])
-    return cut(integrate(prior.inside, mesh, allowance, MOST_POINTS, cut).mesh)[0]
+    return cut(integrate(density, mesh, allowance, MOST_POINTS, cut).mesh)[0]
