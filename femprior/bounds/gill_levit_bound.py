@@ -4,7 +4,7 @@ from femprior.bounds.checks import warned
 from femprior.bounds.direction import Direction
 from femprior.bounds.fisher.best_field import best_field
 from femprior.bounds.fisher.given_field import Faults, interpolated, leak_taken_off
-from femprior.bounds.fisher.steps import as_result, certify, prepare, tolerance
+from femprior.bounds.fisher.steps import as_result, prepare, tolerance
 from femprior.bounds.priors.density import PriorLike
 from femprior.problem import Problem
 from femprior.result import Result
@@ -71,9 +71,6 @@ def gill_levit(
 def _bound(problem: Problem, given: PriorLike, tol: float) -> Result:
     form, prior = prepare(problem, given)
     if problem.direction is None:
-        found = best_field(form, prior, tol)
-        return as_result(
-            "gill_levit", problem, found, certify(problem, found, tol), tol
-        )
+        return as_result("gill_levit", problem, best_field(form, prior, tol))
     found = interpolated(form, prior, Direction(problem), tol, FAULTS)
-    return leak_taken_off("gill_levit", problem, found, tol, FAULTS)
+    return leak_taken_off("gill_levit", problem, found, FAULTS)

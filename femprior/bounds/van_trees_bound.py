@@ -77,12 +77,10 @@ def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Res
 
     # Integrate U and n<F> + J in a basis of fields, and take their best combinations.
     found = interpolated(form, prior, _basis(problem, prior), tol, FAULTS)
-    sums = certify(problem, found, tol).sums
+    sums = certify(problem, found).sums
     combinations = np.linalg.solve(sums.energy, sums.N.T).T
     proof = replace(found.proof, field=found.proof.field.mixed(combinations))
-    return leak_taken_off(
-        "van_trees", problem, replace(found, proof=proof), tol, FAULTS
-    )
+    return leak_taken_off("van_trees", problem, replace(found, proof=proof), FAULTS)
 
 
 def _basis(problem: Problem, prior: Prior) -> Array:

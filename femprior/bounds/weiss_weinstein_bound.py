@@ -89,4 +89,4 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
         matrix, _, work = integrals.bound(shifts, MOST_WORK / 600)
         return float(np.trace(matrix)), 6 * work / MOST_WORK
 
-    return best_bound(case, request, integrals.first_shifts(request), objective, bound)
+    return best_bound(case, request, integrals.starts(request), objective, bound)

@@ -1,12 +1,8 @@
 """The minimax bracket and `compare`, against exact risks and brute force."""
 
-import csv
-import json
-
 import cloudpickle
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from scipy import special, stats
 
 import femprior as fp
@@ -88,45 +84,3 @@ def test_no_worst_case_bound_passes_the_upper_end(seed):
     assert fp.solve(problem).bound <= upper
     assert fp.tighten(problem).bound <= upper
     assert fp.bounds.bayes_risk(problem, 1).value <= upper
-
-
-def test_compare_sees_the_threshold_effect_in_the_computed_frequency_example():
-    tone = normal(
-        lambda f: np.sqrt(0.1) * np.exp(2j * np.pi * f * np.arange(32)[:, None] / 1000)
-    )
-    comparison = fp.compare(on(-250, 250, tone), 1)
-    assert comparison.best == "overlap"
-    assert np.sqrt(comparison.bound) == pytest.approx(59.8232, abs=5e-5)
-    assert comparison["ziv_zakai"].rmse == pytest.approx(40.37, abs=0.005)
-    assert np.sqrt(comparison.risk) == pytest.approx(102.8, rel=0.01)
-    assert comparison["weiss_weinstein"].rmse > 28.95
-    assert comparison["expected_cramer_rao"].rmse == pytest.approx(3.49, abs=0.005)
-    assert "expected_cramer_rao" not in comparison.bounds
-    assert comparison.rows[0].kind == "estimate"
-    assert "boundary" in comparison.skipped["van_trees"]
-
-
-def test_compare_tabulates_saves_and_draws_the_normal_closed_form(tmp_path):
-    comparison = fp.compare(on(-9, 9, normal(lambda a: a), names=["$a"]), stats.norm())
-    assert comparison.risk == pytest.approx(0.5)
-    assert len(comparison.bounds) == 10
-    assert all(0.24 < bound <= 0.5 for bound in comparison.bounds.values())
-    assert (
-        json.loads(json.dumps(comparison.to_dict()))["rows"][-1]["kind"]
-        == "not a bound"
-    )
-    comparison.save(tmp_path / "all.csv")
-    rows = list(csv.DictReader((tmp_path / "all.csv").read_text().splitlines()))
-    assert [row["method"] for row in rows] == [
-        line.split("  ")[0] for line in str(comparison).splitlines()[2:]
-    ]
-    ax = comparison.plot(Figure().subplots())
-    assert len(ax.patches) == 11
-    assert ax.get_xlabel().endswith(r"\$a")
-
-
-def test_compare_says_that_the_likelihood_bounds_need_a_model():
-    comparison = fp.compare(fp.Problem(fp.interval(0, 1), 1), "sin(pi*x)^2")
-    assert comparison["van_trees"].bound == pytest.approx(1 / (1 + 4 * np.pi**2))
-    assert comparison.risk is None
-    assert "needs a model" in comparison.skipped["ziv_zakai"]

@@ -14,7 +14,7 @@ import numpy as np
 
 from femprior.arrays import EPSILON, TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
-from femprior.bounds.fisher.steps import Candidate, adapted, affordable_order
+from femprior.bounds.fisher.steps import Candidate, adapted, affordable_order, certify
 from femprior.bounds.priors.prior import Prior
 from femprior.certificate.proof import FluxField, Proof, gradient
 from femprior.domains.locate import cell_of
@@ -45,11 +45,11 @@ def best_field(form: FluxForm, prior: Prior, tol: float) -> Candidate:
     p = mesh.dimension
     order = affordable_order(mesh, ORDER[p], MOST_ENTRIES[p])
     continuous = prior.jump(tol) is None
-    return adapted(form, mesh, tol, partial(_candidate, form, prior, order, continuous))
+    return adapted(form, mesh, partial(_candidate, form, prior, order, continuous, tol))
 
 
 def _candidate(
-    form: FluxForm, prior: Prior, order: int, continuous: bool, mesh: Mesh
+    form: FluxForm, prior: Prior, order: int, continuous: bool, tol: float, mesh: Mesh
 ) -> Candidate:
     """Solve on one mesh, and estimate each cell's error hierarchically."""
     p = mesh.dimension
@@ -78,12 +78,31 @@ def _candidate(
     changes = ((terms - solve(order - 1 - (order > 5))[0]) ** 2).sum(axis=(1, 2, 3))
     masses = (density * samples.weights).sum(axis=0)
     density_errors = (np.abs(psi**2 - density) * samples.weights).sum(axis=0)
-    errors = changes / ((terms**2).sum() + TINY)
+    value = (terms**2).sum()
+    errors = changes / (value + TINY)
     errors += density_errors + CLOSED_CELL_COST * masses * closed
     # The Bayes risk is at least that of the part of the prior that the mesh holds.
     left_out = max(1 - masses.sum() - prior.error, 0)
     field = FluxField(Flux(order, flux.nodal * ~closed), weighted=continuous)
-    return Candidate(Proof(root, field), errors, density_errors.sum() + left_out)
+    found = Candidate(Proof(root, field), errors, density_errors.sum() + left_out, tol)
+    return found if errors.sum() > tol else _certified(form, found, value)
+
+
+def _certified(form: FluxForm, found: Candidate, value: float) -> Candidate:
+    """The candidate with its certificate, which should confirm the solver's value.
+
+    If not, the solver's quadrature has missed a jump of F or β. The cells that the
+    certificate had to subdivide then get the difference as their error.
+    """
+    certificate = certify(form.problem, found)
+    bound = certificate.bound * certificate.sums.mass
+    unexplained = abs(bound - value) / max(bound, value, TINY) - 2 * certificate.error
+    errors = found.errors
+    pieces = certificate.integrals.pieces
+    if unexplained > found.tol and pieces is not None:
+        shares = np.bincount(pieces.cells, minlength=len(errors)) / len(pieces.cells)
+        errors = errors + unexplained * shares
+    return replace(found, errors=errors, certificate=certificate)
 
 
 def _clear_of_zero(root: Function, exact: Array) -> Function:

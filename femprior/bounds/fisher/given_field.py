@@ -67,7 +67,7 @@ def interpolated(
 ) -> Candidate:
     """The interpolants of √π and of fields: a function, or constants (k, p)."""
     masses = weigh(prior.mesh, prior.inside, ORDER[prior.mesh.dimension])[1]
-    mesh = prior.mesh.part(masses.any(axis=1))
+    mesh = prior.mesh.part(masses.sum(axis=1) > 0)
     if callable(direction):
         mesh = fit_breaks(mesh, partial(_fields, direction), np.arange(mesh.size))
     pole = _divergence(mesh, prior, direction, tol)
@@ -75,24 +75,25 @@ def interpolated(
         faults.refuse(faults.divergence, form.problem, pole)
     order = affordable_order(mesh, ORDER[mesh.dimension], MAX_ENTRIES)
     continuous = prior.jump(tol) is None
-    candidate_on = partial(_candidate, prior, direction, order, continuous)
-    return adapted(form, mesh, tol, candidate_on)
+    candidate_on = partial(_candidate, prior, direction, order, continuous, tol)
+    return adapted(form, mesh, candidate_on)
 
 
 def leak_taken_off(
-    method: str, problem: Problem, found: Candidate, tol: float, faults: Faults
+    method: str, problem: Problem, found: Candidate, faults: Faults
 ) -> Result:
     """The result, less what lost flux could add. A leak that tol notices is refused."""
-    certificate = certify(problem, found, tol)
+    certificate = certify(problem, found)
     lost, point = leak(problem, found.proof)
-    if 2 * lost > tol * certificate.sums.gross_gain:
+    if 2 * lost > found.tol * certificate.sums.gross_gain:
         domain = problem.domain
         beside = domain.wrap(around(domain.mesh, point[:, None])[..., 0])
         fault = faults.jump if domain.contains(beside).all() else faults.boundary
         faults.refuse(fault, problem, point)
     gain = max(abs(certificate.sums.N.trace()), certificate.sums.least_gain, TINY)
-    found = replace(found, consistency_error=found.consistency_error + 2 * lost / gain)
-    return as_result(method, problem, found, certificate, tol)
+    error = found.consistency_error + 2 * lost / gain
+    found = replace(found, consistency_error=error, certificate=certificate)
+    return as_result(method, problem, found)
 
 
 def _candidate(
@@ -100,6 +101,7 @@ def _candidate(
     direction: Coefficient | Array,
     order: int,
     continuous: bool,
+    tol: float,
     mesh: Mesh,
 ) -> Candidate:
     """The interpolants on one mesh, with an estimate of each cell's error.
@@ -130,12 +132,12 @@ def _candidate(
             ((d_psi - coarse.at(samples)[1]) ** 2).sum(axis=0),
             (d_psi**2).sum(axis=0),
         ]
-        integrals[:, samples.cells] = (integrands * samples.weights).sum(axis=1)
+        integrals[:, samples.cells] = np.sum(integrands * samples.weights, axis=1)
     density_error, flux_error, flux_size, energy_error, energy = integrals
     errors = density_error + 2 * flux_error / (flux_size.sum() + TINY)
     # On a circle, <P> may be nothing but rounding.
     errors += SAFETY * energy_error / (energy.sum() + flux_size.sum() ** 2 + TINY)
-    return Candidate(fine, errors, errors.sum())
+    return Candidate(fine, errors, errors.sum(), tol)
 
 
 def _fields(direction: Coefficient | Array, theta: Array, roots: Array | None) -> Array:

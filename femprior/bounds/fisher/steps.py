@@ -42,19 +42,23 @@ class Candidate:
     consistency_error
         The part of their sum that comes from the difference between the proof's prior
         or field and the user's. It could raise the bound, and so is taken off.
-    aim
-        The sum of `errors` that is small enough.
+    tol
+        That of the bound.
+    certificate
+        The proof's, if it is known already.
     """
 
     proof: Proof
     errors: Array
     consistency_error: float
-    aim: float = 1.0
+    tol: float
+    certificate: Certificate | None = None
     jumps = np.empty(0, int)
 
     @property
     def estimate(self) -> Estimate:
-        return Estimate(self.errors / self.aim, np.ones(len(self.errors)))
+        aim = (1 - 2 * QUADRATURE_SHARE) * self.tol
+        return Estimate(self.errors / aim, np.ones(len(self.errors)))
 
     @property
     def score(self) -> float:
@@ -90,31 +94,26 @@ def affordable_order(mesh: Mesh, order: int, most_entries: float) -> int:
 
 
 def adapted(
-    form: FluxForm, mesh: Mesh, tol: float, candidate_on: Callable[[Mesh], Candidate]
+    form: FluxForm, mesh: Mesh, candidate_on: Callable[[Mesh], Candidate]
 ) -> Candidate:
     """The first candidate that meets the tolerance on a refined mesh, or the best."""
     while mesh.dimension == 1 and mesh.size < FIRST_CELLS:
         mesh = refine(mesh)
     most_cells = max(MOST_CELLS[mesh.dimension], 2 * mesh.size)
-    aim = (1 - 2 * QUADRATURE_SHARE) * tol
     start = LayeredDiscretisation(mesh, 1, form.break_indicator, most_cells)
-    return start.run(lambda each: replace(candidate_on(each.mesh), aim=aim))[0]
+    return start.run(lambda each: candidate_on(each.mesh))[0]
 
 
-def certify(problem: Problem, found: Candidate, tol: float) -> Certificate:
+def certify(problem: Problem, found: Candidate) -> Certificate:
     """The certificate, with a quadrature whose error is small beside the proof's."""
-    quadrature_tol = QUADRATURE_SHARE * np.clip(found.errors.sum(), tol, 1)
-    return gill_levit_bound(problem, found.proof, quadrature_tol, matrix=True)
+    quadrature_tol = QUADRATURE_SHARE * np.clip(found.errors.sum(), found.tol, 1)
+    return found.certificate or gill_levit_bound(
+        problem, found.proof, quadrature_tol, matrix=True
+    )
 
 
-def as_result(
-    method: str,
-    problem: Problem,
-    found: Candidate,
-    certificate: Certificate,
-    tol: float,
-) -> Result:
-    """The result of a certified proof."""
+def as_result(method: str, problem: Problem, found: Candidate) -> Result:
+    certificate = certify(problem, found)
     safe_share = max(0.0, 1 - float(found.consistency_error))
     error = max(found.errors.sum(), found.consistency_error) + certificate.error
     psi = found.proof.psi
@@ -125,7 +124,7 @@ def as_result(
         bound=safe_share * certificate.bound,
         matrix=matrix if len(matrix) > 1 else None,
         discretization_error=float(min(error, 1)),
-        converged=bool(error <= tol),
+        converged=bool(error <= found.tol),
         n=problem.n,
         names=problem.names,
         targets=problem.target_names,

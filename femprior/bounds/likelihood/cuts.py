@@ -5,12 +5,13 @@ strip steps over it, and its bound comes out too high.
 """
 
 from collections.abc import Callable
-from itertools import product
+from functools import partial
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case
+from femprior.domains import Domain
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at
 
@@ -30,23 +31,26 @@ def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
         places = (case.mesh.vertices + shifts).reshape(1, -1)
         return cut_at(mesh, domain.wrap(places))
     parents = np.arange(mesh.size)
+    sides = [partial(_stays_inside, domain, shift) for shift in shifts]
     if domain.is_box:
         # The faces are taken one at a time, which makes the corners exact too.
         sides = [
-            lambda theta, axis=axis, place=place: theta[axis] > place
-            for axis, shift in product(range(mesh.dimension), np.abs(h))
-            for place in domain.bounds[:, axis] + shift[axis] * np.array([1, -1])
-            if shift[axis]
-        ]
-    else:
-        sides = [
-            lambda theta, shift=shift: domain.contains(domain.wrap((theta.T + shift).T))
-            for shift in shifts
+            partial(_lies_beyond, axis, domain.bounds[int(step < 0), axis] + step)
+            for (_, axis), step in np.ndenumerate(shifts)
+            if step
         ]
     for side in sides:
         mesh, last = _cut_between(mesh, side)
         parents = parents[last]
     return mesh, parents
+
+
+def _stays_inside(domain: Domain, shift: Array, theta: Array) -> Array:
+    return domain.contains(domain.wrap(theta + shift[:, None]))
+
+
+def _lies_beyond(axis: int, place: float, theta: Array) -> Array:
+    return theta[axis] > place
 
 
 def _cut_between(mesh: Mesh, side: Callable[[Array], Array]) -> tuple[Mesh, Array]:

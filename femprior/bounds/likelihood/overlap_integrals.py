@@ -15,7 +15,7 @@ from femprior.bounds.likelihood.cuts import cut_for_shifts
 from femprior.bounds.likelihood.inequalities import explained_covariance
 from femprior.bounds.likelihood.search import climb, first_steps, highest_peaks
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
-from femprior.bounds.priors.quadrature import integrate, refined_at, uncut
+from femprior.bounds.priors.quadrature import Cut, integrate, refined_at, uncut
 from femprior.domains.mesh import Mesh
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
 from femprior.progress import report
@@ -79,7 +79,7 @@ class OverlapIntegrand:
         points = case.problem.domain.wrap(points)
         priors = case.prior(points.reshape(len(points), -1)).reshape(points.shape[1:])
         rows = len(case.problem.target_names) + self.count
-        values = np.zeros((rows, self.count, priors.shape[1]))
+        values = np.zeros((rows, self.count, points.shape[2]))
         inside = np.flatnonzero(priors[0])
         if not inside.size:
             return values, priors
@@ -141,11 +141,12 @@ class OverlapIntegrals:
             sizes = np.concatenate([np.full(len(v), gain), norms, [np.inf, np.inf]])
             return tol * np.outer(sizes, norms).ravel()
 
-        cut = partial(cut_for_shifts, case, shifts.h)
+        mesh = self._mesh(shifts.h)
+        cut: Cut = partial(cut_for_shifts, case, shifts.h)
         if self.dimension == 1 or case.problem.domain.is_box:
-            mesh, cut = cut(self._mesh(shifts.h))[0], uncut
-        else:
-            mesh = self._mesh(shifts.h)
+            # These cuts are exact, and so need not be made afresh in smaller cells.
+            mesh = cut(mesh)[0]
+            cut = uncut
         cost = (case.model.size + 16) * (2 * count + 1)
         found = integrate(f, mesh, allowance, work / cost, cut)
         v, w, checks = unpacked(found.values)
@@ -178,34 +179,44 @@ class OverlapIntegrals:
         matrix *= max(1 - loss / (np.trace(matrix) + TINY) - case.prior.error, 0)
         return matrix, max(uncorrected - np.trace(matrix), 0), found.points * cost
 
-    def first_shifts(self, request: ShiftRequest) -> Shifts:
-        """The user's shifts, or a greedy choice: each the best beside those before."""
+    def starts(self, request: ShiftRequest) -> list[Shifts]:
+        """The user's shifts, or those of a global search.
+
+        Near the end of an interval, an uneven s may allow quite other shifts than ½.
+        """
         if request.h is not None:
-            return Shifts(request.h, request.s)
+            return [Shifts(request.h, request.s)]
+        exponents = [request.s]
+        if request.free_s and self.dimension == 1:
+            exponents.append(0.8 * request.s)
+        return [Shifts(self._greedy_shifts(s), s) for s in exponents]
+
+    def _greedy_shifts(self, s: Array) -> Array:
+        """Shifts (J, p), each the best beside those before."""
         case = self.case
         chosen = np.empty((0, self.dimension))
 
         def with_one_more(n: float, shifts: Array) -> Array:
             before = np.tile(chosen.ravel(), (len(shifts), 1))
-            s = request.s[: len(chosen) + 1]
-            return self._approximate(s, n, np.hstack([before, shifts]))
+            h = np.hstack([before, shifts])
+            return self._approximate(s[: len(chosen) + 1], n, h)
 
-        for done, s in enumerate(request.s):
-            report("Searching for the best shifts", done=done, total=len(request.s))
-            best = highest_peaks(with_one_more, case, signed=s != 0.5)[0]
+        for done, exponent in enumerate(s):
+            report("Searching for the best shifts", done=done, total=len(s))
+            best = highest_peaks(with_one_more, case, signed=exponent != 0.5)[0]
             chosen = np.vstack([chosen, best])
         if self.dimension == 1:
-            return Shifts(chosen, request.s)
+            return chosen
 
         # Quadrature is too slow to guide all the shifts, so the samples do.
-        together = partial(self._approximate, request.s, case.n, finer=4)
+        together = partial(self._approximate, s, case.n, finer=4)
         steps = first_steps(chosen, case.standard_errors).reshape(1, -1)
         rounds = 400 // chosen.size // len(chosen)
         h = climb(together, chosen.reshape(1, -1), steps, rounds, tol=3e-3)[0]
         h = h.reshape(chosen.shape)
         # A shift that is nearly along an axis is usually best exactly so.
         sizes = np.abs(h / case.standard_errors)
-        return Shifts(h * (sizes > 0.1 * sizes.max(axis=1, keepdims=True)), request.s)
+        return h * (sizes > 0.1 * sizes.max(axis=1, keepdims=True))
 
     def _mesh(self, h: Array) -> Mesh:
         """That of the case, made as fine at θ ± h as it is at θ."""

@@ -116,37 +116,39 @@ def _distinct_best(candidates: Array, values: Array, units: Array) -> Array:
 def best_bound(
     case: Case,
     request: ShiftRequest,
-    start: Shifts,
+    starts: list[Shifts],
     objective: Objective,
     bound: Callable[[Shifts], Answer],
 ) -> Answer:
-    """The `bound` at the best test points that a local search finds from the start.
+    """The `bound` at the best test points that a local search finds from the starts.
 
     The search varies what the request leaves free: the shifts, a common s, or both.
     """
     if not (request.free_h or request.free_s):
-        return bound(start)
-    expected, share = objective(start)
+        return bound(starts[0])
+    expected, share = objective(starts[0])
     trials = int(1 / share)
-    best = start
+    best, *others = starts
     if request.free_h:
-        lengths = np.abs(start.h / case.standard_errors).max(axis=1, keepdims=True)
+        lengths = np.abs(best.h / case.standard_errors).max(axis=1, keepdims=True)
         for length in TRIAL_LENGTHS[: trials + 1]:
-            scaled = Shifts(length * start.h / lengths, start.s)
-            if (value := objective(scaled)[0]) > expected:
-                best, expected = scaled, value
+            others.append(Shifts(length * best.h / lengths, best.s))
+    for other in others:
+        if (value := objective(other)[0]) > expected:
+            best = other
+            expected = value
 
-    # The variables are h and the change of s.
+    # The variables are h and the first s.
     steps = np.append(first_steps(best.h, case.standard_errors), 0.1)
     free = np.append(np.full(best.h.size, request.free_h), request.free_s)
-    origin = np.append(best.h, 0)
+    origin = np.append(best.h, best.s[0])
 
     def shifts_at(x: Array) -> Shifts:
         moved = origin.copy()
         moved[free] = x
         # Further digits of s are noise, which would hide the usual optimum of ½.
-        s = (start.s + moved[-1]).clip(LEAST_S, 1 - LEAST_S).round(4)
-        return Shifts(moved[:-1].reshape(start.h.shape), s if free[-1] else start.s)
+        s = np.full_like(request.s, moved[-1]).clip(LEAST_S, 1 - LEAST_S).round(4)
+        return Shifts(moved[:-1].reshape(len(s), -1), s if free[-1] else request.s)
 
     def f(points: Array) -> Array:
         return np.array([objective(shifts_at(x))[0] for x in points])
@@ -156,9 +158,8 @@ def best_bound(
         best = shifts_at(x[0])
     found = bound(best)
     # Away from s = ½, E[φ²] can diverge where the search's rule does not see it.
-    if (best.s != start.s).any() and found.mse < 0.999 * expected:
-        at_half = best_bound(
-            case, request._replace(free_s=False), start, objective, bound
-        )
+    if (best.s != request.s).any() and found.mse < 0.99 * expected:
+        fixed = request._replace(free_s=False)
+        at_half = best_bound(case, fixed, starts[:1], objective, bound)
         return max(found, at_half, key=lambda each: each.mse)
     return found

@@ -34,6 +34,7 @@ class SummedBound:
         case = self.case
         inequality = Inequality(test, self.given)
         meshes = [*finer, self.mesh]
+        found: joint.RiskMatrix | None
         if self.observed is None:
             found = joint.evaluate(case, inequality, *meshes)
         else:
@@ -42,6 +43,7 @@ class SummedBound:
                 for level in levels(self.mesh)
             )
             found = joint.converged(map(inequality.on, rules))
+        assert found is not None
         estimate = found.as_value(case)
         if estimate.sampled:
             return estimate
@@ -85,5 +87,5 @@ class SummedBound:
             pairs = inequality.cost * len(rule.weights) * per_point
             return float(np.trace(inequality.on(rule))), pairs / SEARCH_PAIRS
 
-        start = OverlapIntegrals(case).first_shifts(request)
-        return best_bound(case, request, start, objective, bound)
+        starts = OverlapIntegrals(case).starts(request)
+        return best_bound(case, request, starts, objective, bound)
