@@ -6,8 +6,14 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.checks import warned
-from femprior.bounds.fisher.given_field import Faults, interpolated, leak_taken_off
-from femprior.bounds.fisher.steps import certify, prepare, tolerance
+from femprior.bounds.fisher.flux_form import finite_or_zero
+from femprior.bounds.fisher.given_field import (
+    Faults,
+    interpolated,
+    leak_taken_off,
+    tolerated_leak,
+)
+from femprior.bounds.fisher.steps import Candidate, certify, prepare, tolerance
 from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.prior import Prior
 from femprior.errors import InputError
@@ -76,11 +82,20 @@ def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Res
         FAULTS.refuse(FAULTS.jump, problem, jump)
 
     # Integrate U and n<F> + J in a basis of fields, and take their best combinations.
-    found = interpolated(form, prior, _basis(problem, prior), tol, FAULTS)
+    basis = _basis(problem, prior)
+    found = interpolated(form, prior, basis, tol, FAULTS)
+
+    def combined(matrix: Array) -> Candidate:
+        field = found.proof.field.mixed(matrix)
+        return replace(found, proof=replace(found.proof, field=field))
+
+    # A prior that leaks may have an infinite <F>, which would take long to find out.
+    theta, weights = prior.coarse_rule
+    rough_gains = finite_or_zero(problem.target_gradients(theta)) @ weights @ basis.T
+    tolerated_leak(problem, combined(rough_gains), FAULTS)
     sums = certify(problem, found).sums
-    combinations = np.linalg.solve(sums.energy, sums.N.T).T
-    proof = replace(found.proof, field=found.proof.field.mixed(combinations))
-    return leak_taken_off("van_trees", problem, replace(found, proof=proof), FAULTS)
+    best = combined(np.linalg.solve(sums.energy, sums.N.T).T)
+    return leak_taken_off("van_trees", problem, best, FAULTS)
 
 
 def _basis(problem: Problem, prior: Prior) -> Array:

@@ -71,7 +71,8 @@ def weiss_weinstein(
 
 def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
     """The bound on the Bayes risk, at the best test points that the request allows."""
-    integrals = OverlapIntegrals(case)
+    integrals = OverlapIntegrals(case, case.model)
+    quick = OverlapIntegrals(case, case.model.coarse())
 
     def bound(shifts: Shifts) -> Answer:
         matrix, error, _ = integrals.bound(shifts, MOST_WORK)
@@ -86,7 +87,7 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
         )
 
     def objective(shifts: Shifts) -> tuple[float, float]:
-        matrix, _, work = integrals.bound(shifts, MOST_WORK / 600)
+        matrix, _, work = quick.bound(shifts, MOST_WORK / 600)
         return float(np.trace(matrix)), 6 * work / MOST_WORK
 
-    return best_bound(case, request, integrals.starts(request), objective, bound)
+    return best_bound(case, request, quick.starts(request), objective, bound)

@@ -79,17 +79,31 @@ def interpolated(
     return adapted(form, mesh, candidate_on)
 
 
-def leak_taken_off(
-    method: str, problem: Problem, found: Candidate, faults: Faults
-) -> Result:
-    """The result, less what lost flux could add. A leak that tol notices is refused."""
-    certificate = certify(problem, found)
+def tolerated_leak(problem: Problem, found: Candidate, faults: Faults) -> float:
+    """What lost flux can take from <N>. A leak that tol would notice is refused."""
     lost, point = leak(problem, found.proof)
-    if 2 * lost > found.tol * certificate.sums.gross_gain:
+    gross_gain = 0.0
+    mesh = found.proof.psi.mesh
+    for samples in batches(mesh, quadrature(mesh.dimension, ORDER[mesh.dimension])):
+        psi, _, v_psi = found.proof.at(samples)
+        slopes = finite_or_zero(
+            samples.shaped(problem.target_gradients(samples.points))
+        )
+        gross_gain += np.abs(psi * v_psi * slopes * samples.weights).sum()
+    if 2 * lost > found.tol * gross_gain:
         domain = problem.domain
         beside = domain.wrap(around(domain.mesh, point[:, None])[..., 0])
         fault = faults.jump if domain.contains(beside).all() else faults.boundary
         faults.refuse(fault, problem, point)
+    return lost
+
+
+def leak_taken_off(
+    method: str, problem: Problem, found: Candidate, faults: Faults
+) -> Result:
+    """The result, less what lost flux could add to it."""
+    lost = tolerated_leak(problem, found, faults)
+    certificate = certify(problem, found)
     gain = max(abs(certificate.sums.N.trace()), certificate.sums.least_gain, TINY)
     error = found.consistency_error + 2 * lost / gain
     found = replace(found, consistency_error=error, certificate=certificate)

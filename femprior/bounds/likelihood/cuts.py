@@ -31,6 +31,7 @@ def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
         places = (case.mesh.vertices + shifts).reshape(1, -1)
         return cut_at(mesh, domain.wrap(places))
     parents = np.arange(mesh.size)
+    volumes = mesh.flat_volumes()
     sides = [partial(_stays_inside, domain, shift) for shift in shifts]
     if domain.is_box:
         # The faces are taken one at a time, which makes the corners exact too.
@@ -42,7 +43,9 @@ def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
     for side in sides:
         mesh, last = _cut_between(mesh, side)
         parents = parents[last]
-    return mesh, parents
+    # Two cuts at one place leave cells that have no volume.
+    kept = mesh.flat_volumes() > mesh.rounding * volumes[parents]
+    return mesh.part(kept), parents[kept]
 
 
 def _stays_inside(domain: Domain, shift: Array, theta: Array) -> Array:

@@ -17,6 +17,7 @@ from femprior.bounds.likelihood.search import climb, first_steps, highest_peaks
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
 from femprior.bounds.priors.quadrature import Cut, integrate, refined_at, uncut
 from femprior.domains.mesh import Mesh
+from femprior.models import BoundModel
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
 from femprior.progress import report
 
@@ -53,8 +54,9 @@ class OverlapIntegrand:
         The matrix that takes the terms of the pairs to the entries of W.
     """
 
-    def __init__(self, case: Case, s: Array, n: float) -> None:
+    def __init__(self, case: Case, model: BoundModel, s: Array, n: float) -> None:
         self.case = case
+        self.model = model
         self.n = n
         self.count = count = len(s)
 
@@ -68,7 +70,7 @@ class OverlapIntegrand:
         to_w = signs[:, None, first] * signs[:, second]
         to_w = (to_w + to_w.swapaxes(0, 1)) / np.where(first == second, 2, 1)
         # The terms nearly cancel for a short shift, so their rounding is added to W.
-        rounding = SUM_ROUNDING + n * case.model.overlap_rounding
+        rounding = SUM_ROUNDING + n * model.overlap_rounding
         diagonal = np.diag_indices(count)
         to_w[diagonal] += rounding * np.abs(to_w[diagonal])
         self.pairs_to_w = to_w.reshape(count**2, -1)
@@ -90,7 +92,7 @@ class OverlapIntegrand:
 
         logs = self.powers[:, 1:] @ log_or_zero(own[1:] / own[0])
         if self.n:
-            log_overlaps = self.n * case.model.log_overlaps(points, self.powers)
+            log_overlaps = self.n * self.model.log_overlaps(points, self.powers)
             logs += np.where(logs > LOG_ZERO * 1e-9, log_overlaps, 0)
         cap = LARGEST_EXPONENT - np.log(own[0] * case.widths.prod())
         terms = own[0] * np.exp(np.minimum(logs, cap))
@@ -105,10 +107,14 @@ class OverlapIntegrand:
 
 
 class OverlapIntegrals:
-    """The Weiss-Weinstein bound of a case, for any test points."""
+    """The Weiss-Weinstein bound of a case, for any test points.
 
-    def __init__(self, case: Case) -> None:
+    The `model` is that of the case, or its `coarse` one for a search.
+    """
+
+    def __init__(self, case: Case, model: BoundModel) -> None:
         self.case = case
+        self.model = model
         self.dimension = case.problem.dimension
         self.sample = cache(case.sample)
 
@@ -116,7 +122,7 @@ class OverlapIntegrals:
         """V W⁻¹ Vᵀ less all that errors could add, that loss, and the work it took."""
         case = self.case
         count = len(shifts.s)
-        integrand = OverlapIntegrand(case, shifts.s, case.n)
+        integrand = OverlapIntegrand(case, self.model, shifts.s, case.n)
         offsets = _offsets(shifts.h).T[..., None]
 
         def f(theta: Array, roots: Array) -> Array:
@@ -147,7 +153,7 @@ class OverlapIntegrals:
             # These cuts are exact, and so need not be made afresh in smaller cells.
             mesh = cut(mesh)[0]
             cut = uncut
-        cost = (case.model.size + 16) * (2 * count + 1)
+        cost = (self.model.size + 16) * (2 * count + 1)
         found = integrate(f, mesh, allowance, work / cost, cut)
         v, w, checks = unpacked(found.values)
         v_error, w_error, check_errors = unpacked(found.errors)
@@ -230,7 +236,7 @@ class OverlapIntegrals:
 
     def _approximate(self, s: Array, n: float, h: Array, finer: int = 1) -> Array:
         """The bounds (C,) roughly, to compare the shifts (C, J · p) at any n."""
-        integrand = OverlapIntegrand(self.case.coarse, s, n)
+        integrand = OverlapIntegrand(self.case, self.model, s, n)
         samples = finer * SEARCH_SAMPLES[self.dimension]
         v, w = self._means(integrand, h.reshape(len(h), len(s), -1), samples)
         # The samples cannot see a strip that holds less than one of them.

@@ -87,5 +87,5 @@ class SummedBound:
             pairs = inequality.cost * len(rule.weights) * per_point
             return float(np.trace(inequality.on(rule))), pairs / SEARCH_PAIRS
 
-        starts = OverlapIntegrals(case).starts(request)
+        starts = OverlapIntegrals(case, case.model.coarse()).starts(request)
         return best_bound(case, request, starts, objective, bound)

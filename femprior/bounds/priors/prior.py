@@ -21,7 +21,7 @@ from femprior.resolution.survey import Resolution
 
 # By dimension: the relative error of the mass at which its mesh is fine enough. It is
 # an overestimate, since it comes from a polynomial of half the rule's degree.
-TOL = {1: 1e-10, 2: 1e-6, 3: 1e-2}
+TOL = {1: 1e-10, 2: 2e-5, 3: 1e-2}
 MOST_POINTS = 300_000  # a few thousand cells
 # A cell that holds draws from the prior may be so many standard deviations wide.
 WIDEST_CELL = 6

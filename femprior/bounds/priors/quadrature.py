@@ -50,7 +50,7 @@ def integrate(
     f has the shape (components, m), or (m,) for one component.
     """
     p = mesh.dimension
-    rule = rule_pair(p, DEGREE[p], 0, p > 1, 0)
+    rule = rule_pair(p, DEGREE[p], 0, cut is not uncut, 0)
     points = 0
 
     def terms(samples: Samples) -> list[Term]:
