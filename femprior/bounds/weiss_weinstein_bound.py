@@ -88,6 +88,6 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
 
     def objective(shifts: Shifts) -> tuple[float, float]:
         matrix, _, work = quick.bound(shifts, MOST_WORK / 600)
-        return float(np.trace(matrix)), 6 * work / MOST_WORK
+        return float(np.trace(matrix)), 15 * work / MOST_WORK
 
     return best_bound(case, request, quick.starts(request), objective, bound)

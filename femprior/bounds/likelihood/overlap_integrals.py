@@ -215,11 +215,13 @@ class OverlapIntegrals:
             return chosen
 
         # Quadrature is too slow to guide all the shifts, so the samples do.
-        together = partial(self._approximate, s, case.n, finer=4)
-        steps = first_steps(chosen, case.standard_errors).reshape(1, -1)
+        together = partial(self._approximate, s, case.n, finer=32 // chosen.size + 1)
+        along_axes = np.resize(np.diag(case.standard_errors), chosen.shape)
+        starts = np.vstack([chosen, along_axes])
+        steps = first_steps(starts, case.standard_errors).reshape(2, -1)
         rounds = 400 // chosen.size // len(chosen)
-        h = climb(together, chosen.reshape(1, -1), steps, rounds, tol=3e-3)[0]
-        h = h.reshape(chosen.shape)
+        h, values = climb(together, starts.reshape(steps.shape), steps, rounds, 1e-2)
+        h = h[values.argmax()].reshape(chosen.shape)
         # A shift that is nearly along an axis is usually best exactly so.
         sizes = np.abs(h / case.standard_errors)
         return h * (sizes > 0.1 * sizes.max(axis=1, keepdims=True))

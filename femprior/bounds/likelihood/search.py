@@ -154,8 +154,11 @@ def best_bound(
         return np.array([objective(shifts_at(x))[0] for x in points])
 
     if rounds := min(trials // (2 * free.sum() + 1), MOST_ROUNDS):
-        x, (expected,) = climb(f, origin[None, free], steps[None, free], rounds, 1e-5)
+        x, (expected,) = climb(f, origin[None, free], steps[None, free], rounds, 3e-4)
         best = shifts_at(x[0])
+    if request.free_h and (best.s == 0.5).all():
+        # Then −h is the same as h, and the positive one is reported.
+        best = Shifts(np.where(best.h[:, :1] < 0, -best.h, best.h), best.s)
     found = bound(best)
     # Away from s = ½, E[φ²] can diverge where the search's rule does not see it.
     if (best.s != request.s).any() and found.mse < 0.99 * expected:
