@@ -39,6 +39,7 @@ nav:
       - curves.md
       - tighten.md
       - minimax.md
+      - estimators.md
       - bayes-risk.md
       - sweeps.md
   - Reference:

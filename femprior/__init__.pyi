@@ -1,4 +1,5 @@
 from . import bounds as bounds
+from . import estimators as estimators
 from . import models as models
 from .bounds.verification import verify as verify
 from .domains import Domain as Domain
@@ -15,6 +16,8 @@ from .problem import Problem as Problem
 from .result import Answer as Answer
 from .result import Result as Result
 from .result import load as load
+from .simulation.risk import Risk as Risk
+from .simulation.risk import risk as risk
 from .studies.compare import compare as compare
 from .studies.sample_size import sample_size as sample_size
 from .studies.sweep import sweep as sweep

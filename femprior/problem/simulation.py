@@ -40,6 +40,15 @@ def numbers_in_data(model: BoundModel, n: float, theta: Array) -> float:
     return total
 
 
+def require_room(numbers: float) -> None:
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            f"The simulated data would be {numbers:.2g} numbers, and the limit is "
+            f"{MOST_NUMBERS:.0e}. Draw fewer observations, or bin the data for "
+            "fp.models.categorical."
+        )
+
+
 def checked_seed(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
@@ -59,10 +68,18 @@ def simulate(
         raise InputError("simulate takes one point: give a number for each parameter.")
     if not isinstance(size, Integral) or size < 1:
         raise InputError(f"size is {size!r:.40}. Give a whole number from 1 up.")
-    if (numbers := size * numbers_in_data(model, n, theta)) > MOST_NUMBERS:
-        raise InputError(
-            f"These data would be {numbers:.2g} numbers, and the limit is "
-            f"{MOST_NUMBERS:.0e}. Lower size or n, or bin the data for "
-            "fp.models.categorical."
-        )
+    require_room(size * numbers_in_data(model, n, theta))
     return model.draw(theta, n, Draws(size, checked_seed(seed), quasi=False))
+
+
+def simulate_at(model: BoundModel, n: float, theta: Array) -> Any:
+    """One data set at each of the points (p, m), the same on every call."""
+    draws = Draws(1, 0, quasi=False)
+    return joined([model.draw(point[:, None], n, draws) for point in theta.T])
+
+
+def joined(data: list[Any]) -> Any:
+    """Several batches of data sets as one."""
+    if isinstance(data[0], tuple):
+        return tuple(np.concatenate(part, axis=-1) for part in zip(*data, strict=True))
+    return np.concatenate(data, axis=-1)

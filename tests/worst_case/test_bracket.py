@@ -60,14 +60,13 @@ def sphere_risk(r):
 )
 def test_the_bracket_closes_around_the_known_minimax_risk(problem, exact):
     result = exact_bracket(problem, 1e-3)
-    assert result.bound <= exact <= result.upper <= result.bound * 1.001
-    assert result.converged
-    assert result.bound == summed_bayes_risk(problem, result.prior)
+    assert result.lower <= exact <= result.upper <= result.lower * 1.001
+    assert result.lower == summed_bayes_risk(problem, result.masses)
 
 
 def test_both_ends_on_a_wide_disc_belong_to_the_prior_by_brute_force():
     result = exact_bracket(normal_mean(fp.ball([0, 0], 2.5)), 1e-3)
-    points, weights = result.prior.points, result.prior.weights
+    points, weights = result.masses.points, result.masses.weights
     data = np.mgrid[-10:10:0.25, -10:10:0.25].reshape(2, -1, 1)
 
     def chances(theta):
@@ -81,10 +80,10 @@ def test_both_ends_on_a_wide_disc_belong_to_the_prior_by_brute_force():
 
     polar = np.kron(np.linspace(0, 2.5, 11), np.exp(1j * np.arange(0, 6.3, 0.1)))
     everywhere = np.array([polar.real, polar.imag])
-    assert result.bound <= weights @ risk(points) <= result.bound * (1 + 1e-6)
-    assert risk(everywhere).max() <= result.upper <= result.bound * 1.001
+    assert result.lower <= weights @ risk(points) <= result.lower * (1 + 1e-6)
+    assert risk(everywhere).max() <= result.upper <= result.lower * 1.001
     inner = 0.99 * everywhere
-    assert result.profiles["risk"](inner) == pytest.approx(risk(inner), rel=2e-3)
+    assert result.risk(inner) == pytest.approx(risk(inner), rel=2e-3)
 
 
 def test_a_spline_through_noisy_points_closes_by_brute_force():
@@ -93,13 +92,13 @@ def test_a_spline_through_noisy_points_closes_by_brute_force():
     spline = CubicSpline(knots, 0.2 + 0.6 * knots + noise)
     problem = fp.Problem(UNIT, model=bernoulli(lambda x: spline(x)), n=100)
     result = exact_bracket(problem, 1e-3)
-    points, weights = result.prior.points[0], result.prior.weights
+    points, weights = result.masses.points[0], result.masses.weights
     counts = np.arange(101)[:, None]
     posterior = stats.binom.pmf(counts, 100, spline(points)) * weights
     estimates = (posterior @ points / posterior.sum(axis=1))[:, None]
     x = np.linspace(0, 1, 20001)
     risks = (stats.binom.pmf(counts, 100, spline(x)) * (estimates - x) ** 2).sum(axis=0)
-    assert result.bound <= risks.max() <= result.upper <= result.bound * 1.001
+    assert result.lower <= risks.max() <= result.upper <= result.lower * 1.001
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -115,7 +114,7 @@ def test_a_narrow_blind_spot_is_inside_the_bracket(seed):
         square = fp.box((0, 1), (0, 1))
         problem = fp.Problem(square, model=normal(f"[{mean}, y]", 0.2), target="x")
     result = exact_bracket(problem, 1e-3)
-    assert 0.0625 <= result.bound <= result.upper <= 1.001 * result.bound
+    assert 0.0625 <= result.lower <= result.upper <= 1.001 * result.lower
 
 
 def test_a_narrow_spike_of_the_target_is_inside_the_bracket():
@@ -124,11 +123,11 @@ def test_a_narrow_spike_of_the_target_is_inside_the_bracket():
     result = exact_bracket(
         fp.Problem(UNIT, model=normal("x", 0.1), target=target), 1e-3
     )
-    assert 0.25 <= result.bound <= result.upper <= 1.001 * result.bound
+    assert 0.25 <= result.lower <= result.upper <= 1.001 * result.lower
 
 
 def test_a_scale_that_reaches_zero_still_closes():
-    assert exact_bracket(fp.Problem(UNIT, model=normal("0 * x", "x")), 1e-3).converged
+    assert fp.minimax(fp.Problem(UNIT, model=normal("0 * x", "x"))).converged
 
 
 @pytest.mark.parametrize(
@@ -160,7 +159,7 @@ def test_the_supremum_of_a_wave_on_a_ball_is_its_amplitude(seed):
 
 
 def as_result(points, weights):
-    result = exact_bracket(normal_mean(UNIT), 0.1)
+    result = fp.minimax(normal_mean(UNIT), tol=0.1)
     masses = PointMasses(np.array(points, float), np.array(weights))
     return replace(result, distribution=masses)
 

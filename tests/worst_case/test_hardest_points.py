@@ -71,7 +71,7 @@ def ramsey(n=100, seen=None):
     ],
 )
 def test_the_search_finds_the_known_best_overlap_bound(problem, best):
-    found = search(OverlapObjective(problem), 1e-3).masses
+    found = search(OverlapObjective(problem), 1e-3)[0]
     assert found.value == pytest.approx(best, rel=2e-4)
     assert problem.domain.contains(found.points).all()
 
@@ -83,9 +83,7 @@ def test_the_search_leaves_an_edge_of_the_trinomial():
     problem = fp.Problem(triangle, model=categorical(shares), n=10, target=shares)
     assert (
         0.99
-        < search(OverlapObjective(problem), 1e-3).masses.value
-        * 1.5
-        * (1 + 10**0.5) ** 2
+        < search(OverlapObjective(problem), 1e-3)[0].value * 1.5 * (1 + 10**0.5) ** 2
         <= 1
     )
 

@@ -9,7 +9,11 @@ from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Experiment, model_of
 from femprior.bounds.likelihood.games import game
 from femprior.bounds.likelihood.joint import RiskMatrix
-from femprior.certificate.overlap import checked_masses, finite_targets
+from femprior.certificate.overlap import (
+    checked_masses,
+    finite_targets,
+    overlap_estimate,
+)
 from femprior.distributions import PointMasses
 from femprior.models.base import in_batches
 from femprior.problem import Problem
@@ -19,7 +23,7 @@ from femprior.threads import single_threaded
 # Rules for the data are refined until two agree to this, up to so many levels.
 TOL = 1e-11
 LEVELS = 10
-# The confusions that a simulation may have missed are weighed among so many points.
+# Rounding, and the confusions that a simulation missed, are weighed on so many points.
 HEAVIEST = 200
 
 
@@ -30,8 +34,16 @@ def summed_bayes_risk(problem: Problem, masses: PointMasses) -> float | None:
     None where the data cannot be summed.
     """
     experiment = Experiment(problem, model_of(problem, "bayes_risk"), "bayes_risk")
-    risk = summed(experiment, *checked_masses(problem, masses))
-    return risk and max(float(np.trace(risk.matrix) - risk.error), 0.0)
+    points, weights = checked_masses(problem, masses)
+    if (risk := summed(experiment, points, weights)) is None:
+        return None
+    # The sum does not see rounding inside the model. The overlap bound does, and the
+    # share that it loses is taken off twice.
+    heaviest = np.argsort(-weights)[:HEAVIEST]
+    some = PointMasses(points[:, heaviest], weights[heaviest])
+    value, error = overlap_estimate(problem, some)
+    kept = 1 - 2 * error / value if value > 2 * error else 0.0
+    return max(float(np.trace(risk.matrix) - risk.error), 0.0) * kept
 
 
 def summed(experiment: Experiment, points: Array, weights: Array) -> RiskMatrix | None:

@@ -1,7 +1,7 @@
 """`minimax`: bounds on the minimax risk from priors of point masses.
 
 `method` takes the best of three arguments. `search` maximises the overlap bound, which
-`objective` evaluates, and `projection` keeps its points in Θ. `bracket` encloses the
-risk where the data can be summed, with `grid`, `interior_point` and `supremum`. The
-third is a Fisher bound. `confusion` is a short search, for the other methods' hints.
+`objective` evaluates. `bracket` encloses the risk where the data can be summed, with
+`grid`, `interior_point` and `supremum`. The third is a Fisher bound.
+`confusion` is a short search, for the other methods' hints.
 """

@@ -6,7 +6,6 @@ import numpy as np
 
 from femprior.certificate.overlap import overlap_bound
 from femprior.distributions import PointMasses
-from femprior.domains.domain import quasi_random
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
@@ -14,19 +13,14 @@ from femprior.result.summary import confusion_in_words
 from femprior.rounding import rounded_down
 from femprior.threads import single_threaded
 from femprior.worst_case.minimax.objective import OverlapObjective
-from femprior.worst_case.minimax.search import pair_scores, spread
+from femprior.worst_case.minimax.search import pair_scores
 
 # A hint is given if a pair's bound is this many times the result's own.
 CLEARLY = 1.5
-# The points of the first sample of Θ, for each parameter up to the third.
-FIRST_POINTS = 80
-# The search then zooms in on the best pair, so many times and by this factor each time.
+# The first sample of Θ has so many points for each parameter up to the third.
+FIRST_POINTS = 72
+# The search then zooms in on the best pair so many times, by a factor 3 each time.
 LEVELS = 8
-ZOOM = 3.0
-# With one parameter, it draws this many points around each end at each level.
-ZOOM_POINTS = 5
-# Points keep this share of Θ from its boundary, where many models fail.
-MARGIN = 1e-9
 
 
 def with_confusion_hint(problem: Problem, result: Result) -> Result:
@@ -58,30 +52,29 @@ def distant_confusion(
     It takes the best pair of a coarse sample, and zooms in on both of its ends. With
     one parameter the model is evaluated at about 200 points at most.
     """
-    objective = OverlapObjective(problem, MARGIN)
-    p = problem.dimension
-    effort = min(p, 3)
-    points = spread(objective, FIRST_POINTS * effort)
-    radius = objective.project.width * points.shape[1] ** (-1 / p)
-    draws = 2 * quasi_random(p, 2 * LEVELS * ZOOM_POINTS * effort**2) - 1
-    draws = draws.reshape(p, LEVELS, 2, -1)
-    best_score = -np.inf
-    best_pair = points[:, :2]
-    for level in range(LEVELS + 1):
+    objective = OverlapObjective(problem)
+    space = objective.space
+    effort = min(problem.dimension, 3)
+    points = space.spread(FIRST_POINTS * effort)
+    radius = space.width[..., None] * space.spacing(points.shape[1])
+    generator = np.random.default_rng(0)
+    best_score = np.log(least) if least else -np.inf
+    best = None
+    for _ in range(LEVELS + 1):
         fixed, movable = pair_scores(objective, points)
         if fixed.max() > best_score:
             best_score = fixed.max()
-            best_pair = points[:, np.unravel_index(fixed.argmax(), fixed.shape)]
-        if level == LEVELS or np.exp(movable.max()) <= least:
+            best = points[:, np.unravel_index(fixed.argmax(), fixed.shape)]
+        if np.exp(movable.max()) <= least:
             break
         pair = points[:, np.unravel_index(movable.argmax(), movable.shape)]
-        around = pair[..., None] + radius[..., None] * draws[:, level]
-        points = np.hstack([pair, objective.project(around.reshape(p, -1))])
-        radius = radius / ZOOM ** (1 / effort)
-    if np.exp(best_score) <= least:
+        steps = radius * generator.uniform(-1, 1, (*pair.shape, 5 * effort**2))
+        around = space.project(pair[..., None] + steps)
+        points = np.hstack([pair, around.reshape(len(pair), -1)])
+        radius /= 3 ** (1 / effort)
+    if best is None:
         return None
-    pair = best_pair[:, np.lexsort(best_pair[::-1])]
-    overlaps = np.exp(objective.log_gram(pair, objective.n, 2).real)
-    masses = PointMasses(pair, np.full(2, 0.5), overlaps=overlaps)
+    overlaps = np.exp(objective.log_gram(best).real)
+    masses = PointMasses(best[:, np.lexsort(best[::-1])], np.ones(2), overlaps=overlaps)
     bound = overlap_bound(problem, masses)
     return (masses, bound) if bound > least else None

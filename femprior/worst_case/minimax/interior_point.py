@@ -9,21 +9,12 @@ method follows the central path R + z = λ, w·z = μ as μ falls to 0 (Nocedal 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from femprior.arrays import Array
 
 MOST_STEPS = 80
 # The factor by which μ falls once an iterate is near the central path.
 REDUCTION = 0.15
-# An iterate is near the path if its duality gap is at most this multiple of the path's.
-CENTRALITY = 30
-# The fraction-to-the-boundary rule: no step uses up more than this share of a variable.
-TO_BOUNDARY = 0.99
-# The line search gives up at this length.
-SHORTEST_STEP = 1e-6
-# A row of G with less than this share of the mean square is left out of the Hessian.
-NEGLIGIBLE = 1e-6
 # The relative rounding error of the Bayes risk and of its Hessian.
 ROUNDING = 1e-14
 
@@ -57,13 +48,14 @@ def least_favourable(derivatives: Derivatives, count: int, tol: float) -> Array:
             trial = weights + length * step
             risks, factor = derivatives(trial)
             trial_merit = trial @ risks + mu * np.log(trial).sum()
-            if trial_merit >= merit - ROUNDING * value or length < SHORTEST_STEP:
+            if trial_merit >= merit - ROUNDING * value or length < np.sqrt(ROUNDING):
                 break
             length /= 2
         weights = trial / trial.sum()
         duals = duals + _feasible_length(duals, dual_step) * dual_step
 
-        if length > 0.5 and risks.max() - weights @ risks < CENTRALITY * count * mu:
+        # On the path, the duality gap is count · μ.
+        if length > 0.5 and risks.max() - weights @ risks < 30 * count * mu:
             mu = max(REDUCTION * mu, tol * value / count / 4)
     return _pruned(derivatives, best, 10 * tol)
 
@@ -87,17 +79,16 @@ def _newton_step(factor: Array, weights: Array, duals: Array, gradient: Array) -
     root = np.sqrt(weights)
     scaled = factor * root
     sizes = np.einsum("ym,ym->y", scaled, scaled)
-    scaled = scaled[sizes > NEGLIGIBLE * sizes.mean()]
+    scaled = scaled[sizes > np.sqrt(ROUNDING) * sizes.mean()]  # the rest hardly count
     # Products of such small entries would be subnormal numbers, which are slow.
     scaled[np.abs(scaled) < 1e-30 * np.sqrt(sizes.max())] = 0
     matrix = scaled.T @ scaled
     matrix[np.diag_indices_from(matrix)] += duals + ROUNDING * np.trace(matrix)
-    cholesky = cho_factor(matrix, check_finite=False)
-    solutions = cho_solve(cholesky, np.column_stack([root * gradient, root]))
+    solutions = np.linalg.solve(matrix, np.column_stack([root * gradient, root]))
     unconstrained, per_multiplier = root * solutions.T
     return unconstrained - per_multiplier * unconstrained.sum() / per_multiplier.sum()
 
 
 def _feasible_length(values: Array, step: Array) -> float:
-    """The length, at most 1, of a step that keeps these values positive."""
-    return min(1.0, TO_BOUNDARY / max((-step / values).max(), 1e-300))
+    """The length, at most 1, of a step that uses up at most 99% of any value."""
+    return 1 / max((-step / values).max() / 0.99, 1)

@@ -16,8 +16,9 @@ from scipy import special
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh, barycentric, inset
+from femprior.domains.polynomial import bernstein_basis, exponents, lattice
 from femprior.domains.refine import local_edges
-from femprior.fem.element import lagrange, lattice, orthonormal
+from femprior.fem.element import lagrange, orthonormal
 
 # The degree of the interpolants, by dimension.
 DEGREES = {1: 8, 2: 6, 3: 8}
@@ -29,19 +30,16 @@ INSET = 1e-9
 # The bound may pass the supremum by this share of a tolerance, or of the supremum's
 # height above a floor. Precision costs more in more dimensions.
 SHARES = {1: 0.02, 2: 0.1, 3: 0.4}
-# The most coefficients that are kept at a time.
-MOST_COEFFICIENTS = 4e6
 
 
 class BernsteinMatrices:
     """Matrices for the b Bernstein coefficients of a polynomial on a simplex."""
 
     def __init__(self, dimension: int) -> None:
-        degree = DEGREES[dimension]
-        steps = lattice(dimension, degree)
-        self.powers = np.rint(degree * barycentric(steps)).astype(int)
+        self.degree = degree = DEGREES[dimension]
+        self.powers = exponents(dimension, degree)
         self.nodes = barycentric(inset(lagrange(dimension, degree).nodes, INSET))
-        self.to_values = self.basis(self.nodes)
+        self.to_values = bernstein_basis(self.nodes, degree)
         self.from_values = np.linalg.inv(self.to_values)
 
         # From nodal values to those of the two highest degrees, on a finer lattice.
@@ -52,35 +50,24 @@ class BernsteinMatrices:
 
         # For each edge: the corners and coefficients of the halves, and differences
         # along it: of second order, and of the order of the tail.
-        self.edges = local_edges(dimension)
-        self.halves = [[self._half(i, j), self._half(j, i)] for i, j in self.edges]
-        self.second_differences = self._along_edges(2)
-        self.high_differences = self._along_edges(degree - 1)
-
-    def basis(self, weights: Array) -> Array:
-        """The basis (q, b) at points with barycentric coordinates (p + 1, q)."""
-        factorials = special.factorial(self.powers).prod(axis=0)
-        multinomials = special.factorial(self.powers.sum(axis=0)) / factorials
-        return multinomials * (weights[:, :, None] ** self.powers[:, None]).prod(axis=0)
+        edges = local_edges(dimension)
+        self.halves = [[self._half(i, j), self._half(j, i)] for i, j in edges]
+        self.second_differences, self.high_differences = (
+            np.array([self._differences(i, j, order) for i, j in edges])
+            for order in (2, degree - 1)
+        )
 
     def _half(self, kept: int, moved: int) -> tuple[Array, Array]:
         corners = np.eye(len(self.powers))
         corners[[kept, moved], moved] = 0.5
-        return corners, self.from_values @ self.basis(corners @ self.nodes)
-
-    def _along_edges(self, order: int) -> Array:
-        return np.array([self._differences(i, j, order) for i, j in self.edges])
+        values = bernstein_basis(corners @ self.nodes, self.degree)
+        return corners, self.from_values @ values
 
     def _differences(self, i: int, j: int, order: int) -> Array:
-        index = {tuple(power): k for k, power in enumerate(self.powers.T)}
-        shifts = np.zeros((order + 1, len(self.powers)), int)
-        shifts[:, [i, j]] = np.outer(np.arange(order + 1), [-1, 1])
-        firsts = self.powers.T[self.powers[i] >= order]
-        stencil = np.diff(np.eye(order + 1), order, axis=0)[0]
-        matrix = np.zeros((len(firsts), len(index)))
-        for row, first in zip(matrix, firsts, strict=True):
-            row[[index[tuple(power)] for power in first + shifts]] = stencil
-        return matrix
+        shifts = self.powers[:, None] - self.powers[:, self.powers[i] >= order, None]
+        steps = shifts[j]
+        on_edge = (shifts[i] == -steps) & (np.abs(shifts).sum(axis=0) == 2 * steps)
+        return on_edge * (-1.0) ** steps * special.comb(order, steps)
 
 
 bernstein_matrices = cache(BernsteinMatrices)
@@ -177,8 +164,9 @@ def supremum(
         undecided = bounds > goals
         # Where the interpolant's error takes half of the room, f is evaluated anew.
         inexact = undecided & (2 * patches.errors > goals - tops)
-        evaluations += 2 * size * inexact.sum()
-        if evaluations > most or undecided.sum() * size > MOST_COEFFICIENTS:
+        # Halving a polynomial costs about a tenth of that.
+        evaluations += 2 * size * (inexact.sum() + undecided.sum() // 10)
+        if evaluations > most:
             undecided[:] = inexact[:] = False
         upper = max(upper, bounds[~undecided].max(initial=-np.inf))
 

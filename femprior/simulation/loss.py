@@ -1,0 +1,43 @@
+"""An estimator's answers, checked, as values of the targets."""
+
+from typing import Any
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.errors import InputError
+from femprior.estimators.likelihood import Estimator
+from femprior.problem import Problem
+
+
+def checked_estimates(
+    problem: Problem, estimator: Estimator, data: Any, origins: Array
+) -> Array:
+    """β (k, m) as estimated from m data sets. They occur at `origins` (m, p)."""
+    parts = data if isinstance(data, tuple) else (data,)
+    k = len(problem.targets.estimated)
+    m = parts[0].shape[-1]
+    shapes = [(k, m), (m,)][: 1 + (k == 1)]
+    answer = estimator(data)
+    try:
+        values = np.asarray(answer).astype(float, casting="same_kind")
+        fault = f"has shape {values.shape}" if values.shape not in shapes else ""
+    except (TypeError, ValueError):
+        fault = "is not an array of real numbers"
+    if fault:
+        raise InputError(
+            f"The estimator's answer {fault}, for {m} data sets of shape "
+            f"{' and '.join(str(part.shape) for part in parts)} from "
+            f"{problem.place(origins[0])}. It must return shape {shapes[-1]}: the "
+            "draws run along the last axis."
+        )
+    values = values.reshape(k, m)
+    if not (finite := np.isfinite(values).all(axis=0)).all():
+        at = int(finite.argmin())
+        shown = ", ".join(str(part[..., at].tolist()) for part in parts)
+        raise InputError(
+            f"The estimator gives {values[:, at].squeeze()} for the data {shown:.80}, "
+            f"which occur at {problem.place(origins[at])}. Let it return a finite "
+            "guess for any data."
+        )
+    return problem.targets.from_estimates(values)

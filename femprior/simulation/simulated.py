@@ -1,0 +1,165 @@
+"""The risk by randomised quasi-Monte Carlo, and a search for its worst place."""
+
+from concurrent.futures import Executor
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from femprior.arrays import Array
+from femprior.certificate.overlap import exponential, finite_targets
+from femprior.estimators.likelihood import Estimator
+from femprior.models import BoundModel
+from femprior.models.gram import squared_distances
+from femprior.models.outcomes import Draws
+from femprior.parallel import mapped
+from femprior.problem import Problem
+from femprior.problem.search_space import SearchSpace
+from femprior.problem.simulation import joined, numbers_in_data, require_room
+from femprior.progress import report
+from femprior.simulation.loss import checked_estimates
+
+# The places that each round of the search compares. Each doubles the draws at a place.
+ROUNDS = (128, 64, 32, 16, 16, 8, 4)
+# A value comes in batches of so many independent replicates, from two batches up to
+# so many.
+REPLICATES = 16
+MOST_BATCHES = 16
+# The most numbers in the data of one round or batch.
+MOST_NUMBERS = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedRisk:
+    """An estimator's risk, with a standard error of `tol` times it.
+
+    `cover` (p, m) holds points all over Θ, and `seed` fixes every draw.
+    """
+
+    problem: Problem
+    model: BoundModel
+    estimator: Estimator
+    cover: Array
+    tol: float
+    seed: int
+
+    @cached_property
+    def draws(self) -> int:
+        """Those of one batch. The mean of 2/tol² squared normal errors meets tol."""
+        numbers = numbers_in_data(self.model, self.problem.n, self.cover[:, :1])
+        require_room(ROUNDS[0] * numbers)
+        wanted = min(max(self.tol**-2, 2048), MOST_NUMBERS / numbers, 2**19)
+        return max(2 ** int(np.log2(wanted)), ROUNDS[0])
+
+    def __call__(self, theta: Array) -> Array:
+        """The risk (m,) at points (p, m)."""
+        return np.array([self.at(point[:, None], None)[0] for point in theta.T])
+
+    def rough(self, theta: Array) -> Array:
+        """The same from few draws, which all points share so that it is smooth."""
+        count = self.draws // 64
+        return self._mean_losses(theta, count, [(0, 0)], None, "Mapping the risk")[0]
+
+    def at(self, point: Array, executor: Executor | None) -> tuple[float, float]:
+        """The risk at a point (p, 1) and its standard error, from unused draws."""
+        count = self.draws // REPLICATES
+        means = np.empty(0)
+        for batch in range(MOST_BATCHES):
+            streams = list(product([len(ROUNDS) + batch], range(REPLICATES)))
+            task = f"Simulating the risk at {self.problem.place(point[:, 0])}"
+            losses = self._mean_losses(point, count, streams, executor, task)
+            means = np.append(means, losses)
+            spread = means.std(ddof=1) / np.sqrt(len(means))
+            error = np.hypot(spread, self._unseen(point, count * len(means))[0])
+            if batch and error <= self.tol * means.mean():
+                break
+        return float(means.mean()), float(error)
+
+    def _unseen(self, theta: Array, draws: int) -> Array:
+        """What a confusion can add at points (p, m), if it is too rare to be drawn.
+
+        Bhattacharyya's bound limits its chance.
+        """
+        m = theta.shape[1]
+        points = np.hstack([theta, self.cover])
+        overlaps = exponential(self.model.gram(points, self.problem.n, m).log.real)
+        losses = squared_distances(finite_targets(self.problem, points), m)
+        return (losses * np.minimum(overlaps / 2, 1 / draws)).max(axis=0)
+
+    def worst_place(self, space: SearchSpace, executor: Executor | None) -> Array:
+        """The point (p, 1) of largest risk, by successive halving with mutation.
+
+        It starts from the first points of `cover`, and compares the places of a round
+        on common random numbers. The place with the most to fear from rare confusions
+        stays to the end, since few draws miss those.
+
+        See Karnin, Koren and Somekh, "Almost optimal exploration in multi-armed
+        bandits".
+        """
+        generator = np.random.default_rng(self.seed)
+        places = self.cover[:, : ROUNDS[0]]
+        most = self.draws * MOST_BATCHES
+        exposed = places[:, self._unseen(places, most).argmax()]
+        for index, size in enumerate(ROUNDS):
+            task = f"Looking for the worst place, round {index + 1} of {len(ROUNDS)}"
+            count = max(self.draws // 256, 1) * 2**index
+            risks = self._mean_losses(places, count, [(index, 0)], executor, task)[0]
+            if size > ROUNDS[-1]:
+                places = _bred(space, places, risks, ROUNDS[index + 1], generator)
+                places[:, -1] = exposed
+        return places[:, [np.argmax(risks + self._unseen(places, most))]]
+
+    def _mean_losses(
+        self,
+        theta: Array,
+        count: int,
+        streams: list[tuple[int, int]],
+        executor: Executor | None,
+        task: str,
+    ) -> Array:
+        """The means (streams, m) of `count` losses, from each random stream."""
+        jobs = [(stream, point, count) for stream, point in product(streams, theta.T)]
+        size = -(-len(jobs) // 8)
+        batches = [jobs[i : i + size] for i in range(0, len(jobs), size)]
+        parts = []
+        for part in mapped(self._run, batches, executor):
+            parts.append(part)
+            report(task, done=len(parts), total=len(batches))
+        return np.concatenate(parts).reshape(len(streams), -1)
+
+    def _run(self, jobs: list[tuple[tuple[int, int], Array, int]]) -> Array:
+        streams, points, (count, *_) = zip(*jobs, strict=True)
+        draws = {stream: Draws(count, (self.seed, *stream)) for stream in set(streams)}
+        data = []
+        for stream, point in zip(streams, points, strict=True):
+            own = copy(draws[stream])
+            own.generator = np.random.default_rng((*stream, self.seed))
+            data.append(self.model.draw(point[:, None], self.problem.n, own))
+        origins = np.repeat(points, count, axis=0)
+        found = checked_estimates(self.problem, self.estimator, joined(data), origins)
+        beta = finite_targets(self.problem, np.transpose(points))
+        errors = found.reshape(*beta.shape, count) - beta[..., None]
+        return (errors**2).sum(axis=0).mean(axis=1)
+
+
+def _bred(
+    space: SearchSpace,
+    places: Array,
+    risks: Array,
+    size: int,
+    generator: np.random.Generator,
+) -> Array:
+    """The best places and a neighbour of each, `size` in all.
+
+    A neighbour lies along one axis, or else further from a place that did worse.
+    """
+    ranked = places[:, np.argsort(-risks, kind="stable")]
+    best = ranked[:, : size // 2]
+    p, m = best.shape
+    axes = np.eye(p)[:, generator.integers(p, size=m)]
+    along = space.width * axes * generator.normal(0, 2 * space.spacing(ROUNDS[0]), m)
+    away = space.domain.difference(best, ranked[:, m : 2 * m]) * generator.random(m)
+    neighbours = best + np.where(generator.random(m) < 0.5, along, away)
+    return np.hstack([best, space.project(neighbours)])
