@@ -14,6 +14,7 @@ from references import (
     given_priors,
     ground_states,
     inequalities,
+    interferometer,
     minimax_risks,
     overlaps,
     qubit,
@@ -582,6 +583,52 @@ def best_overlap_bounds() -> Iterator[Row]:
     )
 
 
+def circles() -> Iterator[Row]:
+    """A phase on a circle, whose error is the chord: the bound"""
+    circle = fp.circle(-pi, pi)
+    yield from worst_case(
+        "F = 2, n = 5", Problem(circle, 2, n=5), "1/(nF + 1)", solve=1 / 11
+    )
+    for sigma, overlap, minimax in [
+        (1, "0.626817", "0.654851"),
+        (0.3, "0.0850482", "0.0955313"),
+    ]:
+        problem = Problem(circle, model=normal("[cos(x), sin(x)]", sigma))
+        case = f"normal mean (cos x, sin x), σ = {sigma}"
+        known = Computed(overlap, overlaps.on_circle, sigma)
+        yield from with_prior(f"{case}, uniform", problem, 1, overlap=known)
+        known = Computed(minimax, minimax_risks.on_circle, sigma)
+        yield from worst_case(case, problem, minimax=known)
+    for n in (1, 10):
+        problem = Problem(circle, model=quantum("[1, exp(1j*x)] / sqrt(2)"), n=n)
+        case = f"ket (1, exp(ix))/√2, n = {n}"
+        yield from worst_case(case, problem, "1/(n + 1)", minimax=1 / (n + 1))
+
+
+def likelihood_risk(problem, field="value") -> float:
+    estimator = fp.estimators.maximum_likelihood(problem)
+    return getattr(fp.risk(problem, estimator), field)
+
+
+def estimators() -> Iterator[Row]:
+    """The worst risk of maximum likelihood"""
+    yield Row(
+        "normal mean in ±1, simulated",
+        1 - 2 * stats.norm.pdf(1),
+        partial(likelihood_risk, normal_mean(LINE)),
+        "1 − 2φ(1)",
+        1e-2,
+    )
+    photon = bernoulli("(1 + 0.9 * cos(x)) / 2")
+    yield Row(
+        "the tutorial's interferometer, n = 1000, summed: the RMSE",
+        Computed("0.110636", interferometer.worst_rmse),
+        partial(likelihood_risk, Problem(interval(0, pi), model=photon, n=1e3), "rmse"),
+    )
+
+
+# The real experiments on which maximum likelihood is held against `minimax`.
+GAPS = ("two_sources", "arrival", "tone", "beacons_in_line")
 TABLES = (
     one_parameter,
     several_parameters,
@@ -594,6 +641,8 @@ TABLES = (
     threshold,
     overlap_bounds,
     best_overlap_bounds,
+    circles,
+    estimators,
 )
 REFUSALS = {
     "`solve` for the density exp(x − data) on data > x": lambda: fp.solve(

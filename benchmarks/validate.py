@@ -6,7 +6,8 @@ import sys
 import warnings
 from decimal import Decimal
 
-from known import REFUSALS, TABLES, Computed, Row
+import experiment_problems
+from known import GAPS, REFUSALS, TABLES, Computed, Row
 
 import femprior as fp
 
@@ -24,6 +25,14 @@ value's rounding. A figure with a side must also lie on it, to within that round
 A source that ends in `.py` is a script in `benchmarks/references/`, which uses only
 NumPy and SciPy. `python benchmarks/validate.py --references` runs them all, and checks
 every digit of their rows' known values.
+"""
+GAPS_HEAD = """
+## Maximum likelihood on real experiments
+
+The worst RMSE, in the target's units, for problems of
+`benchmarks/experiment_problems.py`. No estimator does better than `minimax`'s bound, so
+the ratio is the most that any could gain. A row passes if the bound is not above the
+simulated error by three standard errors.
 """
 SOURCES = {
     "a formula, or exact": "A closed form.",
@@ -106,6 +115,42 @@ def print_sources(rows: list[Row]) -> None:
         print_cells(f"`{script}`", summary)
 
 
+def check_table(title: str, rows: list[Row]) -> list[bool]:
+    print(f"\n## {title}\n")
+    print_header("case", "source", "known", "femprior", "difference", "tol", "")
+    outcomes = []
+    for row in rows:
+        computed = computed_values(row)
+        source = f"`{computed[0].script}`" if computed else row.source
+        cells, passes = judged(row)
+        outcomes.append(reported([row.case, source, *cells, f"{row.tol:g}"], passes))
+    return outcomes
+
+
+def check_gaps() -> list[bool]:
+    """Hold the bound against the worst risk of an actual estimator."""
+    print(GAPS_HEAD)
+    print_header(
+        "experiment", "`minimax`", "maximum likelihood", "ratio", "worst at", ""
+    )
+    outcomes = []
+    for name in GAPS:
+        problem = getattr(experiment_problems, name)()
+        limit = fp.minimax(problem)
+        risk = fp.risk(problem, fp.estimators.maximum_likelihood(problem))
+        error = risk.standard_error / (2 * risk.rmse)
+        place = zip(problem.names, risk.mode, strict=True)
+        cells = [
+            f"`{name}`",
+            f"{limit.rmse:.4g}",
+            f"{risk.rmse:.4g} ± {error:.1g}",
+            f"{risk.rmse / limit.rmse:.2f}",
+            ", ".join(f"{parameter} = {value:.3g}" for parameter, value in place),
+        ]
+        outcomes.append(reported(cells, limit.rmse < risk.rmse + 3 * error))
+    return outcomes
+
+
 def check_femprior() -> list[bool]:
     """Compare femprior's figures with the known values, and print the page."""
     warnings.simplefilter("error", fp.ConvergenceWarning)
@@ -114,14 +159,8 @@ def check_femprior() -> list[bool]:
     print_sources([row for rows in tables.values() for row in rows])
     outcomes = []
     for title, rows in tables.items():
-        print(f"\n## {title}\n")
-        print_header("case", "source", "known", "femprior", "difference", "tol", "")
-        for row in rows:
-            computed = computed_values(row)
-            source = f"`{computed[0].script}`" if computed else row.source
-            cells, passes = judged(row)
-            cells = [row.case, source, *cells, f"{row.tol:g}"]
-            outcomes.append(reported(cells, passes))
+        outcomes += check_table(title, rows)
+    outcomes += check_gaps()
     print("\n## Input that must be refused\n")
     print_header("case", "")
     for case, call in REFUSALS.items():

@@ -25,3 +25,8 @@ def normal_mean(p, radius=1):
 def on_cube(p):
     """On (−1, 1)^p the coordinates are p separate problems."""
     return p * normal_mean(1)
+
+
+def on_circle(sigma):
+    """On the unit circle the uniform prior is least favourable, by symmetry."""
+    return sigma**2 * normal_mean(2, 1 / sigma)

@@ -84,3 +84,10 @@ def best_on_disc():
 def best_on_cube(p):
     """On (−1, 1)^p the best prior is a product, and the coordinates' bounds add."""
     return p * best_on_interval(1)
+
+
+def on_circle(sigma):
+    """The uniform prior on the unit circle. Even points converge exponentially."""
+    angles = np.linspace(0, 2 * np.pi, 128, endpoint=False)
+    points = np.array([np.cos(angles), np.sin(angles)]) / sigma
+    return sigma**2 * normal_mean(points, np.ones(128))
