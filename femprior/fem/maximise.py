@@ -15,7 +15,7 @@ from femprior.numerics.pattern_search import maximise_on_simplex
 # Searches start from the best grid point in each of the best cells, and from the best
 # grid points of the whole mesh.
 BEST_CELLS = 4096
-BEST_POINTS = 256
+BEST_POINTS = 64
 # By dimension: how closely a smooth maximum is located, in reference coordinates.
 # The error in its value is about the square of this.
 PRECISION = {1: 1e-8, 2: 1e-4, 3: 4e-3}
@@ -153,7 +153,7 @@ def in_every_cell(mesh: Mesh, reference: Array) -> CellPoints:
 
 
 def cell_maxima(
-    f: Callable[[CellPoints], Array], grid: CellPoints, few: bool = False
+    f: Callable[[CellPoints], Array], grid: CellPoints, tol: float, few: bool = False
 ) -> tuple[Array, Array]:
     """The largest value of f in each cell, by pattern search from the best of a grid.
 
@@ -163,6 +163,8 @@ def cell_maxima(
         Gives values (q, c) that are not negative.
     grid : CellPoints
         Points in all cells.
+    tol : float
+        The share by which the largest of all may fall short.
     few : bool
         Whether to search only the cells that have a sharp maximum.
 
@@ -190,7 +192,7 @@ def cell_maxima(
     if starts.size:
         cells = starts % count
         width = 2 * q ** (-1 / p)
-        found, ends = pattern_search(f, grid.mesh, cells, points[:, starts], width)
+        found, ends = pattern_search(f, grid.mesh, cells, points[:, starts], width, tol)
         np.maximum.at(maxima, cells, found)
         highest = found >= maxima[cells]
         places[:, cells[highest]] = ends[:, highest]
@@ -203,10 +205,11 @@ def pattern_search(
     cells: Array,
     starts: Array,
     width: float,
+    tol: float,
 ) -> tuple[Array, Array]:
     """Local maxima (m,) of f ≥ 0 and their places (p, m), from a start in each cell."""
 
     def in_cells(which: Array, reference: Array) -> Array:
         return f(CellPoints(mesh, cells[which], reference))
 
-    return maximise_on_simplex(in_cells, starts, width, PRECISION[mesh.dimension])
+    return maximise_on_simplex(in_cells, starts, width, PRECISION[mesh.dimension], tol)

@@ -21,7 +21,11 @@ SMALLEST_WINDOW = 1e-10
 
 
 def maximise_on_simplex(
-    f: Callable[[Array, Array], Array], starts: Array, width: float, precision: float
+    f: Callable[[Array, Array], Array],
+    starts: Array,
+    width: float,
+    precision: float,
+    level: float = 0.0,
 ) -> tuple[Array, Array]:
     """Maximise m functions that are not negative, each from its own start.
 
@@ -38,6 +42,8 @@ def maximise_on_simplex(
         The half-width of the first window.
     precision : float
         The half-width of the last window at a smooth maximum.
+    level : float
+        A search also ends at a window whose values differ by less than this share.
 
     Returns
     -------
@@ -65,7 +71,8 @@ def maximise_on_simplex(
         places[:, active] = trial[:, values.argmax(axis=0), range(len(active))]
 
         variation = np.ptp(values, axis=0)
-        may_win = (maxima[active] >= maxima.max() - variation) & (variation > 0)
+        may_win = maxima[active] >= maxima.max() - variation
+        may_win &= variation > level * maxima[active]
         steep = variation > STEEP * maxima[active]
         active = active[(may_win & (width >= precision)) | steep]
         width *= min(0.5, 2 / (side - 1))

@@ -76,7 +76,8 @@ class Targets:
         else:
             field = parameters.field(functions, "target")
         targets = cls(field, tuple(names), tuple(axes), parameters)
-        targets._require_variation()
+        if not isinstance(spec, Field):  # along a curve, a target may be constant
+            targets._require_variation()
         return targets
 
     @property

@@ -15,7 +15,6 @@ from scipy.special import airy
 
 import femprior as fp
 from femprior.domains.region import Region
-from femprior.worst_case.curve.sqp import quadratic_step
 from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.solve import unwarned
 
@@ -493,18 +492,3 @@ def test_a_segment_that_grazes_a_curved_hole_is_not_held(radius, rings):
             np.array([z.real, z.imag]) for z in outward * (share * radius + reach)
         )
         assert (region.holds_segments(start, stop) == (share > 1)).all()
-
-
-def test_quadratic_steps_meet_the_karush_kuhn_tucker_conditions():
-    rng = np.random.default_rng(1)
-    for _ in range(20):
-        root, rows = rng.normal(size=(2, 12, 5))
-        gradient = 10 * rng.normal(size=5)
-        limits = rng.random(12)
-        step, multipliers = quadratic_step(root.T @ root, gradient, rows, limits)
-        assert root.T @ root @ step + gradient + multipliers @ rows == pytest.approx(
-            0, abs=1e-9
-        )
-        assert np.minimum(multipliers, limits - rows @ step) == pytest.approx(
-            0, abs=1e-9
-        )

@@ -5,9 +5,8 @@ A curve is named by a seed, the point at which s = 0. `hardest` is the entry, an
 
 - `seeds` spreads seeds over Θ.
 - `trace` integrates dθ/ds = v from them; `flow` evaluates v and the model.
-- `rank` gives each curve its bound, from the one-dimensional problems of `states`.
-- `cross_entropy` and `sqp` improve a seed; the latter uses `sensitivity` and
-  `boundary`.
+- `states` solves the one-dimensional problem on each curve, which gives its bound.
+- `neighbours` finds the best of the curves near a given one.
 
 All of this only finds a curve. Its bound is then solved for and certified afresh.
 """

@@ -1,11 +1,16 @@
 """`solve` for one target among several parameters."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from femprior.arrays import Array
 from femprior.bounds.direction import Direction
 from femprior.certificate.curves import submodel
 from femprior.domains.domain import MAX_MESHED
 from femprior.problem import Problem
+from femprior.progress import report_bound
 from femprior.result import Result
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.lifting import lifted
@@ -36,9 +41,17 @@ def _solve(flow: Flow, settings: Settings, best_prior: bool) -> Result:
     line = submodel(flow.problem, curve.path, direction=1)
     finer = replace(settings, tol=settings.tol / 2)
     result = ground_state(line, finer, best_prior=curve.best_prior)
+    report_bound(flow.problem, result.bound)
     error = min(result.discretization_error + curve.error, 1.0)
     return replace(
-        lifted(flow, line.path, result),
+        lifted(flow.problem, line.path, result),
+        profiles={"potential": partial(_potential, flow)},
         discretization_error=error,
         converged=result.converged and error <= settings.tol,
     )
+
+
+@np.errstate(all="ignore")
+def _potential(flow: Flow, theta: Array) -> Array:
+    """nM at points (p, m)."""
+    return flow.terms(theta)[0]

@@ -1,7 +1,6 @@
 """A result on a curve, restated as one for the whole problem."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -9,59 +8,51 @@ from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior
 from femprior.domains.domain import MAX_MESHED
 from femprior.domains.paths import Paths
-from femprior.fem.function import Function
+from femprior.domains.region import Region
+from femprior.problem import Problem
+from femprior.problem.submodel import information_on
 from femprior.result import Result
-from femprior.worst_case.curve.flow import Flow
 
-POINTS = 200  # evenly spaced, that a result lists along the curve
+POINTS = 800  # that a result lists along the curve, if it has few cells
 
 
-def lifted(flow: Flow, path: Paths, result: Result) -> Result:
+def lifted(problem: Problem, path: Paths, result: Result) -> Result:
     """The result of the submodel on this path, with its prior placed in Θ."""
-    prior = result.distribution
-    assert isinstance(prior, MeshPrior) and result.proof is not None
-    s = _sample_points(prior.psi)
+    assert isinstance(result.distribution, MeshPrior) and result.proof is not None
     return replace(
         result,
-        names=flow.problem.names,
-        targets=flow.problem.target_names,
-        distribution=curve_prior(flow, path, prior.psi, s, prior(s)),
+        names=problem.names,
+        targets=problem.target_names,
+        distribution=_on_path(problem, path, result.distribution),
         proof=replace(result.proof, path=path),
-        profiles={"potential": partial(_potential, flow)},
+        profiles={},
     )
 
 
-def curve_prior(
-    flow: Flow, path: Paths, psi: Function, s: Array, density: Array
-) -> Curve:
-    """The prior ψ² on a path, with its density (m,) listed at ascending s (m,)."""
-    domain = flow.problem.domain
-    points, tangents = path.at(s)
+def _on_path(problem: Problem, path: Paths, prior: MeshPrior) -> Curve:
+    psi = prior.psi
+    reference = np.linspace(0, 1, max(POINTS // psi.mesh.size, 16) + 1)[None]
+    end_masses: Array = np.zeros(2)
+    if prior.boundary is not None:
+        # ψ jumps at the thin cells of the ends, so the points keep inside their cells.
+        reference = reference.clip(1e-7, 1 - 1e-7)
+        at_last = prior.boundary.points[0] > path.ends.mean()
+        end_masses = np.bincount(at_last, prior.boundary.weights, 2)
+    s = psi.mesh.at(reference).ravel()
+    kept = np.argsort(s)
+    kept = kept[np.diff(s[kept], prepend=-np.inf) > 1e-14 * np.abs(s).max()]
+
+    domain = problem.domain
+    points, tangents = path.at(s[kept])
+    points = Region(domain).clipped(points)
     return Curve(
-        points=flow.region.clipped(points),
-        s=s,
-        density=density,
-        potential=flow.problem.n * flow.information(points, tangents),
+        points=points,
+        s=s[kept],
+        density=psi.at(reference).ravel()[kept] ** 2,
+        potential=problem.n * information_on(problem, points, tangents),
         psi=psi,
         outline=domain.mesh if domain.dimension <= MAX_MESHED else None,
         bounds=domain.bounds,
+        end_masses=(float(end_masses[0]), float(end_masses[1])),
+        layer=prior.layer,
     )
-
-
-def _sample_points(psi: Function) -> Array:
-    """Ascending values of s that show the whole curve, and a prior however narrow."""
-    mesh = psi.mesh
-    even = np.linspace(mesh.vertices.min(), mesh.vertices.max(), POINTS + 1)
-    heights = np.abs(psi.values).max(axis=1)
-    visible = np.flatnonzero(heights > 1e-4 * heights.max())
-    steps = max(4 * POINTS // len(visible), 4)
-    fine = mesh.at(np.arange(steps + 1)[None] / steps, visible).ravel()
-    s = np.sort(np.concatenate([even, fine])).clip(even[0], even[-1])
-    distinct = np.diff(s, prepend=-np.inf) > 1e-14 * np.abs(even).max()
-    return s[distinct]
-
-
-def _potential(flow: Flow, theta: Array) -> Array:
-    """nM at points (p, m)."""
-    with np.errstate(invalid="ignore"):
-        return flow.problem.n * flow.information(theta, flow.velocity(theta))

@@ -1,13 +1,15 @@
 """Refining a mesh until the bound of the primal problem meets the dual's ceiling."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
+from femprior.certificate.gill_levit import Certificate, gill_levit_bound
+from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.fem.boundary_layers import on_boundary
 from femprior.fem.element import Rule, quadrature
@@ -16,8 +18,16 @@ from femprior.fem.maximise import CellPoints
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
 from femprior.numerics.matrices import Indefinite
+from femprior.problem import Problem
+from femprior.progress import report, report_bound
 from femprior.worst_case.tighten.discretisation import StagedDiscretisation
-from femprior.worst_case.tighten.dual import DualSolution, solve_dual
+from femprior.worst_case.tighten.dual import (
+    Ceiling,
+    DualSolution,
+    lowest,
+    sampled_dual,
+    solve_dual,
+)
 from femprior.worst_case.tighten.primal import (
     PrimalSolution,
     flux_norm,
@@ -26,32 +36,19 @@ from femprior.worst_case.tighten.primal import (
 )
 
 MIN_TOL = 2e-8  # below this, the thickness of the outer layer is lost in rounding
-# A relative gap this wide after two steps suggests that the best prior is on a curve.
-WIDE_GAP = 0.12
-# A finer mesh that raises the ceiling by this factor has been spoilt by rounding.
-SPOILT = 1.1
-NO_ERROR = Estimate(np.zeros(1), np.ones(1))
-
-Fallback = Callable[[DualSolution], float]
+# The unit of work, in the terms of `work_per_cell`: about a second of computing.
+WORK = 1e6
+# By dimension: the cells times targets beyond which a factorisation takes minutes.
+MAX_SIZE = {1: 10**6, 2: 300_000, 3: 45_000}
 
 
 @dataclass(frozen=True, eq=False)
-class PrimalDual:
-    """The solutions of both problems, as the adaptive loop needs them."""
+class Step:
+    """A prior and fluxes on one discretisation."""
 
     discretisation: StagedDiscretisation
     primal: PrimalSolution
-    dual: DualSolution
-    estimate: Estimate = NO_ERROR
-    jumps = np.empty(0, int)  # the discretisation finds them itself
-
-    @property
-    def bound(self) -> float:
-        return self.primal.certificate.bound
-
-    @property
-    def score(self) -> float:
-        return self.bound
+    estimate: Estimate | None = None  # of each cell's share of the gap
 
     @property
     def outer_layer(self) -> Array:
@@ -65,105 +62,150 @@ class PrimalDual:
         return quadrature_masses(self.primal.psi)[1].sum(axis=1)
 
 
-def bracket(
-    form: FluxForm,
-    mesh: Mesh,
-    tol: float,
-    known: float = 0,
-    effort: float = 1,
-    fallback: Fallback | None = None,
-) -> PrimalDual:
-    """The highest bound and the lowest ceiling that refinement of this mesh gives.
+def is_affordable(problem: Problem) -> bool:
+    """Whether the problem's mesh, with its outer layer, is small enough to solve on."""
+    mesh = problem.resolved_mesh
+    cells = mesh.size + mesh.dimension * mesh.topology.outer.sum()
+    return bool(cells * len(problem.target_names) <= MAX_SIZE[mesh.dimension])
 
-    It ends when the ceiling is within tol of the bound, or of one that is `known`
-    already. If the gap stays wide, `fallback` is asked once for a higher bound.
+
+class Bracket:
+    """A bound and a ceiling on a mesh, which `refine` brings within tol of each other.
+
+    Steps are guided by values at sample points. Only when those have met, or at the
+    end, is the bound certified and the supremum sought.
+
+    Attributes
+    ----------
+    known : float
+        The highest certified bound, from here or from elsewhere.
+    best : (Step, Certificate) or None
+        The step with the highest bound, of those that were certified.
     """
-    tol = max(tol, MIN_TOL)
-    solver = _PrimalDualSolver(form, tol, known, fallback)
-    StagedDiscretisation.first(form, mesh, tol, effort).run(solver.solve)
-    assert solver.best is not None
-    dual = min(solver.duals, key=lambda dual: (not dual.valid, dual.value))
-    return replace(solver.best, dual=dual)
 
-
-@dataclass
-class _PrimalDualSolver:
-    """The step of the adaptive loop, and what it remembers of earlier steps."""
-
-    form: FluxForm
-    tol: float
-    known: float  # the highest bound so far
-    fallback: Fallback | None
-    duals: list[DualSolution] = field(default_factory=list)
-    best: PrimalDual | None = None
+    def __init__(
+        self, form: FluxForm, mesh: Mesh, tol: float, known: float = 0
+    ) -> None:
+        problem = form.problem
+        self.form = form
+        self.tol = max(tol, MIN_TOL)
+        self.known = known
+        self.best: tuple[Step, Certificate] | None = None
+        self._ceiling = Ceiling(np.inf, {})
+        # A smaller tol gets more work. More targets or a larger model use it up faster.
+        cost = (1 + len(problem.target_names)) / 3
+        cost *= 1 + (problem.model.size / 32 if problem.model else 0)
+        self._unit = WORK * np.clip(0.01 / tol, 1, 100) ** 0.5 / cost
+        self._spent = 0.0
+        first = StagedDiscretisation.first(form, mesh, self.tol, self._unit / 2)
+        self._solve_primal(first)
+        self._solve_dual()
 
     @property
-    def gap(self) -> float:
-        """The relative duality gap."""
-        ceiling = min((dual.value for dual in self.duals), default=np.inf)
-        return ceiling / (self.known + TINY) - 1
+    def is_closed(self) -> bool:
+        return self._ceiling.value <= self.known * (1 + self.tol)
 
-    def solve(self, discretisation: StagedDiscretisation) -> PrimalDual:
-        form = self.form
-        tol = self.tol
+    @property
+    def leads(self) -> bool:
+        """Whether the last step promises clearly more than is known."""
+        return self._step.primal.estimate > self.known * (1 + self.tol / 2)
+
+    def refine(self, effort: float = 1) -> None:
+        """Solve both problems by turns, until the gap closes or the work is spent."""
+        # Rounding can make a matrix indefinite where F spans dozens of decades.
+        with suppress(Indefinite):
+            while True:
+                level = max(self.known, self._step.primal.estimate)
+                if self._dual.sampled <= level * (1 + 0.7 * self.tol):
+                    self._check()
+                if self.is_closed:
+                    return
+                discretisation = self._step.discretisation
+                if self._dual_on is not discretisation:
+                    self._solve_dual()
+                    continue
+                step = replace(self._step, estimate=self._errors())
+                finer = discretisation.after(step, effort * self._unit - self._spent)
+                if finer is None:
+                    return
+                report(f"the gap is open; solving on {finer.mesh.size:,} cells")
+                self._solve_primal(finer)
+
+    def ceiling(self) -> Ceiling:
+        """The lowest ceiling. It brings `best` up to date too."""
+        with suppress(Indefinite):
+            self._check()
+        return self._ceiling
+
+    def _solve_primal(self, discretisation: StagedDiscretisation) -> None:
         mesh = discretisation.mesh
-        degree = 2 * discretisation.order + (5 if mesh.dimension == 1 else 1)
-        primal = solve_primal(form, mesh, discretisation.order, degree, tol)
-        self.known = max(self.known, primal.certificate.bound)
-        if self.gap > tol:
-            graded = discretisation.graded[0]
-            space = Space(graded, discretisation.means_order, dirichlet=False)
-            goal = self.known * (1 + tol)
-            self.duals.append(
-                solve_dual(form.problem, space, form.centre, tol / 3, goal)
-            )
-        dual = self.duals[-1]
-        solution = PrimalDual(discretisation, primal, dual)
-        if self.best is None or solution.bound >= self.best.bound:
-            self.best = solution
+        self._spent += max(mesh.size * discretisation.work_per_cell, self._unit / 30)
+        primal = solve_primal(self.form, mesh, discretisation.order, self.tol)
+        self._step = Step(discretisation, primal)
+        self._certified = False
 
-        if self.fallback and len(self.duals) >= 2 and self.gap > max(WIDE_GAP, tol):
-            self.known = max(self.known, self.fallback(dual))
-            self.fallback = None
-        if self.gap <= tol:
-            return solution
-        lowest_ceiling = (1 + self.gap) * self.known
-        if dual.sampled > SPOILT * lowest_ceiling > 0 and not dual.frozen:
-            raise Indefinite  # which ends the loop
-        errors = min(self.gap, 1e9) / tol * self._shares_of_gap(solution, degree + 2)
-        return replace(solution, estimate=Estimate(errors, np.ones(len(errors))))
+    def _solve_dual(self) -> None:
+        form = self.form
+        on = self._step.discretisation
+        space = Space(on.graded[0], on.means_order, dirichlet=False)
+        self._dual = sampled_dual(form.problem, space, form.centre, self.tol / 4)
+        self._dual_on = on
+        self._searched = False
 
-    def _shares_of_gap(self, solution: PrimalDual, degree: int) -> Array:
+    def _check(self) -> None:
+        """Certify the last bound, and seek the last supremum, if they may gain."""
+        problem = self.form.problem
+        if not self._certified and (self.leads or self.best is not None):
+            self._certified = True
+            primal = self._step.primal
+            proof = Proof(primal.psi, FluxField(primal.flux))
+            certificate = gill_levit_bound(problem, proof, self.tol / 10)
+            report_bound(problem, certificate.bound)
+            if certificate.bound > self.known:
+                self.known = certificate.bound
+                self.best = self._step, certificate
+        if not (self._searched or self.is_closed):
+            self._searched = True
+            goal = self.known * (1 + self.tol)
+            space = self._dual.means.space
+            dual = solve_dual(problem, space, self.form.centre, self.tol / 4, goal)
+            if dual is not None:
+                self._ceiling = lowest(self._ceiling, dual.ceiling)
+                self._dual = dual
+
+    def _errors(self) -> Estimate:
         """The error indicator: each graded cell's share of the duality gap."""
-        dual = solution.dual
-        mesh, parents = solution.discretisation.with_outer_layer
-        samples = Samples(mesh, quadrature(mesh.dimension, degree), slice(None))
-        gaps = np.bincount(parents, _complementarity(self.form, solution, samples))
+        step = self._step
+        dual = self._dual
+        mesh, parents = step.discretisation.with_outer_layer
+        rule = quadrature(mesh.dimension, 2 * step.discretisation.order + 3)
+        samples = Samples(mesh, rule, slice(None))
+        gaps = np.bincount(parents, _complementarity(self.form, step, dual, samples))
         # A higher bound may be known, so that less is left to gain.
-        left = max(dual.sampled / (self.known + TINY) - 1, self.gap / 10)
+        left = max(dual.sampled / (self.known + TINY) - 1, self.tol / 10)
         gaps *= min(1, left / (gaps.sum() + TINY))
 
         # At the optimum, the dual weights are the prior. Cells with far more weight
         # than mass hold the ceiling up although the prior does not see them.
-        unmatched = (dual.weights - 2 * np.bincount(parents, solution.masses)).clip(0)
-        shares = gaps + gaps.sum() * unmatched / max(1 - unmatched.sum(), 0.1)
+        unmatched = (dual.weights - 2 * np.bincount(parents, step.masses)).clip(0)
+        errors = gaps + gaps.sum() * unmatched / max(1 - unmatched.sum(), 0.1)
 
-        # r may also pass its sampled maximum between the points. An earlier ceiling may
-        # have been lower, so this counts for at most the gap.
-        excess = (dual.overshoot / dual.sampled).clip(max=self.gap)
-        shares += excess**2 * excess.max() / ((excess**2).sum() + TINY)
-        return shares / shares.sum()
+        # r may also pass its sampled maximum between the points.
+        excess = (dual.overshoot / dual.sampled).clip(0, 1)
+        errors += excess**2 * excess.max() / ((excess**2).sum() + TINY)
+        return Estimate(errors, np.ones(len(errors)))
 
 
-def _complementarity(form: FluxForm, solution: PrimalDual, samples: Samples) -> Array:
+def _complementarity(
+    form: FluxForm, step: Step, dual: DualSolution, samples: Samples
+) -> Array:
     """The relative duality gap, as an integral over each cell of the primal mesh.
 
     With t² the sampled maximum of r, the function t·s − Σ (σ·∇c + b div σ) is nowhere
     negative, and its integral is t∫s − N. To that comes the distance of ψ² from s.
     """
-    primal = solution.primal
-    dual = solution.dual
-    discretisation = solution.discretisation
+    primal = step.primal
+    discretisation = step.discretisation
     mesh, parents = discretisation.with_outer_layer
     points = _in_parents(mesh, samples.rule, discretisation.graded[0], parents)
     biases, gradients = dual.means.biases_and_gradients(points)

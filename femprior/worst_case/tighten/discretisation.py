@@ -6,7 +6,8 @@ problem has an outer layer of very thin cells.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from math import comb
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,43 +16,17 @@ from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.domains.mesh import Mesh, opposite_vertices
 from femprior.domains.refine import Edges
 from femprior.fem.boundary_layers import LayeredDiscretisation, fit_breaks, on_boundary
+from femprior.worst_case.tighten.dual import POINTS_PER_ORDER
 
-
-class Stage(NamedTuple):
-    """A pair of orders."""
-
-    flux_order: int
-    means_order: int
-    max_cells: int  # beyond which a solve takes too long
-    skip_up_to: int = 0  # a first mesh of so few cells skips this stage, at tol = 1%
-
-
-# By dimension.
+# By dimension: the orders of the fluxes and of the means, stage by stage.
 STAGES = {
-    1: (
-        Stage(4, 5, 1500, skip_up_to=96),
-        Stage(5, 6, 1500, skip_up_to=48),
-        Stage(6, 7, 1500, skip_up_to=24),
-        Stage(7, 8, 1500),
-    ),
-    2: (
-        Stage(1, 1, 48_000, skip_up_to=40_000),
-        Stage(1, 2, 24_000, skip_up_to=2000),
-        Stage(2, 3, 12_000, skip_up_to=500),
-        Stage(3, 4, 5000),
-        Stage(4, 5, 2500),
-    ),
-    3: (
-        Stage(1, 1, 30_000, skip_up_to=15_000),
-        Stage(1, 2, 15_000, skip_up_to=5000),
-        Stage(2, 3, 10_000, skip_up_to=1000),
-        Stage(2, 4, 3500),
-        Stage(3, 6, 1600),
-        Stage(4, 7, 600),
-    ),
+    1: ((4, 5), (5, 6), (6, 7), (7, 8)),
+    2: ((1, 1), (1, 2), (2, 3), (3, 4), (4, 5)),
+    3: ((1, 1), (1, 2), (2, 3), (2, 4), (3, 6), (4, 7)),
 }
-# By dimension: the cells times targets beyond which a factorisation takes minutes.
-MAX_SIZE = {1: 10**6, 2: 300_000, 3: 45_000}
+# Up to this stage, a higher order gains more than a finer mesh.
+USUAL_STAGE = 3
+CELL_WORK = 200  # that a cell takes at any order
 THICKNESS = 0.05  # of the outer layer, relative to the cells it is cut from; times tol
 # With this much mass on the boundary, some is likely to lie on its edges and corners.
 EDGE_MASS = 0.1
@@ -65,27 +40,23 @@ class StagedDiscretisation(LayeredDiscretisation):
     edges: bool = False
 
     @classmethod
-    def first(cls, form: FluxForm, mesh: Mesh, tol: float, effort: float) -> Self:
-        """The one to start from. `effort` scales the size at which refinement stops."""
+    def first(cls, form: FluxForm, mesh: Mesh, tol: float, work: float) -> Self:
+        """The one to start from: of the usual stage, if this work allows it."""
         p = mesh.dimension
-        stages = STAGES[p]
-        targets_per_axis = len(form.centre) / p
         first = cls(
             base=mesh,
-            order=stages[0].flux_order,
+            order=STAGES[p][0][0],
             coefficient=form.break_indicator,
-            max_cells=round(
-                effort * stages[0].max_cells / max(targets_per_axis, 1) ** 2
-            ),
+            max_cells=0,
             layers=2 if p == 1 else 0,
             outer_thickness=THICKNESS * tol,
         )
         cells = first.mesh.size
-        # A loose tolerance does not need high orders, so the mesh counts as larger.
-        size = cells * targets_per_axis * max(tol / 0.01, 1)
-        while size <= stages[first.stage].skip_up_to:
-            first = first._next_stage()
-        return first._fitted() if cells < first.max_cells else first
+        stage = USUAL_STAGE
+        while stage and cells * first._at_stage(stage).work_per_cell > work:
+            stage -= 1
+        first = first._at_stage(stage)
+        return first._fitted() if stage else first
 
     @cached_property
     def with_outer_layer(self) -> tuple[Mesh, Array]:
@@ -107,40 +78,40 @@ class StagedDiscretisation(LayeredDiscretisation):
 
     @property
     def means_order(self) -> int:
-        return self._stages[self.stage].means_order
+        return STAGES[self.base.dimension][self.stage][1]
 
-    def improved(self, solution: Any) -> Self:
-        """The next one, from a `PrimalDual`: a higher stage or a finer mesh."""
-        current = self
+    @property
+    def work_per_cell(self) -> int:
+        """The dual's sample points times its basis functions, and an overhead."""
+        p = self.base.dimension
+        points = comb(POINTS_PER_ORDER[p] * self.means_order + p, p)
+        return points * comb(self.means_order + p, p) + CELL_WORK
+
+    def after(self, solution: Any, work: float) -> Self | None:
+        """A higher stage or a finer mesh, if one takes at most this work."""
+        current = self._limited(work)
         if solution.masses[solution.outer_layer].sum() > EDGE_MASS:
-            with_edges = replace(self, edges=True)
-            current = with_edges if with_edges.fits else self
-        higher = current._next_stage() if self.stage + 1 < len(self._stages) else None
-        if higher is None or not higher.fits:
-            return current._finer(solution)
+            with_edges = replace(current, edges=True)
+            current = with_edges if with_edges.fits else current
+        higher = None
+        if self.stage + 1 < len(STAGES[self.base.dimension]):
+            higher = current._at_stage(self.stage + 1)._limited(work)
+            higher = higher if higher.fits else None
 
-        # Refinement pays only at high orders, and if a quarter of the cells hold most
-        # of the error.
+        # Refinement pays only if a quarter of the cells hold most of the error.
         errors = np.sort(solution.estimate.errors)[::-1]
         widespread = errors[: round(len(errors) / 4)].sum() < 0.8 * errors.sum()
-        if widespread or self._stages[self.stage].skip_up_to:
+        if higher and (widespread or self.stage < USUAL_STAGE):
             return higher
         finer = current._finer(solution)
         return finer if finer.fits else higher
 
-    @property
-    def _stages(self) -> tuple[Stage, ...]:
-        return STAGES[self.base.dimension]
+    def _limited(self, work: float) -> Self:
+        return replace(self, max_cells=int(work / self.work_per_cell))
 
-    def _next_stage(self) -> Self:
-        old, new = self._stages[self.stage : self.stage + 2]
-        return replace(
-            self,
-            stage=self.stage + 1,
-            order=new.flux_order,
-            max_cells=self.max_cells * new.max_cells // old.max_cells,
-            previous_error=np.inf,
-        )
+    def _at_stage(self, stage: int) -> Self:
+        order = STAGES[self.base.dimension][stage][0]
+        return replace(self, stage=stage, order=order, previous_error=np.inf)
 
     def _fitted(self) -> Self:
         """With a vertex wherever an edge crosses a discontinuity of the coefficient."""
@@ -149,17 +120,11 @@ class StagedDiscretisation(LayeredDiscretisation):
 
     def _finer(self, solution: Any) -> Self:
         """With a finer mesh. That is fitted at once, which saves an adaptive step."""
-        finer = LayeredDiscretisation.improved(replace(self, fitted=True), solution)
+        finer = replace(self, fitted=True).improved(solution)
         if finer.base is self.base:
             return finer
         fitted = finer._fitted()
         return fitted if fitted.fits else finer
-
-
-def is_affordable(mesh: Mesh, targets: int) -> bool:
-    """Whether the mesh, with its outer layer, is small enough to solve on."""
-    cells = mesh.size + mesh.dimension * mesh.topology.outer.sum()
-    return bool(cells * targets <= MAX_SIZE[mesh.dimension])
 
 
 def _independent_normals(mesh: Mesh) -> Array:

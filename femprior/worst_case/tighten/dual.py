@@ -32,6 +32,7 @@ from femprior.fem.space import Space
 from femprior.numerics.cone import minimise_largest_norm
 from femprior.problem import Problem
 from femprior.worst_case.tighten.regularisation import (
+    MIN_EPSILON,
     choose_regularisation,
     inverse_cholesky,
 )
@@ -138,42 +139,51 @@ class EstimatorMeans:
 
 @dataclass(frozen=True, eq=False)
 class DualSolution:
-    """The supremum of r for some means, and where a finer mesh could lower it."""
+    """Some means, their largest r, and where a finer mesh could lower it."""
 
     means: EstimatorMeans
-    value: float
-    valid: bool  # whether the value is a ceiling; if not, it only guides refinement
     sampled: float  # the largest r at the sample points
     weights: Array  # (cells,): the Lagrange multipliers of those points, which sum to 1
-    overshoot: Array  # (cells,): by how much each has raised the value beyond `sampled`
-    frozen: bool = False  # whether some cells were given the F of their worst point
+    overshoot: Array  # (cells,): by how much each may raise r beyond `sampled`
+    supremum: float = np.inf  # the ceiling, if it has been sought and is valid
 
     @property
     def ceiling(self) -> Ceiling:
-        if not self.valid:
-            return Ceiling(np.inf, {})
-        return Ceiling(self.value, self.means.profiles())
+        biases = self.means.profiles() if self.supremum < np.inf else {}
+        return Ceiling(self.supremum, biases)
+
+
+def sampled_dual(
+    problem: Problem, space: Space, centre: Array, tol: float
+) -> DualSolution:
+    """The means with the least largest r at sample points. They only guide a mesh."""
+    points = sample_points(space)
+    start = _first_means(problem, space, centre, max(tol / 10, MIN_EPSILON), points)
+    root = inverse_cholesky(problem, points, start.epsilon)
+    means, weights = _minimax_means(start, points, root, tol)
+    return DualSolution(means, means.risk(points).max(), weights, 0 * weights)
 
 
 def solve_dual(
     problem: Problem, space: Space, centre: Array, tol: float, goal: float
-) -> DualSolution:
-    """The means of this space with the least supremum of r, to about tol.
+) -> DualSolution | None:
+    """The means with the least supremum of r, to about tol; None if that is no ceiling.
 
     This is an exchange method: r is minimised on sample points, and the worst point of
     each cell is added to them. It stops early at a value of `goal`, or if that is
     beyond the reach of this space.
     """
     mesh = space.mesh
-    p = problem.dimension
-    steps = POINTS_PER_ORDER[p] * space.order + (p == 3)
-    points = in_every_cell(mesh, lagrange(p, steps).nodes)
+    points = sample_points(space)
     regularisation = choose_regularisation(problem, points, tol)
+    if not (regularisation.valid and has_ceiling(problem, mesh)):
+        return None
     epsilon = regularisation.epsilon
+    factor = regularisation.factor * (1 + tol / 10 + MARGIN)
     worst = regularisation.weakest
     # Narrow valleys of F give r narrow ridges, which take more points to find.
-    checks = check_points(mesh, steps + space.order - 1, 8 if worst.shape[1] > 1 else 1)
-    valid = regularisation.valid and has_ceiling(problem, mesh)
+    steps = (POINTS_PER_ORDER[mesh.dimension] + 1) * space.order - 1
+    checks = check_points(mesh, steps, 8 if worst.shape[1] > 1 else 1)
     start = _first_means(problem, space, centre, epsilon, points)
 
     best = None
@@ -186,18 +196,12 @@ def solve_dual(
         means, weights = _minimax_means(start, points, root, tol)
         sampled = means.risk(points).max()
         least_sampled = min(least_sampled, sampled)
-        if not valid:
-            value = sampled * regularisation.factor
-            return DualSolution(means, value, False, sampled, weights, 0 * weights)
-
         added = points.each[:, points.shared :]
-        maxima, worst = cell_maxima(means.risk, checks.extended(added))
-        value = float(max(maxima.max(), sampled) * regularisation.factor * (1 + MARGIN))
-        if best is None or value < best.value:
+        maxima, worst = cell_maxima(means.risk, checks.extended(added), tol / 10)
+        value = float(max(maxima.max(), sampled) * factor)
+        if best is None or value < best.supremum:
             overshoot = np.maximum(maxima - sampled, frozen * (sampled - least_sampled))
-            best = DualSolution(
-                means, value, True, sampled, weights, overshoot, bool(frozen.any())
-            )
+            best = DualSolution(means, sampled, weights, overshoot, value)
 
         # Another exchange about halves the excess between the points. That pays if it
         # would reach the goal, or if this excess is the main part of the shortfall.
@@ -216,8 +220,14 @@ def solve_dual(
         )
         frozen_root = np.where(frozen, frozen_root, at_worst)
         frozen |= poles
-    assert best is not None
     return best
+
+
+def sample_points(space: Space) -> CellPoints:
+    """The points at which r is minimised."""
+    p = space.mesh.dimension
+    steps = POINTS_PER_ORDER[p] * space.order + (p == 3)
+    return in_every_cell(space.mesh, lagrange(p, steps).nodes)
 
 
 def has_ceiling(problem: Problem, mesh: Mesh) -> bool:

@@ -11,8 +11,6 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
-from femprior.certificate.gill_levit import Certificate, gill_levit_bound
-from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.fem.element import Rule, lagrange, lattice, quadrature
 from femprior.fem.flux import Flux, FluxSpace
@@ -32,18 +30,17 @@ MAX_NEWTON_STEPS = 30  # for ψ; 4 to 8 are usual
 
 @dataclass(frozen=True, eq=False)
 class PrimalSolution:
-    """An actual prior ψ² and fluxes, with their certified bound."""
+    """A prior ψ² and fluxes, with their bound by a fixed quadrature."""
 
     psi: Function
     flux: Flux
-    certificate: Certificate
+    estimate: float
     unknowns: int
 
 
-def solve_primal(
-    form: FluxForm, mesh: Mesh, order: int, degree: int, tol: float
-) -> PrimalSolution:
-    """The best ψ and fluxes of this order, with a quadrature rule of this degree."""
+def solve_primal(form: FluxForm, mesh: Mesh, order: int, tol: float) -> PrimalSolution:
+    """The best ψ and fluxes of this order."""
+    degree = 2 * order + (5 if mesh.dimension == 1 else 1)
     space = FluxSpace(mesh, order)
     samples, coefficients = _sampled_form(form, mesh, order, degree)
     operator = SampledOperator(space, coefficients, space.table(samples))
@@ -55,9 +52,9 @@ def solve_primal(
     density = samples.value(order, psi.values.T) ** 2
     x = operator.least_squares(load, 1 / (samples.weights * density).T)
     flux = space.field(operator.original(x))
-    certificate = gill_levit_bound(form.problem, Proof(psi, FluxField(flux)), tol / 20)
-    psi = replace(psi, values=psi.values / np.sqrt(certificate.sums.mass))
-    return PrimalSolution(psi, flux, certificate, x.size)
+    mass = quadrature_masses(psi)[1].sum()
+    psi = replace(psi, values=psi.values / np.sqrt(mass))
+    return PrimalSolution(psi, flux, float(np.vdot(load, x) / mass), x.size)
 
 
 def flux_norm(form: FluxForm, flux: Flux, samples: Samples) -> Array:

@@ -43,7 +43,7 @@ def choose_regularisation(
     """One that raises the ceiling by about tol, from a grid of points on all cells."""
     mesh = grid.mesh
     inverse_trace = partial(_inverse_trace, problem, max(tol / 100, MIN_EPSILON))
-    largest, weakest = cell_maxima(inverse_trace, grid, few=True)
+    largest, weakest = cell_maxima(inverse_trace, grid, tol, few=True)
     on_grid = inverse_trace(grid)
     points = CellPoints(mesh, grid.cells, weakest)
     if not (largest > on_grid.max(axis=0) * (1 + tol)).any():
@@ -76,7 +76,7 @@ def choose_regularisation(
         starts = lagrange(mesh.dimension, START_ORDER[mesh.dimension]).nodes
         cells = np.tile(narrow, starts.shape[1])
         reference = starts.repeat(len(narrow), axis=1)
-        ends = pattern_search(inverse_trace, mesh, cells, reference, 0.5)[1]
+        ends = pattern_search(inverse_trace, mesh, cells, reference, 0.5, tol)[1]
         weakest = points.each.repeat(1 + starts.shape[1], axis=1)
         weakest[:, 1:, narrow] = ends.reshape(*starts.shape, -1)
     return Regularisation(epsilon, factor, valid, weakest)

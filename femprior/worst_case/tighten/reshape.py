@@ -1,50 +1,73 @@
-"""Moving the nodes of a polyline so that a flux along it gives a higher bound.
+"""The bound of a polyline by the midpoint rule, and better nodes and fluxes for it.
 
-With the flux σ at the nodes, and its mean σ̄ and the differences Δ on each segment, the
-root of the bound is gain / cost, where
+With the fluxes σ (k, m) at the nodes, and their means σ̄ and the differences Δ on each
+segment, the root of the bound is gain / cost, where
 
-    gain = Σ σ̄ Δβ,    cost = Σ √(σ̄² n ΔθᵀFΔθ + Δσ²) + |σ_first| + |σ_last|.
+    gain = Σ σ̄·Δβ,    cost = Σ √(|σ̄|² n ΔθᵀFΔθ + |Δσ|²) + |σ_first| + |σ_last|.
 
 This only guides the search. The reported bound is solved for afresh on the polyline.
 """
 
 import numpy as np
+from scipy.linalg import solveh_banded
 from scipy.optimize import Bounds, minimize
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
+from femprior.domains.region import Region
 from femprior.problem import Problem
-from femprior.worst_case.curve.boundary import Boundary
-from femprior.worst_case.curve.flow import Flow
-from femprior.worst_case.tighten.detour import arc_lengths
+from femprior.worst_case.curve.flow import with_jacobian
+from femprior.worst_case.tighten.detour import MARGIN, arc_lengths
 
-# The step of forward differences, in widths of Θ. It is above the noise of a model's F.
-DIFFERENCE_STEP = 1e-6
-MAX_EVALUATIONS = 300
-# A segment that is so many times longer than the mean is penalised with this weight,
-# since it could leap over a hole or a ridge of F.
+MAX_EVALUATIONS = 100  # of the loss, in one call of `reshaped`
+REWEIGHTINGS = 60
+# A segment that is so many times longer than the mean is penalised, since it could leap
+# over a hole or a ridge of F.
 MAX_STRETCH = 2.5
-STRETCH_PENALTY = 0.1
-# A segment that is outside Θ at these shares of its length is penalised likewise.
-CHECKED_SHARES = np.array([0.25, 0.5, 0.75])
+# The weight of the penalty on the squared distance from Θ, in its widths.
 OUTSIDE_PENALTY = 20
 
 
-def reshaped(flow: Flow, nodes: Array, flux: Array, tol: float) -> Array:
-    """Better nodes (p, m) in Θ for the flux (m,), by L-BFGS-B."""
-    region = flow.region
-    flux = flux / np.abs(flux).max()
+def best_flux(problem: Problem, nodes: Array) -> tuple[Array, float]:
+    """The fluxes (k, m) and their bound, by iteratively reweighted least squares."""
+    F = finite_information(problem, nodes)
+    chords = np.diff(nodes)
+    squares = np.einsum("am,abm,bm->m", chords, F[..., 1:] + F[..., :-1], chords) / 2
+    squares = squares.clip(0)
+    steps = np.nan_to_num(np.diff(problem.target_values(nodes)), posinf=0, neginf=0)
+    steps = np.pad(steps, [(0, 0), (1, 1)])
+    load = (steps[:, 1:] + steps[:, :-1]) / 2
+    potential = np.pad(squares, 1) / 4
+    norms = np.ones(len(squares) + 2)
+    for _ in range(REWEIGHTINGS):
+        weights = 1 / (norms / norms.max() + 1e-9)
+        diagonal = weights * (potential + 1)
+        above = (weights * (potential - 1))[:-1]
+        bands = np.array([above, (1 + 1e-14) * (diagonal[:-1] + diagonal[1:])])
+        flux = solveh_banded(bands, load.T).T
+        flux /= np.abs(flux).max() + TINY
+        norms = _norms(flux, squares) + TINY
+    return flux, float(np.vdot(load, flux) / norms.sum()) ** 2
+
+
+def reshaped(problem: Problem, nodes: Array, flux: Array, tol: float) -> Array:
+    """Better nodes (p, m) in Θ for these fluxes, by L-BFGS-B."""
+    region = Region(problem.domain)
     # Diagonal preconditioning, by how stiffly the polyline resists each move.
-    information = _information(flow.problem, nodes)
-    if information.ndim > 1:
-        information = np.einsum("aam->am", information)
+    information = np.einsum("aam->am", finite_information(problem, nodes))
     by_axis = np.median(information * region.width**2, axis=1) + np.pi**2
-    stiffness = np.outer(by_axis, np.abs(flux) + 0.05)
-    spacing = arc_lengths(region, nodes)[-1] / len(flux)
+    stiffness = np.outer(by_axis, np.abs(flux).max(axis=0) + 0.05)
+    spacing = arc_lengths(region, nodes)[-1] / nodes.shape[1]
     unit = spacing * region.width * np.sqrt(stiffness.min() / stiffness)
 
     def scaled_loss(x: Array) -> tuple[float, Array]:
-        loss, gradient = _loss(flow, flux, nodes + unit * x.reshape(nodes.shape))
-        return loss, (gradient * unit).ravel()
+        moved = nodes + unit * x.reshape(nodes.shape)
+        terms = [
+            _loss(problem, region, flux, moved),
+            _stretch_penalty(region, moved),
+            _outside_penalty(region, moved),
+        ]
+        loss, gradient = map(sum, zip(*terms, strict=True))
+        return loss, np.ravel(gradient * unit)
 
     low = ((region.low - nodes) / unit).ravel()
     high = ((region.high - nodes) / unit).ravel()
@@ -54,98 +77,90 @@ def reshaped(flow: Flow, nodes: Array, flux: Array, tol: float) -> Array:
         jac=True,
         method="L-BFGS-B",
         bounds=Bounds(low, high),
-        options={
-            "maxfun": MAX_EVALUATIONS,
-            "ftol": tol * 1e-4,
-            "gtol": 0,
-            "maxcor": 20,
-        },
+        options={"maxfun": MAX_EVALUATIONS, "ftol": tol / 3000, "gtol": 0},
     )
-    return flow.boundary.project(nodes + unit * found.x.reshape(nodes.shape))
+    return problem.domain.project(nodes + unit * found.x.reshape(nodes.shape), MARGIN)
 
 
-def _loss(flow: Flow, flux: Array, free: Array) -> tuple[float, Array]:
-    """log(cost / gain) plus the penalties, and its gradient, at nodes (p, m).
-
-    The nodes are projected onto Θ first.
-    """
-    region = flow.region
-    p, m = free.shape
-    # β and F are evaluated at each node, and at p copies of it that are moved along the
-    # axes. The index t runs over these 1 + p copies.
-    inward = np.where(free < region.low + region.width / 2, 1, -1)
-    steps = DIFFERENCE_STEP * region.width * inward
-    copies = free[:, None] + np.eye(p, 1 + p, 1)[:, :, None] * steps[:, None]
-    copies = flow.boundary.project(copies.reshape(p, -1))
-    information = _information(flow.problem, copies)
-    information = information.reshape(*information.shape[:-1], 1 + p, m)
-    targets = flow.problem.target_values(copies)[0].reshape(1 + p, m)
-    copies = copies.reshape(p, 1 + p, m)
-    nodes = copies[:, 0]
-
-    # nFΔθ (2, p, t, m − 1) and nΔθᵀFΔθ, with the F at either end of each segment.
+def _loss(
+    problem: Problem, region: Region, flux: Array, nodes: Array
+) -> tuple[float, Array]:
+    """log(cost / gain), and its gradient by the nodes (p, m)."""
     chords = np.diff(nodes)
-    at_ends = (information[..., :-1], information[..., 1:])
-    F_chords = np.array([_times(F, chords) for F in at_ends])
-    squares = np.einsum("eatm,am->etm", F_chords, chords)
-    mean_flux = (flux[1:] + flux[:-1]) / 2
-    potential = (mean_flux**2 * squares[:, 0].mean(axis=0)).clip(0)
-    norms = np.sqrt(potential + np.diff(flux) ** 2 + 1e-30)
-    cost = norms.sum() + abs(flux[0]) + abs(flux[-1])
-    gain = mean_flux @ np.diff(targets[0])
-    if not gain > 0:
-        return 1e3, np.zeros(free.shape)
-    stretch, by_chords = _stretch_penalty(chords / region.width)
-    outside, by_nodes = _outside_penalty(flow.boundary, nodes)
-    loss = np.log(cost / gain) + stretch + outside
-
-    # The chain rule gives the change of the loss from each node to its copies: through
-    # the node's place, through its β, and through its F in the segments on both sides.
-    by_square = mean_flux**2 / (2 * norms * cost)
-    by_chords = by_chords / region.width + by_square * F_chords[:, :, 0].sum(axis=0)
-    by_nodes = by_nodes - np.diff(by_chords, prepend=0, append=0)
-    change = np.einsum("am,atm->tm", by_nodes, copies - copies[:, :1])
-    change += np.diff(mean_flux, prepend=0, append=0) / gain * (targets - targets[0])
-    change[:, :-1] += by_square / 2 * (squares[0] - squares[0, 0])
-    change[:, 1:] += by_square / 2 * (squares[1] - squares[1, 0])
-    return loss, change[1:] / steps
-
-
-def _outside_penalty(boundary: Boundary, nodes: Array) -> tuple[float, Array]:
-    """The penalty on segments that leave Θ, and its gradient by the nodes."""
-    region = boundary.region
+    inside = problem.domain.project(nodes, MARGIN)
     p, m = nodes.shape
+
+    def on_both_sides(theta: Array) -> Array:
+        """nFΔθ (2, p, ·) for the chords that start, and that end, at each node."""
+        F = finite_information(problem, theta).reshape(p, p, -1, m)
+        sides = [np.pad(chords, [(0, 0), pad]) for pad in [(0, 1), (1, 0)]]
+        return np.einsum("abtm,ebm->eatm", F, sides).reshape(2, p, -1)
+
+    pushes, push_slopes = with_jacobian(region, on_both_sides, inside)
+    targets, target_slopes = with_jacobian(region, problem.target_values, inside)
+    targets = targets + np.einsum("kam,am->km", target_slopes, nodes - inside)
+    push = pushes[0, :, :-1] + pushes[1, :, 1:]
+    norms = _norms(flux, (push * chords).sum(axis=0).clip(0) / 2)
+    # Along a null direction of F the norms have kinks, which are rounded off.
+    norms = np.hypot(norms, 0.1 / m)
+    mean_flux = (flux[:, 1:] + flux[:, :-1]) / 2
+    cost = norms.sum()
+    gain = np.vdot(mean_flux, np.diff(targets))
+    if not gain > 0:
+        return 1e3, np.zeros(nodes.shape)
+
+    # A node acts through the chords on both its sides, and through its F and β.
+    by_square = (mean_flux**2).sum(axis=0) / (2 * cost * norms[1:-1] + TINY)
+    gradient = _through_differences(by_square * push)
+    weighted = by_square * chords / 2
+    gradient[:, :-1] += np.einsum("am,abm->bm", weighted, push_slopes[0, ..., :-1])
+    gradient[:, 1:] += np.einsum("am,abm->bm", weighted, push_slopes[1, ..., 1:])
+    by_target = _through_differences(mean_flux) / gain
+    gradient -= np.einsum("km,kam->am", by_target, target_slopes)
+    return np.log(cost / gain), gradient
+
+
+def _outside_penalty(region: Region, nodes: Array) -> tuple[float, Array]:
+    """The penalty on the ends and middles of segments outside Θ, and its gradient."""
+    p, m = nodes.shape
+    shares = np.linspace(0, 1, 5)
+    points = (nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * shares).reshape(p, -1)
+    offsets = (points - region.domain.project(points)) / region.width
+    offsets = offsets.reshape(p, m - 1, -1)
     gradient = np.zeros((p, m))
-    if region.facets is None:
-        return 0.0, gradient
-    points = nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * CHECKED_SHARES
-    points = points.reshape(p, -1)
-    offsets = ((points - boundary.project(points)) / region.width).reshape(p, m - 1, -1)
-    gradient[:, :-1] += offsets @ (1 - CHECKED_SHARES)
-    gradient[:, 1:] += offsets @ CHECKED_SHARES
+    gradient[:, :-1] += offsets @ (1 - shares)
+    gradient[:, 1:] += offsets @ shares
     weight = OUTSIDE_PENALTY * m
     return weight * (offsets**2).sum(), 2 * weight * gradient / region.width
 
 
-def _stretch_penalty(chords: Array) -> tuple[float, Array]:
-    """The penalty on overlong segments, and its gradient by the chords."""
-    lengths = np.linalg.norm(chords, axis=0) + 1e-300
+def _stretch_penalty(region: Region, nodes: Array) -> tuple[float, Array]:
+    """The penalty on overlong segments, and its gradient."""
+    chords = np.diff(nodes) / region.width
+    lengths = np.linalg.norm(chords, axis=0) + TINY
     ratio = lengths / lengths.mean()
     excess = (ratio - MAX_STRETCH).clip(0)
-    by_length = (
-        2 * STRETCH_PENALTY * (excess - (excess * ratio).mean()) / lengths.mean()
-    )
-    return STRETCH_PENALTY * excess @ excess, by_length * chords / lengths
+    by_length = (excess - (excess * ratio).mean()) / lengths.mean() / 5
+    gradient = _through_differences(by_length * chords / lengths) / region.width
+    return excess @ excess / 10, gradient
 
 
-def _times(information: Array, chords: Array) -> Array:
-    """FΔθ (p, t, m), for a scalar F (t, m) or a matrix (p, p, t, m)."""
-    if information.ndim == 2:
-        return information * chords[:, None]
-    return np.einsum("abtm,bm->atm", information, chords)
+def _norms(flux: Array, squares: Array) -> Array:
+    """The terms (m + 1,) of the cost, for nΔθᵀFΔθ (m − 1,)."""
+    padded = np.pad(flux, [(0, 0), (1, 1)])
+    means = (padded[:, 1:] + padded[:, :-1]) / 2
+    return np.sqrt((means**2 * np.pad(squares, 1) + np.diff(padded) ** 2).sum(axis=0))
 
 
-def _information(problem: Problem, theta: Array) -> Array:
-    """nF, made finite."""
+def _through_differences(by_difference: Array) -> Array:
+    """From derivatives by the differences of neighbours to those by the nodes."""
+    return -np.diff(by_difference, prepend=0, append=0)
+
+
+def finite_information(problem: Problem, theta: Array) -> Array:
+    """nF (p, p, m), made finite."""
     information = problem.information(theta, strict=False)
-    return problem.n * np.nan_to_num(information, nan=0, posinf=1e30, neginf=-1e30)
+    information = np.nan_to_num(information, nan=0, posinf=1e30, neginf=-1e30)
+    if information.ndim == 1:
+        information = information * np.eye(len(theta))[..., None]
+    return problem.n * information

@@ -12,12 +12,11 @@ from femprior.arrays import TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Profile
 from femprior.domains import interval
-from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.fem.maximise import CellPoints, cell_maxima
 from femprior.problem import Problem
 from femprior.resolution.meshes import has_jumps
-from femprior.worst_case.tighten.bracket import bracket
+from femprior.worst_case.tighten.bracket import Bracket
 from femprior.worst_case.tighten.dual import (
     MARGIN,
     Ceiling,
@@ -51,21 +50,23 @@ def affine_target_ceiling(problem: Problem, tol: float) -> Ceiling:
     return _normal_mean_ceiling(problem, centre, radius, variance, tol)
 
 
-def shrinkage_ceiling(problem: Problem, mesh: Mesh, tol: float) -> Ceiling:
+def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
     """The ceiling R²C/(R² + C) of linear shrinkage, or a lower one for one target.
 
     The targets are shrunk toward a point, from which they are at most R away. C is the
     largest Cramér-Rao bound, or infinite if the targets jump.
     """
+    mesh = problem.resolved_mesh
     if not has_ceiling(problem, mesh):
         return Ceiling(np.inf, {})
     grid = check_points(mesh, 2)
     centre = _enclosing_centre(problem.target_values(*grid.at))
-    R2 = cell_maxima(partial(_squared_distance, problem, centre), grid)[0].max()
+    R2 = cell_maxima(partial(_squared_distance, problem, centre), grid, 0)[0].max()
     affine = problem.linear_targets is not None
     C = np.inf
     if affine or not has_jumps(problem.target_values, mesh):
-        C = cell_maxima(partial(cramer_rao, problem), grid)[0].max()
+        maxima = cell_maxima(partial(_cramer_rao, problem), grid, tol / 10)[0]
+        C = maxima.max() * (1 + tol / 10)
     if not affine:
         C *= 1 + GRADIENT_ERROR
 
@@ -81,7 +82,7 @@ def shrinkage_ceiling(problem: Problem, mesh: Mesh, tol: float) -> Ceiling:
     return lowest(linear, _normal_mean_ceiling(problem, centre[0], np.sqrt(R2), C, tol))
 
 
-def cramer_rao(problem: Problem, points: CellPoints) -> Array:
+def _cramer_rao(problem: Problem, points: CellPoints) -> Array:
     """The Cramér-Rao bound (q, c); huge where a target cannot be identified."""
     values = problem.cramer_rao(*points.at[0])
     return points.shaped(np.nan_to_num(values, nan=0, posinf=1 / TINY))
@@ -93,11 +94,11 @@ def _normal_mean_ceiling(
     """The ceiling if the target, in this range, were observed with this variance."""
     reduced = Problem(interval(-radius, radius), 1 / variance)
     mesh = refine(reduced.domain.mesh)
-    dual = bracket(FluxForm(reduced, np.zeros(1)), mesh, tol / 2).dual
-    bias = partial(
-        _bias_by_target, problem, dual.means.profiles()["bias"], centre, radius
-    )
-    return Ceiling(dual.value, {"bias": bias})
+    bracket = Bracket(FluxForm(reduced, np.zeros(1)), mesh, tol / 2)
+    bracket.refine()
+    ceiling = bracket.ceiling()
+    bias = partial(_bias_by_target, problem, ceiling.biases["bias"], centre, radius)
+    return Ceiling(ceiling.value, {"bias": bias})
 
 
 def _enclosing_centre(values: Array) -> Array:
