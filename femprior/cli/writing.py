@@ -59,8 +59,11 @@ def no_estimator(answer: Answer) -> str:
 
 
 def print_sentences(answer: Answer) -> None:
-    """What a bound on the worst case says."""
+    """What a bound or a risk says of the worst case."""
     if answer.kind != "bound":
+        print_paragraph(
+            f"At its worst, this estimator has an RMSE of {answer.rmse:.4g}."
+        )
         return
     summed = ", summed over the targets" * (", " in answer.estimated)
     text = (

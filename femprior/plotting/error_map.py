@@ -54,7 +54,11 @@ def draw_error_map(
     if p == 1:
         x = midpoints(domain.bounds[:, 0], min(evaluations, SAMPLES))
         x = x if worst is None else np.union1d(x, worst)
-        return _draw_line(axes(ax), space, x, _rmse(space, mse, x[None], label), label)
+        rmse = _rmse(space, mse, x[None], label)
+        ax = _draw_line(axes(ax), space, x, rmse, label)
+        if worst is not None:
+            rings(ax, np.array([worst, rmse[x == worst]]), "worst")
+        return ax
 
     sample = domain.sample(evaluations // 20 + 2)
     centre = sample[:, 0] if worst is None else worst

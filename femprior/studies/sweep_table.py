@@ -223,12 +223,11 @@ class Sweep(Tabular):
         columns = {f" {self.name}": list(map(label, self.values))}
         notes = []
         for name, answers in self.answers.items():
-            prefix = f"{name} " * self.named
             if not self.named:
                 columns[_figure_name(answers)] = [
                     each.printed(each.mse) for each in answers
                 ]
-            columns[f"{prefix}rmse"] = [
+            columns[name if self.named else "rmse"] = [
                 each.printed(each.rmse) + "*" * (not each.converged) for each in answers
             ]
             if answers[0].kind != "bound":
@@ -238,7 +237,8 @@ class Sweep(Tabular):
         rows = list(zip(*columns.values(), strict=True))
         if len(rows) > most:
             rows[most // 2 : -most // 2] = [("…",) * len(columns)]
-        title = f"Sweep of {', '.join(self.answers)} for {self.results[0].estimated}"
+        what = "the RMSE" if self.named else self.results[0].method
+        title = f"Sweep of {what} for {self.results[0].estimated}"
         if np.isfinite(self.rate):
             title += f": rate {self.rate:.3g}"
         return Table(title, rows, ">" * len(columns), list(columns), notes)
