@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.domains.domain import quasi_random
 from femprior.domains.mesh import invert
 from femprior.errors import InputError
@@ -19,7 +19,6 @@ from femprior.problem import Problem
 from femprior.resolution.meshes import has_jumps
 
 SAMPLES = 256  # points of Θ on which a field is judged as a whole
-EPS = np.finfo(float).eps
 # Where u has a zero, the default field is capped below this share of its typical |u|.
 CAP = 0.6
 # Places where |u|² is below this share of its largest value, such as the tails of a
@@ -168,7 +167,7 @@ class Direction:
             return self(self.samples[:, :1])[..., 0]
 
         scaled = self._at_samples / self._deviations[:, None]
-        rounding = 500 * EPS * np.abs(scaled).max()
+        rounding = 500 * EPSILON * np.abs(scaled).max()
         if np.abs(scaled - scaled[..., :1]).max() > rounding:
             return None
         # The samples may have missed a small feature of F. The default is free to
@@ -288,4 +287,4 @@ class Direction:
 def _definite(F: Array, p: int) -> Array:
     """F as matrices (p, p, m), with the diagonal raised by more than its rounding."""
     identity = np.eye(p)[:, :, None]
-    return F * (identity if F.ndim == 1 else 1 + 5 * EPS * identity)
+    return F * (identity if F.ndim == 1 else 1 + 5 * EPSILON * identity)

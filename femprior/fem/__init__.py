@@ -4,10 +4,10 @@ In array shapes, p is the dimension, b the number of basis functions on a cell, 
 number of points in a cell, and c the number of cells in a batch.
 
 =====================  ================================================================
-spaces and functions   element, space, function, cellwise, flux
+spaces and functions   element, space, function, cellwise, projection, flux
 integrals              samples, pieces, assembly, form
 linear systems         factor, sampled_operator
-the lowest eigenpair   ground (start here), eigen, multilevel, ordering
+the lowest eigenpair   ground (start here), eigen, multilevel
 adaptivity             adapt (start here), estimate, hp, corners, boundary_layers
 the first mesh         wells, potential
 maxima on cells        maximise

@@ -30,10 +30,12 @@ RESTARTS = 8
 SHIFT_TOL = 0.01
 # Each shift is about 30 times closer than the last, so these reach rounding.
 MAX_SHIFTS = 12
-# The relative spectral gap that the estimate of the error assumes.
-ASSUMED_GAP = 0.01
 # The least relative residual that rounding allows.
 LEAST_RESIDUAL = 1e-13
+# Shares of a state's peak. It occupies the places where it is above the first. Below
+# the second, it may be only the eigensolver's noise.
+OCCUPIED = 0.03
+ABSENT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -149,5 +151,6 @@ def _lanczos(
     image = R(x)
     residual = np.linalg.norm(image / inverse - vectors[:, 0])
     # The Kato-Temple bound: a residual r leaves a relative error of r² over the gap.
-    error = residual * np.minimum(residual / ASSUMED_GAP, 1) / inverse
+    # A gap below SHIFT_TOL would have called for a closer shift.
+    error = residual * np.minimum(residual / SHIFT_TOL, 1) / inverse
     return 1 / inverse, x / np.linalg.norm(image), float(error)

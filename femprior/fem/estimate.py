@@ -44,6 +44,15 @@ class Estimate:
     decay: Array
     truncation: Array | float = 0.0
 
+    def __add__(self, other: "Estimate") -> "Estimate":
+        """In each cell, the sum decays like the larger of the two."""
+        decay = np.where(other.errors > self.errors, other.decay, self.decay)
+        truncation = self.truncation + other.truncation
+        return Estimate(self.errors + other.errors, decay, truncation)
+
+    def __truediv__(self, unit: float) -> "Estimate":
+        return Estimate(self.errors / unit, self.decay, self.truncation / unit)
+
 
 @cache
 def _sum_by_degree(dimension: int, order: int) -> Array:

@@ -77,6 +77,32 @@ class Form:
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns.T, self.space.size)
 
+    def lower_triangle(self) -> sparse.csr_array:
+        """The lower triangle of the `matrix`, in half the time and memory."""
+        blocks = self.dense_blocks()
+        space = self.space
+        diagonal = space.scatter(np.einsum("cii->ic", blocks))
+        total = sparse.diags_array(np.append(diagonal, 0), format="csr")
+        cells, b, _ = blocks.shape
+        i, j = np.tril_indices(b, -1)
+        # Adding the cells in a few parts needs less memory.
+        step = cells // space.mesh.dimension + 1
+        for start in range(0, cells, step):
+            part = slice(start, start + step)
+            values = blocks[part].reshape(-1, b * b).take(i * b + j, axis=1)
+            unknowns = np.ascontiguousarray(space.unknowns[:, part].T, dtype=np.int32)
+            first = unknowns.take(i, axis=1).ravel()
+            second = unknowns.take(j, axis=1).ravel()
+            places = np.maximum(first, second), np.minimum(first, second, out=second)
+            entries = sparse.coo_array((values.ravel(), places), total.shape)
+            # SciPy then does not sort the entries. The sum merges repeated ones.
+            entries.has_canonical_format = True
+            total = total + entries.tocsr()
+        # All entries of the unknowns that are held at zero lie in the last row.
+        size = space.size
+        total.resize(size, size + 1)
+        return sparse.csr_array((total.data, total.indices, total.indptr), (size, size))
+
     def dense(self) -> Array:
         space = self.space
         return summed_densely(self.dense_blocks(), space.unknowns.T, space.size)

@@ -1,12 +1,13 @@
 """The ground state of an assembled energy, by whichever eigensolver suits its size."""
 
 from dataclasses import replace
+from math import comb
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import EPSILON, TINY, Array
 from femprior.domains.mesh import adjugate
-from femprior.fem.eigen import DENSE_SIZE, Eigenpair, arpack, dense
+from femprior.fem.eigen import ABSENT, DENSE_SIZE, Eigenpair, arpack, dense
 from femprior.fem.form import Form
 from femprior.fem.space import Space
 from femprior.numerics.lobpcg import Accuracy, lobpcg
@@ -20,10 +21,9 @@ LARGEST_FACTOR = {1: 10**9, 2: 2_000_000, 3: 120_000}
 ORDER_PENALTY = 3
 MULTIGRID_ORDER = {1: 0, 2: 4, 3: 8}
 # Mean squared aspect ratios of the cells. Multigrid sees all errors up to the first,
-# and stalls past the second. The third is the cap for one cell with a singular tensor.
+# and stalls past the second.
 ROUND_ASPECT = 4
 STALLING_ASPECT = 1e5
-LARGEST_ASPECT = 1e14
 # Steps of LOBPCG: with a factorisation to fall back on, without one, and from a warm
 # start, where more would cost as much as starting afresh.
 STEPS = 60
@@ -32,10 +32,8 @@ WARM_STEPS = 6
 # A residual may be so many times the eigenvalue's tolerance, since the eigenvalue's
 # error is of second order in it unless wells are tied.
 RESIDUAL_FACTOR = 10
-# Weights for polynomial extrapolation from 1 to 4 evenly spaced states to the next.
-EXTRAPOLATION = ([1], [2, -1], [3, -3, 1], [4, -6, 4, -1])
-# A state is absent from a cell where it is below this share of its peak.
-ABSENT = 1e-3
+# The next state of a sweep is extrapolated from so many before it.
+HISTORY = 4
 
 
 def ground_state(
@@ -83,8 +81,10 @@ def continued(
     """
     if previous.inverse is None:
         return None
-    history = (previous.x, *previous.earlier)[: len(EXTRAPOLATION)]
-    start = np.dot(EXTRAPOLATION[len(history) - 1], history)[None]
+    history = (previous.x, *previous.earlier)[:HISTORY]
+    count = len(history)
+    weights = [(-1) ** i * comb(count, i + 1) for i in range(count)]
+    start = np.dot(weights, history)[None]
     x, value, error, converged = lobpcg(
         energy.__matmul__, mass.__matmul__, previous.inverse, start, wanted, WARM_STEPS
     )
@@ -139,5 +139,5 @@ def _squared_aspect(space: Space, tensor: Array) -> float:
     """
     adjoint, determinant = adjugate(tensor / (np.trace(tensor) + TINY))
     numerator = np.trace(adjoint) / len(tensor) ** 2
-    aspects = numerator / np.maximum(determinant, numerator / LARGEST_ASPECT + TINY)
+    aspects = numerator / np.maximum(determinant, numerator * EPSILON + TINY)
     return float(np.average(aspects, weights=space.mesh.affine[1]))

@@ -26,7 +26,6 @@ from femprior.fem.corners import (
     graded,
 )
 from femprior.fem.estimate import Estimate
-from femprior.fem.space import Space
 from femprior.resolution.meshes import cut_along_breaks
 from femprior.resolution.subject import Coefficient
 
@@ -160,11 +159,6 @@ class HpDiscretisation:
     def parents(self) -> Array:
         """The base cell of each cell of `mesh`."""
         return self.whole[1][self.kept]
-
-    @cached_property
-    def space(self) -> Space:
-        """The functions on `mesh` that vanish on its boundary."""
-        return Space(self.mesh, self.order)
 
     @cached_property
     def exponents(self) -> Array:

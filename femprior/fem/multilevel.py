@@ -11,9 +11,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from femprior.arrays import Array
-from femprior.fem.eigen import Eigenpair
+from femprior.fem.eigen import OCCUPIED, Eigenpair
 from femprior.fem.form import Form
-from femprior.fem.ordering import Renumbering, local_order
 from femprior.fem.space import Space
 from femprior.numerics.lobpcg import Accuracy, lobpcg
 from femprior.numerics.matrices import MatVec, superlu
@@ -26,8 +25,6 @@ from femprior.threads import both
 SHIFT = 2.0
 MAX_SHIFTED_ORDER = 2
 START_ACCURACY = Accuracy(1e-4)
-# Below this share of its peak, a state is taken to be between two wells.
-OCCUPIED = 0.02
 # The largest block of LOBPCG, which has one vector for each well.
 MAX_WELLS = 8
 
@@ -41,16 +38,16 @@ def multilevel(
     factor `gain`, so its result is multiplied by that.
     """
     space = energy.space
-    cell_order = local_order(space.mesh)
-    fine = Renumbering(space, cell_order)
     if space.order == 1:
-        matrix, levels, coarsest, start = _linear_stage(fine, energy, mass, lows, steps)
+        matrix, levels, coarsest, start = _linear_stage(
+            space, energy, mass, lows, steps
+        )
     else:
-        linear = Renumbering(Space(space.mesh, 1), cell_order)
+        linear = Space(space.mesh, 1)
 
         def finest_level() -> GridLevel:
-            matrix = SplitMatrix(fine.lower_triangle(energy))
-            return GridLevel(matrix, fine.space.embedding(linear.space))
+            matrix = SplitMatrix(energy.lower_triangle())
+            return GridLevel(matrix, space.embedding(linear))
 
         linear_stage = partial(_linear_stage, linear, energy, mass, lows, steps)
         top, (_, levels, coarsest, start) = both(finest_level, linear_stage, space.size)
@@ -58,35 +55,27 @@ def multilevel(
         levels = [top, *levels]
         start = np.array([top.prolong @ vector for vector in start])
 
-    # The closures below outlive this call, and should not keep `fine` in memory.
-    to_new = fine.to_new
-    to_old = fine.to_old
-
     def cycle(load: Array) -> Array:
         x = v_cycle(levels, coarsest, load)
         x *= gain
         return x
 
-    def inverse(load: Array) -> Array:
-        return cycle(load[to_new])[to_old]
-
     x, value, error, converged = lobpcg(
-        matrix.dot, fine.form(mass).__matmul__, cycle, start, wanted, steps
+        matrix.dot, mass.__matmul__, cycle, start, wanted, steps
     )
-    return Eigenpair(x[to_old], value, "lobpcg", converged, inverse, error=error)
+    return Eigenpair(x, value, "lobpcg", converged, cycle, error=error)
 
 
 def _linear_stage(
-    linear: Renumbering, energy: Form, mass: Form, lows: Array, steps: int
+    space: Space, energy: Form, mass: Form, lows: Array, steps: int
 ) -> tuple[SplitMatrix, list[GridLevel], MatVec, Array]:
     """Solve with linear elements and a lumped mass.
 
     Returns their matrix, the levels from there down, the solver for the coarsest
     level, and start vectors (wells, size).
     """
-    space = linear.original
-    matrix = SplitMatrix(linear.lower_triangle(energy.restricted(space)))
-    lumped = (mass.restricted(space) @ np.ones(space.size))[linear.to_new]
+    matrix = SplitMatrix(energy.restricted(space).lower_triangle())
+    lumped = mass.restricted(space) @ np.ones(space.size)
     levels, coarsest_matrix = coarsened(matrix)
     coarsest = superlu(coarsest_matrix).solve
     cycle = partial(v_cycle, levels, coarsest)
@@ -95,8 +84,7 @@ def _linear_stage(
     )
     if energy.space.order <= MAX_SHIFTED_ORDER:
         coarsest = _shifted(coarsest, levels, SHIFT * value * lumped)
-    allowed = linear.by_cell(lows < value)
-    start = _start_by_well(linear.space, matrix.lower, np.abs(x), allowed)
+    start = _start_by_well(space, matrix.lower, np.abs(x), lows < value)
     return matrix, levels, coarsest, start
 
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.domains.refine import local_edges
 from femprior.fem.element import Rule, lagrange, lattice
 from femprior.fem.samples import Samples, batches
 
@@ -53,8 +52,6 @@ class CellPotentials(NamedTuple):
         An estimate of the energy of a state around the cell's lowest point.
     steepness
         (∇Vᵀ T ∇V)^½ at that point.
-    curvature
-        The greatest ½ V″ ℓ² along an edge of length ℓ; 0 unless the quadratic fits.
     misfit
         The quadratic's largest error, as a share of the range.
     place
@@ -69,7 +66,6 @@ class CellPotentials(NamedTuple):
     stiffness: Array
     energy: Array
     steepness: Array
-    curvature: Array
     misfit: Array
     place: Array
     slope: Array
@@ -143,8 +139,6 @@ def _described(samples: Samples, coefficients: Coefficients) -> CellPotentials:
 
     # Its quadratic part ξᵀAξ, where that can be trusted.
     A = hessians @ nodal / 2 * (misfit < HARMONIC_MISFIT)
-    edges = np.subtract(*np.eye(p + 1, p, -1)[local_edges(p).T])
-    curvature = np.einsum("ea,eb,abc->ec", edges, edges, A).max(axis=0) * spread
 
     # The harmonic oscillator has the zero-point energy tr √(TA).
     scale = np.sqrt(spread * kinetic)
@@ -155,7 +149,7 @@ def _described(samples: Samples, coefficients: Coefficients) -> CellPotentials:
     any_shape = 0.7 * scale + 0.02 * kinetic
     energy = low + np.maximum(any_shape, harmonic)
     return CellPotentials(
-        low, bottom, spread, kinetic, energy, steepness, curvature, misfit, place, slope
+        low, bottom, spread, kinetic, energy, steepness, misfit, place, slope
     )
 
 

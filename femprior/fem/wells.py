@@ -41,12 +41,6 @@ MAX_ROUNDS = 120
 UNEVEN = 5.0
 HEIGHT_RATIO = 2.0
 HEIGHT_RATIO_RANGE = 1.2, 2.6
-# A sliver's stiffness comes from its short side, and says nothing about its length. So
-# V's curvature along the edges is limited too, to CURVATURE_LIMIT times that ratio
-# times the height; for a regular cell, 2 would be the same test as above. This test
-# may discount a cell's stiffness by no more than SLIVER_DISCOUNT.
-CURVATURE_LIMIT = 2.2
-SLIVER_DISCOUNT = 3.0
 
 # By dimension: cells are left out where the density is predicted to be so many e-folds
 # below `tol`. The prediction itself is more cautious in more dimensions.
@@ -56,9 +50,6 @@ FASTEST_DECAY = 1.5
 # The energy of an anharmonic well is uncertain, so cells are kept whose potential is up
 # to so many heights above it.
 ANHARMONIC_REACH = 3.0
-# If this share of the cells is kept anyway, leaving out others saves too little, unless
-# their potential is far higher.
-MOSTLY_KEPT = 0.8
 
 # Cells are stretched like the state if its squared aspect ratio is above this.
 ELONGATED = 3.0
@@ -156,8 +147,6 @@ def follow_wells(
     anharmonic = bool((cells.misfit[shapes_state] > HARMONIC_MISFIT).any())
     reach = ANHARMONIC_REACH if anharmonic else 1
     kept = (decay <= negligible) | (cells.bottom <= energy + reach * height)
-    if kept.mean() > MOSTLY_KEPT:
-        kept |= cells.bottom <= energy + ANHARMONIC_REACH**2 * height
     return Wells(mesh, np.where(kept, -np.inf, cells.bottom), stretch, anharmonic)
 
 
@@ -186,14 +175,7 @@ def _shrink(
     wanted_stiffness = np.maximum(height * share / ratio, hidden_depth / HIDING_DEPTH)
     by_stiffness = cells.stiffness / wanted_stiffness
     by_variation = np.sqrt(UNEVEN * cells.stiffness / cells.spread)
-    regular = np.maximum(by_variation, by_stiffness)
-
-    # The state does not enter a valley whose zero-point energy is far above its own.
-    entered = cells.energy - cells.low < 2 * height
-    curvature = np.abs(share * cells.curvature.clip(0) * entered)
-    by_curvature = CURVATURE_LIMIT * ratio * height / curvature
-    sliver = np.maximum(by_curvature, regular / SLIVER_DISCOUNT)
-    return np.sqrt(np.fmin(regular, sliver))
+    return np.sqrt(np.maximum(by_variation, by_stiffness))
 
 
 def _stretch(

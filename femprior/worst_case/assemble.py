@@ -25,9 +25,9 @@ from femprior.worst_case.ground.kernel import CellMatrices, DiscreteHamiltonian
 from femprior.worst_case.ground.spectrum import lowest_eigenvalues
 from femprior.worst_case.solve import checked_order
 
-# scikit-fem loops in Python over all pairs of basis functions. With more functions on
-# a cell than this (order 4 on tetrahedra), even a few cells would take up to minutes.
-LARGEST_ELEMENT = 35
+# scikit-fem loops in Python over all pairs of basis functions, and each pair costs as
+# much as a hundred cells more. Past so many pairs in all, it would take long.
+MOST_PAIRS = 10**5
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,14 +101,14 @@ class Matrices:
 def assemble(problem: Problem, *, order: int = 2) -> Matrices:
     """The sparse matrices of the energy n⟨M⟩ + ⟨P⟩ on the problem's mesh.
 
-    scikit-fem integrates the forms in `femprior.weak_form`. Above order 6 on triangles
-    and order 4 on tetrahedra, the faster kernel of `solve` gives the same matrices.
+    scikit-fem integrates the forms in `femprior.weak_form`. On a large mesh or at a
+    high order, the faster kernel of `solve` gives the same matrices.
 
     Parameters
     ----------
     problem : Problem
         It gives the mesh, the Fisher information F and the fields v_j. Fields that
-        vary are replaced by their continuous interpolants.
+        vary are replaced by continuous finite-element functions.
     order : int
         The polynomial order of the Lagrange elements.
 
@@ -149,7 +149,8 @@ def assemble(problem: Problem, *, order: int = 2) -> Matrices:
 
     space = Space(mesh, order, dirichlet=False)
     size = space.element.size
-    cell_matrices = _by_scikit_fem if size <= LARGEST_ELEMENT else _by_kernel
+    pairs = size**2 * (mesh.size + 100)
+    cell_matrices = _by_scikit_fem if pairs <= MOST_PAIRS else _by_kernel
     blocks = np.empty((3, mesh.size, size, size))
     for samples in batches(mesh, rule):
         blocks[:, samples.cells] = cell_matrices(discrete, samples)

@@ -82,7 +82,6 @@ def shuffled(domain):
 def test_a_sweep_on_a_shuffled_mesh_agrees_with_the_mesh_in_order(
     dimension, side, order, monkeypatch
 ):
-    monkeypatch.setattr("femprior.fem.ordering.CACHED_CELLS", 0)
     monkeypatch.setattr("femprior.fem.ground.MULTIGRID_SIZE", {dimension: 0})
     domain = rough_cube(dimension, side)
     options = {"order": order, "adapt": False, "tol": 1e-8}

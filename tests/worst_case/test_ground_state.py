@@ -273,3 +273,28 @@ def test_units_and_offsets_only_scale_the_default_bound(unit, offset):
         return fp.solve(fp.Problem(domain, fisher, n=30), tol=1e-6).bound / unit**2
 
     assert bound(unit, offset) == pytest.approx(bound(1, 0), rel=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("domain", "fisher", "n", "hardest"),
+    [
+        (LINE, "2 - x^2", 1e6, [[-1], [1]]),
+        (SQUARE, "2 - x*y", 1e7, [[-1, -1], [1, 1]]),
+        (SQUARE, "3 - x^2 - y^2", 1e7, [[-1, -1], [-1, 1], [1, -1], [1, 1]]),
+        (LINE, "2 - x^2 + x/100", 1e6, [[-1]]),
+    ],
+)
+def test_equally_hard_corners_are_all_reported(domain, fisher, n, hardest):
+    """Oracle: the symmetry of F."""
+    result = fp.solve(fp.Problem(domain, fisher, n=n))
+    places = [result.mode, *(() if result.ties is None else result.ties.T)]
+    assert np.unique(np.round(places, 1), axis=0).tolist() == hardest
+
+
+def test_a_thousand_periods_of_information_are_all_followed():
+    """Oracle: over a period, F averages to ω² (1 − √(1 − 0.9²)). That bounds E."""
+    model = fp.models.bernoulli("0.5 + 0.45*cos(2*pi*1000*x)")
+    result = fp.solve(fp.Problem(UNIT, model=model, n=1e-4))
+    mean = (2000 * np.pi) ** 2 * (1 - np.sqrt(1 - 0.9**2))
+    assert result.converged
+    assert result.energy == pytest.approx(1e-4 * mean + 4 * PI2, rel=1e-4)

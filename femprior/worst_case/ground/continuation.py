@@ -14,7 +14,6 @@ from femprior.worst_case.ground.hamiltonian import (
     FisherCache,
     Hamiltonian,
 )
-from femprior.worst_case.ground.indicators import scaled
 from femprior.worst_case.ground.outcome import as_result
 from femprior.worst_case.ground.step import AdaptiveStep, adaptive_step
 
@@ -100,7 +99,7 @@ class _Continuation:
 
 
 def _refined(step: AdaptiveStep) -> HpDiscretisation:
-    estimate = scaled(step.estimate, 1 / REFINEMENT_TARGET)
+    estimate = step.estimate / REFINEMENT_TARGET
     return step.hp.improved(replace(step, estimate=estimate))
 
 

@@ -104,8 +104,7 @@ class GroundState:
         """
         problem = self.estimator.discrete.hamiltonian.problem
         tol = QUADRATURE_SHARE * self.quadrature_tol
-        observer = self.estimator.observe
-        certificate = gill_levit_bound(problem, self.proof, tol, observer=observer)
+        certificate = gill_levit_bound(problem, self.proof, tol)
         report_bound(problem, certificate.bound)
         return certificate
 

@@ -11,15 +11,15 @@ from math import factorial
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.certificate.rules import misfit
+from femprior.certificate.quadrature import Integrals
 from femprior.domains.mesh import adjugate
 from femprior.fem.eigen import Eigenpair
+from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.potential import HIDING_DEPTH, potential_range, stiffness
-from femprior.fem.projection import projector
-from femprior.fem.samples import Samples, batches
-from femprior.worst_case.ground.kernel import MAX_ENERGY, CellMatrices
+from femprior.fem.samples import batches
+from femprior.worst_case.ground.kernel import CellMatrices
 
 # A slower decay per degree suggests a boundary layer that the cell does not resolve.
 STALLED_DECAY = 0.4
@@ -50,8 +50,8 @@ class ErrorEstimator:
         The distance of each cell's potential from the energy.
     stiffness
         The kinetic energy scale of a state as large as the cell.
-    residual, least_sampled
-        What `observe` has seen in each cell, once the state has been certified.
+    oscillation
+        The error from the part of the potential that no polynomial follows.
     """
 
     def __init__(
@@ -74,39 +74,9 @@ class ErrorEstimator:
         self.stiffness = stiffness(matrices.tensor)
         # It is used as a divisor, and v may vanish on a whole cell.
         self.stiffness += 1e-60 * self.stiffness.max() + TINY
-        self.residual = np.zeros(self.space.mesh.size)
-        self.least_sampled = matrices.least_potential.copy()
-
-    def observe(self, samples: Samples, M: Array, psi: Array) -> None:
-        """Record what the certificate's quadrature points show of the potential nM.
-
-        That is its least value, and ∫ r² for the part r of nMψ that no polynomial
-        follows, as at a jump.
-        """
-        n = self.discrete.hamiltonian.problem.n
-        r = n * misfit(samples, (M - M[0]) * psi)
-        r = r.clip(-MAX_ENERGY, MAX_ENERGY) * (psi != 0)
-        self.residual[samples.cells] = np.einsum("qc,qc,qc->c", r, r, samples.weights)
-        self.least_sampled[samples.cells] = n * M.min(axis=0)
-
-    def roughness(self) -> float:
-        """The error from the part of the potential that no polynomial follows."""
-        rule = self.discrete.rule
-        order = self.space.order
-        error = 0.0
-        for samples in batches(self.space.mesh, rule):
-            potential = self.discrete.potential(samples).clip(max=MAX_ENERGY)
-            potential -= potential[0]
-            r = potential - rule.table(order)[0] @ (projector(rule, order) @ potential)
-            r *= samples.value(order, self.psi)
-            squared = (r * r * samples.weights).sum(axis=0)
-            error += (squared / self._next_modes[samples.cells]).sum()
-        return error
-
-    @property
-    def _next_modes(self) -> Array:
-        """The energy of the next modes. A residual r costs ∫ r² over this."""
-        return self.stiffness * self.space.order**2 + self.height
+        # A residual r lets the energy fall by ∫ r² over the energy of the next modes.
+        next_modes = self.stiffness * self.space.order**2 + self.height
+        self.oscillation = matrices.misfit * self.mass.sum(axis=0) / next_modes
 
     def from_decay(self, corner_exponents: Array) -> Estimate:
         """The error from the decay of the energy with the polynomial degree."""
@@ -123,7 +93,7 @@ class ErrorEstimator:
         estimate = Estimate(errors, series.decay)
         if self.discrete.constant:
             return estimate
-        return added(estimate, self._interpolation_error())
+        return estimate + self._interpolation_error()
 
     def from_higher(self, higher: "ErrorEstimator", corner_exponents: Array) -> Array:
         """The hierarchical estimate: the gain of a higher order, plus its own error."""
@@ -144,26 +114,24 @@ class ErrorEstimator:
         return error * mass / mass.sum()
 
     def with_data_oscillation(
-        self, estimate: Estimate, jumps: Array | slice
+        self, estimate: Estimate, integrals: Integrals | None
     ) -> Estimate:
         """Add the effect of features of the potential that leave no trace in ψ.
 
-        `jumps` are the cells in which F jumps.
+        The certificate's `integrals` may show jumps and wells that the assembly missed.
         """
-        hamiltonian = self.discrete.hamiltonian
-        # The certificate samples nM, and knows nothing of a multiplier's term.
-        if hamiltonian.multiplier:
-            lows = self.matrices.least_potential
-        else:
-            lows = self.least_sampled
-
-        errors = self._hidden_well_depth(lows)
-        if hamiltonian.elliptic:
-            errors += self.residual / self._next_modes
+        mesh = self.space.mesh
+        lows = self.matrices.least_potential.copy()
+        errors = self.oscillation * self.discrete.hamiltonian.elliptic
+        if integrals is not None and integrals.pieces is not None:
+            # Across a jump the expansion decays only slowly, so its tail counts twice.
+            errors[integrals.jumps] += estimate.errors[integrals.jumps]
+            centre = quadrature(mesh.dimension, 1)
+            for samples in batches(mesh, centre, integrals.pieces):
+                np.minimum.at(lows, samples.cells, self.discrete.potential(samples)[0])
+        errors += self._hidden_well_depth(lows)
         errors += self._steep_rise_error(lows)
-        # Across a jump the expansion decays only slowly, so its tail counts twice.
-        errors[jumps] += estimate.errors[jumps]
-        return added(estimate, Estimate(errors, np.ones(len(errors))))
+        return estimate + Estimate(errors, np.ones(len(errors)))
 
     def truncation_error(self, hp: HpDiscretisation) -> Array:
         """The cost of holding ψ at zero in the cells that were left out of the mesh.
@@ -225,10 +193,7 @@ class ErrorEstimator:
         return np.where(accessible & (steepness > 10), errors, 0)
 
     def _hidden_well_depth(self, lows: Array) -> Array:
-        """How far below the energy a state could lie that is too narrow for its cell.
-
-        `lows` is one more sample of the potential in each cell, besides the assembly's.
-        """
+        """How far below the energy a state may lie that is too narrow for its cell."""
         mesh = self.space.mesh
         needed = HIDING_DEPTH * self.stiffness
         suspects = np.flatnonzero(self.energy - min(lows.min(), 0) > needed)
@@ -252,19 +217,5 @@ class ErrorEstimator:
         energy = self.kinetic.sum(axis=0) + self.height * mass
         first = FIELD_ERROR_SHARE * np.sqrt(squared.errors) * energy
         second = squared.errors * self.stiffness * space.order**2 * mass
-        return added(
-            Estimate(second, squared.decay), Estimate(first, np.sqrt(squared.decay))
-        )
-
-
-def added(a: Estimate, b: Estimate) -> Estimate:
-    """The sum of two estimates. In each cell it decays like the larger one."""
-    decay = np.where(b.errors > a.errors, b.decay, a.decay)
-    return Estimate(a.errors + b.errors, decay, a.truncation + b.truncation)
-
-
-def scaled(estimate: Estimate, factor: float) -> Estimate:
-    """The estimate with its errors multiplied by a factor."""
-    return Estimate(
-        factor * estimate.errors, estimate.decay, factor * estimate.truncation
-    )
+        by_values = Estimate(first, np.sqrt(squared.decay))
+        return Estimate(second, squared.decay) + by_values

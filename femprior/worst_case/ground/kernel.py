@@ -17,7 +17,7 @@ from femprior.fem import assembly
 from femprior.fem.element import COMPACT_RULES, Rule, quadrature
 from femprior.fem.form import Form
 from femprior.fem.potential import stiffness as energy_scale
-from femprior.fem.projection import quasi_interpolant
+from femprior.fem.projection import projector, quasi_interpolant
 from femprior.fem.samples import Pieces, Samples, batches
 from femprior.fem.space import Space
 from femprior.worst_case.ground.hamiltonian import (
@@ -96,6 +96,8 @@ class CellMatrices:
         The two sides of the eigenproblem. `energy` is positive definite.
     least_potential, mean_potential, volume
         Of each cell. The volume is relative to that of the reference cell.
+    misfit
+        The mean square of the part of the potential that no polynomial follows.
     tensor
         The mean T (p, p, cells), in reference coordinates.
     """
@@ -111,6 +113,7 @@ class CellMatrices:
         self.least_potential = np.empty(mesh.size)
         self.mean_potential = np.empty(mesh.size)
         self.volume = np.empty(mesh.size)
+        self.misfit = np.empty(mesh.size)
         self.tensor = np.empty((mesh.dimension, mesh.dimension, mesh.size))
         self.mass = assembly.mass(space, rule)
 
@@ -118,15 +121,20 @@ class CellMatrices:
         if pieces is not None:
             undivided[pieces.cells] = False
         blocks = np.empty((mesh.size, space.element.size, space.element.size))
+        shares = rule.weights / rule.weights.sum()
+        basis = rule.table(space.order)[0]
+        to_nodal = projector(rule, space.order)
         for samples in batches(mesh, rule):
             cells = samples.cells
             v = discrete.v(samples)
             potential = hamiltonian.potential(samples, v)
             self.least_potential[cells] = potential.min(axis=0)
-            self.mean_potential[cells] = rule.weights / rule.weights.sum() @ potential
+            self.mean_potential[cells] = shares @ potential
             self.volume[cells] = samples.volume.mean(axis=0)
             energy, self.tensor[:, :, cells] = discrete.stiffness(samples, v)
-            rise = self._rise(potential, cells) * undivided[cells]
+            rise = self._rise(potential, cells)
+            self.misfit[cells] = shares @ (rise - basis @ (to_nodal @ rise)) ** 2
+            rise *= undivided[cells]
             energy += assembly.weighted_mass(samples, space.order, rise)
             blocks[cells] = energy
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.certificate.gill_levit import Certificate
+from femprior.certificate.quadrature import Integrals
 from femprior.domains.mesh import Mesh
+from femprior.fem.eigen import ABSENT, OCCUPIED
 from femprior.fem.estimate import Estimate
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.space import Space
@@ -19,7 +21,6 @@ from femprior.worst_case.ground.eigenproblem import (
     solve_on_mesh,
 )
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
-from femprior.worst_case.ground.indicators import added, scaled
 
 # The prior is resolved on the energy above the least potential, but no further than
 # this share of the whole energy, where rounding takes over.
@@ -34,12 +35,8 @@ MAX_COMPETING_WELLS = 4
 # ends the search. One that is higher by the second needs only low accuracy.
 CLEAR_GAP = 0.1
 NEAR_TIE = 0.03
-# Shares of the greatest |ψ|. In a well with a peak below the first, ψ shows less than
-# half of the errors. Below the second, ψ may be only the eigensolver's noise.
+# In a well whose peak is below this share of ψ's, ψ shows under half of the errors.
 MINOR_PEAK = 0.7
-EIGENVECTOR_NOISE = 1e-3
-# A competing state occupies the cells in which it passes this share of its peak.
-OCCUPIED = 0.05
 
 
 @dataclass(frozen=True)
@@ -100,14 +97,15 @@ def adaptive_step(
     allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(tol * energy, for_prior)
 
     error = state.estimate.errors.sum()
-    if not (final or error <= allowed or state.estimator.roughness() > ROUGH * error):
+    rough = state.estimator.oscillation.sum() > ROUGH * error
+    if not (final or error <= allowed or rough):
         estimate = _all_errors(state, hp)
         error = estimate.errors.sum() / energy
-        return AdaptiveStep(hp, state, scaled(estimate, 1 / allowed), error)
+        return AdaptiveStep(hp, state, estimate / allowed, error)
 
     state, consistency_error, noise = _consistent(hamiltonian, state)
     certificate = state.certificate
-    estimate = _all_errors(state, hp, certificate.integrals.jumps)
+    estimate = _all_errors(state, hp, certificate.integrals)
     ties: list[Array] = []
     if hamiltonian.elliptic and (final or estimate.errors.sum() <= allowed):
         estimate, ties = _with_competing_wells(hamiltonian, state, estimate, hp)
@@ -115,7 +113,7 @@ def adaptive_step(
     return AdaptiveStep(
         hp,
         state,
-        scaled(estimate, 1 / allowed),
+        estimate / allowed,
         error=error / certificate.energy,
         score=certificate.bound,
         noise=noise / (tol * certificate.energy),
@@ -124,10 +122,10 @@ def adaptive_step(
 
 
 def _all_errors(
-    state: GroundState, hp: HpDiscretisation, jumps: Array | slice = slice(0)
+    state: GroundState, hp: HpDiscretisation, integrals: Integrals | None = None
 ) -> Estimate:
     """The errors of the energy from ψ's expansion, the data and the cells left out."""
-    estimate = state.estimator.with_data_oscillation(state.estimate, jumps)
+    estimate = state.estimator.with_data_oscillation(state.estimate, integrals)
     truncation = state.estimator.truncation_error(hp)
     return Estimate(estimate.errors + truncation, estimate.decay, truncation)
 
@@ -178,7 +176,7 @@ def _with_competing_wells(
     sizes = np.abs(own.estimator.psi).max(axis=0)
     peaks = _local_maxima(hp.mesh, sizes) & (sizes < MINOR_PEAK * sizes.max())
     peaks &= own.estimator.matrices.least_potential < energy
-    level = 2 * sizes[peaks].max(initial=0) + EIGENVECTOR_NOISE * sizes.max()
+    level = 2 * sizes[peaks].max(initial=0) + ABSENT * sizes.max()
     region = sizes <= min(level, MINOR_PEAK * sizes.max())
     cutoff = energy + NEAR_TIE * above_shift
 
@@ -207,9 +205,9 @@ def _with_competing_wells(
         error = errors.errors.sum()
         gap = well.estimator.energy - error - energy
         if gap < 0:
-            share = -gap / error if np.isfinite(error) else 1
-            spread = _on_all_cells(errors, cells, hp.mesh.size)
-            estimate = added(estimate, scaled(spread, share))
+            columns = np.zeros((3, hp.mesh.size))
+            columns[:, cells] = errors.errors, errors.decay, errors.truncation
+            estimate += Estimate(*columns) / (-error / gap if error < np.inf else 1)
         if gap > CLEAR_GAP * above_shift:
             break
         region[cells[occupied]] = False
@@ -223,10 +221,3 @@ def _local_maxima(mesh: Mesh, sizes: Array) -> Array:
     for vertices in cells:
         np.maximum.at(at_vertices, vertices, sizes)
     return sizes >= at_vertices.take(cells).max(axis=0)
-
-
-def _on_all_cells(estimate: Estimate, cells: Array, size: int) -> Estimate:
-    """An estimate for some cells, with no error in the others."""
-    columns = np.zeros((3, size))
-    columns[:, cells] = estimate.errors, estimate.decay, estimate.truncation
-    return Estimate(*columns)
