@@ -1,5 +1,7 @@
 """`solve` against known ground states, convergence rates and invariances."""
 
+import re
+
 import made_meshes
 import numpy as np
 import pytest
@@ -287,8 +289,10 @@ def test_units_and_offsets_only_scale_the_default_bound(unit, offset):
 def test_equally_hard_corners_are_all_reported(domain, fisher, n, hardest):
     """Oracle: the symmetry of F."""
     result = fp.solve(fp.Problem(domain, fisher, n=n))
-    places = [result.mode, *(() if result.ties is None else result.ties.T)]
-    assert np.unique(np.round(places, 1), axis=0).tolist() == hardest
+    line = next(line for line in str(result).splitlines() if "peaks at" in line)
+    numbers = np.array(re.findall(r"=(\S+?)(?:,| |$)", line), float)
+    places = numbers.reshape(-1, domain.dimension).round(1)
+    assert sorted(places.tolist()) == hardest
 
 
 def test_a_thousand_periods_of_information_are_all_followed():

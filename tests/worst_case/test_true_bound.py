@@ -305,3 +305,9 @@ def test_the_lowest_of_several_valleys_is_found():
     )
     exact = sum(fp.solve(part, tol=1e-9).energy for part in parts)
     assert exact * (1 - 1e-9) < fp.solve(whole, tol=1e-3).energy < exact * (1 + 1e-3)
+
+
+def test_a_pole_on_one_side_of_a_kink_is_refused():
+    model = fp.models.poisson("max(x - 0.4137, 0)")
+    with pytest.raises(fp.InputError, match=r"infinite at x=0\.4137"):
+        fp.solve(fp.Problem(fp.interval(0, 1), model=model))
