@@ -94,7 +94,7 @@ def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Res
     rough_gains = finite_or_zero(problem.target_gradients(theta)) @ weights @ basis.T
     tolerated_leak(problem, combined(rough_gains), FAULTS)
     sums = certify(problem, found).sums
-    best = combined(np.linalg.solve(sums.energy, sums.N.T).T)
+    best = combined(sums.N @ np.linalg.pinv(finite_or_zero(sums.energy)))
     return leak_taken_off("van_trees", problem, best, FAULTS)
 
 

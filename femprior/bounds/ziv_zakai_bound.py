@@ -83,13 +83,12 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> Answer:
     if has_model and problem.dimension > 1:
         raise InputError(
             "ziv_zakai is for one parameter, and this problem has "
-            f"{problem.dimension}. Use overlap or weiss_weinstein."
+            f"{problem.dimension}. Use overlap."
         )
     case = Case.of(problem, prior, "ziv_zakai")
     if problem.domain.periodic.any():
         raise InputError(
-            "ziv_zakai needs a monotone target, and a circle has none. "
-            "Use overlap or weiss_weinstein."
+            "ziv_zakai needs a monotone target, and a circle has none. Use overlap."
         )
     indices = range(len(problem.target_names))
     parts = [_for_target(case, MonotoneTarget(case, index)) for index in indices]

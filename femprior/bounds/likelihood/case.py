@@ -28,8 +28,7 @@ def model_of(problem: Problem, method: str) -> BoundModel:
     if problem.n % 1 and not model.divisible:
         raise InputError(
             f"{method} needs a whole number of observations of this model, but n is "
-            f"{problem.n:g}. Round it up, or use van_trees or gill_levit, which take "
-            "any n."
+            f"{problem.n:g}. Round it up, or use overlap, which does so itself."
         )
     model.require_accounted(problem.n)
     return model

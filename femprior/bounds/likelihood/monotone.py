@@ -60,7 +60,7 @@ class MonotoneTarget:
             raise InputError(
                 f"ziv_zakai needs a monotone target, and {name} is not: see "
                 f"{problem.place(self.theta[[falls.argmax()]])}. "
-                "Use overlap or weiss_weinstein."
+                "Use overlap."
             )
 
     def __call__(self, theta: Array) -> Array:

@@ -60,8 +60,7 @@ def likelihood_mesh(
             raise InputError(
                 f"{case.method} sums over θ, and at n = {case.n:g} the likelihood is "
                 f"too narrow for the {most_cells} cells that it allows. Use "
-                "weiss_weinstein, ziv_zakai, van_trees, gill_levit or solve, which "
-                "take any n."
+                "overlap, which takes any n, as weiss_weinstein does for a likelihood."
             )
         edges = Edges(mesh)
         theta, weights = rule_by_cell(case, mesh, 3)

@@ -23,7 +23,7 @@ from femprior.progress import report
 
 # By dimension: the relative tolerance of the integrals, and the samples that stand for
 # the prior in a global search.
-TOL = {1: 1e-9, 2: 3e-6, 3: 3e-3}
+TOL = {1: 1e-9, 2: 8e-7, 3: 3e-3}
 SEARCH_SAMPLES = {1: 48, 2: 256, 3: 256}
 # The work of a bound is its points times the numbers that each takes. This takes
 # about half a second.

@@ -22,9 +22,7 @@ MOST_ENTRIES = 3e7
 MOST_PURE_STATES = 3000
 # An eigenvalue of a density matrix below this is 0 but for rounding.
 NULL_EIGENVALUE = 1e-14
-REMEDY = (
-    "Give a measurement, or use ziv_zakai, van_trees, gill_levit, solve or tighten."
-)
+REMEDY = "Give a measurement, or use overlap, which covers every measurement."
 
 
 def require_one_target(experiment: Experiment) -> None:

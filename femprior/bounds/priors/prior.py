@@ -7,7 +7,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.priors.density import Density, as_density
-from femprior.bounds.priors.quadrature import DEGREE, integrate, refined_at, uncut
+from femprior.bounds.priors.quadrature import DEGREE, integrate, refined_at
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.boundary_layers import THINNEST, too_small
@@ -21,7 +21,7 @@ from femprior.resolution.survey import Resolution
 
 # By dimension: the relative error of the mass at which its mesh is fine enough. It is
 # an overestimate, since it comes from a polynomial of half the rule's degree.
-TOL = {1: 1e-10, 2: 2e-5, 3: 1e-2}
+TOL = {2: 2e-5, 3: 1e-2}
 MOST_POINTS = 300_000  # a few thousand cells
 # A cell that holds draws from the prior may be so many standard deviations wide.
 WIDEST_CELL = 6
@@ -169,10 +169,12 @@ def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) ->
             "flat cells can follow. Change to parameters in which it is straight, or "
             "widen it."
         )
+    if p == 1:
+        return mesh
 
     def along_breaks(part: Mesh) -> tuple[Mesh, Array]:
         return cut_along_breaks(density, part, np.arange(part.size), THINNEST[p])
 
-    cut = along_breaks if p > 1 else uncut
     allowance = partial(np.multiply, TOL[p])
-    return cut(integrate(density, mesh, allowance, MOST_POINTS, cut).mesh)[0]
+    found = integrate(density, mesh, allowance, MOST_POINTS, along_breaks)
+    return along_breaks(found.mesh)[0]

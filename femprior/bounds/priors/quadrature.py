@@ -70,8 +70,9 @@ def integrate(
     sums = by_cell(mesh)
     previous = sums.sum(axis=2)
     while True:
-        values, _, estimates = totals = sums.sum(axis=2)
-        errors = estimates * _calibration(totals, previous)
+        values, _, errors = totals = sums.sum(axis=2)
+        if mesh.warp is not None:
+            errors = errors * _calibration(totals, previous)
         previous = totals
         weights = 1 / (allowance(values) + TINY**0.5)
         loads = weights @ sums[-1] * ~too_small(mesh)
@@ -88,8 +89,8 @@ def integrate(
 def _calibration(totals: Array, previous: Array) -> Array:
     """The share of each error estimate that the last refinement bears out.
 
-    Along a curved jump the probes overstate the error many times. Its true size shows
-    in how much the value changed while the estimate fell, as in Richardson's
+    Along a curved boundary the probes overstate the error many times. Its true size
+    shows in how much the value changed while the estimate fell, as in Richardson's
     extrapolation. That change may be small by chance, so a share always stays.
     """
     change, _, rise = totals - previous
