@@ -2,16 +2,12 @@
 
 from femprior.bounds.checks import require_problem
 from femprior.bounds.likelihood.point_masses import summed_bayes_risk
-from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
+from femprior.certificate.overlap import overlap_bound, required_model, whole_n
 from femprior.certificate.recheck import rechecked_bound
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import PointMasses, Result
 from femprior.threads import single_threaded
-
-# A sum over the data does not see rounding inside the model, but the overlap bound's
-# error does. The sum counts only while that error is below this share of it.
-ROUNDING_SHARE = 1e-3
 
 
 @single_threaded
@@ -69,8 +65,5 @@ def verify(problem: Problem, result: Result) -> float:
 
 def _of_masses(problem: Problem, masses: PointMasses) -> float:
     model = required_model(problem, "Verifying point masses")
-    overlap, error = overlap_estimate(problem, masses)
     summed = summed_bayes_risk(problem, masses) if model.classical else None
-    if summed is None or error > ROUNDING_SHARE * summed:
-        summed = 0.0
-    return max(overlap - error, summed - error, 0.0)
+    return max(overlap_bound(problem, masses), summed or 0.0)
