@@ -38,6 +38,8 @@ from femprior.worst_case.tighten.primal import (
 MIN_TOL = 2e-8  # below this, the thickness of the outer layer is lost in rounding
 # The unit of work, in the terms of `work_per_cell`: about a second of computing.
 WORK = 1e6
+# Refinement ends if so many steps narrow the gap by less than a fifth.
+PATIENCE = 3
 # By dimension: the cells times targets beyond which a factorisation takes minutes.
 MAX_SIZE = {1: 10**6, 2: 300_000, 3: 45_000}
 
@@ -112,6 +114,7 @@ class Bracket:
 
     def refine(self, effort: float = 1) -> None:
         """Solve both problems by turns, until the gap closes or the work is spent."""
+        gaps = []
         # Rounding can make a matrix indefinite where F spans dozens of decades.
         with suppress(Indefinite):
             while True:
@@ -124,6 +127,10 @@ class Bracket:
                 if self._dual_on is not discretisation:
                     self._solve_dual()
                     continue
+                top = self._dual.sampled + self._dual.overshoot.max()
+                gaps.append(top / (level + TINY) - 1)
+                if len(gaps) > PATIENCE and abs(gaps[-1]) > 0.8 * gaps[-1 - PATIENCE]:
+                    return
                 step = replace(self._step, estimate=self._errors())
                 finer = discretisation.after(step, effort * self._unit - self._spent)
                 if finer is None:
@@ -139,7 +146,7 @@ class Bracket:
 
     def _solve_primal(self, discretisation: StagedDiscretisation) -> None:
         mesh = discretisation.mesh
-        self._spent += max(mesh.size * discretisation.work_per_cell, self._unit / 30)
+        self._spent += mesh.size * discretisation.work_per_cell
         primal = solve_primal(self.form, mesh, discretisation.order, self.tol)
         self._step = Step(discretisation, primal)
         self._certified = False
