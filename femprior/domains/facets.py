@@ -7,7 +7,7 @@ control polygon. Every test errs to the side of reporting a crossing.
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # loads its subpackages on first use
 
 from femprior.arrays import Array
 from femprior.domains.locate import CellCharts, cell_of, flatten, rounding
@@ -43,6 +43,7 @@ class Facets:
     """
 
     def __init__(self, mesh: Mesh) -> None:
+        mesh = mesh.cut_open()
         cells, vertices = outer_facets(mesh)
         self.mesh = mesh
         self.slack = rounding(mesh)
@@ -55,7 +56,9 @@ class Facets:
         # large ones do not widen the search among many small ones.
         sizes = np.ceil(np.log2(self.radii + self.slack) / 2)
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
-        self._trees = [(group, KDTree(self.centres[:, group].T)) for group in groups]
+        self._trees = [
+            (group, scipy.spatial.KDTree(self.centres[:, group].T)) for group in groups
+        ]
 
     def flat(self, theta: Array) -> Array:
         """The flat coordinates of points (p, ...)."""
@@ -70,7 +73,7 @@ class Facets:
 
     def near(self, flat: Array, radius: float) -> tuple[Array, Array]:
         """Pairs of a point (p, m) and a facet, among them all within the radius."""
-        own = KDTree(flat.T, balanced_tree=False, compact_nodes=False)
+        own = scipy.spatial.KDTree(flat.T, balanced_tree=False, compact_nodes=False)
         points = []
         facets = []
         for group, tree in self._trees:

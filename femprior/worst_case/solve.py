@@ -7,6 +7,7 @@ itself is `solve_on_mesh` in `ground/eigenproblem.py`, and its weak form stands 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +16,7 @@ from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
+from femprior.worst_case.circle import has_curve_on_circles, on_circles
 from femprior.worst_case.ground.adaptive import Settings, ground_state
 from femprior.worst_case.ground.continuation import ground_states
 from femprior.worst_case.minimax.confusion import with_confusion_hint
@@ -100,6 +102,9 @@ def unwarned(
     With `best_prior`, the prior maximises the bound for this field even if N varies.
     """
     _require_solvable(problem)
+    if has_curve_on_circles(problem) and settings.adapt:
+        method = partial(unwarned, settings=settings, best_prior=best_prior)
+        return on_circles(problem, method)
     if _collapses_onto_curve(problem) and settings.adapt:
         # It is imported late, because scipy.spatial is slow to load.
         from femprior.worst_case.curve.hardest import hardest_curve
@@ -148,12 +153,13 @@ def _checked(
 
 def _collapses_onto_curve(problem: Problem) -> bool:
     """With one target among several parameters, the prior collapses onto a curve."""
-    return problem.dimension > 1 and len(problem.target_names) == 1
+    one_of_several = problem.dimension > 1 and len(problem.target_names) == 1
+    return one_of_several or has_curve_on_circles(problem)
 
 
 def _require_solvable(problem: Problem) -> None:
     problem.require_regular()
-    if problem.dimension > 3 and len(problem.target_names) > 1:
+    if problem.dimension > 3 and not _collapses_onto_curve(problem):
         raise InputError(
             f"{len(problem.target_names)} targets at once need a mesh, and meshes stop "
             f"at 3 parameters; here there are {problem.dimension}. Take one target at "

@@ -54,6 +54,32 @@ def test_products_separate(domain, exact):
     assert result.bound == pytest.approx(exact, rel=2e-4)
 
 
+@pytest.mark.parametrize("n", [1, 100])
+def test_the_hardest_curve_crosses_the_cut_or_closes(n):
+    domain = CIRCLE * fp.interval(1, 2)
+    problem = fp.Problem(domain, "y * (2 + cos(x))", n=n, target="x")
+    result = fp.solve(problem)
+    assert result.bound == pytest.approx(fourier_bound(2 * n, n), rel=1e-4)
+    assert np.abs(result.mode) == pytest.approx([pi, 1], abs=1e-2)
+    assert fp.verify(problem, result) == pytest.approx(result.bound, rel=1e-4)
+
+
+def test_a_nuisance_angle_may_be_hardest_at_the_cut():
+    """On an interval that holds the hardest curve well inside, no cut is in the way."""
+    fisher = "[[3, 1], [1, 2 + cos(x)]]"
+    bounds = [
+        fp.solve(fp.Problem(angle * fp.interval(1, 2), fisher, n=30, target="y")).bound
+        for angle in (CIRCLE, fp.interval(0, 2 * pi))
+    ]
+    assert bounds[0] == pytest.approx(bounds[1], rel=2e-4)
+
+
+def test_tighten_follows_a_helix_round_a_torus():
+    """With its nuisance free to wind, the information on the angle is 3 − 1/2."""
+    result = fp.tighten(fp.Problem(CIRCLE * CIRCLE, [[3, 1], [1, 2]], target="x"))
+    assert 0.997 / 3.5 < result.bound <= 1 / 3.5 <= result.ceiling
+
+
 def test_a_saved_result_is_verified_on_any_cut_and_on_no_interval(tmp_path):
     problem = fp.Problem(CIRCLE, "2 + cos(x)")
     result = fp.solve(problem)

@@ -18,6 +18,7 @@ from femprior.progress import report_bound
 from femprior.result import Result, Terms
 from femprior.threads import single_threaded
 from femprior.worst_case import solve
+from femprior.worst_case.circle import has_curve_on_circles, on_circles
 from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.minimax.confusion import with_confusion_hint
@@ -121,7 +122,12 @@ def _best_prior_and_field(problem: Problem, tol: float) -> tuple[Result, Ceiling
     ground = solve.unwarned(problem, Settings(COARSE_TOL) if several else fine)
     form = centred_form(problem, ground)
     best = replace(ground, discretization_error=1.0)
-    if ground.curve is not None:
+    if has_curve_on_circles(problem):
+        best = on_circles(problem, partial(_on_one_curve, tol=tol))
+        best = _highest(
+            best, replace(ground, discretization_error=best.discretization_error)
+        )
+    elif ground.curve is not None:
         best = _or_on_curve(form, best, curve_of_ground_state(ground.curve), tol)
     best, ceiling = _on_mesh(form, ground, best, tol)
 
@@ -132,6 +138,17 @@ def _best_prior_and_field(problem: Problem, tol: float) -> tuple[Result, Ceiling
     if ceiling.value >= best.bound > 0:
         error = min(error, 1 - best.bound / ceiling.value)
     return replace(best, profiles={}, discretization_error=error), ceiling
+
+
+def _on_one_curve(problem: Problem, tol: float) -> Result:
+    """The best result near the ground state's curve, or on a problem's only axis."""
+    if problem.dimension == 1:
+        return unwarned(problem, tol)
+    ground = solve.unwarned(problem, Settings(COARSE_TOL))
+    assert ground.curve is not None
+    known = replace(ground, discretization_error=1.0)
+    start = curve_of_ground_state(ground.curve)
+    return _or_on_curve(centred_form(problem, ground), known, start, tol)
 
 
 def _highest(*results: Result) -> Result:

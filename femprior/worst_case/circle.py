@@ -1,0 +1,65 @@
+"""The hardest curve of a problem with circles, for one target among several parameters.
+
+The curve is sought on the unrolled line, where an angle is an ordinary parameter and
+no cut is in the way. Its bound is then proved on the circles themselves.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from femprior.certificate.curves import submodel
+from femprior.domains.boxes import unrolled
+from femprior.domains.paths import Paths
+from femprior.fields import Field
+from femprior.problem import Problem
+from femprior.result import Result
+from femprior.worst_case.curve.lifting import lifted
+
+SEGMENTS = 128  # of a closed curve
+
+
+def has_curve_on_circles(problem: Problem) -> bool:
+    """Whether `on_circles` applies. A field for each of cos and sin needs a mesh."""
+    targets = problem.targets
+    if targets.has_angles and isinstance(problem.direction, Field):
+        return False
+    one_of_several = problem.dimension > len(targets.estimated) == 1
+    return one_of_several and bool(problem.domain.periodic.any())
+
+
+def on_circles(problem: Problem, method: Callable[[Problem], Result]) -> Result:
+    """The result of a method on the curve that it finds, or on a loop along that."""
+    found = method(problem.replace(domain=unrolled(problem.domain)))
+    assert found.proof is not None and found.proof.path is not None
+    paths = [found.proof.path]
+    if problem.targets.has_angles:
+        paths.append(_loop(problem, found))
+    follows_tangent = problem.direction is not None and not problem.targets.has_angles
+    results = []
+    for path in paths:
+        line = submodel(problem, path, direction=1 if follows_tangent else None)
+        results.append(lifted(problem, line.path, method(line)))
+    best = max(results, key=lambda result: result.bound)
+    error = max(best.discretization_error, found.discretization_error)
+    converged = best.converged and found.converged
+    return replace(best, discretization_error=error, converged=converged)
+
+
+def _loop(problem: Problem, found: Result) -> Paths:
+    """One turn of the target's circle, along the curve found, bent so that it closes.
+
+    With little information the best prior goes all the way round.
+    """
+    assert found.curve is not None
+    domain = problem.domain
+    axis = problem.targets.axes[0]
+    points = found.curve.points[:, found.curve.points[axis].argsort()]
+    shares = np.linspace(-0.5, 0.5, SEGMENTS + 1)
+    angles = found.mode[axis] + np.ptp(domain.bounds[:, axis]) * shares
+    loop = np.array([np.interp(angles, points[axis], row) for row in points])
+    loop -= domain.difference(loop[:, -1:], loop[:, :1]) * shares
+    loop[axis] = angles
+    loop = np.where(domain.periodic[:, None], loop, domain.project(loop))
+    return Paths.polyline(angles - angles[0], loop)
