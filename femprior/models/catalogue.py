@@ -334,19 +334,11 @@ def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
         raise InputError(
             f"pdf has shape {shape}. Give one number for each value of the data."
         )
-    if any(end.constant is None for end in limits):
-        pdf = partial(_cut, pdf, limits[0], limits[1])
-        formula = None
-    return DensityModel(parameters, pdf, DataAxis(low, high), formula)
+    if all(end.constant is not None for end in limits):
+        limits = []
+    return DensityModel(parameters, pdf, DataAxis(low, high), limits, formula)
 
 
 def _as_list(text: str) -> str:
     text = text.strip()
     return f"[{text[1:-1]}]" if text.startswith("(") and text.endswith(")") else text
-
-
-def _cut(pdf: Callable, low: Callable, high: Callable, points: Array) -> Array:
-    """The density, and 0 beyond the ends of a support that moves with θ."""
-    data = points[0]
-    theta = points[1:]
-    return np.where((low(theta) <= data) & (data <= high(theta)), pdf(points), 0)

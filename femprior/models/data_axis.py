@@ -70,11 +70,10 @@ class DataAxis:
         # A centre of 0 keeps small data exact.
         return replace(self, centre=centre * (abs(centre) > scale), scale=scale)
 
-    def around(self, middle: Array, width: Array, fixed_edges: Array) -> Panels:
-        """Panels for masses with middles and widths (m,) in u, and common edges."""
-        own = middle[:, None] + width[:, None] * EDGES
-        edges = np.hstack([own, np.tile(fixed_edges, (len(middle), 1))])
-        return Panels.between(np.clip(edges, *self.limits))
+    def around(self, middle: Array, width: Array, further: Array) -> Panels:
+        """Panels for masses with middles and widths (m,) in u, and edges (q, m)."""
+        edges = np.vstack([middle + width * EDGES[:, None], further])
+        return Panels.between(edges.T.clip(*self.limits))
 
     def searches(self, point: Array) -> Iterator[Panels]:
         """Ever finer panels over the whole axis.

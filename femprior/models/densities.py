@@ -10,6 +10,7 @@ import numpy as np
 from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
+from femprior.fields import Field
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.fields.parameters import Parameters
@@ -69,28 +70,31 @@ class DensityModel(LocatedDensity):
         parameters: Parameters,
         pdf: Callable[[Array], Array],
         axis: DataAxis,
+        ends: list[Field],
         formula: Formula | None,
     ) -> None:
         """The `formula`, if there is one, is the pdf in the data and parameters."""
-        super().__init__(parameters, pdf, axis)
+        super().__init__(parameters, pdf, axis, ends)
         self.formula = formula
-        self.derivative = formula and formula.derivative(
-            range(1, 1 + self.domain.dimension)
-        )
+        parameter_axes = range(1, 1 + self.domain.dimension)
+        self.derivative = formula and formula.derivative(parameter_axes)
 
     def over_mass(
-        self, f: Callable, theta: Array, tol: float, floor: float = 0.0
+        self, f: Callable, thetas: Array, tol: Array | float, floor: float = 0.0
     ) -> Integral:
-        """The integrals of f over the data. Its first component must be p(y|θ)."""
-        nodes = 21 if tol < COARSE_TOL else 13
+        """The integrals of f, which compares the densities at points (T, p, m).
+
+        Its first component must be the first of them, and the panels cover its mass.
+        """
+        nodes = 21 if np.min(tol) < COARSE_TOL else 13
 
         def over(panels: Panels) -> Integral:
-            count = theta.shape[1]
+            count = thetas.shape[2]
             return integrate(f, panels, count, tol, floor=floor, nodes=nodes, crowd=64)
 
-        found = over(self.guess(theta))
+        found = over(self.guess(*thetas))
         if (np.abs(found.value[0] - 1) > INPUT_ROUNDING + 3 * found.error[0]).any():
-            found = over(self.mass(theta).panels)
+            found = over(self.mass(thetas[0]).panels)
         return found
 
     def _inside(self, theta: Array) -> Array:
@@ -110,12 +114,10 @@ class DensityModel(LocatedDensity):
             p = self.along(u, theta[:, owners])
             z = (u - middle) / width
             near = p * np.exp(-(z**2))
-            return np.array(
-                [near * (2 + z), near, near * (2 + np.sin(7 * z)), near * p * width]
-            )
+            waves = near * (2 + np.sin(7 * z))
+            return np.array([np.abs(p), near, near * (2 + z), waves, near * p * width])
 
-        panels = occupied(self.mass(theta))
-        return integrate(terms, panels, theta.shape[1], TOL, crowd=64).value
+        return self.over_mass(terms, theta[None], TOL, TOL / 100).value[1:]
 
     @cached_property
     def subject(self) -> Subject:
@@ -167,8 +169,10 @@ class DensityModel(LocatedDensity):
             return self._inside(theta.reshape(len(theta), -1))
 
         def distance(steps: Array) -> Array:
+            # To find a thin strip between two edges, the two masses need many digits.
+            tol = np.array([[10 * FINE_TOL] * 2 + [COARSE_TOL / 10] * 2]).T
             pairs = np.array([points(-steps), points(steps)])
-            return self._deficits(pairs, np.array([[0.5, 0.5]]), 10 * FINE_TOL)[0]
+            return self._deficits(pairs, np.array([[0.5, 0.5]]), tol)[0]
 
         # Shorten the steps until the distance is about 1e-9, as far as θ has digits.
         steps = np.full(count * len(panels), 1e-4)
@@ -279,7 +283,7 @@ class DensityModel(LocatedDensity):
         coarse.overlap_tol = COARSE_TOL
         return coarse
 
-    def _deficits(self, thetas: Array, powers: Array, tol: float) -> Array:
+    def _deficits(self, thetas: Array, powers: Array, tol: Array | float) -> Array:
         """1 − the overlaps (rows, m), integrated on the panels of θ_0.
 
         Mass beyond those panels overlaps with nothing. A row may vanish but for
@@ -294,7 +298,7 @@ class DensityModel(LocatedDensity):
             rows = real_rows(deficits(p, powers).reshape(len(powers), -1))
             return np.concatenate([p, [apart], rows.reshape(-1, *u.shape) + apart])
 
-        value, error, *_ = self.over_mass(terms, thetas[0], tol, NO_MASS / 100)
+        value, error, *_ = self.over_mass(terms, thetas, tol, NO_MASS / 100)
         masses = value[:count]
         incomplete = masses < 1 - 10 * (INPUT_ROUNDING + error[:count])
         # Overlaps with a negative power may diverge, so their error counts upward.
@@ -350,7 +354,7 @@ class DensityModel(LocatedDensity):
                 p, q = (self.along(u, theta[:, owners]) for theta in pairs)
                 return np.array([p, np.minimum(p, q)])
 
-            found = self.over_mass(terms, pairs[0], TOL / 10, TOL / 10)
+            found = self.over_mass(terms, pairs, TOL / 10, TOL / 10)
             return found.value[1] - found.error[1]
 
         require_digits(EPSILON * np.sqrt(n), n, TEST_ROUNDING)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.domains.domain import Domain
 
 # The total degree of a polynomial, which is lowered until it has so few terms.
@@ -36,6 +36,14 @@ class Fit(NamedTuple):
     slopes: Array  # (p, e, m), if they were asked for
     misfit: Array  # (e, m): the largest residual on the box
     accepted: Array  # (m,)
+
+
+class Polynomial(NamedTuple):
+    """The fit on one box."""
+
+    coefficients: Array  # (e, terms)
+    misfit: Array  # (e, 1)
+    axis: int  # the one that it resolves least
 
 
 def exponents(p: int) -> Array:
@@ -72,7 +80,7 @@ class PiecewiseFit:
         self.patience = patience
         self.exponents = exponents(domain.dimension)
         self.demand: Counter[bytes] = Counter()
-        self.fits: dict[bytes, tuple[Array, Array] | None] = {}
+        self.fits: dict[bytes, Polynomial | None] = {}
 
     def __call__(self, theta: Array, kind: type = float, slopes: bool = False) -> Fit:
         """The fit at points (p, m), for a function with values of this `kind`."""
@@ -85,13 +93,12 @@ class PiecewiseFit:
             box, points, depth = boxes.pop()
             if not len(points) or (fit := self._on(box, len(points))) is None:
                 continue
-            coefficients, misfit = fit
+            coefficients, misfit, axis = fit
             found = coefficients @ self._basis(box, theta[:, points], slopes)
             jets[..., points] = found
             misfits[:, points] = misfit
             accepted[points] = self.accepts(found[0], misfit, depth)
             if depth < MOST_HALVINGS * (1 + (p == 1)):
-                axis = depth % p
                 middle = box[:, axis].mean()
                 rest = points[~accepted[points]]
                 above = theta[axis, rest] > middle
@@ -101,7 +108,7 @@ class PiecewiseFit:
                     boxes.append((half, rest[chosen], depth + 1))
         return Fit(jets[0], jets[1:], misfits, accepted)
 
-    def _on(self, box: Array, count: int) -> tuple[Array, Array] | None:
+    def _on(self, box: Array, count: int) -> Polynomial | None:
         """The fit on a box (2, p), for `count` more points in it."""
         key = box.tobytes()
         self.demand[key] += count
@@ -109,8 +116,8 @@ class PiecewiseFit:
             self.fits[key] = self._least_squares(box)
         return self.fits.get(key)
 
-    def _least_squares(self, box: Array) -> tuple[Array, Array] | None:
-        """The coefficients (e, terms) and misfit (e, 1), if enough nodes lie in Θ."""
+    def _least_squares(self, box: Array) -> Polynomial | None:
+        """The fit, if enough nodes lie in Θ."""
         low, high = box[..., None]
         theta = low + (high - low) * self.nodes
         theta = theta[:, self.domain.contains(theta)]
@@ -129,7 +136,14 @@ class PiecewiseFit:
         residuals = np.abs(values - weights @ orthonormal.T)
         coefficients = np.linalg.lstsq(triangle, weights.T)[0].T
         coefficients[:, :1] += offset
-        return coefficients, residuals.max(axis=1, keepdims=True)
+
+        # The highest terms tell the axis. If they are all noise, the longest side does.
+        degrees = self.exponents.sum(axis=1)
+        shares = np.abs(weights) / (np.abs(weights).max(axis=1, keepdims=True) + TINY)
+        tails = (shares.max(axis=0) * (degrees >= degrees.max() - 1)) @ self.exponents
+        sides = np.ptp(box, axis=0) / np.ptp(self.domain.bounds, axis=0)
+        axis = int(((tails + TINY) * sides).argmax())
+        return Polynomial(coefficients, residuals.max(axis=1, keepdims=True), axis)
 
     def _basis(self, box: Array, theta: Array, slopes: bool = False) -> Array:
         """Products of Legendre polynomials (1, terms, m), and then their slopes."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from femprior.arrays import INPUT_ROUNDING, Array
 from femprior.errors import InputError
+from femprior.fields import Field
 from femprior.fields.parameters import Parameters
 from femprior.models.base import BoundModel, Violation, in_batches
 from femprior.models.data_axis import DataAxis
@@ -39,6 +40,8 @@ class LocatedDensity(BoundModel):
 
     Attributes
     ----------
+    ends
+        The lower and the upper end of the support, if they move with θ.
     known_points, quantiles
         Points (p, m) of Θ at which the mass has been found, and its central quantiles
         (3, m) there, as positions u on the `axis`.
@@ -47,12 +50,17 @@ class LocatedDensity(BoundModel):
     size = 256
 
     def __init__(
-        self, parameters: Parameters, pdf: Callable[[Array], Array], axis: DataAxis
+        self,
+        parameters: Parameters,
+        pdf: Callable[[Array], Array],
+        axis: DataAxis,
+        ends: list[Field],
     ) -> None:
         super().__init__(parameters)
         samples = parameters.samples
         self.pdf = pdf
         self.axis = axis
+        self.ends = ends
         self.known_points = samples[:, :1]
         self.fixed_edges = np.empty(0)
 
@@ -70,11 +78,16 @@ class LocatedDensity(BoundModel):
             peaks = occupied(self._search(samples[:, [missed]]))
             self.fixed_edges = np.union1d(peaks.low, peaks.high)
 
+    @np.errstate(all="ignore")
     def _raw(self, y: Array, theta: Array) -> Array:
-        y, *rest = np.broadcast_arrays(y, *theta)
-        with np.errstate(all="ignore"):
-            p = np.real(self.pdf(np.reshape([y, *rest], (1 + len(rest), -1))))
-        return np.broadcast_to(p, y.size).reshape(y.shape)
+        points = np.empty((1 + len(theta), len(y), theta.shape[1]))
+        points[0] = y
+        points[1:] = theta[:, None]
+        p = self.pdf(points.reshape(len(points), -1)).real.reshape(points.shape[1:])
+        if not self.ends:
+            return p
+        low, high = (end(theta) for end in self.ends)
+        return np.where((low <= y) & (y <= high), p, 0)
 
     def at(self, y: Array, theta: Array) -> Array:
         """p(y|θ) (q, m) for data (q, m) or (q, 1), and points (p, m).
@@ -82,21 +95,27 @@ class LocatedDensity(BoundModel):
         Overflow in a far tail counts as 0. That is safe, since the mass is checked.
         """
         p = self._raw(y, theta)
-        return np.where(np.isfinite(p), p, 0)
+        return p if np.isfinite(p).all() else np.nan_to_num(p, posinf=0, neginf=0)
 
     def along(self, u: Array, theta: Array) -> Array:
         """The density per unit of u."""
         y, stretch = self.axis.data(u)
         return self.at(y, theta) * stretch
 
-    def guess(self, theta: Array) -> Panels:
-        """Panels around the mass at the nearest point where it has been found."""
+    def guess(self, theta: Array, *others: Array) -> Panels:
+        """Panels around the mass at the nearest point where it has been found.
+
+        They have edges where the support ends, also at the `others` of each point.
+        """
+        ends = [end(each) for end in self.ends for each in (theta, *others)]
+        fixed = np.tile(self.fixed_edges[:, None], theta.shape[1])
+        edges = np.vstack([fixed, *map(self.axis.position, ends)])
         origin = self.known_points[:, :1]
         width = self.parameters.width[:, None]
         known = (self.known_points - origin) / width
         distances = (known**2).sum(axis=0) - 2 * ((theta - origin) / width).T @ known
         low, middle, high = self.quantiles[:, distances.argmin(axis=1)]
-        return self.axis.around(middle, 0.6 * (high - low), self.fixed_edges)
+        return self.axis.around(middle, 0.6 * (high - low), edges)
 
     def _mass_on(self, theta: Array, panels: Panels, tol: float = TOL) -> Integral:
         """The mass of p, and that of its negative part."""
@@ -158,7 +177,7 @@ class LocatedDensity(BoundModel):
             "infinite at an end of the support, shift or mirror the data so that this "
             "end is 0."
         )
-        y = self.axis.data(mass.panels.low)[0]
+        y = self.axis.data(mass.panels.low[:, None])[0]
         failing = y[~np.isfinite(self._raw(y, point))]
         if failing.size and total < 1:
             message += (

@@ -88,7 +88,7 @@ def integrate(
     f: Callable[[Array, Array], Array],
     panels: Panels,
     count: int,
-    tol: float,
+    tol: Array | float,
     *,
     floor: Array | float = 0.0,
     nodes: int = 21,

@@ -145,6 +145,11 @@ class DensityMatrix(QuantumState, Quotients):
         message = "The state has trace {value} at {place}, not 1. Normalise it."
         yield Violation(np.abs(trace - 1) > INPUT_ROUNDING, trace, message)
 
+    def essential(self, values: Array) -> Array:
+        """The Hermitian part. The rest is only rounding."""
+        rho = self.matrices(values)
+        return (rho + rho.conj().mT).reshape(-1, self.size).T / 2
+
     def _in_eigenbasis(
         self, values: Array, changes: Array, span: Array | float
     ) -> tuple[Array, Array]:

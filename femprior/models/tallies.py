@@ -252,10 +252,13 @@ def draw_multinomial(n: float, p: Array, draws: Draws) -> Array:
     takes the rest, so that its rounding does not reach the small counts.
     """
     trials, results, samples = p.shape
+    invert = trials * (results - 1) <= INVERTED
+    if not invert and 0 < n < NORMAL_LIMIT:
+        chances = (p / p.sum(axis=1, keepdims=True)).mT
+        return draws.generator.multinomial(int(n), chances).mT.astype(float)
     order = p.argsort(axis=1, kind="stable")
     p = np.take_along_axis(p, order, axis=1)
     shares = p / (np.cumsum(p[:, ::-1], axis=1)[:, ::-1] + TINY)
-    invert = trials * (results - 1) <= INVERTED
     left = np.full((trials, samples), float(n))
     counts = np.empty(p.shape)
     for k in range(results - 1):
