@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array
 from femprior.domains.domain import MAX_MESHED
@@ -46,7 +47,6 @@ from femprior.models.panels import (
     Panels,
     covering,
     integrate,
-    lobatto,
     roughness,
 )
 from femprior.resolution.subject import Subject, real_rows
@@ -105,8 +105,10 @@ class DensityModel(LocatedDensity):
         return np.where(movable, inner, theta)
 
     def signature(self, theta: Array) -> Array:
+        return self._moments(self._inside(theta))
+
+    def _moments(self, theta: Array) -> Array:
         """Some moments of the distribution, and ∫p² to follow a narrow one's shape."""
-        theta = self._inside(theta)
         middle = np.median(self.quantiles)
         width = np.ptp(self.quantiles)
 
@@ -208,13 +210,13 @@ class DensityModel(LocatedDensity):
         no steep stretch hides between two nodes.
         """
         p = self.domain.dimension
-        unit, _ = lobatto(exponents(p).max() + 4)
+        unit = (1 + chebyshev.chebpts2(exponents(p).max() + 4)) / 2
         nodes = unit[np.indices([len(unit)] * p).reshape(p, -1)]
         noise = self.resolution.noise[:, None]
 
         def rows(theta: Array) -> Array:
             fisher = BoundModel.fisher(self, theta).reshape(p * p, -1)
-            return np.vstack([fisher, self._signature(theta)])
+            return np.vstack([fisher, in_batches(self._moments, theta, self.size)])
 
         def accepts(fitted: Array, misfit: Array, halvings: int) -> Array:
             share, _ = self._misfit_share(fitted, misfit)

@@ -112,7 +112,7 @@ class Explicit(BoundModel):
     def _is_close(self, fitted: Array, misfit: Array, halvings: int) -> Array:
         """A misfit that could be noise may be a kink, so it earns a few halvings."""
         share = 1 / 8 if halvings < 4 else 1 / 2
-        return (misfit <= share * self._allowed_misfit).all(axis=0)
+        return np.asarray((misfit <= share * self._allowed_misfit).all())
 
     def _fit(self, theta: Array, values: Array) -> tuple[Array, Array, Array]:
         """The values and slopes of the smooth model, and in which entries they serve.

@@ -11,14 +11,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, TINY, Array
 from femprior.errors import InputError
 from femprior.models.outcomes import Likelihood, Table
 
 # The rounding error that a log-likelihood may have.
 LOG_TOL = 1e-10
-# A likelihood that is exp(−UNDERFLOW) times the largest is zero in floating point.
-UNDERFLOW = 750
 # The share of a standard error by which rounding may move the mean of the data: in a
 # sum over the data, and in a test of two hypotheses, which allows for it exactly.
 SUM_ROUNDING = 1e-4
@@ -62,7 +60,8 @@ class Family(ABC):
             largest = np.abs(terms.T, order="C").max(axis=1, initial=0)
             error = 2 * EPSILON * largest @ np.abs(factors)
             if (inexact := error > LOG_TOL).any():
-                least = (logs - error).max(axis=1, keepdims=True) - UNDERFLOW
+                # Below this, a likelihood is 0 beside the largest.
+                least = (logs - error).max(axis=1, keepdims=True) + np.log(TINY)
                 pairs = np.argwhere(inexact & (logs + error > least))
                 batches = 1 + len(pairs) * means.shape[1] // 2**18
                 for batch in np.array_split(pairs, batches):

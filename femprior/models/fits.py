@@ -15,6 +15,7 @@ from numpy.polynomial import legendre
 
 from femprior.arrays import TINY, Array
 from femprior.domains.domain import Domain
+from femprior.models.panels import INSET
 
 # The total degree of a polynomial, which is lowered until it has so few terms.
 HIGHEST_DEGREE = 14
@@ -119,7 +120,10 @@ class PiecewiseFit:
     def _least_squares(self, box: Array) -> Polynomial | None:
         """The fit, if enough nodes lie in Θ."""
         low, high = box[..., None]
-        theta = low + (high - low) * self.nodes
+        # On the boundary of Θ a function may degenerate.
+        first, last = self.domain.bounds[..., None]
+        margin = INSET * (high - low)
+        theta = (low + (high - low) * self.nodes).clip(first + margin, last - margin)
         theta = theta[:, self.domain.contains(theta)]
         if theta.shape[1] < self.nodes.shape[1] / 4:
             return None

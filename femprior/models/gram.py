@@ -10,11 +10,10 @@ import numpy as np
 from scipy import special
 
 from femprior.arrays import EPSILON, Array
+from femprior.models.outcomes import LOG_ZERO
 
 # |a|² + |b|² − 2a·b has lost too many digits if it is below this share of its terms.
 CANCELLED = 1e-3
-# Stands for the logarithm of 0, so that sums and multiples of it stay finite.
-NO_OVERLAP = -1e30
 
 
 class Gram(NamedTuple):
@@ -88,7 +87,7 @@ def log_complement(deficit: Array) -> Array:
 def gram_log(deficit: Array) -> Array:
     """The same for an entry of a Gram matrix: finite, and not positive."""
     with np.errstate(divide="ignore"):
-        return np.maximum(np.log1p(-deficit.clip(0, 1)), NO_OVERLAP)
+        return np.maximum(np.log1p(-deficit.clip(0, 1)), LOG_ZERO)
 
 
 def joint_gram(first: Gram, second: Gram) -> Gram:

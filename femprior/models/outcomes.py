@@ -4,6 +4,7 @@ An outcome is a value of the sufficient statistics.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,8 @@ class SumRequest(NamedTuple):
     every: bool = False
 
 
-class Likelihood(NamedTuple):
+@dataclass(frozen=True)
+class Likelihood:
     """log p(y|θ) for `count` data sets y, up to a function of y."""
 
     count: int

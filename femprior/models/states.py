@@ -62,7 +62,7 @@ class QuantumState(Explicit):
         def fidelity(pairs: Array) -> Array:
             products = self.roots(pairs[0]).conj().mT @ self.roots(pairs[1])
             is_vector = 1 in products.shape[1:]
-            return np.linalg.matrix_norm(products, ord="fro" if is_vector else "nuc")
+            return np.linalg.norm(products, "fro" if is_vector else "nuc", (1, 2))
 
         pairs = np.array([first, second])
         return log_complement(1 - in_batches(fidelity, pairs, self.size))

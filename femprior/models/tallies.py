@@ -1,6 +1,7 @@
 """Sums over counts: every count where they are small, else a sparse lattice."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain, combinations, combinations_with_replacement
 from math import comb
 
@@ -127,7 +128,7 @@ def count_likelihood(counts: Array, means: Callable[[Array], Array]) -> Likeliho
         excess = k - mean
         return (excess - k * np.log1p(np.maximum(excess / mean, EPSILON - 1))).sum(0)
 
-    return CountFamily().likelihood(counts.T, means)._replace(paired=paired)
+    return replace(CountFamily().likelihood(counts.T, means), paired=paired)
 
 
 def poisson(seen: Array, request: SumRequest) -> Rule | None:

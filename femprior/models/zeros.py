@@ -57,7 +57,7 @@ class Quotients(Explicit):
         weights = self._weights(self.essential(self.typical)) / self.scale
         largest = weights.max(axis=1, keepdims=True)
         levels = self.scale * np.cbrt(WEIGHT_ROUNDING * largest**2)
-        return levels + TINY, (weights > WEIGHT_ROUNDING).all(axis=1, keepdims=True)
+        return levels + TINY, weights.min(axis=1, keepdims=True) > WEIGHT_ROUNDING
 
     def information(self, theta: Array) -> Array:
         numerators, weights = self.terms(*self.with_slopes(theta))

@@ -181,6 +181,29 @@ def test_information_keeps_its_closed_form_through_a_zero_probability(model, exa
     assert fisher(model, (-1, 1), x) == pytest.approx(exact(x) + 0 * x, rel=3e-8)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fringe_keeps_its_information_at_a_zero_on_any_scale(seed):
+    """Oracle: p = cos²(k·θ + c) has F = 4kkᵀ."""
+    random = np.random.default_rng(seed)
+    k = random.normal(size=2) * 10.0**seed
+    zero = random.uniform(0, 1, (2, 1))
+    model = bernoulli(lambda *theta: np.cos(k @ (theta - zero)) ** 2)
+    problem = fp.Problem(fp.box((0, 1), (0, 1)), model=model, target="x")
+    found = problem.fisher(*(zero + np.array(NEAR_ZERO[:-2]) / 10.0**seed))
+    assert found / np.outer(k, k)[..., None] == pytest.approx(4, rel=1e-6)
+
+
+@pytest.mark.parametrize("state", ["[1, 0]", "[[1, 0], [0, 0]]"])
+def test_a_measurement_that_turns_has_the_information_of_a_state_that_does(state):
+    model = quantum(state, "[[cos(x), sin(x)], [-sin(x), cos(x)]]")
+    assert fisher(model, (-1, 1), NEAR_ZERO) == pytest.approx(4, rel=1e-8)
+
+
+def test_an_eigenvalue_below_the_rounding_of_the_others_counts_if_it_is_exact():
+    model = quantum("diag(1, 1e-17 * x)")
+    assert fisher(model, (0, 1), 0.25) * 1e17 == pytest.approx(4)
+
+
 def test_information_grows_like_one_over_x_beside_a_change_of_rank():
     x = np.array([1e-13, 1e-9, 1e-4])
     assert fisher(quantum("[[1 - x, 0], [0, x]]"), (0, 1), x) == pytest.approx(
@@ -192,9 +215,17 @@ def test_a_steep_stretch_of_a_density_is_not_lost_between_the_nodes_of_its_table
     model = density(
         lambda y, x: gauss(y - x - np.tanh((x - 0.3137) / 1e-5) / 100), LINE
     )
-    x = 0.3137 + np.array([-0.1, -2e-5, 0, 1e-4])
+    x = np.append(np.linspace(0, 1, 1000), 0.3137 + np.array([-2e-5, 0, 1e-4]))
     exact = (1 + 1e3 * (1 - np.tanh((x - 0.3137) / 1e-5) ** 2)) ** 2
     assert fisher(model, (0, 1), x) == pytest.approx(exact, rel=1e-8)
+
+
+@pytest.mark.parametrize("place", [0.25, 0.5])
+def test_a_ramp_on_the_border_of_two_boxes_of_the_table_keeps_its_slope(place):
+    mean = f"x + clip((x - {place}) / 1e-8, 0, 1)"
+    model = density(f"exp(-(data - ({mean}))^2 / 2) / sqrt(2*pi)", LINE)
+    x = np.append(np.linspace(0, 1, 1000), place + 5e-9)
+    assert fisher(model, (0, 1), x)[-1] == pytest.approx(1e16, rel=1e-6)
 
 
 def test_a_sinc_squared_tail_errs_above_its_closed_form():
@@ -342,6 +373,16 @@ def test_a_moving_edge_or_a_jump_is_not_regular(model):
     problem = fp.Problem(fp.interval(1, 2), model=model)
     with pytest.raises(fp.InputError, match=r"not regular.*weiss_weinstein"):
         problem.require_regular()
+
+
+@pytest.mark.parametrize("method", [fp.minimax, lambda p: fp.bounds.overlap(p, 1)])
+def test_the_remedies_for_a_jump_in_the_plane_work(method):
+    """Oracle: the middle of the square has a risk of at most 1/4."""
+    model = normal("[x + (x > 0.4), y]", 3)
+    problem = fp.Problem(fp.box((0, 1), (0, 1)), model=model, target="x")
+    with pytest.raises(fp.InputError, match=r"fp.minimax.*fp.bounds.overlap\. "):
+        problem.require_regular()
+    assert 0.05 < method(problem).bound < 0.25
 
 
 def test_information_that_rounding_hides_gives_no_bound():

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import femprior as fp
 from femprior.models import density, normal
@@ -19,6 +20,42 @@ def test_direct_imaging_reaches_its_computed_energy_from_above(n, energy):
         fp.interval(0, 4), model=density(TWO_SOURCES, (-np.inf, np.inf)), n=n
     )
     assert 1 - 1e-4 <= fp.solve(problem).bound * energy <= 1 + 1e-10
+
+
+def test_student_t_has_the_bound_of_its_constant_information():
+    """Oracle: F = (ν + 1)/(ν + 3), and the cosine-squared prior."""
+    model = density(lambda y, x: stats.t.pdf(y, 3, x), (-np.inf, np.inf))
+    bound = fp.solve(fp.Problem(fp.interval(-5, 5), model=model, n=20)).bound
+    assert 1 - 1e-4 < bound * (20 * 2 / 3 + (np.pi / 5) ** 2) < 1 + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("mean", "ends"), [("tanh(x)", (-20, 20)), ("clip(x, -1, 1)", (-2, 2.3))]
+)
+def test_a_density_that_saturates_has_the_bound_of_the_normal_model(mean, ends):
+    bell = density(f"exp(-(data - {mean})^2/2)/sqrt(2*pi)", (-np.inf, np.inf))
+    found, known = (
+        fp.solve(fp.Problem(fp.interval(*ends), model=model)).bound
+        for model in (bell, normal(mean))
+    )
+    assert found == pytest.approx(known, rel=1e-4)
+
+
+def test_an_overflow_is_named_with_a_remedy_that_gives_the_rician_information():
+    def rician(factors):
+        model = density(f"data * {factors}", (0, np.inf))
+        return fp.Problem(fp.interval(0, 30), model=model)
+
+    with pytest.raises(fp.InputError, match=r"overflows.*i0e"):
+        rician("exp(-(data^2 + x^2)/2) * i0(data*x)")
+    scaled = rician("exp(-(data - x)^2/2) * i0e(data*x)")
+    assert scaled.fisher(1) == pytest.approx(0.5214469207, rel=1e-9)
+
+
+def test_an_eigenvalue_that_is_lost_to_rounding_is_refused():
+    model = fp.models.quantum("diag(cos(x)^2, 1 - cos(x)^2)")
+    with pytest.raises(fp.InputError, match="rounding hides"):
+        fp.solve(fp.Problem(fp.interval(0, 2e-8), model=model, n=1e17))
 
 
 def test_a_nuisance_without_information_leaves_the_closed_form_and_no_warning():
@@ -47,11 +84,11 @@ def test_solve_refuses_the_shifted_exponential_whose_edge_moves():
         fp.solve(fp.Problem(fp.interval(0, 1), model=model, n=100))
 
 
-def test_an_edge_that_moves_in_a_hundredth_of_the_range_is_refused():
+def test_an_edge_that_moves_in_a_tiny_part_of_the_range_is_refused():
     """Oracle: exp(e − y) on y > e is not regular wherever its edge e moves."""
 
     def pdf(y, x):
-        edge = np.clip(x, 0.4, 0.41)
+        edge = np.clip(x, 0.4, 0.4001)
         return np.where(y > edge, np.exp(np.minimum(edge - y, 0)), 0)
 
     with pytest.raises(fp.InputError, match="not regular"):
