@@ -13,7 +13,11 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case
-from femprior.bounds.likelihood.joint import JointRule, PosteriorBlock
+from femprior.bounds.likelihood.joint import (
+    JointRule,
+    PosteriorBlock,
+    PosteriorCovariance,
+)
 from femprior.bounds.likelihood.shifts import Shifts
 from femprior.errors import InputError
 from femprior.fields.values import ShapeError, shape_of, stack
@@ -42,11 +46,6 @@ class RatioTest:
     case: Case
     shifts: Shifts
     joint: bool
-    reads_data = False
-
-    @property
-    def cost(self) -> int:
-        return 1 + len(self.shifts.s)
 
     def cover(self, theta: Array) -> Array:
         """θ, θ ± h, and θ + 2sh and θ − 2(1 − s)h, near which φ²p is largest."""
@@ -100,8 +99,6 @@ class UserTest:
     """The user's φ(data, *θ). It takes flat arrays, and returns one or a list."""
 
     function: Callable[..., Any]
-    reads_data = True
-    cost = 2
 
     def cover(self, theta: Array) -> Array:
         return theta
@@ -141,20 +138,14 @@ class UserTest:
         return values
 
 
-@dataclass(frozen=True, eq=False)
-class Inequality:
+class Inequality(PosteriorCovariance):
     """[4] if `given` is None, [7] and [8] given "data", and [11] given "parameter"."""
 
-    test: RatioTest | UserTest
-    given: str | None
-
-    @property
-    def cost(self) -> int:
-        return self.test.cost
-
-    @property
-    def reads_data(self) -> bool:
-        return self.test.reads_data
+    def __init__(self, test: RatioTest | UserTest, given: str | None) -> None:
+        self.test = test
+        self.given = given
+        self.reads_data = isinstance(test, UserTest)
+        self.cost = 2 if isinstance(test, UserTest) else 1 + len(test.shifts.s)
 
     def cover(self, theta: Array) -> Array:
         return self.test.cover(theta)
@@ -174,10 +165,6 @@ class Inequality:
         if self.given == "parameter":
             return by_point
         return [total.sum(axis=0) for total in by_point]
-
-    def on(self, rule: JointRule) -> Array:
-        """The bound (k, k) that a rule gives."""
-        return self.matrix(self.sums(rule))
 
     def matrix(self, sums: list[Array]) -> Array:
         if self.given == "data":

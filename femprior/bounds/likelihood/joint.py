@@ -5,9 +5,10 @@ holds exactly. So whatever the test function, its bound cannot pass the Bayes ri
 the same rule gives.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,14 @@ from femprior.bounds.likelihood.case import Case, Experiment
 from femprior.bounds.likelihood.nodes import levels, prior_rule
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.models.outcomes import LOG_ZERO, Draws, Outcomes, SumRequest, no_summary
+from femprior.models.outcomes import (
+    LOG_ZERO,
+    REACH,
+    Draws,
+    Outcomes,
+    SumRequest,
+    no_summary,
+)
 from femprior.progress import report
 from femprior.result.answer import Answer
 
@@ -40,6 +48,9 @@ NEGLIGIBLE_LOG = -112
 NO_DATA = Outcomes(
     np.zeros(1), lambda theta: lambda rows: np.zeros((1, theta.shape[1])), no_summary
 )
+
+Nodes = tuple[Array, Array]
+"""Points θ (p, m) and their prior probabilities (m,)."""
 
 
 class PosteriorBlock(NamedTuple):
@@ -103,37 +114,28 @@ class JointRule:
             )
 
 
-class JointFunctional(Protocol):
-    """A matrix (k, k) that follows from sums over the joint distribution."""
-
-    @property
-    def cost(self) -> int:
-        """The work for one pair, relative to that of the Bayes risk."""
-
-    @property
-    def reads_data(self) -> bool:
-        """Whether it needs the data themselves, and not only their likelihood."""
-
-    def cover(self, theta: Array) -> Array:
-        """The points at which it needs the likelihood."""
-
-    def sums(self, rule: JointRule) -> list[Array]:
-        """Arrays that are linear in the distribution, so samples can be averaged."""
-
-    def matrix(self, sums: list[Array]) -> Array:
-        """The matrix, from those sums."""
-
-
 class PosteriorCovariance:
-    """E[eeᵀ] with e = β − E[β|y]. Its trace is the Bayes risk."""
+    """E[eeᵀ] with e = β − E[β|y]. Its trace is the Bayes risk.
+
+    A subclass gives another matrix (k, k) from sums over the joint distribution.
+
+    Attributes
+    ----------
+    cost
+        The work for one pair, relative to that of the Bayes risk.
+    reads_data
+        Whether it needs the data themselves, and not only their likelihood.
+    """
 
     cost = 1
     reads_data = False
 
     def cover(self, theta: Array) -> Array:
+        """The points at which it needs the likelihood."""
         return theta
 
     def sums(self, rule: JointRule) -> list[Array]:
+        """Arrays that are linear in the distribution, so samples can be averaged."""
         terms = [
             np.tensordot(block.marginal, block.error @ block.error.mT, 1)
             for block in rule.blocks()
@@ -143,13 +145,17 @@ class PosteriorCovariance:
     def matrix(self, sums: list[Array]) -> Array:
         return sums[0]
 
+    def on(self, rule: JointRule) -> Array:
+        return self.matrix(self.sums(rule))
+
 
 class RiskMatrix(NamedTuple):
     """A matrix (k, k), with the errors of its trace."""
 
     matrix: Array
     error: float  # of the quadrature
-    standard_error: float | None = None  # if it was sampled
+    standard_error: float | None = None  # if it was sampled, ...
+    samples: int = 0  # ... from so many data sets
 
     def as_value(self, experiment: Experiment) -> Answer:
         """Its trace, as an answer that claims no bound."""
@@ -165,26 +171,38 @@ class RiskMatrix(NamedTuple):
         )
 
 
-def evaluate(case: Case, functional: JointFunctional, *meshes: Mesh) -> RiskMatrix:
+def evaluate(case: Case, functional: PosteriorCovariance, *meshes: Mesh) -> RiskMatrix:
     """By quadrature on the first mesh that affords two levels, or else by sampling."""
-
-    def matrices(mesh: Mesh, second: JointRule) -> Iterator[Array]:
-        for level in levels(mesh):
-            report(f"Summing over the data, level {level + 1}")
-            pairs = MOST_PAIRS / 4 if level > 1 else MOST_PAIRS
-            rule: JointRule | None = second
-            if level != 1:
-                rule = quadrature_rule(case, mesh, functional, level, pairs)
-            if rule is None:
-                return
-            yield functional.matrix(functional.sums(rule))
-
     for mesh in meshes:
-        second = quadrature_rule(case, mesh, functional, 1, MOST_PAIRS)
-        found = second and converged(matrices(mesh, second))
-        if found:
+        nodes = (prior_rule(case, mesh, level) for level in levels(mesh))
+        if found := summed(case, functional, nodes):
             return found
-    return _by_sampling(case, meshes[-1], functional)
+    level = 2 if mesh.dimension > 1 and mesh.size < 100 else int(mesh.size < 2000)
+    rules = (prior_rule(case, mesh, each) for each in (level, abs(level - 1)))
+    return sampled(case, functional, *rules)
+
+
+def summed(
+    experiment: Experiment,
+    functional: PosteriorCovariance,
+    nodes: Iterable[Nodes],
+    tol: float = TOL,
+    pairs: float = MOST_PAIRS,
+) -> RiskMatrix | None:
+    """By ever finer rules in θ and in the data; None unless two are affordable."""
+    rules = (
+        quadrature_rule(experiment, functional, own, level, pairs / 4 ** (level > 1))
+        for level, own in enumerate(nodes)
+    )
+    first = next(rules)
+    if not (first and (second := next(rules))):
+        return None
+    affordable = chain([first, second], takewhile(bool, rules))
+    found = converged(map(functional.on, affordable), tol)  # type: ignore[arg-type]
+    assert found is not None
+    # No likely datum has a score above REACH.
+    rounding = REACH * second.outcomes.rounding * np.trace(found.matrix)
+    return found._replace(error=found.error + rounding)
 
 
 def converged(matrices: Iterator[Array], tol: float = TOL) -> RiskMatrix | None:
@@ -207,34 +225,20 @@ def converged(matrices: Iterator[Array], tol: float = TOL) -> RiskMatrix | None:
 
 
 def quadrature_rule(
-    case: Case, mesh: Mesh, functional: JointFunctional, level: int, pairs: float
+    experiment: Experiment,
+    functional: PosteriorCovariance,
+    nodes: Nodes,
+    level: int,
+    pairs: float,
 ) -> JointRule | None:
-    """The rule of a level, if it has at most so many pairs."""
-    theta, weights = prior_rule(case, mesh, level)
-    if not case.n:
-        return JointRule(case, theta, weights, NO_DATA, drawn=False)
+    """The rule with the data of that level, if it has at most so many pairs."""
+    theta, weights = nodes
+    report(f"Summing over the data, level {level + 1}")
     most = int(min(pairs / functional.cost / len(weights), MOST_OUTCOMES))
     cover = functional.cover(theta)
-    request = SumRequest(cover, case.n, level, most, functional.reads_data)
-    outcomes = case.model.outcomes(request)
-    return outcomes and JointRule(case, theta, weights, outcomes, drawn=False)
-
-
-def sampled_rule(
-    experiment: Experiment,
-    nodes: tuple[Array, Array],
-    functional: JointFunctional,
-    count: int,
-    seed: int,
-) -> JointRule:
-    """The rule with `count` outcomes, simulated from scrambled Sobol' points."""
-    theta, weights = nodes
-    draws = Draws(count, seed)
-    true_points = np.searchsorted(np.cumsum(weights)[:-1], draws.uniform(1)[0])
-    cover = functional.cover(theta)
-    request = SumRequest(cover, experiment.n, whole=functional.reads_data)
-    outcomes = experiment.model.simulate(request, true_points, draws)
-    return JointRule(experiment, theta, weights, outcomes, drawn=True)
+    request = SumRequest(cover, experiment.n, level, most, functional.reads_data)
+    outcomes = experiment.model.outcomes(request) if experiment.n else NO_DATA
+    return outcomes and JointRule(experiment, theta, weights, outcomes, drawn=False)
 
 
 def observed_rule(case: Case, mesh: Mesh, observed: Outcomes, level: int) -> JointRule:
@@ -253,39 +257,40 @@ def log_likelihood(observed: Outcomes) -> Callable[[Array], Array]:
     return lambda theta: observed.likelihood(theta)(np.zeros(1, int))[0]
 
 
-def sample_count(experiment: Experiment, pairs: float) -> int:
-    """The samples that a replicate can afford, if each costs so many pairs."""
-    cost = pairs * (1 + experiment.model.size / 200)
-    affordable = MOST_PAIRS / 2 / REPLICATES / cost
-    return 2 ** int(np.log2(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES)))
-
-
-def _by_sampling(case: Case, mesh: Mesh, functional: JointFunctional) -> RiskMatrix:
+def sampled(
+    experiment: Experiment,
+    functional: PosteriorCovariance,
+    nodes: Nodes,
+    other_nodes: Nodes,
+) -> RiskMatrix:
     """The quasi-Monte Carlo estimate, with the jackknife's standard error.
 
     The error of the rule in θ is part of the standard error. It is found by summing the
-    last samples on the rule of a neighbouring level.
+    last samples on the other nodes.
     """
-    level = 1 if mesh.size < 2000 else 0
-    if mesh.dimension > 1 and mesh.size < 100:
-        level = 2
-    nodes = prior_rule(case, mesh, level)
-    count = sample_count(case, functional.cost * len(nodes[1]))
+    theta, weights = nodes
+    cost = functional.cost * len(weights) * (1 + experiment.model.size / 200)
+    affordable = MOST_PAIRS / 2 / REPLICATES / cost
+    count = 2 ** int(np.log2(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES)))
+    cover = functional.cover(theta)
+    request = SumRequest(cover, experiment.n, whole=functional.reads_data)
     replicates = []
     for seed in range(REPLICATES):
         report("Sampling the data", done=seed, total=REPLICATES)
-        rule = sampled_rule(case, nodes, functional, count, seed)
+        draws = Draws(count, seed)
+        true_points = np.searchsorted(np.cumsum(weights)[:-1], draws.uniform(1)[0])
+        outcomes = experiment.model.simulate(request, true_points, draws)
+        rule = JointRule(experiment, *nodes, outcomes, drawn=True)
         replicates.append(functional.sums(rule))
 
     def pooled(parts: list[list[Array]]) -> Array:
         return functional.matrix([np.mean(s, axis=0) for s in zip(*parts, strict=True)])
 
-    theta, weights = prior_rule(case, mesh, abs(level - 1))
-    neighbour = functional.sums(replace(rule, theta=theta, weights=weights))
-    error = abs(float(np.trace(pooled([neighbour]) - pooled(replicates[-1:]))))
+    other = functional.on(JointRule(experiment, *other_nodes, outcomes, drawn=True))
+    error = abs(float(np.trace(other - pooled(replicates[-1:]))))
     jackknife = [
         np.trace(pooled(replicates[:i] + replicates[i + 1 :]))
         for i in range(REPLICATES)
     ]
-    deviation = np.std(jackknife) * np.sqrt(REPLICATES - 1)
-    return RiskMatrix(pooled(replicates), error, float(np.hypot(deviation, error)))
+    deviation = float(np.hypot(np.std(jackknife) * np.sqrt(REPLICATES - 1), error))
+    return RiskMatrix(pooled(replicates), error, deviation, count * REPLICATES)

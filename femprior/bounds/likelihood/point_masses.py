@@ -1,28 +1,29 @@
 """The Bayes risk of point masses, in any dimension: summed or simulated."""
 
-from collections.abc import Iterator
+from math import hypot
 
 import numpy as np
 
 from femprior.arrays import EPSILON, Array
 from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Experiment, model_of
-from femprior.bounds.likelihood.games import game
-from femprior.bounds.likelihood.joint import RiskMatrix
+from femprior.bounds.likelihood.joint import PosteriorCovariance, RiskMatrix
+from femprior.bounds.likelihood.personick import personick_risk
 from femprior.certificate.overlap import (
     checked_masses,
     finite_targets,
     overlap_estimate,
 )
 from femprior.distributions import PointMasses
+from femprior.errors import InputError
 from femprior.models.base import in_batches
 from femprior.problem import Problem
-from femprior.progress import report
 from femprior.threads import single_threaded
 
 # Rules for the data are refined until two agree to this, up to so many levels.
 TOL = 1e-11
 LEVELS = 10
+MOST_PAIRS = 3e7  # of an outcome and a point: under a second
 # Rounding, and the confusions that a simulation missed, are weighed on so many points.
 HEAVIEST = 200
 
@@ -49,41 +50,29 @@ def summed_bayes_risk(problem: Problem, masses: PointMasses) -> float | None:
 def summed(experiment: Experiment, points: Array, weights: Array) -> RiskMatrix | None:
     """The mean posterior covariance, if two rules for the data are affordable."""
     beta = finite_targets(experiment.problem, points)
-    rounding = 0.0
-
-    def matrices() -> Iterator[Array]:
-        nonlocal rounding
-        for level in range(LEVELS):
-            found = game(experiment, points, level)
-            if found is None:
-                return
-            rounding = found.rounding
-            yield found.covariance(weights)
-
-    risk = joint.converged(matrices(), TOL)
+    if experiment.model.classical:
+        nodes = [(points, weights)] * LEVELS
+        risk = joint.summed(experiment, PosteriorCovariance(), nodes, TOL, MOST_PAIRS)
+    elif len(beta) > 1:  # their best measurements may be incompatible
+        return None
+    else:
+        try:
+            matrix = personick_risk(experiment, points, weights)
+        except InputError:  # the joint state is too large
+            return None
+        risk = RiskMatrix(matrix, TOL * matrix.item())
     if risk is None:
         return None
-    value = np.trace(risk.matrix)
-    target_rounding = EPSILON * np.linalg.norm(beta, axis=0).max()
-    error = risk.error + rounding * value + 2 * target_rounding * np.sqrt(value)
-    return RiskMatrix(risk.matrix, float(error))
+    rounding = EPSILON * np.linalg.norm(beta, axis=0).max()
+    return risk._replace(error=risk.error + 2 * rounding * np.trace(risk.matrix) ** 0.5)
 
 
 def simulated(experiment: Experiment, points: Array, weights: Array) -> RiskMatrix:
     """The mean posterior covariance of simulated data, with its standard error."""
-    covariance = joint.PosteriorCovariance()
-    pairs = len(weights) * len(experiment.problem.target_names)
-    count = joint.sample_count(experiment, pairs)
-    matrices = []
-    for seed in range(joint.REPLICATES):
-        report("Sampling the data", done=seed, total=joint.REPLICATES)
-        drawn = joint.sampled_rule(
-            experiment, (points, weights), covariance, count, seed
-        )
-        matrices.append(covariance.matrix(covariance.sums(drawn)))
-    spread = np.trace(matrices, axis1=1, axis2=2).std(ddof=1) / np.sqrt(len(matrices))
-    missed = _rare_confusion(experiment, points, weights, count * len(matrices))
-    return RiskMatrix(np.mean(matrices, axis=0), 0.0, float(np.hypot(spread, missed)))
+    nodes = points, weights
+    risk = joint.sampled(experiment, PosteriorCovariance(), nodes, nodes)
+    missed = _rare_confusion(experiment, points, weights, risk.samples)
+    return risk._replace(standard_error=hypot(risk.standard_error or 0, missed))
 
 
 def _rare_confusion(

@@ -8,7 +8,7 @@ from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.cuts import cut_for_shifts
 from femprior.bounds.likelihood.inequalities import Inequality, RatioTest, UserTest
-from femprior.bounds.likelihood.nodes import levels, likelihood_mesh
+from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
 from femprior.bounds.likelihood.overlap_integrals import OverlapIntegrals
 from femprior.bounds.likelihood.search import best_bound
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
@@ -76,8 +76,9 @@ class SummedBound:
             inequality = Inequality(RatioTest(case, shifts, is_joint), self.given)
             mesh = cut_mesh(shifts)
             if self.observed is None:
+                nodes = prior_rule(case, mesh, 0)
                 rule = joint.quadrature_rule(
-                    case, mesh, inequality, 0, 2 * SEARCH_PAIRS
+                    case, inequality, nodes, 0, 2 * SEARCH_PAIRS
                 )
             else:
                 rule = joint.observed_rule(case, mesh, self.observed, 0)

@@ -13,7 +13,6 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Experiment, model_of
-from femprior.bounds.likelihood.games import Game, game
 from femprior.bounds.likelihood.point_masses import summed_bayes_risk
 from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
@@ -22,6 +21,7 @@ from femprior.fem.function import Function
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.threads import single_threaded
+from femprior.worst_case.minimax.games import Game, game
 from femprior.worst_case.minimax.grid import first_grid
 from femprior.worst_case.minimax.interior_point import least_favourable
 from femprior.worst_case.minimax.supremum import DEGREES, Supremum, supremum

@@ -71,15 +71,6 @@ class Classical:
         factor *= np.sqrt(2 / marginal)[:, None]
         return risks, factor.reshape(-1, len(weights))
 
-    def covariance(self, weights: Array) -> Array:
-        """The mean of (δ − β)(δ − β)ᵀ (k, k), whose trace is the Bayes risk."""
-        delta = self.estimator(weights)[0]
-        total = np.zeros((len(delta), len(delta)))
-        for j, weight in enumerate(weights):
-            errors = delta - self.beta[:, [j]]
-            total += weight * (errors * self.likelihood[:, j]) @ errors.T
-        return total
-
     def risk(self, weights: Array, near: Array, tol: float) -> Risk:
         """The estimator's risk, or more. Data left out count with the largest loss.
 
@@ -130,9 +121,6 @@ class Quantum:
         factor = factor.reshape(len(weights), -1)
         # The real and imaginary parts of Hermitian matrices have no cross terms.
         return (np.abs(errors) ** 2).sum(axis=(1, 2)), (factor.real + factor.imag).T
-
-    def covariance(self, weights: Array) -> Array:
-        return np.full((1, 1), weights @ self.reply(weights)[0])
 
     def risk(self, weights: Array, near: Array, tol: float) -> Risk:
         observable = best_observable(self.roots, weights, self.beta)[0]
