@@ -102,7 +102,7 @@ def _draw_line(ax: Axes, space: Space, x: Array, rmse: Array, label: str) -> Axe
     ax.plot(x, rmse, color=BLUE)
     x_axis(ax, space.names[0], *space.box[:, 0])
     scale = scale_of(rmse)
-    low, high = scale.inverse([0, 1])
+    low, high = np.asarray(scale.inverse([0, 1]))
     if isinstance(scale, LogNorm):
         ax.set(yscale="log", ylim=(low / 1.2, high * 1.2), ylabel=brief(label))
     else:

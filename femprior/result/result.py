@@ -1,7 +1,7 @@
 """The answer that comes with its prior."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ from femprior.result import files
 from femprior.result.answer import Answer, Kind
 from femprior.result.skfem_mesh import skfem_mesh
 from femprior.result.summary import summary
+from femprior.result.table import Table
 from femprior.storage.atomic import PathLike
 from femprior.storage.export import export
 
@@ -357,6 +358,9 @@ class Result(Answer):
 
     def _rows(self) -> dict[str, str]:
         return summary(self)
+
+    def _table(self) -> Table:
+        return replace(super()._table(), notes=[self.hint] if self.hint else [])
 
 
 def load(path: PathLike) -> Result:

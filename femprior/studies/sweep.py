@@ -26,7 +26,10 @@ from femprior.worst_case.solve import solve, solve_run
 MOST_VALUES = 100_000
 
 Methods = dict[str, partial[Answer]]
-Outcome = dict[str, Answer] | InputError
+# A problem has its position among the values, and so has what comes of it: the answers
+# by method, or an error.
+Task = tuple[int, Problem]
+Outcome = tuple[int, dict[str, Answer] | InputError]
 
 
 def sweep(
@@ -93,38 +96,39 @@ def sweep(
     given = _listed(n if values is None else values)
     name = _swept_name(make)
 
-    problems: dict[int, Problem] = {}
+    counts: dict[int, float] = {}
     answers: dict[int, dict[str, Answer]] = {}
     failures: dict[int, InputError] = {}
-    for i, value in enumerate(given):
-        try:
-            problem = make(value) if callable(make) else make.replace(n=value)
-            require_problem(problem)
-            problems[i] = problem
-        except Exception as error:
-            failures[i] = _failure("making the problem", error)
+
+    def tasks() -> Iterator[Task]:
+        """Each problem is made only when it is due: `make` may set up a simulator."""
+        for i, value in enumerate(given):
+            try:
+                problem = make(value) if callable(make) else make.replace(n=value)
+                require_problem(problem)
+            except Exception as error:
+                failures[i] = _failure("making the problem", error)
+            else:
+                counts[i] = problem.n
+                yield i, problem
 
     def finished() -> Sweep:
-        done = sorted(answers)
-        counts = [problems[i].n for i in done]
-        return Sweep.of(
-            name, [given[i] for i in done], counts, [answers[i] for i in done]
-        )
+        rows = [(given[i], counts[i], answers[i]) for i in sorted(answers)]
+        return Sweep.of(name, *zip(*rows, strict=True))
 
     progress.report("sweeping", done=0, total=len(given))
     try:
-        for i, outcome in _outcomes(methods, problems, not callable(make), executor):
+        for i, outcome in _outcomes(methods, tasks(), not callable(make), executor):
             if isinstance(outcome, InputError):
                 failures[i] = outcome
             else:
                 answers[i] = outcome
-            progress.report(
-                f"{name} = {label(given[i])}", done=len(answers), total=len(given)
-            )
-        for i, failure in sorted(failures.items()):
-            raise InputError(
-                f"At {name} = {label(given[i])}, {failure}"
-            ) from failure.__cause__
+            place = f"{name} = {label(given[i])}"
+            progress.report(place, done=len(answers), total=len(given))
+        if failures:
+            first = min(failures)
+            message = f"At {name} = {label(given[first])}, {failures[first]}"
+            raise InputError(message) from failures[first].__cause__
     except BaseException as error:
         vars(error)["sweep"] = finished() if answers else None
         if answers:
@@ -170,35 +174,28 @@ def _failure(what: str, error: Exception) -> InputError:
 
 
 def _outcomes(
-    methods: Methods,
-    problems: dict[int, Problem],
-    over_n: bool,
-    executor: Executor | None,
-) -> Iterator[tuple[int, Outcome]]:
-    """The number of each problem with what came of it, as soon as that is known.
+    methods: Methods, tasks: Iterator[Task], over_n: bool, executor: Executor | None
+) -> Iterator[Outcome]:
+    """What comes of each task, as soon as that is known.
 
     A sweep over n goes in ascending runs, in which only the first `solve` starts from
     nothing. Runs of about √count keep many workers busy and repeat little work.
     """
-    order = list(problems)
-    length = 1
-    if over_n and order:
-        order.sort(key=lambda i: problems[i].n)
-        length = len(order) if executor is None else ceil(sqrt(len(order)))
-    ordered = [problems[i] for i in order]
-    runs = [ordered[k : k + length] for k in range(0, len(order), length)]
+    runs: Iterable[list[Task]] = ([task] for task in tasks)
+    if over_n and (ordered := sorted(tasks, key=lambda task: task[1].n)):
+        length = len(ordered) if executor is None else ceil(sqrt(len(ordered)))
+        runs = [ordered[k : k + length] for k in range(0, len(ordered), length)]
     collect = iter if executor is None else list
     done = mapped(lambda run: collect(_run(methods, run)), runs, executor)
-    return zip(order, chain.from_iterable(done), strict=True)
+    return chain.from_iterable(done)
 
 
-def _run(methods: Methods, problems: list[Problem]) -> Iterator[Outcome]:
-    """For each problem of a run, the answers by method, or the error that ended it."""
+def _run(methods: Methods, run: list[Task]) -> Iterator[Outcome]:
     columns: dict[str, Iterator[Answer]] = {}
-    for k in range(len(problems)):
-        columns = columns or {
-            key: _column(methods[key], problems[k:]) for key in methods
-        }
+    for k, (position, _) in enumerate(run):
+        if not columns:
+            problems = [problem for _, problem in run[k:]]
+            columns = {name: _column(methods[name], problems) for name in methods}
         answers = {}
         try:
             for name, column in columns.items():
@@ -207,9 +204,9 @@ def _run(methods: Methods, problems: list[Problem]) -> Iterator[Outcome]:
                     answers[name] = checked_answer(next(column))
         except Exception as error:
             columns = {}  # the next problem starts afresh
-            yield _failure(name or "the method", error)
+            yield position, _failure(name or "the method", error)
         else:
-            yield answers
+            yield position, answers
 
 
 def _column(method: partial[Answer], problems: list[Problem]) -> Iterator[Answer]:

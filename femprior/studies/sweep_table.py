@@ -71,7 +71,7 @@ class Sweep(Tabular):
 
     @classmethod
     def of(
-        cls, name: str, values: list[Any], n: list[float], rows: list[dict[str, Answer]]
+        cls, name: str, values: tuple, n: tuple, rows: tuple[dict[str, Answer], ...]
     ) -> "Sweep":
         numeric = all(isinstance(value, Real) for value in values)
         array = np.array(values) if numeric else np.fromiter(values, object)

@@ -144,3 +144,14 @@ def test_sample_size_and_sweep_take_a_bound_for_a_prior():
     assert 99 < fp.sample_size(problem, rmse=0.1, method=method) <= 100
     sweep = fp.sweep(problem, n=[100, 1e4], method=method)
     assert sweep.rate == pytest.approx(-1, abs=1e-3)
+
+
+def test_each_design_is_solved_before_the_next_one_changes_the_simulator():
+    simulator = {}
+
+    def make(gain):
+        simulator["gain"] = gain
+        return fp.Problem(LINE, lambda x: simulator["gain"] + 0 * x)
+
+    expected = 1 / (np.array([1, 50]) + np.pi**2)
+    assert fp.sweep(make, [1, 50]).bound == pytest.approx(expected, rel=1e-4)
