@@ -6,6 +6,7 @@ Knutsson and Westin, "Normalized and differential convolution".
 """
 
 from collections.abc import Callable
+from math import prod
 
 import numpy as np
 
@@ -44,8 +45,9 @@ def smoothed(
     step = (high - low) / side
     boxes = ((theta - low) / step).astype(int).clip(0, side - 1)
     rows = np.vstack([weights, weights * values.reshape(-1, len(weights))])
-    grids = np.zeros((len(rows), *[side] * len(theta)))
-    np.add.at(grids, (slice(None), *boxes), rows)
+    shape = (side,) * len(theta)
+    places = np.ravel_multi_index(boxes, shape)
+    grids = [np.bincount(places, row, prod(shape)).reshape(shape) for row in rows]
 
     widths = np.maximum(width / step[:, 0], LEAST_WIDTH)
     modes = np.where(domain.periodic, "wrap", "constant").tolist()

@@ -289,8 +289,7 @@ def test_units_and_offsets_only_scale_the_default_bound(unit, offset):
 def test_equally_hard_corners_are_all_reported(domain, fisher, n, hardest):
     """Oracle: the symmetry of F."""
     result = fp.solve(fp.Problem(domain, fisher, n=n))
-    line = next(line for line in str(result).splitlines() if "peaks at" in line)
-    numbers = np.array(re.findall(r"=(\S+?)(?:,| |$)", line), float)
+    numbers = np.array(re.findall(r"[xy]=([-.\d]+)", str(result)), float)
     places = numbers.reshape(-1, domain.dimension).round(1)
     assert sorted(places.tolist()) == hardest
 

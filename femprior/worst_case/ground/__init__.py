@@ -4,7 +4,7 @@ eigenproblem    The method on one mesh: assemble, find the lowest eigenpair, cer
 hamiltonian     The operator's coefficients, from the problem.
 kernel          The fast assembly of `femprior/weak_form.py`.
 indicators      The a posteriori error estimate of each cell.
-step            One step of the adaptive loop, with its check for competing wells.
+step            One step of the adaptive loop: when to certify, and competing wells.
 adaptive        The first mesh, and the adaptive loop.
 outcome         The last step, as a `Result`.
 multiplier      The best prior where N varies.

@@ -140,7 +140,7 @@ def _finite_fisher(problem: Problem, samples: Samples) -> Array:
     # A strict evaluation reports the fault to the user, or else steps aside from a
     # removable singularity such as that of sin(x)/x.
     F = samples.finite(samples.shaped(F)).reshape(F.shape).copy()
-    bad = ~np.isfinite(F).reshape(-1, F.shape[-1]).all(axis=0)
+    bad = ~np.isfinite(F).reshape(-1, samples.roots.size).all(axis=0)
     if bad.any():
         F[..., bad] = problem.information(samples.points[:, bad], samples.roots[bad])
     return F

@@ -128,7 +128,8 @@ class ErrorEstimator:
             errors[integrals.jumps] += estimate.errors[integrals.jumps]
             centre = quadrature(mesh.dimension, 1)
             for samples in batches(mesh, centre, integrals.pieces):
-                np.minimum.at(lows, samples.cells, self.discrete.potential(samples)[0])
+                cells = np.asarray(samples.cells)
+                np.minimum.at(lows, cells, self.discrete.potential(samples)[0])
         errors += self._hidden_well_depth(lows)
         errors += self._steep_rise_error(lows)
         return estimate + Estimate(errors, np.ones(len(errors)))
