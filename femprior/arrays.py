@@ -3,7 +3,6 @@
 Points run along the last axis everywhere: m points of Θ have shape (p, m).
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,6 @@ TINY = np.finfo(float).tiny  # added to a divisor that may be 0
 # A user's sum, trace, sign or symmetry may be off by this much. It is the rounding of
 # single precision, or of seven digits.
 INPUT_ROUNDING = 5e-7
-
-# The rows and columns of a square matrix's upper triangle. Do not write to them.
-upper_triangle = cache(np.triu_indices)
 
 
 def all_finite(values: Array) -> Array:

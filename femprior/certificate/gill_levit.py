@@ -9,7 +9,6 @@ bound"; Tsang, "Physics-inspired forms of the Bayesian Cramér-Rao bound", eqs. 
 these were found does not matter.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +20,6 @@ from femprior.certificate.integrands import Integrands, Sums
 from femprior.certificate.poles import flux_at_poles
 from femprior.certificate.proof import Proof
 from femprior.certificate.quadrature import Integrals, integrate
-from femprior.fem.samples import Samples
 from femprior.problem import Problem
 
 ROUNDING = 2e-13  # the relative rounding of the basis functions and the sums
@@ -83,8 +81,6 @@ def gill_levit_bound(
     tol: float,
     *,
     matrix: bool = False,
-    root: Callable[[Samples], Array] | None = None,
-    observer: Callable[[Samples, Array, Array], None] | None = None,
 ) -> Certificate:
     """The bound of a proof on the problem's own parameters.
 
@@ -97,14 +93,9 @@ def gill_levit_bound(
         taken off.
     matrix
         Whether to integrate every pair of fields, for the error matrix.
-    root
-        The values of ψ, for a prior that is no polynomial on the cells.
-    observer
-        It is shown M and ψ at the samples of each whole cell, and has no say in the
-        result.
     """
     problem.require_regular()
-    integrands = Integrands(problem, proof, matrix, root, observer)
+    integrands = Integrands(problem, proof, matrix)
     allowance = partial(integrands.allowance, tol=tol)
     integrals = integrate(
         proof.psi.mesh,

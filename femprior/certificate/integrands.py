@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.certificate.proof import LagrangeField, Proof
 from femprior.certificate.rules import Term
 from femprior.errors import InputError
@@ -15,7 +15,6 @@ from femprior.fem.element import lagrange
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
 
-TINY = np.finfo(float).tiny
 # An N this far below its integrand is only asked for an absolute accuracy.
 CANCELLED = 1e-4
 # Cells across Θ: from here on, F is nearly linear in each and a lower degree will do.
@@ -46,19 +45,10 @@ class Sums(NamedTuple):
 class Integrands:
     """The terms of the quadrature, in the order: the mass, the gross gain, N, M, P."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        proof: Proof,
-        matrix: bool,
-        root: Callable[[Samples], Array] | None = None,
-        observer: Callable[[Samples, Array, Array], None] | None = None,
-    ) -> None:
+    def __init__(self, problem: Problem, proof: Proof, matrix: bool) -> None:
         self.problem = problem
         self.proof = proof
         self.matrix = matrix
-        self.root = root
-        self.observer = observer
         self.mesh = mesh = proof.psi.mesh
         counts = len(problem.target_names), len(proof.field.values)
         self.shape = counts if matrix else (1, 1)
@@ -71,25 +61,23 @@ class Integrands:
         has_data = bool(problem.domain.data)
         self.knows_roots = has_data and mesh.scale is problem.domain.mesh.scale
 
-    def fields(self, samples: Samples) -> tuple[Array, Array, Array]:
-        """ψ, Dψ and V."""
-        return self.proof.at(samples, None if self.root is None else self.root(samples))
-
     def __call__(self, samples: Samples) -> list[Term]:
         if self._is_polynomial and samples.pieces is None and len(samples.volume) == 1:
             return self._polynomial_terms(samples)
-        psi, derivative, vectors = self.fields(samples)
+        psi, derivative, vectors = self.proof.at(samples)
         prior = psi * psi
-        mass = Term(prior)
         gains = self._gains(samples, psi, derivative, vectors)
         energies = self._potential(samples, psi, vectors)
         energies += map(Term, self._products(derivative, derivative))
-        if self.root is not None:
-            # A prior that is no polynomial may jump, so it is checked like F.
-            mass = Term(np.ones_like(prior), prior)
+        if self.proof.floor is not None:
+            # A zero of ψ makes spikes, so the prior is checked as a coefficient is.
             divisor = np.where(prior > TINY**0.5, prior, 1)
-            energies = [_divided(term, divisor) for term in energies]
-        return [mass, *gains, *energies]
+            energies = [
+                Term(density * divisor, (1 if factor is None else factor) / divisor)
+                for density, factor in energies
+            ]
+            return [Term(np.ones_like(prior), prior), *gains, *energies]
+        return [Term(prior), *gains, *energies]
 
     @cached_property
     def _is_polynomial(self) -> bool:
@@ -180,8 +168,6 @@ class Integrands:
         information = self._information(samples)
         if isinstance(self.proof.field, LagrangeField):
             along = self._along(information, self.proof.field.at(samples))
-            if self.observer is not None and samples.pieces is None:
-                self.observer(samples, along[0], psi)
             return [Term(psi * psi, each) for each in along]
         if information.ndim == 2:
             squares = self._products(vectors, vectors)
@@ -194,9 +180,8 @@ class Integrands:
         """v_aᵀ F v_b (q, c) for each pair of fields."""
         with np.errstate(over="ignore", invalid="ignore"):
             if information.ndim == 2:
-                along = [
-                    each.sum(axis=0) * information for each in self._products(v, v)
-                ]
+                squares = self._products(v, v)
+                along = [each.sum(axis=0) * information for each in squares]
             else:
                 applied = np.einsum("ab...,kb...->ka...", information, v)
                 along = [each.sum(axis=0) for each in self._products(v, applied)]
@@ -231,13 +216,3 @@ class Integrands:
         inside = 0.9 * lagrange(mesh.dimension, 1).nodes.mean(axis=1, keepdims=True)
         centre = self.problem.target_values(mesh.at(inside, cell)[:, 0])
         return np.nan_to_num(centre, posinf=0, neginf=0)[..., None]
-
-
-def _divided(term: Term, divisor: Array | None) -> Term:
-    """The same integrand, with 1/divisor moved into its coefficient."""
-    if divisor is None:
-        return term
-    return Term(
-        term.density * divisor,
-        (1 if term.coefficient is None else term.coefficient) / divisor,
-    )

@@ -82,21 +82,20 @@ class FluxField:
 class Proof:
     """ψ, which need not be normalised, and the fields on its mesh.
 
-    With a `path`, they are functions of its parameter s.
+    With a `path`, they are functions of its parameter s. With a `floor` (cells,), the
+    prior's root is max(|ψ|, floor).
     """
 
     psi: Function
     field: LagrangeField | FluxField
     path: Paths | None = None
+    floor: Array | None = None
 
-    def at(
-        self, samples: Samples, root: Array | None = None
-    ) -> tuple[Array, Array, Array]:
-        """ψ (q, c), Dψ (k, q, c) and V (k, p, q, c).
-
-        For fluxes, `root` may give the values of ψ.
-        """
-        psi = samples.value(self.psi.order, self.psi.values.T) if root is None else root
+    def at(self, samples: Samples) -> tuple[Array, Array, Array]:
+        """ψ (q, c), Dψ (k, q, c) and V (k, p, q, c)."""
+        psi = samples.value(self.psi.order, self.psi.values.T)
+        if self.floor is not None:
+            psi = np.maximum(np.abs(psi), self.floor[samples.cells])
         if isinstance(self.field, LagrangeField):
             v, derivative = self.field(samples, self.psi)
             return psi, derivative, psi * v

@@ -3,7 +3,6 @@
 The solvers' proofs are admissible by construction. Here that is checked.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +19,6 @@ from femprior.errors import InputError
 from femprior.fem.element import quadrature
 from femprior.fem.flux import Flux
 from femprior.fem.function import Function
-from femprior.fem.samples import Samples
 from femprior.problem import Problem
 
 TOL = {1: 1e-9, 2: 1e-7, 3: 1e-5}  # of the quadrature, by dimension
@@ -56,7 +54,7 @@ def rechecked_bound(problem: Problem, proof: Proof) -> float:
             raise InputError(f"{fault} {DAMAGED}")
         proof = replace(proof, field=field)
 
-    found = gill_levit_bound(own, proof, TOL[mesh.dimension], root=_floored(proof))
+    found = gill_levit_bound(own, _floored(proof), TOL[mesh.dimension])
     if found.pole is not None:
         raise InputError(
             f"The Fisher information has a pole at {place(found.pole)}, which the "
@@ -111,19 +109,12 @@ def _on_support(proof: Proof) -> Proof:
     return Proof(Function(psi.mesh.part(cells), psi.order, psi.values[cells]), field)
 
 
-def _floored(proof: Proof) -> Callable[[Samples], Array] | None:
-    """|ψ| with a floor, if the flux must be divided by it.
+def _floored(proof: Proof) -> Proof:
+    """The proof with a floor under |ψ|, if the flux must be divided by it.
 
     Any prior will do for a flux. A zero would make <P> diverge, unseen by the samples.
     """
-    psi = proof.psi
     if not isinstance(proof.field, FluxField) or proof.field.weighted:
-        return None
+        return proof
     passes = proof.field.values.any(axis=(0, 1, 2))
-    floor = FLOOR * np.abs(psi.values).max(axis=1) * passes
-
-    def root(samples: Samples) -> Array:
-        values = samples.value(psi.order, psi.values.T)
-        return np.maximum(np.abs(values), floor[samples.cells])
-
-    return root
+    return replace(proof, floor=FLOOR * np.abs(proof.psi.values).max(axis=1) * passes)
