@@ -72,15 +72,9 @@ def dense(energy: Form, mass: Form) -> Eigenpair:
     It solves M x = E⁻¹ H x, whose largest eigenvalue is accurate on any graded mesh.
     """
     last = energy.space.size - 1
-    try:
-        inverse, x = eigh(
-            mass.dense(),
-            energy.dense(),
-            subset_by_index=(last, last),
-            check_finite=False,
-        )
-    except np.linalg.LinAlgError as error:
-        raise Indefinite from error
+    inverse, x = eigh(
+        mass.dense(), energy.dense(), subset_by_index=(last, last), check_finite=False
+    )
     if not (len(inverse) and inverse[0] > 0):
         raise Indefinite
     return Eigenpair(x[:, 0] / np.sqrt(inverse[0]), 1 / inverse[0], "dense")
@@ -103,11 +97,7 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
             residual = max(tol, LEAST_RESIDUAL)
             above, x, error = _lanczos(factor, mass, x, residual, RESTARTS)
             return Eigenpair(x, shift + above, "arpack", True, unshifted, error=error)
-        try:
-            above, x, error = _lanczos(factor, mass, x, SHIFT_TOL, RESTARTS**2)
-        except ArpackError as failure:
-            # Only an operator that rounding has spoilt misses so loose a tolerance.
-            raise Indefinite from failure
+        above, x, error = _lanczos(factor, mass, x, SHIFT_TOL, RESTARTS**2)
         value = shift + above
         # The new shift keeps this share of the old one's distance from the estimate.
         margin = 3 * SHIFT_TOL

@@ -9,6 +9,7 @@ from femprior.numerics.matrices import (
     Indefinite,
     MatVec,
     dense_cholesky,
+    expecting_definite,
     summed,
     summed_densely,
     superlu,
@@ -64,15 +65,13 @@ class Factor:
                 return own
             return own - coupling[cells].swapaxes(1, 2) @ self.extension[cells]
 
-        try:
+        with expecting_definite():
             if check:
                 np.linalg.cholesky(interior)
             self.interior_inverse = np.linalg.inv(interior)
             self.extension = self.interior_inverse @ coupling
             if self.skeleton_size:
                 self.solve_skeleton = self._skeleton_solver(space.mesh, schur, check)
-        except (np.linalg.LinAlgError, RuntimeError) as error:
-            raise Indefinite from error
 
     def _skeleton_solver(self, mesh: Mesh, schur: BlockSource, check: bool) -> MatVec:
         unknowns = self.unknowns

@@ -11,6 +11,7 @@ from femprior.fem.eigen import ABSENT, DENSE_SIZE, Eigenpair, arpack, dense
 from femprior.fem.form import Form
 from femprior.fem.space import Space
 from femprior.numerics.lobpcg import Accuracy, lobpcg
+from femprior.numerics.matrices import expecting_definite
 
 # By dimension: the unknowns on the skeleton from which multigrid is quicker than a
 # factorisation, and the most that can be factored.
@@ -36,6 +37,7 @@ RESIDUAL_FACTOR = 10
 HISTORY = 4
 
 
+@expecting_definite()
 def ground_state(
     energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
 ) -> Eigenpair:
@@ -58,6 +60,11 @@ def ground_state(
     -------
     Eigenpair
         The vector's entry of largest magnitude is positive.
+
+    Raises
+    ------
+    Indefinite
+        If rounding has spoilt the matrices.
     """
     space = energy.space
     state = None
@@ -70,6 +77,7 @@ def ground_state(
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
 
 
+@expecting_definite()
 def continued(
     energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: Eigenpair
 ) -> Eigenpair | None:

@@ -4,7 +4,8 @@ In a list of each block's unknowns, the number `size` marks one that is held at 
 Its row and column are left out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,18 @@ MatVec = Callable[[Array], Array]
 
 class Indefinite(ArithmeticError):
     """The matrix is not positive definite."""
+
+
+@contextmanager
+def expecting_definite() -> Iterator[None]:
+    """Raise `Indefinite` for any failure of LAPACK, SuperLU or ARPACK in this block.
+
+    On a positive definite matrix they do not fail. The last two raise RuntimeErrors.
+    """
+    try:
+        yield
+    except (np.linalg.LinAlgError, RuntimeError) as error:
+        raise Indefinite from error
 
 
 def summed_densely(blocks: Array, unknowns: Array, size: int) -> Array:

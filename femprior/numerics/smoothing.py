@@ -6,6 +6,7 @@ Knutsson and Westin, "Normalized and differential convolution".
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -59,14 +60,17 @@ def smoothed(
             for grid in grids
         ]
     )
-    means = sums[1:] / sums[0]
+    means = (sums[1:] / sums[0]).reshape(*values.shape[:-1], *shape)
+    return partial(_spline, means, low + step / 2, step)
 
-    def spline(theta: Array) -> Array:
-        index = (theta - low) / step - 0.5
-        entries = [
-            ndimage.map_coordinates(mean, index, prefilter=False, mode="nearest")
-            for mean in means
-        ]
-        return np.reshape(entries, (*values.shape[:-1], -1))
 
-    return spline
+def _spline(coefficients: Array, first: Array, step: Array, theta: Array) -> Array:
+    """The cubic B-spline with its coefficients at the points first + i · step."""
+    from scipy.ndimage import map_coordinates
+
+    index = (theta - first) / step
+    grids = coefficients.reshape(-1, *coefficients.shape[-len(theta) :])
+    values = [
+        map_coordinates(grid, index, prefilter=False, mode="nearest") for grid in grids
+    ]
+    return np.reshape(values, (*coefficients.shape[: -len(theta)], -1))

@@ -19,7 +19,7 @@ from femprior.fem.samples import Samples, batches
 from femprior.fem.space import Space
 from femprior.problem import Problem
 from femprior.result.skfem_mesh import skfem_mesh
-from femprior.worst_case.ground.adaptive import require_fit
+from femprior.worst_case.ground.adaptive import refusing_rounding, require_fit
 from femprior.worst_case.ground.hamiltonian import hamiltonian_of
 from femprior.worst_case.ground.kernel import CellMatrices, DiscreteHamiltonian
 from femprior.worst_case.ground.spectrum import lowest_eigenvalues
@@ -95,7 +95,8 @@ class Matrices:
             )
         # The kernel shifts H before it sums, so that a large n cancels no digits.
         cells = CellMatrices(self._discrete)
-        return cells.shift + lowest_eigenvalues(cells.energy, cells.mass, int(k))
+        with refusing_rounding():
+            return cells.shift + lowest_eigenvalues(cells.energy, cells.mass, int(k))
 
 
 def assemble(problem: Problem, *, order: int = 2) -> Matrices:

@@ -9,6 +9,7 @@ import pytest
 import skfem
 from known_states import assert_meets, rough_cube, spectral_energy
 from scipy import sparse
+from scipy.sparse.linalg import ArpackError
 from threadpoolctl import threadpool_limits
 
 import femprior as fp
@@ -256,3 +257,19 @@ def test_problems_past_the_limits_are_refused_with_a_remedy():
         fp.solve(fp.Problem(fp.box(*[(0, 1)] * 4), 1))
     with pytest.raises(fp.InputError, match="Problem"):
         fp.solve(fp.interval(0, 1))
+
+
+def test_a_failure_of_arpack_is_no_traceback(monkeypatch):
+    def failing(*arguments, **options):
+        raise ArpackError(-9999)
+
+    monkeypatch.setattr("femprior.fem.eigen.eigsh", failing)
+    monkeypatch.setattr("femprior.worst_case.ground.spectrum.eigsh", failing)
+    problem = fp.Problem(rough_cube(2, 8), 1)
+    for call in (
+        lambda: fp.solve(problem),
+        lambda: list(solve_run(problem, [1, 2])),
+        lambda: fp.assemble(problem).eigenvalues(),
+    ):
+        with pytest.raises(fp.InputError, match="floating point"):
+            call()

@@ -1,5 +1,7 @@
 """The default field where F jumps, or is awkward to evaluate on a line of the mesh."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import special
@@ -37,6 +39,7 @@ def test_the_harder_side_of_a_jump_keeps_its_own_field():
     fisher = "[[where(x > 0.2, 10, 1), 0], [0, where(x > 0.2, 1, 20)]]"
     result = fp.solve(fp.Problem(fp.box((-1, 1), (-1, 1)), fisher, n=1e5), tol=1e-3)
     assert 0.995 < result.bound / (1.1 / 1e5) < 1
+    assert pickle.loads(pickle.dumps(result)).bound == result.bound
 
 
 def test_a_removable_singularity_along_the_diagonal_changes_nothing():

@@ -1,5 +1,7 @@
 """The ground state on the given mesh of Θ, or on one that is adapted to a tolerance."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -53,18 +55,25 @@ def ground_state(
     """
     hamiltonian = hamiltonian_of(problem)
     solve = partial(solve_adaptively, settings)
-    try:
+    with refusing_rounding():
         if best_prior or hamiltonian.direction.capped:
             last = best_multiplier(hamiltonian, solve, settings.tol)
         else:
             last = solve(hamiltonian, settings.tol)
+    return as_result(hamiltonian, last, settings.tol, settings.adapt)
+
+
+@contextmanager
+def refusing_rounding() -> Iterator[None]:
+    """Turn the failure of a factorisation or an eigensolver into advice."""
+    try:
+        yield
     except Indefinite:
         raise InputError(
             "The direction, which by default follows the target's gradient, varies "
             "over more decades than floating point can hold. Shrink the domain to "
             "where the target changes, or give a direction."
         ) from None
-    return as_result(hamiltonian, last, settings.tol, settings.adapt)
 
 
 def solve_adaptively(

@@ -8,7 +8,12 @@ from femprior.fem.hp import MAX_ORDER, HpDiscretisation
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
-from femprior.worst_case.ground.adaptive import Settings, ground_state, solve_adaptively
+from femprior.worst_case.ground.adaptive import (
+    Settings,
+    ground_state,
+    refusing_rounding,
+    solve_adaptively,
+)
 from femprior.worst_case.ground.eigenproblem import WarmStart
 from femprior.worst_case.ground.hamiltonian import (
     FisherCache,
@@ -58,6 +63,7 @@ class _Continuation:
         self.max_entries = 0
 
     @single_threaded
+    @refusing_rounding()
     def solve(self, hamiltonian: Hamiltonian) -> AdaptiveStep:
         settings = self.settings
         tol = settings.tol

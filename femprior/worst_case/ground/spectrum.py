@@ -8,11 +8,13 @@ from femprior.arrays import Array
 from femprior.fem.eigen import DENSE_SIZE
 from femprior.fem.factor import Factor
 from femprior.fem.form import Form
+from femprior.numerics.matrices import expecting_definite
 
 TOL = 1e-11  # ARPACK's relative residual; closer eigenvalues count as equal
 SPARE_VECTORS = 30  # beyond the usual 2k, they make Lanczos quick on a crowded spectrum
 
 
+@expecting_definite()
 def lowest_eigenvalues(energy: Form, mass: Form, count: int) -> Array:
     """The `count` lowest eigenvalues of a positive definite pencil, in ascending order.
 

@@ -8,6 +8,7 @@ from femprior.arrays import Array
 from femprior.certificate.gill_levit import Certificate
 from femprior.certificate.quadrature import Integrals
 from femprior.domains.mesh import Mesh
+from femprior.fem.adapt import ADAPTIVE_ENTRIES
 from femprior.fem.eigen import ABSENT, OCCUPIED
 from femprior.fem.estimate import Estimate
 from femprior.fem.hp import HpDiscretisation
@@ -27,6 +28,9 @@ from femprior.worst_case.ground.hamiltonian import Hamiltonian
 ENERGY_RESOLUTION = 1e-11
 # F is rough if its own oscillation accounts for this share of the error.
 ROUGH = 0.03
+# A step with so many matrix entries takes seconds, and so leaves a bound behind in
+# case the user interrupts the next.
+SLOW_ENTRIES = ADAPTIVE_ENTRIES // 10
 # How often a mesh is assembled, each time on the pieces that the certificate needed.
 MAX_ASSEMBLIES = 3
 # So many competing wells are solved at most, lowest first.
@@ -98,7 +102,7 @@ def adaptive_step(
 
     error = state.estimate.errors.sum()
     rough = state.estimator.oscillation.sum() > ROUGH * error
-    if not (final or error <= allowed or rough):
+    if not (final or error <= allowed or rough or hp.entries > SLOW_ENTRIES):
         estimate = _all_errors(state, hp)
         error = estimate.errors.sum() / energy
         return AdaptiveStep(hp, state, estimate / allowed, error)
