@@ -46,8 +46,7 @@ class Explicit(BoundModel):
     def with_slopes(self, theta: Array) -> tuple[Array, Array]:
         """The signature (e, m) and its slopes (p, e, m)."""
         values = smooth = self.signature(theta)
-        # A formula that loses digits to cancellation loses more in its derivative.
-        if self.subject.exact and not self.resolution.noise.any():
+        if self._has_exact_slopes:
             slopes = self.exact_slopes(theta)
             # At the tip of a cone they are not finite, and differences take one side.
             known = all_finite(slopes)[None]
@@ -64,6 +63,12 @@ class Explicit(BoundModel):
             slopes = slopes.copy()
             slopes[..., rest] = np.where(kept, slopes[..., rest], found)
         return smooth, slopes
+
+    @cached_property
+    def _has_exact_slopes(self) -> bool:
+        """A formula that loses digits to cancellation loses more in its derivative."""
+        noise = self.per_entry(self.resolution.noise)
+        return self.subject.exact and bool((noise <= self._ignored_noise).all())
 
     @cached_property
     def _numerical_slopes(self) -> Gradient:
