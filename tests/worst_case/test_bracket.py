@@ -244,3 +244,23 @@ def test_the_upper_end_holds_on_every_step_of_a_staircase(steps):
     worst = (chances(x) * (estimate - x) ** 2).sum(axis=0).max()
     assert worst <= result.upper < np.inf
     assert result.converged or steps > 2000  # no more steps than that are listed
+
+
+@pytest.mark.parametrize("offset", [1e9, 1e11, 1e12, 1e13, 1e14])
+def test_rounding_inside_the_model_is_taken_off_the_bracket(offset):
+    """Rounding moves the ends, but the model that is meant has the mean x."""
+    model = normal(lambda x: (offset + x) - offset)
+    for half in (0.3, 0.7, 0.9):
+        problem = fp.Problem(fp.interval(-half, half), model=model)
+        ends = PointMasses(np.array([[-half, half]]), np.ones(2))
+        assert summed_bayes_risk(problem, ends) <= two_point_risk(half)
+
+
+@pytest.mark.parametrize("low", [-np.pi, 1])
+def test_the_bracket_of_a_phase_is_that_of_the_disc_wherever_it_is_cut(low):
+    circle = fp.circle(low, low + 2 * np.pi)
+    result = fp.minimax(fp.Problem(circle, model=normal("[cos(x), sin(x)]")))
+    assert result.bound <= 0.6548511969 <= result.upper <= 1.001 * result.bound
+    assert "inside the circle" in result.hint
+    ket = fp.Problem(circle, model=quantum("[1, exp(1j * x)] / sqrt(2)"), n=10)
+    assert fp.minimax(ket).bound == pytest.approx(1 / 11, rel=1e-4)

@@ -6,6 +6,7 @@ from scipy import special
 
 import femprior as fp
 from femprior.models import bernoulli, categorical, density, normal, poisson, quantum
+from femprior.progress import watching
 from femprior.worst_case.minimax.confusion import distant_confusion
 from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import search
@@ -208,3 +209,17 @@ def test_the_look_is_cheap_and_silent_without_a_confusion():
     assert distant_confusion(problem, 1)[1] > 2000
     assert sum(seen) <= 200
     assert fp.solve(normal_mean(UNIT, n=1e4)).hint is None
+
+
+def test_a_simulator_is_called_a_few_hundred_times_and_bounds_are_handed_in():
+    calls = []
+
+    def state(x):
+        calls.append(x)
+        return np.array([[1, 0.8 * np.exp(-1j * x)], [0.8 * np.exp(1j * x), 1]]) / 2
+
+    problem = fp.Problem(UNIT, model=quantum(fp.pointwise(state)), n=99.5)
+    with watching(problem) as best:
+        result = fp.minimax(problem)
+    assert len(calls) <= 500
+    assert 1 / (64 + 4 * np.pi**2) < best.bound == result.bound < 1 / 64

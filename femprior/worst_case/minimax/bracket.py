@@ -26,7 +26,7 @@ from femprior.worst_case.minimax.grid import first_grid
 from femprior.worst_case.minimax.interior_point import least_favourable
 from femprior.worst_case.minimax.supremum import DEGREES, Supremum, supremum
 
-# Work is counted in multiplications. The most for a bracket takes about ten seconds,
+# Work is counted in multiplications. The most for a bracket takes some ten seconds,
 # and one that is not expected to close within that gets an eighth of it.
 MOST_WORK = 1.3e12
 # The work of one pair of an outcome and a point θ in a supremum.
@@ -82,6 +82,7 @@ def _exchange(
 ) -> Bracket | None:
     """The narrowest bracket that the exchange method finds from these points."""
     problem = experiment.problem
+    targets = len(problem.target_names)
     cover = points
     nodes = mesh.size * comb(DEGREES[mesh.dimension] + mesh.dimension, mesh.dimension)
     best = None
@@ -94,7 +95,7 @@ def _exchange(
         report(f"Least favourable prior on {count} points")
         # Newton's method on one rule for the data, and the supremum on the next, may
         # each take a part of the work.
-        rows = MOST_WORK / 3 / NEWTON_STEPS / count**2 / len(problem.target_names)
+        rows = MOST_WORK / 3 / NEWTON_STEPS / count**2 / targets
         coarse = game(experiment, points, level, rows * (1 + 3 * level) * count, cover)
         pairs = MOST_WORK / 3 / PAIR_WORK
         fine = coarse and game(
@@ -122,9 +123,7 @@ def _exchange(
         if best.gap <= tol * best.lower or not best.lower:
             break
 
-        cost = (
-            NEWTON_STEPS * count**2 * (coarse.size * len(problem.target_names) + count)
-        )
+        cost = NEWTON_STEPS * count**2 * (coarse.size * targets + count / 3)
         cost += PAIR_WORK * found.evaluations * fine.size
         work += cost
         gaps.append(best.gap)

@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import distance
+from femprior.bounds.likelihood.cuts import edge_roots
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, Edges
 from femprior.models import BoundModel
@@ -48,8 +49,7 @@ def _spans(problem: Problem, model: BoundModel, edges: Edges) -> Array:
     largest value is left out, since halving an edge does not shorten a jump.
     """
     mesh = edges.mesh
-    roots = np.zeros(len(edges.lengths), int)
-    roots[edges.of_cell] = mesh.roots
+    roots = edge_roots(edges)
     start, stop = (mesh.points[:, ends] for ends in edges.ends)
     fractions = np.array([0.03, 0.27, 0.61, 0.9])
     stretch = 1 / 16

@@ -28,15 +28,9 @@ def least_favourable(derivatives: Derivatives, count: int, tol: float) -> Array:
     risks, factor = derivatives(weights)
     mu = (risks.max() - weights @ risks) / count
     duals = mu / weights
-    best = weights
-    best_gap = np.inf
     for _ in range(MOST_STEPS):
         value = weights @ risks
-        gap = (risks.max() - value) / max(value, 1e-300)
-        if gap < best_gap:
-            best = weights
-            best_gap = gap
-        if best_gap <= tol:
+        if risks.max() <= (1 + tol) * value:
             break
         step = _newton_step(factor, weights, duals, risks - value + mu / weights)
         dual_step = (mu - duals * step) / weights - duals
@@ -57,7 +51,7 @@ def least_favourable(derivatives: Derivatives, count: int, tol: float) -> Array:
         # On the path, the duality gap is count · μ.
         if length > 0.5 and risks.max() - weights @ risks < 30 * count * mu:
             mu = max(REDUCTION * mu, tol * value / count / 4)
-    return _pruned(derivatives, best, 10 * tol)
+    return _pruned(derivatives, weights, 10 * tol)
 
 
 def _pruned(derivatives: Derivatives, weights: Array, tol: float) -> Array:

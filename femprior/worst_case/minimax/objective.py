@@ -37,6 +37,11 @@ class Masses(NamedTuple):
     weights: Array  # (m,)
     value: float
 
+    @property
+    def mode(self) -> Array:
+        """The heaviest point (p, 1)."""
+        return self.points[:, [self.weights.argmax()]]
+
 
 def normalised(points: Array, weights: Array, value: float = 0.0) -> Masses:
     """Masses that sum to 1. By default their bound is yet to be computed."""
@@ -75,11 +80,10 @@ class OverlapObjective:
         It is that for a `share` of the observations, and at most Θ's width.
         """
         width = self.space.width
-        point = masses.points[:, [masses.weights.argmax()]]
         steps = width / 2
         # Shorten the steps until their distance √(−8 log A) is about linear in them.
         for _ in range(12):
-            log = self.log_gram(self._stencil(point, steps)[0], 1)[1:].real
+            log = self.log_gram(self.stencil(masses.mode, steps)[0], 1)[1:].real
             distances = np.sqrt(-8 * share * log).clip(0.5 * steps / width, 1e3)
             if (distances < 4).all():
                 break
@@ -105,14 +109,14 @@ class OverlapObjective:
         errors = self.standard_errors(start, share)
         steps = np.maximum(STEP * errors, 8 * np.spacing(np.abs(start.points)))
         # A point's unit of length shrinks with the model's steepness and its mass.
-        log = share * self.log_gram(self._stencil(start.points, steps)[0], m).real
+        log = share * self.log_gram(self.stencil(start.points, steps)[0], m).real
         distances = np.sqrt(-8 * np.einsum("aii->ai", log[m:].reshape(p, m, m)))
         units = steps / distances.clip(steps / errors, 1)
         units /= np.sqrt(start.weights.clip(0.05 / m))
 
         def value_and_gradient(roots: Array, moves: Array) -> tuple[Masses, Array]:
             moved = start.points + units * moves.reshape(p, m)
-            points, signed_steps = self._stencil(moved, steps)
+            points, signed_steps = self.stencil(moved, steps)
             overlaps = exponential(share * self.log_gram(points, m)).reshape(-1, m, m)
             # A point moves together with itself, so its own overlap stays 1.
             overlaps[:, range(m), range(m)] = 1
@@ -126,7 +130,7 @@ class OverlapObjective:
             changes += np.einsum("kpm,km->pm", beta[:, 1:] - beta[:, :1], per_target)
             # A step that the boundary turns aside, and that loses, shows no way up.
             moved_by = self.space.distance(points[:, m:], np.tile(points[:, :m], p))
-            straight = np.abs(steps / self.space.width) * 0.99 < moved_by.reshape(p, m)
+            straight = np.abs(steps / self.space.width) * 0.9 < moved_by.reshape(p, m)
             changes *= straight | (changes > 0)
             in_moves = 2 * roots * changes * units / signed_steps
             in_roots = _gradient_in_roots(test, roots, overlaps[0])
@@ -138,7 +142,7 @@ class OverlapObjective:
             value_and_gradient, start, limits.reshape(2, -1), tol, work
         )
 
-    def _stencil(self, points: Array, steps: Array) -> tuple[Array, Array]:
+    def stencil(self, points: Array, steps: Array) -> tuple[Array, Array]:
         """The points and a step along each axis, projected; and the signed steps."""
         steps = np.where(points + steps > self.space.high, -steps, steps)
         stencil = (

@@ -10,7 +10,7 @@ inverse problems").
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.certificate.overlap import centred_targets, finite_targets
+from femprior.certificate.overlap import finite_targets
 from femprior.models.gram import squared_distances
 from femprior.progress import report
 from femprior.worst_case.minimax.objective import Masses, OverlapObjective, normalised
@@ -145,8 +145,9 @@ def _grown(
     m = len(masses.weights)
     candidates = _candidates(objective, masses, points, generator)
     if stalled:
-        random = generator.permutation(candidates, axis=1)[:, : 24 + m]
-        added = np.hstack([_shifted_copies(objective, masses), random])
+        added = generator.permutation(candidates, axis=1)[:, : 24 + m]
+        if len(objective.problem.targets.estimated) > 1:
+            added = np.hstack([_shifted_copies(objective, masses), added])
     else:
         slopes = objective.vertex_derivatives(masses, candidates)
         steepest = np.argsort(-slopes)[: np.clip((slopes > tol).sum(), 1, 12 + 4 * m)]
@@ -167,20 +168,18 @@ def _grown(
 
 
 def _shifted_copies(objective: OverlapObjective, masses: Masses) -> Array:
-    """With several targets, the points moved both ways along the least spread one."""
-    problem = objective.problem
-    points = masses.points[:, np.argsort(-masses.weights)]
-    if len(problem.targets.estimated) == 1:
-        return points[:, :0]
-    errors = objective.standard_errors(masses)[:, 0]
-    gradients = problem.target_gradients(points[:, :1])[..., 0]
-    slopes = np.nan_to_num(gradients * errors, posinf=0, neginf=0)
-    sizes = np.linalg.norm(slopes, axis=1)
-    beta = centred_targets(problem, masses.points, masses.weights)
-    least = np.argmax(sizes**2 / (beta**2 @ masses.weights + sizes**2 / 100 + 1e-300))
-    step = 1.5 * errors * slopes[least] / (sizes[least] or 1)
-    copies = points[..., None] + np.outer(step, [1, -1])[:, None]
-    return objective.space.project(copies.reshape(len(points), -1))
+    """The points, moved both ways along an axis that counts and that they lack.
+
+    With several targets the best prior is often a product, which no one point starts.
+    """
+    errors = objective.standard_errors(masses)
+    beta = objective.problem.target_values(objective.stencil(masses.mode, errors)[0])
+    spreads = masses.points.std(axis=1) / errors[:, 0]
+    gains = _squared_gaps(beta)[0, 1:] / (spreads**2 + 0.01)
+    step = 1.5 * errors * np.eye(len(gains))[:, [gains.argmax()]]
+    return objective.space.project(
+        np.hstack([masses.points + step, masses.points - step])
+    )
 
 
 def _candidates(
@@ -211,7 +210,11 @@ def _merged(objective: OverlapObjective, masses: Masses, tol: float) -> Masses:
     """The masses with close points joined and light ones dropped, if that is free."""
     order = np.argsort(-masses.weights)
     points = masses.points[:, order]
-    near = _squared_gaps(points / objective.standard_errors(masses)) < 0.5**2
+    gaps = objective.problem.domain.difference(points[:, None], points[..., None])
+    near = (
+        np.linalg.norm(gaps / objective.standard_errors(masses)[..., None], axis=0)
+        < 0.5
+    )
     weights = np.bincount(_leaders(near), masses.weights[order], len(order))
     kept = weights > tol / len(order)
     start = normalised(points[:, kept], weights[kept])

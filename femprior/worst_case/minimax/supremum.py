@@ -30,6 +30,8 @@ INSET = 1e-9
 # The bound may pass the supremum by this share of a tolerance, or of the supremum's
 # height above a floor. Precision costs more in more dimensions.
 SHARES = {1: 0.02, 2: 0.1, 3: 0.4}
+# The most coefficients that are kept at a time.
+MOST_COEFFICIENTS = 4e6
 
 
 class BernsteinMatrices:
@@ -164,9 +166,8 @@ def supremum(
         undecided = bounds > goals
         # Where the interpolant's error takes half of the room, f is evaluated anew.
         inexact = undecided & (2 * patches.errors > goals - tops)
-        # Halving a polynomial costs about a tenth of that.
-        evaluations += 2 * size * (inexact.sum() + undecided.sum() // 10)
-        if evaluations > most:
+        evaluations += 2 * size * inexact.sum()
+        if evaluations > most or undecided.sum() * size > MOST_COEFFICIENTS:
             undecided[:] = inexact[:] = False
         upper = max(upper, bounds[~undecided].max(initial=-np.inf))
 
