@@ -246,14 +246,14 @@ def test_the_upper_end_holds_on_every_step_of_a_staircase(steps):
     assert result.converged or steps > 2000  # no more steps than that are listed
 
 
-@pytest.mark.parametrize("offset", [1e9, 1e11, 1e12, 1e13, 1e14])
-def test_rounding_inside_the_model_is_taken_off_the_bracket(offset):
+@pytest.mark.parametrize("unit", [1e-10, 1e-11, 1e-12])
+def test_rounding_inside_the_model_is_taken_off_the_bracket(unit):
     """Rounding moves the ends, but the model that is meant has the mean x."""
-    model = normal(lambda x: (offset + x) - offset)
+    model = normal(lambda x: (1 + x) - 1, unit)
     for half in (0.3, 0.7, 0.9):
-        problem = fp.Problem(fp.interval(-half, half), model=model)
-        ends = PointMasses(np.array([[-half, half]]), np.ones(2))
-        assert summed_bayes_risk(problem, ends) <= two_point_risk(half)
+        problem = fp.Problem(fp.interval(-half * unit, half * unit), model=model)
+        exact = two_point_risk(half) * unit**2
+        assert 0.9 * exact < exact_bracket(problem, 1e-2).lower <= exact
 
 
 @pytest.mark.parametrize("low", [-np.pi, 1])
