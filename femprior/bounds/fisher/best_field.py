@@ -14,7 +14,13 @@ import numpy as np
 
 from femprior.arrays import EPSILON, TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
-from femprior.bounds.fisher.steps import Candidate, adapted, affordable_order, certify
+from femprior.bounds.fisher.steps import (
+    DEFAULT_TOL,
+    Candidate,
+    adapted,
+    affordable_order,
+    certify,
+)
 from femprior.bounds.priors.prior import Prior
 from femprior.certificate.proof import FluxField, Proof, gradient
 from femprior.domains.locate import cell_of
@@ -28,7 +34,8 @@ from femprior.fem.samples import Samples
 from femprior.problem.features import around
 from femprior.resolution.meshes import avoiding
 
-# By dimension: the orders of the flux and of ψ, and the most entries of the first mesh.
+# By dimension: the orders of the flux and of ψ, and the most entries of the first mesh
+# at the default tolerance. A looser one is worth fewer.
 ORDER = {1: 10, 2: 7, 3: 4}
 EXTRA_PRIOR_ORDER = {1: 6, 2: 2, 3: 2}
 MOST_ENTRIES = {1: 10**7, 2: 10**6, 3: 3 * 10**6}
@@ -43,7 +50,8 @@ def best_field(form: FluxForm, prior: Prior, tol: float) -> Candidate:
     """The best flux, on a mesh that is refined until it meets the tolerance."""
     mesh = avoiding(form.problem.resolutions, prior.mesh)[0]
     p = mesh.dimension
-    order = affordable_order(mesh, ORDER[p], MOST_ENTRIES[p])
+    most_entries = MOST_ENTRIES[p] / max(tol / DEFAULT_TOL[p], 1) ** 0.25
+    order = affordable_order(mesh, ORDER[p], most_entries)
     continuous = prior.jump(tol) is None
     return adapted(form, mesh, partial(_candidate, form, prior, order, continuous, tol))
 

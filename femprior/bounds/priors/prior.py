@@ -176,5 +176,6 @@ def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) ->
         return cut_along_breaks(density, part, np.arange(part.size), THINNEST[p])
 
     allowance = partial(np.multiply, TOL[p])
+    mesh = along_breaks(mesh)[0]
     found = integrate(density, mesh, allowance, MOST_POINTS, along_breaks)
     return along_breaks(found.mesh)[0]
