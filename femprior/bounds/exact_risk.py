@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood import joint
@@ -68,6 +69,7 @@ def bayes_risk(problem: Problem, prior: PriorLike) -> Answer:
             ConvergenceWarning,
             stacklevel=2,
         )
+        return replace(answer, converged=False)
     return answer
 
 

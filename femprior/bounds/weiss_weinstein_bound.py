@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from femprior.bounds.likelihood.case import Case
-from femprior.bounds.likelihood.overlap_integrals import MOST_WORK, OverlapIntegrals
+from femprior.bounds.likelihood.overlap_integrals import OverlapIntegrals
 from femprior.bounds.likelihood.search import best_bound
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts, requested_shifts
 from femprior.bounds.likelihood.summed_bounds import SummedBound
@@ -12,6 +12,12 @@ from femprior.bounds.priors.density import PriorLike
 from femprior.problem import Problem
 from femprior.result import Answer
 from femprior.threads import single_threaded
+
+# Work is the points times the numbers that each takes. This much is for the reported
+# bound, which is about half a second; for a local search; and for one of its trials.
+MOST_WORK = 6e7
+SEARCH_WORK = 4e6
+TRIAL_WORK = 1e5
 
 
 @single_threaded
@@ -87,7 +93,7 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
         )
 
     def objective(shifts: Shifts) -> tuple[float, float]:
-        matrix, _, work = quick.bound(shifts, MOST_WORK / 600)
-        return float(np.trace(matrix)), 15 * work / MOST_WORK
+        matrix, _, work = quick.bound(shifts, TRIAL_WORK)
+        return float(np.trace(matrix)), work / SEARCH_WORK
 
     return best_bound(case, request, quick.starts(request), objective, bound)

@@ -61,6 +61,13 @@ class Comparison(Tabular):
         The names of the quantities that are estimated.
     n : float
         The number of observations.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> table = fp.compare(fp.Problem(fp.interval(-1, 1), fisher=1), 1)
+    >>> table.best, round(table["gill_levit"].bound, 4)
+    ('gill_levit', 0.2384)
     """
 
     results: dict[str, Answer]
@@ -134,6 +141,14 @@ class Comparison(Tabular):
         ----------
         path : str or os.PathLike
             The name of a `.csv` file.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> table = fp.compare(fp.Problem(fp.interval(0, 1), fisher=1), 1)
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     table.save(f"{folder}/bounds.csv")
         """
         require_table_format(path, "A comparison")
         write_csv(path, self._columns())
@@ -150,6 +165,13 @@ class Comparison(Tabular):
         -------
         matplotlib.axes.Axes
             The axes that were drawn on.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> table = fp.compare(fp.Problem(fp.interval(0, 1), fisher=1), 1)
+        >>> table.plot().get_xlabel()
+        'root-mean-square error of x'
         """
         from femprior.plotting.compare import draw
 

@@ -25,9 +25,6 @@ from femprior.progress import report
 # the prior in a global search.
 TOL = {1: 1e-9, 2: 8e-7, 3: 3e-3}
 SEARCH_SAMPLES = {1: 48, 2: 256, 3: 256}
-# The work of a bound is its points times the numbers that each takes. This takes
-# about half a second.
-MOST_WORK = 6e7
 # The rounding in a sum of exponentials, and the relative error of a model's overlaps.
 SUM_ROUNDING = 10 * EPSILON
 OVERLAP_ERROR = 1e-9
@@ -231,8 +228,8 @@ class OverlapIntegrals:
         mesh = self.case.mesh
         if self.dimension == 1:
             return mesh
-        centres = mesh.at(np.full((self.dimension, 1), 0.25))
-        shifted = (centres + _offsets(h).T[:, None]).reshape(self.dimension, -1)
+        inner_points = mesh.at(np.full((self.dimension, 1), 0.25))
+        shifted = (inner_points + _offsets(h).T[:, None]).reshape(self.dimension, -1)
         widths = 4 * mesh.widths.repeat(2 * len(h) + 1)
         return refined_at(mesh, self.case.problem.domain.wrap(shifted), widths)
 

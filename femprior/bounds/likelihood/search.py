@@ -42,7 +42,9 @@ def climb(
     compass = np.vstack([np.eye(size), -np.eye(size)])
     active = np.arange(len(points))
     for _ in range(rounds):
-        centres, own_steps, levels = points[active], steps[active], values[active, None]
+        centres = points[active]
+        own_steps = steps[active]
+        levels = values[active, None]
         trials = centres[:, None] + own_steps[:, None] * compass
         found = f(trials.reshape(-1, size)).reshape(len(active), -1)
         ahead, behind = np.hsplit(found, 2)
