@@ -26,10 +26,12 @@ TICK_DIGITS = 3
 WIDE_RANGE = 30
 
 
-def axes(ax: Axes | None, size: Sequence[float] = (6.0, 4.0)) -> Axes:
+def axes(ax: Axes | None, size: Sequence[float] = (6.0, 4.0), rows: int = 1) -> Axes:
     """The user's axes, or those of a new figure of this size in inches."""
     if ax is None:
-        _, ax = pyplot.subplots(figsize=size, layout="compressed")
+        # Compressing several rows would shrink them all to the flattest map.
+        layout = "compressed" if rows == 1 else "constrained"
+        _, ax = pyplot.subplots(figsize=size, layout=layout)
     return ax
 
 
@@ -41,7 +43,7 @@ def panels(
     Those become the first panel. In a new figure each has this size in inches.
     """
     rows = ceil(count / columns)
-    ax = axes(ax, (columns * width, rows * height))
+    ax = axes(ax, (columns * width, rows * height), rows)
     if count == 1:
         return [ax]
     figure = ax.figure
