@@ -12,7 +12,7 @@ from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
 from femprior.bounds.priors.density import PriorLike
 from femprior.certificate.overlap import overlap_bound, required_model, whole_n
 from femprior.distributions import PointMasses
-from femprior.domains.domain import quasi_random
+from femprior.domains.sampling import quasi_random
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report

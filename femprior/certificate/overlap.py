@@ -162,7 +162,7 @@ def checked_masses(problem: Problem, masses: PointMasses) -> tuple[Array, Array]
         )
     if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
         raise InputError("The weights must be finite, not negative, and not all 0.")
-    points = points[:, weights > 0]
+    points = problem.domain.wrap(points[:, weights > 0])
     if not (inside := problem.domain.contains(points)).all():
         raise InputError(
             f"The prior has mass at {problem.place(points[:, inside.argmin()])}, "

@@ -1,14 +1,15 @@
 """Parameter spaces Θ, and the simplex meshes that stand behind them.
 
 Shapes
-    `domain` (the base class, boxes and products), `sphere`, `polygons`, `meshed`
-    (any union of cells) and `reader` (mesh files).
+    `domain` (the base class), `boxes` (with circles and products), `sphere`,
+    `polygons`, `meshed` (any union of cells) and `reader` (mesh files).
 Meshes
     `mesh` (start here), `topology`, `refine`, `extrude`, `archive`, and for curved
     cells `curved` and `polynomial`.
 Geometric queries
-    `locate` and `grid` find the cell of a point. `region` and `facets` find how far
-    the curves of `paths` stay in Θ.
+    `locate` and `grid` find the cell of a point, and `nearest` its foot on the
+    boundary. `region` and `facets` find how far the curves of `paths` stay in Θ.
+    `sampling` spreads points evenly.
 
 In the shapes of arrays, p is the number of parameters and m the number of points.
 """

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property
-from math import isqrt
+from functools import cached_property
 from typing import TypedDict
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh, wrapped
+from femprior.domains.sampling import quasi_random
 from femprior.errors import InputError
 
 MAX_MESHED = 3  # the most parameters that a mesh can have
@@ -432,32 +432,3 @@ class Domain(ABC):
     @abstractmethod
     def _from_cube(self, cube: Array) -> Array:
         """Map uniform points (p + 1, m) of the unit cube to uniform ones of Θ."""
-
-
-def quasi_random(dimension: int, count: int) -> Array:
-    """Points (dimension, count) of low discrepancy in the open unit cube.
-
-    They are the Kronecker sequence frac(k √prime) of Richtmyer, "The evaluation of
-    definite integrals, and a quasi-Monte-Carlo method based on the properties of
-    algebraic numbers".
-    """
-    multiples = _roots_of_primes(dimension) * np.arange(1, count + 1)
-    return multiples - np.floor(multiples)
-
-
-@cache
-def _roots_of_primes(count: int) -> Array:
-    # The d-th prime is about d ln d.
-    candidates = range(2, 8 + count * (2 + count.bit_length()))
-    primes = [k for k in candidates if all(k % j for j in range(2, isqrt(k) + 1))]
-    return np.sqrt(primes[:count])[:, None]
-
-
-def cube_to_simplex(cube: Array) -> Array:
-    """Map uniform points (p, m) of the unit cube to uniform reference points."""
-    return np.diff(np.sort(cube, axis=0), axis=0, prepend=0)
-
-
-def simplex_points(dimension: int, count: int) -> Array:
-    """Quasi-random points (dimension, count) in the reference simplex."""
-    return cube_to_simplex(quasi_random(dimension, count))

@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 
 from femprior.arrays import Array
 from femprior.domains.batching import BATCH
-from femprior.domains.domain import quasi_random
+from femprior.domains.sampling import quasi_random
 
 # By dimension: cheap to build, and few cells of a coarse mesh in each.
 MIN_BUCKETS = {1: 2**10, 2: 2**12, 3: 2**15}

@@ -195,13 +195,6 @@ class Mesh:
             return corners @ barycentric(reference)
         return self.chart(reference, cells)[0].swapaxes(1, 2)
 
-    def geometry(
-        self, reference: Array, cells: Array | slice = slice(None)
-    ) -> tuple[Array, Array]:
-        """∂ξ/∂θ (p, p, cells, q) and |det ∂θ/∂ξ| (cells, q): `chart`'s, transposed."""
-        _, inverse, determinant = self.chart(reference, cells)
-        return inverse.swapaxes(2, 3), determinant.T
-
     @cached_property
     def affine(self) -> tuple[Array, Array]:
         """∂ξ/∂θ (p, p, cells) and |det ∂θ/∂ξ| (cells,) without the warp."""

@@ -11,11 +11,12 @@ from scipy.sparse.csgraph import connected_components
 from femprior.arrays import Array
 from femprior.domains.batching import batches, slices
 from femprior.domains.curved import PolynomialWarp
-from femprior.domains.domain import Data, Domain, Info, cube_to_simplex
+from femprior.domains.domain import Data, Domain, Info
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh, barycentric, opposite_vertices
 from femprior.domains.nearest import NearestFacets
 from femprior.domains.polynomial import lattice
+from femprior.domains.sampling import cube_to_simplex
 
 # For each dimension, the steps of the lattice on which a curved cell's extent is read.
 EXTENT_STEPS = {1: 1, 2: 64, 3: 16}

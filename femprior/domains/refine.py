@@ -165,13 +165,8 @@ def refine(mesh: Mesh, cells: Array | None = None) -> Mesh:
     return Edges(mesh).halve(np.arange(mesh.size) if cells is None else cells)[0]
 
 
-def with_vertices(mesh: Mesh, places: Array) -> Mesh:
-    """A straight mesh of intervals, cut at those of the places θ that lie in it."""
-    return cut_at(mesh, places)[0]
-
-
 def cut_at(mesh: Mesh, places: Array) -> tuple[Mesh, Array]:
-    """That mesh, and the parent of each of its cells."""
+    """A straight mesh of intervals cut at the places θ, and the parent of each cell."""
     old = mesh.points[0]
     added = np.ravel(places - mesh.origin[0]) / mesh.scale[0]
     added = added[(added > old.min()) & (added < old.max())]

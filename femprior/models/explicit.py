@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import EPSILON, Array, all_finite
-from femprior.domains.domain import quasi_random
+from femprior.domains.sampling import quasi_random
 from femprior.fields.derivative import Gradient
 from femprior.models.base import BoundModel, Rounding
 from femprior.models.fits import Fit, PiecewiseFit, exponents

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import TINY, Array
 from femprior.distributions import Profile
-from femprior.domains.domain import quasi_random
+from femprior.domains.sampling import quasi_random
 from femprior.plotting.canvas import (
     RED,
     brief,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.domain import quasi_random
+from femprior.domains.sampling import quasi_random
 from femprior.resolution.panels import NODES, NOWHERE, Positions
 from femprior.resolution.partition import Partition
 from femprior.resolution.subject import Simplices, Subject

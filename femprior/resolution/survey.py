@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.domain import quasi_random
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
+from femprior.domains.sampling import quasi_random
 from femprior.resolution.jumps import edge_jumps, facet_jumps
 from femprior.resolution.layers import layer_edges
 from femprior.resolution.panels import NOWHERE, Positions

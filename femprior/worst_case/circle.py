@@ -40,11 +40,25 @@ def on_circles(problem: Problem, method: Callable[[Problem], Result]) -> Result:
     results = []
     for path in paths:
         line = submodel(problem, path, direction=1 if follows_tangent else None)
-        results.append(lifted(problem, line.path, method(line)))
+        results.append(_placed(problem, line.path, method(line)))
     best = max(results, key=lambda result: result.bound)
     error = max(best.discretization_error, found.discretization_error)
     converged = best.converged and found.converged
-    return replace(best, discretization_error=error, converged=converged)
+    # The potential of an unrolled angle is not that of its cosine and sine.
+    profiles = {} if problem.targets.has_angles else found.profiles
+    return replace(
+        best, discretization_error=error, converged=converged, profiles=profiles
+    )
+
+
+def _placed(problem: Problem, path: Paths, on_line: Result) -> Result:
+    """The result in Θ, with the potential of its own field, which need not be θ'."""
+    result = lifted(problem, path, on_line)
+    assert result.curve is not None
+    if "potential" not in on_line.profiles:
+        return result
+    potential = on_line.profiles["potential"](result.curve.s[None])
+    return replace(result, distribution=replace(result.curve, potential=potential))
 
 
 def _loop(problem: Problem, found: Result) -> Paths:

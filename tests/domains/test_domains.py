@@ -48,7 +48,7 @@ def test_mesh_and_domain_both_have_the_closed_form_measure_and_the_same_moments(
     mesh = refine(domain.mesh)
     points, weights = quadrature(domain.dimension, 20)
     theta = mesh.at(points).reshape(domain.dimension, -1)
-    weights = (mesh.geometry(points)[1] * weights).ravel()
+    weights = (mesh.chart(points)[2].T * weights).ravel()
     assert domain.measure == pytest.approx(measure, rel=1e-13)
     assert weights.sum() == pytest.approx(measure, rel=1e-6)
     spread = np.sqrt(np.diag(domain.covariance))

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy import pi
+from scipy.special import i0e, i1e
+from scipy.stats import rice
 
 import femprior as fp
 from femprior.domains.refine import Edges
@@ -93,6 +95,14 @@ def test_a_saved_result_is_verified_on_any_cut_and_on_no_interval(tmp_path):
     for domain in (fp.interval(-pi, pi), fp.circle(-pi, 3 * pi)):
         with pytest.raises(fp.InputError, match="crosses the boundary"):
             fp.verify(problem.replace(domain=domain, target=chord), loaded)
+
+
+def test_point_masses_are_verified_on_another_cut():
+    problem = fp.Problem(CIRCLE, model=fp.models.normal("[cos(x), sin(x)]"))
+    moved = problem.replace(domain=fp.circle(2, 2 + 2 * pi))
+    # The Bayes risk of the uniform prior, 1 − E[(I₁(r) / I₀(r))²] for a Rice variable.
+    exact = 1 - rice(1).expect(lambda r: (i1e(r) / i0e(r)) ** 2)
+    assert fp.verify(moved, fp.minimax(problem)) == pytest.approx(exact, rel=1e-3)
 
 
 def test_a_prior_that_jumps_at_the_seam_proves_nothing():

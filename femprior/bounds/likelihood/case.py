@@ -10,8 +10,8 @@ from femprior.bounds.checks import require_problem
 from femprior.bounds.priors.prior import Prior, as_prior
 from femprior.bounds.priors.quadrature import evenly_drawn
 from femprior.certificate.overlap import required_model
-from femprior.domains.domain import simplex_points
 from femprior.domains.mesh import Mesh
+from femprior.domains.sampling import simplex_points
 from femprior.errors import InputError
 from femprior.fem.cellwise import read
 from femprior.models import BoundModel

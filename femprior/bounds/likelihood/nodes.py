@@ -8,7 +8,7 @@ from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case, distance
 from femprior.bounds.likelihood.cuts import edge_roots
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import Edges, with_vertices
+from femprior.domains.refine import Edges, cut_at
 from femprior.errors import InputError
 from femprior.fem.cellwise import weigh
 
@@ -52,7 +52,7 @@ def likelihood_mesh(
     mesh = case.mesh
     if mesh.dimension == 1 and mesh.size > most_cells / 2:
         # There are too many kinks, as in a long table. Only the jumps get vertices.
-        mesh = with_vertices(case.prior.mesh, case.jumps[0])
+        mesh = cut_at(case.prior.mesh, case.jumps[0])[0]
 
     unchecked = np.ones(mesh.size, bool)
     while case.n:

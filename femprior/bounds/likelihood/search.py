@@ -8,7 +8,7 @@ import numpy as np
 from femprior.arrays import TINY, Array
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
-from femprior.domains.domain import quasi_random
+from femprior.domains.sampling import quasi_random
 from femprior.result import Answer
 
 # By dimension: the standard errors across Θ that the first grid covers without a gap.

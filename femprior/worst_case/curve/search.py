@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.domain import quasi_random
 from femprior.domains.paths import Paths
+from femprior.domains.sampling import quasi_random
 from femprior.errors import InputError
 from femprior.progress import report
 from femprior.worst_case.curve.flow import Flow

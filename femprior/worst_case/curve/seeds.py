@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.bounds.direction import prior_information
-from femprior.domains.domain import quasi_random
+from femprior.domains.sampling import quasi_random
 from femprior.worst_case.curve.flow import Flow
 
 # Θ is sampled at so many points, over the number of entries in F or the model. A well

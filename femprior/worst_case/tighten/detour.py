@@ -3,8 +3,8 @@
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.domain import quasi_random
 from femprior.domains.region import Region
+from femprior.domains.sampling import quasi_random
 
 TRIALS = 256  # of a new node, for each segment that leaves Θ
 MARGIN = 1e-9  # in widths of Θ: nodes keep inside, since F may fail on the boundary

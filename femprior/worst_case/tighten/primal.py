@@ -71,7 +71,7 @@ def flux_norm(form: FluxForm, flux: Flux, samples: Samples) -> Array:
 def quadrature_masses(psi: Function) -> tuple[Array, Array]:
     """Reference points (p, q), and the masses (cells, q) that stand for ψ² there."""
     points, weights = quadrature(psi.mesh.dimension, 2 * psi.order + 1)
-    return points, psi.at(points) ** 2 * psi.mesh.geometry(points)[1] * weights
+    return points, psi.at(points) ** 2 * psi.mesh.chart(points)[2].T * weights
 
 
 def _sampled_form(
