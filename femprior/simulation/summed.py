@@ -8,6 +8,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.certificate.overlap import exponential, finite_targets
+from femprior.errors import InputError
 from femprior.estimators.ascent import maxima
 from femprior.estimators.likelihood import Estimator
 from femprior.models.base import in_batches
@@ -30,6 +31,7 @@ class SummedRisk:
     """An estimator's answers (k, r) for the `rows` (r,) of a list of outcomes."""
 
     problem: Problem
+    estimator: Estimator
     outcomes: Outcomes
     rows: Array
     estimates: Array
@@ -54,7 +56,9 @@ class SummedRisk:
         for part in mapped(answer, batches, executor):
             parts.append(part)
             report("Summing over the data", done=len(parts), total=len(batches))
-        return cls(problem, outcomes, *map(np.hstack, zip(*parts, strict=True)))
+        return cls(
+            problem, estimator, outcomes, *map(np.hstack, zip(*parts, strict=True))
+        )
 
     def __call__(self, theta: Array) -> Array:
         """The risk (m,) at points (p, m)."""
@@ -63,9 +67,21 @@ class SummedRisk:
             chances = _chances(self.outcomes, points, self.rows)
             beta = finite_targets(self.problem, points)
             errors = self.estimates[..., None] - beta[:, None]
-            return np.einsum("ym,kym,kym->m", chances, errors, errors)
+            risks = np.einsum("ym,kym,kym->m", chances, errors, errors)
+            for j in np.flatnonzero(chances.sum(axis=0) < 1 - 1e-6):
+                risks[j] = self._afresh(points[:, [j]])[0]
+            return risks
 
         return in_batches(risk, theta, len(self.rows) // 8)
+
+    def _afresh(self, point: Array) -> Array:
+        """The risk at a point (p, 1) of a narrow peak, whose data were not listed."""
+        if (own := self.of(self.problem, self.estimator, point, None)) is None:
+            raise InputError(
+                f"The counts at {self.problem.place(point[:, 0])} are too many to sum, "
+                "unlike those around it. Check the model there."
+            )
+        return own(point)
 
     def worst_place(self, space: SearchSpace, points: Array) -> Array:
         """The point (p, 1) of largest risk, climbed to from the best of these."""

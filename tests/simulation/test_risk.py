@@ -41,6 +41,12 @@ def test_counts_are_summed_exactly_and_the_worst_place_is_found():
     assert risk(x[::300]) == pytest.approx(exact[::300], rel=1e-5, abs=1e-12)
 
 
+def test_counts_in_a_peak_that_no_sample_shows_are_summed_too():
+    model = poisson(lambda x: 1 + 500 * (np.abs(x - 0.6372) < 1e-12))
+    risk = fp.risk(fp.Problem(UNIT, model=model), lambda k: k)
+    assert risk(0.6372) == pytest.approx(501 + (501 - 0.6372) ** 2)
+
+
 def test_a_sum_of_counts_with_two_targets_has_its_closed_form():
     model = categorical("[x, 1 - x]") + poisson("y")
     problem = fp.Problem(fp.box((0, 1), (1, 3)), model=model, n=7, target="all")
