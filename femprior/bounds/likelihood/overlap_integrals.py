@@ -13,7 +13,12 @@ from femprior.arrays import EPSILON, TINY, Array
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.cuts import cut_for_shifts
 from femprior.bounds.likelihood.inequalities import explained_covariance
-from femprior.bounds.likelihood.search import climb, first_steps, highest_peaks
+from femprior.bounds.likelihood.search import (
+    MOST_ROUNDS,
+    climb,
+    first_steps,
+    highest_peaks,
+)
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
 from femprior.bounds.priors.quadrature import Cut, integrate, refined_at, uncut
 from femprior.domains.mesh import Mesh
@@ -216,7 +221,7 @@ class OverlapIntegrals:
         along_axes = np.resize(np.diag(case.standard_errors), chosen.shape)
         starts = np.vstack([chosen, along_axes])
         steps = first_steps(starts, case.standard_errors).reshape(2, -1)
-        rounds = 400 // chosen.size // len(chosen)
+        rounds = min(400 // chosen.size // len(chosen), MOST_ROUNDS)
         h, values = climb(together, starts.reshape(steps.shape), steps, rounds, 1e-2)
         h = h[values.argmax()].reshape(chosen.shape)
         # A shift that is nearly along an axis is usually best exactly so.
