@@ -135,7 +135,7 @@ def check_gaps() -> list[bool]:
     )
     outcomes = []
     for name in GAPS:
-        problem = getattr(experiment_problems, name)()
+        problem = experiment_problems.EXPERIMENTS[name]().problem()
         limit = fp.minimax(problem)
         risk = fp.risk(problem, fp.estimators.maximum_likelihood(problem))
         error = risk.standard_error / (2 * risk.rmse)

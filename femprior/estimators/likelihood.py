@@ -108,8 +108,8 @@ class GlobalSearch:
         self.model = with_likelihood(problem.model, problem.n, method)
         self.space = SearchSpace(problem)
         truth = self.space.spread(TRIALS)
-        self.numbers = numbers_in_data(self.model, problem.n, truth[:, :1])
-        truth = truth[:, : int(BATCH / 16 / self.numbers) + 1]
+        numbers = numbers_in_data(self.model, problem.n, truth[:, :1])
+        truth = truth[:, : int(BATCH / 16 / numbers) + 1]
         trial = self.model.likelihood(
             simulate_at(self.model, problem.n, truth), problem.n
         )

@@ -36,7 +36,7 @@ def numbers_in_data(model: BoundModel, n: float, theta: Array) -> float:
     total = 0.0
     for part in model.parts:
         one, two = (part.draw(theta, k, Draws(1, 0, quasi=False)).size for k in (1, 2))
-        total += one + (n - 1) * (two - one)
+        total += one + (n * part.copies - 1) * (two - one)
     return total
 
 

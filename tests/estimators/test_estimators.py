@@ -64,6 +64,7 @@ def test_a_sum_gives_a_tuple_and_complex_noise_has_its_covariance():
         (fp.Problem(UNIT, model=bernoulli("x"), n=2.5), {}, "whole number"),
         (fp.Problem(UNIT, model=normal("x"), n=0), {}, "no data"),
         (fp.Problem(UNIT, model=normal("x", "1 + x"), n=1e12), {}, "the limit"),
+        (fp.Problem(UNIT, model=10**19 * normal("x", "1 + x")), {}, "the limit"),
         (normal_mean(UNIT), {"size": 0.5}, "size is"),
         (normal_mean(UNIT), {"seed": "a"}, "seed is"),
         (normal_mean(fp.interval(1, 2)), {}, "outside"),

@@ -15,7 +15,7 @@ from femprior.bounds.likelihood.personick import (
     error_factors,
     tensor_power,
 )
-from femprior.certificate.overlap import finite_targets
+from femprior.certificate.overlap import LOG_TINY, finite_targets
 from femprior.errors import InputError
 from femprior.models.base import in_batches
 from femprior.models.outcomes import REACH, Outcomes, SumRequest
@@ -24,8 +24,6 @@ from femprior.problem import Problem
 # The most pairs of an outcome and a point to keep in memory, and the most outcomes.
 MOST_PAIRS = 3e7
 MOST_OUTCOMES = 300_000
-# Log-probabilities are cut off here, which spares the slow subnormal numbers.
-LEAST_LOG = -300.0
 # The probabilities of a rule's outcomes sum to 1 within this, near its cover.
 SUM_TOL = 1e-9
 
@@ -41,7 +39,7 @@ class Classical:
         self.outcomes = outcomes
         self.size = len(outcomes.log_weights)
         self.likelihood = self.probabilities(points, np.arange(self.size))
-        self.likelihood[self.likelihood < 2 * np.exp(LEAST_LOG)] = 0
+        self.likelihood[self.likelihood < 2 * np.exp(LOG_TINY)] = 0
         beta = finite_targets(problem, points)
         self.centre = beta.mean(axis=1, keepdims=True)
         self.beta = beta - self.centre
@@ -52,7 +50,8 @@ class Classical:
         """p(y|θ) (rows, m) of some outcomes, with the weights of the rule."""
         logs = self.outcomes.likelihood(theta)(rows)
         logs += self.outcomes.log_weights[rows, None]
-        return np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs)
+        # The cut-off spares the slow subnormal numbers.
+        return np.exp(np.maximum(logs, LOG_TINY, out=logs), out=logs)
 
     def estimator(self, weights: Array) -> tuple[Array, Array]:
         """δ (k, outcomes) less the centre, and p(y). Impossible data get the centre."""

@@ -22,9 +22,6 @@ from femprior.fem.element import lagrange, orthonormal
 
 # The degree of the interpolants, by dimension.
 DEGREES = {1: 8, 2: 6, 3: 8}
-# The error is this many times the terms of the two highest degrees. Where the function
-# is smooth that is far too much, but it is what a kink needs.
-TAIL_FACTORS = {1: 4, 2: 2, 3: 1}
 # Nodes keep this share of a cell from its sides, where the function may jump or fail.
 INSET = 1e-9
 # The bound may pass the supremum by this share of a tolerance, or of the supremum's
@@ -48,7 +45,9 @@ class BernsteinMatrices:
         low = comb(degree - 2 + dimension, dimension)
         to_modes = np.linalg.inv(orthonormal(degree, self.nodes[1:]).T)
         readings = orthonormal(degree, lattice(dimension, 2 * degree)).T
-        self.to_tail = TAIL_FACTORS[dimension] * readings[:, low:] @ to_modes[low:]
+        # The error is a multiple of those. Where the function is smooth that is far
+        # too much, but it is what a kink needs.
+        self.to_tail = 2 ** (3 - dimension) * readings[:, low:] @ to_modes[low:]
 
         # For each edge: the corners and coefficients of the halves, and differences
         # along it: of second order, and of the order of the tail.
