@@ -79,6 +79,7 @@ def on_disc():
         prior,
         2,
         method="tighten",
+        targets=("x", "y"),
         ceiling=np.inf,
         profiles=biases,
         matrix=np.eye(2),

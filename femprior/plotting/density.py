@@ -107,8 +107,8 @@ def bias_maps(
 ) -> None:
     """The bias of one target, or its length for several, at the pixels that are shown.
 
-    The prior does not determine it elsewhere. With a target for each axis, arrows show
-    its direction.
+    The prior does not determine it elsewhere. If the targets are the parameters,
+    arrows show its direction.
     """
     theta = grids(views, PIXELS)
     biases = np.full((len(scene.biases), *shown.shape), np.nan)
@@ -120,7 +120,7 @@ def bias_maps(
         return
     name = "length of the bias"
     draw_maps(axs, space, views, length, "Greens", Normalize(0, top), name)
-    if len(biases) == len(theta):
+    if scene.targets == scene.names:
         step = shown.shape[-1] // 16
         for i, (ax, view) in enumerate(zip(axs, views, strict=True)):
             few = np.s_[view.axes, i, step // 2 :: step, step // 2 :: step]
