@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.fem.element import Rule
 from femprior.fem.samples import Samples, batches
 from femprior.fem.space import Space
@@ -32,8 +32,12 @@ def quasi_interpolant(space: Space, rule: Rule, f: Callable[[Samples], Array]) -
     for cells, values in parts:
         nodal[..., cells] = values
 
-    # A small cell has the better values, and the steeper slope if it loses them.
-    weights = np.broadcast_to(mesh.affine[1].min() / mesh.affine[1], space.dofs.shape)
+    # A cell's error is at most about its variation, so it is weighted by the inverse
+    # square of that. A coarse cell in which f runs wild then spoils no neighbour.
+    by_component = nodal.reshape(-1, *space.dofs.shape)
+    variation = np.ptp(by_component, axis=1).max(axis=0)
+    variation = variation / (variation.max() + TINY) + TINY**0.25
+    weights = np.broadcast_to(variation**-2, space.dofs.shape)
     dofs = space.dofs.ravel().astype(np.intp)
     shares = weights.ravel() / np.bincount(dofs, weights.ravel())[dofs]
     for component in nodal.reshape(-1, dofs.size):

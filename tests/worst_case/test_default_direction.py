@@ -56,3 +56,25 @@ def test_a_removable_singularity_along_the_diagonal_changes_nothing():
     )
     assert singular.converged and regular.converged
     assert singular.bound == pytest.approx(regular.bound, rel=1e-4)
+
+
+def test_a_state_that_sinks_into_a_zero_of_the_field_keeps_its_best_bound():
+    """Oracle: the bound on the first mesh, which refinement must not lose."""
+    model = fp.models.bernoulli("x")
+    problem = fp.Problem(fp.interval(0, 1), model=model, n=20, direction="natural")
+    with pytest.warns(fp.ConvergenceWarning):
+        refined = fp.solve(problem, order=8)
+    first = fp.solve(problem, order=8, adapt=False)
+    assert refined.bound > first.bound / 2
+
+
+@pytest.mark.parametrize("centre", [0.4, 0.41, 0.425])
+def test_a_field_that_spans_decades_in_one_cell_is_no_wall(centre):
+    """Oracle: far from the ends, moving the target's step changes nothing."""
+
+    def bound(centre, tol):
+        target = f"tanh(42*(x - {centre}))"
+        problem = fp.Problem(fp.interval(0, 1), 1, n=1e3, target=target)
+        return fp.solve(problem, tol=tol).bound
+
+    assert bound(centre, 1e-4) == pytest.approx(bound(0.5, 1e-7), rel=1e-4)

@@ -12,7 +12,7 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.certificate.quadrature import Integrals
-from femprior.domains.mesh import adjugate
+from femprior.domains.mesh import Mesh, adjugate
 from femprior.fem.eigen import Eigenpair
 from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
@@ -213,10 +213,24 @@ class ErrorEstimator:
         space = self.space
         v = self.discrete.field.values / space.mesh.scale[:, None, None]
         spectrum = value_spectrum(space.element, v).sum(axis=(0, 1))
-        squared = tail(spectrum[1:] / (spectrum.sum(axis=0) + TINY))
+        sizes = spectrum.sum(axis=0) + TINY
+        squared = tail(spectrum[1:] / sizes)
         mass = self.mass.sum(axis=0)
         energy = self.kinetic.sum(axis=0) + self.height * mass
         first = FIELD_ERROR_SHARE * np.sqrt(squared.errors) * energy
         second = squared.errors * self.stiffness * space.order**2 * mass
+        # Where its error passes a neighbour's v, the field keeps ψ out like a wall.
+        walls = squared.errors * sizes > -largest_nearby(space.mesh, -sizes)
+        if walls.any():
+            second += walls * largest_nearby(space.mesh, energy)
         by_values = Estimate(first, np.sqrt(squared.decay))
         return Estimate(second, squared.decay) + by_values
+
+
+def largest_nearby(mesh: Mesh, values: Array) -> Array:
+    """For each cell, the largest of the values in the cells that it touches."""
+    cells = mesh.joined_cells
+    at_vertices = np.full(mesh.points.shape[1], -np.inf)
+    for vertices in cells:
+        np.maximum.at(at_vertices, vertices, values)
+    return at_vertices.take(cells).max(axis=0)

@@ -7,7 +7,6 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.certificate.gill_levit import Certificate
 from femprior.certificate.quadrature import Integrals
-from femprior.domains.mesh import Mesh
 from femprior.fem.adapt import ADAPTIVE_ENTRIES
 from femprior.fem.eigen import ABSENT, OCCUPIED
 from femprior.fem.estimate import Estimate
@@ -22,6 +21,7 @@ from femprior.worst_case.ground.eigenproblem import (
     solve_on_mesh,
 )
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.indicators import largest_nearby
 
 # The prior is resolved on the energy above the least potential, but no further than
 # this share of the whole energy, where rounding takes over.
@@ -91,8 +91,9 @@ def adaptive_step(
 ) -> AdaptiveStep:
     """Solve on one discretisation, and estimate the error. See `SolveOptions`.
 
-    The certificate samples F closely, so it costs most. It is asked only if the mesh
-    may be good enough, or if F is rough: only the certificate tells a jump from noise.
+    The certificate samples F closely, so it costs most. It is not asked about a mesh
+    that is sure to be refined, unless that has a use: only the certificate tells a
+    jump of F from noise.
     """
     options = SolveOptions(tol, solver, final, hp.exponents, start=start)
     state = solve_on_mesh(hamiltonian, hp.mesh, hp.order, options)
@@ -102,7 +103,11 @@ def adaptive_step(
 
     error = state.estimate.errors.sum()
     rough = state.estimator.oscillation.sum() > ROUGH * error
-    if not (final or error <= allowed or rough or hp.entries > SLOW_ENTRIES):
+    slow = hp.entries > SLOW_ENTRIES
+    # A state may sink into a zero of the user's field, so that a coarse mesh is best.
+    given = hamiltonian.problem.direction is not None
+    may_sink = given and not state.estimator.discrete.constant
+    if not (final or error <= allowed or rough or slow or may_sink):
         estimate = _all_errors(state, hp)
         error = estimate.errors.sum() / energy
         return AdaptiveStep(hp, state, estimate / allowed, error)
@@ -178,7 +183,8 @@ def _with_competing_wells(
     above_shift = own.eigenpair.value
     energy = own.estimator.energy
     sizes = np.abs(own.estimator.psi).max(axis=0)
-    peaks = _local_maxima(hp.mesh, sizes) & (sizes < MINOR_PEAK * sizes.max())
+    peaks = sizes == largest_nearby(hp.mesh, sizes)
+    peaks &= sizes < MINOR_PEAK * sizes.max()
     peaks &= own.estimator.matrices.least_potential < energy
     level = 2 * sizes[peaks].max(initial=0) + ABSENT * sizes.max()
     region = sizes <= min(level, MINOR_PEAK * sizes.max())
@@ -199,9 +205,10 @@ def _with_competing_wells(
         well = solve_on_mesh(hamiltonian, mesh, hp.order, local)
         errors = _all_errors(well, hp)
         magnitudes = np.abs(well.estimator.psi)
-        occupied = magnitudes.max(axis=0) > OCCUPIED * magnitudes.max()
+        heights = magnitudes.max(axis=0)
+        occupied = heights > OCCUPIED * heights.max()
         if well.estimator.energy - energy <= tol * abs(energy):
-            tops = occupied & _local_maxima(mesh, magnitudes.max(axis=0))
+            tops = occupied & (heights == largest_nearby(mesh, heights))
             nodes = well.proof.psi.element.nodes[:, magnitudes[:, tops].argmax(axis=0)]
             ties.extend(mesh.chart(nodes[:, None], tops)[0][:, 0].T)
 
@@ -216,12 +223,3 @@ def _with_competing_wells(
             break
         region[cells[occupied]] = False
     return estimate, ties
-
-
-def _local_maxima(mesh: Mesh, sizes: Array) -> Array:
-    """Which cells are no smaller in `sizes` than any that they touch."""
-    cells = mesh.joined_cells
-    at_vertices = np.zeros(mesh.points.shape[1])
-    for vertices in cells:
-        np.maximum.at(at_vertices, vertices, sizes)
-    return sizes >= at_vertices.take(cells).max(axis=0)
