@@ -3,6 +3,7 @@
 Points run along the last axis everywhere: m points of Θ have shape (p, m).
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,16 @@ TINY = np.finfo(float).tiny  # added to a divisor that may be 0
 # A user's sum, trace, sign or symmetry may be off by this much. It is the rounding of
 # single precision, or of seven digits.
 INPUT_ROUNDING = 5e-7
+# So many doubles, a quarter of a megabyte, fit a core's second-level cache.
+CACHE_ENTRIES = 2**15
 
 
 def all_finite(values: Array) -> Array:
     """Whether the values (..., m) at each point are finite."""
     return np.asarray(np.isfinite(values).all(axis=tuple(range(values.ndim - 1))))
+
+
+def strips(count: int, entries_each: int = 1) -> Iterator[slice]:
+    """Slices of `count` items with so many entries each, that stay in the cache."""
+    step = CACHE_ENTRIES // max(entries_each, 1) + 1
+    return (slice(start, start + step) for start in range(0, count, step))

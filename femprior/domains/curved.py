@@ -4,8 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.domains.batching import batches
+from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
 from femprior.domains.locate import CellCharts
 from femprior.domains.mesh import adjugate, barycentric, identity_warp
@@ -94,7 +93,8 @@ class PolynomialWarp:
         p, _, count = self.simplices.corners.shape
         weights = barycentric(lattice(p, self.degree + 2)).T
         minima = []
-        for cells in batches(np.arange(count), len(weights)):
+        for part in strips(count, len(weights)):
+            cells = np.arange(count)[part]
             flat = weights @ self.simplices.corners[..., cells]
             unit, jacobians = self._forward(flat, cells)
             determinants = adjugate(jacobians)[1]

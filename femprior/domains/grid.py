@@ -10,8 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import coo_array
 
-from femprior.arrays import Array
-from femprior.domains.batching import BATCH
+from femprior.arrays import CACHE_ENTRIES, Array
 from femprior.domains.sampling import quasi_random
 
 # By dimension: cheap to build, and few cells of a coarse mesh in each.
@@ -61,7 +60,7 @@ class Grid:
         counts = self.table.indptr[buckets + 1] - starts
         found = np.full(len(buckets), -1)
         order = buckets.argsort()  # neighbours in turn, for the processor's cache
-        cuts = np.flatnonzero(np.diff(counts[order].cumsum() // BATCH)) + 1
+        cuts = np.flatnonzero(np.diff(counts[order].cumsum() // CACHE_ENTRIES)) + 1
         for batch in np.split(order, cuts):
             asked = batch.repeat(counts[batch])
             boxes = self.table.indices.take(runs(starts[batch], counts[batch]))

@@ -5,8 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.domains.batching import slices
+from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
 from femprior.domains.mesh import (
     ROUNDING,
@@ -84,7 +83,7 @@ class CellCharts:
     def _find_among_all(self, flat: Array) -> Array:
         normals, limits = self._half_spaces
         found = np.empty(flat.shape[1], int)
-        for part in slices(len(found), self.corners.shape[2]):
+        for part in strips(len(found), self.corners.shape[2]):
             held = (normals @ flat[:, part] >= limits).all(axis=0)
             found[part] = np.where(held.any(axis=0), held.argmax(axis=0), -1)
         return found
@@ -165,7 +164,7 @@ def locate(mesh: Mesh, theta: Array) -> tuple[Array, Array]:
     simplices = simplices_of(mesh)
     cells = np.empty(theta.shape[1], int)
     reference = np.empty(theta.shape)
-    for part in slices(len(cells)):
+    for part in strips(len(cells)):
         flat = flatten(mesh, theta[:, part])
         cells[part] = simplices.find(flat)
         flat[:, cells[part] < 0] = 0

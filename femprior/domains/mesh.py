@@ -21,8 +21,7 @@ from typing import Protocol
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.domains.batching import slices
+from femprior.arrays import Array, strips
 from femprior.domains.topology import Topology, glued, seam, topology
 
 # The relative error that a few operations leave in a coordinate.
@@ -237,7 +236,7 @@ def spanning_edges(corners: Array) -> Array:
 def signed_volumes(points: Array, cells: Array) -> Array:
     """The oriented measures of simplices (p + 1, cells) among points (p, vertices)."""
     determinants = np.empty(cells.shape[1])
-    for part in slices(cells.shape[1], len(cells)):
+    for part in strips(cells.shape[1], len(cells)):
         corners = points.take(cells[:, part], axis=1)
         determinants[part] = adjugate(spanning_edges(corners))[1]
     return determinants / factorial(len(points))

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from femprior.arrays import Array
-from femprior.domains.batching import batches, slices
+from femprior.arrays import Array, strips
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data, Domain, Info
 from femprior.domains.locate import cell_of
@@ -48,8 +47,9 @@ class Meshed(Domain):
             slack = 1e-5 * (high - low)
             bulging = ((boxes[0] < low - slack) | (boxes[1] > high + slack)).any(axis=1)
             points = lattice(self.dimension, EXTENT_STEPS[self.dimension])
-            for cells in batches(np.flatnonzero(mesh.curved)[bulging], points.shape[1]):
-                theta = mesh.at(points, cells)
+            cells = np.flatnonzero(mesh.curved)[bulging]
+            for part in strips(len(cells), points.shape[1]):
+                theta = mesh.at(points, cells[part])
                 low = np.minimum(low, theta.min(axis=(1, 2)))
                 high = np.maximum(high, theta.max(axis=(1, 2)))
         return np.array([low, high])
@@ -102,7 +102,7 @@ class Meshed(Domain):
         )
         total = np.zeros((p + 1, p + 1))
         unscaled = mesh.unscaled()
-        for cells in slices(mesh.size, len(points)):
+        for cells in strips(mesh.size, len(points)):
             unit, _, determinant = unscaled.chart(points.T, cells)
             x = np.vstack([np.ones(unit[0].size), unit.reshape(p, -1)])
             total += (x * (weights[:, None] * determinant).ravel()) @ x.T

@@ -13,8 +13,7 @@ from math import comb, factorial, prod
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.domains.batching import slices
+from femprior.arrays import Array, strips
 from femprior.domains.locate import CellCharts
 from femprior.domains.mesh import barycentric
 
@@ -123,7 +122,7 @@ class Piecewise:
         q = prod(inner)
         points = flat.reshape(p, q, count)
         out = np.empty((k, 1 + gradients * p, q, count), self.values.dtype)
-        for part in slices(count, q * (p + 1)):
+        for part in strips(count, q * (p + 1)):
             weights = self.simplices.weights(points[..., part], cells[part])
             monomials = _monomials(weights, self.degree - 1).transpose(2, 0, 1)
             g = self._table.take(cells[part], axis=0) @ monomials

@@ -6,10 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.blas import dger
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.fem.space import Space
 from femprior.numerics.matrices import MatVec, summed, summed_densely
-from femprior.numerics.strips import strips
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.fem.element import Lagrange, lagrange, lattice, orthonormal
 from femprior.numerics.pattern_search import maximise_on_simplex
-from femprior.numerics.strips import strips
 
 # The peak is sought in so many cells, those with the largest nodal values.
 PEAK_CELLS = 32

@@ -5,10 +5,9 @@ Its normal equations are assembled cell by cell, like a stiffness matrix.
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.fem.factor import Factor
 from femprior.fem.space import Space
-from femprior.numerics.strips import strips
 
 # Tikhonov regularisation, which outweighs rounding where the operator has a kernel.
 # The first is relative to the diagonal of the normal equations. The second is relative

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import CACHE_ENTRIES, Array
 from femprior.domains.mesh import Mesh, barycentric, invert
 from femprior.fem.element import Rule, lagrange, orthonormal
-from femprior.numerics.strips import CACHE_ENTRIES
 
 # The points in a batch.
 BATCH = CACHE_ENTRIES

@@ -14,9 +14,8 @@ from functools import partial
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.numerics.matrices import MatVec
-from femprior.numerics.strips import strips
 from femprior.threads import both
 
 # The factor on the reported error: the estimate falls short where the gap is small.

@@ -19,9 +19,8 @@ import numpy as np
 from scipy.linalg.blas import dsyrk, dtrsm, dtrsv
 from scipy.linalg.lapack import dpotrf
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.numerics.matrices import summed_densely
-from femprior.numerics.strips import strips
 
 # A leaf of the tree has up to about so many rows in all its blocks.
 LEAF_ROWS = 700

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.distributions import Profile
-from femprior.domains.batching import slices
 from femprior.domains.mesh import Mesh, barycentric, inset
 from femprior.domains.refine import refine
 from femprior.fem.element import lagrange, quadrature
@@ -76,7 +75,7 @@ def _interpolant(profile: Profile, mesh: Mesh, order: int) -> tuple[Function, Ar
     nodes = inset(element.nodes, INSET)
     checks = quadrature(p, 2).points
     theta = mesh.at(np.hstack([nodes, checks])).reshape(p, -1)
-    samples = np.hstack([profile(theta[:, part]) for part in slices(theta.shape[1])])
+    samples = np.hstack([profile(theta[:, part]) for part in strips(theta.shape[1])])
     samples = samples.reshape(mesh.size, -1)
     values = samples[:, : element.size] @ np.linalg.inv(element.values(nodes)).T
     misfit = np.abs(values @ element.values(checks).T - samples[:, element.size :])

@@ -7,6 +7,7 @@ import made_meshes as made
 import numpy as np
 import pytest
 import shapely
+import skfem
 
 import femprior as fp
 from femprior.domains.archive import mesh_from_arrays, mesh_to_arrays
@@ -311,3 +312,13 @@ def test_projected_points_lie_in_the_domain_and_beat_its_samples(case):
     distances = np.linalg.norm((moved - theta) / (high - low), axis=0)
     offsets = (domain.sample(500)[:, None] - theta[..., None]) / (high - low)[..., None]
     assert (distances <= np.linalg.norm(offsets, axis=0).min(axis=1) + 1e-3).all()
+
+
+@pytest.mark.parametrize("p", [2, 3])
+def test_the_faster_topology_is_that_of_scikit_fem(p):
+    mesh = refine(fp.box(*[(0, 1)] * p).mesh, [0, 3])
+    own = mesh.topology
+    plain = (skfem.MeshTri, skfem.MeshTet)[p - 2](mesh.points, mesh.cells)
+    for name in ["facets", "t2f", "f2t"] + ["edges", "t2e"] * (p == 3):
+        assert np.array_equal(getattr(own, name), getattr(plain, name)), name
+    assert np.array_equal(own.boundary_facets(), plain.boundary_facets())

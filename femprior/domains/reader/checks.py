@@ -8,8 +8,7 @@ from math import comb
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.domains.batching import slices
+from femprior.arrays import Array, strips
 from femprior.domains.curved import MARGIN, PolynomialWarp
 from femprior.domains.locate import CellCharts, cell_of
 from femprior.domains.mesh import (
@@ -72,7 +71,7 @@ def _orientations(mesh: Mesh, nodes: Nodes) -> Array:
     """The sign of each cell's volume. A cell that has none is refused."""
     p = mesh.dimension
     signs = np.empty(mesh.size)
-    for part in slices(mesh.size, p):
+    for part in strips(mesh.size, p):
         corners = mesh.points.take(mesh.cells[:, part], axis=1)
         edges = spanning_edges(corners)
         normals, volumes = adjugate(edges)
