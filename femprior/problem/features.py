@@ -57,8 +57,8 @@ class Features:
         domain = self.targets.parameters.domain
         if not theta.size:
             return np.zeros(0, bool)
-        near = around(domain.mesh, theta)
-        far = around(domain.mesh, theta, FARTHER)
+        near = domain.wrap(around(domain.mesh, theta))
+        far = domain.wrap(around(domain.mesh, theta, FARTHER))
         contained = domain.contains(far.reshape(len(far), -1)).reshape(far.shape[1:])
         is_pole = np.array(contained.all(axis=0))
         if is_pole.any():

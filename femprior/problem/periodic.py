@@ -74,4 +74,6 @@ def _at_the_cut(
         rounding = 8 * ROUNDING * np.abs(values[np.isfinite(values)]).max(initial=0)
         allowed = BENDING * (np.abs(before) + np.abs(after)) + rounding
         jumps = (np.abs(right - left) > allowed).any()
-    return "it jumps from the one end to the other" if jumps else None
+    if not jumps:
+        return None
+    return "it jumps at the cut (if that is only a steep edge, cut elsewhere)"

@@ -105,6 +105,13 @@ def test_point_masses_are_verified_on_another_cut():
     assert fp.verify(moved, fp.minimax(problem)) == pytest.approx(exact, rel=1e-3)
 
 
+@pytest.mark.parametrize("cut", [0, -1])
+def test_no_prior_crosses_a_pole_of_the_information_even_at_the_cut(cut):
+    problem = fp.Problem(fp.circle(cut, cut + 2 * pi), "1 + 0.01 / abs(sin(x / 2))")
+    with pytest.raises(fp.InputError, match="infinite at"):
+        fp.solve(problem)
+
+
 def test_a_prior_that_jumps_at_the_seam_proves_nothing():
     problem = fp.Problem(CIRCLE, 1)
     result = fp.solve(problem)
