@@ -170,6 +170,9 @@ def _require_solvable(problem: Problem) -> None:
 def _with_tighten_hint(problem: Problem, result: Result) -> Result:
     """The result, with a hint if `tighten` is likely to gain much."""
     assert result.terms is not None and result.energy is not None
+    # An angle's ⟨P⟩ holds the circle's curvature, which no prior can lower.
+    if problem.targets.has_angles:
+        return result
     data_dominate = LARGE_PRIOR_INFORMATION * result.energy > result.terms.P
     if data_dominate and problem.direction != "natural":
         return result
