@@ -296,12 +296,16 @@ class BoundModel(ABC):
         """Data sets from `draw`, as a user's test function gets them."""
         return data
 
+    def require_summable(self, data: Array, n: float) -> None:  # noqa: B027
+        """Refuse data sets whose likelihood has too few digits for a sum over θ."""
+
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
         """The data of n observations at each point of request.cover[:, chosen].
 
         This serves a model that can `draw` each data set at a point of its own.
         """
         data = self.draw(request.cover[:, chosen], request.n, draws)
+        self.require_summable(data, request.n)
         table = self.likelihood(data, request.n).table
         shown = self.for_test(data, request.n)
         return Outcomes(np.zeros(draws.count), table, lambda rows: shown[..., rows])
@@ -309,6 +313,7 @@ class BoundModel(ABC):
     def observed(self, data: Any, n: float) -> Outcomes:
         """The one outcome that the user saw."""
         own = self.as_draw(data, n)
+        self.require_summable(own[..., None], n)
         table = self.likelihood(own[..., None], n).table
         shown = self.for_test(plain(own.reshape(-1, 1)), n)
         return Outcomes(np.zeros(1), table, lambda rows: shown[..., rows])

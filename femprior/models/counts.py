@@ -150,14 +150,16 @@ class Counts(Quotients):
 
     def draw(self, theta: Array, n: float, draws: Draws) -> Array:
         means = self.means(theta, n)
-        require_digits(self.count_rounding(means), n)
+        require_digits(self.count_rounding(means), n, TEST_ROUNDING)
         means = np.broadcast_to(means, (self.size, draws.count))
         return self.summary(self.drawn_counts(means, n, draws))
 
     def likelihood(self, data: Any, n: float) -> Likelihood:
         counts = self.counts(data, n)
-        require_digits(self.count_rounding(counts), n)
         return tallies.count_likelihood(counts, partial(self.means, n=n))
+
+    def require_summable(self, data: Array, n: float) -> None:
+        require_digits(self.count_rounding(self.counts(data, n)), n)
 
 
 class Poisson(Counts):

@@ -256,14 +256,20 @@ class FixedNoise(Normal):
 
     def draw(self, theta: Array, n: float, draws: Draws) -> Array:
         means = self.means(theta, n)
-        require_digits(_rounding(means), n)
+        require_digits(_rounding(means), n, TEST_ROUNDING)
         return self._as_data((means + draws.normal(self.d)) / np.sqrt(n))
 
-    def likelihood(self, data: Any, n: float) -> Likelihood:
+    def _statistics(self, data: Any, n: float) -> Array:
+        """The whitened means (d, r) of data sets, in standard errors."""
         y = self.as_real(as_draws(data, (self.entries,), self.data_type))
-        z = np.sqrt(n) * self.white(y / self.deviations)
-        require_digits(_rounding(z), n)
+        return np.sqrt(n) * self.white(y / self.deviations)
+
+    def likelihood(self, data: Any, n: float) -> Likelihood:
+        z = self._statistics(data, n)
         return UnitNormal().likelihood(z.T, lambda theta: self.means(theta, n))
+
+    def require_summable(self, data: Array, n: float) -> None:
+        require_digits(_rounding(self._statistics(data, n)), n)
 
     def as_draw(self, data: Any, n: float) -> Array:
         return as_data(data, n, self.entries, "their mean", self.data_type).mean(axis=1)
