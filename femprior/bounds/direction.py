@@ -258,7 +258,8 @@ class Direction:
 
     @cached_property
     def _fisher_jumps(self) -> bool:
-        return has_jumps(self.problem.indicator, self.problem.domain.mesh)
+        problem = self.problem
+        return has_jumps(problem.indicator, problem.domain.mesh, problem.resolutions)
 
     @cached_property
     def _deviations(self) -> Array:

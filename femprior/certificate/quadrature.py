@@ -110,7 +110,7 @@ def _whole_cells(
     mesh: Mesh, degree: int, integrand: Integrand, edge_probes: int
 ) -> Array:
     """What `measure` gives for all the cells."""
-    steps = lattice_steps(mesh.dimension, mesh.widths, degree)
+    steps = lattice_steps(mesh.dimension, _mean_widths(mesh), degree)
     kinds = np.flatnonzero(np.bincount(steps)).tolist()
     found = []
     for count in kinds:
@@ -122,6 +122,14 @@ def _whole_cells(
     for where, measured in found:
         whole[:, :, where] = measured
     return whole
+
+
+def _mean_widths(mesh: Mesh) -> Array:
+    """The flat widths of plump cells of the same volumes.
+
+    A lattice then has as many points for a volume in slender cells as in others.
+    """
+    return np.asarray((mesh.affine[1] / mesh.scale.prod()) ** (1 / mesh.dimension))
 
 
 def _loads(measured: Array, allowance: Callable[[Array], Array]) -> Array:
@@ -159,6 +167,7 @@ class _Subdivision:
         self.integrand = integrand
         self.breaks = breaks
         self.edge_probes = edge_probes
+        self.widths = _mean_widths(mesh)
         self.plain = whole[VALUE] - whole[CORRECTION]
         self.pieces = Pieces.whole(mesh.dimension, np.arange(mesh.size))
         self.measured = whole
@@ -232,7 +241,7 @@ class _Subdivision:
         higher = max(self.degree, min(self.degree + 4, COMPACT_RULES[p] - 1))
         small = (sizes * self.degree < 1) & (len(sizes) > MANY_PIECES)
         degrees = np.where(small, min(self.degree, SMALL_DEGREE), higher)
-        widths = (2 * sizes).clip(max=1) * self.mesh.widths[parts.cells]
+        widths = (2 * sizes).clip(max=1) * self.widths[parts.cells]
         steps = lattice_steps(p, widths, self.degree)
 
         kinds, kind = distinct_columns(np.array([degrees, steps]))

@@ -28,6 +28,7 @@ MISFIT = 1e-13
 MISFIT_OF_SMALL_ENTRY = 1e-10
 # The interpolant serves at a point if its relative error there is below this.
 ACCURACY = 1e-8
+SMALL_VALUE = 1e-2  # of the size in its patch
 CHECK_POINTS = 256  # at which the patches must meet the function, besides their nodes
 # The limits of work: halvings over all axes, patches, and their nodes and values.
 MOST_HALVINGS = 12
@@ -92,7 +93,7 @@ class Interpolant:
         values = self._blank(theta)
         accuracy = max(ACCURACY, np.sqrt(self.relative_noise))
         for patch, which in self._located(theta):
-            found = _summed(patch.series, self._local(patch, theta[:, which]))
+            found = _summed(patch.series, self._local(patch, theta[:, which]))[0]
             serves = (patch.error[:, None] <= accuracy * np.abs(found)).all(axis=0)
             values[:, which] = np.where(serves, found, np.nan)
         return values
@@ -103,16 +104,11 @@ class Interpolant:
         They are NaN where the interpolant misses the values, or where its slope along
         some axis is too small for its error.
         """
-        p = len(theta)
-        slopes = self._blank(theta, p)
+        slopes = self._blank(theta, len(theta))
         for patch, which in self._located(theta):
             halves = self.width / 2.0 ** (patch.level + 1)
-            stacked = [patch.series]
-            for axis, half in enumerate(halves):
-                stacked.append(_differentiated(patch.series, axis) / half)
-            local = self._local(patch, theta[:, which])
-            found = _summed(np.concatenate(stacked), local)
-            found = found.reshape(1 + p, len(values), -1)
+            found = _summed(patch.series, self._local(patch, theta[:, which]), True)
+            found[1:] /= halves[:, None, None]
             error = patch.error[:, None]
             meets = (np.abs(found[0] - values[:, which]) <= NODES * error).all(axis=0)
 
@@ -121,9 +117,15 @@ class Interpolant:
             # once both are divided by the roots of their sizes as counts would be.
             weights = 1 / np.sqrt(patch.size + (patch.size == 0))[:, None]
             degrees = np.array(patch.series.shape[1:]) - 1
-            errors = (weights * error).max() * degrees**2 / halves
             steepest = (weights * np.abs(found[1:])).max(axis=1)
-            accurate = (errors[:, None] <= ACCURACY * steepest).all(axis=0)
+            changes = (steepest * halves[:, None])[degrees > 0]
+            squares = degrees[degrees > 0, None] ** 2
+            limit = (changes / squares).min(axis=0, initial=np.inf)
+            # Differences do better only where the values, and so their rounding, are
+            # far smaller than elsewhere in the patch.
+            small = np.abs(found[0]) < SMALL_VALUE * patch.size[:, None]
+            accuracy = np.where(small, ACCURACY, np.sqrt(ACCURACY))
+            accurate = (weights * error <= accuracy * limit).all(axis=0)
             slopes[..., which] = np.where(meets & accurate, found[1:], np.nan)
         return slopes
 
@@ -211,7 +213,7 @@ class Interpolant:
         patch = Patch(level, place, series, size, error)
         local = self._local(patch, self._checks)
         held = (np.abs(local) <= 1).all(axis=0)
-        misses = np.abs(_summed(series, local[:, held]) - self._checked[:, held])
+        misses = np.abs(_summed(series, local[:, held])[0] - self._checked[:, held])
         missed = misses.max(axis=1, initial=0)
         if not (unresolved.any() or (missed <= NODES * allowed).all()):
             unresolved[:] = True
@@ -248,24 +250,28 @@ def _to_derivative(count: int) -> Array:
     return chebyshev.chebder(np.eye(count + 1, count))
 
 
-def _differentiated(series: Array, axis: int) -> Array:
-    matrix = _to_derivative(series.shape[1 + axis])
-    return np.moveaxis(np.tensordot(matrix, series, (1, 1 + axis)), 0, 1 + axis)
+def _summed(series: Array, local: Array, slopes: bool = False) -> Array:
+    """A series at points (p, m): values (1, e, m), or with `slopes` (1 + p, e, m).
 
-
-def _summed(series: Array, local: Array) -> Array:
-    """The values (e, m) of a series at points (p, m), by sum factorisation."""
-    # The axis with most terms goes first, in one matrix product.
+    The sum is factorised, and the axis with most terms goes first.
+    """
     order = np.argsort(series.shape[1:])
     series = np.ascontiguousarray(series.transpose(0, *(1 + order)))
-    rows = series.reshape(-1, series.shape[-1])
+    terms = series.shape[-1]
+    rows = series.reshape(-1, terms)
+    bases = chebyshev.chebvander(local[order], terms - 1).transpose(0, 2, 1)
+    kinds = [bases, _to_derivative(terms).T @ bases] if slopes else [bases]
+    tables = np.stack(kinds, axis=1)  # (p, kinds, terms, m)
+    found = np.empty((1 + len(local) * slopes, len(series), local.shape[1]), rows.dtype)
     size = max(CHUNK // len(rows), 64)
-    values = np.empty((len(series), local.shape[1]), series.dtype)
-    bases = chebyshev.chebvander(local[order], series.shape[-1] - 1).transpose(0, 2, 1)
     for start in range(0, local.shape[1], size):
-        *others, longest = bases[..., start : start + size]
-        partial = (rows @ longest).reshape(*series.shape[:-1], -1)
-        for basis in others[::-1]:
-            partial = np.einsum("...tm,tm->...m", partial, basis[: partial.shape[-2]])
-        values[:, start : start + size] = partial
-    return values
+        *others, longest = tables[..., start : start + size]
+        # The first partial sum is that of the values. Each axis adds its slope.
+        sums = (rows @ longest).reshape(len(kinds), *series.shape[:-1], -1)
+        for table in others[::-1]:
+            table = table[:, : sums.shape[-2]]
+            plain = np.einsum("...tm,tm->...m", sums, table[0])
+            sloped = np.einsum("...tm,ktm->k...m", sums[0], table[1:])
+            sums = np.concatenate([plain, sloped])
+        found[[0, *(1 + order[::-1])][: len(sums)], :, start : start + size] = sums
+    return found

@@ -1,6 +1,7 @@
 """Meshes that are fitted to the features of functions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +10,19 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at, refine
 from femprior.errors import InputError
+from femprior.fields.derivative import GRADIENT_ERROR
 from femprior.resolution.edges import detect_edges
 from femprior.resolution.jumps import facet_jumps
 from femprior.resolution.panels import Positions
 from femprior.resolution.subject import Coefficient, Simplices, Subject
-from femprior.resolution.survey import Resolution
+from femprior.resolution.survey import FEWEST_CELLS, Resolution
 
 MOST_NEW_CELLS = {2: 1500, 3: 4000}  # by dimension, and as many again as the mesh had
-# The relative noise of a coefficient that may come from numerical derivatives.
-DERIVED = 1e-7
-# A kink sinks into that noise in the end, but must first be seen in so many steps.
+# A kink sinks into the noise of numerical derivatives in the end, but must first be
+# seen in so many steps.
 SURE_KINK = 3
-# The least and the most that tell whether a coefficient has any jump.
-SURVEYED_CELLS = (128, 4096)
+# At most so many cells are searched to tell whether a coefficient has any jump.
+SURVEYED_CELLS = 4096
 
 
 class Fitted(NamedTuple):
@@ -116,17 +117,13 @@ def _apart(places: Array, mesh: Mesh) -> Array:
     return places[~at_vertex & (np.diff(places, prepend=-np.inf) > blur)]
 
 
-def crossings(f: Coefficient, segments: Simplices, kinks: bool = False) -> Array:
-    """The fraction of each segment at which f jumps or has one of `kinks`, or NaN."""
-    edge = detect_edges(Subject(f), segments, 0, DERIVED)
+def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Array:
+    """The fraction (edges, m) of each edge at which f jumps or has `kinks`, or NaN."""
+    segments = cells.inset().edges()
+    edge = detect_edges(Subject(f), segments, 0, GRADIENT_ERROR)
     found = edge.is_jump | (kinks & (edge.sharp_steps >= SURE_KINK))
     inside = np.abs(edge.place - 0.5) < 0.5 - edge.width / 8 - 64 * segments.finest
-    return np.where(found & inside, edge.place, np.nan)
-
-
-def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Array:
-    """The `crossings` (edges, m) on each simplex's own edges."""
-    return crossings(f, cells.inset().edges(), kinks).reshape(-1, len(cells))
+    return np.where(found & inside, edge.place, np.nan).reshape(-1, len(cells))
 
 
 def cut_along_breaks(
@@ -143,19 +140,18 @@ def cut_along_breaks(
     return edges.cut(chosen, found[clear][first])
 
 
-def has_jumps(f: Coefficient, mesh: Mesh) -> bool:
-    """Whether f is seen to jump, inside cells or from one cell to the next."""
-    while mesh.size < SURVEYED_CELLS[0]:
+def has_jumps(f: Coefficient, mesh: Mesh, resolutions: Sequence[Resolution]) -> bool:
+    """Whether f, which is made of the resolved functions, jumps in or between cells."""
+    subject = Subject(f)
+    while mesh.size < FEWEST_CELLS:
         mesh = refine(mesh)
-    cells = Simplices.cells_of(
-        mesh, slice(None, None, -(-mesh.size // SURVEYED_CELLS[1]))
-    )
+    cells = Simplices.cells_of(mesh, slice(None, None, -(-mesh.size // SURVEYED_CELLS)))
     centres = cells.corners.mean(axis=1, keepdims=True)
-    # Single odd points, such as beacons, tend to lie on edges.
-    inner = Simplices(
-        mesh, cells.corners + 1e-3 * (centres - cells.corners), cells.roots
-    )
-    if np.isfinite(edge_crossings(f, inner)).any():
+    size = np.nanmedian(np.abs(subject(cells.placed(centres)[:, 0], cells.roots)))
+    if facet_jumps(subject, mesh, 10 * GRADIENT_ERROR * size).size:
         return True
-    size = np.nanmedian(np.abs(Subject(f)(cells.placed(centres)[:, 0], cells.roots)))
-    return bool(facet_jumps(Subject(f), mesh, 10 * DERIVED * size).size)
+    if resolutions and not any(each.has_inner_singularity for each in resolutions):
+        return False
+    # Single odd points, such as beacons, tend to lie on edges.
+    inner = replace(cells, corners=cells.corners + 1e-3 * (centres - cells.corners))
+    return bool(np.isfinite(edge_crossings(f, inner)).any())

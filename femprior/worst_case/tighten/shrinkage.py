@@ -64,7 +64,7 @@ def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
     R2 = cell_maxima(partial(_squared_distance, problem, centre), grid, 0)[0].max()
     affine = problem.linear_targets is not None
     C = np.inf
-    if affine or not has_jumps(problem.target_values, mesh):
+    if affine or not has_jumps(problem.target_values, mesh, problem.resolutions):
         maxima = cell_maxima(partial(_cramer_rao, problem), grid, tol / 10)[0]
         C = maxima.max() * (1 + tol / 10)
     if not affine:
