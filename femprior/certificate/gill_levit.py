@@ -20,6 +20,7 @@ from femprior.certificate.integrands import Integrands, Sums
 from femprior.certificate.poles import flux_at_poles
 from femprior.certificate.proof import Proof
 from femprior.certificate.quadrature import Integrals, integrate
+from femprior.fields.derivative import rough_slopes
 from femprior.problem import Problem
 
 ROUNDING = 2e-13  # the relative rounding of the basis functions and the sums
@@ -75,6 +76,7 @@ class Certificate:
         return (gain + gain.T - t * energy) * (self.bound / gain.trace())
 
 
+@rough_slopes(False)
 def gill_levit_bound(
     problem: Problem,
     proof: Proof,

@@ -7,7 +7,9 @@ hides the slope. `scipy.differentiate` only ever shortens its step and knows not
 Θ, so it cannot serve.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -44,6 +46,20 @@ SAFETY = 4
 BLOCK = 2**17
 # The central stencil, then the forward and the backward one.
 ANY_SIDE = (0, 1, -1)
+# The step of a two-point difference, which keeps about five digits.
+ROUGH_STEP = 2.0**-18
+
+_rough = ContextVar("rough", default=False)
+
+
+@contextmanager
+def rough_slopes(rough: bool = True) -> Iterator[None]:
+    """Within it, a `Gradient` is cheap and unchecked. That will do for a search."""
+    token = _rough.set(rough)
+    try:
+        yield
+    finally:
+        _rough.reset(token)
 
 
 def exact_gradient(field: Field, theta: Array) -> Array:
@@ -71,7 +87,10 @@ class Gradient:
             slopes = np.full(shape, np.nan, np.result_type(value, float))
         else:
             rows = value.reshape(-1, theta.shape[1])
-            slopes = self._interpolant.slopes(theta, rows).reshape(shape)
+            slopes = self._interpolant.slopes(theta, rows, _rough.get()).reshape(shape)
+        rest = ~all_finite(slopes)
+        if rest.any() and _rough.get():
+            slopes[..., rest] = self._secants(theta[:, rest], value.shape[:-1])
         rest = ~all_finite(slopes)
         if rest.any():
             slopes[..., rest] = gradient(
@@ -82,6 +101,21 @@ class Gradient:
                 negligible=self.negligible,
             )
         return slopes
+
+    def _secants(self, theta: Array, shape: tuple[int, ...]) -> Array:
+        """Two-point differences, or NaN where a node is outside Θ.
+
+        The nodes lie toward the two ends of each axis, so the error is smooth in θ.
+        """
+        p, m = theta.shape
+        bounds = self.domain.bounds[..., None]
+        moves = ROUGH_STEP * (bounds - theta)
+        nodes = theta[:, None, None] + np.eye(p)[:, None, :, None] * moves
+        fits = inside(self.domain, nodes).all(axis=0)
+        nodes = np.where(fits, nodes, theta[:, None, None])
+        values = self.f(nodes.reshape(p, -1)).reshape(*shape, 2, p, m)
+        steps = np.einsum("aam->am", nodes[:, 1] - nodes[:, 0])
+        return np.moveaxis((values[..., 1, :, :] - values[..., 0, :, :]) / steps, -2, 0)
 
     @cached_property
     def _interpolant(self) -> Interpolant:

@@ -98,11 +98,11 @@ class Interpolant:
             values[:, which] = np.where(serves, found, np.nan)
         return values
 
-    def slopes(self, theta: Array, values: Array) -> Array:
+    def slopes(self, theta: Array, values: Array, rough: bool) -> Array:
         """The slopes (p, e, m) at points where the function has these values (e, m).
 
-        They are NaN where the interpolant misses the values, or where its slope along
-        some axis is too small for its error.
+        They are NaN where the interpolant misses the values, or, unless they may be
+        `rough`, where its slope along some axis is too small for its error.
         """
         slopes = self._blank(theta, len(theta))
         for patch, which in self._located(theta):
@@ -126,7 +126,7 @@ class Interpolant:
             small = np.abs(found[0]) < SMALL_VALUE * patch.size[:, None]
             accuracy = np.where(small, ACCURACY, np.sqrt(ACCURACY))
             accurate = (weights * error <= accuracy * limit).all(axis=0)
-            slopes[..., which] = np.where(meets & accurate, found[1:], np.nan)
+            slopes[..., which] = np.where(meets & (accurate | rough), found[1:], np.nan)
         return slopes
 
     def _fitted(self, noisy: bool) -> list[Patch]:

@@ -6,7 +6,7 @@ from numpy import cos, exp, pi, sin
 from scipy.integrate import solve_ivp
 
 import femprior as fp
-from femprior.fields.derivative import Gradient
+from femprior.fields.derivative import Gradient, rough_slopes
 
 
 class Counted:
@@ -92,3 +92,19 @@ def test_a_solver_with_a_loose_tolerance_gives_the_smooth_bound(rtol):
     result = fp.solve(fp.Problem(fp.interval(1, 3), model=model, n=10))
     assert result.bound == pytest.approx(1 / (10 * 4 + pi**2), rel=10 * rtol + 1e-5)
     assert simulator.points <= 900
+
+
+def test_rough_slopes_take_two_evaluations_an_axis_and_stay_inside():
+    domain = fp.box(*[(0, 1)] * 5)
+    wave = np.arange(1.0, 6)
+
+    def wavy(*theta):
+        assert domain.contains(np.array(theta)).all()
+        return sin(wave @ theta)
+
+    f = Counted(wavy)
+    theta = np.hstack([domain.sample(50), domain.bounds.T])
+    with rough_slopes():
+        found = Gradient(lambda theta: f(*theta), domain)(theta, wavy(*theta))
+    assert found == pytest.approx(np.outer(wave, cos(wave @ theta)), abs=1e-4)
+    assert f.points == 10 * 52
