@@ -29,7 +29,8 @@ from femprior.fem.potential import (
 )
 
 # By dimension: the first samples over all Θ. A well that affects none is not found.
-FIRST_SAMPLES = {1: 4096, 2: 8192, 3: 32768}
+# An interval needs few, since its narrow features already have cells of their own.
+FIRST_SAMPLES = {1: 256, 2: 8192, 3: 32768}
 # The fewest steps of the lattice of samples in a cell.
 LEAST_STEPS = 3
 MAX_ROUNDS = 120
