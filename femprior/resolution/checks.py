@@ -50,8 +50,8 @@ class CheckPoints(NamedTuple):
         owners = panels.owners[panel[leads.owners]]
         start, stop = segments.corners[..., owners].swapaxes(0, 1)
         along = stop - start
-        fractions = np.vecdot(leads.centres - start, along, axis=0)
-        fractions /= np.vecdot(along, along, axis=0)
+        fractions = ((leads.centres - start) * along).sum(axis=0)
+        fractions /= (along**2).sum(axis=0)
         return cls.at(subject, segments, Positions(owners, fractions))
 
     def joined(self, other: "CheckPoints") -> "CheckPoints":

@@ -55,7 +55,8 @@ def branch_and_bound(
     nothing = np.zeros(0, bool)
     found = [Leads(owners[:0], simplices.corners[:, 0, :0], nothing, nothing)]
     while len(owners):
-        scores = _excess(*_enclosed(enclosures, parts.hulls()), known[..., owners])
+        low, high = _enclosed(enclosures, parts.hulls())
+        scores = _excess(low, high, known[..., owners])
         kept = _best_of_each(owners, scores)
         if not len(kept):
             break
