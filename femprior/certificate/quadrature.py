@@ -262,7 +262,9 @@ class _Subdivision:
             [np.bincount(cells, row, self.mesh.size) for row in self.measured[VALUE]]
         )
         divided = self.pieces[self.is_cut]
-        worst = as_simplices(self.mesh, self.pieces[loads.argmax(axis=0, keepdims=True)])
+        worst = as_simplices(
+            self.mesh, self.pieces[loads.argmax(axis=0, keepdims=True)]
+        )
         centre = worst.placed(worst.corners.mean(axis=1, keepdims=True))[:, 0]
         stuck = loads.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
         return Integrals(

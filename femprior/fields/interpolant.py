@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, TINY, Array
 from femprior.fields.stencils import CHUNK, inside
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
-NODES = 24  # along each axis of a patch, at most
+NODES = 24  # along each axis of a patch, at first
+MOST_TERMS = 128  # to which that number may grow
 LAST_TERMS = 2  # of a series, which stand for its error
 # The misfit that a patch may leave, as a share of an entry's size there. Beside much
 # larger entries, whose rounding it may share, an entry is allowed the second figure.
@@ -34,7 +35,7 @@ CHECK_POINTS = 256  # at which the patches must meet the function, besides their
 MOST_HALVINGS = 12
 MOST_PATCHES = 128
 MOST_NODES = 2**17
-MOST_VALUES = 2**23
+MOST_VALUES = 2**25
 # A misfit below this share of the range may be the error of a simulator's solver. It is
 # taken for that if, after two halvings, it is in most patches and has fallen no faster
 # than this in the last one.
@@ -146,10 +147,7 @@ class Interpolant:
                     nodes_left -= counts.prod()
                     patch, unresolved = self._patch(level, place, nodes)
                     (failed if unresolved.any() else patches).append(patch)
-                    needed = np.add(patch.series.shape[1:], LAST_TERMS + 1).clip(
-                        0, NODES
-                    )
-                    counts = np.where(unresolved, NODES, needed)
+                    counts = _counts_of_halves(patch, counts, unresolved)
                 if unresolved.any() and level[unresolved].max() < self.depth:
                     halves += [
                         (level + unresolved, place * (1 + unresolved) + side, counts)
@@ -236,6 +234,16 @@ class Interpolant:
     def _blank(self, theta: Array, *shape: int) -> Array:
         dtype = np.result_type(self._checked, float)
         return np.full((*shape, len(self._checked), theta.shape[1]), np.nan, dtype)
+
+
+def _counts_of_halves(patch: Patch, counts: Array, unresolved: Array) -> Array:
+    """How many nodes (p,) the halves of a patch get along each axis."""
+    needed = np.add(patch.series.shape[1:], LAST_TERMS + 1).clip(max=counts)
+    counts = np.where(unresolved, counts.clip(NODES), needed)
+    # Where the series has not begun to converge, as for a wave, a higher degree pays.
+    more = counts * (1 + unresolved)
+    diverges = np.median(patch.error / (patch.size + TINY)) > 0.1
+    return more if diverges and more.prod() <= MOST_TERMS else counts
 
 
 @cache

@@ -325,7 +325,7 @@ def _stacked(fields: list[Field], theta: Array, roots: Array | None) -> Array:
 
 def in_batches(f: Callable[[Array], Array], points: Array, size: int) -> Array:
     """f on points (..., m), a few at a time if each takes `size` numbers."""
-    step = max(BATCH // max(size, 1), 16)
+    step = max(BATCH // max(size, 1), 64)
     if points.shape[-1] <= step:
         return f(points)
     starts = range(0, points.shape[-1], step)
