@@ -43,16 +43,17 @@ class Flow:
         return (self.problem.target_gradients(theta)[0] * v).sum(axis=0)
 
     def terms(self, theta: Array, v: Array | None = None) -> Array:
-        """nM and N (2, m), for the field or for other vectors (p, m)."""
+        """nM, N and the p components of v, for the field or for other vectors."""
         p = len(theta)
 
-        def potential(both: Array) -> Array:
-            F = self.problem.information(both[:p], strict=False)
-            return self.problem.n * information_along(F, both[None, p:])
+        def of_batch(given: Array) -> Array:
+            theta = given[:p]
+            F = self.problem.information(theta, strict=False)
+            own = self.direction(theta, F=F) if v is None else given[None, p:]
+            V = self.problem.n * information_along(F, own)
+            return np.vstack([V, self.target_rate(theta, own[0]), own[0]])
 
-        v = self.velocity(theta) if v is None else v
-        V = in_batches(potential, np.vstack([theta, v]), p**2)
-        return np.array([V, self.target_rate(theta, v)])
+        return in_batches(of_batch, theta if v is None else np.vstack([theta, v]), p**2)
 
     def target_jumps(self, start: Array, stop: Array) -> Array:
         """Whether β may jump between close points, as an angle does."""
@@ -66,19 +67,22 @@ class Flow:
 
 
 def with_jacobian(
-    region: Region, f: Callable[[Array], Array], theta: Array
+    region: Region,
+    f: Callable[[Array], Array],
+    points: Array,
+    subset: Array | slice = slice(None),
 ) -> tuple[Array, Array]:
-    """The values (..., m) of f at points of Θ, and its derivatives (..., p, m).
+    """The values of f at points of Θ, and its derivatives (..., p, m) at m of them.
 
     Each difference is taken to a side that lies in Θ, and is 0 if neither does.
     """
+    theta = points[:, subset]
     p, m = theta.shape
     moves = DIFFERENCE_STEP * region.width[..., None] * np.eye(p)[..., None]
     signs = np.where(region.contains(theta[:, None] + moves), 1, -1)
     signs *= region.contains(theta[:, None] + signs * moves)
     neighbours = (theta[:, None] + signs * moves).reshape(p, -1)
-    values = f(np.hstack([theta, neighbours]))
-    values = values.reshape(*values.shape[:-1], 1 + p, m)
-    differences = values[..., 1:, :] - values[..., :1, :]
+    values, moved = np.split(f(np.hstack([points, neighbours])), [-p * m], axis=-1)
+    differences = moved.reshape(*moved.shape[:-1], p, m) - values[..., None, subset]
     slopes = differences * signs / (DIFFERENCE_STEP * region.width)
-    return values[..., 0, :], np.where(np.isfinite(slopes), slopes, 0)
+    return values, np.where(np.isfinite(slopes), slopes, 0)

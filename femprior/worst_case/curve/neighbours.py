@@ -8,7 +8,7 @@ constraints on x, and the bound is smooth in x even where the curve meets a corn
 import numpy as np
 from numpy.polynomial import legendre
 from scipy.linalg import expm, null_space
-from scipy.optimize import Bounds, LinearConstraint, minimize
+from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, minimize
 
 from femprior.arrays import TINY, Array
 from femprior.worst_case.curve.flow import DIFFERENCE_STEP, Flow, with_jacobian
@@ -31,13 +31,15 @@ class Neighbours:
     def __init__(self, flow: Flow, curve: Candidate, margin: float) -> None:
         self.flow = flow
         self.curve = curve
+        self.margin = margin
         self.vertices = curve.state.support
         s = nodes(self.vertices)
         theta, tangents = curve.path.at(s)
         self.theta = flow.project(theta)
-        self.peak = np.abs(s - curve.state.mode).argmin()
+        # The values and the Jacobians at x = 0 serve both B and the first gradient.
+        self.start = with_jacobian(flow.region, flow.terms, self.theta)
         shift = tangents / flow.speed(tangents).max()
-        stretch = tangents * (s - s[self.peak])
+        stretch = tangents * (s - curve.state.mode)
         self.moves = np.dstack([self._across(s, tangents), shift, stretch])  # B
         self.rows, gaps = self._constraints()
         self.gaps = (gaps - margin).clip(0)
@@ -46,44 +48,61 @@ class Neighbours:
         """The best x with no entry above `radius`, and its relative gain."""
         zero = np.zeros(self.moves.shape[2])
         level = self._log_bound(zero)
-        # SLSQP's first step is the gradient, so that is scaled to the radius.
-        slope = self._gradient(zero)
-        scale = radius / (np.abs(slope).max() + tol)
+        # SLSQP's first step is the gradient, so that is scaled to the radius. It stops
+        # by the square of the gradient, and must not overlook a slope of a few tol.
+        scale = radius / (np.abs(self._gradient(zero)).max() + tol)
+        precision = min(scale * tol / 10, (4 * scale * tol) ** 2)
+        gains = [0.0]
+        points = [zero]
+
+        def record(intermediate_result: OptimizeResult) -> None:
+            """Stop once most of a gain is made, since the flow is linearised anew."""
+            gains.append(-intermediate_result.fun / scale)
+            points.append(intermediate_result.x.copy())
+            if gains[-1] > tol and 0 <= gains[-1] - gains[-2] < gains[-1] / 100:
+                raise StopIteration
+
         near = radius * np.abs(self.rows).sum(axis=1) >= self.gaps
         inside = LinearConstraint(self.rows[near], ub=self.gaps[near])
         found = minimize(
             lambda x: scale * (level - self._log_bound(x)),
             zero,
-            jac=lambda x: -scale * (self._gradient(x) if x.any() else slope),
+            jac=lambda x: -scale * self._gradient(x),
             method="SLSQP",
             bounds=Bounds(-radius, radius),
             constraints=[inside] if near.any() else [],
-            options={"maxiter": MAX_ITERATIONS, "ftol": scale * tol / 30},
+            callback=record,
+            options={"maxiter": MAX_ITERATIONS, "ftol": precision},
         )
-        return found.x, float(np.nan_to_num(np.expm1(-found.fun / scale)))
+        gains.append(-found.fun / scale)
+        points.append(found.x)
+        best = np.nanargmax(gains)
+        return points[best], float(np.expm1(gains[best]))
 
-    def seeds(self, x: Array) -> Array:
-        """Points (p, 2) of a neighbour: at the peak, and where it has moved most.
+    def seed(self, x: Array) -> Array:
+        """The point (p, 1) at which a neighbour has moved most.
 
-        Where curves attract each other, only the latter leads back to it.
+        From there it is stable both ways, even where curves attract each other.
         """
         across = self.moves[..., :-2] @ x[:-2]
-        chosen = [self.peak, self.flow.speed(across).argmax()]
-        return self._points(x)[:, chosen]
+        point = self._points(x)[:, [self.flow.speed(across).argmax()]]
+        return self.flow.project(point, self.margin)
 
     def _points(self, x: Array) -> Array:
         return self.flow.project(self.theta + self.moves @ x)
 
     def _log_bound(self, x: Array, terms: Array | None = None) -> float:
         if terms is None:
-            terms = self.flow.terms(self._points(x))
+            terms = self.flow.terms(self._points(x)) if x.any() else self.start[0]
         vertices = self.vertices * (1 + x[-1])
         state = state_of(vertices, terms, self.curve.state.multiplier)
         return np.log(state.bound + TINY)
 
     def _gradient(self, x: Array) -> Array:
         flow = self.flow
-        terms, slopes = with_jacobian(flow.region, flow.terms, self._points(x))
+        terms, slopes = self.start
+        if x.any():
+            terms, slopes = with_jacobian(flow.region, flow.terms, self._points(x))
         changes = DIFFERENCE_STEP * np.einsum("tam,amj->jtm", slopes, self.moves)
         steps = DIFFERENCE_STEP * np.eye(len(x))
         moved = list(map(self._log_bound, x + steps, terms + changes))
@@ -91,10 +110,8 @@ class Neighbours:
 
     def _across(self, s: Array, tangents: Array) -> Array:
         """p − 1 solutions (p, m, p − 1) of the variational equation B' = (∇v) B."""
-        flow = self.flow
-        width = flow.region.width
-        J = with_jacobian(flow.region, flow.velocity, self.theta)[1]
-        J = (J * width / width[:, None]).transpose(2, 0, 1)
+        width = self.flow.region.width
+        J = (self.start[1][2:] * width / width[:, None]).transpose(2, 0, 1)
         exponents = (J[1:] + J[:-1]) / 2 * np.diff(s)[:, None, None]
         # It is integrated in the stable direction, in which the flow contracts.
         way = -1 if np.einsum("maa->", exponents) > 0 else 1

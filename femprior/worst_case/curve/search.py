@@ -64,7 +64,7 @@ def search(flow: Flow, tol: float, best_prior: bool) -> BestCurve:
     highest = max(curve.bound for curve in found)
     best = next(each for each in found if each.bound >= highest * (1 - local.accuracy))
     best = local.polled(best)
-    return BestCurve(best.path, min(best.gain + local.accuracy, 1), best_prior)
+    return BestCurve(best.path, min(best.gain + local.tol / 2, 1), best_prior)
 
 
 def _is_apart(flow: Flow, curve: Candidate, others: list[Candidate]) -> bool:
@@ -92,8 +92,11 @@ class _LocalSearch:
 
     def retraced(self, curve: Candidate) -> Candidate:
         """The curve, accurately. One that attracts others needs an end as seed."""
-        s = np.append(0, curve.path.ends)
-        return self.best_of(self.flow.project(curve.path.at(s)[0]), curve)
+        again = self.best_of(curve.seed[:, None], curve)
+        if again.bound > (1 - 10 * COARSE_ACCURACY) * curve.bound:
+            return again
+        ends = curve.path.at(curve.path.ends[:, 0])[0]
+        return self.best_of(np.column_stack([curve.seed, ends]), again)
 
     def climbed(self, curve: Candidate, rivals: list[Candidate]) -> Candidate:
         """Move to the best neighbour while that gains, and may pass the rivals."""
@@ -107,8 +110,8 @@ class _LocalSearch:
             # A neighbour that touches the boundary may be cut there by a hair, so
             # shorter steps are tried too.
             start = curve
-            for share in (1, 0.9, 0.3):
-                trial = self.best_of(neighbours.seeds(share * x), start)
+            for share in (1, 1 - np.abs(x).max() ** 0.5 / 4, 0.3):
+                trial = self.best_of(neighbours.seed(share * x), start)
                 curve = trial if trial.bound > curve.bound else curve
                 change = trial.bound / start.bound - 1
                 if abs(change) < self.tol and trial is not start:
@@ -126,8 +129,12 @@ class _LocalSearch:
     def polled(self, curve: Candidate) -> Candidate:
         """Try seeds around the peak, at many distances, while that gains.
 
-        A jump of F that moves along the curve shows in no derivative.
+        A jump of F that moves along the curve shows in no derivative. It is known by
+        the small cells around it.
         """
+        cells = np.diff(curve.state.support)
+        if cells.min() > cells.sum() / 50:
+            return curve
         flow = self.flow
         radii = np.geomspace(APART, APART / 1000, 6)
         p = flow.problem.dimension

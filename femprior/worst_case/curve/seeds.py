@@ -51,8 +51,7 @@ def first_seeds(flow: Flow) -> Array:
 
 def _merit(flow: Flow, theta: Array) -> Array:
     """N² / (nM + vᵀGv) (m,): the bound if all of Θ were like the point."""
-    v = flow.velocity(theta)
-    V, N = flow.terms(theta, v)
+    (V, N), v = np.split(flow.terms(theta), [2])
     P = (v * (prior_information(flow.problem) @ v)).sum(axis=0)
     return np.nan_to_num(N**2 / (V + P), posinf=0)
 

@@ -93,7 +93,11 @@ class State:
     @cached_property
     def errors(self) -> Array:
         """The relative error (c,) that each cell may cause, from Legendre tails."""
-        psi, V, N = np.abs([self.psi, self.V, self.N] @ TO_MODES[-2:].T).sum(axis=2)
+        values = np.array([self.psi, self.V, self.N])
+        tails = np.abs(values @ TO_MODES[-2:].T).sum(axis=2)
+        # Where a series decays, its terms that the rule misses are smaller still.
+        psi = tails[0]
+        V, N = (tails * np.minimum(1, 10 * tails / (np.ptp(values, axis=2) + TINY)))[1:]
         widths = self.widths[:, 0]
         stiffness = 4 * ORDER**2 / widths + np.ptp(self.potential, axis=1) * widths
         quadrature = V / self.energy + N / (abs(self.rate) + TINY)
@@ -150,8 +154,8 @@ def nodes(vertices: Array, reference: Array = NODES) -> Array:
 
 
 def state_of(vertices: Array, terms: Array, multiplier: float = 0.0) -> State:
-    """The state for nM and N (2, c · q) at the nodes, which need not be finite."""
-    V, N = terms.reshape(2, -1, ORDER + 1)
+    """The state for the `Flow.terms` at the nodes, which need not be finite."""
+    V, N = terms[:2].reshape(2, -1, ORDER + 1)
     finite = (V < HUGE) & np.isfinite(N)
     return State(
         vertices, np.where(finite, V, HUGE), np.where(finite, N, 0), multiplier

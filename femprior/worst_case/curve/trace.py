@@ -25,6 +25,9 @@ NODES = np.sort(quadrature(1, 2 * STAGES - 1).points[0])
 POWERS = np.vander(NODES, STAGES, increasing=True)
 FIT = np.linalg.inv(POWERS)
 BUTCHER = NODES[:, None] * POWERS / np.arange(1, STAGES + 1) @ FIT
+# Newton's iteration takes Jacobians at two nodes, and interpolates them linearly.
+JACOBIAN_NODES = [1, STAGES - 2]
+INTERPOLATE = np.vander(NODES, 2) @ np.linalg.inv(np.vander(NODES[JACOBIAN_NODES]))
 # The Taylor coefficients at t = 1 predict the next step. High ones only amplify noise.
 PREDICT = np.array(
     [[comb(k, j) * (j < 3) for k in range(STAGES)] for j in range(STAGES)]
@@ -88,11 +91,11 @@ class _Branches:
         tangent = FIT @ (new - new[:, :1])
         tangent[:, 0] += new[:, 0]
 
-        # Newton's iteration squares the error. That of truncation is below the last
+        # Newton's iteration squares the error. That of truncation is well below the last
         # term of the tangent's Legendre series.
         scale = speed(old).max(axis=0)
         change = speed(new - old).max(axis=0) / scale
-        tail = speed(tangent[:, -1]) / scale / comb(2 * STAGES - 2, STAGES - 1)
+        tail = speed(tangent[:, -1]) / scale / comb(2 * STAGES - 2, STAGES - 1) / 30
         length = scale * np.abs(self.step[which])
         accepted = np.maximum(change**2, tail) * length <= allowed
         factor = 0.8 * (allowed / (tail * length)) ** (1 / STAGES)
@@ -145,7 +148,9 @@ class _Branches:
         p = len(old)
         nodes = self._points(which, NODES).reshape(p, -1)
         inside = flow.project(nodes)
-        v, J = with_jacobian(flow.region, flow.velocity, inside)
+        subset = np.arange(nodes.shape[1]).reshape(STAGES, -1)[JACOBIAN_NODES].ravel()
+        v, J = with_jacobian(flow.region, flow.velocity, inside, subset)
+        J = (INTERPOLATE @ J.reshape(p, p, 2, -1)).reshape(p, p, -1)
         # Beyond Θ, the field is continued linearly.
         v = (v + np.einsum("abm,bm->am", J, nodes - inside)).reshape(old.shape)
         width = flow.region.width[..., None]

@@ -99,6 +99,7 @@ class Bracket:
         cost *= 1 + (problem.model.size / 32 if problem.model else 0)
         self._unit = WORK * np.clip(0.01 / tol, 1, 100) ** 0.5 / cost
         self._spent = 0.0
+        self._gaps: list[float] = []
         first = StagedDiscretisation.first(form, mesh, self.tol, self._unit / 2)
         self._solve_primal(first)
         self._solve_dual()
@@ -114,7 +115,7 @@ class Bracket:
 
     def refine(self, effort: float = 1) -> None:
         """Solve both problems by turns, until the gap closes or the work is spent."""
-        gaps = []
+        gaps = self._gaps
         # Rounding can make a matrix indefinite where F spans dozens of decades.
         with suppress(Indefinite):
             while True:

@@ -41,7 +41,7 @@ SOLVE_TOL = 1e-4  # the default of `solve`, whose bound the result is never belo
 # that only gives the ceiling.
 COARSE_TOL = 2e-2
 # The units of work for a mesh that gives the best bound. Any other gets one.
-LEADING_EFFORT = 16
+LEADING_EFFORT = 10
 
 
 def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
