@@ -91,8 +91,8 @@ class _Branches:
         tangent = FIT @ (new - new[:, :1])
         tangent[:, 0] += new[:, 0]
 
-        # Newton's iteration squares the error. That of truncation is well below the last
-        # term of the tangent's Legendre series.
+        # Newton's iteration squares the error. That of truncation is well below the
+        # last term of the tangent's Legendre series.
         scale = speed(old).max(axis=0)
         change = speed(new - old).max(axis=0) / scale
         tail = speed(tangent[:, -1]) / scale / comb(2 * STAGES - 2, STAGES - 1) / 30

@@ -19,6 +19,7 @@ from femprior.fem.samples import Samples
 from femprior.fem.space import Space
 from femprior.numerics.matrices import Indefinite
 from femprior.problem import Problem
+from femprior.problem.submodel import Submodel
 from femprior.progress import report, report_bound
 from femprior.worst_case.tighten.discretisation import StagedDiscretisation
 from femprior.worst_case.tighten.dual import (
@@ -36,7 +37,7 @@ from femprior.worst_case.tighten.primal import (
 )
 
 MIN_TOL = 2e-8  # below this, the thickness of the outer layer is lost in rounding
-# The unit of work, in the terms of `work_per_cell`: about a second of computing.
+# The unit of work, as a discretisation counts it: about a second of computing.
 WORK = 1e6
 # Refinement ends if so many steps narrow the gap by less than a fifth.
 PATIENCE = 3
@@ -75,7 +76,8 @@ class Bracket:
     """A bound and a ceiling on a mesh, which `refine` brings within tol of each other.
 
     Steps are guided by values at sample points. Only when those have met, or at the
-    end, is the bound certified and the supremum sought.
+    end, is the bound certified and the supremum sought. A wider `gap` may be allowed
+    than the tol that sets the limit on the work.
 
     Attributes
     ----------
@@ -83,20 +85,22 @@ class Bracket:
         The highest certified bound, from here or from elsewhere.
     best : (Step, Certificate) or None
         The step with the highest bound, of those that were certified.
+    ceiling : Ceiling
+        The lowest one, likewise.
     """
 
     def __init__(
-        self, form: FluxForm, mesh: Mesh, tol: float, known: float = 0
+        self, form: FluxForm, mesh: Mesh, tol: float, known: float = 0, gap: float = 0
     ) -> None:
         problem = form.problem
         self.form = form
-        self.tol = max(tol, MIN_TOL)
+        self.tol = max(tol, gap, MIN_TOL)
         self.known = known
         self.best: tuple[Step, Certificate] | None = None
-        self._ceiling = Ceiling(np.inf, {})
+        self.ceiling = Ceiling(np.inf, {})
         # A smaller tol gets more work. More targets or a larger model use it up faster.
         cost = (1 + len(problem.target_names)) / 3
-        cost *= 1 + (problem.model.size / 32 if problem.model else 0)
+        cost *= 1 + (mesh.dimension * problem.model.size / 16 if problem.model else 0)
         self._unit = WORK * np.clip(0.01 / tol, 1, 100) ** 0.5 / cost
         self._spent = 0.0
         self._gaps: list[float] = []
@@ -106,7 +110,7 @@ class Bracket:
 
     @property
     def is_closed(self) -> bool:
-        return self._ceiling.value <= self.known * (1 + self.tol)
+        return self.ceiling.value <= self.known * (1 + self.tol)
 
     @property
     def leads(self) -> bool:
@@ -121,7 +125,7 @@ class Bracket:
             while True:
                 level = max(self.known, self._step.primal.estimate)
                 if self._dual.sampled <= level * (1 + 0.7 * self.tol):
-                    self._check()
+                    self.check()
                 if self.is_closed:
                     return
                 discretisation = self._step.discretisation
@@ -139,15 +143,9 @@ class Bracket:
                 report(f"the gap is open; solving on {finer.mesh.size:,} cells")
                 self._solve_primal(finer)
 
-    def ceiling(self) -> Ceiling:
-        """The lowest ceiling. It brings `best` up to date too."""
-        with suppress(Indefinite):
-            self._check()
-        return self._ceiling
-
     def _solve_primal(self, discretisation: StagedDiscretisation) -> None:
         mesh = discretisation.mesh
-        self._spent += mesh.size * discretisation.work_per_cell
+        self._spent += discretisation.work
         primal = solve_primal(self.form, mesh, discretisation.order, self.tol)
         self._step = Step(discretisation, primal)
         self._certified = False
@@ -160,7 +158,7 @@ class Bracket:
         self._dual_on = on
         self._searched = False
 
-    def _check(self) -> None:
+    def check(self) -> None:
         """Certify the last bound, and seek the last supremum, if they may gain."""
         problem = self.form.problem
         if not self._certified and (self.leads or self.best is not None):
@@ -172,14 +170,22 @@ class Bracket:
             if certificate.bound > self.known:
                 self.known = certificate.bound
                 self.best = self._step, certificate
-        if not (self._searched or self.is_closed):
+        if isinstance(problem, Submodel):
+            # The ceiling of one curve is not reported, so sample values will do.
+            self.ceiling = Ceiling(self._dual.sampled, {})
+            return
+        # A ceiling far above the bound says little, so its work must be cheap.
+        useful = self.known * (1 + self._unit / WORK)
+        highest = min(self.ceiling.value, useful) if self.ceiling.biases else np.inf
+        may_lower = self._dual.sampled < highest
+        if may_lower and not (self._searched or self.is_closed):
             self._searched = True
             goal = self.known * (1 + self.tol)
             space = self._dual.means.space
-            dual = solve_dual(problem, space, self.form.centre, self.tol / 4, goal)
-            if dual is not None:
-                self._ceiling = lowest(self._ceiling, dual.ceiling)
-                self._dual = dual
+            with suppress(Indefinite):
+                dual = solve_dual(problem, space, self.form.centre, self.tol / 4, goal)
+                self._dual = dual or self._dual
+            self.ceiling = lowest(self.ceiling, self._dual.ceiling)
 
     def _errors(self) -> Estimate:
         """The error indicator: each graded cell's share of the duality gap."""

@@ -51,12 +51,10 @@ class StagedDiscretisation(LayeredDiscretisation):
             layers=2 if p == 1 else 0,
             outer_thickness=THICKNESS * tol,
         )
-        cells = first.mesh.size
-        stage = USUAL_STAGE
-        while stage and cells * first._at_stage(stage).work_per_cell > work:
-            stage -= 1
-        first = first._at_stage(stage)
-        return first._fitted() if stage else first
+        for stage in range(USUAL_STAGE, 0, -1):
+            if (higher := first._at_stage(stage)).work <= work:
+                return higher._fitted()
+        return first
 
     @cached_property
     def with_outer_layer(self) -> tuple[Mesh, Array]:
@@ -81,11 +79,13 @@ class StagedDiscretisation(LayeredDiscretisation):
         return STAGES[self.base.dimension][self.stage][1]
 
     @property
-    def work_per_cell(self) -> int:
-        """The dual's sample points times its basis functions, and an overhead."""
+    def work(self) -> int:
+        """About the sample points times the basis functions, in both problems."""
         p = self.base.dimension
         points = comb(POINTS_PER_ORDER[p] * self.means_order + p, p)
-        return points * comb(self.means_order + p, p) + CELL_WORK
+        dual = points * comb(self.means_order + p, p)
+        primal = 2 * p * comb(self.order + p, p) ** 2 + CELL_WORK
+        return self.graded[0].size * dual + self.mesh.size * primal
 
     def after(self, solution: Any, work: float) -> Self | None:
         """A higher stage or a finer mesh, if one takes at most this work."""
@@ -107,11 +107,16 @@ class StagedDiscretisation(LayeredDiscretisation):
         return finer if finer.fits else higher
 
     def _limited(self, work: float) -> Self:
-        return replace(self, max_cells=int(work / self.work_per_cell))
+        return self._on_same_mesh(max_cells=int(self.mesh.size * work / self.work))
 
     def _at_stage(self, stage: int) -> Self:
         order = STAGES[self.base.dimension][stage][0]
-        return replace(self, stage=stage, order=order, previous_error=np.inf)
+        return self._on_same_mesh(stage=stage, order=order, previous_error=np.inf)
+
+    def _on_same_mesh(self, **changes: Any) -> Self:
+        other = replace(self, **changes)
+        vars(other).update(graded=self.graded, with_outer_layer=self.with_outer_layer)
+        return other
 
     def _fitted(self) -> Self:
         """With a vertex wherever an edge crosses a discontinuity of the coefficient."""

@@ -41,7 +41,7 @@ SOLVE_TOL = 1e-4  # the default of `solve`, whose bound the result is never belo
 # that only gives the ceiling.
 COARSE_TOL = 2e-2
 # The units of work for a mesh that gives the best bound. Any other gets one.
-LEADING_EFFORT = 10
+LEADING_EFFORT = 16
 
 
 def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
@@ -113,93 +113,90 @@ def _best_prior(problem: Problem, tol: float) -> tuple[Result, Ceiling]:
     fine = Settings(min(tol, SOLVE_TOL))
     best = solve.unwarned(problem, fine, best_prior=True)
     best = _highest(best, solve.unwarned(problem, fine))
-    return best, _on_mesh(centred_form(problem, best), best, best, tol)[1]
+    return best, _or_on_mesh(problem, best, tol)[1]
 
 
 def _best_prior_and_field(problem: Problem, tol: float) -> tuple[Result, Ceiling]:
     fine = Settings(min(tol, SOLVE_TOL))
-    several = problem.dimension > 1 and len(problem.targets.estimated) > 1
-    ground = solve.unwarned(problem, Settings(COARSE_TOL) if several else fine)
-    form = centred_form(problem, ground)
-    best = replace(ground, discretization_error=1.0)
-    if has_curve_on_circles(problem):
-        best = on_circles(problem, partial(_on_one_curve, tol=tol))
-        best = _highest(
-            best, replace(ground, discretization_error=best.discretization_error)
-        )
-    elif ground.curve is not None:
-        best = _or_on_curve(form, best, curve_of_ground_state(ground.curve), tol)
-    best, ceiling = _on_mesh(form, ground, best, tol)
-
-    error = best.discretization_error if ground.curve is not None else 1.0
-    # Unless the gain over the coarse ground state is clear, the fine one may be better.
-    if several and best.bound < (1.1 + 3 * ground.discretization_error) * ground.bound:
-        best = _highest(best, solve.unwarned(problem, fine))
+    error = 1.0
+    if problem.dimension > len(problem.targets.estimated) == 1:
+        best = _on_curve(problem, tol)
+        error = best.discretization_error
+        best, ceiling = _or_on_mesh(problem, best, tol)
+    else:
+        coarse = Settings(COARSE_TOL) if problem.dimension > 1 else fine
+        ground = solve.unwarned(problem, coarse)
+        best, ceiling = _or_on_mesh(problem, ground, tol)
+        # Unless the gain over a coarse ground state is clear, the fine one competes.
+        rival = (1.1 + 3 * ground.discretization_error) * ground.bound
+        if coarse != fine and best.bound < rival:
+            best = _highest(best, solve.unwarned(problem, fine))
     if ceiling.value >= best.bound > 0:
         error = min(error, 1 - best.bound / ceiling.value)
     return replace(best, profiles={}, discretization_error=error), ceiling
-
-
-def _on_one_curve(problem: Problem, tol: float) -> Result:
-    """The best result near the ground state's curve, or on a problem's only axis."""
-    if problem.dimension == 1:
-        return unwarned(problem, tol)
-    ground = solve.unwarned(problem, Settings(COARSE_TOL))
-    assert ground.curve is not None
-    known = replace(ground, discretization_error=1.0)
-    start = curve_of_ground_state(ground.curve)
-    return _or_on_curve(centred_form(problem, ground), known, start, tol)
 
 
 def _highest(*results: Result) -> Result:
     return max(results, key=lambda result: result.bound)
 
 
-def _on_mesh(
-    form: FluxForm, ground: Result, best: Result, tol: float
-) -> tuple[Result, Ceiling]:
-    """The better of a known result and that on a mesh, and the lowest ceiling."""
-    problem = form.problem
-    ceiling = affine_target_ceiling(problem, tol)
-    if problem.dimension > MAX_MESHED or ceiling.value <= best.bound * (1 + tol):
-        return best, ceiling
-    curve_tol = tol
-    if problem.dimension > 1 and (ground.curve or problem.direction is not None):
-        tol = max(tol, COARSE_TOL)  # the mesh serves mainly for the ceiling
-    shrinkage = cache(partial(shrinkage_ceiling, problem, tol))
-    # At large n, shrinkage is close to the best, and so is the ground state.
-    assert ground.terms is not None and ground.energy is not None
-    large_n = 2 * tol * ground.energy > ground.terms.P
-    suffices = large_n and shrinkage().value <= best.bound * (1 + tol)
-    if suffices or not is_affordable(problem):
-        return best, lowest(ceiling, shrinkage())
+def _on_curve(problem: Problem, tol: float) -> Result:
+    """The best result near the ground state's curve, or on a problem's only axis."""
+    if problem.dimension == 1:
+        return unwarned(problem, tol)
+    ground = solve.unwarned(problem, Settings(min(tol, SOLVE_TOL)))
+    if has_curve_on_circles(problem):
+        found = on_circles(problem, partial(_on_curve, tol=tol))
+        error = found.discretization_error
+        return _highest(found, replace(ground, discretization_error=error))
+    assert ground.curve is not None
+    known = replace(ground, discretization_error=1.0)
+    return _or_on_curve(problem, known, curve_of_ground_state(ground.curve), tol)
 
-    bracket = Bracket(form, first_mesh(problem, ground), tol, best.bound)
+
+def _or_on_mesh(problem: Problem, known: Result, tol: float) -> tuple[Result, Ceiling]:
+    """The better of a known result and that on a mesh, and the lowest ceiling."""
+    ceiling = affine_target_ceiling(problem, tol)
+    if problem.dimension > MAX_MESHED or ceiling.value <= known.bound * (1 + tol):
+        return known, ceiling
+    mesh_tol = tol
+    if problem.dimension > 1 and (known.curve or problem.direction is not None):
+        mesh_tol = max(tol, COARSE_TOL)  # the mesh serves mainly for the ceiling
+    shrinkage = cache(partial(shrinkage_ceiling, problem, mesh_tol))
+    # At large n, shrinkage is close to the best, and so is the ground state.
+    assert known.terms is not None
+    large_n = 2 * mesh_tol * problem.n * known.terms.M > known.terms.P
+    suffices = large_n and shrinkage().value <= known.bound * (1 + mesh_tol)
+    if suffices or not is_affordable(problem):
+        return known, lowest(ceiling, shrinkage())
+
+    form = centred_form(problem, known)
+    bracket = Bracket(form, first_mesh(problem, known), tol, known.bound, mesh_tol)
     bracket.refine()
     if not bracket.is_closed and problem.dimension > 1:
         # The best prior may lie on a curve, as it does along a null direction of F.
-        best = _or_on_curve(form, best, hardest_segment(problem), curve_tol)
-        bracket.known = max(bracket.known, best.bound)
+        known = _or_on_curve(problem, known, hardest_segment(problem), tol)
+        bracket.known = max(bracket.known, known.bound)
     if bracket.leads:
         bracket.refine(LEADING_EFFORT)
-    ceiling = lowest(ceiling, bracket.ceiling())
     if not bracket.is_closed:
-        ceiling = lowest(ceiling, shrinkage())
-    return _or_on_bracket(best, bracket), ceiling
+        bracket.ceiling = lowest(ceiling, bracket.ceiling, shrinkage())
+    bracket.check()
+    return _or_on_bracket(known, bracket), bracket.ceiling
 
 
-def _or_on_curve(form: FluxForm, known: Result, start: Array, tol: float) -> Result:
+def _or_on_curve(problem: Problem, known: Result, start: Array, tol: float) -> Result:
     """The better of a known result and that on the best polyline near a start."""
-    problem = form.problem
     polyline = best_polyline(problem, start, tol)
     if polyline is None:
         return known
     if polyline.estimate > known.bound * (1 + tol / 2):
         line = submodel(problem, polyline.path)
-        on_line = FluxForm(line, form.centre)
+        on_line = FluxForm(line, centred_form(problem, known).centre)
         bracket = Bracket(on_line, line.resolved_mesh, tol / 2, known.bound)
         bracket.refine()
-        gap = bracket.ceiling().value / (bracket.known + TINY) - 1
+        bracket.check()
+        gap = bracket.ceiling.value / (bracket.known + TINY) - 1
         error = float(np.clip(polyline.error + gap, 0, 1))
         if bracket.best is not None:
             report_bound(problem, bracket.known)

@@ -17,9 +17,7 @@ from femprior.worst_case.tighten.detour import MARGIN, arc_lengths, with_detours
 from femprior.worst_case.tighten.reshape import best_flux, reshaped
 
 SEGMENTS = (12, 12, 24, 24, 48, 48, 96, 96, 192, 192)  # round by round
-# Flux below this share of its peak, or a segment below this share of the length, is
-# dropped.
-NEGLIGIBLE = 1e-5
+NEGLIGIBLE = 1e-5  # of the flux's peak, and of the targets' range
 GROWTH = 0.15  # the share of its length by which each end may grow in a round
 
 
@@ -51,7 +49,7 @@ def best_polyline(problem: Problem, nodes: Array, tol: float) -> Polyline | None
         if done >= 2 and sum(gains[-2:]) < tol / 2:
             break
     lengths = arc_lengths(region, nodes)
-    kept = np.diff(lengths, prepend=-np.inf) > 1e-12 * lengths[-1]
+    kept = np.diff(lengths, prepend=-np.inf) > 1e-9 * lengths[-1]
     if kept.sum() < 2:
         return None
     path = Paths.polyline(lengths[kept] / lengths[-1], nodes[:, kept])
@@ -67,22 +65,14 @@ def _resampled(region: Region, nodes: Array, segments: int) -> Array:
 
 
 def _extended(region: Region, nodes: Array) -> Array:
-    """The polyline with its ends carried straight on, at most to the boundary.
+    """The polyline with its ends carried straight on, and projected onto Θ.
 
     The flux is faint at the ends, so reshaping alone would hardly move them.
     """
-    steps = np.linspace(0, GROWTH * nodes.shape[1], 65)[1:]
-
-    def beyond(end: Array, inner: Array) -> Array:
-        ray = end[:, None] + np.outer(end - inner, steps)
-        inside = region.contains(ray)
-        return ray[:, -1 if inside.all() else inside.argmin()]
-
-    first = beyond(nodes[:, 0], nodes[:, 1])
-    last = beyond(nodes[:, -1], nodes[:, -2])
-    nodes = region.domain.project(np.column_stack([first, nodes, last]), MARGIN)
-    lengths = arc_lengths(region, nodes)
-    return nodes[:, np.diff(lengths, prepend=-np.inf) > NEGLIGIBLE * lengths[-1]]
+    ends = nodes[:, [0, -1]]
+    ends += GROWTH * nodes.shape[1] * (ends - nodes[:, [1, -2]])
+    first, last = region.domain.project(ends, MARGIN).T
+    return np.column_stack([first, nodes, last])
 
 
 def _useful_part(problem: Problem, nodes: Array) -> Array:

@@ -26,7 +26,7 @@ from femprior.worst_case.tighten.dual import (
     named_biases,
 )
 
-# The relative error of the Cramér-Rao bound, if the targets' gradients are numerical.
+# The relative error of the Cramér-Rao bound, from numerical derivatives.
 GRADIENT_ERROR = 1e-6
 
 
@@ -62,13 +62,15 @@ def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
     grid = check_points(mesh, 2)
     centre = _enclosing_centre(problem.target_values(*grid.at))
     R2 = cell_maxima(partial(_squared_distance, problem, centre), grid, 0)[0].max()
-    affine = problem.linear_targets is not None
     C = np.inf
-    if affine or not has_jumps(problem.target_values, mesh, problem.resolutions):
+    # Where a first look finds C far above R², it would lower the ceiling too little.
+    helps = not (tol * problem.cramer_rao(*problem.domain.sample(256)) > R2).any()
+    affine = problem.linear_targets is not None
+    if helps and (
+        affine or not has_jumps(problem.target_values, mesh, problem.resolutions)
+    ):
         maxima = cell_maxima(partial(_cramer_rao, problem), grid, tol / 10)[0]
-        C = maxima.max() * (1 + tol / 10)
-    if not affine:
-        C *= 1 + GRADIENT_ERROR
+        C = maxima.max() * (1 + max(tol / 10, GRADIENT_ERROR))
 
     shrinkage = 1 / (1 + R2 / (C + TINY))
     biases = [
@@ -96,7 +98,8 @@ def _normal_mean_ceiling(
     mesh = refine(reduced.domain.mesh)
     bracket = Bracket(FluxForm(reduced, np.zeros(1)), mesh, tol / 2)
     bracket.refine()
-    ceiling = bracket.ceiling()
+    bracket.check()
+    ceiling = bracket.ceiling
     bias = partial(_bias_by_target, problem, ceiling.biases["bias"], centre, radius)
     return Ceiling(ceiling.value, {"bias": bias})
 

@@ -16,36 +16,29 @@ from femprior.worst_case.tighten.primal import quadrature_masses
 from femprior.worst_case.tighten.reshape import finite_information
 
 SAMPLES = 1024  # of Θ, among which the hardest point is sought
-MAX_CELL_MASS = 0.3  # of the ground state, in one cell of the first mesh
 
 
-def centred_form(problem: Problem, ground: Result) -> FluxForm:
-    """The form whose centre is the mean of the targets under the ground state."""
-    points, masses = _point_masses(ground)
-    return FluxForm(problem, np.nan_to_num(problem.target_values(points)) @ masses)
+def centred_form(problem: Problem, known: Result) -> FluxForm:
+    """The form whose centre is the targets' value at the mode of a known prior."""
+    mode = np.reshape(known.mode, (-1, 1))
+    return FluxForm(problem, problem.target_values(mode)[:, 0])
 
 
-def first_mesh(problem: Problem, ground: Result) -> Mesh:
-    """The domain's mesh, refined until the ground state spreads over several cells."""
+def first_mesh(problem: Problem, known: Result) -> Mesh:
+    """The domain's mesh, refined until a known density spreads over several cells."""
     mesh = problem.resolved_mesh
-    p = mesh.dimension
-    points, masses = _point_masses(ground)
-    uniform_variance = p**2 / ((p + 1) ** 2 * (p + 2))  # on the reference cell
-    # A prior on a curve is narrow in every cell, so only heavy cells count for it.
-    notable = 0.01 if ground.curve is None else MAX_CELL_MASS / 2
+    if not isinstance(known.distribution, MeshPrior):
+        return mesh
+    psi = known.distribution.psi
+    reference, masses = quadrature_masses(psi)
+    kept = masses > 1e-6 * masses.max()
+    points = psi.mesh.at(reference)[:, kept]
+    # The volume over which the prior is spread is 1 / ∫ψ⁴.
+    spread = 1 / np.vdot(masses, psi.at(reference) ** 2) / mesh.scale.prod()
     while True:
-        cells, reference = locate(mesh, points)
-        moments = [
-            np.bincount(cells + 1, masses * power, mesh.size + 1)[1:]
-            for power in (1, *reference, *reference**2)
-        ]
-        mass, first, second = np.split(np.array(moments), [1, 1 + p])
-        means = first / np.maximum(mass, TINY)
-        variance = (second / np.maximum(mass, TINY) - means**2).sum(axis=0)
-        narrow = (variance < uniform_variance / 5) & (mass[0] > notable)
-        heavy = mass[0] > MAX_CELL_MASS
-        several_points = mass[0] > 2 * masses.max()
-        marked = (narrow | heavy) & several_points & ~too_small(mesh)
+        cells = locate(mesh, points)[0]
+        heavy = np.bincount(cells + 1, masses[kept], mesh.size + 1)[1:] > 0.01
+        marked = heavy & (mesh.flat_volumes() > spread / 2) & ~too_small(mesh)
         if not marked.any():
             return mesh
         mesh = refine(mesh, marked)
@@ -71,18 +64,3 @@ def hardest_segment(problem: Problem) -> Array:
     best = variances[:, -1].argmax()
     v = fields[best] @ axes[best, :, -1] / np.sqrt(variances[best, -1] + TINY)
     return problem.domain.project(theta[:, [best]] + np.outer(v, [-2, 2]))
-
-
-def _point_masses(result: Result) -> tuple[Array, Array]:
-    """Points (p, m) inside Θ and masses (m,) that stand for a result's prior."""
-    prior = result.distribution
-    if isinstance(prior, Curve):
-        points = prior.points
-        masses = prior.density * np.gradient(prior.s)
-    else:
-        assert isinstance(prior, MeshPrior)
-        reference, masses = quadrature_masses(prior.psi)
-        points = prior.psi.mesh.at(reference).reshape(len(reference), -1)
-        masses = masses.ravel()
-    kept = masses > 1e-6 * masses.max()
-    return points[:, kept], masses[kept] / masses[kept].sum()
