@@ -59,7 +59,7 @@ class Neighbours:
             """Stop once most of a gain is made, since the flow is linearised anew."""
             gains.append(-intermediate_result.fun / scale)
             points.append(intermediate_result.x.copy())
-            if gains[-1] > tol and 0 <= gains[-1] - gains[-2] < gains[-1] / 100:
+            if max(gains[:-1]) > max(tol, 0.99 * gains[-1]):
                 raise StopIteration
 
         near = radius * np.abs(self.rows).sum(axis=1) >= self.gaps

@@ -29,7 +29,6 @@ DIFFERENTIATE = 2 * legendre.legvander(_ROOTS, ORDER - 1) @ legendre.legder(TO_M
 
 MAX_ROUNDS = 24  # of bisection
 MAX_CELLS = 40  # on a curve
-HUGE = 1e100  # stands for a potential that is not finite
 # The prior's support ends where its density falls below this share of the peak.
 SUPPORT = 1e-8
 
@@ -67,7 +66,10 @@ class State:
         blocks = stiffness / self.widths[..., None]
         np.add.at(H, (index[:, :, None], index[:, None]), blocks)
         # The largest eigenvalue of the inverse keeps its digits on a graded mesh.
-        inner = eigh(np.diag(mass[1:-1]), H[1:-1, 1:-1])[1]
+        pencil = np.diag(mass[1:-1]), H[1:-1, 1:-1]
+        inner = eigh(*pencil, subset_by_index=[len(mass) - 3] * 2)[1]
+        if not inner.size:  # LAPACK may select none of several that tie
+            inner = eigh(*pencil)[1]
         psi = np.concatenate([[0], inner[:, -1], [0]])
         return psi[index] / np.sqrt(mass @ psi**2)
 
@@ -156,10 +158,12 @@ def nodes(vertices: Array, reference: Array = NODES) -> Array:
 def state_of(vertices: Array, terms: Array, multiplier: float = 0.0) -> State:
     """The state for the `Flow.terms` at the nodes, which need not be finite."""
     V, N = terms[:2].reshape(2, -1, ORDER + 1)
-    finite = (V < HUGE) & np.isfinite(N)
-    return State(
-        vertices, np.where(finite, V, HUGE), np.where(finite, N, 0), multiplier
-    )
+    finite = np.isfinite(V + N)
+    wall = 1e30 * V.max(initial=np.ptp(vertices) ** -2, where=finite)
+    V = np.where(finite, V, min(wall, 1 / TINY))
+    # A pole at an end does no harm, since ψ vanishes there.
+    V.flat[[0, -1]] = np.minimum(V.flat[[0, -1]], 4 * V.flat[[1, -2]])
+    return State(vertices, V, np.where(finite, N, 0), multiplier)
 
 
 def ranked(

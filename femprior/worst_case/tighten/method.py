@@ -187,12 +187,16 @@ def _or_on_mesh(problem: Problem, known: Result, tol: float) -> tuple[Result, Ce
 
 def _or_on_curve(problem: Problem, known: Result, start: Array, tol: float) -> Result:
     """The better of a known result and that on the best polyline near a start."""
+    form = centred_form(problem, known)
+    # No curve can show an error that is as small as the rounding of its targets.
+    if known.rmse < np.spacing(np.abs(form.centre).max()) / tol:
+        return known
     polyline = best_polyline(problem, start, tol)
     if polyline is None:
         return known
     if polyline.estimate > known.bound * (1 + tol / 2):
         line = submodel(problem, polyline.path)
-        on_line = FluxForm(line, centred_form(problem, known).centre)
+        on_line = FluxForm(line, form.centre)
         bracket = Bracket(on_line, line.resolved_mesh, tol / 2, known.bound)
         bracket.refine()
         bracket.check()

@@ -13,7 +13,8 @@ from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Profile
 from femprior.domains import interval
 from femprior.domains.refine import refine
-from femprior.fem.maximise import CellPoints, cell_maxima
+from femprior.fem.element import lattice
+from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell
 from femprior.problem import Problem
 from femprior.resolution.meshes import has_jumps
 from femprior.worst_case.tighten.bracket import Bracket
@@ -64,7 +65,8 @@ def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
     R2 = cell_maxima(partial(_squared_distance, problem, centre), grid, 0)[0].max()
     C = np.inf
     # Where a first look finds C far above R², it would lower the ceiling too little.
-    helps = not (tol * problem.cramer_rao(*problem.domain.sample(256)) > R2).any()
+    first_look = in_every_cell(mesh, lattice(mesh.dimension, 1))
+    helps = tol * _cramer_rao(problem, first_look).max() < R2
     affine = problem.linear_targets is not None
     if helps and (
         affine or not has_jumps(problem.target_values, mesh, problem.resolutions)
