@@ -124,7 +124,7 @@ class Bracket:
         with suppress(Indefinite):
             while True:
                 level = max(self.known, self._step.primal.estimate)
-                if self._dual.sampled <= level * (1 + 0.7 * self.tol):
+                if self._dual.sampled <= level * (1 + 0.85 * self.tol):
                     self.check()
                 if self.is_closed:
                     return

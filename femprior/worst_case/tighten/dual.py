@@ -32,7 +32,7 @@ from femprior.fem.space import Space
 from femprior.numerics.cone import minimise_largest_norm
 from femprior.problem import Problem
 from femprior.worst_case.tighten.regularisation import (
-    MIN_EPSILON,
+    choose_epsilon,
     choose_regularisation,
     inverse_cholesky,
 )
@@ -158,8 +158,9 @@ def sampled_dual(
 ) -> DualSolution:
     """The means with the least largest r at sample points. They only guide a mesh."""
     points = sample_points(space)
-    start = _first_means(problem, space, centre, max(tol / 10, MIN_EPSILON), points)
-    root = inverse_cholesky(problem, points, start.epsilon)
+    epsilon = choose_epsilon(problem, points, tol)
+    start = _first_means(problem, space, centre, epsilon, points)
+    root = inverse_cholesky(problem, points, epsilon)
     means, weights = _minimax_means(start, points, root, tol)
     return DualSolution(means, means.risk(points).max(), weights, 0 * weights)
 

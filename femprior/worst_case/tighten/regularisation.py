@@ -16,6 +16,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.fisher.flux_form import ROUNDING, cholesky
+from femprior.domains.mesh import Mesh
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell, pattern_search
 from femprior.problem import Problem
@@ -49,11 +50,7 @@ def choose_regularisation(
     if not (largest > on_grid.max(axis=0) * (1 + tol)).any():
         weakest = weakest[:, :0]  # the grid has them already
 
-    # Each target's flux may cross each singular cell once, at a cost of tol in all.
-    extents = np.ptp(mesh.vertices[:, mesh.cells], axis=1) / _widths(problem)[:, 0]
-    lengths = np.linalg.norm(extents, axis=0) * np.sqrt(len(problem.target_names))
-    epsilon = max(tol / max(lengths[tol * largest > SINGULAR].sum(), 1), MIN_EPSILON)
-
+    epsilon = choose_epsilon(problem, points, tol)
     valid = not _null_directions_turn(problem, epsilon, points, SINGULAR * tol)
     if not valid:
         # F may be small without being singular. Then a smaller ε changes it little.
@@ -65,8 +62,8 @@ def choose_regularisation(
     # The rounding of F adds to ε, so the cost of a cell is taken from the whole share.
     share = _added_share(problem, epsilon, points)
     singular = share > SINGULAR * tol
-    traces = _inverse_trace(problem, epsilon, points)[0]
-    cost = lengths[singular] @ np.sqrt(share[singular] / traces[singular])
+    traces = _inverse_trace(problem, epsilon, points)[0, singular]
+    cost = _lengths(problem, mesh)[singular] @ np.sqrt(share[singular] / traces)
     factor = (1 + cost / 2) ** 2 / (1 - share[~singular].max(initial=0))
 
     # Where F is weak only in a narrow valley, find several points of it in each cell.
@@ -80,6 +77,19 @@ def choose_regularisation(
         weakest = points.each.repeat(1 + starts.shape[1], axis=1)
         weakest[:, 1:, narrow] = ends.reshape(*starts.shape, -1)
     return Regularisation(epsilon, factor, valid, weakest)
+
+
+def choose_epsilon(problem: Problem, points: CellPoints, tol: float) -> float:
+    """The largest ε that changes r by about tol. A smaller one is harder to solve for.
+
+    Flux may cross each singular cell once, at a cost of tol in all, and the other cells
+    must stay regular.
+    """
+    largest = _inverse_trace(problem, max(tol / 100, MIN_EPSILON), points).max(axis=0)
+    singular = tol * largest > SINGULAR
+    by_cost = tol / (_lengths(problem, points.mesh)[singular].sum() + 10 * tol)
+    by_others = np.sqrt(SINGULAR * tol / largest[~singular].max(initial=tol)) / 2
+    return max(min(by_cost, max(by_others, tol)), MIN_EPSILON)
 
 
 def inverse_cholesky(problem: Problem, points: CellPoints, epsilon: float) -> Array:
@@ -105,6 +115,12 @@ def _factorised(
     if information.ndim > 2:
         added = added + ROUNDING * np.einsum("aaqc->aqc", information)
     return inverse, added
+
+
+def _lengths(problem: Problem, mesh: Mesh) -> Array:
+    """The longest way of all targets' fluxes through each cell, in widths of Θ."""
+    extents = np.ptp(mesh.vertices[:, mesh.cells], axis=1) / _widths(problem)[:, 0]
+    return np.linalg.norm(extents, axis=0) * np.sqrt(len(problem.target_names))
 
 
 def _widths(problem: Problem) -> Array:
