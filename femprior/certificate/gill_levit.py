@@ -111,11 +111,13 @@ def gill_levit_bound(
     errors = integrands.sums(integrals.errors)
     crossing, pole = flux_at_poles(problem, proof, integrals.unsettled)
 
-    plain_gain = sums.N.trace()
-    gain = max(abs(plain_gain) - errors.N.trace(), 0) * (1 - crossing)
     potential = (max(sums.M.trace(), 0) + errors.M.trace()) * (1 + ROUNDING)
     kinetic = (sums.P.trace() + errors.P.trace()) * (1 + ROUNDING)
     mass = sums.mass + errors.mass
+    # By Cauchy-Schwarz, an error δ in the targets moves ∫ β ψ Dψ by at most this.
+    rounding = integrands.target_rounding * np.sqrt(mass) * np.sqrt(kinetic)
+    plain_gain = sums.N.trace()
+    gain = max(abs(plain_gain) - errors.N.trace() - rounding, 0) * (1 - crossing)
     with np.errstate(all="ignore"):
         averages = np.array([np.copysign(gain, plain_gain), potential, kinetic]) / mass
     terms = Terms(*averages.tolist())

@@ -208,11 +208,23 @@ class Integrands:
         return samples.finite(samples.shaped(f(samples.points, roots, *more)))
 
     @cached_property
+    def target_rounding(self) -> float:
+        """The error in the targets' values, if N is taken from them."""
+        if self.problem.linear_targets is not None:
+            return 0.0
+        return self.problem.target_rounding(self._peak)
+
+    @cached_property
     def _centre(self) -> Array:
         """The targets (k, 1, 1) at the prior's peak, taken off to keep digits."""
+        centre = self.problem.target_values(self._peak)
+        return np.nan_to_num(centre, posinf=0, neginf=0)[..., None]
+
+    @cached_property
+    def _peak(self) -> Array:
+        """A point (p, 1) in the cell where the prior is heaviest."""
         mesh = self.mesh
         heights = (self.proof.psi.values**2).max(axis=1)
         cell = (heights * mesh.affine[1]).argmax(keepdims=True)
         inside = 0.9 * lagrange(mesh.dimension, 1).nodes.mean(axis=1, keepdims=True)
-        centre = self.problem.target_values(mesh.at(inside, cell)[:, 0])
-        return np.nan_to_num(centre, posinf=0, neginf=0)[..., None]
+        return mesh.at(inside, cell)[:, 0]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from femprior import domains
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.errors import InputError
 from femprior.fields import Field, FieldLike
 from femprior.fields.parameters import Parameters
@@ -410,6 +410,19 @@ class Problem:
     def target_values(self, theta: Array, roots: Array | None = None) -> Array:
         """β (k, m) at points (p, m)."""
         return self._targets.values(theta, roots)
+
+    def target_rounding(self, point: Array, reach: Array | float = 0.0) -> float:
+        """How far rounding moves the targets at a point (p, 1).
+
+        The point may be the sum of terms that are larger than it by `reach` (p, 1).
+        """
+        steps = 2 * EPSILON * (np.abs(point) + reach) * np.eye(self.dimension)
+        ends = np.hstack([point - steps, point + steps])
+        ends = np.where(self.domain.contains(ends), ends, point)
+        values = self.target_values(np.hstack([point, ends]))
+        changes = np.nan_to_num(np.abs(values - values[:, :1]), posinf=0).sum(axis=1)
+        own = EPSILON * np.nan_to_num(np.abs(values[:, 0]), posinf=0)
+        return float(np.linalg.norm(own + changes))
 
     def target_gradients(self, theta: Array, roots: Array | None = None) -> Array:
         """∇β (k, p, m) at points (p, m)."""

@@ -49,6 +49,12 @@ class Submodel(Problem):
     def path(self) -> Paths:
         return self.curve.path
 
+    def target_rounding(self, point: Array, reach: Array | float = 0.0) -> float:
+        """That of θ(s), which on a short curve is far coarser than that of s."""
+        tangent = self.path.at(point[0])[1]
+        whole = self.curve.whole
+        return whole.target_rounding(self.curve.at(point[0]), np.abs(point * tangent))
+
     def require_regular(self) -> None:
         """Refuse also a jump that only this curve meets."""
         whole = self.curve.whole

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array
 
-from femprior.arrays import EPSILON, TINY, Array
+from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import local_edges
 from femprior.fields import Field
@@ -85,14 +85,14 @@ class Subject:
     def sketched(self, sizes: Array) -> "Subject":
         """The function, with a few sums in place of many entries of these sizes (e,).
 
-        Each entry goes into one sum, divided by its size and with a random sign, so
-        that its jumps and kinks show there. That is the count sketch of Charikar, Chen
-        and Farach-Colton, "Finding frequent items in data streams".
+        Each entry goes into one sum, divided by its size and with a random weight, so
+        that its jumps and kinks show there and cancel no other's. That is a count
+        sketch (Charikar, Chen and Farach-Colton, "Finding frequent items in data
+        streams").
         """
         if len(sizes) <= 2 * SUMS:
             return self
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(sizes))
-        weights = signs / np.maximum(sizes, EPSILON**2 * sizes.max() + TINY)
+        weights = np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes
         columns = np.arange(len(sizes))
         return replace(self, sketch=csc_array((weights, (columns % SUMS, columns))))
 

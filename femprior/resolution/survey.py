@@ -31,6 +31,9 @@ BATCH = 2**15
 FEW_STEPS = 3
 # Noise above this share of the range is coarser than single precision.
 VISIBLE_NOISE = 1e-6
+# An entry may be large between the samples, so none counts as smaller than this share
+# of the largest.
+LEAST_SIZE = 1e-4
 # The steps of a rounded function can be listed if there are at most so many.
 MOST_STEPS = 2000
 
@@ -206,9 +209,11 @@ class Resolution:
 
     @cached_property
     def _sizes(self) -> Array:
+        """The units (e,) of the entries in a sketch."""
         if self._inherited is not None:
             return self._inherited._sizes
-        return Scales.of(self._samples, self._given).size
+        sizes = Scales.of(self._samples, self._given).size
+        return sizes.clip(LEAST_SIZE * sizes.max() or 1)
 
     @cached_property
     def _is_cleared(self) -> bool:

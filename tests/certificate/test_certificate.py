@@ -108,3 +108,16 @@ def test_a_curve_has_the_information_of_its_tangent_and_ends_with_the_domain():
     assert_just_below(found.bound, 1 / (11 / 7 + 10))
     lower = problem.replace(domain=fp.box((-1, 1), (-1, 0.25)))
     assert submodel(lower, path).domain.bounds[:, 0] == pytest.approx([-0.5, 0.5])
+
+
+def test_the_rounding_of_a_short_curve_is_no_step_of_the_target():
+    """No Gill-Levit bound passes the Cramér-Rao bound 1/n, at any width of prior."""
+    problem = fp.Problem(cube(2), 1, target="x + y^2", n=1e40)
+    ulp = np.spacing(0.3)
+    corners = np.array([0.3 + ulp * np.arange(3), np.zeros(3)])
+    curve = submodel(problem, Paths.polyline(np.array([0.0, 1, 2]), corners))
+    for width in (1e-2, 1e-5):
+        around_step = fp.interval(0.5 - width, 0.5 + width)
+        psi = interpolant(around_step, lambda s, w=width: w**2 - (s - 0.5) ** 2, 2, 0)
+        found = gill_levit_bound(curve, Proof(psi, LagrangeField(np.ones((1, 1)))), TOL)
+        assert found.bound <= 1e-40

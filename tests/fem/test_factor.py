@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from known_states import rough_cube
 
+from femprior import arrays
 from femprior.fem.assembly import mass
 from femprior.fem.factor import Factor, dual_graph
 from femprior.fem.form import Form
 from femprior.fem.space import Space
-from femprior.numerics import matrices, multifrontal
+from femprior.numerics import multifrontal
 from femprior.numerics.matrices import Indefinite
 
 
@@ -18,7 +19,7 @@ def test_fronts_solve_as_numpy_does_on_scattered_cells(seed, monkeypatch):
     random = np.random.default_rng(seed)
     dimension = 2 + seed % 2
     monkeypatch.setattr(multifrontal, "LEAF_ROWS", [5, 100, 300, 10**6][seed // 2])
-    monkeypatch.setattr(matrices, "CACHE_ENTRIES", 500)
+    monkeypatch.setattr(arrays, "CACHE_ENTRIES", 500)
     mesh = rough_cube(dimension, 15 - 4 * dimension, seed).mesh
     space = Space(mesh.part(random.random(mesh.size) < 0.8), 2 + seed % 3)
     roots = random.normal(
