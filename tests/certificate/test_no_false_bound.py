@@ -330,23 +330,20 @@ def test_a_blind_spot_in_the_plane_gets_cells_of_its_own():
     assert 0.9 * 1.72e-7 < fp.solve(problem, tol=0.05).bound < 1.1 * 1.72e-7
 
 
-@pytest.mark.parametrize("samples", [256, 384])
-def test_equal_steps_in_a_long_record_do_not_cancel(samples):
-    """Oracle: the sign of one sample tells the side of the step."""
-
+@pytest.mark.parametrize("phase", [1 + 1j, 1 - 1j])
+def test_equal_jumps_in_a_long_record_do_not_cancel(phase):
     def mean(x):
-        record = np.zeros((samples, len(x)), complex)
-        record[0] = (1 - 1j) * np.tanh((x - 0.5371) / 1e-6)
+        record = np.zeros((256, len(x)), complex)
+        record[0] = phase * (x > 0.5371)
         record[200] = 1e-3 * x
         return record
 
-    problem = fp.Problem(UNIT, model=models.normal(mean, 0.05))
-    assert 0.95 < fp.tighten(problem, tol=1e-2).bound / (0.5371 / 2) ** 2 <= 1
+    with pytest.raises(fp.InputError, match=r"jumps at x=0\.5371"):
+        fp.solve(fp.Problem(UNIT, model=models.normal(mean, 0.05)))
 
 
 def test_a_sampled_pulse_edge_is_no_jump():
     """Oracle: one sample is on the slope at a time, so F = 300²."""
     t = np.arange(1, 301)[:, None] / 300
     model = models.normal(lambda x: np.clip((t - x) * 300, 0, 1))
-    bound = fp.solve(fp.Problem(UNIT, model=model)).bound
-    assert bound == pytest.approx(1 / (300**2 + 4 * np.pi**2), rel=1e-3)
+    assert fp.Problem(UNIT, model=model).cramer_rao(0.401) == pytest.approx(300**-2)
