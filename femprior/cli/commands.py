@@ -37,17 +37,11 @@ app = typer.Typer(
 
 
 Bound = StrEnum("Bound", "solve tighten minimax")
-Estimator = StrEnum("Estimator", "maximum-likelihood posterior-mean minimax")
 Method = StrEnum("Method", "solve tighten minimax maximum-likelihood")
 Saved = Annotated[Path, Argument(metavar="RUN.npz", help="A result saved with -o.")]
-Prior = Annotated[
-    str,
-    option(
-        EXPERIMENT,
-        metavar="P",
-        help="A formula (1 is uniform), or a saved .npz result.",
-    ),
-]
+PRIOR = option(
+    EXPERIMENT, metavar="P", help="A formula (1 is uniform), or a saved .npz result."
+)
 
 
 def print_version(wanted: bool) -> None:
@@ -110,12 +104,14 @@ def risk(
     shared: Shared,
     n: Count = 1,
     estimator: Annotated[
-        Estimator,
+        str,
         option(
-            METHOD, metavar="E", help="Or posterior-mean, with --prior, or minimax."
+            METHOD,
+            metavar="E",
+            help="Or posterior-mean, with --prior; minimax; or your own, file.py:name.",
         ),
-    ] = Estimator["maximum-likelihood"],
-    prior: Prior = "1",
+    ] = "maximum-likelihood",
+    prior: Annotated[str | None, PRIOR] = None,
     seed: Annotated[int, option(METHOD, metavar="S", help="Of the simulation.")] = 0,
     jobs: Jobs = 1,
 ) -> None:
@@ -186,7 +182,7 @@ def sample_size(
 @with_shared
 def compare(
     shared: Shared,
-    prior: Prior,
+    prior: Annotated[str, PRIOR],
     n: Count = 1,
 ) -> None:
     """List every bound on the Bayes risk of a given prior."""

@@ -1,50 +1,77 @@
-"""The --model option: a formula such as "poisson([x + 1, 2*y])", or file.py:name."""
+"""The --model option, and the user's own files that it and --estimator name."""
 
 import runpy
 import sys
 import traceback
-from functools import reduce
+from collections.abc import Callable
 from inspect import signature
-from operator import add
 from pathlib import Path
+from typing import Any
 
 from femprior import models
 from femprior.errors import InputError
-from femprior.fields.formula import Call, calls
+from femprior.fields.syntax import Term, evaluate, parse
 
 KINDS = ("normal", "poisson", "bernoulli", "categorical", "density", "quantum")
 
 
 def read_model(text: str) -> models.Model:
-    file, _, name = text.rpartition(":")
-    if file.lower().endswith(".py"):
-        return from_file(Path(file).expanduser(), name)
-    if text.lower().endswith(".py"):
+    """The model of file.py:name, or of a formula like "3 * poisson(x) + normal(y)"."""
+    if names_file(text):
+        return from_file(text, "model", lambda value: isinstance(value, models.Model))
+    model = evaluate(parse(text, "--model"), _combined)
+    if not isinstance(model, models.Model):
         raise InputError(
-            f"--model names the file {text} but no model in it. "
-            f"Write --model {text}:name."
+            f"--model is {text[:60]!r}, but must call one of {', '.join(KINDS)}. "
+            "Such calls may be added, and multiplied by a whole number."
         )
-    return reduce(add, map(from_call, calls(text, KINDS, what="--model")))
+    return model
 
 
-def from_call(call: Call) -> models.Model:
+def _combined(term: Term, *parts: Any) -> models.Model | Term:
+    """The model that a term of the formula makes, or else the term itself."""
+    match term.kind, term.text, parts:
+        case "call", name, _ if name in KINDS and all(type(p) is Term for p in parts):
+            return _called(name, parts)
+        case "operator", "+", (models.Model() as first, models.Model() as second):
+            return first + second
+        case "operator", "*", (Term("number", count), models.Model() as model):
+            if count.replace(".", "", 1).isdecimal():
+                return model * float(count)
+    return term
+
+
+def _called(name: str, parts: tuple[Term, ...]) -> models.Model:
     """The model of one call. Its arguments stay text, which models take as formulas."""
-    make = getattr(models, call.name)
+    make = getattr(models, name)
+    arguments = [part.source for part in parts if part.kind != "keyword"]
+    keywords = {part.text: part.source for part in parts if part.kind == "keyword"}
     try:
-        signature(make).bind(*call.arguments, **call.keywords)
+        signature(make).bind(*arguments, **keywords)
     except TypeError as error:
         usage = ", ".join(signature(make).parameters)
         raise InputError(
-            f"--model calls {call.name} wrongly: {error}. It takes {usage}."
+            f"--model calls {name} wrongly: {error}. It takes {usage}."
         ) from None
-    return make(*call.arguments, **call.keywords)
+    return make(*arguments, **keywords)
 
 
-def from_file(file: Path, name: str) -> models.Model:
-    """Run the user's file, as an import would, and take the model of this name."""
+def names_file(text: str) -> bool:
+    return text.lower().endswith(".py") or ".py:" in text.lower()
+
+
+def from_file(text: str, what: str, fits: Callable[[object], bool]) -> Any:
+    """Run the file of "file.py:name", as an import would, and take what is named."""
+    if text.lower().endswith(".py"):
+        raise InputError(
+            f"--{what} names the file {text} but no {what} in it. "
+            f"Write --{what} {text}:name."
+        )
+    path, _, name = text.rpartition(":")
+    file = Path(path).expanduser()
     if not file.is_file():
         raise InputError(
-            f"--model names the file {file}, which does not exist. Check the path."
+            f"--{what} names the file {file}, which does not exist. Check the path."
         )
     sys.path.append(str(file.resolve().parent))  # for the modules beside it
     try:
@@ -59,10 +86,8 @@ def from_file(file: Path, name: str) -> models.Model:
         raise InputError(
             f"{file} failed{place} with {type(error).__name__}: {error}"
         ) from None
-    found = [key for key, value in variables.items() if isinstance(value, models.Model)]
+    found = [key for key, value in variables.items() if fits(value)]
     if name not in found:
-        remedy = f"Add a line like {name} = fp.models.poisson(rates)"
-        if found:
-            remedy = f"Choose from {', '.join(found)}"
-        raise InputError(f"{file} has no model named {name!r}. {remedy}.")
+        remedy = f"Choose from {', '.join(found)}" if found else "Define it there"
+        raise InputError(f"{file} has no {what} named {name!r}. {remedy}.")
     return variables[name]

@@ -38,11 +38,18 @@ def compare(shared: Shared, n: float, prior: str) -> None:
     answer(shared, n, fp.compare, table=True, prior=read_prior(prior))
 
 
-def risk(shared: Shared, n: float, name: str, prior: str, seed: int, jobs: int) -> None:
+def risk(
+    shared: Shared, n: float, name: str, prior: str | None, seed: int, jobs: int
+) -> None:
     from femprior.cli.workers import processes  # multiprocessing is slow to load
 
     if shared.output:
         raise fp.InputError("risk saves only a picture. Use --json in place of -o.")
+    if prior is not None and name != "posterior-mean":
+        raise fp.InputError(
+            f"The estimator {name} takes no prior. "
+            "Add --estimator posterior-mean, or leave --prior out."
+        )
     with processes(jobs, jobs) as executor:
         answer(shared, n, _risk, name=name, prior=prior, seed=seed, executor=executor)
 
@@ -50,15 +57,25 @@ def risk(shared: Shared, n: float, name: str, prior: str, seed: int, jobs: int) 
 def _risk(
     problem: "fp.Problem",
     name: str = "maximum-likelihood",
-    prior: str = "1",
+    prior: str | None = None,
     **options: Any,
 ) -> "fp.Answer":
-    """The risk of the built-in estimator of this name."""
+    """The risk of the estimator that --estimator names."""
+    from femprior.cli.model import from_file, names_file
+
     if name == "maximum-likelihood":
         estimator = fp.estimators.maximum_likelihood(problem)
+    elif name == "posterior-mean":
+        estimator = fp.estimators.posterior_mean(problem, read_prior(prior or "1"))
+    elif name == "minimax":
+        estimator = fp.estimators.posterior_mean(problem, fp.minimax(problem))
+    elif names_file(name):
+        estimator = from_file(name, "estimator", callable)
     else:
-        given = fp.minimax(problem) if name == "minimax" else read_prior(prior)
-        estimator = fp.estimators.posterior_mean(problem, given)
+        raise fp.InputError(
+            f"--estimator is {name!r}. Give maximum-likelihood, posterior-mean, "
+            "minimax, or file.py:name for a function of your own."
+        )
     return fp.risk(problem, estimator, **options)
 
 

@@ -12,18 +12,30 @@ from femprior.studies.compare import Comparison
 Method = Callable[..., Answer]
 
 
-def with_options(method: Method, options: Mapping[str, Any]) -> partial[Answer]:
-    """The method as a function of the problem alone."""
+def with_options(
+    method: Method, options: Mapping[str, Any], /, **offered: object
+) -> partial[Answer]:
+    """The method as a function of the problem alone.
+
+    It gets all the options, and those of `offered` that it requires by name.
+    """
     if not callable(method):
         raise InputError(
             f"method is {method!r:.60}. Give a function, such as fp.solve or "
-            "lambda problem: fp.bounds.ziv_zakai(problem, 1)."
+            "lambda problem: fp.bounds.ziv_zakai(problem, 1). A sweep also takes a "
+            "dict of them, by name."
         )
+    signature = inspect.signature(method)
+    for name, parameter in list(signature.parameters.items())[1:]:
+        if name in offered and parameter.default is parameter.empty:
+            options = {name: offered[name], **options}
     try:
-        inspect.signature(method).bind(None, **options)
+        signature.bind(None, **options)
     except TypeError as error:
         raise InputError(
-            f"The method cannot be called with a problem and these options: {error}."
+            f"The method cannot be called with a problem and these options: {error}. "
+            "Give a function of the problem, such as "
+            "lambda problem: fp.risk(problem, estimator)."
         ) from None
     # Python flattens a partial of a partial, so `func` is the method itself.
     return partial(method, **options)

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from functools import partial
 from itertools import chain, islice
 from math import ceil, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,16 @@ from femprior.worst_case.solve import solve, solve_run
 # Every answer is kept in memory.
 MOST_VALUES = 100_000
 
-Methods = dict[str, partial[Answer]]
-# A problem has its position among the values, and so has what comes of it: the answers
-# by method, or an error.
-Task = tuple[int, Problem]
+# A position among the values, and what came of it: the answers by method, or an error.
 Outcome = tuple[int, dict[str, Answer] | InputError]
+
+
+class Task(NamedTuple):
+    """The work for one value."""
+
+    position: int
+    problem: Problem
+    methods: dict[str, partial[Answer]]
 
 
 def sweep(
@@ -51,7 +56,8 @@ def sweep(
     values : iterable
         Numbers, names or any other objects, in any order.
     method : callable, or dict of them by name
-        Any function from a problem to an `Answer`, such as `minimax`.
+        Any function from a problem to an `Answer`, such as `minimax`. If it
+        requires an argument with the name of the values, it gets the value too.
     executor : concurrent.futures.Executor, optional
         A pool or cluster to which the problems are handed.
     n : iterable of float, optional
@@ -90,7 +96,6 @@ def sweep(
     -0.5
     """
     named: Any = method if isinstance(method, Mapping) and method else {"": method}
-    methods = {str(key): with_options(named[key], options) for key in named}
     if n is not None and (values is not None or callable(make)):
         raise InputError("n is given beside the values. Set it in the problem instead.")
     given = _listed(n if values is None else values)
@@ -103,6 +108,10 @@ def sweep(
     def tasks() -> Iterator[Task]:
         """Each problem is made only when it is due: `make` may set up a simulator."""
         for i, value in enumerate(given):
+            methods = {
+                str(key): with_options(named[key], options, **{name: value})
+                for key in named
+            }
             try:
                 problem = make(value) if callable(make) else make.replace(n=value)
                 require_problem(problem)
@@ -110,7 +119,7 @@ def sweep(
                 failures[i] = _failure("making the problem", error)
             else:
                 counts[i] = problem.n
-                yield i, problem
+                yield Task(i, problem, methods)
 
     def finished() -> Sweep:
         rows = [(given[i], counts[i], answers[i]) for i in sorted(answers)]
@@ -118,7 +127,7 @@ def sweep(
 
     progress.report("sweeping", done=0, total=len(given))
     try:
-        for i, outcome in _outcomes(methods, tasks(), not callable(make), executor):
+        for i, outcome in _outcomes(tasks(), not callable(make), executor):
             if isinstance(outcome, InputError):
                 failures[i] = outcome
             else:
@@ -174,7 +183,7 @@ def _failure(what: str, error: Exception) -> InputError:
 
 
 def _outcomes(
-    methods: Methods, tasks: Iterator[Task], over_n: bool, executor: Executor | None
+    tasks: Iterator[Task], over_n: bool, executor: Executor | None
 ) -> Iterator[Outcome]:
     """What comes of each task, as soon as that is known.
 
@@ -182,20 +191,19 @@ def _outcomes(
     nothing. Runs of about √count keep many workers busy and repeat little work.
     """
     runs: Iterable[list[Task]] = ([task] for task in tasks)
-    if over_n and (ordered := sorted(tasks, key=lambda task: task[1].n)):
+    if over_n and (ordered := sorted(tasks, key=lambda task: task.problem.n)):
         length = len(ordered) if executor is None else ceil(sqrt(len(ordered)))
         runs = [ordered[k : k + length] for k in range(0, len(ordered), length)]
     collect = iter if executor is None else list
-    done = mapped(lambda run: collect(_run(methods, run)), runs, executor)
+    done = mapped(lambda run: collect(_run(run)), runs, executor)
     return chain.from_iterable(done)
 
 
-def _run(methods: Methods, run: list[Task]) -> Iterator[Outcome]:
+def _run(run: list[Task]) -> Iterator[Outcome]:
     columns: dict[str, Iterator[Answer]] = {}
-    for k, (position, _) in enumerate(run):
+    for k, (position, _, methods) in enumerate(run):
         if not columns:
-            problems = [problem for _, problem in run[k:]]
-            columns = {name: _column(methods[name], problems) for name in methods}
+            columns = {name: _column(name, run[k:]) for name in methods}
         answers = {}
         try:
             for name, column in columns.items():
@@ -209,9 +217,11 @@ def _run(methods: Methods, run: list[Task]) -> Iterator[Outcome]:
             yield position, answers
 
 
-def _column(method: partial[Answer], problems: list[Problem]) -> Iterator[Answer]:
+def _column(name: str, run: list[Task]) -> Iterator[Answer]:
     """One method's answers. In `solve`, neighbouring n share meshes and factors."""
-    if method.func is solve and len(problems) > 1:
-        yield from solve_run(problems[0], [p.n for p in problems], **method.keywords)
+    method = run[0].methods[name]
+    if method.func is solve and len(run) > 1:
+        counts = [task.problem.n for task in run]
+        yield from solve_run(run[0].problem, counts, **method.keywords)
     else:
-        yield from map(method, problems)
+        yield from (task.methods[name](task.problem) for task in run)

@@ -220,6 +220,13 @@ def test_tighten_minimax_and_compare_give_the_published_normal_mean(answer, run)
         ("solve none.msh --fisher 1", "none.msh"),
         ("solve --box 0:1 --model normal(x,mu=1)", "mean, sigma"),
         ("solve --box 0:1 --model open(x)", "poisson"),
+        ("solve --box 0:1 --model normal(x)-normal(x)", "may be added"),
+        ("solve --box 0:1 --model 1.5*normal(x)", "whole number"),
+        ("solve --box 0:1 --model normal(x+(x>0.5))", "Use femprior minimax"),
+        ("minimax --box 0:1 --fisher 1", "Give --model"),
+        ("risk --box 0:1 --model normal(x) --prior x", "takes no prior"),
+        ("risk --box 0:1 --model normal(x) --estimator best", "file.py:name"),
+        ("risk --box 0:1 --model normal(x) --estimator empty.py:f", "no estimator"),
         ("solve --box 0:1 --model none.py:m", "does not exist"),
         ("solve --box 0:1 --model broken.py:m", "line 2 with ZeroDivisionError"),
         ("solve --box 0:1 --model empty.py:m", "no model named 'm'"),
@@ -404,6 +411,19 @@ def test_risk_of_a_sample_proportion_is_a_quarter_over_n(answer):
     )
     assert found["maximum-likelihood rmse"] == pytest.approx([1 / 4], rel=1e-3)
     assert found["minimax rmse"] == pytest.approx([1 / 6], rel=1e-3)
+
+
+def test_the_risk_of_an_estimator_from_the_users_file(answer):
+    Path("mine.py").write_text("def shrunk(wins):\n    return (wins + 1) / 6\n")
+    coin = ("--box", "0:1", "--model", "bernoulli(x)", "-n", "4")
+    found = answer("risk", *coin, "--estimator", "mine.py:shrunk")
+    assert found["value"] == pytest.approx(1 / 36)  # Hodges and Lehmann's constant risk
+
+
+def test_copies_of_a_model_add_their_information(answer):
+    model = "normal(x) + copies * (normal(x) + normal(x, sigma=0.5))"
+    found = answer("sweep", "--box", "-1:1", "--model", model, "--vary", "copies=1,3")
+    assert found["bound"] == pytest.approx(1 / (np.array([6, 16]) + np.pi**2), rel=1e-4)
 
 
 def test_ctrl_c_prints_the_best_bound_so_far(run, monkeypatch):

@@ -42,6 +42,16 @@ def test_a_design_follows_its_closed_form_in_the_order_given():
     assert np.isnan(sweep.rate)
 
 
+def test_a_method_that_names_the_value_gets_it():
+    def proportion(problem, count):
+        return fp.risk(problem, lambda wins: wins / count)
+
+    sweep = fp.sweep(tosses, [10, 2], method={"mine": proportion, "bound": fp.solve})
+    assert sweep["mine"].mse == pytest.approx([1 / 40, 1 / 8], rel=1e-3)
+    over_n = fp.sweep(COIN, n=[10, 2], method=lambda p, n: proportion(p, n))
+    assert over_n.mse == pytest.approx([1 / 40, 1 / 8], rel=1e-3)
+
+
 def test_each_method_has_its_sweep_and_the_whole_has_the_highest_bound(both):
     n = both.values
     low = 1 / (4 * n + 4 * np.pi**2)
