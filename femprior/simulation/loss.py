@@ -18,19 +18,29 @@ def checked_estimates(
     k = len(problem.targets.estimated)
     m = parts[0].shape[-1]
     shapes = [(k, m), (m,)][: 1 + (k == 1)]
-    answer = estimator(data)
+    given = (
+        f"{m} data sets of shape {' and '.join(str(part.shape) for part in parts)} "
+        f"from {problem.place(origins[0])}"
+    )
+    remedy = (
+        f"It must return shape {shapes[-1]}: the draws run along the last axis. Wrap a "
+        "function of one number in fp.pointwise, and call a built-in estimator first, "
+        "as in fp.estimators.maximum_likelihood(problem)."
+    )
+    try:
+        answer = estimator(data)
+    except Exception as error:
+        raise InputError(
+            f"The estimator failed for {given} ({type(error).__name__}: "
+            f"{error!s:.200}). {remedy}"
+        ) from error
     try:
         values = np.asarray(answer).astype(float, casting="same_kind")
         fault = f"has shape {values.shape}" if values.shape not in shapes else ""
     except (TypeError, ValueError):
         fault = "is not an array of real numbers"
     if fault:
-        raise InputError(
-            f"The estimator's answer {fault}, for {m} data sets of shape "
-            f"{' and '.join(str(part.shape) for part in parts)} from "
-            f"{problem.place(origins[0])}. It must return shape {shapes[-1]}: the "
-            "draws run along the last axis."
-        )
+        raise InputError(f"The estimator's answer {fault}, for {given}. {remedy}")
     values = values.reshape(k, m)
     if not (finite := np.isfinite(values).all(axis=0)).all():
         at = int(finite.argmin())

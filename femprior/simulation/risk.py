@@ -13,6 +13,7 @@ from femprior.bounds.checks import checked_tol, require_problem
 from femprior.errors import ConvergenceWarning, InputError
 from femprior.estimators.likelihood import Estimator, covering_points
 from femprior.problem import Problem
+from femprior.problem.search_space import SearchSpace
 from femprior.problem.simulation import checked_seed, with_likelihood
 from femprior.result import Answer
 from femprior.simulation.simulated import ROUNDS, SimulatedRisk
@@ -111,8 +112,10 @@ class Risk(Answer):
         """
         from femprior.plotting.error_map import draw_error_map
 
+        mse = getattr(self._function, "rough", self._function)
+        project = SearchSpace(self.problem).project
         return draw_error_map(
-            getattr(self._function, "rough", self._function),
+            lambda theta: mse(project(theta)),
             self.problem.domain,
             self.problem.names,
             f"RMSE of {self.estimated}",

@@ -137,6 +137,8 @@ def test_an_executor_changes_nothing_and_progress_is_shown(pool, caplog):
         (lambda y: np.array([y, y]), r"has shape \(2, "),
         (lambda y: 1j * y, "not an array of real numbers"),
         (lambda y: np.where(y > 2, np.nan, y), "gives nan for the data .* at x="),
+        (lambda y: max(y, 0), "failed for .* from x=.*ValueError.*fp.pointwise"),
+        (maximum_likelihood, "call a built-in estimator first"),
         (None, "posterior_mean"),
     ],
 )

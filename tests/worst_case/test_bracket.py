@@ -261,6 +261,7 @@ def test_the_bracket_of_a_phase_is_that_of_the_disc_wherever_it_is_cut(low):
     circle = fp.circle(low, low + 2 * np.pi)
     result = fp.minimax(fp.Problem(circle, model=normal("[cos(x), sin(x)]")))
     assert result.bound <= 0.6548511969 <= result.upper <= 1.001 * result.bound
+    assert np.ptp(result.prior.points) < 6.28
     assert "inside the circle" in result.hint
     ket = fp.Problem(circle, model=quantum("[1, exp(1j * x)] / sqrt(2)"), n=10)
     assert fp.minimax(ket).bound == pytest.approx(1 / 11, rel=1e-4)

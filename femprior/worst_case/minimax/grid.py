@@ -76,7 +76,8 @@ def _spread_out(edges: Edges) -> list[int]:
     graph = sparse.csr_array((edges.spans, tuple(edges.ends)), shape=(count, count))
     covered = np.zeros(count, bool)
     chosen = []
-    for vertex in np.unique(edges.ends):
+    # The two copies of a vertex on the cut of a circle count as one.
+    for vertex in np.unique(edges.mesh.joined_cells):
         if not covered[vertex]:
             chosen.append(vertex)
             covered |= dijkstra(graph, False, vertex, limit=0.25) < np.inf

@@ -1,4 +1,4 @@
-"""`minimax`: the highest lower bound on the minimax risk that femprior can prove."""
+"""`minimax`: the best of three lower bounds on the minimax risk."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,11 +36,12 @@ INSIDE_THE_CIRCLE = (
 
 @single_threaded
 def minimax(problem: Problem, *, tol: float = 1e-3) -> Result:
-    """The highest lower bound on the minimax risk that femprior can prove.
+    """A lower bound on the minimax risk: the worst error that no estimator avoids.
 
     It is the best of three arguments, and the printed result says which: the overlap
     bound of the points that are hardest to tell apart; their exact Bayes risk, where
     the data can be summed; and a Fisher bound, where the prior is too wide for points.
+    Right at the threshold of one parameter, `bounds.ziv_zakai` can be higher still.
 
     Parameters
     ----------
