@@ -53,7 +53,7 @@ def sphere_risk(r):
     [
         (trinomial(10), (2 / 3) / (1 + 10**0.5) ** 2),
         (normal_mean(fp.box((-1, 1), (-1, 1))), 2 * two_point_risk(1)),
-        (normal_mean(fp.ball([0, 0], 1)), 0.6548511969),
+        (normal_mean(fp.ball([0, 0], 1)), 0.654851196937),
         (normal_mean(fp.ball([0, 0], 1), "x"), two_point_risk(1)),
         (normal_mean(fp.ball([0, 0, 0], 1.5)), sphere_risk(1.5)),
     ],
@@ -260,7 +260,7 @@ def test_rounding_inside_the_model_is_taken_off_the_bracket(unit):
 def test_the_bracket_of_a_phase_is_that_of_the_disc_wherever_it_is_cut(low):
     circle = fp.circle(low, low + 2 * np.pi)
     result = fp.minimax(fp.Problem(circle, model=normal("[cos(x), sin(x)]")))
-    assert result.bound <= 0.6548511969 <= result.upper <= 1.001 * result.bound
+    assert result.bound <= 0.654851196937 <= result.upper <= 1.001 * result.bound
     assert np.ptp(result.prior.points) < 6.28
     assert "inside the circle" in result.hint
     ket = fp.Problem(circle, model=quantum("[1, exp(1j * x)] / sqrt(2)"), n=10)
