@@ -11,7 +11,7 @@ import skfem
 from scipy.integrate import solve_ivp
 from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import brentq, minimize_scalar
-from scipy.special import airy
+from scipy.special import airy, ndtr
 
 import femprior as fp
 from femprior.domains.region import Region
@@ -378,6 +378,34 @@ def test_random_smooth_problems_beat_the_mesh_and_a_scan_of_lines(seed):
     with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
         assert energy <= fp.solve(problem.replace(domain=grid), adapt=False).energy
     assert 0.98 <= energy / scanned_energy(information, slope, n) <= 1 + 1e-4
+
+
+def test_a_blind_disc_is_crossed_on_its_diameter():
+    # No derivative of F shows the way. The diameter is a square well of half-width 0.4.
+    n = 1e4
+    wave = brentq(lambda k: k * np.tan(0.4 * k) - np.sqrt(n / 4 - k**2), 0, 3.9)
+    problem = fp.Problem(SQUARE, "hypot(x - 0.21, y + 0.13) > 0.4", n=n, target="x")
+    assert 1 <= fp.solve(problem).energy / (4 * wave**2) <= 1 + 1e-4
+
+
+def test_a_camera_is_evaluated_sparingly():
+    # The reference is a search by the cross-entropy method, with 18 million points.
+    edges = np.linspace(-6, 6, 25)[:, None]
+    points = []
+
+    def rates(separation, centroid, share):
+        points.append(separation.size)
+        left, right = (
+            np.diff(ndtr(edges - centroid + side * separation / 2), axis=0)
+            for side in (1, -1)
+        )
+        return share * left + (1 - share) * right + 1e-4
+
+    domain = fp.box(separation=(0, 2), centroid=(-0.5, 0.5), share=(0.3, 0.7))
+    model = fp.models.poisson(rates)
+    result = fp.solve(fp.Problem(domain, model=model, n=1e4, target="separation"))
+    assert result.rmse == pytest.approx(0.073358, rel=1e-4)
+    assert sum(points) < 300_000
 
 
 def test_a_nonlinear_change_of_parameters_leaves_the_bound_unchanged():

@@ -1,5 +1,6 @@
 """`tighten` against exact and independently computed values, and its inequalities."""
 
+import warnings
 from itertools import pairwise
 
 import cloudpickle
@@ -8,6 +9,7 @@ import pytest
 from scipy import integrate, optimize
 
 import femprior as fp
+from femprior.progress import watching
 
 LINE = fp.interval(-1, 1)
 SQUARE = fp.box((-1, 1), (-1, 1))
@@ -252,6 +254,27 @@ def test_tighten_is_invariant_under_a_change_of_two_parameters():
     )
     result = fp.tighten(mapped, tol=0.02)
     assert max(plain.bound, result.bound) <= min(plain.ceiling, result.ceiling)
+
+
+@pytest.mark.parametrize("p", [2, 4])
+def test_at_an_enormous_n_the_bound_stays_under_the_largest_cramer_rao_bound(p):
+    # F is least at a corner, where the best prior is narrower than rounding.
+    coupling = np.eye(p) + 0.5
+
+    def fisher(*theta):
+        return coupling[..., None] * (sum(theta) - p + 1)
+
+    problem = fp.Problem(fp.box(*[(1, 2)] * p), fisher, n=1e40, target=lambda *t: t[0])
+    with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
+        bound = fp.tighten(problem).bound
+    assert 0 < bound * 1e40 <= np.linalg.inv(coupling)[0, 0]
+
+
+@pytest.mark.parametrize("target", ["x", "all"])
+def test_the_best_bound_so_far_is_handed_in(target):
+    problem = fp.Problem(DISC, 1, target=target)
+    with watching(problem) as best:
+        assert fp.tighten(problem).bound == best.bound
 
 
 def test_bad_arguments_are_refused():

@@ -119,7 +119,7 @@ class Neighbours:
         for propagator in expm(way * exponents[::way]):
             columns.append(propagator @ columns[-1])
         moves = np.nan_to_num(columns[::way]).transpose(1, 0, 2)
-        return width[..., None] * moves / np.abs(moves).max(axis=(0, 1))
+        return width[..., None] * (moves / (np.abs(moves).max(axis=(0, 1)) + TINY))
 
     def _constraints(self) -> tuple[Array, Array]:
         """Rows and gaps, in widths of Θ, such that rows · x ≤ gaps keeps it inside."""

@@ -12,6 +12,7 @@ from femprior.arrays import Array
 from femprior.domains.paths import Paths
 from femprior.domains.sampling import quasi_random
 from femprior.errors import InputError
+from femprior.fields.derivative import rough_slopes
 from femprior.progress import report
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.neighbours import Neighbours
@@ -33,6 +34,7 @@ class BestCurve:
     best_prior: bool  # whether it was ranked by its best prior, not its ground state
 
 
+@rough_slopes()
 @np.errstate(all="ignore")
 def search(flow: Flow, tol: float, best_prior: bool) -> BestCurve:
     """The curve with the largest bound, to about tol."""

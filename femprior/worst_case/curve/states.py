@@ -4,6 +4,7 @@ These states only rank curves, so they use spectral elements with a lumped mass
 (Patera, "A spectral element method for fluid dynamics").
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -67,10 +68,10 @@ class State:
         np.add.at(H, (index[:, :, None], index[:, None]), blocks)
         # The largest eigenvalue of the inverse keeps its digits on a graded mesh.
         pencil = np.diag(mass[1:-1]), H[1:-1, 1:-1]
-        inner = eigh(*pencil, subset_by_index=[len(mass) - 3] * 2)[1]
-        if not inner.size:  # LAPACK may select none of several that tie
-            inner = eigh(*pencil)[1]
-        psi = np.concatenate([[0], inner[:, -1], [0]])
+        # LAPACK may fail, or select none of several eigenvalues that tie.
+        psi = np.pad(np.ones(len(mass) - 2), 1)
+        with suppress(ValueError, IndexError):
+            psi[1:-1] = eigh(*pencil, subset_by_index=[len(mass) - 3] * 2)[1][:, 0]
         return psi[index] / np.sqrt(mass @ psi**2)
 
     @cached_property
@@ -90,7 +91,7 @@ class State:
 
     @property
     def bound(self) -> float:
-        return self.rate**2 / self.energy
+        return np.nan_to_num(self.rate**2 / self.energy)
 
     @cached_property
     def errors(self) -> Array:

@@ -159,7 +159,10 @@ class _Branches:
         coupling = coupling.reshape(-1, p * STAGES, p * STAGES)
         # Solving for Δ − (v − old) leaves a constant component of v exactly as it is.
         load = coupling @ ((v - old) / width).T.reshape(-1, p * STAGES, 1)
-        correction = np.linalg.solve(np.eye(p * STAGES) - coupling, load)
+        try:
+            correction = np.linalg.solve(np.eye(p * STAGES) - coupling, load)
+        except np.linalg.LinAlgError:
+            return old * np.nan  # so that the steps are shortened
         return v + width * correction.reshape(-1, STAGES, p).T
 
     def _accept(self, which: Array, growth: Array) -> None:

@@ -17,6 +17,7 @@ from femprior.fem.estimate import Estimate
 from femprior.fem.maximise import CellPoints
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
+from femprior.fields.derivative import rough_slopes
 from femprior.numerics.matrices import Indefinite
 from femprior.problem import Problem
 from femprior.problem.submodel import Submodel
@@ -187,6 +188,7 @@ class Bracket:
                 self._dual = dual or self._dual
             self.ceiling = lowest(self.ceiling, self._dual.ceiling)
 
+    @rough_slopes()
     def _errors(self) -> Estimate:
         """The error indicator: each graded cell's share of the duality gap."""
         step = self._step

@@ -29,6 +29,7 @@ from femprior.fem.function import Function
 from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell
 from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.space import Space
+from femprior.fields.derivative import rough_slopes
 from femprior.numerics.cone import minimise_largest_norm
 from femprior.problem import Problem
 from femprior.worst_case.tighten.regularisation import (
@@ -153,6 +154,7 @@ class DualSolution:
         return Ceiling(self.supremum, biases)
 
 
+@rough_slopes()
 def sampled_dual(
     problem: Problem, space: Space, centre: Array, tol: float
 ) -> DualSolution:
@@ -184,7 +186,7 @@ def solve_dual(
     worst = regularisation.weakest
     # Narrow valleys of F give r narrow ridges, which take more points to find.
     steps = (POINTS_PER_ORDER[mesh.dimension] + 1) * space.order - 1
-    checks = check_points(mesh, steps, 8 if worst.shape[1] > 1 else 1)
+    checks = check_points(problem, mesh, steps, 8 if worst.shape[1] > 1 else 1)
     start = _first_means(problem, space, centre, epsilon, points)
 
     best = None
@@ -243,13 +245,17 @@ def has_ceiling(problem: Problem, mesh: Mesh) -> bool:
         return not np.isinf(problem.target_values(mesh.vertices)).any()
 
 
-def check_points(mesh: Mesh, steps: int, factor: int = 1) -> CellPoints:
+def check_points(
+    problem: Problem, mesh: Mesh, steps: int, factor: int = 1
+) -> CellPoints:
     """Points among which to seek a supremum, with at least so many steps per edge.
 
-    In all there are at least `factor` times the usual least number.
+    In all there are at least `factor` times the usual least number, which is lower for
+    a model with hundreds of entries.
     """
     p = mesh.dimension
-    per_cell = factor * MIN_CHECK_POINTS[p] / mesh.size
+    cost = max(problem.model.size / 256 if problem.model else 1, 1)
+    per_cell = factor * MIN_CHECK_POINTS[p] / mesh.size / cost
     steps = max(steps, round((factorial(p) * per_cell) ** (1 / p)))
     return in_every_cell(mesh, lattice(p, steps))
 

@@ -13,6 +13,7 @@ from femprior.certificate.proof import FluxField, Proof
 from femprior.distributions import MeshPrior, PointMasses
 from femprior.domains.domain import MAX_MESHED
 from femprior.fem.element import quadrature
+from femprior.numerics.matrices import Indefinite
 from femprior.problem import Problem
 from femprior.progress import report_bound
 from femprior.result import Result, Terms
@@ -37,9 +38,7 @@ from femprior.worst_case.tighten.start import (
 )
 
 SOLVE_TOL = 1e-4  # the default of `solve`, whose bound the result is never below
-# The tolerance of a ground state that only shows where the prior lies, and of a mesh
-# that only gives the ceiling.
-COARSE_TOL = 2e-2
+CEILING_TOL = 2e-2  # of a mesh that serves mainly for the ceiling
 # The units of work for a mesh that gives the best bound. Any other gets one.
 LEADING_EFFORT = 16
 
@@ -110,30 +109,22 @@ def unwarned(problem: Problem, tol: float) -> Result:
 
 
 def _best_prior(problem: Problem, tol: float) -> tuple[Result, Ceiling]:
-    fine = Settings(min(tol, SOLVE_TOL))
-    best = solve.unwarned(problem, fine, best_prior=True)
-    best = _highest(best, solve.unwarned(problem, fine))
+    best = _highest(_solved(problem, tol, best_prior=True), _solved(problem, tol))
     return best, _or_on_mesh(problem, best, tol)[1]
 
 
 def _best_prior_and_field(problem: Problem, tol: float) -> tuple[Result, Ceiling]:
-    fine = Settings(min(tol, SOLVE_TOL))
-    error = 1.0
-    if problem.dimension > len(problem.targets.estimated) == 1:
-        best = _on_curve(problem, tol)
-        error = best.discretization_error
-        best, ceiling = _or_on_mesh(problem, best, tol)
-    else:
-        coarse = Settings(COARSE_TOL) if problem.dimension > 1 else fine
-        ground = solve.unwarned(problem, coarse)
-        best, ceiling = _or_on_mesh(problem, ground, tol)
-        # Unless the gain over a coarse ground state is clear, the fine one competes.
-        rival = (1.1 + 3 * ground.discretization_error) * ground.bound
-        if coarse != fine and best.bound < rival:
-            best = _highest(best, solve.unwarned(problem, fine))
+    on_curve = problem.dimension > len(problem.targets.estimated) == 1
+    known = _on_curve(problem, tol) if on_curve else _solved(problem, tol)
+    best, ceiling = _or_on_mesh(problem, known, tol)
+    error = best.discretization_error if on_curve else 1.0
     if ceiling.value >= best.bound > 0:
         error = min(error, 1 - best.bound / ceiling.value)
     return replace(best, profiles={}, discretization_error=error), ceiling
+
+
+def _solved(problem: Problem, tol: float, best_prior: bool = False) -> Result:
+    return solve.unwarned(problem, Settings(min(tol, SOLVE_TOL)), best_prior=best_prior)
 
 
 def _highest(*results: Result) -> Result:
@@ -144,7 +135,7 @@ def _on_curve(problem: Problem, tol: float) -> Result:
     """The best result near the ground state's curve, or on a problem's only axis."""
     if problem.dimension == 1:
         return unwarned(problem, tol)
-    ground = solve.unwarned(problem, Settings(min(tol, SOLVE_TOL)))
+    ground = _solved(problem, tol)
     if has_curve_on_circles(problem):
         found = on_circles(problem, partial(_on_curve, tol=tol))
         error = found.discretization_error
@@ -161,7 +152,7 @@ def _or_on_mesh(problem: Problem, known: Result, tol: float) -> tuple[Result, Ce
         return known, ceiling
     mesh_tol = tol
     if problem.dimension > 1 and (known.curve or problem.direction is not None):
-        mesh_tol = max(tol, COARSE_TOL)  # the mesh serves mainly for the ceiling
+        mesh_tol = max(tol, CEILING_TOL)
     shrinkage = cache(partial(shrinkage_ceiling, problem, mesh_tol))
     # At large n, shrinkage is close to the best, and so is the ground state.
     assert known.terms is not None
@@ -171,7 +162,10 @@ def _or_on_mesh(problem: Problem, known: Result, tol: float) -> tuple[Result, Ce
         return known, lowest(ceiling, shrinkage())
 
     form = centred_form(problem, known)
-    bracket = Bracket(form, first_mesh(problem, known), tol, known.bound, mesh_tol)
+    try:
+        bracket = Bracket(form, first_mesh(problem, known), tol, known.bound, mesh_tol)
+    except Indefinite:
+        return known, lowest(ceiling, shrinkage())
     bracket.refine()
     if not bracket.is_closed and problem.dimension > 1:
         # The best prior may lie on a curve, as it does along a null direction of F.
@@ -197,7 +191,10 @@ def _or_on_curve(problem: Problem, known: Result, start: Array, tol: float) -> R
     if polyline.estimate > known.bound * (1 + tol / 2):
         line = submodel(problem, polyline.path)
         on_line = FluxForm(line, form.centre)
-        bracket = Bracket(on_line, line.resolved_mesh, tol / 2, known.bound)
+        try:
+            bracket = Bracket(on_line, line.resolved_mesh, tol / 2, known.bound)
+        except Indefinite:
+            return known
         bracket.refine()
         bracket.check()
         gap = bracket.ceiling.value / (bracket.known + TINY) - 1

@@ -11,6 +11,7 @@ import numpy as np
 from femprior.arrays import TINY, Array
 from femprior.domains.paths import Paths
 from femprior.domains.region import Region
+from femprior.fields.derivative import rough_slopes
 from femprior.problem import Problem
 from femprior.progress import report
 from femprior.worst_case.tighten.detour import MARGIN, arc_lengths, with_detours
@@ -30,6 +31,7 @@ class Polyline:
     error: float  # the relative gain that more reshaping might bring
 
 
+@rough_slopes()
 @np.errstate(all="ignore")
 def best_polyline(problem: Problem, nodes: Array, tol: float) -> Polyline | None:
     """The best polyline near that through nodes (p, m); None if it gives no bound."""
@@ -57,9 +59,11 @@ def best_polyline(problem: Problem, nodes: Array, tol: float) -> Polyline | None
 
 
 def _resampled(region: Region, nodes: Array, segments: int) -> Array:
-    """Evenly spaced nodes on a polyline."""
+    """About evenly spaced nodes. An old one near each is kept, so that corners stay."""
     lengths = arc_lengths(region, nodes)
     even = np.linspace(0, lengths[-1], segments + 1)
+    nearest = lengths[np.abs(lengths - even[:, None]).argmin(axis=1)]
+    even = np.where(np.abs(nearest - even) < even[1] / 2, nearest, even)
     nodes = np.array([np.interp(even, lengths, row) for row in nodes])
     return region.domain.project(nodes, MARGIN)
 

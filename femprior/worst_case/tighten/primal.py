@@ -17,6 +17,7 @@ from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
 from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.samples import Samples
+from femprior.fields.derivative import rough_slopes
 from femprior.numerics.cone import minimise_sum_of_norms
 
 # F has a pole on a cell's boundary if it is so many times larger there than inside.
@@ -38,6 +39,7 @@ class PrimalSolution:
     unknowns: int
 
 
+@rough_slopes()
 def solve_primal(form: FluxForm, mesh: Mesh, order: int, tol: float) -> PrimalSolution:
     """The best ψ and fluxes of this order."""
     degree = 2 * order + (5 if mesh.dimension == 1 else 1)

@@ -60,7 +60,7 @@ def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
     mesh = problem.resolved_mesh
     if not has_ceiling(problem, mesh):
         return Ceiling(np.inf, {})
-    grid = check_points(mesh, 2)
+    grid = check_points(problem, mesh, 2)
     centre = _enclosing_centre(problem.target_values(*grid.at))
     R2 = cell_maxima(partial(_squared_distance, problem, centre), grid, 0)[0].max()
     C = np.inf
@@ -102,6 +102,8 @@ def _normal_mean_ceiling(
     bracket.refine()
     bracket.check()
     ceiling = bracket.ceiling
+    if not ceiling.biases:
+        return ceiling
     bias = partial(_bias_by_target, problem, ceiling.biases["bias"], centre, radius)
     return Ceiling(ceiling.value, {"bias": bias})
 

@@ -10,6 +10,7 @@ from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.fem.boundary_layers import too_small
+from femprior.fields.derivative import rough_slopes
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.tighten.primal import quadrature_masses
@@ -50,6 +51,7 @@ def curve_of_ground_state(curve: Curve) -> Array:
     return curve.points[:, max(support[0] - 1, 0) : support[-1] + 2]
 
 
+@rough_slopes()
 def hardest_segment(problem: Problem) -> Array:
     """The ends (p, 2) of a segment where the local bound ∇βᵀ(nF + G)⁻¹∇β is largest.
 
