@@ -30,6 +30,7 @@ DIFFERENTIATE = 2 * legendre.legvander(_ROOTS, ORDER - 1) @ legendre.legder(TO_M
 
 MAX_ROUNDS = 24  # of bisection
 MAX_CELLS = 40  # on a curve
+SHORTEST = 1e-7  # of a curve, in widths of Θ; along less, rounding hides its targets
 # The prior's support ends where its density falls below this share of the peak.
 SUPPORT = 1e-8
 
@@ -175,7 +176,9 @@ def ranked(
     Cells are bisected until the bound is accurate, or clearly behind the best.
     """
     paths, whole = trace(flow, seeds, accuracy)
-    meshes = {k: _first_vertices(*paths.ends[:, k]) for k in np.unique(paths.owner)}
+    lengths = np.bincount(paths.owner, flow.speed(paths.tangent[:, 0] * paths.step))
+    curves = np.flatnonzero(lengths > SHORTEST)
+    meshes = {k: _first_vertices(*paths.ends[:, k]) for k in curves}
     states: dict[int, State] = {}
     for _ in range(MAX_ROUNDS):
         if not meshes:

@@ -6,7 +6,7 @@ from femprior.arrays import Array
 from femprior.domains.region import Region
 from femprior.domains.sampling import quasi_random
 
-TRIALS = 256  # of a new node, for each segment that leaves Θ
+TRIALS = 128  # of a new node, for each segment that leaves Θ
 MARGIN = 1e-9  # in widths of Θ: nodes keep inside, since F may fail on the boundary
 
 
@@ -29,18 +29,22 @@ def with_detours(region: Region, nodes: Array) -> Array:
     start, stop = nodes[:, leaving, None], nodes[:, leaving + 1, None]
     uniform = quasi_random(1 + p, TRIALS)
     offsets = (2 * uniform[1:] - 1) * np.geomspace(1e-3, 1, TRIALS) * region.width
-    offsets[region.meshed :] = 0
-    chords = _lengths(region, stop - start)
-    trials = start + uniform[0] * (stop - start) + chords * offsets[:, None]
+    offsets[region.meshed :] = offsets[:, 0] = 0
+    offsets = _lengths(region, stop - start) * offsets[:, None]
 
-    ways = np.zeros(trials.shape[1:])
-    for end in (start, stop):
-        ends = end.repeat(TRIALS, axis=2).reshape(p, -1)
-        inside = region.holds_segments(ends, trials.reshape(p, -1)).reshape(ways.shape)
-        ways += np.where(inside, _lengths(region, trials - end), np.inf)
-    best = trials[:, np.arange(len(leaving)), ways.argmin(axis=1)]
+    # The first trials lie along the segment, and later ones around the best so far.
+    best = start + uniform[0] * (stop - start)
+    for scale in (1, 0.3, 0.1):
+        trials = best + scale * offsets
+        ways = np.zeros(trials.shape[1:])
+        for end in (start, stop):
+            ends = end.repeat(TRIALS, axis=2).reshape(p, -1)
+            inside = region.holds_segments(ends, trials.reshape(p, -1))
+            lengths = _lengths(region, trials - end)
+            ways += np.where(inside.reshape(ways.shape), lengths, np.inf)
+        best = np.take_along_axis(trials, ways.argmin(axis=1)[None, :, None], axis=2)
     found = np.isfinite(ways.min(axis=1))
-    nodes = np.insert(nodes, leaving[found] + 1, best[:, found], axis=1)
+    nodes = np.insert(nodes, leaving[found] + 1, best[:, found, 0], axis=1)
     parts = np.split(nodes, (leaving + found.cumsum())[~found] + 1, axis=1)
     return max(parts, key=lambda part: arc_lengths(region, part)[-1])
 
