@@ -49,7 +49,7 @@ class Flow:
         def of_batch(given: Array) -> Array:
             theta = given[:p]
             F = self.problem.information(theta, strict=False)
-            own = self.direction(theta, F=F) if v is None else given[None, p:]
+            own = self.direction(theta, None, F) if v is None else given[None, p:]
             V = self.problem.n * information_along(F, own)
             return np.vstack([V, self.target_rate(theta, own[0]), own[0]])
 

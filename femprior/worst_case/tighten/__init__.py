@@ -5,7 +5,7 @@ and `dual` finds the means of an estimator, which give a ceiling; `regularisatio
 serves it where F is singular. `bracket` refines a `discretisation` until the two meet.
 `shrinkage` has simpler ceilings.
 
-For one target the best prior lies on a curve. `polyline` improves one by turns: it
-solves on it, moves its nodes with `reshape`, and keeps it in Θ with `detour`. `start`
-has the first meshes and the first curves.
+For one target the best prior lies on a curve. `polyline` improves one: it moves its
+nodes with `reshape`, and keeps it in Θ with `detour`. `start` has the first meshes and
+the first curves.
 """
