@@ -35,8 +35,8 @@ BLEND = 1.5
 LAST_WHOLE = 92
 # Up to this many counts are simply listed.
 LISTED = 400
-# Up to this many counts are drawn by inverting their distribution, which is slow but
-# keeps quasi-random points even. More gain nothing by it.
+# Up to this many binomial counts are drawn by inverting their distribution, which is
+# slow but keeps quasi-random points even.
 INVERTED = 4
 # Among more trials than this, a count that is not large is drawn as a Poisson count.
 MOST_TRIALS = 1e13
@@ -229,7 +229,7 @@ def draw_counts(trials: Array, p: Array, draws: Draws, invert: bool) -> Array:
     if invert:
         uniform = draws.uniform(len(means))
         z = special.ndtri(uniform[large])
-        counts[rare] = stats.poisson.ppf(uniform[rare], means[rare])
+        counts[rare] = poisson_quantile(uniform[rare], means[rare])
         counts[rest] = stats.binom.ppf(uniform[rest], trials[rest], p[rest])
     else:
         z = draws.generator.standard_normal(large.sum())
@@ -241,9 +241,28 @@ def draw_counts(trials: Array, p: Array, draws: Draws, invert: bool) -> Array:
     return counts
 
 
+def poisson_quantile(u: Array, means: Array) -> Array:
+    """The least counts whose distribution function reaches u, far quicker than SciPy's.
+
+    It steps from Cornish and Fisher's guess, which is nearly always right.
+    """
+    z = special.ndtri(u)
+    k = np.floor(means + np.sqrt(means) * z + (z * z + 2) / 6).clip(0)
+    low = np.arange(len(k))
+    high = np.flatnonzero(k)
+    while (high := high[special.pdtr(k[high] - 1, means[high]) >= u[high]]).size:
+        k[high] -= 1
+    while (low := low[special.pdtr(k[low], means[low]) < u[low]]).size:
+        k[low] += 1
+    return k
+
+
 def draw_poisson(means: Array, draws: Draws) -> Array:
-    """Poisson counts with these means (K, samples)."""
-    return draw_counts(means, np.zeros(means.shape), draws, len(means) <= INVERTED)
+    """Poisson counts with these means (K, samples).
+
+    Quasi-random draws are inverted, so that nearby means give nearly the same data.
+    """
+    return draw_counts(means, np.zeros(means.shape), draws, bool(draws.unused.size))
 
 
 def draw_multinomial(n: float, p: Array, draws: Draws) -> Array:

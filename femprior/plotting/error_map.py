@@ -67,7 +67,14 @@ def draw_error_map(
         centre = sample[:, np.nan_to_num(errors, posinf=0).argmax()]
     shown = range(p) if p <= 3 else _most_telling(space, mse, centre, sample[:, :8])
     views = slices(domain.bounds, centre, shown)
-    values = _rmse(space, mse, grids(views, evaluations), label)
+    theta = grids(views, evaluations)
+    if worst is not None:
+        # An estimator is often worst on the boundary, so the outer pixels show that.
+        for i, view in enumerate(views):
+            across, along = view.axes
+            for axis, row in ((across, theta[across, i].T), (along, theta[along, i])):
+                row[[0, -1]] = domain.bounds[:, [axis]]
+    values = _rmse(space, mse, theta, label)
     axs = map_panels(ax, views, 1)
     draw_maps(axs, space, views, values, "viridis", scale_of(values), label)
     if worst is not None:

@@ -68,6 +68,16 @@ def test_a_flat_risk_is_not_flattered_and_its_standard_error_is_honest():
     assert 0.3 < scores.std() < 2
 
 
+def test_many_counts_share_their_random_numbers_so_the_map_is_smooth():
+    model = poisson(lambda x: (0.2 + x) * np.geomspace(0.1, 1e4, 8)[:, None])
+    total = np.geomspace(0.1, 1e4, 8).sum()
+    problem = fp.Problem(UNIT, model=model)
+    risk = fp.risk(problem, lambda k: k.sum(axis=0) / total - 0.2, tol=0.05)
+    assert abs(risk.value - 1.2 / total) < 3 * risk.standard_error
+    x, rmse = risk.plot(Figure().add_subplot()).lines[0].get_data()
+    assert np.std(rmse / np.sqrt((0.2 + x) / total)) < 0.01
+
+
 def test_the_worst_corner_of_six_parameters_is_found():
     model = normal(lambda *theta: theta)
     problem = fp.Problem(fp.box(*[(0, 1)] * 6), model=model, target="all")
