@@ -177,7 +177,7 @@ def ranked(
     """
     paths, whole = trace(flow, seeds, accuracy)
     lengths = np.bincount(paths.owner, flow.speed(paths.tangent[:, 0] * paths.step))
-    curves = np.flatnonzero(lengths > SHORTEST)
+    curves = np.flatnonzero(lengths > SHORTEST).tolist()
     meshes = {k: _first_vertices(*paths.ends[:, k]) for k in curves}
     states: dict[int, State] = {}
     for _ in range(MAX_ROUNDS):
