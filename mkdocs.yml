@@ -29,23 +29,24 @@ nav:
   - Start:
       - tutorial.md
       - choosing.md
-      - theory.md
       - guarantees.md
   - Stating a problem:
       - problems.md
       - meshes.md
       - models.md
   - Methods:
-      - curves.md
-      - tighten.md
       - minimax.md
       - estimators.md
-      - bayes-risk.md
       - sweeps.md
+      - bayes-risk.md
+      - tighten.md
+      - curves.md
   - Reference:
       - results.md
       - cli.md
       - api.md
+      - format.md
+      - theory.md
       - notation.md
   - Evidence:
       - validation.md
