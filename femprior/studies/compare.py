@@ -1,5 +1,6 @@
 """Every bound for a prior, side by side with the Bayes risk."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from femprior import bounds
 from femprior.bounds.checks import checked_tol, require_problem
 from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.prior import as_prior
+from femprior.distributions import PointMasses
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report
@@ -79,6 +81,11 @@ class Comparison(Tabular):
         return self.results[method]
 
     @property
+    def _estimated(self) -> str:
+        """The targets in words, as every answer has them."""
+        return next(iter(self.results.values())).estimated
+
+    @property
     def bounds(self) -> dict[str, float]:
         """The true lower bounds on the Bayes risk, the best first."""
         found = {
@@ -132,7 +139,7 @@ class Comparison(Tabular):
         ['gill_levit', 'expected_cramer_rao']
         """
         summary = {name: getattr(self, name) for name in ("n", "best", "bound", "risk")}
-        return self._columns() | {"target": ", ".join(self.targets)} | summary
+        return self._columns() | {"target": self._estimated} | summary
 
     def save(self, path: PathLike) -> None:
         """Write the table, with a row for each method that did not run too.
@@ -175,7 +182,7 @@ class Comparison(Tabular):
         """
         from femprior.plotting.compare import draw
 
-        return draw(self._shown_rows(), self.targets, ax)
+        return draw(self._shown_rows(), [self._estimated], ax)
 
     def _columns(self) -> dict[str, list]:
         rows: list[tuple] = [(*row, sqrt(row.mse), None) for row in self.rows]
@@ -194,7 +201,7 @@ class Comparison(Tabular):
         for name, reason in self.skipped.items():
             by_reason.setdefault(reason, {})[name.split(",")[0]] = None
         return Table(
-            f"Bayes risk of {', '.join(self.targets)}, n = {self.n:g}",
+            f"Bayes risk of {self._estimated}, n = {self.n:g}",
             [self._cells(row) for row in self._shown_rows()],
             align="<>><>",
             header=("method", "RMSE", "of the risk's", "kind", "MSE"),
@@ -259,7 +266,9 @@ def compare(
     """
     require_problem(problem)
     tol = None if tol is None else checked_tol(tol)
-    density = as_prior(problem, prior)
+    # Some methods take point masses, which have no density to share among them.
+    has_masses = isinstance(getattr(prior, "prior", None), PointMasses)
+    shared = prior if has_masses else as_prior(problem, prior)
     methods: dict[str, Callable[..., Any]] = {
         "bayes_risk": bounds.bayes_risk,
         "van_trees": partial(bounds.van_trees, tol=tol),
@@ -280,10 +289,10 @@ def compare(
         try:
             if name in FORMS and getattr(results.get("bayes_risk"), "sampled", False):
                 raise InputError(ONLY_SAMPLED)
-            results[name] = method(problem, density)
+            results[name] = method(problem, shared)
         except InputError as error:
             function = name.split(",")[0]
-            skipped[name] = str(error).replace(f"{function} needs", "It needs", 1)
+            skipped[name] = re.sub(f"^{function} ", "It ", str(error))
     if not results:
         raise InputError(f"No method applies. {skipped['bayes_risk']}")
     return Comparison(results, skipped, problem.target_names, problem.n)

@@ -79,7 +79,7 @@ class Sweep(Tabular):
             key or first.method: tuple(row[key] for row in rows)
             for key, first in rows[0].items()
         }
-        return cls(name, array, np.array(n), answers, "" not in rows[0])
+        return cls(name, array, np.array(n), answers, list(rows[0]) != [""])
 
     def __getitem__(self, method: str) -> "Sweep":
         method = str(method)

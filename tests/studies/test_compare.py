@@ -71,3 +71,17 @@ def test_a_name_stays_text_in_a_notebook_and_in_a_data_frame():
     row = frame.set_index("method").loc["gill_levit"]
     assert row["mse"] == pytest.approx(1 - np.tanh(1))
     assert row["target"] == "<b>"
+
+
+def test_the_point_masses_of_minimax_get_the_methods_that_take_them():
+    """On a short interval, half the mass lies at each end: |Δβ|² A² / 4 = 1 / e."""
+    problem = on(-1, 1, normal("x"))
+    comparison = fp.compare(problem, fp.minimax(problem))
+    assert comparison.bounds == {"overlap": pytest.approx(np.exp(-1), rel=1e-3)}
+    assert comparison.risk == pytest.approx(0.449600, rel=1e-4)
+
+
+def test_an_angle_is_named_as_its_chord():
+    comparison = fp.compare(fp.Problem(fp.circle(0, 1), 1), 1)
+    assert str(comparison).startswith("Bayes risk of x (chord),")
+    assert comparison.to_dict()["target"] == "x (chord)"
