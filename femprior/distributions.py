@@ -21,6 +21,24 @@ Profile = Callable[[Array], Array]
 """A scalar function that goes with a prior, from points (p, m) of Θ to values (m,)."""
 
 
+@dataclass(frozen=True, eq=False)
+class ModelProfile:
+    """A profile that calls the user's model. Pictures ask it for fewer points.
+
+    Attributes
+    ----------
+    function : callable
+    cost : int
+        Of one value, in operations on one entry of an array.
+    """
+
+    function: Profile
+    cost: int
+
+    def __call__(self, theta: Array) -> Array:
+        return self.function(theta)
+
+
 def at_coordinates(
     profile: Profile, dimension: int, coordinates: tuple[ArrayLike, ...]
 ) -> Array:
@@ -61,6 +79,12 @@ class PointMasses:
     overlaps : ndarray of shape (m, m) or None
         How alike the data of all n observations are at each pair of points: 1 if they
         have the same distribution, and 0 if they can never be confused.
+
+    Examples
+    --------
+    >>> masses = PointMasses(np.array([[0.0, 2.0]]), np.array([0.25, 0.75]))
+    >>> masses.peak
+    array([2.])
     """
 
     points: Array
@@ -94,6 +118,13 @@ class MeshPrior:
         A summary of the mass on the boundary itself. That mass is part of ψ².
     layer : ndarray of bool or None
         The very thin cells that hold the mass on the boundary.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> prior = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1)).prior
+    >>> prior([0.5, 1, 3]).round(1)
+    array([0.5, 1. , 0. ])
     """
 
     psi: Function
@@ -118,7 +149,7 @@ class MeshPrior:
             return np.asarray(self.mode, float)
         if self.boundary and self.boundary_mass > 0.5:
             return self.boundary.peak
-        return inner(self).peak()
+        return interior_psi(self).peak()
 
     def __call__(self, *theta: ArrayLike) -> Array:
         """The density at one number or array per parameter; 0 outside Θ."""
@@ -154,6 +185,13 @@ class Curve:
         The very thin cells that hold the mass at the ends.
     bias : ndarray of shape (m,) or None
         The profile of that name at the points.
+
+    Examples
+    --------
+    >>> import femprior as fp
+    >>> curve = fp.solve(fp.Problem(fp.ball((0, 5), 1), fisher=1, target="x")).curve
+    >>> curve.points[0, [0, -1]].round(1)
+    array([-1.,  1.])
     """
 
     points: Array
@@ -183,10 +221,27 @@ class Curve:
         """The mode along the curve, or the heavier end if the ends hold most mass."""
         if self.boundary_mass > 0.5:
             return self.points[:, 0 if self.end_masses[0] >= self.end_masses[1] else -1]
-        return self.at(inner(self).peak())[:, 0]
+        return self.at(interior_psi(self).peak())[:, 0]
 
     def at(self, s: Array) -> Array:
-        """θ (p, m) at s (m,), on straight lines between the points."""
+        """Points of the curve, on straight lines between its samples.
+
+        Parameters
+        ----------
+        s : ndarray of shape (m,)
+
+        Returns
+        -------
+        ndarray of shape (p, m)
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> disc = fp.Problem(fp.ball((3, 5), 1), fisher=1, target="x")
+        >>> curve = fp.solve(disc).curve
+        >>> curve.at(curve.s[:1]).round(1).tolist()
+        [[2.0], [5.0]]
+        """
         rows = []
         for row, low, high in zip(self.points, *self.bounds, strict=True):
             # A step across nearly all of Θ passes the cut of a circle.
@@ -207,7 +262,7 @@ class Curve:
         return f"<density along a curve: points {shape}, s, density, end_masses>"
 
 
-def inner(prior: MeshPrior | Curve) -> Function:
+def interior_psi(prior: MeshPrior | Curve) -> Function:
     """ψ without the layer that stands for mass on the boundary.
 
     Cutting that layer leaves slivers that reach inward. ψ is erratic in them, since

@@ -4,7 +4,7 @@ Shapes
     `domain` (the base class), `boxes` (with circles and products), `sphere`,
     `polygons`, `meshed` (any union of cells) and `reader` (mesh files).
 Meshes
-    `mesh` (start here), `topology`, `refine`, `extrude`, `archive`, and for curved
+    `mesh` (start here), `topology`, `refine`, `extrude`, `freudenthal`, and for curved
     cells `curved` and `polynomial`.
 Geometric queries
     `locate` and `grid` find the cell of a point, and `nearest` its foot on the

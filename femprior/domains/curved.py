@@ -6,9 +6,13 @@ import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
-from femprior.domains.locate import CellCharts
+from femprior.domains.locate import Simplices
 from femprior.domains.mesh import adjugate, barycentric, identity_warp
-from femprior.domains.polynomial import Piecewise, bernstein_coefficients, lattice
+from femprior.domains.polynomial import (
+    PiecewisePolynomial,
+    bernstein_coefficients,
+    lattice,
+)
 
 # Of the map on a simplex. It allows triangles of order 12 and hexahedra of order 6.
 MAX_DEGREE = 12
@@ -41,8 +45,8 @@ class PolynomialWarp:
     ) -> None:
         self.is_curved = is_curved
         self.degree = degree
-        self.simplices = CellCharts(corners)
-        self.displacement = Piecewise(self.simplices, displacements, degree)
+        self.simplices = Simplices(corners)
+        self.displacement = PiecewisePolynomial(self.simplices, displacements, degree)
         self._cell_of_root = is_curved.cumsum(dtype=np.int32) - 1
 
     def curved(self, roots: Array) -> Array:
@@ -65,7 +69,8 @@ class PolynomialWarp:
         def holds(points: Array, cells: Array) -> Array:
             # Newton's method is dear, so first ask if the cell can reach the point.
             target = unit.take(points, axis=1)
-            found = self.simplices.hold(target, cells, 4 * slack, self._least_weights)
+            least = self._least_weights.take(cells, axis=1)
+            found = self.simplices.hold(target, cells, 4 * slack, least)
             solutions, errors = self._invert(target[:, found], cells[found], slack)
             solved = errors <= 4 * slack
             found[found] = solved
@@ -105,11 +110,11 @@ class PolynomialWarp:
     @cached_property
     def bounding_boxes(self) -> Array:
         """The low and high ends (2, p, cells) of a box around each curved cell."""
-        net = self._control_net()
-        margin = MARGIN * np.ptp(net, axis=1)
-        return np.array([net.min(axis=1) - margin, net.max(axis=1) + margin])
+        bezier = self._bezier_points()
+        margin = MARGIN * np.ptp(bezier, axis=1)
+        return np.array([bezier.min(axis=1) - margin, bezier.max(axis=1) + margin])
 
-    def _control_net(self) -> Array:
+    def _bezier_points(self) -> Array:
         """The Bézier points (p, b, cells), whose convex hull holds each curved cell."""
         corners = self.simplices.corners
         nodes = barycentric(lattice(len(corners), self.degree)).T @ corners
@@ -121,8 +126,8 @@ class PolynomialWarp:
     @cached_property
     def _least_weights(self) -> Array:
         """Lower bounds (p + 1, cells) on the barycentric coordinates of each image."""
-        net = self._control_net()
-        weights = self.simplices.weights(net, np.arange(net.shape[2]))
+        bezier = self._bezier_points()
+        weights = self.simplices.weights(bezier, np.arange(bezier.shape[2]))
         return weights.min(axis=1) - MARGIN
 
     @cached_property

@@ -10,10 +10,10 @@ import numpy as np
 import scipy  # loads its subpackages on first use
 
 from femprior.arrays import Array
-from femprior.domains.locate import CellCharts, cell_of, flatten, rounding
+from femprior.domains.locate import Simplices, cell_of, flatten
 from femprior.domains.mesh import Mesh, barycentric
 from femprior.domains.meshed import outer_facets
-from femprior.domains.polynomial import bernstein, lattice
+from femprior.domains.polynomial import bernstein_on_lattice, lattice
 
 # In units of rounding: how far a control polygon is moved off any vertex that it may
 # pass through, and by how much its sides are lengthened so that they leave no gaps.
@@ -46,10 +46,10 @@ class Facets:
         mesh = mesh.cut_open()
         cells, vertices = outer_facets(mesh)
         self.mesh = mesh
-        self.slack = rounding(mesh)
+        self.slack = mesh.slack
         self.vertices = vertices[1:]
         self.roots = mesh.roots[cells]
-        self.cells = CellCharts(mesh.points[:, vertices])
+        self.cells = Simplices(mesh.points[:, vertices])
         self.outward = self.cells.inverse.sum(axis=0)
         self.centres, self.radii = _bounding_spheres(self.cells.corners[:, 1:])
         # Facets whose radii agree within a factor of 4 share a k-d tree, so that a few
@@ -84,7 +84,7 @@ class Facets:
         return np.hstack(points), np.hstack(facets)
 
     @cached_property
-    def hollow(self) -> Array:
+    def concave(self) -> Array:
         """Whether each facet may be concave: curved, or not on the convex hull.
 
         Only such a facet can lie between two points of the mesh.
@@ -96,9 +96,8 @@ class Facets:
         # Heights are 0 at the apex of a facet's cell, and 1 on the facet.
         apexes = (self.outward * self.cells.corners[:, 0]).sum(axis=0)
         heights = (self.outward.T @ points).max(axis=1) - apexes
-        return heights > 1 + PERTURBATION * self.slack * np.abs(self.outward).sum(
-            axis=0
-        )
+        slopes = np.abs(self.outward).sum(axis=0)
+        return heights > 1 + PERTURBATION * self.slack * slopes
 
     @cached_property
     def _bulges(self) -> Array:
@@ -119,8 +118,8 @@ class Facets:
         own_degree = bezier.shape[1] - 1
         degree = max(own_degree, 3)
         checks = [1, degree | 1, -2]
-        own = bernstein(1, own_degree, 2 * degree)
-        basis = bernstein(1, degree, 2 * degree)
+        own = bernstein_on_lattice(1, own_degree, 2 * degree)
+        basis = bernstein_on_lattice(1, degree, 2 * degree)
         flat = self.flat(np.vstack([own[::2], own[checks]]) @ bezier)
         offsets = flat - flat[:, :1]
         polygons = np.linalg.inv(basis[::2]) @ offsets[:, : degree + 1]
@@ -137,15 +136,14 @@ class Facets:
         radii += margin + np.linalg.norm(errors, axis=0).max(axis=0)
         pieces, facets = self.near(centres, radii.max())
         distances = np.linalg.norm(centres[:, pieces] - self.centres[:, facets], axis=0)
-        close = self.hollow[facets] & (distances <= radii[pieces] + self.radii[facets])
+        close = self.concave[facets] & (distances <= radii[pieces] + self.radii[facets])
         pieces = pieces[close]
         facets = facets[close]
 
         # The barycentric coordinates of a polygon, and their errors from two sources.
         weights = self.weights(polygons[..., pieces], facets)
-        from_rounding = margin * np.abs(self.cells.inverse[..., facets]).sum(
-            axis=(0, 1)
-        )
+        slopes = np.abs(self.cells.inverse[..., facets]).sum(axis=(0, 1))
+        from_rounding = margin * slopes
         from_warp = np.zeros((1, len(pieces)))
         if self.mesh.warp is not None:
             moved = self.weights((polygons[:, :1] + errors)[..., pieces], facets)
@@ -187,15 +185,8 @@ class Facets:
         pieces, facets, inexact = self._candidates(polygons, errors)
         undecided[pieces[inexact]] = True
 
-        p, k, count = polygons.shape
-        start = polygons[:, [*range(k - 1), 0]][
-            ..., pieces
-        ]  # the sides, then the chord
-        stop = polygons[:, [*range(1, k), k - 1]][..., pieces]
-        overhang = stop - start
-        overhang *= OVERHANG * self.slack / (np.abs(overhang).max(axis=0) + 1e-300)
-        start -= overhang
-        stop += overhang
+        p, _, count = polygons.shape
+        start, stop = _segments(polygons[..., pieces], OVERHANG * self.slack)
         shift = PERTURBATION * self.slack * np.sqrt([1, 0.3, 0.7])[:p, None, None]
         crossed = np.zeros((2, count), bool)
         beside_exit = np.zeros((p, count))
@@ -207,6 +198,18 @@ class Facets:
         if once.any():
             crossed[:, once] = cell_of(self.mesh, beside_exit[:, once]) < 0
         return crossed.all(axis=0) | undecided
+
+
+def _segments(polygons: Array, overhang: float) -> tuple[Array, Array]:
+    """The starts and stops of the sides and the chord of polygons (p, k, m).
+
+    Each is lengthened at both ends by `overhang`.
+    """
+    last = polygons.shape[1] - 1
+    start = polygons[:, [*range(last), 0]]
+    stop = polygons[:, [*range(1, last + 1), last]]
+    extra = (stop - start) * overhang / (np.abs(stop - start).max(axis=0) + 1e-300)
+    return start - extra, stop + extra
 
 
 def _bounding_spheres(points: Array) -> tuple[Array, Array]:

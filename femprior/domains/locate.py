@@ -8,7 +8,6 @@ import numpy as np
 from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
 from femprior.domains.mesh import (
-    ROUNDING,
     Mesh,
     barycentric,
     invert,
@@ -16,12 +15,8 @@ from femprior.domains.mesh import (
     wrapped,
 )
 
-# Up to so many cells, testing them all is several times faster than a grid. The search
-# for the hardest curve in a polygon spends much of its time here.
-FEW_CELLS = 100
 
-
-class CellCharts:
+class Simplices:
     """Straight simplices with corners (p, p + 1, cells), and coordinates in them.
 
     `find` counts a point within the distance `slack` of a simplex as inside it.
@@ -54,64 +49,29 @@ class CellCharts:
         return flat
 
     def hold(
-        self, flat: Array, cells: Array, slack: float, least: Array | None = None
+        self, flat: Array, cells: Array, slack: float, least: Array | float = 0.0
     ) -> Array:
         """Whether each point (p, m) lies within the distance `slack` of its cell (m,).
 
-        `least` (p + 1, cells) replaces 0 as the limit of the barycentric coordinates.
+        `least` (p + 1, m) replaces 0 as the limit of the barycentric coordinates.
         """
-        limits = 0 if least is None else least.take(cells, axis=1)
-        limits = limits - slack * self._slopes.take(cells, axis=1)
+        limits = least - slack * self._slopes.take(cells, axis=1)
         return np.asarray((self.weights(flat, cells) >= limits).all(axis=0))
 
     @np.errstate(all="ignore")  # points may be huge or NaN
     def find(self, flat: Array) -> Array:
         """The cell (m,) that holds each point (p, m), or −1."""
-        p, _, count = self.corners.shape
 
         def holds(points: Array, cells: Array) -> Array:
             return self.hold(flat.take(points, axis=1), cells, self.slack)
 
-        if p == 1:
-            cells, joints = self._in_order
-            cells = cells[joints.searchsorted(flat[0])]
-            return np.where(self.hold(flat, cells, self.slack), cells, -1)
-        if count <= FEW_CELLS:
-            return self._find_among_all(flat)
         return self._grid.search(flat, holds)
-
-    def _find_among_all(self, flat: Array) -> Array:
-        normals, limits = self._half_spaces
-        found = np.empty(flat.shape[1], int)
-        for part in strips(len(found), self.corners.shape[2]):
-            held = (normals @ flat[:, part] >= limits).all(axis=0)
-            found[part] = np.where(held.any(axis=0), held.argmax(axis=0), -1)
-        return found
-
-    @property
-    def _gradients(self) -> Array:
-        """The gradients (p + 1, p, cells) of the barycentric coordinates."""
-        return np.concatenate([-self.inverse.sum(axis=0)[None], self.inverse])
 
     @cached_property
     def _slopes(self) -> Array:
-        """Their 1-norms (p + 1, cells)."""
-        return np.abs(self._gradients).sum(axis=1)
-
-    @cached_property
-    def _half_spaces(self) -> tuple[Array, Array]:
-        """A (p + 1, cells, p) and b (p + 1, cells, 1), for the cells {x: A x ≥ b}."""
-        limits = (self._gradients * self.corners[:, 0]).sum(axis=1)
-        limits -= self.slack * self._slopes
-        limits[0] -= 1
-        return self._gradients.swapaxes(1, 2).copy(), limits[..., None]
-
-    @cached_property
-    def _in_order(self) -> tuple[Array, Array]:
-        """Intervals from left to right, and the places at which each gives way."""
-        low, high = np.sort(self.corners[0], axis=0)
-        cells = low.argsort()
-        return cells, (high[cells[:-1]] + low[cells[1:]]) / 2
+        """The 1-norms (p + 1, cells) of the barycentric coordinates' gradients."""
+        gradients = np.concatenate([-self.inverse.sum(axis=0)[None], self.inverse])
+        return np.abs(gradients).sum(axis=1)
 
     @cached_property
     def _grid(self) -> Grid:
@@ -126,20 +86,13 @@ def into_simplex(reference: Array) -> Array:
     return reference / np.maximum(reference.sum(axis=0), 1)
 
 
-def rounding(mesh: Mesh) -> float:
-    """How far the rounding of θ can move a point, in flat coordinates."""
-    return float(ROUNDING * (2 + np.abs(mesh.origin / mesh.scale).max() / 4))
+_simplices: WeakKeyDictionary[Mesh, Simplices] = WeakKeyDictionary()
 
 
-_simplices: WeakKeyDictionary[Mesh, CellCharts] = WeakKeyDictionary()
-
-
-def simplices_of(mesh: Mesh) -> CellCharts:
+def simplices_of(mesh: Mesh) -> Simplices:
     """The flat cells of a mesh. They are kept for as long as the mesh lives."""
     if mesh not in _simplices:
-        _simplices[mesh] = CellCharts(
-            mesh.points.take(mesh.cells, axis=1), rounding(mesh)
-        )
+        _simplices[mesh] = Simplices(mesh.points.take(mesh.cells, axis=1), mesh.slack)
     return _simplices[mesh]
 
 
@@ -151,7 +104,7 @@ def flatten(mesh: Mesh, theta: Array) -> Array:
         periodic = np.isin(range(mesh.dimension), mesh.periodic)
         bounds = np.array([mesh.points.min(axis=1), mesh.points.max(axis=1)])
         unit = wrapped(unit, bounds, periodic)
-    return unit if mesh.warp is None else mesh.warp.backward(unit, rounding(mesh))
+    return unit if mesh.warp is None else mesh.warp.backward(unit, mesh.slack)
 
 
 def cell_of(mesh: Mesh, theta: Array) -> Array:

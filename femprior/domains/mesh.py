@@ -96,8 +96,13 @@ class Mesh:
         return self.cells.shape[1]
 
     @cached_property
+    def slack(self) -> float:
+        """How far the rounding of θ can move a point, in flat coordinates."""
+        return float(ROUNDING * (2 + np.abs(self.origin / self.scale).max() / 4))
+
+    @cached_property
     def rounding(self) -> float:
-        """A flat distance at which two points are surely told apart in θ."""
+        """A flat distance at which two points surely differ in θ: a few `slack`."""
         return float(8 * ROUNDING * (1 + np.abs(self.origin / self.scale).max()))
 
     @cached_property
@@ -162,12 +167,10 @@ class Mesh:
         vertices = self._unwarped if straight else self.points
         corners = vertices.take(self.cells[:, cells], axis=1)
         weights = barycentric(reference)
-        shared = reference.ndim == 2
-        points = (
-            weights.T @ corners
-            if shared
-            else np.einsum("vqc,avc->aqc", weights, corners)
-        )
+        if reference.ndim == 2:
+            points = weights.T @ corners
+        else:
+            points = np.einsum("vqc,avc->aqc", weights, corners)
         inverse = self.affine[0][..., cells]
         determinant = self.affine[1][cells]
         if self.warp is None or straight:

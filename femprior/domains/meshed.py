@@ -97,9 +97,8 @@ class Meshed(Domain):
         # The rule is exact on straight cells, and for the measure of curved ones.
         degree = mesh.warp.degree if isinstance(mesh.warp, PolynomialWarp) else 1
         cell = basix.CellType[("interval", "triangle", "tetrahedron")[p - 1]]
-        points, weights = map(
-            np.asarray, basix.make_quadrature(cell, p * (degree - 1) + 2)
-        )
+        rule = basix.make_quadrature(cell, p * (degree - 1) + 2)
+        points, weights = map(np.asarray, rule)
         total = np.zeros((p + 1, p + 1))
         unscaled = mesh.unscaled()
         for cells in strips(mesh.size, len(points)):

@@ -6,18 +6,16 @@ from itertools import product
 from math import comb
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 
 from femprior.arrays import Array
 
 
 def horner(coefficients: Array, t: Array) -> Array:
     """Σ c_k t^k (p, ..., c) by Horner's rule, for c_k (p, terms, c) and t (..., c)."""
-    shape = (len(coefficients), *[1] * (t.ndim - 1), -1)
-    total = coefficients[:, -1].reshape(shape) + np.zeros(t.shape)
-    for k in range(coefficients.shape[1] - 2, -1, -1):
-        total *= t
-        total += coefficients[:, k].reshape(shape)
-    return total
+    p, terms, _ = coefficients.shape
+    by_power = coefficients.swapaxes(0, 1).reshape(terms, p, *[1] * (t.ndim - 1), -1)
+    return polyval(t, by_power, tensor=False)
 
 
 def displacement(tangent: Array, t: Array) -> Array:
@@ -66,9 +64,8 @@ class Paths:
     def shortened(self, shares: Array) -> "Paths":
         """Only the first share (pieces,) of each piece."""
         tangent = stretched(self.tangent, shares)
-        return replace(self, step=self.step * shares, tangent=tangent).pieces(
-            shares > 0
-        )
+        shorter = replace(self, step=self.step * shares, tangent=tangent)
+        return shorter.pieces(shares > 0)
 
     @cached_property
     def lows(self) -> Array:

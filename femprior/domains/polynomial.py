@@ -14,7 +14,7 @@ from math import comb, factorial, prod
 import numpy as np
 
 from femprior.arrays import Array, strips
-from femprior.domains.locate import CellCharts
+from femprior.domains.locate import Simplices
 from femprior.domains.mesh import barycentric
 
 
@@ -60,14 +60,14 @@ def bernstein_basis(weights: Array, degree: int) -> Array:
 
 
 @cache
-def bernstein(dimension: int, degree: int, steps: int) -> Array:
+def bernstein_on_lattice(dimension: int, degree: int, steps: int) -> Array:
     """The polynomials Bα (points, b) on the lattice with so many steps. Read only."""
     return bernstein_basis(barycentric(lattice(dimension, steps)), degree)
 
 
 def bernstein_coefficients(values: Array, dimension: int, degree: int) -> Array:
     """The coefficients (..., b) of the polynomials with these values on the lattice."""
-    inverse = np.linalg.inv(bernstein(dimension, degree, degree).T)
+    inverse = np.linalg.inv(bernstein_on_lattice(dimension, degree, degree).T)
     return (values.reshape(-1, len(inverse)) @ inverse).reshape(values.shape)
 
 
@@ -87,7 +87,7 @@ def subdivision(degree: int, parts: int) -> Array:
     return matrices
 
 
-class Piecewise:
+class PiecewisePolynomial:
     """A polynomial on each simplex, with k components.
 
     `values` (cells, k, b) gives it on each cell's lattice. It is evaluated by the
@@ -97,7 +97,7 @@ class Piecewise:
         f = Σ λᵢ gᵢ  and  ∂f/∂ξᵢ = degree · (gᵢ − g₀).
     """
 
-    def __init__(self, simplices: CellCharts, values: Array, degree: int) -> None:
+    def __init__(self, simplices: Simplices, values: Array, degree: int) -> None:
         self.simplices = simplices
         self.values = values
         self.degree = degree

@@ -77,9 +77,8 @@ class Edges:
             fractions = by_label[self.copy_of[edges]]
         start, stop = mesh.points[:, self.ends[:, edges]].swapaxes(0, 1)
         order = np.argsort(self.spans[edges], kind="stable")
-        points = np.hstack(
-            [mesh.points, (start + fractions * (stop - start))[:, order]]
-        )
+        added = start + fractions * (stop - start)
+        points = np.hstack([mesh.points, added[:, order]])
         new_vertex = np.zeros(len(self.lengths), np.int32)
         new_vertex[edges[order]] = np.arange(mesh.points.shape[1], points.shape[1])
         cells, parents = split(mesh.cells, new_vertex[self.of_cell])
@@ -87,10 +86,10 @@ class Edges:
         finer = replace(mesh, points=points, cells=cells, roots=mesh.roots[parents])
         return finer, parents
 
-    def bisect(self, chosen: Array, fat: Array | bool = True) -> tuple[Mesh, Array]:
+    def bisect(self, chosen: Array, regular: Array | bool = True) -> tuple[Mesh, Array]:
         """Halve the edges in a mask, and the longest edge of every cell that is cut.
 
-        Only the cells in the mask `fat` follow that rule. The others may become thin.
+        That rule holds for the cells in the mask `regular`. The others may become thin.
         """
         rank = self.spans.argsort(kind="stable").argsort()
         longest = rank[self.of_cell].argmax(axis=0)
@@ -99,19 +98,20 @@ class Edges:
         while True:
             if self.mesh.periodic:
                 chosen = np.isin(self.copy_of, self.copy_of[chosen])
-            incomplete = chosen[self.of_cell].any(axis=0) & ~chosen[longest] & fat
+            incomplete = chosen[self.of_cell].any(axis=0) & ~chosen[longest] & regular
             if not incomplete.any():
                 return self.cut(np.flatnonzero(chosen))
             chosen[longest[incomplete]] = True
 
     def halve(
-        self, cells: Array, shrink: Array | float = 0.5, fat: Array | bool = True
+        self, cells: Array, shrink: Array | float = 0.5, regular: Array | bool = True
     ) -> tuple[Mesh, Array]:
         """Halve the diameter of some cells, or only `shrink` each by a factor."""
         edges = self.of_cell[:, cells]
         chosen = np.zeros(len(self.lengths), bool)
         chosen[edges[long_edges(self.spans[edges], shrink)]] = True
-        return self.bisect(chosen & (self.lengths > SHORTEST * self.mesh.rounding), fat)
+        chosen &= self.lengths > SHORTEST * self.mesh.rounding
+        return self.bisect(chosen, regular)
 
     def grade(
         self, vertices: Array, ratio: float, among: Array | bool = True
@@ -135,9 +135,8 @@ def split(cells: Array, new_vertices: Array) -> tuple[Array, Array]:
     An entry 0 leaves its edge whole. Returns the children and the parent of each.
     """
     local = local_edges(len(cells) - 1)
-    avoids = (local[:, :, None] != np.arange(len(cells))).all(
-        axis=1
-    )  # (edges, corners)
+    # Whether each local edge avoids each corner.
+    avoids = (local[:, :, None] != np.arange(len(cells))).all(axis=1)
     parents = np.arange(cells.shape[1])
     cells = cells.copy()
     pending = new_vertices.copy()

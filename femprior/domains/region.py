@@ -109,9 +109,7 @@ class Region:
                 break
             offsets = subdivision(k - 1, PARTS) @ offsets[:, None]
             offsets = offsets.transpose(0, 2, 3, 1).reshape(p, k, -1)
-            begin = (
-                begin[:, None] + length[:, None] * np.arange(PARTS) / PARTS
-            ).ravel()
+            begin = np.ravel(begin[:, None] + np.outer(length, range(PARTS)) / PARTS)
             length = length.repeat(PARTS) / PARTS
             piece = piece.repeat(PARTS)
             branch = branch_of_piece[piece]
@@ -144,7 +142,7 @@ class Region:
     def _blocked(self, bezier: Array, barrier: Barrier | None) -> Array:
         """Whether a facet or the barrier may cross each of these parts (p, k, m)."""
         blocked = np.zeros(bezier.shape[2], bool)
-        if self.facets is not None and self.facets.hollow.any():
+        if self.facets is not None and self.facets.concave.any():
             blocked |= self.facets.crossed(bezier[: self.meshed])
         if barrier is not None:
             blocked |= barrier(self.clipped(bezier[:, 0]), self.clipped(bezier[:, -1]))

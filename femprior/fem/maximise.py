@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.locate import rounding
 from femprior.domains.mesh import Mesh
 from femprior.fem.element import lagrange, orthonormal
 from femprior.fem.samples import NUDGE
@@ -65,7 +64,7 @@ class CellPoints:
         theta, self.inverse, _ = mesh.chart(reference, cells)
         centres = mesh.chart(np.full((p, 1), 1 / (p + 1)), cells)[0]
         # The rounding of θ, in reference coordinates.
-        blur = rounding(mesh) * mesh.scale @ np.abs(self.inverse[:, :, 0]).sum(axis=0)
+        blur = mesh.slack * mesh.scale @ np.abs(self.inverse[:, :, 0]).sum(axis=0)
         self.theta = theta + blur.clip(NUDGE, 0.5) * (centres - theta)
 
     @cached_property

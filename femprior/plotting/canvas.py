@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 from femprior import rounding
 from femprior.arrays import Array
@@ -111,9 +112,10 @@ def scale_of(values: Array) -> Normalize:
     return LogNorm(low, high) if 0 < WIDE_RANGE * low < high else Normalize(low, high)
 
 
-def colour_bar(ax: Axes, image: ScalarMappable, name: str, gap: float = 0.04) -> None:
-    """A colour bar as high as the axes, `gap` of their width to their right."""
-    place = ax.inset_axes((1 + gap, 0, 0.04, 1))
+def colour_bar(ax: Axes, image: ScalarMappable, name: str, gap: float = 0.15) -> None:
+    """A colour bar as high as the axes, `gap` inches to their right."""
+    shift = ScaledTranslation(gap, 0, ax.figure.dpi_scale_trans)
+    place = ax.inset_axes((1, 0, 0.04, 1), transform=ax.transAxes + shift)
     beyond = np.ma.array(image.get_array()).max() > 1.001 * image.get_clim()[1]
     ax.figure.colorbar(image, place, extend="max" if beyond else "neither")
     if isinstance(image.norm, LogNorm):

@@ -7,23 +7,23 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from femprior.distributions import Curve, inner
+from femprior.distributions import Curve, interior_psi
 from femprior.plotting import line
 from femprior.plotting.canvas import BLUE, brief, legend, panels, scale_of
 from femprior.plotting.geometry import Space, around, grids, midpoints, slices
 from femprior.plotting.maps import (
-    EVALUATIONS,
+    affordable,
     draw_maps,
     frame,
     rings,
     segments,
-    sketched,
 )
 from femprior.plotting.peaks import windows
 from femprior.plotting.scene import Scene
 
 ALONG = "position s along the curve"
 GREYS = ListedColormap(colormaps["Greys"](np.linspace(0.06, 0.7, 256)))
+ARROW = {"arrowstyle": "-|>", "color": BLUE, "shrinkA": 0, "shrinkB": 0}
 # So many parameters get a colour and a name. Those that move less are grey.
 MOST_NAMED = 8
 
@@ -58,27 +58,21 @@ def on_domain(axs: Sequence[Axes], curve: Curve, space: Space, scene: Scene) -> 
     """
     views = slices(space.box, curve.peak)
     if "potential" in scene.profiles:
-        values = space.values(
-            sketched(scene.profiles["potential"]), grids(views, EVALUATIONS)
-        )
+        potential = scene.profiles["potential"]
+        values = space.values(potential, grids(views, affordable(potential)))
         draw_maps(axs, space, views, values, GREYS, scale_of(values), "potential nM")
     s = midpoints(curve.s[[0, -1]], line.SAMPLES)
     points = around(space.mesh, curve.at(s), space.box.mean(axis=0))
     starts = points[:, :-1]
     steps = np.stack([starts, around(space.mesh, points[:, 1:], starts)], axis=2)
-    density = inner(curve)(s[None, 1:]) ** 2
+    density = interior_psi(curve)(s[None, 1:]) ** 2
     widths = 1 + 6 * density / max(density.max(), 1 / np.ptp(s))
     for ax, view in zip(axs, views, strict=True):
         if not ax.images:
             frame(ax, space, view)
         segments(ax, steps[view.axes], color=BLUE, linewidths=widths)
         tail, head = steps[view.axes, -1].T
-        ax.annotate(
-            "",
-            head,
-            tail,
-            arrowprops={"arrowstyle": "-|>", "color": BLUE, "shrinkA": 0, "shrinkB": 0},
-        )
+        ax.annotate("", head, tail, arrowprops=ARROW)
         rings(ax, curve.peak[view.axes], "peak")
     ax.plot([], [], color=BLUE, linewidth=3, label="curve, as wide as its density")
     legend(ax, below=True)

@@ -8,17 +8,17 @@ from matplotlib.colors import Normalize
 from scipy.spatial import KDTree
 
 from femprior.arrays import Array
-from femprior.distributions import MeshPrior, PointMasses, inner
+from femprior.distributions import MeshPrior, PointMasses, interior_psi
 from femprior.plotting import line
 from femprior.plotting.canvas import RED, legend, panels
 from femprior.plotting.geometry import Space, View, grids, midpoints, slices
 from femprior.plotting.maps import (
     PIXELS,
+    affordable,
     draw_maps,
     map_panels,
     rings,
     segments,
-    sketched,
 )
 from femprior.plotting.peaks import VISIBLE, other_peaks, windows
 from femprior.plotting.scene import Scene
@@ -39,8 +39,9 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
             rings(panel, scene.ties * [[1], [0]], "as hard")
         if prior.boundary is not None:
             line.end_masses(panel, prior.boundary.points[0], prior.boundary.weights)
-        if "potential" in scene.profiles:
-            potential = space.values(sketched(scene.profiles["potential"]), x[None])
+        if profile := scene.profiles.get("potential"):
+            x = x[:: 1 + len(shown) * len(x) // affordable(profile)]
+            potential = space.values(profile, x[None])
             line.potential_axis(panel, x, potential, scene.energy, window is shown[-1])
     if scene.biases:
         biases = [space.values(bias, close[None]) for bias in scene.biases]
@@ -61,12 +62,12 @@ def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     axs = map_panels(ax, views[0], len(shown) + bool(scene.biases))
     rows = np.reshape(np.array(axs), (-1, len(views[0])))
 
-    densities = [space.values(inner(prior), grids(row, PIXELS)) ** 2 for row in views]
+    psi = interior_psi(prior)
+    densities = [space.values(psi, grids(row, PIXELS)) ** 2 for row in views]
     top = line.density_top(prior, densities[-1], space.box)
+    scale = Normalize(0, top)
     for row, each, density in zip(rows, views, densities, strict=False):
-        draw_maps(
-            row, space, each, density, "YlGnBu", Normalize(0, top), "prior density"
-        )
+        draw_maps(row, space, each, density, "YlGnBu", scale, "prior density")
     peaks = np.column_stack([prior.peak, other_peaks(prior), scene.ties])
     if peaks.shape[1] > 1 or len(shown) > 1:
         for panel, view in zip(rows[0], views[0], strict=True):

@@ -13,7 +13,7 @@ from femprior.errors import InputError
 from femprior.plotting.canvas import BLUE, axes, brief, legend, scale_of
 from femprior.plotting.geometry import Space, grids, midpoints, slices
 from femprior.plotting.line import SAMPLES, x_axis, y_axis
-from femprior.plotting.maps import EVALUATIONS, draw_maps, map_panels, rings, sketched
+from femprior.plotting.maps import affordable, draw_maps, map_panels, rings
 
 
 def draw_error_map(
@@ -43,11 +43,9 @@ def draw_error_map(
         else through the worst of a sample.
     evaluations : int, optional
         About how many points `mse` is given. A map is interpolated between them. By
-        default it gets many, unless it is slow.
+        default it gets as many as its cost allows.
     """
-    if evaluations is None:
-        evaluations = EVALUATIONS
-        mse = sketched(mse)
+    evaluations = evaluations or affordable(mse)
     p = domain.dimension
     mesh = domain.mesh if p <= MAX_MESHED else None
     space = Space(names, domain.bounds, domain.contains, mesh)

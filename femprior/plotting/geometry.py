@@ -9,7 +9,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Profile
-from femprior.domains.lattice import divide
+from femprior.domains.freudenthal import divide
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
@@ -45,14 +45,18 @@ class Space:
         assert self.mesh is not None
         return boundary_pieces(self.mesh)
 
+    def holds(self, theta: Array) -> Array:
+        """Whether each point (p, ...) lies in Θ."""
+        return self.contains(theta.reshape(len(theta), -1)).reshape(theta.shape[1:])
+
     def values(self, profile: Profile, theta: Array) -> Array:
         """The profile (...) at points (p, ...), and NaN outside Θ."""
-        points = around(self.mesh, theta.reshape(len(theta), -1), self.box.mean(axis=0))
-        inside = self.contains(points)
-        values = np.full(len(inside), np.nan)
+        theta = around(self.mesh, theta, self.box.mean(axis=0))
+        inside = self.holds(theta)
+        values = np.full(inside.shape, np.nan)
         if inside.any():
-            values[inside] = profile(points[:, inside])
-        return values.reshape(theta.shape[1:])
+            values[inside] = profile(theta[:, inside])
+        return values
 
 
 def around(mesh: Mesh | None, theta: Array, centre: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from femprior.arrays import Array
-from femprior.distributions import Curve, MeshPrior, inner
+from femprior.distributions import Curve, MeshPrior, interior_psi
 from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, label_axis, legend
 from femprior.plotting.geometry import Space
 
@@ -46,7 +46,7 @@ def density_top(prior: MeshPrior | Curve, density: Array, box: Array) -> float:
 
 def density_panel(ax: Axes, prior: MeshPrior | Curve, space: Space, x: Array) -> None:
     """ψ² at x, on an interval."""
-    density = space.values(inner(prior), x[None]) ** 2
+    density = space.values(interior_psi(prior), x[None]) ** 2
     ax.plot(x, density, color=BLUE, label="prior")
     ax.fill_between(x, density, color=BLUE, alpha=0.2, linewidth=0)
     x_axis(ax, space.names[0], x[0], x[-1])

@@ -1,7 +1,6 @@
 """A function on the plane of two parameters, or on slices of more."""
 
 from collections.abc import Sequence
-from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap, Normalize
 from scipy import ndimage
-from scipy.spatial import KDTree
 
-from femprior.arrays import TINY, Array
-from femprior.distributions import Profile
-from femprior.domains.sampling import quasi_random
+from femprior.arrays import Array
+from femprior.distributions import ModelProfile, Profile
 from femprior.plotting.canvas import (
     RED,
     brief,
@@ -28,31 +25,17 @@ from femprior.plotting.peaks import MAX_ASPECT
 # The pixels of a map, or of its three slices together. The outline then covers their
 # steps in print.
 PIXELS = 200_000
-# A function that calls the user's model is evaluated at so many, and interpolated.
-EVALUATIONS = 10_000
-# After this time, it is given no further batch of points.
-SKETCH_SECONDS = 0.6
+# Any other function than the prior is evaluated at fewer points, and interpolated.
+FEWEST_EVALUATIONS = 100
+MOST_EVALUATIONS = 10_000
+# Between these limits their costs add up to this, which takes about half a second.
+WORK = 3_000_000
 
 
-def sketched(profile: Profile) -> Profile:
-    """The profile, evaluated only at some of the points if it turns out to be slow.
-
-    The other points take the value of the nearest, so that a picture of a costly model
-    is coarse rather than late.
-    """
-
-    def sketch(theta: Array) -> Array:
-        deadline = thread_time() + SKETCH_SECONDS
-        # In this order, the points so far are always spread evenly.
-        order = quasi_random(1, theta.shape[1])[0].argsort()
-        values = profile(theta[:, order[:50]])
-        while len(values) < len(order) and thread_time() < deadline:
-            batch = order[len(values) : 2 * len(values)]
-            values = np.append(values, profile(theta[:, batch]))
-        points = (theta.T - theta[:, 0]) / (np.ptp(theta, axis=1) + TINY)
-        return values[KDTree(points[order[: len(values)]]).query(points)[1]]
-
-    return sketch
+def affordable(profile: Profile) -> int:
+    """At how many points a picture evaluates the profile."""
+    cost = profile.cost if isinstance(profile, ModelProfile) else 1
+    return int(np.clip(WORK // cost, FEWEST_EVALUATIONS, MOST_EVALUATIONS))
 
 
 def map_panels(ax: Axes | None, views: Sequence[View], count: int) -> list[Axes]:
@@ -109,7 +92,7 @@ def draw_maps(
         if 2 * len(pixels) < fine.shape[-1]:
             # Infinite values take the last colour.
             pixels = enlarged(np.minimum(pixels, norm.inverse(1.01)), fine.shape[-1])
-            pixels += space.values(lambda theta: 0 * theta[0], fine[:, i])
+            pixels[~space.holds(fine[:, i])] = np.nan
         extent = tuple(view.limits.flat)
         image = ax.imshow(
             pixels, colours, norm, aspect="auto", origin="lower", extent=extent

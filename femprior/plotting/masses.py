@@ -32,35 +32,37 @@ class Network(NamedTuple):
 
     points: Array  # (p, m)
     weights: Array  # (m,)
-    pairs: Array  # (links, 2)
-    ends: Array  # (p, links, 2)
+    pairs: Array  # (links, 2): the masses that each link joins
+    ends: Array  # (p, links, 2): their points, the short way round any circle
     overlaps: Array  # (links,)
     strengths: Array  # √(π_i π_j) times the overlap, as a share of the largest
-    size: float  # the factor by which marks shrink when there are many
 
     @classmethod
     def of(cls, prior: PointMasses) -> "Network":
         heavy = np.flatnonzero(prior.weights > LIGHTEST * prior.weights.max())
         points = prior.points[:, heavy]
         weights = prior.weights[heavy]
-        pairs = np.empty((0, 2), int)
-        overlaps = np.empty(0)
+        overlaps = np.zeros((0, 0))
         if prior.overlaps is not None:
-            pairs = np.transpose(np.triu_indices(len(heavy), 1))
-            overlaps = prior.overlaps[tuple(heavy[pairs.T])]
-        strengths = np.sqrt(weights[pairs].prod(axis=1)) * overlaps
+            overlaps = np.triu(prior.overlaps[np.ix_(heavy, heavy)], 1)
+        pairs = np.argwhere(overlaps)
+        strengths = np.sqrt(weights[pairs].prod(axis=1)) * overlaps[tuple(pairs.T)]
         strengths /= strengths.max(initial=TINY)
-        order = strengths.argsort()[-MOST_LINKS:]
-        order = order[strengths[order] > WEAKEST_LINK]
+        links = strengths.argsort()[-MOST_LINKS:]
+        links = links[strengths[links] > WEAKEST_LINK]
         # A link across the cut of a circle is drawn from both of its ends.
-        ends = points[:, pairs[order]]
+        ends = points[:, pairs[links]]
         is_cut = (around(prior.outline, ends, ends[..., :1]) != ends).any(axis=(0, 2))
-        pairs = np.vstack([pairs[order], pairs[order[is_cut], ::-1]])
-        order = np.append(order, order[is_cut])
-        ends = around(prior.outline, points[:, pairs], points[:, pairs[:, :1]])
-        links = (pairs, ends, overlaps[order], strengths[order])
-        size = np.clip(np.sqrt(30 / len(heavy)), 0.35, 1)
-        return cls(points, weights, *links, size)
+        drawn = np.vstack([pairs[links], pairs[links[is_cut], ::-1]])
+        links = np.append(links, links[is_cut])
+        ends = around(prior.outline, points[:, drawn], points[:, drawn[:, :1]])
+        shown = overlaps[tuple(pairs[links].T)]
+        return cls(points, weights, drawn, ends, shown, strengths[links])
+
+    @property
+    def size(self) -> float:
+        """The factor by which marks shrink when there are many."""
+        return float(np.clip(np.sqrt(30 / len(self.weights)), 0.35, 1))
 
     def draw_links(self, ax: Axes, paths: Array) -> LineCollection:
         """Paths (2, links, vertices), coloured by their overlaps."""
@@ -72,8 +74,35 @@ class Network(NamedTuple):
 def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
     """The masses on Θ or on pairs of parameters, with a zoom if they lie close."""
     network = Network.of(prior)
-    low = network.points.min(axis=1)
-    high = network.points.max(axis=1)
+    space, shown = _space_and_windows(prior, network.points, scene)
+    p = len(network.points)
+    if p == 1:
+        axs = panels(ax, len(shown), len(shown), 6.4, 3.8)
+        for panel, window in zip(axs, shown, strict=True):
+            links = on_line(panel, network, scene, window[:, 0])
+            if "risk" in scene.profiles and space.mesh is not None:
+                risk_axis(panel, space, scene, midpoints(window[:, 0], SAMPLES))
+    else:
+        planes = informative_planes(network, scene)
+        views = [View(pair, window, prior.peak) for window in shown for pair in planes]
+        axs = map_panels(ax, views[: len(planes)], len(shown))
+        for panel, view in zip(axs, views, strict=True):
+            links = on_plane(panel, network, view)
+            # The outline of a slice would mislead in a projection.
+            frame(panel, space if p == 2 else replace(space, mesh=None), view)
+    if network.pairs.size:
+        # The risk has its axis on the right too.
+        gap = 0.9 if "risk" in scene.profiles and p == 1 else 0.15
+        colour_bar(axs[-1], links, "overlap of the data", gap)
+    return axs[0]
+
+
+def _space_and_windows(
+    prior: PointMasses, points: Array, scene: Scene
+) -> tuple[Space, list[Array]]:
+    """Θ, or else a box around the points (p, m); and that box with any zoom."""
+    low = points.min(axis=1)
+    high = points.max(axis=1)
     # Files of format 1 hold the mesh only with the risk.
     mesh = prior.outline or getattr(scene.profiles.get("risk"), "mesh", None)
     if mesh is None:
@@ -85,26 +114,7 @@ def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
     widths = np.ptp(space.box, axis=0)
     share = ((high - low) / widths).max()
     corners = (low + high + np.outer([-share, share], widths)) / 2
-    shown = with_zoom(space.box, corners.T)
-
-    if len(low) == 1:
-        axs = panels(ax, len(shown), len(shown), 6.4, 3.8)
-        for panel, window in zip(axs, shown, strict=True):
-            links = on_line(panel, network, scene, window[:, 0])
-            if "risk" in scene.profiles and space.mesh is not None:
-                risk_axis(panel, space, scene, midpoints(window[:, 0], SAMPLES))
-    else:
-        planes = informative_planes(network, scene)
-        views = [View(pair, window, low) for window in shown for pair in planes]
-        axs = map_panels(ax, views[: len(planes)], len(shown))
-        for panel, view in zip(axs, views, strict=True):
-            links = on_plane(panel, network, view)
-            # The outline of a slice would mislead in a projection.
-            frame(panel, space if len(low) == 2 else replace(space, mesh=None), view)
-    if network.pairs.size:
-        gap = 0.24 if "risk" in scene.profiles and len(low) == 1 else 0.04
-        colour_bar(axs[-1], links, "overlap of the data", gap)
-    return axs[0]
+    return space, with_zoom(space.box, corners.T)
 
 
 def informative_planes(network: Network, scene: Scene) -> list[list[int]]:

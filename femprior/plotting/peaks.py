@@ -3,7 +3,7 @@
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.distributions import Curve, MeshPrior, inner
+from femprior.distributions import Curve, MeshPrior, interior_psi
 from femprior.domains.meshed import components
 from femprior.fem.function import Function
 from femprior.plotting.geometry import around
@@ -23,7 +23,7 @@ MAX_ASPECT = 4
 
 def other_peaks(prior: MeshPrior) -> Array:
     """The notable peaks (p, m) that a valley parts from the mode."""
-    psi = inner(prior)
+    psi = interior_psi(prior)
     cells, parts, _ = _visible_parts(psi)
     tops = cells[np.sort(np.unique(parts, return_index=True)[1])[:MOST_PEAKS]]
     heights = (psi.values[tops] ** 2).max(axis=1)
@@ -42,7 +42,7 @@ def windows(prior: MeshPrior | Curve, box: Array) -> list[Array]:
     """The box (2, p) and, if the density fills little of it, a window on its peak."""
     if prior.boundary_mass >= SHOWN_MASS:
         return [box]
-    psi = inner(prior)
+    psi = interior_psi(prior)
     cells, parts, floor = _visible_parts(psi)
     peak = psi.peak()
     nodes = around(psi.mesh, psi.mesh.at(psi.element.nodes, cells), peak)

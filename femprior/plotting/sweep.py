@@ -11,6 +11,7 @@ from femprior.arrays import Array
 from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, WIDE_RANGE, axes, brief
 
 COLOURS = (BLUE, RED, GREEN, GREY, "#CC79A7", "#E69F00")
+MOST_MARKED = 40  # the markers of more points would merge
 
 
 class Series(NamedTuple):
@@ -37,15 +38,16 @@ def draw(
     ax = axes(ax)
     # Each line of a sweep has its scale for an id, which later sweeps then follow.
     earlier = [line.get_gid() for line in ax.lines if line.get_gid() in ("MSE", "RMSE")]
-    scale = earlier[0] if earlier else "RMSE" if rate is None else "MSE"
+    usual = "RMSE" if rate is None else "MSE"
+    scale = str(earlier[0]) if earlier else usual
     power = 1 if scale == "MSE" else 0.5
     numeric = x.dtype.kind != "U"
     order = x.argsort() if numeric else np.arange(len(x))
     places = x[order].astype(float) if numeric else order
     for i, (label, mse, error, is_bound) in enumerate(series, len(earlier)):
         colour = COLOURS[i % len(COLOURS)]
-        style = ("o" if is_bound else "s") * (len(x) <= 40)
-        style += ("-" if is_bound else ":") * numeric
+        marker, dashes = ("o", "-") if is_bound else ("s", ":")
+        style = (marker if len(x) <= MOST_MARKED else "") + (dashes if numeric else "")
         y = mse[order] ** power
         ax.plot(
             places, y, style or ".", color=colour, ms=4, label=brief(label), gid=scale
@@ -63,10 +65,10 @@ def draw(
 
     if not numeric:
         ax.set_xticks(places, [brief(text, 20) for text in x])
-    elif name == "n" or _is_geometric(places):
+    elif positive.size and (name == "n" or _is_geometric(places)):
         if places[0] > 0:
             ax.set_xscale("log")
-        elif positive.size:  # 0 has no logarithm
+        else:  # 0 has no logarithm
             ax.set_xscale("symlog", linthresh=positive[0])
     low, high = ax.dataLim.intervaly
     if name == "n" or 0 < 10 * low < high:
@@ -74,12 +76,16 @@ def draw(
     ax.set_xlabel("number of observations $n$" if name == "n" else brief(name))
     ax.set_ylabel(f"{scale} of {brief(target, 24)}")
     ax.grid(True, color="0.9", linewidth=0.6)
-    # Left to itself, Matplotlib omits the labels that start with an underscore.
+    _legend(ax, scale)
+    return ax
+
+
+def _legend(ax: Axes, scale: str) -> None:
+    """Left to itself, Matplotlib omits the labels that start with an underscore."""
     usual = ax.get_legend_handles_labels()[0]
     lines = [line for line in ax.lines if line.get_gid() == scale or line in usual]
     handles = list(dict.fromkeys(lines + usual))
     ax.legend(handles, [str(handle.get_label()) for handle in handles], frameon=False)
-    return ax
 
 
 def _is_geometric(x: Array) -> bool:

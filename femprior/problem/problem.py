@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from femprior import domains
 from femprior.arrays import EPSILON, Array
+from femprior.distributions import ModelProfile
 from femprior.errors import InputError
 from femprior.fields import Field, FieldLike
 from femprior.fields.parameters import Parameters
@@ -339,7 +340,8 @@ class Problem:
             return np.asarray(self.cramer_rao(*theta))
 
         label = f"Cramér-Rao RMSE of {', '.join(self.targets.estimated)}"
-        return draw_error_map(mse, self.domain, self.names, label, ax)
+        profile = ModelProfile(mse, self.cost)
+        return draw_error_map(profile, self.domain, self.names, label, ax)
 
     # The members below serve the solvers, and are not part of the public interface.
 
@@ -353,6 +355,13 @@ class Problem:
         passed on.
         """
         return self._information(theta, roots, strict)
+
+    @property
+    def cost(self) -> int:
+        """Of F at one point, in operations on one entry of an array."""
+        parts = self.model.parts if self.model else ()
+        subjects = [*self.coefficients, *(part.subject for part in parts)]
+        return self.dimension * max(sum(subject.cost for subject in subjects), 1)
 
     @property
     def constant_information(self) -> bool:

@@ -12,11 +12,11 @@ from femprior.distributions import Distribution, Profile
 from femprior.errors import InputError
 from femprior.storage.archive import Unpacker, pack
 from femprior.storage.atomic import PathLike
-from femprior.storage.container import Folder, read_arrays, write_arrays
+from femprior.storage.container import NONNEGATIVE, Folder, read_arrays, write_arrays
 from femprior.storage.export import MESH_FORMATS
 
 FORMAT = 2
-# The NumPy kind of each plain attribute, and the shape of those that are not scalars.
+# The NumPy kind of each plain attribute: text, float, boolean or integer.
 REQUIRED = {
     "method": "U",
     "bound": "f",
@@ -28,8 +28,17 @@ REQUIRED = {
     "names": "U",
     "targets": "U",
 }
-OPTIONAL = dict.fromkeys(("energy", "terms", "ceiling", "upper", "matrix", "ties"), "f")
-OPTIONAL |= {"order": "i", "hint": "U"}
+OPTIONAL = {
+    "energy": "f",
+    "terms": "f",
+    "ceiling": "f",
+    "upper": "f",
+    "matrix": "f",
+    "ties": "f",
+    "order": "i",
+    "hint": "U",
+}
+# The shapes of those that are not scalars. None is any length.
 SHAPES: dict[str, tuple] = {
     "names": (None,),
     "targets": (None,),
@@ -79,7 +88,7 @@ def read(path: PathLike) -> dict[str, Any]:
     """The arguments of the result saved in this file."""
     try:
         root = Folder(read_arrays(Path(path).expanduser()))
-        version = int(root.take("femprior_format", "i", low=1))
+        version = int(root.take("femprior_format", "i", within=(1, np.inf)))
         if version <= FORMAT:
             return _arguments(root)
     except InputError as error:
@@ -103,11 +112,11 @@ def _attribute(array: Array) -> object:
 def _arguments(root: Folder) -> dict[str, Any]:
     present = REQUIRED | {name: form for name, form in OPTIONAL.items() if name in root}
     arrays = {
-        name: root.take(name, kind, *SHAPES.get(name, ()), finite=False)
+        name: root.take(name, kind, *SHAPES.get(name, ()), within=None)
         for name, kind in present.items()
     }
     for name in ("bound", "n"):
-        root.take(name, "f", low=0)
+        root.take(name, "f", within=NONNEGATIVE)
     if "ties" in root:
         root.take("ties", "f", len(arrays["names"]), None)
     plain = {name: _attribute(array) for name, array in arrays.items()}

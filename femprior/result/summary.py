@@ -118,9 +118,8 @@ def _prior(result: "Result") -> str:
     prior = result.distribution
     if isinstance(prior, PointMasses):
         place = _places(result, result.mode[:, None])
-        return (
-            f"{np.count_nonzero(prior.weights)} point masses, the heaviest at {place}"
-        )
+        count = np.count_nonzero(prior.weights)
+        return f"{count} point masses, the heaviest at {place}"
     if isinstance(prior, Curve):
         text = f"lies on a curve, and peaks at {_places(result, result.mode[:, None])}"
     else:

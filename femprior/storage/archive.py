@@ -9,13 +9,13 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.certificate.proof import FluxField, LagrangeField, Proof
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
-from femprior.domains.archive import mesh_from_arrays, mesh_to_arrays
 from femprior.domains.mesh import Mesh
 from femprior.domains.paths import Paths
 from femprior.errors import InputError
 from femprior.fem.flux import Flux
 from femprior.fem.function import Function
-from femprior.storage.container import Folder
+from femprior.storage.container import NONNEGATIVE, Folder
+from femprior.storage.meshes import pack_mesh, unpack_mesh
 from femprior.storage.sampling import sampled_profiles
 
 # No solver goes this high; a file that does would only keep `load` busy.
@@ -57,12 +57,7 @@ def pack(
         tree["field"] = {"kind": kind, "order": field.order, "values": field.values}
         tree["path"] = proof.path
     tree["profiles"] = sampled_profiles(profiles, prior.outline)
-    meshes: list[Mesh] = []
-    arrays = dict(_flattened(tree, meshes))
-    for index, mesh in enumerate(meshes):
-        for name, array in mesh_to_arrays(mesh).items():
-            arrays[f"meshes/{index}/{name}"] = array
-    return arrays
+    return dict(_flattened(tree, meshes=[]))
 
 
 def _flattened(
@@ -76,6 +71,8 @@ def _flattened(
             yield from _flattened(value, meshes, f"{path}{name}/")
         elif isinstance(value, Mesh):
             if value not in meshes:
+                for key, array in pack_mesh(value).items():
+                    yield f"meshes/{len(meshes)}/{key}", array
                 meshes.append(value)
             yield path + name, np.array(meshes.index(value))
         elif value is not None:
@@ -94,7 +91,7 @@ class Unpacker:
     def mesh(self, folder: Folder, name: str, dimension: int) -> Mesh:
         index = int(folder.take(name, "i"))
         if index not in self.meshes:
-            self.meshes[index] = mesh_from_arrays(self.root.folder(f"meshes/{index}"))
+            self.meshes[index] = unpack_mesh(self.root.folder(f"meshes/{index}"))
         fits = self.meshes[index].dimension == dimension
         folder.require(fits, name, f"should be a mesh of dimension {dimension}")
         return self.meshes[index]
@@ -105,23 +102,23 @@ class Unpacker:
         return self.mesh(folder, "outline", self.dimension)
 
     def order(self, folder: Folder, dimension: int, least: int = 1) -> int:
-        order = int(folder.take("order", "i", low=least))
+        order = int(folder.take("order", "i", within=(least, np.inf)))
         folder.require(order <= MAX_ORDER[dimension], "order", "is above the limit")
         return order
 
-    def function(self, folder: Folder, dimension: int, finite: bool = True) -> Function:
+    def function(self, folder: Folder, dimension: int, **limits: Any) -> Function:
         mesh = self.mesh(folder, "mesh", dimension)
         order = self.order(folder, dimension)
         nodes = comb(order + dimension, order)
-        values = folder.take("values", "f", mesh.size, nodes, finite=finite)
+        values = folder.take("values", "f", mesh.size, nodes, **limits)
         return Function(mesh, order, values)
 
     def masses(self, folder: Folder) -> PointMasses:
-        weights = folder.take("weights", "f", None, low=0)
+        weights = folder.take("weights", "f", None, within=NONNEGATIVE)
         folder.require(weights.any(), "weights", "are all 0")
         count = len(weights)
         points = folder.take("points", "f", self.dimension, count)
-        overlaps = folder.optional("overlaps", "f", count, count, low=0)
+        overlaps = folder.optional("overlaps", "f", count, count, within=NONNEGATIVE)
         return PointMasses(points, weights, self.outline(folder), overlaps)
 
     def density(self, folder: Folder) -> MeshPrior:
@@ -129,33 +126,36 @@ class Unpacker:
         mode = folder.take("mode", "f", self.dimension)
         boundary = folder.folder("boundary")
         masses = self.masses(boundary) if boundary else None
-        return MeshPrior(
-            psi, mode, masses, self.root.optional("layer", "b", psi.mesh.size)
-        )
+        layer = self.root.optional("layer", "b", psi.mesh.size)
+        return MeshPrior(psi, mode, masses, layer)
 
     def curve(self, folder: Folder) -> Curve:
         psi = self.function(folder.folder("psi"), 1)
         s = folder.take("s", "f", None)
         bounds = folder.take("bounds", "f", 2, self.dimension)
+        end_masses = folder.take("end_masses", "f", 2, within=NONNEGATIVE)
         folder.require((np.diff(s) >= 0).all() and s[0] < s[-1], "s", "must ascend")
         folder.require((bounds[0] < bounds[1]).all(), "bounds", "must ascend")
         return Curve(
             points=folder.take("points", "f", self.dimension, len(s)),
             s=s,
-            density=folder.take("density", "f", len(s), low=0),
-            potential=folder.optional("potential", "f", len(s), finite=False),
+            density=folder.take("density", "f", len(s), within=NONNEGATIVE),
+            potential=folder.optional("potential", "f", len(s), within=None),
             psi=psi,
             outline=self.outline(folder),
             bounds=bounds,
-            end_masses=tuple(folder.take("end_masses", "f", 2, low=0).tolist()),
+            end_masses=tuple(end_masses.tolist()),
             layer=self.root.optional("layer", "b", psi.mesh.size),
-            bias=folder.optional("bias", "f", len(s), finite=False),
+            bias=folder.optional("bias", "f", len(s), within=None),
         )
 
     def prior(self) -> Distribution:
-        for read in (self.density, self.curve, self.masses):
-            if folder := self.root.folder(read.__name__):
-                return read(folder)
+        if folder := self.root.folder("density"):
+            return self.density(folder)
+        if folder := self.root.folder("curve"):
+            return self.curve(folder)
+        if folder := self.root.folder("masses"):
+            return self.masses(folder)
         raise InputError("the prior is missing")
 
     def proof(self, prior: Distribution, targets: int) -> Proof | None:
@@ -195,6 +195,6 @@ class Unpacker:
         folder = self.root.folder("profiles")
         names = dict.fromkeys(key.rpartition("/")[0] for key in folder)
         return {
-            name: self.function(folder.folder(name), self.dimension, finite=False)
+            name: self.function(folder.folder(name), self.dimension, within=None)
             for name in names
         }

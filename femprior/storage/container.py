@@ -22,6 +22,7 @@ SMALL_BYTES = 2**24
 MAX_ARRAYS = 2000  # a result has a few dozen
 # The square of a larger number overflows.
 MAX_VALUE = 1e153
+NONNEGATIVE = (0, MAX_VALUE)
 KINDS = {"f": "real numbers", "i": "integers", "b": "booleans", "U": "text"}
 
 
@@ -102,10 +103,12 @@ class Folder(dict[str, Array]):
         name: str,
         kind: str,
         *shape: int | None,
-        finite: bool = True,
-        low: float = -np.inf,
+        within: tuple[float, float] | None = (-MAX_VALUE, MAX_VALUE),
     ) -> Array:
-        """The array of this NumPy kind and shape, where None is any positive length."""
+        """The array of this NumPy kind and shape, where None is any positive length.
+
+        Numbers must lie `within` two limits. Without limits they may even be NaN.
+        """
         self.require(name in self, name, "is missing")
         array = self[name]
         fits = array.ndim == len(shape) and all(
@@ -118,9 +121,9 @@ class Folder(dict[str, Array]):
             f"has type {array.dtype} and shape {array.shape}, but should hold "
             f"{KINDS[kind]} in the shape {str(shape).replace('None', 'any')}",
         )
-        if kind in "fi":
-            moderate = np.abs(array, dtype=float).max() < MAX_VALUE or not finite
-            possible = moderate and not (array < low).any()
+        if kind in "fi" and within:
+            low, high = within
+            possible = low <= array.min().item() and array.max().item() <= high
             self.require(possible, name, "holds an impossible value")
         if kind == "U":
             code_points = np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4")

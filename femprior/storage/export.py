@@ -11,7 +11,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
-from femprior.domains.lattice import subdivide
+from femprior.domains.freudenthal import subdivide
 from femprior.domains.mesh import inset, signed_volumes
 from femprior.errors import InputError
 from femprior.fem.function import Function

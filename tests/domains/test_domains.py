@@ -10,12 +10,13 @@ import shapely
 import skfem
 
 import femprior as fp
-from femprior.domains.archive import mesh_from_arrays, mesh_to_arrays
 from femprior.domains.grid import Grid
 from femprior.domains.locate import locate
 from femprior.domains.mesh import barycentric
 from femprior.domains.refine import Edges, refine
 from femprior.fem.element import quadrature
+from femprior.storage.container import Folder
+from femprior.storage.meshes import pack_mesh, unpack_mesh
 
 SAMPLES = Path(__file__).parents[2] / "meshes"
 L_SHAPE = [(-1, -1), (0, -1), (0, 0), (1, 0), (1, 1), (-1, 1)]
@@ -94,7 +95,7 @@ def test_the_share_of_the_bounding_box_inside_is_the_measure(case):
 def test_a_mesh_is_the_same_after_arrays_and_a_domain_after_pickling(case):
     domain, _ = case
     mesh, points = refine(domain.mesh), np.full((domain.dimension, 1), 0.2)
-    assert (mesh_from_arrays(mesh_to_arrays(mesh)).at(points) == mesh.at(points)).all()
+    assert (unpack_mesh(Folder(pack_mesh(mesh))).at(points) == mesh.at(points)).all()
     assert (
         cloudpickle.loads(cloudpickle.dumps(domain)).sample(9) == domain.sample(9)
     ).all()
@@ -102,7 +103,7 @@ def test_a_mesh_is_the_same_after_arrays_and_a_domain_after_pickling(case):
 
 @pytest.mark.parametrize("name", ["cylinder", "dome × interval"])
 def test_every_damage_to_a_saved_mesh_is_an_input_error(name):
-    arrays = mesh_to_arrays(DOMAINS[name][0]().mesh)
+    arrays = pack_mesh(DOMAINS[name][0]().mesh)
     for key in arrays.keys() - {"ball", "base"}:
         sound = arrays[key]
         for damaged in (
@@ -112,11 +113,11 @@ def test_every_damage_to_a_saved_mesh_is_an_input_error(name):
             sound - (1e200 if key == "origin" else np.int64(2**40)),
             np.ravel(sound)[:0],
         ):
-            with pytest.raises(fp.InputError, match="damaged"):
-                mesh_from_arrays(arrays | {key: damaged})
-        with pytest.raises(fp.InputError, match="damaged"):
-            mesh_from_arrays(
-                {other: value for other, value in arrays.items() if other != key}
+            with pytest.raises(fp.InputError, match=f"'{key}'"):
+                unpack_mesh(Folder(arrays | {key: damaged}))
+        with pytest.raises(fp.InputError, match=f"'{key}'"):
+            unpack_mesh(
+                Folder({name: value for name, value in arrays.items() if name != key})
             )
 
 

@@ -41,3 +41,24 @@ def test_slices_show_the_parameters_that_matter_near_the_worst_place():
 def test_an_error_that_is_infinite_everywhere_is_refused():
     with pytest.raises(fp.InputError, match="infinite everywhere"):
         panels(fp.Problem(fp.interval(0, 1), 0))
+
+
+@pytest.mark.parametrize(
+    ("entries", "least", "most"), [(2, 9000, 11000), (9000, 99, 200)]
+)
+def test_the_size_of_the_model_alone_decides_how_often_it_is_evaluated(
+    entries, least, most, monkeypatch
+):
+    times = np.linspace(0, 1, entries)[:, None]
+    model = fp.models.normal(lambda x, y: x + y * times)
+    problem = fp.Problem(fp.box((0, 1), (0, 1)), model=model, target="y")
+    counts = []
+
+    def cramer_rao(self, x, y):
+        counts.append(len(x))
+        return 1 + x
+
+    monkeypatch.setattr(fp.Problem, "cramer_rao", cramer_rao)
+    x, _, rmse = pixels(*panels(problem))
+    assert least < sum(counts) < most
+    assert rmse == pytest.approx(np.sqrt(1 + x), abs=0.02)

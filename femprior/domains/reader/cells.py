@@ -58,7 +58,11 @@ class Shape:
 
 
 def _shape(name: str, corners: str, faces: str, factors: str) -> Shape:
-    """A shape from words of digits: one word for each corner, face and factor."""
+    """A shape from words of digits: one word for each corner, face and factor.
+
+    The word "10" is the corner (1, 0), the face through the corners 1 and 0, or the
+    factor that spans the axes 1 and 0.
+    """
 
     def digits(words: str) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(map(int, word)) for word in words.split())
@@ -147,9 +151,8 @@ def _lagrange(shape: Shape, exponents: Array, nodes: Array, at: Array) -> Array:
     def monomials(x: Array) -> Array:
         values = (x[:, None] ** exponents[:, :, None]).prod(axis=0)
         if shape.name == "pyramid":
-            values /= (
-                np.where(x[2] < 1, 1 - x[2], 1) ** exponents[:2].min(axis=0)[:, None]
-            )
+            below_apex = np.where(x[2] < 1, 1 - x[2], 1)
+            values /= below_apex ** exponents[:2].min(axis=0)[:, None]
         return values
 
     return np.linalg.solve(monomials(nodes), monomials(at))

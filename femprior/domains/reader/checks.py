@@ -10,7 +10,7 @@ import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.domains.curved import MARGIN, PolynomialWarp
-from femprior.domains.locate import CellCharts, cell_of
+from femprior.domains.locate import Simplices, cell_of
 from femprior.domains.mesh import (
     ROUNDING,
     Mesh,
@@ -123,7 +123,7 @@ def _check_boundary(mesh: Mesh, nodes: Nodes, allow_gaps: bool) -> None:
         return
 
     # The other cell overlaps if it reaches across the facet. Otherwise it only touches.
-    others = CellCharts(mesh.points[:, mesh.cells[:, nearby[found[hits]]]])
+    others = Simplices(mesh.points[:, mesh.cells[:, nearby[found[hits]]]])
     inside = (points - NEAR * outward).reshape(p, -1)[:, hits]
     across = (others.weights(inside, np.arange(len(hits))) > 0).all(axis=0)
     place = nodes.describe(probes[:, hits[across.argmax()]])
@@ -166,7 +166,7 @@ def _cells_near(mesh: Mesh, points: Array) -> Array:
     mesh the cost of point location.
     """
     p = mesh.dimension
-    width = max(np.ptp(x[mesh.cells], axis=0).max() for x in mesh.points)
+    width = mesh.widths.max()
     strides = 2 ** (20 * np.arange(p))  # pixels that share a number only add cells
     marked, own = (strides @ (x // width).astype(int) for x in (points, mesh.points))
     neighbours = strides @ (np.indices([3] * p).reshape(p, -1) - 1)

@@ -60,9 +60,8 @@ class Contents:
                 if not known:
                     remedy = "It has no groups at all: leave the group out"
                 raise InputError(f"The mesh has no group {group!r}. {remedy}.")
-            dimensions = dimensions * np.isin(
-                np.arange(len(dimensions)), self.groups[name]
-            )
+            in_group = np.isin(np.arange(len(dimensions)), self.groups[name])
+            dimensions = dimensions * in_group
         if not dimensions.any():
             what = "mesh" if group is None else f"group {group!r}"
             raise InputError(
@@ -165,11 +164,8 @@ def _complete_data(pieces: list[dict[str, list]], count: int) -> dict[str, Array
         if not numeric or re.fullmatch(NOT_DATA, name):
             continue
         alike = len({array.shape[1:] for array in arrays}) == 1
-        if (
-            alike
-            and sum(map(len, arrays)) == count
-            and any(array.size for array in arrays)
-        ):
+        complete = sum(map(len, arrays)) == count
+        if alike and complete and any(array.size for array in arrays):
             data[name] = np.concatenate(arrays)
     return data
 
@@ -181,11 +177,8 @@ def from_skfem(mesh: skfem.Mesh) -> meshio.Mesh:
     is_linear = len(mesh.elem.doflocs) == mesh.elem.nodal_dofs * shape.size
     nodes = mesh.t if is_linear else mesh.dofs.element_dofs
     # Bring the corners into VTK's order.
-    corners = (
-        np.abs(reference[:, :, None] - shape.corners[:, None])
-        .sum(axis=0)
-        .argmin(axis=0)
-    )
+    distances = np.abs(reference[:, :, None] - shape.corners[:, None]).sum(axis=0)
+    corners = distances.argmin(axis=0)
     nodes = nodes[[*corners, *range(shape.size, len(nodes))]]
     sets = {name: [cells] for name, cells in (mesh.subdomains or {}).items()}
     return meshio.Mesh(mesh.p.T, [(shape.name, nodes.T)], cell_sets=sets)

@@ -11,9 +11,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data
-from femprior.domains.locate import cell_of, locate, rounding, simplices_of
+from femprior.domains.locate import cell_of, locate, simplices_of
 from femprior.domains.mesh import Mesh, barycentric
-from femprior.domains.polynomial import Piecewise
+from femprior.domains.polynomial import PiecewisePolynomial
 from femprior.domains.reader.contents import Contents
 from femprior.domains.reader.interpolation import Interpolation
 from femprior.errors import InputError
@@ -42,11 +42,11 @@ class PointData:
     values: Array
 
     @cached_property
-    def _interpolant(self) -> tuple[Piecewise, Array]:
+    def _interpolant(self) -> tuple[PiecewisePolynomial, Array]:
         """The polynomials, and which components have no negative value at a node."""
         rows = self.values.reshape(-1, self.values.shape[-1])
         on_lattice = self.interpolation(rows)
-        pieces = Piecewise(
+        pieces = PiecewisePolynomial(
             simplices_of(self.mesh), on_lattice, self.interpolation.degree
         )
         return pieces, np.flatnonzero(~(rows.real < 0).any(axis=1))
@@ -59,7 +59,7 @@ class PointData:
         else:
             flat = (theta - mesh.origin[:, None]) / mesh.scale[:, None]
             if isinstance(mesh.warp, PolynomialWarp):
-                flat = mesh.warp.backward_in(flat, roots, rounding(mesh))
+                flat = mesh.warp.backward_in(flat, roots, mesh.slack)
         interpolant, never_negative = self._interpolant
         values = interpolant(flat, roots)[:, 0]
         for row in never_negative:  # between the nodes a polynomial can dip below zero
@@ -112,9 +112,8 @@ def named_data(
 
 def _identifier(name: str) -> str:
     name = re.sub(r"\W+", "_", name.strip())
-    return (
-        name if name.isidentifier() and not keyword.iskeyword(name) else "data_" + name
-    )
+    is_usable = name.isidentifier() and not keyword.iskeyword(name)
+    return name if is_usable else "data_" + name
 
 
 def _tensor(values: Array, p: int) -> Array:
@@ -122,10 +121,8 @@ def _tensor(values: Array, p: int) -> Array:
     values = values.astype(complex if values.dtype.kind == "c" else float)
     shapes: dict[int, tuple[int, ...]] = {9: (3, 3), p * p: (p, p), 1: ()}
     values = values.reshape(len(values), *shapes.get(values[0].size, values.shape[1:]))
-    if values.shape[1:] == (3,) and not values[:, p:].any():
-        values = values[:, :p]
-    elif values.shape[1:] == (3, 3) and not (
-        values[:, p:].any() or values[..., p:].any()
-    ):
-        values = values[:, :p, :p]
+    if values.shape[1:] in ((3,), (3, 3)):
+        unpadded = values[:, :p, :p] if values.ndim == 3 else values[:, :p]
+        if np.count_nonzero(unpadded) == np.count_nonzero(values):
+            values = unpadded
     return np.ascontiguousarray(np.moveaxis(values, 0, -1))

@@ -29,10 +29,8 @@ def add_hidden(mesh: meshio.Mesh, file: IO[bytes]) -> None:
         if section == b"PhysicalNames":
             rows = re.findall(rb'(\d)\s+(\d+)\s+"(.*)"', content[start:stop])
             for dimension, tag, name in rows:
-                mesh.field_data[name.decode(errors="replace")] = (
-                    int(tag),
-                    int(dimension),
-                )
+                group = (int(tag), int(dimension))
+                mesh.field_data[name.decode(errors="replace")] = group
         elif section == b"Entities" and b"$PartitionedEntities" not in content:
             _add_groups(mesh, gmsh_physical_tags(file, *form))
         elif section == b"Nodes" and b"$_NodeData" in content:

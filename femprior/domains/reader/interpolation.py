@@ -46,9 +46,8 @@ class Interpolation:
         points = barycentric(lattice(self.parts[0].block.shape.dimension, self.degree))
         tables = []
         for part, element in zip(self.parts, self.elements, strict=True):
-            table = np.zeros(
-                (len(part.cells), len(values), points.shape[1]), values.dtype
-            )
+            shape = (len(part.cells), len(values), points.shape[1])
+            table = np.zeros(shape, values.dtype)
             tables.append(table)
             if nonlinear and not element:
                 continue
@@ -83,11 +82,9 @@ def needed_elements(
             offset = np.abs(nodes.flat[:, block.nodes] - straight).max()
             if has_data or offset > _tolerance(nodes):
                 return elements
-    return (
-        elements
-        if _has_twisted_boundary(blocks, nodes, merged)
-        else [None] * len(blocks)
-    )
+    if _has_twisted_boundary(blocks, nodes, merged):
+        return elements
+    return [None] * len(blocks)
 
 
 def _tolerance(nodes: Nodes) -> float:
@@ -138,10 +135,9 @@ def _warp(
     mesh: Mesh, interpolation: Interpolation, nodes: Nodes
 ) -> PolynomialWarp | None:
     displacements = interpolation.nonlinear(nodes.flat)
-    displacements *= np.abs(displacements).max(axis=1, keepdims=True) > _tolerance(
-        nodes
-    )
-    curved = np.abs(displacements).max(axis=(1, 2)) > 0
+    moved = np.abs(displacements).max(axis=1, keepdims=True) > _tolerance(nodes)
+    displacements *= moved
+    curved = moved.any(axis=(1, 2))
     if not curved.any():
         return None
     corners = mesh.points[:, mesh.cells[:, curved]]

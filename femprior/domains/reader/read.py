@@ -111,19 +111,6 @@ def _domain(contents: Contents, group: str | int | None, merge: bool) -> Domain:
         mesh, interpolation = _join(parts, elements, nodes, unmerged)
     _ = mesh.topology.edges  # found once here, for every problem on this domain
 
-    repeats = chosen.sum() - sum(len(block.numbers) for block in blocks)
-    slit = "If they form a slit, use --no-merge or merge=False."
-    changes = {
-        "Merged {:,} coincident nodes. " + slit: doubled if merge else 0,
-        "Dropped {:,} repeated cells.": repeats,
-        "Dropped {:,} cells of lower dimension or outside the group.": (~chosen).sum(),
-        "Dropped {:,} unused nodes.": (~used).sum(),
-    }
-    notes = [note.format(count) for note, count in changes.items() if count]
-    if nodes.axes != list(range(mesh.dimension)):
-        old = " and ".join("xyz"[axis] for axis in nodes.axes)
-        new = " and ".join("xyz"[: mesh.dimension])
-        notes.append(f"Dropped the constant axes: the file's {old} became {new}.")
     kinds: Counter[str] = Counter()
     for block in blocks:
         kinds[block.kind] += len(block.numbers)
@@ -132,10 +119,34 @@ def _domain(contents: Contents, group: str | int | None, merge: bool) -> Domain:
         simplices=mesh.size,
         curved_simplices=int(mesh.curved.sum()),
         cell_types=dict(kinds),
-        notes=notes,
+        notes=_notes(nodes, used, chosen, kinds.total(), doubled if merge else 0),
         groups=list(contents.groups),
     )
     return Meshed(mesh, named_data(contents, mesh, interpolation), info)
+
+
+def _notes(
+    nodes: Nodes, used: Array, chosen: Array, kept: int, merged: int
+) -> list[str]:
+    """What the cleaning has changed, in words.
+
+    `used` and `chosen` are masks of the file's nodes and cells. `kept` counts the cells
+    that remain, and `merged` the nodes that gave way to others.
+    """
+    slit = "If they form a slit, use --no-merge or merge=False."
+    changes = {
+        "Merged {:,} coincident nodes. " + slit: merged,
+        "Dropped {:,} repeated cells.": chosen.sum() - kept,
+        "Dropped {:,} cells of lower dimension or outside the group.": (~chosen).sum(),
+        "Dropped {:,} unused nodes.": (~used).sum(),
+    }
+    notes = [note.format(count) for note, count in changes.items() if count]
+    p = len(nodes.axes)
+    if nodes.axes != list(range(p)):
+        old = " and ".join("xyz"[axis] for axis in nodes.axes)
+        new = " and ".join("xyz"[:p])
+        notes.append(f"Dropped the constant axes: the file's {old} became {new}.")
+    return notes
 
 
 def _ends_first(block: Block, nodes: Nodes) -> Block:

@@ -90,7 +90,7 @@ UNREAD = {
     },
     "dolfin": {rb"<higher_order_c": "curved cells"},
     "gmsh": {
-        rb"(?s)\$End(Elements|Nodes)\s.*?\$\1\s": "several $Nodes or $Elements",
+        rb"(?s)\$End(Elements|Nodes)\s.*\$\1\s": "several $Nodes or $Elements",
         rb"\$ParametricNodes": "parametric nodes (Mesh.SaveParametric)",
     },
     "medit": {rb"\n *[A-Z][a-z]+[PQ]\d\s": "cells of higher order"},

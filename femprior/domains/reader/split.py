@@ -120,14 +120,12 @@ def _quality(corners: Array, local: Array, cells: Array) -> Array:
     It is not positive if their orientations differ.
     """
     p, _, count = corners.shape
-    vertices = corners.reshape(p, -1).take(
-        local.astype(np.intp) * count + cells, axis=1
-    )
+    places = local.astype(np.intp) * count + cells
+    vertices = corners.reshape(p, -1).take(places, axis=1)
     volumes = adjugate(spanning_edges(vertices))[1]
     total = np.bincount(cells, volumes, count)
-    per_average = np.bincount(cells, minlength=count) / np.where(
-        total == 0, np.inf, total
-    )
+    simplices = np.bincount(cells, minlength=count)
+    per_average = simplices / np.where(total == 0, np.inf, total)
     quality = np.where(total == 0, 0.0, 1.0)
     np.minimum.at(quality, cells, volumes * per_average[cells])
     return quality

@@ -8,6 +8,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.direction import Direction
 from femprior.certificate.curves import submodel
+from femprior.distributions import ModelProfile
 from femprior.problem import Problem
 from femprior.progress import report_bound
 from femprior.result import Result
@@ -31,9 +32,10 @@ def hardest_curve(
     result = ground_state(line, finer, best_prior=curve.best_prior)
     report_bound(problem, result.bound)
     error = min(result.discretization_error + curve.error, 1.0)
+    potential = ModelProfile(partial(_potential, flow), problem.cost)
     return replace(
         lifted(problem, line.path, result),
-        profiles={"potential": partial(_potential, flow)},
+        profiles={"potential": potential},
         discretization_error=error,
         converged=result.converged and error <= settings.tol,
     )

@@ -8,7 +8,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.direction import Direction, information_along
 from femprior.certificate.proof import LagrangeField, Proof
-from femprior.distributions import Profile
+from femprior.distributions import ModelProfile, Profile
 from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.result import MeshPrior, Result
@@ -39,8 +39,8 @@ def as_result(
     if adapted:
         converged &= last.estimate.errors.sum() <= PRIOR_TOL_FACTOR
 
-    profiles: dict[str, Profile] = {}
-    profiles["potential"] = partial(_potential, hamiltonian.direction)
+    potential = ModelProfile(partial(_potential, hamiltonian.direction), problem.cost)
+    profiles: dict[str, Profile] = {"potential": potential}
     if problem.has_metric:
         profiles["volume"] = problem.metric_volume
     proof = _proof_on_domain(last)

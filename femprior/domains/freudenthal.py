@@ -1,4 +1,7 @@
-"""Cutting each cell into equal small simplices, on which a polynomial looks linear."""
+"""Cutting each cell into equal small simplices, for pictures and exports.
+
+See Freudenthal, "Simplizialzerlegungen von beschränkter Flachheit".
+"""
 
 from itertools import permutations
 
