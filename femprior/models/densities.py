@@ -49,6 +49,7 @@ from femprior.models.panels import (
     integrate,
     roughness,
 )
+from femprior.models.ripples import displaced_mass
 from femprior.resolution.subject import Subject, real_rows
 
 # Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if
@@ -58,6 +59,8 @@ REGULAR_RATIO = 236
 # Data are drawn from a histogram with so many bins in each panel. Its distribution
 # function errs by about the inverse square.
 BINS = 1024
+# At so many points of Θ, the density is searched for narrow features.
+EXAMINED = 8
 
 
 class DensityModel(LocatedDensity):
@@ -108,18 +111,24 @@ class DensityModel(LocatedDensity):
         return self._moments(self._inside(theta))
 
     def _moments(self, theta: Array) -> Array:
-        """Some moments of the distribution, and ∫p² to follow a narrow one's shape."""
+        """Integrals of the density, of which some show each change in it.
+
+        ∫p² follows a narrow one's shape. The product with the density at a fixed point
+        of Θ follows fringes that are too fine for the moments.
+        """
         middle = np.median(self.quantiles)
         width = np.ptp(self.quantiles)
+        fixed = self.parameters.samples[:, :1].repeat(theta.shape[1], axis=1)
 
         def terms(owners: Array, u: Array) -> Array:
             p = self.along(u, theta[:, owners])
             z = (u - middle) / width
-            near = p * np.exp(-(z**2))
-            waves = near * (2 + np.sin(7 * z))
-            return np.array([np.abs(p), near, near * (2 + z), waves, near * p * width])
+            near = p / (1 + z**2)
+            waves = p * np.exp(-(z**2)) * (2 + np.sin(7 * z))
+            products = near * width * np.array([p, self.along(u, fixed[:, owners])])
+            return np.array([np.abs(p), near, near * (2 + z), waves, *products])
 
-        return self.over_mass(terms, theta[None], TOL, TOL / 100).value[1:]
+        return self.over_mass(terms, np.array([theta, fixed]), TOL, TOL / 100).value[1:]
 
     @cached_property
     def subject(self) -> Subject:
@@ -150,6 +159,21 @@ class DensityModel(LocatedDensity):
         super().require_precise(n)
         if self.binned is not None:
             self.binned.require_precise(n)
+
+    @cached_property
+    def _displaced(self) -> Array:
+        return displaced_mass(self, self.formula, self.parameters.samples[:, :EXAMINED])
+
+    def require_accounted(self, n: float) -> None:
+        super().require_accounted(n)
+        noticed = n * self.copies * self._displaced > NEGLIGIBLE_CHANCE
+        message = (
+            "pdf has a narrow feature that displaces the mass {value} at {place}. Its "
+            f"integrals miss that, and n = {n:g} observations would not. Bin the data "
+            "for fp.models.categorical."
+        )
+        theta = self.parameters.samples
+        self.refuse(theta, Violation(noticed, self._displaced, message))
 
     def require_regular(self) -> None:
         """Over a short step h, 1 − ∫√(pq) must shrink like h².
@@ -346,7 +370,7 @@ class DensityModel(LocatedDensity):
         masses = (vectors**2).sum(axis=1)
         tails = roughness(found.series) ** 2 @ (found.panels.high - found.panels.low)
         gram = power_gram(vectors.T / np.sqrt(masses), n, columns)
-        own_error = n * (2 * tails + np.abs(1 - masses))
+        own_error = n * (2 * tails + np.abs(1 - masses) + self._displaced.max())
         error = (own_error[:, None] + own_error[:columns]).clip(max=2)
         return gram._replace(work=gram.work + 60 * evaluations + 1e6, error=error)
 

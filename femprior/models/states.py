@@ -1,7 +1,7 @@
 """Quantum states, with a measurement or with the information that bounds them all."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import Any, NoReturn
 
@@ -12,7 +12,13 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import GRADIENT_ERROR, exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import CHECK_FORMULA, Violation, in_batches, inner_products
+from femprior.models.base import (
+    CHECK_FORMULA,
+    Rounding,
+    Violation,
+    in_batches,
+    inner_products,
+)
 from femprior.models.counts import Categorical
 from femprior.models.explicit import Explicit
 from femprior.models.gram import Gram, log_complement, power_gram
@@ -152,12 +158,12 @@ class DensityMatrix(QuantumState, Quotients):
 
     def _in_eigenbasis(
         self, values: Array, changes: Array, span: Array | float
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array]:
         """⟨a|δρ|b⟩ (q, d², m) and (λ_a + λ_b)/2, for the eigenvectors a and b of ρ.
 
         In the null space of ρ, an error must not pass for a signal. So there a change
         counts as 0 if it is far below the largest, or below its typical size: the
-        state's range, divided by the `span`.
+        state's range, divided by the `span`. The sizes of those changes come third.
         """
         eigenvalues, vectors = np.linalg.eigh(self.matrices(np.nan_to_num(values)))
         halves = eigenvalues.T.clip(0) / 2
@@ -167,16 +173,29 @@ class DensityMatrix(QuantumState, Quotients):
         sizes = np.abs(entries)
         largest = np.maximum(sizes.max(axis=1, keepdims=True), self.spread.max() / span)
         kept = (weights > self.d * WEIGHT_ROUNDING) | (sizes > GRADIENT_ERROR * largest)
-        return entries * kept, np.where(all_finite(values), weights, np.nan)
+        weights = np.where(all_finite(values), weights, np.nan)
+        return entries * kept, weights, sizes * ~kept
 
     def terms(self, values: Array, slopes: Array) -> tuple[Array, Array]:
-        return self._in_eigenbasis(values, slopes, self.parameters.width[:, None, None])
+        width = self.parameters.width[:, None, None]
+        return self._in_eigenbasis(values, slopes, width)[:2]
 
     def squared_distance(self, values: Array, change: Array) -> Array:
         """That of Bures, which stays finite where the rank changes."""
-        (entries,), weights = self._in_eigenbasis(values, change[None], 1)
+        (entries,), weights, _ = self._in_eigenbasis(values, change[None], 1)
         sizes = np.abs(entries)
         return np.nansum(sizes**2 / (weights + sizes / 4), axis=0)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def rounding(self) -> Rounding:
+        """A change in the null space that is taken for an error may be a signal."""
+        theta = self.parameters.samples
+        width = self.parameters.width[:, None, None]
+        _, weights, dropped = self._in_eigenbasis(*self.with_slopes(theta), width)
+        squares = np.nansum(np.minimum(dropped * width, weights), axis=1).max(axis=0)
+        own = Rounding(float(np.sqrt(squares.max())), theta[:, squares.argmax()])
+        return max(own, super().rounding, key=lambda rounding: rounding.distance)
 
     def roots(self, theta: Array) -> Array:
         values, vectors = np.linalg.eigh(self.matrices(self.finite(theta)))

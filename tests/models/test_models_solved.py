@@ -201,3 +201,39 @@ def test_a_polynomial_model_that_is_negative_between_the_samples_is_refused(mode
     """Oracle: the weight is negative within 0.0014 of x = 0.3137."""
     with pytest.raises(fp.InputError, match=r"x=0\.31"):
         fp.solve(fp.Problem(fp.interval(0, 1), model=model))
+
+
+@pytest.mark.parametrize(
+    "pdf",
+    [
+        "exp(-data^2/2) * (1 + 0.8 * sign(x - 0.5371) * sin(12 * data))",
+        "0.9 * exp(-data^2/2) + 0.1 * exp(-(data - 30 - 3 * sign(x - 0.5371))^2/2)",
+    ],
+)
+def test_a_jump_in_fine_fringes_or_in_a_distant_component_is_refused(pdf):
+    model = density(f"({pdf}) / sqrt(2*pi)", (-np.inf, np.inf))
+    with pytest.raises(fp.InputError, match=r"jumps at x=0\.5371"):
+        fp.solve(fp.Problem(fp.interval(0, 1), model=model))
+
+
+@pytest.mark.parametrize(
+    ("pdf", "mass"),
+    [
+        ("1 + (data - x) / 1e-7 * exp(-((data - x) / 1e-7)^2)", 1e-7),
+        (lambda y, x: 1 + (y - x) / 5e-4 * np.exp(-(((y - x) / 5e-4) ** 2)), 5e-4),
+    ],
+)
+def test_a_narrow_line_without_net_mass_is_refused_once_data_would_show_it(pdf, mass):
+    """Oracle: ∫ |t| exp(−t²) dt = 1, so a line displaces as much mass as it is wide."""
+    problem = fp.Problem(fp.interval(0.3, 0.7), model=density(pdf, (0, 1)))
+    problem.model.require_accounted(1e-5 / mass)
+    with pytest.raises(fp.InputError, match="narrow feature"):
+        fp.bounds.overlap(problem.replace(n=1 / mass), 1)
+
+
+def test_an_eigenvalue_whose_change_is_lost_beside_that_of_the_others_is_refused():
+    """Oracle: counting the third level estimates x with a variance below 2e-4."""
+    model = fp.models.quantum("diag((1 + y)/3, (2 - y)/3, 1e-20 * (1 + x))")
+    problem = fp.Problem(fp.box((0, 1), (0, 1)), model=model, n=1e24, target="x")
+    with pytest.raises(fp.InputError, match="rounding hides"):
+        fp.solve(problem)
