@@ -40,8 +40,7 @@ from femprior.worst_case.tighten.primal import (
 MIN_TOL = 2e-8  # below this, the thickness of the outer layer is lost in rounding
 # The unit of work, as a discretisation counts it: about a second of computing.
 WORK = 1e6
-# Refinement ends if so many steps narrow the gap by less than a fifth.
-PATIENCE = 3
+PATIENCE = 3  # the steps over which progress is judged
 # By dimension: the cells times targets beyond which a factorisation takes minutes.
 MAX_SIZE = {1: 10**6, 2: 300_000, 3: 45_000}
 
@@ -104,7 +103,7 @@ class Bracket:
         cost *= 1 + (mesh.dimension * problem.model.size / 16 if problem.model else 0)
         self._unit = WORK * np.clip(0.01 / tol, 1, 100) ** 0.5 / cost
         self._spent = 0.0
-        self._gaps: list[float] = []
+        self._history: list[tuple[float, float]] = []  # of the bound and the gap
         first = StagedDiscretisation.first(form, mesh, self.tol, self._unit / 2)
         self._solve_primal(first)
         self._solve_dual()
@@ -120,7 +119,6 @@ class Bracket:
 
     def refine(self, effort: float = 1) -> None:
         """Solve both problems by turns, until the gap closes or the work is spent."""
-        gaps = self._gaps
         # Rounding can make a matrix indefinite where F spans dozens of decades.
         with suppress(Indefinite):
             while True:
@@ -134,8 +132,8 @@ class Bracket:
                     self._solve_dual()
                     continue
                 top = self._dual.sampled + self._dual.overshoot.max()
-                gaps.append(top / (level + TINY) - 1)
-                if len(gaps) > PATIENCE and abs(gaps[-1]) > 0.8 * gaps[-1 - PATIENCE]:
+                self._history.append((level, top / (level + TINY) - 1))
+                if self._stagnates():
                     return
                 step = replace(self._step, estimate=self._errors())
                 finer = discretisation.after(step, effort * self._unit - self._spent)
@@ -143,6 +141,15 @@ class Bracket:
                     return
                 report(f"the gap is open; solving on {finer.mesh.size:,} cells")
                 self._solve_primal(finer)
+
+    def _stagnates(self) -> bool:
+        """Whether the gap hardly narrows, or much work goes to the ceiling alone."""
+        if len(self._history) <= PATIENCE:
+            return False
+        old_bound, old_gap = self._history[-1 - PATIENCE]
+        bound, gap = self._history[-1]
+        settled = bound < old_bound * (1 + self.tol)
+        return abs(gap) > 0.8 * old_gap or (settled and self._spent > 4 * self._unit)
 
     def _solve_primal(self, discretisation: StagedDiscretisation) -> None:
         mesh = discretisation.mesh
@@ -183,8 +190,10 @@ class Bracket:
             self._searched = True
             goal = self.known * (1 + self.tol)
             space = self._dual.means.space
+            centre = self.form.centre
+            solves = int(np.clip(2 * self._unit / self._dual_on.work, 3, 5))
             with suppress(Indefinite):
-                dual = solve_dual(problem, space, self.form.centre, self.tol / 4, goal)
+                dual = solve_dual(problem, space, centre, self.tol / 4, goal, solves)
                 self._dual = dual or self._dual
             self.ceiling = lowest(self.ceiling, self._dual.ceiling)
 

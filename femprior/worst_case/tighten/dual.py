@@ -45,7 +45,7 @@ POINTS_PER_ORDER = {1: 4, 2: 3, 3: 2}
 MIN_CHECK_POINTS = {1: 4096, 2: 16384, 3: 32768}
 # A supremum is raised by this share, since its search keeps just inside each cell.
 MARGIN = 1e-9
-EXCHANGES = 3  # solves on one mesh; two more are allowed while r has poles
+EXCHANGES = 3  # solves on one mesh; more are made only while r has poles
 POLE_RATIO = 1.1  # r has a pole where it stays so many times above its sampled maximum
 
 
@@ -168,13 +168,13 @@ def sampled_dual(
 
 
 def solve_dual(
-    problem: Problem, space: Space, centre: Array, tol: float, goal: float
+    problem: Problem, space: Space, centre: Array, tol: float, goal: float, solves: int
 ) -> DualSolution | None:
     """The means with the least supremum of r, to about tol; None if that is no ceiling.
 
     This is an exchange method: r is minimised on sample points, and the worst point of
     each cell is added to them. It stops early at a value of `goal`, or if that is
-    beyond the reach of this space.
+    beyond the reach of this space, and at the latest after so many `solves`.
     """
     mesh = space.mesh
     points = sample_points(space)
@@ -193,7 +193,7 @@ def solve_dual(
     least_sampled = np.inf
     frozen = np.zeros(mesh.size, bool)
     frozen_root = np.zeros(1)
-    for exchange in range(1, EXCHANGES + 3):
+    for exchange in range(1, solves + 1):
         points = points.extended(worst)
         root = np.where(frozen, frozen_root, inverse_cholesky(problem, points, epsilon))
         means, weights = _minimax_means(start, points, root, tol)
