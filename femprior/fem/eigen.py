@@ -51,8 +51,6 @@ class Eigenpair:
     converged : bool
     inverse : callable, optional
         The solver's approximate inverse of H, to precondition a similar problem.
-    earlier : tuple of arrays
-        The eigenvectors of the problems before this one in a sweep, latest first.
     error : float
         An estimate of the value's absolute error.
     """
@@ -62,7 +60,6 @@ class Eigenpair:
     solver: str
     converged: bool = True
     inverse: MatVec | None = None
-    earlier: tuple[Array, ...] = ()
     error: float = 0.0
 
 
@@ -96,7 +93,7 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
         with suppress(ArpackError):
             residual = max(tol, LEAST_RESIDUAL)
             above, x, error = _lanczos(factor, mass, x, residual, RESTARTS)
-            return Eigenpair(x, shift + above, "arpack", True, unshifted, error=error)
+            return Eigenpair(x, shift + above, "arpack", True, unshifted, error)
         above, x, error = _lanczos(factor, mass, x, SHIFT_TOL, RESTARTS**2)
         value = shift + above
         # The new shift keeps this share of the old one's distance from the estimate.
@@ -112,7 +109,7 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
                 shift = closer
                 tol = min(tol / margin, SHIFT_TOL)
                 break
-    return Eigenpair(x, value, "arpack", False, unshifted, error=error)
+    return Eigenpair(x, value, "arpack", False, unshifted, error)
 
 
 def _lanczos(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import dger
 
 from femprior.arrays import Array, strips
 from femprior.fem.space import Space
@@ -55,23 +54,16 @@ class Form:
             lambda y: scatter(lower @ (y.reshape(len(lower), -1) * roots)),
         )
 
-    def dense_blocks(self) -> Array:
+    def dense_blocks(self, cells: slice = slice(None)) -> Array:
         """The blocks (cells, b, b), written out."""
         if self.factors is None:
-            return self.blocks
-        return self.factors[:, None, None] * self.blocks
+            return self.blocks[cells]
+        return self.factors[cells, None, None] * self.blocks
 
     def add_to(self, blocks: Array, multiples: Array) -> None:
         """Add a multiple (cells,) of each cell's block to other blocks, in place."""
-        if self.factors is None:
-            blocks += multiples[:, None, None] * self.blocks
-            return
-        # A rank-one update by BLAS needs no temporary array, if it works in place.
-        flat = blocks.reshape(len(blocks), -1).T
-        scales = multiples * self.factors
-        updated = dger(1.0, self.blocks.ravel(), scales, a=flat, overwrite_a=True)
-        if not np.may_share_memory(updated, blocks):
-            blocks[...] = updated.T.reshape(blocks.shape)
+        for part in strips(len(blocks), blocks[0].size):
+            blocks[part] += multiples[part, None, None] * self.dense_blocks(part)
 
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns.T, self.space.size)

@@ -1,7 +1,6 @@
 """The ground state of an assembled energy, by whichever eigensolver suits its size."""
 
 from dataclasses import replace
-from math import comb
 
 import numpy as np
 
@@ -33,8 +32,6 @@ WARM_STEPS = 6
 # A residual may be so many times the eigenvalue's tolerance, since the eigenvalue's
 # error is of second order in it unless wells are tied.
 RESIDUAL_FACTOR = 10
-# The next state of a sweep is extrapolated from so many before it.
-HISTORY = 4
 
 
 @expecting_definite()
@@ -89,10 +86,7 @@ def continued(
     """
     if previous.inverse is None:
         return None
-    history = (previous.x, *previous.earlier)[:HISTORY]
-    count = len(history)
-    weights = [(-1) ** i * comb(count, i + 1) for i in range(count)]
-    start = np.dot(weights, history)[None]
+    start = previous.x[None]
     x, value, error, converged = lobpcg(
         energy.__matmul__, mass.__matmul__, previous.inverse, start, wanted, WARM_STEPS
     )
@@ -102,7 +96,7 @@ def continued(
     in_allowed_cells = energy.space.gather(x)[:, lows < value].max(axis=0)
     if (in_allowed_cells < ABSENT * x.max()).any():
         return None
-    return Eigenpair(x, value, "lobpcg", True, previous.inverse, history, error)
+    return Eigenpair(x, value, "lobpcg", True, previous.inverse, error)
 
 
 def _can_factor(space: Space) -> bool:

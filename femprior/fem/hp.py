@@ -16,6 +16,7 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.fem.adapt import Solution, entries
+from femprior.fem.boundary_layers import THINNEST
 from femprior.fem.corners import (
     GRADED_EXPONENT,
     GRADING,
@@ -47,20 +48,13 @@ WIDE_TRIANGLE = 0.75
 CORNER_ERROR = 12.0
 # A cell at a corner whose error decays more slowly is dominated by the singularity.
 SLOW_DECAY = 0.2
-# By dimension: a discontinuity closer to a vertex, as a share of the edge, is left to
-# the quadrature. So thin a cell would harm the solvers.
-THINNEST = {1: 1e-7, 2: 1e-4, 3: 1e-3}
 
 
-def first_order(cells: int, p: int, tol: float, anharmonic: bool = False) -> int:
-    """About the order at which a mesh fitted to the solution meets `tol`.
-
-    It is lower on a large mesh, and for the many tetrahedra that an `anharmonic`
-    potential will need.
-    """
+def first_order(cells: int, p: int, tol: float) -> int:
+    """About the order at which a mesh fitted to the solution meets `tol`."""
     digits = -log10(tol)
     wanted = 5 + digits if p == 1 else 2 + 0.9 * digits
-    if p == 3 and (anharmonic or cells > FEW_TETRAHEDRA):
+    if p == 3 and cells > FEW_TETRAHEDRA:
         wanted -= 0.5
     order = min(round(wanted), MAX_ORDER[p])
     while order > 2 and entries(cells, p, order) > FIRST_ENTRIES[p]:
@@ -279,12 +273,7 @@ class HpDiscretisation:
             if errors @ decay ** (order - self.order) <= TARGET:
                 return replace(self, order=order)
 
-        finer = self._halved(parents[marked], shrink)
-        # Where one halving cannot be enough, a low order rises with it.
-        far_off = errors.sum() > 4**self.order
-        if far_off and self.order < LAYER_ORDER and not self.fixed_order:
-            return replace(finer, order=self.order + 1)
-        return finer
+        return self._halved(parents[marked], shrink)
 
     def _halved(self, cells: Array, shrink: Array | float) -> "HpDiscretisation":
         finer, parents = Edges(self.base, self.stretch).halve(cells, shrink)

@@ -19,11 +19,6 @@ from femprior.numerics.matrices import MatVec, superlu
 from femprior.numerics.multigrid import GridLevel, SplitMatrix, coarsened, v_cycle
 from femprior.threads import both
 
-# The coarsest level is shifted by so many times the linear elements' energy, which
-# damps the next few states faster. Above MAX_SHIFTED_ORDER, linear elements follow the
-# ground state too badly for that.
-SHIFT = 2.0
-MAX_SHIFTED_ORDER = 2
 START_ACCURACY = Accuracy(1e-4)
 # The largest block of LOBPCG, which has one vector for each well.
 MAX_WELLS = 8
@@ -63,7 +58,7 @@ def multilevel(
     x, value, error, converged = lobpcg(
         matrix.dot, mass.__matmul__, cycle, start, wanted, steps
     )
-    return Eigenpair(x, value, "lobpcg", converged, cycle, error=error)
+    return Eigenpair(x, value, "lobpcg", converged, cycle, error)
 
 
 def _linear_stage(
@@ -82,25 +77,8 @@ def _linear_stage(
     x, value, *_ = lobpcg(
         matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START_ACCURACY, steps
     )
-    if energy.space.order <= MAX_SHIFTED_ORDER:
-        coarsest = _shifted(coarsest, levels, SHIFT * value * lumped)
     start = _start_by_well(space, matrix.lower, np.abs(x), lows < value)
     return matrix, levels, coarsest, start
-
-
-def _shifted(inverse: MatVec, levels: list[GridLevel], shift: Array) -> MatVec:
-    """H⁻¹ + H⁻¹ S H⁻¹ on the coarsest level, for a diagonal S on the finest.
-
-    These first terms of the Neumann series of (H − S)⁻¹ are always positive definite.
-    """
-    for level in levels:
-        shift = level.restrict @ shift
-
-    def series(load: Array) -> Array:
-        x = inverse(load)
-        return x + inverse(shift * x)
-
-    return series
 
 
 def _start_by_well(

@@ -1,7 +1,7 @@
 """What samples of the potential V of −Σ T_ab ∂_a ∂_b + V tell about each cell.
 
-A quadratic is fitted to each cell's samples by least squares. Where it fits, the
-harmonic approximation predicts the energy of a state there before anything is solved.
+A quadratic is fitted to each cell's samples by least squares. It tells where V is
+lowest, and how steep it is there, before anything is solved.
 """
 
 from collections.abc import Callable
@@ -20,13 +20,9 @@ from femprior.fem.samples import Samples, batches
 FINE_STEPS = {1: 32, 2: 12, 3: 8}
 # Between the samples, V may lie below the quadratic by so many times its worst misfit.
 MISFIT_SAFETY = 10
-# With a misfit below this share of V's range, the quadratic's Hessian is taken for V's.
-HARMONIC_MISFIT = 0.02
 # To hide a state from the elements, a well must be so many times deeper than its
 # cell's stiffness.
 HIDING_DEPTH = 8.0
-# A sample that is so many times higher than the lowest few lies at a pole.
-POLE = 1e4
 # Relative differences in the potential below this are rounding.
 NOISE = 1e-13
 
@@ -83,15 +79,13 @@ def potential_range(potential: Array, dimension: int) -> Array:
     """Each cell's least sample of V (q, c), a cautious least V, and the samples' range.
 
     Between the samples V may go on falling as it does among the lowest ones, though not
-    below zero. On the flank of a pole, it falls by the same factor instead.
+    below zero.
     """
     low = potential.min(axis=0)
     high = potential.max(axis=0)
     rank = min(dimension + 1, len(potential) - 1)
     nearby = np.partition(potential, rank, axis=0)[rank]
-    on_flank = (high / POLE > nearby) & (low > 0)
-    damping = np.divide(low, 2 * nearby, out=np.ones(len(low)), where=on_flank)
-    fall = 2 * (nearby - low) * damping
+    fall = 2 * (nearby - low)
     return np.array([low, np.maximum(low - fall, np.minimum(low, 0)), high - low])
 
 
@@ -115,7 +109,7 @@ def _described(samples: Samples, coefficients: Coefficients) -> CellPotentials:
     spread = np.maximum(span - NOISE * np.abs(low), 0)
 
     # Fit the quadratic to V, scaled to the range from 0 to 1.
-    fit, fine_table, hessians = _quadratic_fit(samples.rule)
+    fit, fine_table = _quadratic_fit(samples.rule)
     scaled = (potential - low) / (span + TINY)
     nodal = fit @ scaled
     misfit = np.abs(samples.rule.table(2)[0] @ nodal - scaled).max(axis=0)
@@ -137,28 +131,12 @@ def _described(samples: Samples, coefficients: Coefficients) -> CellPotentials:
     slope = np.einsum("sac,sc->ac", mesh.affine[0][..., samples.cells], mean_gradient)
     slope *= mesh.scale[:, None]
 
-    # Its quadratic part ξᵀAξ, where that can be trusted.
-    A = hessians @ nodal / 2 * (misfit < HARMONIC_MISFIT)
-
-    # The harmonic oscillator has the zero-point energy tr √(TA).
-    scale = np.sqrt(spread * kinetic)
-    TA = np.einsum("abc,bdc->adc", tensor / (kinetic + TINY), A)
-    harmonic = minimum.clip(max=0) * span + scale * _trace_of_root(TA)
-    # This suits a well of any shape at a vertex. Its second term keeps it from being
-    # too low where V is nearly flat.
-    any_shape = 0.7 * scale + 0.02 * kinetic
-    energy = low + np.maximum(any_shape, harmonic)
+    # The zero-point energy of a well of any shape at a vertex. The second term keeps it
+    # from being too low where V is nearly flat.
+    energy = low + 0.7 * np.sqrt(spread * kinetic) + 0.02 * kinetic
     return CellPotentials(
         low, bottom, spread, kinetic, energy, steepness, misfit, place, slope
     )
-
-
-def _trace_of_root(a: Array) -> Array:
-    """tr √A for matrices (p, p, c). It is up to a sixth too high if p = 3."""
-    p = len(a)
-    trace = np.trace(a).clip(0)
-    pairs = trace**2 - np.einsum("abc,bac->c", a, a)
-    return np.sqrt(trace + np.sqrt(p * (p - 1) * pairs.clip(0)))
 
 
 @cache
@@ -174,16 +152,8 @@ def _lattice_rule(dimension: int, steps: int) -> Rule:
 
 
 @cache
-def _quadratic_fit(rule: Rule) -> tuple[Array, Array, Array]:
-    """The least-squares fit (b, q) of the quadratic Lagrange basis to samples.
-
-    Also returns that basis's table on the fine lattice, and its Hessians (p, p, b).
-    """
+def _quadratic_fit(rule: Rule) -> tuple[Array, Array]:
+    """The quadratic basis's least-squares fit (b, q), and its table on a lattice."""
     p = len(rule.points)
-    element = lagrange(p, 2)
-    slopes = element.nodal_slopes
-    return (
-        np.linalg.pinv(rule.table(2)[0]),
-        element.tabulate(lattice(p, FINE_STEPS[p])),
-        np.einsum("an,bnm->abm", slopes[:, 0], slopes),
-    )
+    fine_table = lagrange(p, 2).tabulate(lattice(p, FINE_STEPS[p]))
+    return np.linalg.pinv(rule.table(2)[0]), fine_table

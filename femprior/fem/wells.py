@@ -20,7 +20,6 @@ from femprior.arrays import TINY, Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.fem.potential import (
-    HARMONIC_MISFIT,
     HIDING_DEPTH,
     NOISE,
     CellPotentials,
@@ -48,14 +47,13 @@ HEIGHT_RATIO_RANGE = 1.2, 2.6
 DECAY_MARGIN = {1: 4.0, 2: 2.0, 3: 0.5}
 # The density is trusted to fall at most so many times as fast as in a round well.
 FASTEST_DECAY = 1.5
-# The energy of an anharmonic well is uncertain, so cells are kept whose potential is up
-# to so many heights above it.
-ANHARMONIC_REACH = 3.0
 
 # Cells are stretched like the state if its squared aspect ratio is above this.
 ELONGATED = 3.0
 # A state that is longer, in flat coordinates, has features of its own along its length.
 LONGEST = 0.2
+# A quadratic that fits V to this share of its range gives a reliable direction of ∇V.
+GOOD_FIT = 0.02
 
 
 class Wells(NamedTuple):
@@ -68,14 +66,11 @@ class Wells(NamedTuple):
         −inf in the cells that the state may reach, and the least V in the others.
     stretch : (p, p) array, optional
         The linear map of flat coordinates in which the cells are shape-regular.
-    anharmonic : bool
-        Whether V is far from a quadratic in some cell where the state lies.
     """
 
     mesh: Mesh
     excluded_potential: Array
     stretch: Array | None = None
-    anharmonic: bool = False
 
 
 def follow_wells(
@@ -144,11 +139,8 @@ def follow_wells(
         for column, new in zip(cells, sampled, strict=True):
             column[..., cut] = new
 
-    shapes_state = (cells.bottom <= energy) & (cells.spread > height)
-    anharmonic = bool((cells.misfit[shapes_state] > HARMONIC_MISFIT).any())
-    reach = ANHARMONIC_REACH if anharmonic else 1
-    kept = (decay <= negligible) | (cells.bottom <= energy + reach * height)
-    return Wells(mesh, np.where(kept, -np.inf, cells.bottom), stretch, anharmonic)
+    kept = (decay <= negligible) | (cells.bottom <= energy + height)
+    return Wells(mesh, np.where(kept, -np.inf, cells.bottom), stretch)
 
 
 def _agmon_decay(cells: CellPotentials, energy: float, height: float) -> Array:
@@ -158,7 +150,7 @@ def _agmon_decay(cells: CellPotentials, energy: float, height: float) -> Array:
     of a harmonic well, and too little between them. It says nothing on a plateau, so it
     is limited by the fall p (V − E) / height in a round well.
     """
-    p = len(cells.slope)
+    p = len(cells.place)
     above = np.maximum(cells.bottom - energy, 0)
     local = 2 * above / cells.steepness * np.sqrt(above)
     return np.fmin(local, FASTEST_DECAY * p * above / (height + TINY))
@@ -187,13 +179,14 @@ def _stretch(
     In coordinates where T is the identity, the state's inverse squared widths are about
     height · √S, for the scatter matrix S of the directions of ∇V in the cells `near`
     it. But it is no longer than LONGEST, or than the region where V is low.
+    That region alone would mislead where it holds several wells.
     """
     sizes, axes = np.linalg.eigh(tensor)
     root = axes * np.sqrt(sizes.clip(NOISE * sizes[-1]))
     root_inverse = np.linalg.inv(root)
 
     # A cell's direction counts for less, and is less certain, if its fit is poor.
-    weights = 1 / (HARMONIC_MISFIT + cells.misfit[near])
+    weights = 1 / (GOOD_FIT + cells.misfit[near])
     directions = root.T @ cells.slope[:, near]
     lengths = np.linalg.norm(directions, axis=0)
     directions *= weights / np.where(lengths > 0, lengths, 1)

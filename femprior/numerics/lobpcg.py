@@ -36,13 +36,10 @@ class Accuracy:
         The relative tolerance of the eigenvalue.
     sensitivity : float
         This times the vector's error, in the norm of M, must also be within `tol`.
-    ceiling : float
-        An eigenvalue above this need only be accurate enough to stay above it.
     """
 
     tol: float
     sensitivity: float = 0.0
-    ceiling: float = np.inf
 
 
 def lobpcg(
@@ -114,12 +111,9 @@ def lobpcg(
         corrections = [precondition(residual) for residual in residuals]
         errors = np.array([r @ w for r, w in zip(residuals, corrections, strict=True)])
 
-        # The ceiling must not end the first step. A start from a smaller space would
-        # be returned as it is, and its missing components would pass for converged.
-        reference = min(values[0], wanted.ceiling) if step else values[0]
-        gaps = values - reference
+        gaps = values - values[0]
         converged = bool((errors <= wanted.tol * values[0] + GAP_SHARE * gaps).all())
-        if converged and wanted.sensitivity and not gaps[0]:
+        if converged and wanted.sensitivity:
             squared_error = corrections[0] @ mass(corrections[0])
             converged = bool(wanted.sensitivity**2 * squared_error <= wanted.tol**2)
         if converged:

@@ -145,9 +145,8 @@ def _first_discretisation(
     mesh = hamiltonian.problem.resolved_mesh
     p = mesh.dimension
     given_cells = mesh.size
-    lowest = settings.order or first_order(given_cells, p, tol, True)
-    highest = settings.order or first_order(given_cells, p, tol, False)
-    while lowest <= p and mesh.size < 10**4 and _lacks_unknowns(mesh, lowest):
+    order = settings.order or first_order(given_cells, p, tol)
+    while order <= p and mesh.size < 10**4 and _lacks_unknowns(mesh, order):
         mesh = refine(mesh)
 
     elliptic = hamiltonian.elliptic
@@ -155,12 +154,12 @@ def _first_discretisation(
     room = _entry_limit(hamiltonian) // (1 if elliptic else MAX_GROWTH)
     max_cells = room // adapt.entries(1, p, settings.order or 4)
     wells = follow_wells(
-        mesh, hamiltonian.coefficients, hamiltonian.tensor, highest, tol, max_cells
+        mesh, hamiltonian.coefficients, hamiltonian.tensor, order, tol, max_cells
     )
 
     kept = np.isinf(wells.excluded_potential)
     cells = max(int(kept.sum()) // (WELL_CELLS if elliptic else 1), given_cells)
-    order = settings.order or first_order(cells, p, tol, wells.anharmonic)
+    order = settings.order or first_order(cells, p, tol)
     require_fit(wells.mesh.part(kept), order)
     hp = _discretisation(hamiltonian, wells.mesh, order, settings)
     hp = replace(hp, excluded_potential=wells.excluded_potential, stretch=wells.stretch)

@@ -24,7 +24,9 @@ from femprior.worst_case.ground.step import AdaptiveStep, adaptive_step
 
 # Values of n that are further apart than this factor share nothing.
 MAX_RATIO = 3.0
-# A mesh is refined for this share of the tolerance, so that it lasts for several n.
+# Shares of the tolerance. Once its error passes the first, a mesh is refined for the
+# second, so that it lasts for several n.
+NEARLY_SPENT = 0.6
 REFINEMENT_TARGET = 0.06
 # A mesh whose matrices have grown by this factor since the start is made afresh.
 MAX_GROWTH = 3
@@ -58,8 +60,6 @@ class _Continuation:
         self.settings = settings
         self.hp: HpDiscretisation | None = None
         self.start: WarmStart | None = None
-        # The last error on `hp`, as a share of the tolerance.
-        self.error = 0.0
         self.max_entries = 0
 
     @single_threaded
@@ -84,11 +84,8 @@ class _Continuation:
         if not 1 / MAX_RATIO <= ratio <= MAX_RATIO:
             self.hp = None
             return
-        # Refine now if the error, growing as it did, is about to pass the tolerance.
-        error = float(step.estimate.errors.sum())
-        growth = error / self.error if step.hp is self.hp and self.error else 1.5
         hp = step.hp
-        if self.settings.adapt and error * growth > 0.9:
+        if self.settings.adapt and step.estimate.errors.sum() > NEARLY_SPENT:
             hp = _refined(step)
         elif self.settings.adapt and _underintegrated(step):
             hp = replace(hp, order=hp.order + 2)
@@ -99,7 +96,6 @@ class _Continuation:
             if unchanged
             else None
         )
-        self.error = error if unchanged else 0.0
         fits = hp.entries <= self.max_entries
         self.hp = hp.with_scaled_potential(ratio) if fits else None
 

@@ -49,8 +49,6 @@ class SolveOptions:
         accurate as the discretisation.
     corner_exponents
         For each cell, the exponent of the singular corner that it touches, or inf.
-    cutoff
-        An eigenvalue above this is needed only to low accuracy.
     pieces
         A subdivision of some cells, on which to integrate the potential.
     start
@@ -61,7 +59,6 @@ class SolveOptions:
     solver: str
     final: bool
     corner_exponents: Array
-    cutoff: float = np.inf
     pieces: Pieces | None = None
     start: WarmStart | None = None
 
@@ -136,9 +133,7 @@ def _lowest_eigenpair(matrices: CellMatrices, options: SolveOptions) -> Eigenpai
     # An iteration leaves its error in the highest degrees, where it would be mistaken
     # for the error of the mesh and cause needless refinement.
     tol = options.tol if options.final else options.tol / 10
-    accuracy = Accuracy(
-        EIGEN_SHARE * tol, _sensitivity(discrete), options.cutoff - matrices.shift
-    )
+    accuracy = Accuracy(EIGEN_SHARE * tol, _sensitivity(discrete))
     solver = options.solver
     if solver == "auto" and not discrete.hamiltonian.elliptic:
         solver = "direct"
@@ -189,9 +184,7 @@ def _discretisation_error(estimator: ErrorEstimator, options: SolveOptions) -> E
     # A lower order can share the samples of F.
     rule = estimator.discrete.rule if order > 1 else None
     matrices = CellMatrices(DiscreteHamiltonian(hamiltonian, space, rule))
-    loose = replace(
-        options, tol=max(options.tol, 1e-6), final=True, cutoff=np.inf, start=None
-    )
+    loose = replace(options, tol=max(options.tol, 1e-6), final=True, start=None)
     eigenpair = _lowest_eigenpair(matrices, loose)
     other = ErrorEstimator(matrices, eigenpair, space.gather(eigenpair.x))
     if hamiltonian.elliptic:

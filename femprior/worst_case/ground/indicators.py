@@ -124,14 +124,11 @@ class ErrorEstimator:
         lows = self.matrices.least_potential.copy()
         errors = self.oscillation * self.discrete.hamiltonian.elliptic
         if integrals is not None and integrals.pieces is not None:
-            # Across a jump the expansion decays only slowly, so its tail counts twice.
-            errors[integrals.jumps] += estimate.errors[integrals.jumps]
             centre = quadrature(mesh.dimension, 1)
             for samples in batches(mesh, centre, integrals.pieces):
                 cells = np.asarray(samples.cells)
                 np.minimum.at(lows, cells, self.discrete.potential(samples)[0])
         errors += self._hidden_well_depth(lows)
-        errors += self._steep_rise_error(lows)
         return estimate + Estimate(errors, np.ones(len(errors)))
 
     def truncation_error(self, hp: HpDiscretisation) -> Array:
@@ -181,17 +178,6 @@ class ErrorEstimator:
         _, determinant = adjugate(self.matrices.tensor / self.stiffness)
         roundness = np.abs(determinant) ** (1 / p) * 2 * p
         return 1 / np.clip(SLENDER * roundness, 0.25, 1)
-
-    def _steep_rise_error(self, lows: Array) -> Array:
-        """A steep rise within a cell can keep ψ out of the cell's low part as well."""
-        volume = self.matrices.volume
-        accessible = lows < self.energy
-        steepness = self.height / (self.stiffness * self.space.order**4)
-        # At worst the state loses the cell's share of the region that it occupies.
-        share = volume / volume[accessible].sum(initial=volume.min())
-        worst = 4 * self.kinetic.sum() * share
-        errors = np.minimum(self.spectrum[-1] * steepness, worst)
-        return np.where(accessible & (steepness > 10), errors, 0)
 
     def _hidden_well_depth(self, lows: Array) -> Array:
         """How far below the energy a state may lie that is too narrow for its cell."""

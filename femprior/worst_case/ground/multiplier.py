@@ -26,8 +26,6 @@ MAX_ITERATIONS = 25
 CANDIDATE_SHARE = 0.2
 # Guesses at ⟨P⟩, in units of that of a prior as wide as Θ.
 PRIOR_INFORMATION_GUESSES = (1, 4, 16)
-# A multiplier that changes by a smaller share keeps the mesh.
-SMALL_CHANGE = 0.02
 # With a larger error of the discretisation, a better multiplier gains nothing.
 LARGE_ERROR = 0.1
 
@@ -49,9 +47,7 @@ def best_multiplier(
     steps: list[AdaptiveStep] = []
     last_tau = last_residual = 0.0
     for iteration in range(MAX_ITERATIONS):
-        nearby = abs(tau - last_tau) < SMALL_CHANGE * abs(last_tau)
-        hp = steps[-1].hp if nearby else None
-        steps.append(solve(replace(hamiltonian, multiplier=tau), tol, hp))
+        steps.append(solve(replace(hamiltonian, multiplier=tau), tol))
         residual = _fixed_point_map(steps[-1]) - tau
 
         # The plain iteration always gains. Where it is slow, the secant method

@@ -35,10 +35,9 @@ SLOW_ENTRIES = ADAPTIVE_ENTRIES // 10
 MAX_ASSEMBLIES = 3
 # So many competing wells are solved at most, lowest first.
 MAX_COMPETING_WELLS = 4
-# Shares of the energy above the least potential. A well that is higher by the first
-# ends the search. One that is higher by the second needs only low accuracy.
+# A well that is higher by this share of the energy above the least potential ends
+# the search.
 CLEAR_GAP = 0.1
-NEAR_TIE = 0.03
 # In a well whose peak is below this share of ψ's, ψ shows under half of the errors.
 MINOR_PEAK = 0.7
 
@@ -188,7 +187,6 @@ def _with_competing_wells(
     peaks &= own.estimator.matrices.least_potential < energy
     level = 2 * sizes[peaks].max(initial=0) + ABSENT * sizes.max()
     region = sizes <= min(level, MINOR_PEAK * sizes.max())
-    cutoff = energy + NEAR_TIE * above_shift
 
     ties: list[Array] = []
     for _ in range(MAX_COMPETING_WELLS):
@@ -199,9 +197,7 @@ def _with_competing_wells(
         if not Space(mesh, hp.order).size:
             break
         tol = own.options.tol
-        local = SolveOptions(
-            tol, own.options.solver, False, hp.exponents[cells], cutoff
-        )
+        local = SolveOptions(tol, own.options.solver, False, hp.exponents[cells])
         well = solve_on_mesh(hamiltonian, mesh, hp.order, local)
         errors = _all_errors(well, hp)
         magnitudes = np.abs(well.estimator.psi)
