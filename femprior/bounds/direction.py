@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import EPSILON, Array
-from femprior.domains.mesh import invert
 from femprior.domains.sampling import quasi_random
+from femprior.domains.simplex import invert
 from femprior.errors import InputError
 from femprior.numerics.smoothing import smoothed
 from femprior.problem import Problem

@@ -12,7 +12,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.certificate.proof import FluxField, Proof
-from femprior.domains.mesh import barycentric, opposite_vertices
+from femprior.domains.mesh import opposite_vertices
+from femprior.domains.simplex import barycentric
 from femprior.fem.element import Rule, lagrange, quadrature
 from femprior.fem.flux import Flux
 from femprior.fem.samples import Samples, batches

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.domains.mesh import inset
 from femprior.domains.refine import local_edges
 from femprior.domains.sampling import simplex_points
+from femprior.domains.simplex import inset
 from femprior.fem.element import Rule, lattice, orthonormal, quadrature
 from femprior.fem.samples import NUDGE, Samples
 from femprior.fields.derivative import GRADIENT_ERROR

@@ -12,10 +12,11 @@ import numpy as np
 from femprior.arrays import TINY, Array
 from femprior.domains.domain import Domain
 from femprior.domains.locate import cell_of
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import Mesh
 from femprior.domains.meshed import Meshed
 from femprior.domains.region import Facets
 from femprior.domains.sampling import simplex_points
+from femprior.domains.simplex import barycentric
 from femprior.fem.element import Rule, lattice
 from femprior.fem.samples import batches
 

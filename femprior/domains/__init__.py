@@ -4,8 +4,8 @@ Shapes
     `domain` (the base class), `boxes` (with circles and products), `sphere`,
     `polygons`, `meshed` (any union of cells) and `reader` (mesh files).
 Meshes
-    `mesh` (start here), `topology`, `refine`, `extrude`, `freudenthal`, and for curved
-    cells `curved` and `polynomial`.
+    `mesh` (start here), `simplex`, `topology`, `refine`, `extrude`, `freudenthal`, and
+    for curved cells `curved` and `polynomial`.
 Geometric queries
     `locate` and `grid` find the cell of a point, and `nearest` its foot on the
     boundary. `region` and `facets` find how far the curves of `paths` stay in Θ.

@@ -7,12 +7,13 @@ import numpy as np
 from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
 from femprior.domains.locate import Simplices
-from femprior.domains.mesh import adjugate, barycentric, identity_warp
+from femprior.domains.mesh import identity_warp
 from femprior.domains.polynomial import (
     PiecewisePolynomial,
     bernstein_coefficients,
     lattice,
 )
+from femprior.domains.simplex import adjugate, barycentric
 
 # Of the map on a simplex. It allows triangles of order 12 and hexahedra of order 6.
 MAX_DEGREE = 12

@@ -7,13 +7,8 @@ import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
-from femprior.domains.mesh import (
-    Mesh,
-    barycentric,
-    invert,
-    spanning_edges,
-    wrapped,
-)
+from femprior.domains.mesh import Mesh, wrapped
+from femprior.domains.simplex import barycentric, into_simplex, invert, spanning_edges
 
 
 class Simplices:
@@ -78,12 +73,6 @@ class Simplices:
         low = self.corners.min(axis=1) - self.slack
         high = self.corners.max(axis=1) + self.slack
         return Grid(low, high)
-
-
-def into_simplex(reference: Array) -> Array:
-    """Points (p, m), moved into the reference simplex if they lie outside."""
-    reference = np.maximum(reference, 0)
-    return reference / np.maximum(reference.sum(axis=0), 1)
 
 
 _simplices: WeakKeyDictionary[Mesh, Simplices] = WeakKeyDictionary()

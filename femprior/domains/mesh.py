@@ -1,4 +1,4 @@
-"""The simplex mesh on which everything is computed, and the geometry of simplices.
+"""The simplex mesh on which everything is computed.
 
 A point has four kinds of coordinates, each of which is mapped onto the next:
 
@@ -16,12 +16,12 @@ The cells of the unrefined mesh are called *roots*.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import factorial
 from typing import Protocol
 
 import numpy as np
 
-from femprior.arrays import Array, strips
+from femprior.arrays import Array
+from femprior.domains.simplex import barycentric, invert, signed_volumes, spanning_edges
 from femprior.domains.topology import Topology, glued, seam, topology
 
 # The relative error that a few operations leave in a coordinate.
@@ -231,33 +231,6 @@ def normalise(theta: Array) -> tuple[Array, Array, Array]:
     return (theta - origin[:, None]) / scale[:, None], origin, scale
 
 
-def spanning_edges(corners: Array) -> Array:
-    """The edges (p, p, ...) from the first of the corners (p, p + 1, ...): ∂x/∂ξ."""
-    return corners[:, 1:] - corners[:, :1]
-
-
-def signed_volumes(points: Array, cells: Array) -> Array:
-    """The oriented measures of simplices (p + 1, cells) among points (p, vertices)."""
-    determinants = np.empty(cells.shape[1])
-    for part in strips(cells.shape[1], len(cells)):
-        corners = points.take(cells[:, part], axis=1)
-        determinants[part] = adjugate(spanning_edges(corners))[1]
-    return determinants / factorial(len(points))
-
-
-def barycentric(reference: Array) -> Array:
-    """The barycentric coordinates (p + 1, ...) of reference points (p, ...)."""
-    weights = np.empty((len(reference) + 1, *reference.shape[1:]))
-    weights[0] = 1 - sum(reference)
-    weights[1:] = reference
-    return weights
-
-
-def inset(reference: Array, fraction: float | Array) -> Array:
-    """Reference points (p, ...), moved by a fraction toward the simplex's centre."""
-    return reference + fraction * (1 / (len(reference) + 1) - reference)
-
-
 def opposite_vertices(mesh: Mesh) -> Array:
     """The local number of the vertex that lies opposite each facet of a cell."""
     return sum(range(mesh.dimension + 1)) - np.sum(mesh.topology.refdom.facets, axis=1)
@@ -275,28 +248,3 @@ def wrapped(points: Array, bounds: Array, periodic: Array) -> Array:
 def identity_warp(flat: Array) -> tuple[Array, Array]:
     """What `Warp.forward` gives for the identity, as new arrays."""
     return flat.copy(), np.multiply.outer(np.eye(len(flat)), np.ones(flat.shape[1:]))
-
-
-def adjugate(a: Array) -> tuple[Array, Array]:
-    """The adjugates and determinants of matrices (p, p, ...) with p ≤ 3.
-
-    For matrices this small, cofactors are many times faster than LAPACK.
-    """
-    p = len(a)
-    out = np.ones(a.shape)
-    if p == 2:
-        for i, j in np.ndindex(2, 2):
-            out[j, i] = a[i - 1, j - 1] if i == j else -a[i - 1, j - 1]
-    elif p == 3:
-        for i, j in np.ndindex(3, 3):
-            out[j, i] = (
-                a[i - 2, j - 2] * a[i - 1, j - 1] - a[i - 2, j - 1] * a[i - 1, j - 2]
-            )
-    return out, (a[0] * out[:, 0]).sum(axis=0)
-
-
-def invert(a: Array) -> tuple[Array, Array]:
-    """The inverses and determinants of matrices (p, p, ...) with p ≤ 3."""
-    out, determinant = adjugate(a)
-    out /= determinant
-    return out, determinant

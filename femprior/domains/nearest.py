@@ -4,8 +4,9 @@ import numpy as np
 import scipy  # loads its subpackages on first use
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh, barycentric, inset, invert, spanning_edges
+from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
+from femprior.domains.simplex import barycentric, inset, invert, spanning_edges
 
 # A curved boundary is cut into so many facets, which are then taken to be flat.
 CURVED_FACETS = 500

@@ -15,7 +15,7 @@ import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.domains.locate import Simplices
-from femprior.domains.mesh import barycentric
+from femprior.domains.simplex import barycentric
 
 
 @cache

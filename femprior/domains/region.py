@@ -9,6 +9,7 @@ piecewise polynomial surfaces").
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,26 @@ MAX_UNDECIDED = 1024
 
 # Whether a further obstacle may lie between each two points (p, m) and (p, m) of Θ.
 Barrier = Callable[[Array, Array], Array]
+
+
+class Parts(NamedTuple):
+    """Parts of the pieces of some curves. Positions on a curve are given as |s|."""
+
+    piece: Array  # (m,): the one that each is a part of
+    begin: Array  # (m,)
+    length: Array  # (m,)
+    offsets: Array  # (p, k, m): the Bézier points, less the first point of the piece
+
+    def subdivided(self) -> "Parts":
+        p, k, _ = self.offsets.shape
+        offsets = subdivision(k - 1, PARTS) @ self.offsets[:, None]
+        begin = self.begin[:, None] + np.outer(self.length, range(PARTS)) / PARTS
+        return Parts(
+            self.piece.repeat(PARTS),
+            begin.ravel(),
+            self.length.repeat(PARTS) / PARTS,
+            offsets.transpose(0, 2, 3, 1).reshape(p, k, -1),
+        )
 
 
 class Region:
@@ -98,20 +119,16 @@ class Region:
         # Subdividing cannot decide a part that is smaller than its sides' overhang.
         smallest = self.width * (self.facets.slack * OVERHANG / 2 if self.facets else 0)
 
-        # The parts that are still undecided.
-        piece = np.arange(len(paths.owner))
-        offsets = paths.bezier_offsets()
-        begin = np.abs(paths.start)
-        length = np.abs(paths.step)
-        p, k, _ = offsets.shape
+        parts = Parts(
+            np.arange(len(paths.owner)),
+            np.abs(paths.start),
+            np.abs(paths.step),
+            paths.bezier_offsets(),
+        )
         for level in range(LEVELS):
-            if not len(piece):
+            if not len(parts.piece):
                 break
-            offsets = subdivision(k - 1, PARTS) @ offsets[:, None]
-            offsets = offsets.transpose(0, 2, 3, 1).reshape(p, k, -1)
-            begin = np.ravel(begin[:, None] + np.outer(length, range(PARTS)) / PARTS)
-            length = length.repeat(PARTS) / PARTS
-            piece = piece.repeat(PARTS)
+            piece, begin, length, offsets = parts = parts.subdivided()
             branch = branch_of_piece[piece]
             bezier = paths.first[:, None, piece] + offsets
 
@@ -132,10 +149,7 @@ class Region:
             np.minimum.at(reach, branch[final & undecided], begin[final & undecided])
 
             keep = undecided & (begin < reach[branch])
-            piece = piece[keep]
-            offsets = offsets[..., keep]
-            begin = begin[keep]
-            length = length[keep]
+            parts = Parts(*(array[..., keep] for array in parts))
         reached = reach[branch_of_piece] - np.abs(paths.start)
         return (reached / np.abs(paths.step)).clip(0, 1)
 

@@ -5,7 +5,8 @@ from functools import cache
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh, inset
+from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import inset
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
 from femprior.fem.space import Space

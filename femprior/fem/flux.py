@@ -13,7 +13,8 @@ import basix
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh, invert
+from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import invert
 from femprior.fem.element import CELLS, lagrange
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from femprior.arrays import EPSILON, TINY, Array
-from femprior.domains.mesh import adjugate
+from femprior.domains.simplex import adjugate
 from femprior.fem.eigen import ABSENT, DENSE_SIZE, Eigenpair, arpack, dense
 from femprior.fem.form import Form
 from femprior.fem.space import Space

@@ -3,8 +3,9 @@
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh, barycentric, invert
+from femprior.domains.mesh import Mesh
 from femprior.domains.refine import local_edges, split
+from femprior.domains.simplex import barycentric, invert
 from femprior.fem.samples import Pieces
 from femprior.resolution.subject import Simplices
 

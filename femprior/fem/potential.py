@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import barycentric
 from femprior.fem.element import Rule, lagrange, lattice
 from femprior.fem.samples import Samples, batches
 

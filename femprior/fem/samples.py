@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import CACHE_ENTRIES, Array
-from femprior.domains.mesh import Mesh, barycentric, invert
+from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import barycentric, invert
 from femprior.fem.element import Rule, lagrange, orthonormal
 
 # The points in a batch.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from femprior.plotting.canvas import BLUE, GREY, RED, axes, brief
+from femprior.plotting.canvas import BLUE, GREY, RED, axes, brief, legend
 from femprior.rounding import rounded_down
 
 # A figure that is no bound is cut off at this multiple of the others, so that it does
@@ -39,33 +39,24 @@ def draw(
             look = {"color": "white", "edgecolor": GREY, "hatch": "///"}
             texts = [f"→ {v:.4g}" if v > limit else f"{v:.4g}" for v in values]
         drawn = ax.barh(places, np.minimum(values, limit), 0.66, label=kind, **look)
-        ax.bar_label(
-            drawn,
-            texts,
-            padding=4,
-            fontsize="small",
-            bbox={"color": "white", "pad": 0.5},
-        )
+        backing = {"color": "white", "pad": 0.5}
+        ax.bar_label(drawn, texts, padding=4, fontsize="small", bbox=backing)
     for name, kind, mse, standard_error in rows:
         if name == "bayes_risk":
-            ax.axvline(
-                np.sqrt(mse),
-                color=RED,
-                label=f"Bayes risk ({kind}): {np.sqrt(mse):.4g}",
-            )
-            if standard_error:
-                interval = mse + np.array([-2, 2]) * standard_error
-                low, high = np.sqrt(interval.clip(0))
-                ax.axvspan(low, high, color=RED, alpha=0.2, linewidth=0)
+            _risk_line(ax, kind, mse, standard_error or 0)
     ax.set_yticks(range(len(bars)), [name for name, _, _ in bars])
     ax.set_ylim(len(bars) - 0.4, -0.6)
     ax.set_xlim(0, 1.13 * ax.get_xlim()[1])
     ax.set_xlabel(f"root-mean-square error of {brief(', '.join(targets), 24)}")
-    ax.legend(
-        frameon=False,
-        ncols=3,
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        fontsize="small",
-    )
+    legend(ax)
     return ax
+
+
+def _risk_line(ax: Axes, kind: str, mse: float, standard_error: float) -> None:
+    """The Bayes risk, in a band of two standard errors each way."""
+    rmse = np.sqrt(mse)
+    ax.axvline(rmse, color=RED, label=f"Bayes risk ({kind}): {rmse:.4g}")
+    if standard_error:
+        interval = mse + np.array([-2, 2]) * standard_error
+        low, high = np.sqrt(interval.clip(0))
+        ax.axvspan(low, high, color=RED, alpha=0.2, linewidth=0)

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import adjugate, barycentric
 from femprior.domains.sampling import simplex_points
+from femprior.domains.simplex import adjugate, barycentric
 from femprior.resolution.enclosures import branch_and_bound
 from femprior.resolution.layers import EVEN_STEPS
 from femprior.resolution.subject import Simplices, Subject

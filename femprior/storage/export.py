@@ -12,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
 from femprior.domains.freudenthal import subdivide
-from femprior.domains.mesh import inset, signed_volumes
+from femprior.domains.simplex import inset, signed_volumes
 from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.storage.atomic import PathLike, atomic

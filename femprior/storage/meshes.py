@@ -8,7 +8,8 @@ from femprior.arrays import Array
 from femprior.domains.curved import MAX_DEGREE, PolynomialWarp
 from femprior.domains.domain import MAX_MESHED
 from femprior.domains.extrude import ProductWarp
-from femprior.domains.mesh import Mesh, Warp, adjugate, signed_volumes, spanning_edges
+from femprior.domains.mesh import Mesh, Warp
+from femprior.domains.simplex import adjugate, signed_volumes, spanning_edges
 from femprior.domains.sphere import BallWarp
 from femprior.domains.validation import MAX_COORDINATE
 from femprior.storage.container import Folder

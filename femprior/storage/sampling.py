@@ -6,8 +6,9 @@ import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.distributions import Profile
-from femprior.domains.mesh import Mesh, barycentric, inset
+from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
+from femprior.domains.simplex import barycentric, inset
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.function import Function
 

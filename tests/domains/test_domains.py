@@ -12,8 +12,8 @@ import skfem
 import femprior as fp
 from femprior.domains.grid import Grid
 from femprior.domains.locate import locate
-from femprior.domains.mesh import barycentric
 from femprior.domains.refine import Edges, refine
+from femprior.domains.simplex import barycentric
 from femprior.fem.element import quadrature
 from femprior.storage.container import Folder
 from femprior.storage.meshes import pack_mesh, unpack_mesh

@@ -11,16 +11,11 @@ import numpy as np
 from femprior.arrays import Array, strips
 from femprior.domains.curved import MARGIN, PolynomialWarp
 from femprior.domains.locate import Simplices, cell_of
-from femprior.domains.mesh import (
-    ROUNDING,
-    Mesh,
-    adjugate,
-    opposite_vertices,
-    spanning_edges,
-)
+from femprior.domains.mesh import ROUNDING, Mesh, opposite_vertices
 from femprior.domains.meshed import outer_facets
 from femprior.domains.polynomial import exponents
 from femprior.domains.reader.nodes import GENERIC, MEASURES, NEAR, SAME, Nodes
+from femprior.domains.simplex import adjugate, spanning_edges
 from femprior.errors import InputError
 
 REMOVE = "Remove the cell at fault, or mesh the domain again."

@@ -12,10 +12,11 @@ from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.domain import Data
 from femprior.domains.locate import cell_of, locate, simplices_of
-from femprior.domains.mesh import Mesh, barycentric
+from femprior.domains.mesh import Mesh
 from femprior.domains.polynomial import PiecewisePolynomial
 from femprior.domains.reader.contents import Contents
 from femprior.domains.reader.interpolation import Interpolation
+from femprior.domains.simplex import barycentric
 from femprior.errors import InputError
 
 

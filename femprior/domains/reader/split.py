@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import adjugate, spanning_edges
 from femprior.domains.reader.cells import Block, Shape
 from femprior.domains.reader.nodes import Nodes, heights_of
+from femprior.domains.simplex import adjugate, spanning_edges
 from femprior.errors import InputError
 
 # A simplex this much smaller than the average in its cell calls for another cut.

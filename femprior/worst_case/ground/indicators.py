@@ -12,7 +12,8 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.certificate.quadrature import Integrals
-from femprior.domains.mesh import Mesh, adjugate
+from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import adjugate
 from femprior.fem.eigen import Eigenpair
 from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
