@@ -1,19 +1,18 @@
 """Formulas in strings, such as "[[1 + x^2, 0], [0, 1]]". They can never run code."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.errors import InputError
 from femprior.fields.compiler import Compiler, DataShapes
 from femprior.fields.enclosure import enclose
 from femprior.fields.forward import differentiate
 from femprior.fields.program import AFFINE, ARBITRARY, CONSTANT, Program
 from femprior.fields.schedule import Schedule
-from femprior.fields.syntax import Term, evaluate, parse
+from femprior.fields.syntax import evaluate, parse
 
 
 class Formula:
@@ -154,42 +153,7 @@ class Formula:
         return np.moveaxis(derivative.constant, 0, -1)
 
 
-class Call(NamedTuple):
-    """A call in a formula, with its arguments still as text."""
-
-    name: str
-    arguments: tuple[str, ...]
-    keywords: dict[str, str]
-
-
-def _tree(text: str, what: str) -> tuple[Term, list]:
-    """The last term of a formula, and the trees of its operands."""
-    return evaluate(parse(text, what), lambda term, *parts: (term, [*parts]))
-
-
-def calls(text: str, known: Collection[str], *, what: str) -> list[Call]:
-    """The terms of a sum of calls to `known` names, like "normal(x) + poisson(y)"."""
-    found = []
-    trees = [_tree(text, what)]
-    while trees:
-        term, parts = trees.pop()
-        if term[:2] == ("operator", "+"):
-            trees += parts[::-1]
-        elif term.kind == "call" and term.text in known:
-            arguments = [part.source for part, _ in parts if part.kind != "keyword"]
-            keywords = {
-                part.text: part.source for part, _ in parts if part.kind == "keyword"
-            }
-            found.append(Call(term.text, tuple(arguments), keywords))
-        else:
-            raise InputError(
-                f"{what} is {text[:60]!r}, but must call one of {', '.join(known)}, or "
-                "add such calls."
-            )
-    return found
-
-
 def listed(text: str, *, what: str) -> list[str]:
     """The entries of a formula that is a list, as text; else the formula itself."""
-    term, parts = _tree(text, what)
+    term, parts = evaluate(parse(text, what), lambda term, *parts: (term, parts))
     return [part.source for part, _ in parts] if term.kind == "list" else [text]

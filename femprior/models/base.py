@@ -229,7 +229,7 @@ class BoundModel(ABC):
             raise InputError(
                 f"At n = {n:g} rounding hides the model's information: near "
                 f"{self.parameters.place(self.rounding.place)} it is off by "
-                f"{distance:.2g} standard errors. Compute it with more digits. "
+                f"{distance:.2g} standard errors. Lower n, or use more digits. "
                 "Subtract that offset, if it has a large one, and write a small "
                 "probability itself, such as sin(x)^2 for 1 - cos(x)^2. If its steps "
                 f"are meant, it is not regular, {self.irregular_remedy}"

@@ -347,3 +347,19 @@ def test_a_thin_layer_of_information_at_the_boundary_is_counted():
         gill_levit(fp.Problem(fp.interval(0, 1), "x < 1e-5", n=1e20), 1),
         (1 - 1e-5) ** 3 / 12,
     )
+
+
+def spike_and_slab(weight):
+    parts = [stats.Uniform(a=-1.0, b=1.0), stats.Normal(mu=0.2827, sigma=1e-7)]
+    return stats.Mixture(parts, weights=[1 - weight, weight])
+
+
+def test_the_spike_of_a_mixture_is_found():
+    """Oracle: the prior's variance, which is the risk of ignoring the data."""
+    prior = spike_and_slab(0.9)
+    assert 0 < gill_levit(NORMAL_MEAN, prior).bound < prior.variance()
+
+
+def test_a_component_of_a_mixture_that_is_not_found_is_refused():
+    with pytest.raises(fp.InputError, match=r"probability 0\.001 in a peak"):
+        gill_levit(NORMAL_MEAN, spike_and_slab(0.001))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import femprior as fp
-from femprior.fields.formula import Call, Formula, calls
+from femprior.fields.formula import Formula
 
 X, Y = np.array([0.3, 0.7, 1.9]), np.array([1.1, 0.2, 0.4])
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=400)
@@ -123,20 +123,6 @@ def test_slope_is_exact_and_given_only_for_affine_structure():
         Formula(text, "xy").slope() is None
         for text in ["x*y", "1/x", "abs(x)", "1j*x", "x > 0"]
     )
-
-
-def test_sum_of_calls_keeps_its_arguments_as_text():
-    found = calls(
-        "normal(x^2, sigma=(1 + y)) + poisson([x + 1, 2*y])",
-        ["normal", "poisson"],
-        what="model",
-    )
-    assert found == [
-        Call("normal", ("x^2",), {"sigma": "(1 + y)"}),
-        Call("poisson", ("[x + 1, 2*y]",), {}),
-    ]
-    with pytest.raises(fp.InputError, match="normal"):
-        calls("open(x)", ["normal"], what="model")
 
 
 WORDS = """x y pi e inf 0 1 2.5 1j 1e308 + - * / ^ ** // % < == & ~ ( ) ( )

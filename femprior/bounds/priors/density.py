@@ -7,8 +7,9 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.bounds.priors.quadrature import evenly_drawn
+from femprior.domains import Domain
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
@@ -49,12 +50,15 @@ class Density:
         Points (p, m) drawn from it, if known. They point out a peak, however narrow.
     mesh
         A mesh of Θ on whose cells it is a polynomial, if there is one.
+    least_mass
+        What its integral over Θ is known to reach.
     """
 
     problem: Problem
     formula: Coefficient
     draws: Array | None = None
     mesh: Mesh | None = None
+    least_mass: float = 0.0
 
     def __call__(
         self, theta: Array, roots: Array | None = None, strict: bool = False
@@ -131,11 +135,25 @@ def _of_distributions(problem: Problem, factors: Sequence[Any]) -> Density:
     if len(draws) != problem.dimension:
         raise InputError(
             f"prior is a distribution of {len(draws)} variable(s), and the problem has "
-            f"{problem.dimension} parameter(s). Give a multivariate one, or a list "
-            "with one for each."
+            f"{problem.dimension} parameter(s). Give one of as many variables, a "
+            "list with one for each, or its density as a formula."
         )
     formula = partial(_product, factors, [len(block) for block in blocks])
-    return Density(problem, formula, draws)
+    least_mass = _least_mass(problem.domain, factors, draws)
+    return Density(problem, formula, draws, least_mass=least_mass)
+
+
+def _least_mass(domain: Domain, factors: Sequence[Any], draws: Array) -> float:
+    """The probability of Θ, or else the share of draws in it less 5 standard errors."""
+    is_product = len(factors) == domain.dimension and domain.is_box
+    if is_product and all(hasattr(factor, "cdf") for factor in factors):
+        levels = [
+            [factor.cdf(end) for end in ends]
+            for factor, ends in zip(factors, domain.bounds.T, strict=True)
+        ]
+        return float(np.diff(np.reshape(levels, (-1, 2))).prod()) - EPSILON**0.5
+    inside = domain.contains(draws) & (domain.wrap(draws) == draws).all(axis=0)
+    return float(inside.mean() - 2.5 / np.sqrt(len(inside)))
 
 
 def _squared(prior: MeshPrior, theta: Array, roots: Array | None) -> Array:

@@ -25,8 +25,13 @@ TOL = {2: 2e-5, 3: 1e-2}
 MOST_POINTS = 300_000  # a few thousand cells
 # A cell that holds draws from the prior may be so many standard deviations wide.
 WIDEST_CELL = 6
+# So many draws beside another one show a peak of its own.
+NEIGHBOURS = 3
 # A density whose mass has a larger relative error is taken to have no finite integral.
 LARGEST_MASS_ERROR = 0.02
+# At a pole like 1/√x the finer rule gains on the coarser in every cell, and still
+# lacks about so many times that gain.
+SLOW_CONVERGENCE = 5
 # Below this share of its usual size, a density's jump is rounding.
 ROUNDING = 1e-7
 
@@ -117,23 +122,31 @@ def as_prior(problem: Problem, prior: object) -> Prior:
     mass = float(fine.sum())
     if not mass > 0:
         raise InputError(
-            "prior is 0 at every point tried in the parameter space. If it is a very "
-            "narrow peak, shrink the domain around it, or give it as a formula or a "
-            "scipy.stats distribution."
+            "prior is 0 at every point tried in the parameter space. Check that its "
+            "mass lies in the domain. If it is a Python function with a very narrow "
+            "peak, give it as a formula or a scipy.stats distribution."
         )
     # A cell that was halved down to rounding holds a pole, so its mass is unknown.
     errors = np.where(too_small(mesh), fine, np.abs(fine - coarse))
-    if not errors.sum() < LARGEST_MASS_ERROR * mass:
+    error = errors.sum() + SLOW_CONVERGENCE * max(mass - coarse.sum(), 0)
+    if not error < LARGEST_MASS_ERROR * mass:
         place = problem.place(mesh.vertices[:, mesh.cells[0, errors.argmax()]])
         raise InputError(
             f"prior cannot be normalised: its integral does not settle near {place}. "
             "Give a density with a finite integral, or change the parameter so that "
             "it is less singular."
         )
+    lacking = density.least_mass - mass
+    if lacking > SLOW_CONVERGENCE * error + ROUNDING * mass:
+        raise InputError(
+            f"prior has the probability {lacking:.2g} in a peak or a ridge that is too "
+            "narrow for samples to find. Give its density as a formula."
+        )
+    error = max(error, lacking)
     has_breakpoints = mesh.dimension == 1 and any(
         each.has_inner_singularity for each in resolutions or ()
     )
-    return Prior(density, mass, mesh, float(errors.sum() / mass), has_breakpoints)
+    return Prior(density, mass, mesh, float(error / mass), has_breakpoints)
 
 
 def _first_mesh(density: Density) -> tuple[Mesh, list[Resolution] | None]:
@@ -145,15 +158,29 @@ def _first_mesh(density: Density) -> tuple[Mesh, list[Resolution] | None]:
     mesh = density.mesh or domain.mesh
     formula = density.formula
     if density.draws is not None:
-        flat = density.draws / mesh.scale[:, None]
-        centred = flat - flat.mean(axis=1, keepdims=True)
-        least_deviation = np.linalg.norm(centred, -2) / np.sqrt(flat.shape[1])
-        mesh = refined_at(mesh, density.draws, WIDEST_CELL * least_deviation)
+        widths = WIDEST_CELL * _peak_widths(density.draws / mesh.scale[:, None])
+        mesh = refined_at(mesh, domain.wrap(density.draws), widths)
         subject = Subject(formula, exact=True)
         return mesh, [Resolution(subject, mesh)] if mesh.dimension == 1 else []
     if isinstance(formula, Field) and formula.constant is None:
         return mesh, of_coefficient(Subject.of(formula, formula), domain)
     return mesh, None
+
+
+def _peak_widths(draws: Array) -> Array:
+    """The width (m,) of the peak in which each of some draws (p, m) lies.
+
+    It is their least standard deviation, unless a draw's neighbours show a narrower
+    peak, as in a mixture.
+    """
+    p, count = draws.shape
+    centred = draws - draws.mean(axis=1, keepdims=True)
+    least_deviation = np.linalg.norm(centred, -2) / np.sqrt(count)
+    distances = np.linalg.norm(draws[..., None] - draws[:, None], axis=0)
+    spacing = np.sort(distances)[:, NEIGHBOURS]
+    # Points that were resampled from a rule may coincide.
+    local = np.where(spacing > 0, spacing * count ** (1 / p), np.inf)
+    return np.minimum(least_deviation, local)
 
 
 def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) -> Mesh:
