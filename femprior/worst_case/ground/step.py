@@ -103,9 +103,8 @@ def adaptive_step(
     error = state.estimate.errors.sum()
     rough = state.estimator.oscillation.sum() > ROUGH * error
     slow = hp.entries > SLOW_ENTRIES
-    # A state may sink into a zero of the user's field, so that a coarse mesh is best.
-    given = hamiltonian.problem.direction is not None
-    may_sink = given and not state.estimator.discrete.constant
+    # A state may sink into a zero of v, so that the finest mesh is not the best.
+    may_sink = hamiltonian.direction.may_vanish
     if not (final or error <= allowed or rough or slow or may_sink):
         estimate = _all_errors(state, hp)
         error = estimate.errors.sum() / energy
