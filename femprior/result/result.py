@@ -163,12 +163,26 @@ class Result(Answer):
         Call a density on Θ as `prior(x, y, ...)`, with numbers or arrays that
         broadcast; it is 0 outside Θ. Point masses have `.points` (p, m), `.weights`
         (m,) and `.overlaps` (m, m). For a curve, see `curve`.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> result = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1))
+        >>> result.prior([1, 3]).round(1)
+        array([1., 0.])
         """
         return self.distribution
 
     @property
     def mode(self) -> Array:
-        """The point (p,) where the prior peaks."""
+        """The point (p,) where the prior peaks.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> fp.solve(fp.Problem(fp.interval(0, 2), fisher=1)).mode.round(2)
+        array([1.])
+        """
         return self.distribution.peak
 
     @property
@@ -177,6 +191,13 @@ class Result(Answer):
 
         It has `.points` (p, m) at the values `.s` (m,) of its parameter, and the
         `.density` (m,) per unit of s.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> disc = fp.Problem(fp.ball((3, 5), 1), fisher=1, target="x")
+        >>> fp.solve(disc).curve.points[:, 0].round(1)
+        array([2., 5.])
         """
         return self.distribution if isinstance(self.distribution, Curve) else None
 
@@ -185,6 +206,13 @@ class Result(Answer):
         """The final mesh in the user's coordinates, or None for point masses.
 
         For a curve it is the mesh of the curve's parameter s.
+
+        Examples
+        --------
+        >>> import femprior as fp
+        >>> mesh = fp.solve(fp.Problem(fp.interval(0, 2), fisher=1)).mesh
+        >>> float(mesh.p.max())
+        2.0
         """
         if isinstance(self.distribution, MeshPrior | Curve):
             return skfem_mesh(self.distribution.psi.mesh)

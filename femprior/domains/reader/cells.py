@@ -127,6 +127,7 @@ def equal_columns(array: Array) -> Iterator[tuple[Array, Array]]:
     return ((array[:, run[0]], run) for run in runs)
 
 
+@cache
 def _exponents(shape: Shape, order: int, complete: bool = True) -> Array:
     """The exponents (p, terms) of the monomials of a Lagrange element.
 

@@ -163,7 +163,10 @@ def _cells_near(mesh: Mesh, points: Array) -> Array:
     p = mesh.dimension
     width = mesh.widths.max()
     strides = 2 ** (20 * np.arange(p))  # pixels that share a number only add cells
-    marked, own = (strides @ (x // width).astype(int) for x in (points, mesh.points))
+    marked = strides @ np.floor(points / width).astype(int)
+    own = strides @ np.floor(mesh.points / width).astype(int)
     neighbours = strides @ (np.indices([3] * p).reshape(p, -1) - 1)
-    near = np.isin(own, np.unique(marked)[:, None] + neighbours)
-    return np.union1d(0, np.flatnonzero(near[mesh.cells].all(axis=0)))
+    is_near = np.isin(own, np.unique(marked)[:, None] + neighbours)
+    chosen = is_near.take(mesh.cells).all(axis=0)
+    chosen[0] = True
+    return np.flatnonzero(chosen)
