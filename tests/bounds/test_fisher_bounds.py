@@ -363,3 +363,9 @@ def test_the_spike_of_a_mixture_is_found():
 def test_a_component_of_a_mixture_that_is_not_found_is_refused():
     with pytest.raises(fp.InputError, match=r"probability 0\.001 in a peak"):
         gill_levit(NORMAL_MEAN, spike_and_slab(0.001))
+
+
+def test_a_prior_that_is_thin_in_one_parameter_gives_its_posterior_variances():
+    prior = [stats.norm(0.41, 1e-6), stats.norm(0.3, 0.02)]
+    found = van_trees(fp.Problem(SQUARE, 1), prior, tol=1e-3)
+    just_below(found, 1 / (1 + 1e12) + 1 / (1 + 50**2), 1e-3)

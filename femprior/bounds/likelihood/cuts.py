@@ -4,19 +4,16 @@ For a short shift that leaves a strip as thin as h. A quadrature that is not tol
 strip steps over it, and its bound comes out too high.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case
+from femprior.bounds.priors.quadrature import cut_between, lies_beyond
 from femprior.domains import Domain
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import Edges, cut_at
-
-# The bisections that find a crossing of an edge, to about twelve digits.
-BISECTIONS = 40
+from femprior.domains.refine import cut_at
 
 
 def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
@@ -36,12 +33,12 @@ def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
     if domain.is_box:
         # The faces are taken one at a time, which makes the corners exact too.
         sides = [
-            partial(_lies_beyond, axis, domain.bounds[int(step < 0), axis] + step)
+            partial(lies_beyond, axis, domain.bounds[int(step < 0), axis] + step)
             for (_, axis), step in np.ndenumerate(shifts)
             if step
         ]
     for side in sides:
-        mesh, last = _cut_between(mesh, side)
+        mesh, last = cut_between(mesh, side)
         parents = parents[last]
     # Two cuts at one place leave cells that have no volume.
     kept = mesh.flat_volumes() > mesh.rounding * volumes[parents]
@@ -50,35 +47,3 @@ def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
 
 def _stays_inside(domain: Domain, shift: Array, theta: Array) -> Array:
     return domain.contains(domain.wrap(theta + shift[:, None]))
-
-
-def _lies_beyond(axis: int, place: float, theta: Array) -> Array:
-    return theta[axis] > place
-
-
-def _cut_between(mesh: Mesh, side: Callable[[Array], Array]) -> tuple[Mesh, Array]:
-    """Cut each edge whose ends lie on different sides, where the side changes."""
-    edges = Edges(mesh)
-    start, stop = mesh.points[:, edges.ends].swapaxes(0, 1)
-    roots = edge_roots(edges)
-
-    def side_at(fractions: Array | float, chosen: Array | slice = slice(None)) -> Array:
-        flat = start[:, chosen] + fractions * (stop[:, chosen] - start[:, chosen])
-        return side(mesh.place(flat, roots[chosen]))
-
-    # A change within this share of an end would only leave a cell of no volume.
-    margin = 4 * 0.5**BISECTIONS
-    first = side_at(margin)
-    crossing = np.flatnonzero(first != side_at(1 - margin))
-    fractions = np.full(len(crossing), 0.5)
-    for step in 0.5 ** np.arange(2, BISECTIONS + 2):
-        is_before = side_at(fractions, crossing) == first[crossing]
-        fractions += np.where(is_before, step, -step)
-    return edges.cut(crossing, fractions)
-
-
-def edge_roots(edges: Edges) -> Array:
-    """The root of a cell (edges,) that each edge belongs to."""
-    roots = np.zeros(len(edges.lengths), int)
-    roots[edges.of_cell] = edges.mesh.roots
-    return roots

@@ -6,7 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case, distance
-from femprior.bounds.likelihood.cuts import edge_roots
+from femprior.bounds.priors.quadrature import edge_roots
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at
 from femprior.errors import InputError

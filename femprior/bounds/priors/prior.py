@@ -7,7 +7,13 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.priors.density import Density, as_density
-from femprior.bounds.priors.quadrature import DEGREE, integrate, refined_at
+from femprior.bounds.priors.quadrature import (
+    DEGREE,
+    cut_between,
+    integrate,
+    lies_beyond,
+    refined_at,
+)
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.boundary_layers import THINNEST, too_small
@@ -27,6 +33,10 @@ MOST_POINTS = 300_000  # a few thousand cells
 WIDEST_CELL = 6
 # So many draws beside another one show a peak of its own.
 NEIGHBOURS = 3
+# Halving cannot follow a peak that is so many times longer than wide. It is cut out at
+# these numbers of standard deviations.
+SLENDER = 30
+CUTS = np.array([-24, -8, -3, 0, 3, 8, 24])
 # A density whose mass has a larger relative error is taken to have no finite integral.
 LARGEST_MASS_ERROR = 0.02
 # At a pole like 1/√x the finer rule gains on the coarser in every cell, and still
@@ -158,13 +168,24 @@ def _first_mesh(density: Density) -> tuple[Mesh, list[Resolution] | None]:
     mesh = density.mesh or domain.mesh
     formula = density.formula
     if density.draws is not None:
-        widths = WIDEST_CELL * _peak_widths(density.draws / mesh.scale[:, None])
-        mesh = refined_at(mesh, domain.wrap(density.draws), widths)
+        mesh = _around_draws(mesh, density.draws, domain.wrap(density.draws))
         subject = Subject(formula, exact=True)
         return mesh, [Resolution(subject, mesh)] if mesh.dimension == 1 else []
     if isinstance(formula, Field) and formula.constant is None:
         return mesh, of_coefficient(Subject.of(formula, formula), domain)
     return mesh, None
+
+
+def _around_draws(mesh: Mesh, draws: Array, wrapped: Array) -> Mesh:
+    """The mesh refined at draws (p, m), and cut across the axes where they are thin."""
+    flat = draws / mesh.scale[:, None]
+    deviations = flat.std(axis=1)
+    is_thin = SLENDER * deviations < min(deviations.max(), 1)
+    mesh = refined_at(mesh, wrapped, WIDEST_CELL * _peak_widths(flat[~is_thin]))
+    for axis in np.flatnonzero(is_thin).tolist():
+        for place in np.median(wrapped[axis]) + draws[axis].std() * CUTS:
+            mesh = cut_between(mesh, partial(lies_beyond, axis, place))[0]
+    return mesh
 
 
 def _peak_widths(draws: Array) -> Array:

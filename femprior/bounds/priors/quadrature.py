@@ -22,6 +22,8 @@ from femprior.resolution.subject import Coefficient
 DEGREE = {1: 27, 2: 13, 3: 7}
 # Cells are halved toward given points only until the mesh has gained so many.
 MOST_NEW_CELLS = 2000
+# The bisections that find a crossing of an edge, to about twelve digits.
+BISECTIONS = 40
 
 Cut = Callable[[Mesh], tuple[Mesh, Array]]
 """From a mesh to one that is cut along an integrand's jumps, and its cells' parents."""
@@ -109,6 +111,38 @@ def refined_at(mesh: Mesh, theta: Array, widths: Array | float) -> Mesh:
             break
         mesh = refine(mesh, cells[too_wide])
     return mesh
+
+
+def lies_beyond(axis: int, place: float, theta: Array) -> Array:
+    return theta[axis] > place
+
+
+def cut_between(mesh: Mesh, side: Callable[[Array], Array]) -> tuple[Mesh, Array]:
+    """Cut each edge whose ends lie on different sides, where the side changes."""
+    edges = Edges(mesh)
+    start, stop = mesh.points[:, edges.ends].swapaxes(0, 1)
+    roots = edge_roots(edges)
+
+    def side_at(fractions: Array | float, chosen: Array | slice = slice(None)) -> Array:
+        flat = start[:, chosen] + fractions * (stop[:, chosen] - start[:, chosen])
+        return side(mesh.place(flat, roots[chosen]))
+
+    # A change within this share of an end would only leave a cell of no volume.
+    margin = 4 * 0.5**BISECTIONS
+    first = side_at(margin)
+    crossing = np.flatnonzero(first != side_at(1 - margin))
+    fractions = np.full(len(crossing), 0.5)
+    for step in 0.5 ** np.arange(2, BISECTIONS + 2):
+        is_before = side_at(fractions, crossing) == first[crossing]
+        fractions += np.where(is_before, step, -step)
+    return edges.cut(crossing, fractions)
+
+
+def edge_roots(edges: Edges) -> Array:
+    """The root of a cell (edges,) that each edge belongs to."""
+    roots = np.zeros(len(edges.lengths), int)
+    roots[edges.of_cell] = edges.mesh.roots
+    return roots
 
 
 def evenly_drawn(theta: Array, weights: Array, count: int) -> Array:

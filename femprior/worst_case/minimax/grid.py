@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import distance
-from femprior.bounds.likelihood.cuts import edge_roots
+from femprior.bounds.priors.quadrature import edge_roots
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, Edges
 from femprior.models import BoundModel
