@@ -167,6 +167,6 @@ def _cells_near(mesh: Mesh, points: Array) -> Array:
     own = strides @ np.floor(mesh.points / width).astype(int)
     neighbours = strides @ (np.indices([3] * p).reshape(p, -1) - 1)
     is_near = np.isin(own, np.unique(marked)[:, None] + neighbours)
-    chosen = is_near.take(mesh.cells).all(axis=0)
+    chosen = np.asarray(is_near.take(mesh.cells).all(axis=0))
     chosen[0] = True
     return np.flatnonzero(chosen)
