@@ -35,7 +35,7 @@ def on_circles(problem: Problem, method: Callable[[Problem], Result]) -> Result:
     assert found.proof is not None and found.proof.path is not None
     paths = [found.proof.path]
     if problem.targets.has_angles:
-        paths.append(_loop(problem, found))
+        paths += _loops(problem, found)
     follows_tangent = problem.direction is not None and not problem.targets.has_angles
     results = []
     for path in paths:
@@ -61,10 +61,11 @@ def _placed(problem: Problem, path: Paths, on_line: Result) -> Result:
     return replace(result, distribution=replace(result.curve, potential=potential))
 
 
-def _loop(problem: Problem, found: Result) -> Paths:
-    """One turn of the target's circle, along the curve found, bent so that it closes.
+def _loops(problem: Problem, found: Result) -> list[Paths]:
+    """Closed turns of the target's circle: along the curve found, and a straight one.
 
-    With little information the best prior goes all the way round.
+    With little information the best prior goes all the way round. On the straight loop,
+    bounded parameters keep the values that they have opposite the mode.
     """
     assert found.curve is not None
     domain = problem.domain
@@ -76,4 +77,5 @@ def _loop(problem: Problem, found: Result) -> Paths:
     loop -= domain.difference(loop[:, -1:], loop[:, :1]) * shares
     loop[axis] = angles
     loop = np.where(domain.periodic[:, None], loop, domain.project(loop))
-    return Paths.polyline(angles - angles[0], loop)
+    straight = np.where(domain.periodic[:, None], loop, loop[:, :1])
+    return [Paths.polyline(angles - angles[0], each) for each in (loop, straight)]

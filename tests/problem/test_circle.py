@@ -66,6 +66,17 @@ def test_the_hardest_curve_crosses_the_cut_or_closes(n):
     assert fp.verify(problem, result) == pytest.approx(result.bound, rel=1e-4)
 
 
+@pytest.mark.parametrize("cut", [0, 1])
+def test_an_unknown_gain_is_as_hard_as_the_least_gain_on_any_cut(cut):
+    """Oracle: knowing that g = 1 can only help."""
+    signal = "exp(1j*x) * (1 + 0.3*cos(x))"
+    known = fp.solve(fp.Problem(CIRCLE, model=fp.models.normal(signal), n=5))
+    domain = fp.circle(cut, cut + 2 * pi) * fp.interval(1, 2)
+    model = fp.models.normal(f"y * {signal}")
+    result = fp.solve(fp.Problem(domain, model=model, n=5, target="x"))
+    assert result.bound == pytest.approx(known.bound, rel=1e-4)
+
+
 def test_a_nuisance_angle_may_be_hardest_at_the_cut():
     """On an interval that holds the hardest curve well inside, no cut is in the way."""
     fisher = "[[3, 1], [1, 2 + cos(x)]]"
