@@ -55,7 +55,7 @@ class Improvable(Protocol):
     @property
     def entries(self) -> int: ...
 
-    def improved(self, solution: Any) -> Self: ...
+    def improved(self, solution: Any) -> Self | None: ...
 
 
 S = TypeVar("S", bound=Solution)
@@ -73,7 +73,7 @@ def adapt(
     limit: int = ADAPTIVE_ENTRIES,
     passes: int = MAX_PASSES,
     noise: Callable[[S], float] = lambda solution: 0.0,
-) -> tuple[S, D]:
+) -> S:
     """Improve a discretisation until its solution meets the tolerance.
 
     Parameters
@@ -89,10 +89,10 @@ def adapt(
 
     Returns
     -------
-    solution, discretisation
-        The first that meet the tolerance or, failing that, those of the best score.
+    Solution
+        The first that meets the tolerance or, failing that, the one of the best score.
     """
-    best: tuple[S, D] | None = None
+    best: S | None = None
     history: list[tuple[int, float]] = []
     for _ in range(passes):
         try:
@@ -104,9 +104,9 @@ def adapt(
             break
         error = solution.estimate.errors.sum()
         if error <= 1:
-            return solution, discretisation
-        if best is None or solution.score >= best[0].score:
-            best = solution, discretisation
+            return solution
+        if best is None or solution.score >= best.score:
+            best = solution
         if noise(solution) > NOISE_DOMINATES * error:
             break
         report(
@@ -114,10 +114,13 @@ def adapt(
             f"miss the tolerance {error:.2g}-fold; refining"
         )
         history.append((discretisation.entries, error))
-        discretisation = discretisation.improved(solution)
-        spent = sum(size for size, _ in history)
-        if max(discretisation.entries, spent / 2) > limit or _stagnates(history, limit):
+        better = discretisation.improved(solution)
+        if better is None or _stagnates(history, limit):
             break
+        spent = sum(size for size, _ in history)
+        if better.entries > limit or spent > 2 * limit:
+            break
+        discretisation = better
     assert best is not None
     return best
 

@@ -18,7 +18,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, Edges
-from femprior.fem.adapt import MAX_ENTRIES, S, Solution, adapt
+from femprior.fem.adapt import S, Solution, adapt
 from femprior.resolution.meshes import cut_along_breaks
 from femprior.resolution.subject import Coefficient
 
@@ -52,7 +52,7 @@ class LayeredDiscretisation:
     coefficient : callable
         The function at whose jumps and kinks marked cells get vertices.
     max_cells : int
-        The largest mesh to solve on. Zero ends the adaptive loop.
+        The largest mesh to solve on.
     layers : int
     outer_thickness : float
         The relative thickness of one more, outermost layer that a subclass adds.
@@ -89,21 +89,19 @@ class LayeredDiscretisation:
 
     @property
     def entries(self) -> int:
-        """The work, on a scale on which `max_cells` is the adaptive loop's limit."""
-        if not self.max_cells:
-            return MAX_ENTRIES + 1
-        return MAX_ENTRIES * self.mesh.size**2 // self.max_cells**2
+        """The work of a solve, taken as the square of the number of cells."""
+        return self.mesh.size**2
 
     @property
     def fits(self) -> bool:
         return self.mesh.size <= self.max_cells
 
-    def run(self, solve: Callable[[Self], S]) -> tuple[S, Self]:
-        """The adaptive loop from here: its best solution, with its discretisation."""
-        return adapt(self, solve, MAX_ENTRIES)
+    def run(self, solve: Callable[[Self], S]) -> S:
+        """The best solution of the adaptive loop from here."""
+        return adapt(self, solve, self.max_cells**2)
 
-    def improved(self, solution: Solution) -> Self:
-        """The next discretisation, from the errors of the `graded` mesh's cells."""
+    def improved(self, solution: Solution) -> Self | None:
+        """The next one, from the errors of the `graded` cells; None if none helps."""
         mesh, parents = self.graded
         p = mesh.dimension
         errors = solution.estimate.errors
@@ -111,7 +109,7 @@ class LayeredDiscretisation:
         reducible = np.bincount(parents, errors * ~too_small(mesh), self.base.size)
         has_room = self.mesh.size * LEAST_GROWTH <= self.max_cells
         if reducible.sum() < LEAST_REDUCIBLE * total or not has_room:
-            return replace(self, max_cells=0)
+            return None
 
         if not self.fitted:
             marked = _doerfler_marking(reducible, BULK[p])

@@ -7,7 +7,7 @@ import numpy as np
 from femprior.arrays import Array, strips
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
-from femprior.fem.element import Lagrange, lagrange, lattice, orthonormal
+from femprior.fem.element import Lagrange, lagrange, lattice
 from femprior.numerics.pattern_search import maximise_on_simplex
 
 # The peak is sought in so many cells, those with the largest nodal values.
@@ -57,18 +57,10 @@ class Function:
 
     def within(self, cells: Array, reference: Array) -> Array:
         """The values (m,) at one reference point (p, m) in each of the cells (m,)."""
-        # Expand in orthonormal polynomials once for each cell or point, whichever
-        # are fewer.
-        if len(cells) > self.mesh.size:
-            modes = self.values @ self.element.modes.T
-            rows = cells
-        else:
-            modes = self.values[cells] @ self.element.modes.T
-            rows = np.arange(len(cells))
         values = np.empty(len(cells))
         for part in strips(len(cells), self.element.size):
-            polynomials = orthonormal(self.order, reference[:, part])
-            values[part] = np.einsum("bm,mb->m", polynomials, modes.take(rows[part], 0))
+            basis = self.element.values(reference[:, part])
+            values[part] = np.einsum("mb,mb->m", basis, self.values[cells[part]])
         return values
 
     def at(self, reference: Array) -> Array:

@@ -105,17 +105,11 @@ class CellPoints:
     def basis(self, order: int) -> Array:
         """The Lagrange basis and its reference derivatives (1 + p, q, c, b).
 
-        The axis c is left out if all points are shared.
+        The axis c has length 1 if all cells have the same points.
         """
-        p, q, c = self.theta.shape
-        element = lagrange(p, order)
-        if self.shared == q:
-            return element.tabulate(self.each[:, :, 0])
-        table = np.empty((1 + p, q, c, element.size))
-        for part, reference in self._parts():
-            flat = element.tabulate(reference.reshape(p, -1))
-            table[:, part] = flat.reshape(1 + p, *reference.shape[1:], -1)
-        return table
+        p, q, _ = self.theta.shape
+        table = lagrange(p, order).tabulate(self.reference.reshape(p, -1))
+        return table.reshape(1 + p, q, -1, table.shape[-1])
 
     def jet(self, order: int, nodal: Array) -> Array:
         """The values and reference derivatives (k, 1 + p, q, c) of k functions.
@@ -126,24 +120,11 @@ class CellPoints:
         element = lagrange(p, order)
         to_modes = np.concatenate([element.modes[None], element.derivative_modes])
         modes = to_modes @ nodal[:, None, :, self.cells]
-        jets = np.empty((len(nodal), 1 + p, q, c))
-        for part, reference in self._parts():
-            table = orthonormal(order, reference.reshape(p, -1))
-            table = table.reshape(-1, *reference.shape[1:])
-            if table.shape[2] == 1:
-                jets[:, :, part] = table[:, :, 0].T @ modes
-            else:
-                # One matrix product for each cell gives (c, q, k · (1 + p)).
-                by_cell = table.T @ modes.reshape(-1, element.size, c).T
-                jets[:, :, part] = by_cell.T.reshape(len(nodal), 1 + p, -1, c)
-        return jets
-
-    def _parts(self) -> list[tuple[slice, Array]]:
-        """The shared points (p, q, 1), to be tabulated once, and the rest (p, q, c)."""
-        first = slice(self.shared)
-        rest = slice(self.shared, None)
-        parts = [(first, self.each[:, first, :1]), (rest, self.each[:, rest])]
-        return [part for part in parts if part[1].size]
+        table = orthonormal(order, self.reference.reshape(p, -1))
+        table = table.reshape(element.size, q, -1)
+        # One matrix product for each cell gives (c, q, k · (1 + p)).
+        by_cell = table.T @ modes.reshape(-1, element.size, c).T
+        return by_cell.T.reshape(len(nodal), 1 + p, q, c)
 
 
 def in_every_cell(mesh: Mesh, reference: Array) -> CellPoints:

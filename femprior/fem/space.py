@@ -7,7 +7,6 @@ from skfem.assembly import Dofs
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.fem.element import lagrange
-from femprior.numerics.matrices import without_held
 
 
 class Space:
@@ -66,17 +65,20 @@ class Space:
 
     def embedding(self, subspace: "Space") -> sparse.csr_array:
         """The prolongation from a space of lower order on the same mesh."""
-        local, cells = _positions(self.unknowns, self.size + 1)
-        columns = subspace.unknowns.T.astype(np.int32, order="C").take(cells[:-1], 0)
+        # For each unknown, one of the cells that hold it, and its node there.
+        position = np.zeros(self.size + 1, np.intp)
+        position[self.unknowns.ravel()] = np.arange(self.unknowns.size)
+        nodes, cells = np.divmod(position[:-1], self.mesh.size)
+
+        columns = subspace.unknowns.T.astype(np.int32, order="C").take(cells, axis=0)
         # Rounding makes the zeros exact, so that they are not stored.
         table = subspace.element.values(self.element.nodes).round(14)
-        values = table.take(local[:-1], axis=0)
+        values = table.take(nodes, axis=0)
+        held = columns == subspace.size
+        values[held] = 0
+        columns[held] = 0
         starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
-        return without_held(values.ravel(), columns.ravel(), starts, subspace.size)
-
-
-def _positions(table: Array, count: int) -> tuple[Array, Array]:
-    """A row and a column at which each of the numbers below `count` stands."""
-    position = np.zeros(count, np.intp)
-    position[table.ravel()] = np.arange(table.size)
-    return np.divmod(position, table.shape[1])
+        shape = self.size, subspace.size
+        matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), shape)
+        matrix.eliminate_zeros()
+        return matrix

@@ -42,39 +42,12 @@ def summed_densely(blocks: Array, unknowns: Array, size: int) -> Array:
 
 
 def summed(blocks: Array, unknowns: Array, size: int) -> sparse.csr_array:
-    """The sparse sum of blocks (cells, b, b) on `unknowns` (cells, b).
-
-    The blocks' rows, stacked, already are a sparse matrix. One sparse product adds up
-    the rows of each unknown, which spares the sorting in a conversion from COO format.
-    """
-    cells, b, _ = blocks.shape
-    unknowns = np.ascontiguousarray(unknowns, dtype=np.int32)
-    starts = np.arange(cells * b + 1, dtype=np.int32)
-    stacked = sparse.csr_array(
-        (blocks.ravel(), unknowns.repeat(b, axis=0).ravel(), starts * b),
-        (cells * b, size + 1),
-    )
-    add_rows = sparse.csc_array(
-        (np.ones(cells * b), unknowns.ravel(), starts), (size + 1, cells * b)
-    )
-    total = add_rows.tocsr() @ stacked
-    end = total.indptr[size]
-    return without_held(total.data[:end], total.indices[:end], total.indptr[:-1], size)
-
-
-def without_held(
-    data: Array, columns: Array, starts: Array, size: int
-) -> sparse.csr_array:
-    """A CSR matrix of `size` columns from arrays that also have the column `size`.
-
-    The arrays are overwritten.
-    """
-    held = np.flatnonzero(columns == size)
-    data[held] = 0
-    columns[held] = 0
-    matrix = sparse.csr_array((data, columns, starts), (len(starts) - 1, size))
-    matrix.eliminate_zeros()
-    return matrix
+    """The sparse sum of blocks (cells, b, b) on `unknowns` (cells, b)."""
+    b = unknowns.shape[1]
+    rows = unknowns.repeat(b, axis=1).ravel()
+    columns = np.tile(unknowns, b).ravel()
+    total = sparse.csr_array((blocks.ravel(), (rows, columns)), (size + 1, size + 1))
+    return total[:-1, :-1]
 
 
 def dense_cholesky(matrix: Array) -> MatVec:

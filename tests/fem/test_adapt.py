@@ -33,9 +33,9 @@ def test_many_steps_below_the_size_limit_still_run_out_of_work():
         estimate = Estimate(np.array([2.0]), np.ones(1))
         return SimpleNamespace(estimate=estimate, score=-abs(sizes[-1] - 901))
 
-    _, best = adapt(Creeping(900), solve, limit=1000)
+    best = adapt(Creeping(900), solve, limit=1000)
     assert sum(sizes) <= 3 * 1000
-    assert best.entries == 901
+    assert best.score == 0
 
 
 def test_the_quasi_interpolant_reproduces_polynomials_and_joins_jumps():

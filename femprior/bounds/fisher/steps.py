@@ -101,7 +101,7 @@ def adapted(
         mesh = refine(mesh)
     most_cells = max(MOST_CELLS[mesh.dimension], 2 * mesh.size)
     start = LayeredDiscretisation(mesh, 1, form.break_indicator, most_cells)
-    return start.run(lambda each: candidate_on(each.mesh))[0]
+    return start.run(lambda each: candidate_on(each.mesh))
 
 
 def certify(problem: Problem, found: Candidate) -> Certificate:

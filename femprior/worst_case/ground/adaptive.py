@@ -95,7 +95,7 @@ def solve_adaptively(
         return latest[0]
 
     limit = _entry_limit(hamiltonian)
-    best, _ = adapt.adapt(hp, solve, limit, steps, lambda step: step.noise)
+    best = adapt.adapt(hp, solve, limit, steps, lambda step: step.noise)
     # If the work ran out, the latest step may not have been certified yet.
     return max(best, *latest, key=lambda step: step.certificate.bound)
 

@@ -27,7 +27,7 @@ MAX_RATIO = 3.0
 # Shares of the tolerance. Once its error passes the first, a mesh is refined for the
 # second, so that it lasts for several n.
 NEARLY_SPENT = 0.6
-REFINEMENT_TARGET = 0.06
+REFINEMENT_TARGET = 0.2
 # A mesh whose matrices have grown by this factor since the start is made afresh.
 MAX_GROWTH = 3
 # With fewer entries in the cell matrices, a step takes about as long at any order.

@@ -104,7 +104,7 @@ class StagedDiscretisation(LayeredDiscretisation):
         if higher and (widespread or self.stage < USUAL_STAGE):
             return higher
         finer = current._finer(solution)
-        return finer if finer.fits else higher
+        return finer if finer and finer.fits else higher
 
     def _limited(self, work: float) -> Self:
         return self._on_same_mesh(max_cells=int(self.mesh.size * work / self.work))
@@ -123,10 +123,10 @@ class StagedDiscretisation(LayeredDiscretisation):
         cells = np.arange(self.base.size)
         return replace(self, base=fit_breaks(self.base, self.coefficient, cells))
 
-    def _finer(self, solution: Any) -> Self:
+    def _finer(self, solution: Any) -> Self | None:
         """With a finer mesh. That is fitted at once, which saves an adaptive step."""
         finer = replace(self, fitted=True).improved(solution)
-        if finer.base is self.base:
+        if finer is None or finer.base is self.base:
             return finer
         fitted = finer._fitted()
         return fitted if fitted.fits else finer
