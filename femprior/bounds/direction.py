@@ -143,13 +143,6 @@ class Direction:
             return problem.dimension > 1 and self.inverse is None
         return problem.direction == "natural"
 
-    @property
-    def may_vanish(self) -> bool:
-        """Whether the field can have a zero. The default has none unless capped."""
-        if self.problem.direction is None:
-            return self.capped
-        return self.constant is None
-
     @cached_property
     def samples(self) -> Array:
         return self.problem.domain.sample(SAMPLES)

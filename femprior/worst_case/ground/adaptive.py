@@ -88,16 +88,21 @@ def solve_adaptively(
         hp = hp or _given_discretisation(hamiltonian, settings)
         return _solve_without_refining(hamiltonian, hp, tol, settings.solver)
     hp = hp or _first_discretisation(hamiltonian, settings, tol)
-    latest: list[AdaptiveStep] = []
+    lowest: AdaptiveStep | None = None
 
     def solve(hp: HpDiscretisation) -> AdaptiveStep:
-        latest[:] = [adaptive_step(hamiltonian, hp, tol, settings.solver)]
-        return latest[0]
+        nonlocal lowest
+        step = adaptive_step(hamiltonian, hp, tol, settings.solver)
+        if lowest is None or step.state.energy <= lowest.state.energy:
+            lowest = step
+        return step
 
     limit = _entry_limit(hamiltonian)
     best = adapt.adapt(hp, solve, limit, steps, lambda step: step.noise)
-    # If the work ran out, the latest step may not have been certified yet.
-    return max(best, *latest, key=lambda step: step.certificate.bound)
+    if best.estimate.errors.sum() <= 1 or lowest is None:
+        return best
+    # The loop gave up, and may not have certified the step of least energy.
+    return max(best, lowest, key=lambda step: step.certificate.bound)
 
 
 def require_fit(mesh: Mesh, order: int) -> None:

@@ -106,6 +106,10 @@ class GroundState:
         return certificate
 
     @property
+    def energy(self) -> float:
+        return self.estimator.energy
+
+    @property
     def eigenpair(self) -> Eigenpair:
         return self.estimator.eigenpair
 

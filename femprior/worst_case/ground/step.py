@@ -96,15 +96,16 @@ def adaptive_step(
     """
     options = SolveOptions(tol, solver, final, hp.exponents, start=start)
     state = solve_on_mesh(hamiltonian, hp.mesh, hp.order, options)
-    energy = abs(state.estimator.energy)
+    energy = abs(state.energy)
     for_prior = max(tol * state.eigenpair.value, ENERGY_RESOLUTION * energy)
     allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(tol * energy, for_prior)
 
     error = state.estimate.errors.sum()
     rough = state.estimator.oscillation.sum() > ROUGH * error
     slow = hp.entries > SLOW_ENTRIES
-    # A state may sink into a zero of v, so that the finest mesh is not the best.
-    may_sink = hamiltonian.direction.may_vanish
+    # A state may sink into a zero of the user's field, so that a coarse mesh is best.
+    given = hamiltonian.problem.direction is not None
+    may_sink = given and not state.estimator.discrete.constant
     if not (final or error <= allowed or rough or slow or may_sink):
         estimate = _all_errors(state, hp)
         error = estimate.errors.sum() / energy
@@ -153,7 +154,7 @@ def _consistent(
             error = hamiltonian.problem.n * integrals.corrections[-2]
         else:
             energy = certificate.energy - hamiltonian.multiplier * certificate.terms.N
-            error = abs(energy - state.estimator.energy)
+            error = abs(energy - state.energy)
         if hamiltonian.elliptic:
             # With a spectral gap, a slightly wrong potential costs at second order.
             error *= min(error / above_shift, 1)
@@ -179,7 +180,7 @@ def _with_competing_wells(
     returns the peaks of those that are tied with ψ's.
     """
     above_shift = own.eigenpair.value
-    energy = own.estimator.energy
+    energy = own.energy
     sizes = np.abs(own.estimator.psi).max(axis=0)
     peaks = sizes == largest_nearby(hp.mesh, sizes)
     peaks &= sizes < MINOR_PEAK * sizes.max()
@@ -202,14 +203,14 @@ def _with_competing_wells(
         magnitudes = np.abs(well.estimator.psi)
         heights = magnitudes.max(axis=0)
         occupied = heights > OCCUPIED * heights.max()
-        if well.estimator.energy - energy <= tol * abs(energy):
+        if well.energy - energy <= tol * abs(energy):
             tops = occupied & (heights == largest_nearby(mesh, heights))
             nodes = well.proof.psi.element.nodes[:, magnitudes[:, tops].argmax(axis=0)]
             ties.extend(mesh.chart(nodes[:, None], tops)[0][:, 0].T)
 
         # Only the part of its error that would take the well below ψ's counts.
         error = errors.errors.sum()
-        gap = well.estimator.energy - error - energy
+        gap = well.energy - error - energy
         if gap < 0:
             columns = np.zeros((3, hp.mesh.size))
             columns[:, cells] = errors.errors, errors.decay, errors.truncation
