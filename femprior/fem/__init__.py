@@ -10,6 +10,6 @@ linear systems         factor, sampled_operator
 the lowest eigenpair   ground (start here), eigen, multilevel
 adaptivity             adapt (start here), estimate, hp, corners, boundary_layers
 the first mesh         wells, potential
-maxima on cells        maximise
+maxima on cells        maximise, cell_points
 =====================  ================================================================
 """

@@ -17,7 +17,7 @@ from femprior.resolution.subject import Coefficient
 INSET = 1e-9
 
 
-def read(
+def evaluate_in_cells(
     mesh: Mesh, f: Coefficient, reference: Array, cells: Array | slice = slice(None)
 ) -> tuple[Array, Array, Array]:
     """Evaluate f at the reference points (p, q) in each of some cells.
@@ -35,17 +35,17 @@ def read(
     return theta, values.reshape(*values.shape[:-1], *theta.shape[1:]), volume.T
 
 
-def weigh(mesh: Mesh, f: Coefficient, degree: int) -> tuple[Array, Array]:
+def quadrature_terms(mesh: Mesh, f: Coefficient, degree: int) -> tuple[Array, Array]:
     """The points (p, cells, q) of a quadrature, and their terms (cells, q) in ∫ f."""
     reference, weights = quadrature(mesh.dimension, degree)
-    theta, values, volume = read(mesh, f, reference)
+    theta, values, volume = evaluate_in_cells(mesh, f, reference)
     return theta, values * weights * volume
 
 
 def nodal_values(mesh: Mesh, order: int, f: Coefficient) -> Array:
     """The nodal values (*shape, cells, b) of f's interpolant on each cell by itself."""
     nodes, to_nodal = _inner_nodes(mesh.dimension, order)
-    return read(mesh, f, nodes)[1] @ to_nodal
+    return evaluate_in_cells(mesh, f, nodes)[1] @ to_nodal
 
 
 def interpolate(mesh: Mesh, order: int, f: Coefficient) -> Function:

@@ -35,8 +35,13 @@ RESIDUAL_FACTOR = 10
 
 
 @expecting_definite()
-def ground_state(
-    energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy, solver: str
+def lowest_eigenpair(
+    energy: Form,
+    mass: Form,
+    least_potential: Array,
+    tensor: Array,
+    wanted: Accuracy,
+    solver: str,
 ) -> Eigenpair:
     """The minimiser of the Rayleigh quotient xᵀHx / xᵀMx.
 
@@ -44,7 +49,7 @@ def ground_state(
     ----------
     energy, mass : Form
         H and M, both positive definite.
-    lows : (cells,) array
+    least_potential : (cells,) array
         The least potential in each cell.
     tensor : (p, p, cells) array
         Each cell's mean coefficient of the second-order part of H.
@@ -68,7 +73,7 @@ def ground_state(
     if space.size <= (1 if solver == "arpack" else DENSE_SIZE):
         state = dense(energy, mass)
     elif _multigrid_suits(space, solver):
-        state = _by_multigrid(energy, mass, lows, tensor, wanted)
+        state = _by_multigrid(energy, mass, least_potential, tensor, wanted)
     if state is None:
         state = arpack(energy, mass, RESIDUAL_FACTOR * wanted.tol)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
@@ -76,7 +81,11 @@ def ground_state(
 
 @expecting_definite()
 def continued(
-    energy: Form, mass: Form, lows: Array, wanted: Accuracy, previous: Eigenpair
+    energy: Form,
+    mass: Form,
+    least_potential: Array,
+    wanted: Accuracy,
+    previous: Eigenpair,
 ) -> Eigenpair | None:
     """The ground state by continuation from a similar problem on the same space.
 
@@ -93,7 +102,7 @@ def continued(
     if not converged:
         return None
     x *= np.sign(x @ previous.x)
-    in_allowed_cells = energy.space.gather(x)[:, lows < value].max(axis=0)
+    in_allowed_cells = energy.space.gather(x)[:, least_potential < value].max(axis=0)
     if (in_allowed_cells < ABSENT * x.max()).any():
         return None
     return Eigenpair(x, value, "lobpcg", True, previous.inverse, error)
@@ -117,7 +126,7 @@ def _multigrid_suits(space: Space, solver: str) -> bool:
 
 
 def _by_multigrid(
-    energy: Form, mass: Form, lows: Array, tensor: Array, wanted: Accuracy
+    energy: Form, mass: Form, least_potential: Array, tensor: Array, wanted: Accuracy
 ) -> Eigenpair | None:
     """The ground state, or None if multigrid stalls and the matrix can be factored."""
     # PyAMG is slow to import.
@@ -128,9 +137,9 @@ def _by_multigrid(
     if has_fallback and not aspect < STALLING_ASPECT:
         return None
     steps = STEPS if has_fallback else LAST_RESORT_STEPS
-    gain = min(max(aspect, ROUND_ASPECT), STALLING_ASPECT) / ROUND_ASPECT
+    overcorrection = min(max(aspect, ROUND_ASPECT), STALLING_ASPECT) / ROUND_ASPECT
     wanted = replace(wanted, sensitivity=wanted.sensitivity / RESIDUAL_FACTOR)
-    state = multilevel(energy, mass, lows, wanted, steps, gain)
+    state = multilevel(energy, mass, least_potential, wanted, steps, overcorrection)
     return state if state.converged or not has_fallback else None
 
 

@@ -25,17 +25,22 @@ MAX_WELLS = 8
 
 
 def multilevel(
-    energy: Form, mass: Form, lows: Array, wanted: Accuracy, steps: int, gain: float
+    energy: Form,
+    mass: Form,
+    least_potential: Array,
+    wanted: Accuracy,
+    steps: int,
+    overcorrection: float,
 ) -> Eigenpair:
     """The lowest eigenpair, in at most so many `steps`.
 
-    `lows` is the least potential of each cell. A V-cycle may underrate an error by the
-    factor `gain`, so its result is multiplied by that.
+    A V-cycle may underrate an error by the factor `overcorrection`, so its result is
+    multiplied by that.
     """
     space = energy.space
     if space.order == 1:
         matrix, levels, coarsest, start = _linear_stage(
-            space, energy, mass, lows, steps
+            space, energy, mass, least_potential, steps
         )
     else:
         linear = Space(space.mesh, 1)
@@ -44,7 +49,9 @@ def multilevel(
             matrix = SplitMatrix(energy.lower_triangle())
             return GridLevel(matrix, space.embedding(linear))
 
-        linear_stage = partial(_linear_stage, linear, energy, mass, lows, steps)
+        linear_stage = partial(
+            _linear_stage, linear, energy, mass, least_potential, steps
+        )
         top, (_, levels, coarsest, start) = both(finest_level, linear_stage, space.size)
         matrix = top.matrix
         levels = [top, *levels]
@@ -52,7 +59,7 @@ def multilevel(
 
     def cycle(load: Array) -> Array:
         x = v_cycle(levels, coarsest, load)
-        x *= gain
+        x *= overcorrection
         return x
 
     x, value, error, converged = lobpcg(
@@ -62,7 +69,7 @@ def multilevel(
 
 
 def _linear_stage(
-    space: Space, energy: Form, mass: Form, lows: Array, steps: int
+    space: Space, energy: Form, mass: Form, least_potential: Array, steps: int
 ) -> tuple[SplitMatrix, list[GridLevel], MatVec, Array]:
     """Solve with linear elements and a lumped mass.
 
@@ -77,7 +84,7 @@ def _linear_stage(
     x, value, *_ = lobpcg(
         matrix.dot, lumped.__mul__, cycle, cycle(lumped)[None], START_ACCURACY, steps
     )
-    start = _start_by_well(space, matrix.lower, np.abs(x), lows < value)
+    start = _start_by_well(space, matrix.lower, np.abs(x), least_potential < value)
     return matrix, levels, coarsest, start
 
 

@@ -22,7 +22,7 @@ FINE_STEPS = {1: 32, 2: 12, 3: 8}
 # Between the samples, V may lie below the quadratic by so many times its worst misfit.
 MISFIT_SAFETY = 10
 # To hide a state from the elements, a well must be so many times deeper than its
-# cell's stiffness.
+# cell's kinetic scale.
 HIDING_DEPTH = 8.0
 # Relative differences in the potential below this are rounding.
 NOISE = 1e-13
@@ -43,7 +43,7 @@ class CellPotentials(NamedTuple):
         A cautious estimate of the least V.
     spread
         The range of the samples, less their rounding.
-    stiffness
+    kinetic_scale
         The kinetic energy of a state of the cell's size.
     energy
         An estimate of the energy of a state around the cell's lowest point.
@@ -60,7 +60,7 @@ class CellPotentials(NamedTuple):
     low: Array
     bottom: Array
     spread: Array
-    stiffness: Array
+    kinetic_scale: Array
     energy: Array
     steepness: Array
     misfit: Array
@@ -68,7 +68,7 @@ class CellPotentials(NamedTuple):
     slope: Array
 
 
-def stiffness(tensor: Array) -> Array:
+def kinetic_scale(tensor: Array) -> Array:
     """Σ ∇λᵀ T ∇λ over a cell's barycentric coordinates λ.
 
     This is the scale of the kinetic energy of a state of the cell's size.
@@ -105,7 +105,7 @@ def _described(samples: Samples, coefficients: Coefficients) -> CellPotentials:
     mesh = samples.mesh
     p = mesh.dimension
     potential, tensor = coefficients(samples)
-    kinetic = stiffness(tensor)
+    kinetic = kinetic_scale(tensor)
     low, bottom, span = potential_range(potential, p)
     spread = np.maximum(span - NOISE * np.abs(low), 0)
 

@@ -34,8 +34,8 @@ FIRST_SAMPLES = {1: 256, 2: 8192, 3: 32768}
 LEAST_STEPS = 3
 MAX_ROUNDS = 120
 
-# A cell is too coarse if V varies in it by more than UNEVEN times its stiffness, and
-# the height is also too many times that stiffness. The ratio that is allowed is
+# A cell is too coarse if V varies in it by more than UNEVEN times its kinetic scale,
+# and the height is also too many times that scale. The ratio that is allowed is
 # HEIGHT_RATIO · order · tol^(1/order), within HEIGHT_RATIO_RANGE. In a harmonic well
 # this leaves cells 2 to 4 widths across, on which that order usually meets `tol`.
 UNEVEN = 5.0
@@ -161,14 +161,14 @@ def _shrink(
 ) -> Array:
     """The factor by which each cell's width must shrink; at least 1 if it need not.
 
-    `ratio` is the height that a cell can resolve, over its stiffness. In the state's
-    tails, only a `share` of the height counts. Each test gives a squared factor.
+    `ratio` is the height that a cell can resolve, over its kinetic scale. In the tails
+    of the state, only a `share` of the height counts. Each test gives a squared factor.
     """
     hidden_depth = np.minimum(energy - cells.bottom, cells.spread)
-    wanted_stiffness = np.maximum(height * share / ratio, hidden_depth / HIDING_DEPTH)
-    by_stiffness = cells.stiffness / wanted_stiffness
-    by_variation = np.sqrt(UNEVEN * cells.stiffness / cells.spread)
-    return np.sqrt(np.maximum(by_variation, by_stiffness))
+    wanted_scale = np.maximum(height * share / ratio, hidden_depth / HIDING_DEPTH)
+    by_scale = cells.kinetic_scale / wanted_scale
+    by_variation = np.sqrt(UNEVEN * cells.kinetic_scale / cells.spread)
+    return np.sqrt(np.maximum(by_variation, by_scale))
 
 
 def _stretch(

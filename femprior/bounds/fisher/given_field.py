@@ -26,7 +26,7 @@ from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.adapt import MAX_ENTRIES
 from femprior.fem.boundary_layers import fit_breaks
-from femprior.fem.cellwise import interpolate, joined, nodal_values, weigh
+from femprior.fem.cellwise import interpolate, joined, nodal_values, quadrature_terms
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import Samples, batches
 from femprior.problem import Problem
@@ -66,7 +66,7 @@ def interpolated(
     faults: Faults,
 ) -> Candidate:
     """The interpolants of √π and of fields: a function, or constants (k, p)."""
-    masses = weigh(prior.mesh, prior.inside, ORDER[prior.mesh.dimension])[1]
+    masses = quadrature_terms(prior.mesh, prior.inside, ORDER[prior.mesh.dimension])[1]
     mesh = prior.mesh.part(masses.sum(axis=1) > 0)
     if callable(direction):
         mesh = fit_breaks(mesh, partial(_fields, direction), np.arange(mesh.size))

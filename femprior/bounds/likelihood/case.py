@@ -13,7 +13,7 @@ from femprior.certificate.overlap import required_model
 from femprior.domains.mesh import Mesh
 from femprior.domains.sampling import simplex_points
 from femprior.errors import InputError
-from femprior.fem.cellwise import read
+from femprior.fem.cellwise import evaluate_in_cells
 from femprior.models import BoundModel
 from femprior.models.states import NO_LIKELIHOOD
 from femprior.problem import Problem
@@ -110,7 +110,7 @@ class Case(Experiment):
         unit = simplex_points(mesh.dimension, max(4 * count // mesh.size, 16))
         if mesh.dimension == 1:
             unit = np.sort(unit)
-        theta, values, volumes = read(mesh, self.prior.inside, unit)
+        theta, values, volumes = evaluate_in_cells(mesh, self.prior.inside, unit)
         return evenly_drawn(theta, values * volumes, count)
 
     @cached_property

@@ -10,7 +10,7 @@ from femprior.bounds.priors.quadrature import edge_roots
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at
 from femprior.errors import InputError
-from femprior.fem.cellwise import weigh
+from femprior.fem.cellwise import quadrature_terms
 
 # The longest edge, in standard errors, and the most cells.
 LONGEST_EDGE = 4.0
@@ -39,7 +39,7 @@ def prior_rule(
 
 def rule_by_cell(case: Case, mesh: Mesh, degree: int) -> tuple[Array, Array]:
     """Nodes (p, cells, q) and their prior probabilities (cells, q)."""
-    return weigh(mesh, case.prior.inside, degree)
+    return quadrature_terms(mesh, case.prior.inside, degree)
 
 
 def likelihood_mesh(

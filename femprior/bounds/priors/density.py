@@ -13,7 +13,7 @@ from femprior.domains import Domain
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
-from femprior.fem.cellwise import weigh
+from femprior.fem.cellwise import quadrature_terms
 from femprior.fem.element import quadrature
 from femprior.fields import FieldLike, as_field
 from femprior.problem import Problem
@@ -124,7 +124,9 @@ def _of_result(problem: Problem, prior: MeshPrior) -> Density:
     formula = partial(_squared, prior)
     if _refines(mesh, problem.domain.mesh):
         return Density(problem, formula, mesh=mesh)
-    draws = evenly_drawn(*weigh(mesh, formula, prior.psi.order), SAMPLE_POINTS)
+    draws = evenly_drawn(
+        *quadrature_terms(mesh, formula, prior.psi.order), SAMPLE_POINTS
+    )
     return Density(problem, formula, draws)
 
 

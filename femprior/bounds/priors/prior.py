@@ -17,7 +17,7 @@ from femprior.bounds.priors.quadrature import (
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.boundary_layers import THINNEST, too_small
-from femprior.fem.cellwise import interpolate, joined, weigh
+from femprior.fem.cellwise import interpolate, joined, quadrature_terms
 from femprior.fields import Field
 from femprior.problem import Problem
 from femprior.resolution.domains import of_coefficient
@@ -88,7 +88,7 @@ class Prior:
 
     def rule(self, degree: int) -> tuple[Array, Array]:
         """Points (p, m) and positive weights (m,) that sum to 1."""
-        theta, weights = weigh(self.mesh, self.inside, degree)
+        theta, weights = quadrature_terms(self.mesh, self.inside, degree)
         return theta[:, weights > 0], weights[weights > 0] / weights.sum()
 
     @cached_property
@@ -127,8 +127,8 @@ def as_prior(problem: Problem, prior: object) -> Prior:
 
     checked = partial(density, strict=True)
     degree = DEGREE[mesh.dimension] + 4
-    coarse = weigh(mesh, checked, degree)[1].sum(axis=1)
-    fine = weigh(mesh, checked, degree + 4)[1].sum(axis=1)
+    coarse = quadrature_terms(mesh, checked, degree)[1].sum(axis=1)
+    fine = quadrature_terms(mesh, checked, degree + 4)[1].sum(axis=1)
     mass = float(fine.sum())
     if not mass > 0:
         raise InputError(

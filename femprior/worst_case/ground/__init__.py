@@ -4,7 +4,8 @@ eigenproblem    The method on one mesh: assemble, find the lowest eigenpair, cer
 hamiltonian     The operator's coefficients, from the problem.
 kernel          The fast assembly of `femprior/weak_form.py`.
 indicators      The a posteriori error estimate of each cell.
-step            One step of the adaptive loop: when to certify, and competing wells.
+step            One step of the adaptive loop: solve, estimate and, if need be, certify.
+competing_wells Whether another well could be the lowest.
 adaptive        The first mesh, and the adaptive loop.
 outcome         The last step, as a `Result`.
 multiplier      The best prior where N varies.

@@ -9,12 +9,14 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import Proof
+from femprior.certificate.quadrature import Integrals
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.eigen import Eigenpair
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
-from femprior.fem.ground import continued, ground_state
+from femprior.fem.ground import continued, lowest_eigenpair
+from femprior.fem.hp import HpDiscretisation
 from femprior.fem.samples import Pieces
 from femprior.fem.space import Space
 from femprior.numerics.lobpcg import Accuracy
@@ -75,7 +77,7 @@ def solve_on_mesh(
     matrices = CellMatrices(discrete, options.pieces)
 
     # The lowest solution of H ψ = E · mass ψ: by ARPACK, unless it is tiny or huge.
-    eigenpair = _lowest_eigenpair(matrices, options)
+    eigenpair = _eigensolve(matrices, options)
     psi = Function(mesh, order, space.gather(eigenpair.x).T)
 
     # How far E is from the exact energy. This only guides the work that follows.
@@ -99,11 +101,23 @@ class GroundState:
 
         It is therefore true whatever the errors of the steps that found them.
         """
-        problem = self.estimator.discrete.hamiltonian.problem
+        problem = self.hamiltonian.problem
         tol = QUADRATURE_SHARE * self.quadrature_tol
         certificate = gill_levit_bound(problem, self.proof, tol)
         report_bound(problem, certificate.bound)
         return certificate
+
+    def all_errors(
+        self, hp: HpDiscretisation, integrals: Integrals | None = None
+    ) -> Estimate:
+        """The `estimate`, plus the errors from the data and from cells left out."""
+        estimate = self.estimator.with_data_oscillation(self.estimate, integrals)
+        truncation = self.estimator.truncation_error(hp)
+        return Estimate(estimate.errors + truncation, estimate.decay, truncation)
+
+    @property
+    def hamiltonian(self) -> Hamiltonian:
+        return self.estimator.discrete.hamiltonian
 
     @property
     def energy(self) -> float:
@@ -122,7 +136,7 @@ class GroundState:
         return max(self.options.tol, min(mesh_error, LOOSEST_QUADRATURE))
 
 
-def _lowest_eigenpair(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
+def _eigensolve(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
     """The lowest eigenpair of the shifted matrices. It frees their `energy`."""
     discrete = matrices.discrete
     if not discrete.space.size:
@@ -141,13 +155,17 @@ def _lowest_eigenpair(matrices: CellMatrices, options: SolveOptions) -> Eigenpai
     solver = options.solver
     if solver == "auto" and not discrete.hamiltonian.elliptic:
         solver = "direct"
-    lows = matrices.least_potential - matrices.shift
+    least_potential = matrices.least_potential - matrices.shift
     if options.start is not None and solver == "auto":
         previous = options.start.eigenpair
-        eigenpair = continued(energy, matrices.mass, lows, accuracy, previous)
+        eigenpair = continued(
+            energy, matrices.mass, least_potential, accuracy, previous
+        )
         if eigenpair is not None:
             return eigenpair
-    return ground_state(energy, matrices.mass, lows, matrices.tensor, accuracy, solver)
+    return lowest_eigenpair(
+        energy, matrices.mass, least_potential, matrices.tensor, accuracy, solver
+    )
 
 
 def _sensitivity(discrete: DiscreteHamiltonian) -> float:
@@ -189,7 +207,7 @@ def _discretisation_error(estimator: ErrorEstimator, options: SolveOptions) -> E
     rule = estimator.discrete.rule if order > 1 else None
     matrices = CellMatrices(DiscreteHamiltonian(hamiltonian, space, rule))
     loose = replace(options, tol=max(options.tol, 1e-6), final=True, start=None)
-    eigenpair = _lowest_eigenpair(matrices, loose)
+    eigenpair = _eigensolve(matrices, loose)
     other = ErrorEstimator(matrices, eigenpair, space.gather(eigenpair.x))
     if hamiltonian.elliptic:
         return Estimate(

@@ -18,7 +18,7 @@ from femprior.fem.eigen import Eigenpair
 from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.hp import HpDiscretisation
-from femprior.fem.potential import HIDING_DEPTH, potential_range, stiffness
+from femprior.fem.potential import HIDING_DEPTH, kinetic_scale, potential_range
 from femprior.fem.samples import batches
 from femprior.worst_case.ground.kernel import CellMatrices
 
@@ -49,7 +49,7 @@ class ErrorEstimator:
         The kinetic energy, ∫ ψ² and the whole energy by degree (degrees, cells).
     height
         The distance of each cell's potential from the energy.
-    stiffness
+    kinetic_scale
         The kinetic energy scale of a state as large as the cell.
     oscillation
         The error from the part of the potential that no polynomial follows.
@@ -72,11 +72,11 @@ class ErrorEstimator:
         self.kinetic = slope_spectrum(element, psi, matrices.tensor * matrices.volume)
         self.mass = value_spectrum(element, psi) * matrices.volume
         self.spectrum = self.kinetic + self.height * self.mass[1:]
-        self.stiffness = stiffness(matrices.tensor)
+        self.kinetic_scale = kinetic_scale(matrices.tensor)
         # It is used as a divisor, and v may vanish on a whole cell.
-        self.stiffness += 1e-60 * self.stiffness.max() + TINY
+        self.kinetic_scale += 1e-60 * self.kinetic_scale.max() + TINY
         # A residual r lets the energy fall by ∫ r² over the energy of the next modes.
-        next_modes = self.stiffness * self.space.order**2 + self.height
+        next_modes = self.kinetic_scale * self.space.order**2 + self.height
         self.oscillation = matrices.misfit * self.mass.sum(axis=0) / next_modes
 
     def from_decay(self, corner_exponents: Array) -> Estimate:
@@ -122,14 +122,16 @@ class ErrorEstimator:
         The certificate's `integrals` may show jumps and wells that the assembly missed.
         """
         mesh = self.space.mesh
-        lows = self.matrices.least_potential.copy()
+        least_potential = self.matrices.least_potential.copy()
         errors = self.oscillation * self.discrete.hamiltonian.elliptic
         if integrals is not None and integrals.pieces is not None:
             centre = quadrature(mesh.dimension, 1)
             for samples in batches(mesh, centre, integrals.pieces):
                 cells = np.asarray(samples.cells)
-                np.minimum.at(lows, cells, self.discrete.potential(samples)[0])
-        errors += self._hidden_well_depth(lows)
+                np.minimum.at(
+                    least_potential, cells, self.discrete.potential(samples)[0]
+                )
+        errors += self._hidden_well_depth(least_potential)
         return estimate + Estimate(errors, np.ones(len(errors)))
 
     def truncation_error(self, hp: HpDiscretisation) -> Array:
@@ -160,7 +162,7 @@ class ErrorEstimator:
         weights = nodes / nodes.sum(axis=0)
         density = np.einsum("abc,anc,bnc,nc->c", tensor, slopes, slopes, weights)
         area = self.matrices.volume[cells] / factorial(p - 1)
-        depth = np.sqrt(stiffness(tensor) / (2 * p * excess))
+        depth = np.sqrt(kinetic_scale(tensor) / (2 * p * excess))
         errors = TRUNCATION_SAFETY[p] * density * area * depth
         return np.bincount(cells, errors, mesh.size)
 
@@ -169,26 +171,28 @@ class ErrorEstimator:
 
         It then shows less error than it causes.
         """
-        layers_per_cell = np.sqrt(self.height / self.stiffness)
+        layers_per_cell = np.sqrt(self.height / self.kinetic_scale)
         factor = np.maximum(2 * layers_per_cell / self.space.order**2, 1)
         return np.where(decay > STALLED_DECAY, factor, 1)
 
     def _locking_factor(self) -> Array:
         """In a slender cell the elements can lock, hiding up to 3/4 of the error."""
         p = self.space.mesh.dimension
-        _, determinant = adjugate(self.matrices.tensor / self.stiffness)
+        _, determinant = adjugate(self.matrices.tensor / self.kinetic_scale)
         roundness = np.abs(determinant) ** (1 / p) * 2 * p
         return 1 / np.clip(SLENDER * roundness, 0.25, 1)
 
-    def _hidden_well_depth(self, lows: Array) -> Array:
+    def _hidden_well_depth(self, least_potential: Array) -> Array:
         """How far below the energy a state may lie that is too narrow for its cell."""
         mesh = self.space.mesh
-        needed = HIDING_DEPTH * self.stiffness
-        suspects = np.flatnonzero(self.energy - min(lows.min(), 0) > needed)
+        needed = HIDING_DEPTH * self.kinetic_scale
+        suspects = np.flatnonzero(self.energy - min(least_potential.min(), 0) > needed)
         depth = np.zeros(mesh.size)
         for samples in batches(mesh, self.discrete.rule, suspects):
             cells = samples.cells
-            potential = np.vstack([self.discrete.potential(samples), lows[cells]])
+            potential = np.vstack(
+                [self.discrete.potential(samples), least_potential[cells]]
+            )
             _, bottom, spread = potential_range(potential, mesh.dimension)
             below = self.energy - bottom
             depth[cells] = np.where(np.minimum(below, spread) > needed[cells], below, 0)
@@ -205,7 +209,7 @@ class ErrorEstimator:
         mass = self.mass.sum(axis=0)
         energy = self.kinetic.sum(axis=0) + self.height * mass
         first = FIELD_ERROR_SHARE * np.sqrt(squared.errors) * energy
-        second = squared.errors * self.stiffness * space.order**2 * mass
+        second = squared.errors * self.kinetic_scale * space.order**2 * mass
         # Where its error passes a neighbour's v, the field keeps ψ out like a wall.
         walls = squared.errors * sizes > -largest_nearby(space.mesh, -sizes)
         if walls.any():

@@ -16,7 +16,7 @@ from femprior.errors import InputError
 from femprior.fem import assembly
 from femprior.fem.element import COMPACT_RULES, Rule, quadrature
 from femprior.fem.form import Form
-from femprior.fem.potential import stiffness as energy_scale
+from femprior.fem.potential import kinetic_scale
 from femprior.fem.projection import projector, quasi_interpolant
 from femprior.fem.samples import Pieces, Samples, batches
 from femprior.fem.space import Space
@@ -153,14 +153,14 @@ class CellMatrices:
                 parts = assembly.weighted_mass(samples, space.order, rise)
                 np.add.at(blocks, np.asarray(samples.cells), parts)
 
-        kinetic_scale = np.sum(hamiltonian.tensor.diagonal() / mesh.scale**2)
-        self.shift -= REGULARISATION * kinetic_scale
+        of_domain = np.sum(hamiltonian.tensor.diagonal() / mesh.scale**2)
+        self.shift -= REGULARISATION * of_domain
         self.mass.add_to(blocks, self.least_potential - self.shift)
         self.energy = Form(space, blocks)
 
     def _rise(self, potential: Array, cells: Array | slice) -> Array:
         """The potential (q, c) above each cell's least one, with steep rises capped."""
-        cap = MAX_POTENTIAL_RISE * energy_scale(self.tensor[:, :, cells])
+        cap = MAX_POTENTIAL_RISE * kinetic_scale(self.tensor[:, :, cells])
         return np.minimum(potential - self.least_potential[cells], cap)
 
 

@@ -6,12 +6,10 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.certificate.gill_levit import Certificate
-from femprior.certificate.quadrature import Integrals
 from femprior.fem.adapt import ADAPTIVE_ENTRIES
-from femprior.fem.eigen import ABSENT, OCCUPIED
 from femprior.fem.estimate import Estimate
 from femprior.fem.hp import HpDiscretisation
-from femprior.fem.space import Space
+from femprior.worst_case.ground.competing_wells import with_competing_wells
 from femprior.worst_case.ground.eigenproblem import (
     EIGEN_SHARE,
     QUADRATURE_SHARE,
@@ -21,7 +19,6 @@ from femprior.worst_case.ground.eigenproblem import (
     solve_on_mesh,
 )
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
-from femprior.worst_case.ground.indicators import largest_nearby
 
 # The prior is resolved on the energy above the least potential, but no further than
 # this share of the whole energy, where rounding takes over.
@@ -33,13 +30,6 @@ ROUGH = 0.03
 SLOW_ENTRIES = ADAPTIVE_ENTRIES // 10
 # How often a mesh is assembled, each time on the pieces that the certificate needed.
 MAX_ASSEMBLIES = 3
-# So many competing wells are solved at most, lowest first.
-MAX_COMPETING_WELLS = 4
-# A well that is higher by this share of the energy above the least potential ends
-# the search.
-CLEAR_GAP = 0.1
-# In a well whose peak is below this share of ψ's, ψ shows under half of the errors.
-MINOR_PEAK = 0.7
 
 
 @dataclass(frozen=True)
@@ -97,8 +87,10 @@ def adaptive_step(
     options = SolveOptions(tol, solver, final, hp.exponents, start=start)
     state = solve_on_mesh(hamiltonian, hp.mesh, hp.order, options)
     energy = abs(state.energy)
+    # The error of the energy that the bound allows, and that the prior's shape does.
+    for_bound = tol * energy
     for_prior = max(tol * state.eigenpair.value, ENERGY_RESOLUTION * energy)
-    allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(tol * energy, for_prior)
+    allowed = (1 - EIGEN_SHARE - QUADRATURE_SHARE) * min(for_bound, for_prior)
 
     error = state.estimate.errors.sum()
     rough = state.estimator.oscillation.sum() > ROUGH * error
@@ -107,16 +99,16 @@ def adaptive_step(
     given = hamiltonian.problem.direction is not None
     may_sink = given and not state.estimator.discrete.constant
     if not (final or error <= allowed or rough or slow or may_sink):
-        estimate = _all_errors(state, hp)
+        estimate = state.all_errors(hp)
         error = estimate.errors.sum() / energy
         return AdaptiveStep(hp, state, estimate / allowed, error)
 
-    state, consistency_error, noise = _consistent(hamiltonian, state)
+    state, consistency_error, noise = _reassembled(state)
     certificate = state.certificate
-    estimate = _all_errors(state, hp, certificate.integrals)
+    estimate = state.all_errors(hp, certificate.integrals)
     ties: list[Array] = []
     if hamiltonian.elliptic and (final or estimate.errors.sum() <= allowed):
-        estimate, ties = _with_competing_wells(hamiltonian, state, estimate, hp)
+        estimate, ties = with_competing_wells(state, estimate, hp)
     error = estimate.errors.sum() + consistency_error + state.eigenpair.error
     return AdaptiveStep(
         hp,
@@ -129,23 +121,13 @@ def adaptive_step(
     )
 
 
-def _all_errors(
-    state: GroundState, hp: HpDiscretisation, integrals: Integrals | None = None
-) -> Estimate:
-    """The errors of the energy from ψ's expansion, the data and the cells left out."""
-    estimate = state.estimator.with_data_oscillation(state.estimate, integrals)
-    truncation = state.estimator.truncation_error(hp)
-    return Estimate(estimate.errors + truncation, estimate.decay, truncation)
-
-
-def _consistent(
-    hamiltonian: Hamiltonian, state: GroundState
-) -> tuple[GroundState, float, float]:
+def _reassembled(state: GroundState) -> tuple[GroundState, float, float]:
     """A certified state, with its energy's errors from the assembly and from noise.
 
     If the certificate's adaptive quadrature shows that the assembly's fixed rule has
     missed some of the potential, the matrices are assembled again on its pieces.
     """
+    hamiltonian = state.hamiltonian
     for assemblies in range(1, MAX_ASSEMBLIES + 1):
         certificate = state.certificate
         integrals = certificate.integrals
@@ -169,53 +151,3 @@ def _consistent(
         options = replace(state.options, pieces=integrals.pieces)
         state = solve_on_mesh(hamiltonian, psi.mesh, psi.order, options)
     return state, error, noise
-
-
-def _with_competing_wells(
-    hamiltonian: Hamiltonian, own: GroundState, estimate: Estimate, hp: HpDiscretisation
-) -> tuple[Estimate, list[Array]]:
-    """Add the errors of other wells that could be the lowest if their cells were finer.
-
-    ψ is too small in such a well to show its errors, so each is solved by itself. Also
-    returns the peaks of those that are tied with ψ's.
-    """
-    above_shift = own.eigenpair.value
-    energy = own.energy
-    sizes = np.abs(own.estimator.psi).max(axis=0)
-    peaks = sizes == largest_nearby(hp.mesh, sizes)
-    peaks &= sizes < MINOR_PEAK * sizes.max()
-    peaks &= own.estimator.matrices.least_potential < energy
-    level = 2 * sizes[peaks].max(initial=0) + ABSENT * sizes.max()
-    region = sizes <= min(level, MINOR_PEAK * sizes.max())
-
-    ties: list[Array] = []
-    for _ in range(MAX_COMPETING_WELLS):
-        if not peaks[region].any():
-            break
-        cells = np.flatnonzero(region)
-        mesh = hp.mesh.part(cells)
-        if not Space(mesh, hp.order).size:
-            break
-        tol = own.options.tol
-        local = SolveOptions(tol, own.options.solver, False, hp.exponents[cells])
-        well = solve_on_mesh(hamiltonian, mesh, hp.order, local)
-        errors = _all_errors(well, hp)
-        magnitudes = np.abs(well.estimator.psi)
-        heights = magnitudes.max(axis=0)
-        occupied = heights > OCCUPIED * heights.max()
-        if well.energy - energy <= tol * abs(energy):
-            tops = occupied & (heights == largest_nearby(mesh, heights))
-            nodes = well.proof.psi.element.nodes[:, magnitudes[:, tops].argmax(axis=0)]
-            ties.extend(mesh.chart(nodes[:, None], tops)[0][:, 0].T)
-
-        # Only the part of its error that would take the well below ψ's counts.
-        error = errors.errors.sum()
-        gap = well.energy - error - energy
-        if gap < 0:
-            columns = np.zeros((3, hp.mesh.size))
-            columns[:, cells] = errors.errors, errors.decay, errors.truncation
-            estimate += Estimate(*columns) / (-error / gap if error < np.inf else 1)
-        if gap > CLEAR_GAP * above_shift:
-            break
-        region[cells[occupied]] = False
-    return estimate, ties

@@ -13,9 +13,9 @@ from femprior.certificate.proof import FluxField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.domains.simplex import barycentric
 from femprior.fem.boundary_layers import on_boundary
+from femprior.fem.cell_points import CellPoints
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.estimate import Estimate
-from femprior.fem.maximise import CellPoints
 from femprior.fem.samples import Samples
 from femprior.fem.space import Space
 from femprior.fields.derivative import rough_slopes

@@ -24,9 +24,10 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.distributions import Profile
 from femprior.domains.mesh import Mesh
+from femprior.fem.cell_points import CellPoints, in_every_cell
 from femprior.fem.element import lagrange, lattice
 from femprior.fem.function import Function
-from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell
+from femprior.fem.maximise import cell_maxima
 from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.space import Space
 from femprior.fields.derivative import rough_slopes
@@ -135,7 +136,7 @@ class EstimatorMeans:
         return np.asarray(self.problem.linear_targets)
 
     def _centre_bias(self, points: CellPoints) -> Array:
-        return self.centre[:, None, None] - points.kept(self.problem.target_values)
+        return self.centre[:, None, None] - points.cached(self.problem.target_values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,7 +200,7 @@ def solve_dual(
         means, weights = _minimax_means(start, points, root, tol)
         sampled = means.risk(points).max()
         least_sampled = min(least_sampled, sampled)
-        added = points.each[:, points.shared :]
+        added = points.per_cell[:, points.shared :]
         maxima, worst = cell_maxima(means.risk, checks.extended(added), tol / 10)
         value = float(max(maxima.max(), sampled) * factor)
         if best is None or value < best.supremum:

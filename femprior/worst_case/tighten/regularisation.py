@@ -17,8 +17,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.bounds.fisher.flux_form import ROUNDING, cholesky
 from femprior.domains.mesh import Mesh
+from femprior.fem.cell_points import CellPoints, in_every_cell
 from femprior.fem.element import lagrange, quadrature
-from femprior.fem.maximise import CellPoints, cell_maxima, in_every_cell, pattern_search
+from femprior.fem.maximise import cell_maxima, pattern_search
 from femprior.problem import Problem
 
 MIN_EPSILON = 1e-6  # the square of a smaller one is lost in rounding
@@ -44,7 +45,7 @@ def choose_regularisation(
     """One that raises the ceiling by about tol, from a grid of points on all cells."""
     mesh = grid.mesh
     inverse_trace = partial(_inverse_trace, problem, max(tol / 100, MIN_EPSILON))
-    largest, weakest = cell_maxima(inverse_trace, grid, tol, few=True)
+    largest, weakest = cell_maxima(inverse_trace, grid, tol, sharp_only=True)
     on_grid = inverse_trace(grid)
     points = CellPoints(mesh, grid.cells, weakest)
     if not (largest > on_grid.max(axis=0) * (1 + tol)).any():
@@ -74,7 +75,7 @@ def choose_regularisation(
         cells = np.tile(narrow, starts.shape[1])
         reference = starts.repeat(len(narrow), axis=1)
         ends = pattern_search(inverse_trace, mesh, cells, reference, 0.5, tol)[1]
-        weakest = points.each.repeat(1 + starts.shape[1], axis=1)
+        weakest = points.per_cell.repeat(1 + starts.shape[1], axis=1)
         weakest[:, 1:, narrow] = ends.reshape(*starts.shape, -1)
     return Regularisation(epsilon, factor, valid, weakest)
 
@@ -103,7 +104,7 @@ def _factorised(
     """L⁻¹, and what was added to the diagonal of nF (p, q, c), with its rounding."""
     p = problem.dimension
     added = (epsilon / _widths(problem)) ** 2
-    information = points.kept(problem.information, False)
+    information = points.cached(problem.information, False)
     finite = np.isfinite(information.reshape(-1, *information.shape[-2:]).sum(axis=0))
     information = problem.n * np.where(finite, information, 0)
     lower = cholesky(information, added)
