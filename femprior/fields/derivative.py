@@ -83,14 +83,14 @@ class Gradient:
     def __call__(self, theta: Array, value: Array) -> Array:
         """∂f/∂θ (p, *shape, m) at points (p, m) where f has the value (*shape, m)."""
         shape = (len(theta), *value.shape)
-        if self.domain.dimension > MAX_MESHED or not value.size:
-            slopes = np.full(shape, np.nan, np.result_type(value, float))
-        else:
+        rough = _rough.get()
+        if self.domain.dimension <= MAX_MESHED and value.size:
             rows = value.reshape(-1, theta.shape[1])
-            slopes = self._interpolant.slopes(theta, rows, _rough.get()).reshape(shape)
-        rest = ~all_finite(slopes)
-        if rest.any() and _rough.get():
-            slopes[..., rest] = self._secants(theta[:, rest], value.shape[:-1])
+            slopes = self._interpolant.slopes(theta, rows, rough).reshape(shape)
+        elif rough and value.size:
+            slopes = self._secants(theta, value.shape[:-1])
+        else:
+            slopes = np.full(shape, np.nan, np.result_type(value, float))
         rest = ~all_finite(slopes)
         if rest.any():
             slopes[..., rest] = gradient(

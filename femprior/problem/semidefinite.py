@@ -40,7 +40,7 @@ class Semidefinite:
     def of(cls, field: Field, parameters: Parameters) -> "Semidefinite":
         """Check the shape of a field, and its values at sample points."""
         p = len(parameters.names)
-        if field.shape not in ((), (p, p)):
+        if field.shape not in ((), (p, p)) and (p, field.shape) != (1, (1,)):
             hint = (
                 " For a diagonal matrix write diag(...)." if field.shape == (p,) else ""
             )

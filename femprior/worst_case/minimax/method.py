@@ -135,9 +135,9 @@ def _overlap_result(problem: Problem, tol: float) -> Result:
         model.require_accounted(problem.n)
         raise InputError(
             f"The model's rounding near {problem.place(masses.peak)} could hide all "
-            f"that n = {problem.n:g} observations tell. Subtract large offsets, as in "
-            "1e17 + x, and write small probabilities themselves, as sin(x)^2 for "
-            "1 - cos(x)^2."
+            f"that n = {problem.n:g} observations tell. Lower n. Or subtract large "
+            "offsets, as in 1e17 + x, and write small probabilities themselves, as "
+            "sin(x)^2 for 1 - cos(x)^2."
         )
     shortfall = gain + (error / value if value > 0 else 1)
     bound = max(value - error, 0.0)
