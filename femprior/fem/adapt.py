@@ -21,8 +21,9 @@ ADAPTIVE_ENTRIES = 4 * 10**7
 # A cell's other arrays take as much room as so many entries.
 CELL_ENTRIES = 36
 MAX_PASSES = 60
-# Progress is judged over so many steps.
+# Progress is judged over so many steps, or once the entries have grown so many times.
 PATIENCE = 3
+LARGE_GROWTH = 50
 # Refinement is pointless once noise is so many times the discretisation error.
 NOISE_DOMINATES = 10
 
@@ -127,11 +128,13 @@ def adapt(
 
 def _stagnates(history: list[tuple[int, float]], limit: int) -> bool:
     """Whether the last steps, (entries, error) each, show that refining is futile."""
-    if len(history) <= PATIENCE:
-        return False
-    old_entries, old_error = history[-PATIENCE - 1]
+    old_entries, old_error = history[-PATIENCE - 1 :][0]
     new_entries, new_error = history[-1]
+    growth = new_entries / old_entries
+    if len(history) <= PATIENCE and growth < LARGE_GROWTH:
+        return False
     costly = new_entries > limit / 20
     far_off = new_error > 10
-    slow = new_error > old_error / 2
-    return new_entries == old_entries or (costly and far_off and slow)
+    # Even a first-order method in three dimensions gains the cube root of the growth.
+    slow = new_error > old_error / max(2, growth**0.25)
+    return growth == 1 or (costly and far_off and slow)
