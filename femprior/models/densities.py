@@ -59,8 +59,10 @@ REGULAR_RATIO = 236
 # Data are drawn from a histogram with so many bins in each panel. Its distribution
 # function errs by about the inverse square.
 BINS = 1024
-# At so many points of Θ, the density is searched for narrow features.
+# At so many points of Θ, the quadrature itself is examined.
 EXAMINED = 8
+# The largest relative misfit of a table of F.
+COARSEST_FIT = 1e-2
 
 
 class DensityModel(LocatedDensity):
@@ -114,7 +116,7 @@ class DensityModel(LocatedDensity):
         """Integrals of the density, of which some show each change in it.
 
         ∫p² follows a narrow one's shape. The product with the density at a fixed point
-        of Θ follows fringes that are too fine for the moments.
+        of Θ follows fine fringes and distant components.
         """
         middle = np.median(self.quantiles)
         width = np.ptp(self.quantiles)
@@ -123,9 +125,9 @@ class DensityModel(LocatedDensity):
         def terms(owners: Array, u: Array) -> Array:
             p = self.along(u, theta[:, owners])
             z = (u - middle) / width
-            near = p / (1 + z**2)
-            waves = p * np.exp(-(z**2)) * (2 + np.sin(7 * z))
-            products = near * width * np.array([p, self.along(u, fixed[:, owners])])
+            near = p * np.exp(-(z**2))
+            waves = near * (2 + np.sin(7 * z))
+            products = p * width * np.array([near, self.along(u, fixed[:, owners])])
             return np.array([np.abs(p), near, near * (2 + z), waves, *products])
 
         return self.over_mass(terms, np.array([theta, fixed]), TOL, TOL / 100).value[1:]
@@ -237,6 +239,10 @@ class DensityModel(LocatedDensity):
         unit = (1 + chebyshev.chebpts2(exponents(p).max() + 4)) / 2
         nodes = unit[np.indices([len(unit)] * p).reshape(p, -1)]
         noise = self.resolution.noise[:, None]
+        # A fit need be no better than the quadrature, which is poor for sinc².
+        fisher, errors = self._integrated(self.parameters.samples[:, :EXAMINED])
+        shares = errors / (np.einsum("aam->am", fisher) + TINY)
+        allowed = np.clip(shares.max(axis=0).min(), TOL / 4, COARSEST_FIT)
 
         def rows(theta: Array) -> Array:
             fisher = BoundModel.fisher(self, theta).reshape(p * p, -1)
@@ -244,7 +250,7 @@ class DensityModel(LocatedDensity):
 
         def accepts(fitted: Array, misfit: Array, halvings: int) -> Array:
             share, _ = self._misfit_share(fitted, misfit)
-            return (share <= TOL / 4) & (misfit[p * p :] <= noise).all()
+            return (share <= allowed) & (misfit[p * p :] <= noise).all()
 
         entries = p * p + len(noise)
         return PiecewiseFit(rows, entries, self.domain, nodes, accepts, nodes.shape[1])
@@ -270,6 +276,11 @@ class DensityModel(LocatedDensity):
 
     def information(self, theta: Array) -> Array:
         """F = ∫ ∇p∇pᵀ/p dy, with any error beyond the tolerance added."""
+        fisher, errors = self._integrated(theta)
+        return fisher + np.eye(len(theta))[..., None] * errors
+
+    def _integrated(self, theta: Array) -> tuple[Array, Array]:
+        """F (p, p, m), and the error (p, m) of its diagonal beyond the tolerance."""
         p, m = theta.shape
         rows, columns = np.triu_indices(p)
 
@@ -281,10 +292,9 @@ class DensityModel(LocatedDensity):
         panels = occupied(self.mass(theta))
         found = integrate(terms, panels, m, TOL, floor=floor, crowd=64)
         excess_error = np.maximum(found.error - 16 * TOL * found.value, 0)
-        entries = found.value + excess_error * (rows == columns)[:, None]
         fisher = np.empty((p, p, m))
-        fisher[rows, columns] = fisher[columns, rows] = entries
-        return fisher
+        fisher[rows, columns] = fisher[columns, rows] = found.value
+        return fisher, excess_error[rows == columns]
 
     def _scores(self, u: Array, theta: Array) -> Array:
         """∇p/√p (p, q, m) for the density per unit of u, at positions (q, m)."""

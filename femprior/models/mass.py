@@ -175,7 +175,7 @@ class LocatedDensity(BoundModel):
             "Check its constant factor, and give a support that holds all of its mass; "
             "a tight one, if the density is a narrow peak far from 0. If it is "
             "infinite at an end of the support, shift or mirror the data so that this "
-            "end is 0."
+            "end is 0. For whole-number data, use fp.models.categorical."
         )
         y = self.axis.data(mass.panels.low[:, None])[0]
         failing = y[~np.isfinite(self._raw(y, point))]

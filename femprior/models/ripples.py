@@ -34,6 +34,8 @@ def displaced_mass(
     allowed = OVERSHOOT * roughness(series) + 10 * INPUT_ROUNDING * series[0]
     # An unresolved panel, as in the tail of sinc², has its mass in its error already.
     chosen = (mass.by_panel[0] > ARITHMETIC) & (allowed < series[0])
+    if not chosen.any():
+        return np.zeros(theta.shape[1])
     panels = mass.panels.select(chosen)
     series = series[:, chosen]
     allowed = allowed[chosen]

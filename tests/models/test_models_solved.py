@@ -237,3 +237,10 @@ def test_an_eigenvalue_whose_change_is_lost_beside_that_of_the_others_is_refused
     problem = fp.Problem(fp.box((0, 1), (0, 1)), model=model, n=1e24, target="x")
     with pytest.raises(fp.InputError, match="rounding hides"):
         fp.solve(problem)
+
+
+def test_diffraction_at_a_slit_is_just_below_the_bound_of_its_constant_information():
+    """Oracle: F = 4π²/3, and the cosine-squared prior."""
+    model = density("sinc(data - x)^2", (-np.inf, np.inf))
+    bound = fp.solve(fp.Problem(fp.interval(-1, 1), model=model, n=50)).bound
+    assert 0.98 < bound * np.pi**2 * (50 * 4 / 3 + 1) < 1
