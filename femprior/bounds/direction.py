@@ -16,7 +16,6 @@ from femprior.domains.simplex import invert
 from femprior.errors import InputError
 from femprior.numerics.smoothing import smoothed
 from femprior.problem import Problem
-from femprior.resolution.meshes import has_jumps
 
 SAMPLES = 256  # points of Θ on which a field is judged as a whole
 # Where u has a zero, the default field is capped below this share of its typical |u|.
@@ -95,7 +94,7 @@ class Direction:
         if n == self.problem.n:
             return self
         other = Direction(self.problem.replace(n=n))
-        for name in ("samples", "capped", "_G", "_F", "_deviations", "_fisher_jumps"):
+        for name in ("samples", "capped", "_G", "_F", "_deviations"):
             if name in vars(self):
                 vars(other)[name] = vars(self)[name]
         return other
@@ -111,7 +110,7 @@ class Direction:
         """
         problem = self.problem
         varies = self.follows_fisher and self.constant is None
-        if problem.direction is not None or not varies or not self._fisher_jumps:
+        if problem.direction is not None or not varies or not problem.has_jumps:
             return self
         domain = problem.domain
         p = problem.dimension
@@ -255,11 +254,6 @@ class Direction:
     @cached_property
     def _F(self) -> Array:
         return self.problem.information(self.samples, strict=False)
-
-    @cached_property
-    def _fisher_jumps(self) -> bool:
-        problem = self.problem
-        return has_jumps(problem.indicator, problem.domain.mesh, problem.resolutions)
 
     @cached_property
     def _deviations(self) -> Array:

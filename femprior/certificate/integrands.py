@@ -128,7 +128,15 @@ class Integrands:
 
     def breaks(self, theta: Array, roots: Array | None) -> Array:
         """A function that jumps wherever F or a target does."""
-        return self.problem.indicator(theta, roots if self.knows_roots else None)
+        problem = self.problem
+        # A model's F is dear, and seldom has kinks unless it has jumps too.
+        if (
+            problem.model
+            and problem.linear_targets is not None
+            and not problem.has_jumps
+        ):
+            return np.zeros((1, theta.shape[1]))
+        return problem.indicator(theta, roots if self.knows_roots else None)
 
     def _products(self, first: Array, second: Array) -> list[Array]:
         """The products for each pair of fields (k, ...), or their sum over a = b."""

@@ -215,7 +215,7 @@ class _Subdivision:
         """Put new pieces in the place of some old ones, each cut along its jumps."""
         count = len(new.cells)
         # On an interval the resolutions have placed every jump and kink already.
-        fractions = np.full((1, count), np.nan)
+        fractions = np.full((len(self.fractions), count), np.nan)
         if self.mesh.dimension > 1:
             simplices = as_simplices(self.mesh, new)
             fractions = edge_crossings(self.breaks, simplices, kinks=True)

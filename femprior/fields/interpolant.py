@@ -37,7 +37,7 @@ MOST_PATCHES = 128
 MOST_NODES = 2**17
 MOST_VALUES = 2**25
 # A misfit below this share of the range may be the error of a simulator's solver. It is
-# taken for that if, after two halvings, it is in most patches and has fallen no faster
+# taken for that if, after two halvings, it is in most of Θ and has fallen no faster
 # than this in the last one.
 SOLVER_ERROR = 1e-3
 SLOWEST_FALL = 16
@@ -154,7 +154,8 @@ class Interpolant:
                         for side in product(*map(range, 1 + unresolved))
                     ]
             misfits.append(max((each.error.max() for each in failed), default=0.0))
-            if noisy and 2 * len(failed) > len(boxes) and self._is_noise(misfits):
+            share = sum(0.5 ** each.level.sum() for each in failed)
+            if noisy and share > 1 / 2 and self._is_noise(misfits):
                 self.noise = misfits[-1] / self._largest
                 self.relative_noise = max(
                     (each.error / (each.size + (each.size == 0))).max()

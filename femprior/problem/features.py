@@ -11,7 +11,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.targets import Targets
-from femprior.resolution.meshes import avoiding
+from femprior.resolution.meshes import avoiding, has_jumps
 from femprior.resolution.survey import Resolution
 
 # So many shortest edges from a pole, the error in its place hardly changes F.
@@ -39,6 +39,11 @@ class Features:
     def meshed(self) -> tuple[Mesh, bool]:
         """The mesh in which no cell hides a feature, and whether it covers Θ."""
         return avoiding(self.resolutions, self.targets.parameters.domain.mesh)
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        mesh = self.targets.parameters.domain.mesh
+        return has_jumps(self.indicator, mesh, self.resolutions)
 
     @cached_property
     def poles(self) -> Array:

@@ -387,6 +387,11 @@ class Problem:
         """Points (p, m) inside Θ across which F cannot be integrated."""
         return self._features.poles
 
+    @property
+    def has_jumps(self) -> bool:
+        """Whether F or a target jumps."""
+        return self._features.has_jumps
+
     def has_pole_at(self, theta: Array) -> Array:
         return self._features.has_pole_at(theta)
 

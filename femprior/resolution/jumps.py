@@ -68,7 +68,7 @@ def _is_jump(
     # Richardson extrapolation takes off what is due to a slope.
     inner = np.abs(WIDENING * near - middle) / (WIDENING - 1)
     outer = np.abs(WIDENING * middle - far) / (WIDENING - 1)
-    # On a steep slope, the rounding of θ makes steps of its own.
-    least = least + min(mesh.rounding / WINDOWS[0], 0.25) * np.abs(near)
+    # On a steep slope, the rounding of θ and a kink off centre make steps of their own.
+    least = least + np.clip(mesh.rounding / WINDOWS[0], 0.01, 0.25) * np.abs(near)
     clear = np.minimum(inner, np.abs(near)) > least
     return np.asarray((clear & (inner > KEPT_HEIGHT * outer)).any(axis=0))

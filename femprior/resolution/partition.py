@@ -13,6 +13,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.field import POINTWISE_COST
+from femprior.fields.interpolant import SOLVER_ERROR
 from femprior.resolution.checks import CheckPoints
 from femprior.resolution.edges import Edge, detect_edges
 from femprior.resolution.panels import (
@@ -45,9 +46,8 @@ MOST_PANELS = 2**17
 MOST_COSTLY_PANELS = 2**12
 MOST_LEADS = 8
 # A simulator is followed on only so many panels, if what is then left could be the
-# error of its solver: this share of its range.
+# error of its solver.
 SIMULATOR_PANELS = 16
-SOLVER_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
@@ -202,9 +202,8 @@ def _is_spent(
         return True
     is_simulator = subject.cost >= POINTWISE_COST and not subject.exact
     slight = (misfit <= SOLVER_ERROR * scales.spread[:, None]).all()
-    return bool(
-        is_simulator and added > SIMULATOR_PANELS and slight and not smooth.all()
-    )
+    widespread = np.count_nonzero(~smooth) > SIMULATOR_PANELS / 2
+    return bool(is_simulator and added > SIMULATOR_PANELS and slight and widespread)
 
 
 def _collected(

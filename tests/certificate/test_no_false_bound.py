@@ -343,7 +343,26 @@ def test_equal_jumps_in_a_long_record_do_not_cancel(phase):
 
 
 def test_a_sampled_pulse_edge_is_no_jump():
-    """Oracle: one sample is on the slope at a time, so F = 300²."""
-    t = np.arange(1, 301)[:, None] / 300
-    model = models.normal(lambda x: np.clip((t - x) * 300, 0, 1))
-    assert fp.Problem(UNIT, model=model).cramer_rao(0.401) == pytest.approx(300**-2)
+    """Oracle: one sample is on the slope at a time, so F = 400²."""
+    t = np.arange(1, 401)[:, None] / 400
+    model = models.normal(lambda x: np.clip((t - x) * 400, 0, 1))
+    assert fp.Problem(UNIT, model=model).cramer_rao(0.401) == pytest.approx(400**-2)
+
+
+def test_the_kinks_of_a_simulator_are_no_noise():
+    def mean(x):
+        return x + 999 * np.clip(x - 0.5371, -1e-4, 1e-4)
+
+    simulated, exact = (
+        fp.solve(fp.Problem(UNIT, model=models.normal(each), n=3)).bound
+        for each in (fp.pointwise(mean), "x + 999 * clip(x - 0.5371, -1e-4, 1e-4)")
+    )
+    assert simulated == pytest.approx(exact, rel=1e-4)
+
+
+def test_a_pole_on_the_whole_boundary_of_the_bloch_ball_gives_a_bound():
+    """Oracle: F ≥ 1 caps it at 3/n, and the ball's ground state has the energy 4π²."""
+    state = models.quantum("[[1 + z, x - 1j*y], [x + 1j*y, 1 - z]] / 2")
+    problem = fp.Problem(fp.ball((0, 0, 0), 1), model=state, n=10, target="all")
+    # With constant fields and that prior, tr F = 2 + 1/(1 − r²) averages below 4.
+    assert 9 / (10 * 4 + 4 * np.pi**2) < fp.solve(problem, tol=0.1).bound < 3 / 10
