@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from known_states import rough_cube
 
 from femprior.fem.adapt import adapt
@@ -15,14 +16,15 @@ from femprior.fem.space import Space
 
 @dataclass
 class Creeping:
-    """A discretisation that grows by one entry at each step."""
+    """A discretisation that grows by a factor and one entry at each step."""
 
     entries: int
+    factor: int = 1
     order = 1
     mesh = SimpleNamespace(size=1)
 
     def improved(self, solution):
-        return Creeping(self.entries + 1)
+        return Creeping(self.factor * self.entries + 1, self.factor)
 
 
 def test_many_steps_below_the_size_limit_still_run_out_of_work():
@@ -36,6 +38,20 @@ def test_many_steps_below_the_size_limit_still_run_out_of_work():
     best = adapt(Creeping(900), solve, limit=1000)
     assert sum(sizes) <= 3 * 1000
     assert best.score == 0
+
+
+@pytest.mark.parametrize(("gain", "solves"), [(1.4, 3), (2, 4)])
+def test_uniform_refinement_of_a_solid_goes_on_only_if_it_is_of_first_order(
+    gain, solves
+):
+    errors = []
+
+    def solve(discretisation):
+        errors.append(1000 / gain ** len(errors))
+        return SimpleNamespace(estimate=Estimate(np.array(errors[-1:]), 1), score=0)
+
+    adapt(Creeping(1000, factor=8), solve, limit=10**6)
+    assert len(errors) == solves
 
 
 def test_the_quasi_interpolant_reproduces_polynomials_and_joins_jumps():
