@@ -161,8 +161,14 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
         product = density if coefficient is None else _product(coefficient, density)
         value[index], correction[index] = rule.sums @ product
         error[index] = 2 * np.abs(correction[index])
-        if coefficient is not None:
-            error[index] += _misfit_error(samples, rule, coefficient, density)
+        if coefficient is None:
+            continue
+        unfitted = _misfit_error(samples, rule, coefficient, density)
+        if samples.pieces is not None:
+            # Where the density vanishes at a pole, the product is the smoother one.
+            of_product = rule.weights @ np.abs(misfit(samples, product))
+            unfitted = np.minimum(unfitted, of_product)
+        error[index] += unfitted
     return measured * samples.volume[0] if straight else measured
 
 
