@@ -128,15 +128,18 @@ class Integrands:
 
     def breaks(self, theta: Array, roots: Array | None) -> Array:
         """A function that jumps wherever F or a target does."""
-        problem = self.problem
-        # A model's F is dear, and seldom has kinks unless it has jumps too.
-        if (
-            problem.model
-            and problem.linear_targets is not None
-            and not problem.has_jumps
-        ):
+        if self._is_smooth:
             return np.zeros((1, theta.shape[1]))
-        return problem.indicator(theta, roots if self.knows_roots else None)
+        return self.problem.indicator(theta, roots if self.knows_roots else None)
+
+    @cached_property
+    def _is_smooth(self) -> bool:
+        """Whether F comes from a model without kinks, and the targets are linear."""
+        problem = self.problem
+        if problem.model is None or problem.linear_targets is None:
+            return False
+        kinked = any(each.has_inner_singularity for each in problem.resolutions)
+        return not (kinked or problem.has_jumps)
 
     def _products(self, first: Array, second: Array) -> list[Array]:
         """The products for each pair of fields (k, ...), or their sum over a = b."""

@@ -60,7 +60,7 @@ def noisy(x, size):
     ids=["eigenvalue", "norm", "vector"],
 )
 def test_a_wrong_eigensolver(monkeypatch, domain, most, change):
-    calls = spoil(monkeypatch, eigenproblem, "ground_state", change)
+    calls = spoil(monkeypatch, eigenproblem, "lowest_eigenpair", change)
     problem = fp.Problem(domain, 1)
     assert_true(problem, fp.solve(problem, adapt=False, order=6), most)
     assert calls
