@@ -28,6 +28,8 @@ from femprior.resolution.survey import Resolution
 # The limits of work. After so many rounds of halving, pieces are as small as rounding.
 MOST_ROUNDS = 48
 MOST_POINTS = 10**7
+# A function of many entries gets up to so many times fewer points.
+MOST_COST = 10
 # If pieces are many, this degree serves for those much narrower than their cell.
 MANY_PIECES = 200
 SMALL_DEGREE = 5
@@ -103,7 +105,8 @@ def integrate(
     subdivision = _Subdivision(mesh, degree, integrand, breaks, edge_probes, whole)
     if hidden:
         subdivision.expose(fitted)
-    return subdivision.run(allowance)
+    cost = np.clip(sum(each.subject.cost for each in resolutions), 1, MOST_COST)
+    return subdivision.run(allowance, MOST_POINTS / cost)
 
 
 def _whole_cells(
@@ -182,7 +185,7 @@ class _Subdivision:
         parts = as_pieces(self.mesh, fitted.mesh.part(hid), fitted.parents[hid])
         self._replace(np.unique(parts.cells), parts, fitted.unresolved[hid])
 
-    def run(self, allowance: Callable[[Array], Array]) -> Integrals:
+    def run(self, allowance: Callable[[Array], Array], limit: float) -> Integrals:
         """Divide the pieces with most error, by Dörfler's marking."""
         totals: list[float] = []
         while True:
@@ -191,7 +194,7 @@ class _Subdivision:
             # Noise, which no division cures, soon shows in the work. A spike takes many
             # rounds but little work.
             level = len(totals) > 6 and totals[-1] > 0.7 * totals[-6]
-            most_points = MOST_POINTS / 20 if level else MOST_POINTS
+            most_points = MOST_POINTS / 20 if level else limit
             spent = self.points > most_points or len(totals) > MOST_ROUNDS
             if totals[-1] <= 1 or spent or self.blind:
                 return self._result(loads)
