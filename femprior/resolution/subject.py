@@ -92,7 +92,8 @@ class Subject:
         """
         if len(sizes) <= 2 * SUMS:
             return self
-        weights = np.random.default_rng(0).uniform(1, 2, len(sizes)) / sizes
+        shares = np.random.default_rng(0).uniform(-1, 1, len(sizes))
+        weights = (shares + np.sign(shares)) / sizes
         columns = np.arange(len(sizes))
         return replace(self, sketch=csc_array((weights, (columns % SUMS, columns))))
 
