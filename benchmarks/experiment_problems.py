@@ -164,9 +164,6 @@ def long_tone(samples=10_000):
     return Experiment({"f": (0, 100)}, models.normal(mean, 0.3 * np.sqrt(samples)))
 
 
-# Nothing was tuned to those below.
-
-
 def lifetime():
     """A fluorescence lifetime in ns, with an unknown brightness and background."""
     edges = np.linspace(0, 12.5, 65)[:, None]

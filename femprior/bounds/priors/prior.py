@@ -199,9 +199,10 @@ def _peak_widths(draws: Array) -> Array:
     least_deviation = np.linalg.norm(centred, -2) / np.sqrt(count)
     distances = np.linalg.norm(draws[..., None] - draws[:, None], axis=0)
     spacing = np.sort(distances)[:, NEIGHBOURS]
-    # Points that were resampled from a rule may coincide.
-    local = np.where(spacing > 0, spacing * count ** (1 / p), np.inf)
-    return np.minimum(least_deviation, local)
+    local = spacing * count ** (1 / p)
+    # Points that were resampled from a rule may coincide, and others crowd by chance.
+    is_peak = (local > 0) & (local < least_deviation / WIDEST_CELL)
+    return np.where(is_peak, local, least_deviation)
 
 
 def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) -> Mesh:
