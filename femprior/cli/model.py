@@ -10,7 +10,7 @@ from typing import Any
 
 from femprior import models
 from femprior.errors import InputError
-from femprior.fields.syntax import Term, evaluate, parse
+from femprior.fields.syntax import Postfix, evaluate, parse
 
 KINDS = ("normal", "poisson", "bernoulli", "categorical", "density", "quantum")
 
@@ -28,20 +28,22 @@ def read_model(text: str) -> models.Model:
     return model
 
 
-def _combined(term: Term, *parts: Any) -> models.Model | Term:
+def _combined(term: Postfix, *parts: Any) -> models.Model | Postfix:
     """The model that a term of the formula makes, or else the term itself."""
     match term.kind, term.text, parts:
-        case "call", name, _ if name in KINDS and all(type(p) is Term for p in parts):
+        case "call", name, _ if name in KINDS and all(
+            type(p) is Postfix for p in parts
+        ):
             return _called(name, parts)
         case "operator", "+", (models.Model() as first, models.Model() as second):
             return first + second
-        case "operator", "*", (Term("number", count), models.Model() as model):
+        case "operator", "*", (Postfix("number", count), models.Model() as model):
             if count.replace(".", "", 1).isdecimal():
                 return model * float(count)
     return term
 
 
-def _called(name: str, parts: tuple[Term, ...]) -> models.Model:
+def _called(name: str, parts: tuple[Postfix, ...]) -> models.Model:
     """The model of one call. Its arguments stay text, which models take as formulas."""
     make = getattr(models, name)
     arguments = [part.source for part in parts if part.kind != "keyword"]

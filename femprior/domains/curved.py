@@ -6,7 +6,7 @@ import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
-from femprior.domains.locate import Simplices
+from femprior.domains.locate import CellCharts
 from femprior.domains.mesh import identity_warp
 from femprior.domains.polynomial import (
     PiecewisePolynomial,
@@ -46,7 +46,7 @@ class PolynomialWarp:
     ) -> None:
         self.is_curved = is_curved
         self.degree = degree
-        self.simplices = Simplices(corners)
+        self.simplices = CellCharts(corners)
         self.displacement = PiecewisePolynomial(self.simplices, displacements, degree)
         self._cell_of_root = is_curved.cumsum(dtype=np.int32) - 1
 

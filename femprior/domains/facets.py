@@ -10,7 +10,7 @@ import numpy as np
 import scipy  # loads its subpackages on first use
 
 from femprior.arrays import Array
-from femprior.domains.locate import Simplices, cell_of, flatten
+from femprior.domains.locate import CellCharts, cell_of, flatten
 from femprior.domains.mesh import Mesh
 from femprior.domains.meshed import outer_facets
 from femprior.domains.polynomial import bernstein_on_lattice, lattice
@@ -50,7 +50,7 @@ class Facets:
         self.slack = mesh.slack
         self.vertices = vertices[1:]
         self.roots = mesh.roots[cells]
-        self.cells = Simplices(mesh.points[:, vertices])
+        self.cells = CellCharts(mesh.points[:, vertices])
         self.outward = self.cells.inverse.sum(axis=0)
         self.centres, self.radii = _bounding_spheres(self.cells.corners[:, 1:])
         # Facets whose radii agree within a factor of 4 share a k-d tree, so that a few

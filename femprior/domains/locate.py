@@ -11,7 +11,7 @@ from femprior.domains.mesh import Mesh, wrapped
 from femprior.domains.simplex import barycentric, into_simplex, invert, spanning_edges
 
 
-class Simplices:
+class CellCharts:
     """Straight simplices with corners (p, p + 1, cells), and coordinates in them.
 
     `find` counts a point within the distance `slack` of a simplex as inside it.
@@ -75,13 +75,13 @@ class Simplices:
         return Grid(low, high)
 
 
-_simplices: WeakKeyDictionary[Mesh, Simplices] = WeakKeyDictionary()
+_simplices: WeakKeyDictionary[Mesh, CellCharts] = WeakKeyDictionary()
 
 
-def simplices_of(mesh: Mesh) -> Simplices:
+def simplices_of(mesh: Mesh) -> CellCharts:
     """The flat cells of a mesh. They are kept for as long as the mesh lives."""
     if mesh not in _simplices:
-        _simplices[mesh] = Simplices(mesh.points.take(mesh.cells, axis=1), mesh.slack)
+        _simplices[mesh] = CellCharts(mesh.points.take(mesh.cells, axis=1), mesh.slack)
     return _simplices[mesh]
 
 

@@ -14,7 +14,7 @@ from math import comb, factorial, prod
 import numpy as np
 
 from femprior.arrays import Array, strips
-from femprior.domains.locate import Simplices
+from femprior.domains.locate import CellCharts
 from femprior.domains.simplex import barycentric
 
 
@@ -97,7 +97,7 @@ class PiecewisePolynomial:
         f = Σ λᵢ gᵢ  and  ∂f/∂ξᵢ = degree · (gᵢ − g₀).
     """
 
-    def __init__(self, simplices: Simplices, values: Array, degree: int) -> None:
+    def __init__(self, simplices: CellCharts, values: Array, degree: int) -> None:
         self.simplices = simplices
         self.values = values
         self.degree = degree

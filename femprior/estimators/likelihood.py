@@ -94,7 +94,7 @@ def covering_points(problem: Problem, space: SearchSpace, count: int) -> Array:
     return np.hstack([points, centres[:, :: centres.shape[1] // (8 * count) + 1]])
 
 
-class Grid(NamedTuple):
+class LikelihoodGrid(NamedTuple):
     points: Array
     starts: int
 
@@ -117,7 +117,9 @@ class GlobalSearch:
         coarser = None
         for count, starts in GRIDS:
             count //= 16 if problem.dimension == 1 else 1
-            self.grid = Grid(covering_points(problem, self.space, count), starts)
+            self.grid = LikelihoodGrid(
+                covering_points(problem, self.space, count), starts
+            )
             found = self.maxima(trial, rows).highest().values
             # A likelihood that is 1% higher shows that the coarser grid has failed.
             known = np.maximum(found, trial.paired(rows, truth))

@@ -12,7 +12,7 @@ from femprior.errors import InputError
 from femprior.fields.operations import FUNCTIONS, SYNONYMS
 from femprior.fields.program import Program, literal
 from femprior.fields.symbolic import as_text, is_symbolic
-from femprior.fields.syntax import Term, evaluate, normal, parse
+from femprior.fields.syntax import Postfix, evaluate, normal, parse
 from femprior.fields.values import is_nested
 
 LONGEST = 20_000  # characters: a 50 × 50 matrix fits
@@ -66,17 +66,17 @@ class Compiler:
                 for alias in spellings - self.meanings.keys():
                     self.define(alias, f"parameter {slot + 1}", slot)
 
-    def terms_of(self, spec: Any) -> list[Term]:
+    def terms_of(self, spec: Any) -> list[Postfix]:
         if is_nested(spec):
             entries = [term for entry in spec for term in self.terms_of(entry)]
-            return [*entries, Term("list", "", len(spec))]
+            return [*entries, Postfix("list", "", len(spec))]
         if is_symbolic(spec):
             self.symbols.update(map(str, spec.free_symbols))
             return parse(as_text(spec, self.what), self.what)
         if isinstance(spec, np.ndarray):
             return self.terms_of(spec.tolist())
         if not isinstance(spec, str):
-            return [Term("constant", str(spec))]
+            return [Postfix("constant", str(spec))]
         if len(spec) > LONGEST:
             fault = f"{len(spec):,} characters, and the limit is {LONGEST:,}"
             raise self.error(f"is too long: {fault}", "Give a Python function instead")
@@ -89,7 +89,7 @@ class Compiler:
         """The slots of the formula's entries."""
         return evaluate(self.terms, self.term)
 
-    def term(self, term: Term, *parts: Array) -> Array:
+    def term(self, term: Postfix, *parts: Array) -> Array:
         match term.kind:
             case "number":
                 return self.number(term.text)

@@ -11,7 +11,7 @@ from femprior.arrays import Array
 from femprior.fields.intervals import Interval, rounded_outward, without_nan
 from femprior.fields.operations import CONDITIONS, OPERATIONS
 from femprior.fields.program import AFFINE
-from femprior.fields.schedule import CONSTANTS, Operand, Schedule, Step
+from femprior.fields.schedule import CONSTANTS, Instruction, Operand, Schedule
 
 EXACT = ("negative", "abs", "minimum", "maximum", "select", "slope_of")
 
@@ -55,7 +55,7 @@ def _either(*flags: Any) -> Any:
     return union
 
 
-def _apply(step: Step, arguments: list[Interval]) -> Interval:
+def _apply(step: Instruction, arguments: list[Interval]) -> Interval:
     """An interval rule with rounding, and with the flags of its arguments passed on."""
     name = step.name
     if step.kind > AFFINE:

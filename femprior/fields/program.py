@@ -17,7 +17,7 @@ from femprior.fields.operations import (
     DISCONTINUOUS,
     OPERATIONS,
 )
-from femprior.fields.syntax import Term, evaluate, parse
+from femprior.fields.syntax import Postfix, evaluate, parse
 
 LINEAR = ("+", "-", "negative")
 # What is known of a value as a function of θ. Each kind includes those before it.
@@ -112,7 +112,7 @@ class Program:
         Its products are taken by the operation `times`.
         """
 
-        def apply(term: Term, *slots: int) -> int:
+        def apply(term: Postfix, *slots: int) -> int:
             if slots:
                 return self._simplified(times if term.text == "*" else term.text, slots)
             if term.kind == "number":

@@ -31,7 +31,7 @@ class Operand(NamedTuple):
     rows: Any  # an index, or the constants themselves
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     name: str
     operands: list[Operand]
     kind: int
@@ -74,7 +74,7 @@ class Schedule:
             entries = nonzero[origins == step]
             self.outputs.append((entries, self._operand(results[entries].tolist())))
 
-        self.steps: list[Step] = []
+        self.steps: list[Instruction] = []
         needed = {operand.step for _, operand in self.outputs} | {CONSTANTS}
         self.widest = max(program.inputs, 1)
         for slots in reversed(self._members):
@@ -84,7 +84,9 @@ class Schedule:
             needed |= spent
             first = nodes[slots[0]]
             is_flat = slots[0] in piecewise_constant
-            self.steps.append(Step(first.name, operands, first.kind, is_flat, [*spent]))
+            self.steps.append(
+                Instruction(first.name, operands, first.kind, is_flat, [*spent])
+            )
             self.widest = max(self.widest, len(slots))
         self.steps.reverse()
 
@@ -108,7 +110,7 @@ class Schedule:
         self,
         inputs: Array,
         fetch: Callable[[list[Any], Operand], Any],
-        apply: Callable[[Step, list[Any]], Any],
+        apply: Callable[[Instruction, list[Any]], Any],
     ) -> Iterator[tuple[Array, slice, Any]]:
         """Each result's entries, points and value, in the arithmetic that is given."""
         size = BLOCK // self.widest + 1
@@ -133,5 +135,5 @@ def _fetch(values: list[Any], operand: Operand) -> Any:
     return rows if step == CONSTANTS else values[step][rows]
 
 
-def _apply(step: Step, arguments: list[Any]) -> Any:
+def _apply(step: Instruction, arguments: list[Any]) -> Any:
     return OPERATIONS[step.name].function(*arguments)

@@ -64,7 +64,7 @@ class Token(NamedTuple):
     end: int
 
 
-class Term(NamedTuple):
+class Postfix(NamedTuple):
     """A term in postfix order, which takes the `operands` values before it.
 
     Its kind is number, name, call, operator, list, index or keyword. The operator of a
@@ -77,14 +77,14 @@ class Term(NamedTuple):
     source: str = ""  # of an argument or a list's entry that ends here, as typed
 
 
-def parse(text: str, what: str) -> list[Term]:
+def parse(text: str, what: str) -> list[Postfix]:
     """The terms of a formula. `what` names the formula in messages."""
     parser = _Parser(text, what)
     parser.group("")
     return parser.terms
 
 
-def evaluate(terms: Iterable[Term], apply: Callable[..., Value]) -> Value:
+def evaluate(terms: Iterable[Postfix], apply: Callable[..., Value]) -> Value:
     """The value of a formula, if `apply(term, *operands)` gives that of each term."""
     stack: list[Value] = []
     for term in terms:
@@ -116,7 +116,7 @@ class _Parser:
         end = Token("end", "", len(text), len(text))
         self.tokens = [*map(_token, TOKEN.finditer(text)), end]
         self.position = self.depth = 0
-        self.terms: list[Term] = []
+        self.terms: list[Postfix] = []
 
     @property
     def next(self) -> Token:
@@ -131,7 +131,7 @@ class _Parser:
         return self.tokens[self.position - 1].text
 
     def emit(self, kind: str, text: str, operands: int = 0) -> None:
-        self.terms.append(Term(kind, text, operands))
+        self.terms.append(Postfix(kind, text, operands))
 
     def group(self, closer: str) -> None:
         """What stands in brackets: a list, if they are square or hold commas."""

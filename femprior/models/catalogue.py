@@ -28,7 +28,7 @@ from femprior.models.sums import Sum
 from femprior.models.varying_noise import VaryingNoise
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """So many independent observations of one kind, which `bind` puts on a domain."""
 
     kind: str
@@ -50,7 +50,7 @@ class Model:
     <Model: normal + 3 * poisson>
     """
 
-    terms: tuple[Term, ...]
+    terms: tuple[Summand, ...]
 
     def bind(self, domain: Domain, names: tuple[str, ...]) -> BoundModel:
         """The model on this domain, checked at points spread over it."""
@@ -275,7 +275,7 @@ def quantum(state: FieldLike, measurement: FieldLike | None = None) -> Model:
 
 
 def _single(kind: str, bind: Callable[[Parameters], BoundModel]) -> Model:
-    return Model((Term(kind, bind),))
+    return Model((Summand(kind, bind),))
 
 
 def _normal(mean: Any, spread: Any, kind: str, parameters: Parameters) -> BoundModel:

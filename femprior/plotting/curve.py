@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap
 from femprior.distributions import Curve, interior_psi
 from femprior.plotting import line
 from femprior.plotting.canvas import BLUE, brief, legend, panels, scale_of
-from femprior.plotting.geometry import Space, around, grids, midpoints, slices
+from femprior.plotting.geometry import DrawnDomain, around, grids, midpoints, slices
 from femprior.plotting.maps import (
     affordable,
     draw_maps,
@@ -37,9 +37,9 @@ def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
     if curve.outline is None or len(curve.points) == 1:
         parameters(axs[0], curve, scene.names)
     else:
-        on_domain(axs[:maps], curve, Space.of(curve.outline, scene.names), scene)
+        on_domain(axs[:maps], curve, DrawnDomain.of(curve.outline, scene.names), scene)
 
-    along = Space.of(curve.psi.mesh, [ALONG])
+    along = DrawnDomain.of(curve.psi.mesh, [ALONG])
     s = midpoints(windows(curve, along.box)[-1][:, 0], line.SAMPLES)
     line.density_panel(axs[maps], curve, along, s)
     line.end_masses(axs[maps], along.box[:, 0], np.array(curve.end_masses))
@@ -51,7 +51,9 @@ def draw_curve(curve: Curve, scene: Scene, ax: Axes | None) -> Axes:
     return axs[0]
 
 
-def on_domain(axs: Sequence[Axes], curve: Curve, space: Space, scene: Scene) -> None:
+def on_domain(
+    axs: Sequence[Axes], curve: Curve, space: DrawnDomain, scene: Scene
+) -> None:
     """The curve over the potential.
 
     With three parameters it is projected onto the three slices through its peak.

@@ -11,7 +11,7 @@ from femprior.arrays import Array
 from femprior.distributions import MeshPrior, PointMasses, interior_psi
 from femprior.plotting import line
 from femprior.plotting.canvas import RED, legend, panels
-from femprior.plotting.geometry import Space, View, grids, midpoints, slices
+from femprior.plotting.geometry import DrawnDomain, View, grids, midpoints, slices
 from femprior.plotting.maps import (
     PIXELS,
     affordable,
@@ -26,7 +26,7 @@ from femprior.plotting.scene import Scene
 
 def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     """The density of one parameter, with a zoom if it is narrow, and any bias."""
-    space = Space.of(prior.outline, scene.names)
+    space = DrawnDomain.of(prior.outline, scene.names)
     shown = windows(prior, space.box)
     count = len(shown) + bool(scene.biases)
     axs = panels(ax, count, count, 6 if count == 1 else 4.8, 3.8)
@@ -51,7 +51,7 @@ def draw_line(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
 
 def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
     """The prior, a zoom if it is narrow, and any bias. In 3-D each is three slices."""
-    space = Space.of(prior.outline, scene.names)
+    space = DrawnDomain.of(prior.outline, scene.names)
     shown = windows(prior, space.box)
     masses = prior.boundary if prior.boundary_mass > VISIBLE else None
     # A slice through a peak on the boundary could miss the domain.
@@ -82,7 +82,7 @@ def draw_map(prior: MeshPrior, scene: Scene, ax: Axes | None) -> Axes:
 
 
 def boundary_mass(
-    axs: Sequence[Axes], space: Space, views: Sequence[View], masses: PointMasses
+    axs: Sequence[Axes], space: DrawnDomain, views: Sequence[View], masses: PointMasses
 ) -> None:
     """Thicken the outline in proportion to a Gaussian kernel estimate of the mass."""
     size = np.ptp(views[0].window, axis=0)
@@ -104,7 +104,11 @@ def boundary_mass(
 
 
 def bias_maps(
-    axs: Sequence[Axes], space: Space, views: Sequence[View], scene: Scene, shown: Array
+    axs: Sequence[Axes],
+    space: DrawnDomain,
+    views: Sequence[View],
+    scene: Scene,
+    shown: Array,
 ) -> None:
     """The bias of one target, or its length for several, at the pixels that are shown.
 

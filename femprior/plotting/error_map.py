@@ -11,7 +11,7 @@ from femprior.distributions import Profile
 from femprior.domains.domain import MAX_MESHED, Domain
 from femprior.errors import InputError
 from femprior.plotting.canvas import BLUE, axes, brief, legend, scale_of
-from femprior.plotting.geometry import Space, grids, midpoints, slices
+from femprior.plotting.geometry import DrawnDomain, grids, midpoints, slices
 from femprior.plotting.line import SAMPLES, x_axis, y_axis
 from femprior.plotting.maps import affordable, draw_maps, map_panels, rings
 
@@ -48,7 +48,7 @@ def draw_error_map(
     evaluations = evaluations or affordable(mse)
     p = domain.dimension
     mesh = domain.mesh if p <= MAX_MESHED else None
-    space = Space(names, domain.bounds, domain.contains, mesh)
+    space = DrawnDomain(names, domain.bounds, domain.contains, mesh)
     if p == 1:
         x = midpoints(domain.bounds[:, 0], min(evaluations, SAMPLES))
         x = x if worst is None else np.union1d(x, worst)
@@ -82,7 +82,7 @@ def draw_error_map(
     return axs[0]
 
 
-def _rmse(space: Space, mse: Profile, theta: Array, label: str) -> Array:
+def _rmse(space: DrawnDomain, mse: Profile, theta: Array, label: str) -> Array:
     values = np.sqrt(space.values(mse, theta))
     if not np.isfinite(values).any():
         raise InputError(
@@ -93,7 +93,7 @@ def _rmse(space: Space, mse: Profile, theta: Array, label: str) -> Array:
 
 
 def _most_telling(
-    space: Space, mse: Profile, centre: Array, sample: Array
+    space: DrawnDomain, mse: Profile, centre: Array, sample: Array
 ) -> list[int]:
     """The three parameters along which the error changes most, away from a point."""
     # The line along axis j takes its coordinate j from the sample (p, m).
@@ -103,7 +103,7 @@ def _most_telling(
     return sorted(values.std(axis=1).filled(0).argsort()[-3:])
 
 
-def _draw_line(ax: Axes, space: Space, x: Array, rmse: Array, label: str) -> Axes:
+def _draw_line(ax: Axes, space: DrawnDomain, x: Array, rmse: Array, label: str) -> Axes:
     ax.plot(x, rmse, color=BLUE)
     x_axis(ax, space.names[0], *space.box[:, 0])
     scale = scale_of(rmse)

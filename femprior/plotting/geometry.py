@@ -19,7 +19,7 @@ BOUNDARY_PIECES = {2: 2_000, 3: 20_000}
 
 
 @dataclass(frozen=True)
-class Space:
+class DrawnDomain:
     """Θ as a picture knows it."""
 
     names: Sequence[str]
@@ -28,7 +28,7 @@ class Space:
     mesh: Mesh | None = None
 
     @classmethod
-    def of(cls, mesh: Mesh, names: Sequence[str]) -> "Space":
+    def of(cls, mesh: Mesh, names: Sequence[str]) -> "DrawnDomain":
         points = mesh.vertices
         if mesh.warp is not None and mesh.dimension > 1:
             points = boundary_pieces(mesh).reshape(mesh.dimension, -1)

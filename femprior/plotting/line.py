@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from femprior.arrays import Array
 from femprior.distributions import Curve, MeshPrior, interior_psi
 from femprior.plotting.canvas import BLUE, GREEN, GREY, RED, label_axis, legend
-from femprior.plotting.geometry import Space
+from femprior.plotting.geometry import DrawnDomain
 
 # The points of a line.
 SAMPLES = 600
@@ -44,7 +44,9 @@ def density_top(prior: MeshPrior | Curve, density: Array, box: Array) -> float:
     return max(min(top, 1.5 * usual), 0.2 / np.ptp(box, axis=0).prod())
 
 
-def density_panel(ax: Axes, prior: MeshPrior | Curve, space: Space, x: Array) -> None:
+def density_panel(
+    ax: Axes, prior: MeshPrior | Curve, space: DrawnDomain, x: Array
+) -> None:
     """ψ² at x, on an interval."""
     density = space.values(interior_psi(prior), x[None]) ** 2
     ax.plot(x, density, color=BLUE, label="prior")

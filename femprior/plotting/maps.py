@@ -19,7 +19,7 @@ from femprior.plotting.canvas import (
     label_axis,
     panels,
 )
-from femprior.plotting.geometry import Space, View, grids
+from femprior.plotting.geometry import DrawnDomain, View, grids
 from femprior.plotting.peaks import MAX_ASPECT
 
 # The pixels of a map, or of its three slices together. The outline then covers their
@@ -52,7 +52,7 @@ def aspect(limits: Array) -> float:
     return height / width if 1 / MAX_ASPECT <= height / width <= MAX_ASPECT else 0.75
 
 
-def frame(ax: Axes, space: Space, view: View) -> None:
+def frame(ax: Axes, space: DrawnDomain, view: View) -> None:
     """The outline of Θ in one view, if it has a mesh, and the labelled axes."""
     limits = view.limits + 0.04 * np.diff(view.limits) * [-1, 1]
     ax.set(xlim=limits[0], ylim=limits[1], box_aspect=aspect(limits))
@@ -79,7 +79,7 @@ def rings(ax: Axes, points: Array, label: str) -> None:
 
 def draw_maps(
     axs: Sequence[Axes],
-    space: Space,
+    space: DrawnDomain,
     views: Sequence[View],
     values: Array,
     colours: str | Colormap,

@@ -14,7 +14,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from femprior.arrays import TINY, Array
 from femprior.distributions import PointMasses
 from femprior.plotting.canvas import BLUE, GREEN, RED, colour_bar, legend, panels
-from femprior.plotting.geometry import Space, View, around, midpoints
+from femprior.plotting.geometry import DrawnDomain, View, around, midpoints
 from femprior.plotting.line import LIGHTEST, SAMPLES, x_axis, y_axis
 from femprior.plotting.maps import frame, map_panels, segments
 from femprior.plotting.peaks import with_zoom
@@ -99,7 +99,7 @@ def draw_masses(prior: PointMasses, scene: Scene, ax: Axes | None) -> Axes:
 
 def _space_and_windows(
     prior: PointMasses, points: Array, scene: Scene
-) -> tuple[Space, list[Array]]:
+) -> tuple[DrawnDomain, list[Array]]:
     """Θ, or else a box around the points (p, m); and that box with any zoom."""
     low = points.min(axis=1)
     high = points.max(axis=1)
@@ -107,9 +107,11 @@ def _space_and_windows(
     mesh = prior.outline or getattr(scene.profiles.get("risk"), "mesh", None)
     if mesh is None:
         room = (low == high) * (np.abs(low) / 10 + (low == 0))
-        space = Space(scene.names, np.array([low - room, high + room]), np.isfinite)
+        space = DrawnDomain(
+            scene.names, np.array([low - room, high + room]), np.isfinite
+        )
     else:
-        space = Space.of(mesh, scene.names)
+        space = DrawnDomain.of(mesh, scene.names)
     # A zoom has the shape of the whole.
     widths = np.ptp(space.box, axis=0)
     share = ((high - low) / widths).max()
@@ -156,7 +158,7 @@ def on_line(ax: Axes, network: Network, scene: Scene, ends: Array) -> LineCollec
     return network.draw_links(ax, paths)
 
 
-def risk_axis(ax: Axes, space: Space, scene: Scene, x: Array) -> None:
+def risk_axis(ax: Axes, space: DrawnDomain, scene: Scene, x: Array) -> None:
     """The risk of the masses' Bayes estimator, and the bound, on a second axis."""
     twin = ax.twinx()
     risk = space.values(scene.profiles["risk"], x[None])

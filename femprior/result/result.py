@@ -21,7 +21,7 @@ from femprior.distributions import (
     Profile,
     at_coordinates,
 )
-from femprior.plotting.geometry import Space
+from femprior.plotting.geometry import DrawnDomain
 from femprior.result import files
 from femprior.result.answer import Answer, Kind
 from femprior.result.skfem_mesh import skfem_mesh
@@ -50,7 +50,7 @@ class CalledLikePrior:
     def _inside(self, theta: Array) -> Array:
         if self.prior.outline is None:
             return self.profile(theta)
-        return Space.of(self.prior.outline, ()).values(self.profile, theta)
+        return DrawnDomain.of(self.prior.outline, ()).values(self.profile, theta)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -29,7 +29,7 @@ Cut = Callable[[Mesh], tuple[Mesh, Array]]
 """From a mesh to one that is cut along an integrand's jumps, and its cells' parents."""
 
 
-class Integral(NamedTuple):
+class PriorIntegral(NamedTuple):
     values: Array  # (components,)
     errors: Array  # (components,)
     mesh: Mesh  # the refined one, before it was cut
@@ -46,7 +46,7 @@ def integrate(
     allowance: Callable[[Array], Array],
     most_points: float,
     cut: Cut = uncut,
-) -> Integral:
+) -> PriorIntegral:
     """Halve cells until Σ error / allowance(values) ≤ 1, or the work runs out.
 
     f has the shape (components, m), or (m,) for one component.
@@ -79,7 +79,7 @@ def integrate(
         weights = 1 / (allowance(values) + TINY**0.5)
         loads = weights @ sums[-1] * ~too_small(mesh)
         if not min(loads.sum(), weights @ errors) > 1 or points > most_points:
-            return Integral(values, errors, mesh, points)
+            return PriorIntegral(values, errors, mesh, points)
         marked = np.flatnonzero(loads > 0.99 * loads.mean())
         mesh, parents = Edges(mesh).halve(marked)
         is_new = np.bincount(parents)[parents] > 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.domains.curved import MARGIN, PolynomialWarp
-from femprior.domains.locate import Simplices, cell_of
+from femprior.domains.locate import CellCharts, cell_of
 from femprior.domains.mesh import ROUNDING, Mesh, opposite_vertices
 from femprior.domains.meshed import outer_facets
 from femprior.domains.polynomial import exponents
@@ -118,7 +118,7 @@ def _check_boundary(mesh: Mesh, nodes: Nodes, allow_gaps: bool) -> None:
         return
 
     # The other cell overlaps if it reaches across the facet. Otherwise it only touches.
-    others = Simplices(mesh.points[:, mesh.cells[:, nearby[found[hits]]]])
+    others = CellCharts(mesh.points[:, mesh.cells[:, nearby[found[hits]]]])
     inside = (points - NEAR * outward).reshape(p, -1)[:, hits]
     across = (others.weights(inside, np.arange(len(hits))) > 0).all(axis=0)
     place = nodes.describe(probes[:, hits[across.argmax()]])

@@ -15,7 +15,7 @@ from femprior.worst_case.curve.flow import DIFFERENCE_STEP, Flow, with_jacobian
 from femprior.worst_case.curve.states import (
     ORDER,
     TO_MODES,
-    Candidate,
+    CurveState,
     nodes,
     state_of,
 )
@@ -28,7 +28,7 @@ CHECKED = np.linspace(0, 1, 129)
 class Neighbours:
     """The curves near the support of one prior. They keep `margin` inside Θ."""
 
-    def __init__(self, flow: Flow, curve: Candidate, margin: float) -> None:
+    def __init__(self, flow: Flow, curve: CurveState, margin: float) -> None:
         self.flow = flow
         self.curve = curve
         self.margin = margin

@@ -17,7 +17,7 @@ from femprior.progress import report
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.neighbours import Neighbours
 from femprior.worst_case.curve.seeds import first_seeds
-from femprior.worst_case.curve.states import Candidate, nodes, ranked
+from femprior.worst_case.curve.states import CurveState, nodes, ranked
 
 COARSE_ACCURACY = 1e-3  # of the first ranking
 MAX_STARTS = 4
@@ -56,8 +56,8 @@ def search(flow: Flow, tol: float, best_prior: bool) -> BestCurve:
         )
 
     local = _LocalSearch(flow, best_prior, min(tol, 0.01) / 4)
-    starts: list[Candidate] = []
-    found: list[Candidate] = []
+    starts: list[CurveState] = []
+    found: list[CurveState] = []
     for start in curves[: len(curves) // 2 + 1]:
         if len(starts) < MAX_STARTS and _is_apart(flow, start, starts + found):
             report("refining a curve", done=len(starts), total=MAX_STARTS)
@@ -69,7 +69,7 @@ def search(flow: Flow, tol: float, best_prior: bool) -> BestCurve:
     return BestCurve(best.path, min(best.gain + local.tol / 2, 1), best_prior)
 
 
-def _is_apart(flow: Flow, curve: Candidate, others: list[Candidate]) -> bool:
+def _is_apart(flow: Flow, curve: CurveState, others: list[CurveState]) -> bool:
     """Whether its prior peaks away from the priors of all the others."""
     peak = curve.peak
     offsets = (each.path.at(nodes(each.state.support))[0] - peak for each in others)
@@ -87,12 +87,12 @@ class _LocalSearch:
         """Of the bounds that are compared."""
         return max(self.tol / 10, 1e-12)
 
-    def best_of(self, seeds: Array, fallback: Candidate) -> Candidate:
+    def best_of(self, seeds: Array, fallback: CurveState) -> CurveState:
         """The best curve through these seeds (p, m), if there is any."""
         curves = ranked(self.flow, seeds, self.best_prior, self.accuracy)
         return curves[0] if curves else fallback
 
-    def retraced(self, curve: Candidate) -> Candidate:
+    def retraced(self, curve: CurveState) -> CurveState:
         """The curve, accurately. One that attracts others needs an end as seed."""
         again = self.best_of(curve.seed[:, None], curve)
         if again.bound > (1 - 10 * COARSE_ACCURACY) * curve.bound:
@@ -100,7 +100,7 @@ class _LocalSearch:
         ends = curve.path.at(curve.path.ends[:, 0])[0]
         return self.best_of(np.column_stack([curve.seed, ends]), again)
 
-    def climbed(self, curve: Candidate, rivals: list[Candidate]) -> Candidate:
+    def climbed(self, curve: CurveState, rivals: list[CurveState]) -> CurveState:
         """Move to the best neighbour while that gains, and may pass the rivals."""
         radius = 0.5
         for _ in range(MAX_STEPS):
@@ -128,7 +128,7 @@ class _LocalSearch:
                 break
         return replace(curve, gain=max(gain, 0))
 
-    def polled(self, curve: Candidate) -> Candidate:
+    def polled(self, curve: CurveState) -> CurveState:
         """Try seeds around the peak, at many distances, while that gains.
 
         A jump of F that moves along the curve shows in no derivative. It is known by

@@ -133,7 +133,7 @@ class State:
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class CurveState:
     """An integral curve with its state."""
 
     seed: Array  # (p,)
@@ -170,7 +170,7 @@ def state_of(vertices: Array, terms: Array, multiplier: float = 0.0) -> State:
 
 def ranked(
     flow: Flow, seeds: Array, best_prior: bool, accuracy: float
-) -> list[Candidate]:
+) -> list[CurveState]:
     """The curves through seeds (p, m) that have a bound, best first.
 
     Cells are bisected until the bound is accurate, or clearly behind the best.
@@ -198,7 +198,7 @@ def ranked(
     # Of curves that tie but for rounding, the first stays first.
     order = sorted(states, key=lambda k: -round(states[k].bound / (highest + TINY), 12))
     return [
-        Candidate(seeds[:, k], paths.curve(k), whole[k], states[k])
+        CurveState(seeds[:, k], paths.curve(k), whole[k], states[k])
         for k in order
         if states[k].bound > 0
     ]

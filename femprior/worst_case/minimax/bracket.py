@@ -37,7 +37,7 @@ NEWTON_STEPS = 25
 PATIENCE = 3
 
 
-class Bracket(NamedTuple):
+class RiskBracket(NamedTuple):
     """A prior with its Bayes risk, and the largest risk of its Bayes estimator."""
 
     lower: float
@@ -53,7 +53,7 @@ class Bracket(NamedTuple):
 @single_threaded
 def exact_bracket(
     problem: Problem, tol: float, start: Array | None = None
-) -> Bracket | None:
+) -> RiskBracket | None:
     """The minimax risk from both sides; None if the data or Θ are too large to sum.
 
     The lower end is computed afresh from the point masses alone. `start` suggests
@@ -79,7 +79,7 @@ def exact_bracket(
 
 def _exchange(
     experiment: Experiment, mesh: Mesh, points: Array, tol: float
-) -> Bracket | None:
+) -> RiskBracket | None:
     """The narrowest bracket that the exchange method finds from these points."""
     problem = experiment.problem
     targets = len(problem.target_names)
@@ -112,7 +112,7 @@ def _exchange(
         most = min(8 * nodes + pairs / 30 / fine.size, pairs / fine.size)
         found, profile = _largest_risk(problem, fine, weights, mesh, cover, tol, most)
         held = weights > 0
-        bracket = Bracket(
+        bracket = RiskBracket(
             lower * (1 - fine.rounding),
             float(found.upper + errors.max()) * (1 + fine.rounding + 1e-12),
             PointMasses(points[:, held], weights[held], problem.domain.mesh),

@@ -20,7 +20,7 @@ from femprior.progress import report_bound
 from femprior.result import Result
 from femprior.result.summary import OVERLAP_SOLVER
 from femprior.threads import single_threaded
-from femprior.worst_case.minimax.bracket import Bracket, exact_bracket
+from femprior.worst_case.minimax.bracket import RiskBracket, exact_bracket
 from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import MOST_POINTS, search
 from femprior.worst_case.solve import solve
@@ -144,7 +144,7 @@ def _overlap_result(problem: Problem, tol: float) -> Result:
     return _of_masses(problem, masses, bound, shortfall, tol, OVERLAP_SOLVER)
 
 
-def _bracket_result(problem: Problem, bracket: Bracket, tol: float) -> Result:
+def _bracket_result(problem: Problem, bracket: RiskBracket, tol: float) -> Result:
     lower, upper, masses, risk = bracket
     width = _width(lower, upper)
     result = _of_masses(problem, masses, lower, width, tol, "interior point")
