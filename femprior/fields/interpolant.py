@@ -80,6 +80,9 @@ class Interpolant:
         self._checks = domain.sample(CHECK_POINTS)
         self._checked = f(self._checks).reshape(-1, CHECK_POINTS)
         self._largest = np.abs(np.nan_to_num(self._checked, posinf=0, neginf=0)).max()
+        # An entry that is clearly negative somewhere is no count.
+        negative = self._checked.real < -ACCURACY * self._largest
+        self._signed = negative.any(axis=1, keepdims=True)
         self.patches = self._fitted(noisy)
         # The patch that holds each box of the finest level, or −1.
         self._table = np.full((2**self.depth,) * domain.dimension, -1)
@@ -102,8 +105,8 @@ class Interpolant:
     def slopes(self, theta: Array, values: Array, rough: bool) -> Array:
         """The slopes (p, e, m) at points where the function has these values (e, m).
 
-        They are NaN where the interpolant misses the values, or, unless they may be
-        `rough`, where its slope along some axis is too small for its error.
+        They are NaN where the interpolant misses the values, or where a value or a
+        slope is too small for its error. `rough` slopes may be small.
         """
         slopes = self._blank(theta, len(theta))
         for patch, which in self._located(theta):
@@ -126,8 +129,14 @@ class Interpolant:
             # far smaller than elsewhere in the patch.
             small = np.abs(found[0]) < SMALL_VALUE * patch.size[:, None]
             accuracy = np.where(small, ACCURACY, np.sqrt(ACCURACY))
-            accurate = (weights * error <= accuracy * limit).all(axis=0)
-            slopes[..., which] = np.where(meets & (accurate | rough), found[1:], np.nan)
+            allowed = accuracy * limit
+            if rough:
+                allowed = np.sqrt(ACCURACY * patch.size.max()) / NODES**2
+            # A count's information is its slope squared over its value at the point.
+            sizes = np.where(self._signed, patch.size[:, None], values[:, which])
+            allowed = allowed * np.sqrt(np.abs(sizes))
+            accurate = (error <= allowed).all(axis=0)
+            slopes[..., which] = np.where(meets & accurate, found[1:], np.nan)
         return slopes
 
     def _fitted(self, noisy: bool) -> list[Patch]:

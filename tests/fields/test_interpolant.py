@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy import cos, exp, pi, sin
+from scipy import stats
 from scipy.integrate import solve_ivp
 
 import femprior as fp
@@ -108,3 +109,14 @@ def test_rough_slopes_take_two_evaluations_an_axis_and_stay_inside():
         found = Gradient(lambda theta: f(*theta), domain)(theta, wavy(*theta))
     assert found == pytest.approx(np.outer(wave, cos(wave @ theta)), abs=1e-4)
     assert f.points == 10 * 52
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_rates_that_vanish_to_high_order_keep_their_information(rough):
+    """Oracle: a Poisson count of mean x² has F = 4, and twelve orders hold it all."""
+    orders = np.arange(12)[:, None]
+    model = fp.models.poisson(lambda x: stats.poisson.pmf(orders, x**2))
+    problem = fp.Problem(fp.interval(0, 0.5), model=model)
+    with rough_slopes(rough):
+        found = problem.fisher(np.geomspace(1e-7, 0.5, 30))
+    assert found == pytest.approx(4, rel=1e-4 if rough else 1e-7)
