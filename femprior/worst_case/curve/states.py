@@ -22,7 +22,7 @@ from femprior.worst_case.curve.trace import trace
 ORDER = 7
 # The Gauss-Lobatto nodes on (0, 1), and the maps from values there to the Legendre
 # coefficients, to the integral and to the derivatives.
-_ROOTS = np.hstack([-1, legendre.Legendre.basis(ORDER).deriv().roots(), 1])
+_ROOTS = np.hstack([-1, legendre.Legendre.basis(ORDER).deriv().roots().real, 1])
 NODES = (1 + _ROOTS) / 2
 TO_MODES = np.linalg.inv(legendre.legvander(_ROOTS, ORDER))
 WEIGHTS = TO_MODES[0]
