@@ -115,29 +115,34 @@ class Interpolant:
             found[1:] /= halves[:, None, None]
             error = patch.error[:, None]
             meets = (np.abs(found[0] - values[:, which]) <= NODES * error).all(axis=0)
-
-            # By Markov's inequality, a slope's error is at most degree² times that of
-            # the values. An entry with a small slope may err as much as the steepest,
-            # once both are divided by the roots of their sizes as counts would be.
-            weights = 1 / np.sqrt(patch.size + (patch.size == 0))[:, None]
-            degrees = np.array(patch.series.shape[1:]) - 1
-            steepest = (weights * np.abs(found[1:])).max(axis=1)
-            changes = (steepest * halves[:, None])[degrees > 0]
-            squares = degrees[degrees > 0, None] ** 2
-            limit = (changes / squares).min(axis=0, initial=np.inf)
-            # Differences do better only where the values, and so their rounding, are
-            # far smaller than elsewhere in the patch.
-            small = np.abs(found[0]) < SMALL_VALUE * patch.size[:, None]
-            accuracy = np.where(small, ACCURACY, np.sqrt(ACCURACY))
-            allowed = accuracy * limit
-            if rough:
-                allowed = np.sqrt(ACCURACY * patch.size.max()) / NODES**2
-            # A count's information is its slope squared over its value at the point.
-            sizes = np.where(self._signed, patch.size[:, None], values[:, which])
-            allowed = allowed * np.sqrt(np.abs(sizes))
-            accurate = (error <= allowed).all(axis=0)
+            accurate = self._is_accurate(patch, halves, found, values[:, which], rough)
             slopes[..., which] = np.where(meets & accurate, found[1:], np.nan)
         return slopes
+
+    def _is_accurate(
+        self, patch: Patch, halves: Array, found: Array, values: Array, rough: bool
+    ) -> Array:
+        """Whether a patch's error is small beside what was `found` (1 + p, e, m)."""
+        # By Markov's inequality, a slope's error is at most degree² times that of
+        # the values. An entry with a small slope may err as much as the steepest,
+        # once both are divided by the roots of their sizes as counts would be.
+        weights = 1 / np.sqrt(patch.size + (patch.size == 0))[:, None]
+        degrees = np.array(patch.series.shape[1:]) - 1
+        steepest = (weights * np.abs(found[1:])).max(axis=1)
+        changes = (steepest * halves[:, None])[degrees > 0]
+        squares = degrees[degrees > 0, None] ** 2
+        limit = (changes / squares).min(axis=0, initial=np.inf)
+        # Differences do better only where the values, and so their rounding, are
+        # far smaller than elsewhere in the patch.
+        small = np.abs(found[0]) < SMALL_VALUE * patch.size[:, None]
+        accuracy = np.where(small, ACCURACY, np.sqrt(ACCURACY))
+        allowed = accuracy * limit
+        if rough:
+            allowed = np.sqrt(ACCURACY * patch.size.max()) / NODES**2
+        # A count's information is its slope squared over its value at the point.
+        sizes = np.where(self._signed, patch.size[:, None], values)
+        allowed = allowed * np.sqrt(np.abs(sizes))
+        return np.asarray((patch.error[:, None] <= allowed).all(axis=0))
 
     def _fitted(self, noisy: bool) -> list[Patch]:
         """The patches, found level by level until the work runs out."""

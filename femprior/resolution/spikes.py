@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains import polynomial
 from femprior.domains.sampling import simplex_points
 from femprior.domains.simplex import adjugate, barycentric
 from femprior.resolution.enclosures import branch_and_bound
@@ -81,5 +82,4 @@ def _by_check_points(subject: Subject, cells: Simplices, least: Array) -> Array:
 @cache
 def _lattice(corners: int, steps: int) -> Array:
     """The barycentric coordinates (corners, q) of evenly spaced points in a simplex."""
-    counts = np.indices((steps + 1,) * (corners - 1)).reshape(corners - 1, -1)
-    return barycentric(counts[:, counts.sum(axis=0) <= steps] / steps).round(12)
+    return barycentric(polynomial.lattice(corners - 1, steps)).round(12)
