@@ -104,7 +104,7 @@ def tabulated(field: Field, domain: "Domain") -> Field:
     """A simulator's field, read from an interpolant wherever one follows it."""
     if field.cost < POINTWISE_COST or domain.dimension > MAX_MESHED:
         return field
-    table = Interpolant(field, domain, noisy=True)
+    table = Interpolant(field, domain, simulator=True)
     return replace(
         field,
         evaluate=partial(_looked_up, field, table),

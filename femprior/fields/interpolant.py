@@ -2,27 +2,32 @@
 
 The box around Θ is halved until a tensor product of Chebyshev polynomials follows the
 function to nearly machine precision (Trefethen, "Approximation Theory and Approximation
-Practice"). Around a kink, a pole or a slanted boundary no patch does. There the
-interpolant is NaN, and the caller turns to the function itself.
+Practice"). Around a kink or a pole no patch does. There the interpolant is NaN, and the
+caller turns to the function itself.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
 from itertools import product
+from math import comb
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from femprior.arrays import EPSILON, TINY, Array
-from femprior.fields.stencils import CHUNK, inside
+from femprior.fields.series import (
+    LAST_TERMS,
+    grid,
+    interpolating,
+    least_squares,
+    summed,
+)
+from femprior.fields.stencils import inside
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
 NODES = 24  # along each axis of a patch, at first
 MOST_TERMS = 128  # to which that number may grow
-LAST_TERMS = 2  # of a series, which stand for its error
 # The misfit that a patch may leave, as a share of an entry's size there. Beside much
 # larger entries, whose rounding it may share, an entry is allowed the second figure.
 MISFIT = 1e-13
@@ -31,11 +36,13 @@ MISFIT_OF_SMALL_ENTRY = 1e-10
 ACCURACY = 1e-8
 SMALL_VALUE = 1e-2  # of the size in its patch
 CHECK_POINTS = 256  # at which the patches must meet the function, besides their nodes
-# The limits of work: halvings over all axes, patches, and their nodes and values.
+# The limits of work: halvings over all axes, patches, their nodes and values, and the
+# terms of a least-squares fit.
 MOST_HALVINGS = 12
 MOST_PATCHES = 128
 MOST_NODES = 2**17
 MOST_VALUES = 2**25
+MOST_FITTED = 256
 # A misfit below this share of the range may be the error of a simulator's solver. It is
 # taken for that if, after two halvings, it is in most of Θ and has fallen no faster
 # than this in the last one.
@@ -43,14 +50,24 @@ SOLVER_ERROR = 1e-3
 SLOWEST_FALL = 16
 
 
-class Patch(NamedTuple):
-    """A series on the box that lies at `place` (p,) after `level` (p,) halvings."""
+class Box(NamedTuple):
+    """The part of the box around Θ that lies at `place` after `level` halvings."""
 
-    level: Array
-    place: Array
+    level: Array  # (p,)
+    place: Array  # (p,)
+    counts: Array  # (p,): of its nodes along each axis
+
+    def halves(self, axes: Array, counts: Array) -> Iterator["Box"]:
+        for side in product(*map(range, 1 + axes)):
+            yield Box(self.level + axes, self.place * (1 + axes) + side, counts)
+
+
+class Patch(NamedTuple):
+    box: Box
     series: Array  # (e, terms along each axis)
     size: Array  # (e,): the largest absolute value
     error: Array  # (e,)
+    unresolved: Array  # (p,): the axes along which it does not follow the function
 
 
 class Interpolant:
@@ -58,8 +75,9 @@ class Interpolant:
 
     Parameters
     ----------
-    noisy
-        Whether to fit through what looks like the error of a solver.
+    simulator
+        Whether f is a simulator. The patches then pass through what looks like the
+        error of a solver, and boxes that reach out of Θ are worth a least-squares fit.
 
     Attributes
     ----------
@@ -68,36 +86,37 @@ class Interpolant:
     """
 
     def __init__(
-        self, f: Callable[[Array], Array], domain: "Domain", noisy: bool = False
+        self, f: Callable[[Array], Array], domain: "Domain", simulator: bool = False
     ) -> None:
         self.f = f
         self.domain = domain
-        self.low = domain.bounds[0]
-        self.width = domain.bounds[1] - domain.bounds[0]
+        self.simulator = simulator
+        self.low = domain.bounds[0][:, None]
+        self.width = np.ptp(domain.bounds, axis=0)[:, None]
         self.depth = MOST_HALVINGS // domain.dimension
         self.noise = 0.0
         self.relative_noise = 0.0
         self._checks = domain.sample(CHECK_POINTS)
         self._checked = f(self._checks).reshape(-1, CHECK_POINTS)
         self._largest = np.abs(np.nan_to_num(self._checked, posinf=0, neginf=0)).max()
-        # An entry that is clearly negative somewhere is no count.
-        negative = self._checked.real < -ACCURACY * self._largest
-        self._signed = negative.any(axis=1, keepdims=True)
-        self.patches = self._fitted(noisy)
+        # An entry that is nowhere clearly negative may be the mean of a count.
+        self._counts = ~(self._checked.real < -ACCURACY * self._largest).any(axis=1)
+        self._nodes_left = min(MOST_NODES, MOST_VALUES // len(self._checked))
+        self.patches = self._fitted()
+
         # The patch that holds each box of the finest level, or −1.
         self._table = np.full((2**self.depth,) * domain.dimension, -1)
         for number, patch in enumerate(self.patches):
-            span = 2 ** (self.depth - patch.level)
-            self._table[*map(slice, patch.place * span, (patch.place + 1) * span)] = (
-                number
-            )
+            span = 2 ** (self.depth - patch.box.level)
+            first = patch.box.place * span
+            self._table[*map(slice, first, first + span)] = number
 
     def values(self, theta: Array) -> Array:
         """The values (e, m), or NaN where one is too small for the patch's error."""
         values = self._blank(theta)
         accuracy = max(ACCURACY, np.sqrt(self.relative_noise))
         for patch, which in self._located(theta):
-            found = _summed(patch.series, self._local(patch, theta[:, which]))[0]
+            found = summed(patch.series, self._local(patch.box, theta[:, which]))[0]
             serves = (patch.error[:, None] <= accuracy * np.abs(found)).all(axis=0)
             values[:, which] = np.where(serves, found, np.nan)
         return values
@@ -110,73 +129,70 @@ class Interpolant:
         """
         slopes = self._blank(theta, len(theta))
         for patch, which in self._located(theta):
-            halves = self.width / 2.0 ** (patch.level + 1)
-            found = _summed(patch.series, self._local(patch, theta[:, which]), True)
-            found[1:] /= halves[:, None, None]
-            error = patch.error[:, None]
-            meets = (np.abs(found[0] - values[:, which]) <= NODES * error).all(axis=0)
-            accurate = self._is_accurate(patch, halves, found, values[:, which], rough)
-            slopes[..., which] = np.where(meets & accurate, found[1:], np.nan)
+            own = values[:, which]
+            found = summed(patch.series, self._local(patch.box, theta[:, which]), True)
+            meets = (np.abs(found[0] - own) <= NODES * patch.error[:, None]).all(axis=0)
+            serves = meets & self._is_accurate(patch, own, found[1:], rough)
+            halves = self.width / 2.0 ** (patch.box.level[:, None] + 1)
+            found[1:] *= np.where(serves, 1 / halves, np.nan)[:, None]
+            slopes[..., which] = found[1:]
         return slopes
 
     def _is_accurate(
-        self, patch: Patch, halves: Array, found: Array, values: Array, rough: bool
+        self, patch: Patch, values: Array, slopes: Array, rough: bool
     ) -> Array:
-        """Whether a patch's error is small beside what was `found` (1 + p, e, m)."""
-        # By Markov's inequality, a slope's error is at most degree² times that of
-        # the values. An entry with a small slope may err as much as the steepest,
-        # once both are divided by the roots of their sizes as counts would be.
-        weights = 1 / np.sqrt(patch.size + (patch.size == 0))[:, None]
-        degrees = np.array(patch.series.shape[1:]) - 1
-        steepest = (weights * np.abs(found[1:])).max(axis=1)
-        changes = (steepest * halves[:, None])[degrees > 0]
-        squares = degrees[degrees > 0, None] ** 2
-        limit = (changes / squares).min(axis=0, initial=np.inf)
-        # Differences do better only where the values, and so their rounding, are
-        # far smaller than elsewhere in the patch.
-        small = np.abs(found[0]) < SMALL_VALUE * patch.size[:, None]
-        accuracy = np.where(small, ACCURACY, np.sqrt(ACCURACY))
-        allowed = accuracy * limit
-        if rough:
-            allowed = np.sqrt(ACCURACY * patch.size.max()) / NODES**2
-        # A count's information is its slope squared over its value at the point.
-        sizes = np.where(self._signed, patch.size[:, None], values)
-        allowed = allowed * np.sqrt(np.abs(sizes))
-        return np.asarray((patch.error[:, None] <= allowed).all(axis=0))
+        """Whether a patch's error is small beside its slopes in local coordinates.
 
-    def _fitted(self, noisy: bool) -> list[Patch]:
+        Entries are compared as counts would be: divided by the roots of their sizes.
+        """
+        weights = 1 / np.sqrt(patch.size + (patch.size == 0))
+        errors = (weights * patch.error)[:, None].repeat(values.shape[1], axis=1)
+        # A count's information is its slope squared over its value at the point.
+        counts = self._counts & (patch.error > 0)
+        errors[counts] = patch.error[counts, None] / np.sqrt(np.abs(values[counts]))
+        if rough:
+            return errors.max(axis=0) <= np.sqrt(ACCURACY * patch.size.max()) / NODES**2
+
+        # Differences do better only where the values, and so their rounding, are far
+        # smaller than elsewhere in the patch. Elsewhere half of the digits will do.
+        errors[np.abs(values) < SMALL_VALUE * patch.size[:, None]] /= np.sqrt(ACCURACY)
+        # By Markov's inequality, a slope's error is at most degree² times that of the
+        # values. An entry with a small slope may err as much as the steepest.
+        degrees = np.array(patch.series.shape[1:])[:, None] - 1
+        steepest = (weights[:, None] * np.abs(slopes)).max(axis=1)
+        worst = degrees**2 * errors.max(axis=0)
+        return ((worst <= np.sqrt(ACCURACY) * steepest) | (degrees == 0)).all(axis=0)
+
+    def _fitted(self) -> list[Patch]:
         """The patches, found level by level until the work runs out."""
         p = self.domain.dimension
-        nodes_left = min(MOST_NODES, MOST_VALUES // len(self._checked))
-        boxes = [(np.zeros(p, int), np.zeros(p, int), np.full(p, NODES))]
+        boxes = [Box(np.zeros(p, int), np.zeros(p, int), np.full(p, NODES))]
         patches: list[Patch] = []
         misfits = []
         while boxes and len(patches) + len(boxes) <= MOST_PATCHES:
             failed: list[Patch] = []
-            halves = []
-            for level, place, counts in boxes:
-                nodes = self._nodes(level, place, counts)
-                unresolved = np.ones(p, bool)
-                if counts.prod() <= nodes_left and inside(self.domain, nodes).all():
-                    nodes_left -= counts.prod()
-                    patch, unresolved = self._patch(level, place, nodes)
-                    (failed if unresolved.any() else patches).append(patch)
-                    counts = _counts_of_halves(patch, counts, unresolved)
-                if unresolved.any() and level[unresolved].max() < self.depth:
-                    halves += [
-                        (level + unresolved, place * (1 + unresolved) + side, counts)
-                        for side in product(*map(range, 1 + unresolved))
-                    ]
+            halves: list[Box] = []
+            for box in boxes:
+                nodes = self._placed(box, grid(box.counts))
+                within = inside(self.domain, nodes)
+                if not within.any() or len(within) > self._nodes_left:
+                    continue
+                if patch := self._patch(box, nodes, within):
+                    (failed if patch.unresolved.any() else patches).append(patch)
+                axes = patch.unresolved if patch else np.ones(p, bool)
+                if axes.any() and box.level[axes].max() < self.depth:
+                    halves += box.halves(axes, _counts(patch) if patch else box.counts)
+
             misfits.append(max((each.error.max() for each in failed), default=0.0))
-            share = sum(0.5 ** each.level.sum() for each in failed)
-            if noisy and share > 1 / 2 and self._is_noise(misfits):
+            share = sum(0.5 ** each.box.level.sum() for each in failed)
+            if self.simulator and share > 1 / 2 and self._is_noise(misfits):
                 self.noise = misfits[-1] / self._largest
                 self.relative_noise = max(
                     (each.error / (each.size + (each.size == 0))).max()
                     for each in failed
                 )
                 return patches + failed
-            boxes = [box for box in halves if box[2].prod() <= nodes_left]
+            boxes = halves
         return patches
 
     def _is_noise(self, misfits: list[float]) -> bool:
@@ -186,115 +202,81 @@ class Interpolant:
             misfits[-2] / SLOWEST_FALL < misfits[-1] <= SOLVER_ERROR * spread
         )
 
-    def _nodes(self, level: Array, place: Array, counts: Array) -> Array:
-        """The Chebyshev points (p, *counts) of a box."""
-        units = [(chebyshev.chebpts2(count) + 1) / 2 for count in counts]
-        grid = np.array(np.meshgrid(*units, indexing="ij")).T
-        nodes = self.low + self.width * (place + grid) / 2.0**level
-        return np.asarray(nodes.clip(*self.domain.bounds).T)
-
-    def _patch(self, level: Array, place: Array, nodes: Array) -> tuple[Patch, Array]:
-        """The interpolant on a box, and the axes (p,) on which it is unresolved."""
-        p, *counts = nodes.shape
-        values = self.f(nodes.reshape(p, -1)).reshape(len(self._checked), -1)
+    def _patch(self, box: Box, nodes: Array, within: Array) -> Patch | None:
+        """The series on a box, unless too few of its nodes (p, m) lie `within` Θ."""
+        degree = NODES - 2 * LAST_TERMS
+        if not within.all():
+            terms = comb(degree + len(nodes), degree)
+            if not (self.simulator and terms <= MOST_FITTED and within.mean() > 1 / 4):
+                return None
+            nodes = self._scattered(box)
+        self._nodes_left -= nodes.shape[1]
+        values = self.f(nodes).reshape(len(self._checked), -1)
         size = np.abs(values).max(axis=1)
         # Far from the origin, the rounding of the nodes shows in the values.
-        blur = (np.spacing(np.abs(self.domain.bounds)) / self.width).max()
+        blur = (np.spacing(np.abs(self.domain.bounds.T)) / self.width).max()
         allowed = (MISFIT + NODES * blur) * size + np.minimum(
             MISFIT / 10 * self._largest, MISFIT_OF_SMALL_ENTRY * size
         )
-        # The first value is set aside, so that a constant stays exact.
-        series = (values - values[:, :1]).reshape(-1, *counts)
-        for count in counts:
-            series = np.tensordot(series, _to_series(count), (1, 1))
 
-        error = EPSILON * size
-        unresolved = np.zeros(p, bool)
-        kept = []
-        for axis, count in enumerate(counts):
-            terms = np.abs(np.moveaxis(series, 1 + axis, 0))
-            terms = terms.reshape(count, len(size), -1).max(axis=2)
-            unresolved[axis] = not (terms[-LAST_TERMS:] <= allowed).all()
-            # Terms at the level of rounding are dropped, as in Chebfun's chopping.
-            rounding = np.minimum(allowed, 4 * terms[-LAST_TERMS:].max(axis=0))
-            needed = (terms > np.maximum(rounding, EPSILON * size)).any(axis=1)
-            kept.append(1 + np.flatnonzero(needed).max(initial=0))
-            error += terms[min(kept[-1], count - LAST_TERMS) :].max(axis=0)
-        series = series[:, *map(slice, kept)].copy()
+        # The first value is set aside, so that a constant stays exact.
+        changes = values - values[:, :1]
+        series, error, unresolved = (
+            interpolating(changes, box.counts, allowed, EPSILON * size)
+            if within.all()
+            else least_squares(changes, self._local(box, nodes), degree, allowed)
+        )
         series.reshape(len(series), -1)[:, 0] += values[:, 0]
 
-        patch = Patch(level, place, series, size, error)
-        local = self._local(patch, self._checks)
+        local = self._local(box, self._checks)
         held = (np.abs(local) <= 1).all(axis=0)
-        misses = np.abs(_summed(series, local[:, held])[0] - self._checked[:, held])
+        misses = np.abs(summed(series, local[:, held])[0] - self._checked[:, held])
         missed = misses.max(axis=1, initial=0)
         if not (unresolved.any() or (missed <= NODES * allowed).all()):
             unresolved[:] = True
-        return patch._replace(error=np.maximum(error, missed)), unresolved
+        error = np.maximum(error + EPSILON * size, missed)
+        return Patch(box, series, size, error, unresolved)
 
-    def _local(self, patch: Patch, theta: Array) -> Array:
-        """Points (p, m) in coordinates that run from −1 to 1 across a patch."""
-        unit = (theta.T - self.low) / self.width
-        return np.asarray(2 * (unit * 2.0**patch.level - patch.place) - 1).T
+    def _scattered(self, box: Box) -> Array:
+        """Points of Θ in a box. Some lie on the boundary, so that no edge hides there."""
+        nodes = self._placed(box, grid(box.counts * 3 // 2))
+        within = inside(self.domain, nodes)
+        rim = self.domain.project(nodes[:, ~within][:, ::3])
+        rim = rim[:, inside(self.domain, rim)]
+        held = (np.abs(self._local(box, rim)) <= 1).all(axis=0)
+        return np.hstack([nodes[:, within], rim[:, held]])
 
-    def _located(self, theta: Array) -> list[tuple[Patch, Array]]:
-        """Each patch that holds some of the points (p, m), and their numbers."""
-        unit = ((theta.T - self.low) / self.width).T
-        within = np.flatnonzero(((unit >= 0) & (unit <= 1)).all(axis=0))
-        boxes = (unit[:, within] * 2**self.depth).astype(int).clip(0, 2**self.depth - 1)
-        owners = self._table[*boxes]
-        numbers = np.unique(owners[owners >= 0])
-        return [(self.patches[number], within[owners == number]) for number in numbers]
+    def _placed(self, box: Box, local: Array) -> Array:
+        """The inverse of `_local`."""
+        unit = (box.place[:, None] + (local + 1) / 2) / 2.0 ** box.level[:, None]
+        return (self.low + self.width * unit).clip(*self.domain.bounds[..., None])
+
+    def _local(self, box: Box, theta: Array) -> Array:
+        """Points (p, m) in coordinates that run from −1 to 1 across a box."""
+        unit = (theta - self.low) / self.width
+        return 2 * (unit * 2.0 ** box.level[:, None] - box.place[:, None]) - 1
+
+    def _located(self, theta: Array) -> Iterator[tuple[Patch, Array | slice]]:
+        """Each patch that holds some of the points (p, m), and which those are."""
+        unit = (theta - self.low) / self.width
+        boxes = np.nan_to_num(unit * 2**self.depth).clip(0, 2**self.depth - 1)
+        within = ((unit >= 0) & (unit <= 1)).all(axis=0)
+        owners = np.where(within, self._table[*boxes.astype(int)], -1)
+        for number in np.flatnonzero(np.bincount(owners + 1)[1:]):
+            held = owners == number
+            yield self.patches[number], slice(None) if held.all() else held.nonzero()[0]
 
     def _blank(self, theta: Array, *shape: int) -> Array:
         dtype = np.result_type(self._checked, float)
         return np.full((*shape, len(self._checked), theta.shape[1]), np.nan, dtype)
 
 
-def _counts_of_halves(patch: Patch, counts: Array, unresolved: Array) -> Array:
+def _counts(patch: Patch) -> Array:
     """How many nodes (p,) the halves of a patch get along each axis."""
+    counts = patch.box.counts
     needed = np.add(patch.series.shape[1:], LAST_TERMS + 1).clip(max=counts)
-    counts = np.where(unresolved, counts.clip(NODES), needed)
+    counts = np.where(patch.unresolved, counts.clip(NODES), needed)
     # Where the series has not begun to converge, as for a wave, a higher degree pays.
-    more = counts * (1 + unresolved)
+    more = counts * (1 + patch.unresolved)
     diverges = np.median(patch.error / (patch.size + TINY)) > 0.1
     return more if diverges and more.prod() <= MOST_TERMS else counts
-
-
-@cache
-def _to_series(count: int) -> Array:
-    """The matrix from values at so many Chebyshev points to their series."""
-    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts2(count), count - 1))
-
-
-@cache
-def _to_derivative(count: int) -> Array:
-    """The matrix from a series of so many terms to that of its derivative."""
-    return chebyshev.chebder(np.eye(count + 1, count))
-
-
-def _summed(series: Array, local: Array, slopes: bool = False) -> Array:
-    """A series at points (p, m): values (1, e, m), or with `slopes` (1 + p, e, m).
-
-    The sum is factorised, and the axis with most terms goes first.
-    """
-    order = np.argsort(series.shape[1:])
-    series = np.ascontiguousarray(series.transpose(0, *(1 + order)))
-    terms = series.shape[-1]
-    rows = series.reshape(-1, terms)
-    bases = chebyshev.chebvander(local[order], terms - 1).transpose(0, 2, 1)
-    kinds = [bases, _to_derivative(terms).T @ bases] if slopes else [bases]
-    tables = np.stack(kinds, axis=1)  # (p, kinds, terms, m)
-    found = np.empty((1 + len(local) * slopes, len(series), local.shape[1]), rows.dtype)
-    size = max(CHUNK // len(rows), 64)
-    for start in range(0, local.shape[1], size):
-        *others, longest = tables[..., start : start + size]
-        # The first partial sum is that of the values. Each axis adds its slope.
-        sums = (rows @ longest).reshape(len(kinds), *series.shape[:-1], -1)
-        for table in others[::-1]:
-            table = table[:, : sums.shape[-2]]
-            plain = np.einsum("...tm,tm->...m", sums, table[0])
-            sloped = np.einsum("...tm,ktm->k...m", sums[0], table[1:])
-            sums = np.concatenate([plain, sloped])
-        found[[0, *(1 + order[::-1])][: len(sums)], :, start : start + size] = sums
-    return found

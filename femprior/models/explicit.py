@@ -13,7 +13,7 @@ import numpy as np
 from femprior.arrays import EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
 from femprior.fields.derivative import Gradient
-from femprior.models.base import BoundModel, Rounding
+from femprior.models.base import BATCH, BoundModel, Rounding
 from femprior.models.fits import Fit, PiecewiseFit, exponents
 
 # Of the model's change across Θ: steps above this share are noise that must be
@@ -39,6 +39,15 @@ class Explicit(BoundModel):
     def squared_distance(self, values: Array, change: Array) -> Array:
         """That (m,) of a small change, in standard errors of one observation."""
         return self.formula(values, change[None])[0, 0]
+
+    def fisher(self, theta: Array) -> Array:
+        if self._has_exact_slopes or theta.shape[1] * self.size <= BATCH:
+            return super().fisher(theta)
+        # In this order, a batch meets few patches of an interpolant.
+        order = theta[0].argsort()
+        fisher = np.empty((len(theta), *theta.shape))
+        fisher[..., order] = super().fisher(theta[:, order])
+        return fisher
 
     def information(self, theta: Array) -> Array:
         return self.formula(*self.with_slopes(theta))
