@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, in_batches
 from femprior.bounds.checks import require_problem
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
 from femprior.estimators.ascent import Maxima, maxima
-from femprior.models.base import in_batches
 from femprior.models.outcomes import LOG_ZERO, Likelihood
 from femprior.problem import Problem
 from femprior.problem.search_space import SearchSpace

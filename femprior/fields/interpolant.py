@@ -238,7 +238,7 @@ class Interpolant:
         return Patch(box, series, size, error, unresolved)
 
     def _scattered(self, box: Box) -> Array:
-        """Points of Θ in a box. Some lie on the boundary, so that no edge hides there."""
+        """Points of Θ in a box. Some lie on the boundary, where an edge could hide."""
         nodes = self._placed(box, grid(box.counts * 3 // 2))
         within = inside(self.domain, nodes)
         rim = self.domain.project(nodes[:, ~within][:, ::3])

@@ -6,7 +6,7 @@ data of all n observations.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array, all_finite
+from femprior.arrays import INPUT_ROUNDING, Array, all_finite, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.field import tabulated
@@ -26,8 +26,6 @@ from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
-# The numbers in one batch of values: few enough for the memory cache.
-BATCH = 1 << 16
 # Rounding may move the distribution of all n observations by so many standard errors.
 MOST_ROUNDING = 0.4
 # A model is not fitted nearer than this to a singular point, in flat units. It is a
@@ -173,7 +171,7 @@ class BoundModel(ABC):
         return Subject.of(partial(_stacked, formulas), *formulas, cost=self.size)
 
     def _signature(self, theta: Array, roots: Array | None = None) -> Array:
-        return in_batches(self.signature, theta, self.size)
+        return self.signature(theta)
 
     @cached_property
     def resolution(self) -> Resolution:
@@ -321,17 +319,6 @@ class BoundModel(ABC):
 
 def _stacked(fields: list[Field], theta: Array, roots: Array | None) -> Array:
     return np.vstack([field(theta).reshape(-1, theta.shape[1]) for field in fields])
-
-
-def in_batches(f: Callable[[Array], Array], points: Array, size: int) -> Array:
-    """f on points (..., m), a few at a time if each takes `size` numbers."""
-    step = max(BATCH // max(size, 1), 64)
-    if points.shape[-1] <= step:
-        return f(points)
-    starts = range(0, points.shape[-1], step)
-    return np.concatenate(
-        [f(points[..., start : start + step]) for start in starts], axis=-1
-    )
 
 
 def inner_products(slopes: Array) -> Array:

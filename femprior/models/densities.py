@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array
+from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array, in_batches
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
 from femprior.fields import Field
@@ -16,7 +16,7 @@ from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import BoundModel, Violation, in_batches
+from femprior.models.base import BoundModel, Violation
 from femprior.models.counts import Categorical, deficits
 from femprior.models.data_axis import DataAxis
 from femprior.models.families import TEST_ROUNDING, require_digits

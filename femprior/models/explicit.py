@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array, all_finite
+from femprior.arrays import BATCH, EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
 from femprior.fields.derivative import Gradient
-from femprior.models.base import BATCH, BoundModel, Rounding
+from femprior.models.base import BoundModel, Rounding
 from femprior.models.fits import Fit, PiecewiseFit, exponents
 
 # Of the model's change across Θ: steps above this share are noise that must be

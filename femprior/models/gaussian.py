@@ -68,7 +68,11 @@ class Normal(Explicit):
 
     def as_real(self, y: Array) -> Array:
         """Values (entries, ...) as real ones (d, ...)."""
-        return np.sqrt(2) * np.concatenate([y.real, y.imag]) if self.complex else y
+        if not self.complex:
+            return y
+        parts = np.concatenate([y.real, y.imag])
+        parts *= np.sqrt(2)
+        return parts
 
     def as_given(self, y: Array) -> Array:
         """The inverse of `as_real`."""

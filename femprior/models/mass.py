@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array
+from femprior.arrays import INPUT_ROUNDING, Array, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
-from femprior.models.base import BoundModel, Violation, in_batches
+from femprior.models.base import BoundModel, Violation
 from femprior.models.data_axis import DataAxis
 from femprior.models.panels import Integral, Panels, integrate
 

@@ -7,18 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array, all_finite
+from femprior.arrays import INPUT_ROUNDING, Array, all_finite, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import GRADIENT_ERROR, exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import (
-    CHECK_FORMULA,
-    Rounding,
-    Violation,
-    in_batches,
-    inner_products,
-)
+from femprior.models.base import CHECK_FORMULA, Rounding, Violation, inner_products
 from femprior.models.counts import Categorical
 from femprior.models.explicit import Explicit
 from femprior.models.gram import Gram, log_complement, power_gram

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from femprior.arrays import EPSILON, Array, all_finite
+from femprior.arrays import EPSILON, Array, all_finite, in_batches
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import Violation, in_batches, inner_products
+from femprior.models.base import Violation, inner_products
 from femprior.models.families import (
     NORMAL_LIMIT,
     SUM_ROUNDING,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array
 
-from femprior.arrays import Array
+from femprior.arrays import Array, in_batches
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import local_edges
 from femprior.fields import Field
@@ -75,8 +75,13 @@ class Subject:
 
     def __call__(self, theta: Array, roots: Array | None) -> Array:
         """The values as real rows (e, m)."""
+
+        def rows(some: Array) -> Array:
+            own = None if roots is None else roots[some]
+            return self.summed(real_rows(self.values(theta[:, some], own)))
+
         with np.errstate(all="ignore"):
-            return self.summed(real_rows(self.values(theta, roots)))
+            return in_batches(rows, np.arange(theta.shape[1]), self.cost)
 
     def summed(self, rows: Array) -> Array:
         """Values (e, m) after the sketch, if there is one."""

@@ -6,12 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, in_batches
 from femprior.certificate.overlap import exponential, finite_targets
 from femprior.errors import InputError
 from femprior.estimators.ascent import maxima
 from femprior.estimators.likelihood import Estimator
-from femprior.models.base import in_batches
 from femprior.models.outcomes import Outcomes, SumRequest, log_or_zero
 from femprior.parallel import mapped
 from femprior.problem import Problem

@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, in_batches
 from femprior.models import BoundModel
-from femprior.models.base import in_batches
 
 # The minorant in `_from_overlaps` has this period in the log-likelihood ratio, which
 # costs 2 exp(−PERIOD/2). With so many frequencies, the Ziv-Zakai bound comes within

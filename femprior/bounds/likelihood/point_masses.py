@@ -4,7 +4,7 @@ from math import hypot
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, Array, in_batches
 from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Experiment, model_of
 from femprior.bounds.likelihood.joint import PosteriorCovariance, RiskMatrix
@@ -16,7 +16,6 @@ from femprior.certificate.overlap import (
 )
 from femprior.distributions import PointMasses
 from femprior.errors import InputError
-from femprior.models.base import in_batches
 from femprior.problem import Problem
 from femprior.threads import single_threaded
 

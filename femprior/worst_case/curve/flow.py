@@ -8,10 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, in_batches
 from femprior.bounds.direction import Direction, information_along
 from femprior.domains.region import Region
-from femprior.models.base import in_batches
 
 # The step of one-sided differences, in widths of Θ. It is above the noise of F.
 DIFFERENCE_STEP = 2.0**-20

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, Array, in_batches
 from femprior.bounds.likelihood.case import Experiment
 from femprior.bounds.likelihood.joint import NO_DATA
 from femprior.bounds.likelihood.personick import (
@@ -17,7 +17,6 @@ from femprior.bounds.likelihood.personick import (
 )
 from femprior.certificate.overlap import LOG_TINY, finite_targets
 from femprior.errors import InputError
-from femprior.models.base import in_batches
 from femprior.models.outcomes import REACH, Outcomes, SumRequest
 from femprior.problem import Problem
 
