@@ -87,10 +87,10 @@ class Gradient:
         if self.domain.dimension <= MAX_MESHED and value.size:
             rows = value.reshape(-1, theta.shape[1])
             slopes = self._interpolant.slopes(theta, rows, rough).reshape(shape)
+        elif rough and value.size:
+            slopes = self._secants(theta, value.shape[:-1])
         else:
             slopes = np.full(shape, np.nan, np.result_type(value, float))
-        if rough and (rest := ~all_finite(slopes)).any():
-            slopes[..., rest] = self._secants(theta[:, rest], value.shape[:-1])
         rest = ~all_finite(slopes)
         if rest.any():
             slopes[..., rest] = gradient(

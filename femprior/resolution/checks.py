@@ -93,10 +93,12 @@ class CheckPoints(NamedTuple):
 
 def _evaluate(series: Array, panel: Array, fractions: Array) -> Array:
     """The values (e, m) of Chebyshev series at a fraction (m,) of a panel (m,) each."""
-    basis = chebyshev.chebvander(2 * fractions - 1, len(NODES) - 1)
-    values = np.empty((len(series), len(panel)))
     order = np.argsort(panel, kind="stable")
-    distinct, starts = np.unique(panel[order], return_index=True)
-    for index, rows in zip(distinct, np.split(order, starts[1:]), strict=False):
-        values[:, rows] = series[:, :, index] @ basis[rows].T
+    basis = chebyshev.chebvander(2 * fractions[order] - 1, len(NODES) - 1).T
+    values = np.empty((len(series), len(panel)))
+    counts = np.bincount(panel)
+    stops = counts.cumsum()
+    for index in np.flatnonzero(counts):
+        own = slice(stops[index] - counts[index], stops[index])
+        values[:, order[own]] = series[:, :, index] @ basis[:, own]
     return values

@@ -1,7 +1,5 @@
 """Jumps: changes that keep their height as a window closes around them."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from femprior.arrays import Array
@@ -27,11 +25,10 @@ def edge_jumps(
     if not len(edges):
         return np.empty((edges.mesh.dimension, 0))
 
-    def change(distance: float) -> Array:
-        sides = fractions + np.array([[-distance], [distance]]) / edges.widths
-        return np.diff(edges.read(subject, sides.clip(0, 1)), axis=1)[:, 0]
-
-    return edges.at(fractions[None])[:, 0, _is_jump(change, edges.mesh, least)]
+    steps = _windows(edges.mesh) / edges.widths
+    sides = (fractions + np.vstack([-steps, steps])).clip(0, 1)
+    is_jump = _is_jump(edges.read(subject, sides), edges.mesh, least)
+    return edges.at(fractions[None])[:, 0, is_jump]
 
 
 def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:
@@ -46,25 +43,25 @@ def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:
     # Any point of a facet will do that is unlikely to be special.
     shares = np.sqrt(np.arange(2, p + 2))
     points = shares @ mesh.points[:, topology.facets[:, shared]] / shares.sum()
-    first, second = (Simplices.cells_of(mesh, side) for side in topology.f2t[:, shared])
+    cells = Simplices.cells_of(mesh, topology.f2t[:, shared].ravel())
+    starts = np.tile(points, 2)
+    inward = cells.corners.mean(axis=1) - starts
+    steps = np.minimum(_windows(mesh) / np.abs(inward).max(axis=0), 1)
+    theta = cells.placed(starts[:, None] + inward[:, None] * steps)
+    values = np.hstack(np.dsplit(cells._read(subject, theta), 2))
+    roots = cells.roots[: points.shape[1]]
+    return mesh.place(points, roots)[:, _is_jump(values, mesh, least)]
 
-    def beside(cells: Simplices, distance: float) -> Array:
-        inward = cells.corners.mean(axis=1) - points
-        flat = points + inward * np.minimum(distance / np.abs(inward).max(axis=0), 1)
-        return subject(mesh.place(flat, cells.roots), cells.roots)
 
-    def change(distance: float) -> Array:
-        return beside(second, distance) - beside(first, distance)
-
-    return mesh.place(points, first.roots)[:, _is_jump(change, mesh, least)]
+def _windows(mesh: Mesh) -> Array:
+    """The distances (3, 1), wider where rounding would blur them."""
+    return WINDOWS[:, None] * max(1, 4 * mesh.rounding / WINDOWS[0])
 
 
 @np.errstate(all="ignore")
-def _is_jump(
-    change: Callable[[float], Array], mesh: Mesh, least: Array | float
-) -> Array:
-    """Whether changes (e, m) across a window keep their height as it closes."""
-    near, middle, far = map(change, WINDOWS * max(1, 4 * mesh.rounding / WINDOWS[0]))
+def _is_jump(values: Array, mesh: Mesh, least: Array | float) -> Array:
+    """Whether values (e, 6, m) before and after the windows keep their difference."""
+    near, middle, far = np.subtract(*np.hsplit(values, 2)).swapaxes(0, 1)
     # Richardson extrapolation takes off what is due to a slope.
     inner = np.abs(WIDENING * near - middle) / (WIDENING - 1)
     outer = np.abs(WIDENING * middle - far) / (WIDENING - 1)
