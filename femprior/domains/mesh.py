@@ -154,6 +154,11 @@ class Mesh:
         unit = flat if self.warp is None else self.warp.forward(flat, roots)[0]
         return self.origin[:, None] + self.scale[:, None] * unit
 
+    def inside(self, cells: Array, weights: Array) -> Array:
+        """θ (p, m) at barycentric coordinates (p + 1, m) in the cells (m,)."""
+        corners = self.points.take(self.cells.take(cells, axis=1), axis=1)
+        return self.place((corners * weights).sum(axis=1), self.roots[cells])
+
     def chart(
         self, reference: Array, cells: Array | slice = slice(None)
     ) -> tuple[Array, Array, Array]:

@@ -127,9 +127,7 @@ class Meshed(Domain):
             missed = np.delete(largest, reached)
             spare = np.delete(np.arange(len(cells)), firsts)[::-1][: len(missed)]
             cells[spare] = missed[: len(spare)]
-        weights = barycentric(cube_to_simplex(cube[1:]))
-        flat = np.einsum("amk,km->am", self.mesh.corners(cells), weights)
-        return self.mesh.place(flat, self.mesh.roots[cells])
+        return self.mesh.inside(cells, barycentric(cube_to_simplex(cube[1:])))
 
 
 def outer_facets(mesh: Mesh) -> tuple[Array, Array]:

@@ -116,7 +116,7 @@ def adapt(
         )
         history.append((discretisation.entries, error))
         better = discretisation.improved(solution)
-        if better is None or _stagnates(history, limit):
+        if better is None or _stagnates(history, limit, better.mesh.dimension):
             break
         spent = sum(size for size, _ in history)
         if better.entries > limit or spent > 2 * limit:
@@ -126,7 +126,7 @@ def adapt(
     return best
 
 
-def _stagnates(history: list[tuple[int, float]], limit: int) -> bool:
+def _stagnates(history: list[tuple[int, float]], limit: int, p: int) -> bool:
     """Whether the last steps, (entries, error) each, show that refining is futile."""
     old_entries, old_error = history[-PATIENCE - 1 :][0]
     new_entries, new_error = history[-1]
@@ -135,6 +135,6 @@ def _stagnates(history: list[tuple[int, float]], limit: int) -> bool:
         return False
     costly = new_entries > limit / 20
     far_off = new_error > 10
-    # Even a first-order method in three dimensions gains the cube root of the growth.
-    slow = new_error > old_error / max(2, growth**0.25)
+    # Even a first-order method gains the p-th root of the growth. Some slack is left.
+    slow = new_error > old_error / max(2, growth ** (0.75 / p))
     return growth == 1 or (costly and far_off and slow)

@@ -14,7 +14,7 @@ from math import isqrt
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.form import Form
 from femprior.fem.samples import Samples, batches
@@ -40,20 +40,16 @@ def mass(space: Space, rule: Rule | None = None) -> Form:
 
 def weighted_mass(samples: Samples, order: int, coefficient: Array) -> Array:
     """∫ c φ_i φ_j (cells, b, b), for c (q, cells) at the samples."""
-    values = samples.basis(order)[0]
-    q, _, b = values.shape
+    q, b = samples.rule.table(order).shape[1:]
     if not coefficient.any():
         return np.zeros((coefficient.shape[1], b, b))
     if samples.pieces is None and q * b * b <= LARGEST_TENSOR:
         reference = _mass_tensor(samples.rule, order)
         return ((coefficient * samples.volume).T @ reference).reshape(-1, b, b)
-    values = values.swapaxes(0, 1)
-    weights = np.ascontiguousarray((coefficient * samples.weights).T)
-    if weights.min() >= 0:
-        # NumPy halves the work in the product of a matrix with its own transpose.
-        values = values * np.sqrt(weights)[:, :, None]
-        return values.mT @ values
-    return (values.mT * weights[:, None]) @ values
+    positive = squares(samples, order, np.sqrt(coefficient.clip(0))[None, None])
+    if coefficient.min() >= 0:
+        return positive
+    return positive - weighted_mass(samples, order, -coefficient.clip(max=0))
 
 
 def constant_stiffness(order: int, tensor: Array) -> Array:
@@ -66,19 +62,26 @@ def constant_stiffness(order: int, tensor: Array) -> Array:
 def squares(samples: Samples, order: int, operators: Array) -> Array:
     """Σ_r ∫ L_r φ_i L_r φ_j (cells, b, b), for first-order operators L_r.
 
-    `operators` (r, 1 + p, q, cells) holds the a of each L = a_0 + Σ a_s ∂/∂ξ_s.
+    `operators` (r, 1 + p, q, cells) holds the a of each L = a_0 + Σ a_s ∂/∂ξ_s. It may
+    also hold a_0 alone.
     """
-    basis = samples.basis(order)
     r, s, q, c = operators.shape
+    basis = samples.basis(order)[:s]
     b = basis.shape[-1]
     if samples.pieces is None and s * s * q * b * b <= LARGEST_TENSOR:
         products = np.einsum("rsqc,rtqc->stqc", operators * samples.weights, operators)
         reference = _first_order_tensor(samples.rule, order)
         return (products.reshape(-1, c).T @ reference).reshape(c, b, b)
-    scaled = operators * np.sqrt(samples.weights)
-    rows = scaled.transpose(3, 2, 0, 1) @ basis.transpose(2, 1, 0, 3)
-    rows = rows.reshape(c, q * r, b)
-    return rows.mT @ rows
+    scaled = (operators * np.sqrt(samples.weights)).transpose(3, 2, 0, 1)
+    basis = np.broadcast_to(basis.transpose(2, 1, 0, 3), (c, q, s, b))
+    blocks = np.empty((c, b, b))
+    for part in strips(c, q * r * b):
+        # A broadcast product is quicker than a matrix product over one term.
+        rows = (np.matmul if s > 1 else np.multiply)(scaled[part], basis[part])
+        rows = rows.reshape(-1, q * r, b)
+        # NumPy halves the work in the product of a matrix with its own transpose.
+        np.matmul(rows.mT, rows, out=blocks[part])
+    return blocks
 
 
 @cache

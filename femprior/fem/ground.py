@@ -138,7 +138,6 @@ def _by_multigrid(
         return None
     steps = STEPS if has_fallback else LAST_RESORT_STEPS
     overcorrection = min(max(aspect, ROUND_ASPECT), STALLING_ASPECT) / ROUND_ASPECT
-    wanted = replace(wanted, sensitivity=wanted.sensitivity / RESIDUAL_FACTOR)
     state = multilevel(energy, mass, least_potential, wanted, steps, overcorrection)
     return state if state.converged or not has_fallback else None
 

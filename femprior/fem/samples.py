@@ -11,9 +11,11 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.simplex import barycentric, invert
 from femprior.fem.element import Rule, lagrange, orthonormal
 
-# The points in a batch.
-BATCH = CACHE_ENTRIES
-# A batch has at least so many whole cells, which share the reading of a large table.
+# A batch has up to so many points, which outweigh the interpreter's overhead,
+BATCH = 4 * CACHE_ENTRIES
+# and so many pairs of points in a cell, since the cell matrices grow like these.
+BATCH_PAIRS = 2**23
+# But it has at least so many whole cells, which share the reading of a large table.
 FEWEST_CELLS = 64
 # A point on a cell's boundary moves inside by this share, or more if rounding needs it.
 # It then lies on the cell's own side of a discontinuity along the facet.
@@ -158,8 +160,10 @@ def batches(
 
     By default they are of all cells, with the curved ones last.
     """
-    fewest = 1 if isinstance(where, Pieces) else FEWEST_CELLS
-    step = max(fewest, BATCH // len(rule.weights))
+    q = len(rule.weights)
+    step = max(min(BATCH // q, BATCH_PAIRS // q**2), FEWEST_CELLS)
+    if isinstance(where, Pieces):  # each piece has a table of its own
+        step = CACHE_ENTRIES // q + 1
     if where is None and mesh.curved.any():
         yield from batches(mesh, rule, np.flatnonzero(~mesh.curved))
         where = np.flatnonzero(mesh.curved)

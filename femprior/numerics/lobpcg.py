@@ -34,12 +34,13 @@ class Accuracy:
     ----------
     tol : float
         The relative tolerance of the eigenvalue.
-    sensitivity : float
-        This times the vector's error, in the norm of M, must also be within `tol`.
+    observable : (size,) array, optional
+        A function at the unknowns, whose mean under the state must be as accurate.
+        Unlike the eigenvalue, that feels the vector's error at first order.
     """
 
     tol: float
-    sensitivity: float = 0.0
+    observable: Array | None = None
 
 
 def lobpcg(
@@ -113,9 +114,12 @@ def lobpcg(
 
         gaps = values - values[0]
         converged = bool((errors <= wanted.tol * values[0] + GAP_SHARE * gaps).all())
-        if converged and wanted.sensitivity:
-            squared_error = corrections[0] @ mass(corrections[0])
-            converged = bool(wanted.sensitivity**2 * squared_error <= wanted.tol**2)
+        if converged and wanted.observable is not None:
+            weighted = wanted.observable * times_M[0]
+            change = (
+                2 * corrections[0] @ (weighted - vectors[0] @ weighted * times_M[0])
+            )
+            converged = abs(change) <= wanted.tol * np.abs(vectors[0] * weighted).sum()
         if converged:
             break
     x = vectors[0] / np.sqrt(vectors[0] @ times_M[0])

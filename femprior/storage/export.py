@@ -9,10 +9,11 @@ from urllib.parse import quote
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
 from femprior.domains.freudenthal import subdivide
-from femprior.domains.simplex import inset, signed_volumes
+from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import barycentric, inset, signed_volumes
 from femprior.errors import InputError
 from femprior.fem.function import Function
 from femprior.storage.atomic import PathLike, atomic
@@ -129,17 +130,14 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> NodalData:
         ascending = mesh.at(reference).ravel()[source].argsort()
         source = source[ascending]
         cells = ascending.argsort()[cells]
-    points, inner = (
-        mesh.at(place).reshape(mesh.dimension, -1)[:, source]
-        for place in (reference, inset(reference, JUST_INSIDE))
-    )
+    points = _placed(mesh, reference, source)
     psi = prior.psi.at(reference).ravel()[source]
     data = {"prior": psi**2, "wavefunction": psi}
     for name, profile in profiles.items():
         if isinstance(profile, Function) and profile.mesh is mesh:
             data[name] = profile.at(reference).ravel()[source]
         else:
-            data[name] = profile(inner)
+            data[name] = profile(_placed(mesh, inset(reference, JUST_INSIDE), source))
     if "volume" in data:
         with np.errstate(all="ignore"):
             root = psi / np.sqrt(np.abs(data["volume"]))
@@ -151,6 +149,16 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> NodalData:
     flipped = signed_volumes(points, cells) < 0
     cells[:2, flipped] = cells[1::-1, flipped]
     return NodalData(points, cells, data)
+
+
+def _placed(mesh: Mesh, reference: Array, source: Array) -> Array:
+    """θ (p, m) at those of all cells' reference points that `subdivide` has kept."""
+    weights = barycentric(reference)
+    theta = np.empty((mesh.dimension, len(source)))
+    for part in strips(len(source), len(weights)):
+        cells, points = np.divmod(source[part], weights.shape[1])
+        theta[:, part] = mesh.inside(cells, weights.take(points, axis=1))
+    return theta
 
 
 def _at_nearest(points: Array, masses: PointMasses, scale: Array) -> Array:

@@ -21,7 +21,7 @@ class Creeping:
     entries: int
     factor: int = 1
     order = 1
-    mesh = SimpleNamespace(size=1)
+    mesh = SimpleNamespace(size=1, dimension=3)
 
     def improved(self, solution):
         return Creeping(self.factor * self.entries + 1, self.factor)

@@ -11,13 +11,15 @@ from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import Proof
 from femprior.certificate.quadrature import Integrals
 from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import inset
 from femprior.errors import InputError
 from femprior.fem.eigen import Eigenpair
+from femprior.fem.element import Rule
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
 from femprior.fem.ground import continued, lowest_eigenpair
 from femprior.fem.hp import HpDiscretisation
-from femprior.fem.samples import Pieces
+from femprior.fem.samples import Pieces, batches
 from femprior.fem.space import Space
 from femprior.numerics.lobpcg import Accuracy
 from femprior.progress import report_bound
@@ -151,7 +153,7 @@ def _eigensolve(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
     # An iteration leaves its error in the highest degrees, where it would be mistaken
     # for the error of the mesh and cause needless refinement.
     tol = options.tol if options.final else options.tol / 10
-    accuracy = Accuracy(EIGEN_SHARE * tol, _sensitivity(discrete))
+    accuracy = Accuracy(EIGEN_SHARE * tol, _varying_N(discrete))
     solver = options.solver
     if solver == "auto" and not discrete.hamiltonian.elliptic:
         solver = "direct"
@@ -168,23 +170,19 @@ def _eigensolve(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
     )
 
 
-def _sensitivity(discrete: DiscreteHamiltonian) -> float:
-    """The first-order error of the bound for each unit of error in ψ, from 0 to 1.
-
-    The energy is stationary at the ground state, but ⟨N⟩ is not, unless N is constant.
-    """
+def _varying_N(discrete: DiscreteHamiltonian) -> Array | None:
+    """N at the unknowns, if it can vary. Then ⟨N⟩ feels any error in ψ."""
     problem = discrete.hamiltonian.problem
-    if problem.direction is None:
-        return 0.0
-    if problem.linear_targets is None:
-        return 1.0
-    if discrete.constant:
-        return 0.0
-    N = np.tensordot(problem.linear_targets, discrete.field.values, 2)
-    # Both ψ and ⟨N⟩ enter the bound squared, and each gives a factor of 2.
-    change = 4 * np.ptp(N)
-    least = np.abs(N).min()
-    return float(change / least) if change < least else 1.0
+    constant = discrete.constant and problem.linear_targets is not None
+    if problem.direction is None or constant:
+        return None
+    space = discrete.space
+    N = np.empty(space.size + 1)
+    nodes = Rule(inset(space.element.nodes, 0.01), np.ones(space.element.size))
+    for samples in batches(space.mesh, nodes):
+        unknowns = space.unknowns[:, samples.cells]
+        N[unknowns] = discrete.hamiltonian.N(samples, discrete.v(samples))
+    return N[:-1]
 
 
 def _discretisation_error(estimator: ErrorEstimator, options: SolveOptions) -> Estimate:

@@ -93,13 +93,16 @@ class Hamiltonian:
             )
         return samples.shaped(M)
 
+    def N(self, samples: Samples, v: Array) -> Array:
+        """N = Σ v_j·∇β_j (q, c). Where it is not finite, it counts as zero."""
+        u = samples.shaped(self.problem.target_gradients(samples.points))
+        return finite_or_zero(np.einsum("ka...,ka...->...", v, u))
+
     def potential(self, samples: Samples, v: Array) -> Array:
         """nM − τN (q, c)."""
         potential = self.problem.n * self.M(samples, v)
         if self.multiplier:
-            u = samples.shaped(self.problem.target_gradients(samples.points))
-            N = np.einsum("ka...,ka...->...", v, u)
-            potential -= self.multiplier * finite_or_zero(N)
+            potential -= self.multiplier * self.N(samples, v)
         return potential
 
     def coefficients(self, samples: Samples) -> tuple[Array, Array]:
