@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from femprior.arrays import Array
 from femprior.domains.paths import Paths, displacement
 from femprior.domains.region import Region
 from femprior.errors import InputError
@@ -13,7 +14,9 @@ from femprior.problem.submodel import Submodel
 PRECISION = 1e-9
 
 
-def submodel(problem: Problem, path: Paths, direction: float | None = None) -> Submodel:
+def submodel(
+    problem: Problem, path: Paths, direction: Array | float | None = None
+) -> Submodel:
     """The problem on as much of a curve as runs from s = 0 without leaving Θ."""
     region = Region(problem.domain)
     shares = region.shares(path, PRECISION)

@@ -29,7 +29,7 @@ class Submodel(Problem):
     curve: "_Curve"
 
     def __init__(
-        self, whole: Problem, path: Paths, direction: float | None = None
+        self, whole: Problem, path: Paths, direction: Array | float | None = None
     ) -> None:
         curve = _Curve(whole, path, Region(whole.domain))
         count = len(whole.target_names)

@@ -1,4 +1,4 @@
-"""The hardest curve of a problem with circles, for one target among several parameters.
+"""The hardest curve of a problem with circles.
 
 The curve is sought on the unrolled line, where an angle is an ordinary parameter and
 no cut is in the way. Its bound is then proved on the circles themselves.
@@ -11,6 +11,7 @@ import numpy as np
 
 from femprior.certificate.curves import submodel
 from femprior.domains.boxes import unrolled
+from femprior.domains.domain import MAX_MESHED
 from femprior.domains.paths import Paths
 from femprior.fields import Field
 from femprior.problem import Problem
@@ -20,13 +21,19 @@ from femprior.worst_case.curve.lifting import lifted
 SEGMENTS = 128  # of a closed curve
 
 
-def has_curve_on_circles(problem: Problem) -> bool:
-    """Whether `on_circles` applies. A field for each of cos and sin needs a mesh."""
+def needs_curve(problem: Problem) -> bool:
+    """Whether the prior lies on a curve: for one target, or where Θ has no mesh."""
     targets = problem.targets
     if targets.has_angles and isinstance(problem.direction, Field):
-        return False
-    one_of_several = problem.dimension > len(targets.estimated) == 1
-    return one_of_several and bool(problem.domain.periodic.any())
+        return False  # a field for each of cos and sin needs a mesh
+    if len(targets.estimated) == 1:
+        return problem.dimension > 1
+    return problem.dimension > MAX_MESHED and problem.direction is None
+
+
+def has_curve_on_circles(problem: Problem) -> bool:
+    """Whether `on_circles` applies."""
+    return needs_curve(problem) and bool(problem.domain.periodic.any())
 
 
 def on_circles(problem: Problem, method: Callable[[Problem], Result]) -> Result:
@@ -69,7 +76,7 @@ def _loops(problem: Problem, found: Result) -> list[Paths]:
     """
     assert found.curve is not None
     domain = problem.domain
-    axis = problem.targets.axes[0]
+    axis = next(each for each in problem.targets.axes if each is not None)
     points = found.curve.points[:, found.curve.points[axis].argsort()]
     shares = np.linspace(-0.5, 0.5, SEGMENTS + 1)
     angles = found.mode[axis] + np.ptp(domain.bounds[:, axis]) * shares

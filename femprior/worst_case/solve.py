@@ -16,7 +16,8 @@ from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
-from femprior.worst_case.circle import has_curve_on_circles, on_circles
+from femprior.worst_case.circle import has_curve_on_circles, needs_curve, on_circles
+from femprior.worst_case.curve.combination import with_combination_hint
 from femprior.worst_case.ground.adaptive import Settings, ground_state
 from femprior.worst_case.ground.continuation import ground_states
 from femprior.worst_case.minimax.confusion import with_confusion_hint
@@ -90,6 +91,7 @@ def solve(
     """
     settings = _checked(problem, tol, order, adapt, solver)
     result = _with_tighten_hint(problem, unwarned(problem, settings))
+    result = with_combination_hint(problem, result)
     return warned(with_confusion_hint(problem, result), tol)
 
 
@@ -105,7 +107,7 @@ def unwarned(
     if has_curve_on_circles(problem) and settings.adapt:
         method = partial(unwarned, settings=settings, best_prior=best_prior)
         return on_circles(problem, method)
-    if _collapses_onto_curve(problem) and settings.adapt:
+    if needs_curve(problem) and settings.adapt:
         # It is imported late, because scipy.spatial is slow to load.
         from femprior.worst_case.curve.hardest import hardest_curve
 
@@ -121,12 +123,13 @@ def solve_run(
     settings = _checked(problem, **(defaults | options))
     _require_solvable(problem)
     results: Iterator[Result]
-    if _collapses_onto_curve(problem):
+    if needs_curve(problem):
         results = (unwarned(problem.replace(n=n), settings) for n in ns)
     else:
         results = ground_states(problem, ns, settings)
     for result in results:
-        yield warned(_with_tighten_hint(problem, result), settings.tol)
+        hinted = with_combination_hint(problem, _with_tighten_hint(problem, result))
+        yield warned(hinted, settings.tol)
 
 
 def checked_order(problem: Problem, order: object) -> int:
@@ -151,19 +154,14 @@ def _checked(
     return Settings(tol, order, adapt, solver)
 
 
-def _collapses_onto_curve(problem: Problem) -> bool:
-    """With one target among several parameters, the prior collapses onto a curve."""
-    one_of_several = problem.dimension > 1 and len(problem.target_names) == 1
-    return one_of_several or has_curve_on_circles(problem)
-
-
 def _require_solvable(problem: Problem) -> None:
     problem.require_regular()
-    if problem.dimension > 3 and not _collapses_onto_curve(problem):
+    if problem.dimension > 3 and not needs_curve(problem):
         raise InputError(
-            f"{len(problem.target_names)} targets at once need a mesh, and meshes stop "
-            f"at 3 parameters; here there are {problem.dimension}. Take one target at "
-            f'a time, such as target="{problem.names[0]}".'
+            f"A direction for {len(problem.target_names)} targets needs a mesh, and "
+            f"meshes stop at 3 parameters; here there are {problem.dimension}. Leave "
+            "it out, or take one target at a time, such as "
+            f'target="{problem.names[0]}".'
         )
 
 

@@ -254,7 +254,7 @@ def test_problems_past_the_limits_are_refused_with_a_remedy():
         with pytest.raises(fp.InputError, match="lower order"):
             call()
     with pytest.raises(fp.InputError, match="one target at a time"):
-        fp.solve(fp.Problem(fp.box(*[(0, 1)] * 4), 1))
+        fp.solve(fp.Problem(fp.box(*[(0, 1)] * 4), 1, direction="gradient"))
     with pytest.raises(fp.InputError, match="Problem"):
         fp.solve(fp.interval(0, 1))
 

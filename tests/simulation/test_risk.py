@@ -2,6 +2,7 @@
 
 import json
 import logging
+import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -137,6 +138,15 @@ def test_an_executor_changes_nothing_and_progress_is_shown(pool, caplog):
     assert any(record.done and record.done == record.total for record in caplog.records)
     line = shared.plot(Figure().add_subplot()).lines[0]
     assert line.get_ydata().max() == pytest.approx(CLIPPED**0.5, rel=0.03)
+
+
+def test_built_in_estimators_reach_a_fresh_process_for_sums_and_simulations():
+    coin = fp.Problem(UNIT, model=bernoulli(lambda x: x), n=25)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        summed = fp.risk(coin, posterior_mean(coin, 1), executor=pool)
+        drawn = fp.risk(BOUNDED, maximum_likelihood(BOUNDED), tol=0.05, executor=pool)
+    assert summed.value == pytest.approx(25 / 4 / 27**2)  # (k + 1)/(n + 2) at x = 1/2
+    assert abs(drawn.value - CLIPPED) < 4 * drawn.standard_error
 
 
 @pytest.mark.parametrize("model", [normal("x"), poisson("x")])

@@ -109,8 +109,29 @@ def test_twenty_parameters_match_the_spectral_value():
     )
     result = assert_reaches(problem, WELL)
     assert result.mode[1:] == pytest.approx(0.3, abs=1e-3)
-    with pytest.raises(fp.InputError, match="one target at a time"):
-        fp.solve(problem.replace(target=["x1", "x2"]))
+
+
+def test_several_targets_past_three_parameters_get_their_hardest_combination():
+    # The variance is 1 along (1, 1, 0, 0), and a tenth of that across it.
+    hardest = np.array([1, 1, 0, 0]) / np.sqrt(2)
+    fisher = 10 * np.eye(4) - 9 * np.outer(hardest, hardest)
+    problem = fp.Problem(fp.box(*[(-1, 1)] * 4), fisher, n=3, target=["x1", "x2", "x3"])
+    result = assert_reaches(problem, free(2 * np.sqrt(2), 3))
+    assert "hardest combination of the 3 targets" in result.hint
+    assert fp.verify(problem, result) == pytest.approx(result.bound, rel=TOL)
+    with pytest.warns(fp.ConvergenceWarning):
+        best = fp.tighten(problem)
+    diagonal = fp.tighten(fp.Problem(fp.interval(0, 2 * np.sqrt(2)), 1, n=3))
+    assert 0.99 * diagonal.bound < best.bound < 1.2 / 3
+    assert best.hint == result.hint
+
+
+def test_a_range_of_two_turns_gives_the_same_bound_wherever_it_starts():
+    """Each range holds a whole copy of the hardest curve."""
+    fisher = "[[3, 1], [1, 2 + cos(x)]]"
+    domains = [fp.box((low, low + 4 * np.pi), (1, 2)) for low in (0, -np.pi, -2.1)]
+    bounds = [fp.solve(fp.Problem(d, fisher, n=30, target="y")).bound for d in domains]
+    assert bounds == pytest.approx([max(bounds)] * 3, rel=1e-4)
 
 
 def test_the_main_diagonal_of_a_cube_meets_all_its_faces_at_once():

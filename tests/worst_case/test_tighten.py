@@ -281,4 +281,4 @@ def test_bad_arguments_are_refused():
     with pytest.raises(fp.InputError, match="tol"):
         fp.tighten(BINOMIAL, tol=0)
     with pytest.raises(fp.InputError, match="one target at a time"):
-        fp.tighten(fp.Problem(fp.box(*[(0, 1)] * 4), 1))
+        fp.tighten(fp.Problem(fp.box(*[(0, 1)] * 4), 1, direction="gradient"))

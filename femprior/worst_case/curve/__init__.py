@@ -8,5 +8,7 @@ A curve is named by a seed, the point at which s = 0. `hardest` is the entry, an
 - `states` solves the one-dimensional problem on each curve, which gives its bound.
 - `neighbours` finds the best of the curves near a given one.
 
+Several targets among too many parameters for a mesh are reduced to one `combination`.
+
 All of this only finds a curve. Its bound is then solved for and certified afresh.
 """

@@ -11,6 +11,7 @@ import numpy as np
 from femprior.arrays import Array, in_batches
 from femprior.bounds.direction import Direction, information_along
 from femprior.domains.region import Region
+from femprior.problem import Problem
 
 # The step of one-sided differences, in widths of Θ. It is above the noise of F.
 DIFFERENCE_STEP = 2.0**-20
@@ -63,6 +64,15 @@ class Flow:
     def _target_range(self) -> float:
         targets = self.problem.target_values(self.direction.samples)
         return float(np.ptp(targets)) or np.inf
+
+
+def finite_information(problem: Problem, theta: Array) -> Array:
+    """nF (p, p, m), made finite."""
+    information = problem.information(theta, strict=False)
+    information = np.nan_to_num(information, nan=0, posinf=1e30, neginf=-1e30)
+    if information.ndim == 1:
+        information = information * np.eye(len(theta))[..., None]
+    return problem.n * information
 
 
 def with_jacobian(

@@ -1,4 +1,4 @@
-"""`solve` for one target among several parameters."""
+"""`solve` for one target among several parameters, or for too many for a mesh."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from femprior.distributions import ModelProfile
 from femprior.problem import Problem
 from femprior.progress import report_bound
 from femprior.result import Result
+from femprior.worst_case.curve.combination import with_one_target
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.curve.search import search
@@ -25,9 +26,10 @@ def hardest_curve(
 
     The search and the solve on its curve have half of the tolerance each.
     """
-    flow = Flow(Direction(problem))
+    single, weights = with_one_target(problem)
+    flow = Flow(Direction(single))
     curve = search(flow, settings.tol, best_prior)
-    line = submodel(problem, curve.path, direction=1)
+    line = submodel(problem, curve.path, direction=weights[:, None])
     finer = replace(settings, tol=settings.tol / 2)
     result = ground_state(line, finer, best_prior=curve.best_prior)
     report_bound(problem, result.bound)

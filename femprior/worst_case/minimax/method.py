@@ -14,17 +14,17 @@ from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
 from femprior.estimators import posterior_mean
-from femprior.muting import muted
 from femprior.problem import Problem
 from femprior.progress import report_bound
 from femprior.result import Result
 from femprior.result.summary import OVERLAP_SOLVER
 from femprior.threads import single_threaded
+from femprior.worst_case import solve
+from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.minimax.bracket import RiskBracket, exact_bracket
 from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import MOST_POINTS, search
-from femprior.worst_case.solve import solve
-from femprior.worst_case.tighten.method import tighten
+from femprior.worst_case.tighten.method import SOLVE_TOL, tightened
 
 # In several dimensions `tighten` takes long to do better than this.
 TIGHTEN_TOL = 1e-2
@@ -179,8 +179,7 @@ def _width(lower: float, upper: float) -> float:
 
 def _fisher_results(problem: Problem, known: float, tol: float) -> Iterator[Result]:
     """The results of `solve` and, if it could gain enough, `tighten`."""
-    with muted():
-        ground = solve(problem, tol=min(tol, 1e-4))
+    ground = solve.unwarned(problem, Settings(min(tol, SOLVE_TOL)))
     yield ground
     # On a range of w standard errors, the prior's share of the information is about
     # (2π/w)². `tighten` gains about as much as a range of w + 4 would.
@@ -188,6 +187,4 @@ def _fisher_results(problem: Problem, known: float, tol: float) -> Iterator[Resu
     share = terms.P / (problem.n * terms.M + terms.P) if terms else 1.0
     coarse = tol if problem.dimension == 1 else max(tol, TIGHTEN_TOL)
     if ground.bound * (1 + 2 * share**1.5) > max(known, ground.bound) * (1 + coarse):
-        with muted():
-            tightened = tighten(problem, tol=coarse)
-        yield tightened
+        yield tightened(problem, ground, coarse)

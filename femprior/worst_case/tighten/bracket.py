@@ -28,8 +28,8 @@ from femprior.worst_case.tighten.dual import (
     Ceiling,
     DualSolution,
     lowest,
-    sampled_dual,
     solve_dual,
+    with_supremum,
 )
 from femprior.worst_case.tighten.primal import (
     PrimalSolution,
@@ -118,13 +118,21 @@ class Bracket:
         """Whether the last step promises clearly more than is known."""
         return self._step.primal.estimate > self.known * (1 + self.tol / 2)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether the sample values leave room for a gain of some per cent."""
+        level = max(self.known, self._step.primal.estimate)
+        wide = self._dual.sampled > level * (1 + 3 * min(self.tol, 0.01))
+        return wide and not self.is_closed
+
     def refine(self, effort: float = 1) -> None:
         """Solve both problems by turns, until the gap closes or the work is spent."""
         # Rounding can make a matrix indefinite where F spans dozens of decades.
         with suppress(Indefinite):
             while True:
                 level = max(self.known, self._step.primal.estimate)
-                if self._dual.sampled <= level * (1 + 0.85 * self.tol):
+                # Half of tol is left for the excess of r between the sample points.
+                if self._dual.sampled <= level * (1 + self.tol / 2):
                     self.check()
                 if self.is_closed:
                     return
@@ -163,7 +171,7 @@ class Bracket:
         form = self.form
         on = self._step.discretisation
         space = Space(on.graded[0], on.means_order, dirichlet=False)
-        self._dual = sampled_dual(form.problem, space, form.centre, self.tol / 4)
+        self._dual = solve_dual(form.problem, space, form.centre, self.tol / 4)
         self._dual_on = on
         self._searched = False
 
@@ -190,12 +198,8 @@ class Bracket:
         if may_lower and not (self._searched or self.is_closed):
             self._searched = True
             goal = self.known * (1 + self.tol)
-            space = self._dual.means.space
-            centre = self.form.centre
-            solves = int(np.clip(2 * self._unit / self._dual_on.work, 3, 5))
             with suppress(Indefinite):
-                dual = solve_dual(problem, space, centre, self.tol / 4, goal, solves)
-                self._dual = dual or self._dual
+                self._dual = with_supremum(self._dual, self.tol / 4, goal)
             self.ceiling = lowest(self.ceiling, self._dual.ceiling)
 
     @rough_slopes()

@@ -30,11 +30,10 @@ from femprior.fem.function import Function
 from femprior.fem.maximise import cell_maxima
 from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.space import Space
-from femprior.fields.derivative import rough_slopes
 from femprior.numerics.cone import minimise_largest_norm
 from femprior.problem import Problem
 from femprior.worst_case.tighten.regularisation import (
-    choose_epsilon,
+    Regularisation,
     choose_regularisation,
     inverse_cholesky,
 )
@@ -46,8 +45,8 @@ POINTS_PER_ORDER = {1: 4, 2: 3, 3: 2}
 MIN_CHECK_POINTS = {1: 4096, 2: 16384, 3: 32768}
 # A supremum is raised by this share, since its search keeps just inside each cell.
 MARGIN = 1e-9
-EXCHANGES = 3  # solves on one mesh; more are made only while r has poles
-POLE_RATIO = 1.1  # r has a pole where it stays so many times above its sampled maximum
+EXCHANGES = 4  # at most, on one mesh
+POLE_RATIO = 2  # r has a pole where it is so many times above its sampled maximum
 
 
 class Ceiling(NamedTuple):
@@ -144,8 +143,10 @@ class DualSolution:
     """Some means, their largest r, and where a finer mesh could lower it."""
 
     means: EstimatorMeans
-    sampled: float  # the largest r at the sample points
-    weights: Array  # (cells,): the Lagrange multipliers of those points, which sum to 1
+    regularisation: Regularisation
+    points: CellPoints  # the sample points
+    sampled: float  # the largest r at those
+    weights: Array  # (cells,): their Lagrange multipliers, which sum to 1
     overshoot: Array  # (cells,): by how much each may raise r beyond `sampled`
     supremum: float = np.inf  # the ceiling, if it has been sought and is valid
 
@@ -155,83 +156,73 @@ class DualSolution:
         return Ceiling(self.supremum, biases)
 
 
-@rough_slopes()
-def sampled_dual(
+def solve_dual(
     problem: Problem, space: Space, centre: Array, tol: float
 ) -> DualSolution:
-    """The means with the least largest r at sample points. They only guide a mesh."""
-    points = sample_points(space)
-    epsilon = choose_epsilon(problem, points, tol)
-    start = _first_means(problem, space, centre, epsilon, points)
-    root = inverse_cholesky(problem, points, epsilon)
-    means, weights = _minimax_means(start, points, root, tol)
-    return DualSolution(means, means.risk(points).max(), weights, 0 * weights)
-
-
-def solve_dual(
-    problem: Problem, space: Space, centre: Array, tol: float, goal: float, solves: int
-) -> DualSolution | None:
-    """The means with the least supremum of r, to about tol; None if that is no ceiling.
-
-    This is an exchange method: r is minimised on sample points, and the worst point of
-    each cell is added to them. It stops early at a value of `goal`, or if that is
-    beyond the reach of this space, and at the latest after so many `solves`.
-    """
-    mesh = space.mesh
-    points = sample_points(space)
+    """The means with the least largest r at sample points, to about tol."""
+    p = problem.dimension
+    steps = POINTS_PER_ORDER[p] * space.order + (p == 3)
+    points = in_every_cell(space.mesh, lagrange(p, steps).nodes)
     regularisation = choose_regularisation(problem, points, tol)
-    if not (regularisation.valid and has_ceiling(problem, mesh)):
-        return None
-    epsilon = regularisation.epsilon
-    factor = regularisation.factor * (1 + tol / 10 + MARGIN)
-    worst = regularisation.weakest
-    # Narrow valleys of F give r narrow ridges, which take more points to find.
-    steps = (POINTS_PER_ORDER[mesh.dimension] + 1) * space.order - 1
-    checks = check_points(problem, mesh, steps, 8 if worst.shape[1] > 1 else 1)
-    start = _first_means(problem, space, centre, epsilon, points)
+    if regularisation.weakest.size:
+        points = points.extended(regularisation.weakest)
+    start = _first_means(problem, space, centre, regularisation.epsilon, points)
+    root = inverse_cholesky(problem, points, start.epsilon)
+    means, weights = _minimax_means(start, points, root, tol)
+    sampled = means.risk(points).max()
+    return DualSolution(means, regularisation, points, sampled, weights, 0 * weights)
 
-    best = None
-    least_sampled = np.inf
+
+def with_supremum(dual: DualSolution, tol: float, goal: float) -> DualSolution:
+    """The means with the least supremum of r over Θ, if that is a ceiling.
+
+    This is an exchange method: the worst point of each cell is added to the sample
+    points, and r is minimised again. It stops early at a value of `goal`, or if that
+    is beyond the reach of the space.
+    """
+    means = dual.means
+    problem = means.problem
+    mesh = means.space.mesh
+    if not (dual.regularisation.valid and has_ceiling(problem, mesh)):
+        return dual
+    factor = dual.regularisation.factor * (1 + tol / 10 + MARGIN)
+    points = dual.points
+    weights = dual.weights
+    # Narrow valleys of F give r narrow ridges, which take more points to find.
+    steps = (POINTS_PER_ORDER[mesh.dimension] + 1) * means.space.order - 1
+    in_valleys = dual.regularisation.weakest.shape[1] > 1
+    checks = check_points(problem, mesh, steps, 8 if in_valleys else 1)
+
+    best = dual
     frozen = np.zeros(mesh.size, bool)
     frozen_root = np.zeros(1)
-    for exchange in range(1, solves + 1):
-        points = points.extended(worst)
-        root = np.where(frozen, frozen_root, inverse_cholesky(problem, points, epsilon))
-        means, weights = _minimax_means(start, points, root, tol)
+    for exchange in range(EXCHANGES + 1):
         sampled = means.risk(points).max()
-        least_sampled = min(least_sampled, sampled)
         added = points.per_cell[:, points.shared :]
         maxima, worst = cell_maxima(means.risk, checks.extended(added), tol / 10)
         value = float(max(maxima.max(), sampled) * factor)
-        if best is None or value < best.supremum:
-            overshoot = np.maximum(maxima - sampled, frozen * (sampled - least_sampled))
-            best = DualSolution(means, sampled, weights, overshoot, value)
+        if value < best.supremum:
+            overshoot = np.maximum(maxima - sampled, frozen * (sampled - dual.sampled))
+            best = DualSolution(
+                means, dual.regularisation, points, sampled, weights, overshoot, value
+            )
 
         # Another exchange about halves the excess between the points. That pays if it
         # would reach the goal, or if this excess is the main part of the shortfall.
         excess = maxima.max() - sampled
         shortfall = value - goal
         worthwhile = min(2 * shortfall, shortfall / 2 + 2 * tol * sampled)
-        if shortfall <= 0 or excess < worthwhile:
+        if shortfall <= 0 or excess < worthwhile or exchange == EXCHANGES:
             break
+        points = points.extended(worst)
+        root = inverse_cholesky(problem, points, means.epsilon)
         # A polynomial cannot be flat along a curve of zeros of F unless it is flat on
         # the whole cell. To force that, F is frozen at the cell's worst point.
-        poles = (maxima > POLE_RATIO * sampled) & ~frozen & (exchange > 1)
-        if exchange >= EXCHANGES and not poles.any():
-            break
-        at_worst = inverse_cholesky(
-            problem, CellPoints(mesh, points.cells, worst), epsilon
-        )
-        frozen_root = np.where(frozen, frozen_root, at_worst)
-        frozen |= poles
+        frozen_root = np.where(frozen, frozen_root, root[:, :, -1:])
+        frozen |= maxima > POLE_RATIO * sampled
+        root = np.where(frozen, frozen_root, root)
+        means, weights = _minimax_means(means, points, root, tol)
     return best
-
-
-def sample_points(space: Space) -> CellPoints:
-    """The points at which r is minimised."""
-    p = space.mesh.dimension
-    steps = POINTS_PER_ORDER[p] * space.order + (p == 3)
-    return in_every_cell(space.mesh, lagrange(p, steps).nodes)
 
 
 def has_ceiling(problem: Problem, mesh: Mesh) -> bool:

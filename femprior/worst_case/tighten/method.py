@@ -19,7 +19,11 @@ from femprior.progress import report_bound
 from femprior.result import Result, Terms
 from femprior.threads import single_threaded
 from femprior.worst_case import solve
-from femprior.worst_case.circle import has_curve_on_circles, on_circles
+from femprior.worst_case.circle import has_curve_on_circles, needs_curve, on_circles
+from femprior.worst_case.curve.combination import (
+    hardest_combination,
+    with_combination_hint,
+)
 from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.minimax.confusion import with_confusion_hint
@@ -34,7 +38,6 @@ from femprior.worst_case.tighten.start import (
     centred_form,
     curve_of_ground_state,
     first_mesh,
-    hardest_segment,
 )
 
 SOLVE_TOL = 1e-4  # the default of `solve`, whose bound the result is never below
@@ -88,14 +91,16 @@ def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
     """
     require_problem(problem)
     tol = checked_tol(tol)
-    return warned(with_confusion_hint(problem, unwarned(problem, tol)), tol)
+    result = tightened(problem, _solved(problem, tol), tol)
+    result = with_combination_hint(problem, result)
+    return warned(with_confusion_hint(problem, result), tol)
 
 
 @single_threaded
-def unwarned(problem: Problem, tol: float) -> Result:
-    """`tighten` for a checked tol, without hints or warnings."""
+def tightened(problem: Problem, ground: Result, tol: float) -> Result:
+    """`tighten` from the result of `solve`, without checks, hints or warnings."""
     optimise = _best_prior_and_field if problem.direction is None else _best_prior
-    result, ceiling = optimise(problem, tol)
+    result, ceiling = optimise(problem, ground, tol)
     return replace(
         result,
         method="tighten",
@@ -108,16 +113,19 @@ def unwarned(problem: Problem, tol: float) -> Result:
     )
 
 
-def _best_prior(problem: Problem, tol: float) -> tuple[Result, Ceiling]:
-    best = _highest(_solved(problem, tol, best_prior=True), _solved(problem, tol))
+def _best_prior(problem: Problem, ground: Result, tol: float) -> tuple[Result, Ceiling]:
+    best = _highest(_solved(problem, tol, best_prior=True), ground)
     return best, _or_on_mesh(problem, best, tol)[1]
 
 
-def _best_prior_and_field(problem: Problem, tol: float) -> tuple[Result, Ceiling]:
-    on_curve = problem.dimension > len(problem.targets.estimated) == 1
-    known = _on_curve(problem, tol) if on_curve else _solved(problem, tol)
+def _best_prior_and_field(
+    problem: Problem, ground: Result, tol: float
+) -> tuple[Result, Ceiling]:
+    known = _on_curve(problem, ground, tol) if needs_curve(problem) else ground
     best, ceiling = _or_on_mesh(problem, known, tol)
-    error = best.discretization_error if on_curve else 1.0
+    # For several targets, only a ceiling can tell what a curve leaves to gain.
+    one_of_several = problem.dimension > len(problem.targets.estimated) == 1
+    error = best.discretization_error if one_of_several else 1.0
     if ceiling.value >= best.bound > 0:
         error = min(error, 1 - best.bound / ceiling.value)
     return replace(best, profiles={}, discretization_error=error), ceiling
@@ -131,13 +139,12 @@ def _highest(*results: Result) -> Result:
     return max(results, key=lambda result: result.bound)
 
 
-def _on_curve(problem: Problem, tol: float) -> Result:
+def _on_curve(problem: Problem, ground: Result, tol: float) -> Result:
     """The best result near the ground state's curve, or on a problem's only axis."""
     if problem.dimension == 1:
-        return unwarned(problem, tol)
-    ground = _solved(problem, tol)
+        return tightened(problem, ground, tol)
     if has_curve_on_circles(problem):
-        found = on_circles(problem, partial(_on_curve, tol=tol))
+        found = on_circles(problem, lambda own: _on_curve(own, _solved(own, tol), tol))
         error = found.discretization_error
         return _highest(found, replace(ground, discretization_error=error))
     assert ground.curve is not None
@@ -167,9 +174,9 @@ def _or_on_mesh(problem: Problem, known: Result, tol: float) -> tuple[Result, Ce
     except Indefinite:
         return known, lowest(ceiling, shrinkage())
     bracket.refine()
-    if not bracket.is_closed and problem.dimension > 1:
+    if bracket.is_wide and problem.dimension > 1 and not known.curve:
         # The best prior may lie on a curve, as it does along a null direction of F.
-        known = _or_on_curve(problem, known, hardest_segment(problem), tol)
+        known = _or_on_curve(problem, known, hardest_combination(problem).segment, tol)
         bracket.known = max(bracket.known, known.bound)
     if bracket.leads:
         bracket.refine(LEADING_EFFORT)

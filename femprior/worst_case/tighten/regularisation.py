@@ -25,6 +25,8 @@ from femprior.problem import Problem
 MIN_EPSILON = 1e-6  # the square of a smaller one is lost in rounding
 # F counts as singular in a cell where ε makes up this share, times tol, of the sum.
 SINGULAR = 0.1
+# A cell has a narrow valley if the inverse of F peaks so many times above its median.
+VALLEY = 100
 # By dimension: the order of the nodes from which the zeros of F in a cell are sought.
 START_ORDER = {2: 4, 3: 3}
 
@@ -51,7 +53,7 @@ def choose_regularisation(
     if not (largest > on_grid.max(axis=0) * (1 + tol)).any():
         weakest = weakest[:, :0]  # the grid has them already
 
-    epsilon = choose_epsilon(problem, points, tol)
+    epsilon = _choose_epsilon(problem, largest, mesh, tol)
     valid = not _null_directions_turn(problem, epsilon, points, SINGULAR * tol)
     if not valid:
         # F may be small without being singular. Then a smaller ε changes it little.
@@ -68,8 +70,7 @@ def choose_regularisation(
     factor = (1 + cost / 2) ** 2 / (1 - share[~singular].max(initial=0))
 
     # Where F is weak only in a narrow valley, find several points of it in each cell.
-    contrast = np.where(singular, 2, 8)
-    narrow = np.flatnonzero(largest > contrast * np.median(on_grid, axis=0))
+    narrow = np.flatnonzero(largest > VALLEY * np.median(on_grid, axis=0))
     if narrow.size and mesh.dimension > 1:
         starts = lagrange(mesh.dimension, START_ORDER[mesh.dimension]).nodes
         cells = np.tile(narrow, starts.shape[1])
@@ -80,15 +81,14 @@ def choose_regularisation(
     return Regularisation(epsilon, factor, valid, weakest)
 
 
-def choose_epsilon(problem: Problem, points: CellPoints, tol: float) -> float:
+def _choose_epsilon(problem: Problem, largest: Array, mesh: Mesh, tol: float) -> float:
     """The largest ε that changes r by about tol. A smaller one is harder to solve for.
 
     Flux may cross each singular cell once, at a cost of tol in all, and the other cells
-    must stay regular.
+    must stay regular. `largest` is each cell's largest trace of the inverse of nF.
     """
-    largest = _inverse_trace(problem, max(tol / 100, MIN_EPSILON), points).max(axis=0)
     singular = tol * largest > SINGULAR
-    by_cost = tol / (_lengths(problem, points.mesh)[singular].sum() + 10 * tol)
+    by_cost = tol / (_lengths(problem, mesh)[singular].sum() + 10 * tol)
     by_others = np.sqrt(SINGULAR * tol / largest[~singular].max(initial=tol)) / 2
     return max(min(by_cost, max(by_others, tol)), MIN_EPSILON)
 

@@ -15,7 +15,7 @@ from scipy.optimize import Bounds, minimize
 from femprior.arrays import TINY, Array
 from femprior.domains.region import Region
 from femprior.problem import Problem
-from femprior.worst_case.curve.flow import with_jacobian
+from femprior.worst_case.curve.flow import finite_information, with_jacobian
 from femprior.worst_case.tighten.detour import MARGIN, arc_lengths
 
 MAX_EVALUATIONS = 100  # of the loss, in one call of `reshaped`
@@ -155,12 +155,3 @@ def _norms(flux: Array, squares: Array) -> Array:
 def _through_differences(by_difference: Array) -> Array:
     """From derivatives by the differences of neighbours to those by the nodes."""
     return -np.diff(by_difference, prepend=0, append=0)
-
-
-def finite_information(problem: Problem, theta: Array) -> Array:
-    """nF (p, p, m), made finite."""
-    information = problem.information(theta, strict=False)
-    information = np.nan_to_num(information, nan=0, posinf=1e30, neginf=-1e30)
-    if information.ndim == 1:
-        information = information * np.eye(len(theta))[..., None]
-    return problem.n * information

@@ -2,21 +2,16 @@
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
-from femprior.bounds.direction import prior_information
-from femprior.bounds.fisher.flux_form import ROUNDING, FluxForm
+from femprior.arrays import Array
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Curve, MeshPrior
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import refine
 from femprior.fem.boundary_layers import too_small
-from femprior.fields.derivative import rough_slopes
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.tighten.primal import quadrature_masses
-from femprior.worst_case.tighten.reshape import finite_information
-
-SAMPLES = 1024  # of Θ, among which the hardest point is sought
 
 
 def centred_form(problem: Problem, known: Result) -> FluxForm:
@@ -49,20 +44,3 @@ def curve_of_ground_state(curve: Curve) -> Array:
     """The points (p, m) of a ground state's curve that carry its mass."""
     support = np.flatnonzero(curve.density > 1e-8 * curve.density.max())
     return curve.points[:, max(support[0] - 1, 0) : support[-1] + 2]
-
-
-@rough_slopes()
-def hardest_segment(problem: Problem) -> Array:
-    """The ends (p, 2) of a segment where the local bound ∇βᵀ(nF + G)⁻¹∇β is largest.
-
-    It runs for two standard errors each way, in the least favourable direction.
-    """
-    theta = problem.domain.sample(SAMPLES)
-    A = finite_information(problem, theta).T + prior_information(problem)
-    gradients = np.nan_to_num(problem.target_gradients(theta), posinf=0, neginf=0).T
-    A *= 1 + ROUNDING * np.eye(problem.dimension)
-    fields = np.linalg.solve(A, gradients)
-    variances, axes = np.linalg.eigh(gradients.mT @ fields)
-    best = variances[:, -1].argmax()
-    v = fields[best] @ axes[best, :, -1] / np.sqrt(variances[best, -1] + TINY)
-    return problem.domain.project(theta[:, [best]] + np.outer(v, [-2, 2]))

@@ -1,0 +1,81 @@
+"""The combination a·β of the targets that is hardest to estimate.
+
+For a unit vector a, its error is at most that of all targets together. So its hardest
+curve bounds them too, where Θ has too many parameters for a mesh.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from femprior.arrays import TINY, Array
+from femprior.bounds.direction import prior_information
+from femprior.bounds.fisher.flux_form import ROUNDING, finite_or_zero
+from femprior.domains.domain import MAX_MESHED
+from femprior.fields import Field
+from femprior.fields.derivative import rough_slopes
+from femprior.problem import Problem
+from femprior.result import Result
+from femprior.worst_case.curve.flow import finite_information
+
+SAMPLES = 1024  # of Θ, among which the hardest point is sought
+
+
+class Combination(NamedTuple):
+    weights: Array  # a (k,)
+    segment: Array  # (p, 2): two standard errors each way from its hardest point
+
+
+@rough_slopes()
+def hardest_combination(problem: Problem) -> Combination:
+    """That with the largest local bound aᵀ∇βᵀ(nF + G)⁻¹∇β a at a sample of Θ."""
+    theta = problem.domain.sample(SAMPLES)
+    A = finite_information(problem, theta).T + prior_information(problem)
+    A *= 1 + ROUNDING * np.eye(problem.dimension)
+    gradients = finite_or_zero(problem.target_gradients(theta)).T
+    fields = np.linalg.solve(A, gradients)
+    covariances = gradients.mT @ fields
+    # A tie goes to the sum of the targets, since a box is longest along its diagonal.
+    covariances += 1e-9 * covariances.max(axis=(1, 2), keepdims=True)
+    variances, axes = np.linalg.eigh(covariances)
+    best = variances[:, -1].argmax()
+    weights = axes[best, :, -1]
+    step = fields[best] @ weights / np.sqrt(variances[best, -1] + TINY)
+    ends = theta[:, [best]] + np.outer(step, [-2, 2])
+    return Combination(weights, problem.domain.project(ends))
+
+
+def with_one_target(problem: Problem) -> tuple[Problem, Array]:
+    """The problem of estimating the hardest combination, and its weights (k,)."""
+    if len(problem.target_names) == 1:
+        return problem, np.ones(1)
+    weights = hardest_combination(problem).weights
+    slopes = problem.linear_targets
+    target = Field(
+        partial(_combined, problem, weights[None]),
+        (1,),
+        "target",
+        "target",
+        slope=None if slopes is None else weights[None] @ slopes,
+    )
+    return problem.replace(target=target), weights
+
+
+def _combined(
+    problem: Problem, weights: Array, theta: Array, roots: Array | None
+) -> Array:
+    return weights @ problem.target_values(theta, roots)
+
+
+def with_combination_hint(problem: Problem, result: Result) -> Result:
+    """The result, with a hint if it is of a curve only because no mesh can be had."""
+    k = len(problem.targets.estimated)
+    if k == 1 or problem.dimension <= MAX_MESHED:
+        return result
+    hint = (
+        f"Past {MAX_MESHED} parameters the prior lies on one curve, so the bound sees "
+        f"only the hardest combination of the {k} targets. minimax sees them all."
+    )
+    return replace(result, hint=hint)
