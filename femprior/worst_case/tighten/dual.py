@@ -30,10 +30,11 @@ from femprior.fem.function import Function
 from femprior.fem.maximise import cell_maxima
 from femprior.fem.sampled_operator import SampledOperator
 from femprior.fem.space import Space
+from femprior.fields.derivative import rough_slopes
 from femprior.numerics.cone import minimise_largest_norm
 from femprior.problem import Problem
 from femprior.worst_case.tighten.regularisation import (
-    Regularisation,
+    choose_epsilon,
     choose_regularisation,
     inverse_cholesky,
 )
@@ -143,10 +144,8 @@ class DualSolution:
     """Some means, their largest r, and where a finer mesh could lower it."""
 
     means: EstimatorMeans
-    regularisation: Regularisation
-    points: CellPoints  # the sample points
-    sampled: float  # the largest r at those
-    weights: Array  # (cells,): their Lagrange multipliers, which sum to 1
+    sampled: float  # the largest r at the sample points
+    weights: Array  # (cells,): the Lagrange multipliers of those points, which sum to 1
     overshoot: Array  # (cells,): by how much each may raise r beyond `sampled`
     supremum: float = np.inf  # the ceiling, if it has been sought and is valid
 
@@ -156,21 +155,17 @@ class DualSolution:
         return Ceiling(self.supremum, biases)
 
 
+@rough_slopes()
 def solve_dual(
     problem: Problem, space: Space, centre: Array, tol: float
 ) -> DualSolution:
     """The means with the least largest r at sample points, to about tol."""
-    p = problem.dimension
-    steps = POINTS_PER_ORDER[p] * space.order + (p == 3)
-    points = in_every_cell(space.mesh, lagrange(p, steps).nodes)
-    regularisation = choose_regularisation(problem, points, tol)
-    if regularisation.weakest.size:
-        points = points.extended(regularisation.weakest)
-    start = _first_means(problem, space, centre, regularisation.epsilon, points)
-    root = inverse_cholesky(problem, points, start.epsilon)
+    points = _sample_points(space)
+    epsilon = choose_epsilon(problem, points, tol)
+    start = _first_means(problem, space, centre, epsilon, points)
+    root = inverse_cholesky(problem, points, epsilon)
     means, weights = _minimax_means(start, points, root, tol)
-    sampled = means.risk(points).max()
-    return DualSolution(means, regularisation, points, sampled, weights, 0 * weights)
+    return DualSolution(means, means.risk(points).max(), weights, 0 * weights)
 
 
 def with_supremum(dual: DualSolution, tol: float, goal: float) -> DualSolution:
@@ -180,32 +175,33 @@ def with_supremum(dual: DualSolution, tol: float, goal: float) -> DualSolution:
     points, and r is minimised again. It stops early at a value of `goal`, or if that
     is beyond the reach of the space.
     """
-    means = dual.means
-    problem = means.problem
-    mesh = means.space.mesh
-    if not (dual.regularisation.valid and has_ceiling(problem, mesh)):
+    problem = dual.means.problem
+    space = dual.means.space
+    mesh = space.mesh
+    points = _sample_points(space)
+    regularisation = choose_regularisation(problem, points, tol)
+    if not (regularisation.valid and has_ceiling(problem, mesh)):
         return dual
-    factor = dual.regularisation.factor * (1 + tol / 10 + MARGIN)
-    points = dual.points
-    weights = dual.weights
+    factor = regularisation.factor * (1 + tol / 10 + MARGIN)
+    points = points.extended(regularisation.weakest)
     # Narrow valleys of F give r narrow ridges, which take more points to find.
-    steps = (POINTS_PER_ORDER[mesh.dimension] + 1) * means.space.order - 1
-    in_valleys = dual.regularisation.weakest.shape[1] > 1
+    steps = (POINTS_PER_ORDER[mesh.dimension] + 1) * space.order - 1
+    in_valleys = regularisation.weakest.shape[1] > 1
     checks = check_points(problem, mesh, steps, 8 if in_valleys else 1)
 
     best = dual
+    means = replace(dual.means, epsilon=regularisation.epsilon)
+    sampled = dual.sampled
+    weights = dual.weights
     frozen = np.zeros(mesh.size, bool)
     frozen_root = np.zeros(1)
     for exchange in range(EXCHANGES + 1):
-        sampled = means.risk(points).max()
         added = points.per_cell[:, points.shared :]
         maxima, worst = cell_maxima(means.risk, checks.extended(added), tol / 10)
         value = float(max(maxima.max(), sampled) * factor)
         if value < best.supremum:
             overshoot = np.maximum(maxima - sampled, frozen * (sampled - dual.sampled))
-            best = DualSolution(
-                means, dual.regularisation, points, sampled, weights, overshoot, value
-            )
+            best = DualSolution(means, sampled, weights, overshoot, value)
 
         # Another exchange about halves the excess between the points. That pays if it
         # would reach the goal, or if this excess is the main part of the shortfall.
@@ -219,10 +215,18 @@ def with_supremum(dual: DualSolution, tol: float, goal: float) -> DualSolution:
         # A polynomial cannot be flat along a curve of zeros of F unless it is flat on
         # the whole cell. To force that, F is frozen at the cell's worst point.
         frozen_root = np.where(frozen, frozen_root, root[:, :, -1:])
-        frozen |= maxima > POLE_RATIO * sampled
+        frozen |= (maxima > POLE_RATIO * sampled) & (exchange > 0)
         root = np.where(frozen, frozen_root, root)
         means, weights = _minimax_means(means, points, root, tol)
+        sampled = means.risk(points).max()
     return best
+
+
+def _sample_points(space: Space) -> CellPoints:
+    """The points at which r is minimised."""
+    p = space.mesh.dimension
+    steps = POINTS_PER_ORDER[p] * space.order + (p == 3)
+    return in_every_cell(space.mesh, lagrange(p, steps).nodes)
 
 
 def has_ceiling(problem: Problem, mesh: Mesh) -> bool:

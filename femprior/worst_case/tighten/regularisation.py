@@ -53,7 +53,7 @@ def choose_regularisation(
     if not (largest > on_grid.max(axis=0) * (1 + tol)).any():
         weakest = weakest[:, :0]  # the grid has them already
 
-    epsilon = _choose_epsilon(problem, largest, mesh, tol)
+    epsilon = choose_epsilon(problem, points, tol)
     valid = not _null_directions_turn(problem, epsilon, points, SINGULAR * tol)
     if not valid:
         # F may be small without being singular. Then a smaller ε changes it little.
@@ -81,14 +81,15 @@ def choose_regularisation(
     return Regularisation(epsilon, factor, valid, weakest)
 
 
-def _choose_epsilon(problem: Problem, largest: Array, mesh: Mesh, tol: float) -> float:
+def choose_epsilon(problem: Problem, points: CellPoints, tol: float) -> float:
     """The largest ε that changes r by about tol. A smaller one is harder to solve for.
 
     Flux may cross each singular cell once, at a cost of tol in all, and the other cells
-    must stay regular. `largest` is each cell's largest trace of the inverse of nF.
+    must stay regular.
     """
+    largest = _inverse_trace(problem, max(tol / 100, MIN_EPSILON), points).max(axis=0)
     singular = tol * largest > SINGULAR
-    by_cost = tol / (_lengths(problem, mesh)[singular].sum() + 10 * tol)
+    by_cost = tol / (_lengths(problem, points.mesh)[singular].sum() + 10 * tol)
     by_others = np.sqrt(SINGULAR * tol / largest[~singular].max(initial=tol)) / 2
     return max(min(by_cost, max(by_others, tol)), MIN_EPSILON)
 
