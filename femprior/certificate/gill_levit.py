@@ -11,6 +11,7 @@ these were found does not matter.
 
 from dataclasses import dataclass
 from functools import partial
+from math import exp
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from femprior.certificate.poles import flux_at_poles
 from femprior.certificate.proof import Proof
 from femprior.certificate.quadrature import Integrals, integrate
 from femprior.fields.derivative import rough_slopes
+from femprior.models.base import Steps
 from femprior.problem import Problem
 
 ROUNDING = 2e-13  # the relative rounding of the basis functions and the sums
@@ -44,6 +46,8 @@ class Certificate:
         <N>, <M> and <P> on their safe sides, and n<M> + <P>.
     error
         The share of the bound that was given up for the error of the quadrature.
+    kept
+        The share of the bound that was left after the steps of a rounded model.
     sums
         The plain integrals, before they were divided by the mass.
     integrals
@@ -55,6 +59,7 @@ class Certificate:
     terms: Terms
     energy: float
     error: float
+    kept: float
     sums: Sums
     integrals: Integrals
     pole: Array | None
@@ -132,4 +137,18 @@ def gill_levit_bound(
         error = 1 - terms.N**2 / energy / plain_bound
     else:
         error = float(abs(plain_gain) > sums.least_gain)
-    return Certificate(terms, float(energy), error, sums, integrals, pole)
+    kept = _kept_despite(problem.steps, terms.P / energy if terms.N else 0)
+    terms = terms._replace(N=terms.N * kept**0.5)
+    return Certificate(terms, float(energy), error, kept, sums, integrals, pole)
+
+
+def _kept_despite(steps: Steps, prior_share: float) -> float:
+    """The share of a smooth model's bound that holds for the model with its steps.
+
+    With normal data that are moved by δ standard errors, a change of measure gives the
+    energy exp(δ²) (nM + (√P + δ√(nM))²). A fine staircase loses information, unless the
+    prior is about as narrow as a stair, so it only adds to P.
+    """
+    data = 1 - prior_share
+    prior = (prior_share**0.5 + steps.lone * data**0.5) ** 2
+    return 1 / (exp(steps.lone**2) * (data + prior) + steps.fine**2 * prior_share)

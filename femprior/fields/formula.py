@@ -10,6 +10,7 @@ from femprior.arrays import Array
 from femprior.fields.compiler import Compiler, DataShapes
 from femprior.fields.enclosure import enclose
 from femprior.fields.forward import differentiate
+from femprior.fields.operations import STAIRCASES
 from femprior.fields.program import AFFINE, ARBITRARY, CONSTANT, Program
 from femprior.fields.schedule import Schedule
 from femprior.fields.syntax import evaluate, parse
@@ -143,6 +144,20 @@ class Formula:
         return self._with(
             self._program, self._slots.flat[first], self._enclosed.flat[first]
         )
+
+    @cached_property
+    def watched(self) -> "Formula":
+        """The `distinct` entries, and every condition and staircase within them.
+
+        So a patch on which a condition differs shows, whatever its background.
+        """
+        entries = self.distinct._slots[0].tolist()
+        nodes = self._program.nodes
+        steps = [
+            k for k in self._program.needed(entries) if nodes[k].name in STAIRCASES
+        ]
+        slots = np.array([sorted({*entries, *steps})], int)
+        return self._with(self._program, slots, slots) if steps else self.distinct
 
     def slope(self) -> Array | None:
         """The gradient (*shape, variables), if it is real and affine by structure."""

@@ -48,6 +48,8 @@ MOST_FITTED = 256
 # than this in the last one.
 SOLVER_ERROR = 1e-3
 SLOWEST_FALL = 16
+# A step is about so many times as high as the misfit that it leaves in a series.
+STEP_PER_MISFIT = NODES / 4
 
 
 class Box(NamedTuple):
@@ -82,7 +84,7 @@ class Interpolant:
     Attributes
     ----------
     noise, relative_noise
-        That error, if any: as a share of the largest value, and of an entry's own size.
+        The height of its steps, as a share of the largest value and of an entry's own.
     """
 
     def __init__(
@@ -186,8 +188,8 @@ class Interpolant:
             misfits.append(max((each.error.max() for each in failed), default=0.0))
             share = sum(0.5 ** each.box.level.sum() for each in failed)
             if self.simulator and share > 1 / 2 and self._is_noise(misfits):
-                self.noise = misfits[-1] / self._largest
-                self.relative_noise = max(
+                self.noise = STEP_PER_MISFIT * misfits[-1] / self._largest
+                self.relative_noise = STEP_PER_MISFIT * max(
                     (each.error / (each.size + (each.size == 0))).max()
                     for each in failed
                 )

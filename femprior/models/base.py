@@ -22,12 +22,16 @@ from femprior.fields.parameters import Parameters
 from femprior.models.gram import Gram
 from femprior.models.outcomes import Draws, Likelihood, Outcomes, SumRequest, plain
 from femprior.models.rounding import hidden_step
-from femprior.resolution.domains import along_edges
+from femprior.resolution.domains import along_edges, within_cells
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
 # Rounding may move the distribution of all n observations by so many standard errors.
 MOST_ROUNDING = 0.4
+# Once n observations would notice so many standard errors of what a resolution ignores,
+# the model is resolved again, to this accuracy.
+NOTICEABLE = 0.05
+ALL_DIGITS = 1e-14
 # A model is not fitted nearer than this to a singular point, in flat units. It is a
 # tenth of the width below which an edge counts as a jump.
 SINGULAR_MARGIN = 2e-10
@@ -67,6 +71,16 @@ class Rounding(NamedTuple):
 
     distance: float
     place: Array
+
+
+class Steps(NamedTuple):
+    """By how many standard errors the steps that are smoothed out move the data.
+
+    Those of a fine staircase average out under a wide prior. A few lone ones do not.
+    """
+
+    fine: float = 0.0
+    lone: float = 0.0
 
 
 class BoundModel(ABC):
@@ -164,12 +178,6 @@ class BoundModel(ABC):
         subject = Subject.of(self._signature, *self.fields, cost=self.size)
         return replace(subject, margin=SINGULAR_MARGIN)
 
-    @property
-    def unchecked_subject(self) -> Subject:
-        """Its formulas themselves, which may be evaluated outside Θ."""
-        formulas = [field for field in self.fields if field.enclose]
-        return Subject.of(partial(_stacked, formulas), *formulas, cost=self.size)
-
     def _signature(self, theta: Array, roots: Array | None = None) -> Array:
         return self.signature(theta)
 
@@ -178,6 +186,13 @@ class BoundModel(ABC):
         """What is known of the jumps, the noise and the fine features of `subject`."""
         return along_edges(self.subject, self.domain)
 
+    @cached_property
+    def within_cells(self) -> list[Resolution]:
+        """That of its formulas themselves, where the `resolution` leaves gaps."""
+        formulas = [field for field in self.fields if field.enclose]
+        subject = Subject.of(partial(_stacked, formulas), *formulas, cost=self.size)
+        return within_cells(subject, self.domain)
+
     @property
     def amplitudes(self) -> list[Resolution]:
         """The resolution of √p, if that can be singular where `signature` is smooth."""
@@ -185,8 +200,15 @@ class BoundModel(ABC):
 
     def require_regular(self) -> None:
         """Refuse a model that jumps in θ, or whose support has a moving edge."""
-        if self.resolution.jumps.size:
-            self.refuse_jump(self.resolution.jumps[:, 0])
+        jumps = self.resolution.jumps
+        for formulas in self.within_cells:
+            # A formula may jump outside Θ, or in what the distribution ignores.
+            points = formulas.jumps[:, self.domain.contains(formulas.jumps)]
+            across = 1000 * (self.parameters.beside(points) - points)
+            ends = (self.domain.project(points + way * across) for way in (-1, 1))
+            jumps = np.hstack([jumps, self.resolution.jumps_between(*ends)])
+        if jumps.size:
+            self.refuse_jump(jumps[:, 0])
 
     def refuse_jump(self, point: Array) -> NoReturn:
         raise InputError(
@@ -220,9 +242,30 @@ class BoundModel(ABC):
                     )
         return Rounding(distance, self.parameters.samples[:, 0])
 
+    def steps(self, n: float) -> Steps:
+        """Those in the n observations of the model, of which `fisher` knows nothing."""
+        root = np.sqrt(n * self.copies)
+        ignored = self.step_distance(self.resolution.scales.least_feature)
+        return Steps(lone=root * self.faint_steps if root * ignored > NOTICEABLE else 0)
+
+    @cached_property
+    def faint_steps(self) -> float:
+        """The standard errors of those that only a resolution to all digits shows."""
+        own = self.resolution
+        finer = along_edges(replace(self.subject, accuracy=ALL_DIGITS), self.domain)
+        if finer.jumps.size or finer.layer_points.size > own.layer_points.size:
+            return self.step_distance(own.scales.least_feature)
+        return self.step_distance(finer.noise / 2 * (own.noise == 0))
+
+    def step_distance(self, heights: Array) -> float:
+        """The most standard errors of steps (e,) in the rows of the `subject`."""
+        return float(np.linalg.norm(heights))
+
     def require_precise(self, n: float) -> None:
         """Refuse a model whose rounding n observations would notice."""
-        distance = np.sqrt(n * self.copies) * self.rounding.distance
+        distance = max(
+            np.sqrt(n * self.copies) * self.rounding.distance, *self.steps(n)
+        )
         if distance > MOST_ROUNDING:
             raise InputError(
                 f"At n = {n:g} rounding hides the model's information: near "

@@ -16,7 +16,7 @@ from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import BoundModel, Violation
+from femprior.models.base import BoundModel, Steps, Violation
 from femprior.models.counts import Categorical, deficits
 from femprior.models.data_axis import DataAxis
 from femprior.models.families import TEST_ROUNDING, require_digits
@@ -113,24 +113,36 @@ class DensityModel(LocatedDensity):
         return self._moments(self._inside(theta))
 
     def _moments(self, theta: Array) -> Array:
-        """Integrals of the density, of which some show each change in it.
+        return self._integrals(theta, self._has_tame_tails).value[1:]
 
-        ∫p² follows a narrow one's shape. The product with the density at a fixed point
-        of Θ follows fine fringes and distant components.
+    @cached_property
+    def _has_tame_tails(self) -> bool:
+        """Whether the quadrature follows them, as it does not those of sinc²."""
+        found = self._integrals(self.parameters.samples[:, :EXAMINED], tails=True)
+        return bool(found.error.max() < 100 * TOL)
+
+    def _integrals(self, theta: Array, tails: bool) -> Integral:
+        """The mass, and then moments, of which some show each change in the density.
+
+        One follows a narrow density's shape, and the product with the density q at a
+        fixed point of Θ follows fine fringes. With `tails`, the others are moments of
+        p/√(p + q). Like √p it weighs a rare component by its information, but it has no
+        kinks at p's zeros.
         """
         middle = np.median(self.quantiles)
         width = np.ptp(self.quantiles)
         fixed = self.parameters.samples[:, :1].repeat(theta.shape[1], axis=1)
 
         def terms(owners: Array, u: Array) -> Array:
-            p = self.along(u, theta[:, owners])
+            p, q = (np.abs(self.along(u, at[:, owners])) for at in (theta, fixed))
             z = (u - middle) / width
             near = p * np.exp(-(z**2))
-            waves = near * (2 + np.sin(7 * z))
-            products = p * width * np.array([near, self.along(u, fixed[:, owners])])
-            return np.array([np.abs(p), near, near * (2 + z), waves, *products])
+            amplitude = p / np.sqrt(width * (p + q) + FINE_TOL) if tails else near
+            phase = 7 * np.arcsinh(z)
+            waves = 2 + np.array([np.tanh(z), np.sin(phase), np.cos(phase)])
+            return np.array([p, *(amplitude * waves), width * p * near, width * p * q])
 
-        return self.over_mass(terms, np.array([theta, fixed]), TOL, TOL / 100).value[1:]
+        return self.over_mass(terms, np.array([theta, fixed]), TOL, TOL / 100)
 
     @cached_property
     def subject(self) -> Subject:
@@ -142,7 +154,7 @@ class DensityModel(LocatedDensity):
         )
         exact = self.derivative is not None
         return Subject(
-            self._signature, values, slopes, exact, noise=10 * TOL, cost=self.size
+            self._signature, values, slopes, exact=exact, noise=10 * TOL, cost=self.size
         )
 
     @cached_property
@@ -161,6 +173,9 @@ class DensityModel(LocatedDensity):
         super().require_precise(n)
         if self.binned is not None:
             self.binned.require_precise(n)
+
+    def steps(self, n: float) -> Steps:
+        return super().steps(n) if self.binned is None else self.binned.steps(n)
 
     @cached_property
     def _displaced(self) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from femprior.arrays import BATCH, EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
 from femprior.fields.derivative import Gradient
-from femprior.models.base import BoundModel, Rounding
+from femprior.models.base import BoundModel, Rounding, Steps
 from femprior.models.fits import Fit, PiecewiseFit, exponents
 
 # Of the model's change across Θ: steps above this share are noise that must be
@@ -23,6 +23,8 @@ NOISY = 1e-10
 OVERSAMPLING = 8
 # A fit does not serve for a value whose own noise is so many times below the fit's.
 FINER = 100
+# Differences give the slope 0 to a change across Θ of so many units in the last place.
+LOST_UNITS = 64
 
 
 class Explicit(BoundModel):
@@ -159,21 +161,70 @@ class Explicit(BoundModel):
         return fitted
 
     @cached_property
-    @np.errstate(all="ignore")
     def rounding(self) -> Rounding:
         """The largest of the errors that rounding may cause in the values."""
-        theta = self.parameters.samples
-        values = self.essential(self.typical)
-        errors = [np.spacing(self.magnitudes(values)) / 2]
-        if self.resolution.noise.any():
-            errors.append(self._half_steps(values))
-        if self.smoothing is not None:
-            fitted, _, serves = self._fit(theta, values)
-            errors.append((fitted - values) * serves)
-        squares = [self.squared_distance(values, each) for each in errors]
-        distances = np.sqrt(np.nan_to_num(squares).max(axis=0))
-        own = Rounding(float(distances.max()), theta[:, distances.argmax()])
+        floats = self._distances(np.spacing(self.magnitudes(self._typical)) / 2)
+        distances = np.maximum(floats, self._smoothed_out)
+        own = Rounding(distances.max(), self.parameters.samples[:, distances.argmax()])
         return max(own, super().rounding, key=lambda rounding: rounding.distance)
+
+    def steps(self, n: float) -> Steps:
+        distance = np.sqrt(n * self.copies) * self._smoothed_out.max()
+        lone = super().steps(n).lone
+        if distance and self._is_staircase:
+            return Steps(distance, lone)
+        return Steps(lone=distance + lone)
+
+    @cached_property
+    def faint_steps(self) -> float:
+        """Also a slope that differences lose in the rounding of an entry."""
+        if self._has_exact_slopes:
+            return super().faint_steps
+        values, slopes = self.with_slopes(self.parameters.samples)
+        lost = ~slopes.any(axis=0) & (self.spread > 0)
+        errors = LOST_UNITS * np.spacing(np.abs(values)) * lost
+        return max(super().faint_steps, self._distances(errors).max())
+
+    def step_distance(self, heights: Array) -> float:
+        errors = np.broadcast_to(self.per_entry(heights), self._typical.shape)
+        return float(self._distances(errors).max())
+
+    @cached_property
+    def _typical(self) -> Array:
+        """The signature at the samples of Θ."""
+        return self.essential(self.typical)
+
+    @np.errstate(all="ignore")
+    def _distances(self, errors: Array) -> Array:
+        """The standard errors (m,) of changes (e, m) at the samples."""
+        return np.sqrt(np.nan_to_num(self.squared_distance(self._typical, errors)))
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _smoothed_out(self) -> Array:
+        """The standard errors (m,) of the steps that were taken for rounding."""
+        values = self._typical
+        distances = np.zeros(values.shape[1])
+        if self.resolution.noise.any():
+            distances = self._distances(self._half_steps(values))
+        if self.smoothing is None:
+            return distances
+        fitted, _, serves = self._fit(self.parameters.samples, values)
+        return np.maximum(distances, self._distances((fitted - values) * serves))
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _is_staircase(self) -> bool:
+        """Whether the noisy entries leave their slopes within a fraction of a step."""
+        theta = self.parameters.samples
+        noisy = self.noise > self._ignored_noise
+        toward = np.roll(theta, 1, axis=1) - theta
+        change = noisy * np.einsum("am,aem->em", toward, self.with_slopes(theta)[1])
+        length = self._distances(change)
+        share = np.fmin(self._smoothed_out / length / 8, 1)
+        moved = self.unchecked(self.domain.project(theta + share * toward))
+        misfit = self._distances(noisy * (moved - self._typical) - share * change)
+        return bool(np.mean(misfit > share * length / 4) > 1 / 2)
 
     def magnitudes(self, values: Array) -> Array:
         """The sizes (e, m) of the numbers whose rounding the values inherit."""

@@ -15,13 +15,14 @@ from femprior.distributions import ModelProfile
 from femprior.errors import InputError
 from femprior.fields import Field, FieldLike
 from femprior.fields.parameters import Parameters
+from femprior.models.base import Steps
 from femprior.problem.features import Features
 from femprior.problem.periodic import require_periodic
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.simulation import simulate
 from femprior.problem.targets import Targets, as_direction
 from femprior.problem.unbiased import cramer_rao
-from femprior.resolution.domains import of_coefficient, within_cells
+from femprior.resolution.domains import of_coefficient
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
@@ -409,6 +410,12 @@ class Problem:
         self._passed.add("regular")
 
     @property
+    def steps(self) -> Steps:
+        """The model's steps that F smooths out, over all n observations."""
+        parts = [part.steps(self.n) for part in self.model.parts] if self.model else []
+        return Steps(*np.linalg.norm([Steps(), *parts], axis=0))
+
+    @property
     def targets(self) -> Targets:
         return self._targets
 
@@ -511,7 +518,7 @@ def _resolutions(
     parts = model.parts if model else ()
     found = [part.resolution for part in parts]
     for part in parts:
-        found += within_cells(part.unchecked_subject, domain)
+        found += part.within_cells
     for subject in coefficients:
         found += of_coefficient(subject, domain)
     return found

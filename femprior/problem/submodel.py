@@ -11,6 +11,7 @@ from femprior.domains.paths import Paths
 from femprior.domains.region import Region
 from femprior.errors import InputError
 from femprior.fields import Field
+from femprior.models.base import Steps
 from femprior.problem.problem import Problem
 from femprior.resolution.survey import Resolution
 
@@ -48,6 +49,10 @@ class Submodel(Problem):
     @property
     def path(self) -> Paths:
         return self.curve.path
+
+    @property
+    def steps(self) -> Steps:
+        return self.curve.whole.steps
 
     def target_rounding(self, point: Array, reach: Array | float = 0.0) -> float:
         """That of θ(s), which on a short curve is far coarser than that of s."""

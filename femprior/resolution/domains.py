@@ -2,15 +2,20 @@
 
 import numpy as np
 
+from femprior.arrays import Array
 from femprior.domains.boxes import box
 from femprior.domains.domain import MAX_MESHED, Domain
 from femprior.domains.mesh import Mesh
-from femprior.resolution.subject import Subject
+from femprior.domains.refine import local_edges
+from femprior.domains.topology import distinct_columns
+from femprior.resolution.subject import Subject, segment_mesh
 from femprior.resolution.survey import Resolution
 
 # A mesh of more cells has too many edges to follow, and its own samples are dense.
 LARGE = 4096
 CHORDS = 96
+# The boundary is followed this share of a cell inside it, where a model is valid.
+DEPTH = 1e-2
 
 
 def along_edges(subject: Subject, domain: Domain) -> Resolution:
@@ -42,12 +47,30 @@ def _is_small(domain: Domain) -> bool:
 
 
 def _chords(domain: Domain) -> Mesh:
-    """Segments between points spread over Θ, each halved until it lies in Θ."""
+    """Segments across Θ and along its boundary, each halved until it lies in Θ."""
     from femprior.domains.region import Region  # scipy.spatial is slow to import
 
     region = Region(domain)
     points = np.random.default_rng(0).permutation(domain.sample(2 * CHORDS), axis=1)
-    start, stop = np.hsplit(points, 2)
+    ends = points.reshape(len(points), 2, -1)
+    if domain.dimension <= MAX_MESHED:
+        ends = np.dstack([ends, _boundary_edges(domain.mesh)])
+    start, stop = ends.swapaxes(0, 1)
     while not (held := region.holds_segments(start, stop)).all():
         stop[:, ~held] = (start + stop)[:, ~held] / 2
-    return Mesh.from_cells(points, np.arange(2 * CHORDS).reshape(2, -1))
+    return segment_mesh(start, stop)
+
+
+def _boundary_edges(mesh: Mesh) -> Array:
+    """Their ends (p, 2, m). Any wall that cuts off a part of Θ crosses one of them."""
+    topology = mesh.cut_open().topology
+    outer = topology.f2t[1] < 0
+    facets = topology.facets[:, outer]
+    edges = facets[local_edges(mesh.dimension - 1).T].reshape(2, -1)
+    # Each vertex moves into one of its cells, so that the edges still meet.
+    cells = np.zeros(mesh.points.shape[1], int)
+    cells[facets] = topology.f2t[0, outer]
+    ends = distinct_columns(edges)[0].ravel()
+    centres = mesh.points[:, mesh.cells[:, cells[ends]]].mean(axis=1)
+    flat = (1 - DEPTH) * mesh.points[:, ends] + DEPTH * centres
+    return mesh.place(flat, mesh.roots[cells[ends]]).reshape(len(flat), 2, -1)

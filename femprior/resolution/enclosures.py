@@ -32,32 +32,39 @@ class Leads(NamedTuple):
         The simplex of each, and its centre (p, m) in flat coordinates.
     confirmed
         Whether the value at the centre is out of range itself.
-    unbounded
-        Whether the enclosure is still infinite at the scale of rounding.
+    last, unbounded
+        Whether it is as small as rounding, and whether its enclosure is then infinite.
     """
 
     owners: Array
     centres: Array
     confirmed: Array
+    last: Array
     unbounded: Array
 
 
 @np.errstate(all="ignore")
 def branch_and_bound(
-    enclosures: Sequence[Enclosure], simplices: Simplices, samples: Array
+    enclosures: Sequence[Enclosure],
+    simplices: Simplices,
+    samples: Array,
+    excess: float = 1,
 ) -> Leads:
-    """The leads to values far outside those at barycentric coordinates (V, q)."""
+    """The leads to values outside those at barycentric coordinates (V, q).
+
+    They must pass the range of those by `excess` times its width.
+    """
     low, high = _at(enclosures, simplices, samples.T @ simplices.corners)
     sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
     known = sampled.copy()  # the range with the values at the leads too
     owners = np.arange(len(simplices))
     parts = simplices
-    nothing = np.zeros(0, bool)
-    found = [Leads(owners[:0], simplices.corners[:, 0, :0], nothing, nothing)]
+    nothing = np.zeros((3, 0), bool)
+    found = [Leads(owners[:0], simplices.corners[:, 0, :0], *nothing)]
     while len(owners):
         low, high = _enclosed(enclosures, parts.hulls())
         scores = _excess(low, high, known[..., owners])
-        kept = _best_of_each(owners, scores)
+        kept = _best_of_each(owners, scores / excess)
         if not len(kept):
             break
         owners = owners[kept]
@@ -70,7 +77,7 @@ def branch_and_bound(
         last = parts.finest > 0.1
         confirmed = _excess(high, low, sampled[..., owners]) > 1
         unbounded = last & np.isinf(scores[kept])
-        found.append(Leads(owners, centres[:, 0], confirmed, unbounded))
+        found.append(Leads(owners, centres[:, 0], confirmed, last, unbounded))
 
         owners = np.tile(owners[~last], 2**BISECTIONS)
         parts = parts[~last]

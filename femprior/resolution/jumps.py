@@ -48,7 +48,7 @@ def facet_jumps(subject: Subject, mesh: Mesh, least: Array | float) -> Array:
     inward = cells.corners.mean(axis=1) - starts
     steps = np.minimum(_windows(mesh) / np.abs(inward).max(axis=0), 1)
     theta = cells.placed(starts[:, None] + inward[:, None] * steps)
-    values = np.hstack(np.dsplit(cells._read(subject, theta), 2))
+    values = np.hstack(np.dsplit(cells.read_at(subject, theta), 2))
     roots = cells.roots[: points.shape[1]]
     return mesh.place(points, roots)[:, _is_jump(values, mesh, least)]
 

@@ -41,12 +41,12 @@ def resolving(
     Triangles and tetrahedra are cut along both sides of every thin layer, and halved
     toward spikes and wells.
     """
-    resolutions = [each for each in resolutions if each.has_hidden_features]
     if any(each.is_overwhelming for each in resolutions):
         raise InputError(
-            "A formula has more narrow spikes or wells than can be followed. Shrink "
-            "the domain to hold fewer of them, or widen them."
+            "A formula has more narrow spikes or wells than can be followed, or one "
+            "below 1e-13 of the domain's width. Shrink the domain, or widen them."
         )
+    resolutions = [each for each in resolutions if each.has_hidden_features]
     if not resolutions:
         return Fitted(mesh, np.arange(mesh.size), np.zeros(mesh.size, bool))
     if mesh.dimension == 1:
@@ -94,8 +94,8 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
             finer, last = edges.cut(chosen, fractions[order[first]])
         else:
             for each in resolutions:
-                if not hides.all():
-                    hides[~hides] = each.hiding(cells[~hides])
+                rest = np.flatnonzero(~hides)
+                hides[rest[each.spikes(cells[rest])[0]]] = True
             finer, last = edges.halve(fresh[hides])
         if not mesh.size < finer.size <= most:
             return Fitted(mesh, parents, np.isin(np.arange(mesh.size), fresh[hides]))

@@ -13,7 +13,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.field import POINTWISE_COST
-from femprior.fields.interpolant import SOLVER_ERROR
+from femprior.fields.interpolant import SOLVER_ERROR, STEP_PER_MISFIT
 from femprior.resolution.checks import CheckPoints
 from femprior.resolution.edges import Edge, detect_edges
 from femprior.resolution.panels import (
@@ -139,7 +139,9 @@ def _by_values(
             or _is_spent(subject, scales, added, misfit, smooth)
         ):
             done.append((panels, values, tolerance))
-            scales = scales.with_noise(misfit, np.abs(values).max(axis=1))
+            scales = scales.with_noise(
+                STEP_PER_MISFIT * misfit, np.abs(values).max(axis=1)
+            )
             return _collected(done, singular, scales, complete)
         done.append((panels.take(~failed), values[..., ~failed], tolerance[:, ~failed]))
 

@@ -1,6 +1,7 @@
-"""Spikes and wells that lie within a cell, and cross none of its edges."""
+"""Spikes, wells and islands that lie within a cell, and cross none of its edges."""
 
 from functools import cache
+from math import factorial
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from femprior.resolution.enclosures import branch_and_bound
 from femprior.resolution.layers import EVEN_STEPS
 from femprior.resolution.subject import Simplices, Subject
 
-# The steps of the lattice that stands for the samples of a cell.
-LATTICE_STEPS = 6
-# The check points within all the cells, divided by the cost of the function.
+# The check points within all the cells, divided by the cost of the function. A cell
+# that would get fewer than its edges have samples needs none.
 INNER_CHECKS = 2**15
+EDGE_STEPS = 6
+# Even at the width of rounding, a spike that is so many times the range has an area.
+NEEDLE = 1e8
 
 
 def is_cleared(subject: Subject, cells: Simplices) -> bool:
@@ -23,63 +26,80 @@ def is_cleared(subject: Subject, cells: Simplices) -> bool:
     if not subject.enclosures:
         return False
     enclosures = subject.enclosures + subject.slope_enclosures
-    leads = branch_and_bound(enclosures, cells, _lattice(cells.corners.shape[1], 2))
+    leads = branch_and_bound(enclosures, cells, _on_edges(cells.corners.shape[1], 2))
     return not (leads.confirmed | leads.unbounded).any()
 
 
-def hides_spike(subject: Subject, cells: Simplices, least: Array) -> Array:
-    """Whether each cell holds a spike or a well that a lattice misses.
+def has_needle(subject: Subject, cells: Simplices) -> bool:
+    """Whether a formula has a tall, finite spike that is too narrow to be sampled."""
+    if not subject.enclosures:
+        return False
+    samples = barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
+    leads = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
+    poles = leads.owners[leads.unbounded]
+    return np.setdiff1d(leads.owners[leads.last], poles).size > 0
+
+
+def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Array]:
+    """The cells (m,) and flat points (p, m) of values far outside those on the edges.
 
     A pole does not count, since it shows from afar. Nor, in a Python function, does
     a spike below `least` (e, 1).
     """
-    if subject.enclosures:
-        return _by_enclosures(subject, cells)
-    if cells.corners.shape[1] > 2:
-        return _by_check_points(subject, cells, least)
-    return np.zeros(len(cells), bool)
+    found = [(np.empty(0, int), np.empty((cells.mesh.dimension, 0)))]
+    if subject.enclosures and len(cells):
+        for enclosures in filter(None, (subject.enclosures, subject.slope_enclosures)):
+            found.append(_by_enclosures(enclosures, cells))
+    elif cells.corners.shape[1] > 2 and len(cells):
+        found += _by_check_points(subject, cells, least)
+    owners, points = map(np.hstack, zip(*found, strict=True))
+    return owners, points
 
 
-def _by_enclosures(subject: Subject, cells: Simplices) -> Array:
-    corners = cells.corners.shape[1]
-    lattice = _lattice(corners, LATTICE_STEPS)
-    # What shows along the edges is not hidden. The small lattice clears most cells.
-    fine = _lattice(corners, EVEN_STEPS)
-    with_edges = np.hstack([lattice, fine[:, np.count_nonzero(fine, axis=0) <= 2]])
-    hiding = np.zeros(len(cells), bool)
-    for enclosures in (subject.enclosures, subject.slope_enclosures):
-        suspects = np.arange(len(cells))
-        for samples in (lattice, with_edges):
-            if enclosures and len(suspects):
-                leads = branch_and_bound(enclosures, cells[suspects], samples)
-                poles = leads.owners[leads.unbounded]
-                suspects = suspects[np.setdiff1d(leads.owners[leads.confirmed], poles)]
-        hiding[suspects] |= bool(enclosures)
-    return hiding
+def _by_enclosures(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
+    suspects = np.arange(len(cells))
+    for steps in (EDGE_STEPS, EVEN_STEPS):  # the few samples clear most cells
+        samples = _on_edges(cells.corners.shape[1], steps)
+        leads = branch_and_bound(enclosures, cells[suspects], samples)
+        at_pole = np.isin(leads.owners, leads.owners[leads.unbounded])
+        chosen = leads.confirmed & ~at_pole
+        owners, first = np.unique(leads.owners[chosen], return_index=True)
+        suspects = suspects[owners]
+        if not len(suspects):
+            break
+    return suspects, leads.centres[:, chosen][:, first]
 
 
-def _by_check_points(subject: Subject, cells: Simplices, least: Array) -> Array:
+@np.errstate(invalid="ignore")
+def _by_check_points(
+    subject: Subject, cells: Simplices, least: Array
+) -> list[tuple[Array, Array]]:
     """With check points that are about as dense in every cell."""
     p = cells.mesh.dimension
-    lattice = _lattice(p + 1, LATTICE_STEPS)
+    edges = _on_edges(p + 1, EDGE_STEPS)
+    vertices = edges.argmax(axis=1)
     determinants = np.abs(adjugate(cells.corners[:, 1:] - cells.corners[:, :1])[1])
-    shares = determinants / np.prod(range(1, p + 1)) / cells.mesh.flat_volumes().sum()
+    shares = determinants / factorial(p) / cells.mesh.flat_volumes().sum()
     wanted = INNER_CHECKS / subject.cost * shares
     levels = np.log2(np.maximum(wanted, 1)).round().astype(int)
-    hiding = np.zeros(len(cells), bool)
-    for level in np.unique(levels[wanted > lattice.shape[1]]):
-        checks = barycentric(simplex_points(p, 2**level))
-        seen = cells[levels == level].read_inside(subject, lattice)
-        checked = cells[levels == level].read_inside(subject, checks)
-        with np.errstate(invalid="ignore"):
-            above = checked.max(axis=1) - seen.max(axis=1)
-            below = seen.min(axis=1) - checked.min(axis=1)
-            far = np.maximum(above, below) > np.ptp(seen, axis=1) + least
-        hiding[levels == level] = far.any(axis=0)
-    return hiding
+    found = []
+    for level in np.unique(levels[wanted > edges.shape[1]]):
+        chosen = np.flatnonzero(levels == level)
+        weights = np.hstack([edges, barycentric(simplex_points(p, 2**level))])
+        values = cells[chosen].read_inside(subject, weights)
+        # A slope must not mask a spike, so the linear interpolant is taken off.
+        bends = np.abs(values - weights.T @ values[:, vertices])
+        seen, inner = np.hsplit(bends, [edges.shape[1]])
+        far = (inner > 3 * seen.max(axis=1, keepdims=True) + least[:, None]).any(axis=0)
+        hides = far.any(axis=0)
+        at = weights[:, edges.shape[1] + far.argmax(axis=0)]
+        points = (cells.corners[..., chosen] * at).sum(axis=1)
+        found.append((chosen[hides], points[:, hides]))
+    return found
 
 
 @cache
-def _lattice(corners: int, steps: int) -> Array:
-    """The barycentric coordinates (corners, q) of evenly spaced points in a simplex."""
-    return barycentric(polynomial.lattice(corners - 1, steps)).round(12)
+def _on_edges(corners: int, steps: int) -> Array:
+    """The barycentric coordinates (corners, q) of even steps on a simplex's edges."""
+    points = barycentric(polynomial.lattice(corners - 1, steps)).round(12)
+    return points[:, np.count_nonzero(points, axis=0) <= 2]

@@ -13,6 +13,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.refine import local_edges
 from femprior.fields import Field
 
+ACCURACY = 1e-10
 SUMS = 128  # of a sketch
 
 Coefficient = Callable[[Array, Any], Array]
@@ -36,6 +37,8 @@ class Subject:
         Those of the formulas and of their gradients. A Python function has none.
     exact
         Whether its jumps are meant. If not, small ones are taken for rounding.
+    accuracy
+        The share of its range below which a feature is ignored.
     noise, relative_noise
         The error of its values that is known beforehand, as a share of the largest
         and of each one itself.
@@ -52,6 +55,7 @@ class Subject:
     enclosures: tuple[Enclosure, ...] = ()
     slope_enclosures: tuple[Enclosure, ...] = ()
     exact: bool = False
+    accuracy: float = ACCURACY
     noise: float = 0.0
     relative_noise: float = np.inf
     cost: int = 1
@@ -65,7 +69,7 @@ class Subject:
         slopes = [field.derivative for field in varying if field.derivative]
         return cls(
             values,
-            tuple(field.formula.distinct.enclose for field in varying if field.formula),
+            tuple(field.formula.watched.enclose for field in varying if field.formula),
             tuple(slope.formula.distinct.enclose for slope in slopes if slope.formula),
             exact=bool(fields) and len(slopes) == len(varying),
             noise=max([0, *(field.noise for field in fields)]),
@@ -179,11 +183,11 @@ class Simplices:
 
     def read(self, subject: Subject, fractions: Array) -> Array:
         """The values (e, q, m) at fractions (q, m) of each segment."""
-        return self._read(subject, self.at(fractions))
+        return self.read_at(subject, self.at(fractions))
 
     def read_inside(self, subject: Subject, weights: Array) -> Array:
         """The values (e, q, m) at barycentric coordinates (V, q) in each simplex."""
-        return self._read(subject, self.placed(weights.T @ self.corners))
+        return self.read_at(subject, self.placed(weights.T @ self.corners))
 
     def hulls(self) -> Array:
         """Points θ (p, V, m) whose convex hull holds each simplex, curved or not."""
@@ -196,7 +200,8 @@ class Simplices:
         controls = 2 * middles - vertices[:, ends].mean(axis=2)
         return np.concatenate([vertices, controls], axis=1)
 
-    def _read(self, subject: Subject, theta: Array) -> Array:
+    def read_at(self, subject: Subject, theta: Array) -> Array:
+        """The values (e, q, m) at points θ (p, q, m) in each simplex."""
         values = subject(
             theta.reshape(len(theta), -1), np.tile(self.roots, theta.shape[1])
         )
@@ -205,6 +210,12 @@ class Simplices:
     def _flat(self, fractions: Array) -> Array:
         start = self.corners[:, :1]
         return start + fractions * (self.corners[:, 1:] - start)
+
+
+def segment_mesh(start: Array, stop: Array) -> Mesh:
+    """The segments between points θ (p, m) and (p, m), as the cells of a mesh."""
+    ends = np.hstack([start, stop])
+    return Mesh.from_cells(ends, np.arange(ends.shape[1]).reshape(2, -1))
 
 
 def real_rows(values: Array) -> Array:

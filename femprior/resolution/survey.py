@@ -13,8 +13,8 @@ from femprior.resolution.jumps import edge_jumps, facet_jumps
 from femprior.resolution.layers import layer_edges
 from femprior.resolution.panels import NOWHERE, Positions
 from femprior.resolution.partition import Partition, partition
-from femprior.resolution.spikes import hides_spike, is_cleared
-from femprior.resolution.subject import Simplices, Subject
+from femprior.resolution.spikes import has_needle, is_cleared, spikes
+from femprior.resolution.subject import Simplices, Subject, segment_mesh
 from femprior.resolution.tolerance import LARGE, Scales
 
 # A mesh of triangles or tetrahedra is first refined to at least so many cells.
@@ -54,11 +54,13 @@ class Resolution:
     def __init__(
         self, subject: Subject, mesh: Mesh, inherited: "Resolution | None" = None
     ) -> None:
-        has_faces = len(mesh.cells) > 2
-        while has_faces and mesh.size < FEWEST_CELLS:
+        self._has_faces = len(mesh.cells) > 2
+        while self._has_faces and mesh.size < FEWEST_CELLS:
             mesh = refine(mesh)
         self.mesh = mesh
-        self.cells = Simplices.cells_of(mesh).inset(4 * subject.margin * has_faces)
+        self.cells = Simplices.cells_of(mesh).inset(
+            4 * subject.margin * self._has_faces
+        )
         self.edges = self.cells.edges()
         self._given = subject
         self._inherited = inherited
@@ -142,7 +144,19 @@ class Resolution:
         least = self.partition.scales.least_step[:, None]
         between_cells = facet_jumps(self.subject, self.mesh, least)
         in_cells = edge_jumps(self.subject, self.edges[owners], fractions, least)
-        return np.hstack([between_cells, in_cells])
+        if not self._has_faces:
+            return np.hstack([between_cells, in_cells])
+        # An island lies between a corner of its cell and the point where it shows.
+        owners, points = self._spikes
+        inward = self.cells.corners[:, 0, owners], points
+        ends = (self.mesh.place(each, self.cells.roots[owners]) for each in inward)
+        return np.hstack([between_cells, in_cells, self.jumps_between(*ends)])
+
+    def jumps_between(self, start: Array, stop: Array) -> Array:
+        """The `jumps` on the segments between other points θ (p, m) and (p, m)."""
+        if not start.size:
+            return start
+        return Resolution(self._given, segment_mesh(start, stop), self).jumps
 
     @cached_property
     def layer_points(self) -> Array:
@@ -156,12 +170,13 @@ class Resolution:
             return len(self.partition.panels.owners) > len(self.edges)
         return len(self._cells_with_features) > 0
 
-    @property
+    @cached_property
     def is_overwhelming(self) -> bool:
-        """Whether the work ran out on a formula's features that no samples show."""
+        """Whether a formula's features are too many or too narrow to be followed."""
         scales = self.partition.scales
         unseen = (scales.peak > 2 * scales.size).any()
-        return bool(self.subject.enclosures and unseen and not self.partition.complete)
+        many = self.subject.enclosures and unseen and not self.partition.complete
+        return bool(many) or has_needle(self.subject, Simplices.cells_of(self.mesh))
 
     @property
     def has_walls(self) -> bool:
@@ -175,7 +190,7 @@ class Resolution:
         """Whether each of some other cells lies near a narrow feature."""
         from scipy.spatial import KDTree  # it is slow to import
 
-        if self.cells.corners.shape[1] == 2:  # segments leave gaps between them
+        if not self._has_faces:  # segments leave gaps between them
             return np.ones(len(cells), bool)
         own = self._cells_with_features.hulls().T / self.mesh.scale
         other = cells.hulls().T / self.mesh.scale
@@ -194,12 +209,16 @@ class Resolution:
             found.append(points._replace(owners=points.owners + start))
         return Positions.join(found)
 
-    def hiding(self, cells: Simplices) -> Array:
-        """Whether each cell holds a spike or a well that its samples miss."""
+    def spikes(self, cells: Simplices) -> tuple[Array, Array]:
+        """Those of some cells that hold a spike or a well, and a flat point in each."""
         if self._is_cleared:
-            return np.zeros(len(cells), bool)
+            cells = cells[:0]
         least = self.partition.scales.least_step[:, None]
-        return hides_spike(self.subject, cells, least)
+        return spikes(self.subject, cells, least)
+
+    @cached_property
+    def _spikes(self) -> tuple[Array, Array]:
+        return self.spikes(self.cells)
 
     @cached_property
     def _samples(self) -> Array:
@@ -222,7 +241,7 @@ class Resolution:
     @cached_property
     def _on_edges(self) -> Subject:
         """Enclosures that show nothing new on the cells would not on their edges."""
-        if self.cells.corners.shape[1] > 2 and self._is_cleared:
+        if self._has_faces and self._is_cleared:
             return replace(self.subject, enclosures=())
         return self.subject
 
@@ -233,11 +252,8 @@ class Resolution:
 
     @cached_property
     def _cells_with_features(self) -> Simplices:
-        chosen = np.zeros(len(self.cells), bool)
-        chosen[self._narrow_layers.owners % len(self.cells)] = True
-        if not chosen.all():
-            chosen[~chosen] = self.hiding(self.cells[~chosen])
-        return self.cells[chosen]
+        layered = self._narrow_layers.owners % len(self.cells)
+        return self.cells[np.union1d(layered, self._spikes[0])]
 
     def _joints(self, graded: bool) -> Positions:
         """The points between panels, singular ones among them."""

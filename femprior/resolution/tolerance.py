@@ -4,14 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.resolution.enclosures import UNDERFLOW
 from femprior.resolution.panels import LEBESGUE, NODES
 from femprior.resolution.subject import Subject
 
-EPSILON = np.finfo(float).eps
-# A feature below this share of a function's range is ignored.
-ACCURACY = 1e-10
 # The tails of a peak are followed down to this share of it.
 FAINTEST = 1e-40
 # A jump below this share of the range may be the rounding of the values.
@@ -37,6 +34,8 @@ class Scales:
     noise, relative_noise
         The height of the steps that are taken for rounding, and their largest share of
         the value. Fixed decimals are bounded by the first, and floats by the second.
+    accuracy
+        That of the `Subject`.
     """
 
     spread: Array
@@ -44,6 +43,7 @@ class Scales:
     peak: Array
     noise: Array
     relative_noise: Array
+    accuracy: float
 
     @classmethod
     def of(cls, values: Array, subject: Subject) -> "Scales":
@@ -54,7 +54,7 @@ class Scales:
         size = np.maximum(most, -least)
         noise = np.full(len(size), subject.noise * size.max())
         relative = min(subject.relative_noise, LARGE) * (noise > 0)
-        return cls(most - least, size, size, noise, relative)
+        return cls(most - least, size, size, noise, relative, subject.accuracy)
 
     def noise_at(self, sizes: Array) -> Array:
         """The noise (e, m) in values of these sizes (e, m)."""
@@ -66,10 +66,14 @@ class Scales:
         return self.spread + self.peak - self.size
 
     @property
+    def least_feature(self) -> Array:
+        """The smallest that stands clear of the accuracy."""
+        return 100 * self.accuracy * self.spread
+
+    @property
     def least_step(self) -> Array:
-        """The smallest step that stands clear of every tolerance."""
-        rounding = 1000 * EPSILON * self.size
-        return 100 * ACCURACY * self.spread + rounding + 4 * self.noise
+        """The smallest step that stands clear of the rounding and the noise too."""
+        return self.least_feature + 1000 * EPSILON * self.size + 4 * self.noise
 
     def tolerance(self, values: Array, finest: Array) -> Array:
         """The misfit (e, m) that is allowed on panels with values (e, nodes, m).
@@ -78,7 +82,7 @@ class Scales:
         """
         size = np.abs(values).max(axis=1)
         change = np.maximum(np.ptp(values, axis=1), self.spread[:, None])
-        wanted = ACCURACY * np.minimum(size, change)
+        wanted = self.accuracy * np.minimum(size, change)
         slopes = np.diff(values, axis=1) / np.diff(NODES)[:, None]
         rounding = 16 * EPSILON * size + np.abs(slopes).max(axis=1) * finest / 16
         # An entry that changes sign has no more digits near 0 than elsewhere.

@@ -165,7 +165,8 @@ def test_a_line_of_removable_singularities_gives_the_bound_of_the_stable_form():
         model = models.normal(mean, 0.1)
         return fp.solve(fp.Problem(domain, model=model, target="all"), tol=1e-3).bound
 
-    assert bound(plain) == pytest.approx(bound(stable), rel=1e-5)
+    # The noise beside the line is taken off the bound.
+    assert 1 - 1e-4 < bound(plain) / bound(stable) <= 1
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,24 @@ def test_a_smooth_simulator_is_called_at_most_500_times(method):
     assert found == pytest.approx(exact, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "domain", [fp.ball((0, 0), 1), fp.polygon([(-1, -1), (1, -0.8), (0, 1)])]
+)
+def test_a_simulator_is_interpolated_up_to_a_slanted_boundary(domain):
+    def mean(x, y):
+        assert domain.contains(np.array([[x], [y]])).all()
+        return [sin(x + y), exp(x - y / 2)]
+
+    simulator = Counted(mean)
+    theta = domain.sample(3000)
+    found, exact = (
+        fp.Problem(domain, model=fp.models.normal(each), target="x").fisher(*theta)
+        for each in (fp.pointwise(simulator), "[sin(x + y), exp(x - y/2)]")
+    )
+    assert found == pytest.approx(exact, abs=1e-7)
+    assert simulator.points < 3000
+
+
 @pytest.mark.parametrize("rtol", [1e-3, 1e-6])
 def test_a_solver_with_a_loose_tolerance_gives_the_smooth_bound(rtol):
     def position(w):

@@ -103,7 +103,7 @@ def _certified(form: FluxForm, found: Candidate, value: float) -> Candidate:
     certificate had to subdivide then get the difference as their error.
     """
     certificate = certify(form.problem, found)
-    bound = certificate.bound * certificate.sums.mass
+    bound = certificate.bound / certificate.kept * certificate.sums.mass
     unexplained = abs(bound - value) / max(bound, value, TINY) - 2 * certificate.error
     errors = found.errors
     pieces = certificate.integrals.pieces

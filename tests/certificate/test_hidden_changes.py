@@ -1,0 +1,124 @@
+"""Changes of a model that are small, rare, local or far from its bulk still count."""
+
+import numpy as np
+import pytest
+import skfem
+from scipy import stats
+
+import femprior as fp
+from femprior import bounds, models
+
+UNIT = fp.interval(0, 1)
+SQUARE = fp.box((0, 1), (0, 1))
+
+pytestmark = pytest.mark.filterwarnings("ignore::femprior.errors.ConvergenceWarning")
+
+
+def bayes_risk(mean, sigma, prior):
+    """That of one normal observation, by the midpoint rule."""
+    x = prior.ppf((np.arange(2000) + 0.5) / 2000)
+    y = mean(prior.mean()) + sigma * np.linspace(-12, 12, 600)
+    joint = stats.norm.pdf(y[:, None], mean(x), sigma)
+    estimates = joint @ x / joint.sum(axis=1)
+    return (joint * (x - estimates[:, None]) ** 2).sum() / joint.sum()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_lone_step_that_passes_for_rounding_is_taken_off(seed):
+    random = np.random.default_rng(seed)
+    place = random.uniform(0.2, 0.8)
+    height = random.uniform(0.0005, 0.0035)
+    kind = np.float32 if seed % 2 else float
+    prior = stats.norm(place, 10 ** random.uniform(-2.5, -1.7))
+
+    def mean(x):
+        return np.asarray(x + height * (x > place)).astype(kind)
+
+    problem = fp.Problem(UNIT, model=models.normal(mean, 0.01))
+    ratio = bounds.van_trees(problem, prior).bound / bayes_risk(mean, 0.01, prior)
+    assert 0.7 < ratio <= 1
+
+
+@pytest.mark.parametrize(
+    ("model", "n"),
+    [
+        (models.normal("1e11*(1 - max(x - 0.9, 0)) + tanh((x - 0.45)/1e-7)", 0.1), 1),
+        (models.bernoulli("min(1.9 - x, 1) - 1e-12*(1 + tanh((x - 0.45)/1e-7))"), 1e13),
+        (models.normal(lambda x: 1 + 1e-14 * x + np.maximum(x - 0.9, 0)), 9e30),
+    ],
+)
+def test_a_change_that_the_data_see_in_the_last_digits_is_refused(model, n):
+    with pytest.raises(fp.InputError, match="rounding hides"):
+        fp.solve(fp.Problem(UNIT, model=model, n=n))
+
+
+def test_an_edge_is_not_lost_in_a_simulators_noise():
+    def mean(x):
+        return x + 1e-6 * np.sin(1e7 * x * x) + 5e-5 * np.tanh((x - 0.4537) / 1e-7)
+
+    with pytest.raises(fp.InputError, match="rounding hides"):
+        fp.solve(fp.Problem(UNIT, model=models.normal(fp.pointwise(mean), 1e-4)))
+
+
+def gaussian(z):
+    return f"exp(-({z})^2/2)/sqrt(2*pi)"
+
+
+def test_a_rare_line_that_switches_on_parts_the_interval():
+    """Oracle: 30 events in the line show the side, and the middle of it is guessed."""
+    weight = "1e-8*(1 + tanh((x - 0.45)/1e-6))/2"
+    pdf = f"(1 - {weight})*{gaussian('data')} + {weight}*{gaussian('data - 9')}"
+    problem = fp.Problem(UNIT, model=models.density(pdf, (-np.inf, np.inf)), n=3e9)
+    assert 0.98 < fp.solve(problem, tol=1e-2).bound / (0.275 / np.pi) ** 2 < 1.01
+
+
+def test_the_jump_of_a_distant_line_is_refused():
+    line = gaussian("data - 30 - 40*x - 10*(x > 0.87)")
+    model = models.density(f"0.9*{gaussian('data')} + 0.1*{line}", (-np.inf, np.inf))
+    with pytest.raises(fp.InputError, match=r"jumps at x=0\.87"):
+        fp.solve(fp.Problem(UNIT, model=model, n=100))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_island_with_a_jump_around_it_is_refused(seed):
+    random = np.random.default_rng(seed)
+    a, b = random.uniform(0.1, 0.9, 2)
+    slope = 10 ** random.uniform(-3, 2.5)
+    mean = f"{slope}*x + 10*(hypot(x - {a}, y - {b}) < {10 ** random.uniform(-6, -2)})"
+    if seed % 2:
+
+        def mean(x, y):
+            return slope * x + 10 * (np.hypot(x - a, y - b) < 0.02)
+
+    problem = fp.Problem(SQUARE, model=models.normal(mean), target="x")
+    with pytest.raises(fp.InputError, match="not regular"):
+        problem.cramer_rao(0.5, 0.5)
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        "x + 10*(x + y < 0.1)",
+        "x + 10*(hypot(x - 0.3, y - 0.42) < 1e-3)",
+        lambda x, y: x + 10 * (x - y > 0.97),
+    ],
+)
+def test_a_jump_that_no_chord_of_a_large_mesh_meets_is_refused(mean):
+    mesh = skfem.MeshTri.init_tensor(*[np.linspace(0, 1, 50)] * 2)
+    with pytest.raises(fp.InputError, match="not regular"):
+        fp.Problem(mesh, model=models.normal(mean), target="x").cramer_rao(0.5, 0.5)
+
+
+def test_a_blind_spot_on_a_slope_gets_cells_of_its_own():
+    """Oracle: the Bessel prior on the blind disc."""
+    fisher = "exp(8*x) * (1e-10 + (hypot(x - 0.2642, y - 0.4274) > 0.001))"
+    bound = fp.solve(fp.Problem(SQUARE, fisher, n=1e10), tol=0.05).bound
+    assert 0.9 * 1.72e-7 < bound < 1.1 * 1.72e-7
+
+
+@pytest.mark.parametrize(
+    "prior", ["0.05 + 1e20*exp(-(x/1e-20)^2)", "0.05 + 1e20*exp(-(x + 1)/1e-20)"]
+)
+def test_a_spike_that_is_narrower_than_rounding_is_refused(prior):
+    with pytest.raises(fp.InputError, match="below 1e-13 of the domain"):
+        bounds.gill_levit(fp.Problem(fp.interval(-1, 1), 1), prior)
