@@ -244,10 +244,13 @@ def opposite_vertices(mesh: Mesh) -> Array:
 @np.errstate(invalid="ignore")  # a point may be infinite
 def wrapped(points: Array, bounds: Array, periodic: Array) -> Array:
     """Points (p, ...), moved by whole turns into bounds (2, p) on the periodic axes."""
-    low, high = bounds
-    x = points.T
-    beyond = periodic & ((x < low) | (x > high))
-    return np.where(beyond, low + (x - low) % (high - low), x).T
+    points = np.array(points, float)
+    for axis in np.flatnonzero(periodic):
+        low, high = bounds[:, axis]
+        x = points[axis, ...]
+        beyond = (x < low) | (x > high)
+        x[beyond] = low + (x[beyond] - low) % (high - low)
+    return points
 
 
 def identity_warp(flat: Array) -> tuple[Array, Array]:

@@ -86,11 +86,8 @@ class Edges:
         finer = replace(mesh, points=points, cells=cells, roots=mesh.roots[parents])
         return finer, parents
 
-    def bisect(self, chosen: Array, regular: Array | bool = True) -> tuple[Mesh, Array]:
-        """Halve the edges in a mask, and the longest edge of every cell that is cut.
-
-        That rule holds for the cells in the mask `regular`. The others may become thin.
-        """
+    def bisect(self, chosen: Array) -> tuple[Mesh, Array]:
+        """Halve the edges in a mask, and the longest edge of every cell that is cut."""
         rank = self.spans.argsort(kind="stable").argsort()
         longest = rank[self.of_cell].argmax(axis=0)
         longest = self.of_cell[longest, np.arange(self.mesh.size)]
@@ -98,20 +95,18 @@ class Edges:
         while True:
             if self.mesh.periodic:
                 chosen = np.isin(self.copy_of, self.copy_of[chosen])
-            incomplete = chosen[self.of_cell].any(axis=0) & ~chosen[longest] & regular
+            incomplete = chosen[self.of_cell].any(axis=0) & ~chosen[longest]
             if not incomplete.any():
                 return self.cut(np.flatnonzero(chosen))
             chosen[longest[incomplete]] = True
 
-    def halve(
-        self, cells: Array, shrink: Array | float = 0.5, regular: Array | bool = True
-    ) -> tuple[Mesh, Array]:
+    def halve(self, cells: Array, shrink: Array | float = 0.5) -> tuple[Mesh, Array]:
         """Halve the diameter of some cells, or only `shrink` each by a factor."""
         edges = self.of_cell[:, cells]
         chosen = np.zeros(len(self.lengths), bool)
         chosen[edges[long_edges(self.spans[edges], shrink)]] = True
         chosen &= self.lengths > SHORTEST * self.mesh.rounding
-        return self.bisect(chosen, regular)
+        return self.bisect(chosen)
 
     def grade(
         self, vertices: Array, ratio: float, among: Array | bool = True

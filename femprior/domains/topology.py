@@ -23,23 +23,13 @@ def distinct_columns(columns: Array) -> tuple[Array, Array]:
             # Another digit would overflow, so replace the keys by their ranks.
             key = np.unique(key, return_inverse=True)[1]
         key = key * base + row
-    key, order = _sorted(key)
+    order = key.argsort()
+    key = key[order]
     new = np.ones(len(key), bool)
     new[1:] = key[1:] != key[:-1]
     index = np.empty(len(key), np.int32)
     index[order] = new.cumsum(dtype=np.int32) - 1
     return columns.take(order[new], axis=1), index
-
-
-def _sorted(keys: Array) -> tuple[Array, Array]:
-    """Keys that are not negative in ascending order, and where each came from."""
-    bits = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + bits > 63:
-        order = keys.argsort()
-        return keys[order], order
-    # With its position in its low bits, a key sorts twice as fast as by `argsort`.
-    packed = np.sort(keys << bits | np.arange(len(keys)))
-    return packed >> bits, packed & (2**bits - 1)
 
 
 def seam(points: Array, axis: int) -> Array:

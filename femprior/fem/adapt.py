@@ -5,7 +5,7 @@ refining. Work and memory are measured by the number of entries in all cell matr
 """
 
 from collections.abc import Callable
-from math import comb
+from math import comb, log
 from typing import Any, Protocol, Self, TypeVar
 
 from femprior.arrays import Array
@@ -116,7 +116,7 @@ def adapt(
         )
         history.append((discretisation.entries, error))
         better = discretisation.improved(solution)
-        if better is None or _stagnates(history, limit, better.mesh.dimension):
+        if better is None or _is_futile(history, limit):
             break
         spent = sum(size for size, _ in history)
         if better.entries > limit or spent > 2 * limit:
@@ -126,15 +126,19 @@ def adapt(
     return best
 
 
-def _stagnates(history: list[tuple[int, float]], limit: int, p: int) -> bool:
-    """Whether the last steps, (entries, error) each, show that refining is futile."""
+def _is_futile(history: list[tuple[int, float]], limit: int) -> bool:
+    """Whether the last steps, (entries, error) each, show that refining is in vain.
+
+    It is if the error falls more slowly than the work grows, and at that rate would
+    clearly miss the tolerance even at the limit. Cheap steps are tried all the same.
+    """
     old_entries, old_error = history[-PATIENCE - 1 :][0]
     new_entries, new_error = history[-1]
     growth = new_entries / old_entries
     if len(history) <= PATIENCE and growth < LARGE_GROWTH:
         return False
-    costly = new_entries > limit / 20
-    far_off = new_error > 10
-    # Even a first-order method gains the p-th root of the growth. Some slack is left.
-    slow = new_error > old_error / max(2, growth ** (0.75 / p))
-    return growth == 1 or (costly and far_off and slow)
+    if growth == 1:
+        return True
+    rate = (log(old_error) - log(new_error)) / log(growth)
+    needed_rate = log(new_error / 2) / log(max(limit / new_entries, 2))
+    return new_entries > limit / 20 and rate < min(needed_rate, 1)

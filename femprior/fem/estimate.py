@@ -20,9 +20,8 @@ from femprior.fem.element import Lagrange
 # The factor on the extrapolated tail.
 SAFETY = 2.0
 # The fastest decay per degree that is trusted, since a weak singularity may hide under
-# a faster one: at a high order, and at a low order in a cell on the boundary.
+# a faster one.
 FASTEST_DECAY = 0.1
-FASTEST_BOUNDARY_DECAY = 0.2
 # A tail that decays more slowly is no geometric series, and its sum is cut off.
 SLOWEST_DECAY = 0.6
 
@@ -74,9 +73,7 @@ def slope_spectrum(element: Lagrange, nodal: Array, tensor: Array) -> Array:
     return summing @ np.einsum("abc,amc,bmc->mc", tensor, modes, modes).clip(0)
 
 
-def tail(
-    spectrum: Array, singular: Array | bool = False, outer: Array | bool = False
-) -> Estimate:
+def tail(spectrum: Array, singular: Array | bool = False) -> Estimate:
     """Continue each cell's spectrum as a geometric series, and sum the rest.
 
     Parameters
@@ -85,8 +82,6 @@ def tail(
         It needs at least two degrees.
     singular : (cells,) array of bool
         The cells whose series is known to be algebraic, whatever it looks like.
-    outer : (cells,) array of bool
-        The cells on the boundary, where any slight bend makes it algebraic.
 
     Returns
     -------
@@ -107,11 +102,10 @@ def tail(
     below = spectrum[-span - lag : -lag].sum(axis=0)
     decay = (top / np.maximum(below, top + TINY)) ** (1 / lag)
 
-    fastest: Array | float = FASTEST_DECAY
+    fastest = FASTEST_DECAY
     if not high_order:
         # Two or three degrees say little about one cell, but more about all together.
-        overall = min(top.sum() / (below.sum() + TINY), 1)
-        fastest = np.maximum(overall, FASTEST_BOUNDARY_DECAY * outer)
+        fastest = min(top.sum() / (below.sum() + TINY), 1)
     ratio = np.maximum(decay, np.where(singular, SLOWEST_DECAY, fastest))
 
     last = spectrum[-1]

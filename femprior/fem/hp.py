@@ -179,7 +179,7 @@ class HpDiscretisation:
         errors = strength * (widths / self.order**2) ** (2 * exponents)
         layers = self.layers.copy()
         layers[cells] = deepened(layers[cells], errors / tol, exponents, p)
-        return self._share_corners(replace(self, layers=layers))
+        return replace(self, layers=layers)
 
     def with_scaled_potential(self, factor: float) -> "HpDiscretisation":
         """The same mesh and space, for a potential so many times higher."""
@@ -209,13 +209,7 @@ class HpDiscretisation:
         errors[at_corners] = 0
         if errors.sum() > TARGET:
             better = better._h_or_p_refined(errors, estimate.decay, self.parents)
-        return self._share_corners(better)
-
-    def _share_corners(self, other: "HpDiscretisation") -> "HpDiscretisation":
-        """The other one, spared the search for corners if its base is the same."""
-        if other.base is self.base:
-            vars(other)["corners"] = self.corners
-        return other
+        return better
 
     def _needing_layers(self, errors: Array, decay: Array) -> Array:
         """The mask of the cells whose error is best reduced by layers at a corner."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.domains.mesh import Mesh
-from femprior.domains.simplex import barycentric
 from femprior.fem.element import Rule, lagrange, lattice
 from femprior.fem.samples import Samples, batches
 
@@ -51,8 +50,6 @@ class CellPotentials(NamedTuple):
         (∇Vᵀ T ∇V)^½ at that point.
     misfit
         The quadratic's largest error, as a share of the range.
-    place
-        The lowest point (p, cells), in flat coordinates.
     slope
         V's mean gradient (p, cells) in flat coordinates, divided by the range.
     """
@@ -64,7 +61,6 @@ class CellPotentials(NamedTuple):
     energy: Array
     steepness: Array
     misfit: Array
-    place: Array
     slope: Array
 
 
@@ -121,8 +117,6 @@ def _described(samples: Samples, coefficients: Coefficients) -> CellPotentials:
     fit_error = MISFIT_SAFETY * misfit + 1 / FINE_STEPS[p] ** 2
     bottom = np.maximum(bottom, low + (minimum - fit_error).clip(max=0) * span)
     lowest = fitted.argmin(axis=0)
-    weights = barycentric(lattice(p, FINE_STEPS[p])[:, lowest])
-    place = np.einsum("acv,vc->ac", mesh.corners(samples.cells), weights)
 
     # Its gradient, at the minimum and on average.
     gradient = np.einsum("acb,bc->ac", fine_table[1:, lowest], nodal)
@@ -136,7 +130,7 @@ def _described(samples: Samples, coefficients: Coefficients) -> CellPotentials:
     # from being too low where V is nearly flat.
     energy = low + 0.7 * np.sqrt(spread * kinetic) + 0.02 * kinetic
     return CellPotentials(
-        low, bottom, spread, kinetic, energy, steepness, misfit, place, slope
+        low, bottom, spread, kinetic, energy, steepness, misfit, slope
     )
 
 

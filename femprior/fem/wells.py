@@ -125,8 +125,7 @@ def follow_wells(
             stretch = _stretch(cells, near, flat_tensor, height)
         if not len(coarse) or not rounds_left:
             break
-        edges = Edges(mesh, stretch)
-        finer, parents = edges.halve(coarse, shrink[coarse], decay <= 2 * negligible)
+        finer, parents = Edges(mesh, stretch).halve(coarse, shrink[coarse])
         if finer.size == mesh.size:
             break
 
@@ -150,7 +149,7 @@ def _agmon_decay(cells: CellPotentials, energy: float, height: float) -> Array:
     of a harmonic well, and too little between them. It says nothing on a plateau, so it
     is limited by the fall p (V − E) / height in a round well.
     """
-    p = len(cells.place)
+    p = len(cells.slope)
     above = np.maximum(cells.bottom - energy, 0)
     local = 2 * above / cells.steepness * np.sqrt(above)
     return np.fmin(local, FASTEST_DECAY * p * above / (height + TINY))
@@ -178,12 +177,10 @@ def _stretch(
 
     In coordinates where T is the identity, the state's inverse squared widths are about
     height · √S, for the scatter matrix S of the directions of ∇V in the cells `near`
-    it. But it is no longer than LONGEST, or than the region where V is low.
-    That region alone would mislead where it holds several wells.
+    it. But it is no longer than LONGEST.
     """
     sizes, axes = np.linalg.eigh(tensor)
     root = axes * np.sqrt(sizes.clip(NOISE * sizes[-1]))
-    root_inverse = np.linalg.inv(root)
 
     # A cell's direction counts for less, and is less certain, if its fit is poor.
     weights = 1 / (GOOD_FIT + cells.misfit[near])
@@ -193,13 +190,9 @@ def _stretch(
     scatter, axes = np.linalg.eigh(directions @ directions.T)
     scatter += ((weights * cells.misfit[near]) ** 2).sum()
     axes *= (scatter.clip(0) / (scatter[-1] + TINY)) ** 0.25
-    by_slopes = axes @ axes.T
 
-    is_low = cells.low <= cells.low.min() + 3 * height
-    covariance = np.cov(root_inverse @ cells.place[:, is_low], bias=True)
-    by_extent = np.linalg.inv(height * covariance + np.eye(len(tensor)))
-
-    metric = height * root_inverse.T @ (by_slopes + by_extent) @ root_inverse
+    in_flat = np.linalg.solve(root.T, axes)
+    metric = height * in_flat @ in_flat.T
     sizes, axes = np.linalg.eigh(metric)
     sizes = sizes.clip(0) + LONGEST**-2
     if sizes[-1] > ELONGATED * sizes[0]:

@@ -21,7 +21,7 @@ class Creeping:
     entries: int
     factor: int = 1
     order = 1
-    mesh = SimpleNamespace(size=1, dimension=3)
+    mesh = SimpleNamespace(size=1)
 
     def improved(self, solution):
         return Creeping(self.factor * self.entries + 1, self.factor)
@@ -40,14 +40,16 @@ def test_many_steps_below_the_size_limit_still_run_out_of_work():
     assert best.score == 0
 
 
-@pytest.mark.parametrize(("gain", "solves"), [(1.4, 3), (2, 4)])
-def test_uniform_refinement_of_a_solid_goes_on_only_if_it_is_of_first_order(
-    gain, solves
+@pytest.mark.parametrize(
+    ("first", "gain", "solves"), [(1000, 1.4, 3), (10, 2, 4), (1e6, 10, 4)]
+)
+def test_costly_refinement_goes_on_only_if_it_is_fast_or_may_near_the_tolerance(
+    first, gain, solves
 ):
     errors = []
 
     def solve(discretisation):
-        errors.append(1000 / gain ** len(errors))
+        errors.append(first / gain ** len(errors))
         return SimpleNamespace(estimate=Estimate(np.array(errors[-1:]), 1), score=0)
 
     adapt(Creeping(1000, factor=8), solve, limit=10**6)

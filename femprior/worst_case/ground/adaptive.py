@@ -30,7 +30,7 @@ WELL_CELLS = 6
 # The entries of the cell matrices in a solve of some hundredths of a second.
 CHEAP_ENTRIES = 3 * 10**5
 # A collapsing state needs several factorisations, so its refinement stops early.
-COLLAPSING_ENTRIES = 5 * 10**6
+COLLAPSING_ENTRIES = 25 * 10**5
 # A large given mesh may grow by this factor, even past those limits.
 MAX_GROWTH = 8
 

@@ -9,7 +9,6 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import Proof
-from femprior.certificate.quadrature import Integrals
 from femprior.domains.mesh import Mesh
 from femprior.domains.simplex import inset
 from femprior.errors import InputError
@@ -109,11 +108,9 @@ class GroundState:
         report_bound(problem, certificate.bound)
         return certificate
 
-    def all_errors(
-        self, hp: HpDiscretisation, integrals: Integrals | None = None
-    ) -> Estimate:
+    def all_errors(self, hp: HpDiscretisation) -> Estimate:
         """The `estimate`, plus the errors from the data and from cells left out."""
-        estimate = self.estimator.with_data_oscillation(self.estimate, integrals)
+        estimate = self.estimate + self.estimator.from_data()
         truncation = self.estimator.truncation_error(hp)
         return Estimate(estimate.errors + truncation, estimate.decay, truncation)
 

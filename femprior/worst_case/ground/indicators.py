@@ -11,11 +11,8 @@ from math import factorial
 import numpy as np
 
 from femprior.arrays import TINY, Array
-from femprior.certificate.quadrature import Integrals
 from femprior.domains.mesh import Mesh
-from femprior.domains.simplex import adjugate
 from femprior.fem.eigen import Eigenpair
-from femprior.fem.element import quadrature
 from femprior.fem.estimate import Estimate, slope_spectrum, tail, value_spectrum
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.potential import HIDING_DEPTH, kinetic_scale, potential_range
@@ -24,10 +21,6 @@ from femprior.worst_case.ground.kernel import CellMatrices
 
 # A slower decay per degree suggests a boundary layer that the cell does not resolve.
 STALLED_DECAY = 0.4
-# Locking starts in a cell so many times stiffer than a regular one of its volume.
-SLENDER = 10
-# At a corner of a smaller exponent, the expansion's tail is longer in proportion.
-SHARP_EXPONENT = 0.75
 # In one dimension a degree has a single mode, which can be small by chance.
 SINGLE_MODE_SAFETY = 2.0
 # By dimension. A coarse last cell shows too little of the slope at its far side.
@@ -81,15 +74,9 @@ class ErrorEstimator:
 
     def from_decay(self, corner_exponents: Array) -> Estimate:
         """The error from the decay of the energy with the polynomial degree."""
-        space = self.space
-        vertices = space.unknowns[: len(space.mesh.cells)]
-        on_boundary = (vertices == space.size).any(axis=0)
-        series = tail(self.spectrum, np.isfinite(corner_exponents), on_boundary)
-
+        series = tail(self.spectrum, np.isfinite(corner_exponents))
         errors = series.errors * self._unresolved_layer_factor(series.decay)
-        errors *= np.maximum(SHARP_EXPONENT / corner_exponents, 1)
-        errors *= self._locking_factor()
-        if space.mesh.dimension == 1:
+        if self.space.mesh.dimension == 1:
             errors *= SINGLE_MODE_SAFETY
         estimate = Estimate(errors, series.decay)
         if self.discrete.constant:
@@ -114,25 +101,15 @@ class ErrorEstimator:
         mass *= mass >= np.quantile(mass, 0.9)
         return error * mass / mass.sum()
 
-    def with_data_oscillation(
-        self, estimate: Estimate, integrals: Integrals | None
-    ) -> Estimate:
-        """Add the effect of features of the potential that leave no trace in ψ.
+    def from_data(self) -> Estimate:
+        """The effect of features of the potential that leave no trace in ψ.
 
-        The certificate's `integrals` may show jumps and wells that the assembly missed.
+        A collapsing state is too far from converged for these to matter.
         """
-        mesh = self.space.mesh
-        least_potential = self.matrices.least_potential.copy()
-        errors = self.oscillation * self.discrete.hamiltonian.elliptic
-        if integrals is not None and integrals.pieces is not None:
-            centre = quadrature(mesh.dimension, 1)
-            for samples in batches(mesh, centre, integrals.pieces):
-                cells = np.asarray(samples.cells)
-                np.minimum.at(
-                    least_potential, cells, self.discrete.potential(samples)[0]
-                )
-        errors += self._hidden_well_depth(least_potential)
-        return estimate + Estimate(errors, np.ones(len(errors)))
+        errors = np.zeros(self.space.mesh.size)
+        if self.discrete.hamiltonian.elliptic:
+            errors = self.oscillation + self._hidden_well_depth()
+        return Estimate(errors, np.ones(len(errors)))
 
     def truncation_error(self, hp: HpDiscretisation) -> Array:
         """The cost of holding ψ at zero in the cells that were left out of the mesh.
@@ -175,24 +152,16 @@ class ErrorEstimator:
         factor = np.maximum(2 * layers_per_cell / self.space.order**2, 1)
         return np.where(decay > STALLED_DECAY, factor, 1)
 
-    def _locking_factor(self) -> Array:
-        """In a slender cell the elements can lock, hiding up to 3/4 of the error."""
-        p = self.space.mesh.dimension
-        _, determinant = adjugate(self.matrices.tensor / self.kinetic_scale)
-        roundness = np.abs(determinant) ** (1 / p) * 2 * p
-        return 1 / np.clip(SLENDER * roundness, 0.25, 1)
-
-    def _hidden_well_depth(self, least_potential: Array) -> Array:
+    def _hidden_well_depth(self) -> Array:
         """How far below the energy a state may lie that is too narrow for its cell."""
         mesh = self.space.mesh
         needed = HIDING_DEPTH * self.kinetic_scale
-        suspects = np.flatnonzero(self.energy - min(least_potential.min(), 0) > needed)
+        least = self.matrices.least_potential.min()
+        suspects = np.flatnonzero(self.energy - min(least, 0) > needed)
         depth = np.zeros(mesh.size)
         for samples in batches(mesh, self.discrete.rule, suspects):
             cells = samples.cells
-            potential = np.vstack(
-                [self.discrete.potential(samples), least_potential[cells]]
-            )
+            potential = self.discrete.potential(samples)
             _, bottom, spread = potential_range(potential, mesh.dimension)
             below = self.energy - bottom
             depth[cells] = np.where(np.minimum(below, spread) > needed[cells], below, 0)

@@ -28,8 +28,6 @@ ROUGH = 0.03
 # A step with so many matrix entries takes seconds, and so leaves a bound behind in
 # case the user interrupts the next.
 SLOW_ENTRIES = ADAPTIVE_ENTRIES // 10
-# How often a mesh is assembled, each time on the pieces that the certificate needed.
-MAX_ASSEMBLIES = 3
 
 
 @dataclass(frozen=True)
@@ -103,51 +101,55 @@ def adaptive_step(
         error = estimate.errors.sum() / energy
         return AdaptiveStep(hp, state, estimate / allowed, error)
 
-    state, consistency_error, noise = _reassembled(state)
+    state = _reassembled(state)
     certificate = state.certificate
-    estimate = state.all_errors(hp, certificate.integrals)
+    estimate = state.all_errors(hp)
     ties: list[Array] = []
     if hamiltonian.elliptic and (final or estimate.errors.sum() <= allowed):
         estimate, ties = with_competing_wells(state, estimate, hp)
-    error = estimate.errors.sum() + consistency_error + state.eigenpair.error
+    error = estimate.errors.sum() + _consistency_error(state) + state.eigenpair.error
     return AdaptiveStep(
         hp,
         state,
         estimate / allowed,
         error=error / certificate.energy,
         score=certificate.bound,
-        noise=noise / (tol * certificate.energy),
+        noise=_noise(state) / tol,
         ties=tuple(ties),
     )
 
 
-def _reassembled(state: GroundState) -> tuple[GroundState, float, float]:
-    """A certified state, with its energy's errors from the assembly and from noise.
+def _reassembled(state: GroundState) -> GroundState:
+    """The state, found again if the assembly's fixed rule missed some of the potential.
 
-    If the certificate's adaptive quadrature shows that the assembly's fixed rule has
-    missed some of the potential, the matrices are assembled again on its pieces.
+    The matrices are then assembled on the pieces of the certificate's quadrature.
     """
-    hamiltonian = state.hamiltonian
-    for assemblies in range(1, MAX_ASSEMBLIES + 1):
-        certificate = state.certificate
-        integrals = certificate.integrals
-        above_shift = state.eigenpair.value
-        if state.options.pieces is None:
-            error = hamiltonian.problem.n * integrals.corrections[-2]
-        else:
-            energy = certificate.energy - hamiltonian.multiplier * certificate.terms.N
-            error = abs(energy - state.energy)
-        if hamiltonian.elliptic:
-            # With a spectral gap, a slightly wrong potential costs at second order.
-            error *= min(error / above_shift, 1)
+    pieces = state.certificate.integrals.pieces
+    negligible = max(
+        EIGEN_SHARE * state.quadrature_tol * state.eigenpair.value,
+        _noise(state) * state.certificate.energy,
+    )
+    if pieces is None or _consistency_error(state) <= negligible:
+        return state
+    psi = state.proof.psi
+    options = replace(state.options, pieces=pieces)
+    return solve_on_mesh(state.hamiltonian, psi.mesh, psi.order, options)
 
-        missed = certificate.error > state.quadrature_tol
-        noise = certificate.error * certificate.energy if missed else 0.0
-        negligible = max(EIGEN_SHARE * state.quadrature_tol * above_shift, noise)
-        done = integrals.pieces is None or error <= negligible
-        if done or assemblies == MAX_ASSEMBLIES:
-            break
-        psi = state.proof.psi
-        options = replace(state.options, pieces=integrals.pieces)
-        state = solve_on_mesh(hamiltonian, psi.mesh, psi.order, options)
-    return state, error, noise
+
+def _consistency_error(state: GroundState) -> float:
+    """The error from the matrices, whose energy is not quite the certificate's."""
+    sums = state.certificate.sums
+    energy = (
+        sums.energy.trace() - state.hamiltonian.multiplier * sums.N.trace()
+    ) / sums.mass
+    error = abs(energy - state.energy)
+    if state.hamiltonian.elliptic:
+        # With a spectral gap, slightly wrong matrices cost at second order.
+        error *= min(error / state.eigenpair.value, 1)
+    return float(error)
+
+
+def _noise(state: GroundState) -> float:
+    """The relative error of the quadrature, if it missed its tolerance."""
+    error = state.certificate.error
+    return error if error > state.quadrature_tol else 0.0
