@@ -9,7 +9,8 @@ from femprior.bounds.priors.prior import MOST_POINTS, as_prior
 from femprior.bounds.priors.quadrature import integrate
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, refine
-from femprior.fem.boundary_layers import GRADING, MAX_LAYERS, fit_breaks
+from femprior.fem.boundary_layers import GRADING, MAX_LAYERS
+from femprior.fem.breaks import fit_breaks
 from femprior.problem import Problem
 from femprior.resolution.meshes import resolving
 from femprior.result.answer import Answer

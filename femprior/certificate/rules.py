@@ -17,8 +17,8 @@ import numpy as np
 from femprior.arrays import TINY, Array
 from femprior.domains.refine import local_edges
 from femprior.domains.sampling import simplex_points
-from femprior.domains.simplex import inset
-from femprior.fem.element import Rule, lattice, orthonormal, quadrature
+from femprior.domains.simplex import inset, lattice
+from femprior.fem.element import Rule, orthonormal, quadrature
 from femprior.fem.samples import NUDGE, Samples
 from femprior.fields.derivative import GRADIENT_ERROR
 

@@ -16,8 +16,8 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.meshed import Meshed
 from femprior.domains.region import Facets
 from femprior.domains.sampling import simplex_points
-from femprior.domains.simplex import barycentric
-from femprior.fem.element import Rule, lattice
+from femprior.domains.simplex import barycentric, lattice
+from femprior.fem.element import Rule
 from femprior.fem.samples import batches
 
 CURVED_STEPS = {1: 64, 2: 64, 3: 16}  # of the lattice where a boundary is curved

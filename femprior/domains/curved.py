@@ -8,12 +8,8 @@ from femprior.arrays import Array, strips
 from femprior.domains.grid import Grid
 from femprior.domains.locate import CellCharts
 from femprior.domains.mesh import identity_warp
-from femprior.domains.polynomial import (
-    PiecewisePolynomial,
-    bernstein_coefficients,
-    lattice,
-)
-from femprior.domains.simplex import adjugate, barycentric
+from femprior.domains.polynomial import PiecewisePolynomial, bernstein_coefficients
+from femprior.domains.simplex import adjugate, barycentric, lattice
 
 # Of the map on a simplex. It allows triangles of order 12 and hexahedra of order 6.
 MAX_DEGREE = 12

@@ -13,8 +13,8 @@ from femprior.arrays import Array
 from femprior.domains.locate import CellCharts, cell_of, flatten
 from femprior.domains.mesh import Mesh
 from femprior.domains.meshed import outer_facets
-from femprior.domains.polynomial import bernstein_on_lattice, lattice
-from femprior.domains.simplex import barycentric
+from femprior.domains.polynomial import bernstein_on_lattice
+from femprior.domains.simplex import barycentric, lattice
 
 # In units of rounding: how far a control polygon is moved off any vertex that it may
 # pass through, and by how much its sides are lengthened so that they leave no gaps.

@@ -236,6 +236,13 @@ def normalise(theta: Array) -> tuple[Array, Array, Array]:
     return (theta - origin[:, None]) / scale[:, None], origin, scale
 
 
+def on_boundary(mesh: Mesh) -> Array:
+    """Whether each vertex lies on the boundary."""
+    outer = np.zeros(mesh.points.shape[1], bool)
+    outer[mesh.topology.facets[:, mesh.topology.boundary_facets()]] = True
+    return outer
+
+
 def opposite_vertices(mesh: Mesh) -> Array:
     """The local number of the vertex that lies opposite each facet of a cell."""
     return sum(range(mesh.dimension + 1)) - np.sum(mesh.topology.refdom.facets, axis=1)

@@ -14,9 +14,8 @@ from femprior.domains.domain import Data, Domain, Info
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh, opposite_vertices
 from femprior.domains.nearest import NearestFacets
-from femprior.domains.polynomial import lattice
 from femprior.domains.sampling import cube_to_simplex
-from femprior.domains.simplex import barycentric
+from femprior.domains.simplex import barycentric, lattice
 
 # For each dimension, the steps of the lattice on which a curved cell's extent is read.
 EXTENT_STEPS = {1: 1, 2: 64, 3: 16}

@@ -8,26 +8,13 @@ See Farin, "Curves and Surfaces for CAGD", chapters 4, 5 and 17.
 """
 
 from functools import cache
-from itertools import product
 from math import comb, factorial, prod
 
 import numpy as np
 
 from femprior.arrays import Array, strips
 from femprior.domains.locate import CellCharts
-from femprior.domains.simplex import barycentric
-
-
-@cache
-def exponents(dimension: int, degree: int) -> Array:
-    """The multi-indices α (p + 1, b). At degree 1 they form the identity matrix."""
-    powers = product(range(degree, -1, -1), repeat=dimension + 1)
-    return np.array([alpha for alpha in powers if sum(alpha) == degree]).T
-
-
-def lattice(dimension: int, degree: int) -> Array:
-    """The evenly spaced reference points α / degree (p, b), which fix a polynomial."""
-    return exponents(dimension, degree)[1:] / degree
+from femprior.domains.simplex import barycentric, exponents, lattice
 
 
 def _monomials(weights: Array, degree: int) -> Array:

@@ -23,6 +23,11 @@ def local_edges(dimension: int) -> Array:
     return np.array(list(combinations(range(dimension + 1), 2)))
 
 
+def too_small(mesh: Mesh) -> Array:
+    """The cells that rounding forbids to halve."""
+    return mesh.widths <= SHORTEST * mesh.rounding
+
+
 def long_edges(lengths: Array, shrink: Array | float = 0.5) -> Array:
     """Which edges (edges, cells) to halve, to shrink diameters by about this factor."""
     return lengths > np.clip(shrink, 0.55, 0.99) * lengths.max(axis=0)

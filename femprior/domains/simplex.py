@@ -3,6 +3,7 @@
 The reference simplex has the vertices 0, e₁, ..., eₚ, and its points are called ξ.
 """
 
+from functools import cache
 from math import factorial
 
 import numpy as np
@@ -16,6 +17,25 @@ def barycentric(reference: Array) -> Array:
     weights[0] = 1 - sum(reference)
     weights[1:] = reference
     return weights
+
+
+@cache
+def exponents(dimension: int, degree: int) -> Array:
+    """The multi-indices α (p + 1, b) of that sum, in descending lexicographic order.
+
+    Saved meshes depend on this order. At degree 1 they form the identity matrix.
+    """
+    grid = np.indices((degree + 1,) * dimension).reshape(
+        dimension, (degree + 1) ** dimension
+    )
+    alphas = np.vstack([grid, degree - grid.sum(axis=0)])[:, ::-1]
+    return alphas[:, alphas[-1] >= 0]
+
+
+@cache
+def lattice(dimension: int, steps: int) -> Array:
+    """The evenly spaced reference points α / steps (p, b), the boundary included."""
+    return exponents(dimension, steps)[1:] / steps
 
 
 def inset(reference: Array, fraction: float | Array) -> Array:

@@ -8,7 +8,8 @@ spaces and functions   element, space, function, cellwise, projection, flux
 integrals              samples, pieces, assembly, form
 linear systems         factor, sampled_operator
 the lowest eigenpair   ground (start here), eigen, multilevel
-adaptivity             adapt (start here), estimate, hp, corners, boundary_layers
+adaptivity             adapt (start here), estimate, hp, corners, breaks,
+                       boundary_layers
 the first mesh         wells, potential
 maxima on cells        maximise, cell_points
 =====================  ================================================================

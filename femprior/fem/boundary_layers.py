@@ -16,10 +16,10 @@ from typing import Self
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh
-from femprior.domains.refine import SHORTEST, Edges
+from femprior.domains.mesh import Mesh, on_boundary
+from femprior.domains.refine import Edges, too_small
 from femprior.fem.adapt import S, Solution, adapt
-from femprior.resolution.meshes import cut_along_breaks
+from femprior.fem.breaks import fit_breaks
 from femprior.resolution.subject import Coefficient
 
 # Each layer's thickness over that of the next one inward.
@@ -35,9 +35,6 @@ BULK = {1: 0.95, 2: 0.9, 3: 0.7}
 # error, or if the mesh has no room to grow by LEAST_GROWTH.
 LEAST_REDUCIBLE = 0.3
 LEAST_GROWTH = 1.3
-# By dimension: a discontinuity closer to a vertex, as a share of the edge, is not cut.
-# So thin a cell would harm the solvers.
-THINNEST = {1: 1e-7, 2: 1e-4, 3: 1e-4}
 
 
 @dataclass(frozen=True)
@@ -146,15 +143,6 @@ class LayeredDiscretisation:
         return finer
 
 
-def fit_breaks(mesh: Mesh, f: Coefficient, cells: Array) -> Mesh:
-    """The mesh with a vertex wherever f jumps or kinks on an edge of these cells.
-
-    If there is no such place, it is the same object.
-    """
-    finer = cut_along_breaks(f, mesh, cells, THINNEST[mesh.dimension])[0]
-    return finer if finer.size > mesh.size else mesh
-
-
 def _doerfler_marking(errors: Array, share: float) -> Array:
     """The fewest cells that hold this share of the error, and any nearly tied.
 
@@ -163,18 +151,6 @@ def _doerfler_marking(errors: Array, share: float) -> Array:
     descending = np.sort(errors)[::-1]
     last = np.searchsorted(descending.cumsum(), share * descending.sum())
     return np.flatnonzero(errors >= 0.99 * descending[last])
-
-
-def on_boundary(mesh: Mesh) -> Array:
-    """Whether each vertex lies on the boundary."""
-    outer = np.zeros(mesh.points.shape[1], bool)
-    outer[mesh.topology.facets[:, mesh.topology.boundary_facets()]] = True
-    return outer
-
-
-def too_small(mesh: Mesh) -> Array:
-    """The cells that rounding forbids to halve."""
-    return mesh.widths <= SHORTEST * mesh.rounding
 
 
 def _with_interior_vertices(mesh: Mesh) -> tuple[Mesh, Array]:

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.domains.mesh import Mesh, opposite_vertices
+from femprior.domains.mesh import Mesh, on_boundary, opposite_vertices
 from femprior.domains.refine import Edges, local_edges
 from femprior.domains.topology import distinct_columns
-from femprior.fem.boundary_layers import on_boundary
 
 # By dimension: each layer's thickness over that of the one around it. The deep layers
 # hold little of the solution, so they can be graded more steeply.

@@ -171,10 +171,3 @@ def quadrature(dimension: int, degree: int) -> Rule:
         kind = basix.QuadratureType.xiao_gimbutas
     points, weights = basix.make_quadrature(CELLS[dimension], degree, rule=kind)
     return Rule(np.ascontiguousarray(np.transpose(points)), np.asarray(weights))
-
-
-@cache
-def lattice(dimension: int, steps: int) -> Array:
-    """Evenly spaced points (p, q) of the closed reference simplex."""
-    grid = np.indices((steps + 1,) * dimension).reshape(dimension, -1)
-    return grid[:, grid.sum(axis=0) <= steps] / steps

@@ -7,7 +7,8 @@ import numpy as np
 from femprior.arrays import Array, strips
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
-from femprior.fem.element import Lagrange, lagrange, lattice
+from femprior.domains.simplex import lattice
+from femprior.fem.element import Lagrange, lagrange
 from femprior.numerics.pattern_search import maximise_on_simplex
 
 # The peak is sought in so many cells, those with the largest nodal values.

@@ -16,7 +16,7 @@ from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges
 from femprior.fem.adapt import Solution, entries
-from femprior.fem.boundary_layers import THINNEST
+from femprior.fem.breaks import THINNEST
 from femprior.fem.corners import (
     GRADED_EXPONENT,
     GRADING,

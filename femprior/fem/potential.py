@@ -13,7 +13,8 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.domains.mesh import Mesh
-from femprior.fem.element import Rule, lagrange, lattice
+from femprior.domains.simplex import lattice
+from femprior.fem.element import Rule, lagrange
 from femprior.fem.samples import Samples, batches
 
 # By dimension: the steps of the lattice on which the quadratic's minimum is sought.

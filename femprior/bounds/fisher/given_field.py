@@ -25,7 +25,7 @@ from femprior.certificate.proof import LagrangeField, Proof
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.adapt import MAX_ENTRIES
-from femprior.fem.boundary_layers import fit_breaks
+from femprior.fem.breaks import fit_breaks
 from femprior.fem.cellwise import interpolate, joined, nodal_values, quadrature_terms
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.samples import Samples, batches

@@ -15,8 +15,9 @@ from femprior.bounds.priors.quadrature import (
     refined_at,
 )
 from femprior.domains.mesh import Mesh
+from femprior.domains.refine import too_small
 from femprior.errors import InputError
-from femprior.fem.boundary_layers import THINNEST, too_small
+from femprior.fem.breaks import THINNEST
 from femprior.fem.cellwise import interpolate, joined, quadrature_terms
 from femprior.fields import Field
 from femprior.problem import Problem

@@ -13,8 +13,7 @@ from femprior.arrays import TINY, Array
 from femprior.certificate.rules import Term, measure, rule_pair
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import Edges, refine
-from femprior.fem.boundary_layers import too_small
+from femprior.domains.refine import Edges, refine, too_small
 from femprior.fem.samples import Samples, batches
 from femprior.resolution.subject import Coefficient
 

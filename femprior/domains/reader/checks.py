@@ -13,9 +13,8 @@ from femprior.domains.curved import MARGIN, PolynomialWarp
 from femprior.domains.locate import CellCharts, cell_of
 from femprior.domains.mesh import ROUNDING, Mesh, opposite_vertices
 from femprior.domains.meshed import outer_facets
-from femprior.domains.polynomial import exponents
 from femprior.domains.reader.nodes import GENERIC, MEASURES, NEAR, SAME, Nodes
-from femprior.domains.simplex import adjugate, spanning_edges
+from femprior.domains.simplex import adjugate, exponents, spanning_edges
 from femprior.errors import InputError
 
 REMOVE = "Remove the cell at fault, or mesh the domain again."

@@ -7,11 +7,10 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.domains.curved import PolynomialWarp
 from femprior.domains.mesh import Mesh
-from femprior.domains.polynomial import exponents, lattice
 from femprior.domains.reader.cells import Block, Element, equal_columns
 from femprior.domains.reader.nodes import Nodes
 from femprior.domains.reader.split import Triangulation
-from femprior.domains.simplex import barycentric
+from femprior.domains.simplex import barycentric, exponents, lattice
 from femprior.domains.topology import distinct_columns
 
 # A warp with a smaller Jacobian slows the solver down more than curving all cells does.

@@ -16,9 +16,9 @@ from scipy import special
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
-from femprior.domains.polynomial import bernstein_basis, exponents, lattice
+from femprior.domains.polynomial import bernstein_basis
 from femprior.domains.refine import local_edges
-from femprior.domains.simplex import barycentric, inset
+from femprior.domains.simplex import barycentric, exponents, inset, lattice
 from femprior.fem.element import lagrange, orthonormal
 
 # The degree of the interpolants, by dimension.

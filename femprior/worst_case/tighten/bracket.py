@@ -10,9 +10,8 @@ from femprior.arrays import TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import FluxField, Proof
-from femprior.domains.mesh import Mesh
+from femprior.domains.mesh import Mesh, on_boundary
 from femprior.domains.simplex import barycentric
-from femprior.fem.boundary_layers import on_boundary
 from femprior.fem.cell_points import CellPoints
 from femprior.fem.element import Rule, quadrature
 from femprior.fem.estimate import Estimate

@@ -13,9 +13,10 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.fisher.flux_form import FluxForm
-from femprior.domains.mesh import Mesh, opposite_vertices
+from femprior.domains.mesh import Mesh, on_boundary, opposite_vertices
 from femprior.domains.refine import Edges
-from femprior.fem.boundary_layers import LayeredDiscretisation, fit_breaks, on_boundary
+from femprior.fem.boundary_layers import LayeredDiscretisation
+from femprior.fem.breaks import fit_breaks
 from femprior.worst_case.tighten.dual import POINTS_PER_ORDER
 
 # By dimension: the orders of the fluxes and of the means, stage by stage.

@@ -24,8 +24,9 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.distributions import Profile
 from femprior.domains.mesh import Mesh
+from femprior.domains.simplex import lattice
 from femprior.fem.cell_points import CellPoints, in_every_cell
-from femprior.fem.element import lagrange, lattice
+from femprior.fem.element import lagrange
 from femprior.fem.function import Function
 from femprior.fem.maximise import cell_maxima
 from femprior.fem.sampled_operator import SampledOperator

@@ -12,7 +12,8 @@ import numpy as np
 from femprior.arrays import TINY, Array
 from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.domains.mesh import Mesh
-from femprior.fem.element import Rule, lagrange, lattice, quadrature
+from femprior.domains.simplex import lattice
+from femprior.fem.element import Rule, lagrange, quadrature
 from femprior.fem.flux import Flux, FluxSpace
 from femprior.fem.function import Function
 from femprior.fem.sampled_operator import SampledOperator

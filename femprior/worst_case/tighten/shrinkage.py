@@ -13,8 +13,8 @@ from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Profile
 from femprior.domains import interval
 from femprior.domains.refine import refine
+from femprior.domains.simplex import lattice
 from femprior.fem.cell_points import CellPoints, in_every_cell
-from femprior.fem.element import lattice
 from femprior.fem.maximise import cell_maxima
 from femprior.problem import Problem
 from femprior.resolution.meshes import has_jumps

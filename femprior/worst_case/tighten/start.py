@@ -7,8 +7,7 @@ from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Curve, MeshPrior
 from femprior.domains.locate import locate
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import refine
-from femprior.fem.boundary_layers import too_small
+from femprior.domains.refine import refine, too_small
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.tighten.primal import quadrature_masses
