@@ -89,7 +89,10 @@ def overlap_estimate(problem: Problem, masses: PointMasses) -> tuple[float, floa
     test = best_test_function(
         scale * overlaps, centred_targets(problem, points, weights)
     )
-    return test.value, float((np.abs(test.cofactors) * scale * errors).sum())
+    error = (np.abs(test.cofactors) * scale * errors).sum()
+    # By the triangle inequality, the RMSE errs by no more than the targets do.
+    rounding = weights @ problem.targets.rounding(points) ** 2
+    return test.value, float(error + 2 * np.sqrt(rounding * abs(test.value)))
 
 
 def best_test_function(gram: Array, beta: Array) -> TestFunction:

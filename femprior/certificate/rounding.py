@@ -21,7 +21,8 @@ def hidden_rounding(model: BoundModel, point: Array, n: float) -> float:
     """The squared distance by which rounding may move n observations at a point (p,).
 
     A staircase is taken to be meant, as that of a quantiser is, if its steps are
-    perceptible, wider than the rounding of 1 + θ, and narrower than Θ.
+    perceptible, wider than the rounding of 1 + θ, and narrower than Θ. A formula that
+    is continuous there cannot mean one.
     """
     total = 0.0
     for part in model.parts:
@@ -30,8 +31,11 @@ def hidden_rounding(model: BoundModel, point: Array, n: float) -> float:
             behind, fall = _first_change(part, point, axis, -1, n)
             height = min(rise, fall)
             narrowest = 8 * EPSILON * max(1, abs(point[axis]))
-            if height < IMPERCEPTIBLE or not narrowest < ahead + behind < extent:
-                total += n * part.copies * height
+            meant = height >= IMPERCEPTIBLE and narrowest < ahead + behind < extent
+            if meant and part.subject.exact:
+                stair = np.outer([-behind, ahead], np.eye(len(point))[axis]) + point
+                meant = not part.subject.is_continuous(stair.T[..., None])
+            total += 0 if meant else n * part.copies * height
     return total
 
 

@@ -442,8 +442,7 @@ class Problem:
         ends = np.where(self.domain.contains(ends), ends, point)
         values = self.target_values(np.hstack([point, ends]))
         changes = np.nan_to_num(np.abs(values - values[:, :1]), posinf=0).sum(axis=1)
-        own = EPSILON * np.nan_to_num(np.abs(values[:, 0]), posinf=0)
-        return float(np.linalg.norm(own + changes))
+        return float(self.targets.rounding(point)[0] + np.linalg.norm(changes))
 
     def target_gradients(self, theta: Array, roots: Array | None = None) -> Array:
         """∇β (k, p, m) at points (p, m)."""

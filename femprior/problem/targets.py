@@ -134,6 +134,18 @@ class Targets:
             return gradient(self.values, theta, self.parameters.domain).swapaxes(0, 1)
         return self.field.derivative(theta).real.swapaxes(0, 1)
 
+    def rounding(self, theta: Array) -> Array:
+        """How far (m,) the computed targets may lie from the exact ones.
+
+        A formula's enclosure at a point also counts the digits that cancel within it.
+        """
+        if self.field.enclose:
+            low, high = self.field.enclose(theta[:, None])
+            errors = (high - low).real
+        else:
+            errors = EPSILON * np.abs(self.values(theta)) * (self.field.slope is None)
+        return np.linalg.norm(np.nan_to_num(errors, posinf=0), axis=0)
+
     def _require_variation(self) -> None:
         theta = self.parameters.check_points
         values = self.parameters.real(self.field(theta), theta, "target")

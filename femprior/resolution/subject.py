@@ -87,6 +87,10 @@ class Subject:
         with np.errstate(all="ignore"):
             return in_batches(rows, np.arange(theta.shape[1]), self.cost)
 
+    def is_continuous(self, vertices: Array) -> bool:
+        """Whether the formulas' slopes are bounded on hulls with vertices (p, V, m)."""
+        return all(np.isfinite(each(vertices)).all() for each in self.slope_enclosures)
+
     def summed(self, rows: Array) -> Array:
         """Values (e, m) after the sketch, if there is one."""
         return rows if self.sketch is None else self.sketch @ rows

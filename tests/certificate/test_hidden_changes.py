@@ -122,3 +122,24 @@ def test_a_blind_spot_on_a_slope_gets_cells_of_its_own():
 def test_a_spike_that_is_narrower_than_rounding_is_refused(prior):
     with pytest.raises(fp.InputError, match="below 1e-13 of the domain"):
         bounds.gill_levit(fp.Problem(fp.interval(-1, 1), 1), prior)
+
+
+@pytest.mark.parametrize(
+    ("model", "high", "target", "n", "risk"),
+    [
+        (models.normal("x"), 1e-14, "4.29e14*(1 + x)", 1e36, 1.85e-7),
+        (models.normal("x"), 1e-6, "1 - cos(x)", 1e24, 1e-36),
+        (models.normal("sqrt(1e16 + x) - 1e8", 1e-8), 100, "x", 1e4, 4e-4),
+        (models.quantum("[1, exp(3j*(4.29e14 + x))]/sqrt(2)"), 1, "x", 1e6, 1.2e-7),
+    ],
+)
+def test_the_stairs_that_cancellation_makes_of_a_formula_are_no_confusion(
+    model, high, target, n, risk
+):
+    """Oracle: the plug-in estimator, whose risk is the Cramér-Rao bound."""
+    problem = fp.Problem(fp.interval(0, high), model=model, target=target, n=n)
+    try:
+        bound = fp.minimax(problem).bound
+    except fp.InputError as error:
+        bound = 0 if "rounding" in str(error) else np.inf
+    assert bound <= risk
