@@ -80,11 +80,7 @@ class Meshed(Domain):
     @cached_property
     def _piece_of_cell(self) -> Array:
         """Cells are joined by facets only: a prior cannot pass through a corner."""
-        facets = self.mesh.topology.t2f.ravel()
-        cells = np.tile(np.arange(self.mesh.size, dtype=np.int32), self.dimension + 1)
-        owner = np.empty(facets.max() + 1, np.int32)  # one of the cells at each facet
-        owner[facets] = cells
-        return components(self.mesh.size, cells, owner[facets])
+        return components(self.mesh.size, *self.mesh.topology.neighbours())
 
     @cached_property
     def _volumes(self) -> Array:

@@ -83,6 +83,14 @@ class Topology(skfem.Mesh):
         """Whether each facet (p + 1, cells) of each cell lies on the boundary."""
         return (np.bincount(self.t2f.ravel()) == 1)[self.t2f]
 
+    def neighbours(self) -> Array:
+        """The pairs of cells (2, m) that share a facet."""
+        facets = self.t2f.ravel()
+        cells = np.tile(np.arange(self.nelements, dtype=np.int32), len(self.t))
+        owner = np.empty(facets.max() + 1, np.int32)  # one of the cells at each facet
+        owner[facets] = cells
+        return np.array([cells, owner[facets]]).compress(cells != owner[facets], axis=1)
+
     def boundary_facets(self) -> Array:
         return np.sort(self.t2f[self.outer])
 

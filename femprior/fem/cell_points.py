@@ -1,17 +1,16 @@
 """Points that differ from cell to cell, for searches and exchange methods."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from femprior.arrays import Array
 from femprior.domains.mesh import Mesh
-from femprior.fem.element import lagrange, orthonormal
-from femprior.fem.samples import NUDGE
+from femprior.fem.element import Rule
+from femprior.fem.samples import NUDGE, Samples
 
 
-class CellPoints:
+class CellPoints(Samples):
     """q points in each of c cells, which may differ from cell to cell.
 
     The points are moved just inside their cells, to their own side of a discontinuity.
@@ -26,12 +25,11 @@ class CellPoints:
 
     Attributes
     ----------
-    theta : (p, q, c) array
-    inverse : (p, p, q or 1, c) array
-        ∂ξ/∂θ, for the reference coordinates ξ.
     shared : int
         So many first points are the same in all cells.
     """
+
+    cells: Array
 
     def __init__(
         self,
@@ -41,26 +39,22 @@ class CellPoints:
         head: "CellPoints | None" = None,
     ) -> None:
         p = mesh.dimension
-        self.mesh = mesh
-        self.cells = cells
-        self.reference = reference
+        super().__init__(mesh, Rule(reference, np.ones(reference.shape[1])), cells)
         self.head = head
         self.shared: int = head.shared if head else 0
         if reference.ndim == 2:
             self.shared = reference.shape[1]
         self._values: dict[Callable, Array] = {}
 
-        theta, self.inverse, _ = mesh.chart(reference, cells)
         centres = mesh.chart(np.full((p, 1), 1 / (p + 1)), cells)[0]
         # The rounding of θ, in reference coordinates.
         blur = mesh.slack * mesh.scale @ np.abs(self.inverse[:, :, 0]).sum(axis=0)
-        self.theta = theta + blur.clip(NUDGE, 0.5) * (centres - theta)
+        self.theta += blur.clip(NUDGE, 0.5) * (centres - self.theta)
 
-    @cached_property
+    @property
     def at(self) -> tuple[Array, Array]:
         """θ (p, q · c) and the root cells: the arguments of a field."""
-        p, q, _ = self.theta.shape
-        return self.theta.reshape(p, -1), np.tile(self.mesh.roots[self.cells], q)
+        return self.points, self.roots
 
     @property
     def per_cell(self) -> Array:
@@ -80,10 +74,6 @@ class CellPoints:
             self._values[field] = whole
         return self._values[field]
 
-    def shaped(self, values: Array) -> Array:
-        """Values (..., q · c) of a field, as (..., q, c)."""
-        return values.reshape(*values.shape[:-1], *self.theta.shape[1:])
-
     def extended(self, reference: Array) -> "CellPoints":
         """These points and some more, (p, q) or (p, q, c)."""
         shape = *reference.shape[:2], len(self.cells)
@@ -91,29 +81,12 @@ class CellPoints:
         every = np.concatenate([self.per_cell, more], axis=1)
         return CellPoints(self.mesh, self.cells, every, head=self)
 
-    def basis(self, order: int) -> Array:
-        """The Lagrange basis and its reference derivatives (1 + p, q, c, b).
-
-        The axis c has length 1 if all cells have the same points.
-        """
-        p, q, _ = self.theta.shape
-        table = lagrange(p, order).tabulate(self.reference.reshape(p, -1))
-        return table.reshape(1 + p, q, -1, table.shape[-1])
-
     def jet(self, order: int, nodal: Array) -> Array:
         """The values and reference derivatives (k, 1 + p, q, c) of k functions.
 
         Their nodal values are (k, b, all cells of the mesh).
         """
-        p, q, c = self.theta.shape
-        element = lagrange(p, order)
-        to_modes = np.concatenate([element.modes[None], element.derivative_modes])
-        modes = to_modes @ nodal[:, None, :, self.cells]
-        table = orthonormal(order, self.reference.reshape(p, -1))
-        table = table.reshape(element.size, q, -1)
-        # One matrix product for each cell gives (c, q, k · (1 + p)).
-        by_cell = table.T @ modes.reshape(-1, element.size, c).T
-        return by_cell.T.reshape(len(nodal), 1 + p, q, c)
+        return np.hstack([self.value(order, nodal)[:, None], self.slope(order, nodal)])
 
 
 def in_every_cell(mesh: Mesh, reference: Array) -> CellPoints:

@@ -25,12 +25,8 @@ def evaluate_in_cells(
     Returns θ (p, cells, q), the values (*shape, cells, q), and the Jacobian
     determinants (cells, q), or (cells, 1) if the cells are straight.
     """
-    if mesh.warp is None:
-        theta = mesh.at(reference, cells)
-        volume = mesh.affine[1][None, cells]
-    else:
-        theta, _, volume = mesh.chart(reference, cells)
-        theta = np.ascontiguousarray(theta.swapaxes(1, 2))
+    theta, _, volume = mesh.chart(reference, cells)
+    theta = np.ascontiguousarray(theta.swapaxes(1, 2))
     values = f(theta.reshape(len(theta), -1), mesh.roots[cells].repeat(theta.shape[2]))
     return theta, values.reshape(*values.shape[:-1], *theta.shape[1:]), volume.T
 

@@ -83,7 +83,7 @@ class Factor:
                 matrix = summed_densely(schur(slice(None)), unknowns, size)
                 return dense_cholesky(matrix)
             if large and mesh.dimension > 1:
-                graph = dual_graph(mesh)
+                graph = mesh.corners().sum(axis=2), mesh.topology.neighbours()
                 return MultifrontalCholesky(*graph, schur, unknowns, size).solve
         except np.linalg.LinAlgError:
             # SuperLU can go on past a pivot that rounding has made negative.
@@ -108,12 +108,3 @@ class Factor:
         interior = (interior_load @ self.interior_inverse).ravel()
         interior -= (self.extension @ x.take(self.unknowns)[:, :, None]).ravel()
         return np.concatenate([x[:-1], interior])
-
-
-def dual_graph(mesh: Mesh) -> tuple[Array, Array]:
-    """The cells' centres (p, cells), up to a factor, and the pairs (2, m) that meet."""
-    facets = mesh.topology.t2f.ravel()
-    order = facets.argsort()
-    shared = np.flatnonzero(np.diff(facets[order]) == 0)
-    neighbours = order[np.array([shared, shared + 1])] % mesh.size
-    return mesh.corners().sum(axis=2), neighbours

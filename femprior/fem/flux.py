@@ -7,7 +7,6 @@ Raviart and Thomas, "A mixed finite element method for 2nd order elliptic proble
 
 from dataclasses import dataclass
 from functools import cache
-from math import comb
 
 import basix
 import numpy as np
@@ -113,18 +112,6 @@ class Flux:
         scale, matrix = piola(samples)
         fields = np.einsum("abqc,kbqc->kaqc", matrix, reference[:, 1:])
         return scale * reference[:, 0], fields
-
-    def beyond(self, order: int) -> Array:
-        """The part of `nodal` whose degree is too high for the space of that order."""
-        return _high_degrees(self.nodal.shape[1] - 1, self.order, order) @ self.nodal
-
-
-@cache
-def _high_degrees(dimension: int, order: int, least: int) -> Array:
-    """The projection of nodal values onto the modes of at least that degree."""
-    modes = lagrange(dimension, order).modes
-    first = comb(least - 1 + dimension, dimension)
-    return np.linalg.inv(modes)[:, first:] @ modes[first:]
 
 
 def piola(samples: Samples) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dger
 
 from femprior.arrays import Array, strips
 from femprior.fem.space import Space
@@ -22,18 +23,12 @@ class Form:
     factors: Array | None = None
 
     def __matmul__(self, x: Array) -> Array:
-        padded = np.append(x, 0.0)
-        total = np.zeros(len(padded))
-        b, cells = self.space.unknowns.shape
-        for part in strips(cells, b):
-            unknowns = np.ascontiguousarray(self.space.unknowns[:, part])
-            nodal = padded.take(unknowns)
-            if self.factors is None:
-                loads = (self.blocks[part] @ nodal.T[:, :, None])[:, :, 0].T
-            else:
-                loads = self.blocks @ nodal * self.factors[part]
-            np.add.at(total, unknowns.ravel(), loads.ravel())
-        return total[:-1]
+        nodal = self.space.gather(x)
+        if self.factors is None:
+            return self.space.scatter((self.blocks @ nodal.T[:, :, None])[:, :, 0].T)
+        loads = self.blocks @ nodal
+        loads *= self.factors
+        return self.space.scatter(loads)
 
     def root(self) -> tuple[MatVec, MatVec]:
         """The products with R and with Rᵀ, where this positive definite form is RᵀR.
@@ -54,16 +49,26 @@ class Form:
             lambda y: scatter(lower @ (y.reshape(len(lower), -1) * roots)),
         )
 
-    def dense_blocks(self, cells: slice = slice(None)) -> Array:
+    def dense_blocks(self) -> Array:
         """The blocks (cells, b, b), written out."""
         if self.factors is None:
-            return self.blocks[cells]
-        return self.factors[cells, None, None] * self.blocks
+            return self.blocks
+        return self.factors[:, None, None] * self.blocks
 
     def add_to(self, blocks: Array, multiples: Array) -> None:
         """Add a multiple (cells,) of each cell's block to other blocks, in place."""
+        if self.factors is not None:  # a rank-one update, in one pass
+            columns = blocks.reshape(len(blocks), -1).T
+            dger(
+                1,
+                self.blocks.ravel(),
+                multiples * self.factors,
+                a=columns,
+                overwrite_a=1,
+            )
+            return
         for part in strips(len(blocks), blocks[0].size):
-            blocks[part] += multiples[part, None, None] * self.dense_blocks(part)
+            blocks[part] += multiples[part, None, None] * self.blocks[part]
 
     def matrix(self) -> sparse.csr_array:
         return summed(self.dense_blocks(), self.space.unknowns.T, self.space.size)

@@ -55,6 +55,8 @@ class Pieces:
 class Samples:
     """A rule's q points in each of c cells, or pieces of cells.
 
+    In pieces, or if the rule's points are (p, q, c), each has its own reference points.
+
     Attributes
     ----------
     theta : (p, q, c) array
@@ -122,35 +124,38 @@ class Samples:
 
     def value(self, order: int, nodal: Array) -> Array:
         """The values (..., q, c) from nodal values (..., b, all cells of the mesh)."""
-        if self.pieces is None:
-            return self.rule.table(order)[0] @ nodal[..., self.cells]
-        modes = lagrange(self.mesh.dimension, order).modes @ nodal[..., self.cells]
-        return np.einsum("bqc,...bc->...qc", self._polynomials(order), modes)
+        own = nodal[..., self.cells]
+        if self.reference.ndim == 2:
+            return self.rule.table(order)[0] @ own
+        return self._from_modes(order, lagrange(self.mesh.dimension, order).modes @ own)
 
     def slope(self, order: int, nodal: Array) -> Array:
         """Their derivatives (..., p, q, c) by the reference coordinates."""
         own = nodal[..., self.cells][..., None, :, :]
-        if self.pieces is None:
+        if self.reference.ndim == 2:
             return self.rule.table(order)[1:] @ own
         modes = lagrange(self.mesh.dimension, order).derivative_modes @ own
-        return np.einsum("bqc,...bc->...qc", self._polynomials(order), modes)
+        return self._from_modes(order, modes)
 
     def basis(self, order: int) -> Array:
         """The basis and its reference derivatives (1 + p, q, c, b).
 
-        In whole cells, the axis c has length 1.
+        The axis c has length 1 if all cells have the same reference points.
         """
-        if self.pieces is None:
+        if self.reference.ndim == 2:
             return self.rule.table(order)[:, :, None]
         p = self.mesh.dimension
         table = lagrange(p, order).tabulate(self.reference.reshape(p, -1))
         return table.reshape(len(table), *self.theta.shape[1:], -1)
 
-    def _polynomials(self, order: int) -> Array:
+    def _from_modes(self, order: int, modes: Array) -> Array:
+        """The values (..., q, c) from coefficients (..., b, c) of `orthonormal`."""
         if order not in self._by_order:
             flat = self.reference.reshape(len(self.theta), -1)
             self._by_order[order] = self.shaped(orthonormal(order, flat))
-        return self._by_order[order]
+        # One matrix product for each cell.
+        by_cell = self._by_order[order].T @ modes.reshape(-1, *modes.shape[-2:]).T
+        return by_cell.T.reshape(*modes.shape[:-2], *self.theta.shape[1:])
 
 
 def batches(

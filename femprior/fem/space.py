@@ -59,9 +59,7 @@ class Space:
 
     def scatter(self, loads: Array) -> Array:
         """The sum, for each unknown, of the loads (b, cells) on its nodes."""
-        total = np.zeros(self.size + 1)
-        np.add.at(total, self.unknowns.ravel(), loads.ravel())
-        return total[:-1]
+        return np.bincount(self.unknowns.ravel(), loads.ravel(), self.size + 1)[:-1]
 
     def embedding(self, subspace: "Space") -> sparse.csr_array:
         """The prolongation from a space of lower order on the same mesh."""
