@@ -6,7 +6,7 @@ from known_states import rough_cube
 
 from femprior import arrays
 from femprior.fem.assembly import mass
-from femprior.fem.factor import Factor, dual_graph
+from femprior.fem.factor import Factor
 from femprior.fem.form import Form
 from femprior.fem.space import Space
 from femprior.numerics import multifrontal
@@ -28,7 +28,11 @@ def test_fronts_solve_as_numpy_does_on_scattered_cells(seed, monkeypatch):
     blocks = roots @ roots.mT
     load = random.normal(size=space.size)
     solved = multifrontal.MultifrontalCholesky(
-        *dual_graph(space.mesh), blocks.__getitem__, space.unknowns.T, space.size
+        space.mesh.corners().sum(axis=2),
+        space.mesh.topology.neighbours(),
+        blocks.__getitem__,
+        space.unknowns.T,
+        space.size,
     ).solve(load)
     assert solved == pytest.approx(
         np.linalg.solve(Form(space, blocks).dense(), load), abs=1e-12
