@@ -194,9 +194,9 @@ class Vectorised:
         )
 
 
-def place(names: tuple[str, ...], point: Any) -> str:
+def place(names: tuple[str, ...], point: Any, digits: int = 6) -> str:
     """A point for a message, such as "x=0.31, y=0.5"."""
     return ", ".join(
-        f"{name}={value:.6g}"
+        f"{name}={value:.{digits}g}"
         for name, value in zip(names, np.ravel(point), strict=True)
     )

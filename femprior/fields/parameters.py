@@ -76,7 +76,9 @@ class Parameters:
         return as_field(spec, what=what, names=self.names, domain=self.domain)
 
     def place(self, point: Any) -> str:
-        return place(self.names, point)
+        """A point for a message, with more digits if Θ is narrow for its offset."""
+        offset = (np.abs(self.domain.bounds).min(axis=0) / self.width).max()
+        return place(self.names, point, 6 + int(np.log10(1 + offset)))
 
     def beside(self, theta: Array) -> Array:
         """A point of Θ right next to each of these."""

@@ -17,7 +17,9 @@ from femprior.resolution.panels import Positions
 from femprior.resolution.subject import Coefficient, Simplices, Subject
 from femprior.resolution.survey import FEWEST_CELLS, Resolution
 
-MOST_NEW_CELLS = {2: 1500, 3: 4000}  # by dimension, and as many again as the mesh had
+# By dimension, and as many again as the mesh had. Cuts, which come to an end along a
+# straight wall, get twice as many.
+MOST_NEW_CELLS = {2: 1500, 3: 4000}
 # A kink sinks into the noise of numerical derivatives in the end, but must first be
 # seen in so many steps.
 SURE_KINK = 3
@@ -74,7 +76,7 @@ def avoiding(resolutions: Sequence[Resolution], mesh: Mesh) -> tuple[Mesh, bool]
 
 def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted:
     """Halve the cells that hide something; with `cut`, first cut along the layers."""
-    most = 2 * mesh.size + MOST_NEW_CELLS[mesh.dimension]
+    most = 2 * mesh.size + MOST_NEW_CELLS[mesh.dimension] * (1 + cut)
     parents = np.arange(mesh.size)
     near = [each.may_meet(Simplices.cells_of(mesh)) for each in resolutions]
     fresh = np.flatnonzero(np.any(near, axis=0))  # the cells that are yet to be checked

@@ -143,3 +143,9 @@ def test_the_stairs_that_cancellation_makes_of_a_formula_are_no_confusion(
     except fp.InputError as error:
         bound = 0 if "rounding" in str(error) else np.inf
     assert bound <= risk
+
+
+def test_a_message_tells_places_apart_in_a_narrow_domain():
+    model = models.normal("x > 1000000.25")
+    with pytest.raises(fp.InputError, match=r"jumps at x=1000000\.25"):
+        fp.solve(fp.Problem(fp.interval(1e6, 1e6 + 1), model=model))
