@@ -22,7 +22,7 @@ from femprior.certificate.poles import flux_at_poles
 from femprior.certificate.proof import Proof
 from femprior.certificate.quadrature import Integrals, integrate
 from femprior.fields.derivative import rough_slopes
-from femprior.models.base import Steps
+from femprior.models.regularity import Steps
 from femprior.problem import Problem
 
 ROUNDING = 2e-13  # the relative rounding of the basis functions and the sums

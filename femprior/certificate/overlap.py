@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from femprior.arrays import EPSILON, Array
-from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.errors import InputError
 from femprior.models import BoundModel
@@ -75,7 +74,7 @@ def overlap_estimate(problem: Problem, masses: PointMasses) -> tuple[float, floa
     overlaps = exponential(gram.log)
 
     # Unit vectors a distance d apart that move by e in all change A by d·e + e²/2.
-    hidden = hidden_rounding(model, points[:, weights.argmax()], n)
+    hidden = model.hidden_rounding(points[:, weights.argmax()], n)
     moved = np.sqrt(gram.rounding + hidden).clip(max=2)
     moved = moved[:, None] + moved
     apart = np.sqrt(-2 * np.expm1(gram.log.real.clip(max=0)))

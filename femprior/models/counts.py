@@ -14,7 +14,6 @@ from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import CHECK_FORMULA, Violation
 from femprior.models.families import (
     NORMAL_LIMIT,
     SUM_ROUNDING,
@@ -39,6 +38,7 @@ from femprior.models.outcomes import (
     as_draws,
     plain,
 )
+from femprior.models.regularity import CHECK_FORMULA, Violation
 from femprior.models.zeros import Quotients
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject

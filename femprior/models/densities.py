@@ -16,7 +16,7 @@ from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
-from femprior.models.base import BoundModel, Steps, Violation
+from femprior.models.base import BoundModel
 from femprior.models.counts import Categorical, deficits
 from femprior.models.data_axis import DataAxis
 from femprior.models.families import TEST_ROUNDING, require_digits
@@ -49,6 +49,7 @@ from femprior.models.panels import (
     integrate,
     roughness,
 )
+from femprior.models.regularity import Steps, Violation
 from femprior.models.ripples import displaced_mass
 from femprior.resolution.subject import Subject, real_rows
 

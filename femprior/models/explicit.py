@@ -13,8 +13,9 @@ import numpy as np
 from femprior.arrays import BATCH, EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
 from femprior.fields.derivative import Gradient
-from femprior.models.base import BoundModel, Rounding, Steps
+from femprior.models.base import BoundModel
 from femprior.models.fits import Fit, PiecewiseFit, exponents
+from femprior.models.regularity import Rounding, Steps
 
 # Of the model's change across Θ: steps above this share are noise that must be
 # smoothed, and a slope below ten times this share may be taken for 0.
@@ -165,8 +166,7 @@ class Explicit(BoundModel):
         """The largest of the errors that rounding may cause in the values."""
         floats = self._distances(np.spacing(self.magnitudes(self._typical)) / 2)
         distances = np.maximum(floats, self._smoothed_out)
-        own = Rounding(distances.max(), self.parameters.samples[:, distances.argmax()])
-        return max(own, super().rounding, key=lambda rounding: rounding.distance)
+        return Rounding(distances.max(), self.parameters.samples[:, distances.argmax()])
 
     def steps(self, n: float) -> Steps:
         distance = np.sqrt(n * self.copies) * self._smoothed_out.max()

@@ -12,7 +12,7 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import Violation, inner_products
+from femprior.models.base import inner_products
 from femprior.models.explicit import Explicit
 from femprior.models.families import (
     SUM_ROUNDING,
@@ -32,6 +32,7 @@ from femprior.models.outcomes import (
     plain,
     step,
 )
+from femprior.models.regularity import Violation
 
 # Directions in which the mean moves by less than this many standard deviations tell
 # nothing.

@@ -13,9 +13,10 @@ from femprior.arrays import INPUT_ROUNDING, Array, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
-from femprior.models.base import BoundModel, Violation
+from femprior.models.base import BoundModel
 from femprior.models.data_axis import DataAxis
 from femprior.models.panels import Integral, Panels, integrate
+from femprior.models.regularity import Violation
 
 # The tolerance of the quadrature's error estimate, which is pessimistic by a factor of
 # 10 at a kink, and of 1e6 where the density is smooth. The second is for overlaps that

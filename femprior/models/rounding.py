@@ -1,43 +1,76 @@
-"""A change that is lost to rounding inside a model, as that of 1 + x for x < 1e-18.
+"""Rounding inside a model, as in 1 + x on a range of 1e-18, which its digits hide.
 
-Such a model is constant on Θ. Unlike one that truly is, it climbs in steps farther out.
+It turns the model into a staircase. So step along an axis until the values first
+change: the height of that step is the size of the rounding.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
-from femprior.domains.domain import Domain
+from femprior.arrays import EPSILON, Array
+from femprior.errors import InputError
 
-# In widths of Θ: where the first change is looked for. A float has 53 bits.
-DISTANCES = np.append(0, 2.0 ** np.arange(56))
-# In multiples of the distance to that change: where the steps are counted.
-READINGS = np.linspace(1, 16, 256)
+# The search's stride grows by this factor, until it is so many times as long as Θ.
+GROWTH = 32.0
+FARTHEST = 1e12
+# A jump of a squared distance below this is no feature of one observation.
+IMPERCEPTIBLE = 1e-12
+
+Distance = Callable[[Array], float]
+"""The squared distance between the data at two points (p, 2)."""
 
 
-def hidden_step(
-    f: Callable[[Array], Array], domain: Domain, axis: int
-) -> tuple[Array, Array] | None:
-    """Two points across a step, if f (e, m) is constant on an axis only by rounding."""
-    start, other = np.hsplit(domain.sample(16), 2)
-    unit = np.eye(len(start))[:, [axis]]
-    moved = np.where(unit, other, start)
-    inside = domain.contains(moved)
-    if not inside.any() or not np.array_equal(f(start[:, inside]), f(moved[:, inside])):
-        return None
+class Stair(NamedTuple):
+    """The stretch of an axis on which a model stays the same."""
 
-    origin = start[:, :1]
-    width = unit * np.ptp(domain.bounds[:, axis])
+    ends: Array  # (p, 2)
+    height: float  # the squared distance of the lower of the two steps that end it
+    # Whether it could be that of a quantiser: perceptible, wider than the rounding of
+    # 1 + θ, and narrower than Θ.
+    plausible: bool
 
-    def changes(distances: Array) -> Array:
-        """The numbers of the intervals between the distances on which f changes."""
-        values = f(origin + width * distances)
-        return np.flatnonzero(np.diff(values).any(axis=0))
 
-    for first in DISTANCES[1 + changes(DISTANCES)[:1]]:
-        # Stairs go on to the end, with a plateau after every step.
-        steps = changes(first * READINGS)
-        if len(steps) > 2 and min(np.diff(steps)) > 1 and 2 * steps[-1] > len(READINGS):
-            return origin, origin + width * first
-    return None
+def stair(distance: Distance, point: Array, side: Array, least: float) -> Stair:
+    """That of a point (p,), along a side (p,) of the box around Θ.
+
+    A height below `least` may be overestimated, up to that.
+    """
+    ahead, rise = _first_change(distance, point, side, least)
+    behind, fall = _first_change(distance, point, -side, least)
+    height = min(rise, fall)
+    narrowest = 8 * EPSILON * np.abs(point[side > 0]).max(initial=1) / side.max()
+    plausible = height >= IMPERCEPTIBLE and narrowest < ahead + behind < 1
+    return Stair(point[:, None] + np.outer(side, [-behind, ahead]), height, plausible)
+
+
+def _first_change(
+    distance: Distance, point: Array, side: Array, least: float
+) -> tuple[float, float]:
+    """For how many sides the model stays the same, and its squared jump there."""
+
+    def jump(share: float) -> float:
+        return distance(np.column_stack([point, point + share * side]))
+
+    width = np.abs(side).max()
+    spacing = np.spacing(max(np.abs(point * side).max() / width, width)) / width
+    low = 0.0
+    high = spacing
+    try:
+        while not (height := jump(high)):
+            low = high
+            high *= GROWTH
+            if high > FARTHEST:
+                return FARTHEST, 0.0
+        # Bisection tells a jump from a slope that starts there.
+        while high - low > max(spacing, EPSILON * high) and height > least:
+            middle = (low + high) / 2
+            if found := jump(middle):
+                high = middle
+                height = found
+            else:
+                low = middle
+    except InputError:  # the model ends first, as it may beyond Θ
+        return FARTHEST, 0.0
+    return high, height

@@ -12,11 +12,12 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import GRADIENT_ERROR, exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import CHECK_FORMULA, Rounding, Violation, inner_products
+from femprior.models.base import inner_products
 from femprior.models.counts import Categorical
 from femprior.models.explicit import Explicit
 from femprior.models.gram import Gram, log_complement, power_gram
 from femprior.models.matrices import kron, spectrum
+from femprior.models.regularity import CHECK_FORMULA, Rounding, Violation
 from femprior.models.zeros import WEIGHT_ROUNDING, Quotients
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is

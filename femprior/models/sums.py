@@ -57,6 +57,9 @@ class Sum(BoundModel):
     def information(self, theta: Array) -> Array:
         return self._total([part.fisher(theta) for part in self.parts])
 
+    def hidden_rounding(self, point: Array, n: float) -> float:
+        return sum(part.hidden_rounding(point, n) for part in self.parts)
+
     def require_accounted(self, n: float) -> None:
         for part in self.parts:
             part.require_accounted(n)

@@ -14,7 +14,7 @@ from femprior.arrays import EPSILON, Array, all_finite, in_batches
 from femprior.fields import Field
 from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
-from femprior.models.base import Violation, inner_products
+from femprior.models.base import inner_products
 from femprior.models.families import (
     NORMAL_LIMIT,
     SUM_ROUNDING,
@@ -39,6 +39,7 @@ from femprior.models.outcomes import (
     step,
 )
 from femprior.models.panels import covering
+from femprior.models.regularity import Violation
 from femprior.models.tallies import log_peak
 
 

@@ -15,7 +15,7 @@ from femprior.distributions import ModelProfile
 from femprior.errors import InputError
 from femprior.fields import Field, FieldLike
 from femprior.fields.parameters import Parameters
-from femprior.models.base import Steps
+from femprior.models.regularity import Steps
 from femprior.problem.features import Features
 from femprior.problem.periodic import require_periodic
 from femprior.problem.semidefinite import Semidefinite
@@ -108,8 +108,8 @@ class Problem:
     _features: Features
     # F if it is given and varies, and the targets unless they are linear.
     coefficients: list[Subject]
-    # The slow checks that need not be repeated. Variants in n share this set.
-    _passed: set[str]
+    # The n at which the model has been found regular. Variants in n share this set.
+    _passed: set[float]
 
     def __init__(
         self,
@@ -402,12 +402,14 @@ class Problem:
 
     def require_regular(self) -> None:
         """Refuse a model for which F bounds nothing, such as one with a moving edge."""
-        for part in self.model.parts if self.model else ():
+        if self.model is None or self.n in self._passed:
+            return
+        for part in self.model.parts:
             part.require_precise(self.n)
-            if "regular" not in self._passed:
+            if not self._passed:
                 part.require_regular()
             part.require_accounted(self.n)
-        self._passed.add("regular")
+        self._passed.add(self.n)
 
     @property
     def steps(self) -> Steps:

@@ -11,7 +11,7 @@ from femprior.domains.paths import Paths
 from femprior.domains.region import Region
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.models.base import Steps
+from femprior.models.regularity import Steps
 from femprior.problem.problem import Problem
 from femprior.resolution.survey import Resolution
 

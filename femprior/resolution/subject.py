@@ -88,8 +88,9 @@ class Subject:
             return in_batches(rows, np.arange(theta.shape[1]), self.cost)
 
     def is_continuous(self, vertices: Array) -> bool:
-        """Whether the formulas' slopes are bounded on hulls with vertices (p, V, m)."""
-        return all(np.isfinite(each(vertices)).all() for each in self.slope_enclosures)
+        """Whether its slopes are known to be bounded on hulls (p, V, m)."""
+        bounds = (each(vertices) for each in self.slope_enclosures)
+        return self.exact and all(np.isfinite(each).all() for each in bounds)
 
     def summed(self, rows: Array) -> Array:
         """Values (e, m) after the sketch, if there is one."""

@@ -12,7 +12,6 @@ from femprior import progress
 from femprior.arrays import EPSILON, TINY
 from femprior.bounds.checks import require_problem
 from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
-from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.errors import ConvergenceWarning, InputError
 from femprior.muting import muted
@@ -260,4 +259,4 @@ def _only_rounding_is_left(problem: Problem, trial: Trial) -> bool:
     if trial.n < 1e18 or trial.exponent >= FLAT or not isinstance(masses, PointMasses):
         return False
     model = required_model(problem, "sample_size")
-    return bool(hidden_rounding(model, masses.peak, trial.n) > EPSILON)
+    return bool(model.hidden_rounding(masses.peak, trial.n) > EPSILON)

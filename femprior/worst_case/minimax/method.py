@@ -9,7 +9,6 @@ import numpy as np
 
 from femprior.bounds.checks import checked_tol, require_problem
 from femprior.certificate.overlap import overlap_estimate, required_model, whole_n
-from femprior.certificate.rounding import hidden_rounding
 from femprior.distributions import PointMasses
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
@@ -131,7 +130,7 @@ def _overlap_result(problem: Problem, tol: float) -> Result:
     masses = PointMasses(points[:, order], weights[order], outline)
     value, error = overlap_estimate(problem, masses)
     model = required_model(problem, "minimax")
-    if value <= error and (value or hidden_rounding(model, masses.peak, problem.n) > 1):
+    if value <= error and (value or model.hidden_rounding(masses.peak, problem.n) > 1):
         model.require_accounted(problem.n)
         raise InputError(
             f"The model's rounding near {problem.place(masses.peak)} could hide all "
