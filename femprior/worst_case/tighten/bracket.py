@@ -139,7 +139,7 @@ class Bracket:
                 if self._dual_on is not discretisation:
                     self._solve_dual()
                     continue
-                top = self._dual.sampled + self._dual.overshoot.max()
+                top = self._dual.highest
                 self._history.append((level, top / (level + TINY) - 1))
                 if self._stagnates():
                     return
@@ -196,6 +196,7 @@ class Bracket:
         may_lower = self._dual.sampled < highest
         if may_lower and not (self._searched or self.is_closed):
             self._searched = True
+            self._spent += 2 * self._dual_on.work
             goal = self.known * (1 + self.tol)
             with suppress(Indefinite):
                 self._dual = with_supremum(self._dual, self.tol / 4, goal)
@@ -213,16 +214,7 @@ class Bracket:
         # A higher bound may be known, so that less is left to gain.
         left = max(dual.sampled / (self.known + TINY) - 1, self.tol / 10)
         gaps *= min(1, left / (gaps.sum() + TINY))
-
-        # At the optimum, the dual weights are the prior. Cells with far more weight
-        # than mass hold the ceiling up although the prior does not see them.
-        unmatched = (dual.weights - 2 * np.bincount(parents, step.masses)).clip(0)
-        errors = gaps + gaps.sum() * unmatched / max(1 - unmatched.sum(), 0.1)
-
-        # r may also pass its sampled maximum between the points.
-        excess = (dual.overshoot / dual.sampled).clip(0, 1)
-        errors += excess**2 * excess.max() / ((excess**2).sum() + TINY)
-        return Estimate(errors, np.ones(len(errors)))
+        return Estimate(gaps, np.ones(len(gaps)))
 
 
 def _complementarity(

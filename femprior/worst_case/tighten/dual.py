@@ -16,6 +16,7 @@ function".
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from math import factorial
 from typing import NamedTuple
 
@@ -47,7 +48,8 @@ POINTS_PER_ORDER = {1: 4, 2: 3, 3: 2}
 MIN_CHECK_POINTS = {1: 4096, 2: 16384, 3: 32768}
 # A supremum is raised by this share, since its search keeps just inside each cell.
 MARGIN = 1e-9
-EXCHANGES = 4  # at most, on one mesh
+EXCHANGES = 2  # on one mesh
+MOST_EXCHANGES = 5  # while r has poles
 POLE_RATIO = 2  # r has a pole where it is so many times above its sampled maximum
 
 
@@ -142,12 +144,11 @@ class EstimatorMeans:
 
 @dataclass(frozen=True, eq=False)
 class DualSolution:
-    """Some means, their largest r, and where a finer mesh could lower it."""
+    """Some means, and their largest r."""
 
     means: EstimatorMeans
-    sampled: float  # the largest r at the sample points
-    weights: Array  # (cells,): the Lagrange multipliers of those points, which sum to 1
-    overshoot: Array  # (cells,): by how much each may raise r beyond `sampled`
+    sampled: float  # at the sample points
+    highest: float  # at any point that was tried
     supremum: float = np.inf  # the ceiling, if it has been sought and is valid
 
     @property
@@ -165,8 +166,9 @@ def solve_dual(
     epsilon = choose_epsilon(problem, points, tol)
     start = _first_means(problem, space, centre, epsilon, points)
     root = inverse_cholesky(problem, points, epsilon)
-    means, weights = _minimax_means(start, points, root, tol)
-    return DualSolution(means, means.risk(points).max(), weights, 0 * weights)
+    means = _minimax_means(start, points, root, tol)
+    sampled = means.risk(points).max()
+    return DualSolution(means, sampled, sampled)
 
 
 def with_supremum(dual: DualSolution, tol: float, goal: float) -> DualSolution:
@@ -193,32 +195,32 @@ def with_supremum(dual: DualSolution, tol: float, goal: float) -> DualSolution:
     best = dual
     means = replace(dual.means, epsilon=regularisation.epsilon)
     sampled = dual.sampled
-    weights = dual.weights
     frozen = np.zeros(mesh.size, bool)
     frozen_root = np.zeros(1)
-    for exchange in range(EXCHANGES + 1):
+    for exchange in count():
         added = points.per_cell[:, points.shared :]
         maxima, worst = cell_maxima(means.risk, checks.extended(added), tol / 10)
         value = float(max(maxima.max(), sampled) * factor)
         if value < best.supremum:
-            overshoot = np.maximum(maxima - sampled, frozen * (sampled - dual.sampled))
-            best = DualSolution(means, sampled, weights, overshoot, value)
+            best = DualSolution(means, sampled, maxima.max(), value)
 
         # Another exchange about halves the excess between the points. That pays if it
         # would reach the goal, or if this excess is the main part of the shortfall.
         excess = maxima.max() - sampled
         shortfall = value - goal
         worthwhile = min(2 * shortfall, shortfall / 2 + 2 * tol * sampled)
-        if shortfall <= 0 or excess < worthwhile or exchange == EXCHANGES:
+        poles = (maxima > POLE_RATIO * sampled) & (exchange > 0)
+        most = MOST_EXCHANGES if poles.any() else EXCHANGES
+        if shortfall <= 0 or excess < worthwhile or exchange >= most:
             break
         points = points.extended(worst)
         root = inverse_cholesky(problem, points, means.epsilon)
         # A polynomial cannot be flat along a curve of zeros of F unless it is flat on
         # the whole cell. To force that, F is frozen at the cell's worst point.
         frozen_root = np.where(frozen, frozen_root, root[:, :, -1:])
-        frozen |= (maxima > POLE_RATIO * sampled) & (exchange > 0)
+        frozen |= poles
         root = np.where(frozen, frozen_root, root)
-        means, weights = _minimax_means(means, points, root, tol)
+        means = _minimax_means(means, points, root, tol)
         sampled = means.risk(points).max()
     return best
 
@@ -273,14 +275,14 @@ def _first_means(
 
 def _minimax_means(
     start: EstimatorMeans, points: CellPoints, inverse_root: Array, tol: float
-) -> tuple[EstimatorMeans, Array]:
-    """The means with the least largest r at these points, and each cell's weight."""
+) -> EstimatorMeans:
+    """The means with the least largest r at these points."""
     space = start.space
     coefficients, offset = start.operator(points, inverse_root)
     operator = SampledOperator(space, coefficients, points.basis(space.order))
-    x, weights = minimise_largest_norm(operator, offset.transpose(3, 2, 0, 1), tol / 4)
+    x, _ = minimise_largest_norm(operator, offset.transpose(3, 2, 0, 1), tol / 4)
     nodal = np.stack([space.gather(column) for column in operator.original(x).T])
-    return replace(start, nodal=nodal), weights.sum(axis=1)
+    return replace(start, nodal=nodal)
 
 
 def _bias(

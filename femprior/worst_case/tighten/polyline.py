@@ -19,6 +19,7 @@ from femprior.worst_case.tighten.reshape import best_flux, reshaped
 
 SEGMENTS = (12, 12, 24, 24, 48, 48, 96, 96, 192, 192)  # round by round
 NEGLIGIBLE = 1e-5  # of the flux's peak, and of the targets' range
+SHIFT = 0.03  # of the start, as a share of its length
 GROWTH = 0.15  # the share of its length by which each end may grow in a round
 
 
@@ -36,6 +37,9 @@ class Polyline:
 def best_polyline(problem: Problem, nodes: Array, tol: float) -> Polyline | None:
     """The best polyline near that through nodes (p, m); None if it gives no bound."""
     region = Region(problem.domain)
+    # On a line of symmetry the start may be a saddle, so it is shifted off that.
+    shift = SHIFT * arc_lengths(region, nodes)[-1] * region.width / len(nodes)
+    nodes = nodes + shift * np.cos(np.arange(len(nodes)))[:, None]
     gains = []
     for done, segments in enumerate(SEGMENTS):
         report("reshaping the curve", done=done, total=len(SEGMENTS))

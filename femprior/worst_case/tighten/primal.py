@@ -5,7 +5,6 @@ B = N² / (∫s)². So the best fluxes minimise a sum of norms.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
@@ -133,7 +132,7 @@ def _square_root(form: FluxForm, flux: Flux, mesh: Mesh, tol: float) -> Function
     """
     p = mesh.dimension
     order = flux.order
-    rule = _fitting_rule(p, order)
+    rule = quadrature(p, 2 * order + 4)
     basis = rule.table(order)[0]
     products = basis[:, :, None] * basis[:, None]
     s = flux_norm(form, flux, Samples(mesh, rule, slice(None))).T
@@ -157,14 +156,3 @@ def _square_root(form: FluxForm, flux: Flux, mesh: Mesh, tol: float) -> Function
     lowest = (nodal @ lagrange(p, order).values(lattice(p, 4 * order)).T).min(axis=1)
     lift = (np.sqrt(FLOOR * tol) / 2 - lowest).clip(0)
     return Function(mesh, order, (nodal + lift[:, None]) * np.sqrt(scale))
-
-
-@cache
-def _fitting_rule(dimension: int, order: int) -> Rule:
-    """A fine rule, with light points that hold a polynomial near the cell's faces."""
-    points, weights = quadrature(dimension, 2 * order + 4)
-    nodes = lagrange(dimension, 2 * order + 1).nodes
-    share = 0.02  # both of the weight, and of the way into the cell
-    inset = nodes + share / order * (points[:, :1] - nodes)
-    light = np.full(nodes.shape[1], share * weights.sum() / nodes.shape[1])
-    return Rule(np.hstack([points, inset]), np.append(weights, light))

@@ -19,10 +19,7 @@ from femprior.worst_case.curve.flow import finite_information, with_jacobian
 from femprior.worst_case.tighten.detour import MARGIN, arc_lengths
 
 MAX_EVALUATIONS = 100  # of the loss, in one call of `reshaped`
-REWEIGHTINGS = 60
-# A segment that is so many times longer than the mean is penalised, since it could leap
-# over a hole or a ridge of F.
-MAX_STRETCH = 2.5
+REWEIGHTINGS = 30
 # The weight of the penalty on the squared distance from Θ, in its widths.
 OUTSIDE_PENALTY = 20
 
@@ -61,13 +58,9 @@ def reshaped(problem: Problem, nodes: Array, flux: Array, tol: float) -> Array:
 
     def scaled_loss(x: Array) -> tuple[float, Array]:
         moved = nodes + unit * x.reshape(nodes.shape)
-        terms = [
-            _loss(problem, region, flux, moved),
-            _stretch_penalty(region, moved),
-            _outside_penalty(region, moved),
-        ]
-        loss, gradient = map(sum, zip(*terms, strict=True))
-        return loss, np.ravel(gradient * unit)
+        loss, gradient = _loss(problem, region, flux, moved)
+        penalty, outward = _outside_penalty(region, moved)
+        return loss + penalty, np.ravel((gradient + outward) * unit)
 
     low = ((region.low - nodes) / unit).ravel()
     high = ((region.high - nodes) / unit).ravel()
@@ -132,17 +125,6 @@ def _outside_penalty(region: Region, nodes: Array) -> tuple[float, Array]:
     gradient[:, 1:] += offsets @ shares
     weight = OUTSIDE_PENALTY * m
     return weight * (offsets**2).sum(), 2 * weight * gradient / region.width
-
-
-def _stretch_penalty(region: Region, nodes: Array) -> tuple[float, Array]:
-    """The penalty on overlong segments, and its gradient."""
-    chords = np.diff(nodes) / region.width
-    lengths = np.linalg.norm(chords, axis=0) + TINY
-    ratio = lengths / lengths.mean()
-    excess = (ratio - MAX_STRETCH).clip(0)
-    by_length = (excess - (excess * ratio).mean()) / lengths.mean() / 5
-    gradient = _through_differences(by_length * chords / lengths) / region.width
-    return excess @ excess / 10, gradient
 
 
 def _norms(flux: Array, squares: Array) -> Array:
