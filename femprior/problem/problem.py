@@ -415,7 +415,7 @@ class Problem:
     def steps(self) -> Steps:
         """The model's steps that F smooths out, over all n observations."""
         parts = [part.steps(self.n) for part in self.model.parts] if self.model else []
-        return Steps(*np.linalg.norm([Steps(), *parts], axis=0))
+        return Steps(*np.linalg.norm([Steps(), *parts], axis=0).tolist())
 
     @property
     def targets(self) -> Targets:

@@ -48,14 +48,17 @@ def branch_and_bound(
     enclosures: Sequence[Enclosure],
     simplices: Simplices,
     samples: Array,
-    excess: float = 1,
+    taller: float = 0,
 ) -> Leads:
     """The leads to values outside those at barycentric coordinates (V, q).
 
-    They must pass the range of those by `excess` times its width.
+    They must pass the range of those by its width, and by `taller` times the largest
+    sample of any simplex.
     """
     low, high = _at(enclosures, simplices, samples.T @ simplices.corners)
     sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
+    largest = np.fmax.reduce(np.abs(sampled), axis=(0, 2), initial=0)[:, None]
+    sampled += taller * np.array([-largest, largest])
     known = sampled.copy()  # the range with the values at the leads too
     owners = np.arange(len(simplices))
     parts = simplices
@@ -64,7 +67,7 @@ def branch_and_bound(
     while len(owners):
         low, high = _enclosed(enclosures, parts.hulls())
         scores = _excess(low, high, known[..., owners])
-        kept = _best_of_each(owners, scores / excess)
+        kept = _best_of_each(owners, scores)
         if not len(kept):
             break
         owners = owners[kept]

@@ -17,7 +17,7 @@ from femprior.resolution.subject import Simplices, Subject
 # that would get fewer than its edges have samples needs none.
 INNER_CHECKS = 2**15
 EDGE_STEPS = 6
-# Even at the width of rounding, a spike that is so many times the range has an area.
+# Even at the width of rounding, a spike that is so many times the rest has an area.
 NEEDLE = 1e8
 
 
