@@ -1,5 +1,7 @@
 """The prior's mean of the Cramér-Rao bound, which is no bound on the Bayes risk."""
 
+from functools import partial
+
 import numpy as np
 
 from femprior.arrays import Array
@@ -7,9 +9,6 @@ from femprior.bounds.checks import require_problem
 from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.prior import MOST_POINTS, as_prior
 from femprior.bounds.priors.quadrature import integrate
-from femprior.domains.mesh import Mesh
-from femprior.domains.refine import Edges, refine
-from femprior.fem.boundary_layers import GRADING, MAX_LAYERS
 from femprior.fem.breaks import fit_breaks
 from femprior.problem import Problem
 from femprior.resolution.meshes import resolving
@@ -20,9 +19,6 @@ from femprior.threads import single_threaded
 # it remains after refinement.
 TOL = {1: 1e-10, 2: 1e-7, 3: 1e-4}
 DIVERGENT = {1: 1e-3, 2: 0.05, 3: 0.3}
-# A vertex lies on a pole if the inverse of the bound is below this share of its median.
-POLE = 1e-3
-FIRST_CELLS = 8
 
 
 @single_threaded
@@ -64,8 +60,9 @@ def expected_cramer_rao(problem: Problem, prior: PriorLike) -> Answer:
 
     with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
         mesh = resolving(problem.resolutions, density.mesh).mesh
-        mesh = _graded_toward_poles(problem, mesh)
-        found = integrate(integrand, mesh, lambda size: TOL[p] * size, MOST_POINTS)
+        mesh = fit_breaks(mesh, integrand, np.arange(mesh.size))
+        allowance = partial(np.multiply, TOL[p])
+        found = integrate(integrand, mesh, allowance, MOST_POINTS, graded=True)
     value = found.values.item()
     error = found.errors.item()
     converges = error <= DIVERGENT[p] * value
@@ -76,20 +73,3 @@ def expected_cramer_rao(problem: Problem, prior: PriorLike) -> Answer:
         mse=value if converges else np.inf,
         error=error if converges else 0.0,
     )
-
-
-def _graded_toward_poles(problem: Problem, mesh: Mesh) -> Mesh:
-    """The mesh with thin layers at the points, lines and planes where F is singular."""
-
-    def inverse(theta: Array, roots: Array | None = None) -> Array:
-        return 1 / np.asarray(problem.cramer_rao(*theta))
-
-    while mesh.size < FIRST_CELLS:
-        mesh = refine(mesh)
-    mesh = fit_breaks(mesh, inverse, np.arange(mesh.size))
-    at_vertices = inverse(mesh.vertices)
-    poles = np.flatnonzero(at_vertices < POLE * np.median(at_vertices))
-    for _ in range(MAX_LAYERS if poles.size else 0):
-        is_pole = np.isin(np.arange(mesh.points.shape[1]), poles)
-        mesh = Edges(mesh).grade(is_pole, GRADING)[0]
-    return mesh

@@ -3,7 +3,7 @@
 from femprior.bounds.checks import warned
 from femprior.bounds.direction import Direction
 from femprior.bounds.fisher.best_field import best_field
-from femprior.bounds.fisher.given_field import Faults, interpolated, leak_taken_off
+from femprior.bounds.fisher.given_field import Faults, interpolated, tolerated_leak
 from femprior.bounds.fisher.steps import as_result, prepare, tolerance
 from femprior.bounds.priors.density import PriorLike
 from femprior.problem import Problem
@@ -73,4 +73,6 @@ def _bound(problem: Problem, given: PriorLike, tol: float) -> Result:
     if problem.direction is None:
         return as_result("gill_levit", problem, best_field(form, prior, tol))
     found = interpolated(form, prior, Direction(problem), tol, FAULTS)
-    return leak_taken_off("gill_levit", problem, found, FAULTS)
+    return as_result(
+        "gill_levit", problem, found, tolerated_leak(problem, found, FAULTS)
+    )

@@ -10,12 +10,16 @@ from femprior.bounds.fisher.flux_form import finite_or_zero
 from femprior.bounds.fisher.given_field import (
     Faults,
     interpolated,
-    leak_taken_off,
     tolerated_leak,
 )
-from femprior.bounds.fisher.steps import Candidate, certify, prepare, tolerance
+from femprior.bounds.fisher.steps import (
+    Candidate,
+    as_result,
+    certify,
+    prepare,
+    tolerance,
+)
 from femprior.bounds.priors.density import PriorLike
-from femprior.bounds.priors.prior import Prior
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
@@ -81,8 +85,8 @@ def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Res
     if (jump := prior.jump(tol)) is not None:
         FAULTS.refuse(FAULTS.jump, problem, jump)
 
-    # Integrate U and n<F> + J in a basis of fields, and take their best combinations.
-    basis = _basis(problem, prior)
+    # Integrate U and n<F> + J for a field along each axis, and combine these fields.
+    basis = np.diag(prior.deviations)
     found = interpolated(form, prior, basis, tol, FAULTS)
 
     def combined(matrix: Array) -> Candidate:
@@ -95,18 +99,4 @@ def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Res
     tolerated_leak(problem, combined(rough_gains), FAULTS)
     sums = certify(problem, found).sums
     best = combined(sums.N @ np.linalg.pinv(finite_or_zero(sums.energy)))
-    return leak_taken_off("van_trees", problem, best, FAULTS)
-
-
-def _basis(problem: Problem, prior: Prior) -> Array:
-    """Constant fields (p, p) in which n<F> + J is near the identity.
-
-    Inverting it then magnifies no error.
-    """
-    axes = np.diag(prior.deviations)
-    theta, weights = prior.coarse_rule
-    information = problem.n * problem.information(theta) @ weights
-    if information.ndim == 0:
-        information = information * np.eye(len(axes))
-    eigenvalues, eigenvectors = np.linalg.eigh(axes @ information @ axes)
-    return (eigenvectors / np.sqrt(1 + eigenvalues.clip(0))).T @ axes
+    return as_result("van_trees", problem, best, tolerated_leak(problem, best, FAULTS))

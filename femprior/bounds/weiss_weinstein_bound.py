@@ -1,23 +1,20 @@
 """The Weiss-Weinstein bound."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from femprior.bounds.likelihood.case import Case
-from femprior.bounds.likelihood.overlap_integrals import OverlapIntegrals
+from femprior.bounds.likelihood.overlap_integrals import overlap_matrix, overlap_trial
 from femprior.bounds.likelihood.search import best_bound
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts, requested_shifts
+from femprior.bounds.likelihood.starts import first_shifts
 from femprior.bounds.likelihood.summed_bounds import SummedBound
 from femprior.bounds.priors.density import PriorLike
 from femprior.problem import Problem
 from femprior.result import Answer
 from femprior.threads import single_threaded
-
-# Work is the points times the numbers that each takes. This much is for the reported
-# bound, which is about half a second; for a local search; and for one of its trials.
-MOST_WORK = 6e7
-SEARCH_WORK = 4e6
-TRIAL_WORK = 1e5
 
 
 @single_threaded
@@ -77,11 +74,9 @@ def weiss_weinstein(
 
 def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
     """The bound on the Bayes risk, at the best test points that the request allows."""
-    integrals = OverlapIntegrals(case, case.model)
-    quick = OverlapIntegrals(case, case.model.coarse())
 
     def bound(shifts: Shifts) -> Answer:
-        matrix, error, _ = integrals.bound(shifts, MOST_WORK)
+        matrix, error, _ = overlap_matrix(case, shifts)
         return Answer(
             method=case.method,
             targets=case.problem.target_names,
@@ -92,8 +87,5 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
             **shifts.shown(),
         )
 
-    def objective(shifts: Shifts) -> tuple[float, float]:
-        matrix, _, work = quick.bound(shifts, TRIAL_WORK)
-        return float(np.trace(matrix)), work / SEARCH_WORK
-
-    return best_bound(case, request, quick.starts(request), objective, bound)
+    starts = first_shifts(case, request)
+    return best_bound(case, request, starts, partial(overlap_trial, case), bound)

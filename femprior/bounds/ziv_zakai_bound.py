@@ -105,6 +105,8 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> Answer:
 
 def _for_target(case: Case, target: MonotoneTarget) -> tuple[Array, Array]:
     """The double integral and its error, with the target itself as the parameter."""
+    if len(target.vertices) < 2:  # it is constant wherever the prior has mass
+        return np.zeros(()), np.zeros(())
     model = case.model
     point = model.parameters.samples[:, :1]
     only_bounded = (
@@ -154,7 +156,7 @@ class _DoubleIntegral:
 
         theta = case.sample(32)
         slope = np.ptp(target(theta)) / np.ptp(theta)
-        self.scale = min(slope * case.standard_errors[0], self.span)
+        self.scale = min(slope * case.standard_errors[0], self.span) or self.span
         # The edges in h grow geometrically, divide the prior's bulk evenly, and close
         # in on the peaks of G.
         steps = np.arange(1, np.log(self.span / self.scale) / np.log(3))

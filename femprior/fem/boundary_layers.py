@@ -74,7 +74,7 @@ class LayeredDiscretisation:
         mesh = self.base
         parents = np.arange(mesh.size)
         if self.layers or self.outer_thickness:
-            mesh, parents = _with_interior_vertices(mesh)
+            mesh, parents = with_interior_vertices(mesh)
         for _ in range(self.layers):
             mesh, last = Edges(mesh).grade(on_boundary(mesh), GRADING)
             parents = parents[last]
@@ -153,7 +153,7 @@ def _doerfler_marking(errors: Array, share: float) -> Array:
     return np.flatnonzero(errors >= 0.99 * descending[last])
 
 
-def _with_interior_vertices(mesh: Mesh) -> tuple[Mesh, Array]:
+def with_interior_vertices(mesh: Mesh) -> tuple[Mesh, Array]:
     """The mesh cut until each cell has a vertex off the boundary, and the parents.
 
     Layers are cut across the edges that lead from the boundary to such a vertex.

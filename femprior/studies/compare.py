@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from math import inf, sqrt
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from femprior import bounds
 from femprior.bounds.checks import checked_tol, require_problem
+from femprior.bounds.likelihood.case import Case
 from femprior.bounds.priors.density import PriorLike
 from femprior.bounds.priors.prior import as_prior
 from femprior.distributions import PointMasses
@@ -282,6 +283,8 @@ def compare(
         },
         "expected_cramer_rao": bounds.expected_cramer_rao,
     }
+    # The forms of `weinstein` share their meshes, and their search for shifts.
+    case = cache(partial(Case.of, problem, shared, "weinstein"))
     results: dict[str, Answer] = {}
     skipped = {}
     for done, (name, method) in enumerate(methods.items()):
@@ -289,7 +292,7 @@ def compare(
         try:
             if name in FORMS and getattr(results.get("bayes_risk"), "sampled", False):
                 raise InputError(ONLY_SAMPLED)
-            results[name] = method(problem, shared)
+            results[name] = method(problem, case() if name in FORMS else shared)
         except InputError as error:
             function = name.split(",")[0]
             skipped[name] = re.sub(f"^{function} ", "It ", str(error))

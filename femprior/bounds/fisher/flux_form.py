@@ -6,7 +6,6 @@ s² = Σ n σ_jᵀ F σ_j + (div σ_j)²
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from femprior.resolution.subject import Coefficient
 ROUNDING = 1e-14
 # This power of F has a kink at a zero of any order up to 8.
 KINK_POWER = 1 / 8
-# The number of sample points that scale the terms of the break indicator.
-SCALING_POINTS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,41 +94,20 @@ class FluxForm:
         return rows.adjoint(z)
 
     def break_indicator(self, theta: Array, roots: Array) -> Array:
-        """A scalar (m,) that shows where a mesh needs vertices.
+        """Numbers (e, m) that jump or kink where a mesh needs vertices.
 
-        It jumps or kinks wherever F, a target or the prior does, and where F vanishes.
+        That is wherever F, a target or the prior does, and where F vanishes.
         """
-        return self._indicator_weights @ self._indicator_terms(theta, roots)
-
-    @cached_property
-    def _indicator_weights(self) -> Array:
-        terms = self._indicator_terms(self.problem.domain.sample(SCALING_POINTS), None)
-        sizes = np.abs(terms).max(axis=1)
-        return generic_weights(len(sizes)) / np.where(sizes > 0, sizes, 1)
-
-    def _indicator_terms(self, theta: Array, roots: Array | None) -> Array:
-        problem = self.problem
-        information = problem.information(theta, roots, strict=False)
+        rows = self.problem.indicator(theta, roots)
         with np.errstate(invalid="ignore"):
-            if information.ndim > 1:
-                v = generic_weights(len(theta)) * np.ptp(problem.domain.bounds, axis=0)
-                positive_definite = np.outer(v, v) + np.diag(v**2)
-                information = np.einsum("ab,abm->m", positive_definite, information)
-            terms = [information.clip(0) ** KINK_POWER]
-        if problem.linear_targets is None:
-            terms += list(problem.target_values(theta, roots) - self.centre[:, None])
+            parts = [rows[0].clip(0) ** KINK_POWER, rows[1:]]
         if self.root is not None:
-            terms.append(self.root(theta, roots))  # type: ignore[arg-type]
-        return finite_or_zero(np.array(terms))
+            parts.append(self.root(theta, roots))
+        return finite_or_zero(np.vstack(parts))
 
 
 def finite_or_zero(values: Array) -> Array:
     return np.nan_to_num(values, nan=0, posinf=0, neginf=0)
-
-
-def generic_weights(count: int) -> Array:
-    """√2, √3, √4, ...: in a sum with these weights, jumps are unlikely to cancel."""
-    return np.sqrt(np.arange(2, 2 + count))
 
 
 def cholesky(information: Array, floor: Array) -> Array:

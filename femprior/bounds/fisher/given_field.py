@@ -4,7 +4,6 @@ The normal component of σ = πv must vanish on the boundary and be continuous i
 and <P> must be finite.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -16,8 +15,6 @@ from femprior.bounds.fisher.steps import (
     Candidate,
     adapted,
     affordable_order,
-    as_result,
-    certify,
 )
 from femprior.bounds.priors.prior import Prior
 from femprior.certificate.fluxes import leak
@@ -32,10 +29,12 @@ from femprior.fem.samples import Samples, batches
 from femprior.problem import Problem
 from femprior.problem.features import around
 from femprior.resolution.subject import Coefficient
-from femprior.result import Result
 
 # By dimension: the order, which can be high since nothing is solved.
 ORDER = {1: 14, 2: 10, 3: 7}
+# On so many cells a lower order is tried first, whose certificate costs a fifth.
+MANY_CELLS = 300
+LOW_ORDER = {1: 8, 2: 6, 3: 5}
 # The difference between two orders understates the error at a singularity.
 SAFETY = 24
 # If π vanishes linearly, the part of <P> between the depths d and 2d below a facet is
@@ -75,8 +74,12 @@ def interpolated(
         faults.refuse(faults.divergence, form.problem, pole)
     order = affordable_order(mesh, ORDER[mesh.dimension], MAX_ENTRIES)
     continuous = prior.jump(tol) is None
-    candidate_on = partial(_candidate, prior, direction, order, continuous, tol)
-    return adapted(form, mesh, candidate_on)
+    candidate = partial(_candidate, prior, direction, continuous, tol)
+    if mesh.size > MANY_CELLS and order > LOW_ORDER[mesh.dimension]:
+        found = candidate(LOW_ORDER[mesh.dimension], mesh)
+        if found.estimate.errors.sum() <= 1:
+            return found
+    return adapted(form, mesh, partial(candidate, order))
 
 
 def tolerated_leak(problem: Problem, found: Candidate, faults: Faults) -> float:
@@ -98,24 +101,12 @@ def tolerated_leak(problem: Problem, found: Candidate, faults: Faults) -> float:
     return lost
 
 
-def leak_taken_off(
-    method: str, problem: Problem, found: Candidate, faults: Faults
-) -> Result:
-    """The result, less what lost flux could add to it."""
-    lost = tolerated_leak(problem, found, faults)
-    certificate = certify(problem, found)
-    gain = max(abs(certificate.sums.N.trace()), certificate.sums.least_gain, TINY)
-    error = found.consistency_error + 2 * lost / gain
-    found = replace(found, consistency_error=error, certificate=certificate)
-    return as_result(method, problem, found)
-
-
 def _candidate(
     prior: Prior,
     direction: Coefficient | Array,
-    order: int,
     continuous: bool,
     tol: float,
+    order: int,
     mesh: Mesh,
 ) -> Candidate:
     """The interpolants on one mesh, with an estimate of each cell's error.

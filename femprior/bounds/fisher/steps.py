@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.bounds.checks import checked_tol, require_problem
 from femprior.bounds.fisher.flux_form import FluxForm, finite_or_zero
 from femprior.bounds.priors.prior import Prior, as_prior
@@ -112,10 +112,15 @@ def certify(problem: Problem, found: Candidate) -> Certificate:
     )
 
 
-def as_result(method: str, problem: Problem, found: Candidate) -> Result:
+def as_result(
+    method: str, problem: Problem, found: Candidate, lost: float = 0
+) -> Result:
+    """The certified bound, less what a flux that has `lost` so much could add."""
     certificate = certify(problem, found)
-    safe_share = max(0.0, 1 - float(found.consistency_error))
-    error = max(found.errors.sum(), found.consistency_error) + certificate.error
+    gain = max(abs(certificate.sums.N.trace()), certificate.sums.least_gain, TINY)
+    taken_off = found.consistency_error + 2 * lost / gain
+    safe_share = max(0.0, 1 - float(taken_off))
+    error = max(found.errors.sum(), taken_off) + certificate.error
     psi = found.proof.psi
     psi = replace(psi, values=psi.values / np.sqrt(certificate.sums.mass))
     matrix = safe_share * certificate.matrix

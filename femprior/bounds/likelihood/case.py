@@ -1,6 +1,6 @@
 """A problem with a model and a prior: what all the likelihood bounds start from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,12 +54,19 @@ class Experiment:
 
 @dataclass(frozen=True, eq=False)
 class Case(Experiment):
-    """An experiment with a prior, and the scales that these set."""
+    """An experiment with a prior, and the scales that these set.
+
+    It keeps the `found_shifts` of global searches, under the bytes of their exponents.
+    """
 
     prior: Prior
+    found_shifts: dict[bytes, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, problem: Problem, prior: object, method: str) -> "Case":
+        """The case of a prior. One that is given in its place is used again."""
+        if isinstance(prior, Case):
+            return prior
         return cls(problem, model_of(problem, method), method, as_prior(problem, prior))
 
     @cached_property

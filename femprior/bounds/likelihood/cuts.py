@@ -10,10 +10,14 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case
-from femprior.bounds.priors.quadrature import cut_between, lies_beyond
+from femprior.bounds.priors.quadrature import Cut, cut_along_plane, edge_segments
 from femprior.domains import Domain
 from femprior.domains.mesh import Mesh
-from femprior.domains.refine import cut_at
+from femprior.domains.refine import Edges, cut_at
+from femprior.resolution.subject import Simplices
+
+# The bisections that find a crossing of an edge, to about twelve digits.
+BISECTIONS = 40
 
 
 def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
@@ -29,21 +33,38 @@ def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
         return cut_at(mesh, domain.wrap(places))
     parents = np.arange(mesh.size)
     volumes = mesh.flat_volumes()
-    sides = [partial(_stays_inside, domain, shift) for shift in shifts]
+    cuts: list[Cut] = [partial(_cut_along_boundary, domain, each) for each in shifts]
     if domain.is_box:
         # The faces are taken one at a time, which makes the corners exact too.
-        sides = [
-            partial(lies_beyond, axis, domain.bounds[int(step < 0), axis] + step)
+        cuts = [
+            partial(cut_along_plane, axis, domain.bounds[int(step < 0), axis] + step)
             for (_, axis), step in np.ndenumerate(shifts)
             if step
         ]
-    for side in sides:
-        mesh, last = cut_between(mesh, side)
+    for cut in cuts:
+        mesh, last = cut(mesh)
         parents = parents[last]
     # Two cuts at one place leave cells that have no volume.
     kept = mesh.flat_volumes() > mesh.rounding * volumes[parents]
     return mesh.part(kept), parents[kept]
 
 
-def _stays_inside(domain: Domain, shift: Array, theta: Array) -> Array:
-    return domain.contains(domain.wrap(theta + shift[:, None]))
+def _cut_along_boundary(domain: Domain, shift: Array, mesh: Mesh) -> tuple[Mesh, Array]:
+    """Cut each edge at one end of which θ + shift lies outside Θ, by bisection."""
+    edges = Edges(mesh)
+    segments = edge_segments(edges)
+
+    def stays_inside(segments: Simplices, fractions: Array) -> Array:
+        theta = segments.at(fractions[None])[:, 0]
+        return domain.contains(domain.wrap(theta + shift[:, None]))
+
+    # A change within this share of an end would only leave a cell of no volume.
+    margin = np.full(len(segments), 4 * 0.5**BISECTIONS)
+    first = stays_inside(segments, margin)
+    crossing = np.flatnonzero(first != stays_inside(segments, 1 - margin))
+    segments = segments[crossing]
+    fractions = np.full(len(crossing), 0.5)
+    for step in 0.5 ** np.arange(2, BISECTIONS + 2):
+        is_before = stays_inside(segments, fractions) == first[crossing]
+        fractions += np.where(is_before, step, -step)
+    return edges.cut(crossing, fractions)

@@ -71,12 +71,14 @@ class RatioTest:
         likelihood = rule.outcomes.likelihood(points)
 
         def values(block: PosteriorBlock) -> Array:
-            shifted = likelihood(block.rows)[:, block.columns]
+            logs = likelihood(block.rows).take(block.columns, axis=1)
             with np.errstate(invalid="ignore"):
-                log_ratio = shifted - block.log_likelihood + log_factor[block.columns]
-            logs = np.minimum(exponent * log_ratio + block.log_root, LARGEST_EXPONENT)
-            defined = (block.log_likelihood > LOG_ZERO / 2) & ~np.isnan(log_ratio)
-            return np.exp(np.where(defined, logs, -np.inf))
+                logs -= block.log_likelihood
+            logs += log_factor[block.columns]
+            logs *= exponent
+            logs += block.log_root
+            logs[np.isnan(logs) | (block.log_likelihood < LOG_ZERO / 2)] = -np.inf
+            return np.exp(logs.clip(max=LARGEST_EXPONENT))
 
         return values
 

@@ -97,7 +97,7 @@ class JointRule:
                 )
             log_joint -= largest[:, None]
             columns = np.flatnonzero(log_joint.max(axis=0) > NEGLIGIBLE_LOG)
-            log_root = log_joint[:, columns] / 2
+            log_root = log_joint.take(columns, axis=1) / 2
             root = np.exp(log_root)
             total = np.einsum("rc,rc->r", root, root)
             root /= np.sqrt(total)[:, None]
@@ -106,12 +106,11 @@ class JointRule:
                 marginal = np.full(len(rows), 1 / count)
             else:
                 marginal = total * np.exp(largest + self.outcomes.log_weights[rows])
-            targets = beta[:, columns]
+            targets = beta.take(columns, axis=1)
             posterior_mean = (root * root) @ targets.T
             error = (targets - posterior_mean[..., None]) * root[:, None]
-            yield PosteriorBlock(
-                rows, columns, marginal, logs[:, columns], log_root, root, error
-            )
+            logs = logs.take(columns, axis=1)
+            yield PosteriorBlock(rows, columns, marginal, logs, log_root, root, error)
 
 
 class PosteriorCovariance:
@@ -171,11 +170,13 @@ class RiskMatrix(NamedTuple):
         )
 
 
-def evaluate(case: Case, functional: PosteriorCovariance, *meshes: Mesh) -> RiskMatrix:
+def evaluate(
+    case: Case, functional: PosteriorCovariance, *meshes: Mesh, tol: float = TOL
+) -> RiskMatrix:
     """By quadrature on the first mesh that affords two levels, or else by sampling."""
     for mesh in meshes:
         nodes = (prior_rule(case, mesh, level) for level in levels(mesh))
-        if found := summed(case, functional, nodes):
+        if found := summed(case, functional, nodes, tol):
             return found
     level = 2 if mesh.dimension > 1 and mesh.size < 100 else int(mesh.size < 2000)
     rules = (prior_rule(case, mesh, each) for each in (level, abs(level - 1)))

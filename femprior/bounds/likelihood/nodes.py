@@ -6,11 +6,12 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case, distance
-from femprior.bounds.priors.quadrature import edge_roots
+from femprior.bounds.priors.quadrature import edge_segments
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at
 from femprior.errors import InputError
 from femprior.fem.cellwise import quadrature_terms
+from femprior.resolution.subject import Simplices
 
 # The longest edge, in standard errors, and the most cells.
 LONGEST_EDGE = 4.0
@@ -68,7 +69,7 @@ def likelihood_mesh(
         chosen = np.unique(edges.of_cell[:, unchecked])
         lengths = np.zeros(len(edges.lengths))
         if chosen.size:
-            lengths[chosen] = _lengths(case, edges, chosen)
+            lengths[chosen] = _lengths(case, edge_segments(edges)[chosen])
         if observed:
             logs = observed(theta.reshape(len(theta), -1)).reshape(weights.shape)
             lengths = _posterior_lengths(edges, lengths, logs, weights)
@@ -80,24 +81,19 @@ def likelihood_mesh(
     return mesh
 
 
-def _lengths(case: Case, edges: Edges, chosen: Array) -> Array:
+def _lengths(case: Case, edges: Simplices) -> Array:
     """The lengths of some edges in standard errors.
 
     A model that winds may have the same data at both ends. So the chord is compared
     with the length that three short pieces of the edge imply.
     """
-    mesh = edges.mesh
-    roots = edge_roots(edges)
-    start, stop = (mesh.points[:, ends[chosen]] for ends in edges.ends)
-
-    def at(fractions: list[float]) -> Array:
-        flat = np.hstack([start + fraction * (stop - start) for fraction in fractions])
-        return mesh.place(flat, np.tile(roots[chosen], len(fractions)))
-
     piece = 1 / 16
-    piece_starts = np.array([0.1, 0.45, 0.8])
-    first = at([0.01, *piece_starts])
-    second = at([0.99, *(piece_starts + piece)])
+    starts = np.array([[0.01], [0.1], [0.45], [0.8]])
+    stops = np.vstack([[0.99], starts[1:] + piece])
+    first, second = (
+        edges.at(fractions).reshape(len(edges.corners), -1)
+        for fractions in (starts, stops)
+    )
     chord, *pieces = distance(case.coarse.model, case.n, first, second).reshape(4, -1)
     return np.maximum(chord, np.mean(pieces, axis=0) / piece)
 

@@ -4,7 +4,7 @@ The overlaps of n observations are n-th powers, so the work does not grow with n
 shapes, C counts candidates, J test points, and T = 2J + 1 the offsets 0, h_j and −h_j.
 """
 
-from functools import cache, partial
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -13,23 +13,21 @@ from femprior.arrays import EPSILON, TINY, Array
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.cuts import cut_for_shifts
 from femprior.bounds.likelihood.inequalities import explained_covariance
-from femprior.bounds.likelihood.search import (
-    MOST_ROUNDS,
-    climb,
-    first_steps,
-    highest_peaks,
-)
-from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
+from femprior.bounds.likelihood.shifts import Shifts
 from femprior.bounds.priors.quadrature import Cut, integrate, refined_at, uncut
 from femprior.domains.mesh import Mesh
-from femprior.models import BoundModel
+from femprior.fem.cellwise import quadrature_terms
 from femprior.models.outcomes import LOG_ZERO, log_or_zero
-from femprior.progress import report
 
-# By dimension: the relative tolerance of the integrals, and the samples that stand for
-# the prior in a global search.
+# By dimension: the relative tolerance of the integrals.
 TOL = {1: 1e-9, 2: 8e-7, 3: 3e-3}
-SEARCH_SAMPLES = {1: 48, 2: 256, 3: 256}
+# Work is the points times the numbers that each takes. This much is for the reported
+# bound, which is about half a second; for a local search; and for one of its trials.
+MOST_WORK = 6e7
+SEARCH_WORK = 4e6
+TRIAL_WORK = 1e5
+# The degree of the plain rule that serves for trials on a box.
+TRIAL_DEGREE = 5
 # The rounding in a sum of exponentials, and the relative error of a model's overlaps.
 SUM_ROUNDING = 10 * EPSILON
 OVERLAP_ERROR = 1e-9
@@ -54,13 +52,15 @@ class OverlapIntegrand:
         The w (terms, T): first those of V's J terms, then one for each pair of ratios.
     pairs_to_w
         The matrix that takes the terms of the pairs to the entries of W.
+    cost
+        The work for one point θ.
     """
 
-    def __init__(self, case: Case, model: BoundModel, s: Array, n: float) -> None:
+    def __init__(self, case: Case, s: Array, n: float) -> None:
         self.case = case
-        self.model = model
         self.n = n
         self.count = count = len(s)
+        self.cost = (case.model.size + 16) * (2 * count + 1)
 
         ratios = np.diag(np.concatenate([s, 1 - s]))
         pairs = combinations_with_replacement(range(2 * count), 2)
@@ -72,7 +72,7 @@ class OverlapIntegrand:
         to_w = signs[:, None, first] * signs[:, second]
         to_w = (to_w + to_w.swapaxes(0, 1)) / np.where(first == second, 2, 1)
         # The terms nearly cancel for a short shift, so their rounding is added to W.
-        rounding = SUM_ROUNDING + n * model.overlap_rounding
+        rounding = SUM_ROUNDING + n * case.model.overlap_rounding
         diagonal = np.diag_indices(count)
         to_w[diagonal] += rounding * np.abs(to_w[diagonal])
         self.pairs_to_w = to_w.reshape(count**2, -1)
@@ -94,7 +94,7 @@ class OverlapIntegrand:
 
         logs = self.powers[:, 1:] @ log_or_zero(own[1:] / own[0])
         if self.n:
-            log_overlaps = self.n * self.model.log_overlaps(points, self.powers)
+            log_overlaps = self.n * case.model.log_overlaps(points, self.powers)
             logs += np.where(logs > LOG_ZERO * 1e-9, log_overlaps, 0)
         cap = LARGEST_EXPONENT - np.log(own[0] * case.widths.prod())
         terms = own[0] * np.exp(np.minimum(logs, cap))
@@ -107,161 +107,118 @@ class OverlapIntegrand:
         values[..., inside] = np.vstack([v.swapaxes(0, 1), w])
         return values, priors
 
+    def sampled(self, samples: Array, h: Array) -> Array:
+        """Terms (C, k + J, J, m) whose means are V and W, for the shifts (C, J, p).
 
-class OverlapIntegrals:
-    """The Weiss-Weinstein bound of a case, for any test points.
-
-    The `model` is that of the case, or its `coarse` one for a search.
-    """
-
-    def __init__(self, case: Case, model: BoundModel) -> None:
-        self.case = case
-        self.model = model
-        self.dimension = case.problem.dimension
-        self.sample = cache(case.sample)
-
-    def bound(self, shifts: Shifts, work: float) -> tuple[Array, float, float]:
-        """V W⁻¹ Vᵀ less all that errors could add, that loss, and the work it took."""
-        case = self.case
-        count = len(shifts.s)
-        integrand = OverlapIntegrand(case, self.model, shifts.s, case.n)
-        offsets = _offsets(shifts.h).T[..., None]
-
-        def f(theta: Array, roots: Array) -> Array:
-            """V and W, and below them a check whose integral is 0.
-
-            It shows the mass of a shifted prior that the quadrature misses.
-            """
-            values, priors = integrand(theta[:, None] + offsets)
-            shifted = priors[1:] * (priors[0] > 0)
-            unshifted = np.roll(priors[0] * (priors[1:] > 0), count, axis=0)
-            return np.vstack([values.reshape(-1, len(priors[0])), shifted - unshifted])
-
-        def unpacked(integrals: Array) -> list[Array]:
-            return np.split(integrals.reshape(-1, count), [-2 - count, -2])
-
-        def allowance(integrals: Array) -> Array:
-            """The errors that change the bound by about tol."""
-            v, w, _checks = unpacked(integrals)
-            tol = TOL[self.dimension] if case.is_cut_at_jumps else MISSED_MASS**0.5
-            norms = np.sqrt(np.abs(w.diagonal()) + count * SUM_ROUNDING / tol)
-            gain = np.abs(v / norms).max() + EPSILON * np.abs(shifts.h).max()
-            sizes = np.concatenate([np.full(len(v), gain), norms, [np.inf, np.inf]])
-            return tol * np.outer(sizes, norms).ravel()
-
-        mesh = self._mesh(shifts.h)
-        cut: Cut = partial(cut_for_shifts, case, shifts.h)
-        if self.dimension == 1 or case.problem.domain.is_box:
-            # These cuts are exact, and so need not be made afresh in smaller cells.
-            mesh = cut(mesh)[0]
-            cut = uncut
-        cost = (self.model.size + 16) * (2 * count + 1)
-        found = integrate(f, mesh, allowance, work / cost, cut)
-        v, w, checks = unpacked(found.values)
-        v_error, w_error, check_errors = unpacked(found.errors)
-        uncorrected = np.trace(explained_covariance(v, w))
-
-        if not case.is_cut_at_jumps:
-            # The quadrature may step over a strip, which sampling hits by its size.
-            (v_sampled,), (w_sampled,) = self._means(
-                integrand, shifts.h[None], CHECK_POINTS
-            )
-            noise = MISSED_MASS + np.sqrt(MISSED_MASS * np.abs(w_sampled.diagonal()))
-            v_error = v_error + np.abs(v_sampled - v)
-            w_error = w_error + np.abs(w_sampled - w) + np.diag(noise)
-
-        # Raise W's diagonal until it dominates its error.
-        missed_mass = (np.abs(checks) - check_errors - SUM_ROUNDING).max(initial=0)
-        norms = np.sqrt(np.maximum(w.diagonal(), TINY))
-        dominant = (w_error / norms).sum(axis=1) * norms
-        w = w + np.diag(dominant + 2 * missed_mass + OVERLAP_ERROR * norms**2)
-
-        # The rounding of θ + h makes the shift, and each strip, a little other than h.
-        lengths = np.abs(shifts.h / mesh.scale).max(axis=1)
-        v_error = v_error + np.abs(v) * mesh.rounding / (lengths + mesh.rounding)
-
-        # The trace is convex in V, so it lies above its tangent, of slope 2VW⁻¹.
-        matrix = explained_covariance(v, w)
-        inverse = explained_covariance(np.eye(count), w)
-        loss = 2 * (np.abs(v @ inverse) * v_error).sum()
-        matrix *= max(1 - loss / (np.trace(matrix) + TINY) - case.prior.error, 0)
-        return matrix, max(uncorrected - np.trace(matrix), 0), found.points * cost
-
-    def starts(self, request: ShiftRequest) -> list[Shifts]:
-        """The user's shifts, or those of a global search.
-
-        Near the end of an interval, an uneven s may allow quite other shifts than ½.
+        This is importance sampling. Samples (p, m) of the prior are moved to be from
+        the mixture of the shifted priors, which bounds every term.
         """
-        if request.h is not None:
-            return [Shifts(request.h, request.s)]
-        exponents = [request.s]
-        if request.free_s and self.dimension == 1:
-            exponents.append(0.8 * request.s)
-        return [Shifts(self._greedy_shifts(s), s) for s in exponents]
+        count = samples.shape[1]
+        offsets = _offsets(h).T  # (p, T, C)
+        theta = samples[..., None] - offsets[:, np.arange(count) % offsets.shape[1]]
+        points = theta[:, None] + offsets[:, :, None]
+        values, priors = self(points.reshape(*offsets.shape[:2], -1))
+        values /= priors.mean(axis=0) + TINY
+        return np.moveaxis(values.reshape(*values.shape[:2], count, -1), 3, 0)
 
-    def _greedy_shifts(self, s: Array) -> Array:
-        """Shifts (J, p), each the best beside those before."""
-        case = self.case
-        chosen = np.empty((0, self.dimension))
 
-        def with_one_more(n: float, shifts: Array) -> Array:
-            before = np.tile(chosen.ravel(), (len(shifts), 1))
-            h = np.hstack([before, shifts])
-            return self._approximate(s[: len(chosen) + 1], n, h)
+def overlap_matrix(
+    case: Case, shifts: Shifts, work: float = MOST_WORK
+) -> tuple[Array, float, float]:
+    """V W⁻¹ Vᵀ less all that errors could add, that loss, and the work it took."""
+    p = case.problem.dimension
+    count = len(shifts.s)
+    integrand = OverlapIntegrand(case, shifts.s, case.n)
+    offsets = _offsets(shifts.h).T[..., None]
 
-        for done, exponent in enumerate(s):
-            report("Searching for the best shifts", done=done, total=len(s))
-            best = highest_peaks(with_one_more, case, signed=exponent != 0.5)[0]
-            chosen = np.vstack([chosen, best])
-        if self.dimension == 1:
-            return chosen
+    def f(theta: Array, roots: Array) -> Array:
+        """V and W, and below them a check whose integral is 0.
 
-        # Quadrature is too slow to guide all the shifts, so the samples do.
-        together = partial(self._approximate, s, case.n, finer=32 // chosen.size + 1)
-        along_axes = np.resize(np.diag(case.standard_errors), chosen.shape)
-        starts = np.vstack([chosen, along_axes])
-        steps = first_steps(starts, case.standard_errors).reshape(2, -1)
-        rounds = min(400 // chosen.size // len(chosen), MOST_ROUNDS)
-        h, values = climb(together, starts.reshape(steps.shape), steps, rounds, 1e-2)
-        h = h[values.argmax()].reshape(chosen.shape)
-        # A shift that is nearly along an axis is usually best exactly so.
-        sizes = np.abs(h / case.standard_errors)
-        return h * (sizes > 0.1 * sizes.max(axis=1, keepdims=True))
-
-    def _mesh(self, h: Array) -> Mesh:
-        """That of the case, made as fine at θ ± h as it is at θ."""
-        mesh = self.case.mesh
-        if self.dimension == 1:
-            return mesh
-        inner_points = mesh.at(np.full((self.dimension, 1), 0.25))
-        shifted = (inner_points + _offsets(h).T[:, None]).reshape(self.dimension, -1)
-        widths = 4 * mesh.widths.repeat(2 * len(h) + 1)
-        return refined_at(mesh, self.case.problem.domain.wrap(shifted), widths)
-
-    def _approximate(self, s: Array, n: float, h: Array, finer: int = 1) -> Array:
-        """The bounds (C,) roughly, to compare the shifts (C, J · p) at any n."""
-        integrand = OverlapIntegrand(self.case, self.model, s, n)
-        samples = finer * SEARCH_SAMPLES[self.dimension]
-        v, w = self._means(integrand, h.reshape(len(h), len(s), -1), samples)
-        # The samples cannot see a strip that holds less than one of them.
-        ridge = 2 / samples * np.eye(len(s))
-        return np.einsum("ckk->c", explained_covariance(v, w + ridge))
-
-    def _means(self, integrand: OverlapIntegrand, h: Array, count: int) -> list[Array]:
-        """V (C, k, J) and W (C, J, J), by importance sampling.
-
-        The samples are from the mixture of the shifted priors, which bounds every term.
+        It shows the mass of a shifted prior that the quadrature misses.
         """
-        means = []
-        for some in np.array_split(h, min(len(h) * count // 8192 + 1, len(h))):
-            offsets = _offsets(some).T  # (p, T, C)
-            components = offsets[:, np.arange(count) % offsets.shape[1]]
-            theta = self.sample(count)[..., None] - components
-            points = theta[:, None] + offsets[:, :, None]
-            values, priors = integrand(points.reshape(*offsets.shape[:2], -1))
-            values /= priors.mean(axis=0) + TINY
-            means.append(values.reshape(*values.shape[:2], count, -1).mean(axis=2))
-        return np.split(np.moveaxis(np.dstack(means), 2, 0), [-h.shape[1]], axis=1)
+        values, priors = integrand(theta[:, None] + offsets)
+        shifted = priors[1:] * (priors[0] > 0)
+        unshifted = np.roll(priors[0] * (priors[1:] > 0), count, axis=0)
+        return np.vstack([values.reshape(-1, len(priors[0])), shifted - unshifted])
+
+    def unpacked(integrals: Array) -> list[Array]:
+        return np.split(integrals.reshape(-1, count), [-2 - count, -2])
+
+    def allowance(integrals: Array) -> Array:
+        """The errors that change the bound by about tol."""
+        v, w, _checks = unpacked(integrals)
+        tol = TOL[p] if case.is_cut_at_jumps else MISSED_MASS**0.5
+        norms = np.sqrt(np.abs(w.diagonal()) + count * SUM_ROUNDING / tol)
+        gain = np.abs(v / norms).max() + EPSILON * np.abs(shifts.h).max()
+        sizes = np.concatenate([np.full(len(v), gain), norms, [np.inf, np.inf]])
+        return tol * np.outer(sizes, norms).ravel()
+
+    mesh = _shifted_mesh(case, shifts.h)
+    cut: Cut = partial(cut_for_shifts, case, shifts.h)
+    if p == 1 or case.problem.domain.is_box:
+        # These cuts are exact, and so need not be made afresh in smaller cells.
+        mesh = cut(mesh)[0]
+        cut = uncut
+    found = integrate(f, mesh, allowance, work / integrand.cost, cut)
+    v, w, checks = unpacked(found.values)
+    v_error, w_error, check_errors = unpacked(found.errors)
+    uncorrected = np.trace(explained_covariance(v, w))
+
+    if not case.is_cut_at_jumps:
+        # The quadrature may step over a strip, which sampling hits by its size.
+        (terms,) = integrand.sampled(case.sample(CHECK_POINTS), shifts.h[None])
+        v_sampled, w_sampled = np.split(terms.mean(axis=2), [-count])
+        noise = MISSED_MASS + np.sqrt(MISSED_MASS * np.abs(w_sampled.diagonal()))
+        v_error = v_error + np.abs(v_sampled - v)
+        w_error = w_error + np.abs(w_sampled - w) + np.diag(noise)
+
+    # Raise W's diagonal until it dominates its error.
+    missed_mass = (np.abs(checks) - check_errors - SUM_ROUNDING).max(initial=0)
+    norms = np.sqrt(np.maximum(w.diagonal(), TINY))
+    dominant = (w_error / norms).sum(axis=1) * norms
+    w = w + np.diag(dominant + 2 * missed_mass + OVERLAP_ERROR * norms**2)
+
+    # The rounding of θ + h makes the shift, and each strip, a little other than h.
+    lengths = np.abs(shifts.h / mesh.scale).max(axis=1)
+    v_error = v_error + np.abs(v) * mesh.rounding / (lengths + mesh.rounding)
+
+    # The trace is convex in V, so it lies above its tangent, of slope 2VW⁻¹.
+    matrix = explained_covariance(v, w)
+    inverse = explained_covariance(np.eye(count), w)
+    loss = 2 * (np.abs(v @ inverse) * v_error).sum()
+    matrix *= max(1 - loss / (np.trace(matrix) + TINY) - case.prior.error, 0)
+    return matrix, max(uncorrected - np.trace(matrix), 0), found.points * integrand.cost
+
+
+def overlap_trial(case: Case, shifts: Shifts) -> tuple[float, float]:
+    """The bound roughly, and the share of a search's work that it took."""
+    problem = case.problem
+    if problem.dimension == 1 or not (problem.domain.is_box and case.is_cut_at_jumps):
+        matrix, _, work = overlap_matrix(case.coarse, shifts, TRIAL_WORK)
+        return float(np.trace(matrix)), work / SEARCH_WORK
+
+    # No cell holds a jump, so a plain rule will do, and a search gets many more trials.
+    integrand = OverlapIntegrand(case.coarse, shifts.s, case.n)
+    offsets = _offsets(shifts.h).T[..., None]
+    theta, terms = quadrature_terms(
+        cut_for_shifts(case, shifts.h, _shifted_mesh(case, shifts.h))[0],
+        lambda theta, _: integrand(theta[:, None] + offsets)[0],
+        TRIAL_DEGREE,
+    )
+    matrix = explained_covariance(*np.split(terms.sum(axis=(2, 3)), [-len(shifts.s)]))
+    # A point costs half as much without an estimate of the error.
+    return float(np.trace(matrix)), theta[0].size * integrand.cost / 2 / SEARCH_WORK
+
+
+def _shifted_mesh(case: Case, h: Array) -> Mesh:
+    """That of the case, made as fine at θ ± h as it is at θ."""
+    mesh = case.mesh
+    if mesh.dimension == 1:
+        return mesh
+    inner_points = mesh.at(np.full((mesh.dimension, 1), 0.25))
+    shifted = (inner_points + _offsets(h).T[:, None]).reshape(mesh.dimension, -1)
+    widths = 4 * mesh.widths.repeat(2 * len(h) + 1)
+    return refined_at(mesh, case.problem.domain.wrap(shifted), widths)
 
 
 def _offsets(h: Array) -> Array:

@@ -98,7 +98,7 @@ def highest_peaks(
         units = np.minimum(case.standard_errors * widening, case.widths)
         candidates = np.vstack([peaks, short * units])
         peaks = _distinct_best(candidates, at_n(candidates), units)
-        peaks, values = climb(at_n, peaks, first_steps(peaks, units), 4, tol=0.1)
+        peaks, values = climb(at_n, peaks, first_steps(peaks, units), 8, tol=1e-2)
         if widening == 1:
             return peaks[np.argsort(-values)]
         widening = max(widening / 4, 1)
@@ -126,15 +126,17 @@ def best_bound(
 
     The search varies what the request leaves free: the shifts, a common s, or both.
     """
+    start, *others = starts
     if not (request.free_h or request.free_s):
-        return bound(starts[0])
-    expected, share = objective(starts[0])
+        return bound(start)
+    best = start
+    expected, share = objective(start)
     trials = int(1 / share)
-    best, *others = starts
+    rays = start.h / np.abs(start.h / case.standard_errors).max(axis=1, keepdims=True)
+    if len(rays) == len(rays.T):
+        rays = np.diag(case.standard_errors)
     if request.free_h:
-        lengths = np.abs(best.h / case.standard_errors).max(axis=1, keepdims=True)
-        for length in TRIAL_LENGTHS[: trials + 1]:
-            others.append(Shifts(length * best.h / lengths, best.s))
+        others += [Shifts(each * rays, start.s) for each in TRIAL_LENGTHS[: trials + 1]]
     for other in others:
         if (value := objective(other)[0]) > expected:
             best = other
@@ -165,6 +167,6 @@ def best_bound(
     # Away from s = ½, E[φ²] can diverge where the search's rule does not see it.
     if (best.s != request.s).any() and found.mse < 0.99 * expected:
         fixed = request._replace(free_s=False)
-        at_half = best_bound(case, fixed, starts[:1], objective, bound)
+        at_half = best_bound(case, fixed, [start], objective, bound)
         return max(found, at_half, key=lambda each: each.mse)
     return found

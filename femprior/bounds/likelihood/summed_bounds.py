@@ -9,14 +9,17 @@ from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.cuts import cut_for_shifts
 from femprior.bounds.likelihood.inequalities import Inequality, RatioTest, UserTest
 from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
-from femprior.bounds.likelihood.overlap_integrals import OverlapIntegrals
 from femprior.bounds.likelihood.search import best_bound
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
+from femprior.bounds.likelihood.starts import first_shifts
 from femprior.domains.mesh import Mesh
 from femprior.result import Answer
 
 # The pairs of an outcome and a point that a search may visit, in about 0.2 seconds.
 SEARCH_PAIRS = 8e6
+# With several parameters that search misses the best shifts by more than this share of
+# the bound, so their sums need be no more exact.
+SEARCHED_TOL = 3e-4
 
 
 class SummedBound:
@@ -29,20 +32,22 @@ class SummedBound:
         log_likelihood = self.observed and joint.log_likelihood(self.observed)
         self.mesh = likelihood_mesh(case, observed=log_likelihood)
 
-    def with_test(self, test: RatioTest | UserTest, *finer: Mesh) -> Answer:
+    def with_test(
+        self, test: RatioTest | UserTest, *finer: Mesh, tol: float = joint.TOL
+    ) -> Answer:
         """The bound for a test function, on a `finer` mesh if that is affordable."""
         case = self.case
         inequality = Inequality(test, self.given)
         meshes = [*finer, self.mesh]
         found: joint.RiskMatrix | None
         if self.observed is None:
-            found = joint.evaluate(case, inequality, *meshes)
+            found = joint.evaluate(case, inequality, *meshes, tol=tol)
         else:
             rules = (
                 joint.observed_rule(case, meshes[0], self.observed, level)
                 for level in levels(self.mesh)
             )
-            found = joint.converged(map(inequality.on, rules))
+            found = joint.converged(map(inequality.on, rules), tol)
         assert found is not None
         estimate = found.as_value(case)
         if estimate.sampled:
@@ -61,6 +66,8 @@ class SummedBound:
         The search starts from the shifts of the Weiss-Weinstein bound.
         """
         case = self.case
+        is_rough = request.free_h and self.mesh.dimension > 1
+        tol = SEARCHED_TOL if is_rough else joint.TOL
 
         def cut_mesh(shifts: Shifts) -> Mesh:
             if is_joint or self.mesh.dimension == 1:
@@ -68,7 +75,8 @@ class SummedBound:
             return self.mesh
 
         def bound(shifts: Shifts) -> Answer:
-            found = self.with_test(RatioTest(case, shifts, is_joint), cut_mesh(shifts))
+            test = RatioTest(case, shifts, is_joint)
+            found = self.with_test(test, cut_mesh(shifts), tol=tol)
             return replace(found, **shifts.shown())
 
         def objective(shifts: Shifts) -> tuple[float, float]:
@@ -88,5 +96,4 @@ class SummedBound:
             pairs = inequality.cost * len(rule.weights) * per_point
             return float(np.trace(inequality.on(rule))), pairs / SEARCH_PAIRS
 
-        starts = OverlapIntegrals(case, case.model.coarse()).starts(request)
-        return best_bound(case, request, starts, objective, bound)
+        return best_bound(case, request, first_shifts(case, request), objective, bound)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -130,7 +130,28 @@ def _of_result(problem: Problem, prior: MeshPrior) -> Density:
     return Density(problem, formula, draws)
 
 
-def _of_distributions(problem: Problem, factors: Sequence[Any]) -> Density:
+class _Dirichlet(NamedTuple):
+    """SciPy's Dirichlet distribution, without the last share, which the others fix."""
+
+    frozen: Any
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        return self.frozen.rvs(count, rng)[:, :-1]
+
+    def pdf(self, x: Array) -> Array:
+        """The density (m,) at points (m, p); SciPy's refuses those off the simplex."""
+        inside = (x > 0).all(axis=1) & (x.sum(axis=1) < 1)
+        values = np.zeros(len(x))
+        if inside.any():
+            values[inside] = self.frozen.pdf(x[inside].T)
+        return values
+
+
+def _of_distributions(problem: Problem, given: Sequence[Any]) -> Density:
+    factors = [
+        _Dirichlet(each) if type(each).__name__ == "dirichlet_frozen" else each
+        for each in given
+    ]
     generator = np.random.default_rng(0)
     blocks = [_draw(factor, generator) for factor in factors]
     draws = np.vstack(blocks)

@@ -9,16 +9,17 @@ from femprior.arrays import Array
 from femprior.bounds.priors.density import Density, as_density
 from femprior.bounds.priors.quadrature import (
     DEGREE,
-    cut_between,
+    cut_along_plane,
     integrate,
-    lies_beyond,
     refined_at,
+    uncut,
 )
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import too_small
 from femprior.errors import InputError
 from femprior.fem.breaks import THINNEST
 from femprior.fem.cellwise import interpolate, joined, quadrature_terms
+from femprior.fem.space import Space
 from femprior.fields import Field
 from femprior.problem import Problem
 from femprior.resolution.domains import of_coefficient
@@ -110,6 +111,10 @@ class Prior:
         """
         root = interpolate(self.mesh, 3, self.root)
         steps = np.abs(root.values**2 - joined(root).values ** 2)
+        if self.mesh.dimension > 1:
+            # Where π has an infinite slope, its cells disagree on the boundary.
+            space = Space(self.mesh, 3)
+            steps *= space.free[space.dofs].T
         theta, weights = self.coarse_rule
         if steps.max() <= max(tol, ROUNDING) * (self.inside(theta) @ weights):
             return None
@@ -185,7 +190,7 @@ def _around_draws(mesh: Mesh, draws: Array, wrapped: Array) -> Mesh:
     mesh = refined_at(mesh, wrapped, WIDEST_CELL * _peak_widths(flat[~is_thin]))
     for axis in np.flatnonzero(is_thin).tolist():
         for place in np.median(wrapped[axis]) + draws[axis].std() * CUTS:
-            mesh = cut_between(mesh, partial(lies_beyond, axis, place))[0]
+            mesh = cut_along_plane(axis, place, mesh)[0]
     return mesh
 
 
@@ -226,6 +231,7 @@ def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) ->
         return cut_along_breaks(density, part, np.arange(part.size), THINNEST[p])
 
     allowance = partial(np.multiply, TOL[p])
-    mesh = along_breaks(mesh)[0]
-    found = integrate(density, mesh, allowance, MOST_POINTS, along_breaks)
-    return along_breaks(found.mesh)[0]
+    fitted = along_breaks(mesh)[0]
+    cut = along_breaks if fitted.size > mesh.size else uncut
+    found = integrate(density, fitted, allowance, MOST_POINTS, cut, graded=True)
+    return mesh if found.mesh.size == mesh.size else along_breaks(found.mesh)[0]

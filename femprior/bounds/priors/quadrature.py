@@ -14,15 +14,17 @@ from femprior.certificate.rules import Term, measure, rule_pair
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, refine, too_small
+from femprior.fem.boundary_layers import GRADING, MAX_LAYERS, with_interior_vertices
+from femprior.fem.cellwise import quadrature_terms
 from femprior.fem.samples import Samples, batches
-from femprior.resolution.subject import Coefficient
+from femprior.fields.derivative import GRADIENT_ERROR
+from femprior.resolution.edges import detect_edges
+from femprior.resolution.subject import Coefficient, Simplices, Subject
 
 # By dimension: the degree of the rules. Each has some dozens of points.
 DEGREE = {1: 27, 2: 13, 3: 7}
 # Cells are halved toward given points only until the mesh has gained so many.
 MOST_NEW_CELLS = 2000
-# The bisections that find a crossing of an edge, to about twelve digits.
-BISECTIONS = 40
 
 Cut = Callable[[Mesh], tuple[Mesh, Array]]
 """From a mesh to one that is cut along an integrand's jumps, and its cells' parents."""
@@ -45,10 +47,12 @@ def integrate(
     allowance: Callable[[Array], Array],
     most_points: float,
     cut: Cut = uncut,
+    graded: bool = False,
 ) -> PriorIntegral:
     """Halve cells until Σ error / allowance(values) ≤ 1, or the work runs out.
 
-    f has the shape (components, m), or (m,) for one component.
+    f has the shape (components, m), or (m,) for one component. With `graded`, a
+    mesh that does not suffice first gets layers where a scalar f is singular.
     """
     p = mesh.dimension
     rule = rule_pair(p, DEGREE[p], 0, cut is not uncut, 0)
@@ -79,11 +83,35 @@ def integrate(
         loads = weights @ sums[-1] * ~too_small(mesh)
         if not min(loads.sum(), weights @ errors) > 1 or points > most_points:
             return PriorIntegral(values, errors, mesh, points)
+        if graded:
+            mesh = _graded(f, mesh, weights.item())
+            return integrate(f, mesh, allowance, most_points, cut)
         marked = np.flatnonzero(loads > 0.99 * loads.mean())
         mesh, parents = Edges(mesh).halve(marked)
         is_new = np.bincount(parents)[parents] > 1
         sums = sums[..., parents]
         sums[..., is_new] = by_cell(mesh.part(is_new))
+
+
+def _graded(f: Coefficient, mesh: Mesh, weight: float) -> Mesh:
+    """The mesh with thin layers, until the last holds less than 1/weight of ∫f.
+
+    Along a singular line, layers take far fewer cells than halving does.
+    """
+    mesh = with_interior_vertices(mesh)[0]
+    cells = Simplices.cells_of(mesh).inset()
+    centres = np.tile(cells.corners.mean(axis=1), len(mesh.cells))
+    ends = np.stack([cells.corners.reshape(centres.shape), centres], axis=1)
+    spokes = Simplices(mesh, ends, np.tile(cells.roots, len(mesh.cells)))
+    edge = detect_edges(Subject(f), spokes, 0, GRADIENT_ERROR)
+    singular = mesh.cells.ravel()[edge.is_singular & (edge.place < edge.width)]
+    for _ in range(MAX_LAYERS if singular.size else 0):
+        is_singular = np.isin(np.arange(mesh.points.shape[1]), singular)
+        layer = mesh.part(np.flatnonzero(is_singular[mesh.cells].any(axis=0)))
+        if weight * quadrature_terms(layer, f, 3)[1].sum() < 1:
+            break
+        mesh = Edges(mesh).grade(is_singular, GRADING)[0]
+    return mesh
 
 
 @np.errstate(all="ignore")
@@ -112,29 +140,13 @@ def refined_at(mesh: Mesh, theta: Array, widths: Array | float) -> Mesh:
     return mesh
 
 
-def lies_beyond(axis: int, place: float, theta: Array) -> Array:
-    return theta[axis] > place
-
-
-def cut_between(mesh: Mesh, side: Callable[[Array], Array]) -> tuple[Mesh, Array]:
-    """Cut each edge whose ends lie on different sides, where the side changes."""
+def cut_along_plane(axis: int, place: float, mesh: Mesh) -> tuple[Mesh, Array]:
+    """Cut the edges that cross θ[axis] = place: exactly, if they are straight."""
     edges = Edges(mesh)
-    start, stop = mesh.points[:, edges.ends].swapaxes(0, 1)
-    roots = edge_roots(edges)
-
-    def side_at(fractions: Array | float, chosen: Array | slice = slice(None)) -> Array:
-        flat = start[:, chosen] + fractions * (stop[:, chosen] - start[:, chosen])
-        return side(mesh.place(flat, roots[chosen]))
-
-    # A change within this share of an end would only leave a cell of no volume.
-    margin = 4 * 0.5**BISECTIONS
-    first = side_at(margin)
-    crossing = np.flatnonzero(first != side_at(1 - margin))
-    fractions = np.full(len(crossing), 0.5)
-    for step in 0.5 ** np.arange(2, BISECTIONS + 2):
-        is_before = side_at(fractions, crossing) == first[crossing]
-        fractions += np.where(is_before, step, -step)
-    return edges.cut(crossing, fractions)
+    start, stop = heights = mesh.vertices[axis, edges.ends] - place
+    is_clear = np.abs(heights).min(axis=0) > mesh.rounding * mesh.scale[axis]
+    crossing = np.flatnonzero(is_clear & (start * stop < 0))
+    return edges.cut(crossing, start[crossing] / (start - stop)[crossing])
 
 
 def edge_roots(edges: Edges) -> Array:
@@ -142,6 +154,10 @@ def edge_roots(edges: Edges) -> Array:
     roots = np.zeros(len(edges.lengths), int)
     roots[edges.of_cell] = edges.mesh.roots
     return roots
+
+
+def edge_segments(edges: Edges) -> Simplices:
+    return Simplices(edges.mesh, edges.mesh.points[:, edges.ends], edge_roots(edges))
 
 
 def evenly_drawn(theta: Array, weights: Array, count: int) -> Array:
