@@ -60,7 +60,11 @@ def bayes_risk(problem: Problem, prior: PriorLike) -> Answer:
     if isinstance(masses, PointMasses):
         risk = _of_masses(experiment, masses)
     else:
-        risk = _of_density(Case.of(problem, prior, "bayes_risk"))
+        case = Case.of(problem, prior, "bayes_risk")
+        risk = _of_density(case)
+        risk = risk._replace(
+            error=risk.error + case.rounding_error(risk.matrix.trace())
+        )
     answer = risk.as_value(experiment)
     if answer.error > NOTABLE_ERROR * answer.value:
         warnings.warn(

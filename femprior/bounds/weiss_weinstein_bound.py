@@ -77,7 +77,7 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
 
     def bound(shifts: Shifts) -> Answer:
         matrix, error, _ = overlap_matrix(case, shifts)
-        return Answer(
+        found = Answer(
             method=case.method,
             targets=case.problem.target_names,
             kind="bound",
@@ -86,6 +86,7 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
             error=float(error),
             **shifts.shown(),
         )
+        return case.less_rounding(found)
 
     starts = first_shifts(case, request)
     return best_bound(case, request, starts, partial(overlap_trial, case), bound)

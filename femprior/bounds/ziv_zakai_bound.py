@@ -93,14 +93,15 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> Answer:
     indices = range(len(problem.target_names))
     parts = [_for_target(case, MonotoneTarget(case, index)) for index in indices]
     value, error = map(float, np.sum(parts, axis=0))
-    error += (case.prior.error + case.rounding) * value
-    return Answer(
+    error += case.prior.error * value
+    bound = Answer(
         method=case.method,
         targets=problem.target_names,
         kind="bound",
         mse=max(value - error, 0.0),
         error=error,
     )
+    return case.less_rounding(bound)
 
 
 def _for_target(case: Case, target: MonotoneTarget) -> tuple[Array, Array]:

@@ -227,6 +227,10 @@ class JudgedByValues(ABC):
         place = self.rounding.place
         shown = np.sqrt(n * self.copies) * self.rounding.distance
         distance = max(shown, *self.steps(n), self.hidden_rounding(place, n) ** 0.5)
+        self.refuse_rounding(distance, place, n)
+
+    def refuse_rounding(self, distance: float, place: Array, n: float) -> None:
+        """Refuse rounding that moves the data by too many standard errors."""
         if distance > MOST_ROUNDING:
             raise InputError(
                 f"At n = {n:g} rounding hides the model's information: near "

@@ -149,3 +149,42 @@ def test_a_message_tells_places_apart_in_a_narrow_domain():
     model = models.normal("x > 1000000.25")
     with pytest.raises(fp.InputError, match=r"jumps at x=1000000\.25"):
         fp.solve(fp.Problem(fp.interval(1e6, 1e6 + 1), model=model))
+
+
+@pytest.mark.parametrize(
+    "method", [bounds.ziv_zakai, bounds.weiss_weinstein, bounds.bayes_risk]
+)
+@pytest.mark.parametrize(
+    ("model", "high", "target", "n"),
+    [
+        (models.normal("x"), 1, "4.29e14 + x^2", 1e6),
+        (models.normal("x"), 1, lambda x: 4.29e14 + x, 1e3),
+        (models.normal("x"), 1, "1e8 + x^2", 1e20),
+        (models.normal("sqrt(1e16 + x) - 1e8", 1e-8), 100, "x", 1e4),
+        (models.normal("1 - cos(1e-7 + x)", 1e-16), 1e-7, "x", 1e4),
+    ],
+)
+def test_likelihood_bounds_refuse_rounding_above_the_error(
+    method, model, high, target, n
+):
+    problem = fp.Problem(fp.interval(0, high), model=model, target=target, n=n)
+    with pytest.raises(fp.InputError, match="rounding"):
+        method(problem, 1)
+
+
+@pytest.mark.parametrize("method", [bounds.ziv_zakai, bounds.weiss_weinstein])
+@pytest.mark.parametrize("offset", [0, 1e8, 1e10])
+def test_an_offset_in_the_target_costs_a_likelihood_bound_little(method, offset):
+    """Oracle: the plug-in estimator, whose risk is the mean of (2x)²/n."""
+    problem = fp.Problem(
+        fp.interval(0, 1), model=models.normal("x"), target=f"{offset} + x^2", n=1e8
+    )
+    assert 0.4 < method(problem, 1).bound / (4 / 3e8) <= 1
+
+
+def test_ziv_zakai_takes_a_target_that_is_level_where_the_prior_lies():
+    """Oracle: the constant estimator 0 errs with a probability of under 2e-5."""
+    problem = fp.Problem(
+        fp.interval(0, 1), model=models.normal("x", 0.2), target="x > 0.9"
+    )
+    assert 0 <= bounds.ziv_zakai(problem, "exp(-((x - 0.3)/0.2)^2)").bound < 2e-5

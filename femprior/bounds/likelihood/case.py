@@ -19,6 +19,9 @@ from femprior.models.states import NO_LIKELIHOOD
 from femprior.problem import Problem
 from femprior.resolution.meshes import resolving
 from femprior.resolution.survey import Resolution
+from femprior.result.answer import Answer
+
+FEW_POINTS = 5  # of the prior, at which its scales are probed
 
 
 def model_of(problem: Problem, method: str) -> BoundModel:
@@ -67,7 +70,9 @@ class Case(Experiment):
         """The case of a prior. One that is given in its place is used again."""
         if isinstance(prior, Case):
             return prior
-        return cls(problem, model_of(problem, method), method, as_prior(problem, prior))
+        case = cls(problem, model_of(problem, method), method, as_prior(problem, prior))
+        case.require_precise()
+        return case
 
     @cached_property
     def coarse(self) -> "Case":
@@ -88,26 +93,60 @@ class Case(Experiment):
         contains = self.problem.domain.contains
         ratio = 4.0
         fractions = ratio ** np.arange(-22, 1)
-        points = 5
-        start = np.tile(self.sample(points), len(fractions))
+        start = np.tile(self.sample(FEW_POINTS), len(fractions))
         found = self.widths.copy()
         for axis, unit in enumerate(np.eye(len(start))):
             lengths = self.widths[axis] * fractions
-            step = np.outer(unit, lengths.repeat(points))
+            step = np.outer(unit, lengths.repeat(FEW_POINTS))
             stop = np.where(contains(start + step), start + step, start - step)
             stop = np.where(contains(stop), stop, start)
             distances = distance(self.coarse.model, self.n, start, stop)
-            typical = np.median(distances.reshape(-1, points), axis=1)
+            typical = np.median(distances.reshape(-1, FEW_POINTS), axis=1)
             first = (typical > 1).argmax()
             if typical[first] > 1:
                 found[axis] = lengths[first] / min(typical[first], ratio)
         return found
 
-    @property
-    def rounding(self) -> float:
-        """The relative error that the rounding of θ may cause in a risk."""
+    def require_precise(self) -> None:
+        """Refuse a model or targets whose rounding n observations would notice."""
+        self.model.refuse_rounding(*self._hidden_rounding, self.n)
+        theta = self.sample(FEW_POINTS**2)
+        spread = np.linalg.norm(np.ptp(self.problem.target_values(theta), axis=1))
+        standard_error = spread * (self.standard_errors / self.widths).max()
+        if self._target_rounding > standard_error > 0:
+            raise InputError(
+                f"At n = {self.n:g} the rounding of the target, "
+                f"{self._target_rounding:.2g}, hides its error. Subtract its offset, "
+                "or write it so that no digits cancel."
+            )
+
+    def rounding_error(self, mse: float) -> float:
+        """How much of a risk may be due to the rounding of θ, the model and β."""
         ulps = np.spacing(np.abs(self.problem.domain.bounds).max(axis=0))
-        return float((ulps / self.standard_errors).sum())
+        share = (ulps / self.standard_errors).sum() + 2 * self._hidden_rounding[0]
+        # By the triangle inequality, the RMSE errs by no more than the targets do.
+        return float(min(share * mse + 2 * self._target_rounding * mse**0.5, mse))
+
+    def less_rounding(self, bound: Answer) -> Answer:
+        """A bound for the computed model and targets, made one for the exact ones."""
+        lost = self.rounding_error(bound.mse)
+        mse = bound.mse - lost
+        matrix = bound.matrix
+        if matrix is not None:
+            matrix = matrix * (mse and mse / matrix.trace())
+        return replace(bound, mse=mse, matrix=matrix, error=bound.error + lost)
+
+    @cached_property
+    def _hidden_rounding(self) -> tuple[float, Array]:
+        """The most standard errors by which it moves the data, and where."""
+        points = self.sample(FEW_POINTS).T
+        squares = [self.model.hidden_rounding(point, self.n) for point in points]
+        return max(squares) ** 0.5, points[np.argmax(squares)]
+
+    @cached_property
+    def _target_rounding(self) -> float:
+        errors = self.problem.targets.rounding(self.sample(FEW_POINTS**2))
+        return float(np.sqrt(np.mean(errors**2)))
 
     def sample(self, count: int) -> Array:
         """Points (p, count) that follow the prior evenly, the same on every call."""

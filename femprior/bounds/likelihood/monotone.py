@@ -1,7 +1,6 @@
 """A monotone target of one parameter, taken as the parameter."""
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case
@@ -13,6 +12,7 @@ from femprior.errors import InputError
 TABLE_POINTS = 2048
 # The prior's cells that hold less than this are left out.
 NEGLIGIBLE_MASS = 1e-18
+NEWTON_STEPS = 8  # at most; from the table, two give all digits
 
 
 class MonotoneTarget:
@@ -42,7 +42,7 @@ class MonotoneTarget:
             self.vertices = self.slope * np.unique(cells)
 
     def _tabulate(self, low: Array, high: Array) -> None:
-        """Set `sign`, and the rising `table` of b at `theta`, on these cells."""
+        """Set `sign`, the rising `table` of b at `theta`, and b's usual `rounding`."""
         # The points crowd toward the ends of a cell, where the target may be infinite.
         near_end = np.geomspace(1e-12, 1e-2, 11)
         even = np.linspace(0, 1, TABLE_POINTS // len(low) + 4)
@@ -51,9 +51,11 @@ class MonotoneTarget:
         values = self(theta[None])
         self.theta = theta[np.isfinite(values)]
         values = values[np.isfinite(values)]
+        self.rounding = np.median(self.case.problem.targets.rounding(self.theta[None]))
         self.sign = 1.0 if values[-1] >= values[0] else -1.0
         self.table = np.maximum.accumulate(self.sign * values)
-        falls = self.table - self.sign * values > 1e-12 * np.abs(values).max()
+        noise = 1e-12 * np.abs(values).max() + self.rounding
+        falls = self.table - self.sign * values > noise
         if falls.any():
             problem = self.case.problem
             name = problem.target_names[self.index]
@@ -74,24 +76,41 @@ class MonotoneTarget:
         if self.slope is not None:
             theta = b[None] / self.slope
             return theta, self.case.prior(theta) / self.slope
-        problem = self.case.problem
-        upper = np.clip(np.searchsorted(self.table, b), 1, len(self.table) - 1)
-        low, high = self.theta[[upper - 1, upper]]
-        inside = np.flatnonzero(problem.domain.contains((low + high)[None] / 2))
-        root = find_root(
-            lambda x, b: self(x.reshape(1, -1)).reshape(x.shape) - b,
-            (low[inside], high[inside]),
-            args=(b[inside],),
-        )
-        # At a jump of the target the bracket closes, but the residual stays.
-        tolerance = 1e-9 * np.ptp(self.table) + 8 * np.abs(np.spacing(b[inside]))
-        solved = root.success & (np.abs(root.f_x) <= tolerance)
-        theta = low[None]
+        upper = np.searchsorted(self.table, b)
+        chosen = np.flatnonzero((upper > 0) & (upper < len(self.table)))
+        brackets = self.theta[[upper[chosen] - 1, upper[chosen]]]
+        inside = self.case.problem.domain.contains(brackets.mean(axis=0)[None])
+        chosen = chosen[inside]
+        theta = np.interp(b, self.table, self.theta)[None]
         density = np.zeros(len(b))
-        if solved.any():
-            found = root.x[None, solved]
-            slope = np.abs(problem.target_gradients(found)[self.index, 0])
-            slope = np.where(slope > 0, slope, np.inf)
-            theta[:, inside[solved]] = found
-            density[inside[solved]] = self.case.prior(found) / slope
+        if chosen.size:
+            roots, slopes = self._solved(
+                b[chosen], theta[0, chosen], brackets[:, inside]
+            )
+            theta[0, chosen] = roots
+            density[chosen] = self.case.prior(roots[None]) / slopes
         return theta, density
+
+    @np.errstate(all="ignore")
+    def _solved(self, b: Array, theta: Array, brackets: Array) -> tuple[Array, Array]:
+        """θ(b) (m,) by Newton's method, and db/dθ, which is infinite where it fails."""
+        rounding = self.rounding + 8 * np.abs(np.spacing(b))
+        residuals = self(theta[None]) - b
+        for _ in range(NEWTON_STEPS):
+            if not (active := np.flatnonzero(np.abs(residuals) > rounding)).size:
+                break
+            steps = np.nan_to_num(residuals[active] / self._slopes(theta[active]))
+            theta[active] = np.clip(theta[active] - steps, *brackets[:, active])
+            residuals[active] = self(theta[None, active]) - b[active]
+
+        # Rounding leaves the root open by so much. The steepest slope there counts.
+        reach = np.nan_to_num(rounding / self._slopes(theta))
+        ends = [np.clip(theta + way * reach, *brackets) for way in (-1, 1)]
+        slopes = np.maximum(*map(self._slopes, ends))
+        # At a jump of the target the residual stays.
+        solved = np.abs(residuals) <= 1e-9 * np.ptp(self.table) + rounding
+        return theta, np.where(solved & (slopes > 0), slopes, np.inf)
+
+    def _slopes(self, theta: Array) -> Array:
+        gradients = self.case.problem.target_gradients(theta[None])
+        return np.abs(gradients[self.index, 0])

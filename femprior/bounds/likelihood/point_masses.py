@@ -4,7 +4,7 @@ from math import hypot
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array, in_batches
+from femprior.arrays import Array, in_batches
 from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Experiment, model_of
 from femprior.bounds.likelihood.joint import PosteriorCovariance, RiskMatrix
@@ -62,7 +62,7 @@ def summed(experiment: Experiment, points: Array, weights: Array) -> RiskMatrix 
         risk = RiskMatrix(matrix, TOL * matrix.item())
     if risk is None:
         return None
-    rounding = EPSILON * np.linalg.norm(beta, axis=0).max()
+    rounding = np.sqrt(weights @ experiment.problem.targets.rounding(points) ** 2)
     return risk._replace(error=risk.error + 2 * rounding * np.trace(risk.matrix) ** 0.5)
 
 

@@ -52,13 +52,12 @@ class SummedBound:
         estimate = found.as_value(case)
         if estimate.sampled:
             return estimate
-        bound = max(estimate.mse * (1 - case.rounding) - estimate.error, 0.0)
-        return replace(
+        bound = replace(
             estimate,
             kind="bound" if self.observed is None else "conditional_bound",
-            mse=bound,
-            matrix=found.matrix * (bound and bound / estimate.mse),
+            mse=max(estimate.mse - estimate.error, 0.0),
         )
+        return case.less_rounding(bound)
 
     def with_ratios(self, request: ShiftRequest, is_joint: bool) -> Answer:
         """The bound for the ratios of the joint density, or of the likelihood.
