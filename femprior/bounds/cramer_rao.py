@@ -59,7 +59,7 @@ def expected_cramer_rao(problem: Problem, prior: PriorLike) -> Answer:
         return values
 
     with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-        mesh = resolving(problem.resolutions, density.mesh).mesh
+        mesh = resolving(problem.features.resolutions, density.mesh).mesh
         mesh = fit_breaks(mesh, integrand, np.arange(mesh.size))
         allowance = partial(np.multiply, TOL[p])
         found = integrate(integrand, mesh, allowance, MOST_POINTS, graded=True)
@@ -68,7 +68,7 @@ def expected_cramer_rao(problem: Problem, prior: PriorLike) -> Answer:
     converges = error <= DIVERGENT[p] * value
     return Answer(
         method="expected_cramer_rao",
-        targets=problem.target_names,
+        targets=problem.targets.names,
         kind="value",
         mse=value if converges else np.inf,
         error=error if converges else 0.0,

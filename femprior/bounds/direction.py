@@ -74,7 +74,7 @@ class Direction:
         given = problem.direction
         if given is not None and not isinstance(given, str):
             return given(theta, roots).real
-        u = problem.target_gradients(theta, roots)
+        u = problem.targets.gradients(theta)
         if given == "gradient":
             return u
         with np.errstate(all="ignore"):
@@ -110,7 +110,11 @@ class Direction:
         """
         problem = self.problem
         varies = self.follows_fisher and self.constant is None
-        if problem.direction is not None or not varies or not problem.has_jumps:
+        if (
+            problem.direction is not None
+            or not varies
+            or not problem.features.has_jumps
+        ):
             return self
         domain = problem.domain
         p = problem.dimension
@@ -124,7 +128,7 @@ class Direction:
 
         axes = np.broadcast_to(np.eye(p)[..., None], (p, *theta.shape))
         inverse = self._regularised(problem.information(theta), axes)
-        u = problem.target_gradients(theta)
+        u = problem.targets.gradients(theta)
         risk = np.nan_to_num(np.einsum("kam,abm,kbm->m", u, inverse, u), posinf=0)
         weights = (risk / risk.max()) ** HARDNESS_POWER
         errors = np.sqrt(inverse.diagonal().T @ weights / weights.sum())
@@ -158,10 +162,10 @@ class Direction:
         given = problem.direction
         if given is not None and not isinstance(given, str):
             return None if given.constant is None else given.constant.real.astype(float)
-        if problem.linear_targets is None:
+        if problem.targets.slope is None:
             return None
         if given == "gradient":
-            return problem.linear_targets
+            return problem.targets.slope
         if given is None and (problem.dimension == 1 or problem.constant_information):
             return self(self.samples[:, :1])[..., 0]
 
@@ -182,7 +186,7 @@ class Direction:
         The field would be infinite there. It is capped instead, so that N varies.
         """
         problem = self.problem
-        if problem.direction is not None or problem.linear_targets is not None:
+        if problem.direction is not None or problem.targets.slope is not None:
             return False
         points = self.samples
         slopes = self._squared_slope_at(points)
@@ -245,7 +249,7 @@ class Direction:
         if not values.any():
             problem = self.problem
             raise InputError(
-                f"The target {', '.join(problem.target_names)} has no gradient to "
+                f"The target {', '.join(problem.targets.names)} has no gradient to "
                 f"follow, as at {problem.place(self.samples[:, 0])}, so Fisher "
                 "information bounds nothing. Use a smooth target, or fp.minimax."
             )
@@ -268,12 +272,12 @@ class Direction:
         return (u * (self.problem.domain.covariance @ u)).sum(axis=(0, 1))
 
     def _squared_slope_at(self, theta: Array) -> Array:
-        slopes = self._squared_slope(self.problem.target_gradients(theta))
+        slopes = self._squared_slope(self.problem.targets.gradients(theta))
         return np.nan_to_num(slopes, nan=np.inf)
 
     @cached_property
     def _typical_squared_slope(self) -> float:
-        slopes = self._squared_slope(self.problem.target_gradients(self.samples))
+        slopes = self._squared_slope(self.problem.targets.gradients(self.samples))
         if not slopes.any():
             return 1.0
         return float(np.median(slopes[slopes > NEGLIGIBLE_SLOPE * slopes.max()]))

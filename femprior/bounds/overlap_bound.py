@@ -77,7 +77,7 @@ def overlap(problem: Problem, prior: PriorLike) -> Answer:
         error += value * case.prior.error
     return Answer(
         method="overlap",
-        targets=problem.target_names,
+        targets=problem.targets.names,
         kind="bound",
         mse=max(float(value - error), 0.0),
         error=error,

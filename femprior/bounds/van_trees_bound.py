@@ -95,7 +95,7 @@ def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Res
 
     # A prior that leaks may have an infinite <F>, which would take long to find out.
     theta, weights = prior.coarse_rule
-    rough_gains = finite_or_zero(problem.target_gradients(theta)) @ weights @ basis.T
+    rough_gains = finite_or_zero(problem.targets.gradients(theta)) @ weights @ basis.T
     tolerated_leak(problem, combined(rough_gains), FAULTS)
     sums = certify(problem, found).sums
     best = combined(sums.N @ np.linalg.pinv(finite_or_zero(sums.energy)))

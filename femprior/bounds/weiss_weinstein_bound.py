@@ -79,7 +79,7 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
         matrix, error, _ = overlap_matrix(case, shifts)
         found = Answer(
             method=case.method,
-            targets=case.problem.target_names,
+            targets=case.problem.targets.names,
             kind="bound",
             mse=float(np.trace(matrix)),
             matrix=matrix,

@@ -90,13 +90,13 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> Answer:
         raise InputError(
             "ziv_zakai needs a monotone target, and a circle has none. Use overlap."
         )
-    indices = range(len(problem.target_names))
+    indices = range(len(problem.targets.names))
     parts = [_for_target(case, MonotoneTarget(case, index)) for index in indices]
     value, error = map(float, np.sum(parts, axis=0))
     error += case.prior.error * value
     bound = Answer(
         method=case.method,
-        targets=problem.target_names,
+        targets=problem.targets.names,
         kind="bound",
         mse=max(value - error, 0.0),
         error=error,

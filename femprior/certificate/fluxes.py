@@ -72,6 +72,6 @@ def _ranges(problem: Problem, proof: Proof) -> Array:
     mesh = proof.psi.mesh
     extremes = []
     for samples in batches(mesh, quadrature(mesh.dimension, 2 * proof.psi.order + 2)):
-        targets = problem.target_values(samples.points)
+        targets = problem.targets.values(samples.points)
         extremes += [targets.min(axis=1), targets.max(axis=1)]
     return np.ptp(extremes, axis=0)

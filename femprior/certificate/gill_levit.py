@@ -110,7 +110,7 @@ def gill_levit_bound(
         integrands,
         allowance,
         integrands.breaks,
-        problem.resolutions,
+        problem.features.resolutions,
     )
     sums = integrands.sums(integrals.values)
     errors = integrands.sums(integrals.errors)

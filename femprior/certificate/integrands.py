@@ -50,7 +50,7 @@ class Integrands:
         self.proof = proof
         self.matrix = matrix
         self.mesh = mesh = proof.psi.mesh
-        counts = len(problem.target_names), len(proof.field.values)
+        counts = len(problem.targets.names), len(proof.field.values)
         self.shape = counts if matrix else (1, 1)
         self.pairs = np.triu_indices(self.shape[1])
         order = max(proof.psi.order, proof.field.order)
@@ -83,7 +83,7 @@ class Integrands:
     def _is_polynomial(self) -> bool:
         """Whether all terms but M are polynomials on a straight cell."""
         constant_field = self.proof.field.order == 0
-        linear = self.problem.linear_targets is not None
+        linear = self.problem.targets.slope is not None
         return constant_field and linear and not self.matrix
 
     def _polynomial_terms(self, samples: Samples) -> list[Term]:
@@ -98,7 +98,7 @@ class Integrands:
         slopes = psi.element.derivative_modes @ nodal
         derivative = np.einsum("ksc,smc->kmc", convection, slopes)
         kinetic = per_volume * np.einsum("kmc,kmc->c", derivative, derivative)[None]
-        gain = np.vdot(np.asarray(self.problem.linear_targets), v) * mass
+        gain = np.vdot(np.asarray(self.problem.targets.slope), v) * mass
         potential = self._potential(samples, samples.value(psi.order, psi.values.T), v)
         return [Term(mass), Term(np.abs(gain)), Term(gain), *potential, Term(kinetic)]
 
@@ -130,16 +130,20 @@ class Integrands:
         """A function that jumps wherever F or a target does."""
         if self._is_smooth:
             return np.zeros((1, theta.shape[1]))
-        return self.problem.indicator(theta, roots if self.knows_roots else None)
+        return self.problem.features.indicator(
+            theta, roots if self.knows_roots else None
+        )
 
     @cached_property
     def _is_smooth(self) -> bool:
         """Whether F comes from a model without kinks, and the targets are linear."""
         problem = self.problem
-        if problem.model is None or problem.linear_targets is None:
+        if problem.model is None or problem.targets.slope is None:
             return False
-        kinked = any(each.has_inner_singularity for each in problem.resolutions)
-        return not (kinked or problem.has_jumps)
+        kinked = any(
+            each.has_inner_singularity for each in problem.features.resolutions
+        )
+        return not (kinked or problem.features.has_jumps)
 
     def _products(self, first: Array, second: Array) -> list[Array]:
         """The products for each pair of fields (k, ...), or their sum over a = b."""
@@ -154,11 +158,11 @@ class Integrands:
 
         By parts, N_ja = −∫ β_j ψ D_aψ, which needs no derivative of the targets.
         """
-        if (slope := self.problem.linear_targets) is not None:
+        if (slope := self.problem.targets.slope) is not None:
             rule = "ja,kaqc->jkqc" if self.matrix else "ka,kaqc->qc"
             gains = (np.einsum(rule, slope, vectors) * psi).reshape(-1, *psi.shape)
             return [Term(np.abs(gains).sum(axis=0)), *map(Term, gains)]
-        targets = self._at(samples, self.problem.target_values) - self._centre
+        targets = self._at(samples, self.problem.targets.values) - self._centre
         if not (finite := np.isfinite(targets).all(axis=0).ravel()).all():
             place = self.problem.place(samples.points[:, finite.argmin()])
             raise InputError(
@@ -221,14 +225,14 @@ class Integrands:
     @cached_property
     def target_rounding(self) -> float:
         """The error in the targets' values, if N is taken from them."""
-        if self.problem.linear_targets is not None:
+        if self.problem.targets.slope is not None:
             return 0.0
         return self.problem.target_rounding(self._peak)
 
     @cached_property
     def _centre(self) -> Array:
         """The targets (k, 1, 1) at the prior's peak, taken off to keep digits."""
-        centre = self.problem.target_values(self._peak)
+        centre = self.problem.targets.values(self._peak)
         return np.nan_to_num(centre, posinf=0, neginf=0)[..., None]
 
     @cached_property

@@ -137,7 +137,7 @@ def required_model(problem: Problem, method: str) -> BoundModel:
 
 def finite_targets(problem: Problem, points: Array) -> Array:
     """β (k, m), or an InputError where it is not finite."""
-    beta = problem.target_values(points)
+    beta = problem.targets.values(points)
     if not (finite := np.isfinite(beta).all(axis=0)).all():
         place = problem.place(points[:, finite.argmin()])
         raise InputError(

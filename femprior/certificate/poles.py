@@ -27,7 +27,9 @@ def flux_at_poles(
     quadrature did not settle.
     """
     mesh = proof.psi.mesh
-    poles = np.hstack([problem.poles, unsettled[:, problem.has_pole_at(unsettled)]])
+    poles = np.hstack(
+        [problem.features.poles, unsettled[:, problem.features.has_pole_at(unsettled)]]
+    )
     if not (problem.n and poles.size):
         return 0.0, None
 

@@ -77,7 +77,7 @@ def _require_same_shape(problem: Problem, proof: Proof) -> None:
     parameters = len(proof.path.first) if proof.path else proof.psi.mesh.dimension
     for what, given, wanted in (
         ("parameter", parameters, problem.dimension),
-        ("target", len(proof.field.values), len(problem.target_names)),
+        ("target", len(proof.field.values), len(problem.targets.names)),
     ):
         if given != wanted:
             raise InputError(

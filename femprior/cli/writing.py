@@ -91,7 +91,7 @@ def print_bound(
 ) -> None:
     """A bare bound: of an interrupted run, or verified from a saved result."""
     answer = Answer(
-        method=method, targets=problem.target_names, kind="bound", mse=bound
+        method=method, targets=problem.targets.names, kind="bound", mse=bound
     )
     numbers = {"n": problem.n, "bound": bound, "rmse": answer.rmse}
     rows = {"bound": f"{rounded_down(bound)} at n = {problem.n:g}"}

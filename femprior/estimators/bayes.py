@@ -145,5 +145,5 @@ def _sampled(
         spread = np.sqrt(1.5 * weights)[..., None] * (unit - centres[:, 2:])
         stacked = np.hstack([spread, roots[:, 0].mT / 8])
         roots[:, 2] = np.linalg.qr(stacked).R.mT
-    terms = problem.target_values(theta) * weights[kept]
+    terms = problem.targets.values(theta) * weights[kept]
     return np.array([np.bincount(owner, term, len(rows)) for term in terms])

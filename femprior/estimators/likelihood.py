@@ -87,7 +87,7 @@ def covering_points(problem: Problem, space: SearchSpace, count: int) -> Array:
     points = space.spread(count)
     if problem.dimension > MAX_MESHED:
         return points
-    mesh = problem.resolved_mesh
+    mesh = problem.features.mesh
     narrow = mesh.flat_volumes() < mesh.flat_volumes().sum() / count
     centres = mesh.at(np.full((len(points), 1), 1 / (len(points) + 1)))[:, narrow, 0]
     return np.hstack([points, centres[:, :: centres.shape[1] // (8 * count) + 1]])
@@ -163,6 +163,6 @@ class GlobalSearch:
 
     def targets(self, likelihood: Likelihood, rows: Array) -> Array:
         """β (k, r) at the global maxima."""
-        return self.problem.target_values(
+        return self.problem.targets.values(
             self.maxima(likelihood, rows).highest().points
         )

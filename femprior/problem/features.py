@@ -35,13 +35,23 @@ class Features:
     def resolutions(self) -> list[Resolution]:
         return self.survey()
 
+    @property
+    def mesh(self) -> Mesh:
+        """The domain's mesh, refined until no cell hides a feature."""
+        return self._avoiding[0]
+
+    @property
+    def covers_domain(self) -> bool:
+        """Whether that mesh covers Θ. If not, it gives lower bounds but no supremum."""
+        return self._avoiding[1]
+
     @cached_property
-    def meshed(self) -> tuple[Mesh, bool]:
-        """The mesh in which no cell hides a feature, and whether it covers Θ."""
+    def _avoiding(self) -> tuple[Mesh, bool]:
         return avoiding(self.resolutions, self.targets.parameters.domain.mesh)
 
     @cached_property
     def has_jumps(self) -> bool:
+        """Whether F or a target jumps."""
         mesh = self.targets.parameters.domain.mesh
         return has_jumps(self.indicator, mesh, self.resolutions)
 
@@ -79,7 +89,7 @@ class Features:
             widths = self.targets.parameters.width
             mix = widths / np.arange(2, len(widths) + 2)
             values = np.tensordot(np.diag(widths**2) + np.outer(mix, mix), values, 2)
-        if self.targets.field.slope is not None:
+        if self.targets.slope is not None:
             return values[None]
         return np.vstack([values, self.targets.values(theta, roots)])
 

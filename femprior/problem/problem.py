@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from femprior.domains.domain import Domain
-    from femprior.domains.mesh import Mesh
     from femprior.domains.reader.read import MeshSource
     from femprior.models import BoundModel, Model
 
@@ -104,8 +103,8 @@ class Problem:
     _parameters: Parameters
     _information: Semidefinite
     _metric: Semidefinite | None
-    _targets: Targets
-    _features: Features
+    targets: Targets
+    features: Features
     # F if it is given and varies, and the targets unless they are linear.
     coefficients: list[Subject]
     # The n at which the model has been found regular. Variants in n share this set.
@@ -153,15 +152,15 @@ class Problem:
             what = "The model's Fisher information"
             state["_information"] = Semidefinite(evaluate, parameters, what)
 
-        state["_targets"] = Targets.of(target, parameters)
-        fields.append(self._targets.field)
+        state["targets"] = Targets.of(target, parameters)
+        fields.append(self.targets.field)
         state["coefficients"] = [
             Subject.of(field, field) for field in fields if field.slope is None
         ]
         resolve = partial(_resolutions, self.domain, self.model, self.coefficients)
-        state["_features"] = Features(resolve, self._information, self._targets)
+        state["features"] = Features(resolve, self._information, self.targets)
 
-        state["direction"] = as_direction(direction, self._targets)
+        state["direction"] = as_direction(direction, self.targets)
         state["_metric"] = self._as_metric(metric)
         if self.direction == "natural":
             self._require_identifiable()
@@ -273,7 +272,7 @@ class Problem:
         if self.n and inside.any():
             bound[inside] = self._single_cramer_rao(points[:, inside]) / self.n
         elif inside.any():
-            varies = self.target_gradients(points[:, inside]).any(axis=(0, 1))
+            varies = self.targets.gradients(points[:, inside]).any(axis=(0, 1))
             bound[inside] = np.where(varies, np.inf, 0)
         return bound.reshape(shape) if shape else float(bound[0])
 
@@ -368,38 +367,6 @@ class Problem:
     def constant_information(self) -> bool:
         return self._information.constant is not None
 
-    @property
-    def resolutions(self) -> list[Resolution]:
-        """What is known of the fine features of the model or F, and of the targets."""
-        return self._features.resolutions
-
-    @property
-    def resolved_mesh(self) -> "Mesh":
-        """The domain's mesh, refined until no cell hides one of those features."""
-        return self._features.meshed[0]
-
-    @property
-    def is_resolved(self) -> bool:
-        """Whether that mesh covers Θ. If not, it gives lower bounds but no supremum."""
-        return self._features.meshed[1]
-
-    @property
-    def poles(self) -> Array:
-        """Points (p, m) inside Θ across which F cannot be integrated."""
-        return self._features.poles
-
-    @property
-    def has_jumps(self) -> bool:
-        """Whether F or a target jumps."""
-        return self._features.has_jumps
-
-    def has_pole_at(self, theta: Array) -> Array:
-        return self._features.has_pole_at(theta)
-
-    def indicator(self, theta: Array, roots: Array | None) -> Array:
-        """Numbers (e, m) that jump or bend wherever F or a target does."""
-        return self._features.indicator(theta, roots)
-
     def require_regular(self) -> None:
         """Refuse a model for which F bounds nothing, such as one with a moving edge."""
         if self.model is None or self.n in self._passed:
@@ -417,23 +384,6 @@ class Problem:
         parts = [part.steps(self.n) for part in self.model.parts] if self.model else []
         return Steps(*np.linalg.norm([Steps(), *parts], axis=0).tolist())
 
-    @property
-    def targets(self) -> Targets:
-        return self._targets
-
-    @property
-    def target_names(self) -> tuple[str, ...]:
-        return self._targets.names
-
-    @property
-    def linear_targets(self) -> Array | None:
-        """The constant ∇β (k, p), if the targets are certain to be affine."""
-        return self._targets.field.slope
-
-    def target_values(self, theta: Array, roots: Array | None = None) -> Array:
-        """β (k, m) at points (p, m)."""
-        return self._targets.values(theta, roots)
-
     def target_rounding(self, point: Array, reach: Array | float = 0.0) -> float:
         """How far rounding moves the targets at a point (p, 1).
 
@@ -442,13 +392,9 @@ class Problem:
         steps = 2 * EPSILON * (np.abs(point) + reach) * np.eye(self.dimension)
         ends = np.hstack([point - steps, point + steps])
         ends = np.where(self.domain.contains(ends), ends, point)
-        values = self.target_values(np.hstack([point, ends]))
+        values = self.targets.values(np.hstack([point, ends]))
         changes = np.nan_to_num(np.abs(values - values[:, :1]), posinf=0).sum(axis=1)
         return float(self.targets.rounding(point)[0] + np.linalg.norm(changes))
-
-    def target_gradients(self, theta: Array, roots: Array | None = None) -> Array:
-        """∇β (k, p, m) at points (p, m)."""
-        return self._targets.gradients(theta)
 
     @property
     def has_metric(self) -> bool:
@@ -484,7 +430,7 @@ class Problem:
     def _single_cramer_rao(self, theta: Array) -> Array:
         return cramer_rao(
             self._information.matrices(theta, strict=False),
-            self.target_gradients(theta),
+            self.targets.gradients(theta),
         )
 
     def _require_identifiable(self) -> None:

@@ -73,6 +73,6 @@ def _can_evaluate(problem: Problem, theta: Array) -> bool:
     assert problem.model is not None
     try:
         problem.model.gram(theta, 1, 1)
-        return bool(np.isfinite(problem.target_values(theta)).all())
+        return bool(np.isfinite(problem.targets.values(theta)).all())
     except InputError:
         return False

@@ -33,7 +33,7 @@ class Submodel(Problem):
         self, whole: Problem, path: Paths, direction: Array | float | None = None
     ) -> None:
         curve = _Curve(whole, path, Region(whole.domain))
-        count = len(whole.target_names)
+        count = len(whole.targets.names)
         super().__init__(
             Meshed(curve.mesh()),
             Field(curve.information, (), "fisher", "fisher"),
@@ -44,7 +44,7 @@ class Submodel(Problem):
             direction=direction,
         )
         vars(self)["curve"] = curve
-        vars(self)["_features"] = replace(self._features, survey=self._survey)
+        vars(self)["features"] = replace(self.features, survey=self._survey)
 
     @property
     def path(self) -> Paths:
@@ -65,7 +65,9 @@ class Submodel(Problem):
         whole = self.curve.whole
         whole.require_regular()
         for part, own in zip(
-            whole.model.parts if whole.model else (), self.resolutions, strict=False
+            whole.model.parts if whole.model else (),
+            self.features.resolutions,
+            strict=False,
         ):
             if own.jumps.size:
                 part.refuse_jump(self.curve.at(own.jumps[0, :1])[:, 0])
@@ -108,11 +110,11 @@ class _Curve:
         return information_on(self.whole, self.region.clipped(points), tangents)
 
     def targets(self, s: Array, roots: Array | None) -> Array:
-        return self.whole.target_values(self.at(s[0]))
+        return self.whole.targets.values(self.at(s[0]))
 
     def slope(self) -> Array | None:
         """The least dβ/ds (1, 1) of a single target, if only rounding makes it vary."""
-        if (gradients := self.whole.linear_targets) is None or len(gradients) > 1:
+        if (gradients := self.whole.targets.slope) is None or len(gradients) > 1:
             return None
         rates = np.tensordot(gradients[0], self.path.tangent, 1)
         mean = rates[0].mean()

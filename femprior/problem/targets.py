@@ -81,6 +81,11 @@ class Targets:
         return targets
 
     @property
+    def slope(self) -> Array | None:
+        """The constant ∇β (k, p), if the targets are certain to be affine."""
+        return self.field.slope
+
+    @property
     def has_angles(self) -> bool:
         return len(self.names) > len(self.estimated)
 

@@ -109,6 +109,6 @@ def _answers(
     possible = chances.max(axis=1) > NEGLIGIBLE
     rows = rows[possible]
     if not rows.size:
-        return rows, np.empty((len(problem.target_names), 0))
+        return rows, np.empty((len(problem.targets.names), 0))
     origins = cover.T[chances.argmax(axis=1)[possible]]
     return rows, checked_estimates(problem, estimator, outcomes.data(rows), origins)

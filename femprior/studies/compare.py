@@ -298,4 +298,4 @@ def compare(
             skipped[name] = re.sub(f"^{function} ", "It ", str(error))
     if not results:
         raise InputError(f"No method applies. {skipped['bayes_risk']}")
-    return Comparison(results, skipped, problem.target_names, problem.n)
+    return Comparison(results, skipped, problem.targets.names, problem.n)

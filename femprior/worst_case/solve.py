@@ -158,7 +158,7 @@ def _require_solvable(problem: Problem) -> None:
     problem.require_regular()
     if problem.dimension > 3 and not needs_curve(problem):
         raise InputError(
-            f"A direction for {len(problem.target_names)} targets needs a mesh, and "
+            f"A direction for {len(problem.targets.names)} targets needs a mesh, and "
             f"meshes stop at 3 parameters; here there are {problem.dimension}. Leave "
             "it out, or take one target at a time, such as "
             f'target="{problem.names[0]}".'

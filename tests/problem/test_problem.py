@@ -206,9 +206,9 @@ def test_fault_between_the_samples_is_found_when_it_is_used():
     with pytest.raises(fp.InputError, match=r"negative at x=0\.31 \(value -1\)"):
         problem.information(np.array([[0.1, 0.31]]))
     problem = problem.replace(target="log(x) + sqrt(abs(x - 0.31) - 1e-6)")
-    assert problem.target_values(np.zeros((1, 1))) == -np.inf
+    assert problem.targets.values(np.zeros((1, 1))) == -np.inf
     with pytest.raises(fp.InputError, match=r"target is not finite at x=0\.31"):
-        problem.target_values(np.array([[0.1, 0.31]]))
+        problem.targets.values(np.array([[0.1, 0.31]]))
 
 
 @pytest.mark.parametrize("p", [2, 3, 7, 50])
@@ -271,16 +271,19 @@ def test_names_of_parameters_and_targets():
         return a * b
 
     problem = fp.Problem(fp.box(angle=(0, 90), gain=(1, 2)), "gain")
-    assert problem.target_names == ("angle", "gain")
-    assert problem.replace(target=[area, "2*gain"]).target_names == ("area", "2*gain")
-    assert problem.replace(target="[angle, gain^2]").target_names == ("angle", "gain^2")
-    assert problem.replace(target=lambda a, b: [a, a * b]).target_names == (
+    assert problem.targets.names == ("angle", "gain")
+    assert problem.replace(target=[area, "2*gain"]).targets.names == ("area", "2*gain")
+    assert problem.replace(target="[angle, gain^2]").targets.names == (
+        "angle",
+        "gain^2",
+    )
+    assert problem.replace(target=lambda a, b: [a, a * b]).targets.names == (
         "target 1",
         "target 2",
     )
     assert problem.replace(
         names="tilt (°), gain", target="tilt (°)"
-    ).linear_targets.tolist() == [[1, 0]]
+    ).targets.slope.tolist() == [[1, 0]]
     assert fp.Problem(fp.box(*[(0, 1)] * 4), "x4").names == ("x1", "x2", "x3", "x4")
 
 

@@ -48,7 +48,7 @@ CLOSED_CELL_COST = 4
 
 def best_field(form: FluxForm, prior: Prior, tol: float) -> Candidate:
     """The best flux, on a mesh that is refined until it meets the tolerance."""
-    mesh = avoiding(form.problem.resolutions, prior.mesh)[0]
+    mesh = avoiding(form.problem.features.resolutions, prior.mesh)[0]
     p = mesh.dimension
     most_entries = MOST_ENTRIES[p] / max(tol / DEFAULT_TOL[p], 1) ** 0.25
     order = affordable_order(mesh, ORDER[p], most_entries)
@@ -130,7 +130,9 @@ def _closed_cells(form: FluxForm, root: Function) -> Array:
     mesh = root.mesh
     highest = np.abs(root.values).max(axis=1)
     closed = highest <= EPSILON * highest.max()
-    if form.problem.n and form.problem.poles.size:
-        beside_poles = around(mesh, form.problem.poles).reshape(mesh.dimension, -1)
+    if form.problem.n and form.problem.features.poles.size:
+        beside_poles = around(mesh, form.problem.features.poles).reshape(
+            mesh.dimension, -1
+        )
         closed[cell_of(mesh, beside_poles)] = True
     return closed

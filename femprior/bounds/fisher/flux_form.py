@@ -52,7 +52,7 @@ class FluxForm:
 
     def targets(self, samples: Samples) -> Array:
         """β − centre (k, q, c)."""
-        values = self.problem.target_values(samples.points, samples.roots)
+        values = self.problem.targets.values(samples.points, samples.roots)
         values = samples.finite(samples.shaped(values))
         finite = np.isfinite(values).all(axis=0).ravel()
         if not finite.all():
@@ -98,7 +98,7 @@ class FluxForm:
 
         That is wherever F, a target or the prior does, and where F vanishes.
         """
-        rows = self.problem.indicator(theta, roots)
+        rows = self.problem.features.indicator(theta, roots)
         with np.errstate(invalid="ignore"):
             parts = [rows[0].clip(0) ** KINK_POWER, rows[1:]]
         if self.root is not None:

@@ -90,7 +90,7 @@ def tolerated_leak(problem: Problem, found: Candidate, faults: Faults) -> float:
     for samples in batches(mesh, quadrature(mesh.dimension, ORDER[mesh.dimension])):
         psi, _, v_psi = found.proof.at(samples)
         slopes = finite_or_zero(
-            samples.shaped(problem.target_gradients(samples.points))
+            samples.shaped(problem.targets.gradients(samples.points))
         )
         gross_gain += np.abs(psi * v_psi * slopes * samples.weights).sum()
     if 2 * lost > found.tol * gross_gain:

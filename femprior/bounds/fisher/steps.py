@@ -82,7 +82,7 @@ def prepare(problem: Problem, given: object) -> tuple[FluxForm, Prior]:
         )
     prior = as_prior(problem, given)
     theta, weights = prior.coarse_rule
-    centre = finite_or_zero(problem.target_values(theta) @ weights)
+    centre = finite_or_zero(problem.targets.values(theta) @ weights)
     return FluxForm(problem, centre, prior.root), prior
 
 
@@ -132,7 +132,7 @@ def as_result(
         converged=bool(error <= found.tol),
         n=problem.n,
         names=problem.names,
-        targets=problem.target_names,
+        targets=problem.targets.names,
         distribution=MeshPrior(psi),
         proof=replace(found.proof, psi=psi),
         terms=certificate.terms,

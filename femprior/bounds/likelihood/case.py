@@ -111,7 +111,7 @@ class Case(Experiment):
         """Refuse a model or targets whose rounding n observations would notice."""
         self.model.refuse_rounding(*self._hidden_rounding, self.n)
         theta = self.sample(FEW_POINTS**2)
-        spread = np.linalg.norm(np.ptp(self.problem.target_values(theta), axis=1))
+        spread = np.linalg.norm(np.ptp(self.problem.targets.values(theta), axis=1))
         standard_error = spread * (self.standard_errors / self.widths).max()
         if self._target_rounding > standard_error > 0:
             raise InputError(
@@ -167,7 +167,7 @@ class Case(Experiment):
     @property
     def resolutions(self) -> list[Resolution]:
         """The features of the model and targets, with every step of the likelihood."""
-        return [each.literal for each in self.problem.resolutions]
+        return [each.literal for each in self.problem.features.resolutions]
 
     @cached_property
     def mesh(self) -> Mesh:

@@ -80,7 +80,7 @@ class JointRule:
 
     def blocks(self) -> Iterator[PosteriorBlock]:
         likelihood = self.outcomes.likelihood(self.theta)
-        beta = self.experiment.problem.target_values(self.theta)
+        beta = self.experiment.problem.targets.values(self.theta)
         log_prior = np.log(self.weights)
         count = len(self.outcomes.log_weights)
         blocks = min(count, count * len(log_prior) // PAIRS_PER_BLOCK + 1)
@@ -160,7 +160,7 @@ class RiskMatrix(NamedTuple):
         """Its trace, as an answer that claims no bound."""
         return Answer(
             method=experiment.method,
-            targets=experiment.problem.target_names,
+            targets=experiment.problem.targets.names,
             kind="value",
             mse=float(np.trace(self.matrix)),
             matrix=self.matrix,

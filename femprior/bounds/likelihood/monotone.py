@@ -33,7 +33,7 @@ class MonotoneTarget:
         mesh = case.prior.mesh
         has_mass = rule_by_cell(case, mesh, 9)[1].sum(axis=1) > NEGLIGIBLE_MASS
         cells = np.sort(mesh.vertices[0, mesh.cells[:, has_mass]], axis=0)
-        linear = case.problem.linear_targets
+        linear = case.problem.targets.slope
         self.slope = None if linear is None else abs(float(linear[index, 0]))
         if self.slope is None:
             self._tabulate(*cells)
@@ -58,7 +58,7 @@ class MonotoneTarget:
         falls = self.table - self.sign * values > noise
         if falls.any():
             problem = self.case.problem
-            name = problem.target_names[self.index]
+            name = problem.targets.names[self.index]
             raise InputError(
                 f"ziv_zakai needs a monotone target, and {name} is not: see "
                 f"{problem.place(self.theta[[falls.argmax()]])}. "
@@ -69,7 +69,7 @@ class MonotoneTarget:
         """b (m,) at θ (1, m)."""
         if self.slope is not None:
             return self.slope * theta[0]
-        return self.sign * self.case.problem.target_values(theta)[self.index]
+        return self.sign * self.case.problem.targets.values(theta)[self.index]
 
     def inverse(self, b: Array) -> tuple[Array, Array]:
         """θ(b) (1, m), and the prior's density in b: 0 where no θ gives that b."""
@@ -112,5 +112,5 @@ class MonotoneTarget:
         return theta, np.where(solved & (slopes > 0), slopes, np.inf)
 
     def _slopes(self, theta: Array) -> Array:
-        gradients = self.case.problem.target_gradients(theta[None])
+        gradients = self.case.problem.targets.gradients(theta[None])
         return np.abs(gradients[self.index, 0])

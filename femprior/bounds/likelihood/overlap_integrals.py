@@ -82,7 +82,7 @@ class OverlapIntegrand:
         case = self.case
         points = case.problem.domain.wrap(points)
         priors = case.prior(points.reshape(len(points), -1)).reshape(points.shape[1:])
-        rows = len(case.problem.target_names) + self.count
+        rows = len(case.problem.targets.names) + self.count
         values = np.zeros((rows, self.count, points.shape[2]))
         inside = np.flatnonzero(priors[0])
         if not inside.size:
@@ -100,7 +100,7 @@ class OverlapIntegrand:
         terms = own[0] * np.exp(np.minimum(logs, cap))
 
         ahead = terms[: self.count, None]
-        beta = np.array([*map(case.problem.target_values, points[: self.count + 1])])
+        beta = np.array([*map(case.problem.targets.values, points[: self.count + 1])])
         v = np.where(ahead > 0, beta[1:] - beta[0], 0) * ahead
         w = self.pairs_to_w @ terms[self.count :]
         w = w.reshape(self.count, self.count, -1)

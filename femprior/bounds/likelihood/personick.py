@@ -26,7 +26,7 @@ REMEDY = "Give a measurement, or use overlap, which covers every measurement."
 
 
 def require_one_target(experiment: Experiment) -> None:
-    if len(experiment.problem.target_names) > 1:
+    if len(experiment.problem.targets.names) > 1:
         raise InputError(
             f"{experiment.method} finds the best measurement for one target only, "
             f"since those for several may be incompatible. Choose one target. {REMEDY}"

@@ -89,7 +89,7 @@ def _rare_confusion(
     model = experiment.model
     heaviest = np.argsort(-weights)[:HEAVIEST]
     i, j = heaviest[np.array(np.triu_indices(len(heaviest)))]
-    beta = problem.target_values(points)
+    beta = problem.targets.values(points)
 
     def log_fidelity(pairs: Array) -> Array:
         return model.coarse().log_fidelity(*pairs)

@@ -34,7 +34,7 @@ def hardest_combination(problem: Problem) -> Combination:
     theta = problem.domain.sample(SAMPLES)
     A = finite_information(problem, theta).T + prior_information(problem)
     A *= 1 + ROUNDING * np.eye(problem.dimension)
-    gradients = finite_or_zero(problem.target_gradients(theta)).T
+    gradients = finite_or_zero(problem.targets.gradients(theta)).T
     fields = np.linalg.solve(A, gradients)
     covariances = gradients.mT @ fields
     # A tie goes to the sum of the targets, since a box is longest along its diagonal.
@@ -49,10 +49,10 @@ def hardest_combination(problem: Problem) -> Combination:
 
 def with_one_target(problem: Problem) -> tuple[Problem, Array]:
     """The problem of estimating the hardest combination, and its weights (k,)."""
-    if len(problem.target_names) == 1:
+    if len(problem.targets.names) == 1:
         return problem, np.ones(1)
     weights = hardest_combination(problem).weights
-    slopes = problem.linear_targets
+    slopes = problem.targets.slope
     target = Field(
         partial(_combined, problem, weights[None]),
         (1,),
@@ -66,7 +66,7 @@ def with_one_target(problem: Problem) -> tuple[Problem, Array]:
 def _combined(
     problem: Problem, weights: Array, theta: Array, roots: Array | None
 ) -> Array:
-    return weights @ problem.target_values(theta, roots)
+    return weights @ problem.targets.values(theta, roots)
 
 
 def with_combination_hint(problem: Problem, result: Result) -> Result:

@@ -40,7 +40,7 @@ class Flow:
 
     def target_rate(self, theta: Array, v: Array) -> Array:
         """N = v·∇β (m,)."""
-        return (self.problem.target_gradients(theta)[0] * v).sum(axis=0)
+        return (self.problem.targets.gradients(theta)[0] * v).sum(axis=0)
 
     def terms(self, theta: Array, v: Array | None = None) -> Array:
         """nM, N and the p components of v, for the field or for other vectors."""
@@ -57,12 +57,12 @@ class Flow:
 
     def target_jumps(self, start: Array, stop: Array) -> Array:
         """Whether β may jump between close points, as an angle does."""
-        target = self.problem.target_values
+        target = self.problem.targets.values
         return ~(np.abs(target(stop) - target(start))[0] <= JUMP * self._target_range)
 
     @cached_property
     def _target_range(self) -> float:
-        targets = self.problem.target_values(self.direction.samples)
+        targets = self.problem.targets.values(self.direction.samples)
         return float(np.ptp(targets)) or np.inf
 
 

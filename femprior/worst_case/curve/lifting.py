@@ -22,7 +22,7 @@ def lifted(problem: Problem, path: Paths, result: Result) -> Result:
     return replace(
         result,
         names=problem.names,
-        targets=problem.target_names,
+        targets=problem.targets.names,
         distribution=_on_path(problem, path, result.distribution),
         proof=replace(result.proof, path=path),
         profiles={},

@@ -51,7 +51,7 @@ def search(flow: Flow, tol: float, best_prior: bool) -> BestCurve:
     if not curves:
         raise InputError(
             "No curve along the direction moves the target "
-            f"{flow.problem.target_names[0]} inside the domain with a finite Fisher "
+            f"{flow.problem.targets.names[0]} inside the domain with a finite Fisher "
             "information. Give another direction, or leave it out."
         )
 

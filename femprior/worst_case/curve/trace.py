@@ -54,7 +54,7 @@ def trace(flow: Flow, seeds: Array, accuracy: float) -> tuple[Paths, Array]:
     paths = branches.paths()
 
     # Cut each branch where it leaves Θ, or where β jumps, since N misses a jump.
-    jumps = flow.target_jumps if flow.problem.linear_targets is None else None
+    jumps = flow.target_jumps if flow.problem.targets.slope is None else None
     shares = flow.region.shares(paths, accuracy / 10, jumps)
     cut = np.zeros((2, paths.count), bool)
     cut[(paths.step[shares < 1] > 0) * 1, paths.owner[shares < 1]] = True

@@ -147,7 +147,7 @@ def _first_discretisation(
     hamiltonian: Hamiltonian, settings: Settings, tol: float
 ) -> HpDiscretisation:
     """A mesh that resolves the model and the wells, and an order that suits `tol`."""
-    mesh = hamiltonian.problem.resolved_mesh
+    mesh = hamiltonian.problem.features.mesh
     p = mesh.dimension
     given_cells = mesh.size
     order = settings.order or first_order(given_cells, p, tol)
@@ -175,14 +175,14 @@ def _discretisation(
     hamiltonian: Hamiltonian, mesh: Mesh, order: int, settings: Settings
 ) -> HpDiscretisation:
     tensor = hamiltonian.tensor
-    indicator = hamiltonian.problem.indicator
+    indicator = hamiltonian.problem.features.indicator
     fixed = settings.order is not None
     return HpDiscretisation.first(mesh, order, tensor, indicator, fixed_order=fixed)
 
 
 def _entry_limit(hamiltonian: Hamiltonian) -> int:
     """The most entries in the cell matrices of an adapted mesh."""
-    mesh = hamiltonian.problem.resolved_mesh
+    mesh = hamiltonian.problem.features.mesh
     given = adapt.entries(mesh.size, mesh.dimension, DEFAULT_ORDER)
     usual = adapt.ADAPTIVE_ENTRIES if hamiltonian.elliptic else COLLAPSING_ENTRIES
     return min(max(usual, MAX_GROWTH * given), adapt.MAX_ENTRIES)

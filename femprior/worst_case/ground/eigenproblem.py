@@ -170,7 +170,7 @@ def _eigensolve(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
 def _varying_N(discrete: DiscreteHamiltonian) -> Array | None:
     """N at the unknowns, if it can vary. Then ⟨N⟩ feels any error in ψ."""
     problem = discrete.hamiltonian.problem
-    constant = discrete.constant and problem.linear_targets is not None
+    constant = discrete.constant and problem.targets.slope is not None
     if problem.direction is None or constant:
         return None
     space = discrete.space

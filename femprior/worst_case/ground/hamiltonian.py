@@ -95,7 +95,7 @@ class Hamiltonian:
 
     def N(self, samples: Samples, v: Array) -> Array:
         """N = Σ v_j·∇β_j (q, c). Where it is not finite, it counts as zero."""
-        u = samples.shaped(self.problem.target_gradients(samples.points))
+        u = samples.shaped(self.problem.targets.gradients(samples.points))
         return finite_or_zero(np.einsum("ka...,ka...->...", v, u))
 
     def potential(self, samples: Samples, v: Array) -> Array:

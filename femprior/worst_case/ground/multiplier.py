@@ -83,7 +83,7 @@ def _candidates(hamiltonian: Hamiltonian) -> Array:
     theta = hamiltonian.direction.samples
     with np.errstate(all="ignore"):
         v = hamiltonian.direction(theta)
-        N = np.einsum("kam,kam->m", v, problem.target_gradients(theta))
+        N = np.einsum("kam,kam->m", v, problem.targets.gradients(theta))
         M = information_along(problem.information(theta), v)
         P = np.einsum("kam,ab,kbm->m", v, prior_information(problem), v)
         H = problem.n * M + np.outer(PRIOR_INFORMATION_GUESSES, P)

@@ -56,7 +56,7 @@ def as_result(
         solver=eigenpair.solver,
         n=problem.n,
         names=problem.names,
-        targets=problem.target_names,
+        targets=problem.targets.names,
         distribution=MeshPrior(proof.psi),
         proof=proof,
         ties=np.transpose(last.ties) if last.ties else None,

@@ -82,7 +82,7 @@ def _exchange(
 ) -> RiskBracket | None:
     """The narrowest bracket that the exchange method finds from these points."""
     problem = experiment.problem
-    targets = len(problem.target_names)
+    targets = len(problem.targets.names)
     cover = points
     nodes = mesh.size * comb(DEGREES[mesh.dimension] + mesh.dimension, mesh.dimension)
     best = None
@@ -158,7 +158,7 @@ def _largest_risk(
     assert problem.model is not None
     vertices = mesh.vertices[:, problem.model.defined(mesh.vertices)]
     upper = max(found.upper, risks.max(), risk(vertices).max())
-    if any(each.literal.is_noisy for each in problem.resolutions):
+    if any(each.literal.is_noisy for each in problem.features.resolutions):
         # The interpolant misses those steps that the mesh does not follow.
         theta = problem.domain.sample(4096)
         upper += np.abs(risk(theta) - profile(theta)).max()

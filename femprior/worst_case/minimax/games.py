@@ -155,7 +155,7 @@ def game(
         plan = SumRequest(cover, problem.n, level, most)
         outcomes = model.outcomes(plan) if problem.n else NO_DATA
         return outcomes and Classical(problem, points, outcomes)
-    if len(problem.target_names) > 1:  # their best measurements may be incompatible
+    if len(problem.targets.names) > 1:  # their best measurements may be incompatible
         return None
     try:
         found = Quantum(experiment, points)

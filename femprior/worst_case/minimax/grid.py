@@ -26,7 +26,7 @@ def first_grid(problem: Problem, model: BoundModel) -> tuple[Mesh, Array] | None
     None if that takes too many cells.
     """
     # The data show every step of the model, even one that looks like rounding.
-    resolutions = [each.literal for each in problem.resolutions]
+    resolutions = [each.literal for each in problem.features.resolutions]
     mesh = resolving(resolutions, problem.domain.mesh).mesh
     most = mesh.size + MOST_CELLS * min(mesh.dimension, 2)
     while mesh.size <= most:

@@ -167,7 +167,7 @@ def _of_masses(
         solver=solver,
         n=problem.n,
         names=problem.names,
-        targets=problem.target_names,
+        targets=problem.targets.names,
         distribution=masses,
     )
 

@@ -121,7 +121,7 @@ class OverlapObjective:
             # A point moves together with itself, so its own overlap stays 1.
             overlaps[:, range(m), range(m)] = 1
             test, _ = self.test_function(points[:, :m], roots**2, overlaps[0])
-            beta = self.problem.target_values(points).reshape(-1, 1 + p, m)
+            beta = self.problem.targets.values(points).reshape(-1, 1 + p, m)
 
             # A step changes the bound through the overlaps and through the targets.
             overlap_changes = overlaps[1:] - overlaps[0]

@@ -173,7 +173,7 @@ def _shifted_copies(objective: OverlapObjective, masses: Masses) -> Array:
     With several targets the best prior is often a product, which no one point starts.
     """
     errors = objective.standard_errors(masses)
-    beta = objective.problem.target_values(objective.stencil(masses.mode, errors)[0])
+    beta = objective.problem.targets.values(objective.stencil(masses.mode, errors)[0])
     spreads = masses.points.std(axis=1) / errors[:, 0]
     gains = _squared_gaps(beta)[0, 1:] / (spreads**2 + 0.01)
     step = 1.5 * errors * np.eye(len(gains))[:, [gains.argmax()]]

@@ -67,9 +67,9 @@ class Step:
 
 def is_affordable(problem: Problem) -> bool:
     """Whether the problem's mesh, with its outer layer, is small enough to solve on."""
-    mesh = problem.resolved_mesh
+    mesh = problem.features.mesh
     cells = mesh.size + mesh.dimension * mesh.topology.outer.sum()
-    return bool(cells * len(problem.target_names) <= MAX_SIZE[mesh.dimension])
+    return bool(cells * len(problem.targets.names) <= MAX_SIZE[mesh.dimension])
 
 
 class Bracket:
@@ -99,7 +99,7 @@ class Bracket:
         self.best: tuple[Step, Certificate] | None = None
         self.ceiling = Ceiling(np.inf, {})
         # A smaller tol gets more work. More targets or a larger model use it up faster.
-        cost = (1 + len(problem.target_names)) / 3
+        cost = (1 + len(problem.targets.names)) / 3
         cost *= 1 + (mesh.dimension * problem.model.size / 16 if problem.model else 0)
         self._unit = WORK * np.clip(0.01 / tol, 1, 100) ** 0.5 / cost
         self._spent = 0.0

@@ -136,10 +136,10 @@ class EstimatorMeans:
 
     @property
     def _target_slopes(self) -> Array:
-        return np.asarray(self.problem.linear_targets)
+        return np.asarray(self.problem.targets.slope)
 
     def _centre_bias(self, points: CellPoints) -> Array:
-        return self.centre[:, None, None] - points.cached(self.problem.target_values)
+        return self.centre[:, None, None] - points.cached(self.problem.targets.values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,10 +238,10 @@ def has_ceiling(problem: Problem, mesh: Mesh) -> bool:
     It is not if the mesh leaves out a part of Θ, or if a target has a pole at a vertex,
     as log x has.
     """
-    if not problem.is_resolved:
+    if not problem.features.covers_domain:
         return False
     with np.errstate(all="ignore"):
-        return not np.isinf(problem.target_values(mesh.vertices)).any()
+        return not np.isinf(problem.targets.values(mesh.vertices)).any()
 
 
 def check_points(
@@ -264,7 +264,7 @@ def _first_means(
 ) -> EstimatorMeans:
     """Constant means or, for affine targets, unbiased ones if their risk is lower."""
     constant = EstimatorMeans(problem, space, np.zeros(0), False, centre, epsilon)
-    if problem.linear_targets is None:
+    if problem.targets.slope is None:
         return constant
     return min(
         constant,
@@ -288,4 +288,4 @@ def _minimax_means(
 def _bias(
     problem: Problem, mean: Function, target: int, centre: float, theta: Array
 ) -> Array:
-    return mean(theta) + centre - problem.target_values(theta)[target]
+    return mean(theta) + centre - problem.targets.values(theta)[target]

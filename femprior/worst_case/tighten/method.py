@@ -199,7 +199,7 @@ def _or_on_curve(problem: Problem, known: Result, start: Array, tol: float) -> R
         line = submodel(problem, polyline.path)
         on_line = FluxForm(line, form.centre)
         try:
-            bracket = Bracket(on_line, line.resolved_mesh, tol / 2, known.bound)
+            bracket = Bracket(on_line, line.features.mesh, tol / 2, known.bound)
         except Indefinite:
             return known
         bracket.refine()

@@ -89,7 +89,7 @@ def _useful_part(problem: Problem, nodes: Array) -> Array:
     sizes = np.linalg.norm(flux, axis=0)
     carrying = np.flatnonzero(sizes >= NEGLIGIBLE * sizes.max())
     nodes = nodes[:, max(carrying[0] - 1, 0) : carrying[-1] + 2]
-    heights = flux.sum(axis=1) @ problem.target_values(nodes)
+    heights = flux.sum(axis=1) @ problem.targets.values(nodes)
     heights = (heights - heights.min()) / (np.ptp(heights) + TINY)
     stop = np.argmax(heights >= 1 - NEGLIGIBLE) + 1
     start = stop - 1 - np.argmax(heights[stop - 1 :: -1] <= NEGLIGIBLE)

@@ -122,7 +122,7 @@ def _factorised(
 def _lengths(problem: Problem, mesh: Mesh) -> Array:
     """The longest way of all targets' fluxes through each cell, in widths of Θ."""
     extents = np.ptp(mesh.vertices[:, mesh.cells], axis=1) / _widths(problem)[:, 0]
-    return np.linalg.norm(extents, axis=0) * np.sqrt(len(problem.target_names))
+    return np.linalg.norm(extents, axis=0) * np.sqrt(len(problem.targets.names))
 
 
 def _widths(problem: Problem) -> Array:

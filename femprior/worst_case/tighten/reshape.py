@@ -30,7 +30,7 @@ def best_flux(problem: Problem, nodes: Array) -> tuple[Array, float]:
     chords = np.diff(nodes)
     squares = np.einsum("am,abm,bm->m", chords, F[..., 1:] + F[..., :-1], chords) / 2
     squares = squares.clip(0)
-    steps = np.nan_to_num(np.diff(problem.target_values(nodes)), posinf=0, neginf=0)
+    steps = np.nan_to_num(np.diff(problem.targets.values(nodes)), posinf=0, neginf=0)
     steps = np.pad(steps, [(0, 0), (1, 1)])
     load = (steps[:, 1:] + steps[:, :-1]) / 2
     potential = np.pad(squares, 1) / 4
@@ -90,7 +90,7 @@ def _loss(
         return np.einsum("abtm,ebm->eatm", F, sides).reshape(2, p, -1)
 
     pushes, push_slopes = with_jacobian(region, on_both_sides, inside)
-    targets, target_slopes = with_jacobian(region, problem.target_values, inside)
+    targets, target_slopes = with_jacobian(region, problem.targets.values, inside)
     targets = targets + np.einsum("kam,am->km", target_slopes, nodes - inside)
     push = pushes[0, :, :-1] + pushes[1, :, 1:]
     norms = _norms(flux, (push * chords).sum(axis=0).clip(0) / 2)

@@ -38,13 +38,13 @@ def affine_target_ceiling(problem: Problem, tol: float) -> Ceiling:
     It needs no mesh. If F is constant, it uses the Cramér-Rao bound. Otherwise it uses
     only the target's range, since no search could be sure of the least information.
     """
-    slope = problem.linear_targets
+    slope = problem.targets.slope
     if slope is None or len(slope) > 1 or problem.dimension == 1:
         return Ceiling(np.inf, {})
     bounds = problem.domain.bounds
     point = problem.domain.sample(1)
     to_centre = bounds.mean(axis=0) - point[:, 0]
-    centre = problem.target_values(point)[0, 0] + slope[0] @ to_centre
+    centre = problem.targets.values(point)[0, 0] + slope[0] @ to_centre
     radius = float(np.abs(slope[0]) @ np.ptp(bounds, axis=0)) / 2
     variance = np.inf
     if problem.constant_information:
@@ -58,19 +58,20 @@ def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
     The targets are shrunk toward a point, from which they are at most R away. C is the
     largest Cramér-Rao bound, or infinite if the targets jump.
     """
-    mesh = problem.resolved_mesh
+    mesh = problem.features.mesh
     if not has_ceiling(problem, mesh):
         return Ceiling(np.inf, {})
     grid = check_points(problem, mesh, 2)
-    centre = _enclosing_centre(problem.target_values(*grid.at))
+    centre = _enclosing_centre(problem.targets.values(*grid.at))
     R2 = cell_maxima(partial(_squared_distance, problem, centre), grid, 0)[0].max()
     C = np.inf
     # Where a first look finds C far above R², it would lower the ceiling too little.
     first_look = in_every_cell(mesh, lattice(mesh.dimension, 1))
     helps = tol * _cramer_rao(problem, first_look).max() < R2
-    affine = problem.linear_targets is not None
+    affine = problem.targets.slope is not None
     if helps and (
-        affine or not has_jumps(problem.target_values, mesh, problem.resolutions)
+        affine
+        or not has_jumps(problem.targets.values, mesh, problem.features.resolutions)
     ):
         maxima = cell_maxima(partial(_cramer_rao, problem), grid, tol / 10)[0]
         C = maxima.max() * (1 + max(tol / 10, GRADIENT_ERROR))
@@ -126,17 +127,17 @@ def _enclosing_centre(values: Array) -> Array:
 
 
 def _squared_distance(problem: Problem, centre: Array, points: CellPoints) -> Array:
-    offsets = problem.target_values(*points.at) - centre[:, None]
+    offsets = problem.targets.values(*points.at) - centre[:, None]
     return points.shaped(np.nansum(offsets**2, axis=0))
 
 
 def _shrinkage_bias(
     problem: Problem, target: int, centre: float, shrinkage: float, theta: Array
 ) -> Array:
-    return shrinkage * (centre - problem.target_values(theta)[target])
+    return shrinkage * (centre - problem.targets.values(theta)[target])
 
 
 def _bias_by_target(
     problem: Problem, bias: Profile, centre: float, radius: float, theta: Array
 ) -> Array:
-    return bias((problem.target_values(theta) - centre).clip(-radius, radius))
+    return bias((problem.targets.values(theta) - centre).clip(-radius, radius))

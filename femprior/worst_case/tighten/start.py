@@ -16,12 +16,12 @@ from femprior.worst_case.tighten.primal import quadrature_masses
 def centred_form(problem: Problem, known: Result) -> FluxForm:
     """The form whose centre is the targets' value at the mode of a known prior."""
     mode = np.reshape(known.mode, (-1, 1))
-    return FluxForm(problem, problem.target_values(mode)[:, 0])
+    return FluxForm(problem, problem.targets.values(mode)[:, 0])
 
 
 def first_mesh(problem: Problem, known: Result) -> Mesh:
     """The domain's mesh, refined until a known density spreads over several cells."""
-    mesh = problem.resolved_mesh
+    mesh = problem.features.mesh
     if not isinstance(known.distribution, MeshPrior):
         return mesh
     psi = known.distribution.psi
