@@ -148,16 +148,20 @@ class Interpolant:
         Entries are compared as counts would be: divided by the roots of their sizes.
         """
         weights = 1 / np.sqrt(patch.size + (patch.size == 0))
-        errors = (weights * patch.error)[:, None].repeat(values.shape[1], axis=1)
+        errors = (weights * patch.error)[:, None]
+        sizes = np.abs(values)
         # A count's information is its slope squared over its value at the point.
-        counts = self._counts & (patch.error > 0)
-        errors[counts] = patch.error[counts, None] / np.sqrt(np.abs(values[counts]))
+        if (counts := self._counts & (patch.error > 0)).any():
+            errors = np.where(
+                counts[:, None], patch.error[:, None] / sizes**0.5, errors
+            )
         if rough:
             return errors.max(axis=0) <= np.sqrt(ACCURACY * patch.size.max()) / NODES**2
 
         # Differences do better only where the values, and so their rounding, are far
         # smaller than elsewhere in the patch. Elsewhere half of the digits will do.
-        errors[np.abs(values) < SMALL_VALUE * patch.size[:, None]] /= np.sqrt(ACCURACY)
+        is_small = sizes < SMALL_VALUE * patch.size[:, None]
+        errors = np.where(is_small, errors / np.sqrt(ACCURACY), errors)
         # By Markov's inequality, a slope's error is at most degree² times that of the
         # values. An entry with a small slope may err as much as the steepest.
         degrees = np.array(patch.series.shape[1:])[:, None] - 1

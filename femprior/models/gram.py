@@ -33,11 +33,13 @@ def squared_distances(vectors: Array, columns: int) -> Array:
         centred = vectors - vectors[:, :1]
         norms = np.einsum("km,km->m", centred, centred)
         terms = norms[:, None] + norms[:columns]
-        distances = terms - 2 * centred.T @ centred[:, :columns]
-        i, j = np.nonzero(distances < CANCELLED * terms)
-        if len(i) <= 8 * len(norms):
-            differences = vectors[:, i] - vectors[:, j]
+        distances = terms - 2 * (centred.T @ centred[:, :columns])
+        i, j = np.nonzero(np.tril(distances < CANCELLED * terms, -1))
+        if len(i) <= 4 * len(norms):
+            differences = vectors.take(i, axis=1) - vectors.take(j, axis=1)
             distances[i, j] = np.einsum("km,km->m", differences, differences)
+            lower = np.tril(distances[:columns], -1)
+            distances[:columns] = lower + lower.T
             return distances
     from scipy.spatial.distance import cdist  # slow to import
 
