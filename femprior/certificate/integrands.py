@@ -14,6 +14,7 @@ from femprior.errors import InputError
 from femprior.fem.element import lagrange
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
+from femprior.resolution.subject import Coefficient
 
 # An N this far below its integrand is only asked for an absolute accuracy.
 CANCELLED = 1e-4
@@ -126,24 +127,24 @@ class Integrands:
             potentials = energies / max(self.problem.n, TINY)
         return tol * np.concatenate([[sums.mass, np.inf], gains, potentials, energies])
 
-    def breaks(self, theta: Array, roots: Array | None) -> Array:
-        """A function that jumps wherever F or a target does."""
-        if self._is_smooth:
-            return np.zeros((1, theta.shape[1]))
-        return self.problem.features.indicator(
-            theta, roots if self.knows_roots else None
-        )
+    @property
+    def breaks(self) -> Coefficient | None:
+        """A function that jumps wherever F or a target does, if that must be sought.
 
-    @cached_property
-    def _is_smooth(self) -> bool:
-        """Whether F comes from a model without kinks, and the targets are linear."""
-        problem = self.problem
-        if problem.model is None or problem.targets.slope is None:
-            return False
-        kinked = any(
-            each.has_inner_singularity for each in problem.features.resolutions
-        )
-        return not (kinked or problem.features.has_jumps)
+        On an interval the resolutions have placed every jump and kink already.
+        """
+        features = self.problem.features
+        if self.mesh.dimension == 1:
+            return None
+        if self.problem.model is not None and self.problem.targets.slope is not None:
+            kinked = any(each.has_inner_singularity for each in features.resolutions)
+            if not (kinked or features.has_jumps):
+                return None
+        return self._indicator
+
+    def _indicator(self, theta: Array, roots: Array | None) -> Array:
+        own_roots = roots if self.knows_roots else None
+        return self.problem.features.indicator(theta, own_roots)
 
     def _products(self, first: Array, second: Array) -> list[Array]:
         """The products for each pair of fields (k, ...), or their sum over a = b."""

@@ -73,7 +73,7 @@ def integrate(
     degree: int,
     integrand: Integrand,
     allowance: Callable[[Array], Array],
-    breaks: Coefficient,
+    breaks: Coefficient | None,
     resolutions: Sequence[Resolution],
 ) -> Integrals:
     """Integrate until the errors are within their allowance, or the work runs out.
@@ -83,7 +83,7 @@ def integrate(
     allowance
         From the integrals of the terms to the error that each may have by itself.
     breaks
-        A function that jumps wherever a coefficient does.
+        A function that jumps wherever a coefficient does; None if no jump is sought.
     resolutions
         Those of the coefficients.
     """
@@ -161,7 +161,7 @@ class _Subdivision:
         mesh: Mesh,
         degree: int,
         integrand: Integrand,
-        breaks: Coefficient,
+        breaks: Coefficient | None,
         edge_probes: int,
         whole: Array,
     ) -> None:
@@ -217,9 +217,8 @@ class _Subdivision:
     def _replace(self, old: Array, new: Pieces, unresolved: Array) -> None:
         """Put new pieces in the place of some old ones, each cut along its jumps."""
         count = len(new.cells)
-        # On an interval the resolutions have placed every jump and kink already.
         fractions = np.full((len(self.fractions), count), np.nan)
-        if self.mesh.dimension > 1:
+        if self.breaks:
             simplices = as_simplices(self.mesh, new)
             fractions = edge_crossings(self.breaks, simplices, kinks=True)
         parts, parents = cut_pieces(new, fractions)

@@ -38,7 +38,10 @@ def stair(distance: Distance, point: Array, side: Array, least: float) -> Stair:
     A height below `least` may be overestimated, up to that.
     """
     ahead, rise = _first_change(distance, point, side, least)
-    behind, fall = _first_change(distance, point, -side, least)
+    behind = 0.0
+    fall = rise
+    if rise > least:
+        behind, fall = _first_change(distance, point, -side, least)
     height = min(rise, fall)
     narrowest = 8 * EPSILON * np.abs(point[side > 0]).max(initial=1) / side.max()
     plausible = height >= IMPERCEPTIBLE and narrowest < ahead + behind < 1

@@ -139,7 +139,7 @@ class Case(Experiment):
     @cached_property
     def _hidden_rounding(self) -> tuple[float, Array]:
         """The most standard errors by which it moves the data, and where."""
-        points = self.sample(FEW_POINTS).T
+        points = self.sample(2).T
         squares = [self.model.hidden_rounding(point, self.n) for point in points]
         return max(squares) ** 0.5, points[np.argmax(squares)]
 
