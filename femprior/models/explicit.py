@@ -57,24 +57,31 @@ class Explicit(BoundModel):
 
     def with_slopes(self, theta: Array) -> tuple[Array, Array]:
         """The signature (e, m) and its slopes (p, e, m)."""
-        values = smooth = self.signature(theta)
+        values = self.signature(theta)
         if self._has_exact_slopes:
             slopes = self.exact_slopes(theta)
             # At the tip of a cone they are not finite, and differences take one side.
-            known = all_finite(slopes)[None]
-        elif self.smoothing is not None:
-            fitted, slopes, known = self._fit(theta, values)
-            smooth = np.where(known, self.smoothed(values, fitted), values)
-        else:
+            if (tips := ~all_finite(slopes)).any():
+                slopes = slopes.copy()
+                slopes[..., tips] = self._numerical_slopes(
+                    theta[:, tips], values[:, tips]
+                )
+            return values, slopes
+        if self.smoothing is None:
             return values, self._numerical_slopes(theta, values)
-        rest = ~known.all(axis=0)
-        if rest.any():
+
+        fit, serves = self._fit(theta, values)
+        slopes = fit.slopes
+        if (rest := ~serves.all(axis=0)).any():
             found = self._numerical_slopes(theta[:, rest], values[:, rest])
-            on_step = (found == 0) & np.isfinite(slopes[..., rest])
-            kept = known[:, rest] | on_step
-            slopes = slopes.copy()
+            # Differences that contradict the fit have seen only a part of one stair.
+            contradicts = (
+                np.abs(found - slopes[..., rest]) > fit.slope_errors[..., rest]
+            )
+            on_stair = (found == 0) | (contradicts & fit.accepted[:, rest])
+            kept = serves[:, rest] | on_stair
             slopes[..., rest] = np.where(kept, slopes[..., rest], found)
-        return smooth, slopes
+        return np.where(serves, self.smoothed(values, fit.values), values), slopes
 
     @cached_property
     def _has_exact_slopes(self) -> bool:
@@ -131,8 +138,8 @@ class Explicit(BoundModel):
         share = 1 / 8 if halvings < 4 else 1 / 2
         return np.asarray((misfit <= share * self._allowed_misfit).all())
 
-    def _fit(self, theta: Array, values: Array) -> tuple[Array, Array, Array]:
-        """The values and slopes of the smooth model, and in which entries they serve.
+    def _fit(self, theta: Array, values: Array) -> tuple[Fit, Array]:
+        """The fit that stands for the smooth model, and in which entries it serves.
 
         The fit is as exact as an entry's largest values. Its much smaller ones may be
         more exact by themselves, which matters unless other entries are noisier still.
@@ -148,7 +155,7 @@ class Explicit(BoundModel):
         own_noise = 2 * FINER * self._half_steps(values)
         added = self.squared_distance(values, self.noise + 0 * own_noise)
         harmless = added <= self.squared_distance(values, own_noise)
-        return fit.values, fit.slopes, close & (harmless | (self.noise <= own_noise))
+        return fit, close & (harmless | (self.noise <= own_noise))
 
     def _close_fit(self, theta: Array, values: Array) -> Fit:
         """The fit, accepted in the entries (e, m) where it meets the values."""
@@ -209,8 +216,8 @@ class Explicit(BoundModel):
             distances = self._distances(self._half_steps(values))
         if self.smoothing is None:
             return distances
-        fitted, _, serves = self._fit(self.parameters.samples, values)
-        return np.maximum(distances, self._distances((fitted - values) * serves))
+        fit, serves = self._fit(self.parameters.samples, values)
+        return np.maximum(distances, self._distances((fit.values - values) * serves))
 
     @cached_property
     @np.errstate(all="ignore")

@@ -37,6 +37,7 @@ class Fit(NamedTuple):
     slopes: Array  # (p, e, m), if they were asked for
     misfit: Array  # (e, m): the largest residual on the box
     accepted: Array  # (m,)
+    slope_errors: Array  # (p, e, m): the most that such a misfit makes of the slopes
 
 
 class Polynomial(NamedTuple):
@@ -45,6 +46,7 @@ class Polynomial(NamedTuple):
     coefficients: Array  # (e, terms)
     misfit: Array  # (e, 1)
     axis: int  # the one that it resolves least
+    degree: int  # of the first terms that were dropped as noise
 
 
 def exponents(p: int) -> Array:
@@ -89,15 +91,17 @@ class PiecewiseFit:
         jets = np.zeros((1 + p * slopes, self.entries, m), kind)
         misfits = np.zeros((self.entries, m))
         accepted = np.zeros(m, bool)
+        markov = np.zeros((p, 1, m))
         boxes = [(self.domain.bounds, np.arange(m), 0)]
         while boxes:
             box, points, depth = boxes.pop()
             if not len(points) or (fit := self._on(box, len(points))) is None:
                 continue
-            coefficients, misfit, axis = fit
+            coefficients, misfit, axis, degree = fit
             found = coefficients @ self._basis(box, theta[:, points], slopes)
             jets[..., points] = found
             misfits[:, points] = misfit
+            markov[:, 0, points] = 2 * degree**2 / np.ptp(box, axis=0)[:, None]
             accepted[points] = self.accepts(found[0], misfit, depth)
             if depth < MOST_HALVINGS * (1 + (p == 1)):
                 middle = box[:, axis].mean()
@@ -107,7 +111,7 @@ class PiecewiseFit:
                     half = box.copy()
                     half[end, axis] = middle
                     boxes.append((half, rest[chosen], depth + 1))
-        return Fit(jets[0], jets[1:], misfits, accepted)
+        return Fit(jets[0], jets[1:], misfits, accepted, markov * misfits)
 
     def _on(self, box: Array, count: int) -> Polynomial | None:
         """The fit on a box (2, p), for `count` more points in it."""
@@ -147,7 +151,8 @@ class PiecewiseFit:
         tails = (shares.max(axis=0) * (degrees >= degrees.max() - 1)) @ self.exponents
         sides = np.ptp(box, axis=0) / np.ptp(self.domain.bounds, axis=0)
         axis = int(((tails + TINY) * sides).argmax())
-        return Polynomial(coefficients, residuals.max(axis=1, keepdims=True), axis)
+        degree = degrees[weights.any(axis=0)].max(initial=0) + 2
+        return Polynomial(coefficients, residuals.max(axis=1)[:, None], axis, degree)
 
     def _basis(self, box: Array, theta: Array, slopes: bool = False) -> Array:
         """Products of Legendre polynomials (1, terms, m), and then their slopes."""

@@ -188,3 +188,25 @@ def test_ziv_zakai_takes_a_target_that_is_level_where_the_prior_lies():
         fp.interval(0, 1), model=models.normal("x", 0.2), target="x > 0.9"
     )
     assert 0 <= bounds.ziv_zakai(problem, "exp(-((x - 0.3)/0.2)^2)").bound < 2e-5
+
+
+@pytest.mark.parametrize(
+    ("mean", "least_slope"),
+    [
+        (lambda x: np.round(np.tanh(x), 6) + 0.01 * x, 0.4299),
+        (lambda x: np.round(np.sin(x), 4) + 0.1 * x, 0.64),
+        ("x + floor(1e7*x)/1e7", 2),
+    ],
+)
+def test_a_smooth_drift_on_stairs_is_not_taken_for_the_whole_slope(mean, least_slope):
+    """Oracle: the estimator that inverts the mean."""
+    problem = fp.Problem(fp.interval(0, 1), model=models.normal(mean), n=1e7)
+    assert 0.9 < fp.solve(problem).bound * 1e7 * least_slope**2 <= 1
+
+
+def test_a_drift_on_the_stairs_of_a_small_rate_keeps_its_information():
+    """Oracle: F = 1.01/x for the rate 1.01 x."""
+    model = models.poisson(lambda x: np.round(x, 6) + 0.01 * x)
+    x = np.geomspace(1e-4, 0.5, 30)
+    found = fp.Problem(fp.interval(0, 1), model=model).fisher(x)[0, 0]
+    assert found == pytest.approx(1.01 / x, rel=0.01)
