@@ -177,6 +177,7 @@ class Interpolant:
         misfits = []
         while boxes and len(patches) + len(boxes) <= MOST_PATCHES:
             failed: list[Patch] = []
+            is_fitted = False  # whether one of those is a least-squares fit
             halves: list[Box] = []
             for box in boxes:
                 nodes = self._placed(box, grid(box.counts))
@@ -185,6 +186,7 @@ class Interpolant:
                     continue
                 if patch := self._patch(box, nodes, within):
                     (failed if patch.unresolved.any() else patches).append(patch)
+                    is_fitted |= patch.unresolved.any() and not within.all()
                 axes = patch.unresolved if patch else np.ones(p, bool)
                 if axes.any() and box.level[axes].max() < self.depth:
                     halves += box.halves(axes, _counts(patch) if patch else box.counts)
@@ -192,6 +194,8 @@ class Interpolant:
             misfits.append(max((each.error.max() for each in failed), default=0.0))
             share = sum(0.5 ** each.box.level.sum() for each in failed)
             if self.simulator and share > 1 / 2 and self._is_noise(misfits):
+                if is_fitted:  # it would magnify the noise between its nodes
+                    return patches
                 self.noise = STEP_PER_MISFIT * misfits[-1] / self._largest
                 self.relative_noise = STEP_PER_MISFIT * max(
                     (each.error / (each.size + (each.size == 0))).max()

@@ -210,3 +210,17 @@ def test_a_drift_on_the_stairs_of_a_small_rate_keeps_its_information():
     x = np.geomspace(1e-4, 0.5, 30)
     found = fp.Problem(fp.interval(0, 1), model=model).fisher(x)[0, 0]
     assert found == pytest.approx(1.01 / x, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "domain", [fp.ball([0, 0], 1), fp.polygon([(0, 0), (1, 0), (0, 1)])]
+)
+def test_a_simulator_of_six_digits_gets_the_smooth_bound_on_any_domain(domain):
+    """Oracle: least squares, whose risk is 1/n."""
+
+    def mean(x, y):
+        return [round(0.6 * x + 0.8 * y + 3, 6), round(0.8 * x - 0.6 * y + 3, 6)]
+
+    model = models.normal(fp.pointwise(mean))
+    problem = fp.Problem(domain, model=model, n=1e8, target="x")
+    assert 0.999 < fp.solve(problem).bound * 1e8 <= 1
