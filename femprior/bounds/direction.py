@@ -218,11 +218,11 @@ class Direction:
 
     def _natural(self, F: Array, u: Array) -> Array:
         """F⁻¹u_j (Tsang 2020, eq. 2.29)."""
-        return u / F if F.ndim == 1 else self._solve(_definite(F, u.shape[1]), u)
+        return u / F if F.ndim == 1 else self._solve(_as_matrices(F, u.shape[1]), u)
 
     def _regularised(self, F: Array, u: Array) -> Array:
         """(nF + G)⁻¹u_j."""
-        A = _definite(self.problem.n * F, u.shape[1]) + self._G[..., None]
+        A = _as_matrices(self.problem.n * F, u.shape[1]) + self._G[..., None]
         return self._solve(A, u)
 
     def _solve(self, A: Array, u: Array) -> Array:
@@ -283,7 +283,5 @@ class Direction:
         return float(np.median(slopes[slopes > NEGLIGIBLE_SLOPE * slopes.max()]))
 
 
-def _definite(F: Array, p: int) -> Array:
-    """F as matrices (p, p, m), with the diagonal raised by more than its rounding."""
-    identity = np.eye(p)[:, :, None]
-    return F * (identity if F.ndim == 1 else 1 + 5 * EPSILON * identity)
+def _as_matrices(F: Array, p: int) -> Array:
+    return F * np.eye(p)[:, :, None] if F.ndim == 1 else F

@@ -71,8 +71,8 @@ def gill_levit(
 def _bound(problem: Problem, given: PriorLike, tol: float) -> Result:
     form, prior = prepare(problem, given)
     if problem.direction is None:
-        return as_result("gill_levit", problem, best_field(form, prior, tol))
+        return as_result("gill_levit", problem, prior, best_field(form, prior, tol))
     found = interpolated(form, prior, Direction(problem), tol, FAULTS)
     return as_result(
-        "gill_levit", problem, found, tolerated_leak(problem, found, FAULTS)
+        "gill_levit", problem, prior, found, tolerated_leak(problem, found, FAULTS)
     )

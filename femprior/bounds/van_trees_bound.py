@@ -99,4 +99,6 @@ def _with_constant_fields(problem: Problem, given: PriorLike, tol: float) -> Res
     tolerated_leak(problem, combined(rough_gains), FAULTS)
     sums = certify(problem, found).sums
     best = combined(sums.N @ np.linalg.pinv(finite_or_zero(sums.energy)))
-    return as_result("van_trees", problem, best, tolerated_leak(problem, best, FAULTS))
+    return as_result(
+        "van_trees", problem, prior, best, tolerated_leak(problem, best, FAULTS)
+    )

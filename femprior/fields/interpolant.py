@@ -186,7 +186,7 @@ class Interpolant:
                     continue
                 if patch := self._patch(box, nodes, within):
                     (failed if patch.unresolved.any() else patches).append(patch)
-                    is_fitted |= patch.unresolved.any() and not within.all()
+                    is_fitted |= bool(patch.unresolved.any() and not within.all())
                 axes = patch.unresolved if patch else np.ones(p, bool)
                 if axes.any() and box.level[axes].max() < self.depth:
                     halves += box.halves(axes, _counts(patch) if patch else box.counts)

@@ -26,6 +26,8 @@ OVERSAMPLING = 8
 FINER = 100
 # Differences give the slope 0 to a change across Θ of so many units in the last place.
 LOST_UNITS = 64
+# So many points of Θ meet all but the smallest boxes of a fit.
+MISFIT_POINTS = 256
 
 
 class Explicit(BoundModel):
@@ -173,14 +175,36 @@ class Explicit(BoundModel):
         """The largest of the errors that rounding may cause in the values."""
         floats = self._distances(np.spacing(self.magnitudes(self._typical)) / 2)
         distances = np.maximum(floats, self._smoothed_out)
-        return Rounding(distances.max(), self.parameters.samples[:, distances.argmax()])
+        even = Rounding(distances.max(), self.parameters.samples[:, distances.argmax()])
+        return max(self._lone_steps, even, key=lambda each: each.distance)
 
     def steps(self, n: float) -> Steps:
-        distance = np.sqrt(n * self.copies) * self._smoothed_out.max()
-        lone = super().steps(n).lone
-        if distance and self._is_staircase:
-            return Steps(distance, lone)
-        return Steps(lone=distance + lone)
+        root = np.sqrt(n * self.copies)
+        fine = root * self._smoothed_out.max()
+        lone = root * self._lone_steps.distance
+        return Steps(0 if lone else fine, lone + super().steps(n).lone)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _lone_steps(self) -> Rounding:
+        """The largest error from smoothing out steps that form no staircase.
+
+        Several that lie close together leave a larger misfit than any one of them.
+        """
+        distance = self._smoothed_out.max()
+        theta = self.parameters.samples
+        if not distance or self._is_staircase:
+            return Rounding(0.0, theta[:, 0])
+        if self.smoothing is None:
+            return Rounding(distance, theta[:, self._smoothed_out.argmax()])
+        theta = self.domain.sample(MISFIT_POINTS)
+        values = self.signature(theta)
+        fit, serves = self._fit(theta, values)
+        own, largest = (
+            np.nan_to_num(self.squared_distance(values, errors * serves))
+            for errors in (fit.values - values, fit.misfit)
+        )
+        return Rounding(max(distance, largest.max() ** 0.5), theta[:, own.argmax()])
 
     @cached_property
     def faint_steps(self) -> float:

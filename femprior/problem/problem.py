@@ -348,13 +348,13 @@ class Problem:
     def information(
         self, theta: Array, roots: Array | None = None, strict: bool = True
     ) -> Array:
-        """The checked F at points (p, m). Do not write to it.
+        """The checked F at points (p, m), rounded up. Do not write to it.
 
         It is (m,) for a multiple of the identity, and else (p, p, m). `roots` are the
         points' cells in `domain.mesh`, if known. Unless `strict`, inf and NaN are
         passed on.
         """
-        return self._information(theta, roots, strict)
+        return self._information.rounded_up(theta, roots, strict)
 
     @property
     def cost(self) -> int:

@@ -16,9 +16,9 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
 
-# With its diagonal raised by p times this share, a singular matrix has a Cholesky
-# factor.
-CHOLESKY_SHIFT = 16 * EPSILON
+# Raising its diagonal by p times this share outweighs the rounding of a matrix, in
+# every direction. A singular one then has a Cholesky factor.
+MATRIX_ROUNDING = 16 * EPSILON
 # How far below zero x² − 2x + 1 may come out, as a share of the entry's usual size.
 CANCELLATION = 1e-12
 # Added to a diagonal, so that a row of zeros can be scaled and factorised.
@@ -70,6 +70,15 @@ class Semidefinite:
             if values.dtype == float and (not values.size or _plainly_fine(values)):
                 return values
             return self._mended(np.array(values), theta, roots, strict)
+
+    def rounded_up(self, theta: Array, roots: Array | None, strict: bool) -> Array:
+        """The values, raised so that vᵀFv is not too low where its terms cancel."""
+        values = self(theta, roots, strict)
+        if values.ndim == 1:
+            return values
+        factors = 1 + len(values) * MATRIX_ROUNDING * np.eye(len(values))[..., None]
+        distinct = values if self.constant is None else values[..., :1]
+        return np.broadcast_to(distinct * factors, values.shape)
 
     def matrices(self, theta: Array, strict: bool = True) -> Array:
         """The values as (p, p, m), whichever way they were given."""
@@ -185,7 +194,7 @@ class Semidefinite:
         area = self.parameters.width[: len(self._usual)] ** 2
         return (
             CANCELLATION * self._usual
-            + CHOLESKY_SHIFT * min((self._usual * area).max(), 1) / area
+            + MATRIX_ROUNDING * min((self._usual * area).max(), 1) / area
         )
 
     def _refuse(
@@ -220,7 +229,7 @@ def _positive(matrices: Array) -> bool:
     """Whether symmetric matrices (p, p, m) all have a Cholesky factor once shifted."""
     p = len(matrices)
     diagonal = (
-        np.einsum("iim->im", matrices) * (1 + p * CHOLESKY_SHIFT) + LEAST_DIAGONAL
+        np.einsum("iim->im", matrices) * (1 + p * MATRIX_ROUNDING) + LEAST_DIAGONAL
     )
     if p > MOST_UNROLLED:
         batch = matrices.T.copy()

@@ -17,8 +17,6 @@ from femprior.resolution.survey import Resolution
 
 SHORTEST = 1e-5  # of the curve: a shorter piece gets no cell of its own
 ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
-# What rounding may take from vᵀFv, relative to its terms.
-CANCELLATION = 4 * np.finfo(float).eps
 
 
 class Submodel(Problem):
@@ -138,7 +136,7 @@ class _Curve:
 def information_on(
     problem: Problem, theta: Array, v: Array, strict: bool = False
 ) -> Array:
-    """vᵀFv (m,) for points and vectors (p, m), rounded up where its terms cancel."""
+    """vᵀFv (m,) for points and vectors (p, m)."""
     size = max(ENTRIES // len(theta) ** 2, 1)
     parts = []
     for start in range(0, theta.shape[1], size):
@@ -147,10 +145,7 @@ def information_on(
             F = problem.information(theta[:, start : start + size], strict=strict)
             if F.ndim == 1:
                 parts.append(F * (own**2).sum(axis=0))
-                continue
-            terms = (np.abs(own) * np.sqrt(np.einsum("iim->im", F))).sum(axis=0) ** 2
-            parts.append(
-                np.einsum("am,am->m", own, np.einsum("abm,bm->am", F, own))
-                + CANCELLATION * terms
-            )
+            else:
+                applied = np.einsum("abm,bm->am", F, own)
+                parts.append(np.einsum("am,am->m", own, applied))
     return np.concatenate(parts)

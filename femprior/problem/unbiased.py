@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import EPSILON, Array
 from femprior.fields.derivative import GRADIENT_ERROR
 
 # With the diagonal scaled to 1, an eigenvalue below p times this is only rounding.
@@ -25,6 +25,9 @@ def cramer_rao(information: Array, gradients: Array) -> Array:
     values, vectors = np.linalg.eigh(np.where(undefined, 0, unit).T)
     weights = np.einsum("mia,kim->kma", vectors, gradients * scale) ** 2
     in_range = values > SINGULAR * len(diagonal)
+    # The eigenvalues are lowered by their rounding, so that a ceiling can rest on C.
+    coupling = np.abs(np.triu(unit.T, 1)).sum(axis=(1, 2))
+    values -= 4 * EPSILON * np.sqrt(coupling)[:, None]
     total = np.where(in_range, weights / values, 0).sum(axis=(0, 2))
 
     in_null_space = np.where(in_range, 0, weights).sum(axis=2)

@@ -224,3 +224,49 @@ def test_a_simulator_of_six_digits_gets_the_smooth_bound_on_any_domain(domain):
     model = models.normal(fp.pointwise(mean))
     problem = fp.Problem(domain, model=model, n=1e8, target="x")
     assert 0.999 < fp.solve(problem).bound * 1e8 <= 1
+
+
+def stiff(gain, angle):
+    """A rotation of (x, y), whose first entry is read with a large gain."""
+    c, s = np.cos(angle), np.sin(angle)
+    model = models.normal(f"[{gain} * ({c}*x + {s}*y), {c}*y - {s}*x]")
+    return fp.Problem(fp.box((-1, 1), (-1, 1)), model=model, n=1e4, target="all")
+
+
+@pytest.mark.parametrize("angle", [0.3, 0.9])
+@pytest.mark.parametrize(("gain", "least"), [(1e5, 0.99), (1e7, 0.7), (3e8, 0)])
+def test_a_weak_direction_is_not_lost_in_the_rounding_of_f(gain, least, angle):
+    """Oracle: least squares, whose risk is (1 + 1/gain²)/n."""
+    assert least < fp.solve(stiff(gain, angle)).bound * 1e4 <= 1
+
+
+def test_the_rounding_of_f_does_not_lower_the_ceiling():
+    """Oracle: the cosine-squared prior on a chord of length 2 in the weak direction."""
+    assert fp.tighten(stiff(1e7, 0.3)).ceiling >= 1 / (1e4 + np.pi**2)
+
+
+@pytest.mark.parametrize(("count", "height"), [(2, 0.1), (3, 0.2), (8, 0.1), (3, 0.7)])
+def test_lone_steps_that_lie_close_count_together(count, height):
+    """Oracle: the Bayes risk by the midpoint rule. Heights are in units of sigma."""
+    sigma, centre, width = 7e-4, 0.4058, 2e-4
+    places = centre + width / 10 * (np.arange(count) - count / 2 + 0.51)
+
+    def mean(x):
+        return x + height * sigma * np.searchsorted(places, x)
+
+    risk = bayes_risk(mean, sigma, stats.norm(centre, width))
+    problem = fp.Problem(fp.interval(0, 1), model=models.normal(mean, sigma))
+    if count * height > 1:
+        with pytest.raises(fp.InputError, match=r"rounding hides .* near x=0\.40"):
+            bounds.van_trees(problem, stats.norm(centre, width))
+    else:
+        bound = bounds.van_trees(problem, stats.norm(centre, width)).bound
+        assert 0.6 < bound / risk <= 1
+
+
+@pytest.mark.parametrize(("a", "b"), [(0.5, 0.5), (0.3, 3), (0.2, 3)])
+def test_the_mass_at_a_pole_of_the_prior_does_not_raise_the_bound(a, b):
+    """Oracle: the Bayes risk of a beta prior."""
+    coin = fp.Problem(fp.interval(0, 1), model=models.bernoulli("x"), n=1e4)
+    risk = a * b / ((a + b) * (a + b + 1) * (a + b + 1e4))
+    assert 0.99 < bounds.gill_levit(coin, stats.beta(a, b)).bound / risk <= 1

@@ -90,7 +90,7 @@ def _candidate(
     errors = changes / (value + TINY)
     errors += density_errors + CLOSED_CELL_COST * masses * closed
     # The Bayes risk is at least that of the part of the prior that the mesh holds.
-    left_out = max(1 - masses.sum() - prior.error, 0)
+    left_out = max(1 - masses.sum(), 0)
     field = FluxField(Flux(order, flux.nodal * ~closed), weighted=continuous)
     found = Candidate(Proof(root, field), errors, density_errors.sum() + left_out, tol)
     return found if errors.sum() > tol else _certified(form, found, value)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import TINY, Array
 from femprior.errors import InputError
 from femprior.fem.flux import piola
 from femprior.fem.sampled_operator import SampledOperator
@@ -17,8 +17,6 @@ from femprior.fem.samples import Samples
 from femprior.problem import Problem
 from femprior.resolution.subject import Coefficient
 
-# F is known to no better than this, relative to its diagonal.
-ROUNDING = 1e-14
 # This power of F has a kink at a zero of any order up to 8.
 KINK_POWER = 1 / 8
 
@@ -124,8 +122,7 @@ def cholesky(information: Array, floor: Array) -> Array:
     for a in range(p):
         eliminated = np.einsum("bkqc,kqc->bqc", lower[a:, :a], lower[a, :a])
         column = information[a:, a] - eliminated
-        shift = floor[a] + ROUNDING * diagonal[a] + np.finfo(float).tiny
-        lower[a, a] = np.sqrt(column[0].clip(0) + shift)
+        lower[a, a] = np.sqrt(column[0].clip(0) + floor[a] + TINY)
         # Only rounding can take an entry past the root of its row's diagonal.
         largest = np.sqrt(diagonal[a + 1 :])
         lower[a + 1 :, a] = (column[1:] / lower[a, a]).clip(-largest, largest)

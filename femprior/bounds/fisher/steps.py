@@ -113,13 +113,16 @@ def certify(problem: Problem, found: Candidate) -> Certificate:
 
 
 def as_result(
-    method: str, problem: Problem, found: Candidate, lost: float = 0
+    method: str, problem: Problem, prior: Prior, found: Candidate, lost: float = 0
 ) -> Result:
-    """The certified bound, less what a flux that has `lost` so much could add."""
+    """The certified bound, less what a flux that has `lost` so much could add.
+
+    The error of the prior's mass is taken off too. No finer mesh would lessen it.
+    """
     certificate = certify(problem, found)
     gain = max(abs(certificate.sums.N.trace()), certificate.sums.least_gain, TINY)
     taken_off = found.consistency_error + 2 * lost / gain
-    safe_share = max(0.0, 1 - float(taken_off))
+    safe_share = max(0.0, 1 - float(taken_off + prior.error))
     error = max(found.errors.sum(), taken_off) + certificate.error
     psi = found.proof.psi
     psi = replace(psi, values=psi.values / np.sqrt(certificate.sums.mass))

@@ -44,6 +44,8 @@ LARGEST_MASS_ERROR = 0.02
 # At a pole like 1/√x the finer rule gains on the coarser in every cell, and still
 # lacks about so many times that gain.
 SLOW_CONVERGENCE = 5
+# In the cell of a pole like x^(a − 1) itself, it lacks 4/a times the gain.
+AT_POLE = 40
 # Below this share of its usual size, a density's jump is rounding.
 ROUNDING = 1e-7
 
@@ -142,8 +144,8 @@ def as_prior(problem: Problem, prior: object) -> Prior:
             "mass lies in the domain. If it is a Python function with a very narrow "
             "peak, give it as a formula or a scipy.stats distribution."
         )
-    # A cell that was halved down to rounding holds a pole, so its mass is unknown.
-    errors = np.where(too_small(mesh), fine, np.abs(fine - coarse))
+    # A cell that was halved down to rounding holds a pole.
+    errors = np.abs(fine - coarse) * np.where(too_small(mesh), AT_POLE, 1)
     error = errors.sum() + SLOW_CONVERGENCE * max(mass - coarse.sum(), 0)
     if not error < LARGEST_MASS_ERROR * mass:
         place = problem.place(mesh.vertices[:, mesh.cells[0, errors.argmax()]])

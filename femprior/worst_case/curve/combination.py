@@ -12,7 +12,7 @@ import numpy as np
 
 from femprior.arrays import TINY, Array
 from femprior.bounds.direction import prior_information
-from femprior.bounds.fisher.flux_form import ROUNDING, finite_or_zero
+from femprior.bounds.fisher.flux_form import finite_or_zero
 from femprior.domains.domain import MAX_MESHED
 from femprior.fields import Field
 from femprior.fields.derivative import rough_slopes
@@ -33,7 +33,6 @@ def hardest_combination(problem: Problem) -> Combination:
     """That with the largest local bound aᵀ∇βᵀ(nF + G)⁻¹∇β a at a sample of Θ."""
     theta = problem.domain.sample(SAMPLES)
     A = finite_information(problem, theta).T + prior_information(problem)
-    A *= 1 + ROUNDING * np.eye(problem.dimension)
     gradients = finite_or_zero(problem.targets.gradients(theta)).T
     fields = np.linalg.solve(A, gradients)
     covariances = gradients.mT @ fields
