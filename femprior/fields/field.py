@@ -69,6 +69,16 @@ class Field:
         """`Formula.enclose`, if the field is a formula that varies."""
         return self.formula.enclose if self.formula else None
 
+    def rounding(self, theta: Array) -> Array:
+        """The width (*shape, m) of a formula's enclosure at points (p, m), or else 0.
+
+        It counts the digits that cancel within the formula.
+        """
+        if not self.enclose:
+            return np.zeros((*self.shape, theta.shape[1]))
+        low, high = self.enclose(theta[:, None])
+        return np.nan_to_num(high - low, posinf=0)
+
     @cached_property
     def derivative(self) -> "Field | None":
         """The exact derivative (p, *shape), if known. See `Formula.derivative`."""

@@ -11,9 +11,9 @@ from scipy import special
 from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
 from femprior.models import tallies
+from femprior.models.explicit import FieldChange
 from femprior.models.families import (
     NORMAL_LIMIT,
     SUM_ROUNDING,
@@ -81,8 +81,8 @@ class Counts(Quotients):
     def read(self, theta: Array) -> Array:
         return self.weights(theta).real.reshape(-1, theta.shape[1])
 
-    def exact_slopes(self, theta: Array) -> Array:
-        slopes = exact_gradient(self.fields[0], theta).real
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
+        slopes = change(self.fields[0], theta).real
         return slopes.reshape(len(theta), -1, theta.shape[1])
 
     def terms(self, values: Array, slopes: Array) -> tuple[Array, Array]:
@@ -314,8 +314,8 @@ class Bernoulli(Categorical):
     def read(self, theta: Array) -> Array:
         return _with_failures(super().read(theta), 1)
 
-    def exact_slopes(self, theta: Array) -> Array:
-        return _with_failures(super().exact_slopes(theta), 0)
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
+        return _with_failures(super().linearised(theta, change), 0)
 
     def violations(self, values: Array) -> Iterator[Violation]:
         p = values[values.argmin(axis=0) | 1, np.arange(values.shape[1])]

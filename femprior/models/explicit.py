@@ -6,13 +6,15 @@ least-squares fit.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from femprior.arrays import BATCH, EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
-from femprior.fields.derivative import Gradient
+from femprior.fields import Field
+from femprior.fields.derivative import Gradient, exact_gradient
 from femprior.models.base import BoundModel
 from femprior.models.fits import Fit, PiecewiseFit, exponents
 from femprior.models.regularity import Rounding, Steps
@@ -29,6 +31,9 @@ LOST_UNITS = 64
 # So many points of Θ meet all but the smallest boxes of a fit.
 MISFIT_POINTS = 256
 
+FieldChange = Callable[[Field, Array], Array]
+"""From a field and points (p, m) to p changes (p, *shape, m), such as its slopes."""
+
 
 class Explicit(BoundModel):
     """A model whose `signature`, of `size` numbers, is differentiated."""
@@ -38,8 +43,8 @@ class Explicit(BoundModel):
         """F (p, p, m), from the signature (e, m) and its slopes (p, e, m)."""
 
     @abstractmethod
-    def exact_slopes(self, theta: Array) -> Array:
-        """The slopes of the signature, if all the `fields` have a derivative."""
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
+        """The changes (p, e, m) of the signature for small changes of the `fields`."""
 
     def squared_distance(self, values: Array, change: Array) -> Array:
         """That (m,) of a small change, in standard errors of one observation."""
@@ -61,7 +66,7 @@ class Explicit(BoundModel):
         """The signature (e, m) and its slopes (p, e, m)."""
         values = self.signature(theta)
         if self._has_exact_slopes:
-            slopes = self.exact_slopes(theta)
+            slopes = self.linearised(theta, exact_gradient)
             # At the tip of a cone they are not finite, and differences take one side.
             if (tips := ~all_finite(slopes)).any():
                 slopes = slopes.copy()
@@ -178,6 +183,17 @@ class Explicit(BoundModel):
         even = Rounding(distances.max(), self.parameters.samples[:, distances.argmax()])
         return max(self._lone_steps, even, key=lambda each: each.distance)
 
+    @np.errstate(all="ignore")
+    def hidden_rounding(self, point: Array, n: float) -> float:
+        """In a formula, enclosures show it even while other entries change."""
+        by_stairs = super().hidden_rounding(point, n)
+        if not self.subject.exact:
+            return by_stairs
+        theta = point[:, None]
+        errors = self.linearised(theta, _usual_rounding)[0]
+        squared = self.squared_distance(self.signature(theta), errors).item()
+        return max(by_stairs, n * self.copies * np.nan_to_num(squared, posinf=0) / 4)
+
     def steps(self, n: float) -> Steps:
         root = np.sqrt(n * self.copies)
         fine = root * self._smoothed_out.max()
@@ -266,3 +282,8 @@ class Explicit(BoundModel):
         relative = self.per_entry(self.resolution.scales.relative_noise)
         steps = np.maximum(relative, EPSILON) * np.abs(values)
         return np.minimum(steps, self.noise) / 2
+
+
+def _usual_rounding(field: Field, theta: Array) -> Array:
+    """That of a formula, as p equal changes. Enclosures are several times as wide."""
+    return np.array([field.rounding(theta) / 4] * len(theta))

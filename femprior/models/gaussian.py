@@ -10,10 +10,9 @@ from scipy import special
 from femprior.arrays import EPSILON, INPUT_ROUNDING, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
 from femprior.models.base import inner_products
-from femprior.models.explicit import Explicit
+from femprior.models.explicit import Explicit, FieldChange
 from femprior.models.families import (
     SUM_ROUNDING,
     TEST_ROUNDING,
@@ -90,8 +89,8 @@ class Normal(Explicit):
         """The real mean (d, m)."""
         return self.as_real(self._as_entries(self.mean_field(theta)))
 
-    def mean_slopes(self, theta: Array) -> Array:
-        slopes = exact_gradient(self.mean_field, theta)
+    def mean_changes(self, theta: Array, change: FieldChange) -> Array:
+        slopes = change(self.mean_field, theta)
         return np.array([self.as_real(self._as_entries(slope)) for slope in slopes])
 
     def covariance(self, theta: Array) -> Array:
@@ -170,8 +169,8 @@ class FixedNoise(Normal):
     def read(self, theta: Array) -> Array:
         return self.mean(theta) / self.deviations
 
-    def exact_slopes(self, theta: Array) -> Array:
-        return self.mean_slopes(theta) / self.deviations
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
+        return self.mean_changes(theta, change) / self.deviations
 
     def white(self, values: Array) -> Array:
         """Values (..., d, m) like those of `read`, where the noise is N(0, I)."""

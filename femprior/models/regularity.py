@@ -222,11 +222,14 @@ class JudgedByValues(ABC):
         """The most standard errors of steps (e,) in the rows of the `subject`."""
         return float(np.linalg.norm(heights))
 
+    def shown_rounding(self, n: float) -> float:
+        """The standard errors by which visible rounding moves n observations."""
+        return max(np.sqrt(n * self.copies) * self.rounding.distance, *self.steps(n))
+
     def require_precise(self, n: float) -> None:
         """Refuse a model whose rounding n observations would notice."""
         place = self.rounding.place
-        shown = np.sqrt(n * self.copies) * self.rounding.distance
-        distance = max(shown, *self.steps(n), self.hidden_rounding(place, n) ** 0.5)
+        distance = max(self.shown_rounding(n), self.hidden_rounding(place, n) ** 0.5)
         self.refuse_rounding(distance, place, n)
 
     def refuse_rounding(self, distance: float, place: Array, n: float) -> None:

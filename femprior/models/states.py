@@ -10,11 +10,11 @@ import numpy as np
 from femprior.arrays import INPUT_ROUNDING, Array, all_finite, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.fields.derivative import GRADIENT_ERROR, exact_gradient
+from femprior.fields.derivative import GRADIENT_ERROR
 from femprior.fields.parameters import Parameters
 from femprior.models.base import inner_products
 from femprior.models.counts import Categorical
-from femprior.models.explicit import Explicit
+from femprior.models.explicit import Explicit, FieldChange
 from femprior.models.gram import Gram, log_complement, power_gram
 from femprior.models.matrices import kron, spectrum
 from femprior.models.regularity import CHECK_FORMULA, Rounding, Violation
@@ -46,12 +46,12 @@ class QuantumState(Explicit):
     def read(self, theta: Array) -> Array:
         return self.field(theta).reshape(self.size, -1)
 
-    def field_slopes(self, theta: Array) -> Array:
-        """The exact slopes (p, size, m) of what `read` gives."""
-        return exact_gradient(self.field, theta).reshape(len(theta), self.size, -1)
+    def field_changes(self, theta: Array, change: FieldChange) -> Array:
+        """The changes (p, size, m) of what `read` gives."""
+        return change(self.field, theta).reshape(len(theta), self.size, -1)
 
-    def exact_slopes(self, theta: Array) -> Array:
-        return self.field_slopes(theta)
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
+        return self.field_changes(theta, change)
 
     def per_entry(self, scale: Array) -> Array:
         """All entries of a state share one scale."""
@@ -109,9 +109,9 @@ class Ket(QuantumState):
     def essential(self, values: Array) -> Array:
         return values * self._gauge(values)
 
-    def exact_slopes(self, theta: Array) -> Array:
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
         """Without their part along ψ, which carries no information."""
-        return self.field_slopes(theta) * self._gauge(self.read(theta))
+        return self.field_changes(theta, change) * self._gauge(self.read(theta))
 
     def formula(self, values: Array, slopes: Array) -> Array:
         """F_ij = 4 Re⟨∂_iψ|(1 − |ψ⟩⟨ψ|)|∂_jψ⟩, for a vector of any norm."""
@@ -263,15 +263,15 @@ class Measured(Categorical):
     def born(self, theta: Array) -> Array:
         return self.state.expectations(self.operators(theta), self.state.read(theta))
 
-    def exact_slopes(self, theta: Array) -> Array:
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
         """By the product rule: first the state varies, and then the measurement."""
         state = self.state
         values = state.read(theta)
         operators = self.operators(theta)
-        changes = state.field_slopes(theta)
+        changes = state.field_changes(theta, change)
         slopes = np.array([state.response(operators, values, each) for each in changes])
         if self.fixed is None:
-            changes = exact_gradient(self.field, theta)
+            changes = change(self.field, theta)
             if changes.shape[3] == 1:
                 # d|k⟩⟨k| has two halves, whose expectations have the same real part.
                 changes = 2 * changes * self.field(theta).conj().swapaxes(1, 2)

@@ -12,9 +12,9 @@ from scipy import special
 
 from femprior.arrays import EPSILON, Array, all_finite, in_batches
 from femprior.fields import Field
-from femprior.fields.derivative import exact_gradient
 from femprior.fields.parameters import Parameters
 from femprior.models.base import inner_products
+from femprior.models.explicit import FieldChange
 from femprior.models.families import (
     NORMAL_LIMIT,
     SUM_ROUNDING,
@@ -85,14 +85,14 @@ class VaryingNoise(Normal):
         stretch = np.moveaxis(congruent(w, stretch), 1, -1)
         return inner_products(shift) + inner_products(stretch) / 2
 
-    def exact_slopes(self, theta: Array) -> Array:
-        slopes = exact_gradient(self.noise_field, theta)
+    def linearised(self, theta: Array, change: FieldChange) -> Array:
+        slopes = change(self.noise_field, theta)
         if self.is_sigma:
             slopes = slopes * (2 * np.abs(self.noise_field(theta)))
         stretches = [
             self.as_blocks(slope).reshape(theta.shape[1], -1).T for slope in slopes
         ]
-        return np.concatenate([self.mean_slopes(theta), stretches], axis=1)
+        return np.concatenate([self.mean_changes(theta, change), stretches], axis=1)
 
     def log_overlaps(self, thetas: Array, powers: Array) -> Array:
         """½ (Σ w log|P_t| − log|P| − Σ w δ_tᵀP_tδ_t + bᵀP⁻¹b).

@@ -140,16 +140,13 @@ class Targets:
         return self.field.derivative(theta).real.swapaxes(0, 1)
 
     def rounding(self, theta: Array) -> Array:
-        """How far (m,) the computed targets may lie from the exact ones.
-
-        A formula's enclosure at a point also counts the digits that cancel within it.
-        """
-        if self.field.enclose:
-            low, high = self.field.enclose(theta[:, None])
-            errors = (high - low).real
-        else:
-            errors = EPSILON * np.abs(self.values(theta)) * (self.field.slope is None)
-        return np.linalg.norm(np.nan_to_num(errors, posinf=0), axis=0)
+        """How far (m,) the computed targets may lie from the exact ones."""
+        errors = self.field.rounding(theta).real
+        if not self.field.enclose and self.slope is None:
+            errors = EPSILON * np.abs(
+                np.nan_to_num(self.values(theta), posinf=0, neginf=0)
+            )
+        return np.linalg.norm(errors, axis=0)
 
     def _require_variation(self) -> None:
         theta = self.parameters.check_points

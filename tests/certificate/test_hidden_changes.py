@@ -270,3 +270,46 @@ def test_the_mass_at_a_pole_of_the_prior_does_not_raise_the_bound(a, b):
     coin = fp.Problem(fp.interval(0, 1), model=models.bernoulli("x"), n=1e4)
     risk = a * b / ((a + b) * (a + b + 1) * (a + b + 1e4))
     assert 0.99 < bounds.gill_levit(coin, stats.beta(a, b)).bound / risk <= 1
+
+
+@pytest.mark.parametrize("width", [1, 5])
+@pytest.mark.parametrize("sigma", [6e-7, 6e-6])
+def test_no_short_shift_hides_between_the_steps_of_single_precision(sigma, width):
+    """Oracle: the linear estimator, with a step of 6e-8 added to its noise."""
+    model = models.normal(lambda x: x.astype(np.float32), sigma)
+    prior = stats.norm(0.7, width * sigma)
+    risk = 1 / (1 / (sigma**2 + 6e-8**2) + 1 / prior.var())
+    bound = bounds.weiss_weinstein(fp.Problem(UNIT, model=model), prior).bound
+    assert 0.6 < bound / risk <= 1
+
+
+@pytest.mark.parametrize("h", [None, 1e-5, 1e-7])
+@pytest.mark.parametrize("mean", ["1e13 + x", lambda x: 1e13 + x, lambda x: x.round(5)])
+def test_a_given_shift_below_the_rounding_proves_nothing_more(mean, h):
+    """Oracle: the Bayes risk 1/2 of a normal mean with a normal prior."""
+    problem = fp.Problem(fp.interval(-10, 10), model=models.normal(mean))
+    bound = bounds.weiss_weinstein(problem, stats.norm(), h=h, s=0.5).bound
+    assert (0 if h else 0.48) <= bound <= 0.5
+
+
+@pytest.mark.parametrize("method", [fp.minimax, fp.solve])
+@pytest.mark.parametrize(
+    "mean", ["[4e14*(1 + x) - 4e14, 4e14*x]", "4e14*(1 + x) - 4e14 + 4e14*x"]
+)
+def test_a_change_that_is_lost_beside_one_that_is_not_is_refused(method, mean):
+    problem = fp.Problem(fp.interval(-1e-17, 1e-17), model=models.normal(mean, 4e-4))
+    with pytest.raises(fp.InputError, match="rounding"):
+        method(problem)
+
+
+@pytest.mark.parametrize("bins", [30, 400])
+def test_a_histogram_is_a_prior_also_as_a_python_function(bins):
+    """Oracle: the Bayes risk, by the midpoint rule."""
+    draws = np.random.default_rng(0).normal(size=10**5)
+    counts, edges = np.histogram(draws, bins, (-8, 8))
+    problem = fp.Problem(fp.interval(-8, 8), model=models.normal("x"))
+    found = bounds.gill_levit(
+        problem, lambda x: counts[(edges.searchsorted(x) - 1).clip(0, bins - 1)]
+    )
+    risk = bayes_risk(lambda x: x, 1, stats.rv_histogram((counts, edges)))
+    assert 0.98 < found.bound / risk <= 1.001

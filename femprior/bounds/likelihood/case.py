@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import hypot
 
 import numpy as np
 
@@ -135,6 +136,16 @@ class Case(Experiment):
         if matrix is not None:
             matrix = matrix * (mse and mse / matrix.trace())
         return replace(bound, mse=mse, matrix=matrix, error=bound.error + lost)
+
+    @cached_property
+    def uncut_steps(self) -> float:
+        """The standard errors of a step of rounding, where no mesh is cut at those."""
+        shown = [
+            part.shown_rounding(self.n)
+            for part in self.model.parts
+            if part.resolution.literal is part.resolution
+        ]
+        return 2 * hypot(*shown, self._hidden_rounding[0])
 
     @cached_property
     def _hidden_rounding(self) -> tuple[float, Array]:

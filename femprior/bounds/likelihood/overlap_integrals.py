@@ -123,12 +123,12 @@ class OverlapIntegrand:
 
 
 def overlap_matrix(
-    case: Case, shifts: Shifts, work: float = MOST_WORK
+    case: Case, shifts: Shifts, trial: bool = False
 ) -> tuple[Array, float, float]:
     """V W⁻¹ Vᵀ less all that errors could add, that loss, and the work it took."""
     p = case.problem.dimension
     count = len(shifts.s)
-    integrand = OverlapIntegrand(case, shifts.s, case.n)
+    integrand = OverlapIntegrand(case.coarse if trial else case, shifts.s, case.n)
     offsets = _offsets(shifts.h).T[..., None]
 
     def f(theta: Array, roots: Array) -> Array:
@@ -159,6 +159,7 @@ def overlap_matrix(
         # These cuts are exact, and so need not be made afresh in smaller cells.
         mesh = cut(mesh)[0]
         cut = uncut
+    work = TRIAL_WORK if trial else MOST_WORK
     found = integrate(f, mesh, allowance, work / integrand.cost, cut)
     v, w, checks = unpacked(found.values)
     v_error, w_error, check_errors = unpacked(found.errors)
@@ -172,9 +173,14 @@ def overlap_matrix(
         v_error = v_error + np.abs(v_sampled - v)
         w_error = w_error + np.abs(w_sampled - w) + np.diag(noise)
 
+    # A short shift crosses the steps of a rounded model on strips that no node meets.
+    # They change each test function by at most their height.
+    step = min(case.uncut_steps, 2)
+    norms = np.sqrt(np.maximum(w.diagonal(), TINY))
+    w_error = w_error + step * (norms[:, None] + norms + step)
+
     # Raise W's diagonal until it dominates its error.
     missed_mass = (np.abs(checks) - check_errors - SUM_ROUNDING).max(initial=0)
-    norms = np.sqrt(np.maximum(w.diagonal(), TINY))
     dominant = (w_error / norms).sum(axis=1) * norms
     w = w + np.diag(dominant + 2 * missed_mass + OVERLAP_ERROR * norms**2)
 
@@ -194,7 +200,7 @@ def overlap_trial(case: Case, shifts: Shifts) -> tuple[float, float]:
     """The bound roughly, and the share of a search's work that it took."""
     problem = case.problem
     if problem.dimension == 1 or not (problem.domain.is_box and case.is_cut_at_jumps):
-        matrix, _, work = overlap_matrix(case.coarse, shifts, TRIAL_WORK)
+        matrix, _, work = overlap_matrix(case, shifts, trial=True)
         return float(np.trace(matrix)), work / SEARCH_WORK
 
     # No cell holds a jump, so a plain rule will do, and a search gets many more trials.

@@ -180,7 +180,8 @@ def _first_mesh(density: Density) -> tuple[Mesh, list[Resolution] | None]:
         subject = Subject(formula, exact=True)
         return mesh, [Resolution(subject, mesh)] if mesh.dimension == 1 else []
     if isinstance(formula, Field) and formula.constant is None:
-        return mesh, of_coefficient(Subject.of(formula, formula), domain)
+        found = of_coefficient(Subject.of(formula, formula), domain)
+        return mesh, [each.literal for each in found]
     return mesh, None
 
 
