@@ -142,7 +142,7 @@ class Explicit(BoundModel):
 
     def _is_close(self, fitted: Array, misfit: Array, halvings: int) -> Array:
         """A misfit that could be noise may be a kink, so it earns a few halvings."""
-        share = 1 / 8 if halvings < 4 else 1 / 2
+        share = (1 / 8, 1 / 2, 1)[min(halvings // 4, 2)]
         return np.asarray((misfit <= share * self._allowed_misfit).all())
 
     def _fit(self, theta: Array, values: Array) -> tuple[Fit, Array]:

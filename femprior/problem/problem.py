@@ -150,7 +150,9 @@ class Problem:
                 require_periodic(f, parameters, "The model", continuous=True)
             evaluate = partial(_model_information, self.model)
             what = "The model's Fisher information"
-            state["_information"] = Semidefinite(evaluate, parameters, what)
+            state["_information"] = Semidefinite(
+                evaluate, parameters, what, terms=self.model.size
+            )
 
         state["targets"] = Targets.of(target, parameters)
         fields.append(self.targets.field)

@@ -35,6 +35,7 @@ class Semidefinite:
     parameters: Parameters
     what: str
     constant: Array | None = None  # checked already
+    terms: int = 1  # that are summed in each entry
 
     @classmethod
     def of(cls, field: Field, parameters: Parameters) -> "Semidefinite":
@@ -71,12 +72,18 @@ class Semidefinite:
                 return values
             return self._mended(np.array(values), theta, roots, strict)
 
+    @property
+    def rounding(self) -> float:
+        """The share of its diagonal that outweighs the rounding of a matrix."""
+        of_entry = max(MATRIX_ROUNDING, self.terms * EPSILON / 4)
+        return len(self.parameters.names) * of_entry
+
     def rounded_up(self, theta: Array, roots: Array | None, strict: bool) -> Array:
         """The values, raised so that vᵀFv is not too low where its terms cancel."""
         values = self(theta, roots, strict)
         if values.ndim == 1:
             return values
-        factors = 1 + len(values) * MATRIX_ROUNDING * np.eye(len(values))[..., None]
+        factors = 1 + self.rounding * np.eye(len(values))[..., None]
         distinct = values if self.constant is None else values[..., :1]
         return np.broadcast_to(distinct * factors, values.shape)
 

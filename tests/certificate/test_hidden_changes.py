@@ -313,3 +313,13 @@ def test_a_histogram_is_a_prior_also_as_a_python_function(bins):
     )
     risk = bayes_risk(lambda x: x, 1, stats.rv_histogram((counts, edges)))
     assert 0.98 < found.bound / risk <= 1.001
+
+
+@pytest.mark.parametrize("angle", np.linspace(0.1, 1.5, 6))
+def test_a_weak_direction_is_not_lost_in_a_sum_of_many_strong_entries(angle):
+    """Oracle: the mean of the one weak reading, whose risk is 1/n."""
+    c, s = np.cos(angle), np.sin(angle)
+    weak = f"{c}*y - {s}*x"
+    model = models.normal([weak] + [f"{3e5 * c}*x + {3e5 * s}*y"] * 1000)
+    problem = fp.Problem(fp.box((-1, 1), (-1, 1)), model=model, n=1e4, target=weak)
+    assert 0 < fp.solve(problem).bound <= 1e-4

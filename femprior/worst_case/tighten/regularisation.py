@@ -21,7 +21,6 @@ from femprior.fem.cell_points import CellPoints, in_every_cell
 from femprior.fem.element import lagrange, quadrature
 from femprior.fem.maximise import cell_maxima, pattern_search
 from femprior.problem import Problem
-from femprior.problem.semidefinite import MATRIX_ROUNDING
 
 MIN_EPSILON = 1e-6  # the square of a smaller one is lost in rounding
 # F counts as singular in a cell where ε makes up this share, times tol, of the sum.
@@ -117,7 +116,8 @@ def _factorised(
     inverse *= finite  # a point where F is infinite or undefined constrains nothing
     if information.ndim > 2:
         # F was rounded up, and may have been too high by as much before.
-        added = added + 2 * p * MATRIX_ROUNDING * np.einsum("aaqc->aqc", information)
+        rounding = 2 * problem.features.information.rounding
+        added = added + rounding * np.einsum("aaqc->aqc", information)
     return inverse, added
 
 
