@@ -122,7 +122,7 @@ def sample_size(shared: Shared, method: str | None, n: float, rmse: float) -> No
     with working():
         problem = read_problem(shared, n)
         solver = None if method is None else getattr(fp, method)
-        n, result, _ = ruled_out(problem, rmse, solver, shared.tolerance)
+        n, result, *_ = ruled_out(problem, rmse, solver, shared.tolerance)
         if table:
             write_csv(table, {"target": [result.estimated], "rmse": [rmse], "n": [n]})
         if n == math.inf and any(files):

@@ -30,6 +30,9 @@ from femprior.worst_case.tighten.method import tighten
 
 # The most bounds that one search computes. About five is usual.
 MOST_STEPS = 80
+# The most values of n that the method may refuse, as it does once n observations would
+# notice the model's rounding. Bisection needs fewer to find that limit to a factor 2.
+MOST_REFUSALS = 16
 # The largest n that is tried: its product with the information must not overflow.
 LARGEST = 1e150
 # The largest factor by which one step changes n. Where the bound is level, its slope
@@ -56,6 +59,7 @@ class RuledOut(NamedTuple):
     n: float
     answer: Answer
     sharp: bool  # whether the method rules out no more, to its tolerance
+    refusal: InputError | None = None  # of a larger n, if that ended the search
 
 
 def sample_size(
@@ -90,7 +94,8 @@ def sample_size(
     Warns
     -----
     ConvergenceWarning
-        If the search stopped early. The n that it returns is still ruled out.
+        If the search stopped early, as at an n that is too large for the model's
+        rounding. The n that it returns is still ruled out.
 
     Examples
     --------
@@ -130,9 +135,10 @@ def ruled_out(
         raise refusals[0]
     best = max(found, key=lambda each: each.n)
     if not found[-1].sharp:
+        reason = f" A larger n was refused: {best.refusal}" if best.refusal else ""
         warnings.warn(
             f"The sample size missed tol. The error is impossible below n = "
-            f"{best.n:.6g}, and maybe beyond.",
+            f"{best.n:.6g}, and maybe beyond.{reason}",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -144,6 +150,7 @@ def _search(problem: Problem, method: partial[Answer], goal: float) -> RuledOut:
 
     This is Newton's method, safeguarded by bisection in log n. Each value costs a solve
     and most come with their slope, which SciPy's bracketing root finders cannot use.
+    An n that the method refuses limits the search from above.
     """
     latest = _trial(problem, method, 0.0, None)
     if not goal or latest.answer.mse < goal:
@@ -157,33 +164,48 @@ def _search(problem: Problem, method: partial[Answer], goal: float) -> RuledOut:
     whole = not is_fisher and whole_n(problem.replace(n=0.5)) == 1
     previous = low = latest  # the root lies between low.n and high
     high = inf
+    refused = inf  # the least n that the method has refused
+    refusals: list[InputError] = []
     for _ in range(MOST_STEPS):
         if low is latest and _never_falls(problem, low, previous, goal):
             return RuledOut(inf, low.answer, True)
         margin = np.clip(getattr(low.answer, "discretization_error", 0), tol, 1e-2) / 4
-        if (
-            low.answer.mse <= goal * (1 + margin)
-            or high <= low.n * (1 + margin) + whole
-        ):
+        closest = low.n * (1 + margin) + whole
+        if low.answer.mse <= goal * (1 + margin) or high <= closest:
             return RuledOut(low.n, low.answer, not missed_tol(low.answer))
         if low.n >= LARGEST or _only_rounding_is_left(problem, low):
             break
         n = min(_newton_step(latest, goal * (1 + margin / 4)), LARGEST)
-        if not low.n < n < high:
-            n = low.n * LONGEST_STEP if high == inf else sqrt(low.n * high) or high / 4
+        out_of_reach = high > refused and refused <= min(n, 2 * low.n)
+        if out_of_reach or refused <= closest or len(refusals) == MOST_REFUSALS:
+            break
+        if not low.n < n < min(high, refused):
+            n = _bisection_step(low.n, high, refused)
         n = max(floor(n), low.n + 1) if whole else n
-        previous = latest
         try:
-            latest = _trial(problem, method, float(n), previous)
-        except InputError:
-            if is_fisher or not low.n:
-                raise
-            break  # the model's rounding limits n, and what has been shown still holds
+            previous, latest = latest, _trial(problem, method, float(n), latest)
+        except InputError as error:
+            refused = n
+            refusals.append(error)
+            continue
         if latest.answer.mse >= goal:
             low = latest
         else:
             high = latest.n
-    return RuledOut(low.n, low.answer, False)
+    if refusals and not low.n:
+        raise refusals[0]
+    return RuledOut(low.n, low.answer, False, refusals[-1] if refusals else None)
+
+
+def _bisection_step(low: float, high: float, refused: float) -> float:
+    """An n between `low`, which may be 0, and two limits, which may be infinite."""
+    limit = min(high, refused)
+    if limit == inf:
+        return low * LONGEST_STEP
+    if low:
+        return sqrt(low * limit)
+    # A refusal says nothing of how far below it the root lies.
+    return min(high / 4, refused / LONGEST_STEP)
 
 
 def _trial(problem: Problem, method: Method, n: float, last: Trial | None) -> Trial:

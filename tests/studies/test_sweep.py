@@ -220,14 +220,41 @@ def test_sample_size_by_minimax_is_the_last_whole_n_that_fails():
     )  # RMSE = 1/(2 + 2√n) at n = 10.48
 
 
-def test_sample_size_keeps_what_minimax_proved_before_its_limit():
-    def limited(problem):
-        if problem.n > 5:
-            raise fp.InputError("n is too large")
-        return replace(fp.solve(problem), method="minimax", terms=None)
+def limited(problem, most):
+    """A bound that comes without its slope, and is refused above some n."""
+    if problem.n > most:
+        raise fp.InputError("n is too large")
+    return replace(fp.solve(problem), method="minimax", terms=None)
 
-    with pytest.warns(fp.ConvergenceWarning, match="impossible below n = 1,"):
-        assert fp.sample_size(NORMAL_MEAN, rmse=0.01, method=limited) == 1
+
+def test_sample_size_comes_close_to_the_limit_of_its_method():
+    with pytest.warns(fp.ConvergenceWarning, match="refused: n is too large"):
+        n = fp.sample_size(NORMAL_MEAN, rmse=0.01, method=limited, most=500)
+    assert 250 <= n <= 500
+    with pytest.raises(fp.InputError, match="n is too large"):
+        fp.sample_size(NORMAL_MEAN, rmse=0.01, method=limited, most=0)
+
+
+def test_sample_size_finds_an_answer_below_a_refused_trial():
+    tried = []
+
+    def method(problem):
+        tried.append(problem.n)
+        return limited(problem, 1.01 * (1e4 - np.pi**2))
+
+    n = fp.sample_size(NORMAL_MEAN, rmse=0.01, method=method)
+    assert max(tried) > 1.01e4
+    assert_just_below(n, 1e4 - np.pi**2, 1e-3)
+
+
+@pytest.mark.parametrize("method", [None, fp.solve])
+def test_sample_size_in_single_precision_goes_as_far_as_rounding_allows(method):
+    """The error 1e-8 takes 1e16 observations, which would notice steps of 6e-8."""
+    model = fp.models.normal(lambda x: x.astype(np.float32))
+    problem = fp.Problem(fp.interval(0, 1), model=model)
+    with pytest.warns(fp.ConvergenceWarning, match="refused: .*rounding"):
+        n = fp.sample_size(problem, rmse=1e-8, method=method, tol=0.05)
+    assert 1e13 < n < 1e16
 
 
 def test_problems_and_results_survive_cloudpickle():
