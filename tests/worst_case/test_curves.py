@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import shapely
 import skfem
+import sympy
 from scipy.integrate import solve_ivp
 from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import brentq, minimize_scalar
@@ -15,6 +16,7 @@ from scipy.special import airy, ndtr
 
 import femprior as fp
 from femprior.domains.region import Region
+from femprior.worst_case.curve.combination import with_one_target
 from femprior.worst_case.ground.adaptive import Settings
 from femprior.worst_case.solve import unwarned
 
@@ -124,6 +126,37 @@ def test_several_targets_past_three_parameters_get_their_hardest_combination():
     diagonal = fp.tighten(fp.Problem(fp.interval(0, 2 * np.sqrt(2)), 1, n=3))
     assert 0.99 * diagonal.bound < best.bound < 1.2 / 3
     assert best.hint == result.hint
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        ["x1^3", "x2 + x1"],
+        "[x1^3, x2 + x1]",
+        "1 * [x1^3, x2 + x1]",
+        [sympy.Symbol("x1") ** 3, "x2 + x1"],
+        sympy.Matrix(sympy.sympify("[x1**3, x2 + x1]")),
+    ],
+)
+def test_a_combination_of_formulas_is_a_formula(target):
+    problem = fp.Problem(fp.box(*[(-1, 1)] * 4), 1, target=target)
+    single, (a, b) = with_one_target(problem)
+    theta = problem.domain.sample(5)
+    x1, x2 = theta[:2]
+    assert single.targets.values(theta)[0] == pytest.approx(a * x1**3 + b * (x2 + x1))
+    slopes = single.targets.field.derivative(theta)[0, 0]
+    assert slopes == pytest.approx(3 * a * x1**2 + b, rel=1e-14)
+    assert single.targets.field.enclose
+
+
+def test_a_message_names_the_targets_of_a_combination():
+    def step(*theta):
+        return np.sign(theta[1])
+
+    for second in ("sign(x2)", step):
+        problem = fp.Problem(fp.box(*[(-1, 1)] * 4), 1, target=["sign(x1)", second])
+        with pytest.raises(fp.InputError, match=r"target 1\*(\(sign\(x|step)"):
+            fp.solve(problem)
 
 
 def test_a_range_of_two_turns_gives_the_same_bound_wherever_it_starts():

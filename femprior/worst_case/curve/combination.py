@@ -4,9 +4,10 @@ For a unit vector a, its error is at most that of all targets together. So its h
 curve bounds them too, where Θ has too many parameters for a mesh.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from femprior.arrays import TINY, Array
 from femprior.bounds.direction import prior_information
 from femprior.bounds.fisher.flux_form import finite_or_zero
 from femprior.domains.domain import MAX_MESHED
+from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import rough_slopes
+from femprior.fields.symbolic import as_text, is_symbolic
+from femprior.fields.values import is_nested
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.worst_case.curve.flow import finite_information
@@ -51,15 +55,42 @@ def with_one_target(problem: Problem) -> tuple[Problem, Array]:
     if len(problem.targets.names) == 1:
         return problem, np.ones(1)
     weights = hardest_combination(problem).weights
-    slopes = problem.targets.slope
-    target = Field(
+    target = replace(_weighted_sum(problem, weights), label=_label(problem, weights))
+    return problem.replace(target=target), weights
+
+
+def _weighted_sum(problem: Problem, weights: Array) -> Field:
+    """The field a·β. That of formulas is a formula, and so has exact derivatives."""
+    field = problem.targets.field
+    if field.written is not None:
+        formula = f"sum({weights.tolist()} * {_as_text(field.written)})"
+        with suppress(InputError):  # together they may be too long for one formula
+            return problem.targets.parameters.field(formula, "target")
+    return Field(
         partial(_combined, problem, weights[None]),
         (1,),
         "target",
         "target",
-        slope=None if slopes is None else weights[None] @ slopes,
+        slope=None if field.slope is None else weights[None] @ field.slope,
+        cost=field.cost,
     )
-    return problem.replace(target=target), weights
+
+
+def _as_text(written: Any) -> str:
+    """One formula for a list of formulas, SymPy expressions and numbers."""
+    if is_nested(written):
+        return f"[{', '.join(map(_as_text, written))}]"
+    return f"({as_text(written, 'target') if is_symbolic(written) else written})"
+
+
+def _label(problem: Problem, weights: Array) -> str:
+    """The combination for a message, such as "0.6*x - 0.8*(y^2)"."""
+    terms = [
+        f"{weight:g}*{name if name.isidentifier() else f'({name})'}"
+        for weight, name in zip(weights.round(3), problem.targets.names, strict=True)
+        if weight
+    ]
+    return " + ".join(terms).replace(" + -", " - ")
 
 
 def _combined(
