@@ -19,12 +19,10 @@ from femprior.fields.parameters import Parameters
 # Raising its diagonal by p times this share outweighs the rounding of a matrix, in
 # every direction. A singular one then has a Cholesky factor.
 MATRIX_ROUNDING = 16 * EPSILON
-# How far below zero x² − 2x + 1 may come out, as a share of the entry's usual size.
+# How far below zero x² − 2x + 1 may come out, as a share of the entry's typical size.
 CANCELLATION = 1e-12
 # Added to a diagonal, so that a row of zeros can be scaled and factorised.
 LEAST_DIAGONAL = 1e-300
-# Up to this many parameters, elimination over whole arrays is faster than LAPACK.
-MOST_UNROLLED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +66,9 @@ class Semidefinite:
             )
         values = self.evaluate(theta, roots)
         with np.errstate(all="ignore"):
-            if values.dtype == float and (not values.size or _plainly_fine(values)):
+            if values.dtype == float and (not values.size or _is_valid(values)):
                 return values
-            return self._mended(np.array(values), theta, roots, strict)
+            return self._repaired(np.array(values), theta, roots, strict)
 
     @property
     def rounding(self) -> float:
@@ -94,7 +92,7 @@ class Semidefinite:
             return values
         return np.where(np.eye(len(theta), dtype=bool)[..., None], values, 0)
 
-    def _mended(
+    def _repaired(
         self, values: Array, theta: Array, roots: Array | None, strict: bool
     ) -> Array:
         """Remove what is only rounding, never lowering the matrix; refuse the rest."""
@@ -131,8 +129,8 @@ class Semidefinite:
 
         Such an entry is hugely negative at the point, and not negative beside it.
         """
-        usual = self._usual[:, None]
-        flipped = (diagonal < -usual / CANCELLATION) & (usual > 0)
+        typical = self._typical[:, None]
+        flipped = (diagonal < -typical / CANCELLATION) & (typical > 0)
         at = np.asarray(flipped.any(axis=0))
         if at.any():
             flipped[:, at] &= ~(_diagonal(self._beside(theta, roots, at).real) < 0)
@@ -170,7 +168,7 @@ class Semidefinite:
         matrices = (matrices + matrices.swapaxes(0, 1)) / 2
         np.einsum("iim->im", matrices)[...] = np.maximum(diagonal, 0)
 
-        if len(matrices) > 1 and not _positive(matrices):
+        if len(matrices) > 1 and not _has_cholesky_factor(matrices):
             deficit = -np.linalg.eigvalsh((matrices / root / root[:, None]).T)[:, 0]
             for k in np.flatnonzero(~(deficit <= INPUT_ROUNDING))[:1]:
                 lowest = np.linalg.eigvalsh(matrices[..., k])[0]
@@ -183,13 +181,13 @@ class Semidefinite:
         return matrices
 
     @cached_property
-    def _usual(self) -> Array:
+    def _typical(self) -> Array:
         """The median of each diagonal entry, where it is positive."""
         diagonal = _diagonal(self.evaluate(self.parameters.check_points, None).real)
-        usual = np.array(
+        typical = np.array(
             [np.median(row[row > 0]) if (row > 0).any() else 0 for row in diagonal]
         )
-        return np.where(np.isfinite(usual), usual, 0)
+        return np.where(np.isfinite(typical), typical, 0)
 
     @cached_property
     def _floor(self) -> Array:
@@ -198,10 +196,10 @@ class Semidefinite:
         An entry that is nothing but rounding is judged by the others, in units of the
         domain's widths.
         """
-        area = self.parameters.width[: len(self._usual)] ** 2
+        area = self.parameters.width[: len(self._typical)] ** 2
         return (
-            CANCELLATION * self._usual
-            + MATRIX_ROUNDING * min((self._usual * area).max(), 1) / area
+            CANCELLATION * self._typical
+            + MATRIX_ROUNDING * min((self._typical * area).max(), 1) / area
         )
 
     def _refuse(
@@ -218,7 +216,7 @@ def _diagonal(values: Array) -> Array:
     return np.einsum("iim->im", values) if values.ndim > 1 else values[None]
 
 
-def _plainly_fine(values: Array) -> bool:
+def _is_valid(values: Array) -> bool:
     """Whether the values are finite, symmetric and semidefinite as they stand."""
     diagonal = _diagonal(values)
     if not (diagonal.min() >= 0 and diagonal.max() < np.inf):
@@ -229,30 +227,22 @@ def _plainly_fine(values: Array) -> bool:
         return True
     rows = range(1, len(values))
     symmetric = all((values[i, :i] == values[:i, i]).all() for i in rows)
-    return symmetric and _positive(values)
+    return symmetric and _has_cholesky_factor(values)
 
 
-def _positive(matrices: Array) -> bool:
-    """Whether symmetric matrices (p, p, m) all have a Cholesky factor once shifted."""
+def _has_cholesky_factor(matrices: Array) -> bool:
+    """Whether symmetric matrices (p, p, m) all have one, once raised by their rounding.
+
+    They are factorised together. LAPACK takes them singly, at 20 times the cost for
+    p = 2.
+    """
     p = len(matrices)
-    diagonal = (
-        np.einsum("iim->im", matrices) * (1 + p * MATRIX_ROUNDING) + LEAST_DIAGONAL
-    )
-    if p > MOST_UNROLLED:
-        batch = matrices.T.copy()
-        np.einsum("mii->im", batch)[...] = diagonal
-        try:
-            return bool(
-                np.isfinite(np.einsum("mii->im", np.linalg.cholesky(batch))).all()
-            )
-        except np.linalg.LinAlgError:
-            return False
-    lower = [[*matrices[i, :i], diagonal[i]] for i in range(p)]
+    lower = np.empty(matrices.shape)
     for k in range(p):
-        if not lower[k][k].min(initial=np.inf) > 0:
+        column = matrices[k:, k].copy()
+        column[0] = column[0] * (1 + p * MATRIX_ROUNDING) + LEAST_DIAGONAL
+        column -= np.einsum("ijm,jm->im", lower[k:, :k], lower[k, :k])
+        if not (column[0] > 0).all():
             return False
-        for i in range(k + 1, p):
-            ratio = lower[i][k] / lower[k][k]
-            for j in range(k + 1, i + 1):
-                lower[i][j] = lower[i][j] - ratio * lower[j][k]
+        lower[k:, k] = column / np.sqrt(column[0])
     return True

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, in_batches
 from femprior.domains.mesh import Mesh
 from femprior.domains.meshed import Meshed
 from femprior.domains.paths import Paths
@@ -16,7 +16,6 @@ from femprior.problem.problem import Problem
 from femprior.resolution.survey import Resolution
 
 SHORTEST = 1e-5  # of the curve: a shorter piece gets no cell of its own
-ENTRIES = 2**20  # of F in one call, so that many parameters need little memory
 
 
 class Submodel(Problem):
@@ -133,19 +132,16 @@ class _Curve:
         return replace(mesh, periodic=(0,)) if closed else mesh
 
 
-def information_on(
-    problem: Problem, theta: Array, v: Array, strict: bool = False
-) -> Array:
+def information_on(problem: Problem, theta: Array, v: Array) -> Array:
     """vᵀFv (m,) for points and vectors (p, m)."""
-    size = max(ENTRIES // len(theta) ** 2, 1)
-    parts = []
-    for start in range(0, theta.shape[1], size):
-        own = v[:, start : start + size]
-        with np.errstate(all="ignore"):
-            F = problem.information(theta[:, start : start + size], strict=strict)
-            if F.ndim == 1:
-                parts.append(F * (own**2).sum(axis=0))
-            else:
-                applied = np.einsum("abm,bm->am", F, own)
-                parts.append(np.einsum("am,am->m", own, applied))
-    return np.concatenate(parts)
+
+    @np.errstate(all="ignore")
+    def quadratic_form(pairs: Array) -> Array:
+        points, vectors = pairs
+        F = problem.information(points, strict=False)
+        if F.ndim == 1:
+            return F * (vectors**2).sum(axis=0)
+        applied = np.einsum("abm,bm->am", F, vectors)
+        return np.einsum("am,am->m", vectors, applied)
+
+    return in_batches(quadratic_form, np.array([theta, v]), len(theta) ** 2)
