@@ -7,25 +7,34 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.domain import Domain
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST
+from femprior.models import BoundModel
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.targets import Targets
+from femprior.resolution.domains import of_coefficient
 from femprior.resolution.meshes import avoiding, has_jumps
+from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
 
-# So many shortest edges from a pole, the error in its place hardly changes F.
+# F is probed this many of the shortest possible edges away from a suspected pole. That
+# is far enough for the error in the pole's position not to matter.
 NEAR_POLE = 64
-# F has no integral if F times the distance keeps this share, so many times nearer.
-KEPT = 0.7
+# A second probe lies FARTHER times as far away. F counts as not integrable if F times
+# the distance at the near probe is more than POLE_RATIO of that at the far one.
 FARTHER = 30
+POLE_RATIO = 0.7
 # A line of poles crosses at least so many edges. Fewer poles are single points.
 FEWEST_CROSSINGS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """`survey` gives the resolutions of the model or of F, and of the targets."""
+    """What a mesh must resolve in the model or F, and in the targets.
+
+    `survey` is called on first use. Each of its resolutions describes one function.
+    """
 
     survey: Callable[[], list[Resolution]]
     information: Semidefinite
@@ -79,7 +88,7 @@ class Features:
         if is_pole.any():
             high = self._largest(near[..., is_pole])
             low = self._largest(far[..., is_pole])
-            is_pole[is_pole] = (high > KEPT * FARTHER * low).any(axis=0)
+            is_pole[is_pole] = (high > POLE_RATIO * FARTHER * low).any(axis=0)
         return is_pole
 
     def indicator(self, theta: Array, roots: Array | None) -> Array:
@@ -99,7 +108,20 @@ class Features:
         return np.abs(values).reshape(-1, *points.shape[1:]).max(axis=0)
 
 
+def survey(
+    domain: Domain, model: BoundModel | None, coefficients: list[Subject]
+) -> list[Resolution]:
+    """The resolutions of each part of the model first, and then all others."""
+    parts = model.parts if model else ()
+    found = [part.resolution for part in parts]
+    for part in parts:
+        found += part.within_cells
+    for subject in coefficients:
+        found += of_coefficient(subject, domain)
+    return found
+
+
 def around(mesh: Mesh, theta: Array, times: float = 1) -> Array:
-    """Points (p, 2p, m) along each axis, `times` as far off as a quadrature comes."""
+    """The probes (p, 2p, m) on both sides along each axis, at `times` NEAR_POLE."""
     steps = np.diag(times * NEAR_POLE * SHORTEST * mesh.rounding * mesh.scale)
     return theta[:, None] + np.hstack([steps, -steps])[..., None]

@@ -8,6 +8,7 @@ from femprior.arrays import INPUT_ROUNDING, Array
 from femprior.domains.mesh import ROUNDING
 from femprior.errors import InputError
 from femprior.fields.parameters import Parameters
+from femprior.models.regularity import OUT_OF_RANGE
 
 # The spacing of the points on either side of a cut, as a share of the period.
 STEP = 4e-6
@@ -48,7 +49,7 @@ def _after_a_turn(
     before = f(theta).reshape(-1, theta.shape[1])
     try:
         after = f(turned).reshape(before.shape)
-    except (ValueError, ArithmeticError, IndexError):
+    except OUT_OF_RANGE:
         return "it is not valid after a whole turn"
     finite = np.isfinite(before)
     sizes = np.abs(before).max(axis=1, keepdims=True, where=finite, initial=0)

@@ -16,15 +16,15 @@ from femprior.errors import InputError
 from femprior.fields import Field, FieldLike
 from femprior.fields.parameters import Parameters
 from femprior.models.regularity import Steps
-from femprior.problem.features import Features
+from femprior.problem.cramer_rao import cramer_rao
+from femprior.problem.direction import as_direction
+from femprior.problem.features import Features, survey
+from femprior.problem.metric import as_metric, volume_element
 from femprior.problem.periodic import require_periodic
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.simulation import simulate
-from femprior.problem.targets import Targets, as_direction
-from femprior.problem.unbiased import cramer_rao
-from femprior.resolution.domains import of_coefficient
+from femprior.problem.targets import Targets
 from femprior.resolution.subject import Subject
-from femprior.resolution.survey import Resolution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -108,7 +108,7 @@ class Problem:
     # F if it is given and varies, and the targets unless they are linear.
     coefficients: list[Subject]
     # The n at which the model has been found regular. Variants in n share this set.
-    _passed: set[float]
+    _regular_at: set[float]
 
     def __init__(
         self,
@@ -124,12 +124,12 @@ class Problem:
     ) -> None:
         _require_one_source(fisher, model)
         state = vars(self)  # `__setattr__` refuses all changes
-        state["n"] = _count(n)
+        state["n"] = _checked_n(n)
         state["domain"] = domains.as_domain(domain)
         state["dimension"] = self.domain.dimension
         state["_parameters"] = parameters = Parameters.named(self.domain, names)
         state["names"] = parameters.names
-        state["_passed"] = set()
+        state["_regular_at"] = set()
         if model is not None and target is None and self.dimension > 1:
             raise InputError(
                 f"A model with several parameters ({', '.join(self.names)}) needs a "
@@ -159,13 +159,11 @@ class Problem:
         state["coefficients"] = [
             Subject.of(field, field) for field in fields if field.slope is None
         ]
-        resolve = partial(_resolutions, self.domain, self.model, self.coefficients)
+        resolve = partial(survey, self.domain, self.model, self.coefficients)
         state["features"] = Features(resolve, self._information, self.targets)
 
-        state["direction"] = as_direction(direction, self.targets)
-        state["_metric"] = self._as_metric(metric)
-        if self.direction == "natural":
-            self._require_identifiable()
+        state["direction"] = as_direction(direction, self.targets, self._information)
+        state["_metric"] = as_metric(metric, self._information)
 
         given = {
             "fisher": fisher,
@@ -206,7 +204,7 @@ class Problem:
             )
         if changes.keys() <= {"n"}:
             variant = copy(self)
-            vars(variant)["n"] = _count(changes.get("n", self.n))
+            vars(variant)["n"] = _checked_n(changes.get("n", self.n))
             return variant
         arguments: dict[str, Any] = {"domain": self.domain, "n": self.n, **self._given}
         if any(changes.get(source) is not None for source in ("fisher", "model")):
@@ -271,11 +269,13 @@ class Problem:
         self.require_regular()
         inside = self._parameters.holds(points)
         bound = np.full(len(inside), np.nan)
-        if self.n and inside.any():
-            bound[inside] = self._single_cramer_rao(points[:, inside]) / self.n
-        elif inside.any():
-            varies = self.targets.gradients(points[:, inside]).any(axis=(0, 1))
-            bound[inside] = np.where(varies, np.inf, 0)
+        if inside.any():
+            gradients = self.targets.gradients(points[:, inside])
+            if self.n:
+                matrices = self._information.matrices(points[:, inside], strict=False)
+                bound[inside] = cramer_rao(matrices, gradients) / self.n
+            else:
+                bound[inside] = np.where(gradients.any(axis=(0, 1)), np.inf, 0)
         return bound.reshape(shape) if shape else float(bound[0])
 
     def simulate(
@@ -360,7 +360,7 @@ class Problem:
 
     @property
     def cost(self) -> int:
-        """Of F at one point, in operations on one entry of an array."""
+        """The cost of F at one point, in operations on one entry of an array."""
         parts = self.model.parts if self.model else ()
         subjects = [*self.coefficients, *(part.subject for part in parts)]
         return self.dimension * max(sum(subject.cost for subject in subjects), 1)
@@ -371,14 +371,14 @@ class Problem:
 
     def require_regular(self) -> None:
         """Refuse a model for which F bounds nothing, such as one with a moving edge."""
-        if self.model is None or self.n in self._passed:
+        if self.model is None or self.n in self._regular_at:
             return
         for part in self.model.parts:
             part.require_precise(self.n)
-            if not self._passed:
+            if not self._regular_at:
                 part.require_regular()
             part.require_accounted(self.n)
-        self._passed.add(self.n)
+        self._regular_at.add(self.n)
 
     @property
     def steps(self) -> Steps:
@@ -404,9 +404,7 @@ class Problem:
 
     def metric_volume(self, theta: Array) -> Array:
         """√det g (m,) at points (p, m); 1 without a metric."""
-        if self._metric is None:
-            return np.ones(theta.shape[1])
-        return _volume(self._metric, theta)
+        return volume_element(self._metric, theta)
 
     def place(self, point: Any) -> str:
         """A point for a message, such as "x=0.31, y=0.5"."""
@@ -429,49 +427,6 @@ class Problem:
             f"n = {self.n:g}>"
         )
 
-    def _single_cramer_rao(self, theta: Array) -> Array:
-        return cramer_rao(
-            self._information.matrices(theta, strict=False),
-            self.targets.gradients(theta),
-        )
-
-    def _require_identifiable(self) -> None:
-        check_points = self._parameters.check_points
-        if np.isinf(self._single_cramer_rao(check_points)).all():
-            raise InputError(
-                'direction "natural" is F⁻¹∇β, but F is singular along the target '
-                f"everywhere, as at {self.place(check_points[:, 0])}. "
-                'Leave direction out, or give "gradient".'
-            )
-
-    def _as_metric(self, spec: Any) -> Semidefinite | None:
-        if spec is None:
-            return None
-        parameters = self._parameters
-        metric = self._information
-        if not (isinstance(spec, str) and spec.strip() == "fisher"):
-            metric = Semidefinite.of(parameters.field(spec, "metric"), parameters)
-        matrices = metric.matrices(parameters.check_points)
-        if np.isinf(cramer_rao(matrices, np.eye(self.dimension)[..., None])).all():
-            raise InputError(
-                "metric is singular everywhere, as at "
-                f"{self.place(parameters.check_points[:, 0])}, so it measures no "
-                "volume. Give a positive definite metric, or leave it out."
-            )
-        return metric
-
-
-def _resolutions(
-    domain: "Domain", model: "BoundModel | None", coefficients: list[Subject]
-) -> list[Resolution]:
-    parts = model.parts if model else ()
-    found = [part.resolution for part in parts]
-    for part in parts:
-        found += part.within_cells
-    for subject in coefficients:
-        found += of_coefficient(subject, domain)
-    return found
-
 
 def _require_one_source(fisher: Any, model: Any) -> None:
     if fisher is None and model is None:
@@ -487,7 +442,7 @@ def _require_one_source(fisher: Any, model: Any) -> None:
         )
 
 
-def _count(n: Any) -> float:
+def _checked_n(n: Any) -> float:
     value = n.item() if isinstance(n, np.ndarray | np.generic) and n.ndim == 0 else n
     largest = float(np.finfo(float).max)
     if not isinstance(value, Real) or not 0 <= value <= largest:  # type: ignore[operator]
@@ -508,11 +463,3 @@ def _snapshot(spec: Any) -> Any:
 def _model_information(model: "BoundModel", theta: Array, roots: Array | None) -> Array:
     matrices = model.fisher(theta)
     return matrices[0, 0] if len(theta) == 1 else matrices
-
-
-def _volume(metric: Semidefinite, theta: Array) -> Array:
-    values = metric(theta, strict=False)
-    with np.errstate(all="ignore"):
-        if values.ndim == 1:
-            return values ** (len(theta) / 2)
-        return np.exp(np.linalg.slogdet(values.T)[1] / 2)

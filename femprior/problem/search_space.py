@@ -1,4 +1,4 @@
-"""Θ as the searches over the points of a model see it."""
+"""The part of Θ that a search may visit, with its samples and distances."""
 
 import numpy as np
 
@@ -56,13 +56,13 @@ class SearchSpace:
         return count ** (-1 / len(self.width))
 
     def distance(self, first: Array, second: Array) -> Array:
-        """That (m,) between points (p, m), in widths."""
+        """The distances (m,) between points (p, m), in widths of Θ."""
         return np.linalg.norm(
             self.domain.difference(first, second) / self.width, axis=0
         )
 
     def embedded(self, theta: Array) -> Array:
-        """Coordinates of points (p, m) whose distances are in widths, and in chords."""
+        """Points (p, m) in units of Θ's widths, with each circle laid in a plane."""
         unit = theta / self.width
         circles = np.exp(2j * np.pi * unit[self.domain.periodic]) / (2 * np.pi)
         lines = (theta - self.domain.centroid[:, None]) / self.width

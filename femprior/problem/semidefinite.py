@@ -27,22 +27,26 @@ LEAST_DIAGONAL = 1e-300
 
 @dataclass(frozen=True, eq=False)
 class Semidefinite:
-    """Values (m,), which stand for multiples of the identity, or (p, p, m)."""
+    """F or a metric. Its values are (p, p, m), or (m,) for multiples of the identity.
+
+    A call that is `strict` replaces a value that is not finite by one right beside it,
+    or else refuses it. Other calls pass inf and NaN on.
+    """
 
     evaluate: Callable[[Array, Array | None], Array]
     parameters: Parameters
     what: str
     constant: Array | None = None  # checked already
-    terms: int = 1  # that are summed in each entry
+    terms: int = 1  # how many are summed in each entry; its rounding grows with them
 
     @classmethod
     def of(cls, field: Field, parameters: Parameters) -> "Semidefinite":
         """Check the shape of a field, and its values at sample points."""
         p = len(parameters.names)
         if field.shape not in ((), (p, p)) and (p, field.shape) != (1, (1,)):
-            hint = (
-                " For a diagonal matrix write diag(...)." if field.shape == (p,) else ""
-            )
+            hint = ""
+            if field.shape == (p,):
+                hint = " For a diagonal matrix write diag(...)."
             raise InputError(
                 f"{field.what} has shape {field.shape}, but the domain has {p} "
                 f"parameter(s). Give a {p} × {p} matrix, or a scalar for that multiple "
@@ -223,7 +227,8 @@ def _is_valid(values: Array) -> bool:
         return False
     if values.ndim == 1:
         return True
-    if np.count_nonzero(values != 0) == np.count_nonzero(diagonal != 0):
+    is_diagonal = np.count_nonzero(values != 0) == np.count_nonzero(diagonal != 0)
+    if is_diagonal:
         return True
     rows = range(1, len(values))
     symmetric = all((values[i, :i] == values[:i, i]).all() for i in rows)

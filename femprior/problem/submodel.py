@@ -15,7 +15,10 @@ from femprior.models.regularity import Steps
 from femprior.problem.problem import Problem
 from femprior.resolution.survey import Resolution
 
-SHORTEST = 1e-5  # of the curve: a shorter piece gets no cell of its own
+# A piece shorter than this share of the curve gets no cell of its own.
+SHORTEST = 1e-5
+# A target counts as affine in s if its slope varies by less than this share.
+SLOPE_ROUNDING = 1e-13
 
 
 class Submodel(Problem):
@@ -52,7 +55,7 @@ class Submodel(Problem):
         return self.curve.whole.steps
 
     def target_rounding(self, point: Array, reach: Array | float = 0.0) -> float:
-        """That of θ(s), which on a short curve is far coarser than that of s."""
+        """The rounding of θ(s) counts, which on a short curve far exceeds that of s."""
         tangent = self.path.at(point[0])[1]
         whole = self.curve.whole
         return whole.target_rounding(self.curve.at(point[0]), np.abs(point * tangent))
@@ -77,7 +80,8 @@ class Submodel(Problem):
     def _survey(self) -> list[Resolution]:
         """The resolutions along the curve.
 
-        No more is taken for a model's rounding than was found and weighed on Θ.
+        A step in the model counts as rounding only up to the size that was found on Θ,
+        because only that size is taken off the bound.
         """
         whole = self.curve.whole
         mesh = self.domain.mesh
@@ -116,7 +120,7 @@ class _Curve:
         rates = np.tensordot(gradients[0], self.path.tangent, 1)
         mean = rates[0].mean()
         spread = (np.abs(rates[0] - mean) + np.abs(rates[1:]).sum(axis=0)).max()
-        if not spread < 1e-13 * abs(mean):
+        if not spread < SLOPE_ROUNDING * abs(mean):
             return None
         return np.array([[mean - np.sign(mean) * spread]])
 

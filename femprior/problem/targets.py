@@ -1,4 +1,4 @@
-"""What is estimated, and the direction in which the bound varies the parameters."""
+"""The targets β: the functions of the parameters that are estimated."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +10,14 @@ import numpy as np
 from femprior.arrays import EPSILON, Array
 from femprior.errors import InputError
 from femprior.fields import Field
-from femprior.fields.derivative import GRADIENT_ERROR, gradient
+from femprior.fields.derivative import gradient
 from femprior.fields.formula import listed
 from femprior.fields.parameters import Parameters
 from femprior.fields.values import is_nested
 from femprior.problem.periodic import require_periodic
 
-# A relative spread that is only rounding.
-CONSTANT = 8 * EPSILON
+# A target is constant if its range is at most this share of its size.
+CONSTANT_RANGE = 8 * EPSILON
 # So many points are searched before a target or a direction is refused as trivial.
 SEARCHED_POINTS = 8192
 
@@ -49,7 +49,7 @@ class Targets:
         p = len(parameters.names)
         if spec is None or (isinstance(spec, str) and spec.strip() == "all"):
             if not parameters.domain.periodic.any():
-                identity = Field(_every, (p,), "target", "all", slope=np.eye(p))
+                identity = Field(_identity, (p,), "target", "all", slope=np.eye(p))
                 return cls(identity, parameters.names, (None,) * p, parameters)
             spec = list(parameters.names)
         parts = _parts(spec, parameters)
@@ -160,11 +160,9 @@ class Targets:
                 constant &= _is_constant(self.values(many))
         if constant.any():
             j = constant.argmax()
-            name = (
-                "The target"
-                if self.names[j] == "target"
-                else f"The target {self.names[j]!r}"
-            )
+            name = "The target"
+            if self.names[j] != "target":
+                name += f" {self.names[j]!r}"
             raise InputError(
                 f"{name} is constant (value {values[j, 0]:.6g}), so there is nothing "
                 f"to estimate. Give a function of {', '.join(self.parameters.names)}."
@@ -213,61 +211,8 @@ def _chord(axis: int, parameters: Parameters) -> list[Field]:
     ]
 
 
-def as_direction(spec: Any, targets: Targets) -> Field | str | None:
-    """None, "gradient", "natural", or a checked field of shape (k, p)."""
-    parameters = targets.parameters
-    if spec is None or (
-        isinstance(spec, str) and spec.strip() in ("gradient", "natural")
-    ):
-        return spec and spec.strip()
-    k = len(targets.names)
-    p = len(parameters.names)
-    try:
-        field = parameters.field(spec, "direction")
-    except InputError as error:
-        if isinstance(spec, str) and spec.isalpha():
-            raise InputError(
-                f'{error} The named directions are "gradient" and "natural".'
-            ) from None
-        raise
-    shapes = [(k, p), tuple(size for size in (k, p) if size > 1)]
-    if k == 1:
-        shapes.append((p,))
-    if field.shape not in shapes:
-        wanted = (
-            f"{p} entries, one per parameter"
-            if k == 1
-            else f"{k} rows of {p}, or choose one target"
-        )
-        raise InputError(
-            f"direction has shape {field.shape}, but there are {k} target(s) and {p} "
-            f"parameter(s). Give {wanted}."
-        )
-    field = field.reshaped((k, p))
-    require_periodic(field, parameters, "direction", continuous=False)
-    if not (
-        _moves(field, targets, parameters.check_points)
-        or _moves(field, targets, parameters.domain.sample(SEARCHED_POINTS))
-    ):
-        raise InputError(
-            f"direction never moves the target {', '.join(targets.names)}: v·∇β is 0 "
-            f"everywhere, as at {parameters.place(parameters.check_points[:, 0])}, so "
-            "the bound would be 0. Give it a part along the target's gradient, or "
-            "leave it out."
-        )
-    return field
-
-
-def _moves(direction: Field, targets: Targets, theta: Array) -> bool:
-    """Whether N = Σ v·∇β is more than rounding at any of the points."""
-    v = targets.parameters.real(direction(theta), theta, "direction")
-    terms = v * targets.gradients(theta)
-    error = GRADIENT_ERROR * np.abs(terms).sum(axis=(0, 1))
-    return bool((np.abs(terms.sum(axis=(0, 1))) > error).any())
-
-
 def _is_constant(values: Array) -> Array:
-    return np.ptp(values, axis=1) <= CONSTANT * np.abs(values).max(axis=1)
+    return np.ptp(values, axis=1) <= CONSTANT_RANGE * np.abs(values).max(axis=1)
 
 
 def _quoted(entry: Any, names: tuple[str, ...]) -> Any:
@@ -277,5 +222,5 @@ def _quoted(entry: Any, names: tuple[str, ...]) -> Any:
     return entry
 
 
-def _every(theta: Array, roots: Array | None) -> Array:
+def _identity(theta: Array, roots: Array | None) -> Array:
     return theta
