@@ -232,9 +232,7 @@ def density(
     >>> fp.Problem(fp.interval(1, 3), model=lifetime).fisher(2).round(6)
     array([[0.25]])
     """
-    ends = support
-    if isinstance(support, str):
-        ends = listed(_as_list(support), what="support")
+    ends = listed(support, what="support") if isinstance(support, str) else support
     if not np.iterable(ends) or len(list(ends)) != 2:
         raise InputError(
             f"support is {support!r:.60}. Give its two ends, like (0, np.inf)."
@@ -337,8 +335,3 @@ def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
     if all(end.constant is not None for end in limits):
         limits = []
     return DensityModel(parameters, pdf, DataAxis(low, high), limits, formula)
-
-
-def _as_list(text: str) -> str:
-    text = text.strip()
-    return f"[{text[1:-1]}]" if text.startswith("(") and text.endswith(")") else text

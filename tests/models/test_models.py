@@ -464,3 +464,9 @@ def test_a_feature_between_all_check_points_still_counts_at_points_that_lie_on_i
     z = np.linspace(-2, 2, 100)
     exact = (1 - 2 * z * np.exp(-(z**2))) ** 2
     assert problem.fisher(0.3137 + 1e-6 * z)[0, 0] == pytest.approx(exact, rel=1e-6)
+
+
+@pytest.mark.parametrize("support", ["(0, inf)", "[0, inf]", "0, inf", "(0), (inf)"])
+def test_a_support_in_one_string_may_have_any_brackets(support):
+    problem = fp.Problem(fp.interval(1, 3), model=density("exp(-data/x)/x", support))
+    assert problem.fisher(2) == pytest.approx(1 / 4)
