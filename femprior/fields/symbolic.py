@@ -25,7 +25,7 @@ TEMPLATES = {
     "acot": "arctan(1/{0})",
     "loggamma": "gammaln({0})",
     "gamma": "(exp(gammaln({0}))*where({0} > 0, 1, sign(sin(pi*{0}))))",
-    "factorial": "exp(gammaln({0} + 1))",
+    "factorial": "(exp(gammaln({0} + 1))*where({0} > -1, 1, sign(sin(pi*({0} + 1)))))",
     "besselj(0)": "j0({1})",
     "besselj(1)": "j1({1})",
     "besseli(0)": "i0({1})",

@@ -27,6 +27,7 @@ def values(expression):
         sp.exp(sp.I * x * y) * sp.sqrt(y + sp.I) + sp.conjugate(sp.log(x + sp.I)),
         sp.sinc(3 * x) + sp.atan2(y, x) + sp.acot(x - 2) + sp.asinh(y) + sp.erf(x),
         sp.gamma(x - 2) + sp.loggamma(y) + sp.factorial(x + y),
+        sp.factorial(x - 2),
         sp.besselj(0, x) + sp.besselj(1, y) + sp.besseli(0, x) + sp.besseli(1, y),
         sp.Max(x, y, 0.8) - sp.Min(x, y) + sp.Abs(x - y),
         sp.Piecewise((x**2, (x < y) & sp.Ne(x, 0)), (y, x > 2), (sp.sin(y), True)),
