@@ -34,10 +34,7 @@ class Parameters:
         """With the given names, else the domain's, else x, y, z or x1, x2, ..."""
         p = domain.dimension
         if names is None:
-            default = "xyz" if p <= 3 else [f"x{i + 1}" for i in range(p)]
-            return cls(
-                domain, tuple(name or default[i] for i, name in enumerate(domain.names))
-            )
+            return cls(domain, _with_defaults(domain.names))
         given = names.split(",") if isinstance(names, str) else names
         given = list(given) if isinstance(given, Iterable) else [given]
         valid = tuple(
@@ -136,3 +133,15 @@ class Parameters:
                 "a point in it."
             )
         return theta, arrays.shape[1:]
+
+
+def _with_defaults(names: tuple[str | None, ...]) -> tuple[str, ...]:
+    """The names, with a default that no other parameter has for each missing one."""
+    filled = []
+    for i, name in enumerate(names):
+        if not name:
+            name = "xyz"[i] if len(names) <= 3 else f"x{i + 1}"
+            while name in names:
+                name += "_"
+        filled.append(name)
+    return tuple(filled)

@@ -304,3 +304,9 @@ def test_problem_is_immutable():
         problem.n = 4
     with pytest.raises(fp.InputError, match="no argument 'N'"):
         problem.replace(N=4)
+
+
+def test_a_default_name_gives_way_to_a_chosen_one():
+    problem = fp.Problem(LINE * fp.box(x=(0, 2)), "1 + x + 10*x_")
+    assert problem.names == ("x_", "x")
+    assert problem.fisher(0.5, 2) == pytest.approx(8 * np.eye(2))
