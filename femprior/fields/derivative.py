@@ -20,7 +20,7 @@ from femprior.arrays import Array, all_finite
 from femprior.domains.domain import MAX_MESHED
 from femprior.fields.field import Field
 from femprior.fields.interpolant import Interpolant
-from femprior.fields.stencils import NUDGE, Lines, inside, oblique_frames, stepped
+from femprior.fields.stencils import Lines, beside, inside, oblique_frames
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -188,22 +188,11 @@ def _gradient(
     # would seem to be constant. So such points are moved to one side, once.
     kinks = np.flatnonzero(search.kinked.reshape(p, m).any(axis=0))
     if p > 1 and not moved and len(kinks):
-        beside = _beside(domain, theta[:, kinks], width)
-        values = f(beside).reshape(len(value), -1)
-        slopes[..., kinks] = _gradient(f, domain, beside, values, goals, moved=True)
+        points = theta[:, kinks]
+        points[:p] = beside(domain, points[:p], FEWEST_ULPS**2)
+        values = f(points).reshape(len(value), -1)
+        slopes[..., kinks] = _gradient(f, domain, points, values, goals, moved=True)
     return slopes
-
-
-def _beside(domain: "Domain", theta: Array, width: Array) -> Array:
-    """Points of Θ next to these, in a direction that no natural kink follows."""
-    p = len(width)
-    size = np.maximum(
-        NUDGE * width[:, None], FEWEST_ULPS**2 * np.abs(np.spacing(theta[:p]))
-    )
-    move = np.copysign(
-        size * np.exp(np.arange(p) / p)[:, None], domain.centroid[:, None] - theta[:p]
-    )
-    return np.vstack([stepped(domain, theta[:p], move), theta[p:]])
 
 
 def _cornered(domain: "Domain", origin: Array, direction: Array) -> Array:

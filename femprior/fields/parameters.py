@@ -11,7 +11,6 @@ from femprior.arrays import Array, all_finite
 from femprior.errors import InputError
 from femprior.fields.field import Field, as_field
 from femprior.fields.functions import place
-from femprior.fields.stencils import NUDGE, stepped
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -76,15 +75,6 @@ class Parameters:
         """A point for a message, with more digits if Θ is narrow for its offset."""
         offset = (np.abs(self.domain.bounds).min(axis=0) / self.width).max()
         return place(self.names, point, 6 + int(np.log10(1 + offset)))
-
-    def beside(self, theta: Array) -> Array:
-        """A point of Θ right next to each of these."""
-        toward = self.check_points[:, :1] - theta
-        # Unequal steps along the axes, so as not to run along a slanted boundary.
-        askew = self.width * np.sqrt(np.arange(1, 1 + len(theta)))
-        length = np.maximum(NUDGE * askew[:, None], np.spacing(np.abs(theta)))
-        step = np.copysign(length, toward)
-        return stepped(self.domain, theta, step)
 
     def real(self, values: Array, theta: Array, what: str) -> Array:
         """Real, finite values (..., m), or an InputError with the place."""

@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, strips
 from femprior.fields.operations import OPERATIONS, STAIRCASES
 from femprior.fields.program import Program
 
-# Points are taken in blocks, so that a step's values stay in the processor's cache.
-BLOCK = 2**15
 # A constant exponent or order chooses the algorithm, so all rows of a step share it.
 HAS_ORDER = ("^", "polygamma", "bessel_j", "bessel_i", "scaled_i", "spherical_j")
 # What stands for the step of a value that no step computes.
@@ -113,9 +111,7 @@ class Schedule:
         apply: Callable[[Instruction, list[Any]], Any],
     ) -> Iterator[tuple[Array, slice, Any]]:
         """Each result's entries, points and value, in the arithmetic that is given."""
-        size = BLOCK // self.widest + 1
-        for start in range(0, inputs.shape[-1], size):
-            points = slice(start, start + size)
+        for points in strips(inputs.shape[-1], self.widest):
             values = [inputs[..., points]]
             for step in self.steps:
                 values.append(apply(step, [fetch(values, x) for x in step.operands]))

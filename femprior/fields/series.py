@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from femprior.arrays import EPSILON, Array
-from femprior.fields.stencils import CHUNK
+from femprior.arrays import BATCH, EPSILON, FEWEST_POINTS, Array
 
 LAST_TERMS = 2  # of a series, which stand for its error
 
@@ -84,7 +83,7 @@ def summed(series: Array, points: Array, slopes: bool = False) -> Array:
     tables = np.stack(kinds, axis=1)  # (p, kinds, terms, m)
 
     found = np.empty((1 + p * slopes, len(series), m), rows.dtype)
-    size = max(CHUNK // len(rows), 64)
+    size = max(BATCH // len(rows), FEWEST_POINTS)
     for start in range(0, m, size):
         *others, longest = tables[..., start : start + size]
         # The first partial sum is that of the values. Each axis adds its slope.

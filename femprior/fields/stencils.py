@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import BATCH, EPSILON, Array
 
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 CENTRAL = np.array([-4096, -3001, -1481, 1481, 3001, 4096]) / 4096
 FORWARD = np.array([331, 1097, 2039, 3067, 3793, 4096]) / 4096
 STENCILS = {0: CENTRAL, 1: FORWARD, -1: -FORWARD}
-CHUNK = 2**16  # numbers per call of f: they stay in the cache
 # Directions tried where an axis leaves Θ on both sides: enough for a corner of about a
 # degree.
 BEARINGS = 512
@@ -55,8 +54,18 @@ def inside(domain: "Domain", points: Array) -> Array:
     return within.reshape(points.shape[1:])
 
 
-def stepped(domain: "Domain", theta: Array, step: Array) -> Array:
-    """Points (p, m) after a step, else after its opposite; unmoved if both leave Θ."""
+def beside(domain: "Domain", theta: Array, ulps: int = 1) -> Array:
+    """A point of Θ right next to each of these (p, m), at least `ulps` floats away.
+
+    The step leads toward the centroid, or else away from it. If both leave Θ, the point
+    stays where it is.
+    """
+    p = len(theta)
+    width = np.ptp(domain.bounds, axis=0)[:, None]
+    length = np.maximum(NUDGE * width, ulps * np.spacing(np.abs(theta)))
+    # The ratios are irrational, so that the step runs along no kink or slanted facet.
+    length *= np.exp(np.arange(p) / p)[:, None]
+    step = np.copysign(length, domain.centroid[:, None] - theta)
     back = np.where(inside(domain, theta - step), theta - step, theta)
     return np.where(inside(domain, theta + step), theta + step, back)
 
@@ -80,7 +89,7 @@ class Lines:
         Each is (e, lines). A line takes the first of the `sides` that has room. With
         none, its error is infinite.
         """
-        size = max(CHUNK // (len(CENTRAL) * max(len(self.origin), len(self.value))), 1)
+        size = max(BATCH // (len(CENTRAL) * max(len(self.origin), len(self.value))), 1)
         if len(which) > size:
             parts = [
                 self.quotients(which[i : i + size], step, sides)

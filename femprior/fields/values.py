@@ -59,12 +59,6 @@ def shape_of(value: Any, count: int | None = None) -> tuple[int, ...]:
 
 def stack(value: Any, shape: tuple[int, ...], count: int) -> Array:
     """The array (*shape, count) of a value. A constant is broadcast, not copied."""
-    if (
-        type(value) is np.ndarray
-        and value.shape == (*shape, count)
-        and value.dtype.char in "dD"
-    ):
-        return value
     leaves = dict(_leaves(value, shape, count, ()))
     whole = leaves.get(())
     if whole is None:

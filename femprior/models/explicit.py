@@ -15,6 +15,7 @@ from femprior.arrays import BATCH, EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
 from femprior.fields import Field
 from femprior.fields.derivative import Gradient, exact_gradient
+from femprior.fields.stencils import beside
 from femprior.models.base import BoundModel
 from femprior.models.fits import Fit, PiecewiseFit, exponents
 from femprior.models.regularity import Rounding, Steps
@@ -157,8 +158,8 @@ class Explicit(BoundModel):
         close = fit.accepted
         missed = ~close.all(axis=0)
         if missed.any():
-            beside = self.parameters.beside(theta[:, missed])
-            close[:, missed] |= self._close_fit(beside, self.unchecked(beside)).accepted
+            near = beside(self.domain, theta[:, missed])
+            close[:, missed] |= self._close_fit(near, self.unchecked(near)).accepted
         own_noise = 2 * FINER * self._half_steps(values)
         added = self.squared_distance(values, self.noise + 0 * own_noise)
         harmless = added <= self.squared_distance(values, own_noise)

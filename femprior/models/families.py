@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from femprior.arrays import EPSILON, TINY, Array
+from femprior.arrays import EPSILON, TINY, Array, strips
 from femprior.errors import InputError
 from femprior.models.outcomes import Likelihood, Table
 
@@ -63,9 +63,8 @@ class Family(ABC):
                 # Below this, a likelihood is 0 beside the largest.
                 least = (logs - error).max(axis=1, keepdims=True) + np.log(TINY)
                 pairs = np.argwhere(inexact & (logs + error > least))
-                batches = 1 + len(pairs) * means.shape[1] // 2**18
-                for batch in np.array_split(pairs, batches):
-                    row, column = batch.T
+                for strip in strips(len(pairs), means.shape[1]):
+                    row, column = pairs[strip].T
                     logs[row, column] = -self.deviance(own[row], means[column])
             return logs
 

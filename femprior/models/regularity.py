@@ -15,6 +15,7 @@ from femprior.arrays import EPSILON, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
+from femprior.fields.stencils import beside
 from femprior.models.gram import Gram
 from femprior.models.rounding import stair
 from femprior.resolution.domains import along_edges, within_cells
@@ -158,7 +159,7 @@ class JudgedByValues(ABC):
         for formulas in self.within_cells:
             # A formula may jump outside Θ, or in what the distribution ignores.
             points = formulas.jumps[:, self.domain.contains(formulas.jumps)]
-            across = 1000 * (self.parameters.beside(points) - points)
+            across = 1000 * (beside(self.domain, points) - points)
             ends = (self.domain.project(points + way * across) for way in (-1, 1))
             jumps = np.hstack([jumps, self.resolution.jumps_between(*ends)])
         if jumps.size:

@@ -15,6 +15,7 @@ from femprior.arrays import EPSILON, INPUT_ROUNDING, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
+from femprior.fields.stencils import beside
 
 # Raising its diagonal by p times this share outweighs the rounding of a matrix, in
 # every direction. A singular one then has a Cholesky factor.
@@ -123,8 +124,8 @@ class Semidefinite:
 
     def _beside(self, theta: Array, roots: Array | None, chosen: Array) -> Array:
         """The unchecked values right next to the chosen points."""
-        beside = self.parameters.beside(theta[:, chosen])
-        return self.evaluate(beside, None if roots is None else roots[chosen])
+        points = beside(self.parameters.domain, theta[:, chosen])
+        return self.evaluate(points, None if roots is None else roots[chosen])
 
     def _flipped_poles(
         self, diagonal: Array, theta: Array, roots: Array | None

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, Array, all_finite
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import listed
 from femprior.fields.parameters import Parameters
+from femprior.fields.stencils import beside
 from femprior.fields.values import is_nested
 from femprior.problem.periodic import require_periodic
 
@@ -125,9 +126,10 @@ class Targets:
         """β (k, m). It may be NaN or infinite at single points, but not on a region."""
         values = self.field(theta, roots)
         if not np.isfinite(values).all():
-            beside = self.parameters.beside(theta[:, ~np.isfinite(values).all(axis=0)])
-            beside = beside[:, self.parameters.domain.contains(beside)]
-            self.parameters.real(self.field(beside), beside, "target")
+            domain = self.parameters.domain
+            near = beside(domain, theta[:, ~all_finite(values)])
+            near = near[:, domain.contains(near)]
+            self.parameters.real(self.field(near), near, "target")
         return values.real
 
     def gradients(self, theta: Array) -> Array:
