@@ -9,11 +9,9 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.fields.intervals import Interval, rounded_outward, without_nan
-from femprior.fields.operations import CONDITIONS, OPERATIONS
+from femprior.fields.operations import CONDITIONS, EXACT, OPERATIONS
 from femprior.fields.program import AFFINE
 from femprior.fields.schedule import CONSTANTS, Instruction, Operand, Schedule
-
-EXACT = ("negative", "abs", "minimum", "maximum", "select", "slope_of")
 
 
 def enclose(schedule: Schedule, vertices: Array, low: Array, high: Array) -> None:

@@ -7,16 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from femprior.fields.operations import CONDITIONS, OPERATIONS
+from femprior.fields.operations import OPERATIONS, SATURATING
 from femprior.fields.program import Program
 
-# Operations that can be exactly zero, flat or infinite on a whole region, by choice or
-# by leaving the range of floats. A power can if its exponent varies. After one of them,
-# 0·∞ in the chain rule is 0, as for sqrt(max(x, 0)) or exp(-exp(x)).
-SATURATING = (
-    *("exp", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "bessel_i"),
-    *("minimum", "maximum", "abs", "sign", "select", *CONDITIONS),
-)
 # df/f for results that are positive. It stays finite where f overflows, so that the
 # slope of 1/(1 + exp(-x)) has values, and a narrow enclosure, in both tails.
 LOGARITHMIC_SLOPES = {"exp": "da", "cosh": "tanh(a)*da"}

@@ -3,6 +3,15 @@
 Rules are formulas themselves. In them a, b and c are the arguments and f is the result;
 x and y are the real and imaginary part of a, and u and v those of b; da, db and dc are
 the arguments' derivatives, and ra and rb stand for da/a and db/b.
+
+To add a function:
+
+1. If a formula gives it, add that to DEFINITIONS. Otherwise add a row to OPERATIONS,
+   and enter it in each of the lists below that table which describes it. The rules of
+   `intervals` allow for four units of rounding, which SciPy's functions may exceed:
+   widen theirs, as `intervals.erfc` does.
+2. Name it in ARITIES, and in COMPLEX_DEFINITIONS if it has another complex form.
+3. Give it a reference in ORACLE of tests/fields/test_enclosure.py.
 """
 
 from functools import partial
@@ -157,10 +166,24 @@ OPERATIONS = {
     "slope_of": Operation(lambda a, b: a, None, intervals.slope_of),
 }
 # fmt: on
+
 CONDITIONS = ("positive", "nonnegative", "nonzero")
 STAIRCASES = (*CONDITIONS, "sign", "floor", "ceil", "trunc", "rint", "//")
 # All the operations whose interval rule can report a jump of its own.
 DISCONTINUOUS = (*STAIRCASES, "select", "/", "^", "tan", "arctan2")
+# These keep an affine argument affine.
+LINEAR = ("+", "-", "negative")
+# These do not round, so their enclosures need no margin.
+EXACT = ("negative", "abs", "minimum", "maximum", "select", "slope_of")
+# A constant exponent or order chooses the algorithm, so all rows of a step share it.
+HAS_ORDER = ("^", "polygamma", "bessel_j", "bessel_i", "scaled_i", "spherical_j")
+# Operations that can be exactly zero, flat or infinite on a whole region, by choice or
+# by leaving the range of floats. A power can if its exponent varies. After one of them,
+# 0·∞ in the chain rule is 0, as for sqrt(max(x, 0)) or exp(-exp(x)).
+SATURATING = (
+    *("exp", "expm1", "sinh", "cosh", "tanh", "erf", "erfc", "bessel_i"),
+    *("minimum", "maximum", "abs", "sign", "select", *CONDITIONS),
+)
 
 # Functions that are short for a formula.
 DEFINITIONS = {

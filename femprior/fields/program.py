@@ -15,11 +15,11 @@ from femprior.fields.operations import (
     CONDITIONS,
     DEFINITIONS,
     DISCONTINUOUS,
+    LINEAR,
     OPERATIONS,
 )
 from femprior.fields.syntax import Postfix, evaluate, parse
 
-LINEAR = ("+", "-", "negative")
 # What is known of a value as a function of θ. Each kind includes those before it.
 CONSTANT, AFFINE, CONTINUOUS, ARBITRARY = range(4)
 
@@ -98,11 +98,9 @@ class Program:
         if name == "square" and nodes[0].name == "hypot":  # |z|² is smooth at 0
             squares = (self.apply(name, slot) for slot in nodes[0].arguments)
             return self.apply("+", *squares)
-        scales = (name == "*" and CONSTANT in kinds) or (name, kinds[-1]) == (
-            "/",
-            CONSTANT,
-        )
-        if not (scales or name in LINEAR):
+        times_constant = name == "*" and CONSTANT in kinds
+        over_constant = name == "/" and kinds[-1] == CONSTANT
+        if not (times_constant or over_constant or name in LINEAR):
             kinds.append(ARBITRARY if name in DISCONTINUOUS else CONTINUOUS)
         return self._slot(Node(name, slots, max(kinds)))
 

@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from femprior.arrays import Array, strips
-from femprior.fields.operations import OPERATIONS, STAIRCASES
+from femprior.fields.operations import HAS_ORDER, OPERATIONS, STAIRCASES
 from femprior.fields.program import Program
 
-# A constant exponent or order chooses the algorithm, so all rows of a step share it.
-HAS_ORDER = ("^", "polygamma", "bessel_j", "bessel_i", "scaled_i", "spherical_j")
 # What stands for the step of a value that no step computes.
 INPUTS = 0
 CONSTANTS = -1
