@@ -15,7 +15,7 @@ import femprior as fp
 from femprior.cli.options import Shared
 from femprior.errors import InputError
 from femprior.fields.formula import Formula
-from femprior.fields.syntax import TOKEN, normal
+from femprior.fields.syntax import TOKEN, normalised
 
 # More values than this are a slip of the keyboard.
 MAX_COUNT = 10_000
@@ -143,7 +143,7 @@ def with_value(text: Any, name: str, value: float) -> Any:
         is_other = re.match(r"\s*(\(|=[^=])", text[token.end() :])
         return (
             f"({value!r})"
-            if normal(token[0]) == normal(name) and not is_other
+            if normalised(token[0]) == normalised(name) and not is_other
             else token[0]
         )
 

@@ -12,7 +12,7 @@ from femprior.errors import InputError
 from femprior.fields.operations import FUNCTIONS, SYNONYMS
 from femprior.fields.program import Program, literal
 from femprior.fields.symbolic import as_text, is_symbolic
-from femprior.fields.syntax import Postfix, evaluate, normal, parse
+from femprior.fields.syntax import Postfix, evaluate, normalised, parse
 from femprior.fields.values import is_nested
 
 LONGEST = 20_000  # characters: a 50 × 50 matrix fits
@@ -21,7 +21,7 @@ OPERATIONS_PER_TEXT = 50_000
 MOST_AXES = 4  # a list of matrices needs three
 CONSTANTS = {"pi": np.pi, "π": np.pi}
 # A parameter, mesh data or a SymPy symbol of the same name takes the place of these.
-SPARE_CONSTANTS = {"e": np.e, "inf": np.inf, "∞": np.inf}
+DEFAULT_CONSTANTS = {"e": np.e, "inf": np.inf, "∞": np.inf}
 # These take any number of arguments, or one list.
 REDUCTIONS = {"min": "minimum", "max": "maximum", "sum": "+"}
 LIST_FUNCTIONS = {"diag": "one list, or several numbers", "outer": "two lists"}
@@ -42,7 +42,7 @@ class Compiler:
         self.terms = self.terms_of(spec)
         self.allowance = self.limit = OPERATIONS_PER_TEXT + 2 * len(self.terms)
         mentioned = {term.text for term in self.terms if term.kind == "name"}
-        shapes = {name: data[name]() for name in data if normal(name) in mentioned}
+        shapes = {name: data[name]() for name in data if normalised(name) in mentioned}
         self.data = tuple(shapes)
         inputs = len(names) + sum(map(math.prod, shapes.values()))
         self.program = Program(len(names), inputs)
@@ -55,9 +55,9 @@ class Compiler:
             components = start + np.arange(math.prod(shape)).reshape(shape)
             self.define(name, f"the mesh's data {name!r}", components)
             start += components.size
-        spare = SPARE_CONSTANTS.keys() - self.meanings.keys() - self.symbols
-        for name in mentioned & (CONSTANTS.keys() | spare):
-            value = (CONSTANTS | SPARE_CONSTANTS)[name]
+        defaults = DEFAULT_CONSTANTS.keys() - self.meanings.keys() - self.symbols
+        for name in mentioned & (CONSTANTS.keys() | defaults):
+            value = (CONSTANTS | DEFAULT_CONSTANTS)[name]
             self.define(name, "a constant", self.program.number(value))
         for slot, (name, letter) in enumerate(zip(names, "xyz", strict=False)):
             # The two default spellings stand for each other.
@@ -83,7 +83,7 @@ class Compiler:
         return parse(spec, self.what)
 
     def define(self, name: str, meaning: str, slots: Any) -> None:
-        self.meanings.setdefault(normal(name), {})[meaning] = np.asarray(slots)
+        self.meanings.setdefault(normalised(name), {})[meaning] = np.asarray(slots)
 
     def compile(self) -> Array:
         """The slots of the formula's entries."""

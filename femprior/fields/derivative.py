@@ -33,8 +33,9 @@ GRADIENT_ERROR = 1e-7
 FIRST_STEP = 2.0**-14
 LONGER_STEPS = (2.0**-11, 2.0**-8, 2.0**-6, 2.0**-4, 2.0**-2)
 SHORTER_STEPS = tuple(2.0**-k for k in (*range(17, 62, 3), *range(62, 200, 12)))
-FEWEST_ULPS = 64  # in a step, so that its nodes stay apart
-# A slope or an error below so many times the rounding of f is no sign of anything.
+# A step spans at least this many floats, so that its nodes stay apart.
+FEWEST_ULPS = 64
+# A slope or an error below this multiple of the rounding of f may be only rounding.
 ROUNDING_FACTOR = 16
 # After an estimate with a relative error of TRUSTED, a step whose error is GROWTH times
 # larger has met noise, not a feature.
@@ -77,7 +78,7 @@ class Gradient:
 
     f: Callable[[Array], Array]
     domain: "Domain"
-    negligible: float = np.inf
+    negligible: float = np.inf  # as in `gradient`
 
     @np.errstate(all="ignore")
     def __call__(self, theta: Array, value: Array) -> Array:
@@ -154,7 +155,7 @@ def gradient(
         for start in range(0, m, size):
             part = slice(start, start + size)
             result[:, :, part] = _gradient(
-                f, domain, theta[:, part], value[:, part], (enough, negligible)
+                f, domain, theta[:, part], value[:, part], enough, negligible
             )
     return result.reshape(p, *shape, m)
 
@@ -164,11 +165,14 @@ def _gradient(
     domain: "Domain",
     theta: Array,
     value: Array,
-    goals: tuple[float, float],
+    enough: float,
+    negligible: float,
     moved: bool = False,
 ) -> Array:
+    """The slopes (p, e, m) of one block, along a line for each point and axis."""
     p = domain.dimension
     m = theta.shape[1]
+    # A power of two keeps the nodes exact.
     width = 2.0 ** np.round(np.log2(domain.bounds[1] - domain.bounds[0]))
     origin = np.tile(theta, p)
     axis = np.repeat(np.arange(p), m)
@@ -179,7 +183,7 @@ def _gradient(
         direction.reshape(-1, p, m)[:p, :, stuck] = frames.T * width[:, None, None]
         axis.reshape(p, m)[:, stuck] = np.abs(frames).argmax(axis=2).T
     lines = Lines(f, domain, origin, direction, axis, np.tile(value, p))
-    search = _StepSearch(lines, *goals)
+    search = _StepSearch(lines, enough, negligible)
     slopes = search.run().reshape(-1, p, m)
     if stuck.any():
         slopes[:, :, stuck] = np.linalg.solve(frames, slopes[:, :, stuck].T).T
@@ -191,7 +195,9 @@ def _gradient(
         points = theta[:, kinks]
         points[:p] = beside(domain, points[:p], FEWEST_ULPS**2)
         values = f(points).reshape(len(value), -1)
-        slopes[..., kinks] = _gradient(f, domain, points, values, goals, moved=True)
+        slopes[..., kinks] = _gradient(
+            f, domain, points, values, enough, negligible, moved=True
+        )
     return slopes
 
 
@@ -229,7 +235,7 @@ class _StepSearch:
         above_rounding = self.error[:, which] > ROUNDING_FACTOR * self.floor[:, which]
         inaccurate = which[(self.unsettled(which) & above_rounding).any(axis=0)]
         self.shorten(inaccurate)
-        self.sidestep(inaccurate)
+        self.try_one_side(inaccurate)
         self.lengthen(which)
         found = (
             self.slope[:, which],
@@ -301,7 +307,7 @@ class _StepSearch:
             which = which[going]
             shortest = shortest[going]
 
-    def sidestep(self, which: Array) -> None:
+    def try_one_side(self, which: Array) -> None:
         """On or very near a kink or a jump, one side is still smooth."""
         which = which[self.unsettled(which).any(axis=0)]
         if not len(which):

@@ -20,10 +20,11 @@ from femprior.fields.values import ShapeError, is_nested, numbers, shape_of, sta
 if TYPE_CHECKING:
     from femprior.domains.domain import Domain
 
-# The batch that a function is first called with: a length that no axis of its value is
-# likely to share.
+# A function is first called on this many points. No axis of its value is likely to have
+# the same length, so the axis of the points can be told from the others.
 PROBES = 59
-POINTWISE_COST = 512  # a function of floats is slow, and may be a simulator
+# The `cost` of a function of floats. It is slow, and is treated as a simulator.
+POINTWISE_COST = 512
 
 Enclose = Callable[[Array], tuple[Array, Array]]
 
@@ -169,7 +170,7 @@ def _is_constant(spec: Any) -> bool:
 
 
 def _written(spec: Any) -> Any:
-    """The same as lists of formulas and numbers; None if it holds a function."""
+    """The input as lists of formulas and numbers; None if it holds a function."""
     if is_nested(spec):
         entries = [_written(entry) for entry in spec]
         return None if any(entry is None for entry in entries) else entries

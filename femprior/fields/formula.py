@@ -149,7 +149,8 @@ class Formula:
     def watched(self) -> "Formula":
         """The `distinct` entries, and every condition and staircase within them.
 
-        So a patch on which a condition differs shows, whatever its background.
+        Their enclosures reveal a small region in which a condition switches, even if
+        the entry itself varies more elsewhere.
         """
         entries = self.distinct._slots[0].tolist()
         nodes = self._program.nodes

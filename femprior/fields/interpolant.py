@@ -19,7 +19,7 @@ from femprior.fields.series import (
     grid,
     interpolating,
     least_squares,
-    summed,
+    series_at,
 )
 from femprior.fields.stencils import inside
 
@@ -34,7 +34,8 @@ MISFIT = 1e-13
 MISFIT_OF_SMALL_ENTRY = 1e-10
 # The interpolant serves at a point if its relative error there is below this.
 ACCURACY = 1e-8
-SMALL_VALUE = 1e-2  # of the size in its patch
+# A value is small if it is below this share of the largest in its patch.
+SMALL_VALUE = 1e-2
 CHECK_POINTS = 256  # at which the patches must meet the function, besides their nodes
 # The limits of work: halvings over all axes, patches, their nodes and values, and the
 # terms of a least-squares fit.
@@ -118,7 +119,7 @@ class Interpolant:
         values = self._blank(theta)
         accuracy = max(ACCURACY, np.sqrt(self.relative_noise))
         for patch, which in self._located(theta):
-            found = summed(patch.series, self._local(patch.box, theta[:, which]))[0]
+            found = series_at(patch.series, self._local(patch.box, theta[:, which]))[0]
             serves = (patch.error[:, None] <= accuracy * np.abs(found)).all(axis=0)
             values[:, which] = np.where(serves, found, np.nan)
         return values
@@ -132,7 +133,9 @@ class Interpolant:
         slopes = self._blank(theta, len(theta))
         for patch, which in self._located(theta):
             own = values[:, which]
-            found = summed(patch.series, self._local(patch.box, theta[:, which]), True)
+            found = series_at(
+                patch.series, self._local(patch.box, theta[:, which]), True
+            )
             meets = (np.abs(found[0] - own) <= NODES * patch.error[:, None]).all(axis=0)
             serves = meets & self._is_accurate(patch, own, found[1:], rough)
             halves = self.width / 2.0 ** (patch.box.level[:, None] + 1)
@@ -240,7 +243,7 @@ class Interpolant:
 
         local = self._local(box, self._checks)
         held = (np.abs(local) <= 1).all(axis=0)
-        misses = np.abs(summed(series, local[:, held])[0] - self._checked[:, held])
+        misses = np.abs(series_at(series, local[:, held])[0] - self._checked[:, held])
         missed = misses.max(axis=1, initial=0)
         if not (unresolved.any() or (missed <= NODES * allowed).all()):
             unresolved[:] = True

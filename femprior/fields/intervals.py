@@ -280,7 +280,7 @@ def bessel(letter: str, suffix: str, n: float, a: Any) -> Any:
 
 
 def _oscillating(function: Function, n: Interval, a: Interval, size: Any) -> Interval:
-    """By the error of linear interpolation, for |f| ≤ size and |f|, |f''| ≤ 1."""
+    """The range of an f with |f| ≤ size and |f|, |f''| ≤ 1, from its two ends."""
     ends = _at_corners(partial(function, int(n.low)), a)
     margin = (a.high - a.low) ** 2 / 8 + SPECIAL_ROUNDING
     size = np.minimum(size, 1.0)

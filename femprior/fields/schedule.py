@@ -32,7 +32,7 @@ class Instruction(NamedTuple):
     operands: list[Operand]
     kind: int
     piecewise_constant: bool
-    spent: list[int]  # the steps that no later one needs
+    freed: list[int]  # the earlier steps that no later one needs
 
 
 class Schedule:
@@ -76,12 +76,12 @@ class Schedule:
         for slots in reversed(self._members):
             columns = zip(*(nodes[slot].arguments for slot in slots), strict=True)
             operands = [self._operand([*column]) for column in columns]
-            spent = {operand.step for operand in operands} - needed
-            needed |= spent
+            freed = {operand.step for operand in operands} - needed
+            needed |= freed
             first = nodes[slots[0]]
             is_flat = slots[0] in piecewise_constant
             self.steps.append(
-                Instruction(first.name, operands, first.kind, is_flat, [*spent])
+                Instruction(first.name, operands, first.kind, is_flat, [*freed])
             )
             self.widest = max(self.widest, len(slots))
         self.steps.reverse()
@@ -113,8 +113,8 @@ class Schedule:
             values = [inputs[..., points]]
             for step in self.steps:
                 values.append(apply(step, [fetch(values, x) for x in step.operands]))
-                for spent in step.spent:
-                    values[spent] = None  # type: ignore[call-overload]
+                for freed in step.freed:
+                    values[freed] = None  # type: ignore[call-overload]
             for entries, operand in self.outputs:
                 yield entries, points, fetch(values, operand)
 

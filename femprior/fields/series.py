@@ -68,7 +68,7 @@ def least_squares(values: Array, points: Array, degree: int, allowed: Array) -> 
     return Series(series, error, np.full(p, not (error <= allowed).all()))
 
 
-def summed(series: Array, points: Array, slopes: bool = False) -> Array:
+def series_at(series: Array, points: Array, slopes: bool = False) -> Array:
     """A series at points (p, m): values (1, e, m), or with `slopes` (1 + p, e, m).
 
     The sum is factorised, and the axis with most terms goes first.

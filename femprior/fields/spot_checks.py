@@ -34,7 +34,7 @@ class SpotChecks:
         self.leeway: float | None = None  # the share of the noise that is allowed
         self.allowance = float(FIRST_CHECKS)
         self.records: dict[tuple[int, int], float] = {}
-        self.common: bytes | None = None  # the last value given for a batch as a whole
+        self.common: bytes | None = None  # the last constant returned for a batch
         self.random = np.random.default_rng(0)
 
     def candidates(self, theta: Array, values: Array) -> list[int]:

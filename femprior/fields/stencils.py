@@ -20,7 +20,7 @@ FORWARD = np.array([331, 1097, 2039, 3067, 3793, 4096]) / 4096
 STENCILS = {0: CENTRAL, 1: FORWARD, -1: -FORWARD}
 # Directions tried where an axis leaves Θ on both sides: enough for a corner of about a
 # degree.
-BEARINGS = 512
+TRIAL_DIRECTIONS = 512
 # A direction is of use only if this much of it is new.
 LEAST_SPREAD = 1e-4
 # A step off a kink or an isolated 0/0, in widths of Θ. It changes no integral.
@@ -148,25 +148,29 @@ class Lines:
 def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) -> Array:
     """p independent directions (m, p, p) into Θ at each point, in units of `width`."""
     p, m = theta.shape
-    towards = domain.sample(BEARINGS)[:, None] - theta[:, :, None]
+    towards = domain.sample(TRIAL_DIRECTIONS)[:, None] - theta[:, :, None]
     towards = towards / width[:, None, None]
     around = np.hstack(
-        [np.eye(p), -np.eye(p), np.random.default_rng(0).normal(size=(p, 4 * BEARINGS))]
+        [
+            np.eye(p),
+            -np.eye(p),
+            np.random.default_rng(0).normal(size=(p, 4 * TRIAL_DIRECTIONS)),
+        ]
     )
-    bearings = np.concatenate(
+    directions = np.concatenate(
         [np.broadcast_to(around[:, None], (p, m, around.shape[1])), towards], axis=2
     )
-    bearings /= np.linalg.norm(bearings, axis=0)
+    directions /= np.linalg.norm(directions, axis=0)
     # Far enough that a tangent of a curved edge is plainly outside, where Θ has that
     # much room.
     frames = np.tile(np.eye(p), (m, 1, 1))
     missing = np.arange(m)
     for reach in (64 * step, step, step / 64):
-        trial = bearings[:, missing]
-        open_ = inside(
+        trial = directions[:, missing]
+        fits = inside(
             domain, theta[:, missing, None] + reach * width[:, None, None] * trial
         )
-        frame, spread = _most_independent(np.where(open_, trial, 0))
+        frame, spread = _most_independent(np.where(fits, trial, 0))
         frames[missing[spread]] = frame[spread]
         missing = missing[~spread]
         if not len(missing):
@@ -174,18 +178,18 @@ def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) ->
     return frames
 
 
-def _most_independent(bearings: Array) -> tuple[Array, Array]:
+def _most_independent(directions: Array) -> tuple[Array, Array]:
     """p of the vectors (p, m, count) as rows (m, p, p), and whether they span.
 
     They are chosen by Gram-Schmidt with pivoting.
     """
-    rest = bearings.copy()
-    points = np.arange(bearings.shape[1])
+    rest = directions.copy()
+    points = np.arange(directions.shape[1])
     chosen = []
-    for _ in bearings:
+    for _ in directions:
         lengths = np.linalg.norm(rest, axis=0)
         best = lengths.argmax(axis=1)
-        chosen.append(bearings[:, points, best])
+        chosen.append(directions[:, points, best])
         unit = (rest[:, points, best] / lengths[points, best])[:, :, None]
         rest -= unit * (unit * rest).sum(axis=0)
     return np.transpose(chosen, (2, 0, 1)), lengths[points, best] > LEAST_SPREAD

@@ -26,11 +26,11 @@ SPELLINGS = {
         "not": "~",
     },
 }
-RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
+SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 TOKEN = re.compile(
     rf"""(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?j?)
-    | (?P<raised>[⁺⁻]?[{RAISED}]+)
-    | (?P<name>[^\W\d{RAISED}](?:[^\W{RAISED}]|[\u0300-\u036f])*|`[^`]+`|∞)
+    | (?P<superscript>[⁺⁻]?[{SUPERSCRIPTS}]+)
+    | (?P<name>[^\W\d{SUPERSCRIPTS}](?:[^\W{SUPERSCRIPTS}]|[\u0300-\u036f])*|`[^`]+`|∞)
     | (?P<sign>\*\*|//|[<>=!]=|&&|\|\||[^\s\u200b\ufeff])""",
     re.VERBOSE,
 )
@@ -58,7 +58,7 @@ Value = TypeVar("Value")
 
 
 class Token(NamedTuple):
-    kind: str  # number, raised, name, sign or end
+    kind: str  # number, superscript, name, sign or end
     text: str
     start: int
     end: int
@@ -93,7 +93,7 @@ def evaluate(terms: Iterable[Postfix], apply: Callable[..., Value]) -> Value:
     return stack[0]
 
 
-def normal(name: str) -> str:
+def normalised(name: str) -> str:
     """One spelling for names that look alike, such as x₁ and x1."""
     return unicodedata.normalize("NFKC", name)
 
@@ -103,7 +103,7 @@ def _token(match: re.Match[str]) -> Token:
     if text in SPELLINGS:
         return Token("sign", SPELLINGS[text], *match.span())
     if match.lastgroup != "sign":
-        text = normal(text.strip("`")).replace("−", "-")
+        text = normalised(text.strip("`")).replace("−", "-")
     return Token(match.lastgroup or "", text, *match.span())
 
 
@@ -197,7 +197,7 @@ class _Parser:
             self.take()
             self.descend()
             self.emit("index", "", 1 + self.entries("]"))
-        if self.next.kind == "raised":
+        if self.next.kind == "superscript":
             self.emit("number", self.take())
             self.emit("operator", "^", 2)
 
