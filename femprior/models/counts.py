@@ -12,16 +12,10 @@ from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
-from femprior.models import tallies
+from femprior.models import count_draws, count_sums
+from femprior.models.digits import SUM_ROUNDING, TEST_ROUNDING, require_digits
 from femprior.models.explicit import FieldChange
-from femprior.models.families import (
-    NORMAL_LIMIT,
-    SUM_ROUNDING,
-    TEST_ROUNDING,
-    log_ratio,
-    normal_confusion,
-    require_digits,
-)
+from femprior.models.families import NORMAL_LIMIT, log_ratio, normal_confusion
 from femprior.models.gram import (
     Gram,
     displaced_gram,
@@ -29,17 +23,10 @@ from femprior.models.gram import (
     log_complement,
     power_gram,
 )
-from femprior.models.outcomes import (
-    Draws,
-    Likelihood,
-    Outcomes,
-    SumRequest,
-    as_data,
-    as_draws,
-    plain,
-)
+from femprior.models.outcomes import Draws, Likelihood, Outcomes, SumRequest, plain
+from femprior.models.quotients import Quotients
 from femprior.models.regularity import CHECK_FORMULA, Violation
-from femprior.models.zeros import Quotients
+from femprior.models.user_data import as_counts, as_data, as_draws
 from femprior.resolution.domains import along_edges
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution
@@ -133,7 +120,7 @@ class Counts(Quotients):
 
     def counts(self, data: Any, n: float) -> Array:
         """The counts (K, r) that have this summary."""
-        return whole(as_draws(data, (self.size,)), np.inf)
+        return as_counts(as_draws(data, (self.size,)), np.inf)
 
     def outcomes(self, request: SumRequest) -> Outcomes | None:
         means = self.means(request.cover, request.n)
@@ -156,7 +143,7 @@ class Counts(Quotients):
 
     def likelihood(self, data: Any, n: float) -> Likelihood:
         counts = self.counts(data, n)
-        return tallies.count_likelihood(counts, partial(self.means, n=n))
+        return count_sums.count_likelihood(counts, partial(self.means, n=n))
 
     def require_summable(self, data: Array, n: float) -> None:
         require_digits(self.count_rounding(self.counts(data, n)), n)
@@ -204,13 +191,13 @@ class Poisson(Counts):
 
     def likely_counts(self, means: Array, request: SumRequest) -> Outcomes | None:
         expected = partial(self.means, n=request.n)
-        return tallies.independent(tallies.poisson, means, expected, request)
+        return count_sums.independent(count_sums.poisson, means, expected, request)
 
     def drawn_counts(self, means: Array, n: float, draws: Draws) -> Array:
-        return tallies.draw_poisson(means, draws)
+        return count_draws.draw_poisson(means, draws)
 
     def as_draw(self, data: Any, n: float) -> Array:
-        return whole(as_data(data, n, self.size, "their total"), np.inf).sum(axis=1)
+        return as_counts(as_data(data, n, self.size, "their total"), np.inf).sum(axis=1)
 
 
 class Categorical(Counts):
@@ -276,14 +263,14 @@ class Categorical(Counts):
 
     def likely_counts(self, means: Array, request: SumRequest) -> Outcomes | None:
         if self.size != 2 * self.trials:
-            return tallies.multinomial(self.means, self.size, request)
+            return count_sums.multinomial(self.means, self.size, request)
         seen = self.by_trial(means)
         expected = partial(self.means, n=request.n)
-        return tallies.independent(tallies.binomial, seen, expected, request)
+        return count_sums.independent(count_sums.binomial, seen, expected, request)
 
     def drawn_counts(self, means: Array, n: float, draws: Draws) -> Array:
         p = self.by_trial(means)
-        return tallies.draw_multinomial(n, p, draws).reshape(means.shape)
+        return count_draws.draw_multinomial(n, p, draws).reshape(means.shape)
 
     def counts(self, data: Any, n: float) -> Array:
         counts = super().counts(data, n)
@@ -300,7 +287,7 @@ class Categorical(Counts):
         given = np.ravel(data)
         if given.size == self.size and given.dtype.kind in "iuf" and given.sum() == n:
             return given
-        results = whole(as_data(data, n, 1), self.size - 1)
+        results = as_counts(as_data(data, n, 1), self.size - 1)
         return np.bincount(results.ravel().astype(int), minlength=self.size)
 
 
@@ -331,27 +318,16 @@ class Bernoulli(Categorical):
         return plain(counts[1::2])
 
     def counts(self, data: Any, n: float) -> Array:
-        return _with_failures(whole(as_draws(data, (self.trials,)), n), n)
+        return _with_failures(as_counts(as_draws(data, (self.trials,)), n), n)
 
     for_test = Counts.for_test
 
     def as_draw(self, data: Any, n: float) -> Array:
         given = as_data(data, n, self.trials, "the number of successes")
-        return whole(given, n if given.shape[1] == 1 else 1).sum(axis=1)
+        return as_counts(given, n if given.shape[1] == 1 else 1).sum(axis=1)
 
 
 def _with_failures(successes: Array, total: float) -> Array:
     """Successes (..., trials, m), each after the failures that make up the total."""
     pairs = np.stack([total - successes, successes], axis=-2)
     return pairs.reshape(*successes.shape[:-2], -1, successes.shape[-1])
-
-
-def whole(values: Array, most: float) -> Array:
-    """The user's data, if they are whole numbers from 0 to `most`."""
-    bad = (values != np.round(values)) | (values < 0) | (values > most)
-    if bad.any():
-        raise InputError(
-            f"data must be whole numbers from 0 to {most:g} here, but holds "
-            f"{values[bad][0]:g}."
-        )
-    return values

@@ -15,11 +15,11 @@ from femprior.fields import Field
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
 from femprior.fields.parameters import Parameters
-from femprior.models import tallies
+from femprior.models import count_draws, count_sums
 from femprior.models.base import BoundModel
 from femprior.models.counts import Categorical, deficits
 from femprior.models.data_axis import DataAxis
-from femprior.models.families import TEST_ROUNDING, require_digits
+from femprior.models.digits import TEST_ROUNDING, require_digits
 from femprior.models.fits import PiecewiseFit, exponents
 from femprior.models.gram import Gram, log_complement, power_gram
 from femprior.models.mass import (
@@ -36,8 +36,6 @@ from femprior.models.outcomes import (
     Likelihood,
     Outcomes,
     SumRequest,
-    as_data,
-    as_draws,
     log_or_zero,
     no_summary,
 )
@@ -51,6 +49,7 @@ from femprior.models.panels import (
 )
 from femprior.models.regularity import Steps, Violation
 from femprior.models.ripples import displaced_mass
+from femprior.models.user_data import as_data, as_draws
 from femprior.resolution.subject import Subject, real_rows
 
 # Halving a step four times divides 1 − ∫√(pq) by 256 if the model is regular, by 16 if
@@ -440,7 +439,7 @@ class DensityModel(LocatedDensity):
         if request.every:
             return None
         y, probabilities = self.discretised(request)
-        found = tallies.multinomial(probabilities, len(y), request)
+        found = count_sums.multinomial(probabilities, len(y), request)
         return found and found._replace(data=y.take if request.n == 1 else no_summary)
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
@@ -449,8 +448,10 @@ class DensityModel(LocatedDensity):
         require_digits(EPSILON * np.sqrt(n), n)
         y, probabilities = self.discretised(request)
         p = probabilities(request.cover)[None, :, chosen]
-        counts = tallies.draw_multinomial(n, p, draws)[0]
-        found = tallies.count_likelihood(counts, lambda theta: n * probabilities(theta))
+        counts = count_draws.draw_multinomial(n, p, draws)[0]
+        found = count_sums.count_likelihood(
+            counts, lambda theta: n * probabilities(theta)
+        )
         data = y[counts.argmax(axis=0)].take if n == 1 else no_summary
         return Outcomes(np.zeros(draws.count), found.table, data)
 

@@ -12,15 +12,10 @@ import numpy as np
 from scipy import special
 
 from femprior.arrays import EPSILON, TINY, Array, strips
-from femprior.errors import InputError
 from femprior.models.outcomes import Likelihood, Table
 
 # The rounding error that a log-likelihood may have.
 LOG_TOL = 1e-10
-# The share of a standard error by which rounding may move the mean of the data: in a
-# sum over the data, and in a test of two hypotheses, which allows for it exactly.
-SUM_ROUNDING = 1e-4
-TEST_ROUNDING = 1e-2
 # From this variance of a count on, or this n, the normal limit errs by its inverse.
 NORMAL_LIMIT = 1e8
 
@@ -109,15 +104,3 @@ def normal_confusion(distance: Array, variance: Array | float) -> Array:
     left is below the inverse of the count's variance, or of n, and is taken off.
     """
     return special.erfc(distance / np.sqrt(8)) * (1 - 1 / np.maximum(variance, 1))
-
-
-def require_digits(
-    rounding: Array | float, n: float, most: float = SUM_ROUNDING
-) -> None:
-    """Refuse if rounding moves the data's mean by more than `most` standard errors."""
-    if (largest := np.max(rounding)) > most:
-        raise InputError(
-            f"At n = {n:g} floating-point rounding moves the mean of the data by "
-            f"{largest:.2g} standard errors, so nearby parameters cannot be compared. "
-            "Lower n, or describe the deviation from the mean with fp.models.normal."
-        )

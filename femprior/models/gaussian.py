@@ -12,13 +12,9 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
 from femprior.models.base import inner_products
+from femprior.models.digits import SUM_ROUNDING, TEST_ROUNDING, require_digits
 from femprior.models.explicit import Explicit, FieldChange
-from femprior.models.families import (
-    SUM_ROUNDING,
-    TEST_ROUNDING,
-    Family,
-    require_digits,
-)
+from femprior.models.families import Family
 from femprior.models.gram import Gram, displaced_gram
 from femprior.models.outcomes import (
     REACH,
@@ -26,12 +22,11 @@ from femprior.models.outcomes import (
     Likelihood,
     Outcomes,
     SumRequest,
-    as_data,
-    as_draws,
     plain,
     step,
 )
 from femprior.models.regularity import Violation
+from femprior.models.user_data import as_data, as_draws
 
 # Directions in which the mean moves by less than this many standard deviations tell
 # nothing.

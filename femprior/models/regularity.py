@@ -17,7 +17,7 @@ from femprior.fields import Field
 from femprior.fields.parameters import Parameters
 from femprior.fields.stencils import beside
 from femprior.models.gram import Gram
-from femprior.models.rounding import stair
+from femprior.models.staircase import stair
 from femprior.resolution.domains import along_edges, within_cells
 from femprior.resolution.subject import Subject
 from femprior.resolution.survey import Resolution

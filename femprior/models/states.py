@@ -17,8 +17,8 @@ from femprior.models.counts import Categorical
 from femprior.models.explicit import Explicit, FieldChange
 from femprior.models.gram import Gram, log_complement, power_gram
 from femprior.models.matrices import kron, spectrum
+from femprior.models.quotients import WEIGHT_ROUNDING, Quotients
 from femprior.models.regularity import CHECK_FORMULA, Rounding, Violation
-from femprior.models.zeros import WEIGHT_ROUNDING, Quotients
 
 # The largest joint dimension of n copies of a mixed state whose trace distance is
 # worked out, at 1e4 pairs.

@@ -14,15 +14,14 @@ from femprior.arrays import EPSILON, Array, all_finite, in_batches
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
 from femprior.models.base import inner_products
+from femprior.models.count_sums import log_peak
+from femprior.models.digits import SUM_ROUNDING, TEST_ROUNDING, require_digits
 from femprior.models.explicit import FieldChange
 from femprior.models.families import (
     NORMAL_LIMIT,
-    SUM_ROUNDING,
-    TEST_ROUNDING,
     Family,
     normal_confusion,
     poisson_deviance,
-    require_digits,
 )
 from femprior.models.gaussian import Normal, whitener
 from femprior.models.gram import Gram, gram_log
@@ -32,15 +31,13 @@ from femprior.models.outcomes import (
     Likelihood,
     Outcomes,
     SumRequest,
-    as_data,
-    as_draws,
     no_summary,
     plain,
     step,
 )
 from femprior.models.panels import covering
 from femprior.models.regularity import Violation
-from femprior.models.tallies import log_peak
+from femprior.models.user_data import as_data, as_draws
 
 
 class VaryingNoise(Normal):

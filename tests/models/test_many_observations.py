@@ -7,7 +7,7 @@ from scipy import stats
 
 import femprior as fp
 from femprior import bounds, models
-from femprior.models import tallies
+from femprior.models import count_draws, count_sums
 from femprior.models.outcomes import Draws, SumRequest
 
 LINE = (-np.inf, np.inf)
@@ -70,7 +70,7 @@ def test_log_probabilities_of_counts_far_apart_match_mpmath(seed):
     generator = np.random.default_rng(seed)
     means = 10 ** generator.uniform(-1, 20, (1, 12))
     counts = np.round(np.abs(generator.normal(means, 2 * np.sqrt(means))))
-    table = tallies.count_likelihood(counts, lambda _: means).table(means)(
+    table = count_sums.count_likelihood(counts, lambda _: means).table(means)(
         np.arange(12)
     )
     with mpmath.workdps(50):
@@ -78,7 +78,7 @@ def test_log_probabilities_of_counts_far_apart_match_mpmath(seed):
             float(k * mpmath.log(mean) - mean - mpmath.loggamma(k + 1))
             for k, mean in zip(map(mpmath.mpf, counts[0]), means[0], strict=True)
         ]
-    assert np.diag(table) + tallies.log_peak(counts[0]) == pytest.approx(
+    assert np.diag(table) + count_sums.log_peak(counts[0]) == pytest.approx(
         exact, abs=1e-9
     )
 
@@ -98,7 +98,9 @@ def test_the_probabilities_of_the_outcomes_sum_to_one(name, n):
 @pytest.mark.parametrize("results", [3, 8])
 def test_drawn_tallies_have_the_binomial_mean_and_variance(n, results):
     p = np.append(3 / n, np.full(results - 1, (1 - 3 / n) / (results - 1)))[::-1, None]
-    counts = tallies.draw_multinomial(n, np.tile(p, (1, 1, 4096)), Draws(4096, 0))[0]
+    counts = count_draws.draw_multinomial(n, np.tile(p, (1, 1, 4096)), Draws(4096, 0))[
+        0
+    ]
     z = (counts - n * p) / np.sqrt(n * p * (1 - p))
     assert z.mean(axis=1) == pytest.approx(0, abs=0.07)
     assert z.var(axis=1) == pytest.approx(1, abs=0.1)
