@@ -1,4 +1,4 @@
-"""What every model offers once it is bound to a domain.
+"""What every model offers once `Model.bind` has tied it to a domain.
 
 Fisher bounds use `fisher` and `require_regular`. Bounds built on the likelihood use
 overlaps, which work at any n, and sets of outcomes, which stand for the sum over the
@@ -17,7 +17,7 @@ from femprior.fields import Field
 from femprior.fields.field import tabulated
 from femprior.fields.parameters import Parameters
 from femprior.models.outcomes import Draws, Likelihood, Outcomes, SumRequest, plain
-from femprior.models.regularity import JudgedByValues
+from femprior.models.regularity import CheckedModel
 from femprior.resolution.survey import Resolution
 
 
@@ -39,7 +39,7 @@ def model_field(
     return field
 
 
-class BoundModel(JudgedByValues):
+class BoundModel(CheckedModel):
     """The distribution of one observation, as a function of θ (p, m) in Θ."""
 
     classical = True  # whether it has a likelihood
@@ -107,10 +107,13 @@ class BoundModel(JudgedByValues):
 
     @abstractmethod
     def likelihood(self, data: Any, n: float) -> Likelihood:
-        """That of the data sets, which are laid out as `draw` gives them."""
+        """The likelihood of data sets that are laid out as `draw` gives them."""
 
     def as_draw(self, data: Any, n: float) -> Array:
-        """The one data set that a user gives as `data=`, laid out as `draw` has it."""
+        """The one data set that a user gives as `data=`, laid out as `draw` has it.
+
+        A model needs this unless it overrides `observed`.
+        """
         raise NotImplementedError
 
     def for_test(self, data: Array, n: float) -> Array:

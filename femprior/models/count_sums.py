@@ -112,7 +112,7 @@ def count_rule(
 
 
 def count_likelihood(counts: Array, means: Callable[[Array], Array]) -> Likelihood:
-    """That of Poisson or multinomial counts (K, r) with these means."""
+    """The likelihood of Poisson or multinomial counts (K, r) with these means."""
 
     def paired(rows: Array, theta: Array) -> Array:
         # This form of the deviance is quick, and errs by a rounding of k − mean.
@@ -134,7 +134,7 @@ def poisson(seen: Array, request: SumRequest) -> Rule | None:
 
 
 def binomial(seen: Array, request: SumRequest) -> Rule | None:
-    """That for two results (2, m). The rarer is counted, which keeps more digits."""
+    """The rule for two results (2, m). Counting the rarer one keeps more digits."""
     n = request.n
     rarer = seen.sum(axis=1).argmin()
     first, last = likely_range(seen[rarer])

@@ -87,7 +87,7 @@ class Counts(Quotients):
         return np.where(fitted > SIGNAL_TO_NOISE * self.noise, fitted, values)
 
     def squared_distance(self, values: Array, change: Array) -> Array:
-        """That of Hellinger, which stays finite at a zero."""
+        """4 Σ (Δ√w)², as in Hellinger's distance, which stays finite at a zero."""
         w = values.clip(0)
         root_change = change / (np.sqrt(w + np.abs(change)) + np.sqrt(w) + TINY)
         return np.nansum((2 * root_change) ** 2, axis=0)

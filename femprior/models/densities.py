@@ -63,6 +63,10 @@ BINS = 1024
 EXAMINED = 8
 # The largest relative misfit of a table of F.
 COARSEST_FIT = 1e-2
+# An integral with more unfinished panels than this is left as it is, with its error.
+MOST_UNFINISHED = 64
+# A smaller density is close to underflow, and its score counts as 0.
+LEAST_DENSITY = 1e-290
 
 
 class DensityModel(LocatedDensity):
@@ -95,7 +99,9 @@ class DensityModel(LocatedDensity):
 
         def over(panels: Panels) -> Integral:
             count = thetas.shape[2]
-            return integrate(f, panels, count, tol, floor=floor, nodes=nodes, crowd=64)
+            return integrate(
+                f, panels, count, tol, floor=floor, nodes=nodes, crowd=MOST_UNFINISHED
+            )
 
         found = over(self.guess(*thetas))
         if (np.abs(found.value[0] - 1) > INPUT_ROUNDING + 3 * found.error[0]).any():
@@ -117,12 +123,12 @@ class DensityModel(LocatedDensity):
 
     @cached_property
     def _has_tame_tails(self) -> bool:
-        """Whether the quadrature follows them, as it does not those of sinc²."""
+        """Whether the quadrature resolves the tails. Those of sinc² are too wavy."""
         found = self._integrals(self.parameters.samples[:, :EXAMINED], tails=True)
         return bool(found.error.max() < 100 * TOL)
 
     def _integrals(self, theta: Array, tails: bool) -> Integral:
-        """The mass, and then moments, of which some show each change in the density.
+        """The mass, and then moments such that any change in the density shows in one.
 
         One follows a narrow density's shape, and the product with the density q at a
         fixed point of Θ follows fine fringes. With `tails`, the others are moments of
@@ -146,7 +152,7 @@ class DensityModel(LocatedDensity):
 
     @cached_property
     def subject(self) -> Subject:
-        """Its moments. A formula is enclosed at nine typical data."""
+        """The density's moments. A formula is also enclosed at nine typical data."""
         data, _ = self.axis.data(np.quantile(self.quantiles, np.linspace(0, 1, 9)))
         values, slopes = (
             (partial(_enclosed, f, data),) if f else ()
@@ -305,7 +311,7 @@ class DensityModel(LocatedDensity):
 
         floor = (self._faint[rows] * self._faint[columns])[:, None]
         panels = occupied(self.mass(theta))
-        found = integrate(terms, panels, m, TOL, floor=floor, crowd=64)
+        found = integrate(terms, panels, m, TOL, floor=floor, crowd=MOST_UNFINISHED)
         excess_error = np.maximum(found.error - 16 * TOL * found.value, 0)
         fisher = np.empty((p, p, m))
         fisher[rows, columns] = fisher[columns, rows] = found.value
@@ -315,7 +321,9 @@ class DensityModel(LocatedDensity):
         """∇p/√p (p, q, m) for the density per unit of u, at positions (q, m)."""
         y, stretch = self.axis.data(u)
         density = self.at(y, theta)
-        factor = np.where(density > 1e-290, np.sqrt(stretch) / np.sqrt(density), 0)
+        factor = np.where(
+            density > LEAST_DENSITY, np.sqrt(stretch) / np.sqrt(density), 0
+        )
         if self.derivative is not None:
             slopes = self.derivative(y, *theta).real
             return np.nan_to_num(slopes, posinf=0, neginf=0) * factor
@@ -384,7 +392,8 @@ class DensityModel(LocatedDensity):
 
         def expand(panels: Panels) -> tuple[Integral, Array]:
             common = covering(panels.low, panels.high, panels.high - panels.low)
-            found = integrate(roots, common, 1, tol, crowd=64 + 4 * theta.shape[1])
+            crowd = MOST_UNFINISHED + 4 * theta.shape[1]
+            found = integrate(roots, common, 1, tol, crowd=crowd)
             degrees = np.arange(found.series.shape[1])[:, None]
             norms = np.sqrt((found.panels.high - found.panels.low) / (2 * degrees + 1))
             return found, (found.series * norms).reshape(theta.shape[1], -1)
@@ -459,7 +468,7 @@ class DensityModel(LocatedDensity):
         return as_data(data, n, 1)[0]
 
     def draw(self, theta: Array, n: float, draws: Draws) -> Array:
-        """By inverting the distribution function."""
+        """All n observations (n, draws), by inverting the distribution function."""
         panels = occupied(self.mass(theta))
         _, low, high = panels.select(panels.low.argsort()).split(BINS)
         density = self.along((low + high)[:, None] / 2, theta)[:, 0]

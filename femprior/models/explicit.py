@@ -20,16 +20,16 @@ from femprior.models.base import BoundModel
 from femprior.models.fits import Fit, PiecewiseFit, exponents
 from femprior.models.regularity import Rounding, Steps
 
-# Of the model's change across Θ: steps above this share are noise that must be
-# smoothed, and a slope below ten times this share may be taken for 0.
+# Steps above this share of the model's range are noise that must be smoothed. A slope
+# that changes the model by less than ten times this share may be taken for 0.
 NOISY = 1e-10
-# The points of a fit through noise, for each of its terms.
+# A fit through noise takes this many points for each of its terms.
 OVERSAMPLING = 8
-# A fit does not serve for a value whose own noise is so many times below the fit's.
+# A value is kept in place of the fit if its own noise is this many times smaller.
 FINER = 100
-# Differences give the slope 0 to a change across Θ of so many units in the last place.
+# Differences may miss a change across Θ of up to this many units in the last place.
 LOST_UNITS = 64
-# So many points of Θ meet all but the smallest boxes of a fit.
+# The misfit is sampled at this many points, which meet all but the smallest boxes.
 MISFIT_POINTS = 256
 
 FieldChange = Callable[[Field, Array], Array]
@@ -48,7 +48,7 @@ class Explicit(BoundModel):
         """The changes (p, e, m) of the signature for small changes of the `fields`."""
 
     def squared_distance(self, values: Array, change: Array) -> Array:
-        """That (m,) of a small change, in standard errors of one observation."""
+        """The squared size (m,) of a small change, in one datum's standard errors."""
         return self.formula(values, change[None])[0, 0]
 
     def fisher(self, theta: Array) -> Array:
@@ -93,7 +93,10 @@ class Explicit(BoundModel):
 
     @cached_property
     def _has_exact_slopes(self) -> bool:
-        """A formula that loses digits to cancellation loses more in its derivative."""
+        """Whether the model is a formula without noise.
+
+        One that loses digits to cancellation loses more in its derivative.
+        """
         noise = self.per_entry(self.resolution.noise)
         return self.subject.exact and bool((noise <= self._ignored_noise).all())
 
@@ -123,7 +126,10 @@ class Explicit(BoundModel):
 
     @cached_property
     def _ignored_noise(self) -> Array:
-        """An entry that hardly changes is judged by the others, or a standard error."""
+        """The size (e, 1) of steps that need no smoothing.
+
+        An entry that hardly changes is judged by the others, or by a standard error.
+        """
         return NOISY * np.maximum(self.spread, min(self.spread.max(), 1))
 
     @cached_property
@@ -142,7 +148,10 @@ class Explicit(BoundModel):
         return PiecewiseFit(self.unchecked, entries, self.domain, nodes, self._is_close)
 
     def _is_close(self, fitted: Array, misfit: Array, halvings: int) -> Array:
-        """A misfit that could be noise may be a kink, so it earns a few halvings."""
+        """Whether the fit on a box is accepted.
+
+        A misfit that could be noise may be a kink, so a large box must do better.
+        """
         share = (1 / 8, 1 / 2, 1)[min(halvings // 4, 2)]
         return np.asarray((misfit <= share * self._allowed_misfit).all())
 
@@ -186,7 +195,7 @@ class Explicit(BoundModel):
 
     @np.errstate(all="ignore")
     def hidden_rounding(self, point: Array, n: float) -> float:
-        """In a formula, enclosures show it even while other entries change."""
+        """For a formula, enclosures also show it in one entry while others change."""
         by_stairs = super().hidden_rounding(point, n)
         if not self.subject.exact:
             return by_stairs
@@ -204,7 +213,7 @@ class Explicit(BoundModel):
     @cached_property
     @np.errstate(all="ignore")
     def _lone_steps(self) -> Rounding:
-        """The largest error from smoothing out steps that form no staircase.
+        """The largest error from smoothing out isolated steps, which form no staircase.
 
         Several that lie close together leave a larger misfit than any one of them.
         """
@@ -225,7 +234,7 @@ class Explicit(BoundModel):
 
     @cached_property
     def faint_steps(self) -> float:
-        """Also a slope that differences lose in the rounding of an entry."""
+        """A slope that differences lose in an entry's rounding counts as a step too."""
         if self._has_exact_slopes:
             return super().faint_steps
         values, slopes = self.with_slopes(self.parameters.samples)
@@ -286,5 +295,5 @@ class Explicit(BoundModel):
 
 
 def _usual_rounding(field: Field, theta: Array) -> Array:
-    """That of a formula, as p equal changes. Enclosures are several times as wide."""
+    """A formula's rounding, as p equal changes: a quarter of its enclosure's width."""
     return np.array([field.rounding(theta) / 4] * len(theta))

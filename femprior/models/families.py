@@ -16,7 +16,8 @@ from femprior.models.outcomes import Likelihood, Table
 
 # The rounding error that a log-likelihood may have.
 LOG_TOL = 1e-10
-# From this variance of a count on, or this n, the normal limit errs by its inverse.
+# Above this variance of a count, or this n, the normal approximation is used. Its
+# relative error is then below the inverse of this number.
 NORMAL_LIMIT = 1e8
 
 
@@ -68,7 +69,7 @@ class Family(ABC):
     def likelihood(
         self, statistics: Array, means: Callable[[Array], Array]
     ) -> Likelihood:
-        """That of statistics (outcomes, D), whose means(θ) are (D, m)."""
+        """The likelihood of statistics (outcomes, D), whose means(θ) are (D, m)."""
 
         def table(theta: Array) -> Table:
             return self.table(statistics, means(theta).T)

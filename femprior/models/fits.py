@@ -17,12 +17,13 @@ from femprior.arrays import TINY, Array
 from femprior.domains.domain import Domain
 from femprior.models.panels import INSET
 
-# The total degree of a polynomial, which is lowered until it has so few terms.
+# The total degree of a polynomial is lowered from the first figure until the number of
+# its terms is within the second.
 HIGHEST_DEGREE = 14
 MOST_TERMS = 300
 # A coefficient below so many standard deviations of the noise is dropped.
 SIGNIFICANT = 4
-# The halvings of the box around Θ. An interval gets twice as many.
+# The box around Θ is halved at most this often. An interval gets twice as many.
 MOST_HALVINGS = 12
 
 Acceptance = Callable[[Array, Array, int], Array]
@@ -63,7 +64,7 @@ class PiecewiseFit:
     """Fits of f: (p, m) → (e, m), at the `nodes` (p, q) of the unit box.
 
     A box is fitted once `patience` points have been asked for in it. If that is the
-    number of nodes, the fits cost about as much at most as f would have.
+    number of nodes, a fit costs about as much as the calls of f that preceded it.
     """
 
     def __init__(
@@ -91,6 +92,7 @@ class PiecewiseFit:
         jets = np.zeros((1 + p * slopes, self.entries, m), kind)
         misfits = np.zeros((self.entries, m))
         accepted = np.zeros(m, bool)
+        # Markov's inequality bounds a polynomial's slope by this times its size.
         markov = np.zeros((p, 1, m))
         boxes = [(self.domain.bounds, np.arange(m), 0)]
         while boxes:

@@ -246,7 +246,10 @@ class FixedNoise(Normal):
         return found._replace(log_weights=log_weights, rounding=rounding)
 
     def simulate(self, request: SumRequest, chosen: Array, draws: Draws) -> Outcomes:
-        """Only along the signal, where quasi-random numbers are most even."""
+        """Noise is drawn only in the directions in which the mean moves.
+
+        Quasi-random numbers are most even in few dimensions.
+        """
         means = self.means(request.cover, request.n)
         require_digits(_rounding(means), request.n)
         centre, basis = self._signal(means, request.whole)

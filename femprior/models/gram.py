@@ -87,7 +87,7 @@ def log_complement(deficit: Array) -> Array:
 
 
 def gram_log(deficit: Array) -> Array:
-    """The same for an entry of a Gram matrix: finite, and not positive."""
+    """log(1 − deficit) for an entry of a Gram matrix: finite, and not positive."""
     with np.errstate(divide="ignore"):
         return np.maximum(np.log1p(-deficit.clip(0, 1)), LOG_ZERO)
 

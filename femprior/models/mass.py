@@ -33,7 +33,7 @@ NO_MASS = 1e-22
 NEGLIGIBLE_CHANCE = 1e-4
 # A kink, a singular end or a special function can put the mass off by this much, in a
 # density that is exact. That is excused unless ten observations would fall in it.
-ARITHMETIC = 1e-11
+MASS_ROUNDING = 1e-11
 
 
 class LocatedDensity(BoundModel):
@@ -48,7 +48,7 @@ class LocatedDensity(BoundModel):
         (3, m) there, as positions u on the `axis`.
     """
 
-    size = 256
+    size = 256  # roughly the nodes of one quadrature
 
     def __init__(
         self,
@@ -134,17 +134,17 @@ class LocatedDensity(BoundModel):
         the others.
         """
         mass = self._mass_on(theta, self.guess(theta))
-        whole = is_whole(mass)
+        normalised = is_normalised(mass)
         points = np.arange(theta.shape[1])
         parts = []
-        while not whole.all():
-            done = mass.panels.select(whole[mass.panels.owners])
+        while not normalised.all():
+            done = mass.panels.select(normalised[mass.panels.owners])
             parts.append(done._replace(owners=points[done.owners]))
-            points = points[~whole]
+            points = points[~normalised]
             _, low, high = occupied(self._search(theta[:, points[:1]]))
             edges = np.tile([*low, *high, *self.axis.limits], (len(points), 1))
             mass = self._mass_on(theta[:, points], Panels.between(edges))
-            whole = is_whole(mass) | (points == points[0])
+            normalised = is_normalised(mass) | (points == points[0])
         if not parts:
             return mass
         parts.append(mass.panels._replace(owners=points[mass.panels.owners]))
@@ -154,15 +154,15 @@ class LocatedDensity(BoundModel):
         """The mass at one point (p, 1), wherever it lies."""
         for panels in self.axis.searches(point):
             mass = self._mass_on(point, panels)
-            if mass.value[0, 0] > 1 or is_whole(mass)[0]:
+            if mass.value[0, 0] > 1 or is_normalised(mass)[0]:
                 break
-        if not is_whole(mass)[0]:
+        if not is_normalised(mass)[0]:
             self._refuse_mass(mass, point)
         # A fine search leaves far more panels than the peaks need: try two dozen.
         _, low, high = occupied(mass)
         edges = np.append(np.setxor1d(low, high), np.sort(low)[:: len(low) // 24 + 1])
         fewer = self._mass_on(point, Panels.between(edges[None]))
-        return fewer if is_whole(fewer)[0] else mass
+        return fewer if is_normalised(fewer)[0] else mass
 
     def _refuse_mass(self, mass: Integral, point: Array) -> None:
         total, negative = mass.value
@@ -196,10 +196,10 @@ class LocatedDensity(BoundModel):
 
     @np.errstate(all="ignore")  # outside Θ the formula may grow without limit
     def defined(self, theta: Array) -> Array:
-        def whole(points: Array) -> Array:
-            return is_whole(self._mass_on(points, self.guess(points)))
+        def normalised(points: Array) -> Array:
+            return is_normalised(self._mass_on(points, self.guess(points)))
 
-        return in_batches(whole, theta, self.size)
+        return in_batches(normalised, theta, self.size)
 
     def _seen_mass(self, theta: Array) -> Integral:
         """The mass that the model's integrals see at each point, to the last digit."""
@@ -227,8 +227,8 @@ class LocatedDensity(BoundModel):
         starts = found.panels.low
         begun = np.sort(low).searchsorted(starts, "right")
         outside = begun == np.sort(high).searchsorted(starts, "right")
-        gain = (found.value - found.error - seen.value - seen.error)[0, 0] - ARITHMETIC
-        return point, max(gain, found.by_panel[0, outside].sum())
+        gain = (found.value - found.error - seen.value - seen.error)[0, 0]
+        return point, max(gain - MASS_ROUNDING, found.by_panel[0, outside].sum())
 
     def require_accounted(self, n: float) -> None:
         n *= self.copies
@@ -243,7 +243,7 @@ class LocatedDensity(BoundModel):
                 "fp.models.categorical."
             )
         theta, missing = self._missing
-        excused = (np.abs(missing) <= ARITHMETIC) & (n <= 10 / ARITHMETIC)
+        excused = (np.abs(missing) <= MASS_ROUNDING) & (n <= 10 / MASS_ROUNDING)
         # An excess is no sign of unknown mass, but could hide as much.
         noticed = (n * missing > 100 * NEGLIGIBLE_CHANCE) | (n * missing < -1)
         message = (
@@ -255,7 +255,7 @@ class LocatedDensity(BoundModel):
         self.refuse(theta, Violation(noticed & ~excused, -missing, message))
 
 
-def is_whole(mass: Integral) -> Array:
+def is_normalised(mass: Integral) -> Array:
     """Whether the mass is 1 within the quadrature's error, which is large for sinc²."""
     allowed = INPUT_ROUNDING + np.minimum(mass.error[0], COARSE_TOL)
     return (np.abs(mass.value[0] - 1) <= allowed) & (mass.value[1] <= INPUT_ROUNDING)

@@ -86,7 +86,7 @@ def step(level: int) -> float:
 class Draws:
     """Seeded random numbers. If `quasi`, the first are scrambled Sobol' points."""
 
-    DIMENSIONS = 64
+    DIMENSIONS = 64  # of the Sobol' points; any further ones are pseudo-random
 
     def __init__(self, count: int, seed: Any, quasi: bool = True) -> None:
         self.count = count
@@ -108,5 +108,5 @@ class Draws:
         return np.vstack([taken, rest])
 
     def normal(self, rows: int) -> Array:
-        """The same, with the standard normal distribution."""
+        """The next dimensions (rows, count), with the standard normal distribution."""
         return special.ndtri(self.uniform(rows))

@@ -93,7 +93,6 @@ def integrate(
     floor: Array | float = 0.0,
     nodes: int = 21,
     crowd: int = 256,
-    deepest: int = DEEPEST,
 ) -> Integral:
     """`count` integrals of f(owners (P,), x (nodes, P)) -> (components, nodes, P).
 
@@ -105,7 +104,7 @@ def integrate(
     finished_panels = []
     finished_series = []
     finished_size: Array | float = 0.0  # ∫|f| over the finished panels
-    for depth in range(deepest + 1):
+    for depth in range(DEEPEST + 1):
         values = f(panels.owners, panels.at(unit))
         width = panels.high - panels.low
         with np.errstate(invalid="ignore", over="ignore"):
@@ -118,7 +117,7 @@ def integrate(
         refine = excess.max(axis=0) > 1
         unfinished = np.bincount(panels.owners[refine], minlength=count)
         refine &= unfinished[panels.owners] <= crowd
-        refine &= (depth < deepest) & (width > 8 * np.spacing(np.abs(panels.low)))
+        refine &= (depth < DEEPEST) & (width > 8 * np.spacing(np.abs(panels.low)))
         done = ~refine
         finished_panels.append(panels.select(done))
         finished_series.append(series[..., done])

@@ -116,6 +116,6 @@ class Quotients(Explicit):
         return np.tensordot(EXTRAPOLATION, sums * (rise >= 1), (1, 2))
 
     def _norm(self, fisher: Array) -> Array:
-        """That (m,) of matrices (p, p, m), with Θ's widths as units."""
+        """The norms (m,) of matrices (p, p, m), with Θ's widths as units."""
         width = self.parameters.width
         return np.tensordot(np.outer(width, width), np.abs(fisher))

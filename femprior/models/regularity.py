@@ -24,8 +24,8 @@ from femprior.resolution.survey import Resolution
 
 # Rounding may move the distribution of all n observations by so many standard errors.
 MOST_ROUNDING = 0.4
-# Once n observations would notice so many standard errors of what a resolution ignores,
-# the model is resolved again, to this accuracy.
+# A resolution ignores very small features. If those could move n observations by more
+# than NOTICEABLE standard errors, the model is resolved again, to ALL_DIGITS.
 NOTICEABLE = 0.05
 ALL_DIGITS = 1e-14
 # A model is not fitted nearer than this to a singular point, in flat units. It is a
@@ -61,8 +61,11 @@ class Steps(NamedTuple):
     lone: float = 0.0
 
 
-class JudgedByValues(ABC):
-    """The numbers that fix a distribution at θ (p, m), and the checks on them."""
+class CheckedModel(ABC):
+    """The numbers that fix a distribution at θ (p, m), and the checks on them.
+
+    A subclass gives `read`, `violations` and `gram`. Users of a model see `BoundModel`.
+    """
 
     fields: tuple[Field, ...] = ()  # what the user gave
     size = 1  # how many numbers describe it at one point: a measure of its cost
@@ -148,7 +151,7 @@ class JudgedByValues(ABC):
 
     @cached_property
     def within_cells(self) -> list[Resolution]:
-        """That of its formulas themselves, where the `resolution` leaves gaps."""
+        """The resolution of its formulas inside cells. `resolution` follows edges."""
         formulas = [field for field in self.fields if field.enclose]
         subject = Subject.of(partial(_stacked, formulas), *formulas, cost=self.size)
         return within_cells(subject, self.domain)
@@ -184,7 +187,7 @@ class JudgedByValues(ABC):
 
     @cached_property
     def rounding(self) -> Rounding:
-        """That of the values. What they do not show is `hidden_rounding`."""
+        """The rounding that the values show. The rest is `hidden_rounding`."""
         return Rounding(0.0, self.parameters.samples[:, 0])
 
     def hidden_rounding(self, point: Array, n: float) -> float:
@@ -205,14 +208,14 @@ class JudgedByValues(ABC):
         return -2 * float(self.gram(pair, 1, 1).log[1, 0].real)
 
     def steps(self, n: float) -> Steps:
-        """Those in the n observations of the model, of which `fisher` knows nothing."""
+        """The steps that `fisher` ignores, in standard errors of n observations."""
         root = np.sqrt(n * self.copies)
         ignored = self.step_distance(self.resolution.scales.least_feature)
         return Steps(lone=root * self.faint_steps if root * ignored > NOTICEABLE else 0)
 
     @cached_property
     def faint_steps(self) -> float:
-        """The standard errors of those that only a resolution to all digits shows."""
+        """The steps that only a resolution to all digits shows, in standard errors."""
         own = self.resolution
         finer = along_edges(replace(self.subject, accuracy=ALL_DIGITS), self.domain)
         if finer.jumps.size or finer.layer_points.size > own.layer_points.size:
@@ -220,7 +223,7 @@ class JudgedByValues(ABC):
         return self.step_distance(finer.noise / 2 * (own.noise == 0))
 
     def step_distance(self, heights: Array) -> float:
-        """The most standard errors of steps (e,) in the rows of the `subject`."""
+        """The largest size, in standard errors, of steps (e,) in the `subject`."""
         return float(np.linalg.norm(heights))
 
     def shown_rounding(self, n: float) -> float:

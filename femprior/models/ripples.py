@@ -12,7 +12,7 @@ from numpy.polynomial import legendre
 from femprior.arrays import INPUT_ROUNDING, Array
 from femprior.domains.mesh import Mesh
 from femprior.fields.formula import Formula
-from femprior.models.mass import ARITHMETIC, LocatedDensity
+from femprior.models.mass import MASS_ROUNDING, LocatedDensity
 from femprior.models.panels import INSET, Panels, by_owner, integrate, roughness
 from femprior.resolution.checks import ENDS_AND_MIDDLE
 from femprior.resolution.enclosures import branch_and_bound
@@ -33,7 +33,7 @@ def displaced_mass(
     series = mass.series[0]
     allowed = OVERSHOOT * roughness(series) + 10 * INPUT_ROUNDING * series[0]
     # An unresolved panel, as in the tail of sinc², has its mass in its error already.
-    chosen = (mass.by_panel[0] > ARITHMETIC) & (allowed < series[0])
+    chosen = (mass.by_panel[0] > MASS_ROUNDING) & (allowed < series[0])
     if not chosen.any():
         return np.zeros(theta.shape[1])
     panels = mass.panels.select(chosen)
@@ -52,9 +52,9 @@ def displaced_mass(
     if formula is not None:
         enclose = partial(_enclosed, model, formula, panels, points)
         parts = _cut_at_leads(enclose, parts)
-    found = integrate(excess, parts, len(widths), 0.1, floor=ARITHMETIC)
+    found = integrate(excess, parts, len(widths), 0.1, floor=MASS_ROUNDING)
     totals = by_owner(found.value, panels.owners, theta.shape[1])[0]
-    return (totals - mass.error[0] - ARITHMETIC).clip(0)
+    return (totals - mass.error[0] - MASS_ROUNDING).clip(0)
 
 
 def _cut_at_leads(enclose: partial, parts: Panels) -> Panels:

@@ -33,7 +33,7 @@ class Stair(NamedTuple):
 
 
 def stair(distance: Distance, point: Array, side: Array, least: float) -> Stair:
-    """That of a point (p,), along a side (p,) of the box around Θ.
+    """The stair that holds a point (p,), along a side (p,) of the box around Θ.
 
     A height below `least` may be overestimated, up to that.
     """
@@ -51,7 +51,7 @@ def stair(distance: Distance, point: Array, side: Array, least: float) -> Stair:
 def _first_change(
     distance: Distance, point: Array, side: Array, least: float
 ) -> tuple[float, float]:
-    """For how many sides the model stays the same, and its squared jump there."""
+    """The distance to the first change, in lengths of `side`, and its squared jump."""
 
     def jump(share: float) -> float:
         return distance(np.column_stack([point, point + share * side]))

@@ -176,7 +176,7 @@ class DensityMatrix(QuantumState, Quotients):
         return self._in_eigenbasis(values, slopes, width)[:2]
 
     def squared_distance(self, values: Array, change: Array) -> Array:
-        """That of Bures, which stays finite where the rank changes."""
+        """Like the Bures distance, it stays finite where the rank changes."""
         (entries,), weights, _ = self._in_eigenbasis(values, change[None], 1)
         sizes = np.abs(entries)
         return np.nansum(sizes**2 / (weights + sizes / 4), axis=0)

@@ -154,7 +154,7 @@ def _data(parts: list[Any]) -> Any:
 def _added(
     likelihoods: list[Callable[[Array], Table]], indices: Any
 ) -> Callable[[Array], Table]:
-    """That of joint outcomes, which have these indices (parts, count) in the parts."""
+    """The likelihood of the joint outcomes with these indices (parts, count)."""
 
     def likelihood(theta: Array) -> Table:
         pairs = list(zip((each(theta) for each in likelihoods), indices, strict=True))

@@ -98,9 +98,8 @@ def test_the_probabilities_of_the_outcomes_sum_to_one(name, n):
 @pytest.mark.parametrize("results", [3, 8])
 def test_drawn_tallies_have_the_binomial_mean_and_variance(n, results):
     p = np.append(3 / n, np.full(results - 1, (1 - 3 / n) / (results - 1)))[::-1, None]
-    counts = count_draws.draw_multinomial(n, np.tile(p, (1, 1, 4096)), Draws(4096, 0))[
-        0
-    ]
+    chances = np.tile(p, (1, 1, 4096))
+    counts = count_draws.draw_multinomial(n, chances, Draws(4096, 0))[0]
     z = (counts - n * p) / np.sqrt(n * p * (1 - p))
     assert z.mean(axis=1) == pytest.approx(0, abs=0.07)
     assert z.var(axis=1) == pytest.approx(1, abs=0.1)
