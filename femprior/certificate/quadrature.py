@@ -34,7 +34,9 @@ MOST_COST = 10
 MANY_PIECES = 200
 SMALL_DEGREE = 5
 
-VALUE, CORRECTION, ERROR = range(3)  # the rows that `measure` gives
+# The first and the last of the rows that `measure` gives.
+VALUE = 0
+ERROR = 2
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,6 @@ class Integrals:
     ----------
     values, errors
         One for each term.
-    corrections
-        For each term, the sum over the cells of how far the plain rule was from the
-        final value.
     pieces, jumps
         The pieces that tile the cells that were divided, and those cells among them
         that hold a jump.
@@ -61,7 +60,6 @@ class Integrals:
 
     values: Array
     errors: Array
-    corrections: Array
     pieces: Pieces | None
     jumps: Array
     unsettled: Array
@@ -97,7 +95,6 @@ def integrate(
         return Integrals(
             values=whole[VALUE].sum(axis=1),
             errors=whole[ERROR].sum(axis=1),
-            corrections=np.abs(whole[CORRECTION]).sum(axis=1),
             pieces=None,
             jumps=np.empty(0, int),
             unsettled=np.empty((mesh.dimension, 0)),
@@ -171,7 +168,6 @@ class _Subdivision:
         self.breaks = breaks
         self.edge_probes = edge_probes
         self.widths = _mean_widths(mesh)
-        self.plain = whole[VALUE] - whole[CORRECTION]
         self.pieces = Pieces.whole(mesh.dimension, np.arange(mesh.size))
         self.measured = whole
         self.fractions = np.full((len(local_edges(mesh.dimension)), mesh.size), np.nan)
@@ -260,9 +256,6 @@ class _Subdivision:
 
     def _result(self, loads: Array) -> Integrals:
         cells = self.pieces.cells
-        by_cell = np.array(
-            [np.bincount(cells, row, self.mesh.size) for row in self.measured[VALUE]]
-        )
         divided = self.pieces[self.is_cut]
         worst = as_simplices(
             self.mesh, self.pieces[loads.argmax(axis=0, keepdims=True)]
@@ -270,9 +263,8 @@ class _Subdivision:
         centre = worst.placed(worst.corners.mean(axis=1, keepdims=True))[:, 0]
         stuck = loads.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
         return Integrals(
-            values=by_cell.sum(axis=1),
+            values=self.measured[VALUE].sum(axis=1),
             errors=self.measured[ERROR].sum(axis=1),
-            corrections=np.abs(by_cell - self.plain).sum(axis=1),
             pieces=cut_pieces(divided, self.fractions[:, self.is_cut])[0],
             jumps=np.unique(cells[np.isfinite(self.fractions).any(axis=0)]),
             unsettled=centre[:, [stuck]],
