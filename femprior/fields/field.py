@@ -12,7 +12,7 @@ from femprior.arrays import Array, all_finite
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
 from femprior.fields.formula import Formula
-from femprior.fields.functions import REMEDY, Vectorised, pointwise
+from femprior.fields.functions import Vectorised, pointwise
 from femprior.fields.interpolant import Interpolant
 from femprior.fields.symbolic import is_symbolic
 from femprior.fields.values import ShapeError, is_nested, numbers, shape_of, stack
@@ -60,10 +60,7 @@ class Field:
         `roots` are the points' cells in the domain's mesh, if known.
         """
         value = self.constant if self.evaluate is None else self.evaluate(theta, roots)
-        try:
-            return stack(value, self.shape, theta.shape[1])
-        except ShapeError as error:
-            raise InputError(f"The value of {self.what} {error}. {REMEDY}") from None
+        return stack(value, self.shape, theta.shape[1])
 
     @property
     def enclose(self) -> Enclose | None:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from femprior.arrays import BATCH, EPSILON, Array
 
@@ -21,7 +22,7 @@ STENCILS = {0: CENTRAL, 1: FORWARD, -1: -FORWARD}
 # Directions tried where an axis leaves Θ on both sides: enough for a corner of about a
 # degree.
 TRIAL_DIRECTIONS = 512
-# A direction is of use only if this much of it is new.
+# A direction counts as independent of others if this much of it is normal to them.
 LEAST_SPREAD = 1e-4
 # A step off a kink or an isolated 0/0, in widths of Θ. It changes no integral.
 NUDGE = 2.0**-30
@@ -146,50 +147,24 @@ class Lines:
 
 
 def oblique_frames(domain: "Domain", theta: Array, width: Array, step: float) -> Array:
-    """p independent directions (m, p, p) into Θ at each point, in units of `width`."""
-    p, m = theta.shape
-    towards = domain.sample(TRIAL_DIRECTIONS)[:, None] - theta[:, :, None]
-    towards = towards / width[:, None, None]
-    around = np.hstack(
-        [
-            np.eye(p),
-            -np.eye(p),
-            np.random.default_rng(0).normal(size=(p, 4 * TRIAL_DIRECTIONS)),
-        ]
-    )
-    directions = np.concatenate(
-        [np.broadcast_to(around[:, None], (p, m, around.shape[1])), towards], axis=2
-    )
-    directions /= np.linalg.norm(directions, axis=0)
-    # Far enough that a tangent of a curved edge is plainly outside, where Θ has that
-    # much room.
-    frames = np.tile(np.eye(p), (m, 1, 1))
-    missing = np.arange(m)
-    for reach in (64 * step, step, step / 64):
-        trial = directions[:, missing]
-        fits = inside(
-            domain, theta[:, missing, None] + reach * width[:, None, None] * trial
-        )
-        frame, spread = _most_independent(np.where(fits, trial, 0))
-        frames[missing[spread]] = frame[spread]
-        missing = missing[~spread]
-        if not len(missing):
-            break
-    return frames
+    """p independent directions (m, p, p) into Θ at each point, in units of `width`.
 
-
-def _most_independent(directions: Array) -> tuple[Array, Array]:
-    """p of the vectors (p, m, count) as rows (m, p, p), and whether they span.
-
-    They are chosen by Gram-Schmidt with pivoting.
+    They are chosen by QR with column pivoting. Where none are found, the axes stay.
     """
-    rest = directions.copy()
-    points = np.arange(directions.shape[1])
-    chosen = []
-    for _ in directions:
-        lengths = np.linalg.norm(rest, axis=0)
-        best = lengths.argmax(axis=1)
-        chosen.append(directions[:, points, best])
-        unit = (rest[:, points, best] / lengths[points, best])[:, :, None]
-        rest -= unit * (unit * rest).sum(axis=0)
-    return np.transpose(chosen, (2, 0, 1)), lengths[points, best] > LEAST_SPREAD
+    p, m = theta.shape
+    units = width[:, None]
+    random = np.random.default_rng(0).normal(size=(p, 4 * TRIAL_DIRECTIONS))
+    samples = domain.sample(TRIAL_DIRECTIONS)
+    frames = np.tile(np.eye(p), (m, 1, 1))
+    for frame, point in zip(frames, theta.T[..., None], strict=True):
+        trials = np.hstack([np.eye(p), -np.eye(p), random, (samples - point) / units])
+        trials /= np.linalg.norm(trials, axis=0)
+        # The first reach puts a tangent of a curved edge plainly outside. The others
+        # are for where Θ has less room.
+        for reach in (64 * step, step, step / 64):
+            inward = np.where(inside(domain, point + reach * units * trials), trials, 0)
+            triangle, order = scipy.linalg.qr(inward, mode="r", pivoting=True)
+            if abs(triangle[p - 1, p - 1]) > LEAST_SPREAD:
+                frame[:] = inward[:, order[:p]].T
+                break
+    return frames

@@ -54,7 +54,7 @@ class Quotients(Explicit):
 
         That level balances the rounding of a weight against its curvature.
         """
-        weights = self._weights(self.essential(self.typical)) / self.scale
+        weights = self._weights(self._typical) / self.scale
         largest = weights.max(axis=1, keepdims=True)
         levels = self.scale * np.cbrt(WEIGHT_ROUNDING * largest**2)
         return levels + TINY, weights.min(axis=1, keepdims=True) > WEIGHT_ROUNDING
