@@ -1,4 +1,4 @@
-"""The Gill-Levit bound of a prior and its fields, with each integral on its safe side.
+"""The Gill-Levit bound of a prior and its fields, with all errors taken off it.
 
     B = <N>² / (n<M> + <P>),
     N = Σ v_j·∇β_j,    M = Σ v_jᵀ F v_j,    <P> = Σ ∫ (D_jψ)²
@@ -43,11 +43,12 @@ class Certificate:
     Attributes
     ----------
     terms, energy
-        <N>, <M> and <P> on their safe sides, and n<M> + <P>.
+        <N> less its error, <M> and <P> plus theirs, and n<M> + <P>.
     error
         The share of the bound that was given up for the error of the quadrature.
     kept
-        The share of the bound that was left after the steps of a rounded model.
+        The share of the bound that is left once the steps in a model's values, as from
+        rounding, are allowed for. It is 1 for a smooth model.
     sums
         The plain integrals, before they were divided by the mass.
     integrals
@@ -114,7 +115,7 @@ def gill_levit_bound(
     )
     sums = integrands.sums(integrals.values)
     errors = integrands.sums(integrals.errors)
-    crossing, pole = flux_at_poles(problem, proof, integrals.unsettled)
+    lost_at_poles, pole = flux_at_poles(problem, proof, integrals.unsettled)
 
     potential = (max(sums.M.trace(), 0) + errors.M.trace()) * (1 + ROUNDING)
     kinetic = (sums.P.trace() + errors.P.trace()) * (1 + ROUNDING)
@@ -122,12 +123,13 @@ def gill_levit_bound(
     # By Cauchy-Schwarz, an error δ in the targets moves ∫ β ψ Dψ by at most this.
     rounding = integrands.target_rounding * np.sqrt(mass) * np.sqrt(kinetic)
     plain_gain = sums.N.trace()
-    gain = max(abs(plain_gain) - errors.N.trace() - rounding, 0) * (1 - crossing)
+    gain = max(abs(plain_gain) - errors.N.trace() - rounding, 0) * (1 - lost_at_poles)
     with np.errstate(all="ignore"):
         averages = np.array([np.copysign(gain, plain_gain), potential, kinetic]) / mass
     terms = Terms(*averages.tolist())
-    energy = (problem.n and problem.n * terms.M) + terms.P
-    if integrals.blind or not (np.isfinite(terms.N) and energy > 0):
+    # At n = 0 an infinite M does not count.
+    energy = (problem.n * terms.M if problem.n else 0) + terms.P
+    if integrals.unreliable or not (np.isfinite(terms.N) and energy > 0):
         terms = terms._replace(N=0.0)
 
     if pole is not None:
@@ -136,13 +138,14 @@ def gill_levit_bound(
         plain_bound = plain_gain**2 / (sums.mass * sums.energy.trace())
         error = 1 - terms.N**2 / energy / plain_bound
     else:
+        # A bound of 0 is exact if N is 0 but for rounding. Otherwise all was lost.
         error = float(abs(plain_gain) > sums.least_gain)
-    kept = _kept_despite(problem.steps, terms.P / energy if terms.N else 0)
+    kept = _share_after_steps(problem.steps, terms.P / energy if terms.N else 0)
     terms = terms._replace(N=terms.N * kept**0.5)
     return Certificate(terms, float(energy), error, kept, sums, integrals, pole)
 
 
-def _kept_despite(steps: Steps, prior_share: float) -> float:
+def _share_after_steps(steps: Steps, prior_share: float) -> float:
     """The share of a smooth model's bound that holds for the model with its steps.
 
     With normal data that are moved by δ standard errors, a change of measure gives the

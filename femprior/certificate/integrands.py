@@ -27,6 +27,7 @@ class Sums(NamedTuple):
     """The integrals, as matrices over the fields or as their traces (1, 1).
 
     mass = ∫ψ², N_ja = ∫ψ V_a·∇β_j, M_ab = ∫V_aᵀ F V_b and P_ab = ∫D_aψ D_bψ.
+    N is called the gain.
     """
 
     mass: float
@@ -34,7 +35,7 @@ class Sums(NamedTuple):
     M: Array
     P: Array
     energy: Array  # nM + P
-    gross_gain: float  # N with no cancellation
+    gross_gain: float  # the integral of the absolute value of N's integrand
 
     @property
     def least_gain(self) -> float:
@@ -88,7 +89,10 @@ class Integrands:
         )
 
     def allowance(self, values: Array, tol: float) -> Array:
-        """The error of each term that changes the bound by about the share `tol`."""
+        """The error of each term that changes the bound by about the share `tol`.
+
+        The gross gain serves only as a scale, so it may have any error.
+        """
         sums = self.sums(values)
         sizes = np.sqrt(np.abs(sums.energy.diagonal()))
         sizes = np.maximum(sizes, CANCELLED * sizes.max()) + TINY

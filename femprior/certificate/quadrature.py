@@ -28,6 +28,12 @@ from femprior.resolution.survey import Resolution
 # The limits of work. After so many rounds of halving, pieces are as small as rounding.
 MOST_ROUNDS = 48
 MOST_POINTS = 10**7
+MOST_DIVIDED = 10_000  # pieces in one round
+# The error has stalled if it is above this share of what it was so many rounds ago.
+# A stalled quadrature gets fewer points.
+STALLED_SHARE = 0.7
+STALLED_ROUNDS = 5
+STALLED_POINTS = MOST_POINTS // 20
 # A function of many entries gets up to so many times fewer points.
 MOST_COST = 10
 # If pieces are many, this degree serves for those much narrower than their cell.
@@ -53,9 +59,9 @@ class Integrals:
     unsettled
         Points θ (p, m) at which an integral was still growing when the pieces had
         shrunk to rounding.
-    blind
-        Whether the last term is not 0 in a cell that could not be resolved. The
-        errors then mean nothing.
+    unreliable
+        Whether a flux passes through a cell whose coefficients could not be resolved.
+        The errors then mean nothing.
     """
 
     values: Array
@@ -63,7 +69,7 @@ class Integrals:
     pieces: Pieces | None
     jumps: Array
     unsettled: Array
-    blind: bool = False
+    unreliable: bool = False
 
 
 def integrate(
@@ -85,13 +91,14 @@ def integrate(
     resolutions
         Those of the coefficients.
     """
-    # A layer that is too thick to be cut out must meet a probe.
+    # The fitted mesh cuts out only thin layers. Probes on the edges find the others.
     layered = mesh.dimension > 1 and any(each.has_walls for each in resolutions)
     edge_probes = THINNEST_UNCUT * layered
     whole = _whole_cells(mesh, degree, integrand, edge_probes)
     fitted = resolving(resolutions, mesh, graded=True)
+    # A cell hides a feature if the mesh that resolves the coefficients divides it.
     hidden = fitted.mesh.size > mesh.size or fitted.unresolved.any()
-    if not hidden and _loads(whole, allowance).sum() <= 1:
+    if not hidden and _error_shares(whole, allowance).sum() <= 1:
         return Integrals(
             values=whole[VALUE].sum(axis=1),
             errors=whole[ERROR].sum(axis=1),
@@ -101,7 +108,7 @@ def integrate(
         )
     subdivision = _Subdivision(mesh, degree, integrand, breaks, edge_probes, whole)
     if hidden:
-        subdivision.expose(fitted)
+        subdivision.adopt(fitted)
     cost = np.clip(sum(each.subject.cost for each in resolutions), 1, MOST_COST)
     return subdivision.run(allowance, MOST_POINTS / cost)
 
@@ -125,21 +132,23 @@ def _whole_cells(
 
 
 def _mean_widths(mesh: Mesh) -> Array:
-    """The flat widths of plump cells of the same volumes.
+    """The widths, in flat coordinates, of well-shaped cells of the same volumes.
 
     A lattice then has as many points for a volume in slender cells as in others.
     """
     return np.asarray((mesh.affine[1] / mesh.scale.prod()) ** (1 / mesh.dimension))
 
 
-def _loads(measured: Array, allowance: Callable[[Array], Array]) -> Array:
+def _error_shares(measured: Array, allowance: Callable[[Array], Array]) -> Array:
     """The share of the whole allowance that each piece's errors take."""
     allowed = allowance(measured[VALUE].sum(axis=1))
     return np.asarray(1 / np.maximum(allowed, UNDERFLOW) @ measured[ERROR])
 
 
 class _Subdivision:
-    """The pieces so far. Halving keeps them fat, so each is cut along jumps afresh.
+    """The pieces into which the cells have been bisected so far.
+
+    They are kept whole, and so well shaped. Each is cut along jumps only to measure it.
 
     Attributes
     ----------
@@ -173,9 +182,9 @@ class _Subdivision:
         self.fractions = np.full((len(local_edges(mesh.dimension)), mesh.size), np.nan)
         self.is_cut = np.zeros(mesh.size, bool)
         self.points = 0
-        self.blind = False
+        self.unreliable = False
 
-    def expose(self, fitted: Fitted) -> None:
+    def adopt(self, fitted: Fitted) -> None:
         """Replace the cells that hid a feature by their parts in the fitted mesh."""
         hid = (np.bincount(fitted.parents)[fitted.parents] > 1) | fitted.unresolved
         parts = as_pieces(self.mesh, fitted.mesh.part(hid), fitted.parents[hid])
@@ -185,18 +194,21 @@ class _Subdivision:
         """Divide the pieces with most error, by Dörfler's marking."""
         totals: list[float] = []
         while True:
-            loads = _loads(self.measured, allowance)
-            totals.append(loads.sum())
+            shares = _error_shares(self.measured, allowance)
+            totals.append(shares.sum())
             # Noise, which no division cures, soon shows in the work. A spike takes many
             # rounds but little work.
-            level = len(totals) > 6 and totals[-1] > 0.7 * totals[-6]
-            most_points = MOST_POINTS / 20 if level else limit
+            stalled = (
+                len(totals) > STALLED_ROUNDS + 1
+                and totals[-1] > STALLED_SHARE * totals[-1 - STALLED_ROUNDS]
+            )
+            most_points = STALLED_POINTS if stalled else limit
             spent = self.points > most_points or len(totals) > MOST_ROUNDS
-            if totals[-1] <= 1 or spent or self.blind:
-                return self._result(loads)
-            order = np.argsort(loads, kind="stable")
-            harmless = loads[order].cumsum() <= max(0.5, 0.05 * totals[-1])
-            self._divide(order[~harmless][-MOST_POINTS // 1000 :])
+            if totals[-1] <= 1 or spent or self.unreliable:
+                return self._result(shares)
+            order = np.argsort(shares, kind="stable")
+            harmless = shares[order].cumsum() <= max(0.5, 0.05 * totals[-1])
+            self._divide(order[~harmless][-MOST_DIVIDED:])
 
     def _divide(self, chosen: Array) -> None:
         """Look for jumps in these pieces or, if that has been done, in their halves."""
@@ -221,7 +233,7 @@ class _Subdivision:
         sizes = np.ptp(new.corners, axis=1).max(axis=0)
         measured = self._measure(parts, sizes[parents])
         # The last term is an energy, which is 0 only where no flux passes.
-        self.blind |= bool(measured[VALUE, -1, unresolved[parents]].any())
+        self.unreliable |= bool(measured[VALUE, -1, unresolved[parents]].any())
         summed = np.add.reduceat(measured, parents.searchsorted(range(count)), axis=2)
 
         kept = np.ones(len(self.is_cut), bool)
@@ -254,19 +266,19 @@ class _Subdivision:
             self.points += int(chosen.sum()) * len(rule.weights)
         return measured
 
-    def _result(self, loads: Array) -> Integrals:
+    def _result(self, shares: Array) -> Integrals:
         cells = self.pieces.cells
         divided = self.pieces[self.is_cut]
         worst = as_simplices(
-            self.mesh, self.pieces[loads.argmax(axis=0, keepdims=True)]
+            self.mesh, self.pieces[shares.argmax(axis=0, keepdims=True)]
         )
         centre = worst.placed(worst.corners.mean(axis=1, keepdims=True))[:, 0]
-        stuck = loads.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
+        stuck = shares.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
         return Integrals(
             values=self.measured[VALUE].sum(axis=1),
             errors=self.measured[ERROR].sum(axis=1),
             pieces=cut_pieces(divided, self.fractions[:, self.is_cut])[0],
             jumps=np.unique(cells[np.isfinite(self.fractions).any(axis=0)]),
             unsettled=centre[:, [stuck]],
-            blind=self.blind,
+            unreliable=self.unreliable,
         )

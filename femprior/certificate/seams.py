@@ -1,4 +1,7 @@
-"""A proof of unknown origin, fitted to the circles of a problem."""
+"""A proof of unknown origin, fitted to the circles of a problem.
+
+A mesh holds a circle as an interval. Its seam is where the two ends are joined.
+"""
 
 from dataclasses import replace
 
