@@ -12,13 +12,8 @@ from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, minimize
 
 from femprior.arrays import TINY, Array
 from femprior.worst_case.curve.flow import DIFFERENCE_STEP, Flow, with_jacobian
-from femprior.worst_case.curve.states import (
-    ORDER,
-    TO_MODES,
-    CurveState,
-    nodes,
-    state_of,
-)
+from femprior.worst_case.curve.ranking import CurveState
+from femprior.worst_case.curve.states import ORDER, TO_MODES, nodes, state_of
 
 MAX_ITERATIONS = 30
 # The points of each cell at which the curve is kept inside Θ.

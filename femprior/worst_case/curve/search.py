@@ -16,8 +16,9 @@ from femprior.fields.derivative import rough_slopes
 from femprior.progress import report
 from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.neighbours import Neighbours
+from femprior.worst_case.curve.ranking import CurveState, ranked
 from femprior.worst_case.curve.seeds import first_seeds
-from femprior.worst_case.curve.states import CurveState, nodes, ranked
+from femprior.worst_case.curve.states import nodes
 
 COARSE_ACCURACY = 1e-3  # of the first ranking
 MAX_STARTS = 4

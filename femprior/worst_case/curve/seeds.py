@@ -8,10 +8,10 @@ from femprior.bounds.direction import prior_information
 from femprior.domains.sampling import quasi_random
 from femprior.worst_case.curve.flow import Flow
 
-# Θ is sampled at so many points, over the number of entries in F or the model. A well
+# Θ is sampled at so many points, divided by the entries in F or the model. A well
 # that shows at none of them is not found.
 SAMPLED_ENTRIES = 2**15
-SEEDS = 48  # of each kind, over the number of parameters
+SEEDS = 48  # of each kind; it is divided by the number of parameters
 NEIGHBOURS = 8  # a sample with a higher merit than so many neighbours marks a well
 
 
