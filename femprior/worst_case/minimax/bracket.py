@@ -83,10 +83,10 @@ def _exchange(
     """The narrowest bracket that the exchange method finds from these points."""
     problem = experiment.problem
     targets = len(problem.targets.names)
-    cover = points
+    cover = points  # the sums over the data stay accurate all over Θ
     nodes = mesh.size * comb(DEGREES[mesh.dimension] + mesh.dimension, mesh.dimension)
     best = None
-    level = 0
+    level = 0  # of the quadrature rule for the data
     work = 0.0
     gaps: list[float] = []
     while work < MOST_WORK:
@@ -94,21 +94,22 @@ def _exchange(
         count = points.shape[1]
         report(f"Least favourable prior on {count} points")
         # Newton's method on one rule for the data, and the supremum on the next, may
-        # each take a part of the work.
-        rows = MOST_WORK / 3 / NEWTON_STEPS / count**2 / targets
-        coarse = game(experiment, points, level, rows * (1 + 3 * level) * count, cover)
+        # each take a third of the work.
+        outcomes = MOST_WORK / 3 / NEWTON_STEPS / count**2 / targets * (1 + 3 * level)
+        coarse = game(experiment, points, level, outcomes * count, cover)
         pairs = MOST_WORK / 3 / PAIR_WORK
         fine = coarse and game(
             experiment, points, level + 1, pairs / nodes * count, cover
         )
         if coarse is None or fine is None:
             break
-        weights = least_favourable(coarse.reply, count, tol / 100)
+        weights = least_favourable(coarse.derivatives, count, tol / 100)
 
         # The difference between two rules for the data bounds the error of the finer.
-        risks = fine.reply(weights)[0]
-        errors = 2 * np.abs(risks - coarse.reply(weights)[0])
+        risks = fine.derivatives(weights)[0]
+        errors = 2 * np.abs(risks - coarse.derivatives(weights)[0])
         lower = max(weights @ (risks - errors), 0)
+        # The evaluations that the supremum may add to those at the nodes.
         most = min(8 * nodes + pairs / 30 / fine.size, pairs / fine.size)
         found, profile = _largest_risk(problem, fine, weights, mesh, cover, tol, most)
         held = weights > 0
@@ -149,7 +150,7 @@ def _largest_risk(
     most: float,
 ) -> tuple[Supremum, Function]:
     """The supremum over Θ of the Bayes estimator's risk, and its interpolant."""
-    risks = fine.reply(weights)[0]
+    risks = fine.derivatives(weights)[0]
     margin = tol * (weights @ risks) + 1e-12 * risks.max()
     risk = fine.risk(weights, cover, margin / 100)
     found = supremum(risk, mesh, risks.max(), margin, most)

@@ -57,7 +57,7 @@ class Classical:
         marginal = self.likelihood @ weights + 1e-300
         return (self.beta * weights) @ self.likelihood.T / marginal, marginal
 
-    def reply(self, weights: Array) -> tuple[Array, Array]:
+    def derivatives(self, weights: Array) -> tuple[Array, Array]:
         """The Bayes risk's gradient (m,) in the weights, and G with Hessian −GᵀG.
 
         That gradient is the risk at each point.
@@ -111,7 +111,7 @@ class Quantum:
         self.centre = beta.mean()
         self.beta = beta - self.centre
 
-    def reply(self, weights: Array) -> tuple[Array, Array]:
+    def derivatives(self, weights: Array) -> tuple[Array, Array]:
         observable, vectors, inverse = best_observable(self.roots, weights, self.beta)
         errors = error_factors(observable, self.roots, self.beta)
         half = (vectors.conj().T @ errors) @ (self.roots.conj().mT @ vectors)
@@ -143,17 +143,18 @@ def game(
     pairs: float = MOST_PAIRS,
     cover: Array | None = None,
 ) -> Game | None:
-    """The game on these points (p, m), if it has at most so many `pairs`.
+    """The game on these points (p, m), or None if it is too large.
 
-    The data are summed by the rule of that level, which also serves near `cover`.
+    It may have so many `pairs` of an outcome and a point. The data are summed by the
+    quadrature rule of that `level`, which must be accurate near the points `cover` too.
     """
     problem = experiment.problem
     model = experiment.model
     most = int(min(min(pairs, MOST_PAIRS) / points.shape[1], MOST_OUTCOMES))
     if model.classical:
         cover = points if cover is None else np.hstack([points, cover])
-        plan = SumRequest(cover, problem.n, level, most)
-        outcomes = model.outcomes(plan) if problem.n else NO_DATA
+        request = SumRequest(cover, problem.n, level, most)
+        outcomes = model.outcomes(request) if problem.n else NO_DATA
         return outcomes and Classical(problem, points, outcomes)
     if len(problem.targets.names) > 1:  # their best measurements may be incompatible
         return None

@@ -36,10 +36,10 @@ def search(objective: OverlapObjective, tol: float) -> tuple[Masses, float]:
         if len(runs) < STARTS and 0 < pair.value < runs[-1].value * (1 - tol):
             runs.append(pair)
     # Masses all over Θ can beat any that grow from a pair within the budget.
-    broad = objective.reweigh(_equal(points[:, -MOST_POINTS:]), tol, BUDGET / 30)
+    broad = objective.reweigh(_equal_masses(points[:, -MOST_POINTS:]), tol, BUDGET / 30)
 
     generator = np.random.default_rng(0)
-    history = [0.0, 0.0, best.value]
+    history = [0.0, 0.0, best.value]  # the gain is that of the last two steps
     gain = 1.0
     while (gain > tol / 2 or len(runs) > 1) and objective.work < BUDGET:
         report(f"Overlap bound on {len(best.weights)} points")
@@ -85,7 +85,7 @@ def pair_scores(objective: OverlapObjective, points: Array) -> tuple[Array, Arra
 
 def hardest_pairs(objective: OverlapObjective, points: Array) -> list[Masses]:
     """The most easily confused pairs that a sample (p, m) leads to, the best first."""
-    pairs = [_equal(points[:, [0, -1]])]
+    pairs = [_equal_masses(points[:, [0, -1]])]
     for start in _promising_pairs(objective, points):
         if pairs[0].value and objective.work > BUDGET / 3:
             break
@@ -116,7 +116,7 @@ def _polished_pair(objective: OverlapObjective, points: Array, floor: float) -> 
 
     The bound only falls on the way, so a pair that falls below `floor` is given up.
     """
-    pair = _equal(points)
+    pair = _equal_masses(points)
     share = 1 / np.clip(-objective.log_gram(points)[1, 0].real, 1, 1e40)
     while True:
         pair = objective.polish(pair, 1e-3, BUDGET / 30, share)
@@ -152,6 +152,7 @@ def _grown(
         slopes = objective.vertex_derivatives(masses, candidates)
         steepest = np.argsort(-slopes)[: np.clip((slopes > tol).sum(), 1, 12 + 4 * m)]
         added = candidates[:, steepest]
+        # Points within a standard error of each other have log A above −1/8.
         distinct = np.unique(_leaders(objective.log_gram(added).real > -1 / 8))
         added = added[:, distinct[: 2 + 2 * m // 3]]
     added = added[:, : MOST_POINTS - m]
@@ -234,7 +235,7 @@ def _leaders(alike: Array) -> Array:
     return leader_of
 
 
-def _equal(points: Array) -> Masses:
+def _equal_masses(points: Array) -> Masses:
     return normalised(points, np.ones(points.shape[1]))
 
 

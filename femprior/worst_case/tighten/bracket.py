@@ -76,8 +76,8 @@ class Bracket:
     """A bound and a ceiling on a mesh, which `refine` brings within tol of each other.
 
     Steps are guided by values at sample points. Only when those have met, or at the
-    end, is the bound certified and the supremum sought. A wider `gap` may be allowed
-    than the tol that sets the limit on the work.
+    end, is the bound certified and the supremum sought. The bracket counts as closed
+    at the larger of `tol` and `gap`, but `tol` alone sets the limit on the work.
 
     Attributes
     ----------
@@ -132,7 +132,7 @@ class Bracket:
                 level = max(self.known, self._step.primal.estimate)
                 # Half of tol is left for the excess of r between the sample points.
                 if self._dual.sampled <= level * (1 + self.tol / 2):
-                    self.check()
+                    self.certify()
                 if self.is_closed:
                     return
                 discretisation = self._step.discretisation
@@ -172,9 +172,9 @@ class Bracket:
         space = Space(on.graded[0], on.means_order, dirichlet=False)
         self._dual = solve_dual(form.problem, space, form.centre, self.tol / 4)
         self._dual_on = on
-        self._searched = False
+        self._supremum_sought = False
 
-    def check(self) -> None:
+    def certify(self) -> None:
         """Certify the last bound, and seek the last supremum, if they may gain."""
         problem = self.form.problem
         if not self._certified and (self.leads or self.best is not None):
@@ -194,8 +194,8 @@ class Bracket:
         useful = self.known * (1 + self._unit / WORK)
         highest = min(self.ceiling.value, useful) if self.ceiling.biases else np.inf
         may_lower = self._dual.sampled < highest
-        if may_lower and not (self._searched or self.is_closed):
-            self._searched = True
+        if may_lower and not (self._supremum_sought or self.is_closed):
+            self._supremum_sought = True
             self._spent += 2 * self._dual_on.work
             goal = self.known * (1 + self.tol)
             with suppress(Indefinite):

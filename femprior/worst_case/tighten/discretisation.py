@@ -28,14 +28,18 @@ STAGES = {
 # Up to this stage, a higher order gains more than a finer mesh.
 USUAL_STAGE = 3
 CELL_WORK = 200  # that a cell takes at any order
-THICKNESS = 0.05  # of the outer layer, relative to the cells it is cut from; times tol
+# The outer layer takes this share, times tol, of the cells that it is cut from.
+THICKNESS = 0.05
 # With this much mass on the boundary, some is likely to lie on its edges and corners.
 EDGE_MASS = 0.1
 
 
 @dataclass(frozen=True)
 class StagedDiscretisation(LayeredDiscretisation):
-    """A mesh and a stage. With `edges`, Θ's edges and corners get thin cells too."""
+    """A mesh and a stage, which is a pair of orders in `STAGES`.
+
+    With `edges`, Θ's edges and corners get thin cells too.
+    """
 
     stage: int = 0
     edges: bool = False
@@ -115,6 +119,7 @@ class StagedDiscretisation(LayeredDiscretisation):
         return self._on_same_mesh(stage=stage, order=order, previous_error=np.inf)
 
     def _on_same_mesh(self, **changes: Any) -> Self:
+        """A variant that shares the cached meshes, so the changes must keep those."""
         other = replace(self, **changes)
         vars(other).update(graded=self.graded, with_outer_layer=self.with_outer_layer)
         return other

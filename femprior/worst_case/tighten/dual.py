@@ -48,8 +48,9 @@ POINTS_PER_ORDER = {1: 4, 2: 3, 3: 2}
 MIN_CHECK_POINTS = {1: 4096, 2: 16384, 3: 32768}
 # A supremum is raised by this share, since its search keeps just inside each cell.
 MARGIN = 1e-9
-EXCHANGES = 2  # on one mesh
-MOST_EXCHANGES = 5  # while r has poles
+# The rounds of the exchange method on one mesh: usually, and while r has poles.
+EXCHANGES = 2
+MOST_EXCHANGES = 5
 POLE_RATIO = 2  # r has a pole where it is so many times above its sampled maximum
 
 

@@ -42,7 +42,7 @@ from femprior.worst_case.tighten.start import (
 
 SOLVE_TOL = 1e-4  # the default of `solve`, whose bound the result is never below
 CEILING_TOL = 2e-2  # of a mesh that serves mainly for the ceiling
-# The units of work for a mesh that gives the best bound. Any other gets one.
+# The units of `bracket.WORK` for a mesh that gives the best bound. Any other gets one.
 LEADING_EFFORT = 16
 
 
@@ -115,14 +115,14 @@ def tightened(problem: Problem, ground: Result, tol: float) -> Result:
 
 def _best_prior(problem: Problem, ground: Result, tol: float) -> tuple[Result, Ceiling]:
     best = _highest(_solved(problem, tol, best_prior=True), ground)
-    return best, _or_on_mesh(problem, best, tol)[1]
+    return best, _improved_on_mesh(problem, best, tol)[1]
 
 
 def _best_prior_and_field(
     problem: Problem, ground: Result, tol: float
 ) -> tuple[Result, Ceiling]:
-    known = _on_curve(problem, ground, tol) if needs_curve(problem) else ground
-    best, ceiling = _or_on_mesh(problem, known, tol)
+    known = _best_on_curve(problem, ground, tol) if needs_curve(problem) else ground
+    best, ceiling = _improved_on_mesh(problem, known, tol)
     # For several targets, only a ceiling can tell what a curve leaves to gain.
     one_of_several = problem.dimension > len(problem.targets.estimated) == 1
     error = best.discretization_error if one_of_several else 1.0
@@ -139,20 +139,25 @@ def _highest(*results: Result) -> Result:
     return max(results, key=lambda result: result.bound)
 
 
-def _on_curve(problem: Problem, ground: Result, tol: float) -> Result:
+def _best_on_curve(problem: Problem, ground: Result, tol: float) -> Result:
     """The best result near the ground state's curve, or on a problem's only axis."""
     if problem.dimension == 1:
         return tightened(problem, ground, tol)
     if has_curve_on_circles(problem):
-        found = on_circles(problem, lambda own: _on_curve(own, _solved(own, tol), tol))
+        found = on_circles(
+            problem, lambda own: _best_on_curve(own, _solved(own, tol), tol)
+        )
         error = found.discretization_error
         return _highest(found, replace(ground, discretization_error=error))
     assert ground.curve is not None
     known = replace(ground, discretization_error=1.0)
-    return _or_on_curve(problem, known, curve_of_ground_state(ground.curve), tol)
+    start = curve_of_ground_state(ground.curve)
+    return _improved_on_polyline(problem, known, start, tol)
 
 
-def _or_on_mesh(problem: Problem, known: Result, tol: float) -> tuple[Result, Ceiling]:
+def _improved_on_mesh(
+    problem: Problem, known: Result, tol: float
+) -> tuple[Result, Ceiling]:
     """The better of a known result and that on a mesh, and the lowest ceiling."""
     ceiling = affine_target_ceiling(problem, tol)
     if problem.dimension > MAX_MESHED or ceiling.value <= known.bound * (1 + tol):
@@ -176,17 +181,20 @@ def _or_on_mesh(problem: Problem, known: Result, tol: float) -> tuple[Result, Ce
     bracket.refine()
     if bracket.is_wide and problem.dimension > 1 and not known.curve:
         # The best prior may lie on a curve, as it does along a null direction of F.
-        known = _or_on_curve(problem, known, hardest_combination(problem).segment, tol)
+        start = hardest_combination(problem).segment
+        known = _improved_on_polyline(problem, known, start, tol)
         bracket.known = max(bracket.known, known.bound)
     if bracket.leads:
         bracket.refine(LEADING_EFFORT)
     if not bracket.is_closed:
         bracket.ceiling = lowest(ceiling, bracket.ceiling, shrinkage())
-    bracket.check()
-    return _or_on_bracket(known, bracket), bracket.ceiling
+    bracket.certify()
+    return _improved_by_bracket(known, bracket), bracket.ceiling
 
 
-def _or_on_curve(problem: Problem, known: Result, start: Array, tol: float) -> Result:
+def _improved_on_polyline(
+    problem: Problem, known: Result, start: Array, tol: float
+) -> Result:
     """The better of a known result and that on the best polyline near a start."""
     form = centred_form(problem, known)
     # No curve can show an error that is as small as the rounding of its targets.
@@ -203,19 +211,19 @@ def _or_on_curve(problem: Problem, known: Result, start: Array, tol: float) -> R
         except Indefinite:
             return known
         bracket.refine()
-        bracket.check()
+        bracket.certify()
         gap = bracket.ceiling.value / (bracket.known + TINY) - 1
         error = float(np.clip(polyline.error + gap, 0, 1))
         if bracket.best is not None:
             report_bound(problem, bracket.known)
-            known = lifted(problem, line.path, _or_on_bracket(known, bracket))
+            known = lifted(problem, line.path, _improved_by_bracket(known, bracket))
     else:
         # A curve that is as good shows as well how much is left to gain.
         error = polyline.error + abs(polyline.estimate / (known.bound + TINY) - 1) / 2
     return replace(known, discretization_error=min(error, known.discretization_error))
 
 
-def _or_on_bracket(known: Result, bracket: Bracket) -> Result:
+def _improved_by_bracket(known: Result, bracket: Bracket) -> Result:
     """The better of a known result and the bracket's, whose field has ⟨N⟩ = k."""
     if bracket.best is None or bracket.best[1].bound <= known.bound:
         return known

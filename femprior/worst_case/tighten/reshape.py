@@ -19,7 +19,7 @@ from femprior.worst_case.curve.flow import finite_information, with_jacobian
 from femprior.worst_case.tighten.detour import MARGIN, arc_lengths
 
 MAX_EVALUATIONS = 100  # of the loss, in one call of `reshaped`
-REWEIGHTINGS = 30
+REWEIGHTINGS = 30  # the iterations of `best_flux`
 # The weight of the penalty on the squared distance from Θ, in its widths.
 OUTSIDE_PENALTY = 20
 
@@ -99,7 +99,7 @@ def _loss(
     mean_flux = (flux[:, 1:] + flux[:, :-1]) / 2
     cost = norms.sum()
     gain = np.vdot(mean_flux, np.diff(targets))
-    if not gain > 0:
+    if not gain > 0:  # a loss so high that the line search turns back
         return 1e3, np.zeros(nodes.shape)
 
     # A node acts through the chords on both its sides, and through its F and β.
@@ -114,7 +114,7 @@ def _loss(
 
 
 def _outside_penalty(region: Region, nodes: Array) -> tuple[float, Array]:
-    """The penalty on the ends and middles of segments outside Θ, and its gradient."""
+    """The penalty on five points of each segment for leaving Θ, and its gradient."""
     p, m = nodes.shape
     shares = np.linspace(0, 1, 5)
     points = (nodes[:, :-1, None] + np.diff(nodes)[:, :, None] * shares).reshape(p, -1)

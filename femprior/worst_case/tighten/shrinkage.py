@@ -29,7 +29,7 @@ from femprior.worst_case.tighten.dual import (
 )
 
 # The relative error of the Cramér-Rao bound, from numerical derivatives.
-GRADIENT_ERROR = 1e-6
+CRAMER_RAO_ERROR = 1e-6
 
 
 def affine_target_ceiling(problem: Problem, tol: float) -> Ceiling:
@@ -74,7 +74,7 @@ def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
         or not has_jumps(problem.targets.values, mesh, problem.features.resolutions)
     ):
         maxima = cell_maxima(partial(_cramer_rao, problem), grid, tol / 10)[0]
-        C = maxima.max() * (1 + max(tol / 10, GRADIENT_ERROR))
+        C = maxima.max() * (1 + max(tol / 10, CRAMER_RAO_ERROR))
 
     shrinkage = 1 / (1 + R2 / (C + TINY))
     biases = [
@@ -102,7 +102,7 @@ def _normal_mean_ceiling(
     mesh = refine(reduced.domain.mesh)
     bracket = Bracket(FluxForm(reduced, np.zeros(1)), mesh, tol / 2)
     bracket.refine()
-    bracket.check()
+    bracket.certify()
     ceiling = bracket.ceiling
     if not ceiling.biases:
         return ceiling
