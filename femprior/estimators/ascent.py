@@ -46,7 +46,10 @@ class Maxima(NamedTuple):
 def maxima(
     f: Paired, space: SearchSpace, points: Array, starts: int, table: Array
 ) -> Maxima:
-    """Up to `starts` maxima of r functions with the values (r, m) at these points."""
+    """Up to `starts` maxima of each of r functions.
+
+    `table` (r, m) holds their values at the points (p, m).
+    """
     spacing = space.spacing(points.shape[1])
     top = np.argpartition(-table, 8 * starts - 1, axis=1)[:, : 8 * starts]
     order = np.argsort(-np.take_along_axis(table, top, 1), axis=1)
@@ -91,6 +94,8 @@ def _climb(f: Paired, space: SearchSpace, found: Maxima, spacing: float) -> None
         values[active] = np.maximum(values[active], tried.max(axis=0))
 
         length = space.distance(trial[:, 0], x)
+        # The pattern follows a good Newton step. After a failed one it grows along the
+        # axes on which it rose, and shrinks along the others.
         succeeded = (best == 0) & (gain > -GAIN)
         rose = (rises[: 2 * len(x)].reshape(2, *x.shape) > 0).any(axis=0)
         polled = np.where(rose, 2 * size, size / 4).clip(SMALLEST, 0.1)

@@ -25,6 +25,7 @@ from femprior.result import Result
 # The most cells of a quadrature in θ, and the importance samples around each mode.
 MOST_CELLS = 1500
 SAMPLES = 512
+ROUNDS = 3  # of importance sampling, between which the proposal adapts
 
 
 def posterior_mean(problem: Problem, prior: PriorLike) -> Estimator:
@@ -124,7 +125,7 @@ def _sampled(
     high = search.space.high.T / width
     centres = centres.clip(low + deviations, high - deviations)
     normal = special.ndtri(Draws(SAMPLES, 0).uniform(len(width))).T
-    for _ in range(3):
+    for _ in range(ROUNDS):
         unit = centres[:, :, None] + normal @ roots.mT
         unit = unit.reshape(len(rows), 1, -1, len(width))
         z = (unit - centres[:, :, None]) @ np.linalg.inv(roots).mT

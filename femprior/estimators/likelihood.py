@@ -69,9 +69,10 @@ def estimates(
     cost: float,
     data: Any,
 ) -> Array:
-    """An estimator's answer, from its `targets` (k, r) for some of the data sets.
+    """An estimator's answer for the data, computed in batches.
 
-    It holds about `cost` numbers for each data set.
+    `targets` gives β (k, r) for r of the data sets, by their indices. It needs memory
+    for about `cost` numbers for each.
     """
     assert problem.model is not None
     likelihood = problem.model.likelihood(data, problem.n)
@@ -94,12 +95,15 @@ def covering_points(problem: Problem, space: SearchSpace, count: int) -> Array:
 
 
 class LikelihoodGrid(NamedTuple):
-    points: Array
-    starts: int
+    points: Array  # (p, m)
+    starts: int  # how many of the highest peaks among them are climbed
 
 
 class GlobalSearch:
-    """The highest local maxima of the likelihood, for any data of a problem."""
+    """The highest local maxima of the likelihood, for any data of a problem.
+
+    Its grid is the first of `GRIDS` that does as well as the next on simulated data.
+    """
 
     @single_threaded
     def __init__(self, problem: Problem, method: str) -> None:

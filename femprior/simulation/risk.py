@@ -112,7 +112,8 @@ class Risk(Answer):
         """
         from femprior.plotting.error_map import draw_error_map
 
-        mse = getattr(self._function, "rough", self._function)
+        function = self._function
+        mse = function.rough if isinstance(function, SimulatedRisk) else function
         project = SearchSpace(self.problem).project
         return draw_error_map(
             lambda theta: mse(project(theta)),
@@ -185,6 +186,7 @@ def risk(
             "targets. Only minimax gives a result one, where upper is finite. After "
             "loading, use fp.estimators.posterior_mean(problem, result)."
         )
+    # The risk often peaks at points that are easily confused, so those are tried too.
     objective = OverlapObjective(problem)
     space = objective.space
     pairs = hardest_pairs(objective, affordable_sample(objective))

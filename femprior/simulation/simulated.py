@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from math import ceil
 
 import numpy as np
 
@@ -19,14 +20,16 @@ from femprior.problem import Problem
 from femprior.problem.search_space import SearchSpace
 from femprior.problem.simulation import joined, numbers_in_data, require_room
 from femprior.progress import report
-from femprior.simulation.loss import checked_estimates
+from femprior.simulation.estimates import checked_estimates
 
 # The places that each round of the search compares. Each doubles the draws at a place.
 ROUNDS = (128, 64, 32, 16, 16, 8, 4)
-# A value comes in batches of so many independent replicates, from two batches up to
-# so many.
+# The risk at a point is drawn in batches, at least two. A batch has so many independent
+# replicates, whose spread gives the standard error.
 REPLICATES = 16
 MOST_BATCHES = 16
+# A round or a batch is split into so many tasks for an executor.
+TASKS = 8
 # The most numbers in the data of one round or batch.
 MOST_NUMBERS = 2**23
 
@@ -47,7 +50,7 @@ class SimulatedRisk:
 
     @cached_property
     def draws(self) -> int:
-        """Those of one batch. The mean of 2/tol² squared normal errors meets tol."""
+        """The draws in a batch. The mean of 2/tol² squared normal errors meets tol."""
         numbers = numbers_in_data(self.model, self.problem.n, self.cover[:, :1])
         require_room(ROUNDS[0] * numbers)
         wanted = min(max(self.tol**-2, 2048), MOST_NUMBERS / numbers, 2**19)
@@ -72,15 +75,16 @@ class SimulatedRisk:
             losses = self._mean_losses(point, count, streams, executor, task)
             means = np.append(means, losses)
             spread = means.std(ddof=1) / np.sqrt(len(means))
-            error = np.hypot(spread, self._unseen(point, count * len(means))[0])
+            error = np.hypot(spread, self._rare_loss(point, count * len(means))[0])
             if batch and error <= self.tol * means.mean():
                 break
         return float(means.mean()), float(error)
 
-    def _unseen(self, theta: Array, draws: int) -> Array:
-        """What a confusion can add at points (p, m), if it is too rare to be drawn.
+    def _rare_loss(self, theta: Array, draws: int) -> Array:
+        """What outliers that are too rare to be drawn can add to the risk at (p, m).
 
-        Bhattacharyya's bound limits its chance.
+        An outlier mistakes the point for one of `cover`. Bhattacharyya's bound limits
+        its chance.
         """
         m = theta.shape[1]
         points = np.hstack([theta, self.cover])
@@ -92,8 +96,8 @@ class SimulatedRisk:
         """The point (p, 1) of largest risk, by successive halving with mutation.
 
         It starts from the first points of `cover`, and compares the places of a round
-        on common random numbers. The place with the most to fear from rare confusions
-        stays to the end, since few draws miss those.
+        on common random numbers. The place with the largest `_rare_loss` stays to the
+        end, since the early rounds draw too little to see it.
 
         See Karnin, Koren and Somekh, "Almost optimal exploration in multi-armed
         bandits".
@@ -101,15 +105,17 @@ class SimulatedRisk:
         generator = np.random.default_rng(self.seed)
         places = self.cover[:, : ROUNDS[0]]
         most = self.draws * MOST_BATCHES
-        exposed = places[:, self._unseen(places, most).argmax()]
+        most_confused = places[:, self._rare_loss(places, most).argmax()]
         for index, size in enumerate(ROUNDS):
             task = f"Looking for the worst place, round {index + 1} of {len(ROUNDS)}"
             count = max(self.draws // 256, 1) * 2**index
             risks = self._mean_losses(places, count, [(index, 0)], executor, task)[0]
             if size > ROUNDS[-1]:
-                places = _bred(space, places, risks, ROUNDS[index + 1], generator)
-                places[:, -1] = exposed
-        return places[:, [np.argmax(risks + self._unseen(places, most))]]
+                places = _next_generation(
+                    space, places, risks, ROUNDS[index + 1], generator
+                )
+                places[:, -1] = most_confused
+        return places[:, [np.argmax(risks + self._rare_loss(places, most))]]
 
     def _mean_losses(
         self,
@@ -121,7 +127,7 @@ class SimulatedRisk:
     ) -> Array:
         """The means (streams, m) of `count` losses, from each random stream."""
         jobs = [(stream, point, count) for stream, point in product(streams, theta.T)]
-        size = -(-len(jobs) // 8)
+        size = ceil(len(jobs) / TASKS)
         batches = [jobs[i : i + size] for i in range(0, len(jobs), size)]
         parts = []
         for part in mapped(self._run, batches, executor):
@@ -130,10 +136,12 @@ class SimulatedRisk:
         return np.concatenate(parts).reshape(len(streams), -1)
 
     def _run(self, jobs: list[tuple[tuple[int, int], Array, int]]) -> Array:
+        """The mean loss of each job: a random stream, a point and a count of draws."""
         streams, points, (count, *_) = zip(*jobs, strict=True)
         draws = {stream: Draws(count, (self.seed, *stream)) for stream in set(streams)}
         data = []
         for stream, point in zip(streams, points, strict=True):
+            # Drawing uses up a stream, so each point gets its own from the start.
             own = copy(draws[stream])
             own.generator = np.random.default_rng((*stream, self.seed))
             data.append(self.model.draw(point[:, None], self.problem.n, own))
@@ -144,7 +152,7 @@ class SimulatedRisk:
         return (errors**2).sum(axis=0).mean(axis=1)
 
 
-def _bred(
+def _next_generation(
     space: SearchSpace,
     places: Array,
     risks: Array,

@@ -16,13 +16,17 @@ from femprior.parallel import mapped
 from femprior.problem import Problem
 from femprior.problem.search_space import SearchSpace
 from femprior.progress import report
-from femprior.simulation.loss import checked_estimates
+from femprior.simulation.estimates import checked_estimates
 
 # With more outcomes than this, a simulation needs fewer calls of the estimator.
 MOST_OUTCOMES = 120_000
 # An outcome is left out if it is less likely than this everywhere. That is a thousandth
 # of the tails that the list itself leaves out, for the longest list.
 NEGLIGIBLE = 1e-21
+# A point gets its own list if the listed outcomes lack this much of its probability.
+MISSING = 1e-6
+OUTCOMES_PER_TASK = 2048
+STARTS = 16  # the peaks from which the worst place is sought
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,7 @@ class SummedRisk:
         if (outcomes := problem.model.outcomes(request)) is None:
             return None
         count = len(outcomes.log_weights)
-        batches = np.array_split(np.arange(count), count // 2048 + 1)
+        batches = np.array_split(np.arange(count), count // OUTCOMES_PER_TASK + 1)
         answer = partial(_answers, problem, estimator, outcomes, cover)
         parts = []
         for part in mapped(answer, batches, executor):
@@ -67,7 +71,7 @@ class SummedRisk:
             beta = finite_targets(self.problem, points)
             errors = self.estimates[..., None] - beta[:, None]
             risks = np.einsum("ym,kym,kym->m", chances, errors, errors)
-            for j in np.flatnonzero(chances.sum(axis=0) < 1 - 1e-6):
+            for j in np.flatnonzero(chances.sum(axis=0) < 1 - MISSING):
                 risks[j] = self._afresh(points[:, [j]])[0]
             return risks
 
@@ -89,10 +93,11 @@ class SummedRisk:
             return log_or_zero(self(theta))
 
         table = log_risk(None, points)[None]
-        return maxima(log_risk, space, points, 16, table).highest().points
+        return maxima(log_risk, space, points, STARTS, table).highest().points
 
 
 def _chances(outcomes: Outcomes, theta: Array, rows: Array) -> Array:
+    """The probabilities (r, m) of some outcomes at points (p, m)."""
     logs = outcomes.likelihood(theta)(rows) + outcomes.log_weights[rows, None]
     return exponential(logs)
 
