@@ -164,6 +164,7 @@ def sample_size(
         float,
         option(EXPERIMENT, metavar="R", help="The worst-case RMSE that is wanted."),
     ],
+    # It is accepted as in the other commands, and ignored.
     n: Annotated[float, Option("-n", hidden=True)] = 1,
     method: Annotated[
         Bound | None,

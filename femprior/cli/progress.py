@@ -38,10 +38,8 @@ class Display(logging.Handler):
 
     def show(self) -> None:
         """Only on a terminal, so that a script sees no stray output."""
-        if sys.stderr.isatty() and not self.finished.wait(PATIENCE):
-            self.show_bar()
-
-    def show_bar(self) -> None:
+        if not sys.stderr.isatty() or self.finished.wait(PATIENCE):
+            return
         from rich import progress
         from rich.console import Console
         from rich.table import Column

@@ -50,6 +50,7 @@ def read_problem(shared: Shared, n: float) -> "fp.Problem":
 def read_domain(shared: Shared) -> "fp.Domain":
     """The mesh, times the ranges and circles in the order in which they were typed."""
     texts = {"--box": iter(shared.box or ()), "--circle": iter(shared.circle or ())}
+    # typer keeps the order within each option only, so the typed words are read again.
     flags = [word.partition("=")[0] for word in shared.context.obj]
     factors = [
         read_range(flag, next(texts[flag], "")) for flag in flags if flag in texts
@@ -126,6 +127,7 @@ def read_design(shared: Shared, n: str, name: str) -> Callable[[float], "fp.Prob
         raise InputError(
             f"--vary names {name!r}, but no formula uses it. Check its spelling."
         )
+    # A sweep names its values after the argument of this function.
     argument = Parameter(name, Parameter.POSITIONAL_ONLY)
     make.__signature__ = Signature([argument])  # type: ignore[attr-defined]
     return make

@@ -92,7 +92,10 @@ def sweep(
             "Give the values to sweep: -n 1:1e6:25, or --vary a=0:1:11."
         )
     values = read_values(text, "--vary" if vary else "-n", log=not vary)
-    methods = {str(key): getattr(fp, key, _risk) for key in names}
+    methods = {
+        str(key): _risk if key == "maximum-likelihood" else getattr(fp, key)
+        for key in names
+    }
     found = None
     try:
         with working(), processes(jobs, len(values)) as executor:

@@ -226,10 +226,11 @@ class Comparison(Tabular):
 def _row(name: str, answer: Answer) -> Row:
     if answer.sampled:
         return Row(name, "estimate", float(answer.mse), answer.standard_error)
-    kind = "exact" if name == "bayes_risk" else "not a bound"
-    return Row(
-        name, "lower bound" if answer.kind == "bound" else kind, float(answer.mse), None
-    )
+    if answer.kind == "bound":
+        kind = "lower bound"
+    else:
+        kind = "exact" if name == "bayes_risk" else "not a bound"
+    return Row(name, kind, float(answer.mse), None)
 
 
 def compare(

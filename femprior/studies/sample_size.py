@@ -58,8 +58,8 @@ class RuledOut(NamedTuple):
 
     n: float
     answer: Answer
-    sharp: bool  # whether the method rules out no more, to its tolerance
-    refusal: InputError | None = None  # of a larger n, if that ended the search
+    converged: bool  # whether the method rules out no more, to its tolerance
+    refusal: InputError | None = None  # of a larger n, if the search missed its answer
 
 
 def sample_size(
@@ -129,12 +129,12 @@ def ruled_out(
                 found.append(_search(problem, with_options(each, options), goal))
         except InputError as error:
             refusals.append(error)
-        if found and found[-1].sharp:
+        if found and found[-1].converged:
             break
     if not found:
         raise refusals[0]
     best = max(found, key=lambda each: each.n)
-    if not found[-1].sharp:
+    if not found[-1].converged:
         reason = f" A larger n was refused: {best.refusal}" if best.refusal else ""
         warnings.warn(
             f"The sample size missed tol. The error is impossible below n = "
@@ -161,6 +161,7 @@ def _search(problem: Problem, method: partial[Answer], goal: float) -> RuledOut:
     # known.
     tol = min(method.keywords.get("tol") or inf, 1e-4 if method.func is solve else 1e-3)
     is_fisher = isinstance(latest.answer, Result) and latest.answer.method != "minimax"
+    # Only a bound from the likelihood may need a whole n.
     whole = not is_fisher and whole_n(problem.replace(n=0.5)) == 1
     previous = low = latest  # the root lies between low.n and high
     high = inf

@@ -194,12 +194,14 @@ def _outcomes(
     if over_n and (ordered := sorted(tasks, key=lambda task: task.problem.n)):
         length = len(ordered) if executor is None else ceil(sqrt(len(ordered)))
         runs = [ordered[k : k + length] for k in range(0, len(ordered), length)]
+    # A worker must return a list. Here, each outcome is passed on as it comes.
     collect = iter if executor is None else list
     done = mapped(lambda run: collect(_run(run)), runs, executor)
     return chain.from_iterable(done)
 
 
 def _run(run: list[Task]) -> Iterator[Outcome]:
+    """The outcomes of some tasks in turn. Each method yields its column of answers."""
     columns: dict[str, Iterator[Answer]] = {}
     for k, (position, _, methods) in enumerate(run):
         if not columns:

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 # The most rows in a repr.
 SHOWN = 30
-# The further columns of a table, where the answers have them.
+# The further columns of `save` and `to_dict`, for bounds and for other figures. Each is
+# an attribute of the answers, and is left out unless all of them have it.
 DETAILS = {
     "bound": ("discretization_error", "converged", "unknowns"),
     "mse": ("standard_error", "converged"),
