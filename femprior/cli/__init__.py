@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from io import TextIOWrapper
 
+from femprior.cli.messages import print_message
 from femprior.errors import InputError
 
 # Exit codes.
@@ -14,12 +15,6 @@ INTERRUPTED = 130
 # New objects between runs of the garbage collector. At Python's default, collecting
 # during the imports takes a fifth of the time of a small solve.
 GARBAGE_INTERVAL = 20_000
-# The library's remedies, as they are typed on the command line.
-REMEDIES = {
-    "Problem(model=...)": "--model",
-    "fp.minimax": "femprior minimax",
-    "fp.bounds.overlap": "femprior compare, which runs overlap",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -35,10 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         words = sys.argv[1:] if arguments is None else arguments
         app(words, prog_name="femprior", obj=words)
     except InputError as error:
-        message = str(error)
-        for python, command in REMEDIES.items():
-            message = message.replace(python, command)
-        print(f"Error: {message}", file=sys.stderr)
+        print_message("Error", str(error))
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

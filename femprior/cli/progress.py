@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from threading import Event, Thread
 
+from femprior.cli.messages import print_message
 from femprior.progress import logger
 
 # Seconds before any progress is shown, so that quick runs are silent.
@@ -108,4 +109,4 @@ def working() -> Iterator[None]:
         logger.removeHandler(display)
         logger.setLevel(level)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        print(f"Warning: {message}", file=sys.stderr)
+        print_message("Warning", message)

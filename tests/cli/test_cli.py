@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -437,3 +438,9 @@ def test_ctrl_c_prints_the_best_bound_so_far(run, monkeypatch):
     out, _ = run("tighten", *LINE, "--json", status=130)
     assert json.loads(out)["bound"] == pytest.approx(NORMAL_MEAN, rel=1e-4)
     assert "0.0919" in run("tighten", *LINE, status=130)[0]
+
+
+def test_a_warning_gives_its_remedy_as_a_command(capfd):
+    with progress.working():
+        warnings.warn("Use fp.minimax.", stacklevel=1)
+    assert capfd.readouterr().err == "Warning: Use femprior minimax.\n"
