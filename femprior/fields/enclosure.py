@@ -1,16 +1,26 @@
 """Bounds on a program's results over convex hulls, by interval arithmetic.
 
 An affine value takes its extremes at the vertices, so it is computed at each of them.
+A quadratic one lies between two affine ones, which are kept in the same way. So the
+terms of a correlated Gaussian's exponent cancel before their range is taken.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.fields.intervals import Interval, rounded_outward, without_nan
-from femprior.fields.operations import CONDITIONS, EXACT, OPERATIONS
-from femprior.fields.program import AFFINE
+from femprior.fields.intervals import (
+    Interval,
+    Rule,
+    multiply,
+    rounded_outward,
+    subtract,
+    without_nan,
+)
+from femprior.fields.operations import CONDITIONS, EXACT, OPERATIONS, PRODUCTS
+from femprior.fields.program import QUADRATIC
 from femprior.fields.schedule import CONSTANTS, Instruction, Operand, Schedule
 
 
@@ -53,12 +63,35 @@ def _either(*flags: Any) -> Any:
     return union
 
 
+def _relaxed(product: Rule, *factors: Interval) -> Interval:
+    """Affine bounds on the product of two affine values, or on the square of one.
+
+    It is ab = αb + β(a − α) + (a − α)(b − β), with the last term's range over the whole
+    hull. With α and β the values nearest to 0, that is no wider than the product of the
+    ranges (McCormick, "Computability of global solutions to factorable nonconvex
+    programs").
+    """
+    ranges = [_over_vertices(factor) for factor in factors]
+    nearest = [np.clip(0, each.low, each.high) for each in ranges]
+    centres = [Interval(each, each) for each in nearest]
+    terms = [
+        multiply(centres[0], factors[-1]),
+        multiply(centres[-1], subtract(factors[0], centres[0])),
+        product(*map(subtract, ranges, centres)),
+    ]
+    lows, highs, *_ = zip(*map(rounded_outward, terms), strict=True)
+    return Interval(sum(lows), sum(highs))
+
+
 def _apply(step: Instruction, arguments: list[Interval]) -> Interval:
     """An interval rule with rounding, and with the flags of its arguments passed on."""
     name = step.name
-    if step.kind > AFFINE:
+    rule = OPERATIONS[name].bounds
+    if step.kind > QUADRATIC:
         arguments = [_over_vertices(argument) for argument in arguments]
-    value = OPERATIONS[name].bounds(*arguments)
+    elif name in PRODUCTS and all(_length(a.low, 1) > 1 for a in arguments):
+        rule = partial(_relaxed, rule)
+    value = rule(*arguments)
     # Piecewise constant values are taken as computed, like constants. Rounded outward,
     # floor(x) + 1 would never be surely equal to 2.
     exact = name in EXACT or step.piecewise_constant

@@ -173,6 +173,8 @@ STAIRCASES = (*CONDITIONS, "sign", "floor", "ceil", "trunc", "rint", "//")
 DISCONTINUOUS = (*STAIRCASES, "select", "/", "^", "tan", "arctan2")
 # These keep an affine argument affine.
 LINEAR = ("+", "-", "negative")
+# These make a quadratic value of affine arguments.
+PRODUCTS = ("*", "square")
 # These do not round, so their enclosures need no margin.
 EXACT = ("negative", "abs", "minimum", "maximum", "select", "slope_of")
 # A constant exponent or order chooses the algorithm, so all rows of a step share it.

@@ -17,11 +17,12 @@ from femprior.fields.operations import (
     DISCONTINUOUS,
     LINEAR,
     OPERATIONS,
+    PRODUCTS,
 )
 from femprior.fields.syntax import Postfix, evaluate, parse
 
 # What is known of a value as a function of θ. Each kind includes those before it.
-CONSTANT, AFFINE, CONTINUOUS, ARBITRARY = range(4)
+CONSTANT, AFFINE, QUADRATIC, CONTINUOUS, ARBITRARY = range(5)
 
 _parsed = cache(parse)
 
@@ -98,11 +99,7 @@ class Program:
         if name == "square" and nodes[0].name == "hypot":  # |z|² is smooth at 0
             squares = (self.apply(name, slot) for slot in nodes[0].arguments)
             return self.apply("+", *squares)
-        times_constant = name == "*" and CONSTANT in kinds
-        over_constant = name == "/" and kinds[-1] == CONSTANT
-        if not (times_constant or over_constant or name in LINEAR):
-            kinds.append(ARBITRARY if name in DISCONTINUOUS else CONTINUOUS)
-        return self._slot(Node(name, slots, max(kinds)))
+        return self._slot(Node(name, slots, _kind(name, kinds)))
 
     def expand(self, rule: str, meaning: Callable[[str], int], times: str = "*") -> int:
         """The slot of a rule's value, given the slots that its names stand for.
@@ -177,6 +174,16 @@ class Program:
             case ("select", _, 0, 0):
                 return self.zero
         return self.apply(name, *slots)
+
+
+def _kind(name: str, kinds: list[int]) -> int:
+    """The kind of an operation's value, from those of its arguments."""
+    scales = CONSTANT in kinds if name == "*" else name == "/" and kinds[1] == CONSTANT
+    if scales or name in LINEAR:
+        return max(kinds)
+    if name in PRODUCTS and max(kinds) == AFFINE:
+        return QUADRATIC
+    return max(*kinds, ARBITRARY if name in DISCONTINUOUS else CONTINUOUS)
 
 
 def literal(text: str) -> complex:

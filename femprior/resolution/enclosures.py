@@ -17,8 +17,12 @@ from femprior.domains.refine import local_edges
 from femprior.resolution.subject import Enclosure, Simplices, real_rows
 
 BISECTIONS = 3  # between two enclosures
-# The parts of one simplex that are followed, those with the largest excess first.
+# The parts of one simplex that are followed, those with the largest excess first. If
+# they all come to nothing and a tall one was left out, the search starts again with a
+# beam that is WIDENING times as wide, up to MOST_PARTS in all the simplices.
 BEAM = 8
+WIDENING = 8
+MOST_PARTS = 2**13
 UNDERFLOW = 1e-280  # smaller values are about to lose their digits
 MARGIN = 1e-6  # an excess below this share of the value does not count
 
@@ -42,6 +46,10 @@ class Leads(NamedTuple):
     last: Array
     unbounded: Array
 
+    @classmethod
+    def join(cls, some: Sequence["Leads"]) -> "Leads":
+        return cls(*(np.concatenate(each, axis=-1) for each in zip(*some, strict=True)))
+
 
 @np.errstate(all="ignore")
 def branch_and_bound(
@@ -49,27 +57,58 @@ def branch_and_bound(
     simplices: Simplices,
     samples: Array,
     taller: float = 0,
-) -> Leads:
+) -> tuple[Leads, bool]:
     """The leads to values outside those at barycentric coordinates (V, q).
 
     They must pass the range of those by its width, and by `taller` times the largest
-    sample of any simplex.
+    sample of any simplex. The flag tells whether the work sufficed.
     """
     low, high = _at(enclosures, simplices, samples.T @ simplices.corners)
     sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
     largest = np.fmax.reduce(np.abs(sampled), axis=(0, 2), initial=0)[:, None]
-    sampled += taller * np.array([-largest, largest])
-    known = sampled.copy()  # the range with the values at the leads too
+    largest[largest == 0] = 1  # as for a condition that holds at no sample
+    overall = np.array([-largest, largest])
+    sampled += taller * overall
+
+    found = []
     owners = np.arange(len(simplices))
-    parts = simplices
+    beam = BEAM
+    while True:
+        leads, lost = _beam_search(
+            enclosures, simplices, owners, sampled, overall, beam
+        )
+        found.append(leads)
+        owners = np.setdiff1d(lost, leads.owners[leads.confirmed | leads.last])
+        beam *= WIDENING
+        if not 0 < beam * len(owners) <= MOST_PARTS:
+            return Leads.join(found), not len(owners)
+
+
+def _beam_search(
+    enclosures: Sequence[Enclosure],
+    simplices: Simplices,
+    owners: Array,
+    sampled: Array,
+    overall: Array,
+    beam: int,
+) -> tuple[Leads, Array]:
+    """The leads within the simplices `owners`, and those that lost a tall part.
+
+    The samples have the range `sampled` (2, d, m) in each simplex. A tall part's
+    enclosure passes the range `overall` (2, d, 1) by its width.
+    """
+    known = sampled.copy()  # the range with the values at the leads too
+    lost = np.zeros(len(simplices), bool)
+    parts = simplices[owners]
     nothing = np.zeros((3, 0), bool)
     found = [Leads(owners[:0], simplices.corners[:, 0, :0], *nothing)]
     while len(owners):
         low, high = _enclosed(enclosures, parts.hulls())
         scores = _excess(low, high, known[..., owners])
-        kept = _best_of_each(owners, scores)
+        kept, left = _best_of_each(owners, scores, beam)
         if not len(kept):
             break
+        lost[owners[left[_excess(low[:, left], high[:, left], overall) > 1]]] = True
         owners = owners[kept]
         parts = parts[kept]
 
@@ -86,8 +125,7 @@ def branch_and_bound(
         parts = parts[~last]
         for _ in range(BISECTIONS):
             parts = _bisected(parts)
-    columns = zip(*found, strict=True)
-    return Leads(*(np.concatenate(column, axis=-1) for column in columns))
+    return Leads.join(found), np.flatnonzero(lost)
 
 
 def _excess(low: Array, high: Array, ranges: Array) -> Array:
@@ -113,13 +151,13 @@ def _at(enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array) -> A
     return bounds.reshape(2, -1, *flat.shape[1:])
 
 
-def _best_of_each(owners: Array, scores: Array) -> Array:
-    """The parts with an excess above 1, up to BEAM of each owner."""
+def _best_of_each(owners: Array, scores: Array, beam: int) -> tuple[Array, Array]:
+    """The parts with an excess above 1: up to `beam` of each owner, and the rest."""
     suspects = np.flatnonzero(scores > 1)
     suspects = suspects[np.lexsort((-scores[suspects], owners[suspects]))]
     ordered = owners[suspects]
     ranks = np.arange(len(suspects)) - ordered.searchsorted(ordered)
-    return suspects[ranks < BEAM]
+    return suspects[ranks < beam], suspects[ranks >= beam]
 
 
 def _bisected(simplices: Simplices) -> Simplices:

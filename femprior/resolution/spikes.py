@@ -2,6 +2,7 @@
 
 from functools import cache
 from math import factorial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,18 +27,25 @@ def is_cleared(subject: Subject, cells: Simplices) -> bool:
     if not subject.enclosures:
         return False
     enclosures = subject.enclosures + subject.slope_enclosures
-    leads = branch_and_bound(enclosures, cells, _on_edges(cells.corners.shape[1], 2))
-    return not (leads.confirmed | leads.unbounded).any()
+    samples = _on_edges(cells.corners.shape[1], 2)
+    leads, complete = branch_and_bound(enclosures, cells, samples)
+    return complete and not (leads.confirmed | leads.unbounded).any()
 
 
-def has_needle(subject: Subject, cells: Simplices) -> bool:
+class Needles(NamedTuple):
     """Whether a formula has a tall, finite spike that is too narrow to be sampled."""
+
+    found: bool
+    complete: bool  # whether the search for tall spikes came to its end
+
+
+def needles(subject: Subject, cells: Simplices) -> Needles:
     if not subject.enclosures:
-        return False
+        return Needles(found=False, complete=True)
     samples = barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
-    leads = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
+    leads, complete = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
     poles = leads.owners[leads.unbounded]
-    return np.setdiff1d(leads.owners[leads.last], poles).size > 0
+    return Needles(np.setdiff1d(leads.owners[leads.last], poles).size > 0, complete)
 
 
 def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Array]:
@@ -60,7 +68,7 @@ def _by_enclosures(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
     suspects = np.arange(len(cells))
     for steps in (EDGE_STEPS, EVEN_STEPS):  # the few samples clear most cells
         samples = _on_edges(cells.corners.shape[1], steps)
-        leads = branch_and_bound(enclosures, cells[suspects], samples)
+        leads, _ = branch_and_bound(enclosures, cells[suspects], samples)
         at_pole = np.isin(leads.owners, leads.owners[leads.unbounded])
         chosen = leads.confirmed & ~at_pole
         owners, first = np.unique(leads.owners[chosen], return_index=True)

@@ -216,6 +216,12 @@ def _peak_widths(draws: Array) -> Array:
 
 def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) -> Mesh:
     """The mesh cut at the density's jumps and kinks, and refined to integrate it."""
+    if not all(each.needles.complete for each in resolutions):
+        raise InputError(
+            "prior is a formula whose terms cancel, so that a narrow peak could hide "
+            "in it. Write it with fewer cancelling terms, or give a scipy.stats "
+            "distribution."
+        )
     mesh, _, unresolved = resolving(resolutions, mesh, graded=True)
     p = mesh.dimension
     if unresolved.any():
