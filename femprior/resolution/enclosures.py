@@ -50,6 +50,12 @@ class Leads(NamedTuple):
     def join(cls, some: Sequence["Leads"]) -> "Leads":
         return cls(*(np.concatenate(each, axis=-1) for each in zip(*some, strict=True)))
 
+    def spikes(self) -> tuple[Array, Array]:
+        """The simplices with a confirmed lead and no pole, and the first such lead."""
+        chosen = self.confirmed & ~np.isin(self.owners, self.owners[self.unbounded])
+        owners, first = np.unique(self.owners[chosen], return_index=True)
+        return owners, self.centres[:, chosen][:, first]
+
 
 @np.errstate(all="ignore")
 def branch_and_bound(
@@ -57,13 +63,14 @@ def branch_and_bound(
     simplices: Simplices,
     samples: Array,
     taller: float = 0,
-) -> tuple[Leads, bool]:
+) -> tuple[Leads, Array]:
     """The leads to values outside those at barycentric coordinates (V, q).
 
     They must pass the range of those by its width, and by `taller` times the largest
-    sample of any simplex. The flag tells whether the work sufficed.
+    sample of any simplex. Beside them come the simplices that were left in doubt,
+    since the work ran out.
     """
-    low, high = _at(enclosures, simplices, samples.T @ simplices.corners)
+    low, high = enclosed_at(enclosures, simplices, samples.T @ simplices.corners)
     sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
     largest = np.fmax.reduce(np.abs(sampled), axis=(0, 2), initial=0)[:, None]
     largest[largest == 0] = 1  # as for a condition that holds at no sample
@@ -81,7 +88,7 @@ def branch_and_bound(
         owners = np.setdiff1d(lost, leads.owners[leads.confirmed | leads.last])
         beam *= WIDENING
         if not 0 < beam * len(owners) <= MOST_PARTS:
-            return Leads.join(found), not len(owners)
+            return Leads.join(found), owners
 
 
 def _beam_search(
@@ -113,7 +120,7 @@ def _beam_search(
         parts = parts[kept]
 
         centres = parts.corners.mean(axis=1, keepdims=True)
-        low, high = _at(enclosures, parts, centres)[:, :, 0]
+        low, high = enclosed_at(enclosures, parts, centres)[:, :, 0]
         np.fmin.at(known[0].T, owners, low.T)
         np.fmax.at(known[1].T, owners, high.T)
         last = parts.finest > 0.1
@@ -124,7 +131,7 @@ def _beam_search(
         owners = np.tile(owners[~last], 2**BISECTIONS)
         parts = parts[~last]
         for _ in range(BISECTIONS):
-            parts = _bisected(parts)
+            parts = bisected(parts)
     return Leads.join(found), np.flatnonzero(lost)
 
 
@@ -144,11 +151,13 @@ def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> Array:
     return np.concatenate(bounds, axis=1)
 
 
-def _at(enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array) -> Array:
+def enclosed_at(
+    enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array
+) -> Array:
     """The bounds (2, d, q, m) at flat points (p, q, m), or NaN if one is not finite."""
     bounds = _enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1))
     bounds = np.where(np.isfinite(bounds).all(axis=0), bounds, np.nan)
-    return bounds.reshape(2, -1, *flat.shape[1:])
+    return bounds.reshape(2, bounds.shape[1], *flat.shape[1:])
 
 
 def _best_of_each(owners: Array, scores: Array, beam: int) -> tuple[Array, Array]:
@@ -160,7 +169,7 @@ def _best_of_each(owners: Array, scores: Array, beam: int) -> tuple[Array, Array
     return suspects[ranks < beam], suspects[ranks >= beam]
 
 
-def _bisected(simplices: Simplices) -> Simplices:
+def bisected(simplices: Simplices) -> Simplices:
     """All first halves and then all second ones, cut across the longest edge."""
     corners = simplices.corners
     each = np.arange(len(simplices))

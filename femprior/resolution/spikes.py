@@ -2,7 +2,6 @@
 
 from functools import cache
 from math import factorial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from femprior.arrays import Array
 from femprior.domains import polynomial
 from femprior.domains.sampling import simplex_points
 from femprior.domains.simplex import adjugate, barycentric
-from femprior.resolution.enclosures import branch_and_bound
+from femprior.resolution.enclosures import bisected, branch_and_bound, enclosed_at
 from femprior.resolution.layers import EVEN_STEPS
 from femprior.resolution.subject import Simplices, Subject
 
@@ -20,32 +19,27 @@ INNER_CHECKS = 2**15
 EDGE_STEPS = 6
 # Even at the width of rounding, a spike that is so many times the rest has an area.
 NEEDLE = 1e8
+DENSITY_PARTS = 2**12  # of all the cells together
 
 
 def is_cleared(subject: Subject, cells: Simplices) -> bool:
     """Whether a formula's enclosures show nothing that a few samples do not."""
-    if not subject.enclosures:
+    if not subject.enclosures or subject.is_density:
         return False
     enclosures = subject.enclosures + subject.slope_enclosures
     samples = _on_edges(cells.corners.shape[1], 2)
-    leads, complete = branch_and_bound(enclosures, cells, samples)
-    return complete and not (leads.confirmed | leads.unbounded).any()
+    leads, in_doubt = branch_and_bound(enclosures, cells, samples)
+    return not (len(in_doubt) or (leads.confirmed | leads.unbounded).any())
 
 
-class Needles(NamedTuple):
+def has_needle(subject: Subject, cells: Simplices) -> bool:
     """Whether a formula has a tall, finite spike that is too narrow to be sampled."""
-
-    found: bool
-    complete: bool  # whether the search for tall spikes came to its end
-
-
-def needles(subject: Subject, cells: Simplices) -> Needles:
     if not subject.enclosures:
-        return Needles(found=False, complete=True)
+        return False
     samples = barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
-    leads, complete = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
+    leads, _ = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
     poles = leads.owners[leads.unbounded]
-    return Needles(np.setdiff1d(leads.owners[leads.last], poles).size > 0, complete)
+    return np.setdiff1d(leads.owners[leads.last], poles).size > 0
 
 
 def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Array]:
@@ -58,6 +52,8 @@ def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Arr
     if subject.enclosures and len(cells):
         for enclosures in filter(None, (subject.enclosures, subject.slope_enclosures)):
             found.append(_by_enclosures(enclosures, cells))
+        if subject.is_density:
+            found.append(_in_parts(subject.enclosures, cells))
     elif cells.corners.shape[1] > 2 and len(cells):
         found += _by_check_points(subject, cells, least)
     owners, points = map(np.hstack, zip(*found, strict=True))
@@ -69,13 +65,30 @@ def _by_enclosures(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
     for steps in (EDGE_STEPS, EVEN_STEPS):  # the few samples clear most cells
         samples = _on_edges(cells.corners.shape[1], steps)
         leads, _ = branch_and_bound(enclosures, cells[suspects], samples)
-        at_pole = np.isin(leads.owners, leads.owners[leads.unbounded])
-        chosen = leads.confirmed & ~at_pole
-        owners, first = np.unique(leads.owners[chosen], return_index=True)
+        owners, points = leads.spikes()
         suspects = suspects[owners]
         if not len(suspects):
             break
-    return suspects, leads.centres[:, chosen][:, first]
+    return suspects, points
+
+
+def _in_parts(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
+    """The cells with a small part that holds a spike, or is left in doubt.
+
+    A pole masks a spike only within its own part.
+    """
+    parts = cells
+    while len(parts) < DENSITY_PARTS:
+        parts = bisected(parts)
+    samples = _on_edges(cells.corners.shape[1], 2)
+    leads, in_doubt = branch_and_bound(enclosures, parts, samples)
+    # Enclosures are always poor beside points where a formula is undefined.
+    around = 3 * samples - 2 / len(samples)  # on a part of three times the size
+    doubtful = parts[in_doubt]
+    bounds = enclosed_at(enclosures, doubtful, around.T @ doubtful.corners)
+    is_defined = np.isfinite(bounds).all(axis=(0, 1, 2))
+    chosen = np.union1d(leads.spikes()[0], in_doubt[is_defined])
+    return chosen % len(cells), parts[chosen].corners.mean(axis=1)
 
 
 @np.errstate(invalid="ignore")

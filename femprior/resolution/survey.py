@@ -13,7 +13,7 @@ from femprior.resolution.jumps import edge_jumps, facet_jumps
 from femprior.resolution.layers import layer_edges
 from femprior.resolution.panels import NOWHERE, Positions
 from femprior.resolution.partition import Partition, partition
-from femprior.resolution.spikes import Needles, is_cleared, needles, spikes
+from femprior.resolution.spikes import has_needle, is_cleared, spikes
 from femprior.resolution.subject import Simplices, Subject, segment_mesh
 from femprior.resolution.tolerance import LARGE, Scales
 
@@ -176,11 +176,7 @@ class Resolution:
         scales = self.partition.scales
         unseen = (scales.peak > 2 * scales.size).any()
         many = self.subject.enclosures and unseen and not self.partition.complete
-        return bool(many) or self.needles.found
-
-    @cached_property
-    def needles(self) -> Needles:
-        return needles(self.subject, Simplices.cells_of(self.mesh))
+        return bool(many) or has_needle(self.subject, Simplices.cells_of(self.mesh))
 
     @property
     def has_walls(self) -> bool:

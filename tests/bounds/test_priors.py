@@ -69,3 +69,13 @@ def test_where_a_circle_is_cut_changes_no_bound(method, options):
 def test_a_bound_that_cannot_take_an_angle_says_so(method):
     with pytest.raises(fp.InputError, match="circle"):
         method(on_circle(0), 1)
+
+
+def test_a_dirichlet_prior_has_its_information_in_closed_form():
+    alpha = np.array([4, 5, 7])
+    factor = (alpha.sum() - 1) * (alpha.sum() - 2)
+    information = factor * (np.diag(1 / (alpha[:2] - 2)) + 1 / (alpha[2] - 2))
+    expected = np.trace(np.linalg.inv(50 * np.eye(2) + information))
+    problem = fp.Problem(fp.polygon([(0, 0), (1, 0), (0, 1)]), 1, n=50)
+    bound = bounds.van_trees(problem, stats.dirichlet(alpha)).bound
+    assert 0.999 * expected < bound <= expected

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import skfem
-from scipy import stats
+from scipy import integrate, stats
 
 import femprior as fp
 from femprior import bounds, models
@@ -323,3 +323,53 @@ def test_a_weak_direction_is_not_lost_in_a_sum_of_many_strong_entries(angle):
     model = models.normal([weak] + [f"{3e5 * c}*x + {3e5 * s}*y"] * 1000)
     problem = fp.Problem(fp.box((-1, 1), (-1, 1)), model=model, n=1e4, target=weak)
     assert 0 < fp.solve(problem).bound <= 1e-4
+
+
+@pytest.mark.parametrize(
+    "fisher", ["1 + (x >= 1)", "1 + (x <= 0)", "1 + floor(x)", "1 + (x == 0.5)"]
+)
+def test_a_condition_that_holds_at_one_point_is_no_spike(fisher):
+    bound = fp.solve(fp.Problem(UNIT, fisher, n=100)).bound
+    assert bound == pytest.approx(1 / (100 + 4 * np.pi**2), rel=1e-4)
+
+
+def spike_on_slab(slab, u, v, correlation, width):
+    """The bound for a prior with a spike of mass 9, where u and v vanish."""
+    height = 9 / (np.pi * width**2 * np.sqrt(1 - correlation**2))
+    form = f"({u}^2 - 2*{correlation}*{u}*{v} + {v}^2) / (1 - {correlation}^2)"
+    problem = fp.Problem(SQUARE, model=models.normal("[x, y]", 3), target="all")
+    prior = f"{slab} + {height}*exp(-{form} / {width}^2)"
+    return bounds.gill_levit(problem, prior).bound
+
+
+@pytest.mark.parametrize("correlation", [0.5, -0.9, 0.99])
+def test_a_correlated_spike_in_a_prior_is_found(correlation):
+    """Oracle: the estimator that always answers the spike's place."""
+    risk = 0.1 * (2 / 12 + 0.19**2 + 0.217**2)
+    bound = spike_on_slab(1, "(x - 0.31)", "(y - 0.717)", correlation, 2e-6)
+    assert 0 < bound < risk
+
+
+def test_a_pole_masks_no_spike_in_its_cell():
+    """The slab's mass is asinh(1), and the estimator as above."""
+    mass = np.arcsinh(1)
+    moment = integrate.dblquad(
+        lambda y, x: 0.5 / np.hypot(x, y) * np.hypot(x - 0.0613, y - 0.377) ** 2,
+        *(0, 1, 0, 1),
+    )[0]
+    risk = moment / (9 + mass)
+    bound = spike_on_slab("0.5/hypot(x, y)", "(x - 0.0613)", "(y - 0.377)", 0, 1e-3)
+    assert 0.3 * risk < bound < risk
+
+
+def test_a_prior_that_enclosures_cannot_clear_is_refused():
+    with pytest.raises(fp.InputError, match="may have a narrow peak"):
+        spike_on_slab(1, "(0.3*log(x/0.3))", "(0.4*log(y/0.4))", 0.99, 1e-5)
+
+
+def test_weiss_weinstein_in_single_precision_keeps_its_strength():
+    """Oracle: at a large n, the risk is that of the sample mean."""
+    model = models.normal(lambda x, y: np.array([x, y]).astype(np.float32))
+    problem = fp.Problem(SQUARE, model=model, target="all", n=1e6)
+    bound = bounds.weiss_weinstein(problem, "(x*(1 - x)*y*(1 - y))^2").bound
+    assert 0.99 < bound / 2e-6 < 1

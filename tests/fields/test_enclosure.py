@@ -474,3 +474,19 @@ def test_an_operation_that_counts_as_continuous_never_reports_a_jump(name):
     binary = "db" in OPERATIONS[name].slope
     with np.errstate(all="ignore"):
         assert not np.any(OPERATIONS[name].bounds(*(a, b)[: 1 + binary]).jumps)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_quadratic_form_is_enclosed_to_second_order(seed):
+    random = np.random.default_rng(seed)
+    a, b, c, d = random.uniform(-2, 2, 4)
+    text = f"(x - {a})^2 + {c}*(x - {a})*(y - {b}) + {d}*(y - {b})^2"
+    size = 10 ** random.uniform(-6, 0.5, 200)
+    vertices = random.uniform(-2, 2, (2, 1, 200)) + size * random.random((2, 3, 200))
+    weights = np.vstack([np.eye(3), random.dirichlet(np.ones(3), 50)])
+    x, y = weights @ vertices
+    values = (x - a) ** 2 + c * (x - a) * (y - b) + d * (y - b) ** 2
+    low, high = field(text).enclose(vertices)
+    assert (low <= values).all()
+    assert (values <= high).all()
+    assert (high - low < np.ptp(values, axis=0) + 10 * size**2 + 1e-13).all()

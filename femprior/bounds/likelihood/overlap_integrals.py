@@ -173,16 +173,8 @@ def overlap_matrix(
         v_error = v_error + np.abs(v_sampled - v)
         w_error = w_error + np.abs(w_sampled - w) + np.diag(noise)
 
-    # A short shift crosses the steps of a rounded model on strips that no node meets.
-    # They change each test function by at most their height.
-    step = min(case.uncut_steps, 2)
-    norms = np.sqrt(np.maximum(w.diagonal(), TINY))
-    w_error = w_error + step * (norms[:, None] + norms + step)
-
-    # Raise W's diagonal until it dominates its error.
     missed_mass = (np.abs(checks) - check_errors - SUM_ROUNDING).max(initial=0)
-    dominant = (w_error / norms).sum(axis=1) * norms
-    w = w + np.diag(dominant + 2 * missed_mass + OVERLAP_ERROR * norms**2)
+    w = _raised(case, w, w_error) + 2 * missed_mass * np.eye(count)
 
     # The rounding of θ + h makes the shift, and each strip, a little other than h.
     lengths = np.abs(shifts.h / mesh.scale).max(axis=1)
@@ -194,6 +186,18 @@ def overlap_matrix(
     loss = 2 * (np.abs(v @ inverse) * v_error).sum()
     matrix *= max(1 - loss / (np.trace(matrix) + TINY) - case.prior.error, 0)
     return matrix, max(uncorrected - np.trace(matrix), 0), found.points * integrand.cost
+
+
+def _raised(case: Case, w: Array, error: Array | float = 0) -> Array:
+    """W with its diagonal raised until it dominates its error.
+
+    A short shift crosses the steps of a rounded model on strips that no node meets.
+    They change each test function by at most their height.
+    """
+    step = min(case.uncut_steps, 2)
+    norms = np.sqrt(np.maximum(w.diagonal(), TINY))
+    error = error + step * (norms[:, None] + norms + step)
+    return w + np.diag((error / norms).sum(axis=1) * norms + OVERLAP_ERROR * norms**2)
 
 
 def overlap_trial(case: Case, shifts: Shifts) -> tuple[float, float]:
@@ -211,7 +215,8 @@ def overlap_trial(case: Case, shifts: Shifts) -> tuple[float, float]:
         lambda theta, _: integrand(theta[:, None] + offsets)[0],
         TRIAL_DEGREE,
     )
-    matrix = explained_covariance(*np.split(terms.sum(axis=(2, 3)), [-len(shifts.s)]))
+    v, w = np.split(terms.sum(axis=(2, 3)), [-len(shifts.s)])
+    matrix = explained_covariance(v, _raised(case, w))
     # A point costs half as much without an estimate of the error.
     return float(np.trace(matrix)), theta[0].size * integrand.cost / 2 / SEARCH_WORK
 

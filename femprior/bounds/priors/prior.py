@@ -1,6 +1,6 @@
 """A user's prior as a checked, normalised density on Θ, with a mesh to resolve it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -180,7 +180,8 @@ def _first_mesh(density: Density) -> tuple[Mesh, list[Resolution] | None]:
         subject = Subject(formula, exact=True)
         return mesh, [Resolution(subject, mesh)] if mesh.dimension == 1 else []
     if isinstance(formula, Field) and formula.constant is None:
-        found = of_coefficient(Subject.of(formula, formula), domain)
+        subject = replace(Subject.of(formula, formula), is_density=True)
+        found = of_coefficient(subject, domain)
         return mesh, [each.literal for each in found]
     return mesh, None
 
@@ -216,12 +217,6 @@ def _peak_widths(draws: Array) -> Array:
 
 def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) -> Mesh:
     """The mesh cut at the density's jumps and kinks, and refined to integrate it."""
-    if not all(each.needles.complete for each in resolutions):
-        raise InputError(
-            "prior is a formula whose terms cancel, so that a narrow peak could hide "
-            "in it. Write it with fewer cancelling terms, or give a scipy.stats "
-            "distribution."
-        )
     mesh, _, unresolved = resolving(resolutions, mesh, graded=True)
     p = mesh.dimension
     if unresolved.any():
@@ -229,9 +224,9 @@ def _fitted_mesh(density: Density, mesh: Mesh, resolutions: list[Resolution]) ->
             mesh.vertices[:, mesh.cells[0, unresolved.argmax()]]
         )
         raise InputError(
-            f"prior has a thin, curved ridge or valley near {place}, which no mesh of "
-            "flat cells can follow. Change to parameters in which it is straight, or "
-            "widen it."
+            f"prior may have a narrow peak or a thin, curved ridge near {place}, which "
+            "the mesh cannot follow. Give a peak as a scipy.stats distribution. For a "
+            "ridge, change to parameters in which it is straight, or widen it."
         )
     if p == 1:
         return mesh
