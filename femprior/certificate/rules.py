@@ -39,7 +39,8 @@ LATTICE = {1: 1, 2: 64, 3: 16}
 class Term(NamedTuple):
     """An integrand: a smooth density (q, c) times a coefficient that may be rough.
 
-    Both may have a first axis more, over which their product is summed.
+    Both may have a first axis more, over which their product is summed. A density of
+    one row is constant on each cell.
     """
 
     density: Array
@@ -154,6 +155,9 @@ def measure(samples: Samples, integrand: Integrand) -> Array:
     for index, (density, coefficient) in enumerate(terms):
         if not straight:
             density = density * samples.volume
+        if coefficient is None and len(density) == 1:
+            value[index] = rule.sums[0].sum() * density[0]
+            continue
         product = density if coefficient is None else _product(coefficient, density)
         value[index], correction[index] = rule.sums @ product
         error[index] = 2 * np.abs(correction[index])
