@@ -69,7 +69,8 @@ class Certificate:
     def bound(self) -> float:
         if not self.terms.N or self.pole is not None:
             return 0.0
-        return self.terms.N**2 / self.energy
+        # Fourth powers of the targets, such as N² here, may be out of range.
+        return self.terms.N / self.energy * self.terms.N
 
     @property
     def matrix(self) -> Array:
@@ -135,8 +136,9 @@ def gill_levit_bound(
     if pole is not None:
         error = 1.0
     elif terms.N:
-        plain_bound = plain_gain**2 / (sums.mass * sums.energy.trace())
-        error = 1 - terms.N**2 / energy / plain_bound
+        share_of_gain = gain / plain_gain
+        share_of_energy = sums.energy.trace() / (mass * energy)
+        error = 1 - share_of_gain**2 * share_of_energy * (sums.mass / mass)
     else:
         # A bound of 0 is exact if N is 0 but for rounding. Otherwise all was lost.
         error = float(abs(plain_gain) > sums.least_gain)

@@ -218,7 +218,7 @@ class Integrands:
     def _information(self, samples: Samples) -> Array:
         """F (p, p, q, c), or (q, c) for a multiple of the identity."""
         information = self._at(samples, self.problem.information, False)
-        if np.isfinite(information.sum()):
+        if np.isfinite(information).all():
             return information
         # The strict call steps off a single such point, or names the place.
         values = information.reshape(*information.shape[:-2], -1).copy()

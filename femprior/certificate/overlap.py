@@ -91,7 +91,8 @@ def overlap_estimate(problem: Problem, masses: PointMasses) -> tuple[float, floa
     error = (np.abs(test.cofactors) * scale * errors).sum()
     # By the triangle inequality, the RMSE errs by no more than the targets do.
     rounding = weights @ problem.targets.rounding(points) ** 2
-    return test.value, float(error + 2 * np.sqrt(rounding * abs(test.value)))
+    error += 2 * np.sqrt(rounding) * np.sqrt(abs(test.value))
+    return test.value, float(error)
 
 
 def best_test_function(gram: Array, beta: Array) -> TestFunction:

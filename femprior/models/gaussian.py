@@ -127,10 +127,12 @@ class Normal(Explicit):
     def require_noise(self, theta: Array) -> None:
         c = self.covariance(theta)
         message = (
-            f"{self.noise_field.what} is singular or not finite at {{place}}. Every "
+            f"{self.noise_field.what} is singular or out of range at {{place}}. Every "
             "observation needs some noise, with a variance between 1e-300 and 1e300."
         )
-        singular = Violation(~all_finite(whitener(c).T), theta[0], message)
+        sizes = np.abs(np.log10(np.einsum("mkaa->kam", c)))
+        regular = all_finite(whitener(c).T) & (sizes <= 300).all(axis=(0, 1))
+        singular = Violation(~regular, theta[0], message)
         self.refuse(theta, *self.covariance_violations(c), singular)
 
 

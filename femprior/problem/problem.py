@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from femprior.domains.reader.read import MeshSource
     from femprior.models import BoundModel, Model
 
+# What one observation tells can underflow. Over this many, the loss is still nothing.
+MOST_OBSERVATIONS = 1e200
+
 
 class Problem:
     """An estimation problem. It is immutable, and checked when it is made.
@@ -51,7 +54,7 @@ class Problem:
         One of `femprior.models`, from which F is derived. Give exactly one of `fisher`
         and `model`.
     n : float, default 1
-        The number of observations: any real number from 0 up.
+        The number of observations: any real number from 0 up, to 1e200 with a model.
     target : field or "all", optional
         β, what is estimated: a scalar field, or a list of them whose squared errors are
         summed. The default is "all" parameters, but a model with several must say.
@@ -124,7 +127,7 @@ class Problem:
     ) -> None:
         _require_one_source(fisher, model)
         state = vars(self)  # `__setattr__` refuses all changes
-        state["n"] = _checked_n(n)
+        state["n"] = _checked_n(n, model)
         state["domain"] = domains.as_domain(domain)
         state["dimension"] = self.domain.dimension
         state["_parameters"] = parameters = Parameters.named(self.domain, names)
@@ -204,7 +207,8 @@ class Problem:
             )
         if changes.keys() <= {"n"}:
             variant = copy(self)
-            vars(variant)["n"] = _checked_n(changes.get("n", self.n))
+            n = changes.get("n", self.n)
+            vars(variant)["n"] = _checked_n(n, self._given["model"])
             return variant
         arguments: dict[str, Any] = {"domain": self.domain, "n": self.n, **self._given}
         if any(changes.get(source) is not None for source in ("fisher", "model")):
@@ -442,13 +446,19 @@ def _require_one_source(fisher: Any, model: Any) -> None:
         )
 
 
-def _checked_n(n: Any) -> float:
+def _checked_n(n: Any, model: "Model | None") -> float:
     value = n.item() if isinstance(n, np.ndarray | np.generic) and n.ndim == 0 else n
     largest = float(np.finfo(float).max)
     if not isinstance(value, Real) or not 0 <= value <= largest:  # type: ignore[operator]
         raise InputError(
             f"n is {n!s:.60}, but the number of observations must be one finite "
             "number, not negative. For several values use fp.sweep."
+        )
+    copies = max(term.copies for term in model.terms) if model else 0
+    if copies * float(value) > MOST_OBSERVATIONS:
+        raise InputError(
+            f"The model is observed more than {MOST_OBSERVATIONS:g} times. Lower n, "
+            "and make each observation stronger by the same factor."
         )
     return float(value)
 

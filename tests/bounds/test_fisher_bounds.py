@@ -31,6 +31,8 @@ def uniform(r, information=1.0):
     [
         (fp.Problem(fp.interval(-0.5, 0.5), 1), 1, uniform(0.5)),
         (NORMAL_MEAN, 1, uniform(1)),
+        (NORMAL_MEAN.replace(target="1e100*x"), 1, 1e200 * uniform(1)),
+        (NORMAL_MEAN.replace(target="1e-100*x"), 1, 1e-200 * uniform(1)),
         (NORMAL_MEAN, "where(abs(x) < 0.1, 1, 0)", uniform(0.1)),
         (NORMAL_MEAN, stats.uniform(0.3, 2e-4), 1e-8 / 3 * (1 - 0.4e-8)),  # its series
         (fp.Problem(LINE, 1e4), 1, uniform(1, 1e4)),

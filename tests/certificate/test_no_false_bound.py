@@ -367,3 +367,20 @@ def test_a_pole_on_the_whole_boundary_of_the_bloch_ball_gives_a_bound():
     problem = fp.Problem(fp.ball((0, 0, 0), 1), model=state, n=10, target="all")
     # With constant fields and that prior, tr F = 2 + 1/(1 − r²) averages below 4.
     assert 9 / (10 * 4 + 4 * np.pi**2) < fp.solve(problem, tol=0.1).bound < 3 / 10
+
+
+def test_rounding_in_a_target_counts_in_a_tiny_unit_too():
+    # Its stairs are 1/16 high, and would pass for an error that no estimator can avoid.
+    target = "1e-100*(4e14 + x^2)"
+    problem = fp.Problem(UNIT, model=models.normal("x"), n=1e6, target=target)
+    with pytest.raises(fp.InputError, match="rounding"):
+        fp.minimax(problem)
+
+
+def test_so_many_observations_that_underflow_would_count_are_refused():
+    faint = models.poisson("1e-304*(1 + x)")
+    problem = fp.Problem(UNIT, model=10**150 * faint)
+    with pytest.raises(fp.InputError, match="observed more than"):
+        problem.replace(n=1e158)
+    with pytest.raises(fp.InputError, match="observed more than"):
+        fp.Problem(UNIT, model=faint, n=1e308)

@@ -319,6 +319,9 @@ def test_a_model_is_never_evaluated_outside_the_domain():
         (poisson("exp(1j*x)"), "must be real"),
         (bernoulli("1.01*x"), "outside"),
         (normal("x", 0), "singular"),
+        # The variance would overflow, and leave no information.
+        (normal("1e170*x", 1e169), "out of range"),
+        (normal("1e170*x", "1e169*(1 + x)"), "out of range"),
         (normal("x", "x - 0.5"), "sigma is negative at x="),
         (normal("[x, x]", [1, 2, 3]), "shape"),
         (normal("[x, x]", covariance=[[1, 2], [2, 1]]), "not positive definite"),
