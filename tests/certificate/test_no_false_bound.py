@@ -8,6 +8,8 @@ from scipy import integrate, special, stats
 
 import femprior as fp
 from femprior import bounds, models
+from femprior.certificate.overlap import overlap_bound
+from femprior.distributions import PointMasses
 
 UNIT = fp.interval(0, 1)
 # Standard errors from one stair to the next: the data then always tell the stair.
@@ -369,12 +371,15 @@ def test_a_pole_on_the_whole_boundary_of_the_bloch_ball_gives_a_bound():
     assert 9 / (10 * 4 + 4 * np.pi**2) < fp.solve(problem, tol=0.1).bound < 3 / 10
 
 
-def test_rounding_in_a_target_counts_in_a_tiny_unit_too():
-    # Its stairs are 1/16 high, and would pass for an error that no estimator can avoid.
-    target = "1e-100*(4e14 + x^2)"
+@pytest.mark.parametrize("unit", [1e-100, 1, 1e100])
+def test_rounding_in_a_target_counts_in_any_unit(unit):
+    target = f"{unit}*(4e14 + x^2)"
     problem = fp.Problem(UNIT, model=models.normal("x"), n=1e6, target=target)
-    with pytest.raises(fp.InputError, match="rounding"):
-        fp.minimax(problem)
+    # The rounded target has stairs of 1/16. These two points straddle an edge.
+    points = np.sqrt(8.5 / 16) + np.array([[-1e-3, 1e-3]])
+    bound = overlap_bound(problem, PointMasses(points, np.array([0.5, 0.5])))
+    # The square of the mean has a risk of at most 4/n + 3/n².
+    assert bound <= unit**2 * (4e-6 + 3e-12)
 
 
 def test_so_many_observations_that_underflow_would_count_are_refused():

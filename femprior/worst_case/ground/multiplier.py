@@ -59,7 +59,7 @@ def best_multiplier(
 
         # The bound is quadratic in τ near its maximum. Before there is a secant, its
         # curvature is unknown, and the test is stricter.
-        remaining_gain = abs(change * residual) / tau**2 if tau else 0
+        remaining_gain = abs(change / tau * residual / tau) if tau else 0
         if remaining_gain <= (1e-2 if iteration else 1e-4) * tol:
             break
         if iteration and steps[-1].error > LARGE_ERROR:
