@@ -16,7 +16,7 @@ from femprior.problem import Problem
 from femprior.problem.search_space import SearchSpace
 from femprior.problem.simulation import checked_seed, with_likelihood
 from femprior.result import Answer
-from femprior.simulation.simulated import ROUNDS, SimulatedRisk
+from femprior.simulation.simulated import DEFAULT_TOL, ROUNDS, SimulatedRisk
 from femprior.simulation.summed import SummedRisk
 from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import affordable_sample, hardest_pairs
@@ -133,7 +133,7 @@ def risk(
     problem: Problem,
     estimator: Estimator,
     *,
-    tol: float = 1e-2,
+    tol: float = DEFAULT_TOL,
     seed: int | np.random.Generator | None = 0,
     executor: Executor | None = None,
 ) -> Risk:

@@ -22,6 +22,7 @@ from femprior.problem.simulation import joined, numbers_in_data, require_room
 from femprior.progress import report
 from femprior.simulation.estimates import checked_estimates
 
+DEFAULT_TOL = 1e-2
 # The places that each round of the search compares. Each doubles the draws at a place.
 ROUNDS = (128, 64, 32, 16, 16, 8, 4)
 # The risk at a point is drawn in batches, at least two. A batch has so many independent
@@ -50,10 +51,19 @@ class SimulatedRisk:
 
     @cached_property
     def draws(self) -> int:
-        """The draws in a batch. The mean of 2/tol² squared normal errors meets tol."""
+        """The draws in a batch."""
+        return self._batch_size(self.tol)
+
+    @cached_property
+    def most_draws(self) -> int:
+        """The limit at one point. Rare outliers need many draws at a loose tol too."""
+        return MOST_BATCHES * self._batch_size(min(self.tol, DEFAULT_TOL))
+
+    def _batch_size(self, tol: float) -> int:
+        """The mean of 2/tol² squared normal errors meets tol."""
         numbers = numbers_in_data(self.model, self.problem.n, self.cover[:, :1])
         require_room(ROUNDS[0] * numbers)
-        wanted = min(max(self.tol**-2, 2048), MOST_NUMBERS / numbers, 2**19)
+        wanted = min(max(tol**-2, 2048), MOST_NUMBERS / numbers, 2**19)
         return max(2 ** int(np.log2(wanted)), ROUNDS[0])
 
     def __call__(self, theta: Array) -> Array:
@@ -69,7 +79,7 @@ class SimulatedRisk:
         """The risk at a point (p, 1) and its standard error, from unused draws."""
         count = self.draws // REPLICATES
         means = np.empty(0)
-        for batch in range(MOST_BATCHES):
+        for batch in range(self.most_draws // self.draws):
             streams = list(product([len(ROUNDS) + batch], range(REPLICATES)))
             task = f"Simulating the risk at {self.problem.place(point[:, 0])}"
             losses = self._mean_losses(point, count, streams, executor, task)
@@ -104,7 +114,7 @@ class SimulatedRisk:
         """
         generator = np.random.default_rng(self.seed)
         places = self.cover[:, : ROUNDS[0]]
-        most = self.draws * MOST_BATCHES
+        most = self.most_draws
         most_confused = places[:, self._rare_loss(places, most).argmax()]
         for index, size in enumerate(ROUNDS):
             task = f"Looking for the worst place, round {index + 1} of {len(ROUNDS)}"

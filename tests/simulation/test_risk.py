@@ -96,6 +96,15 @@ def test_outliers_too_rare_to_be_drawn_are_in_the_standard_error():
     assert abs(risk.value - (1 + 1e6 * stats.norm.sf(4.5))) < 3 * risk.standard_error
 
 
+def test_a_loose_tol_draws_enough_for_rare_outliers():
+    problem = fp.Problem(
+        fp.interval(-500, 500), model=normal("[abs(x), 3.3 * sign(x)]")
+    )
+    risk = fp.risk(problem, lambda y: y[0] * np.sign(y[1]), tol=0.2)
+    assert risk.converged
+    assert abs(risk.value - (1 + 1e6 * stats.norm.sf(3.3))) < 3 * risk.standard_error
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_no_bound_passes_a_risk_and_minimax_attains_its_upper_end(seed):
     a, b, n = np.random.default_rng(seed).uniform([0.5, 0.5, 1], [3, 3, 40])
