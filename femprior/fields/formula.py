@@ -160,6 +160,20 @@ class Formula:
         slots = np.array([sorted({*entries, *steps})], int)
         return self._with(self._program, slots, slots) if steps else self.distinct
 
+    def bounded_terms(self, vertices: Array) -> "Formula":
+        """The formula (k,) of the bounded arguments of each unbounded operation.
+
+        Both refer to the convex hull of some vertices (p, V). A pole in the whole
+        formula masks no spike in these terms. Affine ones are left out.
+        """
+        nodes = self._program.nodes
+        needed = np.array([self._program.needed(self._slots.ravel().tolist())], int)
+        ranges = self._with(self._program, needed, needed).enclose(vertices[..., None])
+        unbounded = set(needed[0, ~np.isfinite(ranges).all(axis=(0, 2))].tolist())
+        terms = {a for slot in unbounded for a in nodes[slot].arguments} - unbounded
+        slots = np.array([sorted(a for a in terms if nodes[a].kind > AFFINE)], int)
+        return self._with(self._program, slots, slots)
+
     def slope(self) -> Array | None:
         """The gradient (*shape, variables), if it is real and affine by structure."""
         if (self._kinds > AFFINE).any() or len(self._slots) > 1:

@@ -50,10 +50,11 @@ def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Arr
     """
     found = [(np.empty(0, int), np.empty((cells.mesh.dimension, 0)))]
     if subject.enclosures and len(cells):
-        for enclosures in filter(None, (subject.enclosures, subject.slope_enclosures)):
+        of_values = subject.enclosures, subject.term_enclosures
+        for enclosures in filter(None, (*of_values, subject.slope_enclosures)):
             found.append(_by_enclosures(enclosures, cells))
         if subject.is_density:
-            found.append(_in_parts(subject.enclosures, cells))
+            found += [_in_parts(each, cells) for each in of_values if each]
     elif cells.corners.shape[1] > 2 and len(cells):
         found += _by_check_points(subject, cells, least)
     owners, points = map(np.hstack, zip(*found, strict=True))
@@ -75,7 +76,7 @@ def _by_enclosures(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
 def _in_parts(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
     """The cells with a small part that holds a spike, or is left in doubt.
 
-    A pole masks a spike only within its own part.
+    A pole masks a spike within its own part, so bounded terms are searched apart.
     """
     parts = cells
     while len(parts) < DENSITY_PARTS:

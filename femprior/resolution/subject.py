@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ class Subject:
         The function. Complex values count as two real ones.
     enclosures, slope_enclosures
         Those of the formulas and of their gradients. A Python function has none.
+    term_enclosures
+        Those of the bounded terms of a density that has a pole.
     exact
         Whether its jumps are meant. If not, small ones are taken for rounding.
     is_density
@@ -57,6 +60,7 @@ class Subject:
     values: Coefficient
     enclosures: tuple[Enclosure, ...] = ()
     slope_enclosures: tuple[Enclosure, ...] = ()
+    term_enclosures: tuple[Enclosure, ...] = ()
     exact: bool = False
     is_density: bool = False
     accuracy: float = ACCURACY
@@ -80,6 +84,15 @@ class Subject:
             relative_noise=max([0, *(field.relative_noise for field in fields)]),
             cost=max([cost, *(field.cost for field in varying)]),
         )
+
+    @classmethod
+    def of_density(cls, field: Field, bounds: Array) -> "Subject":
+        """A density within a box with these `bounds` (2, p)."""
+        subject = replace(cls.of(field, field), is_density=True)
+        if not field.formula:
+            return subject
+        terms = field.formula.bounded_terms(np.array([*product(*bounds.T)]).T)
+        return replace(subject, term_enclosures=(terms.enclose,) * bool(*terms.shape))
 
     def __call__(self, theta: Array, roots: Array | None) -> Array:
         """The values as real rows (e, m)."""

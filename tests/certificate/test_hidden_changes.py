@@ -362,6 +362,21 @@ def test_a_pole_masks_no_spike_in_its_cell():
     assert 0.3 * risk < bound < risk
 
 
+@pytest.mark.parametrize(("a", "b"), [(0.3, 0.4), (0.5, 0.5)])
+def test_a_pole_masks_no_spike_right_beside_it(a, b):
+    """The estimator as above. The slab r^-1.2 is summed in polar coordinates."""
+    offset = 4e-3
+    angles = np.linspace(0, 2 * np.pi, 4001)[1:] - 1e-3
+    rays = np.array([np.cos(angles), np.sin(angles)])
+    reach = (((rays > 0) - np.array([[a], [b]])) / rays).min(axis=0)
+    mass = 2 * np.pi * np.mean(reach**0.8 / 0.8)
+    moment = 2 * np.pi * np.mean(reach**2.8 / 2.8)
+    risk = (moment**0.5 + offset * mass**0.5) ** 2 / (9 + mass)
+    slab = f"hypot(x - {a}, y - {b})^-1.2"
+    bound = spike_on_slab(slab, f"(x - {a + offset})", f"(y - {b})", 0, 1e-5)
+    assert 0.3 * risk < bound < risk
+
+
 def test_a_prior_that_enclosures_cannot_clear_is_refused():
     with pytest.raises(fp.InputError, match="may have a narrow peak"):
         spike_on_slab(1, "(0.3*log(x/0.3))", "(0.4*log(y/0.4))", 0.99, 1e-5)
