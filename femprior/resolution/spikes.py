@@ -50,11 +50,13 @@ def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Arr
     """
     found = [(np.empty(0, int), np.empty((cells.mesh.dimension, 0)))]
     if subject.enclosures and len(cells):
-        of_values = subject.enclosures, subject.term_enclosures
-        for enclosures in filter(None, (*of_values, subject.slope_enclosures)):
-            found.append(_by_enclosures(enclosures, cells))
+        terms = subject.term_enclosures
+        for each in filter(None, (subject.enclosures, subject.slope_enclosures, terms)):
+            found.append(_by_enclosures(each, cells))
         if subject.is_density:
-            found += [_in_parts(each, cells) for each in of_values if each]
+            found.append(_in_parts(subject.enclosures, cells, terms))
+        if terms:
+            found.append(_in_parts(terms, cells))
     elif cells.corners.shape[1] > 2 and len(cells):
         found += _by_check_points(subject, cells, least)
     owners, points = map(np.hstack, zip(*found, strict=True))
@@ -73,10 +75,12 @@ def _by_enclosures(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
     return suspects, points
 
 
-def _in_parts(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
+def _in_parts(
+    enclosures: tuple, cells: Simplices, terms: tuple = ()
+) -> tuple[Array, Array]:
     """The cells with a small part that holds a spike, or is left in doubt.
 
-    A pole masks a spike within its own part, so bounded terms are searched apart.
+    A pole masks a spike within its own part, so the bounded `terms` are searched apart.
     """
     parts = cells
     while len(parts) < DENSITY_PARTS:
@@ -86,8 +90,12 @@ def _in_parts(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
     # Enclosures are always poor beside points where a formula is undefined.
     around = 3 * samples - 2 / len(samples)  # on a part of three times the size
     doubtful = parts[in_doubt]
-    bounds = enclosed_at(enclosures, doubtful, around.T @ doubtful.corners)
+    points = around.T @ doubtful.corners
+    bounds = enclosed_at(enclosures, doubtful, points)
     is_defined = np.isfinite(bounds).all(axis=(0, 1, 2))
+    if terms:  # a denominator may vanish between the points, as in exp(−1/(1 − r²))
+        signs = np.sign(enclosed_at(terms, doubtful, points).mean(axis=0))
+        is_defined &= (np.ptp(signs, axis=1) < 2).all(axis=0)
     chosen = np.union1d(leads.spikes()[0], in_doubt[is_defined])
     return chosen % len(cells), parts[chosen].corners.mean(axis=1)
 

@@ -168,6 +168,18 @@ def test_van_trees_stays_below_the_closed_form_wherever_a_kink_lies(seed):
     just_below(van_trees(NORMAL_MEAN, stats.laplace(place, scale)), 1 / (1 + scale**-2))
 
 
+def test_the_smooth_bump_on_a_disc_gives_its_radial_integrals():
+    def mass(r):
+        return r * np.exp(-1 / (1 - r**2))
+
+    def information(r):  # for x, which has half of that for r
+        return mass(r) * 2 * r**2 / (1 - r**2) ** 4
+
+    prior = integrate.quad(information, 0, 1)[0] / integrate.quad(mass, 0, 1)[0]
+    result = van_trees(fp.Problem(DISC, 10, target="x"), "exp(-1/(1 - x^2 - y^2))")
+    just_below(result, 1 / (10 + prior), tol=1e-4)
+
+
 def test_van_trees_is_zero_when_the_mean_gradient_is():
     assert van_trees(NORMAL_MEAN.replace(target="x^2"), "cos(pi*x/2)^2").bound < 1e-20
 
