@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -122,7 +123,12 @@ def _apart(places: Array, mesh: Mesh) -> Array:
 def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Array:
     """The fraction (edges, m) of each edge at which f jumps or has `kinks`, or NaN."""
     segments = cells.inset().edges()
-    edge = detect_edges(Subject(f), segments, 0, GRADIENT_ERROR)
+    subject = Subject(f)
+    # Where f vanishes along an edge, its rounding is judged by its size in the cell.
+    centres = cells.placed(cells.corners.mean(axis=1, keepdims=True))[:, 0]
+    sizes = np.nan_to_num(np.abs(subject(centres, cells.roots)), posinf=0)
+    least = GRADIENT_ERROR * np.tile(sizes, comb(cells.corners.shape[1], 2))
+    edge = detect_edges(subject, segments, least, GRADIENT_ERROR)
     found = edge.is_jump | (kinks & (edge.sharp_steps >= SURE_KINK))
     inside = np.abs(edge.place - 0.5) < 0.5 - edge.width / 8 - 64 * segments.finest
     return np.where(found & inside, edge.place, np.nan).reshape(-1, len(cells))
