@@ -180,12 +180,6 @@ def test_the_smooth_bump_on_a_disc_gives_its_radial_integrals():
     just_below(result, 1 / (10 + prior), tol=1e-4)
 
 
-def test_a_prior_that_vanishes_on_an_oblique_side_converges():
-    """Without data the bound is the variance of x, which is beta(2, 4)."""
-    problem = fp.Problem(fp.polygon([(0, 0), (1, 0), (0, 1)]), 1, n=0, target="x")
-    just_below(gill_levit(problem, "x*y*(1 - x - y)"), stats.beta(2, 4).var())
-
-
 def test_van_trees_is_zero_when_the_mean_gradient_is():
     assert van_trees(NORMAL_MEAN.replace(target="x^2"), "cos(pi*x/2)^2").bound < 1e-20
 

@@ -514,3 +514,14 @@ def test_zero_over_zero_counts_as_zero(given):
     problem = on(0, 1, bernoulli("x"))
     assert weinstein(problem, 1, given=given, test=lambda y, x: 0).bound == 0
     assert weinstein(problem, 1, given=given, test="joint", h=3, s=0.5).bound == 0
+
+
+def test_weiss_weinstein_takes_a_prior_whose_tail_underflows():
+    """Oracle: the best linear estimator, from the prior's variance in x."""
+
+    def moment(power):
+        return integrate.quad(lambda r: r**power * np.exp(-1 / (1 - r**2)), 0, 1)[0]
+
+    risk = 1 / (2 * moment(1) / moment(3) + 1 / 0.3**2)
+    problem = fp.Problem(fp.ball((0, 0), 1), model=normal("[x, y]", 0.3), target="x")
+    assert 0.8 * risk < weiss_weinstein(problem, "exp(-1/(1 - x^2 - y^2))").bound < risk

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import femprior as fp
+from femprior.domains.refine import refine
 from femprior.fields import as_field
-from femprior.resolution.meshes import resolving
-from femprior.resolution.subject import Subject
+from femprior.resolution.meshes import edge_crossings, resolving
+from femprior.resolution.subject import Simplices, Subject
 from femprior.resolution.survey import Resolution
 
 UNIT = fp.interval(0, 1)
@@ -52,3 +53,12 @@ def test_a_flat_wall_is_cut_out_of_the_triangles():
     crossing = (sides.min(axis=0) < 0) & (sides.max(axis=0) > 0)
     assert not unresolved.any()
     assert np.abs(sides[:, crossing]).max() < 2e-6
+
+
+def test_rounding_where_a_function_vanishes_on_an_oblique_side_is_no_kink():
+    def root(theta, roots):
+        x, y = theta
+        return np.sqrt((x * y * (1 - x - y)).clip(0))
+
+    mesh = refine(refine(refine(fp.polygon([(0, 0), (1, 0), (0, 1)]).mesh)))
+    assert np.isnan(edge_crossings(root, Simplices.cells_of(mesh), kinks=True)).all()
