@@ -66,6 +66,9 @@ def _is_jump(values: Array, mesh: Mesh, least: Array | float) -> Array:
     inner = np.abs(WIDENING * near - middle) / (WIDENING - 1)
     outer = np.abs(WIDENING * middle - far) / (WIDENING - 1)
     # On a steep slope, the rounding of θ and a kink off centre make steps of their own.
-    least = least + np.clip(mesh.rounding / WINDOWS[0], 0.01, 0.25) * np.abs(near)
+    # At a peak, the slopes of the two sides cancel in `near`.
+    sides = np.abs(values[:, 1::3] - values[:, ::3]).sum(axis=1) / (WIDENING - 1)
+    rise = np.fmax(np.abs(near), np.nan_to_num(sides, posinf=0))
+    least = least + np.clip(mesh.rounding / WINDOWS[0], 0.01, 0.25) * rise
     clear = np.minimum(inner, np.abs(near)) > least
     return np.asarray((clear & (inner > KEPT_HEIGHT * outer)).any(axis=0))

@@ -389,3 +389,12 @@ def test_so_many_observations_that_underflow_would_count_are_refused():
         problem.replace(n=1e158)
     with pytest.raises(fp.InputError, match="observed more than"):
         fp.Problem(UNIT, model=faint, n=1e308)
+
+
+@pytest.mark.parametrize("width", [1e-6, 1e-7])
+def test_a_narrow_sharp_peak_is_no_jump(width):
+    """Oracle: elsewhere the data tell nothing, and the midpoint risks at most 1/4."""
+    model = models.normal(f"3*max(0, 1 - abs(x - 0.9021431261722028)/{width})")
+    problem = fp.Problem(UNIT, model=model)
+    # Left of the peak, the ground state gives (length/2π)².
+    assert 0.99 * (0.902 / (2 * np.pi)) ** 2 < fp.solve(problem).bound < 1 / 4
