@@ -14,6 +14,7 @@ from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from femprior.arrays import EPSILON, Array
 from femprior.distributions import PointMasses
@@ -101,7 +102,8 @@ def best_test_function(gram: Array, beta: Array) -> TestFunction:
     With G = UΛUᴴ and B = Uᴴ diag(β) U it is U (W ∘ B) Uᴴ, where
     W_kl = (λ_l − λ_k)/(λ_l + λ_k).
     """
-    values, vectors = np.linalg.eigh(gram)
+    # NumPy's divide and conquer can fail on the clustered eigenvalues of such matrices.
+    values, vectors = linalg.eigh(gram, driver="evr", check_finite=False)
     values = values.clip(0)
     ratios = (values - values[:, None]) / (values + values[:, None] + 16 * EPSILON)
     adjoint = vectors.conj().T
