@@ -23,6 +23,11 @@ BATCH = 2 * CACHE_ENTRIES
 FEWEST_POINTS = 64
 
 
+def finite_or_zero(values: Array) -> Array:
+    """The values, with 0 for each NaN or infinity."""
+    return np.nan_to_num(values, posinf=0, neginf=0)
+
+
 def all_finite(values: Array) -> Array:
     """Whether the values (..., m) at each point are finite."""
     return np.asarray(np.isfinite(values).all(axis=tuple(range(values.ndim - 1))))

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, finite_or_zero
 from femprior.bounds.checks import warned
-from femprior.bounds.fisher.flux_form import finite_or_zero
 from femprior.bounds.fisher.given_field import (
     Faults,
     interpolated,

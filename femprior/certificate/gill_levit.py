@@ -69,7 +69,7 @@ class Certificate:
     def bound(self) -> float:
         if not self.terms.N or self.pole is not None:
             return 0.0
-        # Fourth powers of the targets, such as N² here, may be out of range.
+        # N² can overflow or underflow where the bound itself does not.
         return self.terms.N / self.energy * self.terms.N
 
     @property

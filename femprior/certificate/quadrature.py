@@ -272,7 +272,7 @@ class _Subdivision:
         worst = as_simplices(
             self.mesh, self.pieces[shares.argmax(axis=0, keepdims=True)]
         )
-        centre = worst.placed(worst.corners.mean(axis=1, keepdims=True))[:, 0]
+        centre = worst.centres
         stuck = shares.max() >= 0.1 and worst.finest[0] >= 1 / (4 * SHORTEST)
         return Integrals(
             values=self.measured[VALUE].sum(axis=1),

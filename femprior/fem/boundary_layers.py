@@ -105,6 +105,7 @@ class LayeredDiscretisation:
         total = errors.sum()
         reducible = np.bincount(parents, errors * ~too_small(mesh), self.base.size)
         has_room = self.mesh.size * LEAST_GROWTH <= self.max_cells
+        # An error that is NaN also ends the refinement.
         if not (has_room and reducible.sum() >= LEAST_REDUCIBLE * total):
             return None
 

@@ -130,8 +130,8 @@ class Normal(Explicit):
             f"{self.noise_field.what} is singular or out of range at {{place}}. Every "
             "observation needs some noise, with a variance between 1e-300 and 1e300."
         )
-        sizes = np.abs(np.log10(np.einsum("mkaa->kam", c)))
-        regular = all_finite(whitener(c).T) & (sizes <= 300).all(axis=(0, 1))
+        decades = np.abs(np.log10(np.einsum("mkaa->kam", c)))
+        regular = all_finite(whitener(c).T) & (decades <= 300).all(axis=(0, 1))
         singular = Violation(~regular, theta[0], message)
         self.refuse(theta, *self.covariance_violations(c), singular)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, finite_or_zero
 from femprior.domains.mesh import Mesh
 from femprior.resolution.subject import Simplices, Subject
 
@@ -68,7 +68,7 @@ def _is_jump(values: Array, mesh: Mesh, least: Array | float) -> Array:
     # On a steep slope, the rounding of θ and a kink off centre make steps of their own.
     # At a peak, the slopes of the two sides cancel in `near`.
     sides = np.abs(values[:, 1::3] - values[:, ::3]).sum(axis=1) / (WIDENING - 1)
-    rise = np.fmax(np.abs(near), np.nan_to_num(sides, posinf=0))
+    rise = np.fmax(np.abs(near), finite_or_zero(sides))
     least = least + np.clip(mesh.rounding / WINDOWS[0], 0.01, 0.25) * rise
     clear = np.minimum(inner, np.abs(near)) > least
     return np.asarray((clear & (inner > KEPT_HEIGHT * outer)).any(axis=0))

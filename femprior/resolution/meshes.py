@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, finite_or_zero
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at, refine
 from femprior.errors import InputError
@@ -125,8 +125,7 @@ def edge_crossings(f: Coefficient, cells: Simplices, kinks: bool = False) -> Arr
     segments = cells.inset().edges()
     subject = Subject(f)
     # Where f vanishes along an edge, its rounding is judged by its size in the cell.
-    centres = cells.placed(cells.corners.mean(axis=1, keepdims=True))[:, 0]
-    sizes = np.nan_to_num(np.abs(subject(centres, cells.roots)), posinf=0)
+    sizes = finite_or_zero(np.abs(subject(cells.centres, cells.roots)))
     least = GRADIENT_ERROR * np.tile(sizes, comb(cells.corners.shape[1], 2))
     edge = detect_edges(subject, segments, least, GRADIENT_ERROR)
     found = edge.is_jump | (kinks & (edge.sharp_steps >= SURE_KINK))
@@ -154,12 +153,12 @@ def has_jumps(f: Coefficient, mesh: Mesh, resolutions: Sequence[Resolution]) -> 
     while mesh.size < FEWEST_CELLS:
         mesh = refine(mesh)
     cells = Simplices.cells_of(mesh, slice(None, None, -(-mesh.size // SURVEYED_CELLS)))
-    centres = cells.corners.mean(axis=1, keepdims=True)
-    size = np.nanmedian(np.abs(subject(cells.placed(centres)[:, 0], cells.roots)))
+    size = np.nanmedian(np.abs(subject(cells.centres, cells.roots)))
     if facet_jumps(subject, mesh, 10 * GRADIENT_ERROR * size).size:
         return True
     if resolutions and not any(each.has_inner_singularity for each in resolutions):
         return False
     # Single odd points, such as beacons, tend to lie on edges.
+    centres = cells.corners.mean(axis=1, keepdims=True)
     inner = replace(cells, corners=cells.corners + 1e-3 * (centres - cells.corners))
     return bool(np.isfinite(edge_crossings(f, inner)).any())

@@ -91,8 +91,11 @@ class Subject:
         subject = replace(cls.of(field, field), is_density=True)
         if not field.formula:
             return subject
-        terms = field.formula.bounded_terms(np.array([*product(*bounds.T)]).T)
-        return replace(subject, term_enclosures=(terms.enclose,) * bool(*terms.shape))
+        corners = np.array([*product(*bounds.T)]).T
+        terms = field.formula.bounded_terms(corners)
+        if terms.shape == (0,):
+            return subject
+        return replace(subject, term_enclosures=(terms.enclose,))
 
     def __call__(self, theta: Array, roots: Array | None) -> Array:
         """The values as real rows (e, m)."""
@@ -173,6 +176,11 @@ class Simplices:
     def finest(self) -> Array:
         """The share (m,) of each simplex below which rounding blurs its points."""
         return self.mesh.rounding / np.maximum(self.widths, self.mesh.rounding)
+
+    @property
+    def centres(self) -> Array:
+        """θ (p, m) at the centroid of each simplex."""
+        return self.placed(self.corners.mean(axis=1, keepdims=True))[:, 0]
 
     def share(self, distance: float) -> Array:
         """The share (m,) of each simplex that a distance takes, or its rounding."""

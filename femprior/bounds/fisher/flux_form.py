@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import TINY, Array, finite_or_zero
 from femprior.errors import InputError
 from femprior.fem.flux import piola
 from femprior.fem.sampled_operator import SampledOperator
@@ -102,10 +102,6 @@ class FluxForm:
         if self.root is not None:
             parts.append(self.root(theta, roots))
         return finite_or_zero(np.vstack(parts))
-
-
-def finite_or_zero(values: Array) -> Array:
-    return np.nan_to_num(values, nan=0, posinf=0, neginf=0)
 
 
 def cholesky(information: Array, floor: Array) -> Array:

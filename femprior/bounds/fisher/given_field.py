@@ -9,8 +9,8 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
-from femprior.bounds.fisher.flux_form import FluxForm, finite_or_zero
+from femprior.arrays import TINY, Array, finite_or_zero
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.bounds.fisher.steps import (
     Candidate,
     adapted,

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import TINY, Array, finite_or_zero
 from femprior.bounds.checks import checked_tol, require_problem
-from femprior.bounds.fisher.flux_form import FluxForm, finite_or_zero
+from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.bounds.priors.prior import Prior, as_prior
 from femprior.certificate.gill_levit import Certificate, gill_levit_bound
 from femprior.certificate.proof import FluxField, Proof

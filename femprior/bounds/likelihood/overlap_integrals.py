@@ -34,7 +34,7 @@ OVERLAP_ERROR = 1e-9
 # The logarithm of a term is capped here. One so large makes its test point useless.
 LARGEST_EXPONENT = 200
 # The prior is cut off below this share of a uniform one, or its ratios would overflow.
-LEAST_DENSITY = 1e-250
+PRIOR_CUTOFF = 1e-250
 # Where the mesh is not cut beside every jump, so many sample points check the
 # integrals. A strip that they miss is taken to hold at most this share of the prior.
 CHECK_POINTS = 1 << 15
@@ -84,7 +84,7 @@ class OverlapIntegrand:
         case = self.case
         points = case.problem.domain.wrap(points)
         priors = case.prior(points.reshape(len(points), -1)).reshape(points.shape[1:])
-        priors *= priors * case.widths.prod() > LEAST_DENSITY
+        priors *= priors * case.widths.prod() > PRIOR_CUTOFF
         rows = len(case.problem.targets.names) + self.count
         values = np.zeros((rows, self.count, points.shape[2]))
         inside = np.flatnonzero(priors[0])

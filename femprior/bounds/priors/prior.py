@@ -31,7 +31,6 @@ from femprior.resolution.survey import Resolution
 # an overestimate, since it comes from a polynomial of half the rule's degree.
 TOL = {2: 2e-5, 3: 1e-2}
 MOST_POINTS = 300_000  # a few thousand cells
-MASS_DEGREE = 17
 # A cell that holds draws from the prior may be so many standard deviations wide.
 WIDEST_CELL = 6
 # So many draws beside another one show a peak of its own.
@@ -135,9 +134,10 @@ def as_prior(problem: Problem, prior: object) -> Prior:
         mesh = _fitted_mesh(density, mesh, resolutions)
 
     checked = partial(density, strict=True)
-    # Few cells, such as the large and curved ones of a ball, afford a higher degree.
+    # Few cells, such as the large and curved ones of a ball, afford a triangle's rule.
     per_axis = int((MOST_POINTS / mesh.size) ** (1 / mesh.dimension))
-    degree = max(DEGREE[mesh.dimension] + 4, min(2 * per_axis, MASS_DEGREE))
+    affordable = min(2 * per_axis, DEGREE[2] + 4)
+    degree = max(DEGREE[mesh.dimension] + 4, affordable)
     coarse = quadrature_terms(mesh, checked, degree)[1].sum(axis=1)
     fine = quadrature_terms(mesh, checked, degree + 4)[1].sum(axis=1)
     mass = float(fine.sum())

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import TINY, Array, finite_or_zero
 from femprior.bounds.direction import prior_information
-from femprior.bounds.fisher.flux_form import finite_or_zero
 from femprior.domains.domain import MAX_MESHED
 from femprior.errors import InputError
 from femprior.fields import Field

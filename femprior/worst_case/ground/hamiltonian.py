@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, finite_or_zero
 from femprior.bounds.direction import Direction, information_along
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
@@ -157,7 +157,3 @@ def convection(samples: Samples, v: Array) -> Array:
 def mean_tensor(w: Array) -> Array:
     """Each cell's mean T = Σ w_j w_jᵀ (p, p, c), from the `convection` w."""
     return np.einsum("ksqc,ktqc->stc", w, w) / w.shape[2]
-
-
-def finite_or_zero(values: Array) -> Array:
-    return np.nan_to_num(values, posinf=0, neginf=0)
