@@ -13,6 +13,7 @@ counts         Poisson, Bernoulli and categorical, with `count_sums` and `count_
 states         Quantum states, with small `matrices`.
 densities      Any density of one number. `mass` finds it on the `data_axis`, `panels`
                integrates it, and `ripples` looks for what those integrals miss.
+               It builds on `density_overlaps` and `density_information`.
 sums           Independent experiments, observed together.
 
 What they share:
