@@ -62,9 +62,7 @@ def bayes_risk(problem: Problem, prior: PriorLike) -> Answer:
     else:
         case = Case.of(problem, prior, "bayes_risk")
         risk = _of_density(case)
-        risk = risk._replace(
-            error=risk.error + case.rounding_error(risk.matrix.trace())
-        )
+        risk = risk._replace(error=risk.error + case.input_error(risk.matrix.trace()))
     answer = risk.as_value(experiment)
     if answer.error > NOTABLE_ERROR * answer.value:
         warnings.warn(

@@ -1,8 +1,8 @@
 """The Weiss-Weinstein bound."""
 
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from femprior.bounds.likelihood.case import Case
@@ -76,17 +76,9 @@ def from_overlaps(case: Case, request: ShiftRequest) -> Answer:
     """The bound on the Bayes risk, at the best test points that the request allows."""
 
     def bound(shifts: Shifts) -> Answer:
-        matrix, error, _ = overlap_matrix(case, shifts)
-        found = Answer(
-            method=case.method,
-            targets=case.problem.targets.names,
-            kind="bound",
-            mse=float(np.trace(matrix)),
-            matrix=matrix,
-            error=float(error),
-            **shifts.shown(),
-        )
-        return case.less_rounding(found)
+        matrix, loss, _ = overlap_matrix(case, shifts)
+        found = case.as_bound(matrix.trace() + loss, loss, matrix)
+        return replace(found, **shifts.shown())
 
     starts = first_shifts(case, request)
     return best_bound(case, request, starts, partial(overlap_trial, case), bound)

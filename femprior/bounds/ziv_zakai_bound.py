@@ -92,16 +92,8 @@ def ziv_zakai(problem: Problem, prior: PriorLike) -> Answer:
         )
     indices = range(len(problem.targets.names))
     parts = [_for_target(case, MonotoneTarget(case, index)) for index in indices]
-    value, error = map(float, np.sum(parts, axis=0))
-    error += case.prior.error * value
-    bound = Answer(
-        method=case.method,
-        targets=problem.targets.names,
-        kind="bound",
-        mse=max(value - error, 0.0),
-        error=error,
-    )
-    return case.less_rounding(bound)
+    value, error = np.sum(parts, axis=0)
+    return case.as_bound(value, error)
 
 
 def _for_target(case: Case, target: MonotoneTarget) -> tuple[Array, Array]:

@@ -525,3 +525,20 @@ def test_weiss_weinstein_takes_a_prior_whose_tail_underflows():
     risk = 1 / (2 * moment(1) / moment(3) + 1 / 0.3**2)
     problem = fp.Problem(fp.ball((0, 0), 1), model=normal("[x, y]", 0.3), target="x")
     assert 0.8 * risk < weiss_weinstein(problem, "exp(-1/(1 - x^2 - y^2))").bound < risk
+
+
+@pytest.mark.parametrize(("a", "b"), [(0.5, 0.5), (0.2, 2), (2, 0.3)])
+def test_a_pole_of_the_prior_does_not_raise_a_bound_that_is_tight(a, b):
+    n = 10_000
+    coin = on(0, 1, bernoulli("x"), n)
+    prior = stats.beta(a, b)
+    risk = a * b / ((a + b) * (a + b + 1) * (a + b + n))
+    found = bayes_risk(coin, prior)
+    assert abs(found.value - risk) <= found.error
+    tight = weinstein(coin, prior, test=lambda wins, x: x - (wins + a) / (n + a + b))
+    assert 0.99 * risk < tight.bound <= risk
+    for wins in (0, n):
+        variance = stats.beta(a + wins, b + n - wins).var()
+        data = np.arange(n) < wins
+        tight = weinstein(coin, prior, given="data", test=lambda _, x: x, data=data)
+        assert 0.98 * variance < tight.conditional_bound <= variance

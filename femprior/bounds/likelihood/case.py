@@ -20,7 +20,7 @@ from femprior.models.states import NO_LIKELIHOOD
 from femprior.problem import Problem
 from femprior.resolution.meshes import resolving
 from femprior.resolution.survey import Resolution
-from femprior.result.answer import Answer
+from femprior.result.answer import Answer, Kind
 
 FEW_POINTS = 5  # of the prior, at which its scales are probed
 
@@ -121,21 +121,42 @@ class Case(Experiment):
                 "or write it so that no digits cancel."
             )
 
-    def rounding_error(self, mse: float) -> float:
-        """How much of a risk may be due to the rounding of θ, the model and β."""
+    def input_error(self, mse: float) -> float:
+        """How much of a risk may be due to rounding, or to the prior's computed mass.
+
+        The rounding is that of θ, the model and β. Mass is missed at a pole of the
+        prior, where successive rules agree far better than they are right.
+        """
         ulps = np.spacing(np.abs(self.problem.domain.bounds).max(axis=0))
         share = (ulps / self.standard_errors).sum() + 2 * self._hidden_rounding[0]
+        share += self.prior.error
         # By the triangle inequality, the RMSE errs by no more than the targets do.
         return float(min(share * mse + 2 * self._target_rounding * mse**0.5, mse))
 
-    def less_rounding(self, bound: Answer) -> Answer:
-        """A bound for the computed model and targets, made one for the exact ones."""
-        lost = self.rounding_error(bound.mse)
-        mse = bound.mse - lost
-        matrix = bound.matrix
+    def as_bound(
+        self,
+        value: float,
+        error: float,
+        matrix: Array | None = None,
+        kind: Kind = "bound",
+    ) -> Answer:
+        """The computed value less its error, and less the `input_error`.
+
+        A matrix is scaled so that its trace is the bound.
+        """
+        mse = max(float(value - error), 0.0)
+        lost = self.input_error(mse)
+        mse -= lost
         if matrix is not None:
-            matrix = matrix * (mse and mse / matrix.trace())
-        return replace(bound, mse=mse, matrix=matrix, error=bound.error + lost)
+            matrix = matrix * (mse / matrix.trace() if mse else 0)
+        return Answer(
+            method=self.method,
+            targets=self.problem.targets.names,
+            kind=kind,
+            mse=mse,
+            matrix=matrix,
+            error=float(error + lost),
+        )
 
     @cached_property
     def uncut_steps(self) -> float:

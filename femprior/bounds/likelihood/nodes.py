@@ -6,11 +6,14 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.bounds.likelihood.case import Case, distance
+from femprior.bounds.priors.density import Density
+from femprior.bounds.priors.prior import Prior, as_prior
 from femprior.bounds.priors.quadrature import edge_segments
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import Edges, cut_at
 from femprior.errors import InputError
 from femprior.fem.cellwise import quadrature_terms
+from femprior.models.outcomes import log_or_zero
 from femprior.resolution.subject import Simplices
 
 # The longest edge, in standard errors, and the most cells.
@@ -41,6 +44,20 @@ def prior_rule(
 def rule_by_cell(case: Case, mesh: Mesh, degree: int) -> tuple[Array, Array]:
     """Nodes (p, cells, q) and their prior probabilities (cells, q)."""
     return quadrature_terms(mesh, case.prior.inside, degree)
+
+
+def posterior(case: Case, mesh: Mesh, observed: LogLikelihood) -> Prior:
+    """The posterior of the observed data, on their `likelihood_mesh`."""
+
+    def log_density(theta: Array, roots: Array | None) -> Array:
+        return log_or_zero(case.prior.inside(theta, roots)) + observed(theta)
+
+    peak = log_density(prior_rule(case, mesh, 0, least_mass=0)[0], None).max()
+
+    def density(theta: Array, roots: Array | None) -> Array:
+        return np.exp(log_density(theta, roots) - peak)
+
+    return as_prior(case.problem, Density(case.problem, density, mesh=mesh))
 
 
 def likelihood_mesh(

@@ -187,7 +187,7 @@ def overlap_matrix(
     matrix = explained_covariance(v, w)
     inverse = explained_covariance(np.eye(count), w)
     loss = 2 * (np.abs(v @ inverse) * v_error).sum()
-    matrix *= max(1 - loss / (np.trace(matrix) + TINY) - case.prior.error, 0)
+    matrix *= max(1 - loss / (np.trace(matrix) + TINY), 0)
     return matrix, max(uncorrected - np.trace(matrix), 0), found.points * integrand.cost
 
 

@@ -8,11 +8,17 @@ from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.cuts import cut_for_shifts
 from femprior.bounds.likelihood.inequalities import Inequality, RatioTest, UserTest
-from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
+from femprior.bounds.likelihood.nodes import (
+    levels,
+    likelihood_mesh,
+    posterior,
+    prior_rule,
+)
 from femprior.bounds.likelihood.search import best_bound
 from femprior.bounds.likelihood.shifts import ShiftRequest, Shifts
 from femprior.bounds.likelihood.starts import first_shifts
 from femprior.domains.mesh import Mesh
+from femprior.models.outcomes import Outcomes
 from femprior.result import Answer
 
 # The pairs of an outcome and a point that a search may visit, in about 0.2 seconds.
@@ -39,25 +45,28 @@ class SummedBound:
         case = self.case
         inequality = Inequality(test, self.given)
         meshes = [*finer, self.mesh]
-        found: joint.RiskMatrix | None
-        if self.observed is None:
-            found = joint.evaluate(case, inequality, *meshes, tol=tol)
-        else:
-            rules = (
-                joint.observed_rule(case, meshes[0], self.observed, level)
-                for level in levels(self.mesh)
-            )
-            found = joint.converged(map(inequality.on, rules), tol)
-        assert found is not None
-        estimate = found.as_value(case)
-        if estimate.sampled:
-            return estimate
-        bound = replace(
-            estimate,
-            kind="bound" if self.observed is None else "conditional_bound",
-            mse=max(estimate.mse - estimate.error, 0.0),
+        if self.observed is not None:
+            return self._conditional(self.observed, inequality, meshes[0], tol)
+        found = joint.evaluate(case, inequality, *meshes, tol=tol)
+        if found.standard_error is not None:
+            return found.as_value(case)
+        return case.as_bound(found.matrix.trace(), found.error, found.matrix)
+
+    def _conditional(
+        self, observed: Outcomes, inequality: Inequality, mesh: Mesh, tol: float
+    ) -> Answer:
+        """The bound on the posterior variance."""
+        case = self.case
+        rules = (
+            joint.observed_rule(case, mesh, observed, level) for level in levels(mesh)
         )
-        return case.less_rounding(bound)
+        found = joint.converged(map(inequality.on, rules), tol)
+        assert found is not None
+        value = found.matrix.trace()
+        # The data can make a pole weigh far more than it does in the prior.
+        mass_error = posterior(case, self.mesh, joint.log_likelihood(observed)).error
+        error = found.error + mass_error * value
+        return case.as_bound(value, error, found.matrix, "conditional_bound")
 
     def with_ratios(self, request: ShiftRequest, is_joint: bool) -> Answer:
         """The bound for the ratios of the joint density, or of the likelihood.

@@ -91,6 +91,8 @@ class Density:
 
 def as_density(problem: Problem, prior: Any) -> Density:
     """The density of anything that is `PriorLike`."""
+    if isinstance(prior, Density):
+        return prior
     if isinstance(prior, Result):
         prior = prior.distribution
     if isinstance(prior, MeshPrior):
