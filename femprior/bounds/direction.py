@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array
+from femprior.arrays import EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
 from femprior.domains.simplex import invert
 from femprior.errors import InputError
@@ -245,7 +245,7 @@ class Direction:
     def _at_samples(self) -> Array:
         """The values that are finite. A field with none, or only zeros, is refused."""
         values = self(self.samples, None, self._F if self.follows_fisher else None)
-        values = values[:, :, np.isfinite(values).all(axis=(0, 1))]
+        values = values[:, :, all_finite(values)]
         if not values.any():
             problem = self.problem
             raise InputError(

@@ -10,11 +10,11 @@ from femprior.bounds.likelihood.case import Case, Experiment, model_of
 from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
 from femprior.bounds.likelihood.personick import personick_risk, require_one_target
 from femprior.bounds.likelihood.point_masses import simulated, summed
-from femprior.bounds.priors.density import PriorLike
+from femprior.bounds.priors.density import PriorLike, distribution_of
 from femprior.certificate.overlap import checked_masses
 from femprior.errors import ConvergenceWarning, InputError
 from femprior.problem import Problem
-from femprior.result import PointMasses, Result
+from femprior.result import PointMasses
 from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
@@ -56,7 +56,7 @@ def bayes_risk(problem: Problem, prior: PriorLike) -> Answer:
     experiment = Experiment(problem, model_of(problem, "bayes_risk"), "bayes_risk")
     if not experiment.model.classical:
         require_one_target(experiment)
-    masses = prior.distribution if isinstance(prior, Result) else prior
+    masses = distribution_of(prior)
     if isinstance(masses, PointMasses):
         risk = _of_masses(experiment, masses)
     else:

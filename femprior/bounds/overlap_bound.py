@@ -9,14 +9,13 @@ from femprior.bounds.checks import require_problem
 from femprior.bounds.likelihood import joint
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.nodes import levels, likelihood_mesh, prior_rule
-from femprior.bounds.priors.density import PriorLike
+from femprior.bounds.priors.density import PriorLike, distribution_of
 from femprior.certificate.overlap import overlap_bound, required_model, whole_n
 from femprior.distributions import PointMasses
 from femprior.domains.sampling import quasi_random
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.progress import report
-from femprior.result import Result
 from femprior.result.answer import Answer
 from femprior.threads import single_threaded
 
@@ -67,7 +66,7 @@ def overlap(problem: Problem, prior: PriorLike) -> Answer:
     require_problem(problem)
     required_model(problem, "overlap")
     problem = problem.replace(n=whole_n(problem))
-    masses = prior.distribution if isinstance(prior, Result) else prior
+    masses = distribution_of(prior)
     if isinstance(masses, PointMasses):
         value = overlap_bound(problem, masses)
         error = 0.0

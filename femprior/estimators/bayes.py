@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from femprior.arrays import Array
+from femprior.arrays import Array, finite_or_zero
 from femprior.bounds.checks import require_problem
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.nodes import likelihood_mesh, prior_rule
-from femprior.bounds.priors.density import PriorLike, as_density
+from femprior.bounds.priors.density import PriorLike, as_density, distribution_of
 from femprior.certificate.overlap import checked_masses, finite_targets
 from femprior.distributions import Curve, PointMasses
 from femprior.domains.domain import MAX_MESHED
@@ -20,7 +20,6 @@ from femprior.estimators.likelihood import Estimator, GlobalSearch, estimates
 from femprior.models.outcomes import Draws, Likelihood, log_or_zero
 from femprior.problem import Problem
 from femprior.problem.simulation import with_likelihood
-from femprior.result import Result
 
 # The most cells of a quadrature in θ, and the importance samples around each mode.
 MOST_CELLS = 1500
@@ -70,7 +69,7 @@ def posterior_mean(problem: Problem, prior: PriorLike) -> Estimator:
 
 def _nodes(problem: Problem, prior: PriorLike) -> tuple[Array, Array] | None:
     """Points (p, m) and weights that stand for the prior, if few enough can."""
-    given = prior.distribution if isinstance(prior, Result) else prior
+    given = distribution_of(prior)
     if isinstance(given, Curve):
         points = problem.domain.project(given.points)
         given = PointMasses(points, given.density * np.gradient(given.s))
@@ -114,7 +113,7 @@ def _sampled(
     centres = np.stack([first.T, (first + gap).T, middle], axis=1) / width
 
     # A uniform prior has the precision 12, and the proposals are wider than Laplace's.
-    fisher = np.nan_to_num(search.model.fisher(modes).T, posinf=0, neginf=0)
+    fisher = finite_or_zero(search.model.fisher(modes).T)
     fisher = np.stack([fisher[best], fisher[next_best], 0 * fisher[best]], axis=1)
     precision = problem.n * fisher * np.outer(width, width) / 1.5
     eigenvalues, vectors = np.linalg.eigh(precision)
@@ -139,7 +138,7 @@ def _sampled(
         owner = np.nonzero(kept)[0]
         log_joint = np.full(kept.shape, -np.inf)
         log_joint[kept] = search.paired(likelihood, rows, owner, theta)
-        log_joint[kept] += log_or_zero(density(theta, strict=False))
+        log_joint[kept] += log_or_zero(density(theta))
         weights = special.softmax(log_joint - special.logsumexp(logs, axis=1), axis=1)
 
         centres[:, 2] = np.einsum("rs,rsp->rp", weights, unit)

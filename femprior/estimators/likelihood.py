@@ -19,6 +19,7 @@ from femprior.problem.simulation import (
     simulate_at,
     with_likelihood,
 )
+from femprior.resolution.subject import Simplices
 from femprior.threads import single_threaded
 
 # The grids that are tried in turn: their points, and the peaks that are climbed. With
@@ -90,7 +91,7 @@ def covering_points(problem: Problem, space: SearchSpace, count: int) -> Array:
         return points
     mesh = problem.features.mesh
     narrow = mesh.flat_volumes() < mesh.flat_volumes().sum() / count
-    centres = mesh.at(np.full((len(points), 1), 1 / (len(points) + 1)))[:, narrow, 0]
+    centres = Simplices.cells_of(mesh, narrow).centres
     return np.hstack([points, centres[:, :: centres.shape[1] // (8 * count) + 1]])
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from femprior.arrays import Array
+from femprior.arrays import Array, finite_or_zero
 from femprior.bounds.likelihood.case import Case
 from femprior.bounds.likelihood.joint import (
     JointRule,
@@ -134,7 +134,7 @@ class UserTest:
                     "Let it be 0 where it is undefined."
                 )
             table = np.zeros((len(block.rows), len(phi), len(block.columns)))
-            table[row, :, column] = (np.nan_to_num(phi, posinf=0, neginf=0) * root).T
+            table[row, :, column] = (finite_or_zero(phi) * root).T
             return table
 
         return values

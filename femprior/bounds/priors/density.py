@@ -9,16 +9,16 @@ import numpy as np
 
 from femprior.arrays import EPSILON, Array
 from femprior.bounds.priors.quadrature import evenly_drawn
+from femprior.distributions import Curve, MeshPrior, PointMasses
 from femprior.domains import Domain
 from femprior.domains.locate import cell_of
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.cellwise import quadrature_terms
-from femprior.fem.element import quadrature
 from femprior.fields import FieldLike, as_field
 from femprior.problem import Problem
-from femprior.resolution.subject import Coefficient
-from femprior.result import MeshPrior, Result
+from femprior.resolution.subject import Coefficient, Simplices
+from femprior.result import Result
 
 # The number of sample points that show where a density lies, or how large it is.
 SAMPLE_POINTS = 256
@@ -89,16 +89,20 @@ class Density:
         return float(values[np.isfinite(values)].max(initial=0))
 
 
+def distribution_of(prior: object) -> Any:
+    """The distribution of a result. Any other prior is returned as it is."""
+    return prior.distribution if isinstance(prior, Result) else prior
+
+
 def as_density(problem: Problem, prior: Any) -> Density:
     """The density of anything that is `PriorLike`."""
+    prior = distribution_of(prior)
     if isinstance(prior, Density):
         return prior
-    if isinstance(prior, Result):
-        prior = prior.distribution
     if isinstance(prior, MeshPrior):
         return _of_result(problem, prior)
     is_discrete = hasattr(prior, "pmf") and not hasattr(prior, "pdf")
-    if is_discrete or hasattr(prior, "peak"):  # a result's curve or point masses
+    if is_discrete or isinstance(prior, Curve | PointMasses):
         raise InputError(
             "prior lives on a curve or on separate points, so it has no density on the "
             "parameter space. Give a field, a continuous scipy.stats distribution, or "
@@ -220,7 +224,8 @@ def _draw(distribution: Any, generator: np.random.Generator) -> Array:
 
 
 def _refines(fine: Mesh, root: Mesh) -> bool:
-    centres = fine.at(quadrature(fine.dimension, 1).points)[:, :, 0]
+    """Whether the first mesh was made by refining the second."""
+    centres = Simplices.cells_of(fine).centres
     return (
         np.array_equal([fine.origin, fine.scale], [root.origin, root.scale])
         and (fine.warp is None, fine.periodic) == (root.warp is None, root.periodic)
