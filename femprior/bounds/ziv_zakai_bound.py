@@ -215,11 +215,6 @@ class _DoubleIntegral:
 
     def affordable_tol(self) -> float:
         """The finest within reach. With counts, P_e has a kink for every total."""
-        case = self.case
-        is_one_state = not case.model.classical and case.n == 1
-        if is_one_state and case.widths[0] <= 2 * case.standard_errors[0]:
-            # It changes slowly across the prior, so the outer integral is cheap.
-            return TOLERANCES[0]
         h = min(self.scale, self.span / 2) * np.array([0.1, 0.7])
         for tol in TOLERANCES[:-1]:
             self.evaluations = 0
