@@ -54,7 +54,7 @@ def maxima(
     top = np.argpartition(-table, 8 * starts - 1, axis=1)[:, : 8 * starts]
     order = np.argsort(-np.take_along_axis(table, top, 1), axis=1)
     top = np.take_along_axis(top, order, 1)
-    # A peak has no higher point within two spacings.
+    # A peak has no higher point within two spacings, among these highest points.
     unit = space.embedded(points).T[top]
     norms = (unit**2).sum(axis=2, keepdims=True)
     near = norms + norms.mT - 2 * unit @ unit.mT < (2 * spacing) ** 2
@@ -162,7 +162,8 @@ def _newton_step(
     """Newton's step (p, c) for the condition x = project(x + s·gradient).
 
     The Jacobian of the projection turns the step along a boundary, also a curved one
-    (Qi and Sun, "A nonsmooth version of Newton's method").
+    (Qi and Sun, "A nonsmooth version of Newton's method"). It is taken by differences.
+    The factor s makes s·gradient as long as `size`, and `radius` is the trust region's.
     """
     p = len(x)
     scale = size / (_norms(gradient) + 1e-100)

@@ -103,16 +103,56 @@ def _sampled(
     problem = search.problem
     domain = problem.domain
     width = search.space.width[:, 0]
+    centres, roots, middle = _first_proposal(search, likelihood, rows)
+    normal = Draws(SAMPLES, 0).normal(len(width)).T
+    for _ in range(ROUNDS):
+        # Draw from each component, and evaluate every component at every draw.
+        unit = centres[:, :, None] + normal @ roots.mT
+        unit = unit.reshape(len(rows), 1, -1, len(width))
+        z = (unit - centres[:, :, None]) @ np.linalg.inv(roots).mT
+        logs = -(z**2).sum(axis=3) / 2 - np.linalg.slogdet(roots)[1][..., None]
+
+        unit = unit[:, 0]
+        theta = domain.wrap((unit * width).reshape(-1, len(width)).T)
+        turns = np.abs(unit - middle[:, None])[..., domain.periodic]
+        kept = domain.contains(theta).reshape(len(rows), -1) & (turns < 0.5).all(axis=2)
+        theta = theta[:, kept.ravel()]
+        owner = np.nonzero(kept)[0]
+        log_joint = np.full(kept.shape, -np.inf)
+        log_joint[kept] = search.paired(likelihood, rows, owner, theta)
+        log_joint[kept] += log_or_zero(density(theta))
+        weights = special.softmax(log_joint - special.logsumexp(logs, axis=1), axis=1)
+
+        # The third component takes the posterior's mean and a widened covariance.
+        # A little of the first keeps it regular.
+        centres[:, 2] = np.einsum("rs,rsp->rp", weights, unit)
+        spread = np.sqrt(1.5 * weights)[..., None] * (unit - centres[:, 2:])
+        stacked = np.hstack([spread, roots[:, 0].mT / 8])
+        roots[:, 2] = np.linalg.qr(stacked).R.mT
+    terms = problem.targets.values(theta) * weights[kept]
+    return np.array([np.bincount(owner, term, len(rows)) for term in terms])
+
+
+def _first_proposal(
+    search: GlobalSearch, likelihood: Likelihood, rows: Array
+) -> tuple[Array, Array, Array]:
+    """The three normal distributions for each data set, in widths of Θ.
+
+    Returns their means (r, 3, p), the square roots (r, 3, p, p) of their covariances,
+    and the middle (r, p) of the one turn of each circle that is integrated over.
+    """
+    problem = search.problem
+    domain = problem.domain
+    width = search.space.width[:, 0]
     owners, modes, _ = search.maxima(likelihood, rows)
     best = owners.searchsorted(np.arange(len(rows)))
     next_best = np.minimum(best + 1, owners.searchsorted(owners[best], "right") - 1)
     first = modes[:, best]
     gap = domain.difference(modes[:, next_best], first)
-    # On a circle, only the turn around this point counts.
     middle = np.where(domain.periodic, (first + gap / 2).T, domain.centroid)
     centres = np.stack([first.T, (first + gap).T, middle], axis=1) / width
 
-    # A uniform prior has the precision 12, and the proposals are wider than Laplace's.
+    # The precision is nF, lowered to widen the proposal, plus a uniform prior's 12.
     fisher = finite_or_zero(search.model.fisher(modes).T)
     fisher = np.stack([fisher[best], fisher[next_best], 0 * fisher[best]], axis=1)
     precision = problem.n * fisher * np.outer(width, width) / 1.5
@@ -123,27 +163,4 @@ def _sampled(
     low = search.space.low.T / width
     high = search.space.high.T / width
     centres = centres.clip(low + deviations, high - deviations)
-    normal = special.ndtri(Draws(SAMPLES, 0).uniform(len(width))).T
-    for _ in range(ROUNDS):
-        unit = centres[:, :, None] + normal @ roots.mT
-        unit = unit.reshape(len(rows), 1, -1, len(width))
-        z = (unit - centres[:, :, None]) @ np.linalg.inv(roots).mT
-        logs = -(z**2).sum(axis=3) / 2 - np.linalg.slogdet(roots)[1][..., None]
-
-        unit = unit[:, 0]
-        theta = domain.wrap((unit * width).reshape(-1, len(width)).T)
-        turns = np.abs(unit - (middle / width)[:, None])[..., domain.periodic]
-        kept = domain.contains(theta).reshape(len(rows), -1) & (turns < 0.5).all(axis=2)
-        theta = theta[:, kept.ravel()]
-        owner = np.nonzero(kept)[0]
-        log_joint = np.full(kept.shape, -np.inf)
-        log_joint[kept] = search.paired(likelihood, rows, owner, theta)
-        log_joint[kept] += log_or_zero(density(theta))
-        weights = special.softmax(log_joint - special.logsumexp(logs, axis=1), axis=1)
-
-        centres[:, 2] = np.einsum("rs,rsp->rp", weights, unit)
-        spread = np.sqrt(1.5 * weights)[..., None] * (unit - centres[:, 2:])
-        stacked = np.hstack([spread, roots[:, 0].mT / 8])
-        roots[:, 2] = np.linalg.qr(stacked).R.mT
-    terms = problem.targets.values(theta) * weights[kept]
-    return np.array([np.bincount(owner, term, len(rows)) for term in terms])
+    return centres, roots, middle / width

@@ -22,8 +22,8 @@ from femprior.problem.simulation import (
 from femprior.resolution.subject import Simplices
 from femprior.threads import single_threaded
 
-# The grids that are tried in turn: their points, and the peaks that are climbed. With
-# one parameter they have a sixteenth of the points.
+# The grids that are tried in turn: how many points, and how many peaks are climbed.
+# With one parameter they have a sixteenth of the points.
 GRIDS = ((2048, 4), (8192, 8), (32768, 16), (131072, 16))
 # The most simulated data sets on which two grids are compared.
 TRIALS = 256

@@ -13,11 +13,14 @@ from femprior.problem import Problem
 def checked_estimates(
     problem: Problem, estimator: Estimator, data: Any, origins: Array
 ) -> Array:
-    """β (k, m) as estimated from m data sets. They occur at `origins` (m, p)."""
+    """β (k, m) as estimated from m data sets.
+
+    Messages name the points `origins` (m, p) at which the data can occur.
+    """
     parts = data if isinstance(data, tuple) else (data,)
     k = len(problem.targets.estimated)
     m = parts[0].shape[-1]
-    shapes = [(k, m), (m,)][: 1 + (k == 1)]
+    shapes = [(k, m), (m,)] if k == 1 else [(k, m)]
     given = (
         f"{m} data sets of shape {' and '.join(str(part.shape) for part in parts)} "
         f"from {problem.place(origins[0])}"

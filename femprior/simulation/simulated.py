@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import ceil
 
@@ -34,6 +34,9 @@ TASKS = 8
 # The most numbers in the data of one round or batch.
 MOST_NUMBERS = 2**23
 
+Stream = tuple[int, int]
+"""Names a stream of random numbers: by its round or batch, and by its replicate."""
+
 
 @dataclass(frozen=True, eq=False)
 class SimulatedRisk:
@@ -60,7 +63,7 @@ class SimulatedRisk:
         return MOST_BATCHES * self._batch_size(min(self.tol, DEFAULT_TOL))
 
     def _batch_size(self, tol: float) -> int:
-        """The mean of 2/tol² squared normal errors meets tol."""
+        """About 1/tol² draws: for normal errors, two such batches meet tol."""
         numbers = numbers_in_data(self.model, self.problem.n, self.cover[:, :1])
         require_room(ROUNDS[0] * numbers)
         wanted = min(max(tol**-2, 2048), MOST_NUMBERS / numbers, 2**19)
@@ -71,7 +74,7 @@ class SimulatedRisk:
         return np.array([self.at(point[:, None], None)[0] for point in theta.T])
 
     def rough(self, theta: Array) -> Array:
-        """The same from few draws, which all points share so that it is smooth."""
+        """The same from few draws. Common random numbers make it smooth in θ."""
         count = self.draws // 64
         return self._mean_losses(theta, count, [(0, 0)], None, "Mapping the risk")[0]
 
@@ -80,13 +83,13 @@ class SimulatedRisk:
         count = self.draws // REPLICATES
         means = np.empty(0)
         for batch in range(self.most_draws // self.draws):
-            streams = list(product([len(ROUNDS) + batch], range(REPLICATES)))
+            streams = [(len(ROUNDS) + batch, each) for each in range(REPLICATES)]
             task = f"Simulating the risk at {self.problem.place(point[:, 0])}"
             losses = self._mean_losses(point, count, streams, executor, task)
             means = np.append(means, losses)
             spread = means.std(ddof=1) / np.sqrt(len(means))
             error = np.hypot(spread, self._rare_loss(point, count * len(means))[0])
-            if batch and error <= self.tol * means.mean():
+            if batch > 0 and error <= self.tol * means.mean():
                 break
         return float(means.mean()), float(error)
 
@@ -131,23 +134,23 @@ class SimulatedRisk:
         self,
         theta: Array,
         count: int,
-        streams: list[tuple[int, int]],
+        streams: list[Stream],
         executor: Executor | None,
         task: str,
     ) -> Array:
         """The means (streams, m) of `count` losses, from each random stream."""
-        jobs = [(stream, point, count) for stream, point in product(streams, theta.T)]
+        jobs = list(product(streams, theta.T))
         size = ceil(len(jobs) / TASKS)
         batches = [jobs[i : i + size] for i in range(0, len(jobs), size)]
         parts = []
-        for part in mapped(self._run, batches, executor):
+        for part in mapped(partial(self._run, count), batches, executor):
             parts.append(part)
             report(task, done=len(parts), total=len(batches))
         return np.concatenate(parts).reshape(len(streams), -1)
 
-    def _run(self, jobs: list[tuple[tuple[int, int], Array, int]]) -> Array:
-        """The mean loss of each job: a random stream, a point and a count of draws."""
-        streams, points, (count, *_) = zip(*jobs, strict=True)
+    def _run(self, count: int, jobs: list[tuple[Stream, Array]]) -> Array:
+        """The mean loss of `count` draws, for each pair of a stream and a point."""
+        streams, points = zip(*jobs, strict=True)
         draws = {stream: Draws(count, (self.seed, *stream)) for stream in set(streams)}
         data = []
         for stream, point in zip(streams, points, strict=True):

@@ -20,8 +20,8 @@ from femprior.simulation.estimates import checked_estimates
 
 # With more outcomes than this, a simulation needs fewer calls of the estimator.
 MOST_OUTCOMES = 120_000
-# An outcome is left out if it is less likely than this everywhere. That is a thousandth
-# of the tails that the list itself leaves out, for the longest list.
+# An outcome is left out if it is less likely than this everywhere. Even in the longest
+# list, these add up to a thousandth of the tails that the list itself leaves out.
 NEGLIGIBLE = 1e-21
 # A point gets its own list if the listed outcomes lack this much of its probability.
 MISSING = 1e-6
@@ -47,7 +47,10 @@ class SummedRisk:
         cover: Array,
         executor: Executor | None,
     ) -> "SummedRisk | None":
-        """That for the outcomes near the points `cover`, if they can be listed."""
+        """The sum over the outcomes that are likely at any of the points `cover`.
+
+        None if the data are continuous, or have too many outcomes.
+        """
         assert problem.model is not None
         request = SumRequest(cover, problem.n, most=MOST_OUTCOMES, every=True)
         if (outcomes := problem.model.outcomes(request)) is None:
