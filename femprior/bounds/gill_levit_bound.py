@@ -13,7 +13,9 @@ from femprior.threads import single_threaded
 FAULTS = Faults(
     boundary="The flux of prior × direction crosses the boundary",
     jump="The flux of prior × direction jumps",
-    divergence="The flux of prior × direction vanishes so steeply that <P> is infinite",
+    infinite_energy=(
+        "The flux of prior × direction vanishes so steeply that <P> is infinite"
+    ),
     remedy=(
         "Leave direction out, and the best field is found for any prior; or give a "
         "direction that has no component across that place, or a prior that vanishes "

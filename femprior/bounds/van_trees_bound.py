@@ -27,7 +27,7 @@ from femprior.threads import single_threaded
 FAULTS = Faults(
     boundary="prior does not vanish on the boundary",
     jump="prior has a pole or jumps",
-    divergence="prior vanishes so steeply that its information J is infinite",
+    infinite_energy="prior vanishes so steeply that its information J is infinite",
     remedy="van_trees does not hold for it: use gill_levit.",
 )
 

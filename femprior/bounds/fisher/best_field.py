@@ -83,7 +83,8 @@ def _candidate(
         return rows @ x, space.field(rows.original(x))
 
     terms, flux = solve(order)
-    changes = ((terms - solve(order - 1 - (order > 5))[0]) ** 2).sum(axis=(1, 2, 3))
+    lower_order = order - (2 if order > 5 else 1)
+    changes = ((terms - solve(lower_order)[0]) ** 2).sum(axis=(1, 2, 3))
     masses = (density * samples.weights).sum(axis=0)
     density_errors = (np.abs(psi**2 - density) * samples.weights).sum(axis=0)
     value = (terms**2).sum()

@@ -47,7 +47,7 @@ class Faults(NamedTuple):
 
     boundary: str
     jump: str
-    divergence: str
+    infinite_energy: str
     remedy: str
 
     def refuse(self, fault: str, problem: Problem, point: Array) -> NoReturn:
@@ -69,9 +69,9 @@ def interpolated(
     mesh = prior.mesh.part(masses.sum(axis=1) > 0)
     if callable(direction):
         mesh = fit_breaks(mesh, partial(_fields, direction), np.arange(mesh.size))
-    pole = _divergence(mesh, prior, direction, tol)
+    pole = _place_of_infinite_energy(mesh, prior, direction, tol)
     if pole is not None:
-        faults.refuse(faults.divergence, form.problem, pole)
+        faults.refuse(faults.infinite_energy, form.problem, pole)
     order = affordable_order(mesh, ORDER[mesh.dimension], MAX_ENTRIES)
     continuous = prior.jump(tol) is None
     candidate = partial(_candidate, prior, direction, continuous, tol)
@@ -152,7 +152,7 @@ def _fields(direction: Coefficient | Array, theta: Array, roots: Array | None) -
     return direction[..., None].repeat(theta.shape[1], axis=2)
 
 
-def _divergence(
+def _place_of_infinite_energy(
     mesh: Mesh, prior: Prior, direction: Coefficient | Array, tol: float
 ) -> Array | None:
     """The middle (p,) of a facet toward which <P> diverges, if there is one."""

@@ -60,7 +60,7 @@ class Experiment:
 class Case(Experiment):
     """An experiment with a prior, and the scales that these set.
 
-    It keeps the `found_shifts` of global searches, under the bytes of their exponents.
+    `found_shifts` caches the shifts h that a global search found for the exponents s.
     """
 
     prior: Prior
@@ -68,7 +68,7 @@ class Case(Experiment):
 
     @classmethod
     def of(cls, problem: Problem, prior: object, method: str) -> "Case":
-        """The case of a prior. One that is given in its place is used again."""
+        """The checked case. `compare` gives a Case as the prior, to share its work."""
         if isinstance(prior, Case):
             return prior
         case = cls(problem, model_of(problem, method), method, as_prior(problem, prior))
@@ -160,7 +160,10 @@ class Case(Experiment):
 
     @cached_property
     def uncut_steps(self) -> float:
-        """The standard errors of a step of rounding, where no mesh is cut at those."""
+        """The height, in standard errors, of the steps that rounding gives the model.
+
+        Steps at which the mesh is cut do not count.
+        """
         shown = [
             part.shown_rounding(self.n)
             for part in self.model.parts
@@ -170,7 +173,7 @@ class Case(Experiment):
 
     @cached_property
     def _hidden_rounding(self) -> tuple[float, Array]:
-        """The most standard errors by which it moves the data, and where."""
+        """How many standard errors unseen rounding moves the data by, and where."""
         points = self.sample(2).T
         squares = [self.model.hidden_rounding(point, self.n) for point in points]
         return max(squares) ** 0.5, points[np.argmax(squares)]
@@ -230,6 +233,7 @@ class Case(Experiment):
 def distance(model: BoundModel, n: float, first: Array, second: Array) -> Array:
     """The distance between points in standard errors: √(−8n log ∫√(pq)).
 
+    This is √8 times the root of the Bhattacharyya distance of the n observations.
     For a short step h it is √(n hᵀFh).
     """
     return np.sqrt(-8 * n * np.clip(model.log_fidelity(first, second), -50, 0))

@@ -7,7 +7,7 @@ the same rule gives.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -130,7 +130,7 @@ class PosteriorCovariance:
     reads_data = False
 
     def cover(self, theta: Array) -> Array:
-        """The points at which it needs the likelihood."""
+        """The points whose likely data the sum must include, for nodes θ (p, m)."""
         return theta
 
     def sums(self, rule: JointRule) -> list[Array]:
@@ -178,8 +178,12 @@ def evaluate(
         nodes = (prior_rule(case, mesh, level) for level in levels(mesh))
         if found := summed(case, functional, nodes, tol):
             return found
-    level = 2 if mesh.dimension > 1 and mesh.size < 100 else int(mesh.size < 2000)
-    rules = (prior_rule(case, mesh, each) for each in (level, abs(level - 1)))
+    # The fewer cells the last mesh has, the finer its rule. A second rule checks it.
+    if mesh.dimension > 1 and mesh.size < 100:
+        pair = 2, 1
+    else:
+        pair = (1, 0) if mesh.size < 2000 else (0, 1)
+    rules = (prior_rule(case, mesh, level) for level in pair)
     return sampled(case, functional, *rules)
 
 
@@ -190,19 +194,27 @@ def summed(
     tol: float = TOL,
     pairs: float = MOST_PAIRS,
 ) -> RiskMatrix | None:
-    """By ever finer rules in θ and in the data; None unless two are affordable."""
-    rules = (
-        quadrature_rule(experiment, functional, own, level, pairs / 4 ** (level > 1))
-        for level, own in enumerate(nodes)
-    )
-    first = next(rules)
-    if not (first and (second := next(rules))):
+    """By ever finer rules in θ and in the data; None unless two are affordable.
+
+    The first two may have so many `pairs`, and the later ones a quarter as many.
+    """
+
+    def affordable_rules() -> Iterator[JointRule]:
+        for level, own in enumerate(nodes):
+            most = pairs if level < 2 else pairs / 4
+            rule = quadrature_rule(experiment, functional, own, level, most)
+            if rule is None:
+                return
+            yield rule
+
+    rules = affordable_rules()
+    first_two = list(islice(rules, 2))
+    if len(first_two) < 2:
         return None
-    affordable = chain([first, second], takewhile(bool, rules))
-    found = converged(map(functional.on, affordable), tol)  # type: ignore[arg-type]
+    found = converged(map(functional.on, chain(first_two, rules)), tol)
     assert found is not None
     # No likely datum has a score above REACH.
-    rounding = REACH * second.outcomes.rounding * np.trace(found.matrix)
+    rounding = REACH * first_two[1].outcomes.rounding * np.trace(found.matrix)
     return found._replace(error=found.error + rounding)
 
 
@@ -239,7 +251,9 @@ def quadrature_rule(
     cover = functional.cover(theta)
     request = SumRequest(cover, experiment.n, level, most, functional.reads_data)
     outcomes = experiment.model.outcomes(request) if experiment.n else NO_DATA
-    return outcomes and JointRule(experiment, theta, weights, outcomes, drawn=False)
+    if outcomes is None:
+        return None
+    return JointRule(experiment, theta, weights, outcomes, drawn=False)
 
 
 def observed_rule(case: Case, mesh: Mesh, observed: Outcomes, level: int) -> JointRule:

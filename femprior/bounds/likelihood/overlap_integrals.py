@@ -192,7 +192,7 @@ def overlap_matrix(
 
 
 def _raised(case: Case, w: Array, error: Array | float = 0) -> Array:
-    """W with its diagonal raised until it dominates its error.
+    """An upper bound on W: its diagonal is raised by Gershgorin's radii of its error.
 
     A short shift crosses the steps of a rounded model on strips that no node meets.
     They change each test function by at most their height.

@@ -132,8 +132,9 @@ def best_bound(
     best = start
     expected, share = objective(start)
     trials = int(1 / share)
+    # Try a few lengths along the first shifts, or along the axes if there are p shifts.
     rays = start.h / np.abs(start.h / case.standard_errors).max(axis=1, keepdims=True)
-    if len(rays) == len(rays.T):
+    if len(rays) == case.problem.dimension:
         rays = np.diag(case.standard_errors)
     if request.free_h:
         others += [Shifts(each * rays, start.s) for each in TRIAL_LENGTHS[: trials + 1]]
@@ -152,7 +153,9 @@ def best_bound(
         moved[free] = x
         # Further digits of s are noise, which would hide the usual optimum of ½.
         s = np.full_like(request.s, moved[-1]).clip(LEAST_S, 1 - LEAST_S).round(4)
-        return Shifts(moved[:-1].reshape(len(s), -1), s if free[-1] else request.s)
+        return Shifts(
+            moved[:-1].reshape(len(s), -1), s if request.free_s else request.s
+        )
 
     def f(points: Array) -> Array:
         return np.array([objective(shifts_at(x))[0] for x in points])

@@ -1,4 +1,4 @@
-"""Adaptive quadrature over Θ: the one way to integrate over a prior.
+"""Adaptive quadrature over Θ, and meshes refined or cut for it.
 
 It drives the certificate's pairs of rules, whose probes also see a sliver that a cut
 along a curved jump leaves beside an edge.
@@ -94,8 +94,9 @@ def integrate(
 
 
 def _graded(f: Coefficient, mesh: Mesh, weight: float) -> Mesh:
-    """The mesh with thin layers, until the last holds less than 1/weight of ∫f.
+    """The mesh graded geometrically toward the vertices at which f is singular.
 
+    Layers are added until the integral of f over the last is below 1/weight.
     Along a singular line, layers take far fewer cells than halving does.
     """
     mesh = with_interior_vertices(mesh)[0]
