@@ -10,8 +10,14 @@ from femprior.arrays import Array
 from femprior.fields.compiler import Compiler, DataShapes
 from femprior.fields.enclosure import enclose
 from femprior.fields.forward import differentiate
-from femprior.fields.operations import STAIRCASES
-from femprior.fields.program import AFFINE, ARBITRARY, CONSTANT, Program
+from femprior.fields.program import (
+    AFFINE,
+    ARBITRARY,
+    CONSTANT,
+    QUADRATIC,
+    Program,
+    is_linear,
+)
 from femprior.fields.schedule import Schedule
 from femprior.fields.syntax import evaluate, parse
 
@@ -146,33 +152,23 @@ class Formula:
         )
 
     @cached_property
-    def watched(self) -> "Formula":
-        """The `distinct` entries, and every condition and staircase within them.
+    def terms(self) -> "Formula":
+        """The real formula (k,) of the `distinct` entries and their nonlinear terms.
 
-        Their enclosures reveal a small region in which a condition switches, even if
-        the entry itself varies more elsewhere.
+        A narrow feature shows in the term that makes it, even if the whole entry varies
+        far more, has a pole nearby, or has a poor enclosure.
         """
         entries = self.distinct._slots[0].tolist()
-        nodes = self._program.nodes
-        steps = [
-            k for k in self._program.needed(entries) if nodes[k].name in STAIRCASES
-        ]
-        slots = np.array([sorted({*entries, *steps})], int)
-        return self._with(self._program, slots, slots) if steps else self.distinct
-
-    def bounded_terms(self, vertices: Array) -> "Formula":
-        """The formula (k,) of the bounded arguments of each unbounded operation.
-
-        Both refer to the convex hull of some vertices (p, V). A pole in the whole
-        formula masks no spike in these terms. Affine ones are left out.
-        """
-        nodes = self._program.nodes
-        needed = np.array([self._program.needed(self._slots.ravel().tolist())], int)
-        ranges = self._with(self._program, needed, needed).enclose(vertices[..., None])
-        unbounded = set(needed[0, ~np.isfinite(ranges).all(axis=(0, 2))].tolist())
-        terms = {a for slot in unbounded for a in nodes[slot].arguments} - unbounded
-        slots = np.array([sorted(a for a in terms if nodes[a].kind > AFFINE)], int)
+        inner = [k for k in self._program.needed(entries) if self._is_nonlinear(k)]
+        slots = np.array([sorted({*entries, *inner})], int)
         return self._with(self._program, slots, slots)
+
+    def _is_nonlinear(self, slot: int) -> bool:
+        nodes = self._program.nodes
+        name, arguments, kind, _ = nodes[slot]
+        return kind > QUADRATIC and not is_linear(
+            name, [nodes[a].kind for a in arguments]
+        )
 
     def slope(self) -> Array | None:
         """The gradient (*shape, variables), if it is real and affine by structure."""

@@ -176,10 +176,15 @@ class Program:
         return self.apply(name, *slots)
 
 
+def is_linear(name: str, kinds: list[int]) -> bool:
+    """Whether an operation on arguments of these kinds only adds or scales them."""
+    scales = CONSTANT in kinds if name == "*" else name == "/" and kinds[1] == CONSTANT
+    return scales or name in LINEAR
+
+
 def _kind(name: str, kinds: list[int]) -> int:
     """The kind of an operation's value, from those of its arguments."""
-    scales = CONSTANT in kinds if name == "*" else name == "/" and kinds[1] == CONSTANT
-    if scales or name in LINEAR:
+    if is_linear(name, kinds):
         return max(kinds)
     if name in PRODUCTS and max(kinds) == AFFINE:
         return QUADRATIC

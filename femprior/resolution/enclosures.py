@@ -23,6 +23,7 @@ BISECTIONS = 3  # between two enclosures
 BEAM = 8
 WIDENING = 8
 MOST_PARTS = 2**13
+MOST_SEARCHES = 8  # each widens the beam or sets aside the rows of one pole
 UNDERFLOW = 1e-280  # smaller values are about to lose their digits
 MARGIN = 1e-6  # an excess below this share of the value does not count
 
@@ -36,23 +37,25 @@ class Leads(NamedTuple):
         The simplex of each, and its centre (p, m) in flat coordinates.
     confirmed
         Whether the value at the centre is out of range itself.
-    last, unbounded
-        Whether it is as small as rounding, and whether its enclosure is then infinite.
+    last
+        Whether it is as small as rounding.
+    at_pole
+        Whether the search that met it ended in a pole, on whose flank it may lie.
     """
 
     owners: Array
     centres: Array
     confirmed: Array
     last: Array
-    unbounded: Array
+    at_pole: Array
 
     @classmethod
     def join(cls, some: Sequence["Leads"]) -> "Leads":
-        return cls(*(np.concatenate(each, axis=-1) for each in zip(*some, strict=True)))
+        return cls(*map(np.hstack, zip(*some, strict=True)))
 
     def spikes(self) -> tuple[Array, Array]:
-        """The simplices with a confirmed lead and no pole, and the first such lead."""
-        chosen = self.confirmed & ~np.isin(self.owners, self.owners[self.unbounded])
+        """The simplices with a confirmed lead that is no pole's, and the first one."""
+        chosen = self.confirmed & ~self.at_pole
         owners, first = np.unique(self.owners[chosen], return_index=True)
         return owners, self.centres[:, chosen][:, first]
 
@@ -64,13 +67,16 @@ def branch_and_bound(
     samples: Array,
     taller: float = 0,
 ) -> tuple[Leads, Array]:
-    """The leads to values outside those at barycentric coordinates (V, q).
+    """The leads to values outside those at flat points (p, q, m) in the simplices.
 
     They must pass the range of those by its width, and by `taller` times the largest
     sample of any simplex. Beside them come the simplices that were left in doubt,
     since the work ran out.
+
+    A row that is not cleared on a part as small as rounding is singular there. It would
+    mask the other rows, so that simplex is searched again without it.
     """
-    low, high = enclosed_at(enclosures, simplices, samples.T @ simplices.corners)
+    low, high = _enclosed_at(enclosures, simplices, samples)
     sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
     largest = np.fmax.reduce(np.abs(sampled), axis=(0, 2), initial=0)[:, None]
     largest[largest == 0] = 1  # as for a condition that holds at no sample
@@ -80,15 +86,21 @@ def branch_and_bound(
     found = []
     owners = np.arange(len(simplices))
     beam = BEAM
-    while True:
-        leads, lost = _beam_search(
+    for _ in range(MOST_SEARCHES):
+        leads, lost, singular = _beam_search(
             enclosures, simplices, owners, sampled, overall, beam
         )
         found.append(leads)
-        owners = np.setdiff1d(lost, leads.owners[leads.confirmed | leads.last])
-        beam *= WIDENING
-        if not 0 < beam * len(owners) <= MOST_PARTS:
-            return Leads.join(found), owners
+        sampled[:, singular] = [[-np.inf], [np.inf]]
+        masked = singular.sum(axis=0) > 0
+        owners = np.setdiff1d(np.flatnonzero(lost | masked), leads.spikes()[0])
+        if not len(owners):
+            break
+        if not masked[owners].any():
+            beam *= WIDENING
+            if beam * len(owners) > MOST_PARTS:
+                break
+    return Leads.join(found), owners
 
 
 def _beam_search(
@@ -98,51 +110,57 @@ def _beam_search(
     sampled: Array,
     overall: Array,
     beam: int,
-) -> tuple[Leads, Array]:
-    """The leads within the simplices `owners`, and those that lost a tall part.
+) -> tuple[Leads, Array, Array]:
+    """The leads within the simplices `owners`, and what stopped the search.
 
-    The samples have the range `sampled` (2, d, m) in each simplex. A tall part's
-    enclosure passes the range `overall` (2, d, 1) by its width.
+    The samples have the range `sampled` (2, d, m) in each simplex. Beside the leads
+    come whether each simplex (m,) lost a tall part, and whether each row (d, m) is
+    singular in it. A tall part's enclosure passes the range `overall` (2, d, 1) by
+    its width.
     """
     known = sampled.copy()  # the range with the values at the leads too
     lost = np.zeros(len(simplices), bool)
+    at_rounding = np.zeros(sampled.shape[1:])  # the excess on the smallest parts
     parts = simplices[owners]
-    nothing = np.zeros((3, 0), bool)
-    found = [Leads(owners[:0], simplices.corners[:, 0, :0], *nothing)]
+    nothing = np.zeros((2, 0), bool)
+    found = [(owners[:0], simplices.corners[:, 0, :0], *nothing)]
     while len(owners):
         low, high = _enclosed(enclosures, parts.hulls())
-        scores = _excess(low, high, known[..., owners])
-        kept, left = _best_of_each(owners, scores, beam)
+        excess = _excess(low, high, known[..., owners])
+        kept, left = _best_of_each(owners, excess.max(axis=0, initial=0), beam)
         if not len(kept):
             break
-        lost[owners[left[_excess(low[:, left], high[:, left], overall) > 1]]] = True
+        is_tall = _excess(low[:, left], high[:, left], overall) > 1
+        lost[owners[left[(is_tall & (excess[:, left] > 1)).any(axis=0)]]] = True
         owners = owners[kept]
         parts = parts[kept]
+        last = parts.finest > 0.1
+        np.maximum.at(at_rounding.T, owners[last], excess[:, kept[last]].T)
 
         centres = parts.corners.mean(axis=1, keepdims=True)
-        low, high = enclosed_at(enclosures, parts, centres)[:, :, 0]
+        low, high = _enclosed_at(enclosures, parts, centres)[:, :, 0]
+        confirmed = (_excess(high, low, sampled[..., owners]) > 1).any(axis=0)
+        found.append((owners, centres[:, 0], confirmed & ~last, last))
         np.fmin.at(known[0].T, owners, low.T)
         np.fmax.at(known[1].T, owners, high.T)
-        last = parts.finest > 0.1
-        confirmed = _excess(high, low, sampled[..., owners]) > 1
-        unbounded = last & np.isinf(scores[kept])
-        found.append(Leads(owners, centres[:, 0], confirmed, last, unbounded))
 
         owners = np.tile(owners[~last], 2**BISECTIONS)
         parts = parts[~last]
         for _ in range(BISECTIONS):
-            parts = bisected(parts)
-    return Leads.join(found), np.flatnonzero(lost)
+            parts = _bisected(parts)
+    owners, centres, confirmed, last = map(np.hstack, zip(*found, strict=True))
+    at_pole = np.isinf(at_rounding.max(axis=0, initial=0))[owners]
+    return Leads(owners, centres, confirmed, last, at_pole), lost, at_rounding > 1
 
 
 def _excess(low: Array, high: Array, ranges: Array) -> Array:
-    """The most widths of a range (2, d, m) by which intervals (d, m) pass it."""
+    """The widths (d, m) of a range (2, d, m) by which intervals (d, m) pass it."""
     least, most = ranges
     margin = most - least + MARGIN * np.maximum(-least, most) + UNDERFLOW
     beyond = np.maximum(high - most, least - low)
     # Only an infinite interval gets an infinite excess.
     ratios = np.where(np.isfinite(beyond), np.minimum(beyond / margin, 1e300), beyond)
-    return np.fmax.reduce(ratios, axis=0, initial=0)
+    return np.fmax(ratios, 0)
 
 
 def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> Array:
@@ -151,7 +169,7 @@ def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> Array:
     return np.concatenate(bounds, axis=1)
 
 
-def enclosed_at(
+def _enclosed_at(
     enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array
 ) -> Array:
     """The bounds (2, d, q, m) at flat points (p, q, m), or NaN if one is not finite."""
@@ -169,7 +187,7 @@ def _best_of_each(owners: Array, scores: Array, beam: int) -> tuple[Array, Array
     return suspects[ranks < beam], suspects[ranks >= beam]
 
 
-def bisected(simplices: Simplices) -> Simplices:
+def _bisected(simplices: Simplices) -> Simplices:
     """All first halves and then all second ones, cut across the longest edge."""
     corners = simplices.corners
     each = np.arange(len(simplices))

@@ -83,8 +83,10 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
     fresh = np.flatnonzero(np.any(near, axis=0))  # the cells that are yet to be checked
     cutting = False
     while len(fresh):
-        cells = Simplices.cells_of(mesh, fresh).inset()
-        sides = [each.layers(cells.edges(), slivers=cutting) for each in resolutions]
+        cells = Simplices.cells_of(mesh, fresh)
+        sides = [
+            each.layers(cells.inset().edges(), slivers=cutting) for each in resolutions
+        ]
         owners, fractions = Positions.join(sides)
         hides = np.bincount(owners % len(fresh), minlength=len(fresh)) > 0
         cutting = cut and bool(hides.any())

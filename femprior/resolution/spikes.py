@@ -9,7 +9,7 @@ from femprior.arrays import Array
 from femprior.domains import polynomial
 from femprior.domains.sampling import simplex_points
 from femprior.domains.simplex import adjugate, barycentric
-from femprior.resolution.enclosures import bisected, branch_and_bound, enclosed_at
+from femprior.resolution.enclosures import branch_and_bound
 from femprior.resolution.layers import EVEN_STEPS
 from femprior.resolution.subject import Simplices, Subject
 
@@ -19,27 +19,26 @@ INNER_CHECKS = 2**15
 EDGE_STEPS = 6
 # Even at the width of rounding, a spike that is so many times the rest has an area.
 NEEDLE = 1e8
-DENSITY_PARTS = 2**12  # of all the cells together
 
 
 def is_cleared(subject: Subject, cells: Simplices) -> bool:
     """Whether a formula's enclosures show nothing that a few samples do not."""
-    if not subject.enclosures or subject.is_density:
+    if not subject.enclosures:
         return False
-    enclosures = subject.enclosures + subject.slope_enclosures
-    samples = _on_edges(cells.corners.shape[1], 2)
-    leads, in_doubt = branch_and_bound(enclosures, cells, samples)
-    return not (len(in_doubt) or (leads.confirmed | leads.unbounded).any())
+    samples = cells.inside(_on_edges(cells.corners.shape[1], 2))
+    leads, in_doubt = branch_and_bound(subject.revealing, cells, samples)
+    return not (len(in_doubt) or (leads.confirmed | leads.at_pole).any())
 
 
 def has_needle(subject: Subject, cells: Simplices) -> bool:
     """Whether a formula has a tall, finite spike that is too narrow to be sampled."""
     if not subject.enclosures:
         return False
-    samples = barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
+    samples = cells.inside(
+        barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
+    )
     leads, _ = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
-    poles = leads.owners[leads.unbounded]
-    return np.setdiff1d(leads.owners[leads.last], poles).size > 0
+    return bool((leads.last & ~leads.at_pole).any())
 
 
 def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Array]:
@@ -50,54 +49,33 @@ def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Arr
     """
     found = [(np.empty(0, int), np.empty((cells.mesh.dimension, 0)))]
     if subject.enclosures and len(cells):
-        terms = subject.term_enclosures
-        for each in filter(None, (subject.enclosures, subject.slope_enclosures, terms)):
-            found.append(_by_enclosures(each, cells))
-        if subject.is_density:
-            found.append(_in_parts(subject.enclosures, cells, terms))
-        if terms:
-            found.append(_in_parts(terms, cells))
+        found += _by_enclosures(subject, cells)
     elif cells.corners.shape[1] > 2 and len(cells):
-        found += _by_check_points(subject, cells, least)
+        found += _by_check_points(subject, cells.inset(4 * subject.margin), least)
     owners, points = map(np.hstack, zip(*found, strict=True))
     return owners, points
 
 
-def _by_enclosures(enclosures: tuple, cells: Simplices) -> tuple[Array, Array]:
+def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Array]]:
+    found = []
     suspects = np.arange(len(cells))
     for steps in (EDGE_STEPS, EVEN_STEPS):  # the few samples clear most cells
-        samples = _on_edges(cells.corners.shape[1], steps)
-        leads, _ = branch_and_bound(enclosures, cells[suspects], samples)
+        samples = (
+            cells[suspects]
+            .inset(4 * subject.margin)
+            .inside(_on_edges(cells.corners.shape[1], steps))
+        )
+        leads, in_doubt = branch_and_bound(
+            subject.term_enclosures, cells[suspects], samples
+        )
+        if subject.is_density:
+            doubtful = suspects[in_doubt]
+            found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
         owners, points = leads.spikes()
         suspects = suspects[owners]
         if not len(suspects):
             break
-    return suspects, points
-
-
-def _in_parts(
-    enclosures: tuple, cells: Simplices, terms: tuple = ()
-) -> tuple[Array, Array]:
-    """The cells with a small part that holds a spike, or is left in doubt.
-
-    A pole masks a spike within its own part, so the bounded `terms` are searched apart.
-    """
-    parts = cells
-    while len(parts) < DENSITY_PARTS:
-        parts = bisected(parts)
-    samples = _on_edges(cells.corners.shape[1], 2)
-    leads, in_doubt = branch_and_bound(enclosures, parts, samples)
-    # Enclosures are always poor beside points where a formula is undefined.
-    around = 3 * samples - 2 / len(samples)  # on a part of three times the size
-    doubtful = parts[in_doubt]
-    points = around.T @ doubtful.corners
-    bounds = enclosed_at(enclosures, doubtful, points)
-    is_defined = np.isfinite(bounds).all(axis=(0, 1, 2))
-    if terms:  # a denominator may vanish between the points, as in exp(−1/(1 − r²))
-        signs = np.sign(enclosed_at(terms, doubtful, points).mean(axis=0))
-        is_defined &= (np.ptp(signs, axis=1) < 2).all(axis=0)
-    chosen = np.union1d(leads.spikes()[0], in_doubt[is_defined])
-    return chosen % len(cells), parts[chosen].corners.mean(axis=1)
+    return [*found, (suspects, points)]
 
 
 @np.errstate(invalid="ignore")

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -34,10 +33,9 @@ class Subject:
     ----------
     values
         The function. Complex values count as two real ones.
-    enclosures, slope_enclosures
-        Those of the formulas and of their gradients. A Python function has none.
-    term_enclosures
-        Those of the bounded terms of a density that has a pole.
+    enclosures, term_enclosures, slope_enclosures
+        Those of the formulas, of their `terms` and of their gradients. A Python
+        function has none.
     exact
         Whether its jumps are meant. If not, small ones are taken for rounding.
     is_density
@@ -59,8 +57,8 @@ class Subject:
 
     values: Coefficient
     enclosures: tuple[Enclosure, ...] = ()
-    slope_enclosures: tuple[Enclosure, ...] = ()
     term_enclosures: tuple[Enclosure, ...] = ()
+    slope_enclosures: tuple[Enclosure, ...] = ()
     exact: bool = False
     is_density: bool = False
     accuracy: float = ACCURACY
@@ -75,27 +73,17 @@ class Subject:
         """A function that is computed from these fields."""
         varying = [field for field in fields if field.constant is None]
         slopes = [field.derivative for field in varying if field.derivative]
+        formulas = [field.formula for field in varying if field.formula]
         return cls(
             values,
-            tuple(field.formula.watched.enclose for field in varying if field.formula),
+            tuple(formula.distinct.enclose for formula in formulas),
+            tuple(formula.terms.enclose for formula in formulas),
             tuple(slope.formula.distinct.enclose for slope in slopes if slope.formula),
             exact=bool(fields) and len(slopes) == len(varying),
             noise=max([0, *(field.noise for field in fields)]),
             relative_noise=max([0, *(field.relative_noise for field in fields)]),
             cost=max([cost, *(field.cost for field in varying)]),
         )
-
-    @classmethod
-    def of_density(cls, field: Field, bounds: Array) -> "Subject":
-        """A density within a box with these `bounds` (2, p)."""
-        subject = replace(cls.of(field, field), is_density=True)
-        if not field.formula:
-            return subject
-        corners = np.array([*product(*bounds.T)]).T
-        terms = field.formula.bounded_terms(corners)
-        if terms.shape == (0,):
-            return subject
-        return replace(subject, term_enclosures=(terms.enclose,))
 
     def __call__(self, theta: Array, roots: Array | None) -> Array:
         """The values as real rows (e, m)."""
@@ -106,6 +94,11 @@ class Subject:
 
         with np.errstate(all="ignore"):
             return in_batches(rows, np.arange(theta.shape[1]), self.cost)
+
+    @property
+    def revealing(self) -> tuple[Enclosure, ...]:
+        """The enclosures in which a narrow feature shows, however faint it is."""
+        return self.term_enclosures + self.slope_enclosures
 
     def is_continuous(self, vertices: Array) -> bool:
         """Whether its slopes are known to be bounded on hulls (p, V, m)."""
@@ -133,15 +126,16 @@ class Subject:
 
     def along(self, curve: Callable[[Array], Array]) -> "Subject":
         """The function of s that this one is on a curve from s (m,) to θ (p, m)."""
+
+        def on_curve(enclosures: tuple[Enclosure, ...]) -> tuple[Enclosure, ...]:
+            return tuple(partial(_enclosed_along, each, curve) for each in enclosures)
+
         return replace(
             self,
             values=partial(_values_along, self.values, curve),
-            enclosures=tuple(
-                partial(_enclosed_along, e, curve) for e in self.enclosures
-            ),
-            slope_enclosures=tuple(
-                partial(_enclosed_along, e, curve) for e in self.slope_enclosures
-            ),
+            enclosures=on_curve(self.enclosures),
+            term_enclosures=on_curve(self.term_enclosures),
+            slope_enclosures=on_curve(self.slope_enclosures),
         )
 
 
@@ -215,9 +209,13 @@ class Simplices:
         """The values (e, q, m) at fractions (q, m) of each segment."""
         return self.read_at(subject, self.at(fractions))
 
+    def inside(self, weights: Array) -> Array:
+        """The flat points (p, q, m) at barycentric coordinates (V, q)."""
+        return np.asarray(weights.T @ self.corners)
+
     def read_inside(self, subject: Subject, weights: Array) -> Array:
         """The values (e, q, m) at barycentric coordinates (V, q) in each simplex."""
-        return self.read_at(subject, self.placed(weights.T @ self.corners))
+        return self.read_at(subject, self.placed(self.inside(weights)))
 
     def hulls(self) -> Array:
         """Points θ (p, V, m) whose convex hull holds each simplex, curved or not."""

@@ -218,7 +218,7 @@ class Resolution:
 
     @cached_property
     def _spikes(self) -> tuple[Array, Array]:
-        return self.spikes(self.cells)
+        return self.spikes(Simplices.cells_of(self.mesh))
 
     @cached_property
     def _samples(self) -> Array:
