@@ -1,6 +1,6 @@
 """Formulas in strings, such as "[[1 + x^2, 0], [0, 1]]". They can never run code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +10,10 @@ from femprior.arrays import Array
 from femprior.fields.compiler import Compiler, DataShapes
 from femprior.fields.enclosure import enclose
 from femprior.fields.forward import differentiate
-from femprior.fields.program import (
-    AFFINE,
-    ARBITRARY,
-    CONSTANT,
-    QUADRATIC,
-    Program,
-    is_linear,
-)
+from femprior.fields.program import AFFINE, ARBITRARY, CONSTANT, Program
 from femprior.fields.schedule import Schedule
 from femprior.fields.syntax import evaluate, parse
+from femprior.fields.terms import switches, terms
 
 
 class Formula:
@@ -152,23 +146,28 @@ class Formula:
         )
 
     @cached_property
-    def terms(self) -> "Formula":
-        """The real formula (k,) of the `distinct` entries and their nonlinear terms.
+    def watched(self) -> "Formula":
+        """The `distinct` entries, and every condition and staircase within them.
 
-        A narrow feature shows in the term that makes it, even if the whole entry varies
-        far more, has a pole nearby, or has a poor enclosure.
+        Their enclosures reveal a small region in which a condition switches, even if
+        the entry itself varies more elsewhere.
         """
-        entries = self.distinct._slots[0].tolist()
-        inner = [k for k in self._program.needed(entries) if self._is_nonlinear(k)]
-        slots = np.array([sorted({*entries, *inner})], int)
-        return self._with(self._program, slots, slots)
+        return self._with_rows(switches)
 
-    def _is_nonlinear(self, slot: int) -> bool:
-        nodes = self._program.nodes
-        name, arguments, kind, _ = nodes[slot]
-        return kind > QUADRATIC and not is_linear(
-            name, [nodes[a].kind for a in arguments]
-        )
+    @cached_property
+    def terms(self) -> "Formula":
+        """The `distinct` entries, and their nonlinear terms.
+
+        A narrow feature shows in the term that makes it, even if the whole entry has a
+        pole nearby or a poor enclosure.
+        """
+        return self._with_rows(terms)
+
+    def _with_rows(self, more: Callable[[Program, list[int]], list[int]]) -> "Formula":
+        program = self._program.copy()
+        entries = self.distinct._slots[0].tolist()
+        slots = np.array([sorted({*entries, *more(program, entries)})], int)
+        return self._with(program, slots, slots)
 
     def slope(self) -> Array | None:
         """The gradient (*shape, variables), if it is real and affine by structure."""

@@ -4,7 +4,7 @@ Constants are folded, equal terms are shared, and complex values are split into 
 parts. So values, derivatives and enclosures all come from one list of real steps.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -70,11 +70,16 @@ class Program:
             self.nodes[slot].arguments if self.is_complex(slot) else (slot, self.zero)
         )
 
-    def needed(self, results: Iterable[int]) -> list[int]:
-        """The slots of the operations that some results need, in ascending order."""
+    def needed(
+        self, results: Iterable[int], through: Container[str] | None = None
+    ) -> list[int]:
+        """The slots of the operations that some results need, in ascending order.
+
+        With `through`, only the arguments of those operations are followed.
+        """
         needed = set(results)
         for slot in range(max(needed, default=0), -1, -1):
-            if slot in needed:
+            if slot in needed and (not through or self.nodes[slot].name in through):
                 needed.update(self.nodes[slot].arguments)
         return sorted(slot for slot in needed if self.nodes[slot].arguments)
 
@@ -176,15 +181,10 @@ class Program:
         return self.apply(name, *slots)
 
 
-def is_linear(name: str, kinds: list[int]) -> bool:
-    """Whether an operation on arguments of these kinds only adds or scales them."""
-    scales = CONSTANT in kinds if name == "*" else name == "/" and kinds[1] == CONSTANT
-    return scales or name in LINEAR
-
-
 def _kind(name: str, kinds: list[int]) -> int:
     """The kind of an operation's value, from those of its arguments."""
-    if is_linear(name, kinds):
+    scales = CONSTANT in kinds if name == "*" else name == "/" and kinds[1] == CONSTANT
+    if scales or name in LINEAR:
         return max(kinds)
     if name in PRODUCTS and max(kinds) == AFFINE:
         return QUADRATIC

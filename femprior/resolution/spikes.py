@@ -26,8 +26,8 @@ def is_cleared(subject: Subject, cells: Simplices) -> bool:
     if not subject.enclosures:
         return False
     samples = cells.inside(_on_edges(cells.corners.shape[1], 2))
-    leads, in_doubt = branch_and_bound(subject.revealing, cells, samples)
-    return not (len(in_doubt) or (leads.confirmed | leads.at_pole).any())
+    leads, in_doubt, singular = branch_and_bound(subject.revealing, cells, samples)
+    return not (leads.confirmed.any() or in_doubt.any() or singular.any())
 
 
 def has_needle(subject: Subject, cells: Simplices) -> bool:
@@ -37,7 +37,7 @@ def has_needle(subject: Subject, cells: Simplices) -> bool:
     samples = cells.inside(
         barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
     )
-    leads, _ = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
+    leads = branch_and_bound(subject.enclosures, cells, samples, NEEDLE).leads
     return bool((leads.last & ~leads.at_pole).any())
 
 
@@ -57,25 +57,27 @@ def spikes(subject: Subject, cells: Simplices, least: Array) -> tuple[Array, Arr
 
 
 def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Array]]:
+    """Search the formulas, and their terms in the cells where that decides nothing.
+
+    The terms come second, since a peak exp(−x²)·exp(−y²) has two ridges among them.
+    """
     found = []
+    edges = _on_edges(cells.corners.shape[1], EVEN_STEPS)
     suspects = np.arange(len(cells))
-    for steps in (EDGE_STEPS, EVEN_STEPS):  # the few samples clear most cells
-        samples = (
-            cells[suspects]
-            .inset(4 * subject.margin)
-            .inside(_on_edges(cells.corners.shape[1], steps))
+    for enclosures in (subject.revealing, subject.term_enclosures):
+        samples = cells[suspects].inset(4 * subject.margin).inside(edges)
+        leads, in_doubt, singular = branch_and_bound(
+            enclosures, cells[suspects], samples
         )
-        leads, in_doubt = branch_and_bound(
-            subject.term_enclosures, cells[suspects], samples
-        )
-        if subject.is_density:
-            doubtful = suspects[in_doubt]
-            found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
         owners, points = leads.spikes()
-        suspects = suspects[owners]
+        found.append((suspects[owners], points))
+        doubtful = suspects[in_doubt]
+        suspects = np.setdiff1d(suspects[in_doubt | singular], suspects[owners])
         if not len(suspects):
             break
-    return [*found, (suspects, points)]
+    if subject.is_density:
+        found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
+    return found
 
 
 @np.errstate(invalid="ignore")

@@ -12,6 +12,7 @@ from femprior.arrays import Array, in_batches
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import local_edges
 from femprior.fields import Field
+from femprior.fields.formula import Formula
 
 ACCURACY = 1e-10
 SUMS = 128  # of a sketch
@@ -76,8 +77,8 @@ class Subject:
         formulas = [field.formula for field in varying if field.formula]
         return cls(
             values,
-            tuple(formula.distinct.enclose for formula in formulas),
-            tuple(formula.terms.enclose for formula in formulas),
+            tuple(formula.watched.enclose for formula in formulas),
+            tuple(partial(_enclosed_terms, formula) for formula in formulas),
             tuple(slope.formula.distinct.enclose for slope in slopes if slope.formula),
             exact=bool(fields) and len(slopes) == len(varying),
             noise=max([0, *(field.noise for field in fields)]),
@@ -98,7 +99,7 @@ class Subject:
     @property
     def revealing(self) -> tuple[Enclosure, ...]:
         """The enclosures in which a narrow feature shows, however faint it is."""
-        return self.term_enclosures + self.slope_enclosures
+        return self.enclosures + self.slope_enclosures
 
     def is_continuous(self, vertices: Array) -> bool:
         """Whether its slopes are known to be bounded on hulls (p, V, m)."""
@@ -250,6 +251,11 @@ def real_rows(values: Array) -> Array:
     """Values (..., m) as rows (e, m), with the imaginary parts below the real ones."""
     rows = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
     return np.concatenate([rows.real, rows.imag]) if np.iscomplexobj(rows) else rows
+
+
+def _enclosed_terms(formula: Formula, hulls: Array) -> tuple[Array, Array]:
+    """Few formulas need their terms, so these are only compiled on demand."""
+    return formula.terms.enclose(hulls)
 
 
 def _values_along(

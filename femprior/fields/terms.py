@@ -1,0 +1,40 @@
+"""The parts of a formula in which a narrow feature shows, whatever the rest does."""
+
+from femprior.fields.operations import LINEAR, STAIRCASES
+from femprior.fields.program import AFFINE, QUADRATIC, Program
+
+FACTORING = ("*", "/", "^", "sqrt", "square", "abs")
+
+
+def switches(program: Program, results: list[int]) -> list[int]:
+    """The slots of the conditions and staircases within some results."""
+    return [k for k in program.needed(results) if program.nodes[k].name in STAIRCASES]
+
+
+def terms(program: Program, results: list[int]) -> list[int]:
+    """The slots of the nonlinear terms of some results, which may extend the program.
+
+    A peak may first arise in the very operation that meets a pole, as in
+    1/(√x (1 + r²)) or exp(−r² − log x). So each factor t of a denominator also gives
+    the term 1/t, and each part t of an exponent gives tanh(t).
+    """
+    nodes = program.nodes
+    found = []
+    denominators = []
+    exponents = []
+    for slot in program.needed(results):
+        if nodes[slot].kind > QUADRATIC and nodes[slot].name not in LINEAR:
+            found.append(slot)
+        match nodes[slot].name, *nodes[slot].arguments:
+            case "/", _, denominator:
+                denominators.append(denominator)
+            case "^", base, power if (nodes[power].value or -1) < 0:
+                denominators.append(base)
+            case "exp", exponent:
+                exponents.append(exponent)
+
+    factors = program.needed(denominators, through=FACTORING)
+    summands = program.needed(exponents, through=(*LINEAR, "*", "/"))
+    for name, slots in [("reciprocal", factors), ("tanh", summands)]:
+        found += [program.apply(name, k) for k in slots if nodes[k].kind > AFFINE]
+    return found
