@@ -44,9 +44,9 @@ class CheckPoints(NamedTuple):
         rank = np.arange(len(panel)) - (counts.cumsum() - counts)[panel]
         ends = (np.array([rank, rank + 1]) / counts[panel]).clip(AT_END, 1 - AT_END)
         parts = stretches[panel].between(*ends).inset()
-        leads = branch_and_bound(
+        leads, _ = branch_and_bound(
             subject.revealing, parts, parts.inside(ENDS_AND_MIDDLE)
-        ).leads
+        )
 
         owners = panels.owners[panel[leads.owners]]
         start, stop = segments.corners[..., owners].swapaxes(0, 1)

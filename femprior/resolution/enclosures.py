@@ -60,33 +60,19 @@ class Leads(NamedTuple):
         return owners, self.centres[:, chosen][:, first]
 
 
-class Search(NamedTuple):
-    """The leads, and the simplices (m,) in which a spike may have been missed.
-
-    Attributes
-    ----------
-    in_doubt
-        Whether the work ran out.
-    singular
-        Whether some row had to be set aside.
-    """
-
-    leads: Leads
-    in_doubt: Array
-    singular: Array
-
-
 @np.errstate(all="ignore")
 def branch_and_bound(
     enclosures: Sequence[Enclosure],
     simplices: Simplices,
     samples: Array,
     taller: float = 0,
-) -> Search:
+    searches: int = MOST_SEARCHES,
+) -> tuple[Leads, Array]:
     """The leads to values outside those at flat points (p, q, m) in the simplices.
 
     They must pass the range of those by its width, and by `taller` times the largest
-    sample of any simplex.
+    sample of any simplex. Beside them come the simplices that were left in doubt,
+    since the work or the `searches` ran out.
 
     A row that is not cleared on a part as small as rounding is singular there. It would
     mask the other rows, so that simplex is searched again without it.
@@ -101,7 +87,7 @@ def branch_and_bound(
     found = []
     owners = np.arange(len(simplices))
     beam = BEAM
-    for _ in range(MOST_SEARCHES):
+    for _ in range(searches):
         leads, lost, singular = _beam_search(
             enclosures, simplices, owners, sampled, overall, beam
         )
@@ -115,8 +101,7 @@ def branch_and_bound(
             beam *= WIDENING
             if beam * len(owners) > MOST_PARTS:
                 break
-    in_doubt = np.isin(np.arange(len(simplices)), owners)
-    return Search(Leads.join(found), in_doubt, np.isinf(sampled).any(axis=(0, 1)))
+    return Leads.join(found), owners
 
 
 def _beam_search(

@@ -26,8 +26,8 @@ def is_cleared(subject: Subject, cells: Simplices) -> bool:
     if not subject.enclosures:
         return False
     samples = cells.inside(_on_edges(cells.corners.shape[1], 2))
-    leads, in_doubt, singular = branch_and_bound(subject.revealing, cells, samples)
-    return not (leads.confirmed.any() or in_doubt.any() or singular.any())
+    leads, in_doubt = branch_and_bound(subject.revealing, cells, samples, searches=1)
+    return not (leads.confirmed.any() or len(in_doubt))
 
 
 def has_needle(subject: Subject, cells: Simplices) -> bool:
@@ -37,7 +37,7 @@ def has_needle(subject: Subject, cells: Simplices) -> bool:
     samples = cells.inside(
         barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
     )
-    leads = branch_and_bound(subject.enclosures, cells, samples, NEEDLE).leads
+    leads, _ = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
     return bool((leads.last & ~leads.at_pole).any())
 
 
@@ -61,22 +61,19 @@ def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Arra
 
     The terms come second, since a peak exp(−x²)·exp(−y²) has two ridges among them.
     """
-    found = []
     edges = _on_edges(cells.corners.shape[1], EVEN_STEPS)
-    suspects = np.arange(len(cells))
-    for enclosures in (subject.revealing, subject.term_enclosures):
-        samples = cells[suspects].inset(4 * subject.margin).inside(edges)
-        leads, in_doubt, singular = branch_and_bound(
-            enclosures, cells[suspects], samples
+    samples = cells.inset(4 * subject.margin).inside(edges)
+    leads, undecided = branch_and_bound(subject.revealing, cells, samples, searches=1)
+    found = [leads.spikes()]
+    if len(undecided):
+        leads, in_doubt = branch_and_bound(
+            subject.term_enclosures, cells[undecided], samples[..., undecided]
         )
         owners, points = leads.spikes()
-        found.append((suspects[owners], points))
-        doubtful = suspects[in_doubt]
-        suspects = np.setdiff1d(suspects[in_doubt | singular], suspects[owners])
-        if not len(suspects):
-            break
-    if subject.is_density:
-        found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
+        found.append((undecided[owners], points))
+        if subject.is_density:
+            doubtful = undecided[in_doubt]
+            found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
     return found
 
 
