@@ -61,8 +61,7 @@ def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Arra
 
     The terms come second, since a peak exp(−x²)·exp(−y²) has two ridges among them.
     """
-    edges = _on_edges(cells.corners.shape[1], EVEN_STEPS)
-    samples = cells.inset(4 * subject.margin).inside(edges)
+    samples = cells.inside(_on_edges(cells.corners.shape[1], EVEN_STEPS))
     leads, undecided = branch_and_bound(subject.revealing, cells, samples, searches=1)
     found = [leads.spikes()]
     if len(undecided):
@@ -71,9 +70,8 @@ def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Arra
         )
         owners, points = leads.spikes()
         found.append((undecided[owners], points))
-        if subject.is_density:
-            doubtful = undecided[in_doubt]
-            found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
+        doubtful = undecided[in_doubt]
+        found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
     return found
 
 

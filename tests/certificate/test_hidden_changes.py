@@ -388,3 +388,25 @@ def test_weiss_weinstein_in_single_precision_keeps_its_strength():
     problem = fp.Problem(SQUARE, model=model, target="all", n=1e6)
     bound = bounds.weiss_weinstein(problem, "(x*(1 - x)*y*(1 - y))^2").bound
     assert 0.99 < bound / 2e-6 < 1
+
+
+POLES = ["(x*y)^-0.7", "hypot(x - 0.1, y - 0.43)^-1.2"]
+PEAK = "((x - 0.0731)^2 + (y - 0.417)^2) / 1e-8"
+
+
+@pytest.mark.parametrize("pole", POLES)
+@pytest.mark.parametrize(
+    ("fisher", "profile"),
+    [
+        ("{pole} + 1e12*exp(-{peak})", 1),
+        ("1 + 1e12*exp(log({pole}) - {peak})", 1),
+        ("1 + 1e12/((1 + {peak})^6/{pole})", 0.2),
+    ],
+)
+def test_a_pole_masks_no_spike_in_the_information(pole, fisher, profile):
+    """Oracle: the spike's mass, which adds to the information of the prior."""
+    problem = fp.Problem(SQUARE, fisher.format(pole=pole, peak=PEAK), target="x")
+    density = 900 * (0.0731 * (1 - 0.0731) * 0.417 * (1 - 0.417)) ** 2
+    mass = 1e4 * np.pi * profile * density
+    bound = bounds.van_trees(problem, "(x*(1 - x)*y*(1 - y))^2").bound
+    assert 0.01 / mass < bound < 1 / mass
