@@ -230,6 +230,16 @@ DEFINITIONS = {
     "&": "minimum(a != 0, b != 0)",
     "|": "maximum(a != 0, b != 0)",
 }
+# Expressions whose digits cancel near a = 0, and equal ones that keep them.
+STABLE_FORMS: dict[tuple, str] = {
+    ("-", ("exp", "a"), 1): "expm1(a)",
+    ("+", -1, ("exp", "a")): "expm1(a)",
+    ("-", 1, ("exp", "a")): "-expm1(a)",
+    ("-", 1, ("cos", "a")): "2*sin(a/2)^2",
+    ("log", ("+", 1, "a")): "log1p(a)",
+    ("log", ("+", "a", 1)): "log1p(a)",
+    ("log", ("-", 1, "a")): "log1p(-a)",
+}
 # What functions mean if an argument is complex. The inverse functions follow Kahan,
 # "Branch cuts for complex elementary functions", and take NumPy's side on their cuts.
 COMPLEX_DEFINITIONS = {

@@ -4,7 +4,7 @@ Constants are folded, equal terms are shared, and complex values are split into 
 parts. So values, derivatives and enclosures all come from one list of real steps.
 """
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from femprior.fields.operations import (
     LINEAR,
     OPERATIONS,
     PRODUCTS,
+    STABLE_FORMS,
 )
 from femprior.fields.syntax import Postfix, evaluate, parse
 
@@ -71,15 +72,15 @@ class Program:
         )
 
     def needed(
-        self, results: Iterable[int], through: Container[str] | None = None
+        self, results: Iterable[int], through: Callable[[Node], bool] = bool
     ) -> list[int]:
         """The slots of the operations that some results need, in ascending order.
 
-        With `through`, only the arguments of those operations are followed.
+        Only the arguments of those nodes are followed that `through` accepts.
         """
         needed = set(results)
         for slot in range(max(needed, default=0), -1, -1):
-            if slot in needed and (not through or self.nodes[slot].name in through):
+            if slot in needed and through(self.nodes[slot]):
                 needed.update(self.nodes[slot].arguments)
         return sorted(slot for slot in needed if self.nodes[slot].arguments)
 
@@ -104,6 +105,10 @@ class Program:
         if name == "square" and nodes[0].name == "hypot":  # |z|² is smooth at 0
             squares = (self.apply(name, slot) for slot in nodes[0].arguments)
             return self.apply("+", *squares)
+        if stable := STABLE_FORMS.get((name, *map(self._pattern, nodes))):
+            inner = [slot for node in nodes for slot in node.arguments]
+            (a,) = (slot for slot in inner if self.nodes[slot].value != 1)
+            return self.expand(stable, lambda _: a)
         return self._slot(Node(name, slots, _kind(name, kinds)))
 
     def expand(self, rule: str, meaning: Callable[[str], int], times: str = "*") -> int:
@@ -144,6 +149,13 @@ class Program:
             case "nonzero", _, _ if first.name in CONDITIONS:
                 return "a"
         return None
+
+    def _pattern(self, node: Node) -> object:
+        """A number's value, or an operation with "a" for every argument but 1."""
+        if node.value is not None:
+            return node.value
+        arguments = (1 if self.nodes[k].value == 1 else "a" for k in node.arguments)
+        return node.name, *arguments
 
     def _complex_rule(self, name: str, last: int, otherwise: str | None) -> str:
         """The rule of a function that has a complex argument."""

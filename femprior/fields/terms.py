@@ -25,16 +25,23 @@ def terms(program: Program, results: list[int]) -> list[int]:
     for slot in program.needed(results):
         if nodes[slot].kind > QUADRATIC and nodes[slot].name not in LINEAR:
             found.append(slot)
-        match nodes[slot].name, *nodes[slot].arguments:
-            case "/", _, denominator:
+        match nodes[slot].name, nodes[slot].arguments:
+            case "/", (_, denominator):
                 denominators.append(denominator)
-            case "^", base, power if (nodes[power].value or -1) < 0:
+            case "^", (base, power) if (nodes[power].value or -1) < 0:
                 denominators.append(base)
-            case "exp", exponent:
+            case "exp", (exponent,):
                 exponents.append(exponent)
 
-    factors = program.needed(denominators, through=FACTORING)
-    summands = program.needed(exponents, through=(*LINEAR, "*", "/"))
-    for name, slots in [("reciprocal", factors), ("tanh", summands)]:
-        found += [program.apply(name, k) for k in slots if nodes[k].kind > AFFINE]
-    return found
+    factors = _parts(program, denominators, FACTORING)
+    summands = _parts(program, exponents, (*LINEAR, "*", "/"))
+    found += [program.apply("reciprocal", slot) for slot in factors]
+    return found + [program.apply("tanh", slot) for slot in summands]
+
+
+def _parts(program: Program, slots: list[int], names: tuple[str, ...]) -> list[int]:
+    """What some operations combine into these slots. A quadratic form stays whole."""
+    parts = program.needed(
+        slots, lambda node: node.kind > QUADRATIC and node.name in names
+    )
+    return [slot for slot in parts if program.nodes[slot].kind > AFFINE]

@@ -61,8 +61,7 @@ def _cut_at_leads(enclose: partial, parts: Panels) -> Panels:
     """The parts of all panels, laid end to end and cut where an enclosure leads."""
     ends = parts.owners + np.array([parts.low, parts.high])
     mesh = Mesh.from_cells(ends.reshape(1, -1), np.arange(ends.size).reshape(2, -1))
-    cells = Simplices.cells_of(mesh)
-    leads, _ = branch_and_bound([enclose], cells, cells.inside(ENDS_AND_MIDDLE))
+    leads, _ = branch_and_bound([enclose], Simplices.cells_of(mesh), ENDS_AND_MIDDLE)
     cuts = np.union1d(ends, mesh.place(leads.centres, leads.owners))
     owners = cuts[:-1].astype(int)
     cut = Panels(owners, cuts[:-1] - owners, cuts[1:] - owners)

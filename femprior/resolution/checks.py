@@ -44,9 +44,7 @@ class CheckPoints(NamedTuple):
         rank = np.arange(len(panel)) - (counts.cumsum() - counts)[panel]
         ends = (np.array([rank, rank + 1]) / counts[panel]).clip(AT_END, 1 - AT_END)
         parts = stretches[panel].between(*ends).inset()
-        leads, _ = branch_and_bound(
-            subject.revealing, parts, parts.inside(ENDS_AND_MIDDLE)
-        )
+        leads, _ = branch_and_bound(subject.revealing, parts, ENDS_AND_MIDDLE)
 
         owners = panels.owners[panel[leads.owners]]
         start, stop = segments.corners[..., owners].swapaxes(0, 1)

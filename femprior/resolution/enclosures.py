@@ -68,7 +68,7 @@ def branch_and_bound(
     taller: float = 0,
     searches: int = MOST_SEARCHES,
 ) -> tuple[Leads, Array]:
-    """The leads to values outside those at flat points (p, q, m) in the simplices.
+    """The leads to values outside those at barycentric coordinates (V, q).
 
     They must pass the range of those by its width, and by `taller` times the largest
     sample of any simplex. Beside them come the simplices that were left in doubt,
@@ -77,7 +77,7 @@ def branch_and_bound(
     A row that is not cleared on a part as small as rounding is singular there. It would
     mask the other rows, so that simplex is searched again without it.
     """
-    low, high = _enclosed_at(enclosures, simplices, samples)
+    low, high = _enclosed_at(enclosures, simplices, simplices.inside(samples))
     sampled = np.array([np.fmin.reduce(low, axis=1), np.fmax.reduce(high, axis=1)])
     largest = np.fmax.reduce(np.abs(sampled), axis=(0, 2), initial=0)[:, None]
     largest[largest == 0] = 1  # as for a condition that holds at no sample
@@ -126,7 +126,7 @@ def _beam_search(
     nothing = np.zeros((2, 0), bool)
     found = [(owners[:0], simplices.corners[:, 0, :0], *nothing)]
     while len(owners):
-        low, high = _enclosed(enclosures, parts.hulls())
+        low, high = enclosed(enclosures, parts.hulls())
         excess = _excess(low, high, known[..., owners])
         kept, left = _best_of_each(owners, excess.max(axis=0, initial=0), beam)
         if not len(kept):
@@ -164,7 +164,7 @@ def _excess(low: Array, high: Array, ranges: Array) -> Array:
     return np.fmax(ratios, 0)
 
 
-def _enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> Array:
+def enclosed(enclosures: Sequence[Enclosure], hulls: Array) -> Array:
     """The low and the high bounds (2, d, m) of all the formulas."""
     bounds = [[real_rows(end) for end in enclose(hulls)] for enclose in enclosures]
     return np.concatenate(bounds, axis=1)
@@ -174,7 +174,7 @@ def _enclosed_at(
     enclosures: Sequence[Enclosure], simplices: Simplices, flat: Array
 ) -> Array:
     """The bounds (2, d, q, m) at flat points (p, q, m), or NaN if one is not finite."""
-    bounds = _enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1))
+    bounds = enclosed(enclosures, simplices.placed(flat).reshape(len(flat), 1, -1))
     bounds = np.where(np.isfinite(bounds).all(axis=0), bounds, np.nan)
     return bounds.reshape(2, bounds.shape[1], *flat.shape[1:])
 

@@ -9,7 +9,7 @@ from femprior.arrays import Array
 from femprior.domains import polynomial
 from femprior.domains.sampling import simplex_points
 from femprior.domains.simplex import adjugate, barycentric
-from femprior.resolution.enclosures import branch_and_bound
+from femprior.resolution.enclosures import branch_and_bound, enclosed
 from femprior.resolution.layers import EVEN_STEPS
 from femprior.resolution.subject import Simplices, Subject
 
@@ -25,7 +25,7 @@ def is_cleared(subject: Subject, cells: Simplices) -> bool:
     """Whether a formula's enclosures show nothing that a few samples do not."""
     if not subject.enclosures:
         return False
-    samples = cells.inside(_on_edges(cells.corners.shape[1], 2))
+    samples = _on_edges(cells.corners.shape[1], 2)
     leads, in_doubt = branch_and_bound(subject.revealing, cells, samples, searches=1)
     return not (leads.confirmed.any() or len(in_doubt))
 
@@ -34,9 +34,7 @@ def has_needle(subject: Subject, cells: Simplices) -> bool:
     """Whether a formula has a tall, finite spike that is too narrow to be sampled."""
     if not subject.enclosures:
         return False
-    samples = cells.inside(
-        barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
-    )
+    samples = barycentric(simplex_points(cells.corners.shape[1] - 1, EDGE_STEPS))
     leads, _ = branch_and_bound(subject.enclosures, cells, samples, NEEDLE)
     return bool((leads.last & ~leads.at_pole).any())
 
@@ -61,17 +59,21 @@ def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Arra
 
     The terms come second, since a peak exp(−x²)·exp(−y²) has two ridges among them.
     """
-    samples = cells.inside(_on_edges(cells.corners.shape[1], EVEN_STEPS))
-    leads, undecided = branch_and_bound(subject.revealing, cells, samples, searches=1)
+    samples = _on_edges(cells.corners.shape[1], EVEN_STEPS)
+    inner = cells.inset(4 * subject.margin)
+    leads, in_doubt = branch_and_bound(subject.revealing, inner, samples, searches=1)
     found = [leads.spikes()]
+    # Just inside a facet, a pole on it is finite, and yet masks what is lower.
+    bounded = np.isfinite(enclosed(subject.enclosures, cells.hulls())).all(axis=(0, 1))
+    undecided = np.setdiff1d(
+        np.union1d(in_doubt, np.flatnonzero(~bounded)), found[0][0]
+    )
     if len(undecided):
-        leads, in_doubt = branch_and_bound(
-            subject.term_enclosures, cells[undecided], samples[..., undecided]
-        )
+        cells = cells[undecided]
+        leads, in_doubt = branch_and_bound(subject.term_enclosures, cells, samples)
         owners, points = leads.spikes()
         found.append((undecided[owners], points))
-        doubtful = undecided[in_doubt]
-        found.append((doubtful, cells.corners[..., doubtful].mean(axis=1)))
+        found.append((undecided[in_doubt], cells.corners[..., in_doubt].mean(axis=1)))
     return found
 
 

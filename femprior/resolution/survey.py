@@ -236,7 +236,7 @@ class Resolution:
 
     @cached_property
     def _is_cleared(self) -> bool:
-        return is_cleared(self.subject, self.cells)
+        return is_cleared(self.subject, Simplices.cells_of(self.mesh))
 
     @cached_property
     def _on_edges(self) -> Subject:

@@ -128,7 +128,7 @@ def test_a_spike_that_is_narrower_than_rounding_is_refused(prior):
     ("model", "high", "target", "n", "risk"),
     [
         (models.normal("x"), 1e-14, "4.29e14*(1 + x)", 1e36, 1.85e-7),
-        (models.normal("x"), 1e-6, "1 - cos(x)", 1e24, 1e-36),
+        (models.normal("x"), 1e-6, "(2 - 2*cos(x))/2", 1e24, 1e-36),
         (models.normal("sqrt(1e16 + x) - 1e8", 1e-8), 100, "x", 1e4, 4e-4),
         (models.quantum("[1, exp(3j*(4.29e14 + x))]/sqrt(2)"), 1, "x", 1e6, 1.2e-7),
     ],
@@ -161,7 +161,7 @@ def test_a_message_tells_places_apart_in_a_narrow_domain():
         (models.normal("x"), 1, lambda x: 4.29e14 + x, 1e3),
         (models.normal("x"), 1, "1e8 + x^2", 1e20),
         (models.normal("sqrt(1e16 + x) - 1e8", 1e-8), 100, "x", 1e4),
-        (models.normal("1 - cos(1e-7 + x)", 1e-16), 1e-7, "x", 1e4),
+        (models.normal("2 - 2*cos(1e-7 + x)", 2e-16), 1e-7, "x", 1e4),
     ],
 )
 def test_likelihood_bounds_refuse_rounding_above_the_error(
@@ -390,22 +390,25 @@ def test_weiss_weinstein_in_single_precision_keeps_its_strength():
     assert 0.99 < bound / 2e-6 < 1
 
 
-POLES = ["(x*y)^-0.7", "hypot(x - 0.1, y - 0.43)^-1.2"]
+ON_EDGES = "(x*y)^-0.7"
+INSIDE = "hypot(x - 0.1, y - 0.43)^-1.2"
 PEAK = "((x - 0.0731)^2 + (y - 0.417)^2) / 1e-8"
 
 
-@pytest.mark.parametrize("pole", POLES)
 @pytest.mark.parametrize(
     ("fisher", "profile"),
     [
-        ("{pole} + 1e12*exp(-{peak})", 1),
-        ("1 + 1e12*exp(log({pole}) - {peak})", 1),
-        ("1 + 1e12/((1 + {peak})^6/{pole})", 0.2),
+        (f"{ON_EDGES} + 1e12*exp(-{PEAK})", 1),
+        (f"{INSIDE} + 1e12*exp(-{PEAK})", 1),
+        (f"1 + 1e12*exp(log({INSIDE}) - {PEAK})", 1),
+        (f"1 + 1e12/((1 + {PEAK})^6/{INSIDE})", 0.2),
+        (f"1 + 1e12/(sqrt(x) + sqrt(x)*({PEAK})^6)", 1),
     ],
+    ids=["edges", "inside", "exponent", "factor", "sum"],
 )
-def test_a_pole_masks_no_spike_in_the_information(pole, fisher, profile):
-    """Oracle: the spike's mass, which adds to the information of the prior."""
-    problem = fp.Problem(SQUARE, fisher.format(pole=pole, peak=PEAK), target="x")
+def test_a_pole_masks_no_spike_in_the_information(fisher, profile):
+    """Oracle: the spike's mass. A pole that multiplies it adds a factor below 100."""
+    problem = fp.Problem(SQUARE, fisher, target="x")
     density = 900 * (0.0731 * (1 - 0.0731) * 0.417 * (1 - 0.417)) ** 2
     mass = 1e4 * np.pi * profile * density
     bound = bounds.van_trees(problem, "(x*(1 - x)*y*(1 - y))^2").bound

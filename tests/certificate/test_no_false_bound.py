@@ -144,7 +144,9 @@ def test_one_small_step_that_the_data_would_notice_is_refused(place):
 
 
 @pytest.mark.parametrize("low", [0, -0.3])
-@pytest.mark.parametrize("mean", ["(1 - exp(-x)) / x", lambda x: (1 - np.exp(-x)) / x])
+@pytest.mark.parametrize(
+    "mean", ["(2 - 2*exp(-x)) / (2*x)", lambda x: (1 - np.exp(-x)) / x]
+)
 def test_a_removable_singularity_gives_the_bound_of_the_stable_form(mean, low):
     def bound(mean):
         model = models.normal(mean, 0.01)

@@ -210,7 +210,7 @@ def test_bound_is_unchanged_by_a_change_of_parameters_and_units(seed):
     [
         (1e-9, bernoulli("cos(x)^2"), 2.5e21, 1.81e-22),
         (1e-9, bernoulli("[cos(x)^2, 0.5 + x / 1000]"), 2.5e21, 1.81e-22),
-        (1e-9, poisson("1 - cos(x)"), 2.5e21, 4e-22),
+        (1e-9, poisson("(2 - 2*cos(x))/2"), 2.5e21, 4e-22),
         (
             1e-18,
             quantum("[1, exp(2j * pi * 4.29e14 * (1 + x))] / sqrt(2)"),

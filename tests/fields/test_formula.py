@@ -165,3 +165,19 @@ def test_random_expression_agrees_with_python(text):
     assert Formula(text, ("x", "y"))(X, Y) == pytest.approx(
         expected, rel=1e-9, nan_ok=True
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "leading_term"),
+    [
+        ("exp(2*x) - 1", 2e-20),
+        ("-1 + exp(x)", 1e-20),
+        ("1 - exp(-x)", 1e-20),
+        ("1 - cos(2*x)", 2e-40),
+        ("log(1 + x)", 1e-20),
+        ("log(x + 1)", 1e-20),
+        ("log(1 - x)", -1e-20),
+    ],
+)
+def test_common_differences_keep_their_digits_near_zero(text, leading_term):
+    assert Formula(text, "x")(1e-20) == pytest.approx(leading_term, rel=1e-15, abs=0)
