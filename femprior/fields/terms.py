@@ -16,7 +16,7 @@ def terms(program: Program, results: list[int]) -> list[int]:
 
     A peak may first arise in the very operation that meets a pole, as in
     1/(√x (1 + r²)) or exp(−r² − log x). So each factor t of a denominator also gives
-    the term 1/t, and each part t of an exponent gives tanh(t).
+    the term 1/t, and each part t of a denominator or an exponent gives tanh(t).
     """
     nodes = program.nodes
     found = []
@@ -34,7 +34,7 @@ def terms(program: Program, results: list[int]) -> list[int]:
                 exponents.append(exponent)
 
     factors = _parts(program, denominators, FACTORING)
-    summands = _parts(program, exponents, (*LINEAR, "*", "/"))
+    summands = _parts(program, denominators + exponents, LINEAR + FACTORING)
     found += [program.apply("reciprocal", slot) for slot in factors]
     return found + [program.apply("tanh", slot) for slot in summands]
 

@@ -47,7 +47,8 @@ def resolving(
     if any(each.is_overwhelming for each in resolutions):
         raise InputError(
             "A formula has more narrow spikes or wells than can be followed, or one "
-            "below 1e-13 of the domain's width. Shrink the domain, or widen them."
+            "below 1e-13 of the domain's width. Shrink the domain, or widen them. "
+            "Leave out a tiny constant that guards a division, as in x/(r + 1e-30)."
         )
     resolutions = [each for each in resolutions if each.has_hidden_features]
     if not resolutions:

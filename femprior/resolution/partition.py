@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from femprior.arrays import Array
+from femprior.domains.sampling import quasi_random
 from femprior.fields.field import POINTWISE_COST
 from femprior.fields.interpolant import SOLVER_ERROR, STEP_PER_MISFIT
 from femprior.resolution.checks import CheckPoints
 from femprior.resolution.edges import Edge, detect_edges
 from femprior.resolution.panels import (
+    LEBESGUE,
     NODES,
     NOWHERE,
     TO_SERIES,
@@ -125,6 +127,8 @@ def _by_values(
         # Keep those on which the polynomial follows the function.
         tolerance = scales.tolerance(values, stretches.finest)
         tolerance += tail_levels[panels.owners].T
+        if subject.enclosures and segments.mesh.dimension > 1 and not subject.margin:
+            tolerance += LEBESGUE * _blur_across(subject, stretches, nodes, values)
         misfit = np.abs(series[:, -LAST_TERMS:]).sum(axis=1) / 2
         misfit *= (misfit > tolerance) & (inset < TOO_FINE)
         follows = ~misfit.any(axis=0)
@@ -169,6 +173,19 @@ def _by_values(
         panels, points = panels.take(failed).split(edge, missed[failed])
         singular.append(points)
         added += len(panels.owners)
+
+
+def _blur_across(
+    subject: Subject, panels: Simplices, nodes: Array, values: Array
+) -> Array:
+    """How much the values (e, m) change if rounding moves θ off its segment.
+
+    Along a boundary with a pole, that is far more than their change along it. A
+    function with a `margin` is never read so near to one.
+    """
+    nudge = panels.mesh.rounding / 16 * quasi_random(panels.mesh.dimension, 1)
+    moved = replace(panels, corners=panels.corners + nudge[..., None])
+    return np.median(np.abs(_bridged(moved.read(subject, nodes)) - values), axis=1)
 
 
 def _needs_only_halving(

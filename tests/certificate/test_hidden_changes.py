@@ -403,8 +403,9 @@ PEAK = "((x - 0.0731)^2 + (y - 0.417)^2) / 1e-8"
         (f"1 + 1e12*exp(log({INSIDE}) - {PEAK})", 1),
         (f"1 + 1e12/((1 + {PEAK})^6/{INSIDE})", 0.2),
         (f"1 + 1e12/(sqrt(x) + sqrt(x)*({PEAK})^6)", 1),
+        (f"1 + 1e12/(1/{INSIDE} + ({PEAK})^6/{INSIDE})", 1),
     ],
-    ids=["edges", "inside", "exponent", "factor", "sum"],
+    ids=["edges", "inside", "exponent", "factor", "sum on edge", "sum inside"],
 )
 def test_a_pole_masks_no_spike_in_the_information(fisher, profile):
     """Oracle: the spike's mass. A pole that multiplies it adds a factor below 100."""
