@@ -103,7 +103,9 @@ def _for_target(case: Case, target: MonotoneTarget) -> tuple[Array, Array]:
     model = case.model
     point = model.parameters.samples[:, :1]
     only_bounded = (
-        case.n > 0 and model.classical and model.confusion(point, point, case.n) is None
+        case.n > 0
+        and model.classical
+        and model.testing_affinity(point, point, case.n) is None
     )
     # The exact model gives the jumps, since a coarse one's noise would pass for more.
     jumps = case.jumps[:, :MOST_JUMPS]
@@ -192,7 +194,7 @@ class _DoubleIntegral:
             tol / 4,
             floor=atol,
             nodes=nodes,
-            crowd=MOST_PANELS,
+            most_panels=MOST_PANELS,
         )
 
     def outer(self, tol: float, nodes: int) -> tuple[Array, Array]:
@@ -207,7 +209,7 @@ class _DoubleIntegral:
         panels = Panels.between(self.h_edges[None])
         atol = np.array([[tol * self.scale**2 / 10], [np.inf], [np.inf]])
         found = integrate(
-            integrand, panels, 1, tol, floor=atol, nodes=nodes, crowd=MOST_PANELS
+            integrand, panels, 1, tol, floor=atol, nodes=nodes, most_panels=MOST_PANELS
         )
         value = found.value[0, 0] + _valley_filling(found)
         error = found.error[0, 0] + abs(found.value[2, 0])

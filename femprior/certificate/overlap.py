@@ -19,7 +19,7 @@ from scipy import linalg
 from femprior.arrays import EPSILON, Array
 from femprior.distributions import PointMasses
 from femprior.errors import InputError
-from femprior.models import BoundModel
+from femprior.models import StatisticalModel
 from femprior.problem import Problem
 
 # The relative error of log A that the arithmetic of `squared_distances` can leave.
@@ -127,7 +127,7 @@ def whole_n(problem: Problem) -> float:
     return problem.n if divisible else float(ceil(problem.n))
 
 
-def required_model(problem: Problem, method: str) -> BoundModel:
+def required_model(problem: Problem, method: str) -> StatisticalModel:
     """The problem's model, or an InputError that names the method."""
     if problem.model is None:
         raise InputError(

@@ -1,7 +1,7 @@
 """Experiments, from which femprior derives the Fisher information and likelihood.
 
 catalogue      The constructors that users call. A `Model` knows no domain yet.
-base           `BoundModel`: a model that is tied to a domain, as the bounds use it.
+base           `StatisticalModel`: a model tied to a domain, as the bounds use it.
 regularity     Its checks: validity, jumps and rounding. `staircase` finds hidden steps.
 explicit       Models whose F is a formula in some values and their slopes.
 fits           Least-squares fits, for slopes through noise and for a costly F.
@@ -24,7 +24,7 @@ digits         The limit that rounding sets on n.
 user_data      The checks on the data that a user gives.
 """
 
-from femprior.models.base import BoundModel
+from femprior.models.base import StatisticalModel
 from femprior.models.catalogue import (
     Model,
     bernoulli,
@@ -36,8 +36,8 @@ from femprior.models.catalogue import (
 )
 
 __all__ = [
-    "BoundModel",
     "Model",
+    "StatisticalModel",
     "bernoulli",
     "categorical",
     "density",

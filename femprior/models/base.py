@@ -39,7 +39,7 @@ def model_field(
     return field
 
 
-class BoundModel(CheckedModel):
+class StatisticalModel(CheckedModel):
     """The distribution of one observation, as a function of θ (p, m) in Θ."""
 
     classical = True  # whether it has a likelihood
@@ -48,7 +48,7 @@ class BoundModel(CheckedModel):
     overlap_rounding = 0.0
 
     @property
-    def parts(self) -> "Sequence[BoundModel]":
+    def parts(self) -> "Sequence[StatisticalModel]":
         """The independent experiments that it consists of."""
         return [self]
 
@@ -78,12 +78,12 @@ class BoundModel(CheckedModel):
         """log ∫ √(p q) dy, which is about −hᵀFh/8 for points a step h apart."""
         return self.log_overlaps(np.array([first, second]), np.array([[0.5, 0.5]]))[0]
 
-    def coarse(self) -> "BoundModel":
+    def coarse(self) -> "StatisticalModel":
         """The same model with quicker overlaps, good to about 1e-4."""
         return self
 
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
-        """2·P_e = ∫ min(p, q) dy after n observations, if it is known exactly.
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
+        """Le Cam's ∫ min(p, q) dy = 2·P_e after n observations, if it is known exactly.
 
         P_e is the error probability of the best test between the two points.
         """

@@ -18,7 +18,7 @@ from femprior.fields import FieldLike
 from femprior.fields.formula import Formula, listed
 from femprior.fields.functions import Vectorised
 from femprior.fields.parameters import Parameters
-from femprior.models.base import BoundModel, model_field
+from femprior.models.base import StatisticalModel, model_field
 from femprior.models.counts import Bernoulli, Categorical, Poisson
 from femprior.models.data_axis import DataAxis
 from femprior.models.densities import DensityModel
@@ -32,7 +32,7 @@ class Summand(NamedTuple):
     """So many independent observations of one kind, which `bind` puts on a domain."""
 
     kind: str
-    bind: Callable[[Parameters], BoundModel]
+    bind: Callable[[Parameters], StatisticalModel]
     copies: int = 1
 
 
@@ -52,7 +52,7 @@ class Model:
 
     terms: tuple[Summand, ...]
 
-    def bind(self, domain: Domain, names: tuple[str, ...]) -> BoundModel:
+    def bind(self, domain: Domain, names: tuple[str, ...]) -> StatisticalModel:
         """The model on this domain, checked at points spread over it."""
         parameters = Parameters(domain, names)
         parts = []
@@ -272,21 +272,25 @@ def quantum(state: FieldLike, measurement: FieldLike | None = None) -> Model:
     return _single("quantum", partial(_quantum, state, measurement))
 
 
-def _single(kind: str, bind: Callable[[Parameters], BoundModel]) -> Model:
+def _single(kind: str, bind: Callable[[Parameters], StatisticalModel]) -> Model:
     return Model((Summand(kind, bind),))
 
 
-def _normal(mean: Any, spread: Any, kind: str, parameters: Parameters) -> BoundModel:
+def _normal(
+    mean: Any, spread: Any, kind: str, parameters: Parameters
+) -> StatisticalModel:
     noise = model_field(parameters, spread, kind, real=kind == "sigma")
     family = VaryingNoise if noise.constant is None else FixedNoise
     return family(parameters, model_field(parameters, mean, "mean", real=False), noise)
 
 
-def _counts(kind: Callable, spec: Any, what: str, parameters: Parameters) -> BoundModel:
+def _counts(
+    kind: Callable, spec: Any, what: str, parameters: Parameters
+) -> StatisticalModel:
     return kind(parameters, model_field(parameters, spec, what))
 
 
-def _quantum(spec: Any, measurement: Any, parameters: Parameters) -> BoundModel:
+def _quantum(spec: Any, measurement: Any, parameters: Parameters) -> StatisticalModel:
     field = model_field(parameters, spec, "state", real=False)
     if not field.shape or field.shape[1:] not in [(), (1,), field.shape[:1]]:
         raise InputError(
@@ -302,7 +306,7 @@ def _quantum(spec: Any, measurement: Any, parameters: Parameters) -> BoundModel:
     )
 
 
-def _density(spec: Any, ends: list[Any], parameters: Parameters) -> BoundModel:
+def _density(spec: Any, ends: list[Any], parameters: Parameters) -> StatisticalModel:
     limits = [model_field(parameters, end, "support") for end in ends]
     if (
         any(end.shape for end in limits)

@@ -15,7 +15,7 @@ from femprior.fields.parameters import Parameters
 from femprior.models import count_draws, count_sums
 from femprior.models.digits import SUM_ROUNDING, TEST_ROUNDING, require_digits
 from femprior.models.explicit import FieldChange
-from femprior.models.families import NORMAL_LIMIT, log_ratio, normal_confusion
+from femprior.models.families import NORMAL_LIMIT, log_ratio, normal_testing_affinity
 from femprior.models.gram import (
     Gram,
     displaced_gram,
@@ -175,7 +175,7 @@ class Poisson(Counts):
         return displaced_gram(roots, 2 * EPSILON * roots, columns)
 
     @np.errstate(all="ignore")
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
         """For means a < b, the best test decides for a up to k = (b − a)/log(b/a)."""
         self.require_testable(n)
         if self.size > 1:
@@ -183,7 +183,7 @@ class Poisson(Counts):
         a, b = np.sort([self.means(first, n)[0], self.means(second, n)[0]], axis=0)
         a = a * (1 - EPSILON)
         b = b * (1 + EPSILON)
-        found = normal_confusion(2 * (b - a) / (np.sqrt(a) + np.sqrt(b)), a)
+        found = normal_testing_affinity(2 * (b - a) / (np.sqrt(a) + np.sqrt(b)), a)
         small = a < NORMAL_LIMIT
         k = np.floor(np.nan_to_num((b - a) / log_ratio(b, a)))[small]
         found[small] = special.pdtrc(k, a[small]) + special.pdtr(k, b[small])
@@ -238,7 +238,7 @@ class Categorical(Counts):
         return found._replace(rounding=found.rounding + n * moved)
 
     @np.errstate(all="ignore")
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
         """With two results, the best test cuts the count where likelihoods cross."""
         self.require_testable(n)
         if self.trials > 1 or (n > 1 and self.size > 2):
@@ -253,7 +253,9 @@ class Categorical(Counts):
         a = np.maximum(a - rounding, 0)
         b = np.minimum(b + rounding, 1)
         sine = (b - a) / (np.sqrt(b * (1 - a)) + np.sqrt(a * (1 - b)))
-        found = normal_confusion(2 * np.sqrt(n) * np.arcsin(sine.clip(max=1)), n * a)
+        found = normal_testing_affinity(
+            2 * np.sqrt(n) * np.arcsin(sine.clip(max=1)), n * a
+        )
         small = n * a < NORMAL_LIMIT
         share = 1 / (1 + log_ratio(b, a) / np.log1p((b - a) / (1 - b)))
         k = np.clip(np.floor(n * np.nan_to_num(share)), 0, n - 1)[small]

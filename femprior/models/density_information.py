@@ -9,7 +9,7 @@ from femprior.arrays import TINY, Array, in_batches
 from femprior.domains.domain import MAX_MESHED
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
-from femprior.models.base import BoundModel
+from femprior.models.base import StatisticalModel
 from femprior.models.counts import Categorical
 from femprior.models.density_overlaps import EXAMINED, MOST_UNFINISHED, DensityOverlaps
 from femprior.models.fits import PiecewiseFit, exponents
@@ -186,7 +186,7 @@ class DensityInformation(DensityOverlaps):
         allowed = np.clip(shares.max(axis=0).min(), TOL / 4, COARSEST_FIT)
 
         def rows(theta: Array) -> Array:
-            fisher = BoundModel.fisher(self, theta).reshape(p * p, -1)
+            fisher = StatisticalModel.fisher(self, theta).reshape(p * p, -1)
             return np.vstack([fisher, in_batches(self._moments, theta, self.size)])
 
         def accepts(fitted: Array, misfit: Array, halvings: int) -> Array:
@@ -231,7 +231,9 @@ class DensityInformation(DensityOverlaps):
 
         floor = (self._faint[rows] * self._faint[columns])[:, None]
         panels = occupied(self.mass(theta))
-        found = integrate(terms, panels, m, TOL, floor=floor, crowd=MOST_UNFINISHED)
+        found = integrate(
+            terms, panels, m, TOL, floor=floor, most_panels=MOST_UNFINISHED
+        )
         excess_error = np.maximum(found.error - 16 * TOL * found.value, 0)
         fisher = np.empty((p, p, m))
         fisher[rows, columns] = fisher[columns, rows] = found.value

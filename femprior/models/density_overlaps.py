@@ -10,7 +10,7 @@ from femprior.arrays import EPSILON, INPUT_ROUNDING, TINY, Array, in_batches
 from femprior.fields import Field
 from femprior.fields.formula import Formula
 from femprior.fields.parameters import Parameters
-from femprior.models.base import BoundModel
+from femprior.models.base import StatisticalModel
 from femprior.models.counts import deficits
 from femprior.models.data_axis import DataAxis
 from femprior.models.digits import TEST_ROUNDING, require_digits
@@ -75,7 +75,13 @@ class DensityOverlaps(LocatedDensity):
         def over(panels: Panels) -> Integral:
             count = thetas.shape[2]
             return integrate(
-                f, panels, count, tol, floor=floor, nodes=nodes, crowd=MOST_UNFINISHED
+                f,
+                panels,
+                count,
+                tol,
+                floor=floor,
+                nodes=nodes,
+                most_panels=MOST_UNFINISHED,
             )
 
         found = over(self.guess(*thetas))
@@ -98,7 +104,7 @@ class DensityOverlaps(LocatedDensity):
         theta = self.parameters.samples
         self.refuse(theta, Violation(noticed, self._displaced, message))
 
-    def coarse(self) -> BoundModel:
+    def coarse(self) -> StatisticalModel:
         coarse = copy(self)
         coarse.overlap_tol = COARSE_TOL
         return coarse
@@ -153,8 +159,8 @@ class DensityOverlaps(LocatedDensity):
 
         def expand(panels: Panels) -> tuple[Integral, Array]:
             common = covering(panels.low, panels.high, panels.high - panels.low)
-            crowd = MOST_UNFINISHED + 4 * theta.shape[1]
-            found = integrate(roots, common, 1, tol, crowd=crowd)
+            most_panels = MOST_UNFINISHED + 4 * theta.shape[1]
+            found = integrate(roots, common, 1, tol, most_panels=most_panels)
             degrees = np.arange(found.series.shape[1])[:, None]
             norms = np.sqrt((found.panels.high - found.panels.low) / (2 * degrees + 1))
             return found, (found.series * norms).reshape(theta.shape[1], -1)
@@ -169,7 +175,7 @@ class DensityOverlaps(LocatedDensity):
         error = (own_error[:, None] + own_error[:columns]).clip(max=2)
         return gram._replace(work=gram.work + 60 * evaluations + 1e6, error=error)
 
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
         def least(pairs: Array) -> Array:
             def terms(owners: Array, u: Array) -> Array:
                 p, q = (self.along(u, theta[:, owners]) for theta in pairs)

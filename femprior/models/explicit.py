@@ -16,7 +16,7 @@ from femprior.domains.sampling import quasi_random
 from femprior.fields import Field
 from femprior.fields.derivative import Gradient, exact_gradient
 from femprior.fields.stencils import beside
-from femprior.models.base import BoundModel
+from femprior.models.base import StatisticalModel
 from femprior.models.fits import Fit, PiecewiseFit, exponents
 from femprior.models.regularity import Rounding, Steps
 
@@ -36,7 +36,7 @@ FieldChange = Callable[[Field, Array], Array]
 """From a field and points (p, m) to p changes (p, *shape, m), such as its slopes."""
 
 
-class Explicit(BoundModel):
+class Explicit(StatisticalModel):
     """A model whose `signature`, of `size` numbers, is differentiated."""
 
     @abstractmethod

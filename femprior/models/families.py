@@ -98,7 +98,7 @@ def poisson_deviance(k: Array | float, mean: Array | float) -> Array:
     return np.where(square < 0.01, v * (k - mean + 2 * k * series), direct)
 
 
-def normal_confusion(distance: Array, variance: Array | float) -> Array:
+def normal_testing_affinity(distance: Array, variance: Array | float) -> Array:
     """2·P_e for two hypotheses so many standard errors apart, in the normal limit.
 
     The Edgeworth terms of first order cancel between the two kinds of error. What is

@@ -200,7 +200,7 @@ class FixedNoise(Normal):
         sizes = np.abs(self.decorrelation) @ np.abs(values) if self.full else values
         return displaced_gram(self.white(values) / 2, EPSILON * sizes, columns)
 
-    def confusion(self, first: Array, second: Array, n: float) -> Array:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array:
         """2Q(√n·|μ₁ − μ₂|/2)."""
         typical = np.sqrt(n) * np.median(_rounding(self.white(self.typical)))
         require_digits(typical, n, TEST_ROUNDING)

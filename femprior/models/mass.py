@@ -13,7 +13,7 @@ from femprior.arrays import INPUT_ROUNDING, Array, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
-from femprior.models.base import BoundModel
+from femprior.models.base import StatisticalModel
 from femprior.models.data_axis import DataAxis
 from femprior.models.panels import Integral, Panels, integrate
 from femprior.models.regularity import Violation
@@ -36,7 +36,7 @@ NEGLIGIBLE_CHANCE = 1e-4
 MASS_ROUNDING = 1e-11
 
 
-class LocatedDensity(BoundModel):
+class LocatedDensity(StatisticalModel):
     """`pdf` takes points (1 + p, m) with the data first. `read` gives its mass.
 
     Attributes

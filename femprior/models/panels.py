@@ -92,12 +92,12 @@ def integrate(
     *,
     floor: Array | float = 0.0,
     nodes: int = 21,
-    crowd: int = 256,
+    most_panels: int = 256,
 ) -> Integral:
     """`count` integrals of f(owners (P,), x (nodes, P)) -> (components, nodes, P).
 
     A panel is divided until its error is below tol·∫|f| + floor in every component. An
-    integral with more than `crowd` unfinished panels is noise, or beyond reach: it is
+    integral with more than `most_panels` unfinished is noise, or beyond reach: it is
     left as it is, with its error.
     """
     unit, to_series = lobatto(nodes)
@@ -116,7 +116,7 @@ def integrate(
 
         refine = excess.max(axis=0) > 1
         unfinished = np.bincount(panels.owners[refine], minlength=count)
-        refine &= unfinished[panels.owners] <= crowd
+        refine &= unfinished[panels.owners] <= most_panels
         refine &= (depth < DEEPEST) & (width > 8 * np.spacing(np.abs(panels.low)))
         done = ~refine
         finished_panels.append(panels.select(done))

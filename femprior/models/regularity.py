@@ -64,7 +64,7 @@ class Steps(NamedTuple):
 class CheckedModel(ABC):
     """The numbers that fix a distribution at θ (p, m), and the checks on them.
 
-    A subclass gives `read`, `violations` and `gram`. Users of a model see `BoundModel`.
+    A subclass gives `read`, `violations` and `gram`. Bounds see `StatisticalModel`.
     """
 
     fields: tuple[Field, ...] = ()  # what the user gave

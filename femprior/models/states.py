@@ -205,7 +205,7 @@ class DensityMatrix(QuantumState, Quotients):
         rounding = n * (moved**2).sum(axis=1)
         return super().gram(theta, n, columns)._replace(rounding=rounding)
 
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
         """1 − ½ tr|ρ^⊗n − σ^⊗n| (Helstrom). Pure states need only their fidelity."""
 
         def distance(pairs: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.models.base import BoundModel
+from femprior.models.base import StatisticalModel
 from femprior.models.gram import Gram, joint_gram
 from femprior.models.matrices import kron
 from femprior.models.outcomes import (
@@ -24,14 +24,14 @@ from femprior.models.outcomes import (
 LARGEST_ROOT = 2**12
 
 
-class Sum(BoundModel):
+class Sum(StatisticalModel):
     """Information and log-overlaps add.
 
     Each part is observed n · `copies` times. The data are a tuple with one entry per
     part, or those of the only part.
     """
 
-    def __init__(self, parts: Sequence[BoundModel]) -> None:
+    def __init__(self, parts: Sequence[StatisticalModel]) -> None:
         super().__init__(parts[0].parameters)
         self._parts = parts
         self.copies_of_parts = np.array([part.copies for part in parts], float)
@@ -45,7 +45,7 @@ class Sum(BoundModel):
         return np.tensordot(self.copies_of_parts, terms, 1)
 
     @property
-    def parts(self) -> Sequence[BoundModel]:
+    def parts(self) -> Sequence[StatisticalModel]:
         return self._parts
 
     def read(self, theta: Array) -> Array:
@@ -78,12 +78,12 @@ class Sum(BoundModel):
     def log_fidelity(self, first: Array, second: Array) -> Array:
         return self._total([part.log_fidelity(first, second) for part in self.parts])
 
-    def coarse(self) -> BoundModel:
+    def coarse(self) -> StatisticalModel:
         return Sum([part.coarse() for part in self.parts])
 
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
         part, *others = self.parts
-        return None if others else part.confusion(first, second, n * part.copies)
+        return None if others else part.testing_affinity(first, second, n * part.copies)
 
     def roots(self, theta: Array) -> Array:
         roots = [part.roots(theta) for part in self.parts]
@@ -136,7 +136,7 @@ class Sum(BoundModel):
         parts = [part.observed(own, n * part.copies) for part, own in pairs]
         return _joint(parts, np.zeros((len(parts), 1), int))
 
-    def _with_parts(self, data: Any) -> list[tuple[BoundModel, Any]]:
+    def _with_parts(self, data: Any) -> list[tuple[StatisticalModel, Any]]:
         if len(self.parts) == 1:
             data = [data]
         if not np.iterable(data) or len(list(data)) != len(self.parts):

@@ -20,7 +20,7 @@ from femprior.models.explicit import FieldChange
 from femprior.models.families import (
     NORMAL_LIMIT,
     Family,
-    normal_confusion,
+    normal_testing_affinity,
     poisson_deviance,
 )
 from femprior.models.gaussian import Normal, whitener
@@ -137,7 +137,7 @@ class VaryingNoise(Normal):
         work = log.size * (4000 + 200 * self.size if self.full else 15 * self.size)
         return Gram(log, self.moment_rounding(values, n) ** 2 / 4, work + 1e5)
 
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
         """At large n, the normal limit. There the overlaps have too few digits."""
         if n < NORMAL_LIMIT:
             return None
@@ -148,7 +148,7 @@ class VaryingNoise(Normal):
         middle = (a + b) / 2
         distance = np.sqrt(n * self.squared_distance(middle, b - a))
         distance += 2 * self.moment_rounding(middle, n)
-        return normal_confusion(np.nan_to_num(distance, nan=np.inf), n / self.d)
+        return normal_testing_affinity(np.nan_to_num(distance, nan=np.inf), n / self.d)
 
     def moment_rounding(self, values: Array, n: float) -> Array:
         """By how many standard errors (m,) rounding may move what `read` gave."""

@@ -10,7 +10,7 @@ from femprior.arrays import Array
 from femprior.domains.domain import Domain
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST
-from femprior.models import BoundModel
+from femprior.models import StatisticalModel
 from femprior.problem.semidefinite import Semidefinite
 from femprior.problem.targets import Targets
 from femprior.resolution.domains import of_coefficient
@@ -109,7 +109,7 @@ class Features:
 
 
 def survey(
-    domain: Domain, model: BoundModel | None, coefficients: list[Subject]
+    domain: Domain, model: StatisticalModel | None, coefficients: list[Subject]
 ) -> list[Resolution]:
     """The resolutions of each part of the model first, and then all others."""
     parts = model.parts if model else ()

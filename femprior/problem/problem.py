@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from femprior.domains.domain import Domain
     from femprior.domains.reader.read import MeshSource
-    from femprior.models import BoundModel, Model
+    from femprior.models import Model, StatisticalModel
 
 # What one observation tells can underflow. Over this many, the loss is still nothing.
 MOST_OBSERVATIONS = 1e200
@@ -100,7 +100,7 @@ class Problem:
     dimension: int
     names: tuple[str, ...]
     n: float
-    model: "BoundModel | None"
+    model: "StatisticalModel | None"
     direction: Field | str | None
     _given: dict[str, Any]
     _parameters: Parameters
@@ -470,6 +470,8 @@ def _snapshot(spec: Any) -> Any:
     return spec.copy() if isinstance(spec, np.ndarray) else spec
 
 
-def _model_information(model: "BoundModel", theta: Array, roots: Array | None) -> Array:
+def _model_information(
+    model: "StatisticalModel", theta: Array, roots: Array | None
+) -> Array:
     matrices = model.fisher(theta)
     return matrices[0, 0] if len(theta) == 1 else matrices

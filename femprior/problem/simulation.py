@@ -7,14 +7,16 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.models import BoundModel
+from femprior.models import StatisticalModel
 from femprior.models.outcomes import Draws
 
 # The most numbers in one simulation, which take 800 MB.
 MOST_NUMBERS = 10**8
 
 
-def with_likelihood(model: BoundModel | None, n: float, method: str) -> BoundModel:
+def with_likelihood(
+    model: StatisticalModel | None, n: float, method: str
+) -> StatisticalModel:
     """The model, if n observations of it are data that have a likelihood."""
     if model is None or not model.classical:
         raise InputError(
@@ -29,7 +31,7 @@ def with_likelihood(model: BoundModel | None, n: float, method: str) -> BoundMod
     return model
 
 
-def numbers_in_data(model: BoundModel, n: float, theta: Array) -> float:
+def numbers_in_data(model: StatisticalModel, n: float, theta: Array) -> float:
     """The size of one data set. Data without a summary grow in proportion to n."""
     if not n:
         raise InputError("At n = 0 there are no data. Give n above 0.")
@@ -60,7 +62,7 @@ def checked_seed(seed: Any) -> np.random.Generator:
 
 
 def simulate(
-    model: BoundModel | None, n: float, theta: Array, size: int, seed: Any
+    model: StatisticalModel | None, n: float, theta: Array, size: int, seed: Any
 ) -> Any:
     """`size` independent data sets at one point (p, 1)."""
     model = with_likelihood(model, n, "simulate")
@@ -72,7 +74,7 @@ def simulate(
     return model.draw(theta, n, Draws(size, checked_seed(seed), quasi=False))
 
 
-def simulate_at(model: BoundModel, n: float, theta: Array) -> Any:
+def simulate_at(model: StatisticalModel, n: float, theta: Array) -> Any:
     """One data set at each of the points (p, m), the same on every call."""
     draws = Draws(1, 0, quasi=False)
     return joined([model.draw(point[:, None], n, draws) for point in theta.T])

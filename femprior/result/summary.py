@@ -47,14 +47,14 @@ def summary(result: "Result") -> dict[str, str]:
     rows["prior"] = _prior(result)
     if result.ties is not None and result.ties.size:
         rows["tie"] = f"it is as hard at {_places(result, result.ties)}"
-    if words := _confusion(result):
+    if words := _ambiguity(result):
         rows["confusion"] = words
     rows["error"] = f"{result.discretization_error:.1e}, relative ({status})"
     rows["solver"] = f"{result.solver}, {result.unknowns:,} unknowns{order}"
     return rows
 
 
-def confusion_in_words(names: tuple[str, ...], pair: Array, overlap: float) -> str:
+def ambiguity_in_words(names: tuple[str, ...], pair: Array, overlap: float) -> str:
     """A clause on two points (p, 2), such as "x=5 and x=105 give similar data"."""
     gaps = np.abs(pair[:, 1] - pair[:, 0])
     # Three digits of each gap are shown, unless it is only the search's noise.
@@ -74,7 +74,7 @@ def _argument(result: "Result") -> str:
     return "the exact Bayes risk of the point masses"
 
 
-def _confusion(result: "Result") -> str | None:
+def _ambiguity(result: "Result") -> str | None:
     """The pair of point masses that adds most to the bound by itself."""
     prior = result.distribution
     if not isinstance(prior, PointMasses) or prior.overlaps is None:
@@ -93,7 +93,7 @@ def _confusion(result: "Result") -> str | None:
     best = np.unravel_index(scores.argmax(), scores.shape)
     pair = sorted(best, key=lambda i: tuple(scale * points[:, i]))
     overlap = prior.overlaps[pair[0], pair[1]]
-    words = confusion_in_words(result.names, prior.points[:, pair], overlap)
+    words = ambiguity_in_words(result.names, prior.points[:, pair], overlap)
     return f"{words} (overlap {overlap:.3g})"
 
 

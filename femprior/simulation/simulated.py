@@ -12,7 +12,7 @@ import numpy as np
 from femprior.arrays import Array
 from femprior.certificate.overlap import exponential, finite_targets
 from femprior.estimators.likelihood import Estimator
-from femprior.models import BoundModel
+from femprior.models import StatisticalModel
 from femprior.models.gram import squared_distances
 from femprior.models.outcomes import Draws
 from femprior.parallel import mapped
@@ -46,7 +46,7 @@ class SimulatedRisk:
     """
 
     problem: Problem
-    model: BoundModel
+    model: StatisticalModel
     estimator: Estimator
     cover: Array
     tol: float
@@ -118,7 +118,7 @@ class SimulatedRisk:
         generator = np.random.default_rng(self.seed)
         places = self.cover[:, : ROUNDS[0]]
         most = self.most_draws
-        most_confused = places[:, self._rare_loss(places, most).argmax()]
+        most_ambiguous = places[:, self._rare_loss(places, most).argmax()]
         for index, size in enumerate(ROUNDS):
             task = f"Looking for the worst place, round {index + 1} of {len(ROUNDS)}"
             count = max(self.draws // 256, 1) * 2**index
@@ -127,7 +127,7 @@ class SimulatedRisk:
                 places = _next_generation(
                     space, places, risks, ROUNDS[index + 1], generator
                 )
-                places[:, -1] = most_confused
+                places[:, -1] = most_ambiguous
         return places[:, [np.argmax(risks + self._rare_loss(places, most))]]
 
     def _mean_losses(

@@ -20,7 +20,7 @@ from femprior.worst_case.circle import has_curve_on_circles, needs_curve, on_cir
 from femprior.worst_case.curve.combination import with_combination_hint
 from femprior.worst_case.ground.adaptive import Settings, ground_state
 from femprior.worst_case.ground.continuation import ground_states
-from femprior.worst_case.minimax.confusion import with_confusion_hint
+from femprior.worst_case.minimax.ambiguity import with_ambiguity_hint
 
 # The highest order that a user may ask for, by dimension.
 ORDER_LIMIT = {1: 30, 2: 20, 3: 10}
@@ -92,7 +92,7 @@ def solve(
     settings = _checked(problem, tol, order, adapt, solver)
     result = _with_tighten_hint(problem, unwarned(problem, settings))
     result = with_combination_hint(problem, result)
-    return warned(with_confusion_hint(problem, result), tol)
+    return warned(with_ambiguity_hint(problem, result), tol)
 
 
 @single_threaded

@@ -7,7 +7,7 @@ from scipy import special
 import femprior as fp
 from femprior.models import bernoulli, categorical, density, normal, poisson, quantum
 from femprior.progress import watching
-from femprior.worst_case.minimax.confusion import distant_confusion
+from femprior.worst_case.minimax.ambiguity import distant_ambiguity
 from femprior.worst_case.minimax.objective import OverlapObjective
 from femprior.worst_case.minimax.search import search
 
@@ -206,7 +206,7 @@ def test_the_look_is_cheap_and_silent_without_a_confusion():
     seen = []
     problem = ramsey(1e6, seen)
     seen.clear()
-    assert distant_confusion(problem, 1)[1] > 2000
+    assert distant_ambiguity(problem, 1)[1] > 2000
     assert sum(seen) <= 200
     assert fp.solve(normal_mean(UNIT, n=1e4)).hint is None
 

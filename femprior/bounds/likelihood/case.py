@@ -15,7 +15,7 @@ from femprior.domains.mesh import Mesh
 from femprior.domains.sampling import simplex_points
 from femprior.errors import InputError
 from femprior.fem.cellwise import evaluate_in_cells
-from femprior.models import BoundModel
+from femprior.models import StatisticalModel
 from femprior.models.states import NO_LIKELIHOOD
 from femprior.problem import Problem
 from femprior.resolution.meshes import resolving
@@ -25,7 +25,7 @@ from femprior.result.answer import Answer, Kind
 FEW_POINTS = 5  # of the prior, at which its scales are probed
 
 
-def model_of(problem: Problem, method: str) -> BoundModel:
+def model_of(problem: Problem, method: str) -> StatisticalModel:
     """The problem's model, if n observations of it make sense."""
     require_problem(problem)
     model = required_model(problem, method)
@@ -43,7 +43,7 @@ class Experiment:
     """A problem, its model, and the name of the method that works on it."""
 
     problem: Problem
-    model: BoundModel
+    model: StatisticalModel
     method: str
 
     @property
@@ -230,7 +230,7 @@ class Case(Experiment):
         return is_smooth and self.prior.jump() is None
 
 
-def distance(model: BoundModel, n: float, first: Array, second: Array) -> Array:
+def distance(model: StatisticalModel, n: float, first: Array, second: Array) -> Array:
     """The distance between points in standard errors: √(−8n log ∫√(pq)).
 
     This is √8 times the root of the Bhattacharyya distance of the n observations.

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from femprior.arrays import Array, in_batches
-from femprior.models import BoundModel
+from femprior.models import StatisticalModel
 
 # The minorant in `_from_overlaps` has this period in the log-likelihood ratio, which
 # costs 2 exp(−PERIOD/2). With so many frequencies, the Ziv-Zakai bound comes within
@@ -15,10 +15,10 @@ FREQUENCIES = 48
 
 
 def twice_error_probability(
-    model: BoundModel, n: float, first: Array, second: Array
+    model: StatisticalModel, n: float, first: Array, second: Array
 ) -> Array:
     """2P_e = ∫ min(p, q) dy after n observations, or a lower bound if it is unknown."""
-    exact = model.confusion(first, second, n) if n else np.ones(first.shape[1])
+    exact = model.testing_affinity(first, second, n) if n else np.ones(first.shape[1])
     if exact is not None:
         return np.clip(exact, 0, 1)
     log_fidelity = np.minimum(model.log_fidelity(first, second), 0)
@@ -42,7 +42,7 @@ def from_fidelity(log_fidelity: Array) -> Array:
     return np.exp(2 * log_fidelity) / (1 + np.sqrt(-np.expm1(2 * log_fidelity)))
 
 
-def _from_overlaps(model: BoundModel, n: float, pairs: Array) -> Array:
+def _from_overlaps(model: StatisticalModel, n: float, pairs: Array) -> Array:
     """A lower bound on 2P_e from the overlaps M(t) = ∫ p^(½−it) q^(½+it) dy.
 
     min(p, q) = √(pq) exp(−|L|/2), with L = log(q/p). Replace the exponential by its

@@ -23,7 +23,7 @@ from femprior.threads import single_threaded
 TOL = 1e-11
 LEVELS = 10
 MOST_PAIRS = 3e7  # of an outcome and a point: under a second
-# Rounding, and the confusions that a simulation missed, are weighed on so many points.
+# Rounding, and the rare errors that a simulation missed, are weighed on so many points.
 HEAVIEST = 200
 
 
@@ -70,11 +70,11 @@ def simulated(experiment: Experiment, points: Array, weights: Array) -> RiskMatr
     """The mean posterior covariance of simulated data, with its standard error."""
     nodes = points, weights
     risk = joint.sampled(experiment, PosteriorCovariance(), nodes, nodes)
-    missed = _rare_confusion(experiment, points, weights, risk.samples)
+    missed = _rare_errors(experiment, points, weights, risk.samples)
     return risk._replace(standard_error=hypot(risk.standard_error or 0, missed))
 
 
-def _rare_confusion(
+def _rare_errors(
     experiment: Experiment,
     points: Array,
     weights: Array,

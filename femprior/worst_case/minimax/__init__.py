@@ -8,5 +8,5 @@
   and the `supremum` of its risk is an upper bound.
 - A Fisher bound, from `solve` or `tighten`.
 
-`confusion` is a short search, for the other methods' hints.
+`ambiguity` is a short search, for the other methods' hints.
 """

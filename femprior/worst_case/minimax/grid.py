@@ -9,7 +9,7 @@ from femprior.bounds.likelihood.case import distance
 from femprior.bounds.priors.quadrature import edge_roots
 from femprior.domains.mesh import Mesh
 from femprior.domains.refine import SHORTEST, Edges
-from femprior.models import BoundModel
+from femprior.models import StatisticalModel
 from femprior.problem import Problem
 from femprior.resolution.meshes import resolving
 
@@ -20,7 +20,7 @@ LONGEST = {1: (0.8, 0.07), 2: (2.0, 0.75), 3: (2.5, 1.2)}
 MOST_CELLS = 2100
 
 
-def first_grid(problem: Problem, model: BoundModel) -> tuple[Mesh, Array] | None:
+def first_grid(problem: Problem, model: StatisticalModel) -> tuple[Mesh, Array] | None:
     """A mesh with edges of about a standard error, and some of its vertices (p, m).
 
     None if that takes too many cells.
@@ -42,7 +42,7 @@ def first_grid(problem: Problem, model: BoundModel) -> tuple[Mesh, Array] | None
     return None
 
 
-def _spans(problem: Problem, model: BoundModel, edges: Edges) -> Array:
+def _spans(problem: Problem, model: StatisticalModel, edges: Edges) -> Array:
     """The lengths of the edges, as multiples of the longest that is allowed.
 
     Standard errors per unit of length are measured on short stretches of each edge. The

@@ -26,7 +26,7 @@ from femprior.worst_case.curve.combination import (
 )
 from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.ground.adaptive import Settings
-from femprior.worst_case.minimax.confusion import with_confusion_hint
+from femprior.worst_case.minimax.ambiguity import with_ambiguity_hint
 from femprior.worst_case.tighten.bracket import Bracket, is_affordable
 from femprior.worst_case.tighten.dual import Ceiling, lowest
 from femprior.worst_case.tighten.polyline import best_polyline
@@ -93,7 +93,7 @@ def tighten(problem: Problem, *, tol: float = 1e-2) -> Result:
     tol = checked_tol(tol)
     result = tightened(problem, _solved(problem, tol), tol)
     result = with_combination_hint(problem, result)
-    return warned(with_confusion_hint(problem, result), tol)
+    return warned(with_ambiguity_hint(problem, result), tol)
 
 
 @single_threaded

@@ -9,7 +9,7 @@ from femprior.distributions import PointMasses
 from femprior.errors import InputError
 from femprior.problem import Problem
 from femprior.result import Result
-from femprior.result.summary import confusion_in_words
+from femprior.result.summary import ambiguity_in_words
 from femprior.rounding import rounded_down
 from femprior.threads import single_threaded
 from femprior.worst_case.minimax.objective import OverlapObjective
@@ -23,12 +23,12 @@ FIRST_POINTS = 72
 LEVELS = 8
 
 
-def with_confusion_hint(problem: Problem, result: Result) -> Result:
+def with_ambiguity_hint(problem: Problem, result: Result) -> Result:
     """The result, with a hint of any pair of values whose bound is clearly higher."""
     if problem.model is None:
         return result
     try:
-        found = distant_confusion(problem, CLEARLY * result.bound)
+        found = distant_ambiguity(problem, CLEARLY * result.bound)
     except InputError:  # the result holds even if the model fails somewhere else
         return result
     if found is None:
@@ -36,7 +36,7 @@ def with_confusion_hint(problem: Problem, result: Result) -> Result:
     pair, bound = found
     assert pair.overlaps is not None
     hint = (
-        f"{confusion_in_words(problem.names, pair.points, pair.overlaps[0, 1])}, which "
+        f"{ambiguity_in_words(problem.names, pair.points, pair.overlaps[0, 1])}, which "
         f"alone gives a bound of {rounded_down(bound)} "
         f"(RMSE {rounded_down(bound**0.5)}). Use minimax, which sees that."
     )
@@ -44,7 +44,7 @@ def with_confusion_hint(problem: Problem, result: Result) -> Result:
 
 
 @single_threaded
-def distant_confusion(
+def distant_ambiguity(
     problem: Problem, least: float
 ) -> tuple[PointMasses, float] | None:
     """Two equal masses and their overlap bound, if it is found above `least`.
