@@ -73,6 +73,10 @@ class Edges:
         Every cell is cut across its chosen edges, the longest first. Two cells that
         share a facet see its edges in the same order, so they cut it alike and the
         mesh stays conforming.
+
+        No cell of the result is flat. Where rounding puts a child's vertices in one
+        plane, that child is left out: it covers nothing. The cut itself must stay,
+        since the cells beside it may need that vertex on a jump.
         """
         mesh = self.mesh
         if mesh.periodic:
@@ -89,7 +93,8 @@ class Edges:
         cells, parents = split(mesh.cells, new_vertex[self.of_cell])
         cells.sort(axis=0)
         finer = replace(mesh, points=points, cells=cells, roots=mesh.roots[parents])
-        return finer, parents
+        has_volume = finer.flat_volumes() > 0
+        return finer.part(has_volume), parents[has_volume]
 
     def bisect(self, chosen: Array) -> tuple[Mesh, Array]:
         """Halve the edges in a mask, and the longest edge of every cell that is cut."""

@@ -61,3 +61,15 @@ def test_refining_toward_a_point_shrinks_cells_and_keeps_them_fat(dimension):
     assert volumes(mesh).min() < 1.5 ** (-10 * dimension) * volumes(root).min()
     assert fatness(mesh) > fatness(root) / 8
     assert_tiles_the_unit_cube(mesh, root)
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 3])
+def test_a_cut_within_rounding_of_a_vertex_leaves_no_flat_cell(dimension):
+    root = rough_cube(dimension, 2).mesh
+    edges = Edges(root)
+    chosen = np.arange(len(edges.lengths))
+    mesh, parents = edges.cut(chosen, np.where(chosen % 2, 0.5, 1e-20))
+    assert mesh.size > root.size and np.isfinite(mesh.affine[0]).all()
+    assert np.bincount(parents, volumes(mesh)) == pytest.approx(
+        volumes(root), rel=1e-12
+    )

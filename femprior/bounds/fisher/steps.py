@@ -99,9 +99,6 @@ def adapted(
     """The first candidate that meets the tolerance on a refined mesh, or the best."""
     while mesh.dimension == 1 and mesh.size < FIRST_CELLS:
         mesh = refine(mesh)
-    # Cuts along the thinnest walls can leave a cell that rounding has made flat.
-    if not (has_volume := mesh.flat_volumes() > 0).all():
-        mesh = mesh.part(has_volume)
     most_cells = max(MOST_CELLS[mesh.dimension], 2 * mesh.size)
     start = LayeredDiscretisation(mesh, 1, form.break_indicator, most_cells)
     return start.run(lambda each: candidate_on(each.mesh))

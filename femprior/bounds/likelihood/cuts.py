@@ -44,7 +44,7 @@ def cut_for_shifts(case: Case, h: Array, mesh: Mesh) -> tuple[Mesh, Array]:
     for cut in cuts:
         mesh, last = cut(mesh)
         parents = parents[last]
-    # Two cuts at one place leave cells that have no volume.
+    # Two cuts at one place leave slivers that are not worth a quadrature.
     kept = mesh.flat_volumes() > mesh.rounding * volumes[parents]
     return mesh.part(kept), parents[kept]
 
