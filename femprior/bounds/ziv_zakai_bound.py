@@ -169,7 +169,7 @@ class _DoubleIntegral:
     def inner(self, h: Array, tol: float, nodes: int) -> Integral:
         """G at each h."""
         case = self.case
-        negligible = NEGLIGIBLE_TAIL * tol * self.scale**2 / self.span**3
+        negligible = NEGLIGIBLE_TAIL * tol * (self.scale / self.span) ** 2 / self.span
 
         def integrand(owners: Array, b: Array) -> Array:
             theta, priors = self.target.inverse(np.append(b, b + h[owners]))
