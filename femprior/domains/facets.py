@@ -20,8 +20,6 @@ from femprior.domains.simplex import barycentric, lattice
 # pass through, and by how much its sides are lengthened so that they leave no gaps.
 PERTURBATION = 16
 OVERHANG = 128 * PERTURBATION
-# Past so many pairs of a vertex and a facet, the convex hull costs more than it saves.
-MAX_HULL_TESTS = 10**7
 # In a curved mesh the flat image of a piece is replaced by an interpolant. Even at a
 # kink, its error is below this multiple of its errors at three check points.
 INTERPOLATION_SAFETY = 8
@@ -85,22 +83,6 @@ class Facets:
         return np.hstack(points), np.hstack(facets)
 
     @cached_property
-    def concave(self) -> Array:
-        """Whether each facet may be concave: curved, or not on the convex hull.
-
-        Only such a facet can lie between two points of the mesh.
-        """
-        points = self.mesh.points[:, np.unique(self.vertices)]
-        tests = points.shape[1] * len(self.roots)
-        if self.mesh.warp is not None or tests > MAX_HULL_TESTS:
-            return np.ones(len(self.roots), bool)
-        # Heights are 0 at the apex of a facet's cell, and 1 on the facet.
-        apexes = (self.outward * self.cells.corners[:, 0]).sum(axis=0)
-        heights = (self.outward.T @ points).max(axis=1) - apexes
-        slopes = np.abs(self.outward).sum(axis=0)
-        return heights > 1 + PERTURBATION * self.slack * slopes
-
-    @cached_property
     def _bulges(self) -> Array:
         """How far the warp moves each facet, in barycentric coordinates (p + 1, f)."""
         assert self.mesh.warp is not None
@@ -137,7 +119,7 @@ class Facets:
         radii += margin + np.linalg.norm(errors, axis=0).max(axis=0)
         pieces, facets = self.near(centres, radii.max())
         distances = np.linalg.norm(centres[:, pieces] - self.centres[:, facets], axis=0)
-        close = self.concave[facets] & (distances <= radii[pieces] + self.radii[facets])
+        close = distances <= radii[pieces] + self.radii[facets]
         pieces = pieces[close]
         facets = facets[close]
 

@@ -21,15 +21,12 @@ class CellCharts:
         self.corners = corners
         self.slack = slack
         self.inverse = invert(spanning_edges(corners))[0]  # ∂ξ/∂x (p, p, cells)
-        # Each cell's first corner and inverse side by side, to be fetched at once.
-        maps = np.concatenate([corners[None, :, 0], self.inverse])
-        self._maps = maps.transpose(2, 0, 1).copy()
 
     def reference(self, flat: Array, cells: Array) -> Array:
         """ξ (p, ..., m) of points (p, ..., m) in the cells (m,)."""
-        maps = self._maps.take(cells, axis=0).transpose(1, 2, 0).copy()
-        first = np.expand_dims(maps[0], tuple(range(1, flat.ndim - 1)))
-        return np.einsum("abm,b...m->a...m", maps[1:], flat - first)
+        first = self.corners[:, 0].take(cells, axis=1)
+        offsets = flat - np.expand_dims(first, tuple(range(1, flat.ndim - 1)))
+        return np.einsum("abm,b...m->a...m", self.inverse.take(cells, axis=2), offsets)
 
     def weights(self, flat: Array, cells: Array) -> Array:
         """The barycentric coordinates (p + 1, ..., m) of those points."""

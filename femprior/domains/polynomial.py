@@ -8,9 +8,11 @@ See Farin, "Curves and Surfaces for CAGD", chapters 4, 5 and 17.
 """
 
 from functools import cache
-from math import comb, factorial, prod
+from math import factorial, prod
+from operator import getitem
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 
 from femprior.arrays import Array, strips
 from femprior.domains.locate import CellCharts
@@ -19,18 +21,9 @@ from femprior.domains.simplex import barycentric, exponents, lattice
 
 def _monomials(weights: Array, degree: int) -> Array:
     """λ^α (b, ...) at barycentric coordinates λ (p + 1, ...)."""
-    if degree < 2:
-        return weights if degree else np.ones((1, *weights.shape[1:]))
-    p = len(weights) - 1
-    lower = _monomials(weights, degree - 1)
-    terms = np.empty((comb(degree + p, p), *weights.shape[1:]))
-    start = 0
-    for axis, weight in enumerate(weights):
-        # Each λᵢ multiplies the lower terms that lack λ₀ to λᵢ₋₁. Those come last.
-        count = comb(degree - 1 + p - axis, p - axis)
-        np.multiply(lower[-count:], weight, out=terms[start : start + count])
-        start += count
-    return terms
+    alphas = exponents(len(weights) - 1, degree)
+    powers = np.moveaxis(polyvander(weights, degree), -1, 1)
+    return np.asarray(prod(map(getitem, powers, alphas)))
 
 
 def _multinomials(dimension: int, degree: int) -> Array:

@@ -156,7 +156,7 @@ class Region:
     def _blocked(self, bezier: Array, barrier: Barrier | None) -> Array:
         """Whether a facet or the barrier may cross each of these parts (p, k, m)."""
         blocked = np.zeros(bezier.shape[2], bool)
-        if self.facets is not None and self.facets.concave.any():
+        if self.facets is not None:
             blocked |= self.facets.crossed(bezier[: self.meshed])
         if barrier is not None:
             blocked |= barrier(self.clipped(bezier[:, 0]), self.clipped(bezier[:, -1]))

@@ -4,6 +4,7 @@ The reference simplex has the vertices 0, e₁, ..., eₚ, and its points are ca
 """
 
 from functools import cache
+from itertools import combinations_with_replacement
 from math import factorial
 
 import numpy as np
@@ -25,11 +26,10 @@ def exponents(dimension: int, degree: int) -> Array:
 
     Saved meshes depend on this order. At degree 1 they form the identity matrix.
     """
-    grid = np.indices((degree + 1,) * dimension).reshape(
-        dimension, (degree + 1) ** dimension
-    )
-    alphas = np.vstack([grid, degree - grid.sum(axis=0)])[:, ::-1]
-    return alphas[:, alphas[-1] >= 0]
+    # A monomial is a choice of factors among the barycentric coordinates.
+    axes = range(dimension + 1)
+    factors = np.array(list(combinations_with_replacement(axes, degree)))
+    return np.equal.outer(axes, factors).sum(axis=2)
 
 
 @cache
