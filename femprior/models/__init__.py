@@ -10,7 +10,7 @@ quotients      An F of the form Σ a aᴴ/w, and its limit where a weight w is z
 The families:
 gaussian       Normal noise. `varying_noise` is that whose covariance depends on θ.
 counts         Poisson, Bernoulli and categorical, with `count_sums` and `count_draws`.
-states         Quantum states, with small `matrices`.
+states         Quantum states.
 densities      Any density of one number. `mass` finds it on the `data_axis`, `panels`
                integrates it, and `ripples` looks for what those integrals miss.
                It builds on `density_overlaps` and `density_information`.

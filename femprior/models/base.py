@@ -147,3 +147,9 @@ def inner_products(slopes: Array) -> Array:
     """Re Σ_k conj(a_ik) a_jk (p, p, m), from a (p, ..., m)."""
     slopes = slopes.reshape(len(slopes), -1, slopes.shape[-1])
     return np.einsum("ikm,jkm->ijm", slopes.conj(), slopes).real
+
+
+def kron(a: Array, b: Array) -> Array:
+    """The tensor products of matrices (m, ·, ·)."""
+    products = np.einsum("mab,mcd->macbd", a, b)
+    return products.reshape(len(a), a.shape[1] * b.shape[1], -1)

@@ -1,7 +1,6 @@
 """Sums over counts: every count where they are small, else a sparse lattice."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import chain, combinations, combinations_with_replacement
 from math import comb
 
@@ -17,7 +16,6 @@ from femprior.models.families import (
 from femprior.models.outcomes import (
     LOG_ZERO,
     REACH,
-    Likelihood,
     Outcomes,
     SumRequest,
     Table,
@@ -42,7 +40,7 @@ class CountFamily(Family):
     """Independent Poisson counts. Given their total, they are multinomial."""
 
     def deviance(self, statistics: Array, means: Array) -> Array:
-        return poisson_deviance(statistics, means).sum(axis=1)
+        return poisson_deviance(statistics, np.maximum(means, TINY)).sum(axis=1)
 
     def natural(self, means: Array, centre: Array) -> Array:
         return log_ratio(means, centre)
@@ -111,19 +109,6 @@ def count_rule(
     return k, np.concatenate([1 - share[: len(ends)], on_lattice])
 
 
-def count_likelihood(counts: Array, means: Callable[[Array], Array]) -> Likelihood:
-    """The likelihood of Poisson or multinomial counts (K, r) with these means."""
-
-    def paired(rows: Array, theta: Array) -> Array:
-        # This form of the deviance is quick, and errs by a rounding of k − mean.
-        k = counts[:, rows]
-        mean = np.maximum(means(theta), EPSILON**9)
-        excess = k - mean
-        return (excess - k * np.log1p(np.maximum(excess / mean, EPSILON - 1))).sum(0)
-
-    return replace(CountFamily().likelihood(counts.T, means), paired=paired)
-
-
 def poisson(seen: Array, request: SumRequest) -> Rule | None:
     """The rule for one count with a mean like those `seen` (m,)."""
     rule = count_rule(*likely_range(seen), np.inf, request)
@@ -164,7 +149,7 @@ def independent(
         own, logs = found
         counts = np.vstack([np.tile(counts, len(logs)), own.repeat(so_far, axis=1)])
         log_weights = np.add.outer(logs, log_weights).ravel()
-    table = count_likelihood(counts, means).table
+    table = CountFamily().likelihood(counts.T, means).table
     return Outcomes(log_weights, table, lambda rows: counts[:, rows])
 
 

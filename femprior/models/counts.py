@@ -143,7 +143,7 @@ class Counts(Quotients):
 
     def likelihood(self, data: Any, n: float) -> Likelihood:
         counts = self.counts(data, n)
-        return count_sums.count_likelihood(counts, partial(self.means, n=n))
+        return count_sums.CountFamily().likelihood(counts.T, partial(self.means, n=n))
 
     def require_summable(self, data: Array, n: float) -> None:
         require_digits(self.count_rounding(self.counts(data, n)), n)

@@ -45,8 +45,8 @@ class DensityModel(DensityInformation):
         y, probabilities = self.discretised(request)
         p = probabilities(request.cover)[None, :, chosen]
         counts = count_draws.draw_multinomial(n, p, draws)[0]
-        found = count_sums.count_likelihood(
-            counts, lambda theta: n * probabilities(theta)
+        found = count_sums.CountFamily().likelihood(
+            counts.T, lambda theta: n * probabilities(theta)
         )
         data = y[counts.argmax(axis=0)].take if n == 1 else no_summary
         return Outcomes(np.zeros(draws.count), found.table, data)

@@ -3,12 +3,12 @@
 from functools import cached_property, partial
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
-from femprior.arrays import TINY, Array, in_batches
+from femprior.arrays import TINY, Array, finite_or_zero, in_batches
 from femprior.domains.domain import MAX_MESHED
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
+from femprior.fields.series import grid
 from femprior.models.base import StatisticalModel
 from femprior.models.counts import Categorical
 from femprior.models.density_overlaps import EXAMINED, MOST_UNFINISHED, DensityOverlaps
@@ -177,8 +177,7 @@ class DensityInformation(DensityOverlaps):
         no steep stretch hides between two nodes.
         """
         p = self.domain.dimension
-        unit = (1 + chebyshev.chebpts2(exponents(p).max() + 4)) / 2
-        nodes = unit[np.indices([len(unit)] * p).reshape(p, -1)]
+        nodes = (1 + grid(np.full(p, exponents(p).max() + 4))) / 2
         noise = self.resolution.noise[:, None]
         # A fit need be no better than the quadrature, which is poor for sinc².
         fisher, errors = self._integrated(self.parameters.samples[:, :EXAMINED])
@@ -248,7 +247,7 @@ class DensityInformation(DensityOverlaps):
         )
         if self.derivative is not None:
             slopes = self.derivative(y, *theta).real
-            return np.nan_to_num(slopes, posinf=0, neginf=0) * factor
+            return finite_or_zero(slopes) * factor
 
         # Scaled so, a far tail need not be differentiated to many digits.
         def scaled(points: Array) -> Array:

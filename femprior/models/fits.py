@@ -6,7 +6,6 @@ Each is the least-squares fit on a box, and the boxes come from halving the one 
 
 from collections import Counter
 from collections.abc import Callable
-from itertools import combinations_with_replacement
 from math import comb
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from femprior.arrays import TINY, Array
+from femprior.domains import simplex
 from femprior.domains.domain import Domain
 from femprior.models.panels import INSET
 
@@ -55,15 +55,13 @@ def exponents(p: int) -> Array:
     degree = HIGHEST_DEGREE
     while degree > 1 and comb(degree + p, p) > MOST_TERMS:
         degree -= 1
-    # A term is a choice of factors, each of which is a coordinate or the number 1.
-    factors = np.array(list(combinations_with_replacement(range(-1, p), degree)))
-    return (factors[..., None] == np.arange(p)).sum(axis=1)
+    return simplex.exponents(p, degree)[1:].T
 
 
 class PiecewiseFit:
     """Fits of f: (p, m) → (e, m), at the `nodes` (p, q) of the unit box.
 
-    A box is fitted once `patience` points have been asked for in it. If that is the
+    A box is fitted once `least_demand` points have been asked for in it. If that is the
     number of nodes, a fit costs about as much as the calls of f that preceded it.
     """
 
@@ -74,14 +72,14 @@ class PiecewiseFit:
         domain: Domain,
         nodes: Array,
         accepts: Acceptance,
-        patience: int = 1,
+        least_demand: int = 1,
     ) -> None:
         self.f = f
         self.entries = entries
         self.domain = domain
         self.nodes = nodes
         self.accepts = accepts
-        self.patience = patience
+        self.least_demand = least_demand
         self.exponents = exponents(domain.dimension)
         self.demand: Counter[bytes] = Counter()
         self.fits: dict[bytes, Polynomial | None] = {}
@@ -119,7 +117,7 @@ class PiecewiseFit:
         """The fit on a box (2, p), for `count` more points in it."""
         key = box.tobytes()
         self.demand[key] += count
-        if key not in self.fits and self.demand[key] >= self.patience:
+        if key not in self.fits and self.demand[key] >= self.least_demand:
             self.fits[key] = self._least_squares(box)
         return self.fits.get(key)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array, in_batches
+from femprior.arrays import INPUT_ROUNDING, Array, finite_or_zero, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
@@ -96,7 +96,7 @@ class LocatedDensity(StatisticalModel):
         Overflow in a far tail counts as 0. That is safe, since the mass is checked.
         """
         p = self._raw(y, theta)
-        return p if np.isfinite(p).all() else np.nan_to_num(p, posinf=0, neginf=0)
+        return p if np.isfinite(p).all() else finite_or_zero(p)
 
     def along(self, u: Array, theta: Array) -> Array:
         """The density per unit of u."""

@@ -12,11 +12,10 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import GRADIENT_ERROR
 from femprior.fields.parameters import Parameters
-from femprior.models.base import inner_products
+from femprior.models.base import inner_products, kron
 from femprior.models.counts import Categorical
 from femprior.models.explicit import Explicit, FieldChange
 from femprior.models.gram import Gram, log_complement, power_gram
-from femprior.models.matrices import kron, spectrum
 from femprior.models.quotients import WEIGHT_ROUNDING, Quotients
 from femprior.models.regularity import CHECK_FORMULA, Rounding, Violation
 
@@ -200,7 +199,7 @@ class DensityMatrix(QuantumState, Quotients):
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """Rounding moves the root of a small eigenvalue by more than the eigenvalue."""
-        values = spectrum(self.matrices(self.read(theta))).clip(0)
+        values = np.linalg.eigvalsh(self.matrices(self.finite(theta))).clip(0)
         moved = np.sqrt(values + self.d * WEIGHT_ROUNDING) - np.sqrt(values)
         rounding = n * (moved**2).sum(axis=1)
         return super().gram(theta, n, columns)._replace(rounding=rounding)
@@ -213,7 +212,7 @@ class DensityMatrix(QuantumState, Quotients):
                 reduce(kron, [self.matrices(self.finite(theta))] * int(n))
                 for theta in pairs
             )
-            return np.abs(spectrum(rho - sigma)).sum(axis=1) / 2
+            return np.abs(np.linalg.eigvalsh(rho - sigma)).sum(axis=1) / 2
 
         if n > 1 and (
             n * np.log2(self.d) > np.log2(MOST_COMPARED)
@@ -309,7 +308,7 @@ def operator_violations(operators: Array, what: str) -> Iterator[Violation]:
     skew = np.abs(operators - operators.conj().mT).max(axis=(0, 2, 3))
     message = " is not Hermitian at {place}, by {value}. Check the conjugates."
     yield Violation(skew > INPUT_ROUNDING, skew, what + message)
-    least = spectrum(operators)[..., 0].min(axis=0)
+    least = np.linalg.eigvalsh(np.nan_to_num(operators))[..., 0].min(axis=0)
     message = " is not positive semidefinite at {place} (eigenvalue {value}). "
     yield Violation(least < -INPUT_ROUNDING, least, what + message + CHECK_FORMULA)
 

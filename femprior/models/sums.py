@@ -9,9 +9,8 @@ import numpy as np
 
 from femprior.arrays import Array
 from femprior.errors import InputError
-from femprior.models.base import StatisticalModel
+from femprior.models.base import StatisticalModel, kron
 from femprior.models.gram import Gram, joint_gram
-from femprior.models.matrices import kron
 from femprior.models.outcomes import (
     Draws,
     Likelihood,

@@ -70,9 +70,7 @@ def test_log_probabilities_of_counts_far_apart_match_mpmath(seed):
     generator = np.random.default_rng(seed)
     means = 10 ** generator.uniform(-1, 20, (1, 12))
     counts = np.round(np.abs(generator.normal(means, 2 * np.sqrt(means))))
-    table = count_sums.count_likelihood(counts, lambda _: means).table(means)(
-        np.arange(12)
-    )
+    table = count_sums.CountFamily().table(counts.T, means.T)(np.arange(12))
     with mpmath.workdps(50):
         exact = [
             float(k * mpmath.log(mean) - mean - mpmath.loggamma(k + 1))

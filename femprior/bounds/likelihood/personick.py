@@ -13,7 +13,7 @@ from femprior.bounds.likelihood.case import Experiment
 from femprior.certificate.overlap import centred_targets, overlap_estimate
 from femprior.distributions import PointMasses
 from femprior.errors import InputError
-from femprior.models.matrices import kron
+from femprior.models.base import kron
 
 # The largest joint dimension of n > 1 mixed copies, and the most entries of all states.
 LARGEST_DIMENSION = 128
