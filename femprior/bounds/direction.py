@@ -14,6 +14,7 @@ from femprior.arrays import EPSILON, Array, all_finite
 from femprior.domains.sampling import quasi_random
 from femprior.domains.simplex import invert
 from femprior.errors import InputError
+from femprior.fem.samples import Samples
 from femprior.numerics.smoothing import smoothed
 from femprior.problem import Problem
 
@@ -39,16 +40,19 @@ def prior_information(problem: Problem) -> Array:
     return np.pi**2 / 3 * np.linalg.inv(covariance / scale) / scale
 
 
-def information_along(F: Array, v: Array) -> Array:
-    """M = Σ v_jᵀ F v_j (m,), for v (k, p) or (k, p, m).
-
-    F is (p, p, m), or (m,) for multiples of the identity.
-    """
-    if F.ndim == 1:
-        return F * np.einsum("ka...,ka...->...", v, v)
-    if v.ndim == 2:
-        return np.tensordot(v.T @ v, F, 2)
-    return np.einsum("kam,kam->m", v, np.einsum("abm,kbm->kam", F, v))
+def sampled_information(problem: Problem, samples: Samples) -> Array:
+    """The finite F at the samples' m points: (m,) or (p, p, m)."""
+    roots = samples.roots if problem.domain.data else None
+    F = problem.information(samples.points, roots, strict=False)
+    if np.isfinite(F.sum()):
+        return F
+    # A strict evaluation reports the fault to the user, or else steps aside from a
+    # removable singularity such as that of sin(x)/x.
+    F = samples.finite(samples.shaped(F)).reshape(F.shape).copy()
+    bad = ~all_finite(F)
+    if bad.any():
+        F[..., bad] = problem.information(samples.points[:, bad], samples.roots[bad])
+    return F
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import TINY, Array, finite_or_zero
 from femprior.certificate.proof import LagrangeField, Proof
 from femprior.certificate.rules import Term
 from femprior.errors import InputError
@@ -241,7 +241,7 @@ class Integrands:
     def _centre(self) -> Array:
         """The targets (k, 1, 1) at the prior's peak, taken off to keep digits."""
         centre = self.problem.targets.values(self._peak)
-        return np.nan_to_num(centre, posinf=0, neginf=0)[..., None]
+        return finite_or_zero(centre)[..., None]
 
     @cached_property
     def _peak(self) -> Array:

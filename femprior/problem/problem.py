@@ -148,7 +148,7 @@ class Problem:
             state["_information"] = Semidefinite.of(fields[0], parameters)
             require_periodic(fields[0], parameters, "fisher", continuous=False)
         else:
-            for part in self.model.parts:
+            for part in self.parts:
                 f = part.signature
                 require_periodic(f, parameters, "The model", continuous=True)
             evaluate = partial(_model_information, self.model)
@@ -363,10 +363,14 @@ class Problem:
         return self._information.rounded_up(theta, roots, strict)
 
     @property
+    def parts(self) -> "Sequence[StatisticalModel]":
+        """The independent experiments of the model, if there is one."""
+        return self.model.parts if self.model else ()
+
+    @property
     def cost(self) -> int:
         """The cost of F at one point, in operations on one entry of an array."""
-        parts = self.model.parts if self.model else ()
-        subjects = [*self.coefficients, *(part.subject for part in parts)]
+        subjects = [*self.coefficients, *(part.subject for part in self.parts)]
         return self.dimension * max(sum(subject.cost for subject in subjects), 1)
 
     @property
@@ -375,9 +379,9 @@ class Problem:
 
     def require_regular(self) -> None:
         """Refuse a model for which F bounds nothing, such as one with a moving edge."""
-        if self.model is None or self.n in self._regular_at:
+        if self.n in self._regular_at:
             return
-        for part in self.model.parts:
+        for part in self.parts:
             part.require_precise(self.n)
             if not self._regular_at:
                 part.require_regular()
@@ -387,7 +391,7 @@ class Problem:
     @property
     def steps(self) -> Steps:
         """The model's steps that F smooths out, over all n observations."""
-        parts = [part.steps(self.n) for part in self.model.parts] if self.model else []
+        parts = [part.steps(self.n) for part in self.parts]
         return Steps(*np.linalg.norm([Steps(), *parts], axis=0).tolist())
 
     def target_rounding(self, point: Array, reach: Array | float = 0.0) -> float:

@@ -217,6 +217,18 @@ class Semidefinite:
         )
 
 
+def information_along(F: Array, v: Array) -> Array:
+    """M = Σ v_jᵀ F v_j (m,), for v (k, p) or (k, p, m).
+
+    F is (p, p, m), or (m,) for multiples of the identity.
+    """
+    if F.ndim == 1:
+        return F * np.einsum("ka...,ka...->...", v, v)
+    if v.ndim == 2:
+        return np.tensordot(v.T @ v, F, 2)
+    return np.einsum("kam,kam->m", v, np.einsum("abm,kbm->kam", F, v))
+
+
 def _diagonal(values: Array) -> Array:
     return np.einsum("iim->im", values) if values.ndim > 1 else values[None]
 

@@ -1,6 +1,6 @@
 """A problem on a curve θ(s), with s as its one parameter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.models.regularity import Steps
 from femprior.problem.problem import Problem
+from femprior.problem.semidefinite import information_along
 from femprior.resolution.survey import Resolution
 
 # A piece shorter than this share of the curve gets no cell of its own.
@@ -27,50 +28,45 @@ class Submodel(Problem):
     With `direction` 1 the field is the curve's tangent; with None its length is free.
     """
 
-    curve: "_Curve"
+    whole: Problem
+    path: Paths
+    region: Region
 
     def __init__(
         self, whole: Problem, path: Paths, direction: Array | float | None = None
     ) -> None:
-        curve = _Curve(whole, path, Region(whole.domain))
+        vars(self).update(whole=whole, path=path, region=Region(whole.domain))
         count = len(whole.targets.names)
         super().__init__(
-            Meshed(curve.mesh()),
-            Field(curve.information, (), "fisher", "fisher"),
+            Meshed(self._curve_mesh()),
+            Field(self._curve_information, (), "fisher", "fisher"),
             n=whole.n,
             target=Field(
-                curve.targets, (count,), "target", "target", slope=curve.slope()
+                self._curve_targets,
+                (count,),
+                "target",
+                "target",
+                slope=self._curve_slope(),
             ),
             direction=direction,
         )
-        vars(self)["curve"] = curve
         vars(self)["features"] = replace(self.features, survey=self._survey)
 
     @property
-    def path(self) -> Paths:
-        return self.curve.path
-
-    @property
     def steps(self) -> Steps:
-        return self.curve.whole.steps
+        return self.whole.steps
 
     def target_rounding(self, point: Array, reach: Array | float = 0.0) -> float:
         """The rounding of θ(s) counts, which on a short curve far exceeds that of s."""
         tangent = self.path.at(point[0])[1]
-        whole = self.curve.whole
-        return whole.target_rounding(self.curve.at(point[0]), np.abs(point * tangent))
+        return self.whole.target_rounding(self.at(point[0]), np.abs(point * tangent))
 
     def require_regular(self) -> None:
         """Refuse also a jump that only this curve meets."""
-        whole = self.curve.whole
-        whole.require_regular()
-        for part, own in zip(
-            whole.model.parts if whole.model else (),
-            self.features.resolutions,
-            strict=False,
-        ):
+        self.whole.require_regular()
+        for part, own in zip(self.whole.parts, self.features.resolutions, strict=False):
             if own.jumps.size:
-                part.refuse_jump(self.curve.at(own.jumps[0, :1])[:, 0])
+                part.refuse_jump(self.at(own.jumps[0, :1])[:, 0])
             if (own.noise > 4 * part.resolution.noise).any() and own.is_noisy:
                 raise InputError(
                     "The model changes too often along the hardest curve to be "
@@ -83,37 +79,27 @@ class Submodel(Problem):
         A step in the model counts as rounding only up to the size that was found on Θ,
         because only that size is taken off the bound.
         """
-        whole = self.curve.whole
         mesh = self.domain.mesh
         found = []
-        for part in whole.model.parts if whole.model else ():
-            subject = replace(part.subject.along(self.curve.at), exact=True)
+        for part in self.whole.parts:
+            subject = replace(part.subject.along(self.at), exact=True)
             found.append(Resolution(subject, mesh, part.resolution))
         return found + [
-            Resolution(subject.along(self.curve.at), mesh)
-            for subject in whole.coefficients
+            Resolution(subject.along(self.at), mesh)
+            for subject in self.whole.coefficients
         ]
-
-
-@dataclass(frozen=True, eq=False)
-class _Curve:
-    """The whole problem's functions, as functions of s."""
-
-    whole: Problem
-    path: Paths
-    region: Region
 
     def at(self, s: Array) -> Array:
         return self.region.clipped(self.path.at(s)[0])
 
-    def information(self, s: Array, roots: Array | None) -> Array:
+    def _curve_information(self, s: Array, roots: Array | None) -> Array:
         points, tangents = self.path.at(s[0])
         return information_on(self.whole, self.region.clipped(points), tangents)
 
-    def targets(self, s: Array, roots: Array | None) -> Array:
+    def _curve_targets(self, s: Array, roots: Array | None) -> Array:
         return self.whole.targets.values(self.at(s[0]))
 
-    def slope(self) -> Array | None:
+    def _curve_slope(self) -> Array | None:
         """The least dβ/ds (1, 1) of a single target, if only rounding makes it vary."""
         if (gradients := self.whole.targets.slope) is None or len(gradients) > 1:
             return None
@@ -124,7 +110,7 @@ class _Curve:
             return None
         return np.array([[mean - np.sign(mean) * spread]])
 
-    def mesh(self) -> Mesh:
+    def _curve_mesh(self) -> Mesh:
         """The mesh in s, with a vertex at each joint."""
         low, high = self.path.ends[:, 0]
         least = SHORTEST * (high - low)
@@ -143,9 +129,6 @@ def information_on(problem: Problem, theta: Array, v: Array) -> Array:
     def quadratic_form(pairs: Array) -> Array:
         points, vectors = pairs
         F = problem.information(points, strict=False)
-        if F.ndim == 1:
-            return F * (vectors**2).sum(axis=0)
-        applied = np.einsum("abm,bm->am", F, vectors)
-        return np.einsum("am,am->m", vectors, applied)
+        return information_along(F, vectors[None])
 
     return in_batches(quadratic_form, np.array([theta, v]), len(theta) ** 2)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from femprior.arrays import EPSILON, Array, all_finite
+from femprior.arrays import EPSILON, Array, all_finite, finite_or_zero
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import gradient
@@ -145,9 +145,7 @@ class Targets:
         """How far (m,) the computed targets may lie from the exact ones."""
         errors = self.field.rounding(theta).real
         if not self.field.enclose and self.slope is None:
-            errors = EPSILON * np.abs(
-                np.nan_to_num(self.values(theta), posinf=0, neginf=0)
-            )
+            errors = EPSILON * np.abs(finite_or_zero(self.values(theta)))
         return np.linalg.norm(errors, axis=0)
 
     def _require_variation(self) -> None:

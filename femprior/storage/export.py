@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from femprior.arrays import Array, strips
+from femprior.arrays import Array, finite_or_zero, strips
 from femprior.distributions import Curve, Distribution, MeshPrior, PointMasses, Profile
 from femprior.domains.freudenthal import subdivide
 from femprior.domains.mesh import Mesh
@@ -141,7 +141,7 @@ def _on_mesh(prior: MeshPrior, profiles: Mapping[str, Profile]) -> NodalData:
     if "volume" in data:
         with np.errstate(all="ignore"):
             root = psi / np.sqrt(np.abs(data["volume"]))
-        data["wavefunction"] = np.nan_to_num(root, posinf=0, neginf=0)
+        data["wavefunction"] = finite_or_zero(root)
         data["invariant_prior"] = data["wavefunction"] ** 2
     if prior.boundary is not None:
         data["boundary_mass"] = _at_nearest(points, prior.boundary, mesh.scale)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from femprior.arrays import TINY, Array, finite_or_zero
+from femprior.bounds.direction import sampled_information
 from femprior.errors import InputError
 from femprior.fem.flux import piola
 from femprior.fem.sampled_operator import SampledOperator
@@ -40,13 +41,8 @@ class FluxForm:
 
     def information(self, samples: Samples) -> Array:
         """nF at the samples: (q, c) or (p, p, q, c)."""
-        problem = self.problem
-        values = problem.information(samples.points, samples.roots, strict=False)
-        values = samples.finite(samples.shaped(values))
-        if not np.isfinite(values).all():
-            # The strict call steps off an isolated pole, or raises and names the place.
-            values = samples.shaped(problem.information(samples.points, samples.roots))
-        return problem.n * values
+        values = sampled_information(self.problem, samples)
+        return self.problem.n * samples.shaped(values)
 
     def targets(self, samples: Samples) -> Array:
         """β − centre (k, q, c)."""

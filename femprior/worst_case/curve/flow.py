@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from femprior.arrays import Array, in_batches
-from femprior.bounds.direction import Direction, information_along
+from femprior.bounds.direction import Direction
 from femprior.domains.region import Region
 from femprior.problem import Problem
+from femprior.problem.semidefinite import information_along
 
 # The step of one-sided differences, in widths of Θ. It is above the noise of F.
 DIFFERENCE_STEP = 2.0**-20

@@ -1,14 +1,9 @@
 """`solve` for one target among several parameters, or for too many for a mesh."""
 
 from dataclasses import replace
-from functools import partial
 
-import numpy as np
-
-from femprior.arrays import Array
 from femprior.bounds.direction import Direction
 from femprior.certificate.curves import submodel
-from femprior.distributions import ModelProfile
 from femprior.problem import Problem
 from femprior.progress import report_bound
 from femprior.result import Result
@@ -17,6 +12,7 @@ from femprior.worst_case.curve.flow import Flow
 from femprior.worst_case.curve.lifting import lifted
 from femprior.worst_case.curve.search import search
 from femprior.worst_case.ground.adaptive import Settings, ground_state
+from femprior.worst_case.ground.outcome import potential_profile
 
 
 def hardest_curve(
@@ -34,16 +30,9 @@ def hardest_curve(
     result = ground_state(line, finer, best_prior=curve.best_prior)
     report_bound(problem, result.bound)
     error = min(result.discretization_error + curve.error, 1.0)
-    potential = ModelProfile(partial(_potential, flow), problem.cost)
     return replace(
         lifted(problem, line.path, result),
-        profiles={"potential": potential},
+        profiles={"potential": potential_profile(flow.direction)},
         discretization_error=error,
         converged=result.converged and error <= settings.tol,
     )
-
-
-@np.errstate(all="ignore")
-def _potential(flow: Flow, theta: Array) -> Array:
-    """nM at points (p, m)."""
-    return flow.terms(theta)[0]

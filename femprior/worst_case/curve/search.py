@@ -101,14 +101,14 @@ class _LocalSearch:
         ends = curve.path.at(curve.path.ends[:, 0])[0]
         return self.best_of(np.column_stack([curve.seed, ends]), again)
 
-    def climbed(self, curve: CurveState, rivals: list[CurveState]) -> CurveState:
-        """Move to the best neighbour while that gains, and may pass the rivals."""
+    def climbed(self, curve: CurveState, incumbents: list[CurveState]) -> CurveState:
+        """Move to the best neighbour while that gains, and may pass the incumbents."""
         radius = 0.5
         for _ in range(MAX_STEPS):
             neighbours = Neighbours(self.flow, curve, self.accuracy)
             x, gain = neighbours.best(radius, self.tol)
-            hope = curve.bound * (1 + 2 * gain)
-            if gain < self.tol or any(rival.bound > hope for rival in rivals):
+            predicted = curve.bound * (1 + 2 * gain)
+            if gain < self.tol or any(each.bound > predicted for each in incumbents):
                 break
             # A neighbour that touches the boundary may be cut there by a hair, so
             # shorter steps are tried too.
@@ -124,7 +124,7 @@ class _LocalSearch:
                     break
             else:
                 radius = np.abs(x).max() / 8
-            better = [rival for rival in rivals if rival.bound > curve.bound]
+            better = [each for each in incumbents if each.bound > curve.bound]
             if not _is_apart(self.flow, curve, better):
                 break
         return replace(curve, gain=max(gain, 0))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from femprior.bounds.direction import Direction
-from femprior.fem.hp import MAX_ORDER, HpDiscretisation
+from femprior.fem.hp import HpDiscretisation
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
@@ -30,8 +30,6 @@ NEARLY_SPENT = 0.6
 REFINEMENT_TARGET = 0.2
 # A mesh whose matrices have grown by this factor since the start is made afresh.
 MAX_GROWTH = 3
-# With fewer entries in the cell matrices, a step takes about as long at any order.
-FEW_ENTRIES = 2 * 10**4
 
 
 def ground_states(
@@ -87,9 +85,6 @@ class _Continuation:
         hp = step.hp
         if self.settings.adapt and step.estimate.errors.sum() > NEARLY_SPENT:
             hp = _refined(step)
-        elif self.settings.adapt and _underintegrated(step):
-            hp = replace(hp, order=hp.order + 2)
-
         unchanged = hp is step.hp
         self.start = (
             WarmStart(step.state.estimator.space, step.state.eigenpair)
@@ -103,15 +98,3 @@ class _Continuation:
 def _refined(step: AdaptiveStep) -> HpDiscretisation:
     estimate = step.estimate / REFINEMENT_TARGET
     return step.hp.improved(replace(step, estimate=estimate))
-
-
-def _underintegrated(step: AdaptiveStep) -> bool:
-    """Whether a small mesh had to subdivide its integrals for a smooth F.
-
-    A higher order, with its finer rule, then costs less.
-    """
-    hp = step.hp
-    may_rise = not hp.fixed_order and hp.order + 2 <= MAX_ORDER[hp.mesh.dimension]
-    integrals = step.certificate.integrals
-    subdivided = integrals.pieces is not None and not len(integrals.jumps)
-    return may_rise and hp.entries < FEW_ENTRIES and subdivided

@@ -12,12 +12,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from femprior.arrays import Array, finite_or_zero
-from femprior.bounds.direction import Direction, information_along
+from femprior.bounds.direction import Direction, sampled_information
 from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
 from femprior.fem.element import Rule
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
+from femprior.problem.semidefinite import information_along
 
 # The least ratio of T's smallest eigenvalue to its largest in an elliptic operator.
 ELLIPTICITY = 1e-7
@@ -123,30 +124,16 @@ class Hamiltonian:
         mesh = samples.mesh
         large = mesh.size * len(samples.rule.weights) > CACHED_POINTS
         if large or samples.pieces is not None:
-            return _finite_fisher(self.problem, samples)
+            return sampled_information(self.problem, samples)
         known = self.cache.setdefault(mesh, {})
         key = samples.rule, np.arange(mesh.size)[samples.cells].tobytes()
         if key not in known:
-            known[key] = _finite_fisher(self.problem, samples).copy()
+            known[key] = sampled_information(self.problem, samples).copy()
         return known[key]
 
 
 def hamiltonian_of(problem: Problem) -> Hamiltonian:
     return Hamiltonian(Direction(problem).continuous)
-
-
-def _finite_fisher(problem: Problem, samples: Samples) -> Array:
-    roots = samples.roots if problem.domain.data else None
-    F = problem.information(samples.points, roots, strict=False)
-    if np.isfinite(F.sum()):
-        return F
-    # A strict evaluation reports the fault to the user, or else steps aside from a
-    # removable singularity such as that of sin(x)/x.
-    F = samples.finite(samples.shaped(F)).reshape(F.shape).copy()
-    bad = ~np.isfinite(F).reshape(-1, samples.roots.size).all(axis=0)
-    if bad.any():
-        F[..., bad] = problem.information(samples.points[:, bad], samples.roots[bad])
-    return F
 
 
 def convection(samples: Samples, v: Array) -> Array:

@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.direction import information_along, prior_information
+from femprior.bounds.direction import prior_information
+from femprior.problem.semidefinite import information_along
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
 from femprior.worst_case.ground.step import AdaptiveStep
 

@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from femprior.arrays import Array
-from femprior.bounds.direction import Direction, information_along
+from femprior.bounds.direction import Direction
 from femprior.certificate.proof import LagrangeField, Proof
 from femprior.distributions import ModelProfile, Profile
 from femprior.errors import InputError
 from femprior.fem.function import Function
+from femprior.problem.semidefinite import information_along
 from femprior.result import MeshPrior, Result
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
 from femprior.worst_case.ground.step import AdaptiveStep
@@ -39,8 +40,7 @@ def as_result(
     if adapted:
         converged &= last.estimate.errors.sum() <= PRIOR_TOL_FACTOR
 
-    potential = ModelProfile(partial(_potential, hamiltonian.direction), problem.cost)
-    profiles: dict[str, Profile] = {"potential": potential}
+    profiles = {"potential": potential_profile(hamiltonian.direction)}
     if problem.has_metric:
         profiles["volume"] = problem.metric_volume
     proof = _proof_on_domain(last)
@@ -84,8 +84,12 @@ def _proof_on_domain(step: AdaptiveStep) -> Proof:
     return Proof(Function(mesh, step.hp.order, extended(psi).T), field)
 
 
+def potential_profile(direction: Direction) -> Profile:
+    """nM, as a function of θ."""
+    return ModelProfile(partial(_potential, direction), direction.problem.cost)
+
+
 def _potential(direction: Direction, theta: Array) -> Array:
-    """nM at points (p, m)."""
     problem = direction.problem
     with np.errstate(all="ignore"):
         F = problem.information(theta, strict=False)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.optimize import Bounds, minimize
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import TINY, Array, finite_or_zero
 from femprior.domains.region import Region
 from femprior.problem import Problem
 from femprior.worst_case.curve.flow import finite_information, with_jacobian
@@ -30,7 +30,7 @@ def best_flux(problem: Problem, nodes: Array) -> tuple[Array, float]:
     chords = np.diff(nodes)
     squares = np.einsum("am,abm,bm->m", chords, F[..., 1:] + F[..., :-1], chords) / 2
     squares = squares.clip(0)
-    steps = np.nan_to_num(np.diff(problem.targets.values(nodes)), posinf=0, neginf=0)
+    steps = finite_or_zero(np.diff(problem.targets.values(nodes)))
     steps = np.pad(steps, [(0, 0), (1, 1)])
     load = (steps[:, 1:] + steps[:, :-1]) / 2
     potential = np.pad(squares, 1) / 4
@@ -89,11 +89,11 @@ def _loss(
         sides = [np.pad(chords, [(0, 0), pad]) for pad in [(0, 1), (1, 0)]]
         return np.einsum("abtm,ebm->eatm", F, sides).reshape(2, p, -1)
 
-    pushes, push_slopes = with_jacobian(region, on_both_sides, inside)
+    momenta, momentum_slopes = with_jacobian(region, on_both_sides, inside)
     targets, target_slopes = with_jacobian(region, problem.targets.values, inside)
     targets = targets + np.einsum("kam,am->km", target_slopes, nodes - inside)
-    push = pushes[0, :, :-1] + pushes[1, :, 1:]
-    norms = _norms(flux, (push * chords).sum(axis=0).clip(0) / 2)
+    momentum = momenta[0, :, :-1] + momenta[1, :, 1:]
+    norms = _norms(flux, (momentum * chords).sum(axis=0).clip(0) / 2)
     # Along a null direction of F the norms have kinks, which are rounded off.
     norms = np.hypot(norms, 0.1 / m)
     mean_flux = (flux[:, 1:] + flux[:, :-1]) / 2
@@ -104,10 +104,10 @@ def _loss(
 
     # A node acts through the chords on both its sides, and through its F and β.
     by_square = (mean_flux**2).sum(axis=0) / (2 * cost * norms[1:-1] + TINY)
-    gradient = _through_differences(by_square * push)
+    gradient = _through_differences(by_square * momentum)
     weighted = by_square * chords / 2
-    gradient[:, :-1] += np.einsum("am,abm->bm", weighted, push_slopes[0, ..., :-1])
-    gradient[:, 1:] += np.einsum("am,abm->bm", weighted, push_slopes[1, ..., 1:])
+    gradient[:, :-1] += np.einsum("am,abm->bm", weighted, momentum_slopes[0, ..., :-1])
+    gradient[:, 1:] += np.einsum("am,abm->bm", weighted, momentum_slopes[1, ..., 1:])
     by_target = _through_differences(mean_flux) / gain
     gradient -= np.einsum("km,kam->am", by_target, target_slopes)
     return np.log(cost / gain), gradient

@@ -6,9 +6,8 @@ Such means need no regularisation where F is singular.
 from functools import partial
 
 import numpy as np
-from scipy.optimize import minimize
 
-from femprior.arrays import TINY, Array
+from femprior.arrays import TINY, Array, all_finite
 from femprior.bounds.fisher.flux_form import FluxForm
 from femprior.distributions import Profile
 from femprior.domains import interval
@@ -55,14 +54,16 @@ def affine_target_ceiling(problem: Problem, tol: float) -> Ceiling:
 def shrinkage_ceiling(problem: Problem, tol: float) -> Ceiling:
     """The ceiling R²C/(R² + C) of linear shrinkage, or a lower one for one target.
 
-    The targets are shrunk toward a point, from which they are at most R away. C is the
-    largest Cramér-Rao bound, or infinite if the targets jump.
+    The targets are shrunk toward the middle of their ranges, from which they are at
+    most R away. C is the largest Cramér-Rao bound, or infinite if the targets jump.
     """
     mesh = problem.features.mesh
     if not has_ceiling(problem, mesh):
         return Ceiling(np.inf, {})
     grid = check_points(problem, mesh, 2)
-    centre = _enclosing_centre(problem.targets.values(*grid.at))
+    values = problem.targets.values(*grid.at)
+    values = values[:, all_finite(values)]
+    centre = (values.min(axis=1) + values.max(axis=1)) / 2
     R2 = cell_maxima(partial(_squared_distance, problem, centre), grid, 0)[0].max()
     C = np.inf
     # Where a first look finds C far above R², it would lower the ceiling too little.
@@ -108,22 +109,6 @@ def _normal_mean_ceiling(
         return ceiling
     bias = partial(_bias_by_target, problem, ceiling.biases["bias"], centre, radius)
     return Ceiling(ceiling.value, {"bias": bias})
-
-
-def _enclosing_centre(values: Array) -> Array:
-    """About the centre (k,) of the smallest ball around these points (k, m)."""
-    values = values[:, np.isfinite(values).all(axis=0)].T
-    middle = (values.max(axis=0) + values.min(axis=0)) / 2
-    scale = np.ptp(values, axis=0).max() + TINY
-    offsets = (values - middle) / scale
-    simplex = np.eye(len(middle) + 1, len(middle)) / 10
-    found = minimize(
-        lambda x: ((offsets - x) ** 2).sum(axis=1).max(),
-        simplex[-1],
-        method="Nelder-Mead",
-        options={"initial_simplex": simplex, "xatol": 1e-3},
-    )
-    return middle + scale * found.x
 
 
 def _squared_distance(problem: Problem, centre: Array, points: CellPoints) -> Array:
