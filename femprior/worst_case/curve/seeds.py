@@ -5,7 +5,6 @@ from scipy.spatial import KDTree
 
 from femprior.arrays import Array
 from femprior.bounds.direction import prior_information
-from femprior.domains.sampling import quasi_random
 from femprior.worst_case.curve.flow import Flow
 
 # Θ is sampled at so many points, divided by the entries in F or the model. A well
@@ -29,14 +28,13 @@ def first_seeds(flow: Flow) -> Array:
     samples = samples[:, order]
 
     scaled = (samples / flow.region.width).T
-    distances, neighbours = KDTree(scaled).query(scaled, NEIGHBOURS + 1)
+    neighbours = KDTree(scaled).query(scaled, NEIGHBOURS + 1)[1]
     peaks = np.flatnonzero(neighbours.min(axis=1) == np.arange(len(order)))[:count]
-    wells = _deepest(flow, samples[:, peaks], distances[peaks, 1])
-    # The curve through a well in a corner is a mere point, so its sample competes too.
+    wells = samples[:, peaks]
     centre = domain.centroid[:, None]
     spread = domain.sample(max(count, 4 * domain.pieces))
     outer = flow.project(2 * spread[:, : count // 2] - centre)
-    seeds = [centre, wells, samples[:, peaks], spread, outer]
+    seeds = [centre, wells, spread, outer]
 
     facets = flow.region.facets
     if facets is not None:
@@ -54,17 +52,3 @@ def _merit(flow: Flow, theta: Array) -> Array:
     (V, N), v = np.split(flow.terms(theta), [2])
     P = (v * (prior_information(flow.problem) @ v)).sum(axis=0)
     return np.nan_to_num(N**2 / (V + P), posinf=0)
-
-
-def _deepest(flow: Flow, points: Array, radii: Array) -> Array:
-    """Points (p, m) of a higher merit, by random search in boxes that shrink."""
-    p, m = points.shape
-    pattern = 2 * quasi_random(p, 64).reshape(p, 8, 8, 1) - 1
-    pattern[:, :, 0] = 0
-    for level in range(8):
-        steps = flow.region.width * radii * 0.6**level
-        trials = points[:, None] + pattern[:, level] * steps[:, None]
-        trials = flow.project(trials.reshape(p, -1))
-        best = _merit(flow, trials).reshape(-1, m).argmax(axis=0)
-        points = trials[:, best * m + np.arange(m)]
-    return points

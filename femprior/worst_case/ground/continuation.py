@@ -1,4 +1,4 @@
-"""Continuation in n: each solve starts from the mesh and state of the one before."""
+"""Continuation in n: each solve starts from the mesh of the one before."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,11 +14,7 @@ from femprior.worst_case.ground.adaptive import (
     refusing_rounding,
     solve_adaptively,
 )
-from femprior.worst_case.ground.eigenproblem import WarmStart
-from femprior.worst_case.ground.hamiltonian import (
-    FisherCache,
-    Hamiltonian,
-)
+from femprior.worst_case.ground.hamiltonian import Hamiltonian
 from femprior.worst_case.ground.outcome import as_result
 from femprior.worst_case.ground.step import AdaptiveStep, adaptive_step
 
@@ -38,10 +34,9 @@ def ground_states(
     """The result for each n. It is certified and estimated as if solved alone."""
     direction = Direction(problem)
     continuation = _Continuation(settings)
-    cache = FisherCache()
     for i, n in enumerate(ns):
         direction = direction.at(n)
-        hamiltonian = Hamiltonian(direction.continuous, cache=cache)
+        hamiltonian = Hamiltonian(direction.continuous)
         if hamiltonian.direction.capped or not hamiltonian.elliptic:
             yield single_threaded(ground_state)(hamiltonian.problem, settings)
             continue
@@ -57,7 +52,6 @@ class _Continuation:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.hp: HpDiscretisation | None = None
-        self.start: WarmStart | None = None
         self.max_entries = 0
 
     @single_threaded
@@ -70,9 +64,7 @@ class _Continuation:
             self.max_entries = MAX_GROWTH * step.hp.entries
             return step
         final = not settings.adapt
-        step = adaptive_step(
-            hamiltonian, self.hp, tol, settings.solver, final=final, start=self.start
-        )
+        step = adaptive_step(hamiltonian, self.hp, tol, settings.solver, final=final)
         if final or step.estimate.errors.sum() <= 1:
             return step
         return solve_adaptively(settings, hamiltonian, tol, _refined(step))
@@ -85,12 +77,6 @@ class _Continuation:
         hp = step.hp
         if self.settings.adapt and step.estimate.errors.sum() > NEARLY_SPENT:
             hp = _refined(step)
-        unchanged = hp is step.hp
-        self.start = (
-            WarmStart(step.state.estimator.space, step.state.eigenpair)
-            if unchanged
-            else None
-        )
         fits = hp.entries <= self.max_entries
         self.hp = hp.with_scaled_potential(ratio) if fits else None
 

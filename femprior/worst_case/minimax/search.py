@@ -95,12 +95,10 @@ def hardest_pairs(objective: OverlapObjective, points: Array) -> list[Masses]:
 
 
 def _promising_pairs(objective: OverlapObjective, points: Array) -> list[list[int]]:
-    """The best pairs of the points: by either score, and among neighbours."""
-    fixed, movable = pair_scores(objective, points)
+    """The best pairs of the points: by either score."""
     apart = _squared_gaps(objective.space.embedded(points))
-    neighbours = apart <= np.partition(apart, 1, axis=1)[:, 1:2]
     pairs = []
-    for scores in (fixed, movable, np.where(neighbours, movable, -np.inf)):
+    for scores in pair_scores(objective, points):
         best = scores.max(axis=1)
         for _ in range(PAIRS):
             pair = sorted([int(best.argmax()), int(scores[best.argmax()].argmax())])
@@ -137,8 +135,8 @@ def _grown(
 ) -> Masses:
     """The masses with the points of steepest ascent added, and then polished.
 
-    If the search has `stalled`, it adds shifted copies and random points instead. Many
-    together may raise the bound where no single one does.
+    If the search has `stalled`, it adds random points instead. Many together may raise
+    the bound where no single one does.
     """
     if objective.work > BUDGET:
         return masses
@@ -146,8 +144,6 @@ def _grown(
     candidates = _candidates(objective, masses, points, generator)
     if stalled:
         added = generator.permutation(candidates, axis=1)[:, : 24 + m]
-        if len(objective.problem.targets.estimated) > 1:
-            added = np.hstack([_shifted_copies(objective, masses), added])
     else:
         slopes = objective.vertex_derivatives(masses, candidates)
         steepest = np.argsort(-slopes)[: np.clip((slopes > tol).sum(), 1, 12 + 4 * m)]
@@ -166,21 +162,6 @@ def _grown(
     found = objective.polish(objective.reweigh(found, tol, work / 3), tol, work)
     # More points are not worth a gain that nobody would see.
     return found if found.value > masses.value * (1 + tol / 20) else masses
-
-
-def _shifted_copies(objective: OverlapObjective, masses: Masses) -> Array:
-    """The points, moved both ways along an axis that counts and that they lack.
-
-    With several targets the best prior is often a product, which no one point starts.
-    """
-    errors = objective.standard_errors(masses)
-    beta = objective.problem.targets.values(objective.stencil(masses.mode, errors)[0])
-    spreads = masses.points.std(axis=1) / errors[:, 0]
-    gains = _squared_gaps(beta)[0, 1:] / (spreads**2 + 0.01)
-    step = 1.5 * errors * np.eye(len(gains))[:, [gains.argmax()]]
-    return objective.space.project(
-        np.hstack([masses.points + step, masses.points - step])
-    )
 
 
 def _candidates(

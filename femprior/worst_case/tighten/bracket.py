@@ -211,9 +211,6 @@ class Bracket:
         rule = quadrature(mesh.dimension, 2 * step.discretisation.order + 3)
         samples = Samples(mesh, rule, slice(None))
         gaps = np.bincount(parents, _complementarity(self.form, step, dual, samples))
-        # A higher bound may be known, so that less is left to gain.
-        left = max(dual.sampled / (self.known + TINY) - 1, self.tol / 10)
-        gaps *= min(1, left / (gaps.sum() + TINY))
         return Estimate(gaps, np.ones(len(gaps)))
 
 
