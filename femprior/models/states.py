@@ -199,7 +199,7 @@ class DensityMatrix(QuantumState, Quotients):
 
     def gram(self, theta: Array, n: float, columns: int) -> Gram:
         """Rounding moves the root of a small eigenvalue by more than the eigenvalue."""
-        values = np.linalg.eigvalsh(self.matrices(self.finite(theta))).clip(0)
+        values = spectrum(self.matrices(self.read(theta))).clip(0)
         moved = np.sqrt(values + self.d * WEIGHT_ROUNDING) - np.sqrt(values)
         rounding = n * (moved**2).sum(axis=1)
         return super().gram(theta, n, columns)._replace(rounding=rounding)
@@ -212,7 +212,7 @@ class DensityMatrix(QuantumState, Quotients):
                 reduce(kron, [self.matrices(self.finite(theta))] * int(n))
                 for theta in pairs
             )
-            return np.abs(np.linalg.eigvalsh(rho - sigma)).sum(axis=1) / 2
+            return np.abs(spectrum(rho - sigma)).sum(axis=1) / 2
 
         if n > 1 and (
             n * np.log2(self.d) > np.log2(MOST_COMPARED)
@@ -308,9 +308,20 @@ def operator_violations(operators: Array, what: str) -> Iterator[Violation]:
     skew = np.abs(operators - operators.conj().mT).max(axis=(0, 2, 3))
     message = " is not Hermitian at {place}, by {value}. Check the conjugates."
     yield Violation(skew > INPUT_ROUNDING, skew, what + message)
-    least = np.linalg.eigvalsh(np.nan_to_num(operators))[..., 0].min(axis=0)
+    least = spectrum(operators)[..., 0].min(axis=0)
     message = " is not positive semidefinite at {place} (eigenvalue {value}). "
     yield Violation(least < -INPUT_ROUNDING, least, what + message + CHECK_FORMULA)
+
+
+def spectrum(a: Array) -> Array:
+    """The ascending eigenvalues of Hermitian matrices (..., d, d); quick for qubits."""
+    if a.shape[-1] != 2:
+        return np.linalg.eigvalsh(np.nan_to_num(a))
+    top = a[..., 0, 0].real
+    off = a[..., 1, 0]
+    mean = (top + a[..., 1, 1].real) / 2
+    radius = np.sqrt((top - mean) ** 2 + (off * off.conj()).real)
+    return np.moveaxis(np.array([mean - radius, mean + radius]), 0, -1)
 
 
 def _applied(matrices: Array, vectors: Array) -> Array:

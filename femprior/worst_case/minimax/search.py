@@ -35,7 +35,8 @@ def search(objective: OverlapObjective, tol: float) -> tuple[Masses, float]:
     for pair in others:
         if len(runs) < STARTS and 0 < pair.value < runs[-1].value * (1 - tol):
             runs.append(pair)
-    # Masses all over Θ can beat any that grow from a pair within the budget.
+    # Masses all over Θ can beat any that grow from a pair within the budget, as they do
+    # for a long record, which is costly and has many ambiguities.
     broad = objective.reweigh(_equal_masses(points[:, -MOST_POINTS:]), tol, BUDGET / 30)
 
     generator = np.random.default_rng(0)
