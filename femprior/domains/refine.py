@@ -93,7 +93,8 @@ class Edges:
         cells, parents = split(mesh.cells, new_vertex[self.of_cell])
         cells.sort(axis=0)
         finer = replace(mesh, points=points, cells=cells, roots=mesh.roots[parents])
-        has_volume = finer.flat_volumes() > 0
+        if (has_volume := finer.flat_volumes() > 0).all():
+            return finer, parents
         return finer.part(has_volume), parents[has_volume]
 
     def bisect(self, chosen: Array) -> tuple[Mesh, Array]:

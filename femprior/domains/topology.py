@@ -23,10 +23,13 @@ def distinct_columns(columns: Array) -> tuple[Array, Array]:
             # Another digit would overflow, so replace the keys by their ranks.
             key = np.unique(key, return_inverse=True)[1]
         key = key * base + row
-    distinct, index = np.unique(key, return_inverse=True)
-    chosen = np.empty(len(distinct), int)
-    chosen[index] = np.arange(len(key))
-    return columns.take(chosen, axis=1), index.astype(np.int32)
+    order = key.argsort()
+    key = key[order]
+    new = np.ones(len(key), bool)
+    new[1:] = key[1:] != key[:-1]
+    index = np.empty(len(key), np.int32)
+    index[order] = new.cumsum(dtype=np.int32) - 1
+    return columns.take(order[new], axis=1), index
 
 
 def seam(points: Array, axis: int) -> Array:
