@@ -14,7 +14,7 @@ from femprior.worst_case.ground.adaptive import (
     refusing_rounding,
     solve_adaptively,
 )
-from femprior.worst_case.ground.hamiltonian import Hamiltonian
+from femprior.worst_case.ground.hamiltonian import FisherCache, Hamiltonian
 from femprior.worst_case.ground.outcome import as_result
 from femprior.worst_case.ground.step import AdaptiveStep, adaptive_step
 
@@ -34,9 +34,10 @@ def ground_states(
     """The result for each n. It is certified and estimated as if solved alone."""
     direction = Direction(problem)
     continuation = _Continuation(settings)
+    cache = FisherCache()
     for i, n in enumerate(ns):
         direction = direction.at(n)
-        hamiltonian = Hamiltonian(direction.continuous)
+        hamiltonian = Hamiltonian(direction.continuous, cache=cache)
         if hamiltonian.direction.capped or not hamiltonian.elliptic:
             yield single_threaded(ground_state)(hamiltonian.problem, settings)
             continue

@@ -5,28 +5,40 @@ potential is nM. In shapes, k counts the targets, p the parameters, q the quadra
 points of a cell and c the cells.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from femprior.arrays import Array, finite_or_zero
 from femprior.bounds.direction import Direction, sampled_information
+from femprior.domains.mesh import Mesh
 from femprior.errors import InputError
+from femprior.fem.element import Rule
 from femprior.fem.samples import Samples
 from femprior.problem import Problem
 from femprior.problem.semidefinite import information_along
 
 # The least ratio of T's smallest eigenvalue to its largest in an elliptic operator.
 ELLIPTICITY = 1e-7
+# F is kept on a mesh with up to so many quadrature points.
+CACHED_POINTS = 2**19
+
+FisherCache = WeakKeyDictionary[Mesh, dict[tuple[Rule, bytes], Array]]
+"""F on a mesh, by quadrature rule and batch of cells."""
 
 
 @dataclass(frozen=True)
 class Hamiltonian:
-    """H for a problem's direction, or H − τN with a Lagrange `multiplier` τ."""
+    """H for a problem's direction, or H − τN with a Lagrange `multiplier` τ.
+
+    The Hamiltonians of one problem, at any n and τ, may share a `cache` of F.
+    """
 
     direction: Direction
     multiplier: float = 0.0
+    cache: FisherCache = field(default_factory=FisherCache)
 
     @property
     def problem(self) -> Problem:
@@ -65,11 +77,7 @@ class Hamiltonian:
     def v(self, samples: Samples) -> Array:
         """The direction (k, p, q, c). Where it is not finite, it counts as zero."""
         direction = self.direction
-        F = (
-            sampled_information(self.problem, samples)
-            if direction.follows_fisher
-            else None
-        )
+        F = self._fisher(samples) if direction.follows_fisher else None
         v = samples.shaped(direction(samples.points, samples.roots, F))
         return v if np.isfinite(v.sum()) else finite_or_zero(samples.finite(v))
 
@@ -78,7 +86,7 @@ class Hamiltonian:
         if v.ndim > 2:
             v = v.reshape(*v.shape[:2], -1)
         with np.errstate(invalid="ignore", over="ignore"):
-            M = information_along(sampled_information(self.problem, samples), v)
+            M = information_along(self._fisher(samples), v)
         if not np.isfinite(M).all():
             raise InputError(
                 "vᵀFv overflows. Use units in which fisher and direction are closer "
@@ -110,6 +118,18 @@ class Hamiltonian:
     def _scaled_field(self) -> Array:
         """Typical values of v (k, p, m), in units of the domain's size."""
         return self.direction.sampled / self.problem.domain.mesh.scale[:, None]
+
+    def _fisher(self, samples: Samples) -> Array:
+        """F at the samples' points, from the cache if it can be."""
+        mesh = samples.mesh
+        large = mesh.size * len(samples.rule.weights) > CACHED_POINTS
+        if large or samples.pieces is not None:
+            return sampled_information(self.problem, samples)
+        known = self.cache.setdefault(mesh, {})
+        key = samples.rule, np.arange(mesh.size)[samples.cells].tobytes()
+        if key not in known:
+            known[key] = sampled_information(self.problem, samples).copy()
+        return known[key]
 
 
 def hamiltonian_of(problem: Problem) -> Hamiltonian:
