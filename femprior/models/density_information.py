@@ -3,13 +3,13 @@
 from functools import cached_property, partial
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
-from femprior.arrays import TINY, Array, in_batches
+from femprior.arrays import TINY, Array, finite_or_zero, in_batches
 from femprior.domains.domain import MAX_MESHED
 from femprior.fields.derivative import gradient
 from femprior.fields.formula import Formula
-from femprior.models.base import BoundModel
+from femprior.fields.series import grid
+from femprior.models.base import StatisticalModel
 from femprior.models.counts import Categorical
 from femprior.models.density_overlaps import EXAMINED, MOST_UNFINISHED, DensityOverlaps
 from femprior.models.fits import PiecewiseFit, exponents
@@ -177,8 +177,7 @@ class DensityInformation(DensityOverlaps):
         no steep stretch hides between two nodes.
         """
         p = self.domain.dimension
-        unit = (1 + chebyshev.chebpts2(exponents(p).max() + 4)) / 2
-        nodes = unit[np.indices([len(unit)] * p).reshape(p, -1)]
+        nodes = (1 + grid(np.full(p, exponents(p).max() + 4))) / 2
         noise = self.resolution.noise[:, None]
         # A fit need be no better than the quadrature, which is poor for sinc².
         fisher, errors = self._integrated(self.parameters.samples[:, :EXAMINED])
@@ -186,7 +185,7 @@ class DensityInformation(DensityOverlaps):
         allowed = np.clip(shares.max(axis=0).min(), TOL / 4, COARSEST_FIT)
 
         def rows(theta: Array) -> Array:
-            fisher = BoundModel.fisher(self, theta).reshape(p * p, -1)
+            fisher = StatisticalModel.fisher(self, theta).reshape(p * p, -1)
             return np.vstack([fisher, in_batches(self._moments, theta, self.size)])
 
         def accepts(fitted: Array, misfit: Array, halvings: int) -> Array:
@@ -231,7 +230,9 @@ class DensityInformation(DensityOverlaps):
 
         floor = (self._faint[rows] * self._faint[columns])[:, None]
         panels = occupied(self.mass(theta))
-        found = integrate(terms, panels, m, TOL, floor=floor, crowd=MOST_UNFINISHED)
+        found = integrate(
+            terms, panels, m, TOL, floor=floor, most_panels=MOST_UNFINISHED
+        )
         excess_error = np.maximum(found.error - 16 * TOL * found.value, 0)
         fisher = np.empty((p, p, m))
         fisher[rows, columns] = fisher[columns, rows] = found.value
@@ -246,7 +247,7 @@ class DensityInformation(DensityOverlaps):
         )
         if self.derivative is not None:
             slopes = self.derivative(y, *theta).real
-            return np.nan_to_num(slopes, posinf=0, neginf=0) * factor
+            return finite_or_zero(slopes) * factor
 
         # Scaled so, a far tail need not be differentiated to many digits.
         def scaled(points: Array) -> Array:

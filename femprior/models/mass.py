@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from femprior.arrays import INPUT_ROUNDING, Array, in_batches
+from femprior.arrays import INPUT_ROUNDING, Array, finite_or_zero, in_batches
 from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.parameters import Parameters
-from femprior.models.base import BoundModel
+from femprior.models.base import StatisticalModel
 from femprior.models.data_axis import DataAxis
 from femprior.models.panels import Integral, Panels, integrate
 from femprior.models.regularity import Violation
@@ -36,7 +36,7 @@ NEGLIGIBLE_CHANCE = 1e-4
 MASS_ROUNDING = 1e-11
 
 
-class LocatedDensity(BoundModel):
+class LocatedDensity(StatisticalModel):
     """`pdf` takes points (1 + p, m) with the data first. `read` gives its mass.
 
     Attributes
@@ -96,7 +96,7 @@ class LocatedDensity(BoundModel):
         Overflow in a far tail counts as 0. That is safe, since the mass is checked.
         """
         p = self._raw(y, theta)
-        return p if np.isfinite(p).all() else np.nan_to_num(p, posinf=0, neginf=0)
+        return p if np.isfinite(p).all() else finite_or_zero(p)
 
     def along(self, u: Array, theta: Array) -> Array:
         """The density per unit of u."""

@@ -12,11 +12,10 @@ from femprior.errors import InputError
 from femprior.fields import Field
 from femprior.fields.derivative import GRADIENT_ERROR
 from femprior.fields.parameters import Parameters
-from femprior.models.base import inner_products
+from femprior.models.base import inner_products, kron
 from femprior.models.counts import Categorical
 from femprior.models.explicit import Explicit, FieldChange
 from femprior.models.gram import Gram, log_complement, power_gram
-from femprior.models.matrices import kron, spectrum
 from femprior.models.quotients import WEIGHT_ROUNDING, Quotients
 from femprior.models.regularity import CHECK_FORMULA, Rounding, Violation
 
@@ -205,7 +204,7 @@ class DensityMatrix(QuantumState, Quotients):
         rounding = n * (moved**2).sum(axis=1)
         return super().gram(theta, n, columns)._replace(rounding=rounding)
 
-    def confusion(self, first: Array, second: Array, n: float) -> Array | None:
+    def testing_affinity(self, first: Array, second: Array, n: float) -> Array | None:
         """1 − ½ tr|ρ^⊗n − σ^⊗n| (Helstrom). Pure states need only their fidelity."""
 
         def distance(pairs: Array) -> Array:
@@ -312,6 +311,17 @@ def operator_violations(operators: Array, what: str) -> Iterator[Violation]:
     least = spectrum(operators)[..., 0].min(axis=0)
     message = " is not positive semidefinite at {place} (eigenvalue {value}). "
     yield Violation(least < -INPUT_ROUNDING, least, what + message + CHECK_FORMULA)
+
+
+def spectrum(a: Array) -> Array:
+    """The ascending eigenvalues of Hermitian matrices (..., d, d); quick for qubits."""
+    if a.shape[-1] != 2:
+        return np.linalg.eigvalsh(np.nan_to_num(a))
+    top = a[..., 0, 0].real
+    off = a[..., 1, 0]
+    mean = (top + a[..., 1, 1].real) / 2
+    radius = np.sqrt((top - mean) ** 2 + (off * off.conj()).real)
+    return np.moveaxis(np.array([mean - radius, mean + radius]), 0, -1)
 
 
 def _applied(matrices: Array, vectors: Array) -> Array:
