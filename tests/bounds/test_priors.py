@@ -85,7 +85,7 @@ def test_a_formula_with_a_pole_on_a_slanted_boundary_is_a_prior():
     """Oracle: the posterior mean of three shares, whose risk is known for Jeffreys'."""
     triangle = fp.polygon([(0, 0), (1, 0), (0, 1)])
     model = fp.models.categorical("[x, y, 1 - x - y]")
-    problem = fp.Problem(triangle, model=model, n=10)
+    problem = fp.Problem(triangle, model=model, n=10, target="all")
     risk = 2 * (0.5 * 1) / (1.5 * 2.5 * (1.5 + 10))
     bound = bounds.gill_levit(problem, "1/sqrt(x*y*(1 - x - y))", tol=0.02).bound
     assert 0.95 * risk < bound <= risk
