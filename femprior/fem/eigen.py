@@ -49,6 +49,8 @@ class Eigenpair:
     value : float
     solver : {"dense", "arpack", "lobpcg"}
     converged : bool
+    inverse : callable, optional
+        The solver's approximate inverse of H, to precondition a similar problem.
     error : float
         An estimate of the value's absolute error.
     """
@@ -57,6 +59,7 @@ class Eigenpair:
     value: float
     solver: str
     converged: bool = True
+    inverse: MatVec | None = None
     error: float = 0.0
 
 
@@ -83,14 +86,14 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
     lowest. By Sylvester's law of inertia, it has not passed that eigenvalue as long as
     the shifted matrix is positive definite.
     """
-    factor = Factor(energy.space, energy.blocks)
+    factor = unshifted = Factor(energy.space, energy.blocks)
     x = np.ones(energy.space.size)
     shift = 0.0
     for _ in range(MAX_SHIFTS):
         with suppress(ArpackError):
             residual = max(tol, LEAST_RESIDUAL)
             above, x, error = _lanczos(factor, mass, x, residual, RESTARTS)
-            return Eigenpair(x, shift + above, "arpack", True, error)
+            return Eigenpair(x, shift + above, "arpack", True, unshifted, error)
         above, x, error = _lanczos(factor, mass, x, SHIFT_TOL, RESTARTS**2)
         value = shift + above
         # The new shift keeps this share of the old one's distance from the estimate.
@@ -106,7 +109,7 @@ def arpack(energy: Form, mass: Form, tol: float) -> Eigenpair:
                 shift = closer
                 tol = min(tol / margin, SHIFT_TOL)
                 break
-    return Eigenpair(x, value, "arpack", False, error)
+    return Eigenpair(x, value, "arpack", False, unshifted, error)
 
 
 def _lanczos(

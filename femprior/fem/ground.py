@@ -6,10 +6,10 @@ import numpy as np
 
 from femprior.arrays import EPSILON, TINY, Array
 from femprior.domains.simplex import adjugate
-from femprior.fem.eigen import DENSE_SIZE, Eigenpair, arpack, dense
+from femprior.fem.eigen import ABSENT, DENSE_SIZE, Eigenpair, arpack, dense
 from femprior.fem.form import Form
 from femprior.fem.space import Space
-from femprior.numerics.lobpcg import Accuracy
+from femprior.numerics.lobpcg import Accuracy, lobpcg
 from femprior.numerics.matrices import expecting_definite
 
 # By dimension: the unknowns on the skeleton from which multigrid is quicker than a
@@ -24,9 +24,11 @@ MULTIGRID_ORDER = {1: 0, 2: 4, 3: 8}
 # and stalls past the second.
 ROUND_ASPECT = 4
 STALLING_ASPECT = 1e5
-# Steps of LOBPCG: with a factorisation to fall back on, and without one.
+# Steps of LOBPCG: with a factorisation to fall back on, without one, and from a warm
+# start, where more would cost as much as starting afresh.
 STEPS = 60
 LAST_RESORT_STEPS = 600
+WARM_STEPS = 6
 # A residual may be so many times the eigenvalue's tolerance, since the eigenvalue's
 # error is of second order in it unless wells are tied.
 RESIDUAL_FACTOR = 10
@@ -75,6 +77,35 @@ def lowest_eigenpair(
     if state is None:
         state = arpack(energy, mass, RESIDUAL_FACTOR * wanted.tol)
     return state if state.x.max() >= -state.x.min() else replace(state, x=-state.x)
+
+
+@expecting_definite()
+def continued(
+    energy: Form,
+    mass: Form,
+    least_potential: Array,
+    wanted: Accuracy,
+    previous: Eigenpair,
+) -> Eigenpair | None:
+    """The ground state by continuation from a similar problem on the same space.
+
+    Returns None if a few steps of LOBPCG do not converge, or if the state is absent
+    from a cell whose potential is below its energy. Another well may have taken over
+    there, which these steps would never notice.
+    """
+    if previous.inverse is None:
+        return None
+    start = previous.x[None]
+    x, value, error, converged = lobpcg(
+        energy.__matmul__, mass.__matmul__, previous.inverse, start, wanted, WARM_STEPS
+    )
+    if not converged:
+        return None
+    x *= np.sign(x @ previous.x)
+    in_allowed_cells = energy.space.gather(x)[:, least_potential < value].max(axis=0)
+    if (in_allowed_cells < ABSENT * x.max()).any():
+        return None
+    return Eigenpair(x, value, "lobpcg", True, previous.inverse, error)
 
 
 def _can_factor(space: Space) -> bool:

@@ -65,7 +65,7 @@ def multilevel(
     x, value, error, converged = lobpcg(
         matrix.dot, mass.__matmul__, cycle, start, wanted, steps
     )
-    return Eigenpair(x, value, "lobpcg", converged, error)
+    return Eigenpair(x, value, "lobpcg", converged, cycle, error)
 
 
 def _linear_stage(

@@ -118,7 +118,7 @@ def unwarned(
 def solve_run(
     problem: Problem, ns: Sequence[float], **options: Any
 ) -> Iterator[Result]:
-    """`solve` for each n, reusing meshes between neighbours."""
+    """`solve` for each n, reusing meshes and factorisations between neighbours."""
     defaults = solve.__kwdefaults__ or {}
     settings = _checked(problem, **(defaults | options))
     _require_solvable(problem)

@@ -49,7 +49,7 @@ def test_rate_near_a_zero_of_order_m_is_two_over_m_plus_two(power):
     )
 
 
-def test_continuation_follows_a_narrowing_well_in_two_dimensions():
+def test_warm_starts_follow_a_narrowing_well_in_two_dimensions():
     problem = fp.Problem(
         fp.box((-1, 1), (-1, 1)), "((x - 0.3)^2 + y^2)/2", direction="gradient"
     )
@@ -57,7 +57,7 @@ def test_continuation_follows_a_narrowing_well_in_two_dimensions():
     assert_just_below(fp.sweep(problem, n).bound, 1 / np.sqrt(n))
 
 
-def test_continuation_moves_to_a_well_that_wins_only_at_large_n():
+def test_warm_starts_move_to_a_well_that_wins_only_at_large_n():
     problem = fp.Problem(
         fp.interval(-1, 1), "min(1 + (x + 0.5)^2, 0.5 + 2500*(x - 0.637)^2)"
     )

@@ -1,10 +1,10 @@
-"""Continuation in n: each solve starts from the mesh of the one before."""
+"""Continuation in n: each solve starts from the mesh and state of the one before."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from femprior.bounds.direction import Direction
-from femprior.fem.hp import HpDiscretisation
+from femprior.fem.hp import MAX_ORDER, HpDiscretisation
 from femprior.problem import Problem
 from femprior.result import Result
 from femprior.threads import single_threaded
@@ -14,7 +14,11 @@ from femprior.worst_case.ground.adaptive import (
     refusing_rounding,
     solve_adaptively,
 )
-from femprior.worst_case.ground.hamiltonian import FisherCache, Hamiltonian
+from femprior.worst_case.ground.eigenproblem import WarmStart
+from femprior.worst_case.ground.hamiltonian import (
+    FisherCache,
+    Hamiltonian,
+)
 from femprior.worst_case.ground.outcome import as_result
 from femprior.worst_case.ground.step import AdaptiveStep, adaptive_step
 
@@ -26,6 +30,8 @@ NEARLY_SPENT = 0.6
 REFINEMENT_TARGET = 0.2
 # A mesh whose matrices have grown by this factor since the start is made afresh.
 MAX_GROWTH = 3
+# With fewer entries in the cell matrices, a step takes about as long at any order.
+FEW_ENTRIES = 2 * 10**4
 
 
 def ground_states(
@@ -53,6 +59,7 @@ class _Continuation:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.hp: HpDiscretisation | None = None
+        self.start: WarmStart | None = None
         self.max_entries = 0
 
     @single_threaded
@@ -65,7 +72,9 @@ class _Continuation:
             self.max_entries = MAX_GROWTH * step.hp.entries
             return step
         final = not settings.adapt
-        step = adaptive_step(hamiltonian, self.hp, tol, settings.solver, final=final)
+        step = adaptive_step(
+            hamiltonian, self.hp, tol, settings.solver, final=final, start=self.start
+        )
         if final or step.estimate.errors.sum() <= 1:
             return step
         return solve_adaptively(settings, hamiltonian, tol, _refined(step))
@@ -78,6 +87,15 @@ class _Continuation:
         hp = step.hp
         if self.settings.adapt and step.estimate.errors.sum() > NEARLY_SPENT:
             hp = _refined(step)
+        elif self.settings.adapt and _underintegrated(step):
+            hp = replace(hp, order=hp.order + 2)
+
+        unchanged = hp is step.hp
+        self.start = (
+            WarmStart(step.state.estimator.space, step.state.eigenpair)
+            if unchanged
+            else None
+        )
         fits = hp.entries <= self.max_entries
         self.hp = hp.with_scaled_potential(ratio) if fits else None
 
@@ -85,3 +103,15 @@ class _Continuation:
 def _refined(step: AdaptiveStep) -> HpDiscretisation:
     estimate = step.estimate / REFINEMENT_TARGET
     return step.hp.improved(replace(step, estimate=estimate))
+
+
+def _underintegrated(step: AdaptiveStep) -> bool:
+    """Whether a small mesh had to subdivide its integrals for a smooth F.
+
+    A higher order, with its finer rule, then costs less.
+    """
+    hp = step.hp
+    may_rise = not hp.fixed_order and hp.order + 2 <= MAX_ORDER[hp.mesh.dimension]
+    integrals = step.certificate.integrals
+    subdivided = integrals.pieces is not None and not len(integrals.jumps)
+    return may_rise and hp.entries < FEW_ENTRIES and subdivided

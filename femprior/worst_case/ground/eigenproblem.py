@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from femprior.fem.eigen import Eigenpair
 from femprior.fem.element import Rule
 from femprior.fem.estimate import Estimate
 from femprior.fem.function import Function
-from femprior.fem.ground import lowest_eigenpair
+from femprior.fem.ground import continued, lowest_eigenpair
 from femprior.fem.hp import HpDiscretisation
 from femprior.fem.samples import Pieces, batches
 from femprior.fem.space import Space
@@ -29,6 +30,13 @@ from femprior.worst_case.ground.kernel import CellMatrices, DiscreteHamiltonian
 EIGEN_SHARE = 0.1
 QUADRATURE_SHARE = 0.15
 LOOSEST_QUADRATURE = 0.01
+
+
+class WarmStart(NamedTuple):
+    """The space and eigenpair of a similar Hamiltonian, on the same mesh and order."""
+
+    space: Space
+    eigenpair: Eigenpair
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class SolveOptions:
         For each cell, the exponent of the singular corner that it touches, or inf.
     pieces
         A subdivision of some cells, on which to integrate the potential.
+    start
+        What a neighbouring n has left, in a sweep.
     """
 
     tol: float
@@ -53,6 +63,7 @@ class SolveOptions:
     final: bool
     corner_exponents: Array
     pieces: Pieces | None = None
+    start: WarmStart | None = None
 
 
 def solve_on_mesh(
@@ -60,7 +71,7 @@ def solve_on_mesh(
 ) -> "GroundState":
     """The ground state in Lagrange elements. Its `certificate` holds the bound."""
     # The prior ψ² vanishes on the boundary.
-    space = Space(mesh, order, dirichlet=True)
+    space = options.start.space if options.start else Space(mesh, order, dirichlet=True)
 
     # The matrices of the weak form: H = stiffness + n · potential, and the mass.
     discrete = DiscreteHamiltonian(hamiltonian, space)
@@ -144,6 +155,13 @@ def _eigensolve(matrices: CellMatrices, options: SolveOptions) -> Eigenpair:
     if solver == "auto" and not discrete.hamiltonian.elliptic:
         solver = "direct"
     least_potential = matrices.least_potential - matrices.shift
+    if options.start is not None and solver == "auto":
+        previous = options.start.eigenpair
+        eigenpair = continued(
+            energy, matrices.mass, least_potential, accuracy, previous
+        )
+        if eigenpair is not None:
+            return eigenpair
     return lowest_eigenpair(
         energy, matrices.mass, least_potential, matrices.tensor, accuracy, solver
     )
@@ -183,7 +201,7 @@ def _discretisation_error(estimator: ErrorEstimator, options: SolveOptions) -> E
     # A lower order can share the samples of F.
     rule = estimator.discrete.rule if order > 1 else None
     matrices = CellMatrices(DiscreteHamiltonian(hamiltonian, space, rule))
-    loose = replace(options, tol=max(options.tol, 1e-6), final=True)
+    loose = replace(options, tol=max(options.tol, 1e-6), final=True, start=None)
     eigenpair = _eigensolve(matrices, loose)
     other = ErrorEstimator(matrices, eigenpair, space.gather(eigenpair.x))
     if hamiltonian.elliptic:

@@ -15,6 +15,7 @@ from femprior.worst_case.ground.eigenproblem import (
     QUADRATURE_SHARE,
     GroundState,
     SolveOptions,
+    WarmStart,
     solve_on_mesh,
 )
 from femprior.worst_case.ground.hamiltonian import Hamiltonian
@@ -73,6 +74,7 @@ def adaptive_step(
     solver: str,
     *,
     final: bool = False,
+    start: WarmStart | None = None,
 ) -> AdaptiveStep:
     """Solve on one discretisation, and estimate the error. See `SolveOptions`.
 
@@ -80,7 +82,7 @@ def adaptive_step(
     that is sure to be refined, unless that has a use: only the certificate tells a
     jump of F from noise.
     """
-    options = SolveOptions(tol, solver, final, hp.exponents)
+    options = SolveOptions(tol, solver, final, hp.exponents, start=start)
     state = solve_on_mesh(hamiltonian, hp.mesh, hp.order, options)
     energy = abs(state.energy)
     # The error of the energy that the bound allows, and that the prior's shape does.
