@@ -12,6 +12,7 @@ compiler     Terms to a program, with the names, lists and messages.
 program      A list of real operations.
 operations   The value, slope and range of each operation. New functions go here.
 forward      Derivatives, as further operations of a program.
+terms        The parts of a program in which a narrow feature shows.
 schedule     A program as few NumPy calls.
 enclosure    A schedule run on intervals, by the rules in `intervals`.
 

@@ -21,6 +21,8 @@ from femprior.resolution.survey import FEWEST_CELLS, Resolution
 # By dimension, and as many again as the mesh had. Cuts, which come to an end along a
 # straight wall, get twice as many.
 MOST_NEW_CELLS = {2: 1500, 3: 4000}
+# Rounding can leave an edge that runs along a wall and crosses it, however it is cut.
+MOST_CUTTING_ROUNDS = 30
 # A kink sinks into the noise of numerical derivatives in the end, but must first be
 # seen in so many steps.
 SURE_KINK = 3
@@ -83,6 +85,7 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
     near = [each.may_meet(Simplices.cells_of(mesh)) for each in resolutions]
     fresh = np.flatnonzero(np.any(near, axis=0))  # the cells that are yet to be checked
     cutting = False
+    rounds = 0
     while len(fresh):
         cells = Simplices.cells_of(mesh, fresh)
         sides = [
@@ -91,6 +94,7 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
         owners, fractions = Positions.join(sides)
         hides = np.bincount(owners % len(fresh), minlength=len(fresh)) > 0
         cutting = cut and bool(hides.any())
+        rounds += cutting
         edges = Edges(mesh)
         if cutting:
             # Each edge is cut once in a round, at the side nearest to its middle.
@@ -103,7 +107,7 @@ def _refined(resolutions: Sequence[Resolution], mesh: Mesh, cut: bool) -> Fitted
                 rest = np.flatnonzero(~hides)
                 hides[rest[each.spikes(cells[rest])[0]]] = True
             finer, last = edges.halve(fresh[hides])
-        if not mesh.size < finer.size <= most:
+        if not mesh.size < finer.size <= most or rounds > MOST_CUTTING_ROUNDS:
             return Fitted(mesh, parents, np.isin(np.arange(mesh.size), fresh[hides]))
         unchecked = np.isin(last, fresh if cutting else fresh[hides])
         fresh = np.flatnonzero((np.bincount(last)[last] > 1) | unchecked)

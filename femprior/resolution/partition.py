@@ -184,8 +184,12 @@ def _blur_across(
     function with a `margin` is never read so near to one.
     """
     nudge = panels.mesh.rounding / 16 * quasi_random(panels.mesh.dimension, 1)
-    moved = replace(panels, corners=panels.corners + nudge[..., None])
-    return np.median(np.abs(_bridged(moved.read(subject, nodes)) - values), axis=1)
+    changes = []
+    for way in (nudge, -nudge):
+        moved = replace(panels, corners=panels.corners + way[..., None])
+        changes.append(np.abs(_bridged(moved.read(subject, nodes)) - values))
+    # A jump beside the segment is met one way only, and is no blur.
+    return np.median(np.minimum(*changes), axis=1)
 
 
 def _needs_only_halving(

@@ -200,3 +200,10 @@ def test_estimators_of_a_phase_give_its_angle_wherever_the_circle_is_cut(low):
     assert posterior_mean(problem, 1)(data) == pytest.approx(expected, abs=1e-6)
     sharp = posterior_mean(problem.replace(n=1e10), 1)
     assert sharp(data) == pytest.approx(expected, abs=1e-6)
+
+
+def test_maximum_likelihood_weighs_the_parts_of_a_sum_by_their_precision():
+    problem = fp.Problem(fp.interval(-9, 9), model=normal("x") + normal("x", 2), n=5)
+    first, second = data = problem.simulate(0.3, size=20, seed=0)
+    expected = (4 * first + second) / 5
+    assert maximum_likelihood(problem)(data) == pytest.approx(expected, abs=1e-6)

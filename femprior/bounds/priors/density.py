@@ -219,7 +219,8 @@ def _draw(distribution: Any, generator: np.random.Generator) -> Array:
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"prior cannot be used as a distribution ({str(error).splitlines()[0]}). "
-            "Freeze it with valid parameters, like scipy.stats.norm(0, 0.2)."
+            "Freeze it with valid parameters, like scipy.stats.norm(0, 0.2), or give "
+            "its density as a function."
         ) from None
 
 
