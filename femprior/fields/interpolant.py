@@ -53,20 +53,20 @@ SLOWEST_FALL = 16
 STEP_PER_MISFIT = NODES / 4
 
 
-class Box(NamedTuple):
+class Subbox(NamedTuple):
     """The part of the box around Θ that lies at `place` after `level` halvings."""
 
     level: Array  # (p,)
     place: Array  # (p,)
     counts: Array  # (p,): of its nodes along each axis
 
-    def halves(self, axes: Array, counts: Array) -> Iterator["Box"]:
+    def halves(self, axes: Array, counts: Array) -> Iterator["Subbox"]:
         for side in product(*map(range, 1 + axes)):
-            yield Box(self.level + axes, self.place * (1 + axes) + side, counts)
+            yield Subbox(self.level + axes, self.place * (1 + axes) + side, counts)
 
 
 class Patch(NamedTuple):
-    box: Box
+    box: Subbox
     series: Array  # (e, terms along each axis)
     size: Array  # (e,): the largest absolute value
     error: Array  # (e,)
@@ -175,13 +175,13 @@ class Interpolant:
     def _fitted(self) -> list[Patch]:
         """The patches, found level by level until the work runs out."""
         p = self.domain.dimension
-        boxes = [Box(np.zeros(p, int), np.zeros(p, int), np.full(p, NODES))]
+        boxes = [Subbox(np.zeros(p, int), np.zeros(p, int), np.full(p, NODES))]
         patches: list[Patch] = []
         misfits = []
         while boxes and len(patches) + len(boxes) <= MOST_PATCHES:
             failed: list[Patch] = []
             is_fitted = False  # whether one of those is a least-squares fit
-            halves: list[Box] = []
+            halves: list[Subbox] = []
             for box in boxes:
                 nodes = self._placed(box, grid(box.counts))
                 within = inside(self.domain, nodes)
@@ -215,7 +215,7 @@ class Interpolant:
             misfits[-2] / SLOWEST_FALL < misfits[-1] <= SOLVER_ERROR * spread
         )
 
-    def _patch(self, box: Box, nodes: Array, within: Array) -> Patch | None:
+    def _patch(self, box: Subbox, nodes: Array, within: Array) -> Patch | None:
         """The series on a box, unless too few of its nodes (p, m) lie `within` Θ."""
         degree = NODES - 2 * LAST_TERMS
         if not within.all():
@@ -250,7 +250,7 @@ class Interpolant:
         error = np.maximum(error + EPSILON * size, missed)
         return Patch(box, series, size, error, unresolved)
 
-    def _scattered(self, box: Box) -> Array:
+    def _scattered(self, box: Subbox) -> Array:
         """Points of Θ in a box. Some lie on the boundary, where an edge could hide."""
         nodes = self._placed(box, grid(box.counts * 3 // 2))
         within = inside(self.domain, nodes)
@@ -259,12 +259,12 @@ class Interpolant:
         held = (np.abs(self._local(box, rim)) <= 1).all(axis=0)
         return np.hstack([nodes[:, within], rim[:, held]])
 
-    def _placed(self, box: Box, local: Array) -> Array:
+    def _placed(self, box: Subbox, local: Array) -> Array:
         """The inverse of `_local`."""
         unit = (box.place[:, None] + (local + 1) / 2) / 2.0 ** box.level[:, None]
         return (self.low + self.width * unit).clip(*self.domain.bounds[..., None])
 
-    def _local(self, box: Box, theta: Array) -> Array:
+    def _local(self, box: Subbox, theta: Array) -> Array:
         """Points (p, m) in coordinates that run from −1 to 1 across a box."""
         unit = (theta - self.low) / self.width
         return 2 * (unit * 2.0 ** box.level[:, None] - box.place[:, None]) - 1

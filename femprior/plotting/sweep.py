@@ -14,7 +14,7 @@ COLOURS = (BLUE, RED, GREEN, GREY, "#CC79A7", "#E69F00")
 MOST_MARKED = 40  # the markers of more points would merge
 
 
-class Series(NamedTuple):
+class ErrorCurve(NamedTuple):
     """One method's mean-square errors."""
 
     label: str
@@ -26,7 +26,7 @@ class Series(NamedTuple):
 def draw(
     name: str,
     x: Array,
-    series: Sequence[Series],
+    series: Sequence[ErrorCurve],
     target: str,
     rate: float | None,
     ax: Axes | None,

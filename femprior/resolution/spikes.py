@@ -62,12 +62,12 @@ def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Arra
     samples = _on_edges(cells.corners.shape[1], EVEN_STEPS)
     inner = cells.inset(4 * subject.margin)
     leads, in_doubt = branch_and_bound(subject.revealing, inner, samples, searches=1)
-    found = [leads.spikes()]
+    owners, points = leads.spikes()
+    found = [(owners, points)]
     # Just inside a facet, a pole on it is finite, and yet masks what is lower.
     bounded = np.isfinite(enclosed(subject.enclosures, cells.hulls())).all(axis=(0, 1))
-    undecided = np.setdiff1d(
-        np.union1d(in_doubt, np.flatnonzero(~bounded)), found[0][0]
-    )
+    undecided = np.union1d(in_doubt, np.flatnonzero(~bounded))
+    undecided = np.setdiff1d(undecided, owners)
     if len(undecided):
         cells = cells[undecided]
         leads, in_doubt = branch_and_bound(subject.term_enclosures, cells, samples)

@@ -205,7 +205,7 @@ class Sweep(Tabular):
         >>> sweep.plot(Figure().add_subplot()).get_ylabel()
         'RMSE of x'
         """
-        from femprior.plotting.sweep import Series, draw
+        from femprior.plotting.sweep import ErrorCurve, draw
 
         series = []
         for name, answers in self.answers.items():
@@ -214,7 +214,7 @@ class Sweep(Tabular):
             )
             own = self[name]
             is_bound = answers[0].kind == "bound"
-            series.append(Series(text, own.mse, own.standard_error, is_bound))
+            series.append(ErrorCurve(text, own.mse, own.standard_error, is_bound))
         rate = self.rate if self.name == "n" and not self.named else None
         return draw(
             self.name, self._plain_values, series, self.results[0].estimated, rate, ax

@@ -542,3 +542,9 @@ def test_a_pole_of_the_prior_does_not_raise_a_bound_that_is_tight(a, b):
         data = np.arange(n) < wins
         tight = weinstein(coin, prior, given="data", test=lambda _, x: x, data=data)
         assert 0.98 * variance < tight.conditional_bound <= variance
+
+
+def test_weinstein_at_the_data_of_a_sum_is_the_normal_posterior_variance():
+    problem = fp.Problem(fp.interval(-9, 9), model=normal("x") + normal("x", 2), n=5)
+    found = weinstein(problem, stats.norm(), given="data", data=(0.2, 0.5))
+    assert 1 - 1e-4 < found.conditional_bound * (1 + 5 + 5 / 4) <= 1
