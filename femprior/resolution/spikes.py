@@ -73,7 +73,9 @@ def _by_enclosures(subject: Subject, cells: Simplices) -> list[tuple[Array, Arra
         leads, in_doubt = branch_and_bound(subject.term_enclosures, cells, samples)
         owners, points = leads.spikes()
         found.append((undecided[owners], points))
-        found.append((undecided[in_doubt], cells.corners[..., in_doubt].mean(axis=1)))
+        if subject.is_density:
+            centres = cells.corners[..., in_doubt].mean(axis=1)
+            found.append((undecided[in_doubt], centres))
     return found
 
 

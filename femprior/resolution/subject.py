@@ -39,6 +39,9 @@ class Subject:
         function has none.
     exact
         Whether its jumps are meant. If not, small ones are taken for rounding.
+    is_density
+        Whether a spike of any width may hold most of its integral. Then a cell counts
+        as holding one unless the enclosures clear it.
     accuracy
         The share of its range below which a feature is ignored.
     noise, relative_noise
@@ -58,6 +61,7 @@ class Subject:
     term_enclosures: tuple[Enclosure, ...] = ()
     slope_enclosures: tuple[Enclosure, ...] = ()
     exact: bool = False
+    is_density: bool = False
     accuracy: float = ACCURACY
     noise: float = 0.0
     relative_noise: float = np.inf

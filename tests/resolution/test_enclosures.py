@@ -47,3 +47,9 @@ def test_the_cells_that_are_kept_lie_on_one_side_of_a_thin_wall(slope, width):
     across = (x + slope * y - 0.603) / width
     assert not ((across.min(axis=0) < -1.01) & (across.max(axis=0) > 1.01)).any()
     assert features.covers_domain or width < 1e-7
+
+
+def test_a_smooth_model_whose_terms_cancel_keeps_all_of_its_domain():
+    model = fp.models.normal("[(x - sin(x))/x^3, y]", 0.01)
+    problem = fp.Problem(fp.box((0.05, 1), (0.1, 1)), model=model, target="all")
+    assert problem.features.covers_domain

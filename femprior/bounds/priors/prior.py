@@ -1,6 +1,6 @@
 """A user's prior as a checked, normalised density on Θ, with a mesh to resolve it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -183,7 +183,7 @@ def _first_mesh(density: Density) -> tuple[Mesh, list[Resolution] | None]:
         subject = Subject(formula, exact=True)
         return mesh, [Resolution(subject, mesh)] if mesh.dimension == 1 else []
     if isinstance(formula, Field) and formula.constant is None:
-        subject = Subject.of(formula, formula)
+        subject = replace(Subject.of(formula, formula), is_density=True)
         return mesh, [each.literal for each in of_coefficient(subject, domain)]
     return mesh, None
 
