@@ -1,6 +1,6 @@
 """Formulas in strings, such as "[[1 + x^2, 0], [0, 1]]". They can never run code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -152,7 +152,8 @@ class Formula:
         Their enclosures reveal a small region in which a condition switches, even if
         the entry itself varies more elsewhere.
         """
-        return self._with_rows(switches)
+        steps = switches(self._program, self._entries)
+        return self._with_rows(self._program, steps) if steps else self.distinct
 
     @cached_property
     def terms(self) -> "Formula":
@@ -161,12 +162,15 @@ class Formula:
         A narrow feature shows in the term that makes it, even if the whole entry has a
         pole nearby or a poor enclosure.
         """
-        return self._with_rows(terms)
-
-    def _with_rows(self, more: Callable[[Program, list[int]], list[int]]) -> "Formula":
         program = self._program.copy()
-        entries = self.distinct._slots[0].tolist()
-        slots = np.array([sorted({*entries, *more(program, entries)})], int)
+        return self._with_rows(program, terms(program, self._entries))
+
+    @property
+    def _entries(self) -> list[int]:
+        return list(self.distinct._slots[0].tolist())
+
+    def _with_rows(self, program: Program, more: list[int]) -> "Formula":
+        slots = np.array([sorted({*self._entries, *more})], int)
         return self._with(program, slots, slots)
 
     def slope(self) -> Array | None:

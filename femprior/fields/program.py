@@ -72,7 +72,7 @@ class Program:
         )
 
     def needed(
-        self, results: Iterable[int], through: Callable[[Node], bool] = bool
+        self, results: Iterable[int], through: Callable[[Node], bool] = lambda _: True
     ) -> list[int]:
         """The slots of the operations that some results need, in ascending order.
 

@@ -1,7 +1,7 @@
 """The parts of a formula in which a narrow feature shows, whatever the rest does."""
 
 from femprior.fields.operations import LINEAR, STAIRCASES
-from femprior.fields.program import AFFINE, QUADRATIC, Program
+from femprior.fields.program import AFFINE, QUADRATIC, Node, Program
 
 FACTORING = ("*", "/", "^", "sqrt", "square", "abs")
 
@@ -28,7 +28,7 @@ def terms(program: Program, results: list[int]) -> list[int]:
         match nodes[slot].name, nodes[slot].arguments:
             case "/", (_, denominator):
                 denominators.append(denominator)
-            case "^", (base, power) if (nodes[power].value or -1) < 0:
+            case "^", (base, power) if _may_be_negative(nodes[power]):
                 denominators.append(base)
             case "exp", (exponent,):
                 exponents.append(exponent)
@@ -37,6 +37,10 @@ def terms(program: Program, results: list[int]) -> list[int]:
     summands = _parts(program, denominators + exponents, LINEAR + FACTORING)
     found += [program.apply("reciprocal", slot) for slot in factors]
     return found + [program.apply("tanh", slot) for slot in summands]
+
+
+def _may_be_negative(node: Node) -> bool:
+    return node.value is None or node.value < 0
 
 
 def _parts(program: Program, slots: list[int], names: tuple[str, ...]) -> list[int]:

@@ -220,7 +220,7 @@ def _run(run: list[Task]) -> Iterator[Outcome]:
 
 
 def _column(name: str, run: list[Task]) -> Iterator[Answer]:
-    """One method's answers. In `solve`, neighbouring n share meshes."""
+    """One method's answers. In `solve`, neighbouring n share meshes and factors."""
     method = run[0].methods[name]
     if method.func is solve and len(run) > 1:
         counts = [task.problem.n for task in run]
